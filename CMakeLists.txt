@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.22)
+project(allsum VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "All-reduce through a pool of CPU reducers")
+
+option(BUILD_TESTING "Build the tests and benchmarks" ON)
+
+include(GNUInstallDirs)
+include(cmake/Compiler.cmake)
+include(cmake/Targets.cmake)
+
+find_package(Threads REQUIRED)
+find_package(OpenSSL 3.0 REQUIRED)
+
+add_subdirectory(proto)
+add_subdirectory(common)
+add_subdirectory(client)
+
+if(BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(benchmarks)
+endif()

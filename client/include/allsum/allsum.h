@@ -1,0 +1,185 @@
+/* allsum: collectives through a pool of CPU reducers. docs/api.md is the guide.
+ *
+ * Every function may be called from any thread. All ranks must make the same calls on a communicator in
+ * the same order. Buffers are host memory, aligned to their element. */
+#ifndef ALLSUM_ALLSUM_H
+#define ALLSUM_ALLSUM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define ALLSUM_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* After any status from ALLSUM_REFUSED on, the communicator has ended: its unfinished and later calls give
+ * that status, their outputs are not to be used, and it touches no buffer again. Destroy it. */
+typedef enum allsum_status {
+  ALLSUM_OK = 0,
+  ALLSUM_IN_PROGRESS = 1,      /* the call has not finished yet */
+  ALLSUM_INVALID_ARGUMENT = 2, /* a bad argument or setting; nothing was started */
+  ALLSUM_REFUSED = 3,          /* a reducer turned the job away: token, version, memory or a limit */
+  ALLSUM_MISMATCH = 4,         /* ranks disagree on a call or on the job */
+  ALLSUM_PEER_LOST = 5,        /* another rank died, left or aborted */
+  ALLSUM_POOL_LOST = 6,        /* no reducer could serve all ranks */
+  ALLSUM_TIMED_OUT = 7,        /* a rank did not join or make the call in time */
+  ALLSUM_ABORTED = 8,          /* allsum_comm_abort was called here */
+  ALLSUM_SYSTEM_ERROR = 9      /* this process ran out of memory, threads or descriptors, or CUDA failed */
+} allsum_status;
+
+/* Types and operators have NCCL's numbers. */
+typedef enum allsum_dtype {
+  ALLSUM_INT8 = 0,
+  ALLSUM_UINT8 = 1,
+  ALLSUM_INT32 = 2,
+  ALLSUM_UINT32 = 3,
+  ALLSUM_INT64 = 4,
+  ALLSUM_UINT64 = 5,
+  ALLSUM_FLOAT16 = 6,
+  ALLSUM_FLOAT32 = 7,
+  ALLSUM_FLOAT64 = 8,
+  ALLSUM_BFLOAT16 = 9,
+  ALLSUM_FLOAT8_E4M3 = 10,
+  ALLSUM_FLOAT8_E5M2 = 11
+} allsum_dtype;
+
+typedef enum allsum_op {
+  ALLSUM_SUM = 0,
+  ALLSUM_PROD = 1,
+  ALLSUM_MAX = 2,
+  ALLSUM_MIN = 3,
+  ALLSUM_AVG = 4
+} allsum_op;
+
+/* ---- Communicators ---- */
+
+typedef struct allsum_comm allsum_comm;
+
+/* Start from ALLSUM_OPTIONS_INIT. A field left as it is there comes from the variable named beside it. */
+typedef struct allsum_options {
+  size_t size;            /* sizeof(allsum_options), so that the struct can grow */
+  int rank;               /* RANK, or Open MPI's or Slurm's equivalent */
+  int world_size;         /* WORLD_SIZE, likewise */
+  const char* servers;    /* ALLSUM_SERVERS */
+  const char* job;        /* ALLSUM_JOB. A name given here must be unique to this communicator and launch */
+  const char* token;      /* ALLSUM_TOKEN or ALLSUM_TOKEN_FILE */
+  const char* wire;       /* ALLSUM_WIRE: "exact", or "bf16" or "fp16" for fp32 sums and averages */
+  double timeout_seconds; /* ALLSUM_TIMEOUT: how long a call may go without progress */
+  double join_timeout_seconds; /* the same for creation; timeout_seconds if left */
+} allsum_options;
+
+#define ALLSUM_OPTIONS_INIT {sizeof(allsum_options), -1, 0, NULL, NULL, NULL, NULL, 0.0, 0.0}
+
+/* Both return once every rank has joined. The n-th communicator that a process creates with no job in its
+ * options meets the n-th of the other ranks. */
+ALLSUM_API allsum_status allsum_comm_create(const allsum_options* options, allsum_comm** comm);
+ALLSUM_API allsum_status allsum_comm_create_from_env(allsum_comm** comm);
+
+/* Finishes the calls in flight, stays until the other ranks hold their results too, and frees the
+ * communicator. It does not wait for the others to call it. No other thread may be using `comm`. */
+ALLSUM_API void allsum_comm_destroy(allsum_comm* comm);
+
+/* Ends every unfinished call with ALLSUM_ABORTED and tells the other ranks. Once it returns, no buffer is
+ * touched again. The communicator must still be destroyed. */
+ALLSUM_API void allsum_comm_abort(allsum_comm* comm);
+
+ALLSUM_API int allsum_comm_rank(const allsum_comm* comm);
+ALLSUM_API int allsum_comm_world_size(const allsum_comm* comm);
+
+/* ---- Collectives ----
+ *
+ * `in` and `out` must not overlap, except in place: the same pointer, or for reduce-scatter and all-gather
+ * the smaller buffer being this rank's part of the larger. */
+
+ALLSUM_API allsum_status allsum_allreduce(allsum_comm* comm, const void* in, void* out, size_t count,
+                                          allsum_dtype dtype, allsum_op op);
+/* `in` has world_size * count elements; rank r gets the reduction of the r-th `count` of them. */
+ALLSUM_API allsum_status allsum_reduce_scatter(allsum_comm* comm, const void* in, void* out, size_t count,
+                                               allsum_dtype dtype, allsum_op op);
+/* `out` has world_size * count elements: every rank's `in`, in rank order. */
+ALLSUM_API allsum_status allsum_allgather(allsum_comm* comm, const void* in, void* out, size_t count,
+                                          allsum_dtype dtype);
+/* `in` is read at the root only. */
+ALLSUM_API allsum_status allsum_broadcast(allsum_comm* comm, const void* in, void* out, size_t count,
+                                          allsum_dtype dtype, int root);
+/* `out` is written at the root only. */
+ALLSUM_API allsum_status allsum_reduce(allsum_comm* comm, const void* in, void* out, size_t count,
+                                       allsum_dtype dtype, allsum_op op, int root);
+ALLSUM_API allsum_status allsum_barrier(allsum_comm* comm);
+
+/* ---- The same, without blocking ----
+ *
+ * Any number of calls may be in flight. They finish in the order posted, and own their buffers until then,
+ * so one call's output cannot be the input of another that is posted before it finishes. */
+
+/* A call's number on its communicator, from 1. It needs no freeing and can be asked about any number of
+ * times. */
+typedef uint64_t allsum_ticket;
+
+ALLSUM_API allsum_status allsum_iallreduce(allsum_comm* comm, const void* in, void* out, size_t count,
+                                           allsum_dtype dtype, allsum_op op, allsum_ticket* ticket);
+ALLSUM_API allsum_status allsum_ireduce_scatter(allsum_comm* comm, const void* in, void* out, size_t count,
+                                                allsum_dtype dtype, allsum_op op, allsum_ticket* ticket);
+ALLSUM_API allsum_status allsum_iallgather(allsum_comm* comm, const void* in, void* out, size_t count,
+                                           allsum_dtype dtype, allsum_ticket* ticket);
+ALLSUM_API allsum_status allsum_ibroadcast(allsum_comm* comm, const void* in, void* out, size_t count,
+                                           allsum_dtype dtype, int root, allsum_ticket* ticket);
+ALLSUM_API allsum_status allsum_ireduce(allsum_comm* comm, const void* in, void* out, size_t count,
+                                        allsum_dtype dtype, allsum_op op, int root, allsum_ticket* ticket);
+ALLSUM_API allsum_status allsum_ibarrier(allsum_comm* comm, allsum_ticket* ticket);
+
+/* The call's outcome. allsum_test and allsum_wait_for give ALLSUM_IN_PROGRESS if it has none yet. */
+ALLSUM_API allsum_status allsum_test(allsum_comm* comm, allsum_ticket ticket);
+ALLSUM_API allsum_status allsum_wait(allsum_comm* comm, allsum_ticket ticket);
+ALLSUM_API allsum_status allsum_wait_for(allsum_comm* comm, allsum_ticket ticket, double seconds);
+
+/* ---- Seeing what happens ---- */
+
+/* Set `size` to the struct's size before asking. Bytes are payload as it crossed the wire, without headers.
+ */
+typedef struct allsum_counters {
+  size_t size;
+  uint64_t calls; /* finished */
+  uint64_t bytes_sent;
+  uint64_t bytes_received;
+  uint64_t zero_bytes_skipped;     /* input that was all zero bits and stayed off the wire */
+  uint64_t failovers;              /* times a reducer was taken out of use */
+  uint64_t rejoins;                /* times one was taken back */
+  uint64_t chunks_replayed;        /* sent again from this rank's record, for a rank that had missed them */
+  uint64_t partial_chunks_dropped; /* half received when the set of reducers changed */
+  int reducers;                    /* in the pool */
+  int reducers_in_use;
+} allsum_counters;
+
+typedef struct allsum_reducer_counters {
+  size_t size;
+  const char* address; /* valid until the communicator is destroyed */
+  uint64_t bytes_sent;
+  uint64_t bytes_received;
+  int in_use;
+} allsum_reducer_counters;
+
+ALLSUM_API allsum_status allsum_comm_counters(const allsum_comm* comm, allsum_counters* counters);
+/* `index` is below allsum_counters.reducers, and means the same reducer on every rank. */
+ALLSUM_API allsum_status allsum_comm_reducer_counters(const allsum_comm* comm, int index,
+                                                      allsum_reducer_counters* counters);
+
+/* This thread's last failure, for a person. Valid until the thread's next failure. */
+ALLSUM_API const char* allsum_last_error(void);
+ALLSUM_API const char* allsum_status_name(allsum_status status);
+ALLSUM_API const char* allsum_version(void);
+
+typedef enum allsum_log_level { ALLSUM_LOG_WARNING = 0, ALLSUM_LOG_INFO = 1 } allsum_log_level;
+typedef void (*allsum_log_callback)(allsum_log_level level, const char* line, void* user);
+
+/* Sends the library's log lines to `callback` in place of standard error; NULL undoes that. It is called on
+ * the library's threads, one line at a time, and must return soon and not call this library. */
+ALLSUM_API void allsum_set_log_callback(allsum_log_callback callback, void* user);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,155 @@
+// A header-only C++17 wrapper over allsum.h: ownership, element types, and exceptions in place of statuses.
+#pragma once
+
+#include <allsum/allsum.h>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <type_traits>
+
+namespace allsum {
+
+class Error : public std::runtime_error {
+ public:
+  Error(allsum_status status, const char* message) : std::runtime_error(message), status_(status) {}
+  allsum_status status() const noexcept { return status_; }
+
+ private:
+  allsum_status status_;
+};
+
+// Throws on a failure; otherwise says whether the call has finished.
+inline bool check(allsum_status status) {
+  if (status != ALLSUM_OK && status != ALLSUM_IN_PROGRESS) throw Error(status, allsum_last_error());
+  return status == ALLSUM_OK;
+}
+
+template <class T>
+constexpr allsum_dtype dtype_of() {
+  if constexpr (std::is_same_v<T, float>) {
+    return ALLSUM_FLOAT32;
+  } else if constexpr (std::is_same_v<T, double>) {
+    return ALLSUM_FLOAT64;
+  } else {
+    static_assert(std::is_integral_v<T> && !std::is_same_v<T, bool> && sizeof(T) != 2 && sizeof(T) <= 8,
+                  "no allsum_dtype for this element type: use the overload that takes one");
+    if (sizeof(T) == 1) return std::is_signed_v<T> ? ALLSUM_INT8 : ALLSUM_UINT8;
+    if (sizeof(T) == 4) return std::is_signed_v<T> ? ALLSUM_INT32 : ALLSUM_UINT32;
+    return std::is_signed_v<T> ? ALLSUM_INT64 : ALLSUM_UINT64;
+  }
+}
+
+struct Options : allsum_options {
+  Options() : allsum_options(ALLSUM_OPTIONS_INIT) {}
+};
+
+// A call in flight. Its buffers must stay alive until it has finished or the communicator has ended.
+class [[nodiscard]] Request {
+ public:
+  Request(allsum_comm* comm, allsum_ticket ticket) : comm_(comm), ticket_(ticket) {}
+
+  bool test() const { return check(allsum_test(comm_, ticket_)); }
+  void wait() const { check(allsum_wait(comm_, ticket_)); }
+  bool wait_for(std::chrono::duration<double> limit) const {
+    return check(allsum_wait_for(comm_, ticket_, limit.count()));
+  }
+
+ private:
+  allsum_comm* comm_;
+  allsum_ticket ticket_;
+};
+
+// allsum.h describes each call. Those that start with `i` return at once.
+class Communicator {
+ public:
+  // Joins the job; what `options` leaves unset comes from the environment.
+  explicit Communicator(const allsum_options& options = Options()) {
+    allsum_comm* comm = nullptr;
+    check(allsum_comm_create(&options, &comm));
+    comm_.reset(comm);
+  }
+
+  allsum_comm* get() const { return comm_.get(); }
+  int rank() const { return allsum_comm_rank(get()); }
+  int world_size() const { return allsum_comm_world_size(get()); }
+  void abort() { allsum_comm_abort(get()); }
+
+  allsum_counters counters() const {
+    allsum_counters result{};
+    result.size = sizeof result;
+    check(allsum_comm_counters(get(), &result));
+    return result;
+  }
+  allsum_reducer_counters reducer_counters(int index) const {
+    allsum_reducer_counters result{};
+    result.size = sizeof result;
+    check(allsum_comm_reducer_counters(get(), index, &result));
+    return result;
+  }
+
+  Request iallreduce(const void* in, void* out, size_t count, allsum_dtype dtype, allsum_op op) {
+    return post(allsum_iallreduce, in, out, count, dtype, op);
+  }
+  Request ireduce_scatter(const void* in, void* out, size_t count, allsum_dtype dtype, allsum_op op) {
+    return post(allsum_ireduce_scatter, in, out, count, dtype, op);
+  }
+  Request iallgather(const void* in, void* out, size_t count, allsum_dtype dtype) {
+    return post(allsum_iallgather, in, out, count, dtype);
+  }
+  Request ibroadcast(const void* in, void* out, size_t count, allsum_dtype dtype, int root) {
+    return post(allsum_ibroadcast, in, out, count, dtype, root);
+  }
+  Request ireduce(const void* in, void* out, size_t count, allsum_dtype dtype, allsum_op op, int root) {
+    return post(allsum_ireduce, in, out, count, dtype, op, root);
+  }
+  Request ibarrier() { return post(allsum_ibarrier); }
+
+  template <class T>
+  Request iallreduce(const T* in, T* out, size_t count, allsum_op op = ALLSUM_SUM) {
+    return iallreduce(in, out, count, dtype_of<T>(), op);
+  }
+
+  void allreduce(const void* in, void* out, size_t count, allsum_dtype dtype, allsum_op op) {
+    iallreduce(in, out, count, dtype, op).wait();
+  }
+  template <class T>
+  void allreduce(const T* in, T* out, size_t count, allsum_op op = ALLSUM_SUM) {
+    iallreduce(in, out, count, op).wait();
+  }
+  template <class T>
+  void reduce_scatter(const T* in, T* out, size_t count, allsum_op op = ALLSUM_SUM) {
+    ireduce_scatter(in, out, count, dtype_of<T>(), op).wait();
+  }
+  template <class T>
+  void allgather(const T* in, T* out, size_t count) {
+    iallgather(in, out, count, dtype_of<T>()).wait();
+  }
+  template <class T>
+  void broadcast(const T* in, T* out, size_t count, int root) {
+    ibroadcast(in, out, count, dtype_of<T>(), root).wait();
+  }
+  template <class T>
+  void reduce(const T* in, T* out, size_t count, allsum_op op, int root) {
+    ireduce(in, out, count, dtype_of<T>(), op, root).wait();
+  }
+  void barrier() { ibarrier().wait(); }
+
+ private:
+  struct Destroy {
+    void operator()(allsum_comm* comm) const { allsum_comm_destroy(comm); }
+  };
+
+  template <class Function, class... Arguments>
+  Request post(Function function, Arguments... arguments) {
+    allsum_ticket ticket = 0;
+    check(function(get(), arguments..., &ticket));
+    return {get(), ticket};
+  }
+
+  std::unique_ptr<allsum_comm, Destroy> comm_;
+};
+
+}  // namespace allsum

@@ -1,0 +1,33 @@
+# Flags for every target. Nothing here may depend on the build host's processor or loosen the arithmetic.
+option(ALLSUM_WERROR "Treat warnings as errors" OFF)
+set(ALLSUM_SANITIZE "" CACHE STRING "Sanitizers to build with: address (includes undefined) or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
+if(ALLSUM_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+if(ALLSUM_SANITIZE STREQUAL "address")
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+elseif(ALLSUM_SANITIZE STREQUAL "thread")
+  add_compile_options(-fsanitize=thread -O1 -g1 $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+  add_link_options(-fsanitize=thread)
+elseif(ALLSUM_SANITIZE)
+  message(FATAL_ERROR "ALLSUM_SANITIZE is '${ALLSUM_SANITIZE}'; it takes address or thread")
+endif()

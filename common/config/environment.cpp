@@ -1,0 +1,54 @@
+#include "common/config/environment.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <stdexcept>
+#include <system_error>
+
+#include "common/config/values.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::config {
+
+std::optional<std::string> variable(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || trim(value).empty()) return std::nullopt;
+  return std::string(trim(value));
+}
+
+std::string token_from_environment() {
+  const auto token = variable("ALLSUM_TOKEN");
+  const auto path = variable("ALLSUM_TOKEN_FILE");
+  if (!path) return token.value_or("");
+  std::string from_file = read_token_file("ALLSUM_TOKEN_FILE", *path);
+  if (token && *token != from_file) {
+    throw std::invalid_argument("ALLSUM_TOKEN and ALLSUM_TOKEN_FILE hold different tokens; set only one");
+  }
+  return from_file;
+}
+
+std::string read_token_file(std::string_view name, const std::string& path) {
+  const auto bad_file = [&](std::string_view why) {
+    return std::invalid_argument(proto::cat(name, " names ", proto::quote(path), ", which ", why));
+  };
+  constexpr size_t kMaxBytes = 4096;
+  std::string content(kMaxBytes + 1, '\0');
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  const ssize_t size = file < 0 ? -1 : read(file, content.data(), content.size());
+  const int error = errno;
+  if (file >= 0) close(file);
+  if (size < 0) throw bad_file("cannot be read: " + std::generic_category().message(error));
+  if (static_cast<size_t>(size) > kMaxBytes) throw bad_file("is longer than 4096 bytes");
+
+  std::string_view token(content.data(), static_cast<size_t>(size));
+  if (token.starts_with("\xff\xfe") || token.starts_with("\xfe\xff"))
+    throw bad_file("is UTF-16; save it as UTF-8");
+  if (token.starts_with("\xef\xbb\xbf")) token.remove_prefix(3);
+  if (trim(token).empty()) throw bad_file("is empty");
+  return std::string(trim(token));
+}
+
+}  // namespace allsum::config

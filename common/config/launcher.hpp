@@ -1,0 +1,23 @@
+// What torchrun, mpirun, srun and their like tell a process about its job.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace allsum::config {
+
+struct Placement {
+  int rank = 0;
+  int world_size = 0;
+};
+
+// Nothing if no launcher set a rank. Throws std::invalid_argument, naming the variable, on a bad value.
+std::optional<Placement> placement_from_environment();
+
+// ALLSUM_JOB, or else a name made of the launcher's own id.
+std::optional<std::string> job_from_environment();
+
+// The launcher's restart counts, which tell a relaunch from a leftover of the run before it.
+std::string restarts_from_environment();
+
+}  // namespace allsum::config

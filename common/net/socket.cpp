@@ -1,0 +1,76 @@
+#include "common/net/socket.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <cerrno>
+#include <system_error>
+
+namespace allsum::net {
+namespace {
+
+constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+
+Fd without_delay(int fd) {
+  Fd socket(fd);
+  if (socket) set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  return socket;
+}
+
+Fd open_socket(const Address& address) {
+  Fd socket = without_delay(::socket(address.storage.ss_family, SOCK_STREAM | kSocketFlags, 0));
+  // Also on sockets that dial, whose port may be the one that a reducer on this host is about to bind.
+  if (socket) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  return socket;
+}
+
+}  // namespace
+
+Fd listen_on(const Address& address) {
+  Fd socket = open_socket(address);
+  if (socket && address.storage.ss_family == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (!socket || bind(socket.get(), address.get(), address.size) != 0 || listen(socket.get(), 1 << 16) != 0) {
+    const int error = errno;
+    throw std::system_error(error, std::generic_category(), "cannot listen on " + to_string(address));
+  }
+  return socket;
+}
+
+Fd accept_from(const Fd& listener) {
+  return without_delay(accept4(listener.get(), nullptr, nullptr, kSocketFlags));
+}
+
+Fd start_connect(const Address& address) {
+  Fd socket = open_socket(address);
+  if (socket && connect(socket.get(), address.get(), address.size) != 0 && errno != EINPROGRESS) return {};
+  return socket;
+}
+
+int connect_error(const Fd& socket) {
+  int error = 0;
+  socklen_t size = sizeof error;
+  if (getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size) != 0) return errno;
+  if (error != 0) return error;
+  // Dialling a local port that nobody listens on can connect a socket to itself.
+  return to_endpoint(local_address(socket)) == to_endpoint(peer_address(socket)) ? ECONNREFUSED : 0;
+}
+
+Address local_address(const Fd& socket) {
+  Address address;
+  getsockname(socket.get(), address.get(), &address.size);
+  return address;
+}
+
+Address peer_address(const Fd& socket) {
+  Address address;
+  getpeername(socket.get(), address.get(), &address.size);
+  return address;
+}
+
+bool set_option(const Fd& socket, int level, int option, int value) {
+  return setsockopt(socket.get(), level, option, &value, sizeof value) == 0;
+}
+
+std::string error_text(int error) { return std::generic_category().message(error); }
+
+}  // namespace allsum::net

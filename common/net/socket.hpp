@@ -1,0 +1,29 @@
+// TCP sockets: non-blocking, closed on exec, with Nagle's delay off.
+#pragma once
+
+#include <string>
+
+#include "common/net/address.hpp"
+#include "common/net/fd.hpp"
+
+namespace allsum::net {
+
+// Throws std::system_error, naming the address.
+Fd listen_on(const Address& address);
+
+// Empty, with errno set, if there is nothing to accept or it cannot be done.
+Fd accept_from(const Fd& listener);
+
+// Empty, with errno set, on an immediate failure. Otherwise wait until it is writable and ask connect_error.
+Fd start_connect(const Address& address);
+int connect_error(const Fd& socket);
+
+Address local_address(const Fd& socket);
+Address peer_address(const Fd& socket);
+
+// False, with errno set, if the kernel refuses.
+bool set_option(const Fd& socket, int level, int option, int value);
+
+std::string error_text(int error);
+
+}  // namespace allsum::net

@@ -1,0 +1,20 @@
+// Bounds that both sides of the protocol enforce. docs/protocol.md lists them for users.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace allsum::proto {
+
+inline constexpr uint16_t kDefaultPort = 29600;
+
+inline constexpr size_t kMaxRanks = 4096;
+inline constexpr size_t kMaxReducers = 1024;
+inline constexpr size_t kMaxLanes = 16;  // of one job on one reducer
+inline constexpr size_t kMaxJobName = 256;
+inline constexpr size_t kMaxText = 2048;  // any other string on the wire
+inline constexpr size_t kMinChunkBytes = 8;
+inline constexpr size_t kMaxChunkBytes = size_t{1} << 20;
+inline constexpr uint64_t kMaxCount = uint64_t{1} << 47;  // keeps byte offsets of any call within 63 bits
+
+}  // namespace allsum::proto

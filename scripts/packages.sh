@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# The Debian packages that each job needs, and a way to install those that are missing. Sourced, not run.
+# shellcheck disable=SC2034
+build_packages=(g++ cmake ninja-build pkg-config libboost-fiber1.81-dev libxsimd-dev libspdlog-dev libcli11-dev
+  nlohmann-json3-dev libssl-dev)
+test_packages=(catch2 python3 iproute2 nftables)
+lint_packages=(clang-format-19 clang-tidy-19 shellcheck python3-venv)
+
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian, so nothing is installed for you. Needed, by Debian's names: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing missing Debian packages: ${missing[*]}" >&2
+  ((EUID == 0)) || as_root=(sudo)
+  # One unreachable third-party source fails the update without harming the install.
+  "${as_root[@]}" apt-get update -qq >&2 || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+    "${missing[@]}" >/dev/null
+}

@@ -1,0 +1,30 @@
+#define CATCH_CONFIG_RUNNER
+#include <unistd.h>
+
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "tests/support/catch.hpp"
+
+namespace {
+
+// A pool or a launcher in the developer's own environment must not reach the tests.
+void forget_outside_settings() {
+  std::vector<std::string> names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    for (const char* prefix : {"ALLSUM_", "NCCL_", "RANK=", "WORLD_SIZE=", "MASTER_", "TORCHELASTIC_",
+                               "OMPI_", "PMIX_", "SLURM_"}) {
+      if (text.starts_with(prefix)) names.push_back(text.substr(0, text.find('=')));
+    }
+  }
+  for (const std::string& name : names) unsetenv(name.c_str());
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  forget_outside_settings();
+  return Catch::Session().run(argc, argv) == 0 ? 0 : 1;
+}

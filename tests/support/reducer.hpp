@@ -1,0 +1,57 @@
+// Real allsum-server processes on loopback.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tests/support/process.hpp"
+
+namespace allsum::test {
+
+class Reducer {
+ public:
+  explicit Reducer(std::vector<std::string> flags = {}, Environment environment = {});
+  // Prints the log of a reducer in which a sanitizer found something, and aborts.
+  ~Reducer();
+
+  const std::string& address() const { return address_; }
+  Process& process() { return *process_; }
+  void kill();
+  // After kill(), or after the process has ended: starts it again on the same port.
+  void restart();
+
+  // The value of a line of /metrics, such as "allsum_received_bytes_total".
+  double metric(const std::string& name) const;
+  // The whole response to a GET on the metrics port.
+  std::string get(const std::string& path) const;
+
+ private:
+  std::string address_after(const std::string& words);
+
+  std::vector<std::string> flags_;
+  Environment environment_;
+  std::optional<Process> process_;
+  std::string address_ = "127.0.0.1:0";
+  std::string metrics_address_;
+};
+
+class Pool {
+ public:
+  explicit Pool(int size, const std::vector<std::string>& flags = {}, const Environment& environment = {});
+
+  Reducer& operator[](size_t index) { return reducers_[index]; }
+  // The value for ALLSUM_SERVERS.
+  std::string servers() const;
+  // Summed over the reducers.
+  double metric(const std::string& name) const;
+
+ private:
+  std::deque<Reducer> reducers_;
+};
+
+// Sends `request` to a loopback address and returns all that comes back until the other side closes.
+std::string send_and_read(const std::string& address, const std::string& request);
+
+}  // namespace allsum::test
