@@ -1,0 +1,169 @@
+// One element at a time: for other processors, for very short inputs, and as the self-check's standard.
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "common/reduce/kernels.hpp"
+#include "common/reduce/minifloat.hpp"
+
+namespace allsum::reduce {
+namespace {
+
+using proto::Dtype;
+using proto::Op;
+
+template <class T>
+struct Plain {
+  using Value = T;
+
+  static T load(const std::byte* array, size_t index) {
+    T value;
+    std::memcpy(&value, array + index * sizeof(T), sizeof(T));
+    return value;
+  }
+  static void store(std::byte* array, size_t index, T value) {
+    std::memcpy(array + index * sizeof(T), &value, sizeof(T));
+  }
+};
+
+template <class Layout>
+struct Narrow {
+  using Value = float;
+  using Stored = typename Layout::Stored;
+
+  static float load(const std::byte* array, size_t index) {
+    const int32_t code = Plain<Stored>::load(array, index);
+    const int32_t magnitude = code & Layout::kMagnitude;
+    int32_t bits = (magnitude << Layout::kDroppedBits) + Layout::kRebias;
+    if (magnitude >= Layout::kOverflow) bits |= kFp32Infinity;
+    const float value =
+        bits >= Layout::kSmallestNormal
+            ? std::bit_cast<float>(bits)
+            : std::bit_cast<float>(Layout::kSubnormalRounder + magnitude) - subnormal_rounder();
+    return std::copysign(value, static_cast<float>(-(code & Layout::kSign)));
+  }
+
+  static void store(std::byte* array, size_t index, float value) {
+    const int32_t sign = std::signbit(value) ? Layout::kSign : 0;
+    Plain<Stored>::store(array, index, static_cast<Stored>(sign | encode(std::fabs(value))));
+  }
+
+ private:
+  static float subnormal_rounder() { return std::bit_cast<float>(Layout::kSubnormalRounder); }
+
+  static int32_t encode(float magnitude) {
+    const auto bits = std::bit_cast<int32_t>(magnitude);
+    if (bits > kFp32Infinity) return Layout::kNan;
+    if (bits < Layout::kSmallestNormal) {
+      return std::bit_cast<int32_t>(magnitude + subnormal_rounder()) - Layout::kSubnormalRounder;
+    }
+    const int32_t odd = (bits >> Layout::kDroppedBits) & 1;
+    const int32_t code = (bits - Layout::kRebias + Layout::kBelowHalf + odd) >> Layout::kDroppedBits;
+    return std::min(code, Layout::kOverflow);
+  }
+};
+
+template <std::integral T>
+T combine(Op op, T a, T b) {
+  if (op == Op::kMax) return std::max(a, b);
+  if (op == Op::kMin) return std::min(a, b);
+  // Unsigned arithmetic wraps, and has the same low bits as signed.
+  if (op == Op::kProd) return static_cast<T>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+  return static_cast<T>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
+}
+
+template <std::floating_point T>
+T combine(Op op, T a, T b) {
+  if (op == Op::kProd) return a * b;
+  if (op == Op::kSum || op == Op::kAvg || std::isunordered(a, b)) return a + b;
+  const bool a_is_lower = a == b ? std::signbit(a) : a < b;
+  return a_is_lower == (op == Op::kMin) ? a : b;
+}
+
+template <class Format>
+void fold_as(Op op, const std::byte* const* inputs, size_t input_count, std::byte* out, size_t count) {
+  using Value = typename Format::Value;
+  for (size_t index = 0; index < count; ++index) {
+    Value value = Format::load(inputs[0], index);
+    for (size_t rank = 1; rank < input_count; ++rank)
+      value = combine(op, value, Format::load(inputs[rank], index));
+    if constexpr (std::is_floating_point_v<Value>) {
+      if (op == Op::kAvg) value /= static_cast<Value>(input_count);
+    }
+    Format::store(out, index, value);
+  }
+}
+
+void fold(Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out,
+          size_t count) {
+  constexpr std::array kByDtype = {
+      fold_as<Plain<int8_t>>,  fold_as<Plain<uint8_t>>,  fold_as<Plain<int32_t>>, fold_as<Plain<uint32_t>>,
+      fold_as<Plain<int64_t>>, fold_as<Plain<uint64_t>>, fold_as<Narrow<Fp16>>,   fold_as<Plain<float>>,
+      fold_as<Plain<double>>,  fold_as<Narrow<Bf16>>,    fold_as<Narrow<E4M3>>,   fold_as<Narrow<E5M2>>};
+  static_assert(kByDtype.size() == proto::kDtypeNames.size());
+  kByDtype[static_cast<size_t>(dtype)](op, inputs, input_count, out, count);
+  if (op == Op::kAvg) divide_integers(dtype, out, count, input_count);
+}
+
+template <class From, class To>
+void convert(const std::byte* in, std::byte* out, size_t count) {
+  for (size_t index = 0; index < count; ++index) To::store(out, index, From::load(in, index));
+}
+
+void narrow(Dtype half, const std::byte* in, std::byte* out, size_t count) {
+  if (half == Dtype::kFloat16) return convert<Plain<float>, Narrow<Fp16>>(in, out, count);
+  convert<Plain<float>, Narrow<Bf16>>(in, out, count);
+}
+
+void widen(Dtype half, const std::byte* in, std::byte* out, size_t count) {
+  if (half == Dtype::kFloat16) return convert<Narrow<Fp16>, Plain<float>>(in, out, count);
+  convert<Narrow<Bf16>, Plain<float>>(in, out, count);
+}
+
+template <class T>
+void divide(std::byte* sums, size_t count, size_t divisor) {
+  // The divisor need not fit in T.
+  using Wide = std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>;
+  for (size_t index = 0; index < count; ++index) {
+    Plain<T>::store(sums, index, static_cast<T>(Plain<T>::load(sums, index) / static_cast<Wide>(divisor)));
+  }
+}
+
+// Dividing each possible byte once is cheaper than dividing each element of a chunk.
+template <class T>
+void divide_bytes(std::byte* sums, size_t count, size_t divisor) {
+  std::array<std::byte, 256> quotients;
+  if (count <= quotients.size()) return divide<T>(sums, count, divisor);
+  for (size_t sum = 0; sum < quotients.size(); ++sum) quotients[sum] = static_cast<std::byte>(sum);
+  divide<T>(quotients.data(), quotients.size(), divisor);
+  for (std::byte& sum : std::span(sums, count)) sum = quotients[static_cast<size_t>(sum)];
+}
+
+}  // namespace
+
+void divide_integers(Dtype dtype, std::byte* sums, size_t count, size_t divisor) {
+  switch (dtype) {
+    case Dtype::kInt8:
+      return divide_bytes<int8_t>(sums, count, divisor);
+    case Dtype::kUint8:
+      return divide_bytes<uint8_t>(sums, count, divisor);
+    case Dtype::kInt32:
+      return divide<int32_t>(sums, count, divisor);
+    case Dtype::kUint32:
+      return divide<uint32_t>(sums, count, divisor);
+    case Dtype::kInt64:
+      return divide<int64_t>(sums, count, divisor);
+    case Dtype::kUint64:
+      return divide<uint64_t>(sums, count, divisor);
+    default:
+      return;
+  }
+}
+
+constinit const Kernels kScalar = {"scalar", fold, narrow, widen};
+
+}  // namespace allsum::reduce
