@@ -2,6 +2,7 @@ find_package(Catch2 REQUIRED)
 
 allsum_library(allsum_test_support SOURCES support/main.cpp support/process.cpp support/reducer.cpp LINKS Catch2::Catch2 allsum_net)
 target_compile_options(allsum_test_support PRIVATE -O0)
+allsum_library(allsum_test_reference SOURCES support/reference.cpp LINKS allsum_proto)
 
 # allsum_test(NAME SOURCES ... [LINKS ...] [LABELS ...]): a Catch2 program, bin/NAME_test, that CTest runs whole.
 # Labels: `lab` needs root; `plain` is left out of the sanitizer runs. Exit status 77 means skipped.
