@@ -1,0 +1,117 @@
+/* allsum for GPU buffers: NCCL inside a node, reducers between nodes. docs/cuda.md is the guide.
+ *
+ * A rank is one GPU, driven by a process or a thread of its own. All ranks must make the same calls on a
+ * communicator in the same order. Every function may be called from any thread. */
+#ifndef ALLSUM_CUDA_H
+#define ALLSUM_CUDA_H
+
+#include <allsum/allsum.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct CUstream_st; /* what cudaStream_t and CUstream point to */
+struct ncclComm;    /* what ncclComm_t points to */
+
+/* ---- Communicators ---- */
+
+typedef struct allsum_cuda_comm allsum_cuda_comm;
+
+/* Start from ALLSUM_CUDA_OPTIONS_INIT. A field left as it is there comes from what is named beside it. */
+typedef struct allsum_cuda_options {
+  size_t size; /* sizeof(allsum_cuda_options), so that the struct can grow */
+  int device;  /* the GPU of `nccl`, or else the calling thread's current one */
+  /* Your communicator, of all ranks or of this node's. The library splits its own off it, and never aborts
+   * or destroys yours. It also gives the rank and world size, if neither the options nor a launcher do. */
+  struct ncclComm* nccl;
+  const char* host_id; /* NCCL_HOSTID, or the host's name and boot id. Ranks with the same one share a node */
+  size_t pinned_bytes; /* ALLSUM_CUDA_MEMORY: the most pinned memory for this GPU */
+  size_t slice_bytes;  /* ALLSUM_CUDA_SLICE: how much a GPU copies at a time */
+} allsum_cuda_options;
+
+#define ALLSUM_CUDA_OPTIONS_INIT {sizeof(allsum_cuda_options), -1, NULL, NULL, 0, 0}
+
+/* Both return once every rank has joined. Either options pointer may be NULL. Nodes with unequal numbers of
+ * ranks are refused on every rank, with ALLSUM_MISMATCH. */
+ALLSUM_API allsum_status allsum_cuda_comm_create(const allsum_options* options,
+                                                 const allsum_cuda_options* cuda_options,
+                                                 allsum_cuda_comm** comm);
+ALLSUM_API allsum_status allsum_cuda_comm_create_from_env(allsum_cuda_comm** comm);
+
+/* Waits for the calls in flight and frees the communicator. Like cudaFree, it may wait for the whole GPU.
+ * No other thread may be using `comm`. */
+ALLSUM_API void allsum_cuda_comm_destroy(allsum_cuda_comm* comm);
+
+/* Ends every unfinished call with ALLSUM_ABORTED, lets its stream go on, and tells the other ranks. A call
+ * owns its buffers until its stream has passed it, even then. The communicator must still be destroyed. */
+ALLSUM_API void allsum_cuda_comm_abort(allsum_cuda_comm* comm);
+
+/* ALLSUM_OK, or the failure that ended the communicator. It never blocks. A failure releases the stream, so
+ * ask this after synchronizing: ALLSUM_OK then means that every call that the stream has passed is good. */
+ALLSUM_API allsum_status allsum_cuda_comm_error(allsum_cuda_comm* comm);
+
+ALLSUM_API int allsum_cuda_comm_rank(const allsum_cuda_comm* comm);
+ALLSUM_API int allsum_cuda_comm_world_size(const allsum_cuda_comm* comm);
+
+/* ---- Collectives ----
+ *
+ * Arguments, their order and the in-place forms are NCCL's. `dtype` and `op` take allsum's constants or
+ * NCCL's, which have the same numbers. Each call is ordered on `stream` and returns at once. Calls on one
+ * communicator run in the order made, whatever their streams. A stream under capture is refused. */
+
+ALLSUM_API allsum_status allsum_cuda_allreduce(const void* send, void* recv, size_t count, int dtype, int op,
+                                               allsum_cuda_comm* comm, struct CUstream_st* stream);
+/* `send` has world_size * count elements. */
+ALLSUM_API allsum_status allsum_cuda_reduce_scatter(const void* send, void* recv, size_t count, int dtype,
+                                                    int op, allsum_cuda_comm* comm,
+                                                    struct CUstream_st* stream);
+/* `recv` has world_size * count elements. */
+ALLSUM_API allsum_status allsum_cuda_allgather(const void* send, void* recv, size_t count, int dtype,
+                                               allsum_cuda_comm* comm, struct CUstream_st* stream);
+/* `send` is read at the root only. */
+ALLSUM_API allsum_status allsum_cuda_broadcast(const void* send, void* recv, size_t count, int dtype,
+                                               int root, allsum_cuda_comm* comm, struct CUstream_st* stream);
+/* `recv` is written at the root only. */
+ALLSUM_API allsum_status allsum_cuda_reduce(const void* send, void* recv, size_t count, int dtype, int op,
+                                            int root, allsum_cuda_comm* comm, struct CUstream_st* stream);
+
+/* ---- The outcome of one call ---- */
+
+/* The number of the latest call that was accepted, from 1; 0 before the first. */
+ALLSUM_API allsum_ticket allsum_cuda_last_ticket(const allsum_cuda_comm* comm);
+
+/* ALLSUM_OK once the GPU holds the call's whole and good result. allsum_cuda_test and allsum_cuda_wait_for
+ * give ALLSUM_IN_PROGRESS until there is an outcome. None of these calls CUDA. */
+ALLSUM_API allsum_status allsum_cuda_test(allsum_cuda_comm* comm, allsum_ticket ticket);
+ALLSUM_API allsum_status allsum_cuda_wait(allsum_cuda_comm* comm, allsum_ticket ticket);
+ALLSUM_API allsum_status allsum_cuda_wait_for(allsum_cuda_comm* comm, allsum_ticket ticket, double seconds);
+
+/* ---- Seeing what happens ---- */
+
+/* Set `size` to the struct's size before asking. */
+typedef struct allsum_cuda_counters {
+  size_t size;
+  uint64_t calls;           /* finished and good */
+  uint64_t bytes_to_host;   /* copies queued from this GPU, for the reducers */
+  uint64_t bytes_from_host; /* and back */
+  uint64_t nccl_calls;      /* collectives queued inside the node */
+  uint64_t pinned_bytes;
+  int nodes;
+  int gpus_per_node;
+} allsum_cuda_counters;
+
+ALLSUM_API allsum_status allsum_cuda_comm_counters(allsum_cuda_comm* comm, allsum_cuda_counters* counters);
+
+/* This GPU's link to the reducers, for allsum_comm_counters and allsum_comm_reducer_counters. NULL if all
+ * ranks share one node. Valid until `comm` is destroyed. */
+ALLSUM_API const allsum_comm* allsum_cuda_comm_network(const allsum_cuda_comm* comm);
+
+/* This thread's last failure in a function of this header, for a person. */
+ALLSUM_API const char* allsum_cuda_last_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
