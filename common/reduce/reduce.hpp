@@ -1,4 +1,5 @@
-// The arithmetic. No pointer here needs any alignment.
+// The arithmetic. No pointer here needs any alignment. Results assume the default floating-point environment,
+// which the threads of net::start_thread have.
 #pragma once
 
 #include <cstddef>
@@ -10,11 +11,12 @@
 namespace allsum::reduce {
 
 // Writes the fold of one or more inputs, in their order, to `out`, which overlaps none of them.
-// docs/api.md defines the result; it is the same on every instruction set.
+// docs/api.md defines the result; it is the same on every instruction set. Takes about 17 KiB of stack.
 void fold(proto::Dtype dtype, proto::Op op, std::span<const std::byte* const> inputs, std::byte* out,
           size_t count);
 
-// Between fp32 and `half`, which is fp16 or bf16. Narrowing rounds to nearest even.
+// Between fp32 and `half`, which is fp16 or bf16. Narrowing rounds to nearest even. `out` does not overlap
+// `in`.
 void narrow(proto::Dtype half, const std::byte* in, std::byte* out, size_t count);
 void widen(proto::Dtype half, const std::byte* in, std::byte* out, size_t count);
 

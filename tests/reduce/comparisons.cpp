@@ -1,0 +1,213 @@
+#include "tests/reduce/comparisons.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <set>
+
+#include "proto/text.hpp"
+#include "tests/support/reference.hpp"
+
+namespace allsum::test {
+namespace {
+
+using proto::cat;
+using proto::Dtype;
+using proto::Op;
+using proto::size_of;
+using reduce::Kernels;
+using reference::Bytes;
+
+constexpr size_t kChunkBytes = 16384;
+constexpr std::byte kUntouched{0xa5};
+constexpr size_t kGuardBytes = 67;
+
+template <class Compare>
+std::string for_each_dtype(Compare compare) {
+  std::string failures;
+  for (size_t dtype = 0; dtype < proto::kDtypeNames.size(); ++dtype)
+    failures += compare(static_cast<Dtype>(dtype));
+  return failures;
+}
+
+// Runs `write` with each set, on a misaligned output between two guards.
+template <class Write>
+std::string compare_output(KernelSets sets, const std::string& title, Dtype dtype,
+                           std::span<const std::byte> expected, Write write) {
+  const Bytes untouched(kGuardBytes + expected.size() + kGuardBytes, kUntouched);
+  std::string failures;
+  for (const reduce::Candidate& set : sets) {
+    Bytes buffer = untouched;
+    const auto out = std::span(buffer).subspan(kGuardBytes, expected.size());
+    write(*set.kernels, out.data());
+    std::string problem = reference::difference(dtype, out, expected);
+    std::memcpy(out.data(), untouched.data(), out.size());
+    if (buffer != untouched) problem = "wrote outside the output";
+    if (!problem.empty()) failures += cat(set.kernels->name, " ", title, ": ", problem, "\n");
+  }
+  return failures;
+}
+
+// A copy that ends where its allocation does, so that AddressSanitizer sees any read past it.
+const std::byte* misalign(const Bytes& input, size_t bytes, size_t offset, Bytes& storage) {
+  storage = Bytes(offset + bytes);
+  std::copy_n(input.data(), bytes, storage.data() + offset);
+  return storage.data() + offset;
+}
+
+// Folds the first `count` elements of the inputs, for each count and operator.
+std::string compare_folds(KernelSets sets, Dtype dtype, const std::vector<Bytes>& inputs,
+                          const std::set<size_t>& counts) {
+  std::string failures;
+  std::vector<Bytes> copies(inputs.size());
+  std::vector<const std::byte*> pointers(inputs.size());
+  for (const Op op : {Op::kSum, Op::kProd, Op::kMax, Op::kMin, Op::kAvg}) {
+    const Bytes expected = reference::fold(dtype, op, inputs);
+    for (const size_t count : counts) {
+      const size_t bytes = count * size_of(dtype);
+      for (size_t rank = 0; rank < inputs.size(); ++rank) {
+        pointers[rank] = misalign(inputs[rank], bytes, (rank + count) % 64, copies[rank]);
+      }
+      const std::string failure =
+          compare_output(sets, cat(name_of(op), " of ", inputs.size(), " x ", count), dtype,
+                         std::span(expected).first(bytes), [&](const Kernels& kernels, std::byte* out) {
+                           kernels.fold(dtype, op, pointers.data(), pointers.size(), out, count);
+                         });
+      failures += failure;
+      if (!failure.empty()) break;
+    }
+  }
+  return failures;
+}
+
+// 0, 1, each power of two up to the limit, and their neighbours.
+std::set<size_t> counts_up_to(size_t limit) {
+  std::set<size_t> counts;
+  for (size_t count = 1; count <= limit; count *= 2) counts.insert({count - 1, count, count + 1});
+  return counts;
+}
+
+void append(Bytes& array, Dtype dtype, uint64_t bits) {
+  array.resize(array.size() + size_of(dtype));
+  std::memcpy(&array[array.size() - size_of(dtype)], &bits, size_of(dtype));
+}
+
+Bytes all_values(Dtype dtype) {
+  Bytes values;
+  for (uint64_t bits = 0; bits >> (8 * size_of(dtype)) == 0; ++bits) append(values, dtype, bits);
+  return values;
+}
+
+// With either sign: zero, the ends of the subnormals, the largest finite value, Inf, NaN, and the integers
+// around the middle of the type, where emulated 64-bit arithmetic carries.
+std::set<uint64_t> edge_values(Dtype dtype) {
+  const size_t width = 8 * size_of(dtype);
+  const uint64_t sign = uint64_t{1} << (width - 1);
+  std::set<uint64_t> edges;
+  for (const size_t bit :
+       {size_t{0}, size_t{7}, size_t{10}, size_t{23}, size_t{52}, width / 2 - 1, width / 2}) {
+    if (bit >= width) continue;
+    for (const uint64_t border : {uint64_t{1} << bit, sign - (uint64_t{1} << bit)}) {
+      for (const uint64_t bits : {border - 1, border, border + 1}) edges.insert({bits, bits ^ sign});
+    }
+  }
+  return edges;
+}
+
+std::vector<Bytes> all_pairs(Dtype dtype) {
+  std::set<uint64_t> values = edge_values(dtype);
+  if (size_of(dtype) == 1) {
+    for (uint64_t bits = 0; bits < 256; ++bits) values.insert(bits);
+  }
+  std::vector<Bytes> pairs(2);
+  for (const uint64_t first : values) {
+    for (const uint64_t second : values) {
+      append(pairs[0], dtype, first);
+      append(pairs[1], dtype, second);
+    }
+  }
+  return pairs;
+}
+
+// Both half types' borders are multiples of 0x1000 in fp32's bits. bf16's are at 0x8000, and only it has any
+// outside fp16's range.
+Bytes rounding_borders() {
+  Bytes values;
+  for (uint64_t magnitude = 0; magnitude < 0x80000000;) {
+    for (const uint64_t bits : {magnitude - 1, magnitude, magnitude + 1}) {
+      append(values, Dtype::kFloat32, bits);
+      append(values, Dtype::kFloat32, bits ^ 0x80000000);
+    }
+    magnitude += magnitude >= 0x32000000 && magnitude < 0x48000000 ? 0x1000 : 0x8000;
+  }
+  return values;
+}
+
+std::string compare_conversion(KernelSets sets, Dtype from, Dtype to, const Bytes& input) {
+  const Bytes expected = reference::convert(from, to, input);
+  std::set<size_t> counts = counts_up_to(64);
+  counts.insert(input.size() / size_of(from));
+  std::string failures;
+  for (const size_t count : counts) {
+    Bytes copy;
+    const std::byte* in = misalign(input, count * size_of(from), 1, copy);
+    failures += compare_output(sets, cat("converting ", count, " of ", name_of(from)), to,
+                               std::span(expected).first(count * size_of(to)),
+                               [&](const Kernels& kernels, std::byte* out) {
+                                 if (from == Dtype::kFloat32) return kernels.narrow(to, in, out, count);
+                                 kernels.widen(from, in, out, count);
+                               });
+  }
+  return failures;
+}
+
+}  // namespace
+
+std::string compare_counts(KernelSets sets) {
+  return for_each_dtype([&](Dtype dtype) {
+    const size_t chunk = kChunkBytes / size_of(dtype);
+    std::set<size_t> counts = counts_up_to(chunk);
+    counts.insert(chunk + 333);
+    return compare_folds(sets, dtype, reference::make_inputs(dtype, 3, chunk + 333, 1), counts) +
+           compare_folds(sets, dtype, reference::make_inputs(dtype, 9, chunk + 333, 2), counts);
+  });
+}
+
+std::string compare_input_counts(KernelSets sets) {
+  return for_each_dtype([&](Dtype dtype) {
+    std::string failures;
+    for (const size_t ranks : {1, 2, 7, 8, 9, 16, 17, 200, 256, 4096}) {
+      const size_t count = (ranks < 4096 ? 520 : 256) / size_of(dtype) + 1;
+      failures += compare_folds(sets, dtype, reference::make_inputs(dtype, ranks, count, ranks), {1, count});
+    }
+    return failures;
+  });
+}
+
+std::string compare_values(KernelSets sets) {
+  return for_each_dtype([&](Dtype dtype) {
+    const auto compare = [&](const std::vector<Bytes>& inputs) {
+      return compare_folds(sets, dtype, inputs, {inputs[0].size() / size_of(dtype)});
+    };
+    std::string failures = compare(all_pairs(dtype));
+    if (size_of(dtype) <= 2) failures += compare({all_values(dtype)});
+    if (size_of(dtype) == 2) failures += compare({all_values(dtype), reference::make_input(dtype, 1, 65536)});
+    return failures;
+  });
+}
+
+std::string compare_conversions(KernelSets sets) {
+  static const Bytes borders = rounding_borders();
+  std::string failures;
+  for (const Dtype half : {Dtype::kFloat16, Dtype::kBfloat16}) {
+    failures += compare_conversion(sets, half, Dtype::kFloat32, all_values(half));
+    failures += compare_conversion(sets, Dtype::kFloat32, half, borders);
+    failures += compare_conversion(sets, half, Dtype::kFloat32, reference::make_input(half, 0, 999));
+    failures +=
+        compare_conversion(sets, Dtype::kFloat32, half, reference::make_input(Dtype::kFloat32, 0, 999));
+  }
+  return failures;
+}
+
+}  // namespace allsum::test
