@@ -4,13 +4,20 @@ find_path(XSIMD_INCLUDE_DIR xsimd/xsimd.hpp REQUIRED)
 allsum_library(allsum_reduce SOURCES reduce.cpp scalar.cpp self_check.cpp LINKS allsum_proto)
 target_include_directories(allsum_reduce SYSTEM PRIVATE ${XSIMD_INCLUDE_DIR})
 
+if(ALLSUM_SANITIZE)
+  target_compile_definitions(allsum_reduce PRIVATE ALLSUM_SANITIZED)
+  set(optimisation -Og)
+else()
+  set(optimisation -O2)
+endif()
+
 # No function compiled with these flags may share its name with one elsewhere, or the linker could pick it for
-# a processor that lacks them. So each file gets its own name for xsimd's namespace, and is optimised in every
-# build type so that the standard library's helpers are inlined. A test checks the objects' symbols.
+# a processor that lacks them. So each file gets its own name for xsimd's namespace, and is optimised even in a
+# debug build so that the standard library's helpers are inlined. A test checks the objects' symbols.
 function(add_instruction_set name)
   target_sources(allsum_reduce PRIVATE ${name}.cpp)
   set_property(SOURCE ${name}.cpp PROPERTY COMPILE_DEFINITIONS xsimd=xsimd_${name})
-  set_property(SOURCE ${name}.cpp PROPERTY COMPILE_OPTIONS -O2 ${ARGN})
+  set_property(SOURCE ${name}.cpp PROPERTY COMPILE_OPTIONS ${optimisation} ${ARGN})
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")

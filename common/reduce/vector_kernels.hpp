@@ -13,6 +13,13 @@
 #include "common/reduce/kernels.hpp"
 #include "common/reduce/vector_formats.hpp"
 
+// With a sanitizer's checks in every inlined copy, each file would take minutes to compile.
+#ifdef ALLSUM_SANITIZED
+#define ALLSUM_INLINE_CALLEES
+#else
+#define ALLSUM_INLINE_CALLEES [[gnu::flatten]]
+#endif
+
 namespace allsum::reduce::vector {
 
 struct Add {
@@ -75,7 +82,7 @@ struct Sweep {
 };
 
 template <class Isa, class Format, class Operator>
-[[gnu::flatten, gnu::noinline]] void run(const Sweep sweep) {
+ALLSUM_INLINE_CALLEES void run(const Sweep sweep) {
   using Batch = typename Format::Batch;
   using Value = typename Batch::value_type;
   using Tile = Plain<Isa, Value>;
@@ -196,7 +203,7 @@ class KernelsFor {
 
   // Takes at least one vector's worth.
   template <class From, class To>
-  [[gnu::flatten]] static void convert(const std::byte* in, std::byte* out, size_t count) {
+  ALLSUM_INLINE_CALLEES static void convert(const std::byte* in, std::byte* out, size_t count) {
     constexpr size_t kLanes = Floats::Batch::size;
     const auto convert_at = [&](size_t index) {
       To::store(out + index * (To::kBytes / kLanes), From::load(in + index * (From::kBytes / kLanes)));
