@@ -14,7 +14,7 @@ namespace {
 using proto::Dtype;
 using proto::Op;
 
-// Two of the widest blocks and part of a third, from more inputs than one group holds.
+// One of the widest blocks and part of a second, from more inputs than one group holds.
 constexpr size_t kSampleBytes = 600;
 constexpr size_t kManyInputs = 11;
 

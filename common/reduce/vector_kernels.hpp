@@ -63,11 +63,15 @@ struct Max {
 
 // A block is this many vectors, whose accumulators stay in registers while a group of inputs is folded into
 // them.
-inline constexpr size_t kBlockVectors = 4;
+inline constexpr size_t kBlockVectors = 8;
 // Prefetchers follow only so many streams, so more inputs are taken a group at a time. Between groups the
 // accumulators wait, unrounded, in a tile small enough for the first-level cache.
 inline constexpr size_t kGroupInputs = 8;
 inline constexpr size_t kTileBytes = 16384;
+// Without asking ahead, the narrow types' loops keep too few reads in flight. Much further ahead is slower
+// again.
+inline constexpr size_t kPrefetchBytes = 256;
+inline constexpr size_t kCacheLineBytes = 64;
 
 // One group's visit to the whole blocks between two byte offsets.
 struct Sweep {
@@ -86,21 +90,30 @@ ALLSUM_INLINE_CALLEES void run(const Sweep sweep) {
   using Batch = typename Format::Batch;
   using Value = typename Batch::value_type;
   using Tile = Plain<Isa, Value>;
+  constexpr size_t kBlockBytes = kBlockVectors * Format::kBytes;
 
   std::byte* tile = sweep.tile;
-  for (size_t at = sweep.begin; at < sweep.end; at += kBlockVectors * Format::kBytes) {
+  for (size_t at = sweep.begin; at < sweep.end; at += kBlockBytes) {
+    const size_t ahead = at + kPrefetchBytes < sweep.end ? at + kPrefetchBytes : at;
+    const auto prefetch = [ahead](const std::byte* array) {
+#pragma GCC unroll 8
+      for (size_t line = 0; line < kBlockBytes; line += kCacheLineBytes)
+        __builtin_prefetch(array + ahead + line);
+    };
     Batch block[kBlockVectors];
     const auto each = [&block](auto step) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (size_t v = 0; v < kBlockVectors; ++v) step(block[v], v * Format::kBytes, v * Tile::kBytes);
     };
 
     if (sweep.is_first) {
+      prefetch(sweep.inputs[0]);
       each([&](Batch& value, size_t offset, size_t) { value = Format::load(sweep.inputs[0] + at + offset); });
     } else {
       each([&](Batch& value, size_t, size_t slot) { value = Tile::load(tile + slot); });
     }
     for (size_t rank = sweep.is_first ? 1 : 0; rank < sweep.input_count; ++rank) {
+      prefetch(sweep.inputs[rank]);
       const std::byte* input = sweep.inputs[rank] + at;
       each([&](Batch& value, size_t offset, size_t) {
         value = Operator::apply(value, Format::load(input + offset));
@@ -109,6 +122,7 @@ ALLSUM_INLINE_CALLEES void run(const Sweep sweep) {
     if (sweep.out == nullptr) {
       each([&](Batch& value, size_t, size_t slot) { Tile::store(tile + slot, value); });
     } else {
+      prefetch(sweep.out);
       if constexpr (std::is_floating_point_v<Value> && std::is_same_v<Operator, Add>) {
         // xsimd 8.1's own division on NEON multiplies by an estimate of the reciprocal.
         const Batch divisor(static_cast<Value>(sweep.divisor));

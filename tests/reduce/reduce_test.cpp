@@ -22,7 +22,7 @@ using reference::Bytes;
 // Checks a result worked out by hand against the reference and every instruction set. Values are given as
 // bits.
 void check_fold(Dtype dtype, Op op, const std::vector<uint64_t>& values, uint64_t result) {
-  constexpr size_t kCount = 300;
+  constexpr size_t kCount = 600;
   const size_t size = proto::size_of(dtype);
   const auto repeat = [size](uint64_t bits) {
     Bytes array(kCount * size);

@@ -1,0 +1,1 @@
+allsum_program(kernels_bench SOURCES kernels_bench.cpp LINKS allsum_reduce)
