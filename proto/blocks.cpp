@@ -1,0 +1,26 @@
+#include "proto/blocks.hpp"
+
+#include <cstring>
+
+namespace allsum::proto {
+namespace {
+
+bool is_zero(const std::byte* data, size_t size) {
+  // Dense data is settled by its first word.
+  uint64_t word = 0;
+  if (size >= sizeof word) std::memcpy(&word, data, sizeof word);
+  return word == 0 && data[0] == std::byte{0} && std::memcmp(data, data + 1, size - 1) == 0;
+}
+
+}  // namespace
+
+uint32_t nonzero_blocks(const std::byte* chunk, size_t chunk_bytes) {
+  const size_t size = block_bytes(chunk_bytes);
+  uint32_t mask = 0;
+  for (size_t offset = 0, block = 0; offset < chunk_bytes; offset += size, ++block) {
+    if (!is_zero(chunk + offset, std::min(size, chunk_bytes - offset))) mask |= uint32_t{1} << block;
+  }
+  return mask;
+}
+
+}  // namespace allsum::proto

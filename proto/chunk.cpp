@@ -1,0 +1,30 @@
+#include "proto/chunk.hpp"
+
+#include "proto/limits.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::proto {
+
+bool is_well_formed(const ChunkHeader& header, size_t world_size, size_t chunk_bytes) {
+  if (header.form == Form::kFault) return header.bytes <= kMaxText;
+  const Call& call = header.call;
+  if (header.form > Form::kFault || !is_valid(call.kind) || !is_valid(call.dtype) || !is_valid(call.wire) ||
+      !is_valid(call.op) || call.root >= world_size || call.reserved != 0) {
+    return false;
+  }
+  const uint32_t possible_blocks = header.form == Form::kNone ? 0 : all_blocks(header.bytes);
+  return header.bytes <= chunk_bytes && header.bytes % size_of(call.wire) == 0 &&
+         (header.blocks & ~possible_blocks) == 0;
+}
+
+std::string describe(const Call& call) {
+  std::string text(name_of(call.kind));
+  if (call.kind == Kind::kBarrier) return text;
+  if (reduces(call.kind)) text += cat(" (", name_of(call.op), ")");
+  text += cat(" of ", call.count, " ", name_of(call.dtype));
+  if (call.wire != call.dtype) text += cat(" sent as ", name_of(call.wire));
+  if (call.kind == Kind::kBroadcast || call.kind == Kind::kReduce) text += cat(" with root ", call.root);
+  return text;
+}
+
+}  // namespace allsum::proto

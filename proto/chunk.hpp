@@ -1,0 +1,75 @@
+// The one frame that lanes carry, in both directions: a chunk's header, then its payload.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <type_traits>
+
+#include "proto/blocks.hpp"
+#include "proto/types.hpp"
+
+namespace allsum::proto {
+
+static_assert(std::endian::native == std::endian::little, "headers and payloads cross the wire as they are");
+
+enum class Form : uint8_t {
+  kNone,   // no payload: this rank gives or gets nothing here
+  kInput,  // a rank's own values
+  kSum,    // the result; from a worker, one that it replays for a slower rank
+  kFault   // from a reducer, in place of a result: `bytes` of text that says how the ranks disagree
+};
+
+// What all ranks must agree on. Every chunk carries it, so no part of a mismatched call is ever summed.
+struct Call {
+  uint64_t number = 0;
+  uint64_t count = 0;
+  uint16_t root = 0;  // in a chunk of a reduce-scatter or all-gather, the rank whose part it is
+  Kind kind = Kind::kAllReduce;
+  Dtype dtype = Dtype::kInt8;
+  Dtype wire = Dtype::kInt8;  // what the payload holds: `dtype`, or a half-width float in place of fp32
+  Op op = Op::kSum;
+  uint16_t reserved = 0;
+
+  bool operator==(const Call&) const = default;
+};
+
+struct ChunkHeader {
+  uint64_t chunk = 0;  // numbered across all calls of a communicator
+  Call call;
+  uint32_t bytes : 24 = 0;  // of the whole chunk, zero blocks included
+  Form form : 8 = Form::kNone;
+  uint32_t blocks = 0;  // those that the payload holds
+
+  bool operator==(const ChunkHeader&) const = default;
+};
+
+inline constexpr size_t kHeaderBytes = 40;
+static_assert(sizeof(ChunkHeader) == kHeaderBytes && std::is_trivially_copyable_v<ChunkHeader>);
+
+constexpr size_t payload_bytes(const ChunkHeader& header) {
+  return header.form == Form::kFault ? header.bytes : packed_bytes(header.bytes, header.blocks);
+}
+
+constexpr bool same_chunk(const ChunkHeader& one, const ChunkHeader& other) {
+  return one.chunk == other.chunk && one.call == other.call && one.bytes == other.bytes;
+}
+
+// Every collective is a choice of who contributes to a chunk and who receives it.
+constexpr bool contributes(const Call& call, size_t rank) {
+  return reduces(call.kind) || (call.kind != Kind::kBarrier && rank == call.root);
+}
+
+constexpr bool receives(const Call& call, size_t rank) {
+  if (call.kind == Kind::kAllReduce) return true;
+  return call.kind != Kind::kBarrier && (rank == call.root) == reduces(call.kind);
+}
+
+// Whether a header from the network is safe to act on.
+bool is_well_formed(const ChunkHeader& header, size_t world_size, size_t chunk_bytes);
+
+// "all-reduce (sum) of 1000 float32"
+std::string describe(const Call& call);
+
+}  // namespace allsum::proto

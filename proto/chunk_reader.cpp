@@ -1,0 +1,50 @@
+#include "proto/chunk_reader.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "proto/limits.hpp"
+
+namespace allsum::proto {
+
+ChunkReader::ChunkReader(size_t world_size, size_t chunk_bytes, size_t capacity)
+    : world_size_(world_size),
+      chunk_bytes_(chunk_bytes),
+      capacity_(std::max(capacity, largest_frame(chunk_bytes))),
+      buffer_(std::make_unique_for_overwrite<std::byte[]>(capacity_)) {}
+
+size_t ChunkReader::largest_frame(size_t chunk_bytes) {
+  return kHeaderBytes + std::max(chunk_bytes, kMaxText);
+}
+
+void ChunkReader::filled(size_t bytes) {
+  end_ += bytes;
+  if (state_ == State::kIncomplete) look_at_front();
+}
+
+void ChunkReader::pop() {
+  begin_ += kHeaderBytes + payload_bytes(header_);
+  state_ = State::kIncomplete;
+  look_at_front();
+}
+
+void ChunkReader::look_at_front() {
+  const size_t held = end_ - begin_;
+  if (held >= kHeaderBytes) {
+    std::memcpy(&header_, buffer_.get() + begin_, kHeaderBytes);
+    if (!is_well_formed(header_, world_size_, chunk_bytes_)) {
+      state_ = State::kMalformed;
+    } else if (held >= kHeaderBytes + payload_bytes(header_)) {
+      state_ = State::kReady;
+    }
+  }
+  // Only part of one frame is ever moved, and going back to the start keeps the buffer in cache.
+  const bool cramped = capacity_ - begin_ < std::max(capacity_ / 2, largest_frame(chunk_bytes_));
+  if (state_ == State::kIncomplete && begin_ > 0 && (held == 0 || cramped)) {
+    std::memmove(buffer_.get(), buffer_.get() + begin_, held);
+    begin_ = 0;
+    end_ = held;
+  }
+}
+
+}  // namespace allsum::proto

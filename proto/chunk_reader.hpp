@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "proto/chunk.hpp"
+
+namespace allsum::proto {
+
+// Finds frames in a lane's byte stream. One read may bring many, and they are used where they landed.
+// A frame shows only once all of it is here, so half a chunk never reaches a sum or a user's buffer.
+class ChunkReader {
+ public:
+  enum class State { kIncomplete, kReady, kMalformed };
+
+  // The buffer is as large as `capacity`, or as one frame if that is more.
+  ChunkReader(size_t world_size, size_t chunk_bytes, size_t capacity);
+  static size_t largest_frame(size_t chunk_bytes);
+
+  // Where the next bytes go. Empty only while a frame is ready, or after a malformed one.
+  std::span<std::byte> room() { return {buffer_.get() + end_, capacity_ - end_}; }
+  void filled(size_t bytes);
+
+  State state() const { return state_; }
+  const ChunkHeader& header() const { return header_; }
+  const std::byte* payload() const { return buffer_.get() + begin_ + kHeaderBytes; }
+  void pop();
+
+  bool holds_part_of_a_frame() const { return state_ == State::kIncomplete && end_ > begin_; }
+
+ private:
+  void look_at_front();
+
+  size_t world_size_;
+  size_t chunk_bytes_;
+  size_t capacity_;
+  std::unique_ptr<std::byte[]> buffer_;
+  size_t begin_ = 0;
+  size_t end_ = 0;
+  State state_ = State::kIncomplete;
+  ChunkHeader header_;
+};
+
+}  // namespace allsum::proto

@@ -1,0 +1,168 @@
+// Everything on the wire but chunks. docs/protocol.md says when each is sent. A message may gain fields at
+// its end, and a new one goes at the end of `Message`, since its place there is its number.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "proto/status.hpp"
+#include "proto/view.hpp"
+
+namespace allsum::proto {
+
+inline constexpr uint32_t kMagic = 0x4d555341;  // "ASUM"
+inline constexpr uint16_t kVersion = 1;
+
+// Feature bits. A side ignores those that it does not know.
+inline constexpr uint64_t kHasToken = 1;
+inline constexpr uint64_t kEncrypts = 2;
+
+using Bytes32 = std::array<uint8_t, 32>;
+
+// Ascending. On the wire it is a bitmap.
+struct Ranks : std::vector<uint16_t> {
+  using vector::vector;
+  bool contains(uint16_t rank) const { return std::binary_search(begin(), end(), rank); }
+};
+
+// ---- The handshake that starts every connection ----
+
+struct Open {
+  uint32_t magic = kMagic;
+  uint16_t oldest_version = kVersion;
+  uint16_t newest_version = kVersion;
+  uint64_t features = 0;
+  Bytes32 nonce{};
+  static auto fields(auto& m) {
+    return std::tie(m.magic, m.oldest_version, m.newest_version, m.features, m.nonce);
+  }
+};
+
+struct Challenge {
+  uint16_t version = kVersion;
+  uint64_t features = 0;
+  Bytes32 nonce{};
+  static auto fields(auto& m) { return std::tie(m.version, m.features, m.nonce); }
+};
+
+// The worker's first; the reducer answers with its own.
+struct Proof {
+  Bytes32 mac{};
+  static auto fields(auto& m) { return std::tie(m.mac); }
+};
+
+// The reducer's last word on a connection, at any stage.
+struct Refusal {
+  Status status = Status::kRefused;
+  std::string reason;
+  static auto fields(auto& m) { return std::tie(m.status, m.reason); }
+};
+
+// ---- From a worker ----
+
+// Makes this connection one of a session's lanes. Only chunks follow.
+struct Attach {
+  uint64_t session = 0;
+  uint16_t lane = 0;
+  uint16_t rank = 0;
+  static auto fields(auto& m) { return std::tie(m.session, m.lane, m.rank); }
+};
+
+// Makes this connection a rank's control connection.
+struct Join {
+  std::string job;
+  uint64_t process = 0;  // random for each communicator, never 0
+  uint64_t cohort = 0;   // the digest of all ranks' `process`; 0 until the job has started
+  uint16_t rank = 0;
+  uint16_t world_size = 0;
+  uint16_t pool_size = 0;
+  uint16_t reducer = 0;  // the receiver's place in the pool
+  uint64_t pool_digest = 0;
+  std::string pool;  // for messages only; may be cut short
+  uint32_t chunk_bytes = 0;
+  uint32_t window = 0;  // in chunks
+  uint16_t lanes = 0;   // the most that it wants
+  uint32_t silence_ms = 0;
+  static auto fields(auto& m) {
+    return std::tie(m.job, m.process, m.cohort, m.rank, m.world_size, m.pool_size, m.reducer, m.pool_digest,
+                    m.pool, m.chunk_bytes, m.window, m.lanes, m.silence_ms);
+  }
+};
+
+// "My lanes are closed and I am in this view."
+struct Enter {
+  View view;
+  uint64_t done = 0;  // the first chunk whose result it does not hold
+  static auto fields(auto& m) { return std::tie(m.view, m.done); }
+};
+
+struct Pulse {
+  uint64_t done = 0;
+  uint64_t offered = 0;  // the first chunk that it has not let go in this view
+  uint64_t calls = 0;    // posted
+  bool closing = false;  // it will leave once every rank's `done` has reached its own
+  bool welcome = false;  // it would take this reducer back
+  static auto fields(auto& m) { return std::tie(m.done, m.offered, m.calls, m.closing, m.welcome); }
+};
+
+// The reducer passes a job's first one on to the other ranks.
+struct Leave {
+  Status status = Status::kOk;  // what the others fail with; kOk after a normal close
+  uint64_t done = 0;
+  std::string reason;
+  static auto fields(auto& m) { return std::tie(m.status, m.done, m.reason); }
+};
+
+// ---- From a reducer ----
+
+struct NewView {
+  View view;
+  static auto fields(auto& m) { return std::tie(m.view); }
+};
+
+// Every rank has entered this view.
+struct Start {
+  View view;
+  uint64_t cohort = 0;
+  uint64_t session = 0;
+  uint64_t first_chunk = 0;  // the lowest `done`
+  uint16_t lanes = 0;
+  static auto fields(auto& m) { return std::tie(m.view, m.cohort, m.session, m.first_chunk, m.lanes); }
+};
+
+// What the reducer knows of all ranks. It is also the reducer's heartbeat.
+struct Report {
+  uint64_t least_done = 0;
+  uint64_t least_offered = 0;
+  uint64_t least_calls = 0;
+  uint64_t closing_at = 0;  // the highest `done` of a closing rank
+  Ranks behind;             // have posted `least_calls`, while others have posted more
+  Ranks absent;             // have not joined here
+  Ranks closed;             // their connection ended without a Leave
+  Ranks silent;
+  static auto fields(auto& m) {
+    return std::tie(m.least_done, m.least_offered, m.least_calls, m.closing_at, m.behind, m.absent, m.closed,
+                    m.silent);
+  }
+};
+
+// The reducer is shutting down.
+struct Farewell {
+  static auto fields(auto& /*message*/) { return std::tie(); }
+};
+
+using Message = std::variant<Open, Challenge, Proof, Refusal, Attach, Join, Enter, Pulse, Leave, NewView,
+                             Start, Report, Farewell>;
+
+// One step of the digests in Join. They guard against accidents, not against peers who hold the token.
+constexpr uint64_t mix(uint64_t digest, uint64_t value) {
+  digest = (digest ^ value) * 0x9e3779b97f4a7c15 + 1;
+  return digest ^ (digest >> 29);
+}
+
+}  // namespace allsum::proto

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace allsum::proto {
+
+// Which reducers a job uses. Each has a counter, even while it is in use, that only ever grows. Merging takes
+// the larger in each place, so everyone ends with the same view whatever the order of the news.
+struct View {
+  std::vector<uint32_t> turns;
+
+  View() = default;
+  explicit View(size_t reducers) : turns(reducers) {}
+  bool operator==(const View&) const = default;
+
+  size_t size() const { return turns.size(); }
+  bool uses(size_t reducer) const { return turns[reducer] % 2 == 0; }
+  size_t in_use() const {
+    return static_cast<size_t>(
+        std::count_if(turns.begin(), turns.end(), [](uint32_t turn) { return turn % 2 == 0; }));
+  }
+
+  // This view with `reducer` taken out, or taken back.
+  View flipped(size_t reducer) const {
+    View next = *this;
+    ++next.turns[reducer];
+    return next;
+  }
+
+  // `other` has the same size.
+  View merged(const View& other) const {
+    View next = *this;
+    for (size_t i = 0; i < size(); ++i) next.turns[i] = std::max(turns[i], other.turns[i]);
+    return next;
+  }
+};
+
+}  // namespace allsum::proto
