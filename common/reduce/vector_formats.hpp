@@ -52,7 +52,7 @@ struct Narrow {
     }
   }
 
- protected:
+ private:
   using Bits = xsimd::batch<int32_t, typename Isa::Arch>;
   static constexpr bool kInHardware = std::is_same_v<Layout, Fp16> && Isa::kConvertsFp16;
   static constexpr bool kHasFp32Range = Layout::kRebias == 0;
@@ -89,43 +89,5 @@ struct Narrow {
     return code | ((as_bits(values) >> kToTop) & Bits(Layout::kSign));
   }
 };
-
-// bf16 for folds, where the order of the lanes does not matter. Each 32-bit lane of memory holds two values:
-// the low ones go to an even vector of the block and the high ones to the next, with no shuffle.
-template <class Isa>
-struct Bf16Pairs : Narrow<Isa, Bf16> {
-  using Base = Narrow<Isa, Bf16>;
-  using Batch = typename Base::Batch;
-  using Pairs = Plain<Isa, int32_t>;
-
-  static Batch load_from_block(const std::byte* block, size_t v) {
-    const auto pairs = Pairs::load(block + v / 2 * Pairs::kBytes);
-    return Base::as_floats(v % 2 == 0 ? pairs << 16 : pairs & typename Pairs::Batch(~0xffff));
-  }
-  static void store_to_block(std::byte* block, size_t v, const Batch* values) {
-    if (v % 2 != 0) return;
-    Pairs::store(block + v / 2 * Pairs::kBytes,
-                 Base::encode(values[v]) | (Base::encode(values[v + 1]) << 16));
-  }
-};
-
-// Vector `v` of a block, in whichever way the format lays a block out.
-template <class Format>
-typename Format::Batch load_from_block(const std::byte* block, size_t v) {
-  if constexpr (requires { typename Format::Pairs; }) {
-    return Format::load_from_block(block, v);
-  } else {
-    return Format::load(block + v * Format::kBytes);
-  }
-}
-
-template <class Format>
-void store_to_block(std::byte* block, size_t v, const typename Format::Batch* values) {
-  if constexpr (requires { typename Format::Pairs; }) {
-    Format::store_to_block(block, v, values);
-  } else {
-    Format::store(block + v * Format::kBytes, values[v]);
-  }
-}
 
 }  // namespace allsum::reduce::vector

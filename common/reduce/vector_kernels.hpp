@@ -101,32 +101,34 @@ ALLSUM_INLINE_CALLEES void run(const Sweep sweep) {
         __builtin_prefetch(array + ahead + line);
     };
     Batch block[kBlockVectors];
-    const auto each = [](auto step) {
+    const auto each = [&block](auto step) {
 #pragma GCC unroll 8
-      for (size_t v = 0; v < kBlockVectors; ++v) step(v);
+      for (size_t v = 0; v < kBlockVectors; ++v) step(block[v], v * Format::kBytes, v * Tile::kBytes);
     };
 
     if (sweep.is_first) {
       prefetch(sweep.inputs[0]);
-      each([&](size_t v) { block[v] = load_from_block<Format>(sweep.inputs[0] + at, v); });
+      each([&](Batch& value, size_t offset, size_t) { value = Format::load(sweep.inputs[0] + at + offset); });
     } else {
-      each([&](size_t v) { block[v] = load_from_block<Tile>(tile, v); });
+      each([&](Batch& value, size_t, size_t slot) { value = Tile::load(tile + slot); });
     }
     for (size_t rank = sweep.is_first ? 1 : 0; rank < sweep.input_count; ++rank) {
       prefetch(sweep.inputs[rank]);
       const std::byte* input = sweep.inputs[rank] + at;
-      each([&](size_t v) { block[v] = Operator::apply(block[v], load_from_block<Format>(input, v)); });
+      each([&](Batch& value, size_t offset, size_t) {
+        value = Operator::apply(value, Format::load(input + offset));
+      });
     }
     if (sweep.out == nullptr) {
-      each([&](size_t v) { store_to_block<Tile>(tile, v, block); });
+      each([&](Batch& value, size_t, size_t slot) { Tile::store(tile + slot, value); });
     } else {
       prefetch(sweep.out);
       if constexpr (std::is_floating_point_v<Value> && std::is_same_v<Operator, Add>) {
         // xsimd 8.1's own division on NEON multiplies by an estimate of the reciprocal.
         const Batch divisor(static_cast<Value>(sweep.divisor));
-        if (sweep.divisor != 1) each([&](size_t v) { block[v].data /= divisor.data; });
+        if (sweep.divisor != 1) each([&](Batch& value, size_t, size_t) { value.data /= divisor.data; });
       }
-      each([&](size_t v) { store_to_block<Format>(sweep.out + at, v, block); });
+      each([&](Batch& value, size_t offset, size_t) { Format::store(sweep.out + at + offset, value); });
     }
     tile += kBlockVectors * Tile::kBytes;
   }
@@ -180,7 +182,7 @@ class KernelsFor {
       case Dtype::kFloat64:
         return plan_for<Plain<Isa, double>>(op);
       case Dtype::kBfloat16:
-        return plan_for<Bf16Pairs<Isa>>(op);
+        return plan_for<Narrow<Isa, Bf16>>(op);
       case Dtype::kFloat8E4M3:
         return plan_for<Narrow<Isa, E4M3>>(op);
       case Dtype::kFloat8E5M2:

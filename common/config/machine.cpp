@@ -1,0 +1,66 @@
+#include "common/config/machine.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <string>
+#include <vector>
+
+namespace allsum::config {
+namespace {
+
+namespace fs = std::filesystem;
+
+// This process's cgroup and those above it, for version 2 and for version 1's `controller`. Any may set a
+// limit.
+std::vector<fs::path> cgroups(const fs::path& root, const std::string& controller) {
+  std::vector<fs::path> folders;
+  std::ifstream list(root / "proc/self/cgroup");
+  for (std::string number, names, path;
+       std::getline(list, number, ':') && std::getline(list, names, ':') && std::getline(list, path);) {
+    if (!names.empty() && ("," + names + ",").find("," + controller + ",") == std::string::npos) continue;
+    folders.push_back(root / "sys/fs/cgroup" / (names.empty() ? "" : controller));
+    for (const fs::path& part : fs::path(path).relative_path()) folders.push_back(folders.back() / part);
+  }
+  return folders;
+}
+
+// The number at `position` in a file; 0 where there is none, as with "max" and -1 for no limit.
+uint64_t number_in(const fs::path& path, int position = 0) {
+  std::ifstream file(path);
+  file.imbue(std::locale::classic());
+  int64_t number = 0;
+  for (int i = 0; i <= position; ++i) file >> number;
+  return file && number > 0 ? static_cast<uint64_t>(number) : 0;
+}
+
+}  // namespace
+
+size_t usable_cpus(const fs::path& root) {
+  cpu_set_t allowed;
+  auto cpus = static_cast<uint64_t>(sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                                        ? CPU_COUNT(&allowed)
+                                        : sysconf(_SC_NPROCESSORS_ONLN));
+  const auto limit_to = [&cpus](uint64_t quota, uint64_t period) {
+    if (quota > 0 && period > 0) cpus = std::min(cpus, (quota + period - 1) / period);
+  };
+  for (const fs::path& folder : cgroups(root, "cpu")) {
+    limit_to(number_in(folder / "cpu.max"), number_in(folder / "cpu.max", 1));
+    limit_to(number_in(folder / "cpu.cfs_quota_us"), number_in(folder / "cpu.cfs_period_us"));
+  }
+  return cpus;
+}
+
+uint64_t usable_memory(const fs::path& root) {
+  auto bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  for (const fs::path& folder : cgroups(root, "memory")) {
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+      if (const uint64_t limit = number_in(folder / file); limit > 0) bytes = std::min(bytes, limit);
+    }
+  }
+  return bytes;
+}
+
+}  // namespace allsum::config

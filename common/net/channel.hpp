@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "common/net/stream.hpp"
+#include "proto/codec.hpp"
+
+namespace allsum::net {
+
+// Messages over a Stream, without blocking. Errors show on the stream.
+class Channel {
+ public:
+  explicit Channel(Fd socket);
+
+  Stream& stream() { return stream_; }
+  const Stream& stream() const { return stream_; }
+
+  // Until then a stranger can make it hold no more than a handshake's worth.
+  void trust_peer() { reader_.set_limit(proto::kMaxMessageBytes); }
+
+  // Sends what it can and keeps the rest for flush().
+  void send(const proto::Message& message);
+  void flush();
+  bool has_unsent() const { return !unsent_.empty(); }
+
+  // Nothing means that the socket must be waited on, or has failed.
+  std::optional<proto::Message> receive();
+
+ private:
+  Stream stream_;
+  proto::MessageReader reader_;
+  std::vector<std::byte> unsent_;
+};
+
+}  // namespace allsum::net

@@ -1,0 +1,136 @@
+#include "common/net/handshake.hpp"
+
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+#include <openssl/rand.h>
+
+#include <stdexcept>
+
+#include "proto/text.hpp"
+
+namespace allsum::net {
+namespace {
+
+using proto::cat;
+
+template <class T>
+T random_value() {
+  T value{};
+  if (RAND_bytes(reinterpret_cast<unsigned char*>(&value), sizeof value) != 1) {
+    throw std::runtime_error("OpenSSL has no source of random numbers");
+  }
+  return value;
+}
+
+std::string_view proof_purpose(Side side) { return side == Side::kWorker ? "worker proof" : "reducer proof"; }
+
+}  // namespace
+
+uint64_t random_id() { return random_value<uint64_t>() | 1; }
+
+Handshake::Handshake(Side side, Credentials credentials)
+    : side_(side),
+      credentials_(std::move(credentials)),
+      stage_(side == Side::kWorker ? Stage::kStart : Stage::kAwaitOpen) {}
+
+bool Handshake::advance(Channel& channel) {
+  if (stage_ == Stage::kStart) {
+    open_ = {.features = own_features(), .nonce = random_value<proto::Bytes32>()};
+    channel.send(open_);
+    stage_ = Stage::kAwaitChallenge;
+  }
+  while (stage_ < Stage::kProven) {
+    const auto message = channel.receive();
+    if (!message) break;
+    on_message(channel, *message);
+  }
+  channel.flush();
+  if (stage_ == Stage::kProven && !channel.has_unsent()) {
+    channel.trust_peer();
+    if ((open_.features & proto::kEncrypts) != 0) channel.stream().start_tls(side_, sign("tls key"));
+    stage_ = Stage::kSecuring;
+  }
+  return stage_ == Stage::kSecuring && channel.stream().finish_tls();
+}
+
+void Handshake::on_message(Channel& channel, const proto::Message& message) {
+  const auto* open = std::get_if<proto::Open>(&message);
+  const auto* challenge = std::get_if<proto::Challenge>(&message);
+  const auto* proof = std::get_if<proto::Proof>(&message);
+  const auto* refusal = std::get_if<proto::Refusal>(&message);
+  if (open != nullptr && stage_ == Stage::kAwaitOpen && open->magic == proto::kMagic)
+    return on_open(channel, *open);
+  if (challenge != nullptr && stage_ == Stage::kAwaitChallenge) return on_challenge(channel, *challenge);
+  if (proof != nullptr && stage_ == Stage::kAwaitProof) return on_proof(channel, *proof);
+  if (refusal != nullptr && side_ == Side::kWorker) return refuse(channel, proto::printable(refusal->reason));
+  channel.stream().fail("the peer does not follow allsum's handshake");
+}
+
+void Handshake::on_open(Channel& channel, const proto::Open& open) {
+  if (open.oldest_version > proto::kVersion || open.newest_version < proto::kVersion) {
+    return refuse(
+        channel, cat("the worker speaks protocol versions ", open.oldest_version, " to ", open.newest_version,
+                     ", and the reducer version ", proto::kVersion, "; upgrade the older one"));
+  }
+  const bool worker_has_token = (open.features & proto::kHasToken) != 0;
+  if (worker_has_token == credentials_.token.empty()) {
+    return refuse(channel,
+                  worker_has_token
+                      ? "the worker has a token and the reducer has none; give both the same ALLSUM_TOKEN"
+                      : "the reducer needs a token; set ALLSUM_TOKEN or ALLSUM_TOKEN_FILE");
+  }
+  if (credentials_.encrypt && (open.features & proto::kEncrypts) == 0) {
+    return refuse(channel, "the reducer requires encryption; set ALLSUM_ENCRYPT=1");
+  }
+  open_ = open;
+  challenge_ = {.features = own_features() | proto::kEncrypts, .nonce = random_value<proto::Bytes32>()};
+  channel.send(challenge_);
+  stage_ = Stage::kAwaitProof;
+}
+
+void Handshake::on_challenge(Channel& channel, const proto::Challenge& challenge) {
+  if (challenge.version != proto::kVersion) {
+    return refuse(channel,
+                  cat("the reducer chose protocol version ", challenge.version, ", not ", proto::kVersion));
+  }
+  challenge_ = challenge;
+  channel.send(proto::Proof{sign(proof_purpose(side_))});
+  stage_ = Stage::kAwaitProof;
+}
+
+void Handshake::on_proof(Channel& channel, const proto::Proof& proof) {
+  const proto::Bytes32 expected =
+      sign(proof_purpose(side_ == Side::kWorker ? Side::kReducer : Side::kWorker));
+  if (CRYPTO_memcmp(expected.data(), proof.mac.data(), expected.size()) != 0) {
+    return refuse(channel, "wrong token: the worker's ALLSUM_TOKEN is not the reducer's");
+  }
+  if (side_ == Side::kReducer) channel.send(proto::Proof{sign(proof_purpose(side_))});
+  stage_ = Stage::kProven;
+}
+
+void Handshake::refuse(Channel& channel, const std::string& reason) {
+  if (side_ == Side::kReducer) channel.send(proto::Refusal{proto::Status::kRefused, reason});
+  refused_ = true;
+  channel.stream().fail(reason);
+}
+
+uint64_t Handshake::own_features() const {
+  return (credentials_.token.empty() ? 0 : proto::kHasToken) | (credentials_.encrypt ? proto::kEncrypts : 0);
+}
+
+// Covers both opening messages, so nobody in between can replay a proof or strip the wish for TLS.
+proto::Bytes32 Handshake::sign(std::string_view purpose) const {
+  const auto label = std::as_bytes(std::span(purpose));
+  std::vector<std::byte> transcript(label.begin(), label.end());
+  proto::encode(open_, transcript);
+  proto::encode(challenge_, transcript);
+  proto::Bytes32 mac{};
+  if (HMAC(EVP_sha256(), credentials_.token.data(), static_cast<int>(credentials_.token.size()),
+           reinterpret_cast<const unsigned char*>(transcript.data()), transcript.size(), mac.data(),
+           nullptr) == nullptr) {
+    throw std::runtime_error("OpenSSL cannot compute HMAC-SHA256");
+  }
+  return mac;
+}
+
+}  // namespace allsum::net

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "common/net/channel.hpp"
+
+namespace allsum::net {
+
+struct Credentials {
+  std::string token;
+  bool encrypt = false;  // a worker asks for TLS; a reducer insists on it
+};
+
+uint64_t random_id();  // never 0
+
+// The start of every connection: the two sides agree on a version, prove that they hold the token without
+// sending it, and switch to TLS if the worker asks. The worker proves first, so a stranger who dials learns
+// nothing to guess the token from.
+class Handshake {
+ public:
+  Handshake(Side side, Credentials credentials);
+
+  // Goes as far as the socket allows, and is true once done. A failure shows on the channel's stream.
+  bool advance(Channel& channel);
+  bool wants_write(const Channel& channel) const {
+    return channel.has_unsent() || channel.stream().tls_wants_write();
+  }
+
+  // Whether the failure was a verdict, which trying again would not change.
+  bool refused() const { return refused_; }
+
+ private:
+  enum class Stage { kStart, kAwaitOpen, kAwaitChallenge, kAwaitProof, kProven, kSecuring };
+
+  void on_message(Channel& channel, const proto::Message& message);
+  void on_open(Channel& channel, const proto::Open& open);
+  void on_challenge(Channel& channel, const proto::Challenge& challenge);
+  void on_proof(Channel& channel, const proto::Proof& proof);
+  void refuse(Channel& channel, const std::string& reason);
+  uint64_t own_features() const;
+  proto::Bytes32 sign(std::string_view purpose) const;
+
+  Side side_;
+  Credentials credentials_;
+  Stage stage_;
+  proto::Open open_;
+  proto::Challenge challenge_;
+  bool refused_ = false;
+};
+
+}  // namespace allsum::net

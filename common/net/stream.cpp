@@ -1,0 +1,171 @@
+#include "common/net/stream.hpp"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+#include "common/net/socket.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::net {
+namespace {
+
+constexpr const char* kClosed = "the connection was closed";
+// Well inside AES-GCM's limit of 2^24.5 records under one key, which a training job passes within the hour.
+constexpr uint64_t kRecordsPerKey = uint64_t{1} << 22;
+
+unsigned give_key(SSL* ssl, unsigned char* key, unsigned room) {
+  const auto& secret = *static_cast<const proto::Bytes32*>(SSL_get_app_data(ssl));
+  if (room < secret.size()) return 0;
+  std::memcpy(key, secret.data(), secret.size());
+  return secret.size();
+}
+
+SSL_CTX* make_context() {
+  SSL_CTX* context = SSL_CTX_new(TLS_method());
+  if (context == nullptr) return nullptr;
+  SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
+  SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256");
+  SSL_CTX_set_num_tickets(context, 0);
+  SSL_CTX_set_read_ahead(context, 1);
+  SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
+  SSL_CTX_set_psk_client_callback(context, [](SSL* ssl, const char*, char* identity, unsigned identity_room,
+                                              unsigned char* key, unsigned room) {
+    (void)std::snprintf(identity, identity_room, "allsum");
+    return give_key(ssl, key, room);
+  });
+  SSL_CTX_set_psk_server_callback(context, [](SSL* ssl, const char*, unsigned char* key, unsigned room) {
+    return give_key(ssl, key, room);
+  });
+  return context;
+}
+
+}  // namespace
+
+struct Stream::Tls {
+  std::unique_ptr<SSL, decltype(&SSL_free)> ssl{nullptr, SSL_free};
+  proto::Bytes32 key{};
+  std::array<std::byte, SSL3_RT_MAX_PLAIN_LENGTH> record{};
+  size_t unsent = 0;  // bytes of `record` that OpenSSL has taken on but not finished sending
+  uint64_t records = 0;
+};
+
+Stream::Stream(Fd socket) : socket_(std::move(socket)) {}
+Stream::Stream(Stream&& other) noexcept = default;
+Stream& Stream::operator=(Stream&& other) noexcept = default;
+Stream::~Stream() = default;
+
+void Stream::fail(std::string why) {
+  if (!failed()) error_ = std::move(why);
+}
+
+bool Stream::ended_by_peer() const {
+  return error_ == kClosed || error_ == error_text(ECONNRESET) || error_ == error_text(EPIPE);
+}
+
+size_t Stream::read(std::span<std::byte> into) {
+  if (failed() || into.empty()) return 0;
+  if (tls_) return read_tls(into);
+  const ssize_t result = recv(socket_.get(), into.data(), into.size(), 0);
+  if (result == 0) fail(kClosed);
+  return count_or_fail(result);
+}
+
+size_t Stream::write(std::span<const iovec> parts) {
+  if (failed()) return 0;
+  if (tls_) return write_tls(parts);
+  msghdr message{};
+  message.msg_iov = const_cast<iovec*>(parts.data());
+  message.msg_iovlen = parts.size();
+  return count_or_fail(sendmsg(socket_.get(), &message, MSG_NOSIGNAL));
+}
+
+size_t Stream::count_or_fail(ssize_t result) {
+  if (result >= 0) return static_cast<size_t>(result);
+  if (errno != EAGAIN && errno != EINTR) fail(error_text(errno));
+  return 0;
+}
+
+void Stream::start_tls(Side side, const proto::Bytes32& key) {
+  static SSL_CTX* const context = make_context();
+  tls_ = std::make_unique<Tls>();
+  tls_->key = key;
+  tls_->ssl.reset(context != nullptr ? SSL_new(context) : nullptr);
+  SSL* ssl = tls_->ssl.get();
+  if (ssl == nullptr || SSL_set_fd(ssl, socket_.get()) != 1) return fail("OpenSSL cannot set up TLS");
+  SSL_set_app_data(ssl, &tls_->key);
+  if (side == Side::kReducer) return SSL_set_accept_state(ssl);
+  SSL_set_connect_state(ssl);
+  // No authority is trusted, so a peer that offers a certificate in place of the key is turned away.
+  SSL_set_verify(ssl, SSL_VERIFY_PEER, nullptr);
+}
+
+bool Stream::finish_tls() {
+  if (failed()) return false;
+  if (!tls_) return true;
+  const int result = SSL_do_handshake(tls_->ssl.get());
+  if (result != 1) check_tls(result);
+  return result == 1;
+}
+
+bool Stream::tls_wants_write() const { return tls_ && !failed() && SSL_want_write(tls_->ssl.get()); }
+
+size_t Stream::read_tls(std::span<std::byte> into) {
+  size_t total = 0;
+  for (size_t bytes = 0; total < into.size(); total += bytes) {
+    if (SSL_read_ex(tls_->ssl.get(), &into[total], into.size() - total, &bytes) != 1) {
+      check_tls(0);
+      break;
+    }
+  }
+  return total;
+}
+
+size_t Stream::write_tls(std::span<const iovec> parts) {
+  size_t total = 0;
+  for (size_t offset = 0; !parts.empty();) {
+    // Headers and payloads share records. A retry gathers the same bytes again, as OpenSSL requires.
+    const size_t most = tls_->unsent > 0 ? tls_->unsent : tls_->record.size();
+    size_t size = 0;
+    while (!parts.empty() && size < most) {
+      const size_t bytes = std::min(parts[0].iov_len - offset, most - size);
+      std::copy_n(static_cast<const std::byte*>(parts[0].iov_base) + offset, bytes, &tls_->record[size]);
+      size += bytes;
+      offset += bytes;
+      if (offset == parts[0].iov_len) {
+        parts = parts.subspan(1);
+        offset = 0;
+      }
+    }
+    if (size == 0) break;
+    tls_->unsent = size;
+    if (size_t written = 0; SSL_write_ex(tls_->ssl.get(), tls_->record.data(), size, &written) != 1) {
+      check_tls(0);
+      break;
+    }
+    tls_->unsent = 0;
+    total += size;
+    if (++tls_->records % kRecordsPerKey == 0) SSL_key_update(tls_->ssl.get(), SSL_KEY_UPDATE_NOT_REQUESTED);
+  }
+  return total;
+}
+
+void Stream::check_tls(int result) {
+  const int system_error = errno;
+  const int error = SSL_get_error(tls_->ssl.get(), result);
+  if (error == SSL_ERROR_SSL) {
+    const char* reason = ERR_reason_error_string(ERR_peek_last_error());
+    fail(proto::cat("TLS failed: ", reason != nullptr ? reason : "no reason given"));
+  } else if (error != SSL_ERROR_WANT_READ && error != SSL_ERROR_WANT_WRITE) {
+    fail(error == SSL_ERROR_SYSCALL && system_error != 0 ? error_text(system_error) : kClosed);
+  }
+  // The queue belongs to the thread, and would be read as the next stream's error.
+  ERR_clear_error();
+}
+
+}  // namespace allsum::net

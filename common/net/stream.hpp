@@ -1,0 +1,57 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "common/net/fd.hpp"
+#include "proto/messages.hpp"
+
+namespace allsum::net {
+
+enum class Side { kWorker, kReducer };
+
+// A connection's bytes, plain or in TLS. Nothing here blocks. One thread uses it at a time, and with TLS that
+// thread must block or ignore SIGPIPE.
+class Stream {
+ public:
+  explicit Stream(Fd socket);
+  Stream(Stream&& other) noexcept;
+  Stream& operator=(Stream&& other) noexcept;
+  ~Stream();
+
+  const Fd& socket() const { return socket_; }
+
+  // Both return the bytes moved. Fewer than asked for means that the socket must be waited on, or has failed.
+  // A short write must be followed by one that starts with the bytes left over.
+  size_t read(std::span<std::byte> into);
+  size_t write(std::span<const iovec> parts);
+
+  // The first error sticks. The peer's closing counts as one.
+  bool failed() const { return !error_.empty(); }
+  const std::string& error() const { return error_; }
+  void fail(std::string why);
+  bool ended_by_peer() const;
+
+  // Switches to TLS 1.3 with a pre-shared key. Call finish_tls until it is true before any read or write.
+  void start_tls(Side side, const proto::Bytes32& key);
+  bool finish_tls();
+  bool tls_wants_write() const;
+  bool encrypted() const { return tls_ != nullptr; }
+
+ private:
+  struct Tls;
+  size_t count_or_fail(ssize_t result);
+  size_t read_tls(std::span<std::byte> into);
+  size_t write_tls(std::span<const iovec> parts);
+  void check_tls(int result);
+
+  Fd socket_;
+  std::unique_ptr<Tls> tls_;
+  std::string error_;
+};
+
+}  // namespace allsum::net
