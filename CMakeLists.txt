@@ -13,6 +13,7 @@ find_package(OpenSSL 3.0 REQUIRED)
 
 add_subdirectory(proto)
 add_subdirectory(common)
+add_subdirectory(server)
 add_subdirectory(client)
 
 if(BUILD_TESTING)

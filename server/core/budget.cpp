@@ -1,0 +1,69 @@
+#include "server/core/budget.hpp"
+
+#include <algorithm>
+
+#include "proto/text.hpp"
+
+namespace allsum::server {
+namespace {
+
+using proto::cat;
+using proto::format_bytes;
+
+// Enough for a system call to be worth its cost, and little enough to stay in cache until it is summed.
+constexpr size_t kBestBufferBytes = 256 << 10;
+
+Grant price(const proto::Join& job, bool encrypted, size_t lanes, size_t frames) {
+  const size_t buffer_bytes = frames * proto::ChunkReader::largest_frame(job.chunk_bytes);
+  const size_t connections = job.world_size * (lanes + 1);
+  const uint64_t memory = lanes * (job.world_size + 1) * buffer_bytes +
+                          connections * (kConnectionBytes + (encrypted ? kTlsBytes : 0));
+  return {{job.world_size, job.chunk_bytes, buffer_bytes}, lanes, memory, connections};
+}
+
+}  // namespace
+
+std::variant<Grant, std::string> Budget::reserve(const proto::Join& job, bool encrypted) {
+  if (jobs_ >= limits_.jobs) return cat("it already serves ", jobs_, " jobs, which is its --max-jobs");
+  const uint64_t free_memory = limits_.memory - limits_.overhead - memory_;
+  const size_t free_connections = limits_.connections - connections_;
+
+  size_t lanes = std::min<size_t>(job.lanes, limits_.lanes);
+  size_t frames = std::clamp<size_t>(kBestBufferBytes / proto::ChunkReader::largest_frame(job.chunk_bytes), 1,
+                                     job.window);
+  Grant grant = price(job, encrypted, lanes, frames);
+  // Comfort may take half of what is left, so that later jobs fit too. Buffers shrink first, then lanes go.
+  while ((grant.memory > free_memory / 2 || grant.connections > free_connections / 2) && lanes * frames > 1) {
+    if (lanes > 1 && (frames <= 4 || grant.connections > free_connections / 2)) {
+      --lanes;
+    } else if (grant.memory > free_memory / 2) {
+      frames /= 2;
+    } else {
+      break;
+    }
+    grant = price(job, encrypted, lanes, frames);
+  }
+
+  if (grant.memory > free_memory) {
+    return cat("a job of ", job.world_size, " ranks needs ", format_bytes(grant.memory), " of memory, and ",
+               format_bytes(free_memory), " of its --memory ", format_bytes(limits_.memory), " is free (",
+               jobs_, " other jobs hold ", format_bytes(memory_), ")");
+  }
+  if (grant.connections > free_connections) {
+    return cat("a job of ", job.world_size, " ranks needs ", grant.connections, " connections, and ",
+               free_connections, " of the ", limits_.connections,
+               " that its limit on open files allows are free");
+  }
+  memory_ += grant.memory;
+  connections_ += grant.connections;
+  ++jobs_;
+  return grant;
+}
+
+void Budget::release(const Grant& grant) {
+  memory_ -= grant.memory;
+  connections_ -= grant.connections;
+  --jobs_;
+}
+
+}  // namespace allsum::server

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "proto/chunk_reader.hpp"
+
+namespace allsum::server {
+
+// Turns every rank's frame of one chunk into its result. `parts` has each rank's reader, none incomplete.
+class Combiner {
+ public:
+  explicit Combiner(size_t world_size) : cursors_(world_size), inputs_(world_size) {}
+
+  // Writes the payload to `out` and returns its header, which is a fault if the parts do not belong together.
+  proto::ChunkHeader combine(std::span<const proto::ChunkReader> parts, std::byte* out);
+
+ private:
+  uint32_t fold(std::span<const proto::ChunkReader> parts, std::byte* out);
+
+  std::vector<const std::byte*> cursors_;
+  std::vector<const std::byte*> inputs_;
+};
+
+}  // namespace allsum::server

@@ -1,0 +1,243 @@
+#include "server/core/job.hpp"
+
+#include <algorithm>
+
+#include "proto/text.hpp"
+
+namespace allsum::server {
+namespace {
+
+using proto::cat;
+
+// Of each rank's process, taken from `spares` where `seats` does not know it.
+uint64_t digest_of(const std::vector<Job::Seat>& seats, const std::vector<Job::Seat>& spares) {
+  uint64_t digest = 0;
+  for (size_t rank = 0; rank < seats.size(); ++rank) {
+    digest = proto::mix(digest, seats[rank].process != 0 ? seats[rank].process : spares[rank].process);
+  }
+  return digest | 1;
+}
+
+}  // namespace
+
+Job::Job(Host& host, proto::Join first, const Grant& grant)
+    : host_(host),
+      terms_(std::move(first)),
+      grant_(grant),
+      cohort_(terms_.cohort),
+      view_(terms_.pool_size),
+      seats_(terms_.world_size) {}
+
+Job::~Job() {
+  if (session_ != 0) host_.retire_session(session_);
+}
+
+bool Job::is_whole() const {
+  return std::ranges::all_of(seats_, [](const Seat& seat) { return seat.presence == Presence::kPresent; });
+}
+
+std::string Job::conflict_with(const proto::Join& join, const Peer& peer) const {
+  const auto differ = [&](const char* what, const auto& first, const auto& second) {
+    return cat("the ranks disagree on ", what, ": rank ", terms_.rank, " has ", first, " and rank ",
+               join.rank, " has ", second);
+  };
+  if (join.world_size != terms_.world_size)
+    return differ("the world size", terms_.world_size, join.world_size);
+  if (join.pool_digest != terms_.pool_digest || join.pool_size != terms_.pool_size) {
+    return differ("the pool (ALLSUM_SERVERS)", proto::printable(terms_.pool), proto::printable(join.pool));
+  }
+  if (join.chunk_bytes != terms_.chunk_bytes)
+    return differ("ALLSUM_CHUNK", terms_.chunk_bytes, join.chunk_bytes);
+  if (join.window != terms_.window) {
+    return differ("ALLSUM_WINDOW", uint64_t{terms_.window} * join.chunk_bytes,
+                  uint64_t{join.window} * join.chunk_bytes);
+  }
+  if (join.reducer != terms_.reducer) {
+    return cat("two entries of ALLSUM_SERVERS lead to the same reducer: ", proto::printable(join.pool));
+  }
+  const Seat& seat = seats_[join.rank];
+  if (seat.process != 0 && seat.process != join.process) {
+    return cat("two processes claim rank ", join.rank, ": one at ", peer.address(),
+               seat.peer != nullptr ? " and one at " + seat.peer->address() : "");
+  }
+  return {};
+}
+
+void Job::seat(Peer& peer, const proto::Join& join, proto::Time now) {
+  Seat& seat = seats_[join.rank];
+  seat = {.peer = &peer,
+          .process = join.process,
+          .presence = Presence::kPresent,
+          .pulse = {.done = seat.pulse.done, .calls = seat.pulse.calls},
+          .silence = std::chrono::milliseconds(join.silence_ms),
+          .heard = now};
+  log(Level::kInfo, join.rank, "joined");
+  if (first_leave_) peer.send(*first_leave_);
+  report_soon();
+}
+
+void Job::unseat(size_t rank) {
+  Seat& seat = seats_[rank];
+  if (seat.presence == Presence::kPresent) {
+    log(Level::kWarning, rank, "lost its connection");
+    seat.presence = Presence::kClosed;
+  }
+  seat.peer = nullptr;
+  seat.entered_at.reset();
+  // Before the job starts, a restarted process may still take the place.
+  if (cohort_ == 0) seat = {};
+  report_soon();
+}
+
+bool Job::on_message(size_t rank, const proto::Message& message, proto::Time now) {
+  Seat& seat = seats_[rank];
+  seat.heard = now;
+  if (seat.presence == Presence::kSilent) {
+    seat.presence = Presence::kPresent;
+    report_soon();
+  }
+  if (const auto* enter = std::get_if<proto::Enter>(&message); enter && enter->view.size() == view_.size()) {
+    on_enter(seat, *enter);
+  } else if (const auto* pulse = std::get_if<proto::Pulse>(&message)) {
+    on_pulse(seat, *pulse, now);
+  } else if (const auto* leave = std::get_if<proto::Leave>(&message)) {
+    on_leave(rank, *leave);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void Job::on_enter(Seat& seat, const proto::Enter& enter) {
+  seat.pulse = {.done = enter.done, .calls = seat.pulse.calls};
+  if (const proto::View merged = view_.merged(enter.view); merged != view_) {
+    adopt(merged);
+  } else if (enter.view != view_) {
+    seat.peer->send(proto::NewView{view_});
+  }
+  if (enter.view != view_) return;
+  seat.entered_at = enter.done;
+  start_or_rejoin();
+}
+
+void Job::on_pulse(Seat& seat, const proto::Pulse& pulse, proto::Time now) {
+  // A closing rank waits on this news, so it does not wait for the next tick.
+  const bool starts_closing = pulse.closing && pulse.done > closing_at_;
+  const bool catches_up = seat.pulse.done < closing_at_ && pulse.done >= closing_at_;
+  seat.pulse = pulse;
+  if (starts_closing) closing_at_ = pulse.done;
+  const auto has_caught_up = [this](const Seat& other) { return other.pulse.done >= closing_at_; };
+  if (starts_closing || (catches_up && std::ranges::all_of(seats_, has_caught_up))) {
+    report_soon();
+    send_due_reports(now);
+  }
+  start_or_rejoin();
+}
+
+void Job::on_leave(size_t rank, const proto::Leave& leave) {
+  const bool failed = leave.status != proto::Status::kOk;
+  log(failed && !first_leave_ ? Level::kWarning : Level::kInfo, rank,
+      failed ? "left: " + proto::printable(leave.reason) : "left");
+  seats_[rank].presence = Presence::kLeft;
+  if (first_leave_) return;
+  first_leave_ = leave;
+  broadcast(leave);
+}
+
+void Job::adopt(const proto::View& view) {
+  view_ = view;
+  if (session_ != 0) {
+    host_.retire_session(session_);
+    ++view_changes_;
+  }
+  session_ = 0;
+  for (Seat& seat : seats_) {
+    seat.entered_at.reset();
+    seat.pulse.offered = 0;
+  }
+  broadcast(proto::NewView{view_});
+}
+
+void Job::start_or_rejoin() {
+  const auto has_entered = [](const Seat& seat) { return seat.entered_at.has_value(); };
+  if (session_ != 0 || first_leave_ || !std::ranges::all_of(seats_, has_entered)) return;
+  if (cohort_ == 0) cohort_ = digest_of(seats_, seats_);
+  if (view_.uses(terms_.reducer)) {
+    session_ = host_.open_session(grant_);
+    const uint64_t first_chunk = *std::ranges::min_element(seats_, {}, &Seat::entered_at)->entered_at;
+    broadcast(proto::Start{view_, cohort_, session_, first_chunk, static_cast<uint16_t>(grant_.lanes)});
+  } else if (std::ranges::all_of(seats_, [](const Seat& seat) { return seat.pulse.welcome; })) {
+    // Every rank can reach this reducer again, so it takes itself back. It needs no memory of the past for
+    // that.
+    adopt(view_.flipped(terms_.reducer));
+  }
+}
+
+void Job::tick(proto::Time now) {
+  for (size_t rank = 0; rank < seats_.size(); ++rank) {
+    Seat& seat = seats_[rank];
+    if (seat.presence != Presence::kPresent || now - seat.heard <= seat.silence) continue;
+    log(Level::kWarning, rank, cat("has been silent for ", proto::format_seconds(seat.silence)));
+    seat.presence = Presence::kSilent;
+    report_soon();
+  }
+  send_due_reports(now);
+}
+
+bool Job::claim_missing_ranks(const Job& forming) {
+  const bool lacks_ranks = std::ranges::any_of(seats_, [](const Seat& seat) { return seat.process == 0; });
+  if (!lacks_ranks || forming.seats_.size() != seats_.size() || digest_of(seats_, forming.seats_) != cohort_)
+    return false;
+  for (size_t rank = 0; rank < seats_.size(); ++rank) {
+    if (seats_[rank].process == 0) seats_[rank].process = forming.seats_[rank].process;
+  }
+  return true;
+}
+
+void Job::broadcast(const proto::Message& message) {
+  for (const Seat& seat : seats_) {
+    if (seat.peer != nullptr && seat.presence != Presence::kLeft) seat.peer->send(message);
+  }
+}
+
+void Job::report_soon() {
+  for (Seat& seat : seats_) seat.report_due = {};
+}
+
+void Job::send_due_reports(proto::Time now) {
+  std::optional<proto::Message> message;
+  for (Seat& seat : seats_) {
+    if (seat.peer == nullptr || now < seat.report_due) continue;
+    if (!message) message = report();
+    seat.peer->send(*message);
+    seat.report_due = now + proto::pulse_interval(seat.silence);
+  }
+}
+
+proto::Report Job::report() const {
+  proto::Report report{UINT64_MAX, UINT64_MAX, UINT64_MAX, closing_at_};
+  uint64_t most_calls = 0;
+  for (const Seat& seat : seats_) {
+    report.least_done = std::min(report.least_done, seat.pulse.done);
+    report.least_offered = std::min(report.least_offered, seat.entered_at ? seat.pulse.offered : 0);
+    report.least_calls = std::min(report.least_calls, seat.pulse.calls);
+    most_calls = std::max(most_calls, seat.pulse.calls);
+  }
+  for (size_t index = 0; index < seats_.size(); ++index) {
+    const Seat& seat = seats_[index];
+    const auto rank = static_cast<uint16_t>(index);
+    if (seat.pulse.calls == report.least_calls && seat.pulse.calls < most_calls)
+      report.behind.push_back(rank);
+    if (seat.presence == Presence::kAbsent) report.absent.push_back(rank);
+    if (seat.presence == Presence::kClosed) report.closed.push_back(rank);
+    if (seat.presence == Presence::kSilent) report.silent.push_back(rank);
+  }
+  return report;
+}
+
+void Job::log(Level level, size_t rank, const std::string& event) {
+  host_.log(level, cat("job ", proto::quote(terms_.job), ": rank ", rank, " of ", seats_.size(), " at ",
+                       seats_[rank].peer->address(), " ", event));
+}
+
+}  // namespace allsum::server

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "proto/messages.hpp"
+#include "proto/time.hpp"
+#include "server/core/host.hpp"
+
+namespace allsum::server {
+
+// One communicator as one reducer sees it: who is here, which view they are in, and how far each has come.
+// It passes on what it sees and leaves the verdicts on lost ranks to the workers, who hear every reducer.
+class Job {
+ public:
+  enum class Presence { kAbsent, kPresent, kSilent, kClosed, kLeft };
+
+  struct Seat {
+    Peer* peer = nullptr;
+    uint64_t process = 0;
+    Presence presence = Presence::kAbsent;
+    std::optional<uint64_t> entered_at;  // its `done` when it entered the current view
+    proto::Pulse pulse;
+    proto::Duration silence{};
+    proto::Time heard{};
+    proto::Time report_due{};
+  };
+
+  Job(Host& host, proto::Join first, const Grant& grant);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  ~Job();
+
+  const proto::Join& terms() const { return terms_; }
+  const Grant& grant() const { return grant_; }
+  const std::vector<Seat>& seats() const { return seats_; }
+  const std::optional<proto::Leave>& first_leave() const { return first_leave_; }
+  uint64_t view_changes() const { return view_changes_; }
+
+  // 0 while the job is forming. Once it is set, no new process can join.
+  uint64_t cohort() const { return cohort_; }
+  bool is_whole() const;
+
+  // How `join` contradicts the ranks that are here; empty if it does not.
+  std::string conflict_with(const proto::Join& join, const Peer& peer) const;
+  // Takes the place of any older connection of the same process.
+  void seat(Peer& peer, const proto::Join& join, proto::Time now);
+  void unseat(size_t rank);
+
+  // False if the message has no place here.
+  bool on_message(size_t rank, const proto::Message& message, proto::Time now);
+  void tick(proto::Time now);
+
+  // Whether ranks of `forming` are what this started job lacks: they missed the Start that the others got.
+  // If so they are known from now on, and land here when they dial again.
+  bool claim_missing_ranks(const Job& forming);
+
+ private:
+  void on_enter(Seat& seat, const proto::Enter& enter);
+  void on_pulse(Seat& seat, const proto::Pulse& pulse, proto::Time now);
+  void on_leave(size_t rank, const proto::Leave& leave);
+  void adopt(const proto::View& view);
+  void start_or_rejoin();
+  void broadcast(const proto::Message& message);
+  void report_soon();
+  void send_due_reports(proto::Time now);
+  proto::Report report() const;
+  void log(Level level, size_t rank, const std::string& event);
+
+  Host& host_;
+  proto::Join terms_;
+  Grant grant_;
+  uint64_t cohort_;
+  proto::View view_;
+  std::vector<Seat> seats_;
+  uint64_t session_ = 0;
+  uint64_t view_changes_ = 0;
+  uint64_t closing_at_ = 0;
+  std::optional<proto::Leave> first_leave_;
+};
+
+}  // namespace allsum::server

@@ -1,0 +1,100 @@
+#include "server/core/lane.hpp"
+
+#include <algorithm>
+
+namespace allsum::server {
+namespace {
+
+bool is_incomplete(const proto::ChunkReader& input) {
+  return input.state() == proto::ChunkReader::State::kIncomplete;
+}
+
+}  // namespace
+
+const proto::ChunkHeader& Lane::Result::header_for(size_t rank) const {
+  return header.form == proto::Form::kFault || proto::receives(header.call, rank) ? header : receipt;
+}
+
+Lane::Lane(const LaneShape& shape, Traffic& traffic)
+    : traffic_(traffic),
+      combiner_(shape.world_size),
+      outputs_(shape.world_size),
+      incomplete_(shape.world_size),
+      listeners_(shape.world_size) {
+  inputs_.reserve(shape.world_size);
+  for (size_t rank = 0; rank < shape.world_size; ++rank) {
+    inputs_.emplace_back(shape.world_size, shape.chunk_bytes, shape.buffer_bytes);
+  }
+  const size_t frame = proto::ChunkReader::largest_frame(shape.chunk_bytes);
+  const size_t payload = frame - proto::kHeaderBytes;
+  results_.resize(std::max<size_t>(1, shape.buffer_bytes / frame));
+  payloads_ = std::make_unique_for_overwrite<std::byte[]>(results_.size() * payload);
+  for (size_t i = 0; i < results_.size(); ++i) results_[i].payload = &payloads_[i * payload];
+}
+
+void Lane::received(size_t rank, size_t bytes) {
+  const bool was_incomplete = is_incomplete(inputs_[rank]);
+  inputs_[rank].filled(bytes);
+  if (was_incomplete && !is_incomplete(inputs_[rank])) --incomplete_;
+}
+
+bool Lane::advance() {
+  const uint64_t before = produced_;
+  uint64_t received_bytes = 0;
+  uint64_t sent_bytes = 0;
+  while (incomplete_ == 0 && !faulted_ && result(produced_).unsent_to == 0) {
+    Result& next = result(produced_++);
+    next.header = next.receipt = combiner_.combine(inputs_, next.payload);
+    next.receipt.form = proto::Form::kNone;
+    next.receipt.blocks = 0;
+    next.unsent_to = listeners_;
+    faulted_ = next.header.form == proto::Form::kFault;
+    if (faulted_) break;
+    for (size_t rank = 0; rank < inputs_.size(); ++rank) {
+      received_bytes += payload_bytes(inputs_[rank].header());
+      sent_bytes += payload_bytes(next.header_for(rank));
+      inputs_[rank].pop();
+      if (is_incomplete(inputs_[rank])) ++incomplete_;
+    }
+  }
+  if (produced_ == before) return false;
+  traffic_.received_bytes.fetch_add(received_bytes, std::memory_order_relaxed);
+  traffic_.sent_bytes.fetch_add(sent_bytes, std::memory_order_relaxed);
+  traffic_.chunks.fetch_add(produced_ - before, std::memory_order_relaxed);
+  return true;
+}
+
+std::span<iovec> Lane::outgoing(size_t rank, std::span<iovec> parts) {
+  size_t used = 0;
+  size_t skip = outputs_[rank].offset;
+  const auto add = [&](const void* data, size_t size) {
+    if (size > skip) parts[used++] = {static_cast<std::byte*>(const_cast<void*>(data)) + skip, size - skip};
+    skip -= std::min(skip, size);
+  };
+  for (uint64_t number = outputs_[rank].next; number < produced_ && used + 2 <= parts.size(); ++number) {
+    const proto::ChunkHeader& header = result(number).header_for(rank);
+    add(&header, sizeof header);
+    add(result(number).payload, payload_bytes(header));
+  }
+  return parts.first(used);
+}
+
+void Lane::sent(size_t rank, size_t bytes) {
+  Output& output = outputs_[rank];
+  for (output.offset += bytes; output.next < produced_; ++output.next) {
+    const size_t frame = proto::kHeaderBytes + payload_bytes(result(output.next).header_for(rank));
+    if (output.offset < frame) break;
+    output.offset -= frame;
+    --result(output.next).unsent_to;
+  }
+}
+
+void Lane::drop(size_t rank) {
+  Output& output = outputs_[rank];
+  if (output.next == kDropped) return;
+  for (; output.next < produced_; ++output.next) --result(output.next).unsent_to;
+  output.next = kDropped;
+  --listeners_;
+}
+
+}  // namespace allsum::server

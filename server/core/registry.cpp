@@ -1,0 +1,219 @@
+#include "server/core/registry.hpp"
+
+#include <algorithm>
+
+#include "proto/limits.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::server {
+namespace {
+
+using proto::cat;
+using proto::Status;
+
+constexpr size_t kEndingsKept = 256;
+// A silent worker's connection is kept for this many silence limits, by when the other ranks have judged it.
+constexpr int kSilencesKept = 3;
+
+std::string problem_with(const proto::Join& join) {
+  const auto outside = [](const char* what, uint64_t value, uint64_t least, uint64_t most) {
+    return value >= least && value <= most
+               ? ""
+               : cat(what, " is ", value, "; the limits are ", least, " and ", most);
+  };
+  for (const std::string& problem : {
+           outside("the length of the job's name", join.job.size(), 1, proto::kMaxJobName),
+           outside("the world size", join.world_size, 1, proto::kMaxRanks),
+           outside("the rank", join.rank, 0, join.world_size - 1U),
+           outside("the size of the pool", join.pool_size, 1, proto::kMaxReducers),
+           outside("the reducer's place in the pool", join.reducer, 0, join.pool_size - 1U),
+           outside("the chunk size", join.chunk_bytes, proto::kMinChunkBytes, proto::kMaxChunkBytes),
+           outside("the window", join.window, 1, UINT32_MAX),
+           outside("the number of lanes", join.lanes, 1, proto::kMaxLanes),
+           outside("the silence limit in ms", join.silence_ms, 1, UINT32_MAX),
+           outside("the process id", join.process, 1, UINT64_MAX),
+       }) {
+    if (!problem.empty()) return problem;
+  }
+  return {};
+}
+
+}  // namespace
+
+void Registry::on_join(Peer& peer, const proto::Join& join, proto::Time now) {
+  if (draining_) {
+    peer.send(proto::Farewell{});
+    return peer.hang_up();
+  }
+  if (const std::string problem = problem_with(join); !problem.empty())
+    return refuse(peer, Status::kRefused, problem);
+  auto entry = find(join);
+  if (entry == entries_.end()) {
+    if (const auto ending = std::ranges::find(endings_, join.cohort, &Ending::cohort);
+        ending != endings_.end()) {
+      peer.send(ending->leave);
+      return peer.hang_up();
+    }
+    const auto grant = budget_.reserve(join, peer.encrypted());
+    if (const auto* reason = std::get_if<std::string>(&grant)) return refuse(peer, Status::kRefused, *reason);
+    entry = entries_.emplace(std::piecewise_construct, std::tie(join.job),
+                             std::tie(host_, join, std::get<Grant>(grant), now));
+  }
+  place(peer, entry, join, now);
+  reunite(join.job);
+}
+
+Registry::Entries::iterator Registry::find(const proto::Join& join) {
+  for (auto [entry, end] = entries_.equal_range(join.job); entry != end; ++entry) {
+    const Job& job = entry->second.job;
+    const bool knows_process =
+        join.rank < job.seats().size() && job.seats()[join.rank].process == join.process;
+    if (job.cohort() != 0 && (job.cohort() == join.cohort || knows_process)) return entry;
+  }
+  return join.cohort == 0 ? forming(join.job) : entries_.end();
+}
+
+Registry::Entries::iterator Registry::forming(const std::string& name) {
+  for (auto [entry, end] = entries_.equal_range(name); entry != end; ++entry) {
+    if (entry->second.job.cohort() == 0 && !entry->second.job.first_leave()) return entry;
+  }
+  return entries_.end();
+}
+
+void Registry::place(Peer& peer, Entries::iterator entry, const proto::Join& join, proto::Time now) {
+  Entry& record = entry->second;
+  const std::string conflict = record.job.conflict_with(join, peer);
+  if (!conflict.empty() && record.job.cohort() != 0) return refuse(peer, Status::kMismatch, conflict);
+
+  record.peers.push_back(&peer);
+  places_[&peer] = {entry, join.rank};
+  record.expected = std::max<size_t>(record.expected, join.world_size);
+  if (record.conflict.empty()) {
+    record.conflict = conflict;
+    record.waiting_since = now;
+  }
+  if (!record.conflict.empty()) return;
+  if (Peer* older = record.job.seats()[join.rank].peer) dismiss(*older);
+  record.job.seat(peer, join, now);
+}
+
+void Registry::reunite(const std::string& name) {
+  const auto fresh = forming(name);
+  if (fresh == entries_.end()) return;
+  for (auto [entry, end] = entries_.equal_range(name); entry != end; ++entry) {
+    Job& job = entry->second.job;
+    if (job.cohort() == 0 || !job.claim_missing_ranks(fresh->second.job)) continue;
+    for (Peer* peer : std::vector(fresh->second.peers)) dismiss(*peer);
+    return;
+  }
+}
+
+void Registry::on_message(Peer& peer, const proto::Message& message, proto::Time now) {
+  const auto found = places_.find(&peer);
+  if (found == places_.end()) return;
+  const auto [entry, rank] = found->second;
+  if (!entry->second.conflict.empty()) {
+    // Another reducer's verdict has reached this rank, so the others need not wait for ours.
+    if (std::holds_alternative<proto::Leave>(message)) refuse_all(entry, entry->second.conflict);
+  } else if (!entry->second.job.on_message(rank, message, now)) {
+    refuse(peer, Status::kRefused, "the worker sent a message that has no place in the protocol");
+  } else if (std::holds_alternative<proto::Leave>(message)) {
+    dismiss(peer);
+  }
+}
+
+void Registry::on_closed(Peer& peer) { remove(peer); }
+
+void Registry::tick(proto::Time now) {
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto entry = next++;
+    if (const std::string reason = verdict(entry, now); !reason.empty()) {
+      refuse_all(entry, reason);
+      continue;
+    }
+    if (!entry->second.conflict.empty()) continue;
+    entry->second.job.tick(now);
+    std::vector<Peer*> gone;
+    for (const Job::Seat& seat : entry->second.job.seats()) {
+      if (seat.peer != nullptr && now - seat.heard > kSilencesKept * seat.silence) gone.push_back(seat.peer);
+    }
+    for (Peer* peer : gone) dismiss(*peer);
+  }
+}
+
+// Why a forming job must be given up now; empty if it need not.
+std::string Registry::verdict(Entries::iterator entry, proto::Time now) {
+  const Entry& record = entry->second;
+  const proto::Join& terms = record.job.terms();
+  const proto::Duration silence = std::chrono::milliseconds(terms.silence_ms);
+  if (record.job.cohort() != 0) return {};
+  if (!record.conflict.empty()) {
+    // Well within the silence limit, since these workers get no reports meanwhile. Even with a full count it
+    // waits a little: a duplicate may have been counted in place of a rank that is about to arrive.
+    const proto::Duration patience = record.peers.size() >= record.expected ? silence / 10 : silence * 3 / 4;
+    return now - record.waiting_since >= patience ? record.conflict : "";
+  }
+  if (now - record.waiting_since < 2 * silence) return {};
+  for (auto [other, end] = entries_.equal_range(entry->first); other != end; ++other) {
+    if (other->second.job.cohort() != 0 && other->second.job.is_whole()) {
+      return cat("two processes claim rank ", terms.rank, ": a job named ", proto::quote(terms.job),
+                 " is already running with all its ranks; give each job its own ALLSUM_JOB");
+    }
+  }
+  return {};
+}
+
+void Registry::drain() {
+  draining_ = true;
+  for (const auto& [name, entry] : entries_) {
+    for (Peer* peer : entry.peers) peer->send(proto::Farewell{});
+  }
+}
+
+void Registry::refuse(Peer& peer, Status status, const std::string& reason) {
+  ++refusals_;
+  host_.log(Level::kWarning, cat("refused ", peer.address(), ": ", reason));
+  peer.send(proto::Refusal{status, reason});
+  dismiss(peer);
+}
+
+void Registry::refuse_all(Entries::iterator entry, const std::string& reason) {
+  // Copies, since the entry goes with its last peer.
+  const std::string text = cat("job ", proto::quote(entry->first), ": ", reason);
+  for (Peer* peer : std::vector(entry->second.peers)) refuse(*peer, Status::kMismatch, text);
+}
+
+void Registry::dismiss(Peer& peer) {
+  remove(peer);
+  peer.hang_up();
+}
+
+void Registry::remove(Peer& peer) {
+  const auto place = places_.extract(&peer);
+  if (!place) return;
+  const auto [entry, rank] = place.mapped();
+  Job& job = entry->second.job;
+  if (rank < job.seats().size() && job.seats()[rank].peer == &peer) job.unseat(rank);
+  std::erase(entry->second.peers, &peer);
+  if (!entry->second.peers.empty()) return;
+
+  if (job.cohort() != 0 && job.first_leave()) {
+    endings_.push_back({job.cohort(), *job.first_leave()});
+    if (endings_.size() > kEndingsKept) endings_.pop_front();
+  }
+  past_view_changes_ += job.view_changes();
+  budget_.release(job.grant());
+  entries_.erase(entry);
+}
+
+void Registry::for_each_job(const std::function<void(const Job&)>& visit) const {
+  for (const auto& [name, entry] : entries_) visit(entry.job);
+}
+
+uint64_t Registry::view_changes() const {
+  uint64_t total = past_view_changes_;
+  for_each_job([&total](const Job& job) { total += job.view_changes(); });
+  return total;
+}
+
+}  // namespace allsum::server

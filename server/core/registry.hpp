@@ -1,0 +1,80 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "server/core/budget.hpp"
+#include "server/core/job.hpp"
+
+namespace allsum::server {
+
+// All jobs of a reducer: it decides which one a worker belongs to, and admits or refuses it. One name can
+// stand for several jobs at once, such as a relaunch and what is left of the run before. It belongs to one
+// thread.
+class Registry {
+ public:
+  Registry(Host& host, const Limits& limits) : host_(host), budget_(limits) {}
+
+  // `peer` has passed the handshake. It stays valid until it is hung up on or on_closed is called.
+  void on_join(Peer& peer, const proto::Join& join, proto::Time now);
+  void on_message(Peer& peer, const proto::Message& message, proto::Time now);
+  void on_closed(Peer& peer);
+  // To be called every 100 ms or so while there are jobs.
+  void tick(proto::Time now);
+
+  // Tells every worker, now and later, to go on without this reducer.
+  void drain();
+  void refuse(Peer& peer, proto::Status status, const std::string& reason);
+
+  size_t jobs() const { return entries_.size(); }
+  void for_each_job(const std::function<void(const Job&)>& visit) const;
+  const Budget& budget() const { return budget_; }
+  uint64_t refusals() const { return refusals_; }
+  uint64_t view_changes() const;
+
+ private:
+  struct Entry {
+    Entry(Host& host, const proto::Join& first, const Grant& grant, proto::Time now)
+        : job(host, first, grant), waiting_since(now) {}
+
+    Job job;
+    std::vector<Peer*> peers;  // seated or not
+    // A forming job's first conflict. The verdict waits a while for ranks on their way, so that all hear it.
+    std::string conflict;
+    size_t expected = 0;
+    proto::Time waiting_since;
+  };
+  using Entries = std::multimap<std::string, Entry>;
+  struct Place {
+    Entries::iterator entry;
+    size_t rank;
+  };
+  struct Ending {
+    uint64_t cohort;
+    proto::Leave leave;
+  };
+
+  Entries::iterator find(const proto::Join& join);
+  Entries::iterator forming(const std::string& name);
+  void place(Peer& peer, Entries::iterator entry, const proto::Join& join, proto::Time now);
+  void reunite(const std::string& name);
+  std::string verdict(Entries::iterator entry, proto::Time now);
+  void refuse_all(Entries::iterator entry, const std::string& reason);
+  void remove(Peer& peer);
+  void dismiss(Peer& peer);
+
+  Host& host_;
+  Budget budget_;
+  Entries entries_;
+  std::unordered_map<const Peer*, Place> places_;
+  std::deque<Ending> endings_;  // for a rank that comes back after the others have gone
+  uint64_t refusals_ = 0;
+  uint64_t past_view_changes_ = 0;
+  bool draining_ = false;
+};
+
+}  // namespace allsum::server

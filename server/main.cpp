@@ -1,0 +1,155 @@
+// allsum-server: reads its settings, serves until SIGTERM or SIGINT, and hands its jobs over.
+#include <malloc.h>
+#include <sys/resource.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <iostream>
+
+#include "common/config/environment.hpp"
+#include "common/config/machine.hpp"
+#include "common/config/values.hpp"
+#include "common/reduce/reduce.hpp"
+#include "proto/text.hpp"
+#include "server/runtime/control_thread.hpp"
+#include "server/runtime/log.hpp"
+
+namespace allsum::server {
+namespace {
+
+using proto::cat;
+
+constexpr std::chrono::seconds kHandOverLimit(2);
+
+// As typed. Our own parsers read them, so that flags and variables take the same forms.
+struct Flags {
+  std::string listen = cat("127.0.0.1:", proto::kDefaultPort);
+  std::string threads = cat(std::min<size_t>(config::usable_cpus(), 64));
+  std::string memory = cat(config::usable_memory() / 2 >> 20, "M");
+  std::string max_jobs = "1024";
+  std::string log_level = "info";
+  std::optional<std::string> metrics;
+  std::optional<std::string> token_file;
+  bool no_auth = false;
+  bool require_encryption = false;
+};
+
+void declare(CLI::App& app, Flags& flags) {
+  const auto option = [&app](const char* name, const char* type, auto& value, const char* help) {
+    return app.add_option(name, value, help)->type_name(type);
+  };
+  option("--listen", "HOST:PORT", flags.listen, "Where workers connect; port 0 picks a free one")
+      ->capture_default_str();
+  option("--threads", "N", flags.threads, "Threads that sum")->capture_default_str();
+  option("--memory", "SIZE", flags.memory, "Jobs that would take the process past this are refused")
+      ->capture_default_str();
+  option("--max-jobs", "N", flags.max_jobs, "Communicators served at once")->capture_default_str();
+  option("--metrics", "HOST:PORT", flags.metrics, "Serve /metrics and /healthz here");
+  option("--token-file", "PATH", flags.token_file,
+         "The pool's secret, in place of ALLSUM_TOKEN or ALLSUM_TOKEN_FILE");
+  option("--log-level", "LEVEL", flags.log_level, "debug, info, warning or error")->capture_default_str();
+  app.add_flag("--no-auth", flags.no_auth, "Allow listening beyond loopback with no token");
+  app.add_flag("--require-encryption", flags.require_encryption,
+               "Refuse workers that do not set ALLSUM_ENCRYPT=1");
+  app.set_version_flag("--version", "allsum-server " ALLSUM_VERSION);
+}
+
+Level parse_level(const std::string& text) {
+  constexpr std::array kNames = {"debug", "info", "warning", "error"};
+  const auto* name = std::find(kNames.begin(), kNames.end(), config::lower_case(text));
+  if (name == kNames.end()) config::reject("--log-level", text, "debug, info, warning or error");
+  return static_cast<Level>(name - kNames.begin());
+}
+
+size_t raise_descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = std::min<rlim_t>(limit.rlim_max, 1 << 20);
+  setrlimit(RLIMIT_NOFILE, &limit);
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
+}
+
+Settings settings_of(const Flags& flags) {
+  Settings settings;
+  settings.threads = config::parse_integer("--threads", flags.threads, 1, 1024);
+  settings.memory = config::parse_bytes("--memory", flags.memory);
+  if (settings.memory < 1 << 20) config::reject("--memory", flags.memory, "at least 1M");
+  settings.jobs = config::parse_integer("--max-jobs", flags.max_jobs, 1, 1 << 20);
+  settings.descriptors = raise_descriptor_limit();
+  settings.credentials = {flags.token_file ? config::read_token_file("--token-file", *flags.token_file)
+                                           : config::token_from_environment(),
+                          flags.require_encryption};
+  if (flags.require_encryption && settings.credentials.token.empty()) {
+    throw std::invalid_argument(
+        "--require-encryption needs a token as its key; set ALLSUM_TOKEN or --token-file");
+  }
+  return settings;
+}
+
+net::Fd open_port(const char* flag, const std::string& text, uint16_t default_port, bool beyond_loopback) {
+  const config::Endpoint endpoint = config::parse_endpoint(flag, text, default_port);
+  try {
+    const net::Address address = net::resolve(endpoint).front();
+    if (!beyond_loopback && !net::is_loopback(address)) {
+      throw std::runtime_error(
+          "other machines could connect and there is no token; set ALLSUM_TOKEN, or pass --no-auth");
+    }
+    return net::listen_on(address);
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(cat(flag, " ", config::to_string(endpoint), ": ", error.what()));
+  }
+}
+
+void serve(const Flags& flags, const sigset_t& stop_signals) {
+  set_log_level(parse_level(flags.log_level));
+  const Settings settings = settings_of(flags);
+  const bool has_token = !settings.credentials.token.empty();
+  net::Fd listener = open_port("--listen", flags.listen, proto::kDefaultPort, has_token || flags.no_auth);
+  net::Fd metrics =
+      flags.metrics ? open_port("--metrics", *flags.metrics, proto::kDefaultPort + 1, true) : net::Fd();
+
+  const std::string metrics_line = metrics ? "metrics on " + net::to_string(net::local_address(metrics)) : "";
+  const std::string ready_line =
+      cat("listening on ", net::to_string(net::local_address(listener)), " (version " ALLSUM_VERSION ", ",
+          settings.threads, " threads, ", proto::format_bytes(settings.memory), ", ",
+          reduce::instruction_set(), has_token ? ", token)" : ", no token)");
+  ControlThread reducer(settings, std::move(listener), std::move(metrics));
+  if (flags.metrics) announce(metrics_line);
+  announce(ready_line);
+
+  int signal = 0;
+  sigwait(&stop_signals, &signal);
+  log(Level::kInfo, "handing over and shutting down");
+  reducer.drain(kHandOverLimit);
+}
+
+}  // namespace
+}  // namespace allsum::server
+
+int main(int argc, char** argv) try {
+  // Blocked signals wait for sigwait even in process 1, which would otherwise never see them.
+  sigset_t stop_signals;
+  sigemptyset(&stop_signals);
+  sigaddset(&stop_signals, SIGTERM);
+  sigaddset(&stop_signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  (void)std::signal(SIGPIPE, SIG_IGN);
+  // A fixed threshold makes glibc give a finished job's buffers and stacks back to the system.
+  mallopt(M_MMAP_THRESHOLD, 64 << 10);
+
+  CLI::App app("A reducer: it sums the chunks that allsum's workers send it, for any number of jobs.",
+               "allsum-server");
+  allsum::server::Flags flags;
+  allsum::server::declare(app, flags);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  }
+  allsum::server::serve(flags, stop_signals);
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << "allsum-server: " << allsum::proto::printable(error.what()) << '\n';
+  return 2;
+}

@@ -1,0 +1,226 @@
+#include "server/runtime/control_thread.hpp"
+
+#include <algorithm>
+
+#include "common/net/clock.hpp"
+#include "proto/limits.hpp"
+#include "proto/text.hpp"
+#include "server/runtime/log.hpp"
+#include "server/runtime/metrics.hpp"
+
+namespace allsum::server {
+namespace {
+
+using namespace std::chrono_literals;
+using proto::cat;
+
+constexpr proto::Duration kHandshakeLimit = 10s;
+constexpr proto::Duration kTick = 50ms;
+constexpr size_t kScrapers = 8;
+constexpr uint64_t kProgramBytes = 12 << 20;
+
+size_t doorway_capacity(const Settings& settings) {
+  return std::clamp<size_t>(std::min(settings.memory / 16 / kConnectionBytes, settings.descriptors / 8), 4,
+                            4096);
+}
+
+Limits limits_of(const Settings& settings) {
+  const size_t guests = doorway_capacity(settings) + kScrapers;
+  const size_t own_descriptors = 8 + 3 * (settings.threads + 1) + guests;
+  return {.memory = settings.memory,
+          .overhead = std::min(settings.memory / 2, kProgramBytes + guests * kConnectionBytes),
+          .connections = settings.descriptors - std::min(settings.descriptors, own_descriptors),
+          .jobs = settings.jobs,
+          .lanes = std::min(settings.threads, proto::kMaxLanes)};
+}
+
+}  // namespace
+
+class ControlThread::Connection final : public Peer {
+ public:
+  Connection(EventLoop& loop, net::Fd socket)
+      : channel(std::move(socket)),
+        waiter(std::in_place, loop, channel.stream().socket()),
+        address_(net::to_string(net::peer_address(channel.stream().socket()))) {}
+
+  void send(const proto::Message& message) override {
+    channel.send(message);
+    if (channel.has_unsent() || channel.stream().failed()) waiter->wake();
+  }
+  void hang_up() override {
+    dismissed = true;
+    waiter->wake();
+  }
+  std::string address() const override { return address_; }
+  bool encrypted() const override { return channel.stream().encrypted(); }
+
+  // The next message. Nothing once the connection has failed or been dismissed, or the deadline has passed.
+  std::optional<proto::Message> next(proto::Time deadline) {
+    while (!dismissed) {
+      channel.flush();
+      if (auto message = channel.receive()) return message;
+      if (!wait(channel.has_unsent(), deadline)) break;
+    }
+    return std::nullopt;
+  }
+
+  bool wait(bool for_writing, proto::Time deadline) {
+    waiter->readable = false;
+    waiter->writable = !for_writing;
+    return !channel.stream().failed() && waiter->wait(deadline);
+  }
+
+  net::Channel channel;
+  std::optional<Waiter> waiter;
+  bool dismissed = false;
+
+ private:
+  std::string address_;
+};
+
+ControlThread::ControlThread(const Settings& settings, net::Fd listener, net::Fd metrics_listener)
+    : settings_(settings),
+      registry_(*this, limits_of(settings)),
+      doorway_(
+          loop_, std::move(listener), doorway_capacity(settings),
+          [this](net::Fd socket, Doorway::Pass& pass) { serve(std::move(socket), pass); },
+          [this](net::Fd socket) { turn_away(std::move(socket)); }) {
+  for (size_t i = 0; i < settings.threads; ++i) lane_threads_.push_back(std::make_unique<LaneThread>());
+  if (metrics_listener) {
+    metrics_doorway_.emplace(
+        loop_, std::move(metrics_listener), kScrapers,
+        [this](net::Fd socket, Doorway::Pass&) {
+          serve_http(loop_, std::move(socket), [this] { return metrics(); });
+        },
+        [](net::Fd) {});
+    loop_.spawn([this] { metrics_doorway_->run(); });
+  }
+  loop_.spawn([this] { keep_time(); });
+  loop_.spawn([this] { doorway_.run(); });
+}
+
+ControlThread::~ControlThread() { loop_.stop(); }
+
+void ControlThread::drain(proto::Duration limit) {
+  const auto drained = std::make_shared<std::promise<void>>();
+  const std::future<void> done = drained->get_future();
+  loop_.spawn([this, drained] {
+    doorway_.close();
+    registry_.drain();
+    Waiter waiter(loop_);
+    while (registry_.jobs() > 0 && waiter.sleep(5ms)) {
+    }
+    drained->set_value();
+  });
+  done.wait_for(limit);
+}
+
+void ControlThread::serve(net::Fd socket, Doorway::Pass& pass) {
+  Connection connection(loop_, std::move(socket));
+  net::Stream& stream = connection.channel.stream();
+  const std::optional<proto::Message> first = greet(connection);
+  if (!first) return;
+
+  if (const auto* join = std::get_if<proto::Join>(&*first)) {
+    // However this fiber ends, the registry must not keep a pointer to its connection.
+    const auto forget = [this](Connection* ended) { registry_.on_closed(*ended); };
+    const std::unique_ptr<Connection, decltype(forget)> registration(&connection, forget);
+    registry_.on_join(connection, *join, now());
+    if (!connection.dismissed) pass.give_up();
+    serve_rank(connection);
+  } else if (const auto* attach = std::get_if<proto::Attach>(&*first)) {
+    const auto found = sessions_.find(attach->session);
+    if (found != sessions_.end() && attach->lane < found->second.grant.lanes &&
+        attach->rank < found->second.grant.shape.world_size) {
+      pass.give_up();
+      connection.waiter.reset();
+      return thread_of(found->second, attach->lane).attach(attach->session, attach->rank, std::move(stream));
+    }
+  } else {
+    registry_.refuse(connection, proto::Status::kRefused, "a connection must begin by joining a job");
+  }
+  connection.channel.flush();
+  if (connection.dismissed) shutdown(stream.socket().get(), SHUT_WR);
+  linger(stream, *connection.waiter);
+}
+
+// The handshake, and the message that says what the connection is for.
+std::optional<proto::Message> ControlThread::greet(Connection& connection) {
+  const proto::Time deadline = net::now() + kHandshakeLimit;
+  net::Handshake handshake(net::Side::kReducer, settings_.credentials);
+  while (!handshake.advance(connection.channel)) {
+    if (connection.wait(handshake.wants_write(connection.channel), deadline)) continue;
+    const net::Stream& stream = connection.channel.stream();
+    // A port check, or a worker that has changed its mind, is no news.
+    if (!stream.ended_by_peer())
+      note_stranger(connection.address(), stream.failed() ? stream.error() : "no handshake in time");
+    return std::nullopt;
+  }
+  return connection.next(deadline);
+}
+
+void ControlThread::serve_rank(Connection& connection) {
+  if (timekeeper_ != nullptr) timekeeper_->wake();
+  while (const auto message = connection.next(kNever)) {
+    registry_.on_message(connection, *message, now());
+    EventLoop::yield();
+  }
+}
+
+void ControlThread::turn_away(net::Fd socket) {
+  const std::string why = cat("it is out of file descriptors (its limit is ", settings_.descriptors, ")");
+  note_stranger(net::to_string(net::peer_address(socket)), why);
+  net::Channel channel(std::move(socket));
+  channel.receive();  // unread bytes would turn the close into a reset
+  channel.send(proto::Refusal{proto::Status::kRefused, why});
+}
+
+// Anyone can cause these lines, so after a burst of 100 they are held to ten a second.
+void ControlThread::note_stranger(const std::string& address, const std::string& why) {
+  ++failed_handshakes_;
+  const proto::Time time = net::now();
+  if (log_allowance_ > time + 10s) return;
+  log_allowance_ = std::max(log_allowance_, time) + 100ms;
+  log(Level::kWarning, cat("refused ", address, ": ", why));
+}
+
+void ControlThread::keep_time() {
+  Waiter waiter(loop_);
+  timekeeper_ = &waiter;
+  while (registry_.jobs() == 0 ? waiter.wait() : waiter.sleep(kTick)) registry_.tick(now());
+  timekeeper_ = nullptr;
+}
+
+proto::Time ControlThread::now() { return awake_.at(net::now()); }
+
+uint64_t ControlThread::open_session(const Grant& grant) {
+  const uint64_t id = net::random_id();
+  const Session& session = sessions_[id] = {grant, next_thread_};
+  next_thread_ += grant.lanes;
+  for (size_t lane = 0; lane < grant.lanes; ++lane) thread_of(session, lane).open(id, grant.shape);
+  return id;
+}
+
+void ControlThread::retire_session(uint64_t session) {
+  const auto entry = sessions_.extract(session);
+  for (size_t lane = 0; lane < entry.mapped().grant.lanes; ++lane)
+    thread_of(entry.mapped(), lane).retire(session);
+}
+
+LaneThread& ControlThread::thread_of(const Session& session, size_t lane) {
+  return *lane_threads_[(session.first_thread + lane) % lane_threads_.size()];
+}
+
+void ControlThread::log(Level level, const std::string& line) { server::log(level, line); }
+
+std::string ControlThread::metrics() const {
+  Totals totals{.failed_handshakes = failed_handshakes_};
+  for (const auto& thread : lane_threads_) {
+    totals.received_bytes += thread->traffic().received_bytes;
+    totals.sent_bytes += thread->traffic().sent_bytes;
+    totals.chunks += thread->traffic().chunks;
+  }
+  return metrics_page(registry_, totals);
+}
+
+}  // namespace allsum::server

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <future>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "common/net/handshake.hpp"
+#include "server/core/registry.hpp"
+#include "server/runtime/doorway.hpp"
+#include "server/runtime/lane_thread.hpp"
+
+namespace allsum::server {
+
+struct Settings {
+  size_t threads = 1;
+  uint64_t memory = 0;
+  size_t jobs = 0;
+  size_t descriptors = 0;  // the process's limit
+  net::Credentials credentials;
+};
+
+// The reducer. Its own thread accepts connections, runs their handshakes and the Registry, and hands each
+// lane connection to the thread that owns its lane. No chunk passes through it, so load does not delay
+// heartbeats.
+class ControlThread final : private Host {
+ public:
+  // `metrics_listener` may be empty.
+  ControlThread(const Settings& settings, net::Fd listener, net::Fd metrics_listener);
+  ~ControlThread() override;
+
+  // Asks the workers to go on without this reducer, and returns once they have or `limit` has passed.
+  void drain(proto::Duration limit);
+
+ private:
+  class Connection;
+  struct Session {
+    Grant grant;
+    size_t first_thread;
+  };
+
+  uint64_t open_session(const Grant& grant) override;
+  void retire_session(uint64_t session) override;
+  void log(Level level, const std::string& line) override;
+  LaneThread& thread_of(const Session& session, size_t lane);
+
+  void serve(net::Fd socket, Doorway::Pass& pass);
+  std::optional<proto::Message> greet(Connection& connection);
+  void serve_rank(Connection& connection);
+  void turn_away(net::Fd socket);
+  void note_stranger(const std::string& address, const std::string& why);
+  void keep_time();
+  proto::Time now();
+  std::string metrics() const;
+
+  Settings settings_;
+  std::vector<std::unique_ptr<LaneThread>> lane_threads_;
+  std::map<uint64_t, Session> sessions_;
+  size_t next_thread_ = 0;
+  Registry registry_;
+  proto::AwakeTime awake_;
+  Waiter* timekeeper_ = nullptr;
+  uint64_t failed_handshakes_ = 0;
+  proto::Time log_allowance_{};
+  EventLoop loop_{"allsum-control"};
+  Doorway doorway_;
+  std::optional<Doorway> metrics_doorway_;
+};
+
+}  // namespace allsum::server

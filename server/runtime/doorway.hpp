@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <string>
+
+#include "common/net/socket.hpp"
+#include "server/runtime/event_loop.hpp"
+
+namespace allsum::server {
+
+// Accepts connections and gives each a fiber. It holds a bounded number that belong to no job, so strangers
+// can neither exhaust the reducer nor keep workers out: when it is full, the one that has dawdled longest is
+// closed. It belongs to its loop's thread.
+class Doorway {
+ public:
+  // A connection's place in the doorway, held until its fiber ends or it is known to belong to a job.
+  class Pass;
+  using Serve = std::function<void(net::Fd socket, Pass& pass)>;
+
+  // `turn_away` gets connections that come when the process has no descriptor left to keep them. It must not
+  // wait.
+  Doorway(EventLoop& loop, net::Fd listener, size_t capacity, Serve serve,
+          std::function<void(net::Fd)> turn_away);
+
+  // The accepting fiber; it ends after close().
+  void run();
+  void close();
+
+ private:
+  struct Guest {
+    int socket;
+    proto::Time since;
+    bool evicted = false;
+  };
+
+  void admit(net::Fd socket);
+  void evict_oldest();
+
+  EventLoop& loop_;
+  net::Fd listener_;
+  size_t capacity_;
+  Serve serve_;
+  std::function<void(net::Fd)> turn_away_;
+  std::list<Guest> guests_;
+  Waiter* acceptor_ = nullptr;
+  bool closed_ = false;
+};
+
+class Doorway::Pass {
+ public:
+  Pass(Doorway& doorway, std::list<Guest>::iterator guest) : doorway_(&doorway), guest_(guest) {}
+  Pass(const Pass&) = delete;
+  Pass& operator=(const Pass&) = delete;
+  ~Pass() { give_up(); }
+
+  void give_up();
+
+ private:
+  Doorway* doorway_;
+  std::list<Guest>::iterator guest_;
+};
+
+}  // namespace allsum::server

@@ -1,0 +1,62 @@
+// Boost.Fiber on Boost.Asio, behind an interface that keeps both out of every other file.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "common/net/fd.hpp"
+#include "proto/time.hpp"
+
+namespace allsum::server {
+
+inline constexpr proto::Time kNever = proto::Time::max();
+
+// A thread that runs fibers and sleeps in the kernel when none is ready. Its fibers never run at the same
+// time, so what they share needs no lock. A fiber must not wait inside a catch block: Boost 1.81 would mix up
+// two fibers' exceptions.
+class EventLoop {
+ public:
+  explicit EventLoop(const char* name);
+  ~EventLoop();
+
+  // From any thread. Fibers start in the order of these calls. An exception ends only the fiber that threw
+  // it.
+  void spawn(std::function<void()> body);
+  // From another thread: fails every wait, and returns when all fibers have ended.
+  void stop();
+
+  // Lets this thread's other fibers and its I/O have a turn.
+  static void yield();
+
+ private:
+  friend class Waiter;
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// How one fiber waits for a socket, a time, or a word from another fiber of its loop.
+class Waiter {
+ public:
+  explicit Waiter(EventLoop& loop);
+  // The socket must outlive this.
+  Waiter(EventLoop& loop, const net::Fd& socket);
+  ~Waiter();
+
+  // What the socket may be ready for. The fiber clears one when it finds otherwise; wait() sets it again.
+  bool readable = true;
+  bool writable = true;
+
+  // Until a cleared flag is set, wake() is called or has been, or the deadline passes.
+  // False at the deadline and when the loop is stopping.
+  bool wait(proto::Time deadline = kNever);
+  void wake();
+  // For the whole time, whoever calls wake(). False when the loop is stopping.
+  bool sleep(proto::Duration time);
+  bool stopping() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace allsum::server

@@ -1,0 +1,98 @@
+#include "server/runtime/lane_thread.hpp"
+
+#include <array>
+#include <numeric>
+
+#include "common/net/clock.hpp"
+
+namespace allsum::server {
+namespace {
+
+constexpr std::chrono::seconds kLingerLimit(10);
+
+// One read and one write at most, so that every rank of the lane has its turn. True if that let a chunk be
+// summed.
+bool take_turn(Lane& lane, size_t rank, net::Stream& stream, Waiter& waiter) {
+  if (const std::span<std::byte> room = lane.room(rank); waiter.readable && !room.empty()) {
+    const size_t bytes = stream.read(room);
+    waiter.readable = bytes == room.size();
+    lane.received(rank, bytes);
+  }
+  const bool summed = lane.advance();
+  if (waiter.writable && lane.has_outgoing(rank)) {
+    std::array<iovec, 64> storage;
+    const std::span<iovec> parts = lane.outgoing(rank, storage);
+    const size_t bytes = stream.write(parts);
+    waiter.writable =
+        bytes == std::accumulate(parts.begin(), parts.end(), size_t{0},
+                                 [](size_t sum, const iovec& part) { return sum + part.iov_len; });
+    lane.sent(rank, bytes);
+  }
+  if (stream.failed()) lane.drop(rank);
+  return lane.advance() || summed;
+}
+
+}  // namespace
+
+void LaneThread::Served::wake_all() {
+  for (Waiter* fiber : fibers) {
+    if (fiber != nullptr) fiber->wake();
+  }
+}
+
+void LaneThread::open(uint64_t session, const LaneShape& shape) {
+  loop_.spawn([this, session, shape] {
+    auto served = std::make_shared<Served>();
+    served->lane.emplace(shape, traffic_);
+    served->fibers.resize(shape.world_size);
+    served->attached.resize(shape.world_size);
+    lanes_[session] = served;
+  });
+}
+
+void LaneThread::attach(uint64_t session, size_t rank, net::Stream stream) {
+  loop_.spawn([this, session, rank, shared = std::make_shared<net::Stream>(std::move(stream))] {
+    const auto found = lanes_.find(session);
+    if (found == lanes_.end() || found->second->attached[rank]) return;
+    const std::shared_ptr<Served> served = found->second;
+    served->attached[rank] = true;
+    serve(*served, rank, *shared);
+  });
+}
+
+void LaneThread::retire(uint64_t session) {
+  loop_.spawn([this, session] {
+    if (const auto entry = lanes_.extract(session)) {
+      entry.mapped()->lane.reset();
+      entry.mapped()->wake_all();
+    }
+  });
+}
+
+void LaneThread::serve(Served& served, size_t rank, net::Stream& stream) {
+  Waiter waiter(loop_, stream.socket());
+  const std::unique_ptr<Waiter*, void (*)(Waiter**)> entry(&served.fibers[rank],
+                                                           [](Waiter** place) { *place = nullptr; });
+  while (served.lane) {
+    Lane& lane = *served.lane;
+    *entry = nullptr;  // it needs no waking for its own work
+    if (take_turn(lane, rank, stream, waiter)) served.wake_all();
+    *entry = &waiter;
+    if (stream.failed()) return;
+    if ((waiter.readable && !lane.room(rank).empty()) || (waiter.writable && lane.has_outgoing(rank)))
+      waiter.wake();
+    if (!waiter.wait()) return;
+  }
+  linger(stream, waiter);
+}
+
+void linger(net::Stream& stream, Waiter& waiter) {
+  const proto::Time deadline = net::now() + kLingerLimit;
+  thread_local std::array<std::byte, 16 << 10> discarded;
+  do {
+    waiter.readable = stream.read(discarded) == discarded.size();
+    if (waiter.readable) waiter.wake();
+  } while (!stream.failed() && waiter.wait(deadline));
+}
+
+}  // namespace allsum::server

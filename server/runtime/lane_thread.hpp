@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "common/net/stream.hpp"
+#include "server/core/lane.hpp"
+#include "server/runtime/event_loop.hpp"
+
+namespace allsum::server {
+
+// A thread that serves lanes, with a fiber for each connection. A chunk is received, summed and sent here
+// without a lock. The public functions are for the control thread; they take effect in order.
+class LaneThread {
+ public:
+  ~LaneThread() { loop_.stop(); }
+
+  // A session has at most one lane on each thread.
+  void open(uint64_t session, const LaneShape& shape);
+  void attach(uint64_t session, size_t rank, net::Stream stream);
+  void retire(uint64_t session);
+
+  const Traffic& traffic() const { return traffic_; }
+
+ private:
+  struct Served {
+    std::optional<Lane> lane;  // empty once retired
+    std::vector<Waiter*> fibers;
+    std::vector<bool> attached;
+
+    void wake_all();
+  };
+
+  void serve(Served& served, size_t rank, net::Stream& stream);
+
+  Traffic traffic_;
+  std::map<uint64_t, std::shared_ptr<Served>> lanes_;
+  EventLoop loop_{"allsum-lane"};
+};
+
+// Discards what comes until the peer closes, for a bounded time. Closing first could reset the connection and
+// lose our last words, or make a worker think that this reducer has died.
+void linger(net::Stream& stream, Waiter& waiter);
+
+}  // namespace allsum::server
