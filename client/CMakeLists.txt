@@ -1,0 +1,14 @@
+allsum_library(allsum_client_core
+  SOURCES core/diagnosis.cpp core/lane.cpp core/ledger.cpp core/membership.cpp core/pacer.cpp core/payload.cpp
+          core/watchdog.cpp
+  LINKS allsum_proto allsum_reduce)
+
+allsum_guest_library(allsum EXPORTS "allsum_*"
+  SOURCES api.cpp runtime/communicator.cpp runtime/config.cpp runtime/dial.cpp runtime/io_thread.cpp
+          runtime/log.cpp runtime/network.cpp runtime/process.cpp runtime/request.cpp
+  LINKS allsum_client_core allsum_channel)
+target_include_directories(allsum PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+set_target_properties(allsum PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+# C may pass any int for an enum, and is told so.
+set_source_files_properties(api.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=enum)

@@ -1,0 +1,26 @@
+// What the reducers' reports add up to.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "client/core/link.hpp"
+#include "client/core/settings.hpp"
+#include "proto/chunk.hpp"
+
+namespace allsum::client {
+
+struct Suspicion {
+  std::string text;
+  proto::Duration grace;  // how long it must last to be believed
+};
+
+// Ranks that some reducer has lost and none can hear. One reducer's word may be only a bad link.
+std::optional<Suspicion> suspect_lost_ranks(const Settings& settings, std::span<const Link> links);
+
+proto::Failure explain_join_timeout(const Settings& settings, std::span<const Link> links);
+proto::Failure explain_call_timeout(const Settings& settings, std::span<const Link> links,
+                                    const proto::Call& call);
+
+}  // namespace allsum::client

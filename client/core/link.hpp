@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "proto/messages.hpp"
+#include "proto/time.hpp"
+
+namespace allsum::client {
+
+// What a rank knows of one reducer and its control connection to it.
+struct Link {
+  enum class State { kDown, kDialling, kUp };
+
+  State state = State::kDown;
+  proto::Time heard{};       // or when the dial began
+  proto::Time audible_at{};  // when it last said that it hears this rank
+  proto::Time dial_at{};
+  proto::Duration redial_delay{};
+  std::string trouble = "no answer yet";  // why it was last lost or could not be reached
+
+  std::optional<proto::Start> start;    // for the current view
+  std::optional<proto::Report> report;  // the latest on this connection
+
+  // A reducer that fails again soon after it came back must wait twice as long the next time.
+  proto::Time turned_at{};  // when it last went out of use or came back
+  proto::Duration probation{};
+  bool has_been_out = false;
+};
+
+}  // namespace allsum::client

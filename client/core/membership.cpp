@@ -1,0 +1,325 @@
+#include "client/core/membership.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "proto/limits.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::client {
+namespace {
+
+using namespace std::chrono_literals;
+using proto::cat;
+using proto::Duration;
+using proto::Failure;
+using proto::Status;
+
+// Well inside the grace that the other ranks give a rank whose connections have closed.
+constexpr Duration kLongestRedialDelay = 400ms;
+constexpr Duration kRedialAfterRefusal = 5s;
+constexpr const char* kLostElsewhere = "another rank has lost it";
+
+proto::Join join_of(const Settings& settings, size_t reducer, uint64_t cohort) {
+  proto::Join join{
+      .job = settings.job,
+      .process = settings.process,
+      .cohort = cohort,
+      .rank = settings.rank,
+      .world_size = settings.world_size,
+      .pool_size = static_cast<uint16_t>(settings.reducers.size()),
+      .reducer = static_cast<uint16_t>(reducer),
+      .chunk_bytes = static_cast<uint32_t>(settings.chunk_bytes),
+      .window = static_cast<uint32_t>(settings.window),
+      .lanes = static_cast<uint16_t>(settings.lanes),
+      .silence_ms = static_cast<uint32_t>(std::min<int64_t>(settings.silence / 1ms, UINT32_MAX)),
+  };
+  for (const std::string& address : settings.reducers) join.pool += (join.pool.empty() ? "" : ",") + address;
+  for (const char c : join.pool) join.pool_digest = proto::mix(join.pool_digest, static_cast<uint8_t>(c));
+  if (constexpr size_t kMostShown = 600; join.pool.size() > kMostShown)
+    join.pool = join.pool.substr(0, kMostShown) + "...";
+  return join;
+}
+
+}  // namespace
+
+Membership::Membership(const Settings& settings, Ledger& ledger, Counters& counters, Transport& transport,
+                       proto::Time now)
+    : settings_(settings),
+      ledger_(ledger),
+      counters_(counters),
+      transport_(transport),
+      links_(settings.reducers.size()),
+      watchdog_(settings, links_, now),
+      view_(links_.size()),
+      now_(now) {}
+
+void Membership::tick() {
+  if (has_ended()) return;
+  const Ledger::Progress progress = ledger_.progress();
+  const auto failure =
+      watchdog_.check({progress, counters_.reads, started_, phase_ == Phase::kRunning}, now_);
+  if (closing_ && (failure || watchdog_.may_leave(progress.done, now_))) {
+    const std::string news = cat("rank ", settings_.rank, " has left: it closed its communicator after ",
+                                 progress.calls, " calls");
+    return end({Status::kAborted, "the communicator is closed"}, Status::kOk, news);
+  }
+  if (failure) return fail(*failure);
+
+  for (size_t reducer = 0; reducer < links_.size(); ++reducer) tend(reducer);
+  if (watchdog_.is_stalled(now_)) {
+    const size_t reducer = schedule_.reducer_of(progress.ack);
+    take_out(reducer, "it answers heartbeats, but no data gets through");
+    // Each try of such a path costs the job a whole silence limit.
+    links_[reducer].probation = std::max(links_[reducer].probation, 4 * settings_.silence);
+  }
+  if (now_ >= pulse_due_ || (pulsed_done_ < closing_at_ && progress.done >= closing_at_)) pulse_all();
+}
+
+void Membership::tend(size_t reducer) {
+  Link& link = links_[reducer];
+  if (link.state != Link::State::kDown && now_ - link.heard > settings_.silence) {
+    disconnect(reducer, cat("no answer for ", proto::format_seconds(settings_.silence)));
+  }
+  // Reducers that are out are dialled too. Otherwise two ranks that each dropped a different one would never
+  // meet.
+  if (link.state == Link::State::kDown && now_ >= link.dial_at) {
+    link.state = Link::State::kDialling;
+    link.heard = now_;
+    transport_.dial(reducer);
+  }
+  // Once all ranks have joined, a job waits only briefly for the rest of a pool that may be starting too.
+  const Duration patience = std::min({Duration(2s), settings_.silence, settings_.join_timeout / 4});
+  if (!started_ && link.state != Link::State::kUp && all_joined_at_ && now_ - *all_joined_at_ > patience) {
+    take_out(reducer, link.trouble);
+  }
+}
+
+void Membership::on_connected(size_t reducer) {
+  if (has_ended()) return;
+  links_[reducer].state = Link::State::kUp;
+  links_[reducer].heard = links_[reducer].audible_at = now_;
+  transport_.send(reducer, join_of(settings_, reducer, cohort_));
+  enter(reducer);
+}
+
+void Membership::on_message(size_t reducer, const proto::Message& message) {
+  if (has_ended()) return;
+  links_[reducer].heard = now_;
+  if (const auto* report = std::get_if<proto::Report>(&message)) {
+    on_report(reducer, *report);
+  } else if (const auto* start = std::get_if<proto::Start>(&message)) {
+    on_start(reducer, *start);
+  } else if (const auto* news = std::get_if<proto::NewView>(&message);
+             news && news->view.size() == view_.size()) {
+    adopt(view_.merged(news->view));
+  } else if (const auto* leave = std::get_if<proto::Leave>(&message)) {
+    // A rank can only close a job that has started, even if our own lanes were not open yet.
+    started_ = started_ || leave->status == Status::kOk;
+    watchdog_.on_leave(*leave, now_);
+  } else if (const auto* refusal = std::get_if<proto::Refusal>(&message)) {
+    const Status status = refusal->status == Status::kMismatch ? Status::kMismatch : Status::kRefused;
+    on_disconnected(reducer, {status, proto::printable(refusal->reason)});
+  } else {
+    disconnect(reducer, std::holds_alternative<proto::Farewell>(message) ? "it is shutting down"
+                                                                         : "it broke the protocol");
+  }
+}
+
+void Membership::on_disconnected(size_t reducer, const Failure& why) {
+  if (has_ended()) return;
+  const bool is_verdict = why.status != Status::kPoolLost;
+  const std::string& address = settings_.reducers[reducer];
+  if (is_verdict && !started_) {
+    if (why.status == Status::kMismatch) return fail(why);
+    return give_up({why.status, why.status == Status::kRefused
+                                    ? cat("reducer ", address, " refused the job: ", why.text)
+                                    : cat("cannot connect to reducer ", address, ": ", why.text)});
+  }
+  Link& link = links_[reducer];
+  const bool was_up = link.state == Link::State::kUp;
+  if (is_verdict && !view_.uses(reducer) && why.text != link.trouble) {
+    transport_.log(Level::kWarning, cat("reducer ", address, " stays out of use: ", why.text));
+  }
+  disconnect(reducer, why.text);
+  if (is_verdict) link.dial_at = now_ + std::min(kRedialAfterRefusal, settings_.silence);
+  if (was_up && !is_verdict) watchdog_.on_reducer_died(now_);
+}
+
+void Membership::disconnect(size_t reducer, const std::string& why) {
+  Link& link = links_[reducer];
+  const bool was_up = link.state == Link::State::kUp;
+  transport_.hang_up(reducer);
+  link.state = Link::State::kDown;
+  link.trouble = why;
+  link.start.reset();
+  link.report.reset();
+  link.dial_at = now_ + link.redial_delay;
+  link.redial_delay = std::clamp<Duration>(2 * link.redial_delay, 25ms, kLongestRedialDelay);
+  if (was_up || started_) take_out(reducer, why);
+}
+
+void Membership::on_lane_lost(size_t reducer, const Failure& why) {
+  if (has_ended()) return;
+  if (why.status != Status::kPoolLost) return on_disconnected(reducer, why);
+  take_out(reducer, why.text);
+}
+
+// One rank's word is enough: a false alarm costs a pause and cannot change a result.
+void Membership::take_out(size_t reducer, const std::string& why) {
+  if (!view_.uses(reducer)) return;
+  links_[reducer].trouble = why;
+  adopt(view_.flipped(reducer));
+}
+
+void Membership::adopt(const proto::View& view) {
+  if (view == view_) return;
+  // From here until the next Start `done` stands still, so every reducer works out the same place to resume.
+  ledger_.halt();
+  transport_.close_lanes();
+  if (phase_ == Phase::kRunning) watchdog_.on_lanes_closed(ledger_.progress(), now_);
+  phase_ = Phase::kGathering;
+
+  const proto::View before = std::exchange(view_, view);
+  for (size_t reducer = 0; reducer < links_.size(); ++reducer) {
+    links_[reducer].start.reset();
+    if (links_[reducer].report) links_[reducer].report->least_offered = 0;
+    if (view_.turns[reducer] != before.turns[reducer]) note_turn(reducer);
+  }
+  for (size_t reducer = 0; reducer < links_.size(); ++reducer) enter(reducer);
+}
+
+void Membership::note_turn(size_t reducer) {
+  Link& link = links_[reducer];
+  const Duration stay = now_ - std::exchange(link.turned_at, now_);
+  const bool in_use = view_.uses(reducer);
+  if (counters_.reducers[reducer].in_use.exchange(in_use) == in_use) return;
+  const std::string name = "reducer " + settings_.reducers[reducer];
+  if (in_use) {
+    ++counters_.rejoins;
+    link.trouble = kLostElsewhere;
+    return transport_.log(Level::kInfo, name + " is in use again");
+  }
+
+  ++counters_.failovers;
+  const bool relapsed = std::exchange(link.has_been_out, true) && stay < 4 * settings_.silence;
+  link.probation =
+      relapsed ? std::clamp(2 * link.probation, settings_.silence / 20, 60 * settings_.silence) : 0s;
+  if (watchdog_.is_doomed()) return;
+  const std::string sequel = view_.in_use() == 0
+                                 ? "waiting for a reducer to come back"
+                                 : cat("going on with ", view_.in_use(), " of ", view_.size());
+  transport_.log(Level::kWarning, cat(name, " is out of use (", link.trouble, "); ", sequel));
+}
+
+void Membership::enter(size_t reducer) {
+  if (links_[reducer].state != Link::State::kUp) return;
+  transport_.send(reducer, proto::Enter{view_, ledger_.progress().done});
+  pulse(reducer);
+}
+
+void Membership::pulse(size_t reducer) {
+  const Link& link = links_[reducer];
+  if (link.state != Link::State::kUp) return;
+  const Ledger::Progress progress = ledger_.progress();
+  // With nothing else to run on, a doubtful reducer is better than none.
+  const Duration probation =
+      view_.in_use() > 0 ? link.probation : std::min(link.probation, settings_.silence / 20);
+  transport_.send(reducer, proto::Pulse{.done = progress.done,
+                                        .offered = phase_ == Phase::kRunning ? progress.offered : 0,
+                                        .calls = progress.calls,
+                                        .closing = closing_,
+                                        .welcome = now_ - link.turned_at >= probation});
+}
+
+void Membership::pulse_all() {
+  pulsed_done_ = ledger_.progress().done;
+  pulse_due_ = now_ + proto::pulse_interval(settings_.silence);
+  for (size_t reducer = 0; reducer < links_.size(); ++reducer) pulse(reducer);
+}
+
+void Membership::on_report(size_t reducer, const proto::Report& report) {
+  Link& link = links_[reducer];
+  // A path that works one way only. The delay lets a rank that was merely paused be heard again.
+  if (!report.silent.contains(settings_.rank)) link.audible_at = now_;
+  if (now_ - link.audible_at > settings_.silence / 5)
+    return disconnect(reducer, "it does not hear this rank");
+  link.report = report;
+  link.redial_delay = {};
+  closing_at_ = std::max(closing_at_, report.closing_at);
+  watchdog_.on_report(report, now_);
+}
+
+void Membership::on_start(size_t reducer, const proto::Start& start) {
+  if (!all_joined_at_) all_joined_at_ = now_;
+  if (start.view != view_ || phase_ != Phase::kGathering) return;
+  if (start.lanes == 0 || start.lanes > proto::kMaxLanes || !ledger_.can_resume_from(start.first_chunk)) {
+    return disconnect(reducer, "it broke the protocol");
+  }
+  links_[reducer].start = start;
+  links_[reducer].trouble = kLostElsewhere;
+  open_lanes_if_ready();
+}
+
+void Membership::open_lanes_if_ready() {
+  std::vector<size_t> lanes_per_reducer(links_.size());
+  std::vector<LanePlan> plans;
+  const proto::Start* first = nullptr;
+  for (size_t reducer = 0; reducer < links_.size(); ++reducer) {
+    if (!view_.uses(reducer)) continue;
+    const std::optional<proto::Start>& start = links_[reducer].start;
+    if (!start) return;
+    if (first == nullptr) first = &*start;
+    if (start->cohort != (cohort_ != 0 ? cohort_ : first->cohort) ||
+        start->first_chunk != first->first_chunk) {
+      return fail({Status::kMismatch, cat("two processes claim one rank of job ", proto::quote(settings_.job),
+                                          ": its reducers do not see the same workers")});
+    }
+    lanes_per_reducer[reducer] = start->lanes;
+    for (uint16_t lane = 0; lane < start->lanes; ++lane)
+      plans.push_back({reducer, {start->session, lane, settings_.rank}});
+  }
+  if (first == nullptr) return;
+  cohort_ = first->cohort;
+  first_chunk_ = first->first_chunk;
+  schedule_ = proto::Schedule(lanes_per_reducer);
+  phase_ = Phase::kOpening;
+  transport_.open_lanes(plans);
+}
+
+void Membership::on_lanes_open(Duration round_trip) {
+  if (phase_ != Phase::kOpening) return;
+  phase_ = Phase::kRunning;
+  started_ = true;
+  watchdog_.on_lanes_open(now_);
+  ledger_.resume(first_chunk_, schedule_, round_trip);
+}
+
+void Membership::close() {
+  if (has_ended() || closing_) return;
+  closing_ = true;
+  watchdog_.on_closing(now_);
+  pulse_all();
+}
+
+void Membership::give_up(const Failure& why) {
+  const bool is_ours_alone = why.status == Status::kAborted || why.status == Status::kSystemError;
+  end(why, is_ours_alone ? Status::kPeerLost : why.status,
+      cat("rank ", settings_.rank, " gave up: ", why.text));
+}
+
+void Membership::fail(const Failure& why) { end(why, why.status, why.text); }
+
+void Membership::end(const Failure& why, Status status_for_others, const std::string& text_for_others) {
+  if (has_ended()) return;
+  phase_ = Phase::kEnded;
+  ledger_.halt();
+  transport_.close_lanes();
+  const proto::Leave last_words{status_for_others, ledger_.progress().done, text_for_others};
+  for (size_t reducer = 0; reducer < links_.size(); ++reducer) {
+    if (links_[reducer].state == Link::State::kUp) transport_.send(reducer, last_words);
+  }
+  ledger_.fail(why);
+}
+
+}  // namespace allsum::client

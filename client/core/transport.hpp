@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "proto/messages.hpp"
+
+namespace allsum::client {
+
+enum class Level { kWarning, kInfo };
+
+struct LanePlan {
+  size_t reducer;
+  proto::Attach attach;
+};
+
+// What Membership needs from the world: from the runtime, or from the simulator. None of these may call back
+// into it. Reducers are numbered by their place in the pool.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  // Opens a control connection. Leads to on_connected or on_disconnected, unless hung up on first.
+  virtual void dial(size_t reducer) = 0;
+  virtual void hang_up(size_t reducer) = 0;
+  virtual void send(size_t reducer, const proto::Message& message) = 0;
+
+  // Leads to on_lanes_open or on_lane_lost, unless they are closed first. A lane's number is its place here.
+  virtual void open_lanes(std::span<const LanePlan> lanes) = 0;
+  // On return every answer that was put in place is in the ledger, and no lane touches a buffer again.
+  virtual void close_lanes() = 0;
+
+  virtual void log(Level level, const std::string& line) = 0;
+};
+
+}  // namespace allsum::client

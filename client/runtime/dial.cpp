@@ -1,0 +1,84 @@
+#include "client/runtime/dial.hpp"
+
+#include <cerrno>
+#include <memory>
+
+#include "common/net/socket.hpp"
+#include "common/net/thread.hpp"
+
+namespace allsum::client {
+namespace {
+
+using proto::Status;
+
+// The system's resolver can block for many seconds and cannot be interrupted, so it gets a thread that nobody
+// joins.
+std::future<std::vector<net::Address>> look_up(const config::Endpoint& endpoint) {
+  const auto task = std::make_shared<std::packaged_task<std::vector<net::Address>()>>(
+      [endpoint] { return net::resolve(endpoint); });
+  auto result = task->get_future();
+  net::start_thread("allsum-lookup", [task] { (*task)(); }).detach();
+  return result;
+}
+
+}  // namespace
+
+Dial::Dial(const config::Endpoint& endpoint, net::Credentials credentials)
+    : credentials_(std::move(credentials)), addresses_(net::resolve_numeric(endpoint)) {
+  if (addresses_.empty()) {
+    lookup_ = look_up(endpoint);
+  } else {
+    try_next_address();
+  }
+}
+
+Dial::Dial(const net::Address& address, net::Credentials credentials)
+    : credentials_(std::move(credentials)), addresses_{address} {
+  try_next_address();
+}
+
+pollfd Dial::poll_entry() const {
+  if (!channel_ || failure_) return {-1, 0, 0};
+  const bool writing = !handshake_ || handshake_->wants_write(*channel_);
+  return {channel_->stream().socket().get(), static_cast<short>(writing ? POLLOUT : POLLIN), 0};
+}
+
+bool Dial::advance() {
+  if (failure_) return false;
+  if (lookup_.valid()) {
+    if (lookup_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+    try {
+      addresses_ = lookup_.get();
+      try_next_address();
+    } catch (const std::runtime_error& error) {
+      failure_ = {Status::kPoolLost, error.what()};
+    }
+    return false;
+  }
+  if (!handshake_) {
+    last_error_ = net::connect_error(channel_->stream().socket());
+    if (last_error_ != 0) {
+      try_next_address();
+      return false;
+    }
+    handshake_.emplace(net::Side::kWorker, credentials_);
+  }
+  if (handshake_->advance(*channel_)) return true;
+  if (channel_->stream().failed())
+    failure_ = {handshake_->refused() ? Status::kRefused : Status::kPoolLost, channel_->stream().error()};
+  return false;
+}
+
+void Dial::try_next_address() {
+  while (tried_ < addresses_.size()) {
+    if (net::Fd socket = net::start_connect(addresses_[tried_++])) {
+      channel_.emplace(std::move(socket));
+      return;
+    }
+    last_error_ = errno;
+  }
+  const bool is_ours = last_error_ == EMFILE || last_error_ == ENFILE;
+  failure_ = {is_ours ? Status::kSystemError : Status::kPoolLost, net::error_text(last_error_)};
+}
+
+}  // namespace allsum::client

@@ -1,0 +1,124 @@
+#include "client/runtime/io_thread.hpp"
+
+#include <sys/epoll.h>
+
+#include <array>
+#include <utility>
+
+#include "common/net/clock.hpp"
+#include "common/net/thread.hpp"
+
+namespace allsum::client {
+namespace {
+
+constexpr uint64_t kDoorbell = UINT64_MAX;
+
+void watch(const net::Fd& epoll, int fd, uint32_t events, uint64_t tag) {
+  epoll_event event{events | EPOLLET, {.u64 = tag}};
+  if (!epoll || epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot set up epoll");
+  }
+}
+
+}  // namespace
+
+IoThread::IoThread(size_t index, const Settings& settings, Ledger& ledger, Counters& counters,
+                   std::function<void()> on_loss)
+    : index_(index),
+      settings_(settings),
+      ledger_(ledger),
+      counters_(counters),
+      on_loss_(std::move(on_loss)),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)) {
+  // Edge-triggered, so each ring is one event and the doorbell never has to be cleared.
+  watch(epoll_, doorbell_.fd(), EPOLLIN, kDoorbell);
+  thread_ = net::start_thread("allsum-io", [this] { run(); });
+}
+
+IoThread::~IoThread() {
+  stopping_ = true;
+  wake();
+  thread_.join();
+}
+
+void IoThread::add_lane(size_t reducer, net::Stream stream) {
+  const std::lock_guard lock(wires_mutex_);
+  const Wire& wire = wires_.emplace_back(*this, reducer, std::move(stream));
+  watch(epoll_, wire.stream.socket().get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP, wires_.size() - 1);
+}
+
+void IoThread::close_lanes() {
+  const std::lock_guard lock(wires_mutex_);
+  wires_.clear();
+  take_loss();
+}
+
+std::optional<IoThread::Loss> IoThread::take_loss() {
+  const std::lock_guard lock(loss_mutex_);
+  return std::exchange(loss_, std::nullopt);
+}
+
+void IoThread::run() {
+  std::array<epoll_event, 64> events{};
+  for (bool more = false; !stopping_;) {
+    const int count = epoll_wait(epoll_.get(), events.data(), events.size(), more ? 0 : -1);
+    const std::lock_guard lock(wires_mutex_);
+    // An event may be for a lane of an earlier view. Then it only causes a read or write that finds nothing.
+    for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+      if (event.data.u64 >= wires_.size()) continue;
+      Wire& wire = wires_[event.data.u64];
+      wire.can_write = wire.can_write || (event.events & EPOLLOUT) != 0;
+      wire.can_read = wire.can_read || (event.events & ~EPOLLOUT) != 0;
+      wire.ending = wire.ending || (event.events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
+    }
+    try {
+      more = move_bytes();
+    } catch (const std::exception& error) {
+      wires_.clear();
+      report(0, {proto::Status::kSystemError, error.what()});
+    }
+  }
+}
+
+bool IoThread::move_bytes() {
+  for (Wire& wire : wires_) {
+    if (wire.can_read) read(wire);
+  }
+  ledger_.exchange(index_, answered_, tasks_, net::now());
+  for (const Task& task : tasks_) {
+    if (!wires_.empty()) wires_[task.lane / settings_.io_threads].lane.add(task);
+  }
+  answered_.clear();
+  tasks_.clear();
+
+  bool more = false;
+  for (Wire& wire : wires_) {
+    if (wire.can_write && wire.lane.has_outgoing()) {
+      wire.can_write = wire.lane.sent(wire.stream.write(wire.lane.outgoing()));
+    }
+    if (wire.stream.failed()) {
+      report(wire.lane.reducer(), {proto::Status::kPoolLost, wire.stream.error()});
+    } else {
+      more = more || wire.can_read || (wire.can_write && wire.lane.has_outgoing());
+    }
+  }
+  return more;
+}
+
+void IoThread::read(Wire& wire) {
+  if (wire.stream.failed()) return;
+  const std::span<std::byte> room = wire.lane.room();
+  const size_t bytes = wire.stream.read(room);
+  // A short read empties the socket, but does not show an end that came with the same event.
+  wire.can_read = bytes == room.size() || (wire.ending && bytes > 0);
+  if (!wire.lane.received(bytes, answered_)) wire.stream.fail("it answered with the wrong chunk");
+}
+
+void IoThread::report(size_t reducer, proto::Failure why) {
+  const std::lock_guard lock(loss_mutex_);
+  if (loss_) return;
+  loss_ = Loss{reducer, std::move(why)};
+  on_loss_();
+}
+
+}  // namespace allsum::client

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "client/core/membership.hpp"
+#include "client/runtime/config.hpp"
+#include "client/runtime/dial.hpp"
+#include "client/runtime/io_thread.hpp"
+
+namespace allsum::client {
+
+// Membership's Transport on real sockets: the control connections, and lanes until they go to their I/O
+// threads. It belongs to the control thread.
+class Network final : public Transport {
+ public:
+  Network(const Config& config, std::span<const std::unique_ptr<IoThread>> io_threads);
+
+  // Sleeps until a socket or `doorbell` has news, or `limit` has passed.
+  void wait(const Doorbell& doorbell, proto::Duration limit);
+  // Tells `membership` of that news.
+  void deliver(Membership& membership, proto::Time now);
+  // Gives last words a moment to reach the reducers, since closing a socket with unread bytes resets it.
+  void part();
+
+  void dial(size_t reducer) override;
+  void hang_up(size_t reducer) override;
+  void send(size_t reducer, const proto::Message& message) override;
+  void open_lanes(std::span<const LanePlan> lanes) override;
+  void close_lanes() override;
+  void log(Level level, const std::string& line) override;
+
+ private:
+  struct Connection {
+    std::optional<Dial> dial;
+    std::optional<net::Channel> channel;
+    net::Address address;  // that the channel leads to
+    bool has_news = false;
+
+    pollfd poll_entry() const;
+    // True at the moment that the dial turns into a channel.
+    bool advance_dial();
+  };
+  struct OpeningLane : Connection {
+    LanePlan plan{};
+  };
+
+  void deliver_control(Membership& membership, size_t reducer);
+  void deliver_lanes(Membership& membership, proto::Time now);
+  proto::Duration round_trip() const;
+
+  const Config& config_;
+  std::span<const std::unique_ptr<IoThread>> io_threads_;
+  std::vector<Connection> controls_;
+  std::vector<OpeningLane> lanes_;
+  std::optional<proto::Time> lanes_deadline_;
+};
+
+}  // namespace allsum::client
