@@ -15,6 +15,7 @@ add_subdirectory(proto)
 add_subdirectory(common)
 add_subdirectory(server)
 add_subdirectory(client)
+include(cmake/Install.cmake)
 
 if(BUILD_TESTING)
   enable_testing()

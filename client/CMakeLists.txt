@@ -12,3 +12,7 @@ target_include_directories(allsum PUBLIC
 set_target_properties(allsum PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 # C may pass any int for an enum, and is told so.
 set_source_files_properties(api.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=enum)
+add_library(allsum::allsum ALIAS allsum)
+
+add_subdirectory(cli)
+add_subdirectory(examples)

@@ -1,0 +1,16 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
+
+allsum_library(allsum_commands
+  SOURCES command.cpp run.cpp
+          launch/children.cpp launch/launch.cpp launch/supervisor.cpp
+          bench/bench.cpp bench/host_backend.cpp bench/json_report.cpp bench/measure.cpp bench/options.cpp
+          bench/pattern.cpp bench/table.cpp
+  LINKS allsum allsum_net nlohmann_json::nlohmann_json)
+
+allsum_program(allsum-cli SOURCES main.cpp LINKS allsum_commands CLI11::CLI11)
+set_target_properties(allsum-cli PROPERTIES OUTPUT_NAME allsum)
+add_dependencies(allsum-cli allsum-server)
+
+# These run once, and optimising their libraries' templates takes longer than the rest of the build.
+set_source_files_properties(main.cpp bench/json_report.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,241 @@
+#include "client/cli/bench/measure.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <numeric>
+
+#include "client/cli/bench/pattern.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using proto::Kind;
+using proto::Op;
+
+constexpr size_t kBlockBytes = size_t{256} << 10;
+
+size_t round_up_to_cache_line(size_t bytes) { return (bytes + 63) / 64 * 64; }
+
+double mean(const std::vector<double>& values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+// What a ring would have to move over each link for one byte of the size.
+double bus_factor(Kind kind, int world_size) {
+  const double share = (world_size - 1.0) / world_size;
+  if (kind == Kind::kAllReduce) return 2 * share;
+  return is_sharded(kind) ? share : 1;
+}
+
+// One call, in place or not, with a slot of buffers for each of the copies that are in flight together.
+class Trial {
+ public:
+  Trial(const BenchOptions& options, const Call& call, bool in_place, Backend& backend, Communicator& comm)
+      : options_(options), call_(call), in_place_(in_place), backend_(backend), comm_(comm) {}
+
+  Measurement run() {
+    fill(0);
+    for (int i = 0; i < options_.warmups; ++i) {
+      refill_if_due();
+      iterate();
+    }
+    Measurement result = time_iterations();
+    if (options_.checks == 0) return result;
+
+    uint64_t wrong_here = 0;
+    for (int round = 1; round <= options_.checks; ++round) {
+      fill(round);
+      iterate();
+      wrong_here += count_wrong(round);
+    }
+    uint64_t wrong = 0;
+    comm_.allreduce(&wrong_here, &wrong, 1);
+    result.wrong = std::max(wrong, wrong_here);  // that sum is itself under test
+    return result;
+  }
+
+ private:
+  // Elements in the backend's memory, and the part of a pattern that they should equal.
+  struct Stretch {
+    size_t offset;
+    size_t bytes;
+    Pattern pattern;
+    uint64_t first;
+  };
+
+  size_t slots() const { return static_cast<size_t>(options_.calls_per_iteration); }
+  size_t rank() const { return static_cast<size_t>(comm_.rank()); }
+  size_t part_bytes() const { return call_.count * proto::size_of(call_.dtype); }
+  size_t bytes() const { return whole_bytes(call_, comm_.world_size()); }
+  size_t stride() const { return round_up_to_cache_line(bytes()); }
+
+  size_t in(size_t slot) const {
+    return slot * stride() + (call_.kind == Kind::kAllGather ? rank() * part_bytes() : 0);
+  }
+
+  size_t out(size_t slot) const {
+    return (in_place_ ? slot : slots() + slot) * stride() +
+           (call_.kind == Kind::kReduceScatter ? rank() * part_bytes() : 0);
+  }
+
+  Pattern::Recipe recipe(int round) const {
+    const bool narrowed = proto::reduces(call_.kind) && call_.dtype == proto::Dtype::kFloat32 &&
+                          (call_.op == Op::kSum || call_.op == Op::kAvg);
+    const uint64_t seed = static_cast<uint64_t>(options_.seed) << 32 | static_cast<uint64_t>(round);
+    return {call_.dtype, call_.op, comm_.world_size(), seed, narrowed ? options_.wire : call_.dtype};
+  }
+
+  // Each slot has its own range of positions, so that no two calls in flight carry the same values.
+  void for_each_output(int round, const std::function<void(const Stretch&)>& visit) const {
+    if (call_.kind == Kind::kReduce && comm_.rank() != call_.root) return;
+    const int parts = call_.kind == Kind::kAllGather ? comm_.world_size() : 1;
+    for (int part = 0; part < parts; ++part) {
+      const Pattern pattern = proto::reduces(call_.kind)
+                                  ? Pattern::reduction(recipe(round))
+                                  : Pattern::input(recipe(round), has_root(call_.kind) ? call_.root : part);
+      const size_t skipped = call_.kind == Kind::kReduceScatter ? rank() * call_.count : 0;
+      for (size_t slot = 0; slot < slots(); ++slot) {
+        visit({out(slot) + static_cast<size_t>(part) * part_bytes(), part_bytes(), pattern,
+               slot * stride() + skipped});
+      }
+    }
+  }
+
+  void for_each_block(const Stretch& stretch,
+                      const std::function<void(size_t, std::span<std::byte>)>& visit) {
+    std::vector<std::byte> storage(std::min(stretch.bytes, kBlockBytes));
+    for (size_t done = 0; done < stretch.bytes; done += kBlockBytes) {
+      const std::span block(storage.data(), std::min(stretch.bytes - done, kBlockBytes));
+      stretch.pattern.generate(stretch.first + done / proto::size_of(call_.dtype), block);
+      visit(stretch.offset + done, block);
+    }
+  }
+
+  void write(const Stretch& stretch) {
+    for_each_block(stretch,
+                   [this](size_t offset, std::span<std::byte> block) { backend_.write(offset, block); });
+  }
+
+  // Outputs that no input covers start wrong, so that a call that does nothing cannot pass.
+  void fill(int round) {
+    iterations_since_fill_ = 0;
+    if (!in_place_ || call_.kind == Kind::kAllGather) {
+      for_each_output(round, [this](const Stretch& right) {
+        write({right.offset, right.bytes, right.pattern.inverted(), right.first});
+      });
+    }
+    const Pattern pattern = Pattern::input(recipe(round), comm_.rank());
+    for (size_t slot = 0; slot < slots(); ++slot) {
+      write({in(slot), call_.kind == Kind::kAllGather ? part_bytes() : bytes(), pattern, slot * stride()});
+    }
+  }
+
+  uint64_t count_wrong(int round) {
+    const size_t element = proto::size_of(call_.dtype);
+    std::vector<std::byte> found(std::min(bytes(), kBlockBytes));
+    uint64_t wrong = 0;
+    for_each_output(round, [&](const Stretch& stretch) {
+      for_each_block(stretch, [&](size_t offset, std::span<std::byte> right) {
+        backend_.read(offset, {found.data(), right.size()});
+        if (std::memcmp(found.data(), right.data(), right.size()) == 0) return;
+        for (size_t at = 0; at < right.size(); at += element) {
+          wrong += std::memcmp(&found[at], &right[at], element) != 0 ? 1 : 0;
+        }
+      });
+    });
+    return wrong;
+  }
+
+  void iterate() {
+    for (size_t slot = 0; slot < slots(); ++slot) backend_.post(call_, in(slot), out(slot));
+    backend_.wait();
+    ++iterations_since_fill_;
+  }
+
+  // Repeated in place, sums and products run to Inf, or to zeros, which would stay off the wire and flatter
+  // the figures. So the inputs are written afresh, between timings, as seldom as that allows.
+  bool refill_if_due() {
+    if (!in_place_ || !proto::reduces(call_.kind) || iterations_since_fill_ < safe_repeats(recipe(0)))
+      return false;
+    fill(0);
+    return true;
+  }
+
+  Measurement time_iterations() {
+    std::vector<double> seconds(static_cast<size_t>(options_.iterations));
+    comm_.barrier();
+    const std::vector<Traffic> before = backend_.traffic();
+    for (double& time : seconds) {
+      if (refill_if_due() || options_.blocking) comm_.barrier();
+      const auto start = std::chrono::steady_clock::now();
+      iterate();
+      time = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() /
+             options_.calls_per_iteration;
+    }
+    Measurement result;
+    result.traffic = traffic_since(before);
+    result.mean_seconds = across_ranks(mean(seconds));
+    result.median_seconds = across_ranks(median(seconds));
+    result.algbw = static_cast<double>(bytes()) / result.mean_seconds / 1e9;
+    result.busbw = result.algbw * bus_factor(call_.kind, comm_.world_size());
+    return result;
+  }
+
+  std::vector<Traffic> traffic_since(const std::vector<Traffic>& before) {
+    std::vector<Traffic> traffic = backend_.traffic();
+    std::vector<uint64_t> totals;
+    for (size_t i = 0; i < traffic.size(); ++i) {
+      totals.insert(totals.end(),
+                    {traffic[i].sent - before[i].sent, traffic[i].received - before[i].received});
+    }
+    comm_.allreduce(totals.data(), totals.data(), totals.size());
+    for (size_t i = 0; i < traffic.size(); ++i) {
+      traffic[i].sent = totals[2 * i];
+      traffic[i].received = totals[2 * i + 1];
+    }
+    return traffic;
+  }
+
+  double across_ranks(double seconds) {
+    if (options_.across_ranks == AcrossRanks::kRankZero) {
+      comm_.broadcast(&seconds, &seconds, 1, 0);
+    } else if (options_.across_ranks == AcrossRanks::kMean) {
+      comm_.allreduce(&seconds, &seconds, 1, ALLSUM_AVG);
+    } else {
+      comm_.allreduce(&seconds, &seconds, 1,
+                      options_.across_ranks == AcrossRanks::kMin ? ALLSUM_MIN : ALLSUM_MAX);
+    }
+    return seconds;
+  }
+
+  const BenchOptions& options_;
+  const Call call_;
+  const bool in_place_;
+  Backend& backend_;
+  Communicator& comm_;
+  int iterations_since_fill_ = 0;
+};
+
+}  // namespace
+
+size_t memory_needed(const BenchOptions& options, std::span<const Call> calls, int world_size) {
+  size_t largest = 0;
+  for (const Call& call : calls) largest = std::max(largest, whole_bytes(call, world_size));
+  return round_up_to_cache_line(largest) * static_cast<size_t>(options.calls_per_iteration) *
+         (options.in_place_only ? 1 : 2);
+}
+
+Row measure(const BenchOptions& options, const Call& call, Backend& backend, Communicator& comm) {
+  Row row{call, whole_bytes(call, comm.world_size())};
+  if (!options.in_place_only) row.out_of_place = Trial(options, call, false, backend, comm).run();
+  row.in_place = Trial(options, call, true, backend, comm).run();
+  return row;
+}
+
+}  // namespace allsum::cli

@@ -1,0 +1,190 @@
+#include "client/cli/bench/options.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "common/config/endpoint.hpp"
+#include "proto/limits.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using proto::cat;
+using Names = std::span<const std::string_view>;
+using Text = std::string_view;
+
+constexpr int kMillion = 1'000'000;
+constexpr uint64_t kDefaultBytes = uint64_t{32} << 20;
+constexpr size_t kMaxRows = 100'000;
+
+std::vector<Text> split_at_commas(Text text) {
+  std::vector<Text> parts;
+  for (size_t comma = 0; comma != Text::npos; text.remove_prefix(comma == Text::npos ? 0 : comma + 1)) {
+    comma = text.find(',');
+    parts.push_back(text.substr(0, comma));
+  }
+  return parts;
+}
+
+// So that all-reduce, all_reduce and AllReduce are one name.
+std::string plain(Text word) {
+  std::string result = config::lower_case(config::trim(word));
+  std::erase_if(result, [](char c) { return c == '-' || c == '_'; });
+  return result;
+}
+
+template <class Enum>
+auto take_choices(std::vector<Enum>& target, Names names, Names other_names = {}) {
+  return [&target, names, other_names](Text name, Text text) {
+    target.clear();
+    for (const Text part : split_at_commas(text)) {
+      const std::string word = plain(part);
+      const size_t before = target.size();
+      std::string choices;
+      for (size_t i = 0; i < names.size(); ++i) {
+        if (word == "all" || word == plain(names[i]) ||
+            (!other_names.empty() && word == plain(other_names[i]))) {
+          target.push_back(static_cast<Enum>(i));
+        }
+        choices += cat(names[i], ", ");
+      }
+      if (target.size() == before) config::reject(name, part, choices + "or all");
+    }
+  };
+}
+
+uint64_t parse_size(Text name, Text text) {
+  const uint64_t bytes = config::parse_bytes(name, text);
+  if (bytes > uint64_t{1} << 40) config::reject(name, text, "at most 1T");
+  return bytes;
+}
+
+// A flag of nccl-tests that has no meaning here, so that its command lines work as they are.
+Flag neutral(const std::string& names, int value, const std::string& why) {
+  return {names, cat(value), cat("Only ", value, ": ", why), [value, why](Text name, Text text) {
+            if (config::trim(text) != cat(value)) config::reject(name, text, cat(value, ", since ", why));
+          }};
+}
+
+std::vector<uint64_t> list_sizes(const BenchOptions& options) {
+  if (!options.listed_sizes.empty()) {
+    if (options.min_bytes || options.max_bytes)
+      throw std::invalid_argument("give --sizes or -b and -e, not both");
+    return options.listed_sizes;
+  }
+  const uint64_t first =
+      options.min_bytes.value_or(std::min(kDefaultBytes, options.max_bytes.value_or(kDefaultBytes)));
+  const uint64_t last = options.max_bytes.value_or(std::max(kDefaultBytes, first));
+  if (first > last) throw std::invalid_argument(cat("-b (", first, " bytes) is above -e (", last, " bytes)"));
+  std::vector<uint64_t> sizes;
+  const auto factor = static_cast<uint64_t>(options.step_factor);
+  for (uint64_t size = first; size <= last && sizes.size() <= kMaxRows;) {
+    sizes.push_back(size);
+    size = factor > 1 ? std::max<uint64_t>(size * factor, 1) : size + options.step_bytes;
+  }
+  return sizes;
+}
+
+}  // namespace
+
+std::vector<Flag> bench_flags(BenchOptions& o) {
+  return {
+      {"--workers", "N", "Ranks to run on this machine (4)", take_integer(o.workers, 1, proto::kMaxRanks)},
+      {"--reducers", "K", "Reducers to start if no pool is named (2)",
+       take_integer(o.reducers, 1, proto::kMaxReducers)},
+      {"--servers", "LIST", "The pool, in place of ALLSUM_SERVERS",
+       [&o](Text name, Text text) {
+         config::parse_pool(name, text);
+         o.servers = text;
+       }},
+      {"--collective", "NAMES",
+       "all-reduce (default), reduce-scatter, all-gather, broadcast, reduce, barrier, all",
+       take_choices(o.kinds, proto::kKindNames)},
+      {"-b,--minbytes", "SIZE", "First size (32M)", take_with(o.min_bytes, parse_size)},
+      {"-e,--maxbytes", "SIZE", "Last size (32M)", take_with(o.max_bytes, parse_size)},
+      {"-i,--stepbytes", "SIZE", "Step between sizes (1M)",
+       [&o](Text name, Text text) {
+         o.step_bytes = parse_size(name, text);
+         if (o.step_bytes == 0) config::reject(name, text, "a size above zero");
+       }},
+      {"-f,--stepfactor", "N", "Factor between sizes, in place of a step",
+       take_integer(o.step_factor, 1, kMillion)},
+      {"--sizes", "LIST", "Sizes between commas, in place of -b and -e",
+       [&o](Text name, Text text) {
+         for (const Text part : split_at_commas(text)) o.listed_sizes.push_back(parse_size(name, part));
+       }},
+      {"-d,--datatype", "NAMES", "float (default), half, bfloat16, double, int32, ..., or all",
+       take_choices(o.dtypes, kNcclTypeNames, proto::kDtypeNames)},
+      {"-o,--op", "NAMES", "sum (default), prod, max, min, avg, or all",
+       take_choices(o.ops, proto::kOpNames)},
+      {"-r,--root", "RANK", "Root of broadcast and reduce (0), or all",
+       [&o](Text name, Text text) {
+         o.root.reset();
+         if (plain(text) != "all") take_integer(o.root, 0, proto::kMaxRanks - 1)(name, text);
+       }},
+      {"--in-place", "", "Skip the out-of-place calls, which halves the memory",
+       [&o](Text, Text) { o.in_place_only = true; }},
+      {"-n,--iters", "N", "Timed iterations (20)", take_integer(o.iterations, 1, 100 * kMillion)},
+      {"-w,--warmup_iters", "N", "Iterations before those (1)", take_integer(o.warmups, 0, kMillion)},
+      {"-m,--agg_iters", "N", "Calls in flight in an iteration, each with its own buffers (1)",
+       take_integer(o.calls_per_iteration, 1, kMillion)},
+      {"-N,--run_cycles", "N", "Times to run the whole table (1)", take_integer(o.cycles, 1, kMillion)},
+      {"-c,--check", "N", "Iterations whose results are checked (1)", take_integer(o.checks, 0, kMillion)},
+      {"--seed", "N", "Chooses the values; the same on every rank (0)", take_integer(o.seed, 0, INT32_MAX)},
+      {"-z,--blocking", "0|1", "1 puts an untimed barrier before each iteration (0)",
+       take_with(o.blocking, config::parse_switch)},
+      {"-a,--average", "0..3", "Whose time: 0 rank 0's, 1 the mean (default), 2 the least, 3 the greatest",
+       [&o](Text name, Text text) {
+         o.across_ranks = static_cast<AcrossRanks>(config::parse_integer(name, text, 0, 3));
+       }},
+      {"-T,--timeout", "TIME", "In place of ALLSUM_TIMEOUT", take_with(o.timeout, config::parse_duration)},
+      {"--json", "", "Print JSON in place of the table", [&o](Text, Text) { o.json = true; }},
+      {"-J,--output_file", "FILE", "Write the JSON to a file as well",
+       [&o](Text name, Text text) {
+         if (text.empty()) config::reject(name, text, "a file's name");
+         o.json_file = text;
+       }},
+      neutral("-t,--nthreads", 1, "each rank is a process"),
+      neutral("-g,--ngpus", 1, "each rank is a process"),
+      neutral("-p,--parallel_init", 0, "each rank is a process"),
+      neutral("-G,--cudagraph", 0, "calls are not captured in graphs"),
+      neutral("-R,--local_register", 0, "buffers need no registration"),
+      neutral("-C,--report_cputime", 0, "times are those of whole calls"),
+  };
+}
+
+std::vector<Call> list_calls(const BenchOptions& options, int world_size) {
+  if (options.root >= world_size) {
+    config::reject("-r/--root", cat(*options.root), cat("a rank below ", world_size, ", or all"));
+  }
+  const std::vector<uint64_t> sizes = list_sizes(options);
+  std::vector<Call> calls;
+  const auto add_sizes = [&](Call call) {
+    call.count = 1;
+    const size_t unit = whole_bytes(call, world_size);
+    for (const uint64_t size : sizes) {
+      call.count = size / unit;
+      calls.push_back(call);
+    }
+    if (calls.size() > kMaxRows) {
+      throw std::invalid_argument(cat("these flags ask for over ", kMaxRows, " rows; use -f or a larger -i"));
+    }
+  };
+  for (const proto::Kind kind : options.kinds) {
+    if (kind == proto::Kind::kBarrier) {
+      calls.push_back({.kind = kind});
+      continue;
+    }
+    const int first_root = has_root(kind) ? options.root.value_or(0) : 0;
+    const int last_root = has_root(kind) ? options.root.value_or(world_size - 1) : 0;
+    for (const proto::Dtype dtype : options.dtypes) {
+      for (const proto::Op op : proto::reduces(kind) ? options.ops : std::vector{proto::Op::kSum}) {
+        for (int root = first_root; root <= last_root; ++root) add_sizes({kind, dtype, op, root});
+      }
+    }
+  }
+  return calls;
+}
+
+}  // namespace allsum::cli

@@ -1,0 +1,76 @@
+// allsum bench's flags, and the calls that they ask for.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/cli/bench/backend.hpp"
+#include "client/cli/command.hpp"
+
+namespace allsum::cli {
+
+// As nccl-tests prints them, in the order of proto::Dtype.
+inline constexpr std::array<std::string_view, 12> kNcclTypeNames = {"int8",   "uint8",    "int32",  "uint32",
+                                                                    "int64",  "uint64",   "half",   "float",
+                                                                    "double", "bfloat16", "f8e4m3", "f8e5m2"};
+
+// Whose time is reported. The numbers are those of -a.
+enum class AcrossRanks { kRankZero, kMean, kMin, kMax };
+
+struct BenchOptions {
+  std::optional<uint64_t> min_bytes;
+  std::optional<uint64_t> max_bytes;
+  uint64_t step_bytes = uint64_t{1} << 20;
+  int step_factor = 1;
+  std::vector<uint64_t> listed_sizes;
+
+  std::vector<proto::Kind> kinds = {proto::Kind::kAllReduce};
+  std::vector<proto::Dtype> dtypes = {proto::Dtype::kFloat32};
+  std::vector<proto::Op> ops = {proto::Op::kSum};
+  std::optional<int> root = 0;  // nothing for every rank in turn
+  bool in_place_only = false;
+
+  int iterations = 20;
+  int warmups = 1;
+  int calls_per_iteration = 1;
+  int cycles = 1;
+  int checks = 1;
+  int seed = 0;
+  bool blocking = false;
+  AcrossRanks across_ranks = AcrossRanks::kMean;
+  proto::Dtype wire = proto::Dtype::kFloat32;  // of fp32 sums and averages
+
+  std::optional<int> workers;
+  std::optional<int> reducers;
+  std::optional<std::string> servers;
+  std::optional<std::chrono::duration<double>> timeout;
+
+  bool json = false;
+  std::string json_file;
+};
+
+// They write to `options`.
+std::vector<Flag> bench_flags(BenchOptions& options);
+
+// The rows of one cycle. Throws std::invalid_argument where the flags do not fit together.
+std::vector<Call> list_calls(const BenchOptions& options, int world_size);
+
+constexpr bool has_root(proto::Kind kind) {
+  return kind == proto::Kind::kBroadcast || kind == proto::Kind::kReduce;
+}
+
+// Whether one of the buffers has a part for each rank.
+constexpr bool is_sharded(proto::Kind kind) {
+  return kind == proto::Kind::kReduceScatter || kind == proto::Kind::kAllGather;
+}
+
+// The larger buffer's size, which is what nccl-tests calls the size.
+constexpr size_t whole_bytes(const Call& call, int world_size) {
+  return call.count * proto::size_of(call.dtype) *
+         (is_sharded(call.kind) ? static_cast<size_t>(world_size) : 1);
+}
+
+}  // namespace allsum::cli

@@ -1,0 +1,49 @@
+// The benchmark's inputs and the results that they must give, bit for bit.
+//
+// A column holds one value for each rank, and a hash of its position gives each element one of 1,024 columns.
+// So a check costs the same at any world size, and no stretch of a buffer repeats another, which would hide a
+// misplaced chunk. The arithmetic here shares no code with the reducers'.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "proto/types.hpp"
+
+namespace allsum::cli {
+
+class Pattern {
+ public:
+  struct Recipe {
+    proto::Dtype dtype;
+    proto::Op op;
+    int world_size;
+    uint64_t seed;
+    proto::Dtype wire;  // `dtype`, or the narrower type that its values are rounded to on the way
+  };
+
+  static Pattern input(const Recipe& recipe, int rank);
+  static Pattern reduction(const Recipe& recipe);
+  // Wrong in every element.
+  Pattern inverted() const;
+
+  // Writes the elements from position `first` on.
+  void generate(uint64_t first, std::span<std::byte> out) const;
+
+ private:
+  static constexpr int kColumnBits = 10;
+
+  explicit Pattern(proto::Dtype dtype) : element_size_(proto::size_of(dtype)) {}
+  template <class Word>
+  void generate_as(uint64_t first, std::span<std::byte> out) const;
+
+  size_t element_size_;
+  std::array<uint64_t, size_t{1} << kColumnBits> columns_{};  // each element's bits
+};
+
+// How often the inputs can be reduced in place, each result feeding the next, and still be ordinary numbers.
+int safe_repeats(const Pattern::Recipe& recipe);
+
+}  // namespace allsum::cli

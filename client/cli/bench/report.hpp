@@ -1,0 +1,35 @@
+// allsum bench's results, as nccl-tests' table and as JSON.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/cli/bench/measure.hpp"
+
+namespace allsum::cli {
+
+struct Report {
+  int workers = 0;
+  bool own_pool = false;
+  std::vector<Traffic> reducers;  // summed over the rows
+  std::vector<Row> rows;
+  uint64_t wrong = 0;
+  double average_busbw = 0;
+};
+
+inline std::string_view type_name(const Call& call) {
+  return call.kind == proto::Kind::kBarrier ? "none" : kNcclTypeNames[static_cast<size_t>(call.dtype)];
+}
+inline std::string_view op_name(const Call& call) {
+  return proto::reduces(call.kind) ? proto::name_of(call.op) : "none";
+}
+inline int shown_root(const Call& call) { return has_root(call.kind) ? call.root : -1; }
+
+// The table goes to standard output piece by piece, as the rows come.
+void print_preamble(const BenchOptions& options, const Report& report);
+void print_last_row(const Report& report);
+void print_footer(const BenchOptions& options, const Report& report);
+
+std::string to_json(const BenchOptions& options, const Report& report);
+
+}  // namespace allsum::cli

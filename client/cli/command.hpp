@@ -1,0 +1,50 @@
+// What a subcommand tells main.cpp about itself. That keeps CLI11, which is slow to compile, in one file.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/config/values.hpp"
+
+namespace allsum::cli {
+
+struct Flag {
+  std::string names;       // "-b,--minbytes"
+  std::string value_name;  // empty for a switch
+  std::string help;
+  // Throws std::invalid_argument on a bad value. `name` is the flag as a message should name it.
+  std::function<void(std::string_view name, std::string_view text)> take;
+};
+
+struct Command {
+  std::string name;
+  std::string summary;
+  std::string footer;
+  std::vector<Flag> flags;
+  bool takes_program = false;  // after the flags
+  // Gives the exit status. What it throws is shown as one line.
+  std::function<int(const std::vector<std::string>& program)> run;
+};
+
+Command bench_command();
+Command run_command();
+
+// These two give a Flag's `take`. `target` may be an optional.
+template <class Target>
+auto take_integer(Target& target, int least, int most) {
+  return [&target, least, most](std::string_view name, std::string_view text) {
+    target = static_cast<int>(config::parse_integer(name, text, least, most));
+  };
+}
+
+template <class Target, class Parser>
+auto take_with(Target& target, Parser parse) {
+  return [&target, parse](std::string_view name, std::string_view text) { target = parse(name, text); };
+}
+
+// One line on standard error, after "allsum: ".
+void say(std::string_view line);
+
+}  // namespace allsum::cli

@@ -1,0 +1,25 @@
+// A job on this machine: its pool, its ranks and the variables that join them.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "client/cli/launch/supervisor.hpp"
+
+namespace allsum::cli {
+
+struct Launch {
+  std::optional<int> ranks;     // without it the body runs once, with no rank
+  std::optional<int> reducers;  // to start, unless ALLSUM_SERVERS names a pool
+  Seconds grace{10};
+  Variables variables;  // for the workers, besides those of the pool and the rank
+  std::function<int()> body;
+};
+
+// Whether ALLSUM_SERVERS is set. Throws std::invalid_argument if it or the token for it is bad.
+bool pool_is_named();
+
+// Gives the exit status of the first rank that fails, or 0.
+int launch(const Launch& job);
+
+}  // namespace allsum::cli

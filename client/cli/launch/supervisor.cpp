@@ -1,0 +1,283 @@
+#include "client/cli/launch/supervisor.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <system_error>
+
+#include "client/cli/command.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+using proto::cat;
+
+constexpr size_t kLogTailBytes = 16384;
+
+sigset_t watched_signals() {
+  sigset_t set;
+  sigemptyset(&set);
+  for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGCHLD})
+    sigaddset(&set, number);
+  return set;
+}
+
+// The life of the process that the user started. A relayed signal's value says if it came from the keyboard.
+int relay(pid_t supervisor, const std::set<pid_t>& inherited_children) {
+  const sigset_t watched = watched_signals();
+  for (;;) {
+    siginfo_t info{};
+    const int number = sigwaitinfo(&watched, &info);
+    if (number > 0 && number != SIGCHLD) {
+      const bool from_terminal = info.si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
+      sigqueue(supervisor, number, {.sival_int = from_terminal});
+    }
+    int status = 0;
+    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+      if (pid != supervisor) continue;
+      if (WIFSIGNALED(status)) {
+        kill_descendants(inherited_children);
+        say("the supervising process " + describe_end(status));
+      }
+      return shell_status(status);
+    }
+  }
+}
+
+// Reading never blocks. The writing end is for a child, and so is no Fd.
+std::pair<net::Fd, int> open_pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
+  fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  return {net::Fd(ends[0]), ends[1]};
+}
+
+void redirect_to_nothing(int fd) {
+  const int nothing = open("/dev/null", O_RDWR);
+  if (nothing < 0 || nothing == fd) return;
+  dup2(nothing, fd);
+  close(nothing);
+}
+
+}  // namespace
+
+int Supervisor::run(const std::function<int(Supervisor&)>& job) {
+  // Otherwise one of our pipes could land on a closed standard descriptor.
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(fd, F_GETFD) < 0) redirect_to_nothing(fd);
+  }
+  Origin origin{.pid = getpid(), .group = getpgrp()};
+  sigset_t blocked = watched_signals();
+  sigaddset(&blocked, SIGPIPE);  // a closed or
+  sigaddset(&blocked, SIGTTOU);  // foreign standard error must not stop the clean-up
+  sigprocmask(SIG_BLOCK, &blocked, &origin.mask);
+  signal(SIGCHLD, SIG_DFL);
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const std::set<pid_t> inherited_children = children();
+  if (const pid_t supervisor = fork_process()) return relay(supervisor, inherited_children);
+
+  int status = 1;
+  try {
+    Supervisor supervisor(origin);
+    status = job(supervisor);
+  } catch (const std::exception& error) {
+    say(error.what());
+  }
+  kill_descendants();
+  std::exit(status);
+}
+
+Supervisor::Supervisor(const Origin& origin) : origin_(origin) {
+  setpgid(0, 0);
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  prctl(PR_SET_PDEATHSIG, SIGCHLD);  // only to wake handle_events
+  const sigset_t watched = watched_signals();
+  signals_ = net::Fd(signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!signals_) throw std::system_error(errno, std::generic_category(), "signalfd");
+  std::tie(errors_, error_sink_) = open_pipe();
+  fcntl(error_sink_, F_SETFL, O_NONBLOCK);
+}
+
+pid_t Supervisor::spawn(const Variables& variables, const std::function<int()>& body) {
+  const pid_t supervisor = getpid();
+  if (const pid_t child = fork_process()) return child;
+
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != supervisor) _exit(1);
+  for (const auto& [name, value] : variables) {
+    value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
+  }
+  sigprocmask(SIG_SETMASK, &origin_.mask, nullptr);
+  int status = 1;
+  try {
+    status = body();
+  } catch (const std::exception& error) {
+    if (const auto* cannot = dynamic_cast<const CannotExecute*>(&error)) status = cannot->status;
+    const std::string line = proto::printable(error.what()).substr(0, PIPE_BUF - 1) + "\n";
+    std::ignore = write(error_sink_, line.data(), line.size());
+  }
+  std::exit(status);
+}
+
+std::vector<std::string> Supervisor::start_reducers(int count, const std::vector<std::string>& command,
+                                                    const Variables& variables) {
+  for (int i = 0; i < count; ++i) {
+    auto log = open_pipe();
+    const pid_t pid = spawn(variables, [&]() -> int {
+      redirect_to_nothing(STDIN_FILENO);
+      dup2(log.second, STDOUT_FILENO);
+      dup2(log.second, STDERR_FILENO);
+      execute(command);
+    });
+    close(log.second);
+    reducers_[pid].log = std::move(log.first);
+  }
+  const auto deadline = Clock::now() + 60s;
+  const auto starting = [](const auto& entry) { return entry.second.address.empty(); };
+  while (!failure_ && std::ranges::any_of(reducers_, starting)) {
+    if (Clock::now() > deadline) throw std::runtime_error("allsum-server did not start listening in 60 s");
+    handle_events(1s);
+  }
+  std::vector<std::string> addresses;
+  addresses.reserve(reducers_.size());
+  for (const auto& [pid, reducer] : reducers_) addresses.push_back(reducer.address);
+  return addresses;
+}
+
+void Supervisor::start_worker(const std::string& name, const Variables& variables,
+                              const std::function<int()>& body) {
+  if (!workers_started_) handle_events(0ms);
+  if (failure_) return;
+  const pid_t pid = spawn(variables, [&] {
+    setpgid(0, origin_.group);
+    if (workers_started_) redirect_to_nothing(STDIN_FILENO);
+    return body();
+  });
+  workers_[pid] = name;
+  workers_started_ = true;
+}
+
+int Supervisor::finish(Seconds grace) {
+  while (!failure_ && !workers_.empty()) handle_events(1s);
+  ending_ = true;
+  terminate(grace, true);
+  terminate(5s, false);
+  return failure_.value_or(0);
+}
+
+void Supervisor::terminate(Seconds grace, bool spare_reducers) {
+  const auto deadline = Clock::now() + grace;
+  // A worker that was given the user's signal is already on its way out, and a second could cut that short.
+  std::set<pid_t> told;
+  for (const auto& [pid, name] : workers_) {
+    if (interrupted_) told.insert(pid);
+  }
+  std::set<pid_t> spared;
+  while (true) {
+    spared.clear();
+    for (const auto& [pid, reducer] : reducers_) {
+      if (spare_reducers) spared.insert(pid);
+    }
+    std::set<pid_t> left = children();
+    for (const pid_t pid : spared) left.erase(pid);
+    if (left.empty()) return;
+    if (Clock::now() > deadline) break;
+    for (const pid_t pid : left) {
+      if (told.insert(pid).second) kill(pid, SIGTERM);
+    }
+    handle_events(50ms);
+  }
+  kill_descendants(spared);
+  workers_.clear();
+}
+
+void Supervisor::handle_events(std::chrono::milliseconds limit) {
+  std::vector<pollfd> sources = {{signals_.get(), POLLIN, 0}};
+  for (const auto& [pid, reducer] : reducers_) sources.push_back({reducer.log.get(), POLLIN, 0});
+  poll(sources.data(), sources.size(), static_cast<int>(limit.count()));
+  if (getppid() != origin_.pid) {
+    kill_descendants();
+    _exit(1);
+  }
+  for (auto& [pid, reducer] : reducers_) read_log(reducer);
+  for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof info) > 0;) {
+    if (info.ssi_signo != SIGCHLD) pass_on(static_cast<int>(info.ssi_signo), info.ssi_int != 0);
+  }
+  reap();
+}
+
+void Supervisor::pass_on(int signal, bool from_terminal) {
+  struct sigaction inherited{};
+  sigaction(signal, nullptr, &inherited);
+  // Under nohup, say, a signal is no request to end.
+  if (signal != SIGUSR1 && signal != SIGUSR2 && inherited.sa_handler != SIG_IGN) {
+    interrupted_ = true;
+    if (!workers_started_) failure_ = 128 + signal;
+  }
+  for (const auto& [pid, name] : workers_) {
+    const bool has_it = from_terminal && getpgid(pid) == origin_.group;
+    if (!has_it) kill(pid, signal);
+  }
+}
+
+void Supervisor::reap() {
+  int status = 0;
+  for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+    if (const auto worker = workers_.extract(pid)) worker_ended(worker.mapped(), status);
+    const auto entry = reducers_.extract(pid);
+    if (!entry) continue;
+    Reducer& reducer = entry.mapped();
+    read_log(reducer);
+    if (ending_ && shell_status(status) == 0) continue;
+    if (!reducer.address.empty()) {
+      say(cat("the reducer at ", reducer.address, " ", describe_end(status)));
+      std::fputs(reducer.log_tail.c_str(), stderr);
+    } else if (!failure_) {
+      throw std::runtime_error(
+          cat("allsum-server ", describe_end(status), ": ", config::trim(reducer.log_tail)));
+    }
+  }
+}
+
+void Supervisor::worker_ended(const std::string& name, int wait_status) {
+  if (failure_ || shell_status(wait_status) == 0) return;
+  failure_ = shell_status(wait_status);
+  if (interrupted_ || *failure_ == 128 + SIGPIPE) return;
+  std::string thrown(PIPE_BUF, '\0');
+  if (read(errors_.get(), thrown.data(), thrown.size()) > 0 && WIFEXITED(wait_status)) {
+    say(thrown.substr(0, thrown.find('\n')));
+  } else if (!name.empty()) {
+    say(cat(name, " ", describe_end(wait_status)));
+  }
+}
+
+void Supervisor::read_log(Reducer& reducer) {
+  std::string& text = reducer.log_tail;
+  std::array<char, 4096> block{};
+  while (reducer.log) {
+    const ssize_t size = read(reducer.log.get(), block.data(), block.size());
+    if (size < 0) break;
+    if (size == 0) reducer.log = {};
+    text.append(block.data(), static_cast<size_t>(size));
+  }
+  constexpr std::string_view kReady = "listening on ";
+  const size_t ready = reducer.address.empty() ? text.find(kReady) : std::string::npos;
+  if (const size_t line_end = text.find('\n', ready); line_end != std::string::npos) {
+    const size_t start = ready + kReady.size();
+    reducer.address = text.substr(start, text.find_first_of(" \n", start) - start);
+    text.erase(0, line_end + 1);
+  }
+  if (text.size() > kLogTailBytes) text.erase(0, text.find('\n', text.size() - kLogTailBytes) + 1);
+}
+
+}  // namespace allsum::cli

@@ -1,0 +1,79 @@
+// Runs workers and reducers as children, and lets nothing outlive the command.
+//
+// A process cannot clean up after its own SIGKILL, so there are two. The one that the user started only
+// relays signals and the exit status. Its child, the supervisor, does the work from a process group of its
+// own. Both are subreapers, and whichever survives the other kills all that is left.
+//
+// Workers stay in the user's process group, so the terminal treats them as if they had been started directly.
+// Reducers do not, so that they go on serving a job that saves its state on Ctrl-C.
+#pragma once
+
+#include <chrono>
+#include <csignal>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/cli/launch/children.hpp"
+#include "common/net/fd.hpp"
+
+namespace allsum::cli {
+
+using Seconds = std::chrono::duration<double>;
+// Changes to our environment. Nothing as the value removes a variable.
+using Variables = std::map<std::string, std::optional<std::string>>;
+
+class Supervisor {
+ public:
+  // Calls `job` in the supervisor, and gives what that returns. This process must have only one thread.
+  static int run(const std::function<int(Supervisor&)>& job);
+
+  // Starts `count` times `command`, an allsum-server, and gives their addresses once all listen.
+  std::vector<std::string> start_reducers(int count, const std::vector<std::string>& command,
+                                          const Variables& variables);
+
+  // Calls `body` in a child. Only the first worker gets our standard input. A `name` is for reporting its
+  // failure; of the exceptions that bodies throw, only the first is shown.
+  void start_worker(const std::string& name, const Variables& variables, const std::function<int()>& body);
+
+  // Waits until all workers have ended or one has failed, ends everything else, and gives the exit status.
+  int finish(Seconds grace);
+
+ private:
+  struct Reducer {
+    net::Fd log;
+    std::string log_tail;  // shown only if it fails, since the workers report all that concerns them
+    std::string address;
+  };
+  // What a worker would have inherited had the user started it.
+  struct Origin {
+    pid_t pid;
+    pid_t group;
+    sigset_t mask;
+  };
+
+  explicit Supervisor(const Origin& origin);
+
+  pid_t spawn(const Variables& variables, const std::function<int()>& body);
+  void handle_events(std::chrono::milliseconds limit);
+  void pass_on(int signal, bool from_terminal);
+  void reap();
+  void worker_ended(const std::string& name, int wait_status);
+  static void read_log(Reducer& reducer);
+  void terminate(Seconds grace, bool spare_reducers);
+
+  Origin origin_;
+  net::Fd signals_;
+  net::Fd errors_;       // a pipe of the lines that children threw
+  int error_sink_ = -1;  // its other end, which children keep
+  std::map<pid_t, Reducer> reducers_;
+  std::map<pid_t, std::string> workers_;
+  std::optional<int> failure_;  // the exit status
+  bool workers_started_ = false;
+  bool interrupted_ = false;
+  bool ending_ = false;
+};
+
+}  // namespace allsum::cli

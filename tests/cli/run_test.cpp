@@ -1,0 +1,163 @@
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "tests/cli/command_line.hpp"
+#include "tests/support/reducer.hpp"
+
+namespace allsum::test {
+namespace {
+
+Words run_script(const std::string& flags, const std::string& script) {
+  return allsum_with("run " + flags + " -- sh -c", {script});
+}
+
+void wait_for_lines(const Process& process, long count) {
+  wait_until("the ranks' lines", [&] { return std::ranges::count(process.out(), '\n') >= count; });
+}
+
+std::string read_file(const std::filesystem::path& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+// A variable that every process of one job inherits, by which they can be found.
+class Family {
+ public:
+  Environment mark() const { return {{"ALLSUM_TEST_FAMILY", name_}}; }
+
+  Words command_lines() const {
+    Words found;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+      if (std::atoi(entry.path().filename().c_str()) == 0) continue;
+      if (read_file(entry.path() / "environ").find(name_) == std::string::npos) continue;
+      found.push_back(read_file(entry.path() / "cmdline"));
+    }
+    return found;
+  }
+
+ private:
+  std::string name_ = "family-" + std::to_string(getpid()) + ".";
+};
+
+// Leaves a grandchild in a session of its own that ignores SIGTERM.
+const std::string kLeaveDaemon = "(trap '' TERM; setsid sleep 300 &); ";
+
+TEST_CASE("run gives each rank its place, and each launch its own job and token") {
+  const Words command = run_script("-n 3 --reducers 2",
+                                   "echo $RANK $LOCAL_RANK $WORLD_SIZE $MASTER_ADDR $MASTER_PORT "
+                                   "$ALLSUM_SERVERS $ALLSUM_JOB $ALLSUM_TOKEN ${ALLSUM_TOKEN_FILE-unset}");
+  const Environment users = {{"ALLSUM_TOKEN_FILE", "/nonexistent"}, {"ALLSUM_JOB", "mine"}};
+  const Words words = split(succeeds(command, users));
+  REQUIRE(words.size() == 27);
+  CHECK(std::set{words[0], words[9], words[18]} == std::set<std::string>{"0", "1", "2"});
+  CHECK(words[1] == words[0]);
+  CHECK(words[2] == "3");
+  CHECK(words[3] == "127.0.0.1");
+  CHECK(std::stoi(words[4]) > 0);
+  CHECK(std::ranges::count(words[5], ',') == 1);
+  CHECK(words[8] == "unset");
+  CHECK(std::equal(&words[2], &words[9], &words[20]));
+
+  const Words again = split(succeeds(command, users));
+  CHECK(again.at(6) != words[6]);
+  CHECK(again.at(7) != words[7]);
+}
+
+TEST_CASE("run without -n runs once with no rank, and leaves a named pool as it is") {
+  const Words command = run_script("", "echo ${RANK-none} ${ALLSUM_JOB-none} $ALLSUM_SERVERS");
+  const Words own = split(succeeds(command));
+  REQUIRE(own.size() == 3);
+  CHECK(own[0] == "none");
+  CHECK_THAT(own[2], Has("127.0.0.1:"));
+
+  const Reducer reducer;
+  CHECK(split(succeeds(command, {{"ALLSUM_SERVERS", reducer.address()}})) ==
+        Words{"none", "none", reducer.address()});
+}
+
+TEST_CASE("run hands the program its arguments untouched, and only rank 0 the input") {
+  CHECK(succeeds(allsum_with("run -- printf [%s]", {"-n", "", "a b", "--", "--help"})) ==
+        "[-n][][a b][--][--help]");
+  CHECK(succeeds(allsum_with("run printf [%s] -n -- x")) == "[-n][--][x]");
+  const std::string piped = "echo in | \"$0\" run -n 3 -- sh -c 'sed s/^/$RANK/'";
+  CHECK(succeeds({"sh", "-c", piped, built("bin/allsum")}) == "0in\n");
+}
+
+TEST_CASE("run passes on a signal and waits for the ranks to act on it") {
+  const int number = GENERATE(SIGTERM, SIGUSR1);
+  Process run(run_script("-n 2", "trap 'echo saved; exit 0' TERM USR1; echo ready; sleep 300 & wait"));
+  wait_for_lines(run, 2);
+  run.signal(number);
+  CHECK(run.wait() == 0);
+  CHECK(run.out() == "ready\nready\nsaved\nsaved\n");
+}
+
+TEST_CASE("a failed rank's status is run's, and the other ranks are ended even if they resist") {
+  const auto [ending, status] = GENERATE(table<std::string, int>({{"exit 7", 7}, {"kill -9 $$", 137}}));
+  const Family family;
+  const std::string script = "trap '' TERM; " + kLeaveDaemon + "[ $RANK != 1 ] || " + ending + "; sleep 300";
+  Process run(run_script("-n 3 --grace 100ms", script), family.mark());
+  CHECK(run.wait() == status);
+  CHECK_THAT(run.err(), Has("rank 1 "));
+  CHECK(family.command_lines().empty());
+}
+
+TEST_CASE("run leaves no process behind after a success") {
+  const Family family;
+  succeeds(run_script("-n 2 --grace 100ms", kLeaveDaemon), family.mark());
+  CHECK(family.command_lines().empty());
+}
+
+TEST_CASE("run leaves no process behind when it is killed") {
+  const std::string victim = GENERATE("command", "its process group", "supervisor");
+  CAPTURE(victim);
+  const Family family;
+  Words command = run_script("-n 2", kLeaveDaemon + "echo $PPID $ALLSUM_TOKEN; sleep 300");
+  command.insert(command.begin(), "setsid");
+  Process run(command, family.mark());
+  wait_for_lines(run, 2);
+  const Words said = split(run.out());
+  // The command, the supervisor, two reducers, two ranks and their two daemons.
+  wait_until("the whole family", [&] { return family.command_lines().size() >= 8; });
+  for (const std::string& line : family.command_lines()) CHECK_THAT(line, !Has(said.at(1)));
+
+  kill(victim == "command" ? run.pid() : victim == "supervisor" ? std::stoi(said[0]) : -run.pid(), SIGKILL);
+  CHECK(run.wait() == 137);
+  wait_until("the family to end", [&] { return family.command_lines().empty(); });
+}
+
+TEST_CASE("the example's loss falls and its weights stay equal, with nothing on standard error") {
+  Process run(allsum_with("run -n 4 --", {built("bin/train")}));
+  CHECK(run.wait() == 0);
+  CHECK(run.err().empty());
+  const std::string out = run.out();
+  REQUIRE_THAT(out, Has("weights are equal on all 4 ranks"));
+  CHECK(std::stod(out.substr(out.rfind("loss") + 4)) < std::stod(out.substr(out.find("loss") + 4)) / 3);
+}
+
+TEST_CASE("a rank that dies in a job is reported without the reducers' log") {
+  // Far more rows than a pipe holds, so rank 0 dies of SIGPIPE in the middle of the job.
+  Process run({"sh", "-c", "\"$0\" bench -b 4 -e 400000 -i 8 -n 1 | head -n 1", built("bin/allsum")});
+  run.wait();
+  CHECK_THAT(run.out(), Has("workers: 4"));
+  CHECK_THAT(run.err(), !Has("allsum-server"));
+}
+
+TEST_CASE("run names a mistake in one line") {
+  fails_naming("no program", "run -n 2");
+  fails_naming("-n/--ranks", "run -n 0 -- true");
+  fails_naming("--grace", "run --grace soon -- true");
+  fails_naming("--frobnicate", "run --frobnicate -- true");
+  fails_naming("\"no-such-program\"", "run -n 4 -- no-such-program");
+  fails_naming("ALLSUM_SERVERS", "run -n 4 -- true", {{"ALLSUM_SERVERS", "127.0.0.1:port"}});
+  fails_naming("ALLSUM_TIMEOUT", "run -n 4 -- true", {{"ALLSUM_TIMEOUT", "never"}});
+  fails_naming("frobnicate", "frobnicate");
+}
+
+}  // namespace
+}  // namespace allsum::test
