@@ -7,6 +7,8 @@ test_packages=(catch2 python3 iproute2 nftables)
 # For the kernels of other processors than this one.
 [[ $(uname -m) != x86_64 ]] || test_packages+=(g++-aarch64-linux-gnu qemu-user)
 lint_packages=(clang-format-19 clang-tidy-19 shellcheck python3-venv)
+gloo_packages=(libgloo-dev)
+mpi_packages=(libopenmpi-dev openmpi-bin)
 
 install_packages() {
   if ! command -v dpkg-query >/dev/null; then

@@ -8,7 +8,6 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <time.h>
@@ -31,7 +30,7 @@ static long long now(void) {
 int main(int argc, char** argv) {
   if (argc != 3) return 2;
   struct ifreq request = {.ifr_flags = IFF_TAP | IFF_NO_PI};
-  strncpy(request.ifr_name, argv[1], IFNAMSIZ - 1);
+  for (int i = 0; i < IFNAMSIZ - 1 && argv[1][i]; ++i) request.ifr_name[i] = argv[1][i];
   const int tap = open("/dev/net/tun", O_RDWR | O_NONBLOCK);
   if (tap < 0 || ioctl(tap, TUNSETIFF, &request)) {
     perror("delay_line");

@@ -1,0 +1,18 @@
+#include <allsum/allsum.hpp>
+
+#include "benchmarks/lab/timing.hpp"
+
+namespace allsum::lab {
+namespace {
+
+void run(const std::vector<std::string>& arguments) {
+  Communicator comm;
+  run_plan(parse_plan(arguments[0]), comm.rank(), comm.world_size(), [&](std::span<float> data) {
+    return [&comm, data] { comm.allreduce(data.data(), data.data(), data.size()); };
+  });
+}
+
+}  // namespace
+}  // namespace allsum::lab
+
+int main(int argc, char** argv) { return allsum::lab::guarded_main(argc, argv, 1, "PLAN", allsum::lab::run); }

@@ -1,0 +1,27 @@
+// mpirun's flags choose the algorithm.
+#include <mpi.h>
+
+#include "benchmarks/lab/timing.hpp"
+
+namespace allsum::lab {
+namespace {
+
+void run(const std::vector<std::string>& arguments) {
+  int rank = 0;
+  int world_size = 0;
+  MPI_Init(nullptr, nullptr);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &world_size);
+  run_plan(parse_plan(arguments[0]), rank, world_size, [](std::span<float> data) {
+    return [data] {
+      MPI_Allreduce(MPI_IN_PLACE, data.data(), static_cast<int>(data.size()), MPI_FLOAT, MPI_SUM,
+                    MPI_COMM_WORLD);
+    };
+  });
+  MPI_Finalize();
+}
+
+}  // namespace
+}  // namespace allsum::lab
+
+int main(int argc, char** argv) { return allsum::lab::guarded_main(argc, argv, 1, "PLAN", allsum::lab::run); }

@@ -1,0 +1,108 @@
+"""How each contender is started in the lab. Workers are the first hosts and reducers the rest."""
+
+import math
+import shlex
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from cluster import LAB, Cluster, finish
+
+TIMEOUT_SECONDS = 3600
+
+
+@dataclass
+class Race:
+    cluster: Cluster
+    programs: Path
+    workers: range
+    reducers: range
+    plan: str  # as benchmarks/lab/timing.hpp reads it
+    star_chunk: int | None = None
+    star_window: int | None = None
+
+
+@dataclass
+class Contender:
+    run: Callable[[Race], list[str]]  # gives what the ranks printed
+    targets: tuple[str, ...]
+    package_lists: tuple[str, ...] = ()
+
+
+def run_allsum(race: Race) -> list[str]:
+    pool = race.cluster.start_pool(race.programs / "allsum-server", race.reducers)
+    ranks = race.cluster.start_ranks([race.programs / "contender_allsum", race.plan], race.workers, pool.env)
+    printed = finish(ranks, TIMEOUT_SECONDS)
+    pool.kill()
+    return printed
+
+
+def star_shape(race: Race) -> tuple[int, int]:
+    """Chunk bytes and window: small chunks keep slow links busy, and the window covers the round trip."""
+    in_flight, chunk = 2 << 20, 256 << 10
+    if race.cluster.mbit:
+        round_trip_bytes = race.cluster.mbit / 8 * 2 * race.cluster.delay_us
+        in_flight = (32 << 10) + int(2.5 * round_trip_bytes / len(race.reducers))
+        chunk = 1 << max(13, math.ceil(math.log2(in_flight / 16)))
+    chunk = race.star_chunk or chunk
+    return chunk, race.star_window or max(2, math.ceil(in_flight / chunk))
+
+
+def run_star(race: Race) -> list[str]:
+    program = race.programs / "star_floor"
+    addresses = [race.cluster.address(host) for host in race.reducers]
+    shape: list[str | int] = [race.plan, len(race.workers), *star_shape(race), *addresses]
+    servers = race.cluster.start_ranks([program, "server", *shape], race.reducers)
+    workers = race.cluster.start_ranks([program, "worker", *shape], race.workers)
+    return finish(workers + servers, TIMEOUT_SECONDS)
+
+
+def run_gloo(algorithm: str, race: Race) -> list[str]:
+    store = tempfile.mkdtemp(dir=race.cluster.folder)
+    ranks = race.cluster.start_ranks(
+        [race.programs / "contender_gloo", race.plan, algorithm, store], race.workers
+    )
+    return finish(ranks, TIMEOUT_SECONDS)
+
+
+def run_mpi(algorithm: int, race: Race) -> list[str]:
+    hosts = {race.cluster.address(host): host for host in race.workers}
+    # mpirun calls this as it would ssh.
+    agent = race.cluster.folder / "lab-shell"
+    cases = "".join(f"{address}) host={host} ;; " for address, host in hosts.items())
+    agent.write_text(
+        f'#!/bin/sh\ncase $1 in {cases}esac\nshift\nexec {shlex.quote(str(LAB))} exec "$host" sh -c "$*"\n'
+    )
+    agent.chmod(0o700)
+    settings = {
+        "plm_rsh_agent": str(agent),
+        "plm_rsh_no_tree_spawn": "1",
+        "pml": "ob1",
+        "btl": "tcp,self",
+        "mpi_yield_when_idle": "1",  # the ranks outnumber the cores
+        "coll_tuned_use_dynamic_rules": "1",
+        "coll_tuned_allreduce_algorithm": str(algorithm),
+    }
+    command = ["mpirun.openmpi", "--allow-run-as-root", "--bind-to", "none", "--host", ",".join(hosts)]
+    command += [word for name, value in settings.items() for word in ("--mca", name, value)]
+    command += [str(race.programs / "contender_mpi"), race.plan]
+    return [race.cluster.run(0, command, {"TMPDIR": str(race.cluster.folder)}, TIMEOUT_SECONDS)]
+
+
+GLOO_ALGORITHMS = ["ring", "ring-chunked", "ring-whole", "halving-doubling", "bcube"]
+MPI_ALGORITHMS = {"ring": 4, "default": 0, "recursive-doubling": 3, "segmented-ring": 5, "rabenseifner": 6}
+
+CONTENDERS = {
+    "allsum": Contender(run_allsum, ("contender_allsum", "allsum-server")),
+    "star": Contender(run_star, ("star_floor",)),
+    **{
+        f"gloo-{name}": Contender(partial(run_gloo, name), ("contender_gloo",), ("gloo_packages",))
+        for name in GLOO_ALGORITHMS
+    },
+    **{
+        f"mpi-{name}": Contender(partial(run_mpi, number), ("contender_mpi",), ("mpi_packages",))
+        for name, number in MPI_ALGORITHMS.items()
+    },
+}

@@ -1,0 +1,95 @@
+#include "benchmarks/lab/timing.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdint>
+#include <cstdio>
+#include <numeric>
+#include <sstream>
+#include <stdexcept>
+
+#include "common/config/values.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::lab {
+namespace {
+
+// Small whole numbers, so that every order of addition gives the same sum. None is zero.
+int position_part(size_t position) { return 1 + static_cast<int>(position * 0x9e3779b97f4a7c15 >> 56); }
+
+void fill(std::span<float> data, int rank) {
+  for (size_t i = 0; i < data.size(); ++i) data[i] = static_cast<float>(position_part(i) + rank);
+}
+
+void check(std::span<const float> data, int world_size) {
+  const int rank_parts = world_size * (world_size - 1) / 2;
+  for (size_t i = 0; i < data.size(); ++i) {
+    if (data[i] != static_cast<float>(position_part(i) * world_size + rank_parts)) {
+      throw std::runtime_error(proto::cat("wrong sum at element ", i, " of ", data.size()));
+    }
+  }
+}
+
+// The median of the means of three runs of calls. A plain median would misjudge an algorithm in which a rank
+// that is ahead sees long and short calls in turn, and a plain mean would count a stall of the machine.
+double typical(std::span<const double> seconds) {
+  std::vector<double> means;
+  for (size_t runs_left = std::min<size_t>(3, seconds.size()); runs_left > 0; --runs_left) {
+    const auto run = seconds.first(seconds.size() / runs_left);
+    means.push_back(std::accumulate(run.begin(), run.end(), 0.0) / static_cast<double>(run.size()));
+    seconds = seconds.subspan(run.size());
+  }
+  std::ranges::sort(means);
+  return means[means.size() / 2];
+}
+
+}  // namespace
+
+std::vector<Step> parse_plan(const std::string& text) {
+  std::vector<Step> plan;
+  std::istringstream steps(text);
+  for (std::string bytes, calls; std::getline(steps, bytes, 'x') && std::getline(steps, calls, ',');) {
+    plan.push_back({std::max<size_t>(config::parse_bytes("a step's size", bytes) / sizeof(float), 1),
+                    static_cast<int>(config::parse_integer("a step's calls", calls, 1, 1'000'000))});
+  }
+  if (plan.empty()) config::reject("the plan", text, "steps such as 1024x50,16777216x3");
+  return plan;
+}
+
+void run_plan(const std::vector<Step>& plan, int rank, int world_size, const Contender& contender) {
+  // Each call multiplies the values by the world size; they must stay finite.
+  const auto calls_per_fill = static_cast<size_t>(100 / std::log2(world_size + 1));
+  for (const Step& step : plan) {
+    std::vector<float> data(step.count);
+    const std::function<void()> allreduce = contender(data);
+    fill(data, rank);
+    allreduce();
+    check(data, world_size);
+
+    std::vector<double> seconds(static_cast<size_t>(step.timed_calls));
+    for (size_t i = 0; i < seconds.size(); ++i) {
+      if (i % calls_per_fill == calls_per_fill - 1) fill(data, rank);
+      const auto start = std::chrono::steady_clock::now();
+      allreduce();
+      seconds[i] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    }
+    std::printf("%zu %.9f\n", step.count * sizeof(float), typical(seconds));
+    std::fflush(stdout);
+  }
+}
+
+int guarded_main(int argc, char** argv, size_t least, const char* usage,
+                 void (*body)(const std::vector<std::string>&)) {
+  try {
+    const std::vector<std::string> arguments(argv + 1, argv + argc);
+    if (arguments.size() < least) throw std::invalid_argument(proto::cat("takes ", usage));
+    body(arguments);
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s: %s\n", argv[0], error.what());
+    return 1;
+  }
+}
+
+}  // namespace allsum::lab

@@ -1,0 +1,32 @@
+// The data, the check and the clock that every contender in a comparison shares.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace allsum::lab {
+
+// One checked call on this many floats, then the timed ones, back to back.
+struct Step {
+  size_t count;
+  int timed_calls;
+};
+
+// "BYTESxCALLS,...", such as "1024x50,16777216x3".
+std::vector<Step> parse_plan(const std::string& text);
+
+// Given a buffer, gives the function that sums it over all ranks, in place.
+using Contender = std::function<std::function<void()>(std::span<float>)>;
+
+// Prints "BYTES SECONDS_A_CALL" for each step. Throws on a wrong sum.
+void run_plan(const std::vector<Step>& plan, int rank, int world_size, const Contender& contender);
+
+// For a main function: calls `body` with the arguments, of which there must be `least`, and reports what it
+// throws.
+int guarded_main(int argc, char** argv, size_t least, const char* usage,
+                 void (*body)(const std::vector<std::string>&));
+
+}  // namespace allsum::lab
