@@ -83,7 +83,8 @@ allsum_status outcome(allsum_comm* comm, allsum_ticket ticket, std::optional<pro
     require(ticket != 0 && ticket <= ledger.posted_calls(), "the ticket is not one of this communicator's");
     const proto::Status status =
         limit == proto::Duration::zero() ? ledger.test(ticket) : ledger.wait(ticket, limit);
-    return is_fatal(status) ? failure_of(comm) : static_cast<allsum_status>(status);
+    if (is_fatal(status)) return failure_of(comm);
+    return status == proto::Status::kOk ? ALLSUM_OK : ALLSUM_IN_PROGRESS;
   });
 }
 

@@ -32,7 +32,7 @@ constexpr uint32_t edges_of(uint32_t mask) { return mask ^ (mask << 1); }
 template <class Visit>
 void for_each_run(size_t chunk_bytes, uint32_t edges, Visit visit) {
   const size_t size = block_bytes(chunk_bytes);
-  for (size_t first = 0; first * size < chunk_bytes;) {
+  for (size_t first = 0; first < 32 && first * size < chunk_bytes;) {
     const uint64_t later_edges = (uint64_t{edges} | uint64_t{1} << 32) >> (first + 1);
     const size_t end = first + 1 + static_cast<size_t>(std::countr_zero(later_edges));
     visit(uint32_t{1} << first, first * size, std::min(end * size, chunk_bytes) - first * size);

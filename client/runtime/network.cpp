@@ -28,7 +28,8 @@ pollfd Network::Connection::poll_entry() const {
 }
 
 bool Network::Connection::advance_dial() {
-  if (!dial || !(has_news || dial->poll_entry().fd < 0) || !dial->advance()) return false;
+  const bool is_due = dial && (has_news || dial->poll_entry().fd < 0);
+  if (!is_due || !dial->advance()) return false;
   channel = dial->take_channel();
   address = dial->address();
   dial.reset();
@@ -40,6 +41,7 @@ Network::Network(const Config& config, std::span<const std::unique_ptr<IoThread>
 
 void Network::wait(const Doorbell& doorbell, proto::Duration limit) {
   std::vector<Connection*> connections;
+  connections.reserve(controls_.size() + lanes_.size());
   for (Connection& control : controls_) connections.push_back(&control);
   for (Connection& lane : lanes_) connections.push_back(&lane);
   std::vector<pollfd> entries;

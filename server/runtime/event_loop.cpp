@@ -30,6 +30,8 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t kStackBytes = 256 << 10;
 
 // Round robin, with Asio's handlers run on the dispatcher fiber. They may wake fibers but must never block.
+// NOLINTBEGIN(bugprone-exception-escape): Asio throws here only when memory has run out, which ends the
+// process
 class IoScheduler final : public fibers::algo::algorithm {
  public:
   explicit IoScheduler(asio::io_context& io) : io_(io) {}
@@ -59,6 +61,7 @@ class IoScheduler final : public fibers::algo::algorithm {
   asio::io_context& io_;
   fibers::scheduler::ready_queue_type ready_;
 };
+// NOLINTEND(bugprone-exception-escape)
 
 struct NoLock {
   void lock() {}
@@ -87,7 +90,7 @@ EventLoop::EventLoop(const char* name) : state_(std::make_unique<State>()) {
   });
 }
 
-EventLoop::~EventLoop() { stop(); }
+EventLoop::~EventLoop() { stop(); }  // NOLINT(bugprone-exception-escape): only when memory has run out
 
 void EventLoop::spawn(std::function<void()> body) {
   asio::post(state_->io, [&state = *state_, body = std::move(body)]() mutable {

@@ -198,7 +198,7 @@ TEST_CASE("a half-width wire rounds each input and the sum once, and leaves othe
   const auto [wire, half] =
       GENERATE(table<const char*, Dtype>({{"bf16", Dtype::kBfloat16}, {"fp16", Dtype::kFloat16}}));
   test::Pool pool(2);
-  test::Ranks ranks(pool.servers(), 3, [wire = wire](Options& options) { options.wire = wire; });
+  test::Ranks ranks(pool.servers(), 3, [name = wire](Options& options) { options.wire = name; });
   constexpr size_t kCount = 20'001;
   auto inputs = reference::make_inputs(Dtype::kFloat32, 3, kCount);
   std::vector<Bytes> narrowed;
