@@ -9,6 +9,7 @@ import json
 import os
 import re
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
@@ -16,7 +17,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "lab"))
 from building import build
-from cluster import LabError, Process
+from cluster import LabError, Process, exit_on_signal
 
 SIZE = (4 << 30) + (64 << 20) + 4  # of 1-byte elements, that is a count past 2^32
 LIMIT_MIB = 256
@@ -60,6 +61,7 @@ def main() -> int:
     parser.add_argument("datatypes", nargs="*", default=["float", "uint8"], help="default: float uint8")
     datatypes = parser.parse_args().datatypes
     programs = build(["allsum-cli"])
+    signal.signal(signal.SIGTERM, exit_on_signal)
     env = {**os.environ, "ALLSUM_TOKEN": secrets.token_hex(16), "ALLSUM_TOKEN_FILE": ""}
     with tempfile.TemporaryDirectory() as folder:
         command = [str(programs / "allsum-server"), "--listen", "127.0.0.1:0"]

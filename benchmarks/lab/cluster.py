@@ -122,7 +122,8 @@ class Pool:
             reducer.kill()
 
 
-def _exit_on_signal(number: int, _frame: FrameType | None) -> None:
+def exit_on_signal(number: int, _frame: FrameType | None) -> None:
+    """A handler under which `finally` and `with` still clean up."""
     sys.exit(128 + number)
 
 
@@ -143,7 +144,7 @@ class Cluster:
     def __enter__(self) -> "Cluster":
         with contextlib.ExitStack() as cleanup:
             for number in (signal.SIGTERM, signal.SIGHUP):
-                cleanup.callback(signal.signal, number, signal.signal(number, _exit_on_signal))
+                cleanup.callback(signal.signal, number, signal.signal(number, exit_on_signal))
             self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="allsum-lab-")))
             cleanup.callback(self._down)
             self._lab("up", self.hosts, self.mbit)
