@@ -1,2 +1,2 @@
-allsum_test(client SOURCES collectives_test.cpp LINKS allsum allsum_test_reference)
+allsum_test(client SOURCES api_test.cpp collectives_test.cpp LINKS allsum allsum_test_reference)
 add_dependencies(client_test allsum-server)

@@ -1,0 +1,126 @@
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "common/config/endpoint.hpp"
+#include "common/config/environment.hpp"
+#include "common/config/launcher.hpp"
+#include "common/config/machine.hpp"
+#include "common/config/values.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/process.hpp"
+
+using namespace allsum::config;
+using allsum::test::Environment;
+using allsum::test::ScopedEnvironment;
+
+namespace {
+
+struct Folder {
+  std::filesystem::path path =
+      std::filesystem::temp_directory_path() / ("allsum-config-" + std::to_string(getpid()));
+  ~Folder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+
+  std::string write(const std::string& name, const std::string& content) const {
+    std::filesystem::create_directories((path / name).parent_path());
+    std::ofstream(path / name) << content;
+    return path / name;
+  }
+};
+
+std::string pool(const std::string& text) {
+  std::string result;
+  for (const Endpoint& endpoint : parse_pool("POOL", text)) result += to_string(endpoint) + " ";
+  return result;
+}
+
+}  // namespace
+
+TEST_CASE("sizes and times are read as people type them") {
+  CHECK(parse_bytes("x", "4096") == 4096);
+  CHECK(parse_bytes("x", " 64k\r") == 65536);
+  CHECK(parse_bytes("x", "1.5 GiB") == 3ULL << 29);
+  CHECK(parse_bytes("x", "512MB") == 512ULL << 20);
+  for (const char* bad : {"", "M", "-1", "1.5", "12Q", "1MM", "nan", "1e30", "1,5G"}) {
+    CHECK_THROWS_WITH(parse_bytes("--memory", bad), Has("--memory"));
+  }
+  CHECK(parse_duration("x", "0.5").count() == 0.5);
+  CHECK(parse_duration("x", "250ms").count() == 0.25);
+  CHECK(parse_duration("x", "10 m").count() == 600);
+  for (const char* bad : {"0", "-3", "soon", "inf", "5 weeks"})
+    CHECK_THROWS_WITH(parse_duration("T", bad), Has("T is"));
+  for (const char* bad : {"4x", "", "9", "-1", "2.0"})
+    CHECK_THROWS_WITH(parse_integer("N", bad, 0, 8), Has("0 to 8"));
+}
+
+TEST_CASE("a pool is the same however it is written") {
+  const std::string expected = "10.0.0.1:29600 [::1]:7 b.example:29600 ";
+  CHECK(pool("10.0.0.1,[::1]:7,b.example") == expected);
+  CHECK(pool(" B.Example:29600 , [0:0::1]:7\r\n10.0.0.1, ") == expected);
+  for (const char* bad : {",", "a:", "a:0", "a:65536", "a:x", "::1", "[::1", "[::1]7", "[b]", "1.2.3",
+                          "300.1.1.1", ":7", "http://a", "a;b", "a,A:29600"}) {
+    CAPTURE(bad);
+    CHECK_THROWS_WITH(pool(bad), Has("POOL"));
+  }
+}
+
+TEST_CASE("the innermost launcher gives the rank") {
+  CHECK_FALSE(placement_from_environment());
+  const ScopedEnvironment slurm(
+      {{"SLURM_PROCID", "1"}, {"SLURM_NTASKS", "9"}, {"SLURM_STEP_NUM_TASKS", "2"}});
+  CHECK(placement_from_environment()->world_size == 2);
+  const ScopedEnvironment mpi({{"OMPI_COMM_WORLD_RANK", "2"}, {"OMPI_COMM_WORLD_SIZE", "3"}});
+  CHECK(placement_from_environment()->rank == 2);
+  const ScopedEnvironment rank(Environment{{"RANK", "4"}});
+  CHECK_THROWS_WITH(placement_from_environment(), Has("WORLD_SIZE"));
+  const ScopedEnvironment size(Environment{{"WORLD_SIZE", "4"}});
+  CHECK_THROWS_WITH(placement_from_environment(), Has("RANK is \"4\""));
+}
+
+TEST_CASE("a job is named by its launcher unless the user names it") {
+  const auto job = [](const Environment& variables) {
+    const ScopedEnvironment scope(variables);
+    return job_from_environment().value_or("no job");
+  };
+  CHECK(job({{"TORCHELASTIC_RUN_ID", "none"}}) == "no job");
+  CHECK(job({{"TORCHELASTIC_RUN_ID", "none"}, {"MASTER_ADDR", "a"}, {"MASTER_PORT", "1"}}) == "master-a:1");
+  CHECK(job({{"TORCHELASTIC_RUN_ID", "7"}, {"SLURM_JOB_ID", "8"}}) == "torchrun-7");
+  CHECK(job({{"SLURM_JOB_ID", "8"}, {"SLURM_STEP_ID", "2"}, {"ALLSUM_JOB", " "}}) == "slurm-8.2");
+  CHECK(job({{"SLURM_JOB_ID", "8"}, {"ALLSUM_JOB", "mine"}}) == "mine");
+}
+
+TEST_CASE("a token file reads the same however it was saved") {
+  const Folder folder;
+  for (const char* content : {"secret", "secret\n", "\xef\xbb\xbfsecret\r\n\r\n"}) {
+    CHECK(read_token_file("F", folder.write("token", content)) == "secret");
+  }
+  CHECK_THROWS_WITH(read_token_file("F", folder.write("token", "\n")), Has("is empty"));
+  CHECK_THROWS_WITH(read_token_file("F", folder.write("token", "\xff\xfes")), Has("UTF-16"));
+  CHECK_THROWS_WITH(read_token_file("F", folder.path / "none"), Has("No such file"));
+  const ScopedEnvironment both(
+      {{"ALLSUM_TOKEN", "one"}, {"ALLSUM_TOKEN_FILE", folder.write("token", "two")}});
+  CHECK_THROWS_WITH(token_from_environment(), Has("different tokens"));
+}
+
+TEST_CASE("a container's limits count, from either version of cgroups") {
+  const Folder root;
+  root.write("proc/self/cgroup", "0::/pod/box\n");
+  root.write("sys/fs/cgroup/pod/box/memory.max", "max\n");
+  root.write("sys/fs/cgroup/pod/box/cpu.max", "max 100000\n");
+  CHECK(usable_cpus(root.path) == usable_cpus("/nowhere"));
+  root.write("sys/fs/cgroup/pod/memory.max", "1048576\n");
+  root.write("sys/fs/cgroup/pod/cpu.max", "50000 100000\n");
+  CHECK(usable_memory(root.path) == 1048576);
+  CHECK(usable_cpus(root.path) == 1);
+
+  root.write("proc/self/cgroup", "4:memory:/docker/1\n3:cpu,cpuacct:/docker/1\n");
+  root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "4096\n");
+  root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "100000\n");
+  root.write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+  CHECK(usable_memory(root.path) == 4096);
+  CHECK(usable_cpus(root.path) == 1);
+}

@@ -1,0 +1,227 @@
+// Seeded properties of messages, chunk frames and the text made from them.
+#include <cstring>
+#include <random>
+
+#include "proto/chunk_reader.hpp"
+#include "proto/codec.hpp"
+#include "proto/limits.hpp"
+#include "proto/text.hpp"
+#include "tests/support/catch.hpp"
+
+using namespace allsum::proto;
+
+namespace {
+
+using Bytes = std::vector<std::byte>;
+using Random = std::mt19937_64;
+
+template <class T>
+void scramble(T& value, Random& random) {
+  if constexpr (std::is_same_v<T, Ranks>) {
+    for (size_t rank = random() % 9; rank < kMaxRanks; rank += 1 + random() % 900) value.push_back(rank);
+  } else if constexpr (std::is_same_v<T, View>) {
+    value = View(random() % 40);
+    for (uint32_t& turn : value.turns) scramble(turn, random);
+  } else if constexpr (std::ranges::range<T>) {
+    if constexpr (std::is_same_v<T, std::string>) value.resize(random() % 300);
+    for (auto& item : value) scramble(item, random);
+  } else if constexpr (std::is_same_v<T, bool>) {
+    value = random() % 2 == 0;
+  } else {
+    value = static_cast<T>(static_cast<uint8_t>(random()) * (sizeof(T) > 1 ? random() : 1));
+  }
+}
+
+template <size_t Number = 0>
+Message random_message(size_t number, Random& random) {
+  if constexpr (Number + 1 < std::variant_size_v<Message>) {
+    if (number != Number) return random_message<Number + 1>(number, random);
+  }
+  std::variant_alternative_t<Number, Message> body;
+  std::apply([&](auto&... field) { (scramble(field, random), ...); }, body.fields(body));
+  return body;
+}
+
+bool same(const Message& one, const Message& other) {
+  const auto same_fields = [&]<class T>(const T& body) {
+    return T::fields(body) == T::fields(std::get<T>(other));
+  };
+  return one.index() == other.index() && std::visit(same_fields, one);
+}
+
+// Gives a reader some of `rest`, and says how much.
+size_t trickle(std::span<const std::byte>& rest, std::span<std::byte> room, Random& random) {
+  const size_t bytes = std::min({rest.size(), room.size(), 1 + random() % (random() % 2 == 0 ? 7 : 5000)});
+  std::copy_n(rest.begin(), bytes, room.begin());
+  rest = rest.subspan(bytes);
+  return bytes;
+}
+
+std::vector<Message> read_all(std::span<const std::byte> rest, MessageReader& reader, Random& random) {
+  std::vector<Message> messages;
+  while (!rest.empty() && !reader.malformed()) {
+    if (auto message = reader.filled(trickle(rest, reader.room(), random))) messages.push_back(*message);
+  }
+  return messages;
+}
+
+std::string hex(std::span<const std::byte> bytes) {
+  std::string text;
+  for (const std::byte byte : bytes) {
+    for (const int shift : {4, 0}) text += "0123456789abcdef"[static_cast<int>(byte) >> shift & 15];
+  }
+  return text;
+}
+
+}  // namespace
+
+TEST_CASE("messages survive the wire however it is cut") {
+  Random random(1);
+  std::vector<Message> sent;
+  Bytes wire;
+  for (size_t i = 0; i < 2000; ++i)
+    encode(sent.emplace_back(random_message(i % std::variant_size_v<Message>, random)), wire);
+  MessageReader reader;
+  CHECK(std::ranges::equal(read_all(wire, reader, random), sent, same));
+}
+
+TEST_CASE("a message that is cut short is malformed, and one with more fields is read") {
+  Random random(2);
+  for (size_t number = 0; number < std::variant_size_v<Message>; ++number) {
+    const Message message = random_message(number, random);
+    Bytes whole;
+    encode(message, whole);
+    for (uint32_t length = 0; length < whole.size(); ++length) {
+      Bytes wire = whole;
+      wire.resize(4 + length);
+      std::memcpy(wire.data(), &length, 4);
+      MessageReader reader;
+      const auto read = read_all(wire, reader, random);
+      const bool complete = wire.size() >= whole.size();
+      REQUIRE(reader.malformed() == !complete);
+      REQUIRE((complete ? same(read.at(0), message) : read.empty()));
+    }
+  }
+}
+
+TEST_CASE("an HTTP request is malformed after four bytes") {
+  MessageReader reader;
+  std::memcpy(reader.room().data(), "GET ", reader.room().size());
+  CHECK_FALSE(reader.filled(4));
+  CHECK(reader.malformed());
+}
+
+TEST_CASE("the bytes on the wire are the documented ones") {
+  Bytes wire;
+  encode(Attach{0x0102030405060708, 9, 10}, wire);
+  CHECK(hex(wire) ==
+        "0d000000"
+        "04"
+        "0807060504030201"
+        "0900"
+        "0a00");
+  const ChunkHeader header{
+      1, {2, 3, 4, Kind::kReduce, Dtype::kFloat32, Dtype::kBfloat16, Op::kMax}, 0x123456, Form::kInput, 5};
+  CHECK(hex(std::as_bytes(std::span(&header, 1))) ==
+        "0100000000000000"
+        "0200000000000000"
+        "0300000000000000"
+        "0400"
+        "04070902"
+        "0000"
+        "563412"
+        "01"
+        "05000000");
+}
+
+TEST_CASE("chunks survive a lane however it is cut, and show only when whole") {
+  Random random(3);
+  for (int run = 0; run < 200; ++run) {
+    const size_t chunk_bytes = 8 * (1 + random() % 600);
+    std::vector<std::pair<ChunkHeader, Bytes>> sent(30);
+    Bytes wire;
+    for (auto& [header, payload] : sent) {
+      header = {.chunk = random(),
+                .bytes = static_cast<uint32_t>(random() % (chunk_bytes + 1)),
+                .form = Form::kInput};
+      header.blocks = all_blocks(header.bytes) & (random() % 2 == 0 ? ~0U : random());
+      payload.resize(payload_bytes(header));
+      scramble(payload, random);
+      std::ranges::copy(std::as_bytes(std::span(&header, 1)), std::back_inserter(wire));
+      wire.insert(wire.end(), payload.begin(), payload.end());
+    }
+    ChunkReader reader(2, chunk_bytes, random() % 20000);
+    std::vector<std::pair<ChunkHeader, Bytes>> read;
+    for (std::span<const std::byte> rest = wire; read.size() < sent.size();) {
+      const bool ready = reader.state() == ChunkReader::State::kReady;
+      if (!ready && (rest.empty() || reader.room().empty())) FAIL("the reader is stuck");
+      if (ready && random() % 2 == 0) {
+        read.emplace_back(reader.header(),
+                          Bytes(reader.payload(), reader.payload() + payload_bytes(reader.header())));
+        reader.pop();
+      } else {
+        reader.filled(trickle(rest, reader.room(), random));
+      }
+    }
+    REQUIRE((read == sent));
+  }
+}
+
+TEST_CASE("a header that could lead a reader astray is malformed") {
+  const ChunkHeader good{
+      1, {1, 100, 1, Kind::kReduce, Dtype::kFloat32, Dtype::kFloat32}, 400, Form::kInput, 1};
+  REQUIRE(is_well_formed(good, 2, 400));
+  const std::vector<void (*)(ChunkHeader&)> spoilers = {
+      [](ChunkHeader& h) { h.bytes = 404; },
+      [](ChunkHeader& h) { h.bytes = 399; },
+      [](ChunkHeader& h) { h.blocks = 1U << 13; },
+      [](ChunkHeader& h) { h.form = Form::kNone; },
+      [](ChunkHeader& h) { h.form = Form{4}; },
+      [](ChunkHeader& h) { h.call.root = 2; },
+      [](ChunkHeader& h) { h.call.kind = Kind{6}; },
+      [](ChunkHeader& h) { h.call.dtype = Dtype{12}; },
+      [](ChunkHeader& h) { h.call.wire = Dtype{12}; },
+      [](ChunkHeader& h) { h.call.op = Op{5}; },
+      [](ChunkHeader& h) { h = {.bytes = kMaxText + 1, .form = Form::kFault}; },
+  };
+  for (size_t i = 0; i < spoilers.size(); ++i) {
+    ChunkHeader header = good;
+    spoilers[i](header);
+    CAPTURE(i);
+    CHECK_FALSE(is_well_formed(header, 2, 400));
+  }
+}
+
+TEST_CASE("a mask names exactly the blocks with a set bit, and its runs cover the chunk") {
+  Random random(4);
+  for (int run = 0; run < 2000; ++run) {
+    Bytes chunk(1 + random() % 3000);
+    const size_t block = block_bytes(chunk.size());
+    uint32_t mask = 0;
+    for (size_t marks = random() % 40; marks > 0; --marks) {
+      const size_t at = random() % chunk.size();
+      chunk[at] = std::byte{0x80};
+      mask |= 1U << at / block;
+    }
+    REQUIRE(nonzero_blocks(chunk.data(), chunk.size()) == mask);
+
+    std::vector<bool> present;
+    for_each_run(chunk.size(), edges_of(mask), [&](uint32_t bit, size_t offset, size_t bytes) {
+      present.resize(offset);
+      present.resize(offset + bytes, (mask & bit) != 0);
+    });
+    std::vector<bool> expected(chunk.size());
+    for (size_t at = 0; at < chunk.size(); ++at) expected[at] = (mask >> at / block & 1) != 0;
+    REQUIRE((present == expected));
+    REQUIRE(packed_bytes(chunk.size(), mask) ==
+            static_cast<size_t>(std::count(expected.begin(), expected.end(), true)));
+  }
+}
+
+TEST_CASE("users' text stays one line of text") {
+  CHECK(printable("gr\xc3\xbc\xc3\x9f \xe2\x9c\x93") == "gr\xc3\xbc\xc3\x9f \xe2\x9c\x93");
+  CHECK(printable("a\nb\x1b[2J\xff\xc2\x85\xe2\x9c") == R"(a\x0ab\x1b[2J\xff\xc2\x85\xe2\x9c)");
+  CHECK(quote(R"(say "hi" \)") == R"("say \"hi\" \\")");
+  CHECK(format_ranks(Ranks{1, 2, 5}) == "rank 1, rank 2 and rank 5");
+  CHECK(format_bytes(3 << 19) == "1.5 MiB");
+}

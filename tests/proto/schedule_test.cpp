@@ -1,0 +1,91 @@
+// Seeded properties of the chunk schedule and of views.
+#include "proto/schedule.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "proto/view.hpp"
+#include "tests/support/catch.hpp"
+
+using namespace allsum::proto;
+
+TEST_CASE("the chunks of a call cover each element once") {
+  std::mt19937_64 random(1);
+  for (int run = 0; run < 3000; ++run) {
+    const size_t world = 1 + random() % 6;
+    const size_t chunk_bytes = 8 * (1 + random() % 3000);
+    const auto kind = static_cast<Kind>(random() % 5);
+    const auto dtype = static_cast<Dtype>(random() % 12);
+    const bool has_parts = kind == Kind::kReduceScatter || kind == Kind::kAllGather;
+    const Call call{.count = random() % (random() % 2 == 0 ? 3 : 9 * chunk_bytes),
+                    .kind = kind,
+                    .dtype = dtype,
+                    .wire = dtype};
+    const CallLayout layout(call, world, 1 + random() % 9, chunk_bytes);
+
+    std::vector<uint64_t> covered(has_parts ? world : 1);
+    bool sound = layout.chunks() >= 1;
+    for (uint64_t index = 0; index < layout.chunks(); ++index) {
+      const CallLayout::Piece piece = layout.piece(index);
+      sound = sound && piece.offset == covered.at(piece.root) &&
+              piece.count * size_of(dtype) <= chunk_bytes && (piece.count > 0 || call.count == 0);
+      covered[piece.root] += piece.count;
+    }
+    CAPTURE(run);
+    REQUIRE(sound);
+    REQUIRE(covered == std::vector<uint64_t>(covered.size(), call.count));
+  }
+}
+
+TEST_CASE("a count past 2^32 is cut without overflow") {
+  const Call call{.count = (uint64_t{1} << 40) + 3, .dtype = Dtype::kFloat64, .wire = Dtype::kFloat64};
+  const CallLayout layout(call, 8, 7, 16 << 10);
+  const CallLayout::Piece last = layout.piece(layout.chunks() - 1);
+  CHECK(last.offset + last.count == call.count);
+}
+
+TEST_CASE("every reducer in use carries its share of a call, over all its lanes") {
+  std::mt19937_64 random(2);
+  for (int run = 0; run < 300; ++run) {
+    std::vector<size_t> lanes(1 + random() % 12);
+    for (size_t& count : lanes) count = random() % 4;
+    lanes[random() % lanes.size()] = 2;
+    std::vector<size_t> owners;
+    for (size_t reducer = 0; reducer < lanes.size(); ++reducer)
+      owners.resize(owners.size() + lanes[reducer], reducer);
+
+    const Schedule schedule(lanes);
+    std::vector<size_t> per_lane(owners.size());
+    bool sound = true;
+    const uint64_t first = random() >> 8;
+    for (uint64_t chunk = first; chunk < first + 6 * schedule.reducers(); ++chunk) {
+      ++per_lane.at(schedule.lane_of(chunk));
+      sound = sound && owners[schedule.lane_of(chunk)] == schedule.reducer_of(chunk);
+    }
+    REQUIRE(sound);
+    for (size_t lane = 0; lane < owners.size(); ++lane) REQUIRE(per_lane[lane] == 6 / lanes[owners[lane]]);
+  }
+}
+
+TEST_CASE("a call that is a little over a whole round is still spread evenly") {
+  const Call call{.count = 9 * 16384};
+  const CallLayout layout(call, 8, 8, 16384);
+  CHECK(layout.chunks() == 16);
+  CHECK(layout.piece(0).count == layout.piece(15).count);
+}
+
+TEST_CASE("views converge whatever the order of the news") {
+  std::mt19937_64 random(3);
+  for (int run = 0; run < 300; ++run) {
+    std::vector<View> news{View(5)};
+    for (int step = 0; step < 12; ++step) news.push_back(news[random() % news.size()].flipped(random() % 5));
+    const auto heard = [&] {
+      return std::accumulate(news.begin(), news.end(), View(5), std::mem_fn(&View::merged));
+    };
+    const View first = heard();
+    std::ranges::shuffle(news, random);
+    REQUIRE((heard() == first));
+    REQUIRE(std::ranges::all_of(news, [&](const View& view) { return first.merged(view) == first; }));
+  }
+}

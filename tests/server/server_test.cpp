@@ -1,0 +1,119 @@
+// allsum-server as an operator meets it.
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+
+#include "tests/support/catch.hpp"
+#include "tests/support/ranks.hpp"
+#include "tests/support/reducer.hpp"
+#include "tests/support/reference.hpp"
+
+using namespace allsum;
+using proto::Dtype;
+
+namespace {
+
+bool sums_exactly(test::Ranks& ranks, size_t count, uint64_t seed) {
+  auto buffers = reference::make_inputs(Dtype::kInt32, ranks.size(), count, seed);
+  const reference::Bytes expected = reference::fold(Dtype::kInt32, proto::Op::kSum, buffers);
+  ranks.run([&](Communicator& comm, int rank) {
+    comm.allreduce(buffers[rank].data(), buffers[rank].data(), count, ALLSUM_INT32, ALLSUM_SUM);
+  });
+  return std::ranges::count(buffers, expected) == ranks.size();
+}
+
+// How often the process's own threads have gone to sleep, and the CPU time that they have had.
+std::string activity(pid_t pid) {
+  std::string text;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/" + std::to_string(pid) + "/task")) {
+    std::string name;
+    std::string figures;
+    std::ifstream(task.path() / "comm") >> name;
+    std::getline(std::ifstream(task.path() / "schedstat"), figures);
+    if (name == "allsum-lane" || name == "allsum-control") text += figures + "\n";
+  }
+  return text;
+}
+
+}  // namespace
+
+TEST_CASE("a bad flag or variable gives one line that names it") {
+  test::Reducer occupant;
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
+      {{"--frobnicate"}, "--frobnicate"},
+      {{"--threads", "0"}, "--threads"},
+      {{"--threads"}, "--threads"},
+      {{"--memory", "lots"}, "--memory"},
+      {{"--listen", "127.0.0.1:99999"}, "--listen"},
+      {{"--listen", "a\nb"}, "--listen"},
+      {{"--listen", "127.0.0.1:0", "--metrics", "::1"}, "--metrics"},
+      {{"--log-level", "loud"}, "--log-level"},
+      {{"--token-file", "/no/such/file"}, "--token-file"},
+      {{"--listen", occupant.address()}, occupant.address() + ": Address already in use"},
+  };
+  for (auto [command, named] : cases) {
+    command.insert(command.begin(), test::built("bin/allsum-server"));
+    test::Process server(command);
+    CHECK(server.wait() == 2);
+    const std::string said = server.err();
+    CHECK_THAT(said, Has(named));
+    CHECK(std::ranges::count(said, '\n') == 1);
+  }
+}
+
+TEST_CASE("it exits 0 on SIGTERM, idle or with a job") {
+  test::Reducer reducer;
+  std::optional<test::Ranks> ranks;
+  if (GENERATE(false, true)) ranks.emplace(reducer.address(), 2);
+  reducer.process().signal(SIGTERM);
+  CHECK(reducer.process().wait() == 0);
+}
+
+TEST_CASE("it serves several jobs at once, and sleeps when they have gone") {
+  test::Reducer reducer;
+  {
+    std::deque<test::Ranks> jobs;
+    for (int size = 1; size <= 4; ++size) jobs.emplace_back(reducer.address(), size);
+    CHECK(reducer.metric("allsum_jobs") == 4);
+    std::vector<std::future<bool>> results;
+    for (test::Ranks& job : jobs)
+      results.push_back(std::async(std::launch::async, sums_exactly, std::ref(job), 50'000, job.size()));
+    for (auto& result : results) CHECK(result.get());
+  }
+  test::wait_until("the jobs to end", [&] { return reducer.metric("allsum_memory_reserved_bytes") == 0; });
+  test::wait_until("half a second in which no thread runs", [&] {
+    const std::string before = activity(reducer.process().pid());
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    return !before.empty() && activity(reducer.process().pid()) == before;
+  });
+}
+
+TEST_CASE(
+    "a call far larger than --memory streams through, and a job that does not fit is told the figures") {
+  test::Reducer reducer({"--memory", "2M"});
+  test::Ranks small(reducer.address(), 2);
+  CHECK(sums_exactly(small, 1'500'000, 1));
+
+  const std::string job = test::unique_job();
+  const auto outcomes = test::on_each_rank(
+      2, [&](int rank) { Communicator(test::options_for(reducer.address(), job, rank, 64)); });
+  for (const test::Outcome& outcome : outcomes) {
+    CHECK(outcome.status == ALLSUM_REFUSED);
+    CHECK_THAT(outcome.error, Has("64 ranks needs 5.018 MiB") && Has("--memory 2 MiB"));
+  }
+  CHECK(sums_exactly(small, 10, 2));
+}
+
+TEST_CASE("workers may start before their reducer, and find it by name") {
+  test::Reducer reducer;
+  reducer.kill();
+  const std::string name = "localhost" + reducer.address().substr(reducer.address().find(':'));
+  auto joining = std::async(std::launch::async, [&] {
+    test::Ranks ranks(name, 2);
+    return sums_exactly(ranks, 1000, 3);
+  });
+  CHECK(joining.wait_for(std::chrono::milliseconds(300)) == std::future_status::timeout);
+  reducer.restart();
+  CHECK(joining.get());
+}
