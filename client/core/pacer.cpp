@@ -30,7 +30,7 @@ void Pacer::measure(bool held_back, proto::Time now) {
   if (round_ && answered_ >= round_->ends_at && now > round_->start) {
     const auto bytes = static_cast<double>(answered_ - round_->answered_at_start);
     rates_[rounds_++ % rates_.size()] = bytes / Seconds(now - round_->start).count();
-    const double needed = std::ranges::max(rates_) * (2 * round_trip_ + kSlack).count();
+    const double needed = std::ranges::max(rates_) * Seconds(2 * round_trip_ + kSlack).count();
     const double gradual =
         std::clamp(needed, 0.5 * static_cast<double>(limit_), 2.0 * static_cast<double>(limit_));
     limit_ = std::clamp(static_cast<size_t>(gradual), least_, most_);
