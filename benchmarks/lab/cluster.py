@@ -63,7 +63,7 @@ class Process:
         self._out, self._err = log.with_suffix(".out"), log.with_suffix(".err")
         with self._out.open("wb") as out, self._err.open("wb") as err:
             self.popen = subprocess.Popen(
-                command, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=err, start_new_session=True
+                command, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=err, process_group=0
             )
 
     def out(self) -> str:
