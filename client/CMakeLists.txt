@@ -14,5 +14,6 @@ set_target_properties(allsum PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 set_source_files_properties(api.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=enum)
 add_library(allsum::allsum ALIAS allsum)
 
+add_subdirectory(cuda)
 add_subdirectory(cli)
 add_subdirectory(examples)

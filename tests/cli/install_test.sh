@@ -29,3 +29,10 @@ read -ra flags < <(pkg-config --cflags --libs allsum)
 "${CXX:-c++}" -std=c++17 source/train.cpp "${flags[@]}" -Wl,-rpath,"$(pkg-config --variable=libdir allsum)" -o train
 uses_installed_library ./train
 trains ./train
+
+[[ -e $1/lib/liballsum-cuda.so ]] || exit 0
+printf '#include <allsum/cuda.h>\nint main(void) { return allsum_cuda_comm_world_size(NULL); }\n' >gpu.c
+read -ra flags < <(pkg-config --cflags --libs allsum-cuda)
+"${CXX:-c++}" -x c gpu.c "${flags[@]}" -Wl,-rpath,"$(pkg-config --variable=libdir allsum)" -o gpu
+./gpu
+grep -rq 'add_library(allsum::cuda ' "$prefix" --include 'allsum-targets.cmake'

@@ -1,0 +1,155 @@
+// The C boundary: it checks what a type cannot, and turns exceptions into statuses.
+#include <allsum/cuda.h>
+
+#include <cstdio>
+#include <limits>
+
+#include "client/cuda/communicator.hpp"
+
+struct allsum_cuda_comm : allsum::cuda::Communicator {
+  using Communicator::Communicator;
+};
+
+namespace allsum::cuda {
+namespace {
+
+thread_local std::array<char, 2048> last_error;
+
+allsum_status remember(allsum_status status, const char* message) noexcept {
+  std::snprintf(last_error.data(), last_error.size(), "%s", message);
+  return status;
+}
+
+template <class Body>
+allsum_status guarded(const Body& body) noexcept {
+  try {
+    return body();
+  } catch (const Failure& failure) {
+    return remember(failure.status(), failure.what());
+  } catch (const std::invalid_argument& error) {
+    return remember(ALLSUM_INVALID_ARGUMENT, error.what());
+  } catch (const std::exception& error) {
+    return remember(ALLSUM_SYSTEM_ERROR, error.what());
+  }
+}
+
+Communicator& checked(allsum_cuda_comm* comm) {
+  require(comm != nullptr, "the communicator is null");
+  return *comm;
+}
+
+allsum_status queue(Kind kind, const void* send, void* recv, size_t count, int dtype, int op, int root,
+                    allsum_cuda_comm* comm, CUstream stream) {
+  return guarded([&] {
+    require(dtype >= 0 && dtype < std::ssize(proto::kDtypeNames), "there is no element type ", dtype);
+    require(op >= 0 && op < std::ssize(proto::kOpNames), "operator ", op,
+            " is not sum, prod, max, min or avg");
+    checked(comm).queue({kind, address_of(send), address_of(recv), count, static_cast<Dtype>(dtype),
+                         static_cast<Op>(op), root},
+                        stream);
+    return ALLSUM_OK;
+  });
+}
+
+}  // namespace
+}  // namespace allsum::cuda
+
+using namespace allsum::cuda;
+
+allsum_status allsum_cuda_comm_create(const allsum_options* options, const allsum_cuda_options* cuda_options,
+                                      allsum_cuda_comm** comm) {
+  return guarded([&] {
+    require(comm != nullptr, "the place for the communicator is null");
+    *comm = nullptr;
+    *comm = std::make_unique<allsum_cuda_comm>(read_settings(options, cuda_options)).release();
+    return ALLSUM_OK;
+  });
+}
+
+allsum_status allsum_cuda_comm_create_from_env(allsum_cuda_comm** comm) {
+  return allsum_cuda_comm_create(nullptr, nullptr, comm);
+}
+
+void allsum_cuda_comm_destroy(allsum_cuda_comm* comm) { delete comm; }
+
+void allsum_cuda_comm_abort(allsum_cuda_comm* comm) {
+  if (!comm) return;
+  guarded([&] {
+    comm->ledger().fail(Failure(ALLSUM_ABORTED, "the communicator was aborted"));
+    return ALLSUM_OK;
+  });
+}
+
+allsum_status allsum_cuda_comm_error(allsum_cuda_comm* comm) {
+  return guarded([&] {
+    checked(comm).ledger().throw_if_failed();
+    return ALLSUM_OK;
+  });
+}
+
+int allsum_cuda_comm_rank(const allsum_cuda_comm* comm) { return comm ? comm->topology().rank() : -1; }
+
+int allsum_cuda_comm_world_size(const allsum_cuda_comm* comm) {
+  return comm ? comm->topology().world_size() : 0;
+}
+
+allsum_status allsum_cuda_allreduce(const void* send, void* recv, size_t count, int dtype, int op,
+                                    allsum_cuda_comm* comm, CUstream stream) {
+  return queue(Kind::kAllReduce, send, recv, count, dtype, op, 0, comm, stream);
+}
+
+allsum_status allsum_cuda_reduce_scatter(const void* send, void* recv, size_t count, int dtype, int op,
+                                         allsum_cuda_comm* comm, CUstream stream) {
+  return queue(Kind::kReduceScatter, send, recv, count, dtype, op, 0, comm, stream);
+}
+
+allsum_status allsum_cuda_allgather(const void* send, void* recv, size_t count, int dtype,
+                                    allsum_cuda_comm* comm, CUstream stream) {
+  return queue(Kind::kAllGather, send, recv, count, dtype, ALLSUM_SUM, 0, comm, stream);
+}
+
+allsum_status allsum_cuda_broadcast(const void* send, void* recv, size_t count, int dtype, int root,
+                                    allsum_cuda_comm* comm, CUstream stream) {
+  return queue(Kind::kBroadcast, send, recv, count, dtype, ALLSUM_SUM, root, comm, stream);
+}
+
+allsum_status allsum_cuda_reduce(const void* send, void* recv, size_t count, int dtype, int op, int root,
+                                 allsum_cuda_comm* comm, CUstream stream) {
+  return queue(Kind::kReduce, send, recv, count, dtype, op, root, comm, stream);
+}
+
+allsum_ticket allsum_cuda_last_ticket(const allsum_cuda_comm* comm) {
+  return comm ? comm->ledger().accepted() : 0;
+}
+
+allsum_status allsum_cuda_test(allsum_cuda_comm* comm, allsum_ticket ticket) {
+  return allsum_cuda_wait_for(comm, ticket, 0);
+}
+
+allsum_status allsum_cuda_wait(allsum_cuda_comm* comm, allsum_ticket ticket) {
+  return allsum_cuda_wait_for(comm, ticket, std::numeric_limits<double>::infinity());
+}
+
+allsum_status allsum_cuda_wait_for(allsum_cuda_comm* comm, allsum_ticket ticket, double seconds) {
+  return guarded([&] {
+    require(seconds >= 0, "the time to wait is negative or not a number");
+    return checked(comm).wait(ticket, Seconds(seconds)) ? ALLSUM_OK : ALLSUM_IN_PROGRESS;
+  });
+}
+
+allsum_status allsum_cuda_comm_counters(allsum_cuda_comm* comm, allsum_cuda_counters* counters) {
+  return guarded([&] {
+    require(counters && counters->size >= sizeof *counters,
+            "the counters are null, or their size is not set");
+    const size_t size = counters->size;
+    *counters = checked(comm).counters();
+    counters->size = size;
+    return ALLSUM_OK;
+  });
+}
+
+const allsum_comm* allsum_cuda_comm_network(const allsum_cuda_comm* comm) {
+  return comm ? comm->rail() : nullptr;
+}
+
+const char* allsum_cuda_last_error(void) { return last_error.data(); }

@@ -1,0 +1,82 @@
+#include "client/cuda/call.hpp"
+
+#include "client/cuda/failure.hpp"
+#include "client/cuda/gpu.hpp"
+#include "proto/limits.hpp"
+
+namespace allsum::cuda {
+namespace {
+
+constexpr int kRankBits = 12;
+constexpr uint64_t kRankMask = (uint64_t{1} << kRankBits) - 1;
+static_assert(proto::kMaxRanks <= kRankMask + 1 && (proto::kMaxCount << kRankBits) < uint64_t{1} << 63);
+
+bool has_root(Kind kind) { return kind == Kind::kBroadcast || kind == Kind::kReduce; }
+
+void check_buffer(const char* name, CUdeviceptr buffer, Dtype dtype) {
+  require(buffer != 0, "the ", name, " buffer is null");
+  require(buffer % size_of(dtype) == 0, "the ", name, " buffer is not aligned to ", name_of(dtype));
+  require(is_device_memory(buffer), "the ", name, " buffer is not GPU memory; allsum.h takes host memory");
+}
+
+std::string describe_form(uint64_t form) {
+  const auto kind = static_cast<Kind>(form & 15);
+  const auto dtype = static_cast<Dtype>(form >> 4 & 15);
+  const auto op = static_cast<Op>(form >> 8 & 15);
+  if (!is_valid(kind) || !is_valid(dtype) || !is_valid(op)) return "an unknown call";
+  return proto::cat(name_of(kind), " (", name_of(dtype), reduces(kind) ? proto::cat(", ", name_of(op)) : "",
+                    has_root(kind) ? proto::cat(", root ", form >> 12) : "", ")");
+}
+
+std::string describe_count(uint64_t count) { return proto::cat(count, " elements"); }
+
+}  // namespace
+
+void validate(const Call& call, int rank, int world_size) {
+  require(call.root >= 0 && call.root < world_size, "root ", call.root, " is not in a world of ", world_size);
+  require(call.count <= proto::kMaxCount, "a count of ", call.count, " is above the limit of ",
+          proto::kMaxCount);
+  if (call.count == 0) return;
+  const bool sends = call.kind != Kind::kBroadcast || rank == call.root;
+  const bool receives = call.kind != Kind::kReduce || rank == call.root;
+  if (sends) check_buffer("send", call.send, call.dtype);
+  if (receives) check_buffer("receive", call.recv, call.dtype);
+  if (!sends || !receives) return;
+
+  const size_t block = call.count * size_of(call.dtype);
+  const bool scatters = call.kind == Kind::kReduceScatter;
+  const bool gathers = call.kind == Kind::kAllGather;
+  const bool in_place = call.send + (scatters ? block * rank : 0) == call.recv + (gathers ? block * rank : 0);
+  const bool apart = call.send + block * (scatters ? world_size : 1) <= call.recv ||
+                     call.recv + block * (gathers ? world_size : 1) <= call.send;
+  require(in_place || apart, "the send and receive buffers overlap, and the call is not in place");
+}
+
+Signature signature_of(const Call& call) {
+  return {call.count, static_cast<uint64_t>(call.kind) | static_cast<uint64_t>(call.dtype) << 4 |
+                          static_cast<uint64_t>(call.op) << 8 | static_cast<uint64_t>(call.root) << 12};
+}
+
+std::string describe(const Signature& signature) {
+  return describe_form(signature.form) + " of " + describe_count(signature.count);
+}
+
+Claim claim_of(const Signature& signature, int rank) {
+  const auto count = static_cast<int64_t>(signature.count << kRankBits) | rank;
+  const auto form = static_cast<int64_t>(signature.form << kRankBits) | rank;
+  return {form, ~form, count, ~count};  // the greatest complement is the complement of the least
+}
+
+std::string disagreement_in(const Claim& maximum) {
+  for (const size_t field : {0, 2}) {
+    const auto most = static_cast<uint64_t>(maximum[field]);
+    const auto least = static_cast<uint64_t>(~maximum[field + 1]);
+    if (most >> kRankBits == least >> kRankBits) continue;
+    const auto words = field == 0 ? describe_form : describe_count;
+    return proto::cat("rank ", least & kRankMask, " has ", words(least >> kRankBits), ", and rank ",
+                      most & kRankMask, " has ", words(most >> kRankBits));
+  }
+  return "";
+}
+
+}  // namespace allsum::cuda

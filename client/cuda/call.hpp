@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "proto/types.hpp"
+
+namespace allsum::cuda {
+
+using proto::Dtype;
+using proto::Kind;
+using proto::Op;
+
+// A collective on GPU buffers: the user's, or one of the NCCL steps that it is cut into.
+struct Call {
+  Kind kind = Kind::kAllReduce;
+  CUdeviceptr send = 0;
+  CUdeviceptr recv = 0;
+  size_t count = 0;
+  Dtype dtype = Dtype::kUint8;
+  Op op = Op::kSum;
+  int root = 0;
+};
+
+// Throws a Failure for a bad count, root or buffer.
+void validate(const Call& call, int rank, int world_size);
+
+// The part of a call that all ranks must agree on.
+struct Signature {
+  uint64_t count = 0;
+  uint64_t form = 0;  // kind, type, operator and root
+
+  bool operator==(const Signature&) const = default;
+};
+
+Signature signature_of(const Call& call);
+std::string describe(const Signature& signature);  // "all-reduce (float32, sum) of 5 elements"
+
+// A signature packed so that the maximum over ranks shows whether any two differ, and which. The reducers
+// compare each slice, but could not tell a call of four slices from the start of one of five.
+using Claim = std::array<int64_t, 4>;
+Claim claim_of(const Signature& signature, int rank);
+// Empty if the ranks agree.
+std::string disagreement_in(const Claim& maximum);
+
+}  // namespace allsum::cuda

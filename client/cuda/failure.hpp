@@ -1,0 +1,43 @@
+#pragma once
+
+#include <allsum/allsum.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "proto/text.hpp"
+
+namespace allsum::cuda {
+
+// What the C API turns into a status and a message. std::invalid_argument stands for ALLSUM_INVALID_ARGUMENT.
+class Failure : public std::runtime_error {
+ public:
+  template <class... Parts>
+  explicit Failure(allsum_status status, const Parts&... parts)
+      : std::runtime_error(proto::cat(parts...)), status_(status) {}
+
+  allsum_status status() const { return status_; }
+
+ private:
+  allsum_status status_;
+};
+
+// The exception being handled, as a Failure.
+inline Failure current_failure() {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return failure;
+  } catch (const std::invalid_argument& error) {
+    return Failure(ALLSUM_INVALID_ARGUMENT, error.what());
+  } catch (const std::exception& error) {
+    return Failure(ALLSUM_SYSTEM_ERROR, error.what());
+  }
+}
+
+template <class... Parts>
+void require(bool condition, const Parts&... complaint) {
+  if (!condition) throw Failure(ALLSUM_INVALID_ARGUMENT, complaint...);
+}
+
+}  // namespace allsum::cuda

@@ -1,0 +1,43 @@
+// The outcome of every call. Any thread may use it, and it never calls CUDA.
+//
+// A call is good if the GPU is seen to have finished it before anything on the node is seen to have failed.
+// Whatever can spoil a result (an abort, a stream released early) is done only after fail().
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+
+#include "client/cuda/board.hpp"
+#include "client/cuda/staging.hpp"
+
+namespace allsum::cuda {
+
+class Ledger {
+ public:
+  Ledger(Board& board, const Counter& finished) : board_(board), finished_(finished) {}
+
+  uint64_t accept() { return ++accepted_; }
+  uint64_t accepted() const { return accepted_; }
+  uint64_t good();  // calls, from the first
+
+  // The first one stays.
+  void fail(const Failure& failure);
+  bool failed();
+  void throw_if_failed();
+
+  // Whether the call has finished well. Throws the Failure if it never will.
+  bool test(uint64_t call);
+
+ private:
+  void refresh();
+
+  Board& board_;
+  const Counter& finished_;
+  std::atomic<uint64_t> accepted_ = 0;
+  std::mutex mutex_;
+  uint64_t good_ = 0;
+  std::optional<Failure> failure_;
+};
+
+}  // namespace allsum::cuda

@@ -1,0 +1,78 @@
+#include "client/cuda/libraries.hpp"
+
+#include <dlfcn.h>
+
+#include "client/cuda/failure.hpp"
+
+namespace allsum::cuda {
+namespace {
+
+constexpr const char* kNcclFile = "libnccl.so.2";
+
+template <class Function>
+void find(void* library, const char* name, const char* requirement, Function& function) {
+  function = reinterpret_cast<Function>(dlsym(library, name));
+  if (!function) throw Failure(ALLSUM_SYSTEM_ERROR, name, " is missing: GPU buffers need ", requirement);
+}
+
+// By way of a second macro, so that the name is the versioned one whose type the header gave.
+#define ALLSUM_TEXT(name) #name
+#define ALLSUM_FIND(function) find(library, ALLSUM_TEXT(function), requirement, table.function);
+
+Driver load_driver() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (!library) throw Failure(ALLSUM_SYSTEM_ERROR, "GPU buffers need the NVIDIA driver: ", dlerror());
+  const char* requirement = "a driver for CUDA 12 or later";
+  Driver table{};
+  ALLSUM_DRIVER_FUNCTIONS(ALLSUM_FIND)
+  return table;
+}
+
+Nccl load_nccl() {
+  // The first covers an NCCL under another file name, or inside the program. dlopen gives a copy that is
+  // already loaded, even privately as Python does it, before it looks on disk.
+  void* library = RTLD_DEFAULT;
+  if (!dlsym(RTLD_DEFAULT, "ncclAllReduce")) {
+    library = dlopen(kNcclFile, RTLD_NOW);
+    if (!library) throw Failure(ALLSUM_SYSTEM_ERROR, "several GPUs in a node need NCCL: ", dlerror());
+  }
+  const char* requirement = "NCCL 2.18 or later";
+  Nccl table{};
+  ALLSUM_NCCL_FUNCTIONS(ALLSUM_FIND)
+  return table;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver table = load_driver();
+  return table;
+}
+
+const Nccl& nccl() {
+  static const Nccl table = load_nccl();
+  return table;
+}
+
+bool process_has_nccl() {
+  return dlsym(RTLD_DEFAULT, "ncclAllReduce") || dlopen(kNcclFile, RTLD_NOW | RTLD_NOLOAD);
+}
+
+std::string describe(CUresult result) {
+  const char* text = nullptr;
+  const bool known = driver().cuGetErrorString(result, &text) == CUDA_SUCCESS && text;
+  return proto::cat(known ? text : "unknown error", " (CUDA error ", static_cast<int>(result), ")");
+}
+
+void check(CUresult result, const char* action) {
+  if (result != CUDA_SUCCESS) throw Failure(ALLSUM_SYSTEM_ERROR, "cannot ", action, ": ", describe(result));
+}
+
+void check(ncclResult_t result, const char* action) {
+  if (result == ncclSuccess) return;
+  const char* detail = nccl().ncclGetLastError(nullptr);
+  throw Failure(ALLSUM_SYSTEM_ERROR, "NCCL cannot ", action, ": ", nccl().ncclGetErrorString(result),
+                detail && *detail ? ": " + proto::printable(detail) : "");
+}
+
+}  // namespace allsum::cuda

@@ -1,0 +1,172 @@
+#include "client/cuda/node_link.hpp"
+
+#include <tuple>
+#include <utility>
+
+#include "common/net/thread.hpp"
+
+namespace allsum::cuda {
+namespace {
+
+constexpr auto kCheckInterval = std::chrono::milliseconds(20);
+constexpr Seconds kCloseLimit{10};
+
+ncclResult_t queue(const Call& step, ncclComm_t comm, CUstream stream) {
+  const void* send = pointer_to(step.send);
+  void* recv = pointer_to(step.recv);
+  const auto dtype = static_cast<ncclDataType_t>(step.dtype);
+  const auto op = static_cast<ncclRedOp_t>(step.op);
+  switch (step.kind) {
+    case Kind::kAllReduce:
+      return nccl().ncclAllReduce(send, recv, step.count, dtype, op, comm, stream);
+    case Kind::kReduceScatter:
+      return nccl().ncclReduceScatter(send, recv, step.count, dtype, op, comm, stream);
+    case Kind::kAllGather:
+      return nccl().ncclAllGather(send, recv, step.count, dtype, comm, stream);
+    case Kind::kBroadcast:
+      return nccl().ncclBroadcast(send, recv, step.count, dtype, step.root, comm, stream);
+    case Kind::kReduce:
+      return nccl().ncclReduce(send, recv, step.count, dtype, op, step.root, comm, stream);
+    default:
+      return ncclInvalidUsage;
+  }
+}
+
+ncclResult_t state_of(ncclComm_t comm) {
+  ncclResult_t state = ncclSuccess;
+  const ncclResult_t asked = nccl().ncclCommGetAsyncError(comm, &state);
+  return asked == ncclSuccess ? state : asked;
+}
+
+bool is_error(ncclResult_t result) { return result != ncclSuccess && result != ncclInProgress; }
+
+}  // namespace
+
+NodeLink::NodeLink(const Gpu& gpu, Ledger& ledger)
+    : ledger_(ledger), thread_(net::start_thread("allsum-nccl", [this, &gpu] { serve(gpu); })) {}
+
+NodeLink::~NodeLink() {
+  {
+    const std::lock_guard lock(mutex_);
+    ended_ = true;
+  }
+  changed_.notify_all();
+  thread_.join();
+}
+
+void NodeLink::join(const Settings& settings, const Topology& topology, const ncclUniqueId& id) {
+  run_on_thread([&] {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    if (settings.users_nccl) return split(settings, topology, config);
+    const ncclResult_t result =
+        nccl().ncclCommInitRankConfig(&comm_, topology.seats(), id, topology.seat(), &config);
+    settle(comm_, result, "connect this node's GPUs", settings.join_timeout);  // wait: for the others to join
+  });
+}
+
+// Only an abort frees a kernel whose peer has died, and an abort destroys the communicator. So ours is a
+// child.
+void NodeLink::split(const Settings& settings, const Topology& topology, ncclConfig_t& config) {
+  // NCCL may write the handle at any time until the split ends. If we give up on it, the cell must stay.
+  auto child = std::make_unique<ncclComm_t>();
+  const char* action = "split the given communicator";
+  const ncclResult_t result =
+      nccl().ncclCommSplit(settings.users_nccl, topology.node(), topology.seat(), child.get(), &config);
+  try {
+    settle(settings.users_nccl, result, action, settings.join_timeout);  // wait: for the child's handle
+  } catch (const Failure&) {
+    if (result == ncclInProgress) std::ignore = child.release();
+    throw;
+  }
+  comm_ = *child;
+  settle(comm_, ncclInProgress, action, settings.join_timeout);  // wait: for the child to be ready
+  int count = 0;
+  check(nccl().ncclCommCount(comm_, &count), action);
+  require(count == topology.seats(), "the given NCCL communicator has ", count, " of the ", topology.seats(),
+          " ranks of this node; it must have them all");
+}
+
+void NodeLink::launch(std::span<const Call> steps, CUstream stream, Seconds limit) {
+  run_on_thread([&] {
+    check(nccl().ncclGroupStart(), "start a group");
+    ncclResult_t result = ncclSuccess;
+    for (const Call& step : steps) {
+      if (!is_error(result)) result = queue(step, comm_, stream);
+    }
+    const ncclResult_t ended = nccl().ncclGroupEnd();
+    if (!is_error(result)) result = ended;
+    settle(comm_, result, "launch a collective", limit);  // wait: for NCCL to put the kernel in the stream
+  });
+}
+
+void NodeLink::settle(ncclComm_t comm, ncclResult_t result, const char* action, Seconds limit) {
+  const Patience patience;
+  while (result == ncclInProgress && (result = state_of(comm)) == ncclInProgress) {
+    ledger_.throw_if_failed();
+    if (patience.waited() > limit) {
+      throw Failure(ALLSUM_TIMED_OUT, "NCCL did not ", action, " within ", proto::format_seconds(limit));
+    }
+    // A launch takes less time than the shortest sleep.
+    if (patience.waited() < Seconds(100e-6)) {
+      std::this_thread::yield();
+    } else {
+      patience.nap();
+    }
+  }
+  check(result, action);
+}
+
+void NodeLink::run_on_thread(const std::function<void()>& task) {
+  std::unique_lock lock(mutex_);
+  if (ended_) return;
+  task_ = &task;
+  changed_.notify_all();
+  changed_.wait(lock, [this] { return !task_; });  // wait: for our thread to do it
+}
+
+void NodeLink::attempt(const std::function<void()>& task) {
+  if (ledger_.failed()) return;
+  try {
+    task();
+  } catch (const std::exception&) {
+    ledger_.fail(current_failure());
+    // At once, so that a launch that we gave up on cannot land in the stream after the end of its call.
+    if (comm_) nccl().ncclCommAbort(std::exchange(comm_, nullptr));
+  }
+}
+
+void NodeLink::serve(const Gpu& gpu) {
+  const Gpu::Scope scope(gpu);
+  const std::function<void()> look = [this] {
+    if (comm_) check(state_of(comm_), "go on");
+  };
+  std::unique_lock lock(mutex_);
+  while (!ended_) {
+    changed_.wait_for(lock, kCheckInterval, [this] { return task_ || ended_; });
+    attempt(task_ ? *task_ : look);
+    task_ = nullptr;
+    if (ledger_.failed()) ended_ = true;
+    changed_.notify_all();
+  }
+  lock.unlock();
+  close();
+}
+
+void NodeLink::close() {
+  if (!comm_) return;
+  if (!ledger_.failed()) {
+    ncclResult_t result = nccl().ncclCommFinalize(comm_);
+    for (const Patience patience; result == ncclInProgress && patience.waited() < kCloseLimit;
+         patience.nap()) {
+      result = state_of(comm_);
+    }
+    if (result == ncclSuccess) {
+      nccl().ncclCommDestroy(comm_);
+      return;
+    }
+  }
+  nccl().ncclCommAbort(comm_);
+}
+
+}  // namespace allsum::cuda

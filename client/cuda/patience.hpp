@@ -1,0 +1,24 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+namespace allsum::cuda {
+
+using Seconds = std::chrono::duration<double>;
+
+// Paces a loop that polls. A nap is a fraction of the time already waited, so it adds little to any wait.
+class Patience {
+ public:
+  void restart() { since_ = Clock::now(); }
+  Seconds waited() const { return Clock::now() - since_; }
+  Seconds nap_length() const { return std::clamp(waited() / 8, Seconds(10e-6), Seconds(250e-6)); }
+  void nap() const { std::this_thread::sleep_for(nap_length()); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point since_ = Clock::now();
+};
+
+}  // namespace allsum::cuda

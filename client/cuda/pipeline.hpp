@@ -1,0 +1,72 @@
+// The GPU's half of the pipeline. All of a call's work is queued before the call returns:
+//
+//   user's stream   ─┐                                                             ┌─
+//   main             └ reduce-scatter ┐                               ┌ all-gather ┘
+//   to host                           └ copy, raise `staged` ┐        │
+//   from host                                                └ wait for `released`, copy
+//
+// Nothing waits for work that is queued later. So it still completes when streams share a hardware queue, and
+// when the program synchronizes the whole GPU. A wait for a counter uses no SM and no callback thread.
+#pragma once
+
+#include <allsum/cuda.h>
+
+#include <atomic>
+#include <vector>
+
+#include "client/cuda/node_link.hpp"
+#include "client/cuda/pump.hpp"
+
+namespace allsum::cuda {
+
+// For one thread at a time, within a Gpu::Scope.
+class Pipeline {
+ public:
+  // `node` is null for a rank that is alone on its node.
+  Pipeline(const Topology& topology, const Staging& staging, Ledger& ledger, Pump& pump, NodeLink* node,
+           Seconds timeout);
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+  ~Pipeline();
+
+  // NCCL connects GPUs at the first use of an algorithm, and waits for the other ranks as it does so.
+  void warm_up(Seconds limit);
+
+  // Throws only if nothing was queued. Later failures go to the ledger.
+  void queue(const Call& call, CUstream stream);
+
+  // Any thread may call these two.
+  void report_gpu_fault();
+  void count(allsum_cuda_counters& counters) const;
+
+ private:
+  void finish_warm_up(Seconds limit);
+  void stage(const Slice& slice, uint64_t number, Dtype dtype);
+  void unstage(const Slice& slice, uint64_t number, Dtype dtype);
+  void within_node(const Call& call);
+  void launch(std::span<const Call> steps);
+  void copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, const Stream& stream);
+  void record(const Event& event, const Stream& stream);
+  void wait_for(const Event& event, CUstream stream);
+  void wait_for(const Counter& counter, uint64_t count, const Stream& stream);
+  void raise(const Counter& counter, uint64_t count, const Stream& stream);
+  void note(CUresult result, const char* action);
+
+  const Topology& topology_;
+  const Staging& staging_;
+  const Counters& counters_;
+  Ledger& ledger_;
+  Pump& pump_;
+  NodeLink* node_;
+  Seconds timeout_;
+
+  Stream main_ = make_stream();
+  Stream to_host_ = make_stream();
+  Stream from_host_ = make_stream();
+  Event handover_ = make_event();  // a wait keeps what the event held when it was queued, so one serves many
+  std::vector<Event> staged_;      // by slot
+  uint64_t slices_ = 0;
+  std::atomic<uint64_t> bytes_to_host_ = 0, bytes_from_host_ = 0, nccl_calls_ = 0;
+};
+
+}  // namespace allsum::cuda

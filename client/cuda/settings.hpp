@@ -1,0 +1,30 @@
+#pragma once
+
+#include <allsum/cuda.h>
+
+#include <string>
+
+#include "client/cuda/patience.hpp"
+
+namespace allsum::cuda {
+
+// The options with their gaps filled. Its pointers are the caller's, so it lives only during creation.
+struct Settings {
+  allsum_options network = ALLSUM_OPTIONS_INIT;  // rank and world_size are always set
+  std::string job;                               // empty if it has no name
+  bool has_pool = false;
+  int device = -1;
+  ncclComm* users_nccl = nullptr;
+  std::string host_id;
+  size_t slice_bytes = 0;
+  size_t slots = 0;  // slices in flight
+  Seconds timeout{};
+  Seconds join_timeout{};
+};
+
+// Pinned memory beside the slots, for the counters that the GPU and the host share.
+inline constexpr size_t kCounterBytes = 4096;
+
+Settings read_settings(const allsum_options* options, const allsum_cuda_options* cuda_options);
+
+}  // namespace allsum::cuda

@@ -1,0 +1,58 @@
+// Which ranks share a node. Nodes are numbered by their lowest rank, and a node's seats in rank order. The
+// GPUs that have the same seat on every node make a rail, which is one job to the reducers.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace allsum::cuda {
+
+// What each rank tells the others about itself.
+struct Introduction {
+  uint64_t host = 0;  // a digest of the host id
+  std::array<char, 64> host_name{};
+  std::array<char, 16> gpu{};
+  uint64_t slice_bytes = 0;
+  uint64_t slots = 0;
+  uint64_t gives_nccl = 0;
+  uint64_t nonce = 0;
+};
+
+struct Place {
+  int node = 0;
+  int seat = 0;
+};
+
+class Topology {
+ public:
+  // Throws the same Failure on every rank if they cannot work together.
+  Topology(std::span<const Introduction> ranks, int rank);
+
+  int rank() const { return rank_; }
+  int world_size() const { return static_cast<int>(places_.size()); }
+  int nodes() const { return static_cast<int>(members_.size()); }
+  int seats() const { return static_cast<int>(members_[0].size()); }
+  int node() const { return place_of(rank_).node; }
+  int seat() const { return place_of(rank_).seat; }
+
+  Place place_of(int rank) const { return places_[static_cast<size_t>(rank)]; }
+  int rank_at(int node, int seat) const {
+    return members_[static_cast<size_t>(node)][static_cast<size_t>(seat)];
+  }
+  int neighbour(int seat) const { return rank_at(node(), seat); }
+
+  // To the reducers, a rank of this GPU's rail is a node's number. This puts the user's ranks in their
+  // message.
+  std::string with_world_ranks(std::string_view message) const;
+
+ private:
+  int rank_;
+  std::vector<Place> places_;
+  std::vector<std::vector<int>> members_;
+};
+
+}  // namespace allsum::cuda

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "common/net/thread.hpp"
+
+namespace allsum::cuda {
+
+// Runs a check now and then, on a thread that nothing else depends on, so that the check may block.
+class Watchdog {
+ public:
+  explicit Watchdog(std::function<void()> check)
+      : thread_(net::start_thread("allsum-watchdog", [this, check = std::move(check)] {
+          while (!stops_soon()) check();
+        })) {}
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+
+  ~Watchdog() {
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+    }
+    changed_.notify_one();
+    thread_.join();
+  }
+
+ private:
+  bool stops_soon() {
+    std::unique_lock lock(mutex_);
+    return changed_.wait_for(lock, std::chrono::milliseconds(100), [this] { return stopping_; });
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace allsum::cuda
