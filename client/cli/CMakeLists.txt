@@ -8,6 +8,14 @@ allsum_library(allsum_commands
           bench/pattern.cpp bench/table.cpp
   LINKS allsum allsum_net nlohmann_json::nlohmann_json)
 
+# Neither library links CUDA's, so the command starts on a machine without them.
+if(TARGET allsum-cuda)
+  target_sources(allsum_commands PRIVATE bench/cuda_backend.cpp)
+  target_link_libraries(allsum_commands PRIVATE allsum-cuda allsum_gpu)
+else()
+  target_sources(allsum_commands PRIVATE bench/no_cuda_backend.cpp)
+endif()
+
 allsum_program(allsum-cli SOURCES main.cpp LINKS allsum_commands CLI11::CLI11)
 set_target_properties(allsum-cli PROPERTIES OUTPUT_NAME allsum)
 add_dependencies(allsum-cli allsum-server)

@@ -41,8 +41,14 @@ class Backend {
   virtual void wait() = 0;
   // This rank's so far, for each reducer of the pool.
   virtual std::vector<Traffic> traffic() const = 0;
+  // 0 for host memory.
+  virtual int gpus_per_node() const { return 0; }
 };
 
+std::vector<Traffic> traffic_of(const allsum_comm* comm);
+
 std::unique_ptr<Backend> make_host_backend(Communicator& comm, size_t bytes);
+// With `own_workers`, ranks beyond this machine's number of GPUs use them again, as further nodes.
+std::unique_ptr<Backend> make_cuda_backend(const Options& joining, bool own_workers, size_t bytes);
 
 }  // namespace allsum::cli

@@ -73,19 +73,18 @@ void publish(const BenchOptions& options, const Report& report) {
 }
 
 void be_a_rank(const BenchOptions& options, const std::vector<Call>& calls, Communicator& comm,
-               bool own_pool) {
+               Backend& backend, bool own_pool) {
   const bool reports = comm.rank() == 0;
   const bool prints_table = reports && !options.json;
   // A bad path should show now, not after the whole run.
   if (reports && !options.json_file.empty()) write_json_file(options.json_file, "", std::ios::app);
-  const auto backend = make_host_backend(comm, memory_needed(options, calls, comm.world_size()));
 
-  Report report{.workers = comm.world_size(), .own_pool = own_pool};
-  for (const Traffic& reducer : backend->traffic()) report.reducers.push_back({reducer.address});
+  Report report{.workers = comm.world_size(), .gpus_per_node = backend.gpus_per_node(), .own_pool = own_pool};
+  for (const Traffic& reducer : backend.traffic()) report.reducers.push_back({reducer.address});
   if (prints_table) print_preamble(options, report);
   for (int cycle = 0; cycle < options.cycles; ++cycle) {
     for (const Call& call : calls) {
-      add_row(report, measure(options, call, *backend, comm));
+      add_row(report, measure(options, call, backend, comm));
       if (prints_table) print_last_row(report);
     }
   }
@@ -113,7 +112,8 @@ int bench(BenchOptions options) {
   }
   const int world_size = placement ? placement->world_size : options.workers.value_or(kDefaultWorkers);
   const std::vector<Call> calls = list_calls(options, world_size);
-  require_memory(memory_needed(options, calls, world_size), placement ? 1 : world_size);
+  const size_t bytes = memory_needed(options, calls, world_size);
+  if (!options.cuda) require_memory(bytes, placement ? 1 : world_size);
 
   Options joining;
   if (options.timeout) joining.timeout_seconds = options.timeout->count();
@@ -122,8 +122,12 @@ int bench(BenchOptions options) {
   }
   // Outside the body, so that a rank that throws gives its reason before the others can report that it left.
   std::optional<Communicator> comm;
+  std::unique_ptr<Backend> backend;
   const auto body = [&] {
-    be_a_rank(options, calls, comm.emplace(joining), own_pool);
+    comm.emplace(joining);
+    backend = options.cuda ? make_cuda_backend(joining, !placement, bytes) : make_host_backend(*comm, bytes);
+    be_a_rank(options, calls, *comm, *backend, own_pool);
+    backend.reset();
     comm.reset();
     return 0;
   };

@@ -44,14 +44,7 @@ class HostBackend final : public Backend {
     last_.reset();
   }
 
-  std::vector<Traffic> traffic() const override {
-    std::vector<Traffic> reducers(static_cast<size_t>(comm_.counters().reducers));
-    for (int index = 0; Traffic & reducer : reducers) {
-      const allsum_reducer_counters counters = comm_.reducer_counters(index++);
-      reducer = {counters.address, counters.bytes_sent, counters.bytes_received};
-    }
-    return reducers;
-  }
+  std::vector<Traffic> traffic() const override { return traffic_of(comm_.get()); }
 
  private:
   Request start(const Call& call, const void* in, void* out) {
@@ -81,6 +74,18 @@ class HostBackend final : public Backend {
 };
 
 }  // namespace
+
+std::vector<Traffic> traffic_of(const allsum_comm* comm) {
+  allsum_counters pool{sizeof pool};
+  check(allsum_comm_counters(comm, &pool));
+  std::vector<Traffic> reducers;
+  for (int index = 0; index < pool.reducers; ++index) {
+    allsum_reducer_counters counters{sizeof counters};
+    check(allsum_comm_reducer_counters(comm, index, &counters));
+    reducers.push_back({counters.address, counters.bytes_sent, counters.bytes_received});
+  }
+  return reducers;
+}
 
 std::unique_ptr<Backend> make_host_backend(Communicator& comm, size_t bytes) {
   return std::make_unique<HostBackend>(comm, bytes);

@@ -43,6 +43,7 @@ std::string to_json(const BenchOptions& options, const Report& report) {
   for (const Row& row : report.rows) results.push_back(describe(row));
   const Json all = {{"version", allsum_version()},
                     {"workers", report.workers},
+                    {"gpus_per_node", report.gpus_per_node},
                     {"own_pool", report.own_pool},
                     {"iters", options.iterations},
                     {"warmup_iters", options.warmups},

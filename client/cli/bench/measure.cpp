@@ -1,6 +1,7 @@
 #include "client/cli/bench/measure.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cstring>
 #include <numeric>
@@ -46,7 +47,7 @@ class Trial {
       iterate();
     }
     Measurement result = time_iterations();
-    if (options_.checks == 0) return result;
+    if (options_.checks == 0 || !has_one_right_result()) return result;
 
     uint64_t wrong_here = 0;
     for (int round = 1; round <= options_.checks; ++round) {
@@ -84,11 +85,18 @@ class Trial {
            (call_.kind == Kind::kReduceScatter ? rank() * part_bytes() : 0);
   }
 
+  // NCCL averages by multiplying each input by a rounded 1/n, so the result may depend on its order.
+  bool has_one_right_result() const {
+    const auto gpus = static_cast<unsigned>(backend_.gpus_per_node());
+    return call_.op != Op::kAvg || call_.dtype <= proto::Dtype::kUint64 || std::popcount(gpus) <= 1;
+  }
+
   Pattern::Recipe recipe(int round) const {
     const bool narrowed = proto::reduces(call_.kind) && call_.dtype == proto::Dtype::kFloat32 &&
                           (call_.op == Op::kSum || call_.op == Op::kAvg);
     const uint64_t seed = static_cast<uint64_t>(options_.seed) << 32 | static_cast<uint64_t>(round);
-    return {call_.dtype, call_.op, comm_.world_size(), seed, narrowed ? options_.wire : call_.dtype};
+    return {call_.dtype,  call_.op, comm_.world_size(), seed, narrowed ? options_.wire : call_.dtype,
+            options_.cuda};
   }
 
   // Each slot has its own range of positions, so that no two calls in flight carry the same values.

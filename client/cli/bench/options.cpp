@@ -98,6 +98,7 @@ std::vector<Flag> bench_flags(BenchOptions& o) {
          config::parse_pool(name, text);
          o.servers = text;
        }},
+      {"--cuda", "", "Keep the buffers on GPUs, one for each rank", [&o](Text, Text) { o.cuda = true; }},
       {"--collective", "NAMES",
        "all-reduce (default), reduce-scatter, all-gather, broadcast, reduce, barrier, all",
        take_choices(o.kinds, proto::kKindNames)},

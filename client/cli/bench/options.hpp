@@ -32,6 +32,7 @@ struct BenchOptions {
   std::vector<proto::Op> ops = {proto::Op::kSum};
   std::optional<int> root = 0;  // nothing for every rank in turn
   bool in_place_only = false;
+  bool cuda = false;
 
   int iterations = 20;
   int warmups = 1;

@@ -1,6 +1,7 @@
 #include "client/cli/bench/pattern.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <climits>
 #include <cmath>
 #include <cstring>
@@ -55,9 +56,22 @@ Format format_of(Dtype dtype) {
   return {11, 52};
 }
 
+// Terms are whole multiples of a step, and too few of them are not zero for a sum to run out of digits.
+double exact_input(const Recipe& recipe, int rank, size_t column) {
+  const uint64_t bits = random_bits(recipe, rank, column);
+  const size_t turn = (static_cast<size_t>(rank) + column) % static_cast<size_t>(recipe.world_size);
+  const double sign = bits & 1 ? -1 : 1;
+  if (recipe.op == Op::kProd) return turn < 6 ? std::ldexp(sign, static_cast<int>(bits / 2 % 3) - 1) : sign;
+  const uint64_t room = uint64_t{2} << format_of(recipe.wire).fraction_bits;
+  const uint64_t terms = std::min(std::bit_ceil(static_cast<uint64_t>(recipe.world_size)), room);
+  const uint64_t steps = room / terms;
+  return turn < terms ? sign * static_cast<double>(bits / 2 % steps + 1) / static_cast<double>(steps) : 0;
+}
+
 // Every digit is used, so a sum in another order gives other bits. The magnitudes keep results within fp8's
 // range at any world size: terms are at most 1, and at most six factors of a product are not 1 or -1.
 double real_input(const Recipe& recipe, int rank, size_t column) {
+  if (recipe.any_order) return exact_input(recipe, rank, column);
   const uint64_t bits = random_bits(recipe, rank, column);
   double magnitude = std::ldexp(1 + std::ldexp(static_cast<double>(bits >> 12), -52), bits & 2 ? -1 : -2);
   if (recipe.op == Op::kProd) {

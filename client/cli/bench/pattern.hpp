@@ -21,7 +21,8 @@ class Pattern {
     proto::Op op;
     int world_size;
     uint64_t seed;
-    proto::Dtype wire;  // `dtype`, or the narrower type that its values are rounded to on the way
+    proto::Dtype wire;       // `dtype`, or the narrower type that its values are rounded to on the way
+    bool any_order = false;  // only values whose partial results need no rounding, for NCCL's own order
   };
 
   static Pattern input(const Recipe& recipe, int rank);

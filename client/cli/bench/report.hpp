@@ -10,6 +10,7 @@ namespace allsum::cli {
 
 struct Report {
   int workers = 0;
+  int gpus_per_node = 0;  // 0 for host memory
   bool own_pool = false;
   std::vector<Traffic> reducers;  // summed over the rows
   std::vector<Row> rows;

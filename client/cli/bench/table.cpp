@@ -31,6 +31,10 @@ void print_preamble(const BenchOptions& options, const Report& report) {
       "# allsum %s workers: %d reducers: %zu warmup iters: %d iters: %d agg iters: %d validation: %d\n",
       allsum_version(), report.workers, report.reducers.size(), options.warmups, options.iterations,
       options.calls_per_iteration, options.checks);
+  if (report.gpus_per_node > 0) {
+    std::printf("# GPU buffers, nodes: %d GPUs in each: %d\n", report.workers / report.gpus_per_node,
+                report.gpus_per_node);
+  }
   if (report.own_pool)
     std::puts("# All of them share this machine, so the figures show its CPU and no network.");
   std::fflush(stdout);
