@@ -1,0 +1,82 @@
+#!/usr/bin/env python3
+"""Times a call on GPU buffers against its slowest stage, on the CUDA double and the lab's links. Needs root.
+
+Each node's GPUs together copy as fast as its link carries, in each direction. Stages that did not overlap
+would take three times the slowest.
+"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(REPOSITORY / "benchmarks" / "lab"))
+from cluster import Cluster, LabError, finish, require_lab  # noqa: E402
+
+NODES = 2
+STAGES = ("copy_to_host", "link", "copy_from_host")
+TARGET = 1.2
+
+
+def measure(build: Path, gpus: int, mbit: int, mib: int) -> dict[str, float]:
+    with Cluster(hosts=2 * NODES, mbit=mbit) as cluster:
+        pool = cluster.start_pool(build / "bin" / "allsum-server", hosts=range(NODES, 2 * NODES))
+        job = {
+            "ALLSUM_JOB": "overlap",
+            "WORLD_SIZE": str(NODES * gpus),
+            "DOUBLE_COPY_RATE": str(mbit * 1e6 / 8 / gpus),
+            **pool.env,
+        }
+        ranks = [
+            cluster.start(
+                rank // gpus,
+                [build / "double" / "bin" / "cuda-check", "time", mib << 20],
+                {
+                    "RANK": str(rank),
+                    "LOCAL_RANK": str(rank % gpus),
+                    "NCCL_HOSTID": f"node-{rank // gpus}",
+                    **job,
+                },
+            )
+            for rank in range(NODES * gpus)
+        ]
+        seconds: dict[str, float] = json.loads(finish(ranks)[0])
+        return seconds
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=REPOSITORY / "build")
+    parser.add_argument("--gpus", type=int, nargs="+", default=[1, 2, 4], help="in each of the two nodes")
+    parser.add_argument("--mbit", type=int, default=1000, help="each link's rate")
+    parser.add_argument("--mib", type=int, default=256, help="the call's size")
+    options = parser.parse_args()
+    if min(*options.gpus, options.mbit, options.mib) < 1:
+        parser.error("--gpus, --mbit and --mib must be at least 1")
+    if not (options.build / "double" / "bin" / "cuda-check").exists():
+        parser.error(
+            f"{options.build} has no double/bin/cuda-check; build the tests with CUDA's and NCCL's headers"
+        )
+    require_lab()
+
+    print("GPUs a node   to host (s)   link (s)   from host (s)   call (s)   call / slowest")
+    worst = 0.0
+    for gpus in options.gpus:
+        seconds = measure(options.build.resolve(), gpus, options.mbit, options.mib)
+        to_host, link, from_host = (seconds[stage] for stage in STAGES)
+        ratio = seconds["call"] / max(to_host, link, from_host)
+        worst = max(worst, ratio)
+        print(
+            f"{gpus:11} {to_host:13.3f} {link:10.3f} {from_host:15.3f} {seconds['call']:10.3f} {ratio:16.3f}",
+            flush=True,
+        )
+    print(f"target: at most {TARGET}; {'met' if worst <= TARGET else 'MISSED'}")
+    return 0 if worst <= TARGET else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except LabError as error:
+        sys.exit(f"overlap: {error}")

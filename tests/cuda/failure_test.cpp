@@ -1,0 +1,240 @@
+#include <algorithm>
+#include <cmath>
+#include <csignal>
+
+#include "tests/cuda/world.hpp"
+#include "tests/support/catch.hpp"
+
+namespace allsum::test {
+namespace {
+
+using gpu_double::Work;
+
+constexpr size_t kCount = 5003;
+
+// The stream is released, and the call, the communicator and later calls all give the failure.
+void expect_end(const Rank& rank, allsum_ticket call, allsum_status wanted, const std::string& words) {
+  cudaStreamSynchronize(rank.streams[0]);
+  if (allsum_cuda_last_ticket(rank.comm) >= call)
+    expect_failure(allsum_cuda_wait(rank.comm, call), wanted, words);
+  expect_failure(allsum_cuda_comm_error(rank.comm), wanted, words);
+  expect_failure(
+      allsum_cuda_allreduce(nullptr, nullptr, 0, ALLSUM_FLOAT32, ALLSUM_SUM, rank.comm, rank.streams[0]),
+      wanted, words);
+}
+
+// Call 1 is good. Then `strike` hits rank 1 while call 2 is stuck there.
+void fail_midway(const Shape& shape, const std::function<void(Rank&)>& strike, allsum_status status,
+                 const std::string& words) {
+  run(shape, [&](Rank& rank) {
+    run_trials({{{.count = 3}}}, rank.comm, rank.streams);
+    Trial trial({.count = kCount}, rank.comm);
+    const Work stage = shape.nodes > 1 ? Work::kToHost : Work::kCollective;
+    if (rank.rank == 1) gpu_double::hold(1, stage);
+    trial.queue(rank.streams[0]);
+    rank.meet();
+    if (rank.rank == 1) {
+      wait_until("the stage to be reached", [] { return gpu_double::activity(1).held > 0; });
+      strike(rank);
+      expect_failure(allsum_cuda_wait(rank.comm, 2), status, words);
+      gpu_double::resume(1, stage);
+    }
+    expect_end(rank, 2, rank.rank == 1 ? status : ALLSUM_PEER_LOST, rank.rank == 1 ? words : "rank");
+    ok(allsum_cuda_test(rank.comm, 1));
+    expect(rank.counters().calls == 1, "one good call");
+  });
+}
+
+std::string outcome(allsum_status status) { return std::to_string(status) + ": "; }
+
+}  // namespace
+
+TEST_CASE("an abort, a fault on a GPU and an NCCL error each end the call on every rank") {
+  const auto [nodes, gpus] = GENERATE(table<int, int>({{2, 2}, {2, 1}, {1, 2}}));
+  const Shape shape{nodes, gpus};
+  fail_midway(shape, [](Rank& rank) { allsum_cuda_comm_abort(rank.comm); }, ALLSUM_ABORTED, "aborted");
+  fail_midway(shape, [](Rank&) { gpu_double::fault(1); }, ALLSUM_SYSTEM_ERROR, "illegal memory access");
+  if (gpus > 1) fail_midway(shape, [](Rank&) { gpu_double::break_nccl(1); }, ALLSUM_SYSTEM_ERROR, "NCCL");
+}
+
+TEST_CASE("a CUDA call that fails in the queueing leaves no stream stuck and no wrong result good") {
+  const std::string function = GENERATE("cuMemcpyAsync", "cuEventRecord", "cuStreamWaitEvent",
+                                        "cuStreamWaitValue32", "cuStreamWriteValue32");
+  const int nth = GENERATE(1, 2);
+  // Without a wait the stages race, which the sanitizer would report.
+#ifdef __SANITIZE_THREAD__
+  if (function != "cuMemcpyAsync") return;
+#endif
+  run({2, 2}, [&](Rank& rank) {
+    Trial trial({.count = 8}, rank.comm);
+    if (rank.rank == 1) gpu_double::fail_call(1, function, nth);
+    const allsum_status queued = trial.try_to_queue(rank.streams[0]);
+    ok(cudaStreamSynchronize(rank.streams[0]));
+    if (rank.rank == 1) expect_failure(queued, ALLSUM_SYSTEM_ERROR, "out of memory");
+    if (allsum_cuda_comm_error(rank.comm) == ALLSUM_OK) trial.verify();
+  });
+}
+
+TEST_CASE("when the pool is lost, the result is marked and filled with NaN") {
+  Reducer reducer;
+  const auto alone = [&](Setup& setup) {
+    setup.network.servers = reducer.address().c_str();
+    setup.network.timeout_seconds = 2;
+  };
+  run({.nodes = 2, .gpus = 1, .adjust = alone}, [&](Rank& rank) {
+    Trial trial({.count = kCount, .in_place = true}, rank.comm);
+    if (rank.rank == 0) reducer.kill();
+    rank.meet();
+    trial.queue(rank.streams[0]);
+    ok(cudaStreamSynchronize(rank.streams[0]));
+    const allsum_status status = allsum_cuda_comm_error(rank.comm);
+    expect(status == ALLSUM_POOL_LOST || status == ALLSUM_TIMED_OUT, "a lost pool");
+    expect_end(rank, 1, status, "call 1, all-reduce (float32, sum) of 5003 elements");
+    expect(std::ranges::all_of(trial.result(), [](std::byte byte) { return byte == std::byte{0xff}; }),
+           "NaN");
+  });
+}
+
+TEST_CASE("the loss of one reducer of two changes nothing") {
+  Pool reducers(2);
+  const std::string servers = reducers.servers();
+  run({.adjust = [&](Setup& setup) { setup.network.servers = servers.c_str(); }}, [&](Rank& rank) {
+    Trial trial({.count = 10 * kCount}, rank.comm);
+    trial.queue(rank.streams[0]);
+    if (rank.rank == 0) reducers[0].kill();
+    ok(allsum_cuda_wait(rank.comm, 1));
+    ok(cudaStreamSynchronize(rank.streams[0]));
+    trial.verify();
+  });
+}
+
+TEST_CASE("ranks that disagree on a call are told, even if their first slices agree", "[waits]") {
+  constexpr size_t kTwoSlices = 2 * kSlice / sizeof(float);
+  const auto [nodes, gpus] = GENERATE(table<int, int>({{2, 1}, {1, 2}}));
+  const auto [odd_one, words] = GENERATE(table<Recipe, std::string>({
+      {{.count = 2 * kTwoSlices}, "1024 elements"},
+      {{.count = 0}, " 0 elements"},
+      {{.count = kTwoSlices, .op = Op::kMax}, "max"},
+  }));
+  const Shape shape{nodes, gpus};
+  const Recipe odd = odd_one;
+  const std::string named = words;
+  run(shape, [&](Rank& rank) {
+    Trial trial(rank.rank == 1 ? odd : Recipe{.count = kTwoSlices}, rank.comm);
+    trial.try_to_queue(rank.streams[0]);
+    cudaStreamSynchronize(rank.streams[0]);
+    // The rank that notices first may end the rail before the other has read the comparison.
+    const bool only_told = allsum_cuda_comm_error(rank.comm) == ALLSUM_PEER_LOST && shape.nodes > 1;
+    expect_end(rank, 1, only_told ? ALLSUM_PEER_LOST : ALLSUM_MISMATCH, only_told ? "rank" : named);
+  });
+}
+
+TEST_CASE("a rank that never makes the call, or leaves, is named") {
+  const bool leaves = GENERATE(false, true);
+  const auto [nodes, gpus] = GENERATE(table<int, int>({{1, 2}, {2, 1}}));
+  const auto impatient = [&](Setup& setup) { setup.network.timeout_seconds = leaves ? 60 : 2; };
+  run({.nodes = nodes, .gpus = gpus, .adjust = impatient}, [&](Rank& rank) {
+    if (rank.rank == 0) {
+      Trial trial({.count = kCount}, rank.comm);
+      trial.try_to_queue(rank.streams[0]);
+      expect_end(rank, 1, leaves ? ALLSUM_PEER_LOST : ALLSUM_TIMED_OUT, "rank 1");
+    } else if (leaves) {
+      allsum_cuda_comm_destroy(std::exchange(rank.comm, nullptr));
+    }
+    rank.meet();
+  });
+}
+
+TEST_CASE("a bad call is refused by name, and the communicator goes on") {
+  run({2, 1}, [](Rank& rank) {
+    const Memory memory = on_gpu(64);
+    const Memory host = pinned(64);
+    std::byte* gpu = memory.get();
+    CUstream stream = rank.streams[0];
+    const auto refused = [&](allsum_status status, const char* words) {
+      expect_failure(status, ALLSUM_INVALID_ARGUMENT, words);
+    };
+    const auto sum = [&](const void* send, void* recv, size_t count, CUstream on) {
+      return allsum_cuda_allreduce(send, recv, count, ALLSUM_FLOAT32, ALLSUM_SUM, rank.comm, on);
+    };
+    float pageable = 0;
+    refused(sum(&pageable, gpu, 1, stream), "send buffer is not GPU memory");
+    refused(sum(gpu, host.get(), 1, stream), "receive buffer is not GPU memory");
+    refused(sum(nullptr, gpu, 1, stream), "null");
+    refused(sum(gpu + 1, gpu + 8, 1, stream), "not aligned");
+    refused(sum(gpu, gpu + 4, 2, stream), "overlap");
+    refused(sum(gpu, gpu, SIZE_MAX, stream), "above the limit");
+    refused(allsum_cuda_allreduce(gpu, gpu, 1, 12, ALLSUM_SUM, rank.comm, stream), "no element type 12");
+    refused(allsum_cuda_allreduce(gpu, gpu, 1, ALLSUM_INT8, 5, rank.comm, stream), "operator 5");
+    refused(allsum_cuda_allreduce(gpu, gpu, 1, ALLSUM_INT8, ALLSUM_SUM, nullptr, stream),
+            "communicator is null");
+    refused(allsum_cuda_broadcast(gpu, gpu, 1, ALLSUM_INT8, 2, rank.comm, stream), "root 2");
+    refused(allsum_cuda_test(rank.comm, 1), "no call 1");
+
+    cudaGraph_t graph = nullptr;
+    ok(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    refused(sum(gpu, gpu, 1, stream), "stream capture is not supported");
+    ok(cudaStreamEndCapture(stream, &graph));
+
+    CUstream foreign = nullptr;
+    ok(cudaSetDevice(rank.rank + 2));
+    ok(cudaStreamCreateWithFlags(&foreign, cudaStreamNonBlocking));
+    refused(sum(gpu, gpu, 1, foreign), "not one of this communicator's GPU");
+    ok(cudaStreamDestroy(foreign));
+    ok(cudaSetDevice(rank.rank));
+
+    run_trials({{{.count = 5}}}, rank.comm, rank.streams);
+  });
+}
+
+TEST_CASE("jobs that cannot work are refused by name on every rank") {
+  const auto refused = [](const Shape& shape, allsum_status status, const std::string& words) {
+    for (const std::string& said : creation_outcomes(shape))
+      CHECK_THAT(said, Has(outcome(status)) && Has(words));
+  };
+  const auto on_rank_3 = [](void (*change)(Setup&)) {
+    return Shape{.adjust = [=](Setup& setup) {
+      if (setup.network.rank == 3) change(setup);
+    }};
+  };
+  refused(
+      on_rank_3([](Setup& setup) { setup.cuda.host_id = "node-0"; }), ALLSUM_MISMATCH,
+      R"(equal numbers of GPUs, but host "node-0" (with rank 0) has 3 and host "node-1" (with rank 2) has 1)");
+  refused(on_rank_3([](Setup& setup) { setup.cuda.slice_bytes /= 2; }), ALLSUM_MISMATCH, "ALLSUM_CUDA_SLICE");
+  refused({.nodes = 1, .adjust = [](Setup& setup) { setup.cuda.device = 5; }}, ALLSUM_MISMATCH,
+          "rank 0 and rank 1 use the same GPU");
+  refused({.adjust = [](Setup& setup) { setup.network.servers = nullptr; }}, ALLSUM_INVALID_ARGUMENT,
+          "on 2 nodes, and ALLSUM_SERVERS is not set");
+
+  const auto alone = [](void (*change)(Setup&)) { return Shape{.nodes = 1, .gpus = 1, .adjust = change}; };
+  refused(alone([](Setup& setup) { setup.cuda.device = 99; }), ALLSUM_INVALID_ARGUMENT, "no GPU 99");
+  refused(alone([](Setup& setup) { setup.cuda.pinned_bytes = 5000; }), ALLSUM_INVALID_ARGUMENT,
+          "ALLSUM_CUDA_MEMORY");
+  refused(alone([](Setup& setup) { setup.cuda.slice_bytes = 8; }), ALLSUM_INVALID_ARGUMENT,
+          "ALLSUM_CUDA_SLICE");
+  refused(alone([](Setup& setup) { setup.cuda.size = 0; }), ALLSUM_INVALID_ARGUMENT,
+          "ALLSUM_CUDA_OPTIONS_INIT");
+  refused(alone([](Setup& setup) { setup.network.rank = -1; }), ALLSUM_INVALID_ARGUMENT, "RANK");
+  refused(alone([](Setup& setup) { setup.network.rank = 1; }), ALLSUM_INVALID_ARGUMENT,
+          "rank 1 is not in a world of 1");
+  refused(alone([](Setup& setup) {
+            setup.network = {sizeof(allsum_options), 0, 2, nullptr, setup.network.job, nullptr, nullptr, 0.1};
+          }),
+          ALLSUM_TIMED_OUT, "rank 1 did not join within 0.1 s. ALLSUM_SERVERS is not set");
+  const ScopedEnvironment bad(Environment{{"ALLSUM_CUDA_MEMORY", "lots"}});
+  refused(alone([](Setup& setup) { setup.cuda.pinned_bytes = 0; }), ALLSUM_INVALID_ARGUMENT,
+          "ALLSUM_CUDA_MEMORY");
+}
+
+TEST_CASE("a rank that cannot set up its GPU does not leave the others waiting") {
+  const bool has_pool = GENERATE(true, false);
+  const auto short_of_memory = [&](Setup& setup) {
+    if (setup.network.rank == 1) gpu_double::fail_call(1, "cuMemHostAlloc", 1);
+    if (!has_pool) setup.network.servers = nullptr;
+  };
+  const auto said = creation_outcomes({.nodes = 1, .adjust = short_of_memory});
+  CHECK_THAT(said[0], Has(outcome(ALLSUM_PEER_LOST)) && Has("rank 1"));
+  CHECK_THAT(said[1], Has(outcome(ALLSUM_SYSTEM_ERROR)) && Has("pinned memory"));
+}
+
+}  // namespace allsum::test

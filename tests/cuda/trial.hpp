@@ -1,0 +1,72 @@
+// One call on GPU buffers and the check of its result. It uses only the CUDA runtime, so it serves on the
+// double and on a GPU alike. Everything here throws std::runtime_error, and so may run on any thread.
+#pragma once
+
+#include <allsum/cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <string>
+
+#include "tests/support/reference.hpp"
+
+namespace allsum::test {
+
+using proto::Dtype;
+using proto::Kind;
+using proto::Op;
+
+void expect(bool condition, const std::string& what);
+void ok(allsum_status status);
+void ok(cudaError_t error);
+
+using Memory = std::unique_ptr<std::byte, cudaError_t (*)(void*)>;
+Memory on_gpu(size_t bytes);
+Memory pinned(size_t bytes);
+
+struct Recipe {
+  size_t count = 0;
+  Kind kind = Kind::kAllReduce;
+  Dtype dtype = Dtype::kFloat32;
+  Op op = Op::kSum;
+  bool in_place = false;
+  int root = 0;
+  uint64_t seed = 0;
+};
+
+class Trial {
+ public:
+  Trial(const Recipe& recipe, allsum_cuda_comm* comm);
+
+  // Queues the input's way to its buffer, the call, and the result's way back, with no wait on the host.
+  void queue(cudaStream_t stream);
+  // The same, giving the call's status.
+  allsum_status try_to_queue(cudaStream_t stream);
+  // After the stream has finished: the result, and that nothing around it or in the input has changed.
+  void verify() const;
+  std::span<const std::byte> result() const { return {host_.get() + recv_at_, recv_bytes_}; }
+
+ private:
+  allsum_status call(cudaStream_t stream) const;
+  reference::Bytes input_of(int rank) const;
+  reference::Bytes wanted() const;
+
+  Recipe recipe_;
+  allsum_cuda_comm* comm_;
+  int rank_;
+  int world_size_;
+  // One stretch holds both buffers, between margins.
+  size_t send_at_, recv_at_, recv_bytes_;
+  reference::Bytes before_;
+  Memory host_, spare_, device_;
+};
+
+// Queues all on the streams in turn, then waits for them and verifies each.
+void run_trials(std::span<const Recipe> recipes, allsum_cuda_comm* comm,
+                std::span<const cudaStream_t> streams);
+
+// Counts around the borders of shards, slices and the ring of slots; in place and not; sum and average.
+std::vector<Recipe> allreduce_recipes(size_t slice_bytes, size_t slots, int gpus);
+std::vector<Recipe> other_collective_recipes(size_t slice_bytes, int world_size);
+
+}  // namespace allsum::test

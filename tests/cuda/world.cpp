@@ -1,0 +1,102 @@
+#include "tests/cuda/world.hpp"
+
+#include <cuda_runtime_api.h>
+
+#include <atomic>
+#include <thread>
+
+#include "proto/text.hpp"
+#include "tests/support/catch.hpp"
+
+namespace allsum::test {
+namespace {
+
+using proto::cat;
+
+std::string running_test;
+
+// A rank's exception is left uncaught. Unwinding would wait for the GPU, and the other ranks for this one.
+[[noreturn]] void report_and_exit() {
+  try {
+    if (std::current_exception()) throw;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "FAILED: %s: %s\n", running_test.c_str(), error.what());
+  }
+  std::_Exit(1);
+}
+
+// Gives each rank's outcome of creation.
+std::vector<std::string> run_ranks(const Shape& shape, const std::function<void(Rank&)>& body) {
+  static int jobs = 0;
+  const std::string job = cat("cuda-test-", getpid(), "-", ++jobs);
+  const std::string servers = pool().servers();
+  const int world_size = shape.nodes * shape.gpus;
+  gpu_double::reset(shape.behaviour);
+  std::barrier barrier(world_size);
+  std::vector<std::string> outcomes(world_size);
+  std::atomic<int> running = world_size;
+
+  const auto be_rank = [&](int number) {
+    const std::string host = cat("node-", shape.interleaved ? number % shape.nodes : number / shape.gpus);
+    Setup setup{{sizeof(allsum_options), number, world_size, servers.c_str(), job.c_str()},
+                {sizeof(allsum_cuda_options), -1, nullptr, host.c_str(), 4096 + kSlots * kSlice, kSlice}};
+    setup.network.timeout_seconds = setup.network.join_timeout_seconds = 60;
+    cudaSetDevice(number);
+    Rank rank{number, world_size, nullptr, {}, barrier};
+    for (CUstream& stream : rank.streams) cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    if (shape.adjust) shape.adjust(setup);
+    const allsum_status status = allsum_cuda_comm_create(&setup.network, &setup.cuda, &rank.comm);
+    if (status != ALLSUM_OK) outcomes[number] = cat(static_cast<int>(status), ": ", allsum_cuda_last_error());
+    rank.meet();
+    if (status == ALLSUM_OK) body(rank);
+    allsum_cuda_comm_destroy(rank.comm);
+    for (CUstream stream : rank.streams) {
+      cudaStreamSynchronize(stream);
+      cudaStreamDestroy(stream);
+    }
+    if (gpu_double::activity(number).objects != 0) outcomes[number] += "something of CUDA's was left over";
+    --running;
+  };
+
+  running_test = cat(Catch::getResultCapture().getCurrentTestName(), ", with ", shape.nodes, " nodes of ",
+                     shape.gpus, " GPUs");
+  std::set_terminate(report_and_exit);
+  std::vector<std::jthread> threads;
+  threads.reserve(world_size + 1);
+  for (int number = 0; number < world_size; ++number) threads.emplace_back(be_rank, number);
+  threads.emplace_back([&] { wait_until("the ranks to end", [&] { return running == 0; }, Seconds(120)); });
+  threads.clear();
+  return outcomes;
+}
+
+}  // namespace
+
+allsum_cuda_counters Rank::counters() const {
+  allsum_cuda_counters result{sizeof result};
+  ok(allsum_cuda_comm_counters(comm, &result));
+  return result;
+}
+
+Pool& pool() {
+  static Pool reducers(2);
+  return reducers;
+}
+
+void run(const Shape& shape, const std::function<void(Rank&)>& body) {
+  for (const std::string& outcome : run_ranks(shape, body)) REQUIRE(outcome == "");  // NOLINT: shows the text
+}
+
+std::vector<std::string> creation_outcomes(const Shape& shape) {
+  return run_ranks(shape, [](Rank&) {});
+}
+
+void expect_failure(allsum_status actual, allsum_status wanted, const std::string& words) {
+  const std::string message = actual > ALLSUM_IN_PROGRESS ? allsum_cuda_last_error() : "";
+  expect(actual == wanted && message.find(words) != std::string::npos,
+         cat(allsum_status_name(wanted), " with '", words, "', but got ", allsum_status_name(actual), ": ",
+             message));
+}
+
+void give_time_to_go_wrong() { std::this_thread::sleep_for(std::chrono::milliseconds(100)); }
+
+}  // namespace allsum::test

@@ -1,0 +1,60 @@
+// Jobs on the double, with a thread for each GPU, and calls on them whose results are checked.
+#pragma once
+
+#include <allsum/cuda.h>
+
+#include <barrier>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tests/cuda/double/double.hpp"
+#include "tests/cuda/trial.hpp"
+#include "tests/support/reducer.hpp"
+
+namespace allsum::test {
+
+inline constexpr size_t kSlice = 1024;
+inline constexpr size_t kSlots = 3;
+
+struct Setup {
+  allsum_options network = ALLSUM_OPTIONS_INIT;
+  allsum_cuda_options cuda = ALLSUM_CUDA_OPTIONS_INIT;
+};
+
+struct Shape {
+  int nodes = 2;
+  int gpus = 2;
+  gpu_double::Behaviour behaviour;
+  bool interleaved = false;                 // ranks are dealt to the nodes in turn
+  std::function<void(Setup&)> adjust = {};  // on each rank's thread
+};
+
+struct Rank {
+  int rank;  // and its GPU's ordinal
+  int world_size;
+  allsum_cuda_comm* comm;  // the test may destroy it and leave null
+  std::array<CUstream, 2> streams;
+  std::barrier<>& barrier;
+
+  void meet() const { barrier.arrive_and_wait(); }
+  allsum_cuda_counters counters() const;
+};
+
+// Two reducers, for the whole program.
+Pool& pool();
+
+// Runs `body` on every rank. Fails the test if one throws, or if anything of CUDA's is left over.
+void run(const Shape& shape, const std::function<void(Rank&)>& body);
+
+// How creation ends on each rank: empty, or the status's number, a colon and the message.
+std::vector<std::string> creation_outcomes(const Shape& shape);
+
+// Throws unless the status is the one wanted and the message has the words.
+void expect_failure(allsum_status actual, allsum_status wanted, const std::string& words);
+
+// Long enough for something that is free to run to have done so. A short one could only hide a fault.
+void give_time_to_go_wrong();
+
+}  // namespace allsum::test

@@ -1,0 +1,195 @@
+// One rank of tests/gpu/check-cuda.sh and benchmarks/cuda/overlap.py. It is built for real GPUs and for the
+// double.
+//
+//   cuda-check gpus         print how many GPUs there are
+//   cuda-check results      check every collective, and the refusal of stream capture
+//   cuda-check threads N    the same, as a job of N threads on one node
+//   cuda-check lose-rank    the last rank exits in mid-call; the others must be released and told
+//   cuda-check time BYTES   time an all-reduce, and each of its stages alone; rank 0 prints JSON
+#include <algorithm>
+#include <allsum/allsum.hpp>
+#include <cstdio>
+#include <future>
+
+#include "proto/text.hpp"
+#include "tests/cuda/trial.hpp"
+
+namespace allsum::test {
+namespace {
+
+constexpr size_t kSlice = 16 << 10;
+constexpr size_t kSlots = 3;
+
+int gpu_count() {
+  int count = 0;
+  ok(cudaGetDeviceCount(&count));
+  return count;
+}
+
+struct Rank {
+  Rank(int gpu, bool small_slices, const allsum_options* options = nullptr) {
+    ok(cudaSetDevice(gpu));
+    for (cudaStream_t& stream : streams) ok(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    allsum_cuda_options sizes = ALLSUM_CUDA_OPTIONS_INIT;
+    sizes.slice_bytes = kSlice;
+    sizes.pinned_bytes = 4096 + kSlots * kSlice;
+    ok(allsum_cuda_comm_create(options, small_slices ? &sizes : nullptr, &comm));
+    ok(allsum_cuda_comm_counters(comm, &shape));
+    rank = allsum_cuda_comm_rank(comm);
+    world_size = allsum_cuda_comm_world_size(comm);
+  }
+  Rank(const Rank&) = delete;
+  Rank& operator=(const Rank&) = delete;
+  ~Rank() {
+    allsum_cuda_comm_destroy(comm);
+    for (cudaStream_t stream : streams) cudaStreamDestroy(stream);
+  }
+
+  allsum_status sum(void* values, size_t count) const {
+    return allsum_cuda_allreduce(values, values, count, ALLSUM_FLOAT32, ALLSUM_SUM, comm, streams[0]);
+  }
+  void finish() const {
+    ok(cudaStreamSynchronize(streams[0]));
+    ok(allsum_cuda_comm_error(comm));
+  }
+
+  allsum_cuda_comm* comm = nullptr;
+  std::array<cudaStream_t, 2> streams{};
+  allsum_cuda_counters shape{sizeof shape};
+  int rank = 0;
+  int world_size = 0;
+};
+
+void check_results(const Rank& self) {
+  std::vector<Recipe> recipes = allreduce_recipes(kSlice, kSlots, self.shape.gpus_per_node);
+  std::ranges::copy(other_collective_recipes(kSlice, self.world_size), std::back_inserter(recipes));
+  for (const Dtype dtype : {Dtype::kFloat16, Dtype::kBfloat16, Dtype::kFloat64, Dtype::kUint8}) {
+    recipes.push_back({.count = 10'001, .dtype = dtype});
+  }
+  run_trials(recipes, self.comm, self.streams);
+
+  cudaGraph_t graph = nullptr;
+  ok(cudaStreamBeginCapture(self.streams[0], cudaStreamCaptureModeThreadLocal));
+  const allsum_status captured = self.sum(nullptr, 0);
+  ok(cudaStreamEndCapture(self.streams[0], &graph));
+  expect(captured == ALLSUM_INVALID_ARGUMENT, "stream capture to be refused");
+  if (self.rank > 0) return;
+  std::printf("%d nodes of %d GPUs: %zu calls are exact\n", self.shape.nodes, self.shape.gpus_per_node,
+              recipes.size());
+}
+
+void check_threads(int count) {
+  std::vector<std::future<void>> ranks(count);
+  for (int rank = 0; rank < count; ++rank) {
+    ranks[rank] = std::async(std::launch::async, [=] {
+      const allsum_options options{sizeof options, rank, count};
+      check_results(Rank(rank, true, &options));
+    });
+  }
+  for (std::future<void>& rank : ranks) rank.get();
+}
+
+void lose_rank(const Rank& self) {
+  constexpr size_t kCount = 1 << 18;
+  const Memory values = on_gpu(kCount * sizeof(float));
+  ok(self.sum(values.get(), 1));
+  self.finish();
+  allsum_status status = self.sum(values.get(), kCount);
+  if (self.rank == self.world_size - 1) std::_Exit(0);
+  if (status == ALLSUM_OK) self.sum(values.get(), 1);  // in case the first got through
+  ok(cudaStreamSynchronize(self.streams[0]));
+  status = allsum_cuda_comm_error(self.comm);
+  expect(status == ALLSUM_PEER_LOST, proto::cat("a lost peer, not ", allsum_status_name(status)));
+  std::printf("released: %s\n", allsum_cuda_last_error());
+}
+
+// The median of three runs, each after `prepare`.
+double seconds_for(const std::function<void()>& prepare, const std::function<void()>& work) {
+  std::array<double, 3> times{};
+  for (double& time : times) {
+    prepare();
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    time = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+  std::ranges::sort(times);
+  return times[1];
+}
+
+// The ranks must be numbered node by node.
+void time_stages(const Rank& self, size_t bytes) {
+  const int seats = self.shape.gpus_per_node;
+  const size_t count = bytes / sizeof(float);
+  const Memory device = on_gpu(bytes);
+  const Memory pinned_memory = pinned(bytes);
+  const std::span host(reinterpret_cast<float*>(pinned_memory.get()), count);
+  const auto fill = [&] {
+    for (size_t i = 0; i < count; ++i) host[i] = static_cast<float>((self.rank + 1) * (i % 1021 + 1));
+  };
+  const auto copy = [&](void* to, const void* from, size_t size) {
+    ok(cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, self.streams[0]));
+    self.finish();
+  };
+  const Memory token = on_gpu(sizeof(float));
+  const auto line_up = [&] {
+    ok(self.sum(token.get(), 1));
+    self.finish();
+  };
+
+  fill();
+  const double from_host = seconds_for(line_up, [&] { copy(device.get(), host.data(), bytes / seats); });
+  const double to_host = seconds_for(line_up, [&] { copy(host.data(), device.get(), bytes / seats); });
+  const std::string job = proto::cat(std::getenv("ALLSUM_JOB"), "-host-", self.rank % seats);
+  Communicator rail(
+      allsum_options{sizeof(allsum_options), self.rank / seats, self.shape.nodes, nullptr, job.c_str()});
+  const double link = seconds_for(line_up, [&] { rail.allreduce(host.data(), host.data(), count / seats); });
+
+  fill();
+  const Memory result = on_gpu(bytes);
+  copy(device.get(), host.data(), bytes);
+  const double call = seconds_for(line_up, [&] {
+    ok(allsum_cuda_allreduce(device.get(), result.get(), count, ALLSUM_FLOAT32, ALLSUM_SUM, self.comm,
+                             self.streams[0]));
+    self.finish();
+  });
+  copy(host.data(), result.get(), bytes);
+  const size_t ranks_sum = self.world_size * (self.world_size + 1) / 2;
+  size_t wrong = 0;
+  for (size_t i = 0; i < count; ++i) wrong += host[i] != static_cast<float>(ranks_sum * (i % 1021 + 1));
+  expect(wrong == 0, "the timed call's result to be exact");
+  if (self.rank > 0) return;
+  std::printf(
+      "{\"bytes\": %zu, \"copy_to_host\": %.6f, \"link\": %.6f, \"copy_from_host\": %.6f, \"call\": %.6f}\n",
+      bytes, to_host, link, from_host, call);
+}
+
+void run(const std::string& mode, size_t number) {
+  const char* local_rank = std::getenv("LOCAL_RANK");
+  const int gpu = std::atoi(local_rank ? local_rank : "0") % gpu_count();
+  if (mode == "gpus") {
+    std::printf("%d\n", gpu_count());
+  } else if (mode == "results") {
+    check_results(Rank(gpu, true));
+  } else if (mode == "threads" && number > 0) {
+    check_threads(static_cast<int>(number));
+  } else if (mode == "lose-rank") {
+    lose_rank(Rank(gpu, true));
+  } else {
+    expect(mode == "time" && number > 0 && std::getenv("ALLSUM_JOB"),
+           "gpus, results, threads N, lose-rank, or time BYTES with ALLSUM_JOB set");
+    time_stages(Rank(gpu, false), number);
+  }
+}
+
+}  // namespace
+}  // namespace allsum::test
+
+int main(int argc, char** argv) {
+  try {
+    allsum::test::run(argc > 1 ? argv[1] : "", argc > 2 ? std::stoull(argv[2]) : 0);
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "cuda-check: %s\n", error.what());
+    return 1;
+  }
+}
