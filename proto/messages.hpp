@@ -156,8 +156,76 @@ struct Farewell {
   static auto fields(auto& /*message*/) { return std::tie(); }
 };
 
+// ---- For `allsum status` ----
+
+// In place of a Join. The answer is a ReducerState, then for each job a JobState and a RankState a rank.
+struct Inquiry {
+  static auto fields(auto& /*message*/) { return std::tie(); }
+};
+
+// The counts are since the reducer started.
+struct ReducerState {
+  std::string version;
+  uint64_t instance = 0;  // random for each start
+  uint64_t uptime_ms = 0;
+  uint32_t threads = 0;
+  uint64_t memory_limit = 0;
+  uint64_t memory_reserved = 0;
+  uint64_t received_bytes = 0;
+  uint64_t sent_bytes = 0;
+  uint64_t chunks = 0;
+  uint64_t calls = 0;
+  uint64_t view_changes = 0;
+  uint64_t refusals = 0;
+  uint32_t jobs = 0;
+  static auto fields(auto& m) {
+    return std::tie(m.version, m.instance, m.uptime_ms, m.threads, m.memory_limit, m.memory_reserved,
+                    m.received_bytes, m.sent_bytes, m.chunks, m.calls, m.view_changes, m.refusals, m.jobs);
+  }
+};
+
+// Where a sum held NaN or Inf.
+struct Sighting {
+  uint64_t call = 0;  // 0 if there has been none
+  Ranks ranks;        // whose inputs held one; none if the sum overflowed
+};
+
+struct JobState {
+  std::string job;
+  uint64_t cohort = 0;
+  uint16_t world_size = 0;
+  uint16_t pool_size = 0;
+  uint16_t reducers_in_use = 0;
+  uint64_t calls = 0;         // the highest that this reducer has answered a part of
+  uint64_t result_bytes = 0;  // zero blocks included
+  uint64_t recent_ms = 0;     // the time that `recently_waited_us` covers
+  // The oldest chunk that some ranks have delivered and others have not. Its call is 0 if there is none.
+  uint64_t open_call = 0;
+  std::string open_call_text;
+  uint64_t open_ms = 0;
+  Ranks awaited;
+  Ranks absent;  // these three as in Report
+  Ranks closed;
+  Ranks silent;
+  Sighting first_non_finite;
+  Sighting latest_non_finite;  // of those where some rank's input was finite
+  static auto fields(auto& m) {
+    return std::tie(m.job, m.cohort, m.world_size, m.pool_size, m.reducers_in_use, m.calls, m.result_bytes,
+                    m.recent_ms, m.open_call, m.open_call_text, m.open_ms, m.awaited, m.absent, m.closed,
+                    m.silent, m.first_non_finite.call, m.first_non_finite.ranks, m.latest_non_finite.call,
+                    m.latest_non_finite.ranks);
+  }
+};
+
+struct RankState {
+  std::string address;     // empty unless it is connected
+  uint64_t waited_us = 0;  // how long the others have waited for it
+  uint64_t recently_waited_us = 0;
+  static auto fields(auto& m) { return std::tie(m.address, m.waited_us, m.recently_waited_us); }
+};
+
 using Message = std::variant<Open, Challenge, Proof, Refusal, Attach, Join, Enter, Pulse, Leave, NewView,
-                             Start, Report, Farewell>;
+                             Start, Report, Farewell, Inquiry, ReducerState, JobState, RankState>;
 
 // One step of the digests in Join. They guard against accidents, not against peers who hold the token.
 constexpr uint64_t mix(uint64_t digest, uint64_t value) {

@@ -3,12 +3,13 @@ find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
 
 allsum_library(allsum_server_core
-  SOURCES core/budget.cpp core/combine.cpp core/job.cpp core/lane.cpp core/registry.cpp
+  SOURCES core/budget.cpp core/combine.cpp core/insight.cpp core/job.cpp core/lane.cpp core/lane_watch.cpp
+          core/non_finite.cpp core/registry.cpp
   LINKS allsum_proto allsum_reduce)
 
 allsum_library(allsum_server_runtime
   SOURCES runtime/control_thread.cpp runtime/doorway.cpp runtime/event_loop.cpp runtime/lane_thread.cpp
-          runtime/log.cpp runtime/metrics.cpp
+          runtime/log.cpp runtime/metrics.cpp runtime/snapshot.cpp
   LINKS allsum_server_core allsum_channel)
 target_link_libraries(allsum_server_runtime PRIVATE Boost::context Boost::fiber spdlog::spdlog)
 target_compile_definitions(allsum_server_runtime PRIVATE BOOST_ASIO_NO_DEPRECATED)

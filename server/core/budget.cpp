@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "proto/text.hpp"
+#include "server/core/insight.hpp"
 
 namespace allsum::server {
 namespace {
@@ -57,6 +58,7 @@ std::variant<Grant, std::string> Budget::reserve(const proto::Join& job, bool en
   memory_ += grant.memory;
   connections_ += grant.connections;
   ++jobs_;
+  grant.insight = std::make_shared<Insight>(job.world_size);
   return grant;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <variant>
 
@@ -23,11 +24,14 @@ struct Limits {
   size_t lanes = 0;  // for one job
 };
 
+class Insight;
+
 struct Grant {
   LaneShape shape;
   size_t lanes = 0;
   uint64_t memory = 0;
   size_t connections = 0;
+  std::shared_ptr<Insight> insight;  // where the job's lanes note what they see, in every view
 };
 
 // Sets aside all that a job can ever need when it first shows up, so that no job waits on another's memory.

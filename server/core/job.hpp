@@ -36,6 +36,7 @@ class Job {
   const Grant& grant() const { return grant_; }
   const std::vector<Seat>& seats() const { return seats_; }
   const std::optional<proto::Leave>& first_leave() const { return first_leave_; }
+  const proto::View& view() const { return view_; }
   uint64_t view_changes() const { return view_changes_; }
 
   // 0 while the job is forming. Once it is set, no new process can join.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/core/lane_watch.hpp"
+
 namespace allsum::server {
 namespace {
 
@@ -15,8 +17,9 @@ const proto::ChunkHeader& Lane::Result::header_for(size_t rank) const {
   return header.form == proto::Form::kFault || proto::receives(header.call, rank) ? header : receipt;
 }
 
-Lane::Lane(const LaneShape& shape, Traffic& traffic)
+Lane::Lane(const LaneShape& shape, Traffic& traffic, LaneWatch* watch)
     : traffic_(traffic),
+      watch_(watch),
       combiner_(shape.world_size),
       outputs_(shape.world_size),
       incomplete_(shape.world_size),
@@ -35,7 +38,9 @@ Lane::Lane(const LaneShape& shape, Traffic& traffic)
 void Lane::received(size_t rank, size_t bytes) {
   const bool was_incomplete = is_incomplete(inputs_[rank]);
   inputs_[rank].filled(bytes);
-  if (was_incomplete && !is_incomplete(inputs_[rank])) --incomplete_;
+  if (!was_incomplete || is_incomplete(inputs_[rank])) return;
+  --incomplete_;
+  if (watch_ != nullptr) watch_->delivered(rank, incomplete_);
 }
 
 bool Lane::advance() {
@@ -50,6 +55,7 @@ bool Lane::advance() {
     next.unsent_to = listeners_;
     faulted_ = next.header.form == proto::Form::kFault;
     if (faulted_) break;
+    if (watch_ != nullptr) watch_->summed(inputs_, next.header, next.payload);
     for (size_t rank = 0; rank < inputs_.size(); ++rank) {
       received_bytes += payload_bytes(inputs_[rank].header());
       sent_bytes += payload_bytes(next.header_for(rank));
@@ -58,6 +64,7 @@ bool Lane::advance() {
     }
   }
   if (produced_ == before) return false;
+  if (watch_ != nullptr) watch_->moved_on(incomplete_);
   traffic_.received_bytes.fetch_add(received_bytes, std::memory_order_relaxed);
   traffic_.sent_bytes.fetch_add(sent_bytes, std::memory_order_relaxed);
   traffic_.chunks.fetch_add(produced_ - before, std::memory_order_relaxed);

@@ -13,6 +13,8 @@
 
 namespace allsum::server {
 
+class LaneWatch;
+
 struct LaneShape {
   size_t world_size = 0;
   size_t chunk_bytes = 0;
@@ -24,6 +26,7 @@ struct Traffic {
   std::atomic<uint64_t> received_bytes = 0;
   std::atomic<uint64_t> sent_bytes = 0;
   std::atomic<uint64_t> chunks = 0;
+  std::atomic<uint64_t> calls = 0;
 };
 
 // One stream of chunks from every rank of a job, and the stream of results back. All ranks send a lane the
@@ -33,7 +36,7 @@ struct Traffic {
 // slowest rank always has room, so the lane never waits on itself. It belongs to one thread.
 class Lane {
  public:
-  Lane(const LaneShape& shape, Traffic& traffic);
+  Lane(const LaneShape& shape, Traffic& traffic, LaneWatch* watch = nullptr);
 
   std::span<std::byte> room(size_t rank) { return inputs_[rank].room(); }
   void received(size_t rank, size_t bytes);
@@ -48,6 +51,8 @@ class Lane {
 
   // The rank's connection has ended. Finished results still go to the others.
   void drop(size_t rank);
+
+  std::span<const proto::ChunkReader> inputs() const { return inputs_; }
 
  private:
   struct Result {
@@ -67,6 +72,7 @@ class Lane {
   Result& result(uint64_t number) { return results_[number % results_.size()]; }
 
   Traffic& traffic_;
+  LaneWatch* watch_;
   Combiner combiner_;
   std::vector<proto::ChunkReader> inputs_;
   std::vector<Output> outputs_;

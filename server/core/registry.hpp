@@ -30,6 +30,7 @@ class Registry {
   void drain();
   void refuse(Peer& peer, proto::Status status, const std::string& reason);
 
+  bool draining() const { return draining_; }
   size_t jobs() const { return entries_.size(); }
   void for_each_job(const std::function<void(const Job&)>& visit) const;
   const Budget& budget() const { return budget_; }

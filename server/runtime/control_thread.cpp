@@ -7,6 +7,7 @@
 #include "proto/text.hpp"
 #include "server/runtime/log.hpp"
 #include "server/runtime/metrics.hpp"
+#include "server/runtime/snapshot.hpp"
 
 namespace allsum::server {
 namespace {
@@ -90,7 +91,7 @@ ControlThread::ControlThread(const Settings& settings, net::Fd listener, net::Fd
     metrics_doorway_.emplace(
         loop_, std::move(metrics_listener), kScrapers,
         [this](net::Fd socket, Doorway::Pass&) {
-          serve_http(loop_, std::move(socket), [this] { return metrics(); });
+          serve_http(loop_, std::move(socket), {[this] { return snapshot(); }, registry_.draining()});
         },
         [](net::Fd) {});
     loop_.spawn([this] { metrics_doorway_->run(); });
@@ -136,6 +137,8 @@ void ControlThread::serve(net::Fd socket, Doorway::Pass& pass) {
       connection.waiter.reset();
       return thread_of(found->second, attach->lane).attach(attach->session, attach->rank, std::move(stream));
     }
+  } else if (std::holds_alternative<proto::Inquiry>(*first)) {
+    answer_inquiry(connection);
   } else {
     registry_.refuse(connection, proto::Status::kRefused, "a connection must begin by joining a job");
   }
@@ -167,6 +170,22 @@ void ControlThread::serve_rank(Connection& connection) {
   }
 }
 
+void ControlThread::answer_inquiry(Connection& connection) {
+  log(Level::kDebug, cat("status asked from ", connection.address()));
+  const proto::Snapshot state = snapshot();
+  const proto::Time deadline = net::now() + kHandshakeLimit;
+  const auto send = [&](const proto::Message& message) {
+    connection.channel.send(message);
+    while (connection.channel.has_unsent() && connection.wait(true, deadline)) connection.channel.flush();
+    return !connection.channel.has_unsent();
+  };
+  if (!send(state.reducer)) return;
+  for (const proto::Snapshot::Job& job : state.jobs) {
+    if (!send(job.state) || !std::ranges::all_of(job.ranks, send)) return;
+    EventLoop::yield();
+  }
+}
+
 void ControlThread::turn_away(net::Fd socket) {
   const std::string why = cat("it is out of file descriptors (its limit is ", settings_.descriptors, ")");
   note_stranger(net::to_string(net::peer_address(socket)), why);
@@ -179,15 +198,23 @@ void ControlThread::turn_away(net::Fd socket) {
 void ControlThread::note_stranger(const std::string& address, const std::string& why) {
   ++failed_handshakes_;
   const proto::Time time = net::now();
-  if (log_allowance_ > time + 10s) return;
+  if (log_allowance_ > time + 10s) {
+    ++unlogged_strangers_;
+    return;
+  }
   log_allowance_ = std::max(log_allowance_, time) + 100ms;
   log(Level::kWarning, cat("refused ", address, ": ", why));
+  if (const uint64_t skipped = std::exchange(unlogged_strangers_, 0))
+    log(Level::kWarning, cat(skipped, " refusals before that one were not logged"));
 }
 
 void ControlThread::keep_time() {
   Waiter waiter(loop_);
   timekeeper_ = &waiter;
-  while (registry_.jobs() == 0 ? waiter.wait() : waiter.sleep(kTick)) registry_.tick(now());
+  while (registry_.jobs() == 0 ? waiter.wait() : waiter.sleep(kTick)) {
+    registry_.tick(now());
+    registry_.for_each_job([time = net::now()](const Job& job) { job.grant().insight->age(time); });
+  }
   timekeeper_ = nullptr;
 }
 
@@ -197,7 +224,7 @@ uint64_t ControlThread::open_session(const Grant& grant) {
   const uint64_t id = net::random_id();
   const Session& session = sessions_[id] = {grant, next_thread_};
   next_thread_ += grant.lanes;
-  for (size_t lane = 0; lane < grant.lanes; ++lane) thread_of(session, lane).open(id, grant.shape);
+  for (size_t lane = 0; lane < grant.lanes; ++lane) thread_of(session, lane).open(id, grant);
   return id;
 }
 
@@ -213,14 +240,13 @@ LaneThread& ControlThread::thread_of(const Session& session, size_t lane) {
 
 void ControlThread::log(Level level, const std::string& line) { server::log(level, line); }
 
-std::string ControlThread::metrics() const {
-  Totals totals{.failed_handshakes = failed_handshakes_};
-  for (const auto& thread : lane_threads_) {
-    totals.received_bytes += thread->traffic().received_bytes;
-    totals.sent_bytes += thread->traffic().sent_bytes;
-    totals.chunks += thread->traffic().chunks;
-  }
-  return metrics_page(registry_, totals);
+proto::Snapshot ControlThread::snapshot() {
+  const std::vector<OpenChunk> open_chunks = look_at_lanes(loop_, lane_threads_);
+  proto::Snapshot state = take_snapshot(registry_, lane_threads_, open_chunks);
+  state.reducer.instance = instance_;
+  state.reducer.uptime_ms = (net::now() - started_) / 1ms;
+  state.reducer.refusals += failed_handshakes_;
+  return state;
 }
 
 }  // namespace allsum::server

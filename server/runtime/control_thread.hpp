@@ -6,7 +6,9 @@
 #include <optional>
 #include <vector>
 
+#include "common/net/clock.hpp"
 #include "common/net/handshake.hpp"
+#include "proto/snapshot.hpp"
 #include "server/core/registry.hpp"
 #include "server/runtime/doorway.hpp"
 #include "server/runtime/lane_thread.hpp"
@@ -48,13 +50,16 @@ class ControlThread final : private Host {
   void serve(net::Fd socket, Doorway::Pass& pass);
   std::optional<proto::Message> greet(Connection& connection);
   void serve_rank(Connection& connection);
+  void answer_inquiry(Connection& connection);
   void turn_away(net::Fd socket);
   void note_stranger(const std::string& address, const std::string& why);
   void keep_time();
   proto::Time now();
-  std::string metrics() const;
+  proto::Snapshot snapshot();
 
   Settings settings_;
+  uint64_t instance_ = net::random_id();
+  proto::Time started_ = net::now();
   std::vector<std::unique_ptr<LaneThread>> lane_threads_;
   std::map<uint64_t, Session> sessions_;
   size_t next_thread_ = 0;
@@ -62,6 +67,7 @@ class ControlThread final : private Host {
   proto::AwakeTime awake_;
   Waiter* timekeeper_ = nullptr;
   uint64_t failed_handshakes_ = 0;
+  uint64_t unlogged_strangers_ = 0;
   proto::Time log_allowance_{};
   EventLoop loop_{"allsum-control"};
   Doorway doorway_;

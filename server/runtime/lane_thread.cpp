@@ -40,12 +40,13 @@ void LaneThread::Served::wake_all() {
   }
 }
 
-void LaneThread::open(uint64_t session, const LaneShape& shape) {
-  loop_.spawn([this, session, shape] {
+void LaneThread::open(uint64_t session, const Grant& grant) {
+  loop_.spawn([this, session, grant] {
     auto served = std::make_shared<Served>();
-    served->lane.emplace(shape, traffic_);
-    served->fibers.resize(shape.world_size);
-    served->attached.resize(shape.world_size);
+    served->watch.emplace(grant.insight, traffic_.calls, net::now);
+    served->lane.emplace(grant.shape, traffic_, &*served->watch);
+    served->fibers.resize(grant.shape.world_size);
+    served->attached.resize(grant.shape.world_size);
     lanes_[session] = served;
   });
 }
@@ -63,10 +64,25 @@ void LaneThread::attach(uint64_t session, size_t rank, net::Stream stream) {
 void LaneThread::retire(uint64_t session) {
   loop_.spawn([this, session] {
     if (const auto entry = lanes_.extract(session)) {
+      entry.mapped()->watch->publish();
       entry.mapped()->lane.reset();
       entry.mapped()->wake_all();
     }
   });
+}
+
+std::future<std::vector<OpenChunk>> LaneThread::look() {
+  const auto answer = std::make_shared<std::promise<std::vector<OpenChunk>>>();
+  auto future = answer->get_future();
+  loop_.spawn([this, answer] {
+    std::vector<OpenChunk> chunks;
+    for (const auto& [session, served] : lanes_) {
+      served->watch->publish();
+      if (auto chunk = served->watch->open_chunk(served->lane->inputs())) chunks.push_back(std::move(*chunk));
+    }
+    answer->set_value(std::move(chunks));
+  });
+  return future;
 }
 
 void LaneThread::serve(Served& served, size_t rank, net::Stream& stream) {

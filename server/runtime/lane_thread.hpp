@@ -1,12 +1,14 @@
 #pragma once
 
+#include <future>
 #include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "common/net/stream.hpp"
-#include "server/core/lane.hpp"
+#include "server/core/budget.hpp"
+#include "server/core/lane_watch.hpp"
 #include "server/runtime/event_loop.hpp"
 
 namespace allsum::server {
@@ -18,14 +20,17 @@ class LaneThread {
   ~LaneThread() { loop_.stop(); }
 
   // A session has at most one lane on each thread.
-  void open(uint64_t session, const LaneShape& shape);
+  void open(uint64_t session, const Grant& grant);
   void attach(uint64_t session, size_t rank, net::Stream stream);
   void retire(uint64_t session);
+  // Brings the jobs' Insights up to date, and gives the chunks that lanes are waiting on.
+  std::future<std::vector<OpenChunk>> look();
 
   const Traffic& traffic() const { return traffic_; }
 
  private:
   struct Served {
+    std::optional<LaneWatch> watch;
     std::optional<Lane> lane;  // empty once retired
     std::vector<Waiter*> fibers;
     std::vector<bool> attached;

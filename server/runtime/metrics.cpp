@@ -1,5 +1,6 @@
 #include "server/runtime/metrics.hpp"
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -32,41 +33,94 @@ std::string response(std::string_view status, const std::string& body) {
              "\r\nConnection: close\r\n\r\n", body);
 }
 
-std::string answer(std::string_view request, const std::function<std::string()>& metrics) {
+std::string seconds(uint64_t microseconds) {
+  return cat(microseconds / 1'000'000, ".", cat(1'000'000 + microseconds % 1'000'000).substr(1));
+}
+
+// The samples of one metric.
+class Family {
+ public:
+  Family(std::string_view name, std::string_view help) : name_(name), text_(heading(name, help)) {}
+
+  void add(const std::string& labels, const std::string& value) {
+    text_ += cat(name_, "{", labels, "} ", value, "\n");
+  }
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string_view name_;
+  std::string text_;
+};
+
+std::string job_metrics(const std::vector<proto::Snapshot::Job>& jobs) {
+  Family ranks("allsum_job_ranks", "Ranks that are connected, by communicator.");
+  Family world_size("allsum_job_world_size", "Ranks that the job has.");
+  Family reducers_out("allsum_job_reducers_out", "Reducers of its pool that the job is running without.");
+  Family bytes("allsum_job_result_bytes_total", "The size of the job's results from this reducer.");
+  Family stalled("allsum_job_stalled_seconds", "The age of the oldest chunk that only some ranks have sent.");
+  Family waits("allsum_rank_wait_seconds_total", "How long the other ranks have waited for this one.");
+  Family awaited("allsum_rank_awaited", "1 for a rank that has held up a chunk for a second or more.");
+  Family non_finite("allsum_rank_first_non_finite_call",
+                    "For the ranks that sent the job's first NaN or Inf, the number of that call.");
+
+  // A series must not appear twice, so of jobs with one name only the newest, which comes last, is shown.
+  std::map<std::string, const proto::Snapshot::Job*> newest;
+  for (const proto::Snapshot::Job& job : jobs) newest["name=" + label(job.state.job)] = &job;
+  for (const auto& entry : newest) {
+    const std::string& name = entry.first;
+    const proto::Snapshot::Job* job = entry.second;
+    const proto::JobState& state = job->state;
+    const auto of_rank = [&name](size_t rank) { return cat(name, ",rank=\"", rank, "\""); };
+    size_t connected = 0;
+    for (uint16_t rank = 0; rank < state.world_size; ++rank) {
+      connected += !job->ranks[rank].address.empty() && !state.silent.contains(rank) ? 1 : 0;
+      waits.add(of_rank(rank), seconds(job->ranks[rank].waited_us));
+    }
+    ranks.add(name, cat(connected));
+    world_size.add(name, cat(state.world_size));
+    reducers_out.add(name, cat(state.pool_size - state.reducers_in_use));
+    bytes.add(name, cat(state.result_bytes));
+    stalled.add(name, seconds(state.open_ms * 1000));
+    if (state.open_ms >= 1000) {
+      for (const uint16_t rank : state.awaited) awaited.add(of_rank(rank), "1");
+    }
+    for (const uint16_t rank : state.first_non_finite.ranks)
+      non_finite.add(of_rank(rank), cat(state.first_non_finite.call));
+  }
+  return cat(ranks.text(), world_size.text(), reducers_out.text(), bytes.text(), stalled.text(), waits.text(),
+             awaited.text(), non_finite.text());
+}
+
+std::string metrics_page(const proto::Snapshot& snapshot) {
+  const proto::ReducerState& state = snapshot.reducer;
+  Family build("allsum_build_info", "1, with the reducer's version.");
+  build.add("version=" + label(state.version), "1");
+  return cat(build.text(), metric("allsum_uptime_seconds", "Since the start.", state.uptime_ms / 1000),
+             metric("allsum_received_bytes_total", "Payload from workers.", state.received_bytes),
+             metric("allsum_sent_bytes_total", "Payload to workers.", state.sent_bytes),
+             metric("allsum_chunks_total", "Chunks answered.", state.chunks),
+             metric("allsum_calls_total", "Calls that jobs have made while using this reducer.", state.calls),
+             metric("allsum_jobs", "Jobs being served or forming.", state.jobs),
+             metric("allsum_memory_reserved_bytes", "Memory set aside for jobs.", state.memory_reserved),
+             metric("allsum_memory_limit_bytes", "The value of --memory.", state.memory_limit),
+             metric("allsum_view_changes_total", "Failovers and returns: times a job changed its reducers.",
+                    state.view_changes),
+             metric("allsum_refusals_total", "Connections turned away.", state.refusals),
+             job_metrics(snapshot.jobs));
+}
+
+std::string answer(std::string_view request, const Pages& pages) {
   if (!request.starts_with("GET ")) return response("405 Method Not Allowed", "only GET is served\n");
   const std::string_view path = request.substr(4, request.find_first_of(" ?\r", 4) - 4);
-  if (path == "/metrics") return response("200 OK", metrics());
-  if (path == "/healthz") return response("200 OK", "ok\n");
-  return response("404 Not Found", "try /metrics or /healthz\n");
+  if (path == "/metrics") return response("200 OK", metrics_page(pages.snapshot()));
+  if (path == "/readyz" && pages.draining) return response("503 Service Unavailable", "shutting down\n");
+  if (path == "/healthz" || path == "/readyz") return response("200 OK", "ok\n");
+  return response("404 Not Found", "try /metrics, /healthz or /readyz\n");
 }
 
 }  // namespace
 
-std::string metrics_page(const Registry& registry, const Totals& totals) {
-  std::string page =
-      metric("allsum_received_bytes_total", "Payload from workers.", totals.received_bytes) +
-      metric("allsum_sent_bytes_total", "Payload to workers.", totals.sent_bytes) +
-      metric("allsum_chunks_total", "Chunks answered.", totals.chunks) +
-      metric("allsum_jobs", "Jobs being served or forming.", registry.jobs()) +
-      metric("allsum_memory_reserved_bytes", "Memory set aside for jobs.",
-             registry.budget().reserved_memory()) +
-      metric("allsum_memory_limit_bytes", "The value of --memory.", registry.budget().limits().memory) +
-      metric("allsum_view_changes_total", "Times a job changed its set of reducers.",
-             registry.view_changes()) +
-      metric("allsum_refusals_total", "Connections turned away.",
-             registry.refusals() + totals.failed_handshakes);
-
-  std::map<std::string, uint64_t> ranks;
-  registry.for_each_job([&ranks](const Job& job) {
-    uint64_t& count = ranks[label(job.terms().job)];
-    for (const Job::Seat& seat : job.seats()) count += seat.presence == Job::Presence::kPresent ? 1 : 0;
-  });
-  page += heading("allsum_job_ranks", "Ranks that are connected, by communicator.");
-  for (const auto& [name, count] : ranks) page += cat("allsum_job_ranks{name=", name, "} ", count, "\n");
-  return page;
-}
-
-void serve_http(EventLoop& loop, net::Fd socket, const std::function<std::string()>& metrics) {
+void serve_http(EventLoop& loop, net::Fd socket, const Pages& pages) {
   net::Stream stream(std::move(socket));
   Waiter waiter(loop, stream.socket());
   const proto::Time deadline = net::now() + kRequestLimit;
@@ -80,7 +134,7 @@ void serve_http(EventLoop& loop, net::Fd socket, const std::function<std::string
     if (size == request.size() || stream.failed() || !waiter.wait(deadline)) return;
   }
 
-  std::string reply = answer({request.data(), size}, metrics);
+  std::string reply = answer({request.data(), size}, pages);
   for (size_t sent = 0;;) {
     const iovec rest{&reply[sent], reply.size() - sent};
     sent += stream.write({&rest, 1});

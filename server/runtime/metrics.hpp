@@ -2,25 +2,19 @@
 #pragma once
 
 #include <functional>
-#include <string>
 
 #include "common/net/fd.hpp"
-#include "server/core/registry.hpp"
+#include "proto/snapshot.hpp"
 #include "server/runtime/event_loop.hpp"
 
 namespace allsum::server {
 
-// What the runtime counts beside the registry.
-struct Totals {
-  uint64_t received_bytes = 0;
-  uint64_t sent_bytes = 0;
-  uint64_t chunks = 0;
-  uint64_t failed_handshakes = 0;
+struct Pages {
+  std::function<proto::Snapshot()> snapshot;
+  bool draining = false;
 };
 
-std::string metrics_page(const Registry& registry, const Totals& totals);
-
 // Answers one request, on the calling fiber.
-void serve_http(EventLoop& loop, net::Fd socket, const std::function<std::string()>& metrics);
+void serve_http(EventLoop& loop, net::Fd socket, const Pages& pages);
 
 }  // namespace allsum::server

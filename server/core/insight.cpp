@@ -1,0 +1,64 @@
+#include "server/core/insight.hpp"
+
+#include <algorithm>
+
+namespace allsum::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr proto::Duration kMarkInterval = 10s;
+constexpr size_t kMarks = 4;
+
+}  // namespace
+
+void Insight::note_wait(size_t rank, proto::Time from, proto::Time until) {
+  const std::lock_guard lock(mutex_);
+  if (until <= counted_until_) return;
+  waited_[rank] += until - std::max(from, counted_until_);
+  counted_until_ = until;
+}
+
+void Insight::note_non_finite(const proto::Sighting& sighting) {
+  const std::lock_guard lock(mutex_);
+  // Lanes are not in step, so an earlier call may be reported later.
+  proto::keep_earlier(first_, sighting);
+  // Once the weights are spoilt every rank sends NaN, which says nothing about where it began.
+  if (sighting.ranks.size() < waited_.size()) proto::keep_later(latest_, sighting);
+}
+
+uint64_t Insight::note_progress(uint64_t first_call, uint64_t last_call, uint64_t result_bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto calls = [this] { return first_call_ == 0 ? 0 : last_call_ - first_call_ + 1; };
+  const uint64_t before = calls();
+  first_call_ = first_call_ == 0 ? first_call : std::min(first_call_, first_call);
+  last_call_ = std::max(last_call_, last_call);
+  result_bytes_ += result_bytes;
+  return calls() - before;
+}
+
+void Insight::age(proto::Time now) {
+  const std::lock_guard lock(mutex_);
+  if (!marks_.empty() && now - marks_.back().time < kMarkInterval) return;
+  marks_.push_back({now, waited_});
+  if (marks_.size() > kMarks) marks_.pop_front();
+}
+
+proto::Snapshot::Job Insight::read(proto::Time now) const {
+  const std::lock_guard lock(mutex_);
+  const Mark mark = marks_.empty() ? Mark{now, waited_} : marks_.front();
+  proto::Snapshot::Job job{{.calls = last_call_,
+                            .result_bytes = result_bytes_,
+                            .recent_ms = static_cast<uint64_t>((now - mark.time) / 1ms),
+                            .first_non_finite = first_,
+                            .latest_non_finite = latest_}};
+  for (size_t rank = 0; rank < waited_.size(); ++rank) {
+    // A wait counts when it ends, and may have begun before the mark.
+    const proto::Duration recently = std::min(waited_[rank] - mark.waited[rank], now - mark.time);
+    job.ranks.push_back({.waited_us = static_cast<uint64_t>(waited_[rank] / 1us),
+                         .recently_waited_us = static_cast<uint64_t>(recently / 1us)});
+  }
+  return job;
+}
+
+}  // namespace allsum::server

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <vector>
+
+#include "proto/snapshot.hpp"
+#include "proto/time.hpp"
+
+namespace allsum::server {
+
+// What a job's lanes have seen, for people: who is waited for, and who sent NaN or Inf. No result depends on
+// it. Any thread may call it. Lanes come here only with news, so a chunk that is on time and finite takes no
+// lock.
+class Insight {
+ public:
+  explicit Insight(size_t world_size) : waited_(world_size) {}
+
+  size_t world_size() const { return waited_.size(); }
+
+  // Lanes wait side by side, so time that one has reported already does not count again.
+  void note_wait(size_t rank, proto::Time from, proto::Time until);
+  void note_non_finite(const proto::Sighting& sighting);
+  // Gives the number of calls that are new.
+  uint64_t note_progress(uint64_t first_call, uint64_t last_call, uint64_t result_bytes);
+
+  // To be called every second or so. It keeps "recently" to the last 30 to 40 seconds.
+  void age(proto::Time now);
+  // Fills in only the fields that come from lanes.
+  proto::Snapshot::Job read(proto::Time now) const;
+
+ private:
+  struct Mark {
+    proto::Time time;
+    std::vector<proto::Duration> waited;
+  };
+
+  mutable std::mutex mutex_;
+  std::vector<proto::Duration> waited_;  // for each rank
+  proto::Time counted_until_{};
+  std::deque<Mark> marks_;
+  proto::Sighting first_;
+  proto::Sighting latest_;
+  uint64_t first_call_ = 0;
+  uint64_t last_call_ = 0;
+  uint64_t result_bytes_ = 0;
+};
+
+}  // namespace allsum::server

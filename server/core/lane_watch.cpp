@@ -1,0 +1,77 @@
+#include "server/core/lane_watch.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/core/non_finite.hpp"
+
+namespace allsum::server {
+namespace {
+
+using proto::ChunkReader;
+
+// Shorter ones say more about the order in which this thread reads its sockets than about the ranks.
+constexpr std::chrono::milliseconds kLeastWait(1);
+
+}  // namespace
+
+LaneWatch::LaneWatch(std::shared_ptr<Insight> insight, std::atomic<uint64_t>& calls, Clock clock)
+    : insight_(std::move(insight)), calls_(calls), clock_(clock), world_size_(insight_->world_size()) {}
+
+// A wait runs from when half the ranks are here, so that one early rank does not make another look late.
+void LaneWatch::delivered(size_t rank, size_t missing) {
+  if (missing > 0) return start_clocks(missing);
+  if (!half_arrived_) return;
+  if (const proto::Time now = clock_(); now - *half_arrived_ >= kLeastWait)
+    insight_->note_wait(rank, *half_arrived_, now);
+}
+
+void LaneWatch::moved_on(size_t missing) {
+  first_arrived_ = half_arrived_ = std::nullopt;
+  if (missing > 0 && missing < world_size_) start_clocks(missing);
+}
+
+void LaneWatch::start_clocks(size_t missing) {
+  if (!half_arrived_ && 2 * missing <= world_size_) half_arrived_ = clock_();
+  if (!first_arrived_) first_arrived_ = half_arrived_ ? *half_arrived_ : clock_();
+}
+
+void LaneWatch::summed(std::span<const ChunkReader> parts, const proto::ChunkHeader& result,
+                       const std::byte* payload) {
+  const proto::Call& call = result.call;
+  if (first_call_ == 0) first_call_ = call.number;
+  last_call_ = std::max(last_call_, call.number);
+  result_bytes_ += result.bytes;
+  if (!reduces(call.kind) || !has_non_finite(call.wire, {payload, payload_bytes(result)})) return;
+
+  proto::Sighting sighting{call.number};
+  for (size_t rank = 0; rank < parts.size(); ++rank) {
+    const ChunkReader& part = parts[rank];
+    // A sum that is replayed after a failover no longer shows whose values went into it.
+    if (part.header().form != proto::Form::kInput) return;
+    if (has_non_finite(call.wire, {part.payload(), payload_bytes(part.header())}))
+      sighting.ranks.push_back(static_cast<uint16_t>(rank));
+  }
+  insight_->note_non_finite(sighting);
+}
+
+void LaneWatch::publish() {
+  if (first_call_ != 0)
+    calls_ += insight_->note_progress(first_call_, last_call_, std::exchange(result_bytes_, 0));
+}
+
+std::optional<OpenChunk> LaneWatch::open_chunk(std::span<const ChunkReader> parts) const {
+  const auto ready = std::ranges::find(parts, ChunkReader::State::kReady, &ChunkReader::state);
+  // A fault's header has not been checked, since only reducers send those.
+  if (!first_arrived_ || ready == parts.end() || ready->header().form == proto::Form::kFault)
+    return std::nullopt;
+  OpenChunk chunk{insight_, ready->header(), clock_() - *first_arrived_};
+  for (size_t rank = 0; rank < parts.size(); ++rank) {
+    if (parts[rank].state() == ChunkReader::State::kIncomplete)
+      chunk.awaited.push_back(static_cast<uint16_t>(rank));
+  }
+  if (chunk.awaited.empty()) return std::nullopt;
+  return chunk;
+}
+
+}  // namespace allsum::server

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "proto/chunk_reader.hpp"
+#include "server/core/insight.hpp"
+
+namespace allsum::server {
+
+// A chunk that some ranks have delivered and others have not.
+struct OpenChunk {
+  std::shared_ptr<const Insight> job;
+  proto::ChunkHeader header;
+  proto::Duration age;
+  proto::Ranks awaited;
+};
+
+// Looks over one lane's shoulder, and tells the job's Insight. A chunk costs it at most three readings of the
+// clock and one pass over the sum, whatever the number of ranks. It belongs to the lane's thread.
+class LaneWatch {
+ public:
+  using Clock = proto::Time (*)();
+
+  // `calls` is the reducer's count of them.
+  LaneWatch(std::shared_ptr<Insight> insight, std::atomic<uint64_t>& calls, Clock clock);
+
+  // ---- For the lane. `missing` counts the ranks whose next chunk is not wholly here. ----
+
+  void delivered(size_t rank, size_t missing);
+  void summed(std::span<const proto::ChunkReader> parts, const proto::ChunkHeader& result,
+              const std::byte* payload);
+  // After one or more chunks were summed.
+  void moved_on(size_t missing);
+
+  // ---- For its owner ----
+
+  // Hands over the counts of calls and bytes, which are kept here until someone asks.
+  void publish();
+  std::optional<OpenChunk> open_chunk(std::span<const proto::ChunkReader> parts) const;
+
+ private:
+  void start_clocks(size_t missing);
+
+  std::shared_ptr<Insight> insight_;
+  std::atomic<uint64_t>& calls_;
+  Clock clock_;
+  size_t world_size_;
+  // When the chunk at the front had come from one rank, and from half of them.
+  std::optional<proto::Time> first_arrived_;
+  std::optional<proto::Time> half_arrived_;
+  uint64_t first_call_ = 0;
+  uint64_t last_call_ = 0;
+  uint64_t result_bytes_ = 0;
+};
+
+}  // namespace allsum::server

@@ -1,0 +1,80 @@
+#include "server/runtime/snapshot.hpp"
+
+#include <map>
+
+#include "common/net/clock.hpp"
+
+namespace allsum::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+proto::Snapshot::Job describe(const Job& job, const OpenChunk* open) {
+  proto::Snapshot::Job result = job.grant().insight->read(net::now());
+  proto::JobState& state = result.state;
+  state.job = job.terms().job;
+  state.cohort = job.cohort();
+  state.world_size = job.terms().world_size;
+  state.pool_size = job.terms().pool_size;
+  state.reducers_in_use = static_cast<uint16_t>(job.view().in_use());
+  for (uint16_t rank = 0; rank < state.world_size; ++rank) {
+    const Job::Seat& seat = job.seats()[rank];
+    if (seat.peer != nullptr) result.ranks[rank].address = seat.peer->address();
+    if (seat.presence == Job::Presence::kAbsent) state.absent.push_back(rank);
+    if (seat.presence == Job::Presence::kClosed) state.closed.push_back(rank);
+    if (seat.presence == Job::Presence::kSilent) state.silent.push_back(rank);
+  }
+  if (open != nullptr) {
+    state.open_call = open->header.call.number;
+    state.open_call_text = proto::describe(open->header.call);
+    state.open_ms = open->age / 1ms;
+    state.awaited = open->awaited;
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<OpenChunk> look_at_lanes(EventLoop& loop, LaneThreads threads) {
+  std::vector<std::future<std::vector<OpenChunk>>> answers;
+  for (const auto& thread : threads) answers.push_back(thread->look());
+
+  std::vector<OpenChunk> chunks;
+  Waiter waiter(loop);
+  const proto::Time deadline = net::now() + 1s;
+  for (auto& answer : answers) {
+    const auto ready = [&answer] { return answer.wait_for(0s) == std::future_status::ready; };
+    while (!ready() && net::now() < deadline && waiter.sleep(1ms)) {
+    }
+    if (ready()) std::ranges::move(answer.get(), std::back_inserter(chunks));
+  }
+  return chunks;
+}
+
+proto::Snapshot take_snapshot(const Registry& registry, LaneThreads threads,
+                              std::span<const OpenChunk> open_chunks) {
+  proto::Snapshot snapshot{{.version = ALLSUM_VERSION,
+                            .threads = static_cast<uint32_t>(threads.size()),
+                            .memory_limit = registry.budget().limits().memory,
+                            .memory_reserved = registry.budget().reserved_memory(),
+                            .view_changes = registry.view_changes(),
+                            .refusals = registry.refusals(),
+                            .jobs = static_cast<uint32_t>(registry.jobs())}};
+  for (const auto& thread : threads) {
+    snapshot.reducer.received_bytes += thread->traffic().received_bytes;
+    snapshot.reducer.sent_bytes += thread->traffic().sent_bytes;
+    snapshot.reducer.chunks += thread->traffic().chunks;
+    snapshot.reducer.calls += thread->traffic().calls;
+  }
+
+  std::map<const Insight*, const OpenChunk*> oldest;
+  for (const OpenChunk& chunk : open_chunks) {
+    const OpenChunk*& known = oldest[chunk.job.get()];
+    if (known == nullptr || chunk.header.chunk < known->header.chunk) known = &chunk;
+  }
+  registry.for_each_job(
+      [&](const Job& job) { snapshot.jobs.push_back(describe(job, oldest[job.grant().insight.get()])); });
+  return snapshot;
+}
+
+}  // namespace allsum::server

@@ -1,0 +1,1 @@
+allsum_test(status SOURCES insight_test.cpp LINKS allsum_server_core allsum_test_reference)

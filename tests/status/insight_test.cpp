@@ -1,0 +1,153 @@
+// What a lane notices, with a clock that the test turns.
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "server/core/lane.hpp"
+#include "server/core/lane_watch.hpp"
+#include "server/core/non_finite.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/reference.hpp"
+
+namespace allsum::server {
+namespace {
+
+using namespace std::chrono_literals;
+using proto::Dtype;
+using proto::Ranks;
+
+constexpr size_t kRanks = 4;
+constexpr float kInf = std::numeric_limits<float>::infinity();
+proto::Time test_time{};
+
+struct WatchedLane {
+  explicit WatchedLane(std::shared_ptr<Insight> job = std::make_shared<Insight>(kRanks))
+      : insight(std::move(job)), watch(insight, traffic.calls, [] { return test_time; }) {
+    for (size_t rank = 0; rank < kRanks; ++rank) lane.drop(rank);
+  }
+
+  void send(size_t rank, uint64_t call, float value = 1, proto::Form form = proto::Form::kInput) {
+    const proto::ChunkHeader header{
+        .chunk = call,
+        .call = {.number = call, .count = 1, .dtype = Dtype::kFloat32, .wire = Dtype::kFloat32},
+        .bytes = sizeof value,
+        .form = form,
+        .blocks = 1};
+    std::memcpy(lane.room(rank).data(), &header, sizeof header);
+    std::memcpy(lane.room(rank).data() + sizeof header, &value, sizeof value);
+    lane.received(rank, sizeof header + sizeof value);
+    lane.advance();
+  }
+  void send_all(uint64_t call, const std::array<float, kRanks>& values) {
+    for (size_t rank = 0; rank < kRanks; ++rank) send(rank, call, values[rank]);
+  }
+  proto::Snapshot::Job read() const { return insight->read(test_time); }
+
+  std::shared_ptr<Insight> insight;
+  Traffic traffic;
+  LaneWatch watch;
+  Lane lane{{kRanks, 64, 4096}, traffic, &watch};
+};
+
+TEST_CASE("one NaN or Inf is found at any place, for every bit pattern of the narrow types") {
+  for (const Dtype dtype : {Dtype::kFloat16, Dtype::kBfloat16, Dtype::kFloat8E4M3, Dtype::kFloat8E5M2,
+                            Dtype::kFloat32, Dtype::kFloat64}) {
+    const size_t size = size_of(dtype);
+    const size_t top_bytes = std::min<size_t>(size, 2);
+    size_t wrong = 0;
+    for (uint32_t top = 0; top < 1U << 8 * top_bytes; ++top) {
+      // Starts off its alignment, and the lengths leave every kind of tail.
+      const size_t count = 1 + top % 151;
+      reference::Bytes bytes(1 + count * size, std::byte{0x3b});
+      const std::span values = std::span(bytes).subspan(1);
+      const std::span value = values.subspan(top / 7 % count * size, size);
+      std::memcpy(value.last(top_bytes).data(), &top, top_bytes);
+      double wide = 0;
+      std::memcpy(&wide, reference::convert(dtype, Dtype::kFloat64, value).data(), sizeof wide);
+      wrong += has_non_finite(dtype, values) == std::isfinite(wide) ? 1 : 0;
+    }
+    INFO(name_of(dtype));
+    CHECK(wrong == 0);
+  }
+  CHECK_FALSE(has_non_finite(Dtype::kInt32, reference::Bytes(64, std::byte{0xff})));
+  CHECK_FALSE(has_non_finite(Dtype::kFloat32, {}));
+}
+
+TEST_CASE("a wait goes to the last rank, from when half had arrived, and counts once for all lanes") {
+  WatchedLane one;
+  WatchedLane other(one.insight);
+  one.insight->age(test_time);
+  const auto both_get = [&](size_t rank, proto::Duration later) {
+    test_time += later;
+    one.send(rank, 1);
+    other.send(rank, 1);
+  };
+  both_get(0, 0s);
+  both_get(3, 5s);
+  both_get(1, 1s);
+
+  const auto open = one.watch.open_chunk(one.lane.inputs());
+  REQUIRE(open);
+  CHECK(open->header.call.number == 1);
+  CHECK(open->age == 6s);
+  CHECK(open->awaited == Ranks{2});
+
+  both_get(2, 2s);
+  CHECK_FALSE(one.watch.open_chunk(one.lane.inputs()));
+  for (size_t rank = 0; rank < kRanks; ++rank)
+    CHECK(one.read().ranks[rank].waited_us == (rank == 2 ? 3e6 : 0));
+  CHECK(one.read().ranks[2].recently_waited_us == 3e6);
+
+  for (int second = 0; second < 45; ++second) one.insight->age(test_time += 1s);
+  CHECK(one.read().ranks[2].recently_waited_us == 0);
+  CHECK(one.read().ranks[2].waited_us == 3e6);
+
+  one.watch.publish();
+  other.watch.publish();
+  CHECK(one.traffic.calls + other.traffic.calls == 1);
+  CHECK(one.read().state.result_bytes == 8);
+}
+
+TEST_CASE("ranks that have run ahead wait from when their chunk comes to the front") {
+  WatchedLane lane;
+  for (const uint64_t call : {1, 2}) {
+    for (const size_t rank : {0, 2, 3}) lane.send(rank, call);
+  }
+  for (const uint64_t call : {1, 2}) {
+    test_time += 1s;
+    lane.send(1, call);
+  }
+  CHECK(lane.read().ranks[1].waited_us == 2e6);
+}
+
+TEST_CASE("the first NaN or Inf is traced to its ranks") {
+  WatchedLane lane;
+  lane.send_all(1, {1, 2, 3, 4});
+  CHECK(lane.read().state.first_non_finite.call == 0);
+
+  SECTION("whichever lane reports first, and not forgotten when all ranks follow") {
+    WatchedLane slower(lane.insight);
+    lane.send_all(5, {1, 2, NAN, 4});
+    lane.send_all(6, {NAN, NAN, NAN, NAN});
+    slower.send_all(3, {1, -kInf, 3, 4});
+    slower.send_all(3, {1, 2, 3, NAN});
+    const proto::JobState state = lane.read().state;
+    CHECK(state.first_non_finite.call == 3);
+    CHECK(state.first_non_finite.ranks == Ranks{1, 3});
+    CHECK(state.latest_non_finite.call == 5);
+    CHECK(state.latest_non_finite.ranks == Ranks{2});
+  }
+  SECTION("no rank is blamed for a sum that overflows") {
+    lane.send_all(2, {3e38F, 3e38F, 1, 1});
+    CHECK(lane.read().state.first_non_finite.call == 2);
+    CHECK(lane.read().state.first_non_finite.ranks.empty());
+  }
+  SECTION("nor for replaying a sum") {
+    for (size_t rank = 0; rank < 3; ++rank) lane.send(rank, 2);
+    lane.send(3, 2, NAN, proto::Form::kSum);
+    CHECK(lane.read().state.first_non_finite.call == 0);
+  }
+}
+
+}  // namespace
+}  // namespace allsum::server
