@@ -1,0 +1,55 @@
+# A training job of four machines on the pool of pool.yaml.
+apiVersion: v1
+kind: Service
+metadata:
+  name: train
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {job-name: train}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: train
+spec:
+  completionMode: Indexed
+  completions: 4
+  parallelism: 4
+  backoffLimit: 0
+  template:
+    metadata:
+      labels: {allsum-client: "true"}
+    spec:
+      subdomain: train
+      restartPolicy: Never
+      containers:
+        - name: trainer
+          image: REGISTRY/trainer:0.1.0
+          command: [allsum, run, --]
+          args:
+            - torchrun
+            - --nnodes=4
+            - --node-rank=$(NODE_RANK)
+            - --master-addr=train-0.train
+            - --nproc-per-node=8
+            - train.py
+          env:
+            - name: ALLSUM_SERVERS
+              value: allsum-0.allsum,allsum-1.allsum,allsum-2.allsum,allsum-3.allsum
+            - name: ALLSUM_TOKEN
+              valueFrom:
+                secretKeyRef: {name: allsum-token, key: token}
+            - name: ALLSUM_JOB
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.labels['job-name']"}
+            - name: NODE_RANK
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.annotations['batch.kubernetes.io/job-completion-index']"}
+          resources:
+            limits: {nvidia.com/gpu: 8}
+          volumeMounts:
+            - {name: shared-memory, mountPath: /dev/shm}
+      volumes:
+        - name: shared-memory
+          emptyDir: {medium: Memory}

@@ -1,0 +1,33 @@
+# gcloud ai custom-jobs create --region=REGION --display-name=train --config=job.yaml
+# Replace the words in capitals. docs/vertex.md is the guide, and `allsum plan` sizes the third pool.
+workerPoolSpecs:
+  # Pool 0: the primary.
+  - replicaCount: 1
+    machineSpec: &gpus
+      machineType: a2-highgpu-8g
+      acceleratorType: NVIDIA_TESLA_A100
+      acceleratorCount: 8
+    containerSpec: &trainer
+      imageUri: REGION-docker.pkg.dev/PROJECT/allsum/trainer:0.1.0
+      command: [allsum, run, --]
+      args: [torchrun, --nproc-per-node=8, train.py]
+  # Pool 1: the other workers.
+  - replicaCount: 7
+    machineSpec: *gpus
+    containerSpec: *trainer
+  # Pool 2: the reducers. They need no arguments and no environment.
+  - replicaCount: 25
+    machineSpec:
+      machineType: n1-highcpu-16
+    containerSpec:
+      imageUri: REGION-docker.pkg.dev/PROJECT/allsum/allsum-server:0.1.0
+
+# An account that can reach the job's bucket and nothing else.
+serviceAccount: allsum-training@PROJECT.iam.gserviceaccount.com
+# A network that is peered with Vertex AI. It takes the project's number, not its id.
+network: projects/PROJECT_NUMBER/global/networks/NETWORK
+scheduling:
+  # For all pools. STANDARD asks for on-demand machines.
+  strategy: SPOT
+  # Leave this off: the job goes on while a reducer restarts.
+  restartJobOnWorkerRestart: false
