@@ -1,5 +1,5 @@
 allsum_library(allsum_client_core
-  SOURCES core/diagnosis.cpp core/lane.cpp core/ledger.cpp core/membership.cpp core/pacer.cpp core/payload.cpp
+  SOURCES core/balancer.cpp core/diagnosis.cpp core/gauge.cpp core/lane.cpp core/ledger.cpp core/membership.cpp core/pacer.cpp core/payload.cpp
           core/watchdog.cpp
   LINKS allsum_proto allsum_reduce)
 

@@ -19,7 +19,11 @@ class Writer {
 
   void put(const Plain auto& value) { append(&value, sizeof value); }
   void put(const std::string& text) { put_list(std::string_view(text).substr(0, kMaxText)); }
-  void put(const View& view) { put_list(view.turns); }
+  void put(const View& view) {
+    put_list(view.turns);
+    put(view.revision);
+    put_list(view.speeds);
+  }
   void put(const Ranks& ranks) {
     std::vector<uint8_t> bitmap(ranks.empty() ? 0 : ranks.back() / 8 + 1);
     for (const uint16_t rank : ranks) bitmap[rank / 8] |= 1U << rank % 8;
@@ -53,7 +57,10 @@ class Reader {
     return true;
   }
   bool get(std::string& text) { return get_list(text, kMaxText); }
-  bool get(View& view) { return get_list(view.turns, kMaxReducers); }
+  bool get(View& view) {
+    return get_list(view.turns, kMaxReducers) && get(view.revision) && get_list(view.speeds, kMaxReducers) &&
+           view.speeds.size() == view.size();
+  }
   bool get(Ranks& ranks) {
     std::vector<uint8_t> bitmap;
     if (!get_list(bitmap, kMaxRanks / 8)) return false;

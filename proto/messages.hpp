@@ -88,9 +88,10 @@ struct Join {
   uint32_t window = 0;  // in chunks
   uint16_t lanes = 0;   // the most that it wants
   uint32_t silence_ms = 0;
+  bool colocated = false;  // this rank is on the receiver's host
   static auto fields(auto& m) {
     return std::tie(m.job, m.process, m.cohort, m.rank, m.world_size, m.pool_size, m.reducer, m.pool_digest,
-                    m.pool, m.chunk_bytes, m.window, m.lanes, m.silence_ms);
+                    m.pool, m.chunk_bytes, m.window, m.lanes, m.silence_ms, m.colocated);
   }
 };
 
@@ -132,7 +133,10 @@ struct Start {
   uint64_t session = 0;
   uint64_t first_chunk = 0;  // the lowest `done`
   uint16_t lanes = 0;
-  static auto fields(auto& m) { return std::tie(m.view, m.cohort, m.session, m.first_chunk, m.lanes); }
+  bool colocated = false;  // some rank is on this reducer's host
+  static auto fields(auto& m) {
+    return std::tie(m.view, m.cohort, m.session, m.first_chunk, m.lanes, m.colocated);
+  }
 };
 
 // What the reducer knows of all ranks. It is also the reducer's heartbeat.

@@ -1,6 +1,7 @@
 #include "proto/schedule.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace allsum::proto {
 namespace {
@@ -16,6 +17,34 @@ size_t even_chunk_bytes(uint64_t call_bytes, size_t pool_size, size_t chunk_byte
   const uint64_t rounds = std::max<uint64_t>(1, divide_up(call_bytes, pool_size * chunk_bytes));
   const uint64_t even = divide_up(call_bytes, rounds * pool_size * kCutAlignment) * kCutAlignment;
   return std::min<uint64_t>(chunk_bytes, std::max(even, kSmallestShare));
+}
+
+// In lowest terms, and at most kFullSpeed. Only whole numbers are used, so that every rank gets the same.
+std::vector<uint64_t> shares_of(const std::vector<Schedule::Reducer>& pool, size_t world_size) {
+  // A colocated reducer's traffic shares a worker's link. With N workers and k spare hosts, all links are
+  // equally full when it gets N - k for a spare one's N + m - 2, where m are colocated. It always gets a
+  // little, so that its speed is known should the spare ones prove slow.
+  uint64_t colocated = 0;
+  uint64_t spare = 0;
+  for (const Schedule::Reducer& reducer : pool)
+    (reducer.colocated ? colocated : spare) += reducer.lanes > 0 ? 1 : 0;
+  const uint64_t for_spare = 64 * std::max<uint64_t>(world_size + colocated, 3) - 128;
+  const uint64_t for_colocated = std::max(64 * (world_size - std::min(spare, world_size)), for_spare / 64);
+
+  std::vector<uint64_t> shares;
+  shares.reserve(pool.size());
+  for (const Schedule::Reducer& reducer : pool) {
+    const uint64_t speed = reducer.lanes > 0 ? std::max<uint8_t>(reducer.speed, 1) : 0;
+    shares.push_back(speed * (reducer.colocated ? for_colocated : for_spare));
+  }
+  const uint64_t largest = std::ranges::max(shares);
+  uint64_t common = 0;
+  for (uint64_t& share : shares) {
+    if (share > 0) share = std::max<uint64_t>(1, share * kFullSpeed / largest);
+    common = std::gcd(common, share);
+  }
+  for (uint64_t& share : shares) share /= common;  // NOLINT(clang-analyzer-core.DivideZero): one is in use
+  return shares;
 }
 
 }  // namespace
@@ -34,12 +63,23 @@ CallLayout::Piece CallLayout::piece(uint64_t index) const {
   return {static_cast<uint16_t>(root_ + index % parts_), offset, std::min<uint64_t>(step_, count_ - offset)};
 }
 
-Schedule::Schedule(const std::vector<size_t>& lanes_per_reducer) {
-  size_t first_lane = 0;
-  for (size_t index = 0; index < lanes_per_reducer.size(); ++index) {
-    if (lanes_per_reducer[index] > 0) reducers_.push_back({index, first_lane, lanes_per_reducer[index]});
-    first_lane += lanes_per_reducer[index];
+Schedule::Schedule(const std::vector<Reducer>& pool, size_t world_size) {
+  const std::vector<uint64_t> shares = shares_of(pool, world_size);
+  uint16_t first_lane = 0;
+  for (size_t reducer = 0; reducer < pool.size(); ++reducer) {
+    const auto lanes = static_cast<uint16_t>(pool[reducer].lanes);
+    const auto share = static_cast<uint16_t>(shares[reducer]);
+    for (uint16_t ordinal = 0; ordinal < share; ++ordinal)
+      deals_.push_back({static_cast<uint16_t>(reducer), first_lane, lanes, share, ordinal});
+    first_lane += lanes;
   }
+  // A place's position is this over its share. Each reducer starts at its own phase, so that those with equal
+  // small shares do not come in a bunch.
+  const auto step = [&](const Deal& deal) { return 2 * (deal.ordinal * pool.size() + deal.reducer) + 1; };
+  std::ranges::stable_sort(deals_, [&](const Deal& one, const Deal& other) {
+    return step(one) * other.share < step(other) * one.share;
+  });
+  width_ = divide_up(deals_.size(), std::ranges::max(shares));
 }
 
 }  // namespace allsum::proto

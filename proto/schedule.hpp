@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "proto/chunk.hpp"
+#include "proto/view.hpp"
 
 namespace allsum::proto {
 
@@ -33,28 +34,39 @@ class CallLayout {
   uint64_t chunks_;
 };
 
-// Deals chunks to the reducers in turn, and each reducer's to its lanes in turn. Lanes are numbered from 0,
-// reducer by reducer.
+// Deals chunks to the reducers by their shares, as evenly spaced as can be, and each reducer's to its lanes
+// in turn. Lanes are numbered from 0, reducer by reducer.
 class Schedule {
  public:
-  Schedule() = default;
-  // For each reducer in the pool: its lanes, or 0 if it is out. At least one is in use.
-  explicit Schedule(const std::vector<size_t>& lanes_per_reducer);
+  struct Reducer {
+    size_t lanes = 0;  // 0 if it is out
+    uint8_t speed = kFullSpeed;
+    bool colocated = false;
+  };
 
-  size_t reducers() const { return reducers_.size(); }
-  size_t reducer_of(uint64_t chunk) const { return reducers_[chunk % reducers_.size()].index; }
+  Schedule() = default;
+  // At least one of the pool is in use.
+  Schedule(const std::vector<Reducer>& pool, size_t world_size);
+
+  // How many reducers the pool is worth: the chunks in which the busiest has one.
+  size_t width() const { return width_; }
+  size_t reducer_of(uint64_t chunk) const { return deals_[chunk % deals_.size()].reducer; }
   size_t lane_of(uint64_t chunk) const {
-    const Reducer& reducer = reducers_[chunk % reducers_.size()];
-    return reducer.first_lane + chunk / reducers_.size() % reducer.lanes;
+    const Deal& deal = deals_[chunk % deals_.size()];
+    return deal.first_lane + (chunk / deals_.size() * deal.share + deal.ordinal) % deal.lanes;
   }
 
  private:
-  struct Reducer {
-    size_t index;
-    size_t first_lane;
-    size_t lanes;
+  // One place in the pattern, which repeats.
+  struct Deal {
+    uint16_t reducer;
+    uint16_t first_lane;
+    uint16_t lanes;
+    uint16_t share;    // the reducer's places
+    uint16_t ordinal;  // which of those this is
   };
-  std::vector<Reducer> reducers_;
+  std::vector<Deal> deals_;
+  size_t width_ = 0;
 };
 
 }  // namespace allsum::proto

@@ -3,17 +3,25 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <tuple>
 #include <vector>
 
 namespace allsum::proto {
 
-// Which reducers a job uses. Each has a counter, even while it is in use, that only ever grows. Merging takes
-// the larger in each place, so everyone ends with the same view whatever the order of the news.
+// How fast each reducer is beside the fastest, from 1 to kFullSpeed.
+using Speeds = std::vector<uint8_t>;
+inline constexpr uint8_t kFullSpeed = 128;
+
+// Which reducers a job uses, and how much. Each has a counter, even while it is in use, that only ever grows.
+// Merging takes the larger in each place and the later speeds, so everyone ends with the same view whatever
+// the order of the news.
 struct View {
   std::vector<uint32_t> turns;
+  uint32_t revision = 0;  // of the speeds
+  Speeds speeds;
 
   View() = default;
-  explicit View(size_t reducers) : turns(reducers) {}
+  explicit View(size_t reducers) : turns(reducers), speeds(reducers, kFullSpeed) {}
   bool operator==(const View&) const = default;
 
   size_t size() const { return turns.size(); }
@@ -30,9 +38,16 @@ struct View {
     return next;
   }
 
+  View with_speeds(const Speeds& measured) const {
+    View next = *this;
+    ++next.revision;
+    next.speeds = measured;
+    return next;
+  }
+
   // `other` has the same size.
   View merged(const View& other) const {
-    View next = *this;
+    View next = std::tie(revision, speeds) < std::tie(other.revision, other.speeds) ? other : *this;
     for (size_t i = 0; i < size(); ++i) next.turns[i] = std::max(turns[i], other.turns[i]);
     return next;
   }

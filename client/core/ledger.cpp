@@ -62,13 +62,16 @@ void Ledger::exchange(size_t io_thread, std::span<const uint64_t> answered, std:
     for (const uint64_t chunk : answered) {
       slot(chunk).held = chunk;
       slot(chunk).answered = true;
+      if (schedule_)
+        gauge_.on_answered(schedule_->reducer_of(chunk), slot(chunk).bytes, slot(chunk).offered_at, now);
     }
     for (; ack_ < offered_ && slot(ack_).answered; ++ack_) pacer_.on_answered(slot(ack_).bytes);
     while (slot(done_).held == done_) ++done_;
     any_finished = finish_calls();
     if (done_ == fault_chunk_) wakers_.control();
-    offer(io_thread);
+    offer(io_thread, now);
     pacer_.measure(offered_ < posted_, now);
+    gauge_.end_batch(offered_ < posted_, now);
   }
   tasks.swap(tasks_[io_thread]);
   lock.unlock();
@@ -81,13 +84,14 @@ bool Ledger::finish_calls() {
   return finished_calls_ != before;
 }
 
-void Ledger::offer(size_t awake_thread) {
+void Ledger::offer(size_t awake_thread, std::optional<proto::Time> now) {
   if (!schedule_ || !pacer_.is_open()) return;
   for (; offered_ < posted_ && offered_ < ack_ + settings_.window && pacer_.has_room(); ++offered_) {
     Task task = task_for(offered_);
     task.lane = schedule_->lane_of(offered_);
     slot(offered_).bytes = task.header.bytes;
     slot(offered_).answered = false;
+    slot(offered_).offered_at = now;
     pacer_.on_sent(task.header.bytes);
 
     const size_t thread = task.lane % tasks_.size();
@@ -137,10 +141,15 @@ void Ledger::note_fault(uint64_t chunk, std::string text) {
 
 Ledger::Progress Ledger::progress() const {
   const std::lock_guard lock(mutex_);
-  Progress progress{ack_, done_, offered_, posted_calls_};
+  Progress progress{ack_, done_, offered_, posted_calls_, offered_ < posted_};
   if (!calls_.empty()) progress.oldest_call = calls_.front().call;
   if (done_ >= fault_chunk_) progress.fault = fault_;
   return progress;
+}
+
+std::optional<Reading> Ledger::take_reading() {
+  const std::lock_guard lock(mutex_);
+  return gauge_.take();
 }
 
 bool Ledger::can_resume_from(uint64_t first_chunk) const {
@@ -157,8 +166,9 @@ void Ledger::resume(uint64_t first_chunk, const proto::Schedule& schedule, proto
   schedule_ = schedule;
   ack_ = offered_ = first_chunk;
   offering_call_ = 0;
-  pacer_.restart(kLeastChunksPerReducer * schedule.reducers() * settings_.chunk_bytes,
+  pacer_.restart(kLeastChunksPerReducer * schedule.width() * settings_.chunk_bytes,
                  settings_.window * settings_.chunk_bytes, round_trip);
+  gauge_.restart(settings_.reducers.size(), schedule.width(), round_trip);
   offer(kNoThread);
 }
 

@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "client/core/gauge.hpp"
 #include "client/core/pacer.hpp"
 #include "client/core/record.hpp"
 #include "client/core/settings.hpp"
@@ -46,6 +47,7 @@ class Ledger {
     uint64_t done = 0;
     uint64_t offered = 0;
     uint64_t calls = 0;
+    bool held_back = false;                  // posted chunks are still to be offered, so no rank has finished
     std::optional<proto::Call> oldest_call;  // the first that has not finished
     std::optional<std::string> fault;        // a reducer's verdict on that call
   };
@@ -74,6 +76,7 @@ class Ledger {
   // ---- For the control thread ----
 
   Progress progress() const;
+  std::optional<Reading> take_reading();
   // Whether this rank holds or can still send every chunk from `first_chunk` on.
   bool can_resume_from(uint64_t first_chunk) const;
   void resume(uint64_t first_chunk, const proto::Schedule& schedule, proto::Duration round_trip);
@@ -95,11 +98,12 @@ class Ledger {
     uint64_t held = UINT64_MAX;  // the chunk that the record has here
     size_t bytes = 0;            // of the chunk in flight here
     bool answered = false;
+    std::optional<proto::Time> offered_at;  // only if it went as soon as an answer made room
   };
   static constexpr size_t kNoThread = SIZE_MAX;
 
   Slot& slot(uint64_t chunk) { return slots_[chunk % slots_.size()]; }
-  void offer(size_t awake_thread);
+  void offer(size_t awake_thread, std::optional<proto::Time> now = std::nullopt);
   Task task_for(uint64_t chunk);
   bool finish_calls();
 
@@ -115,6 +119,7 @@ class Ledger {
   std::vector<std::vector<Task>> tasks_;  // for each I/O thread
   std::optional<proto::Schedule> schedule_;
   Pacer pacer_;
+  Gauge gauge_;
   uint64_t ack_ = 0;
   uint64_t done_ = 0;
   uint64_t offered_ = 0;

@@ -13,6 +13,7 @@ struct Link {
   enum class State { kDown, kDialling, kUp };
 
   State state = State::kDown;
+  bool colocated = false;    // it is on this rank's host
   proto::Time heard{};       // or when the dial began
   proto::Time audible_at{};  // when it last said that it hears this rank
   proto::Time dial_at{};

@@ -20,7 +20,7 @@ constexpr Duration kLongestRedialDelay = 400ms;
 constexpr Duration kRedialAfterRefusal = 5s;
 constexpr const char* kLostElsewhere = "another rank has lost it";
 
-proto::Join join_of(const Settings& settings, size_t reducer, uint64_t cohort) {
+proto::Join join_of(const Settings& settings, size_t reducer, bool colocated, uint64_t cohort) {
   proto::Join join{
       .job = settings.job,
       .process = settings.process,
@@ -33,6 +33,7 @@ proto::Join join_of(const Settings& settings, size_t reducer, uint64_t cohort) {
       .window = static_cast<uint32_t>(settings.window),
       .lanes = static_cast<uint16_t>(settings.lanes),
       .silence_ms = static_cast<uint32_t>(std::min<int64_t>(settings.silence / 1ms, UINT32_MAX)),
+      .colocated = colocated,
   };
   for (const std::string& address : settings.reducers) join.pool += (join.pool.empty() ? "" : ",") + address;
   for (const char c : join.pool) join.pool_digest = proto::mix(join.pool_digest, static_cast<uint8_t>(c));
@@ -51,6 +52,8 @@ Membership::Membership(const Settings& settings, Ledger& ledger, Counters& count
       transport_(transport),
       links_(settings.reducers.size()),
       watchdog_(settings, links_, now),
+      balancer_(settings.reducers,
+                [&transport](Level level, const std::string& line) { transport.log(level, line); }),
       view_(links_.size()),
       now_(now) {}
 
@@ -73,7 +76,19 @@ void Membership::tick() {
     // Each try of such a path costs the job a whole silence limit.
     links_[reducer].probation = std::max(links_[reducer].probation, 4 * settings_.silence);
   }
+  if (settings_.rank == 0 && settings_.balances && phase_ == Phase::kRunning) balance();
   if (now_ >= pulse_due_ || (pulsed_done_ < closing_at_ && progress.done >= closing_at_)) pulse_all();
+}
+
+// One rank decides, and the others hear of it as of any new view.
+void Membership::balance() {
+  // Reducers that all share this host's processors differ only by chance.
+  if (std::ranges::all_of(links_, &Link::colocated) || watchdog_.is_doomed()) return;
+  const std::optional<Reading> reading = ledger_.take_reading();
+  if (reading && balancer_.speeds() == view_.speeds) balancer_.on_reading(*reading, now_);
+  // A new view needs every rank, and one that has finished its last call may be gone without a word.
+  if (balancer_.speeds() != view_.speeds && ledger_.progress().held_back)
+    adopt(view_.with_speeds(balancer_.speeds()));
 }
 
 void Membership::tend(size_t reducer) {
@@ -95,11 +110,12 @@ void Membership::tend(size_t reducer) {
   }
 }
 
-void Membership::on_connected(size_t reducer) {
+void Membership::on_connected(size_t reducer, bool colocated) {
   if (has_ended()) return;
+  links_[reducer].colocated = colocated;
   links_[reducer].state = Link::State::kUp;
   links_[reducer].heard = links_[reducer].audible_at = now_;
-  transport_.send(reducer, join_of(settings_, reducer, cohort_));
+  transport_.send(reducer, join_of(settings_, reducer, colocated, cohort_));
   enter(reducer);
 }
 
@@ -190,6 +206,7 @@ void Membership::adopt(const proto::View& view) {
 }
 
 void Membership::note_turn(size_t reducer) {
+  balancer_.on_pool_changed();
   Link& link = links_[reducer];
   const Duration stay = now_ - std::exchange(link.turned_at, now_);
   const bool in_use = view_.uses(reducer);
@@ -262,7 +279,7 @@ void Membership::on_start(size_t reducer, const proto::Start& start) {
 }
 
 void Membership::open_lanes_if_ready() {
-  std::vector<size_t> lanes_per_reducer(links_.size());
+  std::vector<proto::Schedule::Reducer> pool(links_.size());
   std::vector<LanePlan> plans;
   const proto::Start* first = nullptr;
   for (size_t reducer = 0; reducer < links_.size(); ++reducer) {
@@ -275,14 +292,14 @@ void Membership::open_lanes_if_ready() {
       return fail({Status::kMismatch, cat("two processes claim one rank of job ", proto::quote(settings_.job),
                                           ": its reducers do not see the same workers")});
     }
-    lanes_per_reducer[reducer] = start->lanes;
+    pool[reducer] = {start->lanes, view_.speeds[reducer], start->colocated};
     for (uint16_t lane = 0; lane < start->lanes; ++lane)
       plans.push_back({reducer, {start->session, lane, settings_.rank}});
   }
   if (first == nullptr) return;
   cohort_ = first->cohort;
   first_chunk_ = first->first_chunk;
-  schedule_ = proto::Schedule(lanes_per_reducer);
+  schedule_ = proto::Schedule(pool, settings_.world_size);
   phase_ = Phase::kOpening;
   transport_.open_lanes(plans);
 }

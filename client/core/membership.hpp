@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "client/core/balancer.hpp"
 #include "client/core/counters.hpp"
 #include "client/core/ledger.hpp"
 #include "client/core/link.hpp"
@@ -28,7 +29,7 @@ class Membership {
   // After each batch, at least every 100 ms, and when the ledger asks.
   void tick();
 
-  void on_connected(size_t reducer);
+  void on_connected(size_t reducer, bool colocated = false);
   void on_message(size_t reducer, const proto::Message& message);
   // The status is kPoolLost for plain network trouble. Any other is a verdict, which ends a job that has not
   // started.
@@ -48,6 +49,7 @@ class Membership {
   enum class Phase { kGathering, kOpening, kRunning, kEnded };
 
   void tend(size_t reducer);
+  void balance();
   void disconnect(size_t reducer, const std::string& why);
   void take_out(size_t reducer, const std::string& why);
   void adopt(const proto::View& view);
@@ -69,6 +71,7 @@ class Membership {
   Transport& transport_;
   std::vector<Link> links_;
   Watchdog watchdog_;
+  Balancer balancer_;
   proto::View view_;
   proto::Time now_;
 

@@ -24,6 +24,7 @@ struct Settings {
   size_t window = 1024;  // chunks that may be in flight, and that are kept for replay
   size_t lanes = 4;      // to ask of each reducer
   size_t io_threads = 1;
+  bool balances = true;
   proto::Dtype fp32_wire = proto::Dtype::kFloat32;
 
   proto::Duration timeout = std::chrono::seconds(600);

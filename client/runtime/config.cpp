@@ -171,6 +171,7 @@ Config read_config(const allsum_options& options) {
   for (const config::Endpoint& endpoint : result.pool) settings.reducers.push_back(to_string(endpoint));
   read_placement(options, settings);
   read_sizes(settings);
+  settings.balances = config::parse_switch("ALLSUM_BALANCE", variable("ALLSUM_BALANCE").value_or("1"));
   settings.fp32_wire = read_wire(options);
   read_times(options, settings);
   settings.process = net::random_id();

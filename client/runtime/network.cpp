@@ -7,6 +7,7 @@
 
 #include "client/runtime/log.hpp"
 #include "common/net/clock.hpp"
+#include "common/net/socket.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::client {
@@ -73,7 +74,8 @@ void Network::deliver(Membership& membership, proto::Time now) {
 // Any call to `membership` may hang up on this reducer.
 void Network::deliver_control(Membership& membership, size_t reducer) {
   Connection& control = controls_[reducer];
-  if (control.advance_dial()) membership.on_connected(reducer);
+  if (control.advance_dial())
+    membership.on_connected(reducer, net::stays_on_host(control.channel->stream().socket()));
   if (control.dial && control.dial->failure())
     return membership.on_disconnected(reducer, proto::Failure(*control.dial->failure()));
   // Bounded, so that a reducer that never stops talking cannot keep this thread from its other duties.

@@ -67,6 +67,11 @@ Address peer_address(const Fd& socket) {
   return address;
 }
 
+bool stays_on_host(const Fd& socket) {
+  const Address peer = peer_address(socket);
+  return is_loopback(peer) || to_endpoint(peer).host == to_endpoint(local_address(socket)).host;
+}
+
 bool set_option(const Fd& socket, int level, int option, int value) {
   return setsockopt(socket.get(), level, option, &value, sizeof value) == 0;
 }

@@ -20,6 +20,8 @@ int connect_error(const Fd& socket);
 
 Address local_address(const Fd& socket);
 Address peer_address(const Fd& socket);
+// Whether both ends of a connection are on this host.
+bool stays_on_host(const Fd& socket);
 
 // False, with errno set, if the kernel refuses.
 bool set_option(const Fd& socket, int level, int option, int value);

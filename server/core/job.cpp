@@ -67,6 +67,7 @@ void Job::seat(Peer& peer, const proto::Join& join, proto::Time now) {
   Seat& seat = seats_[join.rank];
   seat = {.peer = &peer,
           .process = join.process,
+          .colocated = join.colocated,
           .presence = Presence::kPresent,
           .pulse = {.done = seat.pulse.done, .calls = seat.pulse.calls},
           .silence = std::chrono::milliseconds(join.silence_ms),
@@ -165,7 +166,8 @@ void Job::start_or_rejoin() {
   if (view_.uses(terms_.reducer)) {
     session_ = host_.open_session(grant_);
     const uint64_t first_chunk = *std::ranges::min_element(seats_, {}, &Seat::entered_at)->entered_at;
-    broadcast(proto::Start{view_, cohort_, session_, first_chunk, static_cast<uint16_t>(grant_.lanes)});
+    broadcast(proto::Start{view_, cohort_, session_, first_chunk, static_cast<uint16_t>(grant_.lanes),
+                           std::ranges::any_of(seats_, &Seat::colocated)});
   } else if (std::ranges::all_of(seats_, [](const Seat& seat) { return seat.pulse.welcome; })) {
     // Every rank can reach this reducer again, so it takes itself back. It needs no memory of the past for
     // that.

@@ -19,6 +19,7 @@ class Job {
   struct Seat {
     Peer* peer = nullptr;
     uint64_t process = 0;
+    bool colocated = false;
     Presence presence = Presence::kAbsent;
     std::optional<uint64_t> entered_at;  // its `done` when it entered the current view
     proto::Pulse pulse;

@@ -55,16 +55,57 @@ TEST_CASE("every reducer in use carries its share of a call, over all its lanes"
     for (size_t reducer = 0; reducer < lanes.size(); ++reducer)
       owners.resize(owners.size() + lanes[reducer], reducer);
 
-    const Schedule schedule(lanes);
+    std::vector<Schedule::Reducer> pool(lanes.size());
+    for (size_t reducer = 0; reducer < lanes.size(); ++reducer) pool[reducer].lanes = lanes[reducer];
+    const Schedule schedule(pool, 4);
     std::vector<size_t> per_lane(owners.size());
     bool sound = true;
     const uint64_t first = random() >> 8;
-    for (uint64_t chunk = first; chunk < first + 6 * schedule.reducers(); ++chunk) {
+    for (uint64_t chunk = first; chunk < first + 6 * schedule.width(); ++chunk) {
       ++per_lane.at(schedule.lane_of(chunk));
       sound = sound && owners[schedule.lane_of(chunk)] == schedule.reducer_of(chunk);
     }
     REQUIRE(sound);
     for (size_t lane = 0; lane < owners.size(); ++lane) REQUIRE(per_lane[lane] == 6 / lanes[owners[lane]]);
+  }
+}
+
+TEST_CASE("shares follow the speeds over any stretch of chunks") {
+  std::mt19937_64 random(4);
+  for (int run = 0; run < 100; ++run) {
+    std::vector<Schedule::Reducer> pool(2 + random() % 9);
+    for (auto& reducer : pool) reducer = {1 + random() % 3, static_cast<uint8_t>(1 + random() % kFullSpeed)};
+    pool[random() % pool.size()].speed = kFullSpeed;
+    double total = 0;
+    for (const auto& reducer : pool) total += reducer.speed;
+
+    const Schedule schedule(pool, 4);
+    const uint64_t first = random() >> 8;
+    const uint64_t length = 1 + random() % 2000;
+    std::vector<double> got(pool.size());
+    for (uint64_t chunk = first; chunk < first + length; ++chunk) ++got.at(schedule.reducer_of(chunk));
+    for (size_t i = 0; i < pool.size(); ++i)
+      REQUIRE(got[i] == Approx(static_cast<double>(length) * pool[i].speed / total).margin(3));
+  }
+}
+
+TEST_CASE("colocated and spare reducers fill all links alike") {
+  const size_t workers = GENERATE(2, 3, 8, 32);
+  for (size_t spares = 0; spares <= workers; ++spares) {
+    std::vector<Schedule::Reducer> pool(workers, {.lanes = 1, .colocated = true});
+    pool.resize(workers + spares, {.lanes = 1});
+    const Schedule schedule(pool, workers);
+    constexpr uint64_t kChunks = 50'000;
+    std::vector<double> share(pool.size());
+    for (uint64_t chunk = 0; chunk < kChunks; ++chunk) share[schedule.reducer_of(chunk)] += 1.0 / kChunks;
+
+    const auto n = static_cast<double>(workers);
+    const auto k = static_cast<double>(spares);
+    double fullest = 0;
+    for (size_t i = 0; i < pool.size(); ++i)
+      fullest = std::max(fullest, i < workers ? 1 + (n - 2) * share[i] : n * share[i]);
+    CAPTURE(workers, spares);
+    CHECK(fullest == Approx(2 * n * (n - 1) / (n * n + k * n - 2 * k)).epsilon(0.02));
   }
 }
 
@@ -79,7 +120,11 @@ TEST_CASE("views converge whatever the order of the news") {
   std::mt19937_64 random(3);
   for (int run = 0; run < 300; ++run) {
     std::vector<View> news{View(5)};
-    for (int step = 0; step < 12; ++step) news.push_back(news[random() % news.size()].flipped(random() % 5));
+    for (int step = 0; step < 12; ++step) {
+      const View& known = news[random() % news.size()];
+      news.push_back(step % 3 > 0 ? known.flipped(random() % 5)
+                                  : known.with_speeds(Speeds(5, 1 + random() % 9)));
+    }
     const auto heard = [&] {
       return std::accumulate(news.begin(), news.end(), View(5), std::mem_fn(&View::merged));
     };

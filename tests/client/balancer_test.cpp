@@ -1,0 +1,134 @@
+// The pacer and the balancer, against a model of links in place of a clock and a network.
+#include "client/core/balancer.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <numeric>
+#include <random>
+
+#include "client/core/pacer.hpp"
+#include "tests/support/catch.hpp"
+
+using namespace allsum;
+using namespace allsum::client;
+using namespace std::chrono_literals;
+
+namespace {
+
+// Capacities are in parts of a worker's link. All that is in flight queues at the bottleneck.
+struct Pool {
+  explicit Pool(std::vector<double> links) : capacities(std::move(links)) {
+    for (size_t i = 0; i < capacities.size(); ++i) addresses[i] = "r" + std::to_string(i);
+  }
+
+  double share(size_t i) const {
+    const proto::Speeds& speeds = balancer.speeds();
+    return speeds[i] / std::accumulate(speeds.begin(), speeds.end(), 0.0);
+  }
+
+  double rate() const {
+    double most = 1;
+    for (size_t i = 0; i < capacities.size(); ++i) most = std::min(most, capacities[i] / share(i));
+    return most;
+  }
+
+  // The mean rate, as a part of the best possible.
+  double run(proto::Duration time) {
+    double total = 0;
+    for (int64_t step = 0; step < time / 200ms; ++step) {
+      total += rate();
+      Reading reading{.time = 200ms};
+      const double noise = std::uniform_real_distribution(0.97, 1.03)(random);
+      for (size_t i = 0; i < capacities.size(); ++i) {
+        const bool queues = capacities[i] / share(i) < rate() * 1.0001 || i == far_away;
+        reading.reducers.push_back(
+            {static_cast<uint64_t>(1e8 * rate() * share(i) * noise), 10, queues ? 200ms : 20ms});
+      }
+      const proto::Speeds before = balancer.speeds();
+      balancer.on_reading(reading, now += 200ms);
+      changes += balancer.speeds() != before ? 1 : 0;
+    }
+    const double best = std::min(1.0, std::accumulate(capacities.begin(), capacities.end(), 0.0));
+    return total / static_cast<double>(time / 200ms) / best;
+  }
+
+  std::vector<double> capacities;
+  size_t far_away = SIZE_MAX;  // answers late, whatever its share
+  std::vector<std::string> addresses{capacities.size()};
+  std::string log;
+  Balancer balancer{addresses, [this](Level, const std::string& line) { log += line + "\n"; }};
+  std::mt19937 random{1};
+  proto::Time now{};
+  int changes = 0;
+};
+
+}  // namespace
+
+TEST_CASE("an even pool is left alone") {
+  Pool pool(std::vector<double>(4, GENERATE(0.1, 0.3)));
+  pool.run(10min);
+  CHECK(pool.changes == 0);
+  CHECK(pool.log.empty());
+}
+
+TEST_CASE("a slow reducer is named, gets a share that it can carry, and gets it back when it recovers") {
+  Pool pool({0.15, 0.15, GENERATE(0.004, 0.015, 0.07), 0.15, 0.15});
+  pool.run(3s);
+  CHECK(pool.run(10min) > 0.95);
+  CHECK_THAT(pool.log, Catch::StartsWith("reducer r2 is slow"));
+  CHECK_THAT(pool.log, !Catch::Contains("r0"));
+
+  pool.changes = 0;
+  pool.run(60min);
+  CHECK(pool.changes < 100);
+
+  pool.capacities[2] = 0.15;
+  pool.run(6min);
+  CHECK(pool.balancer.speeds() == proto::Speeds(5, proto::kFullSpeed));
+  CHECK_THAT(pool.log, Catch::EndsWith("reducer r2 gets a full share again\n"));
+}
+
+TEST_CASE("uneven pools come near their best") {
+  std::mt19937 random(2);
+  for (int run = 0; run < 60; ++run) {
+    std::vector<double> links(2 + random() % 10);
+    for (double& link : links) link = std::array{0.01, 0.05, 0.2, 0.2}[random() % 4];
+    Pool pool(links);
+    pool.run(2min);
+    CAPTURE(links, pool.log);
+    CHECK(pool.run(2min) > 0.8);
+  }
+}
+
+TEST_CASE("a reducer that only looks slow keeps its share, and is tried ever more rarely") {
+  Pool pool(std::vector<double>(4, 0.3));
+  pool.far_away = 1;
+  CHECK(pool.run(30min) > 0.99);
+  CHECK(pool.changes < 80);
+  CHECK(pool.log.empty());
+}
+
+TEST_CASE("the pacer fills the link and queues little more") {
+  const double rate = GENERATE(1e7, 1e9);
+  const proto::Duration round_trip = GENERATE(as<proto::Duration>(), 100us, 50ms);
+  constexpr size_t kChunk = 16 << 10;
+  Pacer pacer;
+  pacer.restart(3 * kChunk, size_t{1} << 30, round_trip);
+
+  const proto::Duration on_the_link(static_cast<int64_t>(kChunk / rate * 1e9));
+  std::deque<proto::Time> answers;
+  proto::Time now{};
+  size_t most = 0;
+  while (now < 2s) {
+    for (const bool is_open = pacer.is_open(); is_open && pacer.has_room(); pacer.on_sent(kChunk))
+      answers.push_back(std::max(now + round_trip, answers.empty() ? now : answers.back()) + on_the_link);
+    pacer.measure(true, now);
+    if (now > 1500ms) most = std::max(most, answers.size() * kChunk);
+    now = answers.front();
+    answers.pop_front();
+    pacer.on_answered(kChunk);
+  }
+  const double needed = rate * std::chrono::duration<double>(round_trip).count();
+  CHECK(static_cast<double>(most) > needed);
+  CHECK(static_cast<double>(most) < 2 * needed + 0.015 * rate);
+}
