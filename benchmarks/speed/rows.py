@@ -1,0 +1,205 @@
+"""The speed targets. Each row sets up its own lab, runs allsum with its default settings, and judges it."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cluster import Cluster, LabError, Process, finish
+from contenders import CONTENDERS, Race
+
+KIB, MIB = 1 << 10, 1 << 20
+
+
+@dataclass
+class Figure:
+    what: str
+    value: float
+    unit: str
+    at_least: float | None = None
+    at_most: float | None = None
+
+    def is_met(self) -> bool:
+        return (self.at_least or 0) <= self.value <= (self.at_most or float("inf"))
+
+
+@dataclass
+class Session:
+    programs: Path
+    # Seconds by contender and size, for the charts.
+    sweep: dict[str, dict[int, float]] = field(default_factory=dict)
+    # The share of the link by workers and contender, likewise.
+    links: dict[int, dict[str, float]] = field(default_factory=dict)
+
+
+def slowest(printed: Sequence[str]) -> dict[int, float]:
+    """Seconds by size: each rank's last word on that size, and of those the longest."""
+    times: dict[int, float] = {}
+    for text in printed:
+        for size, seconds in re.findall(r"^(\d+) ([\d.]+)$", text, re.MULTILINE):
+            times[int(size)] = max(times.get(int(size), 0), float(seconds))
+    return times
+
+
+def race(
+    session: Session,
+    names: Sequence[str],
+    plan: str,
+    *,
+    workers: int,
+    reducers: int,
+    mbit: int = 0,
+    delay_us: int = 0,
+    star: tuple[int, int] | tuple[None, None] = (None, None),
+) -> dict[str, dict[int, float]]:
+    with Cluster(workers + reducers, mbit, delay_us) as cluster:
+        setting = Race(cluster, session.programs, range(workers), range(workers, cluster.hosts), plan, *star)
+        return {name: slowest(CONTENDERS[name].run(setting)) for name in names}
+
+
+def percent_of_link(size: int, seconds: float, mbit: int) -> float:
+    return 100 * size * 8 / (mbit * 1e6) / seconds
+
+
+def link(session: Session) -> Iterator[Figure]:
+    size = 16 * MIB
+    for workers, mbit, target in [(4, 200, 95), (8, 100, 95), (16, 50, 92)]:
+        names = ["allsum", "gloo-ring"]
+        times = race(session, names, f"{size}x3", workers=workers, reducers=workers, mbit=mbit)
+        shares = {name: percent_of_link(size, times[name][size], mbit) for name in names}
+        session.links[workers] = shares
+        yield Figure(f"16 MiB, {workers} workers, {mbit} Mbit/s", shares["allsum"], "% of the link", target)
+        yield Figure("  its speed over Gloo's ring", shares["allsum"] / shares["gloo-ring"], "x")
+
+
+def sizes(session: Session) -> Iterator[Figure]:
+    """Algorithms that send the whole buffer several times over are left out of the sizes where they trail."""
+    small, large = [4 << 2 * step for step in range(10)], [4 * MIB, 16 * MIB, 64 * MIB]
+    rivals = [name for name in CONTENDERS if name.startswith(("gloo", "mpi"))]
+    lean = [name for name in rivals if name not in ("gloo-ring-whole", "mpi-recursive-doubling")]
+    for chosen, names in [(small, rivals), (large, lean)]:
+        plan = ",".join(f"{size}x{9 if size < MIB else 3 if size < 64 * MIB else 1}" for size in chosen)
+        times = race(session, ["allsum", *names], plan, workers=8, reducers=8, mbit=400, delay_us=1000)
+        for name, by_size in times.items():
+            session.sweep.setdefault(name, {}).update(by_size)
+        for size in chosen:
+            seconds, best = min((times[name][size], name) for name in names)
+            yield Figure(f"{size} bytes: speed over {best}", seconds / times["allsum"][size], "x", 1)
+
+
+def latency(session: Session) -> Iterator[Figure]:
+    plan = f"{KIB}x150"
+    two = race(session, ["allsum", "star"], plan, workers=2, reducers=2, delay_us=2000)
+    many = race(session, ["allsum"], plan, workers=16, reducers=16, delay_us=2000)
+    ours = two["allsum"][KIB]
+    yield Figure("1 KiB, 2 ms, 2 workers: time over the star's", ours / two["star"][KIB], "x", at_most=1.15)
+    yield Figure("  time at 16 workers over that at 2", many["allsum"][KIB] / ours, "x", at_most=1.3)
+
+
+def delay(session: Session) -> Iterator[Figure]:
+    size = 32 * MIB
+    times = race(session, ["allsum"], f"{size}x3", workers=4, reducers=4, mbit=200, delay_us=5000)
+    share = percent_of_link(size, times["allsum"][size], 200)
+    yield Figure("32 MiB, 4 workers, 200 Mbit/s, 5 ms", share, "% of the link", 90)
+
+
+def long_link(session: Session) -> Iterator[Figure]:
+    size, names, star = 128 * MIB, ["allsum", "star"], (128 * KIB, 16)
+    times = race(session, names, f"{size}x3", workers=2, reducers=4, mbit=500, delay_us=25_000, star=star)
+    ratio = times["allsum"][size] / times["star"][size]
+    yield Figure("128 MiB, 500 Mbit/s, 25 ms: time over the star's", ratio, "x", at_most=1.15)
+
+
+def unlimited(session: Session) -> Iterator[Figure]:
+    size = 64 * MIB
+    times = race(session, ["allsum", "star"], f"{size}x30", workers=2, reducers=2, star=(256 * KIB, 8))
+    ratio = times["allsum"][size] / times["star"][size]
+    yield Figure("64 MiB, unlimited links: time over the star's", ratio, "x", at_most=1.25)
+
+
+def run_workload(session: Session, name: str) -> float:
+    with Cluster(8, 200) as cluster:
+        pool = cluster.start_pool(session.programs / "allsum-server", range(4, 8))
+        ranks = cluster.start_ranks([session.programs / "speed_workload", name], range(4), pool.env)
+        ((size, seconds),) = slowest(finish(ranks)).items()
+    return percent_of_link(size, seconds, 200)
+
+
+def bert(session: Session) -> Iterator[Figure]:
+    yield Figure("BERT-large's gradients at 1/64", run_workload(session, "bert"), "% of the link", 93)
+
+
+def sparse(session: Session) -> Iterator[Figure]:
+    yield Figure("2% of the rows: speed over the dense limit", run_workload(session, "sparse") / 100, "x", 5)
+
+
+def run_settled(session: Session, cluster: Cluster, workers: int, reducers: range) -> tuple[float, str]:
+    """The share of the link in calls eight to ten, of 8 MiB, and rank 0's log."""
+    size = 8 * MIB
+    pool = cluster.start_pool(session.programs / "allsum-server", reducers)
+    plan = f"{size + 4}x5,{size}x3"  # each step has an untimed call of its own
+    ranks = cluster.start_ranks([session.programs / "contender_allsum", plan], range(workers), pool.env)
+    seconds = slowest(finish(ranks))[size]
+    pool.kill()
+    return percent_of_link(size, seconds, cluster.mbit), ranks[0].err()
+
+
+def slow_reducer(session: Session) -> Iterator[Figure]:
+    with Cluster(9, 200) as cluster:
+        cluster.set_rate(6, 20)
+        share, log = run_settled(session, cluster, 4, range(4, 9))
+        named = set(re.findall(r"reducer (\S+):\d+ is slow", log))
+        if named != {cluster.address(6)}:
+            raise LabError(f"the log does not name the slow reducer, and it alone: {log}")
+    yield Figure("One reducer of five on a tenth of the link", share, "% of the link", 88)
+
+
+def mixed(session: Session) -> Iterator[Figure]:
+    workers, spares = 8, 6
+    with Cluster(workers + spares, 100) as cluster:
+        share, _ = run_settled(session, cluster, workers, range(cluster.hosts))
+    best_time = 2 * workers * (workers - 1) / (workers**2 + spares * workers - 2 * spares)
+    yield Figure("Reducers on 8 workers' hosts and 6 spare", share * best_time, "% of the best", 88)
+
+
+def colocated(session: Session) -> Iterator[Figure]:
+    size = 16 * MIB
+    with Cluster(8, 100) as cluster:
+        setting = Race(cluster, session.programs, range(8), range(8), f"{size}x3")
+        ours, ring = (slowest(CONTENDERS[name].run(setting))[size] for name in ("allsum", "gloo-ring"))
+    yield Figure("Reducers on the workers' hosts only: time over Gloo's", ours / ring, "x", at_most=1.03)
+
+
+def cpu_seconds(process: Process) -> float:
+    threads = Path(f"/proc/{process.popen.pid}/task").iterdir()
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+
+def crowd(session: Session) -> Iterator[Figure]:
+    """A core's Gbit/s counts the bytes that come in; as many go out."""
+    total, size, memory_mib = 8 << 30, 4 * MIB, 256
+    rates = []
+    for workers in (16, 64, 256):
+        with Cluster(2) as cluster:
+            flags = ["--memory", f"{memory_mib}M", "--threads", "1"]
+            pool = cluster.start_pool(session.programs / "allsum-server", [1], flags)
+            command = [session.programs / "contender_allsum", f"{size}x{total // size // workers - 1}"]
+            before = os.times()
+            finish(cluster.start_ranks(command, [0] * workers, pool.env))
+            after = os.times()
+            rates.append(total * 8e-9 / cpu_seconds(pool.reducers[0]))
+            status = Path(f"/proc/{pool.reducers[0].popen.pid}/status").read_text()
+        peak_mib = int(status.split("VmHWM:")[1].split()[0]) / 1024
+        yield Figure(f"{workers} workers on one reducer", rates[-1], "Gbit/s a reducer core")
+        yield Figure("  its peak memory", peak_mib, "MiB", at_most=memory_mib)
+        if workers == 16:
+            used = after.children_user + after.children_system - before.children_user - before.children_system
+            yield Figure("  the workers", total * 8e-9 / used, "Gbit/s a worker core")
+    yield Figure("The most CPU a byte over the least", max(rates) / min(rates), "x", at_most=1.5)
+
+
+ROWS: dict[str, Callable[[Session], Iterator[Figure]]] = {
+    row.__name__.replace("_", "-"): row
+    for row in (link, sizes, latency, delay, long_link, unlimited, bert, slow_reducer, mixed, colocated, sparse, crowd)
+}

@@ -1,0 +1,92 @@
+// Two workloads that are not one dense call after another. Each prints "BYTES SECONDS" for a whole step.
+#include <algorithm>
+#include <allsum/allsum.hpp>
+#include <chrono>
+#include <cstdio>
+#include <numeric>
+#include <random>
+
+#include "benchmarks/lab/timing.hpp"
+
+namespace allsum::lab {
+namespace {
+
+constexpr size_t kRowFloats = 512;
+constexpr int kTimedSteps = 5;
+
+struct Workload {
+  std::vector<size_t> counts;  // of the calls of one step
+  std::vector<float> input;
+  std::vector<float> expected;
+};
+
+float value(size_t position, int rank) { return static_cast<float>(1 + position % 251 + rank); }
+
+// Each rank has values in a seeded `share` of the rows, and zeros elsewhere.
+Workload make(std::vector<size_t> counts, double share, const Communicator& comm) {
+  const size_t total = std::accumulate(counts.begin(), counts.end(), size_t{0});
+  Workload work{std::move(counts), std::vector<float>(total), std::vector<float>(total)};
+  for (int rank = 0; rank < comm.world_size(); ++rank) {
+    std::mt19937 random(rank);
+    for (size_t row = 0; row < total; row += kRowFloats) {
+      if (!std::bernoulli_distribution(share)(random)) continue;
+      for (size_t i = row; i < std::min(total, row + kRowFloats); ++i) {
+        work.expected[i] += value(i, rank);
+        if (rank == comm.rank()) work.input[i] = value(i, rank);
+      }
+    }
+  }
+  return work;
+}
+
+// BERT-large's 391 parameters, in the order of the backward pass, each at 1/64 of its size.
+std::vector<size_t> bert_gradients() {
+  constexpr size_t kHidden = 1024;
+  constexpr size_t kInner = 4096;
+  std::vector<size_t> counts{30522 * kHidden, 512 * kHidden, 2 * kHidden, kHidden, kHidden};
+  for (int layer = 0; layer < 24; ++layer) {
+    for (int projection = 0; projection < 4; ++projection)
+      counts.insert(counts.end(), {kHidden * kHidden, kHidden});
+    counts.insert(counts.end(),
+                  {kHidden, kHidden, kHidden * kInner, kInner, kInner * kHidden, kHidden, kHidden, kHidden});
+  }
+  counts.insert(counts.end(), {kHidden * kHidden, kHidden});
+  std::ranges::reverse(counts);
+  for (size_t& count : counts) count /= 64;
+  return counts;
+}
+
+double time_step(Communicator& comm, const Workload& work) {
+  std::vector<float> data = work.input;
+  comm.barrier();
+  const auto start = std::chrono::steady_clock::now();
+  std::vector<Request> requests;
+  float* next = data.data();
+  for (const size_t count : work.counts) {
+    requests.push_back(comm.iallreduce(next, next, count));
+    next += count;
+  }
+  requests.back().wait();
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  comm.barrier();
+  if (data != work.expected) throw std::runtime_error("wrong sum");
+  return time.count();
+}
+
+void run(const std::vector<std::string>& arguments) {
+  if (arguments[0] != "bert" && arguments[0] != "sparse") throw std::invalid_argument("takes bert or sparse");
+  Communicator comm;
+  const Workload work =
+      arguments[0] == "bert" ? make(bert_gradients(), 1, comm) : make({4 << 20}, 0.02, comm);
+  std::vector<double> seconds(kTimedSteps);
+  for (double& step : seconds) step = time_step(comm, work);
+  std::ranges::sort(seconds);
+  std::printf("%zu %.9f\n", work.input.size() * sizeof(float), seconds[kTimedSteps / 2]);
+}
+
+}  // namespace
+}  // namespace allsum::lab
+
+int main(int argc, char** argv) {
+  return allsum::lab::guarded_main(argc, argv, 1, "bert|sparse", allsum::lab::run);
+}
