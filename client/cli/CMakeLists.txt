@@ -3,10 +3,10 @@ find_package(nlohmann_json 3 REQUIRED)
 
 allsum_library(allsum_commands
   SOURCES command.cpp run.cpp
-          launch/children.cpp launch/launch.cpp launch/supervisor.cpp
+          launch/children.cpp launch/launch.cpp launch/nccl.cpp launch/supervisor.cpp
           bench/bench.cpp bench/host_backend.cpp bench/json_report.cpp bench/measure.cpp bench/options.cpp
           bench/pattern.cpp bench/table.cpp
-  LINKS allsum allsum_net nlohmann_json::nlohmann_json)
+  LINKS allsum allsum_net nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 # Neither library links CUDA's, so the command starts on a machine without them.
 if(TARGET allsum-cuda)

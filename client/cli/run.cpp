@@ -3,6 +3,7 @@
 
 #include "client/cli/command.hpp"
 #include "client/cli/launch/launch.hpp"
+#include "client/cli/launch/nccl.hpp"
 #include "common/config/launcher.hpp"
 #include "proto/limits.hpp"
 #include "proto/text.hpp"
@@ -20,6 +21,7 @@ int run(Launch job, const std::vector<std::string>& program) {
                      "ALLSUM_SERVERS or put `allsum run --` before the launcher"));
     }
   }
+  job.variables.merge(nccl_variables());
   job.body = [&program]() -> int { execute(program); };
   return launch(job);
 }

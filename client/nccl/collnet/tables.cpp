@@ -1,0 +1,178 @@
+// The reducers as NCCL's CollNet tables.
+#include <cstring>
+
+#include "client/nccl/collnet/group.hpp"
+#include "client/nccl/plugin.hpp"
+#include "client/nccl/report.hpp"
+
+namespace allsum::nccl {
+namespace {
+
+using abi::Result;
+
+constexpr size_t kMaxMembers = 1 << 16;
+
+Result init_v7(abi::Logger logger) {
+  set_logger(logger);
+  return guarded([] {
+    Plugin::get();
+    if (read_pool_settings().tuning.reducers == 0)
+      log_info("ALLSUM_SERVERS is not set, so only Fast Socket is on");
+  });
+}
+
+// NCCL does not finalize a CollNet that has no devices, so the context holds nothing.
+Result init_v11(void** context, uint64_t /*comm_id*/, abi::Logger logger) {
+  *context = nullptr;
+  return init_v7(logger);
+}
+
+Result finalize(void* /*context*/) { return Result::kSuccess; }
+
+Result devices(int* count) {
+  return guarded([&] {
+    *count = read_pool_settings().tuning.reducers == 0 ? 0 : static_cast<int>(Plugin::get().devices.size());
+  });
+}
+
+Result listen_v7(int device, void* handle, void** member) {
+  return guarded([&] {
+    const Plugin& plugin = Plugin::get();
+    auto* self = new Member{plugin.device(device)};
+    // A failure here would be this node's alone. It goes into the handle instead, and fails every connect
+    // alike.
+    guarded([&] {
+      self->handle.group = random_secret();
+      const PoolSettings pool = read_pool_settings();
+      self->handle.tuning = pool.tuning;
+      self->handle.loopback_mark = pool.loopback_mark;
+      self->handle.handle =
+          self->listener.emplace(self->device, kMaxMembers, plugin.settings.peer_timeout).handle();
+    });
+    static_assert(sizeof(MemberHandle) <= abi::kHandleBytes);
+    std::memset(handle, 0, abi::kHandleBytes);
+    std::memcpy(handle, &self->handle, sizeof self->handle);
+    *member = self;
+  });
+}
+
+Result listen_v11(void* /*context*/, int device, void* handle, void** member) {
+  return listen_v7(device, handle, member);
+}
+
+Result close_listen(void* member) {
+  delete static_cast<Member*>(member);
+  return Result::kSuccess;
+}
+
+Result connect(void** handles, int ranks, int rank, void* member, void** group) {
+  *group = nullptr;
+  const Result result = guarded([&] {
+    if (member == nullptr || rank < 0 || rank >= ranks)
+      throw std::invalid_argument("connect needs a listener and a rank");
+    std::vector<MemberHandle> members(static_cast<size_t>(ranks));
+    for (size_t i = 0; i < members.size(); ++i) std::memcpy(&members[i], handles[i], sizeof(MemberHandle));
+    *group = new Group(*static_cast<Member*>(member), members, rank, read_pool_settings());
+  });
+  if (result != Result::kSuccess) close_listen(member);  // NCCL closes it only after a success
+  return result;
+}
+
+Result reduce_support(int dtype, int op, int* supported) {
+  *supported = is_supported(dtype, op) ? 1 : 0;
+  return Result::kSuccess;
+}
+
+Result dereg_mr(void* group, void* region) {
+  delete static_cast<Region*>(region);
+  return guarded([&] { static_cast<Group*>(group)->release(); });
+}
+
+Result iallreduce_v11(void* group, void* in, void* out, size_t count, int dtype, int op, void* /*in_region*/,
+                      void* /*out_region*/, void** request) {
+  *request = nullptr;
+  return guarded([&] {
+    if (count > kMaxMessageBytes) throw std::invalid_argument("an all-reduce's count is out of range");
+    *request = static_cast<Group*>(group)->post(in, out, count, dtype, op);
+  });
+}
+
+Result iallreduce_v7(void* group, void* in, void* out, int count, int dtype, int op, void* in_region,
+                     void* out_region, void** request) {
+  return iallreduce_v11(group, in, out, static_cast<size_t>(count), dtype, op, in_region, out_region,
+                        request);
+}
+
+// Host memory needs no flush.
+Result iflush(void* /*group*/, void* /*data*/, int /*bytes*/, void* /*region*/, void** request) {
+  *request = nullptr;
+  return Result::kSuccess;
+}
+
+Result test(void* request, int* done, int* bytes) {
+  *done = 0;
+  return guarded([&] {
+    auto& call = *static_cast<Group::Call*>(request);
+    if (bytes != nullptr) *bytes = static_cast<int>(call.bytes);
+    *done = call.group->test(call) ? 1 : 0;
+  });
+}
+
+Result close_coll(void* group) {
+  const std::unique_ptr<Group> owned(static_cast<Group*>(group));
+  return guarded([&] {
+    if (owned) owned->close();
+  });
+}
+
+template <class Properties>
+constexpr abi::CollNetWithContext<Properties> with_context(Result (*get_properties)(int, Properties*)) {
+  return {
+      .name = kPluginName,
+      .init = init_v11,
+      .devices = devices,
+      .get_properties = get_properties,
+      .listen = listen_v11,
+      .connect = connect,
+      .reduce_support = reduce_support,
+      .reg_mr = reg_mr_v11,
+      .dereg_mr = dereg_mr,
+      .iallreduce = iallreduce_v11,
+      .iflush = iflush,
+      .test = test,
+      .close_coll = close_coll,
+      .close_listen = close_listen,
+      .finalize = finalize,
+  };
+}
+
+}  // namespace
+
+extern "C" {
+[[gnu::visibility("default")]] abi::CollNetV7 ncclCollNetPlugin_v7{
+    .name = kPluginName,
+    .init = init_v7,
+    .devices = devices,
+    .get_properties = get_properties_v7,
+    .listen = listen_v7,
+    .connect = connect,
+    .reduce_support = reduce_support,
+    .reg_mr = reg_mr_v7,
+    .dereg_mr = dereg_mr,
+    .iallreduce = iallreduce_v7,
+    .iflush = iflush,
+    .test = test,
+    .close_coll = close_coll,
+    .close_listen = close_listen,
+};
+
+[[gnu::visibility("default")]] constinit abi::CollNetV11 ncclCollNetPlugin_v11 =
+    with_context(get_properties_v11);
+
+// NCCL 2.30 wraps a v11 table's all-gather and reduce-scatter even when they are null, and would then choose
+// and call them. It takes a v12 table as it is.
+[[gnu::visibility("default")]] constinit abi::CollNetV12 ncclCollNetPlugin_v12 =
+    with_context(get_properties_v12);
+}
+
+}  // namespace allsum::nccl

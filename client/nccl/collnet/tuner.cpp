@@ -1,0 +1,144 @@
+// Tells NCCL when an all-reduce should take the reducers.
+//
+// Ranks that answered differently would hang, and only one rank a network card ever meets the pool. So an
+// answer rests on the call, the number of nodes and the Tuning settings alone, never on a measurement. If
+// nodes differ in those settings their connect fails, and NCCL then offers no CollNet to choose.
+#include <algorithm>
+#include <span>
+
+#include "client/nccl/plugin.hpp"
+#include "client/nccl/report.hpp"
+#include "common/config/environment.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::nccl {
+namespace {
+
+using abi::Result;
+
+enum class Advice { kNone, kReducers, kTooShort, kPoolTooSmall };
+
+// With K reducers whose links are r times a node's, N nodes take max(1, N / (K r)) times as long as one link
+// needs for the message. A ring takes 2 (N - 1) / N, so two nodes never gain.
+bool pool_beats_ring(const Tuning& tuning, uint64_t nodes) {
+  return nodes > 2 && nodes * nodes * 100 < 2 * (nodes - 1) * tuning.reducers * tuning.reducer_link_percent;
+}
+
+struct Tuner {
+  Advice advise(int function, size_t bytes) const {
+    if (function != abi::kAllReduce || silent) return Advice::kNone;
+    return bytes < tuning.least_bytes ? Advice::kTooShort : for_long_calls;
+  }
+
+  Tuning tuning;
+  bool silent = true;
+  Advice for_long_calls = Advice::kNone;
+};
+
+// Bad settings leave it silent. They have switched CollNet off already, and an error here would end the job.
+Tuner read_tuner() {
+  Tuner tuner;
+  guarded([&] {
+    tuner.tuning = read_pool_settings().tuning;
+    tuner.silent = tuner.tuning.reducers == 0 || config::variable("NCCL_ALGO");
+  });
+  return tuner;
+}
+
+Result init(size_t /*ranks*/, size_t nodes, abi::Logger logger, void** context) {
+  set_logger(logger);
+  return guarded([&] {
+    Tuner tuner = read_tuner();
+    const bool gains = pool_beats_ring(tuner.tuning, nodes);
+    tuner.for_long_calls = gains ? Advice::kReducers : Advice::kPoolTooSmall;
+    if (!tuner.silent && nodes > 1) {
+      log_info(proto::cat(
+          "with ", nodes, " nodes and ", tuner.tuning.reducers, " reducers, ",
+          gains ? "all-reduce takes the reducers from " + proto::format_bytes(tuner.tuning.least_bytes)
+                : "a ring is at least as fast, so all-reduce stays off the reducers"));
+    }
+    *context = new Tuner(tuner);
+  });
+}
+
+Result init_v6(void** context, uint64_t /*comm_id*/, size_t ranks, size_t nodes, abi::Logger logger,
+               void* /*nvlink*/, void* /*constants*/) {
+  return init(ranks, nodes, logger, context);
+}
+
+Result destroy(void* context) {
+  delete static_cast<Tuner*>(context);
+  return Result::kSuccess;
+}
+
+// Versions 1 and 2 can keep NCCL off an algorithm only by naming another.
+Result choose_v2(void* context, int function, size_t bytes, int collnet_ok, int /*nvls_ok*/,
+                 int /*pipelined*/, int* algorithm, int* protocol, int* /*channels*/) {
+  const Advice advice = static_cast<const Tuner*>(context)->advise(function, bytes);
+  if (collnet_ok == 0 || advice == Advice::kNone) return Result::kSuccess;
+  *algorithm = advice == Advice::kReducers   ? abi::kCollNetChain
+               : advice == Advice::kTooShort ? abi::kTree
+                                             : abi::kRing;
+  static const bool protocols_limited = config::variable("NCCL_PROTO").has_value();
+  *protocol = advice == Advice::kTooShort && !protocols_limited ? abi::kLowLatency : abi::kSimple;
+  return Result::kSuccess;
+}
+
+// Version 1 does not say which communicator is asking, and ranks belong to different ones. So it cannot use
+// the number of nodes, and only keeps short calls off the reducers.
+Tuner& tuner_v1() {
+  static Tuner tuner = read_tuner();
+  return tuner;
+}
+
+Result init_v1(size_t /*ranks*/, size_t /*nodes*/, abi::Logger logger) {
+  set_logger(logger);
+  tuner_v1();
+  return Result::kSuccess;
+}
+
+Result choose_v1(int function, size_t bytes, int collnet_ok, int nvls_ok, int pipelined, int* algorithm,
+                 int* protocol, int* channels) {
+  return choose_v2(&tuner_v1(), function, bytes, collnet_ok, nvls_ok, pipelined, algorithm, protocol,
+                   channels);
+}
+
+Result destroy_v1() { return Result::kSuccess; }
+
+// NCCL takes the cheapest entry that is not negative.
+Result choose_v3(void* context, int function, size_t bytes, int /*pipelined*/, float* costs, int algorithms,
+                 int protocols, int* /*channels*/) {
+  const Advice advice = static_cast<const Tuner*>(context)->advise(function, bytes);
+  if (advice == Advice::kNone || algorithms <= abi::kNvls || protocols <= abi::kSimple)
+    return Result::kSuccess;
+  const auto cost = [&](int algorithm) -> float& { return costs[algorithm * protocols + abi::kSimple]; };
+  // Without CollNet, NVLS stays within a node and is none of our business.
+  if (cost(abi::kCollNetChain) < 0 && cost(abi::kCollNetDirect) < 0) return Result::kSuccess;
+
+  // Dearer than any real cost, yet below NCCL's bound, so that it still serves if nothing else does.
+  constexpr float kLastResort = 3e9F;
+  float* cheapest = nullptr;
+  for (const int algorithm : {abi::kCollNetChain, abi::kCollNetDirect, abi::kNvls}) {
+    if (cost(algorithm) < 0) continue;
+    if (advice != Advice::kReducers) cost(algorithm) = kLastResort;
+    if (cheapest == nullptr || cost(algorithm) < *cheapest) cheapest = &cost(algorithm);
+  }
+  if (advice == Advice::kReducers && cheapest != nullptr) *cheapest = 0;
+  return Result::kSuccess;
+}
+
+Result choose_v6(void* context, int function, size_t bytes, int pipelined, float* costs, int algorithms,
+                 int protocols, int /*registered*/, int* channels) {
+  return choose_v3(context, function, bytes, pipelined, costs, algorithms, protocols, channels);
+}
+
+}  // namespace
+
+extern "C" {
+[[gnu::visibility("default")]] abi::TunerV1 ncclTunerPlugin_v1{kPluginName, init_v1, choose_v1, destroy_v1};
+[[gnu::visibility("default")]] abi::TunerV2 ncclTunerPlugin_v2{kPluginName, init, choose_v2, destroy};
+[[gnu::visibility("default")]] abi::TunerV3 ncclTunerPlugin_v3{kPluginName, init, choose_v3, destroy};
+[[gnu::visibility("default")]] abi::TunerV6 ncclTunerPlugin_v6{kPluginName, init_v6, choose_v6, destroy};
+}
+
+}  // namespace allsum::nccl

@@ -1,0 +1,113 @@
+#include "client/nccl/collnet/vote.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <cstring>
+#include <thread>
+
+#include "client/nccl/transfer.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::nccl {
+namespace {
+
+// A vote or a verdict: an objection's text, empty for none. It is small enough for any socket's buffer.
+struct Ballot {
+  std::array<char, 768> text{};
+  size_t received = 0;
+};
+
+void cast(const net::Fd& socket, const Objection& objection) {
+  Ballot ballot;
+  if (objection) objection->copy(ballot.text.data(), ballot.text.size() - 1);
+  // One that is lost counts as an objection at the other end.
+  send(socket.get(), ballot.text.data(), ballot.text.size(), MSG_NOSIGNAL);
+}
+
+// True once it is whole. Throws if the socket ends first.
+bool read_more(const net::Fd& socket, Ballot& ballot) {
+  const size_t missing = ballot.text.size() - ballot.received;
+  if (missing != 0)
+    ballot.received += bytes_moved(recv(socket.get(), &ballot.text[ballot.received], missing, 0));
+  return ballot.received == ballot.text.size();
+}
+
+Objection objection_in(const Ballot& ballot) {
+  const std::string_view text(ballot.text.data(), strnlen(ballot.text.data(), ballot.text.size()));
+  return text.empty() ? Objection() : proto::printable(text);
+}
+
+template <class Condition>
+bool wait_until(Clock::time_point start, Seconds limit, const Condition& condition) {
+  while (!condition()) {
+    if (Clock::now() - start > limit) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  return true;
+}
+
+bool has_hung_up(const net::Fd& socket) {
+  pollfd state{socket.get(), POLLRDHUP, 0};
+  return poll(&state, 1, 0) > 0;
+}
+
+std::string name_of(const MemberHandle& member) {
+  return "the node at " + net::to_endpoint(member.handle.address()).host;
+}
+
+Objection tally(Listener& listener, std::span<const MemberHandle> voters, Objection verdict, Seconds limit) {
+  std::vector<net::Fd>& sockets = listener.sockets();
+  std::vector<Ballot> ballots(voters.size());
+  const auto has_voted = [&](size_t i) { return ballots[i].received == ballots[i].text.size(); };
+  const auto has_left = [&](size_t i) { return i < sockets.size() && sockets[i] && has_hung_up(sockets[i]); };
+  // Even after an objection it waits for everyone, so that everyone hears the reason.
+  wait_until(Clock::now(), limit, [&] {
+    listener.advance();
+    bool all = true;
+    for (size_t i = 0; i < voters.size(); ++i) {
+      all &= i < sockets.size() && sockets[i] && (has_left(i) || read_more(sockets[i], ballots[i]));
+    }
+    return all;
+  });
+  for (size_t i = 0; i < voters.size() && !verdict; ++i) {
+    verdict = has_voted(i) && !has_left(i) ? objection_in(ballots[i]) : name_of(voters[i]) + " did not vote";
+  }
+  for (const net::Fd& socket : sockets) {
+    if (socket) cast(socket, verdict);
+  }
+  return verdict;
+}
+
+Objection ask(const Member& self, std::span<const MemberHandle> members, size_t place, const Objection& own,
+              Seconds limit) {
+  const Clock::time_point start = Clock::now();
+  Dialer dialer(self.device, members.front().handle, place - 1, place - 1, members.size() - 1, limit);
+  const net::Fd& socket = dialer.sockets().front();
+  Ballot verdict;
+  if (wait_until(start, limit, [&] { return dialer.advance(); })) {
+    cast(socket, own);
+    if (wait_until(start, limit, [&] { return read_more(socket, verdict); })) return objection_in(verdict);
+  }
+  return name_of(members.front()) + " gave no verdict";
+}
+
+}  // namespace
+
+Objection vote(Member& self, std::span<const MemberHandle> members, const Objection& own, Seconds limit,
+               Seconds grace) {
+  // NCCL's rank will not do: it numbers nodes, and the handles are in the order of the GPUs' ranks.
+  const auto found = std::ranges::find(members, self.handle.group, &MemberHandle::group);
+  if (found == members.end()) return "this node's handle is not among the group's";
+  const auto place = static_cast<size_t>(found - members.begin());
+  Objection signed_own = own ? proto::cat(name_of(self.handle), " says: ", *own) : Objection();
+  try {
+    if (place == 0) return tally(*self.listener, members.subspan(1), signed_own, limit);
+    return ask(self, members, place, signed_own, limit + grace);
+  } catch (const std::exception& error) {
+    return signed_own ? signed_own
+                      : proto::cat("the vote at ", name_of(members.front()), " broke off: ", error.what());
+  }
+}
+
+}  // namespace allsum::nccl

@@ -1,0 +1,70 @@
+// The sending end of one data socket. It belongs to the socket's worker thread.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <deque>
+#include <exception>
+
+#include "client/nccl/fast_socket/wire.hpp"
+#include "common/net/fd.hpp"
+
+namespace allsum::nccl {
+
+struct Piece {
+  PieceHeader header;
+  const std::byte* data;
+  // The message's count. The piece is taken off it when it has its receipt and the kernel has let go of it.
+  std::atomic<size_t>* unfinished_bytes;
+};
+
+class SendLane {
+ public:
+  struct Counters {
+    uint64_t bytes = 0;
+    uint64_t zero_copy_sends = 0;
+    uint64_t zero_copy_confirmed = 0;
+    uint64_t zero_copy_dropped = 0;  // 1 once this socket has gone back to copying
+  };
+
+  // Pieces of at least `zero_copy_bytes` are sent without a copy; 0 means none.
+  SendLane(const net::Fd& socket, size_t zero_copy_bytes);
+
+  void add(const Piece& piece) { entries_.push_back({piece}); }
+  bool has_unwritten() const { return written_ < entries_.size(); }
+  // False if the socket filled up first.
+  bool write();
+  // Takes in the receiver's receipts and the kernel's notifications. Returns the number of receipts.
+  size_t read();
+  // Throws if the socket has ended with a piece undelivered. A receiver that has everything may close.
+  void check() const;
+
+  const Counters& counters() const { return counters_; }
+
+ private:
+  struct Entry {
+    Piece piece;
+    size_t written = 0;  // with the header
+    // The kernel numbers a socket's zero-copy sends, and a piece's are consecutive.
+    uint32_t first_send = 0;
+    uint32_t sends = 0;
+    uint32_t confirmed = 0;
+    bool must_copy = false;
+  };
+
+  size_t write_some(Entry& entry);
+  size_t read_receipts();
+  void read_notifications();
+  void confirm(uint32_t first, uint32_t last);
+  void drop_zero_copy();
+
+  int socket_;
+  size_t zero_copy_bytes_;
+  std::deque<Entry> entries_;  // never moved, since the kernel may be reading a header in place
+  size_t written_ = 0;         // entries, from the front
+  size_t receipted_ = 0;
+  std::exception_ptr ended_;
+  Counters counters_;
+};
+
+}  // namespace allsum::nccl

@@ -1,0 +1,258 @@
+// Fast Socket as NCCL's net tables.
+#include <cstring>
+#include <map>
+#include <memory>
+
+#include "client/nccl/fast_socket/receiver.hpp"
+#include "client/nccl/fast_socket/sender.hpp"
+#include "client/nccl/handshake.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::nccl {
+namespace {
+
+using abi::Result;
+
+struct Acceptor {
+  Listener listener;
+  std::optional<Clock::time_point> waiting_since;
+};
+
+// Connections being made. NCCL calls connect until it succeeds and has no call to give one up, so they are
+// kept here, by their handles' secrets, where those left by an abort can be found and closed.
+class Dialers {
+ public:
+  static Dialers& instance() {
+    static auto* const dialers = new Dialers;
+    return *dialers;
+  }
+
+  // Empty until the sockets are ready.
+  std::vector<net::Fd> advance(const Device& device, const Handle& handle, const NetSettings& settings) {
+    const std::lock_guard lock(mutex_);
+    auto entry = dialers_.extract(handle.secret);
+    if (entry.empty()) {
+      std::erase_if(dialers_, [](const auto& other) { return other.second.expired(); });
+      entry = dialers_.extract(dialers_
+                                   .try_emplace(handle.secret, device, handle, 0, settings.sockets,
+                                                settings.sockets + 1, settings.peer_timeout)
+                                   .first);
+    }
+    if (entry.mapped().advance()) return std::move(entry.mapped().sockets());
+    dialers_.insert(std::move(entry));
+    return {};
+  }
+
+  void add_communicator() {
+    const std::lock_guard lock(mutex_);
+    ++communicators_;
+  }
+
+  void remove_communicator() {
+    const std::lock_guard lock(mutex_);
+    if (--communicators_ == 0) dialers_.clear();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<Secret, Dialer> dialers_;
+  int communicators_ = 0;
+};
+
+Connection& connection(void* comm) { return *static_cast<Connection*>(comm); }
+
+template <class End>
+Connection* open_connection(std::vector<net::Fd> sockets) {
+  auto end = std::make_unique<End>(std::move(sockets), Plugin::get().settings);
+  try {
+    end->open();
+  } catch (...) {
+    end->close();
+    throw;
+  }
+  return end.release();
+}
+
+Result init_v7(abi::Logger logger) {
+  set_logger(logger);
+  return guarded([] { Plugin::get(); });
+}
+
+Result init_v11(void** context, uint64_t /*comm_id*/, void* /*config*/, abi::Logger logger,
+                void* /*profiler*/) {
+  *context = nullptr;
+  set_logger(logger);
+  return guarded([&] {
+    Plugin::get();
+    Dialers::instance().add_communicator();
+    *context = &Dialers::instance();
+  });
+}
+
+// Some versions of NCCL call it after a failed init too.
+Result finalize(void* context) {
+  return guarded([&] {
+    if (context != nullptr) static_cast<Dialers*>(context)->remove_communicator();
+  });
+}
+
+Result devices(int* count) {
+  return guarded([&] { *count = static_cast<int>(Plugin::get().devices.size()); });
+}
+
+Result listen_v7(int device, void* handle, void** acceptor) {
+  return guarded([&] {
+    const Plugin& plugin = Plugin::get();
+    auto* made =
+        new Acceptor{Listener(plugin.device(device), kMaxDataSockets + 1, plugin.settings.peer_timeout)};
+    std::memset(handle, 0, abi::kHandleBytes);
+    std::memcpy(handle, &made->listener.handle(), sizeof(Handle));
+    *acceptor = made;
+  });
+}
+
+Result listen_v11(void* /*context*/, int device, void* handle, void** acceptor) {
+  return listen_v7(device, handle, acceptor);
+}
+
+Result connect_v7(int device, void* handle, void** sender, void** /*offload*/) {
+  *sender = nullptr;
+  return guarded([&] {
+    const Plugin& plugin = Plugin::get();
+    auto sockets = Dialers::instance().advance(plugin.device(device), Handle::read(handle), plugin.settings);
+    if (!sockets.empty()) *sender = open_connection<Sender>(std::move(sockets));
+  });
+}
+
+Result connect_v11(void* /*context*/, int device, void* handle, void** sender, void** offload) {
+  return connect_v7(device, handle, sender, offload);
+}
+
+Result accept(void* listener, void** receiver, void** /*offload*/) {
+  *receiver = nullptr;
+  return guarded([&] {
+    Acceptor& acceptor = *static_cast<Acceptor*>(listener);
+    if (acceptor.listener.advance()) {
+      *receiver = open_connection<Receiver>(std::move(acceptor.listener.sockets()));
+      return;
+    }
+    if (!acceptor.waiting_since) acceptor.waiting_since = Clock::now();
+    const Seconds limit = Plugin::get().settings.accept_timeout;
+    if (Clock::now() - *acceptor.waiting_since > limit) {
+      throw Failure(
+          Result::kRemoteError,
+          proto::cat("a peer did not connect within ", proto::format_seconds(limit),
+                     " (ALLSUM_TIMEOUT); it has failed, cannot reach this node or lacks the plugin"));
+    }
+  });
+}
+
+Result dereg_mr(void* comm, void* region) {
+  const std::unique_ptr<Region> owned(static_cast<Region*>(region));
+  return guarded([&] {
+    if (owned) connection(comm).release(*owned);
+  });
+}
+
+Result post(void* comm, int buffers, void* data, size_t bytes, void** request) {
+  *request = nullptr;  // it may hold a hint from NCCL
+  return guarded([&] {
+    if (buffers != 1) throw std::invalid_argument(proto::cat("a receive takes one buffer, not ", buffers));
+    *request = connection(comm).post(data, bytes);
+  });
+}
+
+Result isend_v7(void* sender, void* data, int bytes, int /*tag*/, void* /*region*/, void** request) {
+  return post(sender, 1, data, static_cast<size_t>(bytes), request);
+}
+
+Result isend_v11(void* sender, void* data, size_t bytes, int /*tag*/, void* /*region*/, void* /*profile*/,
+                 void** request) {
+  return post(sender, 1, data, bytes, request);
+}
+
+Result irecv_v7(void* receiver, int n, void** data, int* bytes, int* /*tags*/, void** /*regions*/,
+                void** request) {
+  return post(receiver, n, *data, static_cast<size_t>(std::max(*bytes, 0)), request);
+}
+
+Result irecv_v11(void* receiver, int n, void** data, size_t* bytes, int* /*tags*/, void** /*regions*/,
+                 void** /*profiles*/, void** request) {
+  return post(receiver, n, *data, *bytes, request);
+}
+
+// Host memory needs no flush.
+Result iflush(void* /*receiver*/, int /*n*/, void** /*data*/, int* /*bytes*/, void** /*regions*/,
+              void** request) {
+  *request = nullptr;
+  return Result::kSuccess;
+}
+
+Result test(void* pointer, int* done, int* bytes) {
+  *done = 0;
+  return guarded([&] {
+    Request& request = *static_cast<Request*>(pointer);
+    if (request.connection == nullptr) throw std::invalid_argument("a finished request was tested again");
+    const std::optional<size_t> size = request.connection->test(request);
+    *done = size ? 1 : 0;
+    if (size && bytes != nullptr) *bytes = static_cast<int>(*size);
+  });
+}
+
+Result close_connection(void* comm) {
+  const std::unique_ptr<Connection> owned(static_cast<Connection*>(comm));
+  return guarded([&] {
+    if (owned) owned->close();
+  });
+}
+
+Result close_listen(void* listener) {
+  delete static_cast<Acceptor*>(listener);
+  return Result::kSuccess;
+}
+
+}  // namespace
+
+// Not const, in case a version of NCCL fills in a member that it finds missing.
+extern "C" {
+[[gnu::visibility("default")]] abi::NetV7 ncclNetPlugin_v7{
+    .name = kPluginName,
+    .init = init_v7,
+    .devices = devices,
+    .get_properties = get_properties_v7,
+    .listen = listen_v7,
+    .connect = connect_v7,
+    .accept = accept,
+    .reg_mr = reg_mr_v7,
+    .dereg_mr = dereg_mr,
+    .isend = isend_v7,
+    .irecv = irecv_v7,
+    .iflush = iflush,
+    .test = test,
+    .close_send = close_connection,
+    .close_recv = close_connection,
+    .close_listen = close_listen,
+};
+
+[[gnu::visibility("default")]] abi::NetV11 ncclNetPlugin_v11{
+    .name = kPluginName,
+    .init = init_v11,
+    .devices = devices,
+    .get_properties = get_properties_v11,
+    .listen = listen_v11,
+    .connect = connect_v11,
+    .accept = accept,
+    .reg_mr = reg_mr_v11,
+    .dereg_mr = dereg_mr,
+    .isend = isend_v11,
+    .irecv = irecv_v11,
+    .iflush = iflush,
+    .test = test,
+    .close_send = close_connection,
+    .close_recv = close_connection,
+    .close_listen = close_listen,
+    .finalize = finalize,
+};
+}
+
+}  // namespace allsum::nccl

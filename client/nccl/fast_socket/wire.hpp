@@ -1,0 +1,35 @@
+// What a Fast Socket connection carries. It is one way, over a control socket and some data sockets.
+//
+// Every message has a Record on the control socket. A small message's payload follows its record there. A
+// large one is cut into pieces, each a PieceHeader and its bytes on a data socket, and the receiver answers
+// each piece with one byte on that socket: its receipt. Receipts show the sender each socket's true progress,
+// which the kernel's buffers would hide.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+namespace allsum::nccl {
+
+static_assert(std::endian::native == std::endian::little, "integers go on the wire as they lie in memory");
+
+// In NCCL's LL and LL128 protocols the GPU does not wait for a receive to finish. It takes a line's data as
+// soon as it sees the flag at the line's end. So no line may be split between two pieces or two copies.
+constexpr size_t kLineBytes = 128;
+constexpr size_t whole_lines(size_t bytes) { return bytes - bytes % kLineBytes; }
+
+struct Record {
+  uint32_t bytes;
+  uint32_t spread;  // 1 if the payload comes in pieces
+};
+static_assert(sizeof(Record) == 8);
+
+struct PieceHeader {
+  uint64_t message;  // counted from 0 over all of the connection's messages
+  uint32_t offset;
+  uint32_t bytes;
+};
+static_assert(sizeof(PieceHeader) == 16);
+
+}  // namespace allsum::nccl

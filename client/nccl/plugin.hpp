@@ -1,0 +1,37 @@
+// What the net and CollNet tables share: the settings, the devices and registered memory.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "client/nccl/abi.hpp"
+#include "client/nccl/devices.hpp"
+#include "client/nccl/settings.hpp"
+
+namespace allsum::nccl {
+
+constexpr const char* kPluginName = "allsum";
+
+// Read by the first call that succeeds and never changed or freed, since NCCL keeps pointers into it.
+struct Plugin {
+  static const Plugin& get();
+  const Device& device(int index) const;
+
+  NetSettings settings;
+  std::vector<Device> devices;
+};
+
+// Host memory needs no registering. This only remembers which bytes NCCL is about to free at deregMr.
+struct Region {
+  const std::byte* data;
+  size_t bytes;
+};
+
+// Members of both tables.
+abi::Result get_properties_v7(int device, abi::PropertiesV7* properties);
+abi::Result get_properties_v11(int device, abi::PropertiesV11* properties);
+abi::Result get_properties_v12(int device, abi::PropertiesV12* properties);
+abi::Result reg_mr_v7(void* comm, void* data, int bytes, int pointer_type, void** region);
+abi::Result reg_mr_v11(void* comm, void* data, size_t bytes, int pointer_type, void** region);
+
+}  // namespace allsum::nccl

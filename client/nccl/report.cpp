@@ -1,0 +1,53 @@
+#include "client/nccl/report.hpp"
+
+#include <atomic>
+#include <mutex>
+#include <set>
+
+#include "common/net/socket.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::nccl {
+namespace {
+
+std::atomic<abi::Logger> current_logger{nullptr};
+
+void log(int level, unsigned long flags, const char* line) {
+  if (const abi::Logger logger = current_logger.load())
+    logger(level, flags, "allsum", 0, "NET/allsum: %s", line);
+}
+
+abi::Result warn(abi::Result result, const char* line) {
+  log(abi::kLogWarning, abi::kLogEverything, line);
+  return result;
+}
+
+}  // namespace
+
+void set_logger(abi::Logger logger) { current_logger = logger; }
+
+void log_info(const std::string& line) { log(abi::kLogInfo, abi::kLogInit | abi::kLogNet, line.c_str()); }
+
+void notice_refusal(const char* what, int error, const char* instead) {
+  static std::mutex mutex;
+  static auto* const noticed = new std::set<std::string>;  // never destroyed: threads may outlive exit()
+  const std::lock_guard lock(mutex);
+  if (!noticed->insert(what).second) return;
+  log_info(proto::cat("the kernel refused ", what, " (", net::error_text(error), "); ", instead));
+}
+
+abi::Result report_exception() noexcept {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return warn(failure.result(), failure.what());
+  } catch (const std::invalid_argument& error) {
+    return warn(abi::Result::kInvalidArgument, error.what());
+  } catch (const std::exception& error) {
+    return warn(abi::Result::kSystemError, error.what());
+  } catch (...) {
+    return warn(abi::Result::kInternalError, "an unknown exception");
+  }
+}
+
+}  // namespace allsum::nccl

@@ -1,0 +1,49 @@
+// The plugin's variables; docs/settings.md describes them. The readers throw std::invalid_argument.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+namespace allsum::nccl {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+constexpr size_t kMaxDataSockets = 16;
+constexpr size_t kMaxMessageBytes = size_t{1} << 30;
+
+// The sender's values rule a connection, so nodes need not agree on these.
+struct NetSettings {
+  size_t sockets = 4;
+  size_t threads = 0;
+  bool balance = true;
+  size_t zero_copy_bytes = 32 << 10;  // 0 is off
+  size_t direct_bytes = 16 << 10;
+  bool inline_payload = true;
+  int busy_poll_microseconds = 50;
+  int speed = 0;  // Mbit/s; 0 asks the interface
+  Seconds peer_timeout{60};
+  Seconds accept_timeout{600};
+};
+
+// What the tuner's answers depend on. Nodes compare it before they use the reducers.
+struct Tuning {
+  uint64_t least_bytes = 64 << 10;
+  uint32_t reducers = 0;
+  uint32_t reducer_link_percent = 100;
+
+  bool operator==(const Tuning&) const = default;
+};
+
+struct PoolSettings {
+  Tuning tuning;
+  // For a pool on 127.0.0.1, such as `allsum run` starts, the sum of its ports; otherwise 0.
+  uint32_t loopback_mark = 0;
+  Seconds wait{60};
+};
+
+NetSettings read_net_settings();
+PoolSettings read_pool_settings();
+
+}  // namespace allsum::nccl

@@ -1,0 +1,35 @@
+// Reads and writes on non-blocking sockets.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <span>
+#include <system_error>
+
+namespace allsum::nccl {
+
+// The bytes that a send or a receive moved: 0 if it would block. Throws std::system_error if the socket is
+// done.
+inline size_t bytes_moved(ssize_t result) {
+  if (result > 0) return static_cast<size_t>(result);
+  if (result < 0 && (errno == EAGAIN || errno == EINTR)) return 0;
+  throw std::system_error(result == 0 ? ECONNRESET : errno, std::generic_category());
+}
+
+// Sends a header and its payload in one system call, less the first `written` bytes of the two.
+template <class Header>
+ssize_t send_rest(int socket, const Header& header, std::span<const std::byte> payload, size_t written,
+                  int flags = 0) {
+  const auto head = std::as_bytes(std::span(&header, 1)).subspan(std::min(written, sizeof header));
+  const auto body = payload.subspan(written - std::min(written, sizeof header));
+  std::array<iovec, 2> parts{{{const_cast<std::byte*>(head.data()), head.size()},
+                              {const_cast<std::byte*>(body.data()), body.size()}}};
+  const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+  return sendmsg(socket, &message, flags | MSG_NOSIGNAL);
+}
+
+}  // namespace allsum::nccl

@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# The NCCL plugin under real NCCL, with unmodified programs as three nodes on one GPU.
+# shellcheck source=tests/gpu/common.sh
+source "$(dirname "$0")/common.sh"
+
+readonly ranks=3
+program=$ALLSUM_BUILD/bin/nccl-allreduce
+[[ -x $program ]] || fail "there is no $program; it is built where CMake finds CUDA and NCCL"
+
+every_rank_logged() { # PATTERN
+  local log
+  for log in "$scratch"/rank-*.log; do
+    grep -qE "$1" "$log" || fail "no line matches '$1' in ${log##*/}, which ends: $(tail -n 30 "$log")"
+  done
+}
+
+# The programs check their own values. This checks the way that their bytes took.
+expect_way() { # reducers|ring TITLE COMMAND...
+  local received sent bytes
+  received=$(reducer_metric allsum_received_bytes_total)
+  sent=$(reducer_metric allsum_sent_bytes_total)
+  run_ranks "$ranks" "${@:3}"
+  received=$(($(reducer_metric allsum_received_bytes_total) - received))
+  sent=$(($(reducer_metric allsum_sent_bytes_total) - sent))
+  every_rank_logged '^all-reduced [1-9][0-9]* bytes'
+  every_rank_logged 'NET/allsum: using lo'
+  bytes=$(($(awk '/^all-reduced/ { print $2 }' "$scratch/rank-0.log") * ranks))
+  if [[ $1 == reducers ]]; then
+    # The tuner keeps the shortest calls off the reducers.
+    ((received >= bytes * 99 / 100 && sent >= bytes * 99 / 100)) ||
+      fail "$2: the ranks all-reduced $bytes bytes, but the reducers received $received and sent $sent"
+  else
+    ((received == 0)) || fail "$2: the reducers received $received bytes"
+    every_rank_logged 'spread_messages=[1-9]'
+  fi
+  echo "ok: $2; of $bytes bytes the reducers received $received and sent $sent"
+}
+
+start_reducers "$ranks"
+unset NCCL_ALGO NCCL_PROTO
+export NCCL_NET_PLUGIN=allsum NCCL_NET=allsum NCCL_TUNER_PLUGIN=libnccl-net-allsum.so NCCL_COLLNET_ENABLE=1
+export NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,NET
+
+expect_way ring 'Fast Socket alone' env -u ALLSUM_SERVERS "$program"
+expect_way reducers 'the reducers, chosen by the tuner' "$program"
+expect_way reducers 'the reducers for every size, 16 channels' \
+  env ALLSUM_NCCL_MIN_BYTES=0 NCCL_MIN_NCHANNELS=16 "$program"
+expect_way ring 'a pool that turns the job away' \
+  env ALLSUM_TOKEN=not-the-token-of-this-pool ALLSUM_NCCL_POOL_WAIT=2 "$program"
+every_rank_logged 'all nodes do without the reducers'
+
+if python3 -c 'import torch; assert torch.cuda.is_available() and torch.distributed.is_nccl_available()' 2>/dev/null; then
+  expect_way reducers 'PyTorch DDP' python3 "$(dirname "$0")/nccl_ddp.py"
+else
+  echo 'skipped: PyTorch DDP, since python3 has no PyTorch with CUDA and NCCL'
+fi

@@ -1,0 +1,103 @@
+// The balancer against simulated flows, with two messages of 1 MiB in flight as in NCCL's ring.
+#include "client/nccl/fast_socket/balancer.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "tests/support/catch.hpp"
+
+namespace allsum::nccl {
+namespace {
+
+constexpr size_t kMessage = 1 << 20;
+
+Clock::time_point at(double seconds) {
+  return Clock::time_point(std::chrono::duration_cast<Clock::duration>(Seconds(seconds)));
+}
+
+class Flows {
+ public:
+  explicit Flows(size_t count) : balancer_(count), due_(count) {}
+
+  // The part of the flows' total rate that `messages` more reach.
+  double run(const std::vector<double>& rates, size_t messages) {
+    const double start = now_;
+    for (size_t i = 0; i < messages; ++i) {
+      if (finishes_.size() == 2) {
+        advance_to(finishes_.front());
+        finishes_.pop_front();
+      }
+      const Balancer::Shares shares = balancer_.split(kMessage, at(now_));
+      balancer_.deal(shares, at(now_));
+      double& finish = finishes_.emplace_back(now_);
+      for (size_t lane = 0; lane < rates.size(); ++lane) {
+        if (shares[lane] == 0) continue;
+        const double begins = due_[lane].empty() ? now_ : due_[lane].back();
+        finish = std::max(finish,
+                          due_[lane].emplace_back(begins + static_cast<double>(shares[lane]) / rates[lane]));
+      }
+    }
+    return static_cast<double>(messages * kMessage) / (now_ - start) /
+           std::accumulate(rates.begin(), rates.end(), 0.0);
+  }
+
+ private:
+  void advance_to(double time) {
+    now_ = std::max(now_, time);
+    for (size_t lane = 0; lane < due_.size(); ++lane) {
+      for (auto& due = due_[lane]; !due.empty() && due.front() <= now_; due.pop_front()) {
+        balancer_.delivered(lane, 1, at(due.front()));
+      }
+    }
+  }
+
+  Balancer balancer_;
+  std::vector<std::deque<double>> due_;
+  std::deque<double> finishes_;
+  double now_ = 0;
+};
+
+TEST_CASE("the balancer follows flows whose rates change") {
+  const double r = GENERATE(1e7, 3e9);
+  Flows flows(4);
+  for (const std::vector<double>& rates : std::vector<std::vector<double>>{
+           {r, r, r, r}, {r / 4, r, r, r}, {r, r, r / 4, r / 2}, {r, r / 100, r, r}, {r, r, r, r}}) {
+    CAPTURE(rates);
+    flows.run(rates, 300);
+    CHECK(flows.run(rates, 200) > 0.95);
+  }
+}
+
+TEST_CASE("a stalled lane gets no more") {
+  Balancer balancer(2);
+  balancer.deal(balancer.split(kMessage, at(0)), at(0));
+  balancer.delivered(1, 1, at(0.001));
+  CHECK(balancer.split(kMessage, at(0.1))[0] == 0);
+}
+
+TEST_CASE("shares always add up, and cut no line of LL128 in two") {
+  std::mt19937 random(1);
+  for (size_t lanes = 1; lanes <= kMaxDataSockets; ++lanes) {
+    Balancer balancer(lanes);
+    std::vector<size_t> pending(lanes);
+    double now = 0;
+    for (int i = 0; i < 200; ++i) {
+      const size_t bytes = 1 + (random() % (lanes * kMessage) >> random() % 16);
+      now += 1e-9 * static_cast<double>(random() >> random() % 32);
+      const Balancer::Shares shares = balancer.split(bytes, at(now));
+      REQUIRE(std::accumulate(shares.begin(), shares.begin() + static_cast<int>(lanes), size_t{0}) == bytes);
+      balancer.deal(shares, at(now));
+      size_t offset = 0;
+      for (size_t lane = 0; lane < lanes; ++lane) {
+        if (shares[lane] != 0) REQUIRE(std::exchange(offset, offset + shares[lane]) % 128 == 0);
+        pending[lane] += shares[lane] != 0 ? 1 : 0;
+        if (pending[lane] != 0 && random() % 2 == 0)
+          balancer.delivered(lane, std::exchange(pending[lane], 0), at(now));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace allsum::nccl

@@ -1,0 +1,33 @@
+// All-reduce as NCCL drives it through each table, with this thread doing the GPU's part too.
+#pragma once
+
+#include <cstdint>
+
+#include "proto/types.hpp"
+#include "tests/nccl/driver/comms.hpp"
+
+namespace allsum::driver {
+
+// Whole numbers that differ by rank and position, and whose sums are exact in fp32.
+std::vector<float> make_values(size_t rank, size_t count);
+void expect_sums(std::span<const float> sums, size_t ranks);
+
+// One channel of Ring with the Simple protocol: a 4 MiB buffer a connection, holding four messages of up to
+// 1 MiB. Each message is sent on only once it has been received and summed. `values` is summed in place.
+constexpr size_t kRingBufferBytes = 4 << 20;
+void ring_allreduce(Neighbours& ring, const Job& job, std::span<float> values);
+
+// CollNetChain: eight steps deep in each queue, every call padded to the same size with whatever the buffer
+// held.
+struct ChainShape {
+  static constexpr size_t kSteps = 8;
+
+  size_t call_bytes = 256 << 10;
+  size_t queues = 1;  // NCCL's groups of eight channels
+
+  size_t buffer_bytes() const { return 2 * kSteps * queues * call_bytes; }
+};
+void chain_allreduce(Comm& group, const ChainShape& shape, std::span<std::byte> values, proto::Dtype dtype,
+                     proto::Op op);
+
+}  // namespace allsum::driver

@@ -1,0 +1,56 @@
+// Connections and groups with their buffers, made and torn down in NCCL's order.
+#pragma once
+
+#include <deque>
+
+#include "tests/nccl/driver/job.hpp"
+
+namespace allsum::driver {
+
+enum class Role { kSender, kReceiver, kGroup };
+
+// A comm and the memory registered with it. Teardown frees the memory right after the first deregMr, and with
+// requests abandoned first makes sure that nothing writes to it any more.
+class Comm {
+ public:
+  Comm(Host& host, Role role, void* comm, size_t bytes);
+  Comm(const Comm&) = delete;
+  Comm& operator=(const Comm&) = delete;
+  ~Comm();
+
+  std::span<std::byte> memory() { return memory_; }
+
+  // A send or a receive. False if the plugin asks to be called again.
+  bool post(std::span<std::byte> data);
+  // A group's calls go in one of several queues, each of which is tested on its own.
+  void post_allreduce(size_t queue, void* in, void* out, size_t count, int dtype, int op);
+
+  size_t in_flight(size_t queue = 0) const { return queues_.at(queue).size(); }
+  // Tests the oldest request only. Gives its size once it is done.
+  std::optional<size_t> test(size_t queue = 0);
+  size_t wait();
+
+ private:
+  Table table() const { return role_ == Role::kGroup ? Table::kCollNet : Table::kNet; }
+
+  Host& host_;
+  Role role_;
+  void* comm_;
+  std::vector<std::byte> memory_;
+  std::array<void*, 2> regions_{};
+  std::array<std::deque<void*>, 8> queues_;
+};
+
+// To the next rank and from the previous one; a lone rank talks to itself.
+struct Neighbours {
+  Neighbours(Host& host, Job& job, size_t bytes);
+
+  std::optional<Comm> next;
+  std::optional<Comm> previous;
+};
+
+// Members are numbered in the reverse of their handles' order, as when ranks interleave across nodes.
+void* connect_group(Host& host, Job& job);
+inline size_t member_of(const Job& job) { return job.size() - 1 - job.rank(); }
+
+}  // namespace allsum::driver

@@ -1,0 +1,69 @@
+#include "tests/nccl/driver/job.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <fstream>
+
+#include "common/config/environment.hpp"
+#include "common/config/launcher.hpp"
+#include "common/config/values.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::driver {
+
+void idle() { std::this_thread::sleep_for(std::chrono::microseconds(100)); }
+
+void wait_for(const char* what, const std::function<bool()>& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
+  while (!condition()) {
+    expect(std::chrono::steady_clock::now() < deadline, what);
+    idle();
+  }
+}
+
+Job::Job() : folder_(config::variable("DRIVER_FOLDER").value_or(".")) {
+  if (const auto placement = config::placement_from_environment()) {
+    rank_ = static_cast<size_t>(placement->rank);
+    size_ = static_cast<size_t>(placement->world_size);
+  }
+}
+
+std::vector<Handle> Job::all_gather(const Handle& mine) {
+  ++round_;
+  const auto name = [&](size_t rank) { return proto::cat(round_, "-", rank); };
+  const auto draft = folder_ / (name(rank_) + ".draft");
+  std::ofstream(draft).write(reinterpret_cast<const char*>(mine.data()), sizeof mine);
+  std::filesystem::rename(draft, folder_ / name(rank_));
+  std::vector<Handle> all(size_);
+  for (size_t rank = 0; rank < size_; ++rank) {
+    wait_for_file(name(rank));
+    std::ifstream(folder_ / name(rank)).read(reinterpret_cast<char*>(all[rank].data()), sizeof mine);
+  }
+  return all;
+}
+
+void Job::wait_for_file(const std::string& name) const {
+  wait_for("the other ranks", [&] { return std::filesystem::exists(folder_ / name); });
+}
+
+int run_scenario(const Scenarios& scenarios, int argc, char** argv) {
+  setvbuf(stdout, nullptr, _IOLBF, 0);
+  try {
+    const auto found =
+        std::ranges::find_if(scenarios, [&](const auto& s) { return argc > 1 && s.first == argv[1]; });
+    expect(found != scenarios.end(), "a scenario's name as the first argument");
+    Arguments arguments;
+    for (int i = 2; i < argc; ++i) arguments.push_back(config::parse_bytes("an argument", argv[i]));
+    Job job;
+    found->second(job, arguments);
+    return 0;
+  } catch (const PluginError& error) {
+    fprintf(stderr, "%s\n", error.what());
+    return 10 + static_cast<int>(error.result);
+  } catch (const std::exception& error) {
+    fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}
+
+}  // namespace allsum::driver

@@ -1,0 +1,43 @@
+// The ranks of a run, which meet through files in DRIVER_FOLDER as NCCL's do through its bootstrap sockets.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tests/nccl/driver/host.hpp"
+
+namespace allsum::driver {
+
+// What a progress thread does when nothing has moved. NCCL's spins, but here ranks outnumber cores.
+void idle();
+// Idles until `condition` holds, for two minutes at most.
+void wait_for(const char* what, const std::function<bool()>& condition);
+
+class Job {
+ public:
+  Job();
+
+  size_t rank() const { return rank_; }
+  size_t size() const { return size_; }
+  std::vector<Handle> all_gather(const Handle& mine);
+  void barrier() { all_gather({}); }
+  // Waits for whoever runs the ranks to make this file in the folder.
+  void wait_for_file(const std::string& name) const;
+
+ private:
+  std::filesystem::path folder_;
+  size_t rank_ = 0;
+  size_t size_ = 1;
+  int round_ = 0;
+};
+
+// A main(): runs the scenario that the first argument names. An error from the plugin gives status 10 + its
+// code.
+using Arguments = std::vector<size_t>;
+using Scenario = void (*)(Job& job, const Arguments& arguments);
+using Scenarios = std::vector<std::pair<std::string, Scenario>>;
+int run_scenario(const Scenarios& scenarios, int argc, char** argv);
+
+}  // namespace allsum::driver

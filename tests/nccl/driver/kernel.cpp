@@ -1,0 +1,99 @@
+#include "tests/nccl/driver/kernel.hpp"
+
+#include <dlfcn.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <ctime>
+#include <span>
+#include <string_view>
+// After <ctime>, which it needs and does not include.
+#include <linux/errqueue.h>
+
+#include "client/nccl/handshake.hpp"
+
+namespace {
+
+std::atomic<bool> notifications_held{false};
+thread_local int sends = 0;
+
+bool mischief_is(std::string_view name) {
+  static const char* const mischief = std::getenv("DRIVER_KERNEL");
+  return mischief != nullptr && mischief == name;
+}
+
+template <class Function>
+Function* next(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
+
+int fail_with(int error) {
+  errno = error;
+  return -1;
+}
+
+}  // namespace
+
+void allsum::driver::hold_notifications(bool held) { notifications_held = held; }
+int allsum::driver::sends_by_this_thread() { return sends; }
+
+#pragma GCC visibility push(default)
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved ones
+
+int setsockopt(int fd, int level, int option, const void* value, socklen_t size) noexcept {
+  static auto* const real = next<decltype(setsockopt)>("setsockopt");
+  const bool lowat = level == IPPROTO_TCP && option == TCP_NOTSENT_LOWAT;
+  const bool optional =
+      lowat || (level == IPPROTO_TCP && option == TCP_QUICKACK) ||
+      (level == SOL_SOCKET && (option == SO_ZEROCOPY || option == SO_BUSY_POLL || option == SO_KEEPALIVE));
+  if (optional && mischief_is("refuse-options")) return fail_with(EPERM);
+  static std::atomic<bool> slowed{false};
+  if (lowat && mischief_is("slow-socket") && !slowed.exchange(true)) {
+    const unsigned rate = 1'000'000;
+    real(fd, SOL_SOCKET, SO_MAX_PACING_RATE, &rate, sizeof rate);
+  }
+  // Older kernels let only an administrator busy poll. The tests should count alike on all.
+  if (level == SOL_SOCKET && option == SO_BUSY_POLL) return real(fd, level, option, value, size), 0;
+  return real(fd, level, option, value, size);
+}
+
+ssize_t sendmsg(int fd, const msghdr* message, int flags) {
+  static auto* const real = next<decltype(sendmsg)>("sendmsg");
+  ++sends;
+  if ((flags & MSG_ZEROCOPY) != 0 && mischief_is("refuse-pinning")) return fail_with(ENOBUFS);
+  if ((flags & MSG_ZEROCOPY) != 0 && mischief_is("refuse-zero-copy")) return fail_with(EFAULT);
+  if (!mischief_is("trickle")) return real(fd, message, flags);
+  for (iovec part : std::span(message->msg_iov, message->msg_iovlen)) {
+    if (part.iov_len == 0) continue;
+    part.iov_len = part.iov_len / 3 + 1;
+    const msghdr shorter{.msg_iov = &part, .msg_iovlen = 1};
+    return real(fd, &shorter, flags);
+  }
+  return 0;
+}
+
+ssize_t send(int fd, const void* data, size_t bytes, int flags) {
+  static auto* const real = next<decltype(send)>("send");
+  ++sends;
+  // A hello always fits in its new socket.
+  const bool shorten = mischief_is("trickle") && bytes != sizeof(allsum::nccl::Hello);
+  return real(fd, data, shorten ? bytes / 3 + 1 : bytes, flags);
+}
+
+ssize_t recvmsg(int fd, msghdr* message, int flags) {
+  static auto* const real = next<decltype(recvmsg)>("recvmsg");
+  if ((flags & MSG_ERRQUEUE) == 0) return real(fd, message, flags);
+  if (notifications_held) return fail_with(EAGAIN);
+  const ssize_t result = real(fd, message, flags);
+  if (result >= 0 && mischief_is("true-zero-copy")) {
+    reinterpret_cast<sock_extended_err*>(CMSG_DATA(CMSG_FIRSTHDR(message)))->ee_code = 0;
+  }
+  return result;
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+#pragma GCC visibility pop

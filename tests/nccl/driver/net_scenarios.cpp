@@ -1,0 +1,272 @@
+#include <netinet/in.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+#include <random>
+
+#include "client/nccl/handshake.hpp"
+#include "tests/nccl/driver/algorithms.hpp"
+#include "tests/nccl/driver/kernel.hpp"
+#include "tests/nccl/driver/scenarios.hpp"
+
+namespace allsum::driver {
+namespace {
+
+constexpr size_t kMiB = 1 << 20;
+constexpr std::byte kUntouched{0xee};
+
+std::vector<std::byte> noise(size_t seed, size_t bytes) {
+  std::mt19937_64 random(seed);
+  std::vector<uint64_t> words(bytes / sizeof(uint64_t) + 1);
+  std::ranges::generate(words, random);
+  const auto all = std::as_bytes(std::span(words));
+  return {all.begin(), all.begin() + static_cast<ptrdiff_t>(bytes)};
+}
+
+bool same(std::span<const std::byte> one, std::span<const std::byte> other) {
+  return one.size() == other.size() &&
+         (one.empty() || std::memcmp(one.data(), other.data(), one.size()) == 0);
+}
+
+void print_devices(Job& /*job*/, const Arguments& /*arguments*/) {
+  Host host;
+  for (const std::string& line : host.devices(Table::kNet)) printf("net %s\n", line.c_str());
+  for (const std::string& line : host.devices(Table::kCollNet)) printf("collnet %s\n", line.c_str());
+}
+
+// COUNT SIZE...: messages of those sizes in a seeded order, as many in flight as the plugin takes, into
+// receives that are larger. A sent buffer is overwritten the moment that it is done.
+void messages(Job& job, const Arguments& arguments) {
+  constexpr size_t kSlots = abi::kMaxRequests + 1;
+  const size_t count = arguments.at(0);
+  const std::span sizes = std::span(arguments).subspan(1);
+  const size_t room = std::ranges::max(sizes) + 3;
+  const size_t previous = (job.rank() + job.size() - 1) % job.size();
+  const auto ours = noise(job.rank(), room + count);
+  const auto theirs = noise(previous, room + count);
+  const std::vector untouched(room, kUntouched);
+  const auto message = [&](const std::vector<std::byte>& source, size_t number) {
+    const size_t pick = number < sizes.size() ? number : std::mt19937(number)() % sizes.size();
+    return std::span(source).subspan(number, sizes[pick]);
+  };
+  const auto slot = [&](Comm& comm, size_t number) {
+    return comm.memory().subspan(number % kSlots * room, room);
+  };
+
+  Host host;
+  Neighbours ring(host, job, kSlots * room);
+  Comm& out = *ring.next;
+  Comm& in = *ring.previous;
+  std::ranges::copy(message(ours, 0), slot(out, 0).begin());
+  std::ranges::fill(in.memory(), kUntouched);
+  size_t sends = 0, sent = 0, receives = 0, received = 0;
+  wait_for("every message", [&] {
+    while (sends < count && out.post(slot(out, sends).first(message(ours, sends).size()))) {
+      ++sends;
+      std::ranges::copy(message(ours, sends), slot(out, sends).begin());
+    }
+    while (receives < count && in.post(slot(in, receives))) ++receives;
+    while (const auto bytes = out.test()) std::memset(slot(out, sent++).data(), 0, *bytes);
+    for (; const auto bytes = in.test(); ++received) {
+      const auto got = slot(in, received);
+      expect(same(got.first(*bytes), message(theirs, received)), "the bytes that were sent");
+      expect(same(got.subspan(*bytes), std::span(untouched).subspan(*bytes)),
+             "the rest of the buffer untouched");
+      std::ranges::copy(untouched, got.begin());
+    }
+    return sent == count && received == count;
+  });
+}
+
+// COUNT...: an all-reduce of each, on a communicator of its own, so the library is loaded again each time.
+void ring(Job& job, const Arguments& arguments) {
+  const auto open_descriptors = [] {
+    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
+  };
+  const auto before = open_descriptors();
+  for (const size_t count : arguments) {
+    Host host;
+    Neighbours neighbours(host, job, kRingBufferBytes);
+    std::vector<float> values = make_values(job.rank(), count);
+    ring_allreduce(neighbours, job, values);
+    expect_sums(values, job.size());
+  }
+  expect(open_descriptors() == before, "every descriptor to be closed");
+}
+
+// BYTES: rank 0 sends to rank 1 until something fails. With ABORTER, that rank tears down in mid-stream.
+void stream(Job& job, const Arguments& arguments) {
+  const size_t bytes = arguments.at(0);
+  const bool aborts = arguments.size() > 1 && arguments[1] == job.rank();
+  Host host;
+  Neighbours ring(host, job, 4 * bytes);
+  job.barrier();
+  Comm& comm = job.rank() == 0 ? *ring.next : *ring.previous;
+  for (size_t number = 0; !aborts || number < 20; ++number) {
+    if (comm.in_flight() == 4) comm.wait();
+    comm.post(comm.memory().subspan(number % 4 * bytes, bytes));
+    if (number == 10) puts("streaming");
+    idle();
+  }
+}
+
+// BYTES: rank 0 sends that much to a receive one byte smaller, and then goes on sending.
+void too_large(Job& job, const Arguments& arguments) {
+  Host host;
+  Neighbours ring(host, job, arguments.at(0));
+  job.barrier();
+  Comm& comm = job.rank() == 0 ? *ring.next : *ring.previous;
+  while (true) {
+    comm.post(comm.memory().subspan(job.rank()));
+    comm.wait();
+    expect(job.rank() == 0, "the receive to fail");
+  }
+}
+
+// BYTES MILLISECONDS: rank 1 posts its receive that late. If the send can finish first, rank 0 has closed by
+// then.
+void late_receiver(Job& job, const Arguments& arguments) {
+  const auto message = noise(7, arguments.at(0));
+  Host host;
+  Neighbours ring(host, job, message.size());
+  job.barrier();
+  if (job.rank() == 0) {
+    std::ranges::copy(message, ring.next->memory().begin());
+    ring.next->post(ring.next->memory());
+    ring.next->wait();
+    return;
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(arguments.at(1)));
+  ring.previous->post(ring.previous->memory());
+  expect(same(ring.previous->memory().first(ring.previous->wait()), message), "the bytes that were sent");
+}
+
+// BYTES: prints how many system calls the calling thread sent one message with.
+void count_sends(Job& job, const Arguments& arguments) {
+  Host host;
+  Neighbours self(host, job, arguments.at(0));
+  self.next->post(self.next->memory());
+  const int sends = sends_by_this_thread();
+  printf("sends=%d done_at_once=%d\n", sends, self.next->test() ? 1 : 0);
+}
+
+void held_notifications(Job& job, const Arguments& /*arguments*/) {
+  Host host;
+  Neighbours self(host, job, kMiB);
+  hold_notifications(true);
+  self.next->post(self.next->memory());
+  self.previous->post(self.previous->memory());
+  self.previous->wait();
+  for (int i = 0; i < 200; ++i, idle()) expect(!self.next->test(), "a zero-copy send to wait for the kernel");
+  hold_notifications(false);
+  self.previous.reset();  // stands in for the wake-up that came with the notification
+  self.next->wait();
+}
+
+// BYTES: looks into a receive before it is done, as the GPU does in NCCL's LL protocols.
+void watched_receive(Job& job, const Arguments& arguments) {
+  Host host;
+  Neighbours self(host, job, arguments.at(0));
+  const auto watched = self.previous->memory();
+  std::ranges::fill(watched, kUntouched);
+  self.next->post(self.next->memory());
+  self.previous->post(watched);
+  int partial_views = 0;
+  wait_for("the message", [&] {
+    self.next->test();
+    if (self.previous->test()) return true;
+    const auto end = std::ranges::partition_point(watched, [](std::byte b) { return b != kUntouched; });
+    expect((end - watched.begin()) % 128 == 0, "only whole lines to show");
+    partial_views += end != watched.begin() ? 1 : 0;
+    return false;
+  });
+  expect(partial_views > 0, "a message that is too long to come at once");
+}
+
+bool is_closed(const net::Fd& socket) {
+  char byte = 0;
+  return recv(socket.get(), &byte, 1, 0) == 0 || errno == ECONNRESET || errno == EPIPE;
+}
+
+// Callers without the secret are dropped, and the one with it is then served.
+void strangers(Job& /*job*/, const Arguments& /*arguments*/) {
+  Host host;
+  Handle handle{};
+  void* listener = host.listen(Table::kNet, handle);
+  nccl::Handle fields;
+  std::memcpy(static_cast<void*>(&fields), handle.data(), sizeof fields);
+  const net::Address address = net::resolve_numeric({"127.0.0.1", ntohs(fields.port)}).at(0);
+
+  const auto text_of = [](const nccl::Hello& h) {
+    return std::string(reinterpret_cast<const char*>(&h), sizeof h);
+  };
+  nccl::Secret wrong = fields.secret;
+  wrong.back() ^= 1;
+  std::vector<net::Fd> callers;
+  for (const std::string& words :
+       {std::string("GET / HTTP/1.1\r\nHost: test\r\n\r\n"), std::string(),
+        text_of({fields.secret, 0, 2}).substr(0, 20), text_of({wrong, 0, 2}), text_of({wrong, 1, 2}),
+        text_of({fields.secret, 2, 2}), text_of({fields.secret, 0, 1000})}) {
+    const net::Fd& caller = callers.emplace_back(net::start_connect(address));
+    wait_for("a stranger to get through",
+             [&] { return send(caller.get(), words.data(), words.size(), MSG_NOSIGNAL) >= 0; });
+  }
+  wait_for("strangers to be dropped", [&] {
+    expect(host.accept(listener) == nullptr, "no connection from strangers");
+    std::erase_if(callers, is_closed);
+    return callers.empty();
+  });
+
+  void* comm = nullptr;
+  wait_for("connect", [&] { return (comm = host.connect(handle)) != nullptr; });
+  Comm out(host, Role::kSender, comm, kMiB);
+  wait_for("accept", [&] { return (comm = host.accept(listener)) != nullptr; });
+  Comm in(host, Role::kReceiver, comm, kMiB);
+  host.close_listen(Table::kNet, listener);
+  std::ranges::copy(noise(1, kMiB), out.memory().begin());
+  out.post(out.memory());
+  in.post(in.memory());
+  expect(in.wait() == kMiB && out.wait() == kMiB && same(in.memory(), out.memory()), "the message");
+}
+
+// Each of these must be an error and not a hang.
+void bad_peers(Job& /*job*/, const Arguments& /*arguments*/) {
+  Host host;
+  const auto error_from = [&](Handle handle) {
+    return error_of([&] { wait_for("an error", [&] { return host.connect(handle) != nullptr; }); });
+  };
+  Handle handle{};
+  void* listener = host.listen(Table::kNet, handle);
+  sa_family_t family = 0;
+  std::memcpy(&family, handle.data(), sizeof family);
+  expect(family != AF_INET && family != AF_INET6, "a handle that NCCL's own sockets refuse");
+
+  expect(error_from({std::byte{AF_INET}}) == abi::Result::kInvalidUsage, "a foreign handle to be refused");
+  Handle newer = handle;
+  newer[offsetof(nccl::Handle, version)] = std::byte{99};
+  expect(error_from(newer) == abi::Result::kInvalidUsage, "another version to be refused");
+  expect(error_of([&] { wait_for("an error", [&] { return host.accept(listener) != nullptr; }); }) ==
+             abi::Result::kRemoteError,
+         "accept to give up");
+  host.close_listen(Table::kNet, listener);
+  expect(error_from(handle) == abi::Result::kRemoteError, "connect to notice that the listener has gone");
+}
+
+}  // namespace
+
+Scenarios net_scenarios() {
+  return {{"devices", print_devices},
+          {"messages", messages},
+          {"ring", ring},
+          {"stream", stream},
+          {"too-large", too_large},
+          {"late-receiver", late_receiver},
+          {"count-sends", count_sends},
+          {"held-notifications", held_notifications},
+          {"watched-receive", watched_receive},
+          {"strangers", strangers},
+          {"bad-peers", bad_peers}};
+}
+
+}  // namespace allsum::driver

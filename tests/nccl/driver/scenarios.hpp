@@ -1,0 +1,10 @@
+#pragma once
+
+#include "tests/nccl/driver/job.hpp"
+
+namespace allsum::driver {
+
+Scenarios net_scenarios();
+Scenarios collnet_scenarios();
+
+}  // namespace allsum::driver

@@ -1,0 +1,70 @@
+#include "tests/nccl/ranks.hpp"
+
+#include <cstdlib>
+#include <sstream>
+
+#include "tests/support/catch.hpp"
+
+namespace allsum::test {
+
+TemporaryFolder::TemporaryFolder() : path_(std::filesystem::temp_directory_path() / "allsum-nccl-XXXXXX") {
+  if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot make " + path_);
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::string installed_plugin() {
+  static const TemporaryFolder prefix;
+  std::string plugin = prefix.path() + "/" ALLSUM_LIBDIR "/libnccl-net-allsum.so";
+  if (std::filesystem::exists(plugin)) return plugin;
+  Process install({ALLSUM_CMAKE, "--install", built("client/nccl"), "--prefix", prefix.path()});
+  if (install.wait() != 0) FAIL(install.err());
+  std::filesystem::copy_file(built("lib/liballsum.so.0"),
+                             std::filesystem::path(plugin).replace_filename("liballsum.so.0"));
+  return plugin;
+}
+
+Ranks::Ranks(size_t count, std::vector<std::string> scenario, const Environment& environment,
+             const Environment& odd_one) {
+  scenario.insert(scenario.begin(), built("bin/nccl-driver"));
+  for (size_t rank = 0; rank < count; ++rank) {
+    // The first value given for a name stays.
+    Environment variables = rank + 1 == count ? odd_one : Environment();
+    variables.insert(environment.begin(), environment.end());
+    variables.insert({{"RANK", std::to_string(rank)},
+                      {"WORLD_SIZE", std::to_string(count)},
+                      {"DRIVER_FOLDER", folder_.path()},
+                      {"ALLSUM_SERVERS", ""},
+                      {"NCCL_NET_PLUGIN", installed_plugin()},
+                      {"NCCL_SOCKET_IFNAME", "=lo"}});
+    processes_.emplace_back(scenario, variables);
+  }
+}
+
+void Ranks::require_status(size_t rank, int status) {
+  const int actual = (*this)[rank].wait();
+  INFO("rank " << rank << " said:\n" << (*this)[rank].err());
+  REQUIRE(actual == status);
+}
+
+Ranks& Ranks::succeed() {
+  for (size_t rank = 0; rank < processes_.size(); ++rank) require_status(rank, 0);
+  return *this;
+}
+
+std::vector<uint64_t> Ranks::counters(const std::string& name, size_t rank) {
+  const std::string log = (*this)[rank].err();
+  const size_t start = log.find(" " + name + "=");
+  if (start == std::string::npos) FAIL("no " << name << " in:\n" << log);
+  std::istringstream text(log.substr(start + name.size() + 2));
+  std::vector<uint64_t> numbers;
+  do {
+    text >> numbers.emplace_back();
+  } while (text.get() == ',');
+  return numbers;
+}
+
+}  // namespace allsum::test
