@@ -6,7 +6,6 @@
 #include <linux/if_tun.h>
 #include <net/if.h>
 #include <poll.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -55,8 +54,6 @@ int main(int argc, char** argv) {
   }
   const long long delay = atoll(argv[2]) * 1000;
   prctl(PR_SET_TIMERSLACK, 1);
-  // A wire does not wait for a core. Where this is refused, the delay is only less even.
-  sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1});
 
   for (;;) {
     for (ssize_t offset = room(); offset >= 0; offset = room()) {

@@ -52,7 +52,9 @@ def draw_charts(session: Session, folder: Path) -> None:
         best: dict[str, dict[float, float]] = {}
         for family, label in [("allsum", "allsum"), ("gloo", "Gloo's best"), ("mpi", "Open MPI's best")]:
             rows = [row for name, row in session.sweep.items() if name.startswith(family)]
-            best[label] = {size: min(row.get(size, math.inf) for row in rows) for size in session.sweep["allsum"]}
+            best[label] = {
+                size: min(row.get(size, math.inf) for row in rows) for size in session.sweep["allsum"]
+            }
         across = {4: "4 B", 1 << 10: "1 KiB", 1 << 16: "64 KiB", 1 << 20: "1 MiB", 1 << 26: "64 MiB"}
         up = {0.001: "1 ms", 0.01: "10 ms", 0.1: "0.1 s", 1: "1 s", 10: "10 s"}
         (folder / "sizes.svg").write_text(chart("Time of an all-reduce, 8 workers", best, across, up))

@@ -201,5 +201,18 @@ def crowd(session: Session) -> Iterator[Figure]:
 
 ROWS: dict[str, Callable[[Session], Iterator[Figure]]] = {
     row.__name__.replace("_", "-"): row
-    for row in (link, sizes, latency, delay, long_link, unlimited, bert, slow_reducer, mixed, colocated, sparse, crowd)
+    for row in (
+        link,
+        sizes,
+        latency,
+        delay,
+        long_link,
+        unlimited,
+        bert,
+        slow_reducer,
+        mixed,
+        colocated,
+        sparse,
+        crowd,
+    )
 }
