@@ -206,7 +206,8 @@ allsum_status allsum_comm_counters(const allsum_comm* comm, allsum_counters* cou
                            .rejoins = own.rejoins,
                            .chunks_replayed = own.chunks_replayed,
                            .partial_chunks_dropped = own.partial_chunks_dropped,
-                           .reducers = static_cast<int>(own.reducers.size())};
+                           .reducers = static_cast<int>(own.reducers.size()),
+                           .zero_copy_sends = own.zero_copy_sends};
     for (const client::Counters::Reducer& reducer : own.reducers) {
       result.bytes_sent += reducer.bytes_sent;
       result.bytes_received += reducer.bytes_received;

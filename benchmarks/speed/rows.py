@@ -134,6 +134,15 @@ def sparse(session: Session) -> Iterator[Figure]:
     yield Figure("2% of the rows: speed over the dense limit", run_workload(session, "sparse") / 100, "x", 5)
 
 
+def zero_search(session: Session) -> Iterator[Figure]:
+    """On unlimited links, where the processor is the limit and the search costs the most."""
+    with Cluster(4) as cluster:
+        pool = cluster.start_pool(session.programs / "allsum-server", range(2, 4))
+        ranks = cluster.start_ranks([session.programs / "speed_workload", "search"], range(2), pool.env)
+        ratio = max(map(float, finish(ranks)))
+    yield Figure("Dense data: time with the search for zeros over without", ratio, "x", at_most=1.02)
+
+
 def run_settled(session: Session, cluster: Cluster, workers: int, reducers: range) -> tuple[float, str]:
     """The share of the link in calls eight to ten, of 8 MiB, and rank 0's log."""
     size = 8 * MIB
@@ -213,6 +222,7 @@ ROWS: dict[str, Callable[[Session], Iterator[Figure]]] = {
         mixed,
         colocated,
         sparse,
+        zero_search,
         crowd,
     )
 }

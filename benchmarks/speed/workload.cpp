@@ -1,8 +1,10 @@
-// Two workloads that are not one dense call after another. Each prints "BYTES SECONDS" for a whole step.
+// Workloads that are not one dense call after another. Each prints "BYTES SECONDS" for a whole step, or a
+// ratio.
 #include <algorithm>
 #include <allsum/allsum.hpp>
 #include <chrono>
 #include <cstdio>
+#include <cstdlib>
 #include <numeric>
 #include <random>
 
@@ -73,8 +75,27 @@ double time_step(Communicator& comm, const Workload& work) {
   return time.count();
 }
 
+// The time of a dense call with the search for zero blocks over that without. The two take turns, so that the
+// machine's noise hits both alike.
+double cost_of_search() {
+  Communicator searching;
+  setenv("ALLSUM_SKIP_ZEROS", "off", 1);  // NOLINT(concurrency-mt-unsafe): the library has read its settings
+  Communicator plain;
+  const Workload work = make({16 << 20}, 1, plain);
+  std::vector<double> ratios(151);
+  for (size_t pair = 0; pair < ratios.size(); ++pair) {
+    const double first = time_step(pair % 2 == 0 ? searching : plain, work);
+    const double second = time_step(pair % 2 == 0 ? plain : searching, work);
+    ratios[pair] = pair % 2 == 0 ? first / second : second / first;
+  }
+  std::ranges::sort(ratios);
+  return ratios[ratios.size() / 2];
+}
+
 void run(const std::vector<std::string>& arguments) {
-  if (arguments[0] != "bert" && arguments[0] != "sparse") throw std::invalid_argument("takes bert or sparse");
+  if (arguments[0] == "search") return void(std::printf("%.4f\n", cost_of_search()));
+  if (arguments[0] != "bert" && arguments[0] != "sparse")
+    throw std::invalid_argument("takes bert, sparse or search");
   Communicator comm;
   const Workload work =
       arguments[0] == "bert" ? make(bert_gradients(), 1, comm) : make({4 << 20}, 0.02, comm);
@@ -88,5 +109,5 @@ void run(const std::vector<std::string>& arguments) {
 }  // namespace allsum::lab
 
 int main(int argc, char** argv) {
-  return allsum::lab::guarded_main(argc, argv, 1, "bert|sparse", allsum::lab::run);
+  return allsum::lab::guarded_main(argc, argv, 1, "bert|sparse|search", allsum::lab::run);
 }

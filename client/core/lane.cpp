@@ -38,17 +38,17 @@ std::span<const iovec> Lane::outgoing() {
 void Lane::prepare_batch() {
   const size_t most = std::min(kBatch, tasks_.size() - sent_);
   size_t count = 0;
-  size_t scratch_used = 0;
+  scratch_used_ = 0;
   uint64_t bytes = 0;
-  for (; count < most && scratch_used + settings_.chunk_bytes <= scratch_bytes_; ++count) {
+  for (; count < most && scratch_used_ + settings_.chunk_bytes <= scratch_bytes_; ++count) {
     const Task& task = tasks_[sent_ + count];
-    ChunkHeader& header = headers_[count] = task.header;
+    ChunkHeader& header = ledger_.record().sent_header(task.header.chunk) = task.header;
     const std::byte* payload = task.input;
     if (task.replay) {
       ++counters_.chunks_replayed;
     } else if (header.form == Form::kInput) {
-      payload = pack(header, task.input, &scratch_[scratch_used]);
-      if (payload != task.input) scratch_used += payload_bytes(header);
+      payload = pack(header, task.input, &scratch_[scratch_used_], settings_.skips_zeros);
+      if (payload != task.input) scratch_used_ += payload_bytes(header);
       if (payload_bytes(header) < header.bytes)
         counters_.zero_bytes_skipped += header.bytes - payload_bytes(header);
     }
@@ -119,7 +119,7 @@ void Lane::settle(const Task& task, const ChunkHeader& answer, const std::byte* 
     std::copy_n(payload, payload_bytes(answer), kept_payload);
   } else if (contributed) {
     // Not at send time: the slot then still held what a slower rank might need.
-    if (pack(kept, task.input, kept_payload) != kept_payload)
+    if (pack(kept, task.input, kept_payload, settings_.skips_zeros) != kept_payload)
       std::copy_n(task.input, kept.bytes, kept_payload);
     if (task.output != nullptr && task.output != task.input) std::copy_n(task.input, kept.bytes, task.output);
   }

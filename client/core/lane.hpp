@@ -28,6 +28,8 @@ class Lane {
   bool has_outgoing() const { return sent_ < tasks_.size(); }
   // Dense input goes straight from the user's buffer.
   std::span<const iovec> outgoing();
+  // Whether the bytes of outgoing() stay as they are until they are answered.
+  bool outgoing_is_lasting() const { return scratch_used_ == 0; }
   // True if that was all of outgoing().
   bool sent(size_t bytes);
 
@@ -51,10 +53,10 @@ class Lane {
   size_t answered_ = 0;  // places in tasks_
   size_t sent_ = 0;
 
-  std::array<proto::ChunkHeader, kBatch> headers_;
   std::array<iovec, 2 * kBatch> parts_{};  // a header and a payload for each
   size_t next_part_ = 0;
   size_t end_part_ = 0;
+  size_t scratch_used_ = 0;
   size_t scratch_bytes_;
   std::unique_ptr<std::byte[]> scratch_;
 

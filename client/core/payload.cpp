@@ -6,13 +6,14 @@
 
 namespace allsum::client {
 
-const std::byte* pack(proto::ChunkHeader& header, const std::byte* input, std::byte* scratch) {
+const std::byte* pack(proto::ChunkHeader& header, const std::byte* input, std::byte* scratch,
+                      bool skips_zeros) {
   const proto::Call& call = header.call;
   if (call.wire != call.dtype) {
     reduce::narrow(call.wire, input, scratch, header.bytes / size_of(call.wire));
     input = scratch;
   }
-  header.blocks = proto::nonzero_blocks(input, header.bytes);
+  header.blocks = skips_zeros ? proto::nonzero_blocks(input, header.bytes) : proto::all_blocks(header.bytes);
   if (header.blocks == proto::all_blocks(header.bytes)) return input;
 
   std::byte* end = scratch;

@@ -9,7 +9,8 @@ namespace allsum::client {
 
 // Sets `header.blocks` and returns the payload: `input` itself if it can go as it is, else `scratch`, which
 // has room for `header.bytes`.
-const std::byte* pack(proto::ChunkHeader& header, const std::byte* input, std::byte* scratch);
+const std::byte* pack(proto::ChunkHeader& header, const std::byte* input, std::byte* scratch,
+                      bool skips_zeros);
 
 void unpack(const proto::ChunkHeader& header, const std::byte* payload, std::byte* output);
 

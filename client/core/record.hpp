@@ -18,9 +18,12 @@ class Record {
   Record(size_t window, size_t chunk_bytes)
       : chunk_bytes_(chunk_bytes),
         headers_(window),
+        sent_headers_(window),
         payloads_(std::make_unique_for_overwrite<std::byte[]>(window * chunk_bytes)) {}
 
   proto::ChunkHeader& header(uint64_t chunk) { return headers_[slot(chunk)]; }
+  // The one on its way to a reducer. A zero-copy send reads it in place, until the chunk is answered.
+  proto::ChunkHeader& sent_header(uint64_t chunk) { return sent_headers_[slot(chunk)]; }
   std::byte* payload(uint64_t chunk) { return &payloads_[slot(chunk) * chunk_bytes_]; }
 
  private:
@@ -28,6 +31,7 @@ class Record {
 
   size_t chunk_bytes_;
   std::vector<proto::ChunkHeader> headers_;
+  std::vector<proto::ChunkHeader> sent_headers_;
   std::unique_ptr<std::byte[]> payloads_;
 };
 

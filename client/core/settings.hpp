@@ -25,6 +25,7 @@ struct Settings {
   size_t lanes = 4;      // to ask of each reducer
   size_t io_threads = 1;
   bool balances = true;
+  bool skips_zeros = true;
   proto::Dtype fp32_wire = proto::Dtype::kFloat32;
 
   proto::Duration timeout = std::chrono::seconds(600);

@@ -21,7 +21,7 @@ Communicator::Communicator(Config config)
               {[this](size_t thread) { io_threads_[thread]->wake(); }, [this] { doorbell_.ring(); }}) {
   for (size_t index = 0; index < settings().io_threads; ++index) {
     io_threads_.push_back(
-        std::make_unique<IoThread>(index, settings(), ledger_, counters_, [this] { doorbell_.ring(); }));
+        std::make_unique<IoThread>(index, config_, ledger_, counters_, [this] { doorbell_.ring(); }));
   }
   control_thread_ = net::start_thread("allsum-control", [this] { run(); });
 }

@@ -165,13 +165,17 @@ bool read_logs_info() {
 }  // namespace
 
 Config read_config(const allsum_options& options) {
-  Config result{
-      .pool = read_pool(options), .credentials = read_credentials(options), .logs_info = read_logs_info()};
+  Config result{.pool = read_pool(options),
+                .credentials = read_credentials(options),
+                .shortcuts = net::shortcuts_from_environment(),
+                .logs_info = read_logs_info()};
   Settings& settings = result.settings;
   for (const config::Endpoint& endpoint : result.pool) settings.reducers.push_back(to_string(endpoint));
   read_placement(options, settings);
   read_sizes(settings);
   settings.balances = config::parse_switch("ALLSUM_BALANCE", variable("ALLSUM_BALANCE").value_or("1"));
+  settings.skips_zeros =
+      config::parse_switch("ALLSUM_SKIP_ZEROS", variable("ALLSUM_SKIP_ZEROS").value_or("1"));
   settings.fp32_wire = read_wire(options);
   read_times(options, settings);
   settings.process = net::random_id();

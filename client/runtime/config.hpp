@@ -7,6 +7,7 @@
 #include "client/core/settings.hpp"
 #include "common/config/endpoint.hpp"
 #include "common/net/handshake.hpp"
+#include "common/net/shortcuts.hpp"
 
 namespace allsum::client {
 
@@ -14,6 +15,7 @@ struct Config {
   Settings settings;
   std::vector<config::Endpoint> pool;
   net::Credentials credentials;
+  net::Shortcuts shortcuts;
   bool logs_info = false;
 };
 

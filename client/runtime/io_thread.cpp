@@ -12,6 +12,7 @@ namespace allsum::client {
 namespace {
 
 constexpr uint64_t kDoorbell = UINT64_MAX;
+constexpr proto::Duration kRecallLimit = std::chrono::milliseconds(100);
 
 void watch(const net::Fd& epoll, int fd, uint32_t events, uint64_t tag) {
   epoll_event event{events | EPOLLET, {.u64 = tag}};
@@ -22,16 +23,18 @@ void watch(const net::Fd& epoll, int fd, uint32_t events, uint64_t tag) {
 
 }  // namespace
 
-IoThread::IoThread(size_t index, const Settings& settings, Ledger& ledger, Counters& counters,
+IoThread::IoThread(size_t index, const Config& config, Ledger& ledger, Counters& counters,
                    std::function<void()> on_loss)
     : index_(index),
-      settings_(settings),
+      settings_(config.settings),
+      zero_copy_bytes_(config.shortcuts.zero_copy_bytes),
       ledger_(ledger),
       counters_(counters),
       on_loss_(std::move(on_loss)),
       epoll_(epoll_create1(EPOLL_CLOEXEC)) {
   // Edge-triggered, so each ring is one event and the doorbell never has to be cleared.
   watch(epoll_, doorbell_.fd(), EPOLLIN, kDoorbell);
+  net::poll_before_sleeping(epoll_, config.shortcuts.busy_poll_microseconds);
   thread_ = net::start_thread("allsum-io", [this] { run(); });
 }
 
@@ -49,8 +52,17 @@ void IoThread::add_lane(size_t reducer, net::Stream stream) {
 
 void IoThread::close_lanes() {
   const std::lock_guard lock(wires_mutex_);
-  wires_.clear();
+  close_wires();
   take_loss();
+}
+
+// Once a call has failed its caller may write to the buffer, and what a reducer got from there would be
+// summed.
+void IoThread::close_wires() {
+  for (Wire& wire : wires_) wire.zero_copy.recall();
+  const proto::Time deadline = net::now() + kRecallLimit;
+  for (Wire& wire : wires_) wire.zero_copy.await_return(deadline);
+  wires_.clear();
 }
 
 std::optional<IoThread::Loss> IoThread::take_loss() {
@@ -69,12 +81,15 @@ void IoThread::run() {
       Wire& wire = wires_[event.data.u64];
       wire.can_write = wire.can_write || (event.events & EPOLLOUT) != 0;
       wire.can_read = wire.can_read || (event.events & ~EPOLLOUT) != 0;
-      wire.ending = wire.ending || (event.events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
+      wire.ending = wire.ending || (event.events & (EPOLLRDHUP | EPOLLHUP)) != 0;
+      // A chunk's answer already proves its delivery, so these only tell whether the kernel copies anyway.
+      while ((event.events & EPOLLERR) != 0 && wire.zero_copy.take_confirmation()) {
+      }
     }
     try {
       more = move_bytes();
     } catch (const std::exception& error) {
-      wires_.clear();
+      close_wires();
       report(0, {proto::Status::kSystemError, error.what()});
     }
   }
@@ -93,9 +108,7 @@ bool IoThread::move_bytes() {
 
   bool more = false;
   for (Wire& wire : wires_) {
-    if (wire.can_write && wire.lane.has_outgoing()) {
-      wire.can_write = wire.lane.sent(wire.stream.write(wire.lane.outgoing()));
-    }
+    if (wire.can_write && wire.lane.has_outgoing()) write(wire);
     if (wire.stream.failed()) {
       report(wire.lane.reducer(), {proto::Status::kPoolLost, wire.stream.error()});
     } else {
@@ -112,6 +125,14 @@ void IoThread::read(Wire& wire) {
   // A short read empties the socket, but does not show an end that came with the same event.
   wire.can_read = bytes == room.size() || (wire.ending && bytes > 0);
   if (!wire.lane.received(bytes, answered_)) wire.stream.fail("it answered with the wrong chunk");
+}
+
+void IoThread::write(Wire& wire) {
+  const std::span<const iovec> parts = wire.lane.outgoing();
+  const uint64_t sends = wire.zero_copy.sends();
+  wire.can_write =
+      wire.lane.sent(wire.stream.write(parts, wire.lane.outgoing_is_lasting() ? &wire.zero_copy : nullptr));
+  if (wire.zero_copy.sends() != sends) ++counters_.zero_copy_sends;
 }
 
 void IoThread::report(size_t reducer, proto::Failure why) {

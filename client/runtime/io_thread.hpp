@@ -9,8 +9,10 @@
 #include <vector>
 
 #include "client/core/lane.hpp"
+#include "client/runtime/config.hpp"
 #include "client/runtime/doorbell.hpp"
 #include "common/net/stream.hpp"
+#include "common/net/zero_copy.hpp"
 
 namespace allsum::client {
 
@@ -24,7 +26,7 @@ class IoThread {
   };
 
   // `on_loss` is called on this thread when take_loss() has something.
-  IoThread(size_t index, const Settings& settings, Ledger& ledger, Counters& counters,
+  IoThread(size_t index, const Config& config, Ledger& ledger, Counters& counters,
            std::function<void()> on_loss);
   ~IoThread();
 
@@ -38,10 +40,13 @@ class IoThread {
  private:
   struct Wire {
     Wire(IoThread& thread, size_t reducer, net::Stream connection)
-        : lane(thread.settings_, thread.ledger_, thread.counters_, reducer), stream(std::move(connection)) {}
+        : lane(thread.settings_, thread.ledger_, thread.counters_, reducer),
+          stream(std::move(connection)),
+          zero_copy(stream.socket(), thread.zero_copy_bytes_) {}
 
     Lane lane;
     net::Stream stream;
+    net::ZeroCopy zero_copy;
     bool can_read = false;
     bool can_write = true;
     bool ending = false;
@@ -51,11 +56,13 @@ class IoThread {
   // True if a socket may still hold bytes that no event will announce.
   bool move_bytes();
   void read(Wire& wire);
-
+  void write(Wire& wire);
+  void close_wires();
   void report(size_t reducer, proto::Failure why);
 
   size_t index_;
   const Settings& settings_;
+  size_t zero_copy_bytes_;
   Ledger& ledger_;
   Counters& counters_;
   std::function<void()> on_loss_;

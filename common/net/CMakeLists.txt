@@ -1,4 +1,5 @@
-allsum_library(allsum_net SOURCES address.cpp fd.cpp socket.cpp thread.cpp LINKS allsum_config Threads::Threads)
+allsum_library(allsum_net SOURCES address.cpp fd.cpp shortcuts.cpp socket.cpp thread.cpp zero_copy.cpp
+               LINKS allsum_config Threads::Threads)
 
 # Apart, so that only the users of the reducers' protocol link OpenSSL.
 allsum_library(allsum_channel SOURCES channel.cpp handshake.cpp stream.cpp LINKS allsum_net OpenSSL::SSL)

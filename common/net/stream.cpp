@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "common/net/socket.hpp"
+#include "common/net/zero_copy.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::net {
@@ -76,13 +77,14 @@ size_t Stream::read(std::span<std::byte> into) {
   return count_or_fail(result);
 }
 
-size_t Stream::write(std::span<const iovec> parts) {
+size_t Stream::write(std::span<const iovec> parts, ZeroCopy* lender) {
   if (failed()) return 0;
   if (tls_) return write_tls(parts);
   msghdr message{};
   message.msg_iov = const_cast<iovec*>(parts.data());
   message.msg_iovlen = parts.size();
-  return count_or_fail(sendmsg(socket_.get(), &message, MSG_NOSIGNAL));
+  return count_or_fail(lender != nullptr ? lender->send(message)
+                                         : sendmsg(socket_.get(), &message, MSG_NOSIGNAL));
 }
 
 size_t Stream::count_or_fail(ssize_t result) {

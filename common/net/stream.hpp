@@ -12,6 +12,8 @@
 
 namespace allsum::net {
 
+class ZeroCopy;
+
 enum class Side { kWorker, kReducer };
 
 // A connection's bytes, plain or in TLS. Nothing here blocks. One thread uses it at a time, and with TLS that
@@ -28,7 +30,8 @@ class Stream {
   // Both return the bytes moved. Fewer than asked for means that the socket must be waited on, or has failed.
   // A short write must be followed by one that starts with the bytes left over.
   size_t read(std::span<std::byte> into);
-  size_t write(std::span<const iovec> parts);
+  // `lender` is for parts that stay as they are until they have been delivered.
+  size_t write(std::span<const iovec> parts, ZeroCopy* lender = nullptr);
 
   // The first error sticks. The peer's closing counts as one.
   bool failed() const { return !error_.empty(); }

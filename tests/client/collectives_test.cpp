@@ -192,6 +192,12 @@ TEST_CASE("zero blocks stay off the wire, and -0.0 stays on it") {
   CHECK(counters.bytes_sent + counters.zero_bytes_skipped == 5 * inputs[0].size());
   CHECK(counters.bytes_sent <= 5 * 11 * kRow);
   CHECK(counters.bytes_received <= 5 * 31 * kRow);
+
+  const test::ScopedEnvironment dense(test::Environment{{"ALLSUM_SKIP_ZEROS", "off"}});
+  test::Ranks others(pool.servers(), 3);
+  check_allreduce(others, inputs, Dtype::kFloat32, Op::kSum);
+  CHECK(others[0].counters().bytes_sent == inputs[0].size());
+  CHECK(others[0].counters().bytes_received == inputs[0].size());
 }
 
 TEST_CASE("a half-width wire rounds each input and the sum once, and leaves other calls alone") {

@@ -151,6 +151,7 @@ typedef struct allsum_counters {
   uint64_t partial_chunks_dropped; /* half received when the set of reducers changed */
   int reducers;                    /* in the pool */
   int reducers_in_use;
+  uint64_t zero_copy_sends; /* they stop on a connection where the kernel copies anyway */
 } allsum_counters;
 
 typedef struct allsum_reducer_counters {

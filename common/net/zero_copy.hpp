@@ -1,0 +1,57 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "common/net/fd.hpp"
+#include "proto/time.hpp"
+
+namespace allsum::net {
+
+// Sends on one socket that lend their pages to the kernel (MSG_ZEROCOPY). The kernel numbers them from 0, and
+// says when it has let go of each. Where it refuses, or copies after all, they become plain sends.
+class ZeroCopy {
+ public:
+  // Told what the kernel refused, the error, and what happens instead.
+  using Notice = void (*)(const char* what, int error, const char* instead);
+
+  // Ranges can come out of order, and the numbers wrap.
+  struct Range {
+    uint32_t first;
+    uint32_t last;
+  };
+
+  // Sends of at least `least_bytes` are lent; 0 means none. The socket must outlive this.
+  ZeroCopy(const Fd& socket, size_t least_bytes, Notice notice = nullptr);
+
+  // As sendmsg. If that raises sends(), the bytes must stay as they are until they have been delivered.
+  ssize_t send(const msghdr& message);
+  // The next sends that the kernel has let go of. It announces them with POLLERR.
+  std::optional<Range> take_confirmation();
+
+  // Ends the connection if anything is still lent, since a closed socket would go on sending from those
+  // pages.
+  void recall();
+  // After recall(): waits for the packets that the network card has already taken. False at the deadline.
+  bool await_return(proto::Time deadline);
+
+  uint64_t sends() const { return sends_; }
+  uint64_t confirmed() const { return confirmed_; }
+  bool was_dropped() const { return dropped_; }
+
+ private:
+  void refused(const char* what, int error, const char* instead) const;
+  bool is_all_back();
+
+  int socket_;
+  size_t least_bytes_;
+  Notice notice_;
+  uint64_t sends_ = 0;
+  uint64_t confirmed_ = 0;
+  bool dropped_ = false;
+};
+
+}  // namespace allsum::net
