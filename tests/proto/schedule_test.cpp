@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 
+#include "proto/messages.hpp"
 #include "proto/view.hpp"
 #include "tests/support/catch.hpp"
 
@@ -114,6 +115,26 @@ TEST_CASE("a call that is a little over a whole round is still spread evenly") {
   const CallLayout layout(call, 8, 8, 16384);
   CHECK(layout.chunks() == 16);
   CHECK(layout.piece(0).count == layout.piece(15).count);
+}
+
+TEST_CASE("ranks of every release cut and deal as protocol version 1 does") {
+  std::mt19937_64 random(5);
+  uint64_t digest = 0;
+  for (int run = 0; run < 200; ++run) {
+    const size_t world_size = 1 + random() % 20;
+    std::vector<Schedule::Reducer> pool(1 + random() % 20);
+    for (Schedule::Reducer& reducer : pool)
+      reducer = {random() % 5, static_cast<uint8_t>(1 + random() % kFullSpeed), random() % 3 == 0};
+    pool[0].lanes = 2;
+    const Schedule schedule(pool, world_size);
+    const Call call{.count = random() % 300'000, .kind = Kind(random() % 5), .wire = Dtype(random() % 12)};
+    const CallLayout layout(call, world_size, pool.size(), 16384);
+    for (uint64_t chunk = 0; chunk < layout.chunks(); ++chunk) {
+      const auto [root, offset, count] = layout.piece(chunk);
+      digest = mix(mix(mix(mix(digest, root), offset), count), schedule.lane_of(chunk));
+    }
+  }
+  CHECK(digest == 0x93249f7e08c0b643);
 }
 
 TEST_CASE("views converge whatever the order of the news") {

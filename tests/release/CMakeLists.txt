@@ -1,0 +1,12 @@
+# What users of a release rely on. These files may gain cases, and those that they hold never change.
+if(ALLSUM_SANITIZE)
+  return()
+endif()
+
+add_library(released_api OBJECT released_api.c)
+target_link_libraries(released_api PRIVATE allsum)
+
+foreach(name wire surface docs)
+  add_test(NAME release_${name} COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py ${PROJECT_BINARY_DIR})
+  set_tests_properties(release_${name} PROPERTIES TIMEOUT 600 LABELS plain)
+endforeach()

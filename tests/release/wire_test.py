@@ -1,0 +1,183 @@
+"""Version 1 of the protocol as recorded bytes, which every later reducer and worker must accept and answer.
+
+The recording is played to the real server as two workers, and to the real library as a reducer.
+usage: wire_test.py BUILD
+"""
+
+import ctypes
+import hmac
+import os
+import re
+import socket
+import struct
+import subprocess
+import sys
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+BUILD = Path(sys.argv[1])
+TOKEN = "recorded"
+PATIENCE = 60
+
+# In hex, without their lengths. A name in braces stands for what differs from run to run.
+VIEW = "0100 00000000  00000000  0100 80"
+OPEN = "00 4153554d 0100 0100 0100000000000000 {nonce}"
+CHALLENGE = "01 0100 0300000000000000 {nonce}"
+PROOF = "02 {mac}"
+ATTACH = "04 {session} 0000 {rank}"
+JOIN = (
+    "05 0300 6a6f62 {process} 0000000000000000 {rank} 0200 0100 0000 {digest} {pool}"
+    " 00400000 00040000 0100 60ea0000 01"
+)
+ENTER = f"06 {VIEW} 0000000000000000"
+CLOSING_PULSE = "07 0200000000000000 0200000000000000 0200000000000000 01 01"
+LEAVE = "08 00 0200000000000000"  # and a reason, whose words are free
+START = f"0a {VIEW} {{cohort}} {{session}} 0000000000000000 0100 01"
+ALL_DONE_REPORT = "0b 0200000000000000 0200000000000000 0200000000000000 0200000000000000 0000 0000 0000 0000"
+
+# An all-reduce of 17 int32, which is three blocks, of which each rank has a different two. Then rank 1
+# broadcasts two float32.
+SUM = "0000000000000000 0100000000000000 1100000000000000 0000 00 02 02 00 0000 440000"
+BROADCAST = "0100000000000000 0200000000000000 0200000000000000 0100 03 07 07 00 0000 080000"
+SENT = [
+    [f"{SUM} 01 05000000 {'01000000' * 8} 07000000", f"{BROADCAST} 00 00000000"],
+    [f"{SUM} 01 06000000 {'02000000' * 8} fdffffff", f"{BROADCAST} 01 01000000 0000c03f 000000c0"],
+]
+SUMMED = f"{SUM} 02 07000000 {'01000000' * 8} {'02000000' * 8} 04000000"
+ANSWERED = [
+    [SUMMED, f"{BROADCAST} 02 01000000 0000c03f 000000c0"],
+    [SUMMED, f"{BROADCAST} 00 00000000"],
+]
+
+SIZES = {"nonce": 32, "mac": 32, "session": 8, "cohort": 8, "process": 8}
+
+
+class Peer:
+    def __init__(self, connection):
+        self.connection = connection
+        connection.settimeout(PATIENCE)
+
+    def read(self, size):
+        data = b""
+        while len(data) < size:
+            data += (piece := self.connection.recv(size - len(data)))
+            assert piece, "the connection was closed"
+        return data
+
+    def say(self, recorded, **values):
+        body = bytes.fromhex(recorded.format(**{name: value.hex() for name, value in values.items()}))
+        self.connection.sendall(message := struct.pack("<I", len(body)) + body)
+        return message
+
+    def hear(self, recorded, **values):
+        """Skips heartbeats. A later release may add fields at a message's end."""
+        blanks = {name: f"(?P<{name}>.{{{2 * size}}})" for name, size in SIZES.items()}
+        pattern = recorded.format(**blanks | {name: value.hex() for name, value in values.items()})
+        for _ in range(100):
+            body = self.read(struct.unpack("<I", length := self.read(4))[0])
+            if found := re.match(pattern.replace(" ", ""), body.hex()):
+                fields = {name: bytes.fromhex(text) for name, text in found.groupdict().items()}
+                return fields | {"message": length + body}
+            assert body[0] in (7, 11), f"expected {pattern}, got {body.hex()}"
+        raise AssertionError(f"only heartbeats in place of {pattern}")
+
+    def say_chunk(self, recorded):
+        self.connection.sendall(bytes.fromhex(recorded))
+
+    def hear_chunk(self, recorded):
+        got = self.read(len(bytes.fromhex(recorded)))
+        assert got == bytes.fromhex(recorded), f"expected {recorded}, got {got.hex()}"
+
+
+def proof(side, transcript):
+    return hmac.digest(TOKEN.encode(), side + b" proof" + transcript, "sha256")
+
+
+def pool_fields(address):
+    digest = 0
+    for byte in address.encode():
+        digest = ((digest ^ byte) * 0x9E3779B97F4A7C15 + 1) % 2**64
+        digest ^= digest >> 29
+    return {"digest": struct.pack("<Q", digest), "pool": struct.pack("<H", len(address)) + address.encode()}
+
+
+def run_rank_zero():
+    library = ctypes.CDLL(str(BUILD / "lib" / "liballsum.so"))
+    comm, size = ctypes.c_void_p(), ctypes.c_size_t
+    integers, floats = (ctypes.c_int32 * 17)(*[1] * 8, *[0] * 8, 7), (ctypes.c_float * 2)()
+    job = ctypes.create_string_buffer(b"job")
+    options = struct.pack("<Qii8xQ32x", 64, 0, 2, ctypes.addressof(job))
+    assert library.allsum_comm_create(options, ctypes.byref(comm)) == 0
+    assert library.allsum_allreduce(comm, integers, integers, size(17), 2, 0) == 0
+    assert library.allsum_broadcast(comm, floats, floats, size(2), 7, 1) == 0
+    library.allsum_comm_destroy(comm)
+    return list(integers), list(floats)
+
+
+class VersionOne(unittest.TestCase):
+    def dial(self, port):
+        peer = Peer(self.enterContext(socket.create_connection(("127.0.0.1", port), PATIENCE)))
+        transcript = peer.say(OPEN, nonce=os.urandom(32))
+        transcript += peer.hear(CHALLENGE.replace("0300000000000000", "." * 16))["message"]
+        peer.say(PROOF, mac=proof(b"worker", transcript))
+        peer.hear(PROOF, mac=proof(b"reducer", transcript))
+        return peer
+
+    def accept(self, listener):
+        peer = Peer(self.enterContext(listener.accept()[0]))
+        transcript = peer.hear(OPEN.replace("0100 0100000000000000", "." * 20))["message"]
+        transcript += peer.say(CHALLENGE, nonce=os.urandom(32))
+        peer.hear(PROOF, mac=proof(b"worker", transcript))
+        peer.say(PROOF, mac=proof(b"reducer", transcript))
+        return peer
+
+    def test_the_reducer_serves_recorded_workers(self):
+        command = [BUILD / "bin" / "allsum-server", "--listen", "127.0.0.1:0"]
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        server = self.enterContext(subprocess.Popen(command, env={"ALLSUM_TOKEN": TOKEN}, **output))
+        self.addCleanup(server.kill)
+        port = int(re.search(r"listening on 127.0.0.1:(\d+)", server.stdout.readline())[1])
+
+        ranks = [struct.pack("<H", rank) for rank in range(2)]
+        controls, lanes = [self.dial(port) for _ in ranks], [self.dial(port) for _ in ranks]
+        for rank, control in zip(ranks, controls, strict=True):
+            control.say(JOIN, process=b"\1" * 6 + rank, rank=rank, **pool_fields("reducer:1"))
+            control.say(ENTER)
+        for rank, control, lane, chunks in zip(ranks, controls, lanes, SENT, strict=True):
+            lane.say(ATTACH, session=control.hear(START)["session"], rank=rank)
+            lane.say_chunk(" ".join(chunks))
+        for lane, chunks in zip(lanes, ANSWERED, strict=True):
+            lane.hear_chunk(" ".join(chunks))
+        for control in controls:
+            control.say(CLOSING_PULSE)
+        controls[0].hear(ALL_DONE_REPORT)
+        controls[0].say(LEAVE + " 0000")
+        controls[1].hear(LEAVE)
+
+    def test_the_library_works_with_a_recorded_reducer(self):
+        listener = self.enterContext(socket.create_server(("127.0.0.1", 0)))
+        listener.settimeout(PATIENCE)
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        os.environ.update(ALLSUM_SERVERS=address, ALLSUM_TOKEN=TOKEN, ALLSUM_LANES="1")
+        os.environ.update(ALLSUM_SILENCE="60", ALLSUM_TIMEOUT="120")
+        outcome = self.enterContext(ThreadPoolExecutor()).submit(run_rank_zero)
+
+        session = b"\1" * 8
+        control = self.accept(listener)
+        control.hear(JOIN, rank=bytes(2), **pool_fields(address))
+        control.hear(ENTER)
+        control.say(START, cohort=b"\3" * 8, session=session)
+        lane = self.accept(listener)
+        lane.hear(ATTACH, session=session, rank=bytes(2))
+        for sent, answer in zip(SENT[0], ANSWERED[0], strict=True):
+            lane.hear_chunk(sent)
+            lane.say_chunk(answer)
+        control.hear(CLOSING_PULSE)
+        control.say(ALL_DONE_REPORT)
+        control.hear(LEAVE)
+        self.assertEqual(outcome.result(PATIENCE), ([1] * 8 + [2] * 8 + [4], [1.5, -2.0]))
+
+
+if __name__ == "__main__":
+    unittest.main(argv=sys.argv[:1])
