@@ -3,10 +3,13 @@ allsum_library(allsum_client_core
           core/watchdog.cpp
   LINKS allsum_proto allsum_reduce)
 
+# `allsum status` dials reducers too.
+allsum_library(allsum_dial SOURCES runtime/dial.cpp LINKS allsum_channel)
+
 allsum_guest_library(allsum EXPORTS "allsum_*"
-  SOURCES api.cpp runtime/communicator.cpp runtime/config.cpp runtime/dial.cpp runtime/io_thread.cpp
+  SOURCES api.cpp runtime/communicator.cpp runtime/config.cpp runtime/io_thread.cpp
           runtime/log.cpp runtime/network.cpp runtime/process.cpp runtime/request.cpp
-  LINKS allsum_client_core allsum_channel)
+  LINKS allsum_client_core allsum_dial)
 target_include_directories(allsum PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 set_target_properties(allsum PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

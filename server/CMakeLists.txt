@@ -10,7 +10,7 @@ allsum_library(allsum_server_core
 allsum_library(allsum_server_runtime
   SOURCES runtime/control_thread.cpp runtime/doorway.cpp runtime/event_loop.cpp runtime/lane_thread.cpp
           runtime/log.cpp runtime/metrics.cpp runtime/snapshot.cpp
-  LINKS allsum_server_core allsum_channel)
+  LINKS allsum_server_core allsum_channel allsum_cluster)
 target_link_libraries(allsum_server_runtime PRIVATE Boost::context Boost::fiber spdlog::spdlog)
 target_compile_definitions(allsum_server_runtime PRIVATE BOOST_ASIO_NO_DEPRECATED)
 if(ALLSUM_SANITIZE STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
@@ -19,3 +19,4 @@ if(ALLSUM_SANITIZE STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
 endif()
 
 allsum_program(allsum-server SOURCES main.cpp LINKS allsum_server_runtime CLI11::CLI11)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise, and runs once

@@ -4,8 +4,8 @@
 
 #include <CLI/CLI.hpp>
 #include <csignal>
-#include <iostream>
 
+#include "common/config/cluster.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/machine.hpp"
 #include "common/config/values.hpp"
@@ -23,11 +23,12 @@ constexpr std::chrono::seconds kHandOverLimit(2);
 
 // As typed. Our own parsers read them, so that flags and variables take the same forms.
 struct Flags {
-  std::string listen = cat("127.0.0.1:", proto::kDefaultPort);
+  std::optional<std::string> listen;
   std::string threads = cat(std::min<size_t>(config::usable_cpus(), 64));
   std::string memory = cat(config::usable_memory() / 2 >> 20, "M");
   std::string max_jobs = "1024";
   std::string log_level = "info";
+  std::string log_format = config::cluster_is_described() ? "json" : "text";
   std::optional<std::string> metrics;
   std::optional<std::string> token_file;
   bool no_auth = false;
@@ -38,16 +39,17 @@ void declare(CLI::App& app, Flags& flags) {
   const auto option = [&app](const char* name, const char* type, auto& value, const char* help) {
     return app.add_option(name, value, help)->type_name(type);
   };
-  option("--listen", "HOST:PORT", flags.listen, "Where workers connect; port 0 picks a free one")
-      ->capture_default_str();
+  option("--listen", "HOST:PORT", flags.listen,
+         "Where workers connect (127.0.0.1:29600, or as CLUSTER_SPEC says); port 0 picks a free one");
   option("--threads", "N", flags.threads, "Threads that sum")->capture_default_str();
   option("--memory", "SIZE", flags.memory, "Jobs that would take the process past this are refused")
       ->capture_default_str();
   option("--max-jobs", "N", flags.max_jobs, "Communicators served at once")->capture_default_str();
-  option("--metrics", "HOST:PORT", flags.metrics, "Serve /metrics and /healthz here");
+  option("--metrics", "HOST:PORT", flags.metrics, "Serve /metrics, /healthz and /readyz here");
   option("--token-file", "PATH", flags.token_file,
          "The pool's secret, in place of ALLSUM_TOKEN or ALLSUM_TOKEN_FILE");
   option("--log-level", "LEVEL", flags.log_level, "debug, info, warning or error")->capture_default_str();
+  option("--log-format", "FORMAT", flags.log_format, "text, or json with a severity")->capture_default_str();
   app.add_flag("--no-auth", flags.no_auth, "Allow listening beyond loopback with no token");
   app.add_flag("--require-encryption", flags.require_encryption,
                "Refuse workers that do not set ALLSUM_ENCRYPT=1");
@@ -61,6 +63,12 @@ Level parse_level(const std::string& text) {
   return static_cast<Level>(name - kNames.begin());
 }
 
+bool wants_json(const std::string& format) {
+  const std::string word = config::lower_case(format);
+  if (word != "text" && word != "json") config::reject("--log-format", format, "text or json");
+  return word == "json";
+}
+
 size_t raise_descriptor_limit() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
@@ -70,7 +78,7 @@ size_t raise_descriptor_limit() {
   return limit.rlim_cur;
 }
 
-Settings settings_of(const Flags& flags) {
+Settings settings_of(const Flags& flags, const std::optional<config::Cluster>& cluster) {
   Settings settings;
   settings.threads = config::parse_integer("--threads", flags.threads, 1, 1024);
   settings.memory = config::parse_bytes("--memory", flags.memory);
@@ -80,6 +88,11 @@ Settings settings_of(const Flags& flags) {
   settings.credentials = {flags.token_file ? config::read_token_file("--token-file", *flags.token_file)
                                            : config::token_from_environment(),
                           flags.require_encryption};
+  if (cluster && settings.credentials.token.empty() && !flags.no_auth) {
+    settings.credentials.token = derived_token(*cluster);
+    log(Level::kInfo,
+        cat("no token was given, so it is derived from ", cluster->source, " and the job's id"));
+  }
   if (flags.require_encryption && settings.credentials.token.empty()) {
     throw std::invalid_argument(
         "--require-encryption needs a token as its key; set ALLSUM_TOKEN or --token-file");
@@ -101,11 +114,26 @@ net::Fd open_port(const char* flag, const std::string& text, uint16_t default_po
   }
 }
 
+// On every address, since this replica's own name may not resolve yet.
+net::Fd open_port_of(const config::Cluster& cluster) {
+  if (cluster.role != config::Cluster::Role::kReducer) {
+    throw std::invalid_argument(cat("task.type in ", cluster.source,
+                                    " is not the reducers' pool; put this image in the third worker pool "
+                                    "(workerpool2), or pass --listen"));
+  }
+  const config::Endpoint endpoint{net::every_address(), cluster.reducers[cluster.index].port};
+  return open_port(cluster.source.c_str(), to_string(endpoint), endpoint.port, true);
+}
+
 void serve(const Flags& flags, const sigset_t& stop_signals) {
+  set_log_json(wants_json(flags.log_format));
   set_log_level(parse_level(flags.log_level));
-  const Settings settings = settings_of(flags);
+  const std::optional<config::Cluster> cluster = config::cluster_from_environment();
+  const Settings settings = settings_of(flags, cluster);
   const bool has_token = !settings.credentials.token.empty();
-  net::Fd listener = open_port("--listen", flags.listen, proto::kDefaultPort, has_token || flags.no_auth);
+  net::Fd listener = cluster && !flags.listen ? open_port_of(*cluster)
+                                              : open_port("--listen", flags.listen.value_or("127.0.0.1"),
+                                                          proto::kDefaultPort, has_token || flags.no_auth);
   net::Fd metrics =
       flags.metrics ? open_port("--metrics", *flags.metrics, proto::kDefaultPort + 1, true) : net::Fd();
 
@@ -138,6 +166,7 @@ int main(int argc, char** argv) try {
   // A fixed threshold makes glibc give a finished job's buffers and stacks back to the system.
   mallopt(M_MMAP_THRESHOLD, 64 << 10);
 
+  allsum::server::set_log_json(allsum::config::cluster_is_described());
   CLI::App app("A reducer: it sums the chunks that allsum's workers send it, for any number of jobs.",
                "allsum-server");
   allsum::server::Flags flags;
@@ -150,6 +179,6 @@ int main(int argc, char** argv) try {
   allsum::server::serve(flags, stop_signals);
   return 0;
 } catch (const std::exception& error) {
-  std::cerr << "allsum-server: " << allsum::proto::printable(error.what()) << '\n';
+  allsum::server::log_last_words(error.what());
   return 2;
 }

@@ -3,10 +3,12 @@ find_package(nlohmann_json 3 REQUIRED)
 
 allsum_library(allsum_commands
   SOURCES command.cpp run.cpp
-          launch/children.cpp launch/launch.cpp launch/nccl.cpp launch/supervisor.cpp
+          launch/children.cpp launch/colocate.cpp launch/launch.cpp launch/nccl.cpp launch/replica.cpp
+          launch/supervisor.cpp
+          status/inquire.cpp status/json.cpp status/status.cpp status/summary.cpp status/text.cpp
           bench/bench.cpp bench/host_backend.cpp bench/json_report.cpp bench/measure.cpp bench/options.cpp
           bench/pattern.cpp bench/table.cpp
-  LINKS allsum allsum_net nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  LINKS allsum allsum_cluster allsum_dial allsum_net nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 # Neither library links CUDA's, so the command starts on a machine without them.
 if(TARGET allsum-cuda)
@@ -21,4 +23,4 @@ set_target_properties(allsum-cli PROPERTIES OUTPUT_NAME allsum)
 add_dependencies(allsum-cli allsum-server)
 
 # These run once, and optimising their libraries' templates takes longer than the rest of the build.
-set_source_files_properties(main.cpp bench/json_report.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cpp bench/json_report.cpp status/json.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -30,13 +30,18 @@ struct Command {
 
 Command bench_command();
 Command run_command();
+Command status_command();
 
-// These two give a Flag's `take`. `target` may be an optional.
+// These three give a Flag's `take`. `target` may be an optional.
 template <class Target>
 auto take_integer(Target& target, int least, int most) {
   return [&target, least, most](std::string_view name, std::string_view text) {
     target = static_cast<int>(config::parse_integer(name, text, least, most));
   };
+}
+
+inline auto turn_on(bool& target) {
+  return [&target](std::string_view, std::string_view) { target = true; };
 }
 
 template <class Target, class Parser>

@@ -36,6 +36,8 @@ Fd listen_on(const Address& address) {
   return socket;
 }
 
+std::string every_address() { return Fd(socket(AF_INET6, SOCK_STREAM | kSocketFlags, 0)) ? "::" : "0.0.0.0"; }
+
 Fd accept_from(const Fd& listener) {
   return without_delay(accept4(listener.get(), nullptr, nullptr, kSocketFlags));
 }

@@ -10,6 +10,8 @@ namespace allsum::net {
 
 // Throws std::system_error, naming the address.
 Fd listen_on(const Address& address);
+// The host to listen on for all of this machine's addresses, with IPv6 if it has that.
+std::string every_address();
 
 // Empty, with errno set, if there is nothing to accept or it cannot be done.
 Fd accept_from(const Fd& listener);

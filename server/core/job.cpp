@@ -146,11 +146,11 @@ void Job::on_leave(size_t rank, const proto::Leave& leave) {
 }
 
 void Job::adopt(const proto::View& view) {
-  view_ = view;
   if (session_ != 0) {
     host_.retire_session(session_);
-    ++view_changes_;
+    if (view.turns != view_.turns) ++view_changes_;  // new shares alone are no failover
   }
+  view_ = view;
   session_ = 0;
   for (Seat& seat : seats_) {
     seat.entered_at.reset();

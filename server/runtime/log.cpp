@@ -5,13 +5,24 @@
 
 #include <array>
 #include <atomic>
+#include <cstdio>
+
+#include "common/config/cluster.hpp"
+#include "proto/text.hpp"
 
 namespace allsum::server {
 namespace {
 
 std::atomic<Level> least_level = Level::kInfo;
+std::atomic<bool> writes_json = false;
 
 void write(Level level, const std::string& line) {
+  if (writes_json) {
+    constexpr std::array kSeverities = {"DEBUG", "INFO", "WARNING", "ERROR"};
+    (void)std::fputs((config::json_log_line(kSeverities[static_cast<size_t>(level)], line) + "\n").c_str(),
+                     stderr);
+    return;
+  }
   static spdlog::logger logger = [] {
     spdlog::logger made("allsum-server", std::make_shared<spdlog::sinks::stderr_sink_mt>());
     made.set_pattern("%Y-%m-%d %H:%M:%S.%e %n %l: %v");
@@ -26,6 +37,13 @@ void write(Level level, const std::string& line) {
 }  // namespace
 
 void set_log_level(Level least) { least_level = least; }
+
+void set_log_json(bool json) { writes_json = json; }
+
+void log_last_words(const std::string& reason) {
+  const std::string line = "allsum-server: " + proto::printable(reason);
+  (void)std::fputs(((writes_json ? config::json_log_line("ERROR", line) : line) + "\n").c_str(), stderr);
+}
 
 void log(Level level, const std::string& line) {
   if (level >= least_level) write(level, line);

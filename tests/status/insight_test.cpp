@@ -3,6 +3,7 @@
 #include <cstring>
 #include <limits>
 
+#include "server/core/job.hpp"
 #include "server/core/lane.hpp"
 #include "server/core/lane_watch.hpp"
 #include "server/core/non_finite.hpp"
@@ -118,6 +119,28 @@ TEST_CASE("ranks that have run ahead wait from when their chunk comes to the fro
     lane.send(1, call);
   }
   CHECK(lane.read().ranks[1].waited_us == 2e6);
+}
+
+TEST_CASE("losing a reducer counts as a failover, and new shares do not") {
+  struct World : Host, Peer {
+    uint64_t sessions = 0;
+    uint64_t open_session(const Grant&) override { return ++sessions; }
+    void retire_session(uint64_t) override {}
+    void log(Level, const std::string&) override {}
+    void send(const proto::Message&) override {}
+    void hang_up() override {}
+    std::string address() const override { return {}; }
+    bool encrypted() const override { return false; }
+  } world;
+  const proto::Join join{.process = 1, .world_size = 1, .pool_size = 2};
+  Job job(world, join, {});
+  job.seat(world, join, test_time);
+  const auto enter = [&job](const proto::View& view) { job.on_message(0, proto::Enter{.view = view}, test_time); };
+  enter(job.view());
+  enter(job.view().with_speeds({128, 50}));
+  CHECK((world.sessions == 2 && job.view_changes() == 0));
+  enter(job.view().flipped(1));
+  CHECK(job.view_changes() == 1);
 }
 
 TEST_CASE("the first NaN or Inf is traced to its ranks") {

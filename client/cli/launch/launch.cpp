@@ -6,11 +6,12 @@
 #include <algorithm>
 #include <filesystem>
 #include <system_error>
-#include <thread>
 
 #include "client/cli/command.hpp"
+#include "client/cli/launch/colocate.hpp"
 #include "common/config/endpoint.hpp"
 #include "common/config/environment.hpp"
+#include "common/config/machine.hpp"
 #include "common/net/socket.hpp"
 #include "proto/text.hpp"
 
@@ -31,24 +32,23 @@ std::string random_hex(size_t digits) {
   return text;
 }
 
-std::vector<std::string> reducer_command(int reducers) {
-  const std::string server =
-      std::filesystem::read_symlink("/proc/self/exe").replace_filename("allsum-server");
-  if (access(server.c_str(), X_OK) != 0) throw CannotExecute(server, errno);
-  // The workers share these cores.
-  const int threads =
-      std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / (2 * reducers), 1, 4);
-  return {server, "--listen", cat(kLoopback, ":0"), "--threads", cat(threads), "--log-level", "warning"};
+std::vector<std::string> start_reducers(Supervisor& supervisor, int count, const config::Endpoint& address,
+                                        size_t threads, Variables variables) {
+  variables["CLUSTER_SPEC"] = variables["TF_CONFIG"] = std::nullopt;
+  return supervisor.start_reducers(
+      count,
+      {server_program(), "--listen", to_string(address), "--threads", cat(threads), "--log-level", "warning"},
+      variables);
 }
 
 // Every user of the machine can reach loopback and read command lines, hence a token, in the environment.
 Variables start_pool(Supervisor& supervisor, int reducers) {
   Variables variables = {{"ALLSUM_TOKEN", random_hex(32)}, {"ALLSUM_TOKEN_FILE", std::nullopt}};
+  // The workers share these cores.
+  const size_t threads = std::clamp<size_t>(config::usable_cpus() / 2 / reducers, 1, 4);
   std::string servers;
-  for (const std::string& address :
-       supervisor.start_reducers(reducers, reducer_command(reducers), variables)) {
+  for (const std::string& address : start_reducers(supervisor, reducers, {kLoopback, 0}, threads, variables))
     servers += cat(servers.empty() ? "" : ",", address);
-  }
   variables["ALLSUM_SERVERS"] = servers;
   return variables;
 }
@@ -59,17 +59,34 @@ uint16_t free_port() {
 }
 
 void start_ranks(Supervisor& supervisor, const Launch& job, Variables variables) {
-  variables["ALLSUM_JOB"] = cat(config::variable("ALLSUM_JOB").value_or("run"), "-", random_hex(12));
-  variables["WORLD_SIZE"] = variables["LOCAL_WORLD_SIZE"] = cat(*job.ranks);
-  variables["MASTER_ADDR"] = kLoopback;
-  variables["MASTER_PORT"] = cat(free_port());
-  for (int rank = 0; rank < *job.ranks; ++rank) {
-    variables["RANK"] = variables["LOCAL_RANK"] = cat(rank);
+  if (!job.machine) {
+    variables["ALLSUM_JOB"] = cat(config::variable("ALLSUM_JOB").value_or("run"), "-", random_hex(12));
+    variables["MASTER_ADDR"] = kLoopback;
+    variables["MASTER_PORT"] = cat(free_port());
+  }
+  const config::Placement machine = job.machine.value_or(config::Placement{0, 1});
+  variables["WORLD_SIZE"] = cat(machine.world_size * *job.ranks);
+  variables["LOCAL_WORLD_SIZE"] = cat(*job.ranks);
+  for (int local_rank = 0; local_rank < *job.ranks; ++local_rank) {
+    const int rank = machine.rank * *job.ranks + local_rank;
+    variables["RANK"] = cat(rank);
+    variables["LOCAL_RANK"] = cat(local_rank);
     supervisor.start_worker(cat("rank ", rank), variables, job.body);
   }
 }
 
 }  // namespace
+
+std::string server_program() {
+  std::string server = std::filesystem::read_symlink("/proc/self/exe").replace_filename("allsum-server");
+  if (access(server.c_str(), X_OK) != 0) throw CannotExecute(server, errno);
+  return server;
+}
+
+proto::Duration timeout_from_environment() {
+  return std::chrono::ceil<proto::Duration>(
+      config::parse_duration("ALLSUM_TIMEOUT", config::variable("ALLSUM_TIMEOUT").value_or("600")));
+}
 
 bool pool_is_named() {
   const auto servers = config::variable("ALLSUM_SERVERS");
@@ -81,14 +98,20 @@ bool pool_is_named() {
 
 int launch(const Launch& job) {
   // Checked here, so that a mistake is reported once and not by every rank.
-  const bool own_pool = !pool_is_named();
-  if (const auto timeout = config::variable("ALLSUM_TIMEOUT"))
-    config::parse_duration("ALLSUM_TIMEOUT", *timeout);
-  if (!own_pool && job.reducers) say("--reducers has no effect, since a pool is named already");
+  const bool own_pool = !pool_is_named() && !job.machine;
+  timeout_from_environment();
+  if (!own_pool && job.reducers) {
+    say(job.machine ? "--reducers has no effect, since the job's description gives its pool"
+                    : "--reducers has no effect, since a pool is named already");
+  }
+  std::vector<config::Endpoint> colocated(is_first_on_machine() ? job.colocated.size() : 0);
+  for (size_t i = 0; i < colocated.size(); ++i) colocated[i] = listening_address(job.colocated[i]);
 
   return Supervisor::run([&](Supervisor& supervisor) {
     Variables variables = job.variables;
     if (own_pool) variables.merge(start_pool(supervisor, job.reducers.value_or(kDefaultReducers)));
+    for (const config::Endpoint& address : colocated)
+      start_reducers(supervisor, 1, address, std::clamp<size_t>(config::usable_cpus() / 4, 1, 16), {});
     if (job.ranks) {
       start_ranks(supervisor, job, variables);
     } else {

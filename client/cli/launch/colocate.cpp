@@ -1,0 +1,67 @@
+#include "client/cli/launch/colocate.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+#include <thread>
+
+#include "client/cli/launch/launch.hpp"
+#include "common/config/environment.hpp"
+#include "common/net/clock.hpp"
+#include "common/net/socket.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using namespace std::chrono_literals;
+using proto::cat;
+
+// Connecting a datagram socket picks its route, and sends nothing.
+bool is_ours(const net::Address& address) {
+  const net::Fd probe(socket(address.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return probe && connect(probe.get(), address.get(), address.size) == 0 && net::stays_on_host(probe);
+}
+
+}  // namespace
+
+std::vector<config::Endpoint> entries_on_this_machine() {
+  const auto pool = config::parse_pool("ALLSUM_SERVERS", config::variable("ALLSUM_SERVERS").value_or(""));
+  const proto::Time deadline = net::now() + timeout_from_environment();
+  for (;; std::this_thread::sleep_for(500ms)) {
+    std::vector<config::Endpoint> ours;
+    std::string trouble;
+    for (const config::Endpoint& entry : pool) {
+      try {
+        if (std::ranges::any_of(net::resolve(entry), is_ours)) ours.push_back(entry);
+      } catch (const std::runtime_error& error) {
+        trouble = cat(" (", error.what(), ")");
+      }
+    }
+    if (!ours.empty()) return ours;
+    if (trouble.empty() || net::now() >= deadline) {
+      throw std::invalid_argument(cat("--colocate found no entry of ALLSUM_SERVERS that is this machine",
+                                      trouble, "; list the workers' machines there too"));
+    }
+  }
+}
+
+bool is_first_on_machine() {
+  for (const char* name : {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}) {
+    if (const auto rank = config::variable(name)) return *rank == "0";
+  }
+  return true;
+}
+
+config::Endpoint listening_address(const config::Endpoint& entry) {
+  const std::vector<net::Address> numeric = net::resolve_numeric(entry);
+  if (entry.host == "localhost" || (!numeric.empty() && net::is_loopback(numeric[0]))) return entry;
+  // A machine's own name often means loopback to itself, or does not resolve yet.
+  if (config::token_from_environment().empty()) {
+    throw std::invalid_argument(
+        "--colocate opens a reducer to the network, so it needs a token; set ALLSUM_TOKEN or "
+        "ALLSUM_TOKEN_FILE");
+  }
+  return {net::every_address(), entry.port};
+}
+
+}  // namespace allsum::cli

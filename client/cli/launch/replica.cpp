@@ -1,0 +1,165 @@
+#include "client/cli/launch/replica.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <stdexcept>
+#include <thread>
+
+#include "client/cli/command.hpp"
+#include "client/cli/launch/colocate.hpp"
+#include "client/cli/status/inquire.hpp"
+#include "common/config/environment.hpp"
+#include "common/net/address.hpp"
+#include "common/net/clock.hpp"
+#include "proto/limits.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using namespace std::chrono_literals;
+using config::Cluster;
+using config::variable;
+using proto::cat;
+
+// Other workers may be waiting for this one already, so a reducer that is gone for good must not hold it long.
+constexpr proto::Duration kLateReducerWait = 60s;
+
+// Cloud Logging would show a plain line on standard error as an error.
+void report(const char* severity, const std::string& line) {
+  (void)std::fputs((config::json_log_line(severity, "allsum: " + line) + "\n").c_str(), stderr);
+}
+
+void set(const char* name, const std::string& value) { setenv(name, value.c_str(), 1); }
+
+void set_default(const char* name, const std::string& value) {
+  if (!variable(name)) set(name, value);
+}
+
+void place_worker(const Cluster& cluster) {
+  // Under torchrun the ranks are right already, and count more than replicas.
+  if (variable("TORCHELASTIC_RUN_ID")) return;
+  const config::Endpoint& primary = cluster.workers.front();
+  set("WORLD_SIZE", cat(cluster.workers.size()));
+  set("RANK", cat(cluster.index));
+  set_default("MASTER_ADDR", cluster.workers.size() > 1 ? primary.host : "127.0.0.1");
+  set_default("MASTER_PORT", cat(primary.port));
+  // torchrun's flags default to these.
+  set_default("PET_NNODES", cat(cluster.workers.size()));
+  set_default("PET_NODE_RANK", cat(cluster.index));
+  set_default("PET_MASTER_ADDR", *variable("MASTER_ADDR"));
+  set_default("PET_MASTER_PORT", *variable("MASTER_PORT"));
+}
+
+void name_pool(const Cluster& cluster, const std::vector<config::Endpoint>& pool) {
+  set_default("ALLSUM_JOB", job_name(cluster));
+  if (pool.empty()) return;
+  // A pool that the user has named is no part of this job, and could not derive its token.
+  const bool derives = !variable("ALLSUM_SERVERS") && config::token_from_environment().empty();
+  if (derives) set("ALLSUM_TOKEN", derived_token(cluster));
+  std::string servers;
+  for (const config::Endpoint& reducer : pool) servers += cat(servers.empty() ? "" : ",", to_string(reducer));
+  set("ALLSUM_SERVERS", servers);
+}
+
+// Why the name does not resolve; empty if it does.
+std::string lookup_trouble(const config::Endpoint& endpoint) {
+  try {
+    net::resolve(endpoint);
+    return {};
+  } catch (const std::runtime_error& error) {
+    return error.what();
+  }
+}
+
+// Asks those that have not answered yet, drops those that do, and says what is wrong with the first of the
+// rest.
+std::string call_roll(std::vector<config::Endpoint>& missing, proto::Duration limit) {
+  const std::vector<Answer> answers = inquire(missing, credentials_from_environment(), limit);
+  std::vector<config::Endpoint> rest;
+  std::string trouble;
+  for (size_t i = 0; i < answers.size(); ++i) {
+    const Answer& answer = answers[i];
+    if (answer.refused) {
+      throw std::runtime_error(cat("reducer ", answer.address, " refused: ", answer.trouble,
+                                   "; all worker pools need the same version, and the same token or none"));
+    }
+    if (answer.snapshot) continue;
+    if (rest.empty()) trouble = cat("reducer ", answer.address, " (", answer.trouble, ")");
+    rest.push_back(missing[i]);
+  }
+  missing = rest;
+  return rest.size() > 1 ? cat(trouble, " and ", rest.size() - 1, " more") : trouble;
+}
+
+// Until the primary's name resolves and all of `pool` answers. It may leave threads behind, so it is for a
+// process about to exec.
+void wait_for_replicas(const Cluster& cluster, const std::vector<config::Endpoint>& pool) {
+  const proto::Duration limit = timeout_from_environment();
+  const bool speaks = is_first_on_machine();
+  std::vector<config::Endpoint> missing = pool;
+  const proto::Time start = net::now();
+  proto::Time last_arrival = start;
+  for (proto::Time next_word = start;; std::this_thread::sleep_for(500ms)) {
+    const size_t were_missing = missing.size();
+    const std::string reducers = call_roll(missing, std::min<proto::Duration>(limit, 10s));
+    const std::string primary = cluster.workers.size() > 1 ? lookup_trouble(cluster.workers.front()) : "";
+    if (reducers.empty() && primary.empty()) return;
+    const std::string awaited = primary.empty() ? reducers : cat("the primary (", primary, ")");
+
+    const proto::Time now = net::now();
+    if (missing.size() < were_missing) last_arrival = now;
+    const bool has_pool = pool.empty() || missing.size() < pool.size();
+    if (now - start >= limit && !(has_pool && primary.empty())) {
+      throw std::runtime_error(cat("waited ", proto::format_seconds(limit), " (ALLSUM_TIMEOUT) for ", awaited));
+    }
+    if (has_pool && primary.empty() && now - last_arrival >= std::min(limit / 10, kLateReducerWait)) {
+      if (speaks) report("WARNING", cat("starting without ", awaited, "; reducers that come later are taken in"));
+      return;
+    }
+    if (speaks && now >= next_word) {
+      report("INFO", "waiting for " + awaited);
+      next_word = now + 30s;
+    }
+  }
+}
+
+}  // namespace
+
+void take_place(const Cluster& cluster, bool colocate, const std::vector<std::string>& program, Launch& job) {
+  if (cluster.role == Cluster::Role::kReducer) execute({server_program()});
+  if (const auto tf_config = variable("TF_CONFIG")) set("TF_CONFIG", config::without_reducers(*tf_config));
+  if (cluster.role == Cluster::Role::kEvaluator) {
+    report("INFO", "this replica is an evaluator, and takes no part in the all-reduce");
+    execute(program);
+  }
+  if (job.ranks && *job.ranks * cluster.workers.size() > proto::kMaxRanks) {
+    throw std::invalid_argument(cat(cluster.workers.size(), " workers with -n ", *job.ranks,
+                                    " make more than ", proto::kMaxRanks, " ranks"));
+  }
+  place_worker(cluster);
+  job.machine = {static_cast<int>(cluster.index), static_cast<int>(cluster.workers.size())};
+
+  // Colocated reducers need no waiting for: each starts before its machine's ranks, which the job needs too.
+  const auto named = variable("ALLSUM_SERVERS");
+  const auto apart = named ? config::parse_pool("ALLSUM_SERVERS", *named) : cluster.reducers;
+  std::vector<config::Endpoint> pool = apart;
+  if (colocate) {
+    for (const config::Endpoint& worker : cluster.workers)
+      pool.push_back({cluster.workers.size() > 1 ? worker.host : "127.0.0.1", proto::kDefaultPort});
+    job.colocated = {pool[apart.size() + cluster.index]};
+  }
+  name_pool(cluster, pool);
+
+  const std::string place =
+      cat("worker ", cluster.index, " of ", cluster.workers.size(), ", by ", cluster.source);
+  report("INFO", pool.empty() ? place + "; the job has no reducers (worker pool 2), so it runs with Fast Socket alone"
+                              : cat(place, "; the reducers are ", variable("ALLSUM_SERVERS")->substr(0, 1000)));
+  job.body = [cluster, apart, program]() -> int {
+    wait_for_replicas(cluster, apart);
+    execute(program);
+  };
+}
+
+}  // namespace allsum::cli

@@ -1,0 +1,111 @@
+#include "client/cli/status/inquire.hpp"
+
+#include <algorithm>
+#include <deque>
+
+#include "client/runtime/dial.hpp"
+#include "common/config/environment.hpp"
+#include "common/config/values.hpp"
+#include "common/net/clock.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::cli {
+namespace {
+
+// One reducer, from its name to the end of its answer.
+class Interview {
+ public:
+  Interview(const config::Endpoint& endpoint, const net::Credentials& credentials)
+      : dial_(endpoint, credentials), answer_{to_string(endpoint)} {}
+
+  bool over() const { return answer_.snapshot || !answer_.trouble.empty(); }
+  Answer& answer() { return answer_; }
+
+  pollfd poll_entry() const {
+    if (over()) return {-1, 0, 0};
+    if (!channel_) return dial_.poll_entry();
+    return {channel_->stream().socket().get(), static_cast<short>(channel_->has_unsent() ? POLLOUT : POLLIN),
+            0};
+  }
+
+  void advance() {
+    if (!channel_ && dial_.advance()) {
+      channel_ = dial_.take_channel();
+      channel_->send(proto::Inquiry{});
+    }
+    if (const auto& failure = dial_.failure()) {
+      answer_.trouble = failure->text;
+      answer_.refused = failure->status == proto::Status::kRefused;
+    }
+    if (!channel_) return;
+    channel_->flush();
+    while (!over()) {
+      const auto message = channel_->receive();
+      if (!message) break;
+      if (!take(*message)) answer_.trouble = "its answer does not follow allsum's protocol";
+    }
+    if (!over()) answer_.trouble = channel_->stream().error();
+  }
+
+ private:
+  bool expects_rank() const {
+    return !partial_->jobs.empty() &&
+           partial_->jobs.back().ranks.size() < partial_->jobs.back().state.world_size;
+  }
+
+  bool take(const proto::Message& message) {
+    const auto* reducer = std::get_if<proto::ReducerState>(&message);
+    const auto* job = std::get_if<proto::JobState>(&message);
+    const auto* rank = std::get_if<proto::RankState>(&message);
+    if (!partial_) {
+      if (reducer == nullptr) return false;
+      partial_ = proto::Snapshot{*reducer};
+    } else if (expects_rank()) {
+      if (rank == nullptr) return false;
+      partial_->jobs.back().ranks.push_back(*rank);
+    } else {
+      if (job == nullptr) return false;
+      partial_->jobs.push_back({*job});
+    }
+    if (partial_->jobs.size() == partial_->reducer.jobs && !expects_rank()) answer_.snapshot.swap(partial_);
+    return true;
+  }
+
+  client::Dial dial_;
+  std::optional<net::Channel> channel_;
+  std::optional<proto::Snapshot> partial_;
+  Answer answer_;
+};
+
+}  // namespace
+
+net::Credentials credentials_from_environment() {
+  return {config::token_from_environment(),
+          config::parse_switch("ALLSUM_ENCRYPT", config::variable("ALLSUM_ENCRYPT").value_or("0"))};
+}
+
+std::vector<Answer> inquire(std::span<const config::Endpoint> pool, const net::Credentials& credentials,
+                            proto::Duration limit) {
+  constexpr int kLookupPollMs = 10;  // a name lookup has no descriptor to wait on
+  const proto::Time deadline = net::now() + limit;
+  std::deque<Interview> interviews;
+  for (const config::Endpoint& endpoint : pool) interviews.emplace_back(endpoint, credentials);
+
+  std::vector<pollfd> entries(pool.size());
+  while (!std::ranges::all_of(interviews, &Interview::over) && net::now() < deadline) {
+    std::ranges::transform(interviews, entries.begin(), &Interview::poll_entry);
+    poll(entries.data(), entries.size(), kLookupPollMs);
+    for (size_t i = 0; i < entries.size(); ++i) {
+      if (!interviews[i].over() && (entries[i].fd < 0 || entries[i].revents != 0)) interviews[i].advance();
+    }
+  }
+
+  std::vector<Answer> answers;
+  for (Interview& interview : interviews) {
+    if (!interview.over()) interview.answer().trouble = "no answer in " + proto::format_seconds(limit);
+    answers.push_back(std::move(interview.answer()));
+  }
+  return answers;
+}
+
+}  // namespace allsum::cli

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/config/endpoint.hpp"
+#include "common/net/handshake.hpp"
+#include "proto/snapshot.hpp"
+#include "proto/time.hpp"
+
+namespace allsum::cli {
+
+struct Answer {
+  std::string address;
+  std::optional<proto::Snapshot> snapshot;
+  std::string trouble;   // why there is no snapshot
+  bool refused = false;  // trying again would not help
+};
+
+// The token, and ALLSUM_ENCRYPT. Throws std::invalid_argument.
+net::Credentials credentials_from_environment();
+
+// Asks all reducers at once, and gives each `limit` to answer.
+std::vector<Answer> inquire(std::span<const config::Endpoint> pool, const net::Credentials& credentials,
+                            proto::Duration limit);
+
+}  // namespace allsum::cli

@@ -1,0 +1,85 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <memory>
+#include <stdexcept>
+#include <thread>
+
+#include "client/cli/command.hpp"
+#include "client/cli/status/summary.hpp"
+#include "common/config/cluster.hpp"
+#include "common/config/environment.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+
+struct Options {
+  std::vector<config::Endpoint> pool;
+  Seconds interval{1};
+  Seconds timeout{5};
+  bool watch = false;
+  bool json = false;
+};
+
+void find_pool(std::vector<config::Endpoint>& pool, net::Credentials& credentials) {
+  if (const auto servers = config::variable("ALLSUM_SERVERS"); servers && pool.empty())
+    pool = config::parse_pool("ALLSUM_SERVERS", *servers);
+  if (pool.empty() || credentials.token.empty()) {
+    if (const auto cluster = config::cluster_from_environment()) {
+      if (pool.empty()) pool = cluster->reducers;
+      if (credentials.token.empty()) credentials.token = derived_token(*cluster);
+    }
+  }
+  if (pool.empty()) throw std::invalid_argument("no pool is named; pass --servers or set ALLSUM_SERVERS");
+}
+
+int show_status(Options options) {
+  net::Credentials credentials = credentials_from_environment();
+  find_pool(options.pool, credentials);
+  (void)std::signal(SIGPIPE, SIG_IGN);  // TLS writes to sockets without MSG_NOSIGNAL
+  const auto ask = [&] {
+    return inquire(options.pool, credentials, std::chrono::ceil<proto::Duration>(options.timeout));
+  };
+  const auto answered = [](const Answer& answer) { return answer.snapshot.has_value(); };
+  const bool redraws = options.watch && !options.json && isatty(STDOUT_FILENO) != 0;
+
+  for (std::vector<Answer> answers = ask();;) {
+    const std::vector<Answer> before = answers;
+    if (options.watch || std::ranges::any_of(before, answered)) {
+      std::this_thread::sleep_for(options.interval);
+      answers = ask();
+    }
+    const Summary summary = summarize(before, answers);
+    std::string page = options.json ? to_json(summary) : to_text(summary);
+    if (redraws) page.insert(0, "\x1b[H\x1b[J");
+    if (options.watch && !options.json && !redraws) page += "\n";
+    if (std::fputs(page.c_str(), stdout) < 0 || std::fflush(stdout) != 0) return 1;
+    if (!options.watch) return std::ranges::all_of(answers, answered) ? 0 : 1;
+  }
+}
+
+}  // namespace
+
+Command status_command() {
+  const auto options = std::make_shared<Options>();
+  return {.name = "status",
+          .summary = "Show a pool: its reducers, its jobs, and the ranks that hold them up.",
+          .footer =
+              "It needs the pool's token, in ALLSUM_TOKEN or ALLSUM_TOKEN_FILE.\n"
+              "The exit status is 1 if a reducer does not answer.",
+          .flags = {{"--servers", "LIST", "HOST[:PORT],... in place of ALLSUM_SERVERS",
+                     take_with(options->pool, config::parse_pool)},
+                    {"--watch", "", "Refresh until interrupted", turn_on(options->watch)},
+                    {"--interval", "TIME", "Rates are measured, and --watch refreshes, over this time (1s)",
+                     take_with(options->interval, config::parse_duration)},
+                    {"--timeout", "TIME", "For a reducer to answer (5s)",
+                     take_with(options->timeout, config::parse_duration)},
+                    {"--json", "", "One line of JSON in place of the table", turn_on(options->json)}},
+          .run = [options](const std::vector<std::string>&) { return show_status(*options); }};
+}
+
+}  // namespace allsum::cli

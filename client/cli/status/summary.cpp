@@ -1,0 +1,116 @@
+#include "client/cli/status/summary.hpp"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+namespace allsum::cli {
+namespace {
+
+using proto::JobState;
+using Job = proto::Snapshot::Job;
+
+// Every chunk is open for a moment.
+constexpr uint64_t kLeastOpenMs = 1000;
+// Someone is always last, so a straggler must cost real time and stand out from the rest.
+constexpr double kLeastStragglerShare = 0.1;
+constexpr double kStragglerFactor = 3;
+
+auto key_of(const JobState& job) { return std::tuple(job.job, job.cohort, job.world_size); }
+
+void merge_open_call(JobState& known, const JobState& news) {
+  if (news.open_ms < kLeastOpenMs || (known.open_call != 0 && known.open_call < news.open_call)) return;
+  if (known.open_call != news.open_call) {
+    known.open_call = news.open_call;
+    known.open_call_text = news.open_call_text;
+    known.open_ms = 0;
+    known.awaited.clear();
+  }
+  known.open_ms = std::max(known.open_ms, news.open_ms);
+  known.awaited = union_of(known.awaited, news.awaited);
+}
+
+void merge(JobSummary& summary, const Job& job) {
+  JobState& known = summary.state;
+  const JobState& news = job.state;
+  if (summary.ranks.empty()) {
+    known = {
+        .job = news.job, .cohort = news.cohort, .world_size = news.world_size, .pool_size = news.pool_size};
+    known.reducers_in_use = news.reducers_in_use;
+    summary.ranks.resize(news.world_size);
+  }
+  known.reducers_in_use = std::min(known.reducers_in_use, news.reducers_in_use);
+  known.calls = std::max(known.calls, news.calls);
+  known.recent_ms = std::max(known.recent_ms, news.recent_ms);
+  known.absent = union_of(known.absent, news.absent);
+  known.closed = union_of(known.closed, news.closed);
+  known.silent = union_of(known.silent, news.silent);
+  merge_open_call(known, news);
+  keep_earlier(known.first_non_finite, news.first_non_finite);
+  keep_later(known.latest_non_finite, news.latest_non_finite);
+
+  // Reducers wait side by side, so their times do not add up.
+  for (size_t index = 0; index < summary.ranks.size(); ++index) {
+    RankSummary& rank = summary.ranks[index];
+    const proto::RankState& seen = job.ranks[index];
+    if (rank.host.empty()) rank.host = seen.address.substr(0, seen.address.rfind(':'));
+    rank.waited_seconds = std::max(rank.waited_seconds, static_cast<double>(seen.waited_us) / 1e6);
+    if (news.recent_ms == 0) continue;
+    const double share =
+        static_cast<double>(seen.recently_waited_us) / 1e3 / static_cast<double>(news.recent_ms);
+    rank.recent_share = std::max(rank.recent_share, std::min(share, 1.0));
+  }
+}
+
+std::optional<uint16_t> straggler_of(const std::vector<RankSummary>& ranks) {
+  if (ranks.size() < 2) return std::nullopt;
+  const auto worst = std::ranges::max_element(ranks, {}, &RankSummary::recent_share);
+  double others = -worst->recent_share;
+  for (const RankSummary& rank : ranks) others += rank.recent_share;
+  const double usual = others / static_cast<double>(ranks.size() - 1);
+  if (worst->recent_share < std::max(kLeastStragglerShare, kStragglerFactor * usual)) return std::nullopt;
+  return static_cast<uint16_t>(worst - ranks.begin());
+}
+
+}  // namespace
+
+Summary summarize(std::span<const Answer> before, std::span<const Answer> after) {
+  Summary summary;
+  std::map<decltype(key_of({})), JobSummary> jobs;
+  for (size_t i = 0; i < after.size(); ++i) {
+    ReducerSummary& reducer = summary.reducers.emplace_back();
+    reducer = {.address = after[i].address, .trouble = after[i].trouble};
+    if (!after[i].snapshot) continue;
+    const proto::Snapshot& now = *after[i].snapshot;
+    reducer.state = now.reducer;
+    for (const Job& job : now.jobs) merge(jobs[key_of(job.state)], job);
+
+    const std::optional<proto::Snapshot>& then = before[i].snapshot;
+    if (!then || then->reducer.instance != now.reducer.instance) continue;
+    const double seconds = static_cast<double>(now.reducer.uptime_ms - then->reducer.uptime_ms) / 1e3;
+    const auto rate = [seconds](uint64_t from, uint64_t to) {
+      return seconds > 0 && to > from ? static_cast<double>(to - from) / seconds : 0;
+    };
+    reducer.received_per_second = rate(then->reducer.received_bytes, now.reducer.received_bytes);
+    reducer.sent_per_second = rate(then->reducer.sent_bytes, now.reducer.sent_bytes);
+
+    std::map<decltype(key_of({})), const JobState*> earlier;
+    for (const Job& job : then->jobs) earlier[key_of(job.state)] = &job.state;
+    for (const Job& job : now.jobs) {
+      const JobState* was = earlier[key_of(job.state)];
+      if (was == nullptr) continue;
+      JobSummary& merged = jobs[key_of(job.state)];
+      merged.bytes_per_second += rate(was->result_bytes, job.state.result_bytes);
+      // A reducer that has only just been taken into use has no call to count from.
+      if (was->calls != 0)
+        merged.calls_per_second = std::max(merged.calls_per_second, rate(was->calls, job.state.calls));
+    }
+  }
+  for (auto& [key, job] : jobs) {
+    job.straggler = straggler_of(job.ranks);
+    summary.jobs.push_back(std::move(job));
+  }
+  return summary;
+}
+
+}  // namespace allsum::cli

@@ -1,0 +1,52 @@
+// A pool at a glance, put together from what each reducer has seen of it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "client/cli/status/inquire.hpp"
+
+namespace allsum::cli {
+
+struct ReducerSummary {
+  std::string address;
+  std::optional<proto::ReducerState> state;
+  std::string trouble;
+  double received_per_second = 0;  // bytes
+  double sent_per_second = 0;
+};
+
+struct RankSummary {
+  std::string host;  // empty unless it is connected
+  double waited_seconds = 0;
+  double recent_share = 0;  // of the recent time, for which the others waited for it
+};
+
+struct JobSummary {
+  // The reducers' views of it, merged. It has an open call only once that has waited for a second.
+  proto::JobState state;
+  std::vector<RankSummary> ranks;
+  std::optional<uint16_t> straggler;
+  double bytes_per_second = 0;
+  double calls_per_second = 0;
+
+  const char* phase() const {
+    return state.cohort == 0 ? "forming" : state.open_call != 0 ? "waiting" : "running";
+  }
+};
+
+struct Summary {
+  std::vector<ReducerSummary> reducers;
+  std::vector<JobSummary> jobs;
+};
+
+// Two rounds of answers from the same pool. Rates come from their difference.
+Summary summarize(std::span<const Answer> before, std::span<const Answer> after);
+
+std::string to_text(const Summary& summary);
+std::string to_json(const Summary& summary);  // one line
+
+}  // namespace allsum::cli

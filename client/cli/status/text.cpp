@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <array>
+#include <cstdio>
+
+#include "client/cli/status/summary.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using proto::cat;
+using proto::printable;
+using Row = std::vector<std::string>;
+
+std::string decimal(double value, int digits) {
+  std::array<char, 64> text{};
+  (void)std::snprintf(text.data(), text.size(), "%.*f", digits, value);
+  return text.data();
+}
+
+std::string gigabits(double bytes_per_second) { return decimal(bytes_per_second * 8e-9, 3); }
+
+std::string span_of(uint64_t milliseconds) {
+  const uint64_t seconds = milliseconds / 1000;
+  if (seconds < 120) return cat(seconds, " s");
+  if (seconds < 2 * 3600) return cat(seconds / 60, " min");
+  return seconds < 48 * 3600 ? cat(seconds / 3600, " h") : cat(seconds / 86400, " days");
+}
+
+// A row's last cell takes no part in the widths, so that it can hold a long message.
+std::string table(const std::vector<Row>& rows) {
+  std::vector<size_t> widths(rows[0].size());
+  for (const Row& row : rows) {
+    for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size() + 2);
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    for (size_t i = 0; i + 1 < row.size(); ++i) text += row[i] + std::string(widths[i] - row[i].size(), ' ');
+    text += row.back() + "\n";
+  }
+  return text;
+}
+
+Row row_of(const ReducerSummary& reducer) {
+  if (!reducer.state) return {reducer.address, "NO ANSWER: " + printable(reducer.trouble)};
+  const proto::ReducerState& state = *reducer.state;
+  return {reducer.address,
+          printable(state.version),
+          span_of(state.uptime_ms),
+          cat(state.jobs),
+          gigabits(reducer.received_per_second),
+          gigabits(reducer.sent_per_second),
+          cat(state.view_changes),
+          cat(state.refusals),
+          cat(proto::format_bytes(state.memory_reserved), " of ", proto::format_bytes(state.memory_limit))};
+}
+
+// "rank 1 (10.0.0.5), rank 4 (10.0.0.8) and 9 more"
+std::string who(const JobSummary& job, const proto::Ranks& ranks) {
+  const size_t named = std::min<size_t>(ranks.size(), 4);
+  std::string text;
+  for (size_t i = 0; i < named; ++i) {
+    text += cat(i == 0 ? "" : i + 1 == ranks.size() ? " and " : ", ", "rank ", ranks[i]);
+    if (ranks[i] < job.ranks.size() && !job.ranks[ranks[i]].host.empty())
+      text += cat(" (", printable(job.ranks[ranks[i]].host), ")");
+  }
+  return named < ranks.size() ? cat(text, " and ", ranks.size() - named, " more") : text;
+}
+
+std::string describe(const JobSummary& job, const proto::Sighting& sighting) {
+  return cat("call ", sighting.call, ", ",
+             sighting.ranks.empty() ? "where finite inputs overflowed" : "from " + who(job, sighting.ranks));
+}
+
+std::string describe(const JobSummary& job) {
+  const proto::JobState& state = job.state;
+  std::string text =
+      cat("\njob ", proto::quote(state.job), ": ", job.phase(), ", ", state.world_size, " ranks");
+  if (state.cohort != 0) {
+    text +=
+        cat(" on ", state.reducers_in_use, " of ", state.pool_size, " reducers, at call ", state.calls, ", ",
+            decimal(job.calls_per_second, 1), " calls/s, ", gigabits(job.bytes_per_second), " Gbit/s");
+  }
+  text += "\n";
+  if (state.open_call != 0) {
+    text += cat("  call ", state.open_call, ", ", printable(state.open_call_text), ", has waited ",
+                span_of(state.open_ms), " for ", who(job, state.awaited), "\n");
+  }
+  if (!state.absent.empty()) text += cat("  not joined: ", who(job, state.absent), "\n");
+  if (!state.closed.empty()) text += cat("  connection lost: ", who(job, state.closed), "\n");
+  if (!state.silent.empty()) text += cat("  silent: ", who(job, state.silent), "\n");
+  if (job.straggler) {
+    text += cat("  straggler: ", who(job, {*job.straggler}), "; the others waited for it for ",
+                decimal(100 * job.ranks[*job.straggler].recent_share, 0), "% of the last ",
+                span_of(state.recent_ms), "\n");
+  }
+  if (state.first_non_finite.call != 0)
+    text += cat("  first NaN or Inf: ", describe(job, state.first_non_finite), "\n");
+  if (state.latest_non_finite.call > state.first_non_finite.call)
+    text += cat("  latest that not all ranks sent: ", describe(job, state.latest_non_finite), "\n");
+  return text;
+}
+
+}  // namespace
+
+std::string to_text(const Summary& summary) {
+  std::vector<Row> rows = {
+      {"REDUCER", "VERSION", "UP", "JOBS", "IN Gbit/s", "OUT Gbit/s", "FAILOVERS", "REFUSALS", "MEMORY"}};
+  for (const ReducerSummary& reducer : summary.reducers) rows.push_back(row_of(reducer));
+  std::string text = table(rows);
+  for (const JobSummary& job : summary.jobs) text += describe(job);
+  return text;
+}
+
+}  // namespace allsum::cli

@@ -1,0 +1,174 @@
+#include "common/config/cluster.hpp"
+
+#include <openssl/sha.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <stdexcept>
+
+#include "common/config/environment.hpp"
+#include "common/config/values.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::config {
+namespace {
+
+using nlohmann::json;
+using proto::cat;
+
+constexpr uint16_t kVertexPort = 2222;
+
+// Vertex AI's worker pools, by position.
+enum Pool : size_t { kPrimary, kWorkers, kReducers, kEvaluators, kPools };
+
+// TF_CONFIG has TensorFlow's names, and CLUSTER_SPEC may have them too.
+std::optional<Pool> pool_named(std::string_view name) {
+  if (name == "workerpool0" || name == "chief" || name == "master") return kPrimary;
+  if (name == "workerpool1" || name == "worker") return kWorkers;
+  if (name == "workerpool2" || name == "ps") return kReducers;
+  if (name == "workerpool3" || name == "evaluator") return kEvaluators;
+  return std::nullopt;
+}
+
+// A value, and the way to it for messages.
+struct Node {
+  const json& value;
+  std::string variable;
+  std::string path;
+
+  std::string name() const { return path.empty() ? variable : cat(path, " in ", variable); }
+
+  void expect(bool holds, std::string_view expected) const {
+    if (holds) return;
+    const std::string shown = value.is_primitive() ? value.dump() : value.is_array() ? "a list" : "an object";
+    throw std::invalid_argument(
+        cat(name(), " is ", proto::printable(shown.substr(0, 200)), "; expected ", expected));
+  }
+
+  Node operator[](const std::string& key) const {
+    expect(value.is_object(), "an object");
+    const std::string inner = path.empty() ? key : cat(path, ".", key);
+    if (!value.contains(key)) throw std::invalid_argument(cat(variable, " has no key ", inner));
+    return {value.at(key), variable, inner};
+  }
+};
+
+json parse(const std::string& variable, std::string_view text) {
+  // Writing a value out again recurses.
+  const auto limit_depth = [&variable](int depth, json::parse_event_t, const json&) {
+    if (depth > 100) throw std::invalid_argument(variable + " is nested more than 100 deep");
+    return true;
+  };
+  try {
+    return json::parse(text, limit_depth);
+  } catch (const json::exception& error) {
+    const std::string_view what = error.what();  // starts with the library's own code in brackets
+    throw std::invalid_argument(
+        cat(variable, " is not JSON: ", proto::printable(what.substr(what.find(' ') + 1, 300))));
+  }
+}
+
+void read_hosts(const Node& list, std::vector<Endpoint>& hosts) {
+  list.expect(list.value.is_array() || list.value.is_null(), "a list of HOST:PORT");
+  for (size_t i = 0; i < list.value.size(); ++i) {
+    const Node entry{list.value[i], list.variable, cat(list.path, "[", i, "]")};
+    entry.expect(entry.value.is_string(), "HOST:PORT");
+    hosts.push_back(parse_endpoint(entry.name(), entry.value.get_ref<const std::string&>(), kVertexPort));
+    entry.expect(hosts.back().port != 0, "a port from 1 to 65535");
+  }
+}
+
+std::array<std::vector<Endpoint>, kPools> read_pools(const Node& cluster) {
+  cluster.expect(cluster.value.is_object(), "an object");
+  std::array<std::vector<Endpoint>, kPools> pools;
+  for (const auto& item : cluster.value.items()) {
+    const auto pool = pool_named(item.key());
+    if (!pool) continue;
+    const Node list = cluster[item.key()];
+    if (!pools[*pool].empty() && !list.value.empty())
+      throw std::invalid_argument(cat(list.name(), " is a second list for worker pool ", size_t{*pool}));
+    read_hosts(list, pools[*pool]);
+    const std::vector<Endpoint>& hosts = pools[*pool];
+    if (std::set(hosts.begin(), hosts.end()).size() < hosts.size())
+      throw std::invalid_argument(cat(list.name(), " lists a replica twice"));
+    if (*pool == kReducers && hosts.size() > proto::kMaxReducers)
+      throw std::invalid_argument(cat(list.name(), " has more than ", proto::kMaxReducers, " reducers"));
+  }
+  if (pools[kPrimary].empty() && pools[kWorkers].empty())
+    throw std::invalid_argument(cat(cluster.name(), " has no worker under workerpool0, chief or worker"));
+  return pools;
+}
+
+Cluster read_cluster(const Node& spec) {
+  const auto pools = read_pools(spec["cluster"]);
+  Cluster cluster{.source = spec.variable, .workers = pools[kPrimary], .reducers = pools[kReducers]};
+  cluster.workers.insert(cluster.workers.end(), pools[kWorkers].begin(), pools[kWorkers].end());
+
+  const Node type = spec["task"]["type"];
+  const auto pool =
+      type.value.is_string() ? pool_named(type.value.get_ref<const std::string&>()) : std::nullopt;
+  type.expect(pool.has_value(), "workerpool0 to workerpool3, chief, master, worker, ps or evaluator");
+  if (*pool == kEvaluators) {  // which TF_CONFIG does not list
+    cluster.role = Cluster::Role::kEvaluator;
+    return cluster;
+  }
+  type.expect(!pools[*pool].empty(), "a pool that has replicas under cluster");
+
+  const Node index = spec["task"]["index"];
+  index.expect(index.value.is_number() || index.value.is_string(), "a whole number");
+  cluster.index = parse_integer(index.name(),
+                                index.value.is_string() ? index.value.get<std::string>() : index.value.dump(),
+                                0, static_cast<int64_t>(pools[*pool].size()) - 1);
+  if (*pool == kWorkers) cluster.index += pools[kPrimary].size();
+  if (*pool == kReducers) cluster.role = Cluster::Role::kReducer;
+  return cluster;
+}
+
+}  // namespace
+
+bool cluster_is_described() { return variable("CLUSTER_SPEC") || variable("TF_CONFIG"); }
+
+std::optional<Cluster> cluster_from_environment() {
+  if (const auto text = variable("CLUSTER_SPEC"))
+    return read_cluster({parse("CLUSTER_SPEC", *text), "CLUSTER_SPEC"});
+  const json spec = parse("TF_CONFIG", variable("TF_CONFIG").value_or("{}"));
+  if (spec.is_object() && spec.empty()) return std::nullopt;  // TensorFlow's way to say that there is none
+  return read_cluster({spec, "TF_CONFIG"});
+}
+
+std::string without_reducers(std::string_view tf_config) {
+  json spec = parse("TF_CONFIG", tf_config);
+  if (spec.contains("cluster") && spec["cluster"].is_object()) spec["cluster"].erase("ps");
+  return spec.dump();
+}
+
+std::string job_name(const Cluster& cluster) {
+  return "vertex-" + variable("CLOUD_ML_JOB_ID").value_or(cluster.workers.front().host).substr(0, 150);
+}
+
+std::string derived_token(const Cluster& cluster) {
+  std::string facts = cat("allsum token 1\n", variable("CLOUD_ML_JOB_ID").value_or(""), "\n");
+  for (const auto* hosts : {&cluster.workers, &cluster.reducers}) {
+    for (const Endpoint& host : *hosts) facts += to_string(host) + "\n";
+  }
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  if (SHA256(reinterpret_cast<const unsigned char*>(facts.data()), facts.size(), digest.data()) == nullptr)
+    throw std::runtime_error("OpenSSL cannot compute SHA-256");
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string token;
+  for (const unsigned char byte : digest) token += {kDigits[byte >> 4], kDigits[byte & 15]};
+  return token;
+}
+
+std::string json_log_line(std::string_view severity, std::string_view message) {
+  using namespace std::chrono_literals;
+  const auto time = std::chrono::system_clock::now().time_since_epoch();
+  // printable() leaves only quotes and backslashes for JSON to escape.
+  return cat(R"({"severity":")", severity, R"(","message":)", proto::quote(proto::printable(message)),
+             R"(,"timestampSeconds":)", time / 1s, R"(,"timestampNanos":)", time % 1s / 1ns, "}");
+}
+
+}  // namespace allsum::config

@@ -1,0 +1,38 @@
+// The job that Vertex AI describes to each of its replicas. docs/vertex.md is the guide.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/config/endpoint.hpp"
+
+namespace allsum::config {
+
+struct Cluster {
+  enum class Role { kWorker, kReducer, kEvaluator };
+
+  std::string source;             // the variable that it came from
+  std::vector<Endpoint> workers;  // the primary first
+  std::vector<Endpoint> reducers;
+  Role role = Role::kWorker;
+  size_t index = 0;  // this replica's place among the workers, or among the reducers
+};
+
+// Whether CLUSTER_SPEC or TF_CONFIG is set, however well.
+bool cluster_is_described();
+
+// These throw std::invalid_argument, naming the key at fault.
+std::optional<Cluster> cluster_from_environment();
+// A TF_CONFIG without its `ps` tasks, for which TensorFlow would wait.
+std::string without_reducers(std::string_view tf_config);
+
+std::string job_name(const Cluster& cluster);
+// For a pool that could be given none. Whoever can read the job's description can work it out too.
+std::string derived_token(const Cluster& cluster);
+
+// One line, without its end, as Cloud Logging reads it. `severity` is DEBUG, INFO, WARNING or ERROR.
+std::string json_log_line(std::string_view severity, std::string_view message);
+
+}  // namespace allsum::config

@@ -1,0 +1,65 @@
+# Prometheus rules for a pool. They expect the reducers to be scraped under the job name "allsum".
+groups:
+  - name: allsum
+    rules:
+      - alert: AllsumReducerDown
+        expr: up{job="allsum"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Reducer {{ $labels.instance }} does not answer; its jobs go on with the rest of the pool."
+
+      - alert: AllsumJobStuck
+        expr: max by (name) (allsum_job_stalled_seconds) > 120
+        labels: {severity: critical}
+        annotations:
+          summary: "Job {{ $labels.name }} has waited {{ $value | humanizeDuration }} on one call; `allsum status` says for whom."
+
+      # The rank costs a fifth of the job's time, and three times as much as all other ranks together.
+      - alert: AllsumStraggler
+        expr: |
+          max by (name, rank) (rate(allsum_rank_wait_seconds_total[5m])) > 0.2
+            and
+          max by (name, rank) (rate(allsum_rank_wait_seconds_total[5m]))
+            > on (name) group_left
+          0.75 * sum by (name) (max by (name, rank) (rate(allsum_rank_wait_seconds_total[5m])))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Job {{ $labels.name }} spends {{ $value | humanizePercentage }} of its time waiting for rank {{ $labels.rank }}."
+
+      # Loss scaling causes this on purpose, so it is only for information.
+      - alert: AllsumNonFinite
+        expr: |
+          min by (name, rank) (allsum_rank_first_non_finite_call)
+            == on (name) group_left
+          min by (name) (allsum_rank_first_non_finite_call)
+        labels: {severity: info}
+        annotations:
+          summary: 'Rank {{ $labels.rank }} of job {{ $labels.name }} was the first to send NaN or Inf, in call {{ printf "%.0f" $value }}.'
+
+      - alert: AllsumPoolDegraded
+        expr: max by (name) (allsum_job_reducers_out) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Job {{ $labels.name }} is running without {{ $value }} of its reducers."
+
+      - alert: AllsumFailoversRepeat
+        expr: increase(allsum_view_changes_total[15m]) > 6 * clamp_min(max_over_time(allsum_jobs[15m]), 1)
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs on {{ $labels.instance }} keep changing their reducers; a link or a reducer is unsteady."
+
+      - alert: AllsumRefusals
+        expr: increase(allsum_refusals_total[10m]) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: "Reducer {{ $labels.instance }} is refusing connections; its log says whose and why."
+
+      - alert: AllsumMemoryNearlyFull
+        expr: allsum_memory_reserved_bytes / allsum_memory_limit_bytes > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Reducer {{ $labels.instance }} may soon refuse new jobs; raise its --memory."

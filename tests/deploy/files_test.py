@@ -1,0 +1,120 @@
+"""The files in deploy/, read by their platforms' own types, schemas and linters. Nothing leaves this machine."""
+
+import configparser
+import contextlib
+import io
+import json
+import os
+import re
+import runpy
+import shlex
+import shutil
+import sys
+import unittest
+from unittest import mock
+
+import kubernetes_validate
+import yaml
+from support import ALLSUM, BENCH, PROGRAMS, REPOSITORY, SERVER, Case
+
+DEPLOY = REPOSITORY / "deploy"
+
+
+def documents(path):
+    return list(yaml.safe_load_all((DEPLOY / path).read_text()))
+
+
+class Vertex(Case):
+    def setUp(self):
+        super().setUp()
+        for name in ("google.auth.default", "socket.socket.connect", "google.cloud.aiplatform_v1.JobServiceClient"):
+            guard = mock.patch(name, side_effect=AssertionError(f"{name} was called"))
+            guard.start()
+            self.addCleanup(guard.stop)
+        self.types = sys.modules["google.cloud.aiplatform_v1"]
+
+    def dry_run(self, flags):
+        words = f"submit.py --dry-run --project PROJECT --region REGION {flags}".split()
+        with mock.patch("sys.argv", words), contextlib.redirect_stdout(io.StringIO()) as out:
+            runpy.run_path(str(DEPLOY / "vertex" / "submit.py"), run_name="__main__")
+        return self.types.CustomJob.from_json(out.getvalue()).job_spec
+
+    def test_the_yaml_and_the_script_describe_the_same_job(self):
+        job = self.types.CustomJobSpec.from_json(json.dumps(documents("vertex/job.yaml")[0]))
+        flags = f"--workers 8 --reducers 25 --spot --network {job.network} -- torchrun --nproc-per-node=8 train.py"
+        self.assertEqual(job, self.dry_run(flags))
+        primary, _, reducers = (pool.container_spec for pool in job.worker_pool_specs)
+        self.assertEqual(list(primary.command), ["allsum", "run", "--"])
+        self.assertFalse(reducers.command or reducers.args or reducers.env)
+
+    def test_with_one_worker_the_reducers_are_still_pool_2(self):
+        pools = self.dry_run("--workers 1 --reducers 3 -- train").worker_pool_specs
+        self.assertEqual([pool.replica_count for pool in pools], [1, 0, 3])
+
+
+class Elsewhere(Case):
+    def serves_with(self, flags):
+        """The flags start a reducer, once their addresses and token are ours."""
+        (self.folder / "token").write_text("secret\n")
+        ours = [re.sub(r"[\d.]+:2960\d", "127.0.0.1:0", flag) for flag in flags]
+        ours = [re.sub(r"[^=]*/token$", f"{self.folder}/token", flag) for flag in ours]
+        reducer = self.start([SERVER, *ours])
+        reducer.wait_for_output(", token)")
+        self.assertIn("metrics on", reducer.err())
+
+    def test_the_dockerfiles_pass_hadolint(self):
+        self.ends(0, ["hadolint", *(DEPLOY / "images" / f"{name}.Dockerfile" for name in ("reducer", "trainer"))])
+
+    def test_the_images_have_the_projects_version(self):
+        version = self.ends(0, [ALLSUM, "--version"]).out().split()[1]
+        text = "".join(path.read_text() for path in [*DEPLOY.glob("*/*.yaml"), *DEPLOY.glob("*/*.py")])
+        self.assertEqual(set(re.findall(r'(?:server:|trainer:|VERSION = ")([\d.]+)', text)), {version})
+
+    def test_the_kubernetes_files_fit_the_schemas_and_each_other(self):
+        pool, job = documents("kubernetes/pool.yaml"), documents("kubernetes/job.yaml")
+        for document in pool + job:
+            kubernetes_validate.validate(document, "1.33", strict=True)
+        with self.assertRaises(kubernetes_validate.ValidationError):
+            kubernetes_validate.validate({**pool[0], "spec": {"clusterIp": "None"}}, "1.33", strict=True)
+
+        service, reducers, budget, policy = (document["spec"] for document in pool)
+        labels = reducers["template"]["metadata"]["labels"]
+        selectors = [service["selector"], budget["selector"]["matchLabels"], policy["podSelector"]["matchLabels"]]
+        self.assertEqual(selectors, [labels] * 3)
+        worker = job[1]["spec"]["template"]
+        self.assertEqual(policy["ingress"][0]["from"][0]["podSelector"]["matchLabels"], worker["metadata"]["labels"])
+        names = [f"{pool[1]['metadata']['name']}-{i}.{reducers['serviceName']}" for i in range(reducers["replicas"])]
+        self.assertIn({"name": "ALLSUM_SERVERS", "value": ",".join(names)}, worker["spec"]["containers"][0]["env"])
+        self.serves_with(reducers["template"]["spec"]["containers"][0]["args"])
+
+    def test_the_systemd_unit_starts_a_reducer_and_is_hardened(self):
+        path = DEPLOY / "systemd" / "allsum-server.service"
+        unit = configparser.ConfigParser(strict=False, interpolation=None)
+        unit.read(path)
+        flags = shlex.split(unit["Service"]["Environment"])[0].removeprefix("ALLSUM_FLAGS=")
+        self.serves_with(unit["Service"]["ExecStart"].replace("$ALLSUM_FLAGS", flags).split()[1:])
+        if not shutil.which("systemd-analyze"):
+            self.skipTest("systemd-analyze is not installed")
+        self.ends(0, ["systemd-analyze", "security", "--offline=true", "--threshold=15", path])
+
+    def test_the_slurm_script_runs_a_job_under_stand_ins_for_srun_and_scontrol(self):
+        stand_ins = {
+            "scontrol": 'echo "$3"',
+            "srun": """group=$1; while [[ $1 == --* ]]; do shift; done
+                [[ $group == --het-group=0 ]] || exec "${@/0.0.0.0/127.0.0.1}"
+                SLURM_PROCID=1 SLURM_NTASKS=2 "$@" & SLURM_PROCID=0 SLURM_NTASKS=2 "$@" && wait $!""",
+        }
+        for name, text in stand_ins.items():
+            (self.folder / name).write_text(f"#!/bin/bash\n{text}\n")
+            (self.folder / name).chmod(0o755)
+        nodes = {f"SLURM_JOB_NODELIST_HET_GROUP_{group}": "localhost" for group in (0, 1)}
+        path = f"{self.folder}:{PROGRAMS}:{os.environ['PATH']}"
+        command = ["bash", DEPLOY / "slurm" / "job.sbatch", *BENCH]
+        job = self.ends(0, command, PATH=path, SLURM_JOB_ID=str(os.getpid()), **nodes)
+        report = json.loads(job.out())
+        self.assertEqual((report["workers"], report["wrong"], report["own_pool"]), (2, 0, False))
+        self.assertIn("shutting down", job.err())
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,43 @@
+"""Jobs across the lab's hosts, which know each other only by names that resolve once a replica has started."""
+
+import json
+
+from support import ALLSUM, BENCH, SERVER
+from vertex_job import VertexJob
+
+from cluster import Cluster, finish, require_lab  # isort: skip
+
+
+def uses_every_reducer(workers, count):
+    report = json.loads(finish(workers, 120)[0])
+    assert (report["workers"], report["wrong"]) == (len(workers), 0), report
+    assert [reducer["bytes_sent"] > 0 for reducer in report["reducers"]] == [True] * count, report
+
+
+def workers_wait_for_names_and_colocate(lab):
+    job = VertexJob(lab, workers=3, reducers=1)
+    command = [ALLSUM, "run", "--colocate", "--", *BENCH]
+    last = job.start(2, command)
+    last.wait_for_output("cannot resolve")
+    reducer = job.start(3, [SERVER])
+    middle = job.start(1, command)
+    uses_every_reducer([job.start(0, command), middle, last], 4)
+    assert reducer.running()
+
+
+def each_machine_finds_itself_in_the_pool(lab):
+    pool = lab.start_pool(SERVER, [3]).env
+    command = [ALLSUM, "run", "--colocate", "--", *BENCH]
+    unlisted = lab.start(0, command, pool)
+    assert unlisted.wait() == 2 and "no entry of ALLSUM_SERVERS" in unlisted.err(), unlisted.err()
+    pool["ALLSUM_SERVERS"] += "".join(f",{lab.address(host)}" for host in range(3))
+    unguarded = lab.start(0, command, {**pool, "ALLSUM_TOKEN": ""})
+    assert unguarded.wait() == 2 and "needs a token" in unguarded.err(), unguarded.err()
+    uses_every_reducer(lab.start_ranks(command, range(3), pool), 4)
+
+
+if __name__ == "__main__":
+    require_lab()
+    with Cluster(hosts=4) as lab:
+        workers_wait_for_names_and_colocate(lab)
+        each_machine_finds_itself_in_the_pool(lab)
