@@ -10,6 +10,8 @@ namespace {
 
 // One on its way to each reducer, one being summed there, and one on its way back.
 constexpr size_t kLeastChunksPerReducer = 3;
+// A reducer that many ranks share is slow for each, and would be slower still if each sent it only a little.
+constexpr size_t kLeastChunks = 16;
 
 }  // namespace
 
@@ -166,7 +168,7 @@ void Ledger::resume(uint64_t first_chunk, const proto::Schedule& schedule, proto
   schedule_ = schedule;
   ack_ = offered_ = first_chunk;
   offering_call_ = 0;
-  pacer_.restart(kLeastChunksPerReducer * schedule.width() * settings_.chunk_bytes,
+  pacer_.restart(std::max(kLeastChunks, kLeastChunksPerReducer * schedule.width()) * settings_.chunk_bytes,
                  settings_.window * settings_.chunk_bytes, round_trip);
   gauge_.restart(settings_.reducers.size(), schedule.width(), round_trip);
   offer(kNoThread);
