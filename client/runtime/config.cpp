@@ -107,6 +107,8 @@ size_t read_count(const char* name, size_t fallback, size_t most) {
 }
 
 void read_sizes(Settings& settings) {
+  // A call spends a few rounds, of one chunk for each reducer, filling and emptying the pipeline.
+  if (settings.reducers.size() > 8) settings.chunk_bytes /= 2;
   if (const auto text = variable("ALLSUM_CHUNK")) {
     settings.chunk_bytes = config::parse_bytes("ALLSUM_CHUNK", *text);
     if (settings.chunk_bytes < proto::kMinChunkBytes || settings.chunk_bytes > proto::kMaxChunkBytes ||
