@@ -1,0 +1,40 @@
+"""Tells torch the name "allsum".
+
+This runs in every `import torch`, where an exception would break torch for the whole environment. So it
+stands apart from the package, and loads nothing of allsum until a group is made.
+"""
+
+import contextlib
+import sys
+from typing import Any
+
+
+def _create_group(options: Any, backend_options: object) -> object:
+    from allsum.backend.group import AllsumGroup
+
+    # Torch hands the whole group to a backend like this one, and passes on nothing of what a string such as
+    # "cpu:allsum,cuda:nccl" chose for the other devices.
+    config = sys._getframe(1).f_locals.get("backend_config")
+    chosen = getattr(config, "device_backend_map", {})
+    return AllsumGroup(
+        options.store,
+        options.group_rank,
+        options.group_size,
+        options.timeout,
+        name=options.group_id,
+        global_ranks=list(options.global_ranks_in_group),
+        left_out={device for device, backend in chosen.items() if backend != "allsum"},
+        nccl_options=backend_options,
+    )
+
+
+def register() -> None:
+    import torch.distributed as dist
+
+    if "allsum" not in dist.Backend.backend_list:
+        dist.Backend.register_backend("allsum", _create_group, extended_api=True, devices=["cpu", "cuda"])
+
+
+def register_quietly() -> None:
+    with contextlib.suppress(Exception):
+        register()

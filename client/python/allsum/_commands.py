@@ -1,0 +1,27 @@
+"""The commands that pip puts on the PATH. Each becomes the native program of its name."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from allsum._native import prefix
+
+
+def _become(name: str) -> NoReturn:
+    program = prefix() / "bin" / name
+    # Python ignores these, and the program and its children would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execv(program, [name, *sys.argv[1:]])
+    except OSError as error:
+        sys.exit(f"{name}: cannot run {program}: {error.strerror}; reinstall allsum")
+
+
+def allsum() -> NoReturn:
+    _become("allsum")
+
+
+def allsum_server() -> NoReturn:
+    _become("allsum-server")

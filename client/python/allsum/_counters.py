@@ -1,0 +1,79 @@
+"""Which bytes went where."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Route = Literal["reducers", "local", "fallback"]
+WIRE_COUNTERS = ("bytes_sent", "bytes_received", "zero_bytes_skipped", "failovers")
+
+
+class Traffic(NamedTuple):
+    calls: int = 0
+    bytes: int = 0  # of each call's input or output, whichever is larger
+
+
+@dataclass(frozen=True)
+class Counters:
+    """The three routes are keyed by collective, such as "all_reduce"."""
+
+    reducers: dict[str, Traffic]
+    local: dict[str, Traffic]  # groups of one rank, and GPU groups within one node, need no network
+    fallback: dict[str, Traffic]  # given to Gloo or NCCL
+    bytes_sent: int  # payload as it crossed the wire to the reducers
+    bytes_received: int
+    zero_bytes_skipped: int
+    failovers: int
+
+    @property
+    def reducer_bytes(self) -> int:
+        return sum(traffic.bytes for traffic in self.reducers.values())
+
+    @property
+    def fallback_bytes(self) -> int:
+        return sum(traffic.bytes for traffic in self.fallback.values())
+
+    def __str__(self) -> str:
+        def listed(route: dict[str, Traffic]) -> str:
+            return ", ".join(f"{name} {t.calls} x, {t.bytes} B" for name, t in route.items()) or "nothing"
+
+        return (
+            f"reducers: {listed(self.reducers)}; local: {listed(self.local)}; "
+            f"fallback: {listed(self.fallback)}; "
+            f"{self.bytes_sent} B sent, {self.bytes_received} B received, {self.failovers} failovers"
+        )
+
+
+class Tally:
+    """Counts for one group, and passes everything on to the process's tally. Any thread may use it."""
+
+    def __init__(self, parent: "Tally | None" = None) -> None:
+        self._parent = parent
+        self._lock = threading.Lock()
+        self._routes: dict[Route, dict[str, Traffic]] = {"reducers": {}, "local": {}, "fallback": {}}
+        self._wires: list[Callable[[], Mapping[str, int]]] = []
+
+    def add(self, route: Route, collective: str, size: int) -> None:
+        with self._lock:
+            before = self._routes[route].get(collective, Traffic())
+            self._routes[route][collective] = Traffic(before.calls + 1, before.bytes + size)
+        if self._parent:
+            self._parent.add(route, collective, size)
+
+    def add_wire(self, read: Callable[[], Mapping[str, int]]) -> None:
+        self._wires.append(read)
+        if self._parent:
+            self._parent.add_wire(read)
+
+    def read(self) -> Counters:
+        wire: Counter[str] = Counter()
+        for read in list(self._wires):
+            wire.update(read())
+        with self._lock:
+            reducers, local, fallback = (dict(route) for route in self._routes.values())
+        return Counters(reducers, local, fallback, **{name: wire[name] for name in WIRE_COUNTERS})
+
+
+process_tally = Tally()

@@ -1,0 +1,119 @@
+"""Finds the native parts, and declares to ctypes what allsum.h and cuda.h declare to C."""
+
+import ctypes
+import enum
+import functools
+import os
+from ctypes import POINTER, c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+
+class Status(enum.IntEnum):
+    OK = 0
+    IN_PROGRESS = 1
+    INVALID_ARGUMENT = 2
+    MISMATCH = 4
+
+
+class Options(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("rank", c_int),
+        ("world_size", c_int),
+        ("servers", c_char_p),
+        ("job", c_char_p),
+        ("token", c_char_p),
+        ("wire", c_char_p),
+        ("timeout_seconds", c_double),
+        ("join_timeout_seconds", c_double),
+    )
+
+
+class CudaOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("device", c_int),
+        ("nccl", c_void_p),
+        ("host_id", c_char_p),
+        ("pinned_bytes", c_size_t),
+        ("slice_bytes", c_size_t),
+    )
+
+
+class WireCounters(ctypes.Structure):
+    """The start of allsum_counters. The library fills in as much as `size` says."""
+
+    _fields_ = (
+        ("size", c_size_t),
+        ("calls", c_uint64),
+        ("bytes_sent", c_uint64),
+        ("bytes_received", c_uint64),
+        ("zero_bytes_skipped", c_uint64),
+        ("failovers", c_uint64),
+    )
+
+
+# What each collective takes after its two buffers and count, named as in backend.plans.Step.
+COLLECTIVES = {
+    "allreduce": ("dtype", "op"),
+    "reduce_scatter": ("dtype", "op"),
+    "allgather": ("dtype",),
+    "broadcast": ("dtype", "root"),
+    "reduce": ("dtype", "op", "root"),
+}
+
+
+def prefix() -> Path:
+    """The folder that holds allsum's bin/, lib/ and include/."""
+    return Path(os.environ.get("ALLSUM_PREFIX") or Path(__file__).with_name("native"))
+
+
+def _load(path: Path, prefix_of_names: str, own: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
+    """`own` gives each function's result type and then its parameters'."""
+    shared: dict[str, tuple[Any, ...]] = {
+        "comm_destroy": (None, c_void_p),
+        "comm_abort": (None, c_void_p),
+        "wait_for": (c_int, c_void_p, c_uint64, c_double),
+        "last_error": (c_char_p,),
+    }
+    try:
+        library = ctypes.CDLL(str(path))
+        for name, (result, *parameters) in (shared | own).items():
+            function = getattr(library, prefix_of_names + name)
+            function.restype, function.argtypes = result, parameters
+    except (OSError, AttributeError) as error:
+        raise RuntimeError(f"allsum: cannot load its library ({error}); reinstall allsum") from None
+    return library
+
+
+def _collective_parameters(name: str) -> tuple[Any, ...]:
+    return (c_void_p, c_void_p, c_size_t, *[c_int] * len(COLLECTIVES[name]))
+
+
+@functools.cache
+def host_library() -> ctypes.CDLL:
+    ticket = POINTER(c_uint64)
+    functions = {f"i{name}": (c_int, c_void_p, *_collective_parameters(name), ticket) for name in COLLECTIVES}
+    functions["ibarrier"] = (c_int, c_void_p, ticket)
+    functions["comm_create"] = (c_int, POINTER(Options), POINTER(c_void_p))
+    functions["comm_counters"] = (c_int, c_void_p, POINTER(WireCounters))
+    return _load(prefix() / "lib" / "liballsum.so.0", "allsum_", functions)
+
+
+def _cuda_path() -> Path:
+    return prefix() / "lib" / "liballsum-cuda.so.0"
+
+
+@functools.cache
+def has_cuda_library() -> bool:
+    return _cuda_path().exists()
+
+
+@functools.cache
+def cuda_library() -> ctypes.CDLL:
+    functions = {name: (c_int, *_collective_parameters(name), c_void_p, c_void_p) for name in COLLECTIVES}
+    functions["comm_create"] = (c_int, POINTER(Options), POINTER(CudaOptions), POINTER(c_void_p))
+    functions["comm_network"] = (c_void_p, c_void_p)
+    functions["last_ticket"] = (c_uint64, c_void_p)
+    return _load(_cuda_path(), "allsum_cuda_", functions)

@@ -1,0 +1,132 @@
+"""Calls in flight, and the order between those that share memory."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from torch.distributed import DistBackendError
+
+from allsum.backend.communicator import SLICE_SECONDS, Communicator
+from allsum.backend.plans import Plan
+from allsum.backend.tensors import Span
+
+
+class Call:
+    """As it stands, one that has finished. Any thread may use it."""
+
+    stream: Any = None  # the CUDA stream that it runs on
+    abandoned = False  # a wait for it was cut short, so nobody should wait for it again unasked
+
+    def poll(self, seconds: float = 0) -> bool:
+        """Whether the result is in the caller's tensors within that time. Raises a failure."""
+        return True
+
+    def has_ended(self) -> bool:
+        with suppress(Exception):
+            return self.poll()
+        return True
+
+    def wait(self, deadline: float = math.inf) -> bool:
+        self.abandoned = True
+        while not self.poll(max(0, min(SLICE_SECONDS, deadline - time.monotonic()))):
+            if time.monotonic() >= deadline:
+                return False
+        self.abandoned = False
+        return True
+
+    def order(self) -> None:
+        """Makes what the caller does next come after this call."""
+        self.wait()
+
+
+class HostCall(Call):
+    """Holds the plan, and so its tensors, for as long as the library may touch them."""
+
+    def __init__(
+        self, communicator: Communicator, ticket: int, plan: Plan | None = None, marker: Call | None = None
+    ) -> None:
+        self._communicator, self._ticket, self._plan, self._marker = communicator, ticket, plan, marker
+        self._lock = threading.Lock()
+        self._finished = False
+        self._failure: str | None = None
+
+    def poll(self, seconds: float = 0) -> bool:
+        if not self._finished:
+            try:
+                if not self._communicator.wait(self._ticket, seconds):
+                    if self._marker:
+                        self._marker.has_ended()  # if the ranks disagree, this ends the whole group
+                    return False
+                self._finish(None)
+            except DistBackendError as error:
+                self._finish(self._cause_of(error))
+        if self._failure:
+            raise DistBackendError(self._failure)
+        return True
+
+    def _cause_of(self, error: DistBackendError) -> str:
+        """Another rank may have given up over a disagreement that only the marker will tell of."""
+        try:
+            if self._marker:
+                self._marker.wait(time.monotonic() + 1)
+        except DistBackendError as cause:
+            return str(cause)
+        return str(error)
+
+    def _finish(self, failure: str | None) -> None:
+        with self._lock:
+            if self._finished:
+                return
+            if self._plan and not failure:
+                try:
+                    self._plan.copy_back()
+                except RuntimeError as error:
+                    failure = f"allsum: cannot write the result: {error}"
+            self._plan, self._failure, self._finished = None, failure, True
+
+
+class InFlight:
+    """A call owns its tensors until it ends, so one that needs any of them has to come after it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._calls: deque[tuple[Call, set[int]]] = deque()
+        # By storage, so that thousands of calls on tensors of their own are not compared with each other.
+        self._claims: dict[int, dict[Call, list[tuple[Span, bool]]]] = {}
+
+    def add(self, call: Call, reads: Sequence[Span] = (), writes: Sequence[Span] = ()) -> None:
+        with self._lock:
+            self._calls.append((call, {span.storage for span in (*reads, *writes)}))
+            for spans, written in ((reads, False), (writes, True)):
+                for span in spans:
+                    self._claims.setdefault(span.storage, {}).setdefault(call, []).append((span, written))
+
+    def make_way(self, reads: Sequence[Span], writes: Sequence[Span]) -> None:
+        with self._lock:
+            self._forget_ended()
+            in_the_way = [
+                call
+                for spans, writing in ((reads, False), (writes, True))
+                for span in spans
+                for call, claims in self._claims.get(span.storage, {}).items()
+                if any((written or writing) and span.overlaps(claimed) for claimed, written in claims)
+            ]
+        for call in in_the_way:
+            call.order()
+
+    def calls(self) -> list[Call]:
+        with self._lock:
+            self._forget_ended()
+            return [call for call, _ in self._calls]
+
+    def _forget_ended(self) -> None:
+        while self._calls and self._calls[0][0].has_ended():
+            call, storages = self._calls.popleft()
+            for storage in storages:
+                del self._claims[storage][call]
+                if not self._claims[storage]:
+                    del self._claims[storage]

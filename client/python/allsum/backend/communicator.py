@@ -1,0 +1,132 @@
+"""One communicator of liballsum or liballsum-cuda."""
+
+import ctypes
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import byref, c_uint64, c_void_p, sizeof
+from typing import Any
+
+from torch.distributed import DistBackendError
+
+from allsum._counters import WIRE_COUNTERS
+from allsum._native import Options, Status, WireCounters, host_library
+from allsum.backend.plans import Step
+
+# Python runs signal handlers only between calls into C, so no such call lasts longer than this.
+SLICE_SECONDS = 0.1
+
+Explain = Callable[[int, str], Exception]  # from the library's status and text
+
+
+class Communicator:
+    """Any thread may use it, even while another closes it."""
+
+    def __init__(self, library: ctypes.CDLL, prefix_of_names: str, explain: Explain) -> None:
+        self._library, self._prefix, self._explain = library, prefix_of_names, explain
+        self._handle = c_void_p()
+        self._closed = False
+        self._users = 0
+        self._changed = threading.Condition()
+        self._last_counters: dict[str, int] = {}
+
+    def wait(self, ticket: int, seconds: float) -> bool:
+        """Whether the call finished in that time. Raises if it failed."""
+        with self._in_use() as handle:
+            return self._call("wait_for", handle, ticket, seconds) == Status.OK
+
+    def counters(self) -> dict[str, int]:
+        with self._changed:
+            if not self._closed and (network := self._network()):
+                counters = WireCounters(sizeof(WireCounters))
+                if host_library().allsum_comm_counters(network, byref(counters)) == Status.OK:
+                    self._last_counters = {name: getattr(counters, name) for name in WIRE_COUNTERS}
+            return self._last_counters
+
+    def uses_reducers(self) -> bool:
+        with self._in_use():
+            return bool(self._network())
+
+    def abort(self) -> None:
+        with self._changed:
+            if not self._closed:
+                self._function("comm_abort")(self._handle)
+
+    def close(self) -> None:
+        with self._changed:
+            if self._closed:
+                return
+            self.counters()
+            self._closed = True
+            self._changed.wait_for(lambda: self._users == 0)
+        self._function("comm_destroy")(self._handle)
+
+    def _network(self) -> Any:
+        """The allsum_comm that talks to the reducers, if any does."""
+        return self._handle
+
+    def _create(self, *options: ctypes.Structure) -> None:
+        """Joins on another thread, since the library's wait for the other ranks is deaf to Ctrl-C."""
+        errors: list[Exception] = []
+        wanted, joined = threading.Event(), threading.Event()
+
+        def join() -> None:
+            try:
+                self._call("comm_create", *map(byref, options), byref(self._handle))
+            except Exception as error:
+                errors.append(error)
+            joined.set()
+            if not errors and not wanted.is_set():
+                self.abort()
+                self.close()
+
+        wanted.set()
+        threading.Thread(target=join, name="allsum-join", daemon=True).start()
+        try:
+            while not joined.wait(SLICE_SECONDS):
+                pass
+        except BaseException:
+            wanted.clear()
+            raise
+        if errors:
+            raise errors[0]
+
+    def _function(self, name: str) -> Any:
+        return getattr(self._library, self._prefix + name)
+
+    def _call(self, name: str, *arguments: object) -> int:
+        status: int = self._function(name)(*arguments)
+        if status > Status.IN_PROGRESS:
+            raise self._explain(status, self._function("last_error")().decode(errors="replace"))
+        return status
+
+    @contextmanager
+    def _in_use(self) -> Iterator[c_void_p]:
+        with self._changed:
+            if self._closed:
+                raise DistBackendError("allsum: the process group has been destroyed")
+            self._users += 1
+        try:
+            yield self._handle
+        finally:
+            with self._changed:
+                self._users -= 1
+                self._changed.notify_all()
+
+
+class HostCommunicator(Communicator):
+    def __init__(self, options: Options, explain: Explain) -> None:
+        super().__init__(host_library(), "allsum_", explain)
+        self._create(options)
+
+    def post(self, step: Step) -> int:
+        return self._post(f"i{step.kind}", *step.arguments())
+
+    def post_barrier(self) -> int:
+        return self._post("ibarrier")
+
+    def _post(self, name: str, *arguments: object) -> int:
+        ticket = c_uint64()
+        with self._in_use() as handle:
+            self._call(name, handle, *arguments, byref(ticket))
+        return ticket.value

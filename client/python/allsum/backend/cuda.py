@@ -1,0 +1,59 @@
+"""CUDA tensors, by the rules of torch's NCCL backend. This has not run on a GPU.
+
+A call runs on a stream of the communicator's own, after all that the caller's stream held when it was made.
+Waiting for it holds up the waiter's stream and not the host.
+"""
+
+from ctypes import sizeof
+from typing import Any
+
+import torch
+
+from allsum._native import CudaOptions, Options, cuda_library
+from allsum.backend.calls import Call
+from allsum.backend.communicator import Communicator, Explain
+from allsum.backend.plans import Plan
+
+
+class CudaCall(Call):
+    def __init__(self, communicator: "CudaCommunicator", ticket: int, event: Any) -> None:
+        self._communicator, self._ticket, self._event = communicator, ticket, event
+        self.stream = communicator.stream
+        self._is_good = False
+
+    def poll(self, seconds: float = 0) -> bool:
+        if not self._is_good and self._communicator.wait(self._ticket, seconds):
+            self._is_good = True
+        # The copies out of stand-ins come after the library's part.
+        return self._is_good and bool(self._event.query())
+
+    def order(self) -> None:
+        torch.cuda.current_stream(self.stream.device).wait_event(self._event)
+        # A failure lets the stream go on, so one that is known by now must not pass in silence.
+        if not self._is_good:
+            self._communicator.wait(self._ticket, 0)
+
+
+class CudaCommunicator(Communicator):
+    def __init__(self, options: Options, device: torch.device, explain: Explain) -> None:
+        super().__init__(cuda_library(), "allsum_cuda_", explain)
+        # Torch deals its streams out in turn from a small pool for each priority. The usual priority's are
+        # shared with the program's own, whose work would queue behind a call that waits for the network.
+        self.stream = torch.cuda.Stream(device, priority=-1)
+        self._create(options, CudaOptions(sizeof(CudaOptions), device.index))
+
+    def run(self, plan: Plan) -> CudaCall:
+        self.stream.wait_stream(torch.cuda.current_stream(self.stream.device))
+        # The allocator must not hand out a tensor's memory again before this stream is past the call.
+        for pair in (*((step.source, step.target) for step in plan.steps), *plan.copies):
+            for tensor in pair:
+                if tensor is not None:
+                    tensor.record_stream(self.stream)
+        with self._in_use() as handle, torch.cuda.stream(self.stream):
+            for step in plan.steps:
+                self._call(step.kind, *step.arguments(), handle, self.stream.cuda_stream)
+            plan.copy_back()
+            return CudaCall(self, self._function("last_ticket")(handle), self.stream.record_event())
+
+    def _network(self) -> Any:
+        return self._function("comm_network")(self._handle)

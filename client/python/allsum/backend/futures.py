@@ -1,0 +1,87 @@
+"""Threads that complete torch's futures, and the way that Ctrl-C gets through to a wait for one."""
+
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable
+
+# How long after Ctrl-C a future may still finish by itself.
+_GRACE_SECONDS = 1.0
+
+
+class Completers:
+    """A thread for each unfinished future, since one's callback may wait for another. Threads are reused."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._unfinished: dict[Callable[[], None], Callable[[str], None]] = {}
+        self._threads = 0
+        self._wakeup: int | None = None
+
+    def submit(self, task: Callable[[], None], abort: Callable[[str], None]) -> None:
+        """`abort` must make the task end."""
+        with self._changed:
+            self._unfinished[task] = abort
+            if self._threads < len(self._unfinished):
+                threading.Thread(target=self._serve, name="allsum-future", daemon=True).start()
+                self._threads += 1
+        self._tasks.put(task)
+
+    def wait_until_idle(self, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._unfinished, seconds)
+
+    def hear_ctrl_c(self) -> None:
+        """Torch waits for a future in C++, as at the end of DDP's backward pass, where Python cannot raise
+        KeyboardInterrupt. Only failing the future ends that wait. Python's wakeup descriptor tells of the
+        signal with no handler of ours, and is left alone if the program has a use for it.
+        """
+        if self._wakeup is not None or threading.current_thread() is not threading.main_thread():
+            return
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        if (theirs := signal.set_wakeup_fd(writer, warn_on_full_buffer=False)) != -1:
+            signal.set_wakeup_fd(theirs)
+            os.close(reader)
+            os.close(writer)
+            return
+        self._wakeup = writer
+        threading.Thread(target=self._listen, args=[reader], name="allsum-ctrl-c", daemon=True).start()
+
+    def start_afresh(self) -> None:
+        """For a forked child, which has none of the threads, and whose signals are not its parent's."""
+        if self._wakeup is not None and (current := signal.set_wakeup_fd(-1)) != self._wakeup:
+            signal.set_wakeup_fd(current)
+        Completers.__init__(self)
+
+    def _serve(self) -> None:
+        while True:
+            task = self._tasks.get()
+            try:
+                task()
+            finally:
+                with self._changed:
+                    del self._unfinished[task], task
+                    self._changed.notify_all()
+
+    def _listen(self, reader: int) -> None:
+        while numbers := os.read(reader, 64):
+            # A program with a handler of its own may mean to finish the step first.
+            if (
+                signal.SIGINT not in numbers
+                or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+            ):
+                continue
+            with self._changed:
+                waiting = dict(self._unfinished)
+            time.sleep(_GRACE_SECONDS)
+            for task, abort in waiting.items():
+                if task in self._unfinished:
+                    abort("interrupted by Ctrl-C")
+
+
+completers = Completers()
+os.register_at_fork(after_in_child=completers.start_afresh)

@@ -1,0 +1,258 @@
+"""The process group: torch's methods, under every name that they have had since 2.8."""
+
+import os
+import secrets
+from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C import _distributed_c10d as c10d
+
+from allsum._counters import Tally, process_tally
+from allsum.backend.links import Links
+from allsum.backend.plans import Plan
+from allsum.backend.router import Request, Router, read_strict
+from allsum.backend.uncompiled import uncompiled
+from allsum.backend.underneath import Underneath
+from allsum.backend.work import Work
+
+
+def _flatten(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            yield from _flatten(item)
+
+
+def _options(kind: Any, given: Any, *, op: Any = None, root: int | None = None) -> Any:
+    """Most methods also have a short form, with an operator or a root in place of the options."""
+    if isinstance(given, kind):
+        return given
+    options = kind()
+    if isinstance(given, int):
+        root = given
+    elif isinstance(given, timedelta):
+        options.timeout = given
+    elif given is not None:
+        op = given
+    if root is not None:
+        options.rootRank = root
+    if op is not None:
+        options.reduceOp = op
+    return options
+
+
+def _listed(tensors: Any) -> list[Any]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _nested(lists: Any) -> list[list[Tensor]]:
+    return [list(lists)] if lists and isinstance(lists[0], Tensor) else list(lists)
+
+
+def _gather_list(plan: Plan, *tensors: Tensor) -> None:
+    plan.all_gather_list(tensors[:-1], tensors[-1])
+
+
+def _scatter_list(plan: Plan, *tensors: Tensor) -> None:
+    plan.reduce_scatter_list(tensors[0], tensors[1:])
+
+
+def _passed_on(collective: str, method: str, reads: int | None, writes: int | None) -> Callable[..., Any]:
+    """A method for a collective that the reducers lack. `reads` and `writes` index its arguments."""
+
+    def call(self: "AllsumGroup", *arguments: Any, **named: Any) -> Any:
+        given = [*arguments, *named.values()]
+        inputs, outputs = ([] if at is None else list(_flatten(given[at : at + 1])) for at in (reads, writes))
+        request = Request(collective, method, arguments, inputs, outputs, named=named)
+        return self._router.route(request)
+
+    return call
+
+
+@uncompiled
+class AllsumGroup(dist.ProcessGroup):
+    def __init__(
+        self,
+        store: Any,
+        rank: int,
+        size: int,
+        timeout: timedelta,
+        *,
+        name: str,
+        global_ranks: Sequence[int] = (),
+        left_out: Collection[str] = (),
+        nccl_options: object = None,
+    ) -> None:
+        super().__init__(store, rank, size)
+        strict = read_strict()
+        self._store, self._timeout, self._left_out = store, timeout, left_out
+        self._global_ranks = list(global_ranks or range(size))
+        self.tally = Tally(process_tally)
+        # A random name keeps groups, launches and restarts apart at the reducers. The store may still hold
+        # an earlier group's, but no rank gets past Gloo's meeting before rank 0 has replaced that.
+        if rank == 0:
+            launch = os.environ.get("ALLSUM_JOB") or "torch"
+            store.set("allsum/job", f"{launch[:40]}/{name[:16]}-{secrets.token_hex(8)}")
+        self._underneath = Underneath(store, rank, self._global_ranks, timeout, name, nccl_options)
+        self._underneath.attach(self)
+        links = Links(store.get("allsum/job").decode(), rank, self._global_ranks, timeout, self.tally)
+        self._router = Router(links, self._underneath, self.tally, strict, left_out)
+
+    def getBackendName(self) -> str:
+        return "allsum"
+
+    def shutdown(self) -> None:
+        self._router.close()
+        self._underneath.group.shutdown()
+
+    def abort(self) -> None:
+        self._router.abort()
+        self._underneath.group.abort()
+
+    def split_group(
+        self,
+        ranks: list[int],
+        timeout: timedelta | None = None,
+        opts: object = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: object = None,
+    ) -> "AllsumGroup | None":
+        """Torch's own would split only what lies underneath."""
+        if self.rank() not in ranks:
+            return None
+        name = group_name or f"{self.group_name}:split:{ranks}"
+        group = AllsumGroup(
+            dist.PrefixStore(f"{name}/", self._store),
+            ranks.index(self.rank()),
+            len(ranks),
+            timeout or self._timeout,
+            name=name,
+            global_ranks=[self._global_ranks[rank] for rank in ranks],
+            left_out=self._left_out,
+            nccl_options=opts,
+        )
+        group._set_group_name(name)
+        group._set_group_desc(group_desc or "split")
+        return group
+
+    # ---- Through the reducers ----
+
+    def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Any:
+        opts = _options(c10d.AllreduceOptions, opts, op=op)
+        return self._in_place("all_reduce", "allreduce", tensors, opts, Plan.all_reduce)
+
+    def reduce(self, tensors: Any, opts: Any = None, op: Any = None, *, root: int | None = None) -> Any:
+        opts = _options(c10d.ReduceOptions, opts, op=op, root=root)
+        return self._in_place("reduce", "reduce", tensors, opts, partial(Plan.reduce, root=opts.rootRank))
+
+    def broadcast(self, tensors: Any, opts: Any = None, *, root: int | None = None) -> Any:
+        opts = _options(c10d.BroadcastOptions, opts, root=root)
+        fill = partial(Plan.broadcast, root=opts.rootRank)
+        return self._in_place("broadcast", "broadcast", tensors, opts, fill)
+
+    def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> Any:
+        opts = _options(c10d.AllreduceCoalescedOptions, opts)
+        parts = [([tensor], Plan.all_reduce) for tensor in tensors]
+        return self._route("all_reduce", "allreduce_coalesced", [tensors], opts, parts)
+
+    def allgather(self, output_tensors: Any, input_tensors: Any, opts: Any = None) -> Any:
+        outputs, inputs = _nested(output_tensors), _listed(input_tensors)
+        parts = [([*outputs[0], inputs[0]], _gather_list)] if len(outputs) == len(inputs) == 1 else []
+        opts = _options(c10d.AllgatherOptions, opts)
+        work = self._route("all_gather", "allgather", [outputs, inputs], opts, parts)
+        if isinstance(work, Work):
+            work.is_gathered_list = True
+        return work
+
+    def allgather_coalesced(self, output_lists: Any, input_list: list[Tensor], opts: Any = None) -> Any:
+        parts = [(part, _gather_list) for part in zip(*output_lists, input_list, strict=True)]
+        opts = _options(c10d.AllgatherOptions, opts)
+        return self._route("all_gather", "allgather_coalesced", [output_lists, input_list], opts, parts)
+
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Any:
+        opts = _options(c10d.AllgatherOptions, opts)
+        parts = [([output, input], Plan.all_gather)]
+        return self._route("all_gather", "_allgather_base", [output, input], opts, parts)
+
+    def all_gather_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
+    ) -> Any:
+        opts = _options(c10d.AllgatherOptions, opts)
+        parts = [(pair, Plan.all_gather) for pair in zip(outputs, inputs, strict=True)]
+        return self._route("all_gather", "allgather_into_tensor_coalesced", [outputs, inputs], opts, parts)
+
+    def reduce_scatter(
+        self, output_tensors: Any, input_tensors: Any, opts: Any = None, *, op: Any = None
+    ) -> Any:
+        outputs, inputs = _listed(output_tensors), _nested(input_tensors)
+        parts = [([outputs[0], *inputs[0]], _scatter_list)] if len(outputs) == len(inputs) == 1 else []
+        opts = _options(c10d.ReduceScatterOptions, opts, op=op)
+        return self._route("reduce_scatter", "reduce_scatter", [outputs, inputs], opts, parts)
+
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Any:
+        opts = _options(c10d.ReduceScatterOptions, opts)
+        parts = [([output, input], Plan.reduce_scatter)]
+        return self._route("reduce_scatter", "_reduce_scatter_base", [output, input], opts, parts)
+
+    def reduce_scatter_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
+    ) -> Any:
+        opts = _options(c10d.ReduceScatterOptions, opts)
+        parts = [(pair, Plan.reduce_scatter) for pair in zip(outputs, inputs, strict=True)]
+        return self._route(
+            "reduce_scatter", "reduce_scatter_tensor_coalesced", [outputs, inputs], opts, parts
+        )
+
+    def barrier(self, opts: Any = None, *, timeout: timedelta | None = None) -> Any:
+        return self._router.barrier(_options(c10d.BarrierOptions, opts or timeout))
+
+    def start_coalescing(self, device: torch.device) -> None:
+        self._router.start_batch()
+
+    def end_coalescing(self, device: torch.device) -> Work:
+        return self._router.end_batch(device)
+
+    # A name that is missed here would go to Gloo in silence.
+    _allgather_base = all_gather_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    _reduce_scatter_base = reduce_scatter_single
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    _start_coalescing = start_coalescing
+    _end_coalescing = end_coalescing
+
+    # ---- Counted, and passed on ----
+
+    gather = _passed_on("gather", "gather", reads=1, writes=0)
+    gather_single = gather_into_tensor = _passed_on("gather", "gather_single", reads=1, writes=0)
+    scatter = _passed_on("scatter", "scatter", reads=1, writes=0)
+    alltoall = _passed_on("all_to_all", "alltoall", reads=1, writes=0)
+    all_to_all_single = alltoall_base = _passed_on("all_to_all", "alltoall_base", reads=1, writes=0)
+    send = _passed_on("send", "send", reads=0, writes=None)
+    recv = _passed_on("recv", "recv", reads=None, writes=0)
+    recv_anysource = recvAnysource = _passed_on("recv", "recv_anysource", reads=None, writes=0)
+
+    def _in_place(
+        self, collective: str, method: str, tensors: Any, opts: Any, fill: Callable[..., None]
+    ) -> Any:
+        tensors = _listed(tensors)
+        # Several tensors stand for several devices of one rank, which only Gloo still supports.
+        return self._route(
+            collective, method, [tensors], opts, [(tensors, fill)] if len(tensors) == 1 else []
+        )
+
+    def _route(
+        self, collective: str, method: str, tensors: list[Any], opts: Any, parts: Sequence[Any]
+    ) -> Any:
+        """`tensors` are the method's outputs and inputs, or the one argument that is both."""
+        inputs, outputs = list(_flatten(tensors[-1])), list(_flatten(tensors[0]))
+        reduce_op = getattr(opts, "reduceOp", None)
+        return self._router.route(
+            Request(collective, method, [*tensors, opts], inputs, outputs, parts, reduce_op)
+        )

@@ -1,0 +1,169 @@
+"""A group's communicators, from joining to parting."""
+
+import math
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Sequence
+from ctypes import sizeof
+from dataclasses import replace
+from datetime import timedelta
+from typing import TypeVar, cast
+
+import torch
+from torch.distributed import DistBackendError, default_pg_timeout
+
+from allsum._counters import Route, Tally
+from allsum._native import Options, Status
+from allsum.backend.calls import Call, HostCall, InFlight
+from allsum.backend.communicator import Communicator, HostCommunicator
+from allsum.backend.cuda import CudaCommunicator
+from allsum.backend.plans import Plan
+
+Made = TypeVar("Made", bound=Communicator)
+
+
+class Links:
+    """Calls on one communicator run one after another. A reduce-scatter loads only the uplink and an
+    all-gather only the downlink, so reduce-scatters get a second communicator, and the two run at once.
+    All but the first communicator are made on first use.
+    """
+
+    def __init__(
+        self, job: str, rank: int, global_ranks: Sequence[int], timeout: timedelta, tally: Tally
+    ) -> None:
+        self._job, self._rank, self._global_ranks, self._tally = job, rank, list(global_ranks), tally
+        # 0 leaves it to the library, which reads the variable.
+        leave_timeout = timeout == default_pg_timeout and os.environ.get("ALLSUM_TIMEOUT")
+        self._timeout = 0 if leave_timeout else timeout.total_seconds()
+        self._posting = threading.Lock()
+        self._failure: str | None = None
+        self._communicators: dict[str, Communicator] = {}
+        self._gpu: torch.device | None = None
+        self.in_flight = InFlight()
+        if len(global_ranks) > 1:
+            self._main = self._keep("main", HostCommunicator(self._options("main"), self._explain))
+
+    def run(self, plan: Plan, device: torch.device, uplink: bool) -> tuple[Call, Route]:
+        self._raise_if_ended()
+        if len(self._global_ranks) == 1:
+            return _run_alone(plan), "local"
+        with self._posting:
+            try:
+                if device.type == "cuda":
+                    return self._run_on_gpu(plan, device, uplink)
+                return self._run_on_host(plan, uplink), "reducers"
+            except DistBackendError:
+                raise
+            except BaseException as error:
+                # Part of the plan may be in flight, with nobody left to hold its tensors.
+                self.abort(f"a call was cut short by {error!r}")
+                raise
+
+    def barrier(self) -> tuple[Call, Route]:
+        self._raise_if_ended()
+        if len(self._global_ranks) == 1:
+            return Call(), "local"
+        with self._posting:
+            return HostCall(self._main, self._main.post_barrier()), "reducers"
+
+    def synchronize_gpu(self) -> None:
+        if self._gpu is not None:
+            torch.cuda.current_stream(self._gpu).synchronize()
+
+    def abort(self, reason: str) -> None:
+        self._failure = self._failure or f"allsum: {reason}"
+        for communicator in list(self._communicators.values()):
+            communicator.abort()
+
+    def close(self, patience: float = math.inf) -> None:
+        """Lets calls in flight finish first, unless a wait for one has been given up already."""
+        deadline = time.monotonic() + patience
+        finished = False
+        try:
+            finished = all(not call.abandoned and call.wait(deadline) for call in self.in_flight.calls())
+        except RuntimeError:
+            pass  # it is there for whoever waits for that call
+        finally:
+            if not finished:
+                self.abort("the process group was destroyed with calls in flight")
+            self.in_flight.calls()  # each takes note of its outcome while it still can
+            self._failure = self._failure or "allsum: the process group has been destroyed"
+            for communicator in self._communicators.values():
+                communicator.close()
+
+    def _run_on_host(self, plan: Plan, uplink: bool) -> Call:
+        communicator, marker = self._main, None
+        if uplink:
+            # An empty twin keeps the call's place among the others, where the reducers check that all ranks
+            # make the same calls. Without it, ranks that disagree would wait out the timeout.
+            twin = replace(plan.steps[0], source=None, target=None, count=0)
+            marker = HostCall(self._main, self._main.post(twin))
+            self.in_flight.add(marker)
+            communicator = self._get("uplink", lambda options: HostCommunicator(options, self._explain))
+        tickets = [communicator.post(step) for step in plan.steps]
+        return HostCall(communicator, tickets[-1], plan, marker)
+
+    def _run_on_gpu(self, plan: Plan, device: torch.device, uplink: bool) -> tuple[Call, Route]:
+        if self._gpu not in (None, device):
+            raise ValueError(f"allsum: a rank has one GPU in a group, here {self._gpu}, but got {device}")
+        self._gpu = device
+        communicator = self._get(
+            "cuda-uplink" if uplink else "cuda",
+            lambda options: CudaCommunicator(options, device, self._explain),
+        )
+        return communicator.run(plan), "reducers" if communicator.uses_reducers() else "local"
+
+    def _get(self, name: str, make: Callable[[Options], Made]) -> Made:
+        if name not in self._communicators:
+            # Joining would wait out the timeout for a rank that has died. This names it at once.
+            HostCall(self._main, self._main.post_barrier()).wait()
+            self._keep(name, make(self._options(name)))
+        return cast(Made, self._communicators[name])
+
+    def _keep(self, name: str, communicator: Made) -> Made:
+        self._communicators[name] = communicator
+        self._tally.add_wire(communicator.counters)
+        return communicator
+
+    def _options(self, name: str) -> Options:
+        job = f"{self._job}/{name}".encode()
+        size = len(self._global_ranks)
+        return Options(sizeof(Options), self._rank, size, job=job, timeout_seconds=self._timeout)
+
+    def _raise_if_ended(self) -> None:
+        if self._failure:
+            raise DistBackendError(self._failure)
+
+    def _explain(self, status: int, text: str) -> Exception:
+        """The first failure, or else a mismatch, ends the group and stands for all that follow."""
+        if status == Status.INVALID_ARGUMENT:
+            return ValueError(f"allsum: {text}")
+        if not self._failure or status == Status.MISMATCH:
+            self._failure = f"allsum: {text}{self._name_globally(text)}"
+        if status == Status.MISMATCH:
+            self.abort(text)  # only one of the communicators can see this for itself
+        return cast(Exception, DistBackendError(self._failure))
+
+    def _name_globally(self, text: str) -> str:
+        ranks = self._global_ranks
+        if ranks == list(range(len(ranks))):
+            return ""
+        lists = re.findall(r"\branks? (\d+(?:(?:, | and |-| to )\d+)*)", text)
+        named = sorted({int(number) for found in lists for number in re.findall(r"\d+", found)})
+        notes = [
+            f"rank {rank} of this group is global rank {ranks[rank]}" for rank in named if rank < len(ranks)
+        ]
+        return f" ({', '.join(notes)})" if notes else ""
+
+
+def _run_alone(plan: Plan) -> Call:
+    """Among one rank, every collective is a copy."""
+    plan.copies[:0] = [
+        (step.target, step.source.view(step.target.shape))
+        for step in plan.steps
+        if step.source is not None and step.target is not None and step.source is not step.target
+    ]
+    plan.copy_back()
+    return Call()

@@ -1,0 +1,117 @@
+"""The handle that torch gets for a call."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from types import FrameType
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from allsum.backend.calls import Call
+from allsum.backend.futures import completers
+from allsum.backend.uncompiled import uncompiled
+
+# These hooks of torch's start collectives from a future's callbacks. With several buckets, the ranks make
+# them in one order only if each callback runs at once on the hook's own thread, as it does under NCCL.
+_HOOKS = "torch.distributed.algorithms.ddp_comm_hooks."
+_QUANTIZING_HOOKS = _HOOKS + "quantization_hooks"
+_CHAINING_HOOKS = {_HOOKS + "powerSGD_hook", _HOOKS + "ddp_zero_hook", _QUANTIZING_HOOKS}
+
+
+def _calling_modules() -> set[str]:
+    names = set()
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        names.add(frame.f_globals.get("__name__", ""))
+        frame = frame.f_back
+    return names
+
+
+@uncompiled
+class Work(dist.Work):
+    def __init__(
+        self, calls: Sequence[Call], outputs: Sequence[Tensor], abort: Callable[[str], None]
+    ) -> None:
+        super().__init__()
+        self.calls = list(calls)
+        self.is_gathered_list = False
+        self.limit = timedelta(0)  # for a wait that names none; zero is torch's word for no limit
+        self.blocks_host = False
+        self._outputs, self._abort = list(outputs), abort
+        self._future: Any = None
+
+    def wait(self, timeout: timedelta = timedelta(0)) -> bool:
+        seconds = (timeout or self.limit).total_seconds()
+        deadline = time.monotonic() + seconds if seconds > 0 else math.inf
+        for call in self.calls:
+            if (seconds > 0 or self.blocks_host) and not call.wait(deadline):
+                raise dist.DistBackendError(
+                    f"allsum: the call timed out after {seconds:g} s, and is still in flight"
+                )
+            call.order()
+        return True
+
+    def synchronize(self) -> None:
+        for call in self.calls:
+            if call.stream is not None:
+                call.order()
+
+    def block_current_stream(self) -> None:
+        self.wait()
+
+    def is_completed(self) -> bool:
+        return all(call.has_ended() for call in self.calls)
+
+    def exception(self) -> Exception | None:
+        try:
+            for call in self.calls:
+                call.poll()
+        except RuntimeError as error:
+            return error
+        return None
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def result(self) -> list[Tensor]:
+        return self._outputs
+
+    def get_future(self) -> Any:
+        if self._future is None:
+            self._future = self._make_future()
+        return self._future
+
+    def _make_future(self) -> Any:
+        callers = _calling_modules()
+        on_gpu = [tensor.device for tensor in self._outputs[:1] if tensor.is_cuda]
+        # For a gathered list NCCL gives one stacked tensor, and Gloo the list.
+        stack = self.is_gathered_list and (bool(on_gpu) or _QUANTIZING_HOOKS in callers)
+        stack = stack and len({tensor.shape for tensor in self._outputs}) == 1
+        future = torch.futures.Future(devices=on_gpu)
+
+        def complete() -> None:
+            try:
+                self.wait()
+                outputs = [torch.stack(self._outputs)] if stack else self._outputs
+            except Exception as error:
+                future.set_exception(error)
+            else:
+                future.set_result(outputs)
+
+        # set_exception only stores the exception as the value, which DDP takes for a tensor and crashes on.
+        # One that is raised in a callback fails the next future in earnest.
+        checked = future.then(lambda done: done.wait())
+        if on_gpu:
+            # A CUDA future is complete at once. It records the current stream, and its users wait for that.
+            with torch.cuda.stream(self.calls[-1].stream if self.calls else None):
+                complete()
+        elif self.is_completed() or callers & _CHAINING_HOOKS:
+            complete()
+        else:
+            completers.submit(complete, self._abort)
+        return checked
