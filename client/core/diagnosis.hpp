@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "client/core/link.hpp"
 #include "client/core/settings.hpp"
@@ -18,6 +19,9 @@ struct Suspicion {
 
 // Ranks that some reducer has lost and none can hear. One reducer's word may be only a bad link.
 std::optional<Suspicion> suspect_lost_ranks(const Settings& settings, std::span<const Link> links);
+
+// Ranks that some reducer has never seen and none can hear.
+std::vector<uint16_t> absent_ranks(std::span<const Link> links);
 
 proto::Failure explain_join_timeout(const Settings& settings, std::span<const Link> links);
 proto::Failure explain_call_timeout(const Settings& settings, std::span<const Link> links,

@@ -27,6 +27,7 @@ struct Link {
   proto::Time turned_at{};  // when it last went out of use or came back
   proto::Duration probation{};
   bool has_been_out = false;
+  bool drops_data = false;  // why it is about to go out: heartbeats pass, and lanes do not
 };
 
 }  // namespace allsum::client

@@ -63,18 +63,20 @@ void Membership::tick() {
   const auto failure =
       watchdog_.check({progress, counters_.reads, started_, phase_ == Phase::kRunning}, now_);
   if (closing_ && (failure || watchdog_.may_leave(progress.done, now_))) {
+    const Failure closed{Status::kAborted, "the communicator is closed"};
+    // A rank that still waits must hear of the fault, and not blame this one for leaving.
+    if (failure && !watchdog_.another_has_closed()) return end(closed, failure->status, failure->text);
     const std::string news = cat("rank ", settings_.rank, " has left: it closed its communicator after ",
                                  progress.calls, " calls");
-    return end({Status::kAborted, "the communicator is closed"}, Status::kOk, news);
+    return end(closed, Status::kOk, news);
   }
   if (failure) return fail(*failure);
 
   for (size_t reducer = 0; reducer < links_.size(); ++reducer) tend(reducer);
   if (watchdog_.is_stalled(now_)) {
     const size_t reducer = schedule_.reducer_of(progress.ack);
+    links_[reducer].drops_data = true;
     take_out(reducer, "it answers heartbeats, but no data gets through");
-    // Each try of such a path costs the job a whole silence limit.
-    links_[reducer].probation = std::max(links_[reducer].probation, 4 * settings_.silence);
   }
   if (settings_.rank == 0 && settings_.balances && phase_ == Phase::kRunning) balance();
   if (now_ >= pulse_due_ || (pulsed_done_ < closing_at_ && progress.done >= closing_at_)) pulse_all();
@@ -178,6 +180,8 @@ void Membership::disconnect(size_t reducer, const std::string& why) {
 void Membership::on_lane_lost(size_t reducer, const Failure& why) {
   if (has_ended()) return;
   if (why.status != Status::kPoolLost) return on_disconnected(reducer, why);
+  Link& link = links_[reducer];
+  link.drops_data = phase_ == Phase::kOpening && link.heard - opening_since_ > settings_.silence / 2;
   take_out(reducer, why.text);
 }
 
@@ -222,6 +226,8 @@ void Membership::note_turn(size_t reducer) {
   const bool relapsed = std::exchange(link.has_been_out, true) && stay < 4 * settings_.silence;
   link.probation =
       relapsed ? std::clamp(2 * link.probation, settings_.silence / 20, 60 * settings_.silence) : 0s;
+  // Each try of such a path costs the job a whole silence limit.
+  if (std::exchange(link.drops_data, false)) link.probation = std::max(link.probation, 4 * settings_.silence);
   if (watchdog_.is_doomed()) return;
   const std::string sequel = view_.in_use() == 0
                                  ? "waiting for a reducer to come back"
@@ -301,6 +307,7 @@ void Membership::open_lanes_if_ready() {
   first_chunk_ = first->first_chunk;
   schedule_ = proto::Schedule(pool, settings_.world_size);
   phase_ = Phase::kOpening;
+  opening_since_ = now_;
   transport_.open_lanes(plans);
 }
 

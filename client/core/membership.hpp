@@ -80,6 +80,7 @@ class Membership {
   bool closing_ = false;
   uint64_t cohort_ = 0;
   std::optional<proto::Time> all_joined_at_;
+  proto::Time opening_since_{};
   uint64_t first_chunk_ = 0;
   proto::Schedule schedule_;
 

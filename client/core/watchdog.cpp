@@ -1,6 +1,7 @@
 #include "client/core/watchdog.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "client/core/diagnosis.hpp"
 #include "proto/text.hpp"
@@ -35,10 +36,11 @@ std::optional<Failure> Watchdog::check(const Situation& situation, Time now) {
   if (!situation.started && now - created_at_ > settings_.join_timeout)
     return explain_join_timeout(settings_, links_);
   if (!progress.oldest_call) return std::nullopt;
-  if (poison_strikes_ >= kPoisonStrikes && progress.done == poison_chunk_) {
+  if (poison_strikes_ >= kPoisonStrikes && progress.done < poison_end_) {
     return Failure{Status::kPoolLost,
                    proto::cat(kPoisonStrikes, " reducers in a row died on being sent call ",
                               progress.oldest_call->number, ", ", proto::describe(*progress.oldest_call),
+                              progress.calls > progress.oldest_call->number ? ", and those after it" : "",
                               "; the job stops to spare the rest of the pool")};
   }
   if (now - done_moved_at_ > settings_.timeout)
@@ -69,15 +71,33 @@ std::optional<Failure> Watchdog::check_other_ranks(const Situation& situation, T
   } else if (!suspected_since_) {
     suspected_since_ = now;
   }
+  // A rank that ends a silence by redialling looks closed for a moment. That grace starts afresh.
+  if (suspicion && suspicion->grace < std::exchange(grace_, suspicion->grace)) suspected_since_ = now;
   if (doom_) {
     const bool more_may_come = situation.running && situation.progress.done < doom_->chunks_summed &&
                                now - std::max(doom_->since, read_at_) <= settings_.silence;
     return more_may_come ? std::nullopt : std::optional(doom_->failure);
   }
-  if (suspicion && now - std::max(*suspected_since_, read_at_) > suspicion->grace) {
+  // Sums that are still coming are taken first, but a late one does not buy a silent rank its whole grace
+  // again.
+  const proto::Duration quiet =
+      std::min(grace_, std::max<proto::Duration>(grace_ / 2, std::chrono::seconds(1)));
+  if (suspicion && now - *suspected_since_ > grace_ && now - read_at_ > quiet) {
     return Failure{Status::kPeerLost, suspicion->text};
   }
-  return std::nullopt;
+  return situation.started ? check_absent_ranks(now) : std::nullopt;
+}
+
+// A restarted reducer cannot know that a rank ended while it was down. A live rank may need one silence limit
+// to give up its old connection and another for a dial, and on a large cluster the ranks trickle in.
+std::optional<Failure> Watchdog::check_absent_ranks(Time now) {
+  const std::vector<uint16_t> absent = absent_ranks(links_);
+  if (std::exchange(absent_, absent.size()) != absent.size()) absent_changed_at_ = now;
+  const proto::Duration grace = 2 * settings_.silence;
+  if (absent.empty() || now - std::max(absent_changed_at_, read_at_) <= grace) return std::nullopt;
+  return Failure{Status::kPeerLost,
+                 proto::cat("lost ", proto::format_ranks(absent), ": not back at any reducer ",
+                            proto::format_seconds(grace), " after this rank was")};
 }
 
 bool Watchdog::is_stalled(Time now) const {
@@ -100,7 +120,7 @@ void Watchdog::on_report(const proto::Report& report, Time now) {
 
 void Watchdog::on_leave(const proto::Leave& leave, Time now) {
   const Status status = proto::is_fatal(leave.status) ? leave.status : Status::kPeerLost;
-  if (!doom_) doom_ = Doom{{status, proto::printable(leave.reason)}, 0, now};
+  if (!doom_) doom_ = Doom{{status, proto::printable(leave.reason)}, 0, now, leave.status == Status::kOk};
   doom_->chunks_summed = std::max(doom_->chunks_summed, leave.done);
 }
 
@@ -111,13 +131,17 @@ void Watchdog::on_lanes_open(Time now) {
 
 void Watchdog::on_lanes_closed(const Ledger::Progress& progress, Time now) {
   stalled_since_ = now;
-  if (progress.done != poison_chunk_) poison_strikes_ = 0;
-  poison_chunk_ = progress.done;
+  // Any chunk in flight may be the one, so the count goes on while the chunks before it are answered.
+  if (progress.done >= poison_end_) poison_strikes_ = 0;
+  exposed_end_ = progress.offered;
   if (progress.offered > progress.done && now - exposed_at_ <= kPoisonDelay) poison_suspected_at_ = now;
 }
 
 void Watchdog::on_reducer_died(Time now) {
-  if (poison_suspected_at_ && now - *poison_suspected_at_ <= kPoisonDelay) ++poison_strikes_;
+  if (poison_suspected_at_ && now - *poison_suspected_at_ <= kPoisonDelay) {
+    poison_end_ = poison_strikes_ == 0 ? exposed_end_ : std::min(poison_end_, exposed_end_);
+    ++poison_strikes_;
+  }
   poison_suspected_at_.reset();
 }
 

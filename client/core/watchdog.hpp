@@ -34,6 +34,7 @@ class Watchdog {
   void on_report(const proto::Report& report, proto::Time now);
   void on_leave(const proto::Leave& leave, proto::Time now);
   bool is_doomed() const { return doom_.has_value(); }
+  bool another_has_closed() const { return doom_ && doom_->is_close; }
 
   void on_lanes_open(proto::Time now);
   void on_lanes_closed(const Ledger::Progress& progress, proto::Time now);
@@ -46,10 +47,12 @@ class Watchdog {
     proto::Failure failure;
     uint64_t chunks_summed;
     proto::Time since;
+    bool is_close;
   };
 
   void observe(const Situation& situation, proto::Time now);
   std::optional<proto::Failure> check_other_ranks(const Situation& situation, proto::Time now);
+  std::optional<proto::Failure> check_absent_ranks(proto::Time now);
 
   const Settings& settings_;
   std::span<const Link> links_;
@@ -64,11 +67,15 @@ class Watchdog {
   uint64_t least_done_ = 0;
   proto::Time others_moved_at_{};
   std::optional<proto::Time> suspected_since_;
+  proto::Duration grace_{};  // of the latest suspicion
+  size_t absent_ = 0;
+  proto::Time absent_changed_at_{};
   std::optional<Doom> doom_;
 
   // Replay would carry a chunk that crashes reducers through a whole shared pool.
   std::optional<proto::Time> poison_suspected_at_;
-  uint64_t poison_chunk_ = 0;
+  uint64_t exposed_end_ = 0;  // of the chunks in flight when the lanes last closed
+  uint64_t poison_end_ = 0;   // of those that were in flight at every strike
   int poison_strikes_ = 0;
 };
 
