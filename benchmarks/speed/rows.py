@@ -80,7 +80,7 @@ def sizes(session: Session) -> Iterator[Figure]:
     lean = [name for name in rivals if name not in ("gloo-ring-whole", "mpi-recursive-doubling")]
     for chosen, names in [(small, rivals), (large, lean)]:
         plan = ",".join(f"{size}x{9 if size < MIB else 3 if size < 64 * MIB else 1}" for size in chosen)
-        times = race(session, ["allsum", *names], plan, workers=8, reducers=8, mbit=400, delay_us=1000)
+        times = race(session, ["allsum", *names], plan, workers=8, reducers=8, mbit=100, delay_us=1000)
         for name, by_size in times.items():
             session.sweep.setdefault(name, {}).update(by_size)
         for size in chosen:

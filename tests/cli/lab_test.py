@@ -24,6 +24,19 @@ def each_worker_sends_its_bytes_once(programs):
     assert cluster.name not in subprocess.check_output(["ip", "netns", "list"], text=True)
 
 
+def a_slow_reducer_is_named_and_gets_less(programs):
+    with Cluster(hosts=5, mbit=100) as cluster:
+        cluster.set_rate(3, 8)
+        pool = cluster.start_pool(programs / "allsum-server", hosts=[2, 3, 4])
+        bench = [programs / "allsum", "bench", "--sizes", SIZE, "--in-place", "-w", 8, "-n", 1, "--json"]
+        ranks = cluster.start_ranks(bench, range(2), pool.env)
+        report = json.loads(finish(ranks, timeout=240)[0])
+        assert report["wrong"] == 0, report
+        assert f"reducer {cluster.address(3)}:29600 is slow" in ranks[0].err(), ranks[0].err()
+        fast, slow, other = (reducer["bytes_sent"] for reducer in report["reducers"])
+        assert 0 < slow < (fast + other) / 4, report["reducers"]
+
+
 def the_comparison_runs(programs):
     command = [sys.executable, LAB.parents[1] / "allreduce" / "compare.py", "--programs", programs, "--json"]
     command += ["--workers", "3", "--reducers", "2", "--sizes", "4,100004", "--calls", "3"]
@@ -35,4 +48,5 @@ def the_comparison_runs(programs):
 if __name__ == "__main__":
     require_lab()
     each_worker_sends_its_bytes_once(Path(sys.argv[1]))
+    a_slow_reducer_is_named_and_gets_less(Path(sys.argv[1]))
     the_comparison_runs(Path(sys.argv[1]))
