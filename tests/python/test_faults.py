@@ -1,0 +1,171 @@
+"""Lost ranks and reducers, ranks that disagree, timeouts and Ctrl-C."""
+
+import os
+import signal
+import threading
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from reference import assert_equal, fit, loss_of, mlp, sharded, total, values
+from support import Pool, run, wait_until
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+import allsum
+
+
+@pytest.mark.parametrize(
+    ("wrap", "fate"), [(DDP, signal.SIGKILL), (sharded, signal.SIGKILL), (DDP, signal.SIGSTOP)]
+)
+def test_a_lost_rank_is_named(wrap, fate, tmp_path):
+    def train(rank):
+        model = wrap(mlp())
+        fit(model, rank)
+        (tmp_path / str(rank)).touch()
+        if rank == 1:
+            wait_until(lambda: len(list(tmp_path.iterdir())) == 3)
+            os.kill(os.getpid(), fate)
+        with pytest.raises(RuntimeError, match="lost rank 1"):
+            loss_of(model, rank, 0).backward()
+        with pytest.raises(dist.DistBackendError, match="lost rank 1"):
+            dist.barrier()
+
+    run(train, 3, doomed=[1], env={"ALLSUM_SILENCE": "3"} if fate == signal.SIGSTOP else {})
+
+
+def test_a_subgroup_names_the_global_rank(tmp_path):
+    def body(rank):
+        group = dist.new_group([1, 2])
+        if rank == 2:
+            wait_until((tmp_path / "joined").exists)
+            os._exit(0)
+        if rank == 1:
+            (tmp_path / "joined").touch()
+            with pytest.raises(dist.DistBackendError, match="rank 1 of this group is global rank 2"):
+                dist.reduce_scatter_tensor(torch.empty(1), torch.ones(2), group=group)
+
+    run(body, 3, doomed=[2])
+
+
+@pytest.mark.parametrize("wrap", [DDP, sharded])
+def test_a_lost_reducer_changes_no_bit(wrap):
+    def train(rank, victim=None):
+        model, steps = wrap(mlp()), iter(range(8))
+
+        def kill_in_the_fourth_step(_):
+            if next(steps) == 3 and rank == 0 and victim:
+                os.kill(victim, signal.SIGKILL)
+
+        model.register_forward_hook(
+            lambda _, __, output: output.register_hook(kill_in_the_fourth_step) and None
+        )
+        return fit(model, rank, steps=8), allsum.counters().failovers
+
+    with Pool(3) as pool:
+        hit = run(lambda rank: train(rank, pool.pids[0]), 3, env={"ALLSUM_SERVERS": pool.servers})
+    assert_equal([weights for weights, _ in hit], [weights for weights, _ in run(train, 3)])
+    assert all(failovers > 0 for _, failovers in hit)
+
+
+CALLS = {
+    "sum of 4": lambda: dist.all_reduce(torch.ones(4)),
+    "sum of 5": lambda: dist.all_reduce(torch.ones(5)),
+    "sum of integers": lambda: dist.all_reduce(torch.ones(4, dtype=torch.int32)),
+    "scatter of 4": lambda: dist.reduce_scatter_tensor(torch.empty(2), torch.ones(4)),
+    "scatter of 6": lambda: dist.reduce_scatter_tensor(torch.empty(3), torch.ones(6)),
+    "barrier": dist.barrier,
+}
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        ("sum of 4", "sum of 5"),
+        ("sum of 4", "sum of integers"),
+        ("sum of 4", "barrier"),
+        ("sum of 4", "scatter of 4"),
+        ("scatter of 4", "scatter of 6"),
+    ],
+    ids=str,
+)
+def test_ranks_that_disagree_are_told(calls):
+    def body(rank):
+        CALLS["scatter of 4"]()  # so that both communicators exist
+        dist.barrier()
+        with pytest.raises(dist.DistBackendError, match=r"rank 0.*rank 1|rank 1.*rank 0"):
+            CALLS[calls[rank]]()
+
+    run(body, 2)
+
+
+@pytest.mark.ranks(2)
+def test_the_groups_timeout_names_the_late_rank(tmp_path):
+    dist.barrier()
+    group = dist.new_group(timeout=timedelta(seconds=5))
+    if dist.get_rank() == 0:
+        with pytest.raises(dist.DistBackendError, match="waiting for rank 1"):
+            dist.all_reduce(torch.ones(1), group=group)
+    dist.barrier()
+
+
+@pytest.mark.ranks(2)
+def test_a_wait_that_times_out_can_be_repeated(tmp_path):
+    tensor = values(dist.get_rank(), (10,))
+    if dist.get_rank() == 1:
+        wait_until((tmp_path / "timed out").exists)
+    work = dist.all_reduce(tensor, async_op=True)
+    if dist.get_rank() == 0:
+        with pytest.raises(dist.DistBackendError, match="timed out"):
+            work.wait(timedelta(milliseconds=50))
+        assert not work.is_completed()
+        (tmp_path / "timed out").touch()
+    work.wait()
+    assert_equal(tensor, total((10,)))
+
+
+@pytest.mark.parametrize("where", ["all_reduce", "barrier", "backward"])
+def test_ctrl_c_ends_a_wait(where, tmp_path):
+    def body(rank):
+        model = DDP(mlp())
+        fit(model, rank)
+        if rank == 1:
+            return wait_until((tmp_path / "interrupted").exists)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        loss = loss_of(model, rank, 0)
+        waits = {"all_reduce": CALLS["sum of 4"], "barrier": dist.barrier, "backward": loss.backward}
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+            try:
+                waits[where]()
+            except RuntimeError as error:
+                str(error)  # Python raises the interrupt when it next runs
+        dist.destroy_process_group()
+        return (tmp_path / "interrupted").touch()
+
+    run(body, 2)
+
+
+@pytest.mark.ranks(2)
+def test_data_loader_workers_can_be_forked_between_calls():
+    for batch in torch.utils.data.DataLoader(values(dist.get_rank(), (3, 10)), batch_size=3, num_workers=2):
+        dist.all_reduce(batch)
+    dist.barrier()
+    assert_equal(batch, total((3, 10)))
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ({"ALLSUM_SERVERS": ""}, r"ALLSUM_SERVERS is not set.*allsum run"),
+        ({"ALLSUM_STRICT": "maybe"}, "ALLSUM_STRICT is 'maybe'"),
+        ({"ALLSUM_WIRE": "fp4"}, "ALLSUM_WIRE"),
+        ({"ALLSUM_PREFIX": "/nowhere"}, "cannot load its library.*/nowhere"),
+    ],
+)
+def test_a_bad_setting_is_named(env, message):
+    def body(_):
+        with pytest.raises((ValueError, RuntimeError), match=message):
+            dist.new_group(backend="allsum")
+
+    run(body, 2, "gloo", env)

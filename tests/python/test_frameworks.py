@@ -1,0 +1,99 @@
+"""Lightning, Hugging Face Trainer and DeepSpeed end with the weights that they reach on Gloo."""
+
+import os
+import sys
+
+import deepspeed
+import lightning
+import pytest
+import torch
+from lightning.pytorch.strategies import DDPStrategy
+from reference import MLP_BYTES, loss_of, mlp, values, weights_of
+from support import free_port, same_as_gloo
+from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainingArguments
+
+
+@pytest.fixture(autouse=True)
+def as_under_torchrun(monkeypatch):
+    launcher = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "LOCAL_WORLD_SIZE": "2", "GROUP_RANK": "0"}
+    for name, value in {**launcher, "TORCHELASTIC_RUN_ID": "none"}.items():
+        monkeypatch.setenv(name, value)
+
+
+class Regression(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layers = mlp()
+
+    def training_step(self, batch):
+        loss = self.layers(batch).square().mean()
+        self.log("loss", loss, sync_dist=True)
+        return loss
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1)
+
+
+def test_lightning(tmp_path):
+    def train(_):
+        # Lightning makes the group itself, from the backend's name.
+        backend = torch.distributed.get_backend()
+        port = [free_port()]
+        torch.distributed.broadcast_object_list(port)
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
+        os.environ["MASTER_PORT"] = str(port[0])
+        model = Regression()
+        trainer = lightning.Trainer(
+            strategy=DDPStrategy(process_group_backend=backend),
+            accelerator="cpu",
+            devices=2,
+            max_epochs=1,
+            logger=False,
+            enable_progress_bar=False,
+            default_root_dir=tmp_path / backend,
+        )
+        trainer.fit(model, torch.utils.data.DataLoader(values(0, (48, 32)), batch_size=8))
+        return weights_of(model), trainer.callback_metrics["loss"]
+
+    counters = same_as_gloo(train)
+    assert counters.reducers["all_reduce"].bytes >= 3 * MLP_BYTES
+    assert not counters.fallback
+
+
+def test_hugging_face_trainer(tmp_path):
+    def train(_):
+        torch.manual_seed(0)
+        shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+        model = BertForSequenceClassification(BertConfig(vocab_size=100, **shape))
+        data = [{"input_ids": torch.randint(100, (12,)), "label": index % 2} for index in range(48)]
+        settings = TrainingArguments(tmp_path, use_cpu=True, max_steps=3, report_to="none", disable_tqdm=True)
+        trainer = Trainer(model, settings, train_dataset=data, eval_dataset=data)
+        trainer.train()
+        return weights_of(model), trainer.evaluate()["eval_loss"]
+
+    counters = same_as_gloo(train)
+    assert counters.reducers["all_reduce"].bytes >= 3 * 4 * 29_000
+    assert not counters.fallback
+
+
+@pytest.mark.parametrize("stage", [0, 1, 2, 3])
+def test_deepspeed(stage, monkeypatch):
+    # It would compile, for minutes, an all-reduce that only its inference uses.
+    monkeypatch.setattr(sys.modules["deepspeed.comm.torch"], "build_shm_op", lambda: None)
+
+    def train(rank):
+        model = mlp()
+        zero = {"stage": stage, "reduce_bucket_size": 20_000, "allgather_bucket_size": 20_000}
+        config = {"train_micro_batch_size_per_gpu": 8, "zero_optimization": zero}
+        optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+        engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
+        for step in range(3):
+            engine.backward(loss_of(engine, rank, step))
+            engine.step()
+        with deepspeed.zero.GatheredParameters(model.parameters()):
+            return weights_of(model)
+
+    counters = same_as_gloo(train)
+    assert counters.bytes_sent >= 3 * MLP_BYTES
+    assert not counters.fallback
