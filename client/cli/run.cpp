@@ -46,25 +46,28 @@ int run(Launch job, bool colocate, const std::vector<std::string>& program) {
 Command run_command() {
   const auto job = std::make_shared<Launch>();
   const auto colocate = std::make_shared<bool>();
-  return {.name = "run",
-          .summary = "Run a program with a pool of reducers, on this machine or on a cluster.",
-          .footer =
-              "Examples:\n"
-              "  allsum run -n 4 -- ./train\n"
-              "  allsum run -- torchrun --nproc-per-node 4 train.py\n"
-              "If ALLSUM_SERVERS is set, that pool is used and none is started.\n"
-              "On Vertex AI it finds the pool, and this machine's place in the job, in CLUSTER_SPEC.",
-          .flags = {{"-n,--ranks", "N", "Start N ranks. Without it the program runs once, with no rank",
-                     take_integer(job->ranks, 1, proto::kMaxRanks)},
-                    {"--reducers", "K", "Reducers to start (2)",
-                     take_integer(job->reducers, 1, proto::kMaxReducers)},
-                    {"--colocate", "",
-                     "Run a reducer on each worker's machine: those of CLUSTER_SPEC, or that ALLSUM_SERVERS lists",
-                     turn_on(*colocate)},
-                    {"--grace", "TIME", "From SIGTERM to SIGKILL for what still runs when the job ends (10s)",
-                     take_with(job->grace, config::parse_duration)}},
-          .takes_program = true,
-          .run = [job, colocate](const std::vector<std::string>& program) { return run(*job, *colocate, program); }};
+  return {
+      .name = "run",
+      .summary = "Run a program with a pool of reducers, on this machine or on a cluster.",
+      .footer =
+          "Examples:\n"
+          "  allsum run -n 4 -- ./train\n"
+          "  allsum run -- torchrun --nproc-per-node 4 train.py\n"
+          "If ALLSUM_SERVERS is set, that pool is used and none is started.\n"
+          "On Vertex AI it finds the pool, and this machine's place in the job, in CLUSTER_SPEC.",
+      .flags =
+          {{"-n,--ranks", "N", "Start N ranks. Without it the program runs once, with no rank",
+            take_integer(job->ranks, 1, proto::kMaxRanks)},
+           {"--reducers", "K", "Reducers to start (2)", take_integer(job->reducers, 1, proto::kMaxReducers)},
+           {"--colocate", "",
+            "Run a reducer on each worker's machine: those of CLUSTER_SPEC, or that ALLSUM_SERVERS lists",
+            turn_on(*colocate)},
+           {"--grace", "TIME", "From SIGTERM to SIGKILL for what still runs when the job ends (10s)",
+            take_with(job->grace, config::parse_duration)}},
+      .takes_program = true,
+      .run = [job, colocate](const std::vector<std::string>& program) {
+        return run(*job, *colocate, program);
+      }};
 }
 
 }  // namespace allsum::cli

@@ -10,7 +10,7 @@ It needs google-cloud-aiplatform. Example:
 import argparse
 from collections.abc import Sequence
 
-from google.cloud import aiplatform_v1 as vertex
+from google.cloud import aiplatform_v1 as vertex  # type: ignore[import-not-found, unused-ignore]
 
 VERSION = "0.1.0"
 
@@ -70,11 +70,18 @@ def describe_job(options: argparse.Namespace) -> vertex.CustomJob:
         ),
     )
     spec = vertex.CustomJobSpec(
-        worker_pool_specs=[workers(1), workers(options.workers - 1), *([reducers] if options.reducers else [])],
-        service_account=options.service_account or f"allsum-training@{options.project}.iam.gserviceaccount.com",
+        worker_pool_specs=[
+            workers(1),
+            workers(options.workers - 1),
+            *([reducers] if options.reducers else []),
+        ],
+        service_account=options.service_account
+        or f"allsum-training@{options.project}.iam.gserviceaccount.com",
         network=options.network,
         scheduling=vertex.Scheduling(strategy="SPOT") if options.spot else None,
-        base_output_directory=vertex.GcsDestination(output_uri_prefix=options.bucket) if options.bucket else None,
+        base_output_directory=vertex.GcsDestination(output_uri_prefix=options.bucket)
+        if options.bucket
+        else None,
     )
     return vertex.CustomJob(display_name=options.name, job_spec=spec)
 
@@ -85,7 +92,9 @@ def main() -> None:
     if options.dry_run:
         print(vertex.CustomJob.to_json(job, use_integers_for_enums=False))
         return
-    client = vertex.JobServiceClient(client_options={"api_endpoint": f"{options.region}-aiplatform.googleapis.com"})
+    client = vertex.JobServiceClient(
+        client_options={"api_endpoint": f"{options.region}-aiplatform.googleapis.com"}
+    )
     parent = f"projects/{options.project}/locations/{options.region}"
     print(client.create_custom_job(parent=parent, custom_job=job).name)
 

@@ -35,7 +35,9 @@ class Replicas(Case):
         pools = [*WORKERS, [f"localhost:{free_port()}", f"127.0.0.1:{free_port()}"]]
         workers = [
             # Vertex AI may count the reducers.
-            self.start([*RUN, *BENCH], CLUSTER_SPEC=cluster_spec(pools, pool, index), WORLD_SIZE="5", RANK="4")
+            self.start(
+                [*RUN, *BENCH], CLUSTER_SPEC=cluster_spec(pools, pool, index), WORLD_SIZE="5", RANK="4"
+            )
             for pool, index in [(0, 0), (1, 0), (1, 1)]
         ]
         workers[0].wait_for_output("waiting for reducer")
@@ -51,7 +53,9 @@ class Replicas(Case):
             self.assertEqual(reducer.wait(60), 0)
             for rank in range(3):
                 for event in ("joined", "left"):
-                    self.assertRegex(log_of(reducer), rf"INFO .*rank {rank} of 3 at \S*127.0.0.1\S*:\d+ {event}")
+                    self.assertRegex(
+                        log_of(reducer), rf"INFO .*rank {rank} of 3 at \S*127.0.0.1\S*:\d+ {event}"
+                    )
 
     def test_the_ranks_and_tf_config_leave_out_the_reducers(self):
         pools = [*WORKERS, [f"localhost:{free_port()}"]]
@@ -80,7 +84,7 @@ class Replicas(Case):
     def test_with_no_pool_2_it_runs_with_fast_socket_alone(self):
         for spec in (
             cluster_spec(WORKERS, 0, 0),
-            '{"cluster": {"chief": ["a:1"], "workerpool2": [], "other": 3}, "task": {"type": "chief", "index": 0}}',
+            '{"cluster": {"chief": ["a:1"], "ps": [], "other": 3}, "task": {"type": "chief", "index": 0}}',
         ):
             env, log = self.environment_under_run(CLUSTER_SPEC=spec)
             self.assertIn("Fast Socket alone", log)
@@ -201,7 +205,9 @@ class Colocated(Case):
     def test_a_mistake_is_named(self):
         command = [ALLSUM, "run", "--colocate", "--", "true"]
         self.assertIn("machines in ALLSUM_SERVERS", self.ends(2, command, RANK="1", WORLD_SIZE="2").err())
-        self.assertIn("cannot listen", self.ends(1, command, ALLSUM_SERVERS=self.start_reducer().address).err())
+        self.assertIn(
+            "cannot listen", self.ends(1, command, ALLSUM_SERVERS=self.start_reducer().address).err()
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The files in deploy/, read by their platforms' own types, schemas and linters. Nothing leaves this machine."""
+"""The files in deploy/, read by their platforms' own types, schemas and linters. All offline."""
 
 import configparser
 import contextlib
@@ -27,7 +27,11 @@ def documents(path):
 class Vertex(Case):
     def setUp(self):
         super().setUp()
-        for name in ("google.auth.default", "socket.socket.connect", "google.cloud.aiplatform_v1.JobServiceClient"):
+        for name in (
+            "google.auth.default",
+            "socket.socket.connect",
+            "google.cloud.aiplatform_v1.JobServiceClient",
+        ):
             guard = mock.patch(name, side_effect=AssertionError(f"{name} was called"))
             guard.start()
             self.addCleanup(guard.stop)
@@ -41,8 +45,8 @@ class Vertex(Case):
 
     def test_the_yaml_and_the_script_describe_the_same_job(self):
         job = self.types.CustomJobSpec.from_json(json.dumps(documents("vertex/job.yaml")[0]))
-        flags = f"--workers 8 --reducers 25 --spot --network {job.network} -- torchrun --nproc-per-node=8 train.py"
-        self.assertEqual(job, self.dry_run(flags))
+        flags = f"--workers 8 --reducers 25 --spot --network {job.network}"
+        self.assertEqual(job, self.dry_run(f"{flags} -- torchrun --nproc-per-node=8 train.py"))
         primary, _, reducers = (pool.container_spec for pool in job.worker_pool_specs)
         self.assertEqual(list(primary.command), ["allsum", "run", "--"])
         self.assertFalse(reducers.command or reducers.args or reducers.env)
@@ -63,7 +67,9 @@ class Elsewhere(Case):
         self.assertIn("metrics on", reducer.err())
 
     def test_the_dockerfiles_pass_hadolint(self):
-        self.ends(0, ["hadolint", *(DEPLOY / "images" / f"{name}.Dockerfile" for name in ("reducer", "trainer"))])
+        self.ends(
+            0, ["hadolint", *(DEPLOY / "images" / f"{name}.Dockerfile" for name in ("reducer", "trainer"))]
+        )
 
     def test_the_images_have_the_projects_version(self):
         version = self.ends(0, [ALLSUM, "--version"]).out().split()[1]
@@ -79,12 +85,23 @@ class Elsewhere(Case):
 
         service, reducers, budget, policy = (document["spec"] for document in pool)
         labels = reducers["template"]["metadata"]["labels"]
-        selectors = [service["selector"], budget["selector"]["matchLabels"], policy["podSelector"]["matchLabels"]]
+        selectors = [
+            service["selector"],
+            budget["selector"]["matchLabels"],
+            policy["podSelector"]["matchLabels"],
+        ]
         self.assertEqual(selectors, [labels] * 3)
         worker = job[1]["spec"]["template"]
-        self.assertEqual(policy["ingress"][0]["from"][0]["podSelector"]["matchLabels"], worker["metadata"]["labels"])
-        names = [f"{pool[1]['metadata']['name']}-{i}.{reducers['serviceName']}" for i in range(reducers["replicas"])]
-        self.assertIn({"name": "ALLSUM_SERVERS", "value": ",".join(names)}, worker["spec"]["containers"][0]["env"])
+        self.assertEqual(
+            policy["ingress"][0]["from"][0]["podSelector"]["matchLabels"], worker["metadata"]["labels"]
+        )
+        names = [
+            f"{pool[1]['metadata']['name']}-{i}.{reducers['serviceName']}"
+            for i in range(reducers["replicas"])
+        ]
+        self.assertIn(
+            {"name": "ALLSUM_SERVERS", "value": ",".join(names)}, worker["spec"]["containers"][0]["env"]
+        )
         self.serves_with(reducers["template"]["spec"]["containers"][0]["args"])
 
     def test_the_systemd_unit_starts_a_reducer_and_is_hardened(self):

@@ -1,4 +1,4 @@
-"""Jobs across the lab's hosts, which know each other only by names that resolve once a replica has started."""
+"""Jobs across the lab's hosts, with names that resolve only once their replica has started."""
 
 import json
 

@@ -21,7 +21,9 @@ ODD_NAME = 'a"b\\c\n} 1 <é>'
 
 
 def get(address, path):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}{path}", timeout=60) as reply:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        f"http://{address}{path}", timeout=60
+    ) as reply:
         return reply.read().decode()
 
 
@@ -33,8 +35,12 @@ class Monitoring(Case):
         (self.folder / "prometheus.yml").write_text(json.dumps(settings))
         address = f"127.0.0.1:{free_port()}"
         flags = [f"--config.file={self.folder}/prometheus.yml", f"--storage.tsdb.path={self.folder}/data"]
-        self.start(["prometheus", *flags, f"--web.listen-address={address}"]).wait_for_output("ready to receive", 120)
-        return lambda text: json.loads(get(address, "/api/v1/query?query=" + urllib.parse.quote(text)))["data"]["result"]
+        self.start(["prometheus", *flags, f"--web.listen-address={address}"]).wait_for_output(
+            "ready to receive", 120
+        )
+        return lambda text: json.loads(get(address, "/api/v1/query?query=" + urllib.parse.quote(text)))[
+            "data"
+        ]["result"]
 
     def test_prometheus_sees_each_jobs_trouble(self):
         reducer = self.start_reducer("--metrics", "127.0.0.1:0", ALLSUM_TOKEN="secret")
@@ -126,7 +132,9 @@ class Monitoring(Case):
             }
             for alert, change in troubles.items()
         ]
-        (self.folder / "test.yml").write_text(json.dumps({"rule_files": [str(FOLDER / "alerts.yml")], "tests": tests}))
+        (self.folder / "test.yml").write_text(
+            json.dumps({"rule_files": [str(FOLDER / "alerts.yml")], "tests": tests})
+        )
         self.ends(0, ["promtool", "check", "rules", FOLDER / "alerts.yml"])
         self.ends(0, ["promtool", "test", "rules", self.folder / "test.yml"])
 

@@ -63,7 +63,9 @@ class Status(Case):
     def test_it_needs_the_token(self):
         for token in ("", "wrong"):
             page = self.ends(1, STATUS, **self.pool | {"ALLSUM_TOKEN": token}).out()
-            self.assertEqual(sum("NO ANSWER" in line and "token" in line for line in page.splitlines()), 2, page)
+            self.assertEqual(
+                sum("NO ANSWER" in line and "token" in line for line in page.splitlines()), 2, page
+            )
         self.assertIn("ALLSUM_SERVERS", self.ends(2, STATUS).err())
 
 

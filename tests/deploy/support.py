@@ -29,7 +29,7 @@ def free_port():
 
 
 def cluster_spec(pools, pool, index):
-    """As it arrives: an empty pool has no key, `job` is a string, and there are keys that nobody documents."""
+    """As it arrives: an empty pool has no key, `job` is a string, and some keys are undocumented."""
     return json.dumps(
         {
             "cluster": {f"workerpool{number}": hosts for number, hosts in enumerate(pools) if hosts},
@@ -73,6 +73,8 @@ class Case(unittest.TestCase):
         reducer.address = re.search(r"listening on (\S+)", reducer.err())[1]
         return reducer
 
-    def start_troubled_job(self, trouble, culprit, name, pool, ranks=range(3)):
+    def start_troubled_job(self, trouble, culprit, name, pool, ranks=(0, 1, 2)):
         command = [PROGRAMS / "troubled-job", trouble, culprit]
-        return [self.start(command, RANK=str(rank), WORLD_SIZE="3", ALLSUM_JOB=name, **pool) for rank in ranks]
+        return [
+            self.start(command, RANK=str(rank), WORLD_SIZE="3", ALLSUM_JOB=name, **pool) for rank in ranks
+        ]

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-import allsum
+import allsum  # isort: skip
 
 
 def backward(model, step, rank):
@@ -23,7 +23,7 @@ def backward(model, step, rank):
 @torch.no_grad()
 def descend(model, gradients):
     for weight, gradient in zip(model.parameters(), gradients, strict=True):
-        weight -= 0.05 * gradient
+        weight.sub_(0.05 * gradient)
 
 
 allsum.register()

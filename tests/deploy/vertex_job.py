@@ -3,7 +3,8 @@
 from support import cluster_spec
 
 # `lab exec` gives each command mounts of its own.
-WITH_NAMES = 'mount --bind "$0/hosts" /etc/hosts && mount --bind "$0/nsswitch" /etc/nsswitch.conf && hostname "$1" && shift && exec "$@"'
+WITH_NAMES = """set -e; mount --bind "$0/hosts" /etc/hosts; mount --bind "$0/nsswitch" /etc/nsswitch.conf
+hostname "$1"; shift; exec "$@" """
 
 
 class VertexJob:
@@ -18,7 +19,7 @@ class VertexJob:
         (lab.folder / "nsswitch").write_text("hosts: files\n")
 
     def start(self, replica, command, host=None):
-        """Only now does its name resolve. With `host` it has moved to another machine, as after maintenance."""
+        """Only now does its name resolve. With `host` it has moved to another machine."""
         self.hosts[replica] = replica if host is None else host
         lines = [f"{self.lab.address(on)} {self.names[known]}\n" for known, on in self.hosts.items()]
         # In place, and never shorter, since running replicas have this very file mounted.

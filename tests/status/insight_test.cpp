@@ -135,7 +135,9 @@ TEST_CASE("losing a reducer counts as a failover, and new shares do not") {
   const proto::Join join{.process = 1, .world_size = 1, .pool_size = 2};
   Job job(world, join, {});
   job.seat(world, join, test_time);
-  const auto enter = [&job](const proto::View& view) { job.on_message(0, proto::Enter{.view = view}, test_time); };
+  const auto enter = [&job](const proto::View& view) {
+    job.on_message(0, proto::Enter{.view = view}, test_time);
+  };
   enter(job.view());
   enter(job.view().with_speeds({128, 50}));
   CHECK((world.sessions == 2 && job.view_changes() == 0));

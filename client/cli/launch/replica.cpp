@@ -23,7 +23,8 @@ using config::Cluster;
 using config::variable;
 using proto::cat;
 
-// Other workers may be waiting for this one already, so a reducer that is gone for good must not hold it long.
+// Other workers may be waiting for this one already, so a reducer that is gone for good must not hold it
+// long.
 constexpr proto::Duration kLateReducerWait = 60s;
 
 // Cloud Logging would show a plain line on standard error as an error.
@@ -112,10 +113,12 @@ void wait_for_replicas(const Cluster& cluster, const std::vector<config::Endpoin
     if (missing.size() < were_missing) last_arrival = now;
     const bool has_pool = pool.empty() || missing.size() < pool.size();
     if (now - start >= limit && !(has_pool && primary.empty())) {
-      throw std::runtime_error(cat("waited ", proto::format_seconds(limit), " (ALLSUM_TIMEOUT) for ", awaited));
+      throw std::runtime_error(
+          cat("waited ", proto::format_seconds(limit), " (ALLSUM_TIMEOUT) for ", awaited));
     }
     if (has_pool && primary.empty() && now - last_arrival >= std::min(limit / 10, kLateReducerWait)) {
-      if (speaks) report("WARNING", cat("starting without ", awaited, "; reducers that come later are taken in"));
+      if (speaks)
+        report("WARNING", cat("starting without ", awaited, "; reducers that come later are taken in"));
       return;
     }
     if (speaks && now >= next_word) {
@@ -154,8 +157,9 @@ void take_place(const Cluster& cluster, bool colocate, const std::vector<std::st
 
   const std::string place =
       cat("worker ", cluster.index, " of ", cluster.workers.size(), ", by ", cluster.source);
-  report("INFO", pool.empty() ? place + "; the job has no reducers (worker pool 2), so it runs with Fast Socket alone"
-                              : cat(place, "; the reducers are ", variable("ALLSUM_SERVERS")->substr(0, 1000)));
+  report("INFO", pool.empty()
+                     ? place + "; the job has no reducers (worker pool 2), so it runs with Fast Socket alone"
+                     : cat(place, "; the reducers are ", variable("ALLSUM_SERVERS")->substr(0, 1000)));
   job.body = [cluster, apart, program]() -> int {
     wait_for_replicas(cluster, apart);
     execute(program);
