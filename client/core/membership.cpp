@@ -343,6 +343,7 @@ void Membership::end(const Failure& why, Status status_for_others, const std::st
   for (size_t reducer = 0; reducer < links_.size(); ++reducer) {
     if (links_[reducer].state == Link::State::kUp) transport_.send(reducer, last_words);
   }
+  transport_.await_buffers();
   ledger_.fail(why);
 }
 

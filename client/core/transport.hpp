@@ -30,6 +30,9 @@ class Transport {
   virtual void open_lanes(std::span<const LanePlan> lanes) = 0;
   // On return every answer that was put in place is in the ledger, and no lane touches a buffer again.
   virtual void close_lanes() = 0;
+  // Packets of closed lanes may still be sent straight from users' buffers. What a user wrote there after a
+  // failure would be summed for the other ranks, so this waits until they have gone.
+  virtual void await_buffers() {}
 
   virtual void log(Level level, const std::string& line) = 0;
 };

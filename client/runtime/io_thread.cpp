@@ -12,7 +12,6 @@ namespace allsum::client {
 namespace {
 
 constexpr uint64_t kDoorbell = UINT64_MAX;
-constexpr proto::Duration kRecallLimit = std::chrono::milliseconds(100);
 
 void watch(const net::Fd& epoll, int fd, uint32_t events, uint64_t tag) {
   epoll_event event{events | EPOLLET, {.u64 = tag}};
@@ -46,6 +45,7 @@ IoThread::~IoThread() {
 
 void IoThread::add_lane(size_t reducer, net::Stream stream) {
   const std::lock_guard lock(wires_mutex_);
+  loans_.clear();  // every rank has closed its lanes of earlier views, so what is sent there reaches nobody
   const Wire& wire = wires_.emplace_back(*this, reducer, std::move(stream));
   watch(epoll_, wire.stream.socket().get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP, wires_.size() - 1);
 }
@@ -56,13 +56,17 @@ void IoThread::close_lanes() {
   take_loss();
 }
 
-// Once a call has failed its caller may write to the buffer, and what a reducer got from there would be
-// summed.
 void IoThread::close_wires() {
-  for (Wire& wire : wires_) wire.zero_copy.recall();
-  const proto::Time deadline = net::now() + kRecallLimit;
-  for (Wire& wire : wires_) wire.zero_copy.await_return(deadline);
+  for (Wire& wire : wires_) {
+    if (wire.zero_copy.recall()) loans_.push_back({std::move(wire.stream), wire.zero_copy});
+  }
   wires_.clear();
+}
+
+void IoThread::await_loans(proto::Time deadline) {
+  const std::lock_guard lock(wires_mutex_);
+  for (Loan& loan : loans_) loan.zero_copy.await_return(deadline);
+  loans_.clear();
 }
 
 std::optional<IoThread::Loss> IoThread::take_loss() {

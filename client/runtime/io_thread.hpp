@@ -35,6 +35,8 @@ class IoThread {
   // For the control thread. Lanes are added in the order of their numbers.
   void add_lane(size_t reducer, net::Stream stream);
   void close_lanes();
+  // Waits for the kernel to let go of the pages that closed lanes had lent it.
+  void await_loans(proto::Time deadline);
   std::optional<Loss> take_loss();
 
  private:
@@ -50,6 +52,11 @@ class IoThread {
     bool can_read = false;
     bool can_write = true;
     bool ending = false;
+  };
+  // A connection that has been reset, and may still have packets in this host's queues.
+  struct Loan {
+    net::Stream stream;
+    net::ZeroCopy zero_copy;
   };
 
   void run();
@@ -71,6 +78,7 @@ class IoThread {
 
   std::mutex wires_mutex_;  // held for each round of I/O, and never while waiting
   std::deque<Wire> wires_;
+  std::vector<Loan> loans_;
   std::vector<uint64_t> answered_;
   std::vector<Task> tasks_;
 

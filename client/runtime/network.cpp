@@ -173,6 +173,12 @@ void Network::close_lanes() {
   for (const auto& thread : io_threads_) thread->close_lanes();
 }
 
+void Network::await_buffers() {
+  // A longer queue would have held up the heartbeats too, and had this rank taken for dead.
+  const proto::Time deadline = net::now() + config_.settings.silence;
+  for (const auto& thread : io_threads_) thread->await_loans(deadline);
+}
+
 void Network::log(Level level, const std::string& line) {
   client::log(level, proto::cat("rank ", config_.settings.rank, ": ", line), config_.logs_info);
 }

@@ -29,6 +29,7 @@ class Network final : public Transport {
   void send(size_t reducer, const proto::Message& message) override;
   void open_lanes(std::span<const LanePlan> lanes) override;
   void close_lanes() override;
+  void await_buffers() override;
   void log(Level level, const std::string& line) override;
 
  private:

@@ -63,11 +63,12 @@ std::optional<ZeroCopy::Range> ZeroCopy::take_confirmation() {
   return std::nullopt;
 }
 
-void ZeroCopy::recall() {
-  if (is_all_back()) return;
+bool ZeroCopy::recall() {
+  if (is_all_back()) return false;
   // Unlike close(), this empties the send queue and keeps the socket, where the confirmations arrive.
   const sockaddr nowhere{.sa_family = AF_UNSPEC};
-  (void)connect(socket_, &nowhere, sizeof nowhere);
+  [[maybe_unused]] const int result = connect(socket_, &nowhere, sizeof nowhere);
+  return true;
 }
 
 bool ZeroCopy::await_return(proto::Time deadline) {

@@ -33,8 +33,8 @@ class ZeroCopy {
   std::optional<Range> take_confirmation();
 
   // Ends the connection if anything is still lent, since a closed socket would go on sending from those
-  // pages.
-  void recall();
+  // pages. False if nothing is.
+  bool recall();
   // After recall(): waits for the packets that the network card has already taken. False at the deadline.
   bool await_return(proto::Time deadline);
 
