@@ -92,7 +92,15 @@ def run_mpi(algorithm: int, race: Race) -> list[str]:
 
 
 GLOO_ALGORITHMS = ["ring", "ring-chunked", "ring-whole", "halving-doubling", "bcube"]
-MPI_ALGORITHMS = {"ring": 4, "default": 0, "recursive-doubling": 3, "segmented-ring": 5, "rabenseifner": 6}
+MPI_ALGORITHMS = {
+    "ring": 4,
+    "default": 0,
+    "linear": 1,
+    "nonoverlapping": 2,
+    "recursive-doubling": 3,
+    "segmented-ring": 5,
+    "rabenseifner": 6,
+}
 
 CONTENDERS = {
     "allsum": Contender(run_allsum, ("contender_allsum", "allsum-server")),

@@ -77,7 +77,8 @@ def sizes(session: Session) -> Iterator[Figure]:
     """Algorithms that send the whole buffer several times over are left out of the sizes where they trail."""
     small, large = [4 << 2 * step for step in range(10)], [4 * MIB, 16 * MIB, 64 * MIB]
     rivals = [name for name in CONTENDERS if name.startswith(("gloo", "mpi"))]
-    lean = [name for name in rivals if name not in ("gloo-ring-whole", "mpi-recursive-doubling")]
+    wasteful = ("gloo-ring-whole", "mpi-linear", "mpi-nonoverlapping", "mpi-recursive-doubling")
+    lean = [name for name in rivals if name not in wasteful]
     for chosen, names in [(small, rivals), (large, lean)]:
         plan = ",".join(f"{size}x{9 if size < MIB else 3 if size < 64 * MIB else 1}" for size in chosen)
         times = race(session, ["allsum", *names], plan, workers=8, reducers=8, mbit=100, delay_us=1000)
