@@ -194,7 +194,7 @@ def crowd(session: Session) -> Iterator[Figure]:
         with Cluster(2) as cluster:
             flags = ["--memory", f"{memory_mib}M", "--threads", "1"]
             pool = cluster.start_pool(session.programs / "allsum-server", [1], flags)
-            command = [session.programs / "contender_allsum", f"{size}x{total // size // workers - 1}"]
+            command = [str(session.programs / "contender_allsum"), f"{size}x{total // size // workers - 1}"]
             before = os.times()
             finish(cluster.start_ranks(command, [0] * workers, pool.env))
             after = os.times()
