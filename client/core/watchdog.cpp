@@ -82,7 +82,12 @@ std::optional<Failure> Watchdog::check_other_ranks(const Situation& situation, T
   // again.
   const proto::Duration quiet =
       std::min(grace_, std::max<proto::Duration>(grace_ / 2, std::chrono::seconds(1)));
-  if (suspicion && now - *suspected_since_ > grace_ && now - read_at_ > quiet) {
+  // A reducer that froze just after its report could not take it back.
+  const auto stands_by_it = [this](const Link& link) {
+    return link.report && link.heard > *suspected_since_ + grace_ / 2;
+  };
+  if (suspicion && now - *suspected_since_ > grace_ && now - read_at_ > quiet &&
+      std::ranges::any_of(links_, stands_by_it)) {
     return Failure{Status::kPeerLost, suspicion->text};
   }
   return situation.started ? check_absent_ranks(now) : std::nullopt;

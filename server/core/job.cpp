@@ -9,6 +9,9 @@ namespace {
 
 using proto::cat;
 
+// Workers believe that a rank has ended only if they hear it again, and must know within 2 s.
+constexpr proto::Duration kAlarmInterval = std::chrono::milliseconds(300);
+
 // Of each rank's process, taken from `spares` where `seats` does not know it.
 uint64_t digest_of(const std::vector<Job::Seat>& seats, const std::vector<Job::Seat>& spares) {
   uint64_t digest = 0;
@@ -212,7 +215,9 @@ void Job::send_due_reports(proto::Time now) {
     if (seat.peer == nullptr || now < seat.report_due) continue;
     if (!message) message = report();
     seat.peer->send(*message);
-    seat.report_due = now + proto::pulse_interval(seat.silence);
+    const bool has_lost_a_rank = !std::get<proto::Report>(*message).closed.empty();
+    const proto::Duration interval = proto::pulse_interval(seat.silence);
+    seat.report_due = now + (has_lost_a_rank ? std::min(interval, kAlarmInterval) : interval);
   }
 }
 
