@@ -3,7 +3,7 @@
 # shellcheck disable=SC2034
 build_packages=(g++ cmake ninja-build pkg-config libboost-fiber1.81-dev libxsimd-dev libspdlog-dev libcli11-dev
   nlohmann-json3-dev libssl-dev)
-test_packages=(catch2 python3 python3-venv iproute2 nftables)
+test_packages=(catch2 python3 python3-venv python3-yaml iproute2 nftables)
 # For the kernels of other processors than this one.
 [[ $(uname -m) != x86_64 ]] || test_packages+=(g++-aarch64-linux-gnu qemu-user)
 lint_packages=(clang-format-19 clang-tidy-19 shellcheck python3-venv)

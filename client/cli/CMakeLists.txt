@@ -24,3 +24,21 @@ add_dependencies(allsum-cli allsum-server)
 
 # These run once, and optimising their libraries' templates takes longer than the rest of the build.
 set_source_files_properties(main.cpp bench/json_report.cpp status/json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+# The planner, and the parts of bench that are not timed. They are built for a short compile.
+set(planning_sources
+  output.cpp bench/generator.cpp bench/pictures.cpp bench/replay.cpp bench/summary.cpp
+  input/models.cpp input/quantity.cpp input/sheet.cpp page/page.cpp
+  plan/calibration.cpp plan/command.cpp plan/job_files.cpp plan/json.cpp plan/machines.cpp plan/model.cpp
+  plan/pictures.cpp plan/plan.cpp plan/text.cpp)
+target_sources(allsum_commands PRIVATE ${planning_sources})
+set_source_files_properties(${planning_sources} PROPERTIES COMPILE_OPTIONS -O0)
+
+# Makes each file a string literal that sources get by #include "FILE.inc".
+foreach(file client/cli/plan/machine-types.csv deploy/kubernetes/job.yaml deploy/kubernetes/pool.yaml
+             deploy/vertex/job.yaml)
+  file(READ ${PROJECT_SOURCE_DIR}/${file} text)
+  file(CONFIGURE OUTPUT embedded/${file}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
+endforeach()
+target_include_directories(allsum_commands PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)

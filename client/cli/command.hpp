@@ -29,6 +29,7 @@ struct Command {
 };
 
 Command bench_command();
+Command plan_command();
 Command run_command();
 Command status_command();
 

@@ -42,7 +42,7 @@ std::vector<std::string> program_from(std::vector<std::string> unparsed, std::sp
 }
 
 int dispatch(std::span<char*> words) {
-  const std::vector<Command> commands = {bench_command(), run_command(), status_command()};
+  const std::vector<Command> commands = {bench_command(), plan_command(), run_command(), status_command()};
 
   CLI::App app("Collectives through a pool of CPU reducers.", "allsum");
   app.set_version_flag("--version", proto::cat("allsum ", allsum_version()));

@@ -1,16 +1,16 @@
 // allsum bench: decides who runs the ranks, and is each rank's main function.
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
-#include <fstream>
 #include <stdexcept>
-#include <system_error>
 
 #include "client/cli/bench/report.hpp"
 #include "client/cli/launch/launch.hpp"
+#include "client/cli/output.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
-#include "common/net/socket.hpp"
+#include "proto/limits.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::cli {
@@ -21,6 +21,9 @@ using proto::cat;
 constexpr int kDefaultWorkers = 4;
 // With all ranks on this machine there is no slow starter to wait for, only perhaps a mistyped address.
 constexpr double kLocalJoinSeconds = 30;
+// Smaller calls show latency, so nothing is learnt from the pool's rate.
+constexpr size_t kLeastProbeBytes = size_t{1} << 20;
+constexpr size_t kMostProbeBytes = size_t{16} << 20;
 
 proto::Dtype wire_from_environment() {
   const std::string wire = config::variable("ALLSUM_WIRE").value_or("exact");
@@ -36,14 +39,7 @@ void require_memory(size_t bytes_each, int ranks) {
   if (bytes_each <= installed / static_cast<size_t>(ranks)) return;
   throw std::invalid_argument(cat("the buffers need ", ranks, " x ", proto::format_bytes(bytes_each),
                                   " and this machine has ", proto::format_bytes(installed),
-                                  "; lower -e, -m or --workers, or use --in-place"));
-}
-
-void write_json_file(const std::string& path, const std::string& text, std::ios::openmode mode) {
-  std::ofstream file(path, mode);
-  if (file << text << std::flush) return;
-  throw std::runtime_error(
-      cat("-J/--output_file: cannot write ", proto::quote(path), ": ", net::error_text(errno)));
+                                  "; lower -e, -m or --workers, or use --in-place or a narrower type"));
 }
 
 void add_row(Report& report, const Row& row) {
@@ -52,7 +48,8 @@ void add_row(Report& report, const Row& row) {
   const double busbw = row.in_place.busbw + (row.out_of_place ? row.out_of_place->busbw : 0);
   report.average_busbw +=
       busbw / measurements - report.average_busbw / static_cast<double>(report.rows.size());
-  for (const Measurement& figures : {row.out_of_place.value_or(Measurement()), row.in_place}) {
+  for (const Measurement& figures :
+       {row.out_of_place.value_or(Measurement()), row.in_place, row.step.value_or(Measurement())}) {
     report.wrong += figures.wrong.value_or(0);
     for (size_t i = 0; i < figures.traffic.size(); ++i) {
       report.reducers[i].sent += figures.traffic[i].sent;
@@ -61,41 +58,81 @@ void add_row(Report& report, const Row& row) {
   }
 }
 
-void publish(const BenchOptions& options, const Report& report) {
-  if (!options.json_file.empty())
-    write_json_file(options.json_file, to_json(options, report), std::ios::trunc);
-  if (options.json) {
-    std::fputs(to_json(options, report).c_str(), stdout);
-  } else {
-    print_footer(options, report);
+void examine_generator(const BenchOptions& options, Report& report, Communicator& everyone,
+                       Progress& progress) {
+  Generator& generator = report.generator;
+  const Row& largest = *std::ranges::max_element(report.rows, {}, &Row::bytes);
+  generator.cpu_share = largest.in_place.cpu_share;
+  generator.gbps = largest.in_place.pool_gbps / report.machines;
+  if (is_on_this_machine(report.reducers)) {
+    generator.limit = Generator::Limit::kSharedMachine;
+    return;
   }
-  if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "standard output");
+  if (options.probe && report.machines == 1 && !options.cuda && largest.bytes >= kLeastProbeBytes) {
+    generator.probe =
+        probe_pool(everyone, report.reducers, std::min(largest.bytes, kMostProbeBytes), progress);
+    if (generator.probe) generator.gbps = std::max(generator.gbps, generator.probe->whole_gbps);
+  }
+  // A worker with a machine of its own is meant to fill its link.
+  const bool stands_in = report.machines == 1 || (report.machines < everyone.world_size() && !options.cuda);
+  generator.limit = find_limit(generator, stands_in ? options.link_gbps : std::nullopt);
 }
 
-void be_a_rank(const BenchOptions& options, const std::vector<Call>& calls, Communicator& comm,
-               Backend& backend, bool own_pool) {
-  const bool reports = comm.rank() == 0;
-  const bool prints_table = reports && !options.json;
-  // A bad path should show now, not after the whole run.
-  if (reports && !options.json_file.empty()) write_json_file(options.json_file, "", std::ios::app);
+void publish(const BenchOptions& options, const Report& report) {
+  if (!options.json_file.empty()) write_file("-J/--output_file", options.json_file, to_json(options, report));
+  if (!options.html_file.empty()) write_file("--html", options.html_file, to_html(options, report));
+  if (!options.json) print_footer(options, report);
+  print(options.json ? to_json(options, report) : "");
+}
 
-  Report report{.workers = comm.world_size(), .gpus_per_node = backend.gpus_per_node(), .own_pool = own_pool};
+// With one job, `comm` is `everyone`.
+void be_a_rank(const BenchOptions& options, const std::vector<Call>& calls, Communicator& everyone,
+               Communicator& comm, Backend& backend, bool own_pool) {
+  const bool reports = everyone.rank() == 0;
+  const bool prints_table = reports && !options.json;
+  if (reports && !options.json_file.empty()) require_writable("-J/--output_file", options.json_file);
+  if (reports && !options.html_file.empty()) require_writable("--html", options.html_file);
+
+  Report report{.workers = comm.world_size(),
+                .jobs = options.jobs,
+                .machines = count_machines(everyone),
+                .gpus_per_node = backend.gpus_per_node(),
+                .own_pool = own_pool};
   for (const Traffic& reducer : backend.traffic()) report.reducers.push_back({reducer.address});
+  Progress progress(reports);
+  Run run{options.jobs > 1 ? &everyone : nullptr, &progress};
+  if (options.duration) {
+    const size_t timings = calls.size() * (options.in_place_only && !options.replay ? 1 : 2);
+    run.seconds_each = options.duration->count() / static_cast<double>(timings) / options.cycles;
+  }
   if (prints_table) print_preamble(options, report);
   for (int cycle = 0; cycle < options.cycles; ++cycle) {
     for (const Call& call : calls) {
-      add_row(report, measure(options, call, backend, comm));
+      add_row(report, measure(options, call, backend, comm, run));
+      progress.clear();
       if (prints_table) print_last_row(report);
     }
   }
+  examine_generator(options, report, everyone, progress);
+  progress.clear();
   if (reports) publish(options, report);
-  comm.barrier();  // a launcher ends rank 0 as soon as another rank fails
+  everyone.barrier();  // a launcher ends rank 0 as soon as another rank fails
   if (report.wrong != 0) throw std::runtime_error(cat(report.wrong, " values were wrong"));
+}
+
+Communicator join_own_job(Options joining, Communicator& everyone, int workers) {
+  const std::string name = cat(agree_on_name(everyone), "-job-", everyone.rank() / workers);
+  joining.job = name.c_str();
+  joining.rank = everyone.rank() % workers;
+  joining.world_size = workers;
+  return Communicator(joining);
 }
 
 int bench(BenchOptions options) {
   if (options.servers) setenv("ALLSUM_SERVERS", options.servers->c_str(), 1);
   options.wire = wire_from_environment();
+  prepare_replay(options);
+  if (options.cuda && options.jobs > 1) throw std::invalid_argument("--jobs cannot be used with --cuda");
   const bool own_pool = !pool_is_named();
   const auto placement = config::placement_from_environment();
   if (placement) {
@@ -105,15 +142,21 @@ int bench(BenchOptions options) {
       throw std::invalid_argument(
           rank + ", but names no pool; set ALLSUM_SERVERS, or put `allsum run --` before the launcher");
     }
-    if (options.reducers || options.workers.value_or(placement->world_size) != placement->world_size) {
+    if (options.reducers || (options.workers && *options.workers * options.jobs != placement->world_size)) {
       throw std::invalid_argument(
           cat(options.reducers ? "--reducers" : "--workers", " cannot be used: ", rank));
     }
+    if (placement->world_size % options.jobs != 0)
+      throw std::invalid_argument("--jobs must divide the ranks evenly: " + rank);
   }
-  const int world_size = placement ? placement->world_size : options.workers.value_or(kDefaultWorkers);
-  const std::vector<Call> calls = list_calls(options, world_size);
-  const size_t bytes = memory_needed(options, calls, world_size);
-  if (!options.cuda) require_memory(bytes, placement ? 1 : world_size);
+  const int workers =
+      placement ? placement->world_size / options.jobs : options.workers.value_or(kDefaultWorkers);
+  const int ranks = workers * options.jobs;
+  if (ranks > static_cast<int>(proto::kMaxRanks))
+    throw std::invalid_argument(cat("--jobs times --workers is above ", proto::kMaxRanks));
+  const std::vector<Call> calls = list_calls(options, workers);
+  const size_t bytes = memory_needed(options, calls, workers);
+  if (!options.cuda) require_memory(bytes, placement ? 1 : ranks);
 
   Options joining;
   if (options.timeout) joining.timeout_seconds = options.timeout->count();
@@ -121,17 +164,20 @@ int bench(BenchOptions options) {
     joining.join_timeout_seconds = kLocalJoinSeconds;
   }
   // Outside the body, so that a rank that throws gives its reason before the others can report that it left.
-  std::optional<Communicator> comm;
+  std::optional<Communicator> everyone, own_job;
   std::unique_ptr<Backend> backend;
   const auto body = [&] {
-    comm.emplace(joining);
-    backend = options.cuda ? make_cuda_backend(joining, !placement, bytes) : make_host_backend(*comm, bytes);
-    be_a_rank(options, calls, *comm, *backend, own_pool);
+    everyone.emplace(joining);
+    Communicator& comm =
+        options.jobs == 1 ? *everyone : own_job.emplace(join_own_job(joining, *everyone, workers));
+    backend = options.cuda ? make_cuda_backend(joining, !placement, bytes) : make_host_backend(comm, bytes);
+    be_a_rank(options, calls, *everyone, comm, *backend, own_pool);
     backend.reset();
-    comm.reset();
+    own_job.reset();
+    everyone.reset();
     return 0;
   };
-  return placement ? body() : launch({.ranks = world_size, .reducers = options.reducers, .body = body});
+  return placement ? body() : launch({.ranks = ranks, .reducers = options.reducers, .body = body});
 }
 
 }  // namespace
@@ -145,6 +191,8 @@ Command bench_command() {
           "Examples:\n"
           "  allsum bench -b 1K -e 64M -f 4                  its own workers and reducers\n"
           "  allsum bench --servers r0,r1 --workers 2        its own workers on a real pool\n"
+          "  allsum bench --servers r0,r1 --model gpt-2      a model's steps; also try --duration and "
+          "--jobs\n"
           "  mpirun -n 8 allsum bench --servers r0,r1        one worker each; also under torchrun or srun",
       .flags = bench_flags(*options),
       .run = [options](const std::vector<std::string>&) { return bench(*options); }};

@@ -10,19 +10,52 @@ using Json = nlohmann::ordered_json;
 Json describe(const std::vector<Traffic>& traffic) {
   Json reducers = Json::array();
   for (const Traffic& reducer : traffic) {
-    reducers.push_back(
-        {{"address", reducer.address}, {"bytes_sent", reducer.sent}, {"bytes_received", reducer.received}});
+    reducers.push_back({{"address", reducer.address},
+                        {"bytes_sent", reducer.sent},
+                        {"bytes_received", reducer.received},
+                        {"share", share_of(reducer, traffic)}});
   }
   return reducers;
 }
 
+Json describe(const Timing& timing) {
+  return {{"time_us", timing.mean_seconds * 1e6},
+          {"median_us", timing.median_seconds * 1e6},
+          {"p99_us", timing.p99_seconds * 1e6},
+          {"iterations", timing.iterations}};
+}
+
 Json describe(const Measurement& figures) {
-  return {{"time_us", figures.mean_seconds * 1e6},
-          {"median_us", figures.median_seconds * 1e6},
-          {"algbw", figures.algbw},
-          {"busbw", figures.busbw},
-          {"wrong", figures.wrong ? Json(*figures.wrong) : Json()},
-          {"reducers", describe(figures.traffic)}};
+  Json jobs = Json::array();
+  for (const Timing& job : figures.jobs) jobs.push_back(describe(job));
+  Json all = describe(static_cast<const Timing&>(figures));
+  all.update({{"algbw", figures.algbw},
+              {"busbw", figures.busbw},
+              {"wire_bytes", figures.wire_bytes},
+              {"pool_gbps", figures.pool_gbps},
+              {"wrong", figures.wrong ? Json(*figures.wrong) : Json()},
+              {"reducers", describe(figures.traffic)},
+              {"jobs", jobs}});
+  return all;
+}
+
+Json describe(const Replay& replay, size_t element_bytes) {
+  Json buckets = Json::array();
+  for (const Bucket& bucket : replay.buckets)
+    buckets.push_back({{"size", bucket.count * element_bytes}, {"gap_us", bucket.gap * 1e6}});
+  return {{"name", replay.name}, {"compute_us", replay.compute_seconds() * 1e6}, {"buckets", buckets}};
+}
+
+Json describe(const Generator& generator) {
+  constexpr std::array kLimits = {"unknown", "pool", "link", "cpu", "shared machine"};
+  Json alone = Json::array();
+  for (const Probe::Reducer& reducer : generator.probe.value_or(Probe()).alone)
+    alone.push_back({{"address", reducer.address}, {"gbps", reducer.gbps}});
+  return {{"is_bottleneck", generator.is_bottleneck()},
+          {"limit", kLimits.at(static_cast<size_t>(generator.limit))},
+          {"cpu_share", generator.cpu_share},
+          {"gbps", generator.gbps},
+          {"reducers_alone", alone}};
 }
 
 Json describe(const Row& row) {
@@ -33,7 +66,8 @@ Json describe(const Row& row) {
           {"redop", op_name(row.call)},
           {"root", shown_root(row.call)},
           {"out_of_place", row.out_of_place ? describe(*row.out_of_place) : Json()},
-          {"in_place", describe(row.in_place)}};
+          {"in_place", describe(row.in_place)},
+          {"step", row.step ? describe(*row.step) : Json()}};
 }
 
 }  // namespace
@@ -41,17 +75,22 @@ Json describe(const Row& row) {
 std::string to_json(const BenchOptions& options, const Report& report) {
   Json results = Json::array();
   for (const Row& row : report.rows) results.push_back(describe(row));
-  const Json all = {{"version", allsum_version()},
-                    {"workers", report.workers},
-                    {"gpus_per_node", report.gpus_per_node},
-                    {"own_pool", report.own_pool},
-                    {"iters", options.iterations},
-                    {"warmup_iters", options.warmups},
-                    {"agg_iters", options.calls_per_iteration},
-                    {"wrong", options.checks == 0 ? Json() : Json(report.wrong)},
-                    {"avg_busbw", report.average_busbw},
-                    {"reducers", describe(report.reducers)},
-                    {"results", results}};
+  const Json all = {
+      {"version", allsum_version()},
+      {"workers", report.workers},
+      {"jobs", report.jobs},
+      {"machines", report.machines},
+      {"gpus_per_node", report.gpus_per_node},
+      {"own_pool", report.own_pool},
+      {"iters", options.iterations},
+      {"warmup_iters", options.warmups},
+      {"agg_iters", options.calls_per_iteration},
+      {"wrong", options.checks == 0 ? Json() : Json(report.wrong)},
+      {"avg_busbw", report.average_busbw},
+      {"reducers", describe(report.reducers)},
+      {"generator", describe(report.generator)},
+      {"replay", options.replay ? describe(*options.replay, proto::size_of(options.dtypes[0])) : Json()},
+      {"results", results}};
   return all.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

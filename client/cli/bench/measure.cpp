@@ -4,28 +4,30 @@
 #include <bit>
 #include <chrono>
 #include <cstring>
-#include <numeric>
+#include <thread>
 
+#include "client/cli/bench/generator.hpp"
 #include "client/cli/bench/pattern.hpp"
+#include "client/cli/bench/times.hpp"
+#include "client/cli/input/quantity.hpp"
+#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
 using proto::Kind;
 using proto::Op;
+using Clock = std::chrono::steady_clock;
 
 constexpr size_t kBlockBytes = size_t{256} << 10;
 
 size_t round_up_to_cache_line(size_t bytes) { return (bytes + 63) / 64 * 64; }
 
-double mean(const std::vector<double>& values) {
-  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
+enum class Mode { kOutOfPlace, kInPlace, kWithGaps };
 
 // What a ring would have to move over each link for one byte of the size.
 double bus_factor(Kind kind, int world_size) {
@@ -37,10 +39,18 @@ double bus_factor(Kind kind, int world_size) {
 // One call, in place or not, with a slot of buffers for each of the copies that are in flight together.
 class Trial {
  public:
-  Trial(const BenchOptions& options, const Call& call, bool in_place, Backend& backend, Communicator& comm)
-      : options_(options), call_(call), in_place_(in_place), backend_(backend), comm_(comm) {}
+  Trial(const BenchOptions& options, const Call& call, Mode mode, Backend& backend, Communicator& comm,
+        const Run& run)
+      : options_(options),
+        call_(call),
+        mode_(mode),
+        backend_(backend),
+        comm_(comm),
+        everyone_(run.all_jobs ? *run.all_jobs : comm),
+        run_(run) {}
 
   Measurement run() {
+    show("warming up");
     fill(0);
     for (int i = 0; i < options_.warmups; ++i) {
       refill_if_due();
@@ -49,6 +59,7 @@ class Trial {
     Measurement result = time_iterations();
     if (options_.checks == 0 || !has_one_right_result()) return result;
 
+    show("checking");
     uint64_t wrong_here = 0;
     for (int round = 1; round <= options_.checks; ++round) {
       fill(round);
@@ -56,7 +67,7 @@ class Trial {
       wrong_here += count_wrong(round);
     }
     uint64_t wrong = 0;
-    comm_.allreduce(&wrong_here, &wrong, 1);
+    everyone_.allreduce(&wrong_here, &wrong, 1);
     result.wrong = std::max(wrong, wrong_here);  // that sum is itself under test
     return result;
   }
@@ -94,7 +105,8 @@ class Trial {
   Pattern::Recipe recipe(int round) const {
     const bool narrowed = proto::reduces(call_.kind) && call_.dtype == proto::Dtype::kFloat32 &&
                           (call_.op == Op::kSum || call_.op == Op::kAvg);
-    const uint64_t seed = static_cast<uint64_t>(options_.seed) << 32 | static_cast<uint64_t>(round);
+    const auto job = static_cast<uint64_t>(everyone_.rank() / comm_.world_size());
+    const uint64_t seed = (static_cast<uint64_t>(options_.seed) + job) << 32 | static_cast<uint64_t>(round);
     return {call_.dtype,  call_.op, comm_.world_size(), seed, narrowed ? options_.wire : call_.dtype,
             options_.cuda};
   }
@@ -160,8 +172,26 @@ class Trial {
     return wrong;
   }
 
+  // Buckets are ready by the clock, as a GPU does not wait for the network before it computes on.
+  void post_buckets() {
+    std::chrono::time_point<Clock, std::chrono::duration<double>> ready = Clock::now();
+    Call call = call_;
+    size_t offset = 0;
+    for (const Bucket& bucket : options_.replay->buckets) {
+      ready += std::chrono::duration<double>(bucket.gap);
+      if (mode_ == Mode::kWithGaps) std::this_thread::sleep_until(ready);
+      call.count = bucket.count;
+      backend_.post(call, offset, offset);
+      offset += whole_bytes(call, 1);
+    }
+  }
+
   void iterate() {
-    for (size_t slot = 0; slot < slots(); ++slot) backend_.post(call_, in(slot), out(slot));
+    if (options_.replay) {
+      post_buckets();
+    } else {
+      for (size_t slot = 0; slot < slots(); ++slot) backend_.post(call_, in(slot), out(slot));
+    }
     backend_.wait();
     ++iterations_since_fill_;
   }
@@ -175,21 +205,74 @@ class Trial {
     return true;
   }
 
-  Measurement time_iterations() {
-    std::vector<double> seconds(static_cast<size_t>(options_.iterations));
-    comm_.barrier();
-    const std::vector<Traffic> before = backend_.traffic();
-    for (double& time : seconds) {
-      if (refill_if_due() || options_.blocking) comm_.barrier();
-      const auto start = std::chrono::steady_clock::now();
-      iterate();
-      time = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() /
-             options_.calls_per_iteration;
+  void show(const std::string& state) const {
+    if (run_.progress && run_.progress->is_due())
+      run_.progress->show(proto::cat(proto::format_bytes(bytes()), ": ", state));
+  }
+
+  // 0 once the time is up. The ranks agree on this seldom, so that nearly all calls run back to back.
+  uint64_t next_batch(uint64_t done, Clock::time_point start) {
+    if (!run_.seconds_each) return static_cast<uint64_t>(options_.iterations) - done;
+    if (done == 0) return 1;
+    double spent = seconds_since(start);
+    comm_.allreduce(&spent, &spent, 1, ALLSUM_MAX);
+    if (spent >= *run_.seconds_each) return 0;
+    const double next = std::min({spent, (*run_.seconds_each - spent) / 2, 1.0});
+    return 1 + static_cast<uint64_t>(next / spent * static_cast<double>(done));
+  }
+
+  Times run_timed() {
+    Times times;
+    const Clock::time_point first = Clock::now();
+    while (const uint64_t batch = next_batch(times.count(), first)) {
+      for (uint64_t i = 0; i < batch; ++i) {
+        if (refill_if_due() || options_.blocking) comm_.barrier();
+        const Clock::time_point start = Clock::now();
+        iterate();
+        times.add(seconds_since(start) / options_.calls_per_iteration);
+        if (!run_.progress || !run_.progress->is_due()) continue;
+        const double done = run_.seconds_each ? seconds_since(first) / *run_.seconds_each
+                                              : static_cast<double>(times.count()) / options_.iterations;
+        show(proto::cat(show_percent(std::min(done, 1.0)), " done, ", show_seconds(times.mean()), " each"));
+      }
     }
+    return times;
+  }
+
+  std::vector<Timing> timing_of_each_job(const Times& times) {
+    const Timing ours = {across_ranks(times.mean()), across_ranks(times.percentile(50)),
+                         across_ranks(times.percentile(99)), times.count()};
+    if (!run_.all_jobs) return {ours};
+    std::vector<Timing> ranks(static_cast<size_t>(everyone_.world_size())), jobs;
+    everyone_.allgather(reinterpret_cast<const uint8_t*>(&ours), reinterpret_cast<uint8_t*>(ranks.data()),
+                        sizeof ours);
+    for (size_t first = 0; first < ranks.size(); first += static_cast<size_t>(comm_.world_size()))
+      jobs.push_back(ranks[first]);
+    return jobs;
+  }
+
+  Measurement time_iterations() {
+    everyone_.barrier();
+    const std::vector<Traffic> before = backend_.traffic();
+    const CpuWatch cpu;
+    const Times times = run_timed();
     Measurement result;
+    result.cpu_share = cpu.busiest_share();
     result.traffic = traffic_since(before);
-    result.mean_seconds = across_ranks(mean(seconds));
-    result.median_seconds = across_ranks(median(seconds));
+    everyone_.allreduce(&result.cpu_share, &result.cpu_share, 1, ALLSUM_MAX);
+    result.jobs = timing_of_each_job(times);
+
+    double calls_a_second = 0;
+    for (const Timing& job : result.jobs) {
+      result.mean_seconds += job.mean_seconds / static_cast<double>(result.jobs.size());
+      result.median_seconds += job.median_seconds / static_cast<double>(result.jobs.size());
+      result.p99_seconds = std::max(result.p99_seconds, job.p99_seconds);
+      result.iterations += job.iterations;
+      calls_a_second += 1 / job.mean_seconds;
+    }
+    for (const Traffic& reducer : result.traffic) result.wire_bytes += static_cast<double>(reducer.sent);
+    result.wire_bytes /= static_cast<double>(result.iterations * slots()) * comm_.world_size();
+    result.pool_gbps = result.wire_bytes * 8e-9 * comm_.world_size() * calls_a_second;
     result.algbw = static_cast<double>(bytes()) / result.mean_seconds / 1e9;
     result.busbw = result.algbw * bus_factor(call_.kind, comm_.world_size());
     return result;
@@ -202,7 +285,7 @@ class Trial {
       totals.insert(totals.end(),
                     {traffic[i].sent - before[i].sent, traffic[i].received - before[i].received});
     }
-    comm_.allreduce(totals.data(), totals.data(), totals.size());
+    everyone_.allreduce(totals.data(), totals.data(), totals.size());
     for (size_t i = 0; i < traffic.size(); ++i) {
       traffic[i].sent = totals[2 * i];
       traffic[i].received = totals[2 * i + 1];
@@ -224,9 +307,12 @@ class Trial {
 
   const BenchOptions& options_;
   const Call call_;
-  const bool in_place_;
+  const Mode mode_;
+  const bool in_place_ = mode_ != Mode::kOutOfPlace;
   Backend& backend_;
   Communicator& comm_;
+  Communicator& everyone_;
+  const Run run_;
   int iterations_since_fill_ = 0;
 };
 
@@ -239,10 +325,13 @@ size_t memory_needed(const BenchOptions& options, std::span<const Call> calls, i
          (options.in_place_only ? 1 : 2);
 }
 
-Row measure(const BenchOptions& options, const Call& call, Backend& backend, Communicator& comm) {
+Row measure(const BenchOptions& options, const Call& call, Backend& backend, Communicator& comm,
+            const Run& run) {
+  const auto trial = [&](Mode mode) { return Trial(options, call, mode, backend, comm, run).run(); };
   Row row{call, whole_bytes(call, comm.world_size())};
-  if (!options.in_place_only) row.out_of_place = Trial(options, call, false, backend, comm).run();
-  row.in_place = Trial(options, call, true, backend, comm).run();
+  if (!options.in_place_only) row.out_of_place = trial(Mode::kOutOfPlace);
+  row.in_place = trial(Mode::kInPlace);
+  if (options.replay) row.step = trial(Mode::kWithGaps);
   return row;
 }
 

@@ -6,13 +6,24 @@
 
 #include "client/cli/bench/backend.hpp"
 #include "client/cli/bench/options.hpp"
+#include "client/cli/bench/progress.hpp"
 
 namespace allsum::cli {
 
-struct Measurement {
-  double mean_seconds = 0;  // of one call
+struct Timing {
+  double mean_seconds = 0;  // of one call, or of all of a replay's buckets
   double median_seconds = 0;
-  double algbw = 0;  // GB/s
+  double p99_seconds = 0;
+  uint64_t iterations = 0;
+};
+
+// With several jobs, the mean and the median are averaged over them, and p99 is the worst one's.
+struct Measurement : Timing {
+  std::vector<Timing> jobs;
+  double wire_bytes = 0;  // that a rank sent for one call
+  double pool_gbps = 0;   // of payload from all ranks
+  double cpu_share = 0;   // of the busiest thread of any rank
+  double algbw = 0;       // GB/s
   double busbw = 0;
   std::optional<uint64_t> wrong;  // elements, on all ranks together; nothing if unchecked
   std::vector<Traffic> traffic;   // of all ranks during the timed iterations
@@ -23,12 +34,21 @@ struct Row {
   size_t bytes = 0;
   std::optional<Measurement> out_of_place;
   Measurement in_place;
+  std::optional<Measurement> step;  // a replay with its gaps; `in_place` has it without
+};
+
+// What a row shares with the rest of the run.
+struct Run {
+  Communicator* all_jobs = nullptr;  // if there are several: their ranks, job after job
+  Progress* progress = nullptr;
+  std::optional<double> seconds_each;  // of the row's timings, in place of a number of iterations
 };
 
 // What a Backend must hold for any of these calls.
 size_t memory_needed(const BenchOptions& options, std::span<const Call> calls, int world_size);
 
 // `comm` lines the ranks up and gathers their figures.
-Row measure(const BenchOptions& options, const Call& call, Backend& backend, Communicator& comm);
+Row measure(const BenchOptions& options, const Call& call, Backend& backend, Communicator& comm,
+            const Run& run = {});
 
 }  // namespace allsum::cli

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "client/cli/input/quantity.hpp"
 #include "common/config/endpoint.hpp"
 #include "proto/limits.hpp"
 #include "proto/text.hpp"
@@ -16,6 +17,7 @@ using Text = std::string_view;
 
 constexpr int kMillion = 1'000'000;
 constexpr uint64_t kDefaultBytes = uint64_t{32} << 20;
+constexpr uint64_t kDefaultBucketBytes = uint64_t{25} << 20;  // as in PyTorch
 constexpr size_t kMaxRows = 100'000;
 
 std::vector<Text> split_at_commas(Text text) {
@@ -54,10 +56,15 @@ auto take_choices(std::vector<Enum>& target, Names names, Names other_names = {}
   };
 }
 
-uint64_t parse_size(Text name, Text text) {
-  const uint64_t bytes = config::parse_bytes(name, text);
+uint64_t parse_call_size(Text name, Text text) {
+  const uint64_t bytes = parse_size(name, text);
   if (bytes > uint64_t{1} << 40) config::reject(name, text, "at most 1T");
   return bytes;
+}
+
+std::string parse_path(Text name, Text text) {
+  if (text.empty()) config::reject(name, text, "a file's name");
+  return std::string(text);
 }
 
 // A flag of nccl-tests that has no meaning here, so that its command lines work as they are.
@@ -68,6 +75,7 @@ Flag neutral(const std::string& names, int value, const std::string& why) {
 }
 
 std::vector<uint64_t> list_sizes(const BenchOptions& options) {
+  if (options.replay) return {options.replay->count() * proto::size_of(options.dtypes[0])};
   if (!options.listed_sizes.empty()) {
     if (options.min_bytes || options.max_bytes)
       throw std::invalid_argument("give --sizes or -b and -e, not both");
@@ -86,9 +94,26 @@ std::vector<uint64_t> list_sizes(const BenchOptions& options) {
   return sizes;
 }
 
-}  // namespace
+std::vector<Flag> load_flags(BenchOptions& o) {
+  return {
+      {"--model", "NAME", cat("Replay the training step of ", kModelNames), take_with(o.model, parse_model)},
+      {"--bucket-size", "SIZE", "For --model (25M)", take_with(o.bucket_bytes, parse_call_size)},
+      {"--buckets", "FILE|LIST", "Or your own: a table of size and gap, or sizes between commas",
+       take_with(o.buckets, parse_path)},
+      {"--compute-time", "TIME", "The replayed step's compute, which is spread over its gaps",
+       take_with(o.compute_seconds, parse_seconds)},
+      {"--duration", "TIME", "Run for this long, in place of -n",
+       take_with(o.duration, config::parse_duration)},
+      {"--jobs", "J", "Jobs at once, each with --workers ranks (1)",
+       take_integer(o.jobs, 1, proto::kMaxRanks)},
+      {"--link-gbps", "RATE", "This machine's link, to compare with", take_with(o.link_gbps, parse_gbps)},
+      {"--probe", "0|1", "Afterwards load each reducer alone, to find the bottleneck (1)",
+       take_with(o.probe, config::parse_switch)},
+      {"--html", "FILE", "Write a page with charts as well", take_with(o.html_file, parse_path)},
+  };
+}
 
-std::vector<Flag> bench_flags(BenchOptions& o) {
+std::vector<Flag> table_flags(BenchOptions& o) {
   return {
       {"--workers", "N", "Ranks to run on this machine (4)", take_integer(o.workers, 1, proto::kMaxRanks)},
       {"--reducers", "K", "Reducers to start if no pool is named (2)",
@@ -102,18 +127,23 @@ std::vector<Flag> bench_flags(BenchOptions& o) {
       {"--collective", "NAMES",
        "all-reduce (default), reduce-scatter, all-gather, broadcast, reduce, barrier, all",
        take_choices(o.kinds, proto::kKindNames)},
-      {"-b,--minbytes", "SIZE", "First size (32M)", take_with(o.min_bytes, parse_size)},
-      {"-e,--maxbytes", "SIZE", "Last size (32M)", take_with(o.max_bytes, parse_size)},
+      {"-b,--minbytes", "SIZE", "First size (32M)", take_with(o.min_bytes, parse_call_size)},
+      {"-e,--maxbytes", "SIZE", "Last size (32M)", take_with(o.max_bytes, parse_call_size)},
       {"-i,--stepbytes", "SIZE", "Step between sizes (1M)",
        [&o](Text name, Text text) {
-         o.step_bytes = parse_size(name, text);
+         o.step_bytes = parse_call_size(name, text);
          if (o.step_bytes == 0) config::reject(name, text, "a size above zero");
        }},
       {"-f,--stepfactor", "N", "Factor between sizes, in place of a step",
        take_integer(o.step_factor, 1, kMillion)},
       {"--sizes", "LIST", "Sizes between commas, in place of -b and -e",
        [&o](Text name, Text text) {
-         for (const Text part : split_at_commas(text)) o.listed_sizes.push_back(parse_size(name, part));
+         for (const Text part : split_at_commas(text)) {
+           if (part.size() >= 3 && part[0] == '0' && part[1] >= '0' && part[1] <= '9') {
+             config::reject(name, text, "commas between sizes only, and none within a number");
+           }
+           o.listed_sizes.push_back(parse_call_size(name, part));
+         }
        }},
       {"-d,--datatype", "NAMES", "float (default), half, bfloat16, double, int32, ..., or all",
        take_choices(o.dtypes, kNcclTypeNames, proto::kDtypeNames)},
@@ -141,11 +171,12 @@ std::vector<Flag> bench_flags(BenchOptions& o) {
        }},
       {"-T,--timeout", "TIME", "In place of ALLSUM_TIMEOUT", take_with(o.timeout, config::parse_duration)},
       {"--json", "", "Print JSON in place of the table", [&o](Text, Text) { o.json = true; }},
-      {"-J,--output_file", "FILE", "Write the JSON to a file as well",
-       [&o](Text name, Text text) {
-         if (text.empty()) config::reject(name, text, "a file's name");
-         o.json_file = text;
-       }},
+      {"-J,--output_file", "FILE", "Write the JSON to a file as well", take_with(o.json_file, parse_path)},
+  };
+}
+
+std::vector<Flag> neutral_flags() {
+  return {
       neutral("-t,--nthreads", 1, "each rank is a process"),
       neutral("-g,--ngpus", 1, "each rank is a process"),
       neutral("-p,--parallel_init", 0, "each rank is a process"),
@@ -153,6 +184,35 @@ std::vector<Flag> bench_flags(BenchOptions& o) {
       neutral("-R,--local_register", 0, "buffers need no registration"),
       neutral("-C,--report_cputime", 0, "times are those of whole calls"),
   };
+}
+
+}  // namespace
+
+std::vector<Flag> bench_flags(BenchOptions& options) {
+  std::vector<Flag> flags = table_flags(options);
+  for (const auto& more : {load_flags(options), neutral_flags()})
+    flags.insert(flags.end(), more.begin(), more.end());
+  return flags;
+}
+
+void prepare_replay(BenchOptions& o) {
+  if (o.bucket_bytes && !o.model) throw std::invalid_argument("--bucket-size needs --model");
+  if (!o.model && !o.buckets) {
+    if (o.compute_seconds) throw std::invalid_argument("--compute-time needs --model or --buckets");
+    return;
+  }
+  if (o.model && o.buckets) throw std::invalid_argument("give --model or --buckets, not both");
+  if (o.min_bytes || o.max_bytes || !o.listed_sizes.empty() || o.calls_per_iteration > 1 ||
+      o.dtypes.size() > 1 || o.ops.size() > 1 || o.kinds != std::vector{proto::Kind::kAllReduce}) {
+    throw std::invalid_argument(
+        "a replay is all-reduces of one type and operator, so it takes no -b, -e, --sizes, -m or "
+        "--collective");
+  }
+  const size_t element = proto::size_of(o.dtypes[0]);
+  o.replay = o.model ? replay_of(*o.model, element, o.bucket_bytes.value_or(kDefaultBucketBytes))
+                     : read_replay(*o.buckets, element);
+  if (o.compute_seconds) o.replay->set_compute_seconds(*o.compute_seconds);
+  o.in_place_only = true;
 }
 
 std::vector<Call> list_calls(const BenchOptions& options, int world_size) {

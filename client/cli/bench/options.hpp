@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/cli/bench/backend.hpp"
+#include "client/cli/bench/replay.hpp"
 #include "client/cli/command.hpp"
 
 namespace allsum::cli {
@@ -34,7 +35,14 @@ struct BenchOptions {
   bool in_place_only = false;
   bool cuda = false;
 
+  std::optional<Model> model;
+  std::optional<std::string> buckets;
+  std::optional<uint64_t> bucket_bytes;
+  std::optional<double> compute_seconds;
+  std::optional<Replay> replay;  // made of those four
+
   int iterations = 20;
+  std::optional<std::chrono::duration<double>> duration;  // of all timings together, in place of `iterations`
   int warmups = 1;
   int calls_per_iteration = 1;
   int cycles = 1;
@@ -45,16 +53,24 @@ struct BenchOptions {
   proto::Dtype wire = proto::Dtype::kFloat32;  // of fp32 sums and averages
 
   std::optional<int> workers;
+  int jobs = 1;
   std::optional<int> reducers;
   std::optional<std::string> servers;
   std::optional<std::chrono::duration<double>> timeout;
 
+  std::optional<double> link_gbps;
+  bool probe = true;
+
   bool json = false;
   std::string json_file;
+  std::string html_file;
 };
 
 // They write to `options`.
 std::vector<Flag> bench_flags(BenchOptions& options);
+
+// Fills `options.replay` if the flags ask for one. Throws std::invalid_argument.
+void prepare_replay(BenchOptions& options);
 
 // The rows of one cycle. Throws std::invalid_argument where the flags do not fit together.
 std::vector<Call> list_calls(const BenchOptions& options, int world_size);

@@ -35,6 +35,10 @@ void print_preamble(const BenchOptions& options, const Report& report) {
     std::printf("# GPU buffers, nodes: %d GPUs in each: %d\n", report.workers / report.gpus_per_node,
                 report.gpus_per_node);
   }
+  if (report.jobs > 1) std::printf("# %d such jobs at once\n", report.jobs);
+  if (options.duration)
+    std::printf("# For %s, in place of those iters\n", proto::format_seconds(*options.duration).c_str());
+  if (options.replay) std::printf("# Replay of %s\n", proto::printable(describe_replay(options)).c_str());
   if (report.own_pool)
     std::puts("# All of them share this machine, so the figures show its CPU and no network.");
   std::fflush(stdout);
@@ -55,6 +59,9 @@ void print_last_row(const Report& report) {
 }
 
 void print_footer(const BenchOptions& options, const Report& report) {
+  std::printf("#\n%s#\n%s#\n", aligned(percentile_table(report), "# ").c_str(),
+              aligned(reducer_table(report), "# ").c_str());
+  if (!report.own_pool) std::printf("# %s\n#\n", describe_generator(report).c_str());
   const std::string verdict = proto::cat(report.wrong, report.wrong == 0 ? " OK" : " FAILED");
   std::printf("# Out of bounds values : %s\n", options.checks == 0 ? "not checked" : verdict.c_str());
   std::printf("# Avg bus bandwidth    : %g\n#\n", report.average_busbw);

@@ -1,0 +1,148 @@
+#include "client/cli/bench/generator.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <fstream>
+#include <random>
+#include <set>
+
+#include "common/net/address.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using proto::cat;
+
+constexpr double kFull = 0.88;           // of a thread's time, or of a link
+constexpr double kUnusedReserve = 1.25;  // the reducers' rates alone, added up, over the whole pool's
+constexpr double kProbeSeconds = 0.3;
+constexpr double kProbeJoinSeconds = 10;
+constexpr size_t kProbeCalls = 4;  // in flight
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+// The slowest rank's time for so many elements. A maximum leaves the values as they are, so none turns zero.
+double time_elements(Communicator& comm, std::vector<float>& buffer, size_t elements) {
+  const size_t count = std::min(buffer.size(), elements) / kProbeCalls;
+  std::array<std::optional<Request>, kProbeCalls> calls;
+  comm.barrier();
+  const Clock::time_point start = Clock::now();
+  for (size_t done = 0, slot = 0; done < elements; done += count, slot = (slot + 1) % kProbeCalls) {
+    if (calls[slot]) calls[slot]->wait();
+    float* data = &buffer[slot * count];
+    calls[slot] = comm.iallreduce(data, data, std::min(count, elements - done), ALLSUM_MAX);
+  }
+  for (const auto& call : calls) {
+    if (call) call->wait();
+  }
+  double seconds = seconds_since(start);
+  comm.allreduce(&seconds, &seconds, 1, ALLSUM_MAX);
+  return seconds;
+}
+
+// Sends more and more, until it takes long enough to show a steady rate on any link.
+double steady_gbps(Communicator& comm, std::vector<float>& buffer) {
+  for (double elements = 16 << 10;;) {
+    const double seconds = time_elements(comm, buffer, static_cast<size_t>(elements));
+    if (seconds >= kProbeSeconds) return elements * sizeof(float) * 8e-9 * comm.world_size() / seconds;
+    elements *= std::clamp(1.5 * kProbeSeconds / seconds, 1.5, 8.0);
+  }
+}
+
+}  // namespace
+
+std::map<std::string, double> CpuWatch::wanted_seconds() {
+  std::map<std::string, double> seconds;
+  std::error_code no_proc;
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task", no_proc)) {
+    double running = 0, waiting = 0;
+    if (std::ifstream(thread.path() / "schedstat") >> running >> waiting)
+      seconds[thread.path()] = (running + waiting) / 1e9;
+  }
+  return seconds;
+}
+
+double CpuWatch::busiest_share() const {
+  double most = 0;
+  for (const auto& [thread, seconds] : wanted_seconds()) {
+    if (const auto found = before_.find(thread); found != before_.end())
+      most = std::max(most, seconds - found->second);
+  }
+  return std::min(most / seconds_since(start_), 1.0);
+}
+
+double Probe::sum_alone_gbps() const {
+  double sum = 0;
+  for (const Reducer& reducer : alone) sum += reducer.gbps;
+  return sum;
+}
+
+int count_machines(Communicator& comm) {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  const uint64_t mine = std::hash<std::string_view>()(name.data());
+  std::vector<uint64_t> all(static_cast<size_t>(comm.world_size()));
+  comm.allgather(&mine, all.data(), 1);
+  return static_cast<int>(std::set(all.begin(), all.end()).size());
+}
+
+std::string agree_on_name(Communicator& comm) {
+  std::random_device random;
+  uint64_t number = uint64_t{random()} << 32 | random();
+  comm.broadcast(&number, &number, 1, 0);
+  return cat("bench-", number);
+}
+
+std::optional<Probe> probe_pool(Communicator& comm, const std::vector<Traffic>& reducers, size_t buffer_bytes,
+                                Progress& progress) {
+  std::vector<float> buffer(buffer_bytes / sizeof(float), 1.0F);
+  progress.show("loading the whole pool");
+  Probe probe{steady_gbps(comm, buffer)};
+  for (const Traffic& reducer : reducers) {
+    if (reducer.sent == 0) continue;
+    progress.show(cat("loading reducer ", probe.alone.size() + 1, " of ", reducers.size(), " alone"));
+    const std::string name = agree_on_name(comm);
+    Options joining;
+    joining.servers = reducer.address.c_str();
+    joining.job = name.c_str();
+    joining.timeout_seconds = kProbeJoinSeconds;
+    double gbps = 0;
+    try {
+      Communicator alone(joining);
+      gbps = steady_gbps(alone, buffer);
+    } catch (const Error&) {
+      gbps = 0;  // the run's own figures still stand
+    }
+    comm.allreduce(&gbps, &gbps, 1, ALLSUM_MIN);
+    if (gbps == 0) return std::nullopt;
+    probe.alone.push_back({reducer.address, gbps});
+  }
+  return probe;
+}
+
+bool is_on_this_machine(const std::vector<Traffic>& reducers) {
+  return std::ranges::all_of(reducers, [](const Traffic& reducer) {
+    const config::Endpoint endpoint = config::parse_endpoint("a reducer's address", reducer.address);
+    return endpoint.host == "localhost" ||
+           std::ranges::any_of(net::resolve_numeric(endpoint), net::is_loopback);
+  });
+}
+
+Generator::Limit find_limit(const Generator& generator, std::optional<double> link_gbps) {
+  using Limit = Generator::Limit;
+  if (link_gbps && generator.gbps >= kFull * *link_gbps) return Limit::kLink;
+  if (generator.cpu_share >= kFull) return Limit::kCpu;
+  if (!generator.probe) return Limit::kUnknown;
+  // If the reducers do more one by one than together, what they share holds them back.
+  if (generator.probe->sum_alone_gbps() >= kUnusedReserve * generator.gbps) return Limit::kLink;
+  return generator.probe->alone.size() > 1 || link_gbps ? Limit::kPool : Limit::kUnknown;
+}
+
+}  // namespace allsum::cli

@@ -1,0 +1,86 @@
+#include <algorithm>
+#include <map>
+
+#include "client/cli/bench/report.hpp"
+#include "client/cli/input/quantity.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using Look = Series::Look;
+using proto::cat;
+
+constexpr size_t kMostLines = 6;
+
+// One worker's part of its machine's link, or of the most that the run got out of it.
+void add_limit(const BenchOptions& options, const Report& report, Chart& bandwidth, Chart& latency) {
+  const double gbps =
+      options.link_gbps.value_or(report.generator.gbps) * report.machines / (report.workers * report.jobs);
+  const std::string name =
+      options.link_gbps ? "a worker's part of the link" : "highest rate seen (--link-gbps draws the link's)";
+  Series rate{name, {}, 0, Look::kLimit}, time = rate;
+  std::vector<double> sizes;
+  for (const Row& row : report.rows) {
+    if (row.bytes > 0) sizes.push_back(static_cast<double>(row.bytes));
+  }
+  if (sizes.empty()) return;
+  const auto [least, most] = std::ranges::minmax(sizes);
+  const double margin = least == most ? 2 : 1;
+  for (const double bytes : {least / margin, most * margin}) {
+    rate.points.push_back({bytes, gbps});
+    time.points.push_back({bytes, bytes * 8e-9 / gbps});
+  }
+  bandwidth.series.push_back(rate);
+  latency.series.push_back(time);
+}
+
+}  // namespace
+
+std::string to_html(const BenchOptions& options, const Report& report) {
+  std::vector<std::string> kinds;
+  std::map<std::string, std::multimap<size_t, const Measurement*>> rows;
+  for (const Row& row : report.rows) {
+    const std::string kind = describe_call(row.call);
+    if (!rows.contains(kind)) kinds.push_back(kind);
+    rows[kind].emplace(row.bytes, &row.in_place);
+  }
+
+  Chart bandwidth{"Bandwidth", size_axis(), rate_axis("size over time, for one worker")};
+  Chart latency{"Latency", size_axis(), time_axis("time of one call")};
+  for (size_t i = 0; i < std::min(kinds.size(), kMostLines); ++i) {
+    Series rate{kinds[i], {}, static_cast<int>(i), Look::kLineAndDots}, median = rate;
+    Series tail{"p99", {}, 1, Look::kLineAndDots};
+    for (const auto& [size, figures] : rows[kinds[i]]) {
+      const auto bytes = static_cast<double>(size);
+      rate.points.push_back({bytes, figures->algbw * 8});
+      median.points.push_back({bytes, figures->median_seconds});
+      tail.points.push_back({bytes, figures->p99_seconds});
+    }
+    median.name += ", p50";
+    bandwidth.series.push_back(rate);
+    if (kinds.size() == 1) latency.series.push_back(tail);
+    latency.series.push_back(median);
+  }
+  add_limit(options, report, bandwidth, latency);
+
+  Page page(cat("allsum bench: ", report.jobs > 1 ? cat(report.jobs, " jobs of ") : "",
+                show_count(report.workers, "worker"), ", ",
+                show_count(static_cast<int>(report.reducers.size()), "reducer")));
+  if (options.replay) page.paragraph(describe_replay(options));
+  page.paragraph(options.checks == 0 ? "Results were not checked." : cat("Wrong values: ", report.wrong));
+  page.verdict(describe_generator(report));
+  page.charts({bandwidth, latency});
+  if (kinds.size() > kMostLines)
+    page.paragraph(cat("The charts show the first ", kMostLines, " of ", kinds.size(), " kinds of call."));
+  page.paragraph(
+      "For speed and cost against pool size, give this run's JSON to allsum plan --calibrate FILE --html "
+      "FILE.");
+  page.heading("Times");
+  page.table(percentile_table(report));
+  page.heading("Reducers");
+  page.table(reducer_table(report));
+  return page.html();
+}
+
+}  // namespace allsum::cli

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdio>
+#include <string>
+
+#include "common/config/environment.hpp"
+
+namespace allsum::cli {
+
+// One line on a terminal that is rewritten as a run goes on. In a pipe or a log there is none.
+class Progress {
+ public:
+  explicit Progress(bool wanted) {
+    struct stat out{};
+    const bool piped = fstat(STDOUT_FILENO, &out) == 0 && (S_ISFIFO(out.st_mode) || S_ISSOCK(out.st_mode));
+    enabled_ = wanted && !piped && isatty(STDERR_FILENO) == 1 && config::variable("TERM") != "dumb";
+  }
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() { clear(); }
+
+  bool is_due() const { return enabled_ && Clock::now() >= next_; }
+
+  void show(const std::string& line) {
+    if (!enabled_) return;
+    std::fprintf(stderr, "\r%.78s\033[K", line.c_str());
+    shown_ = true;
+    next_ = Clock::now() + std::chrono::milliseconds(200);
+  }
+
+  // Before anything else is printed.
+  void clear() {
+    if (shown_) std::fputs("\r\033[K", stderr);
+    shown_ = false;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  bool enabled_ = false;
+  bool shown_ = false;
+  Clock::time_point next_;
+};
+
+}  // namespace allsum::cli

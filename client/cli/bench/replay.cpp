@@ -1,0 +1,104 @@
+#include "client/cli/bench/replay.hpp"
+
+#include <unistd.h>
+
+#include <sstream>
+#include <stdexcept>
+
+#include "client/cli/input/quantity.hpp"
+#include "client/cli/input/sheet.hpp"
+#include "common/config/values.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using proto::cat;
+
+constexpr uint64_t kFirstBucketBytes = uint64_t{1} << 20;
+// An assumption, about a third of an A100's peak in bf16. --compute-time puts the user's own figure there.
+constexpr double kFlopsPerSecond = 100e12;
+constexpr double kBackwardOverForward = 2;
+
+// Sizes between `separator`s, with no gaps.
+std::vector<SheetRow> bare_sizes(const std::string& text, char separator, const std::string& place) {
+  std::vector<SheetRow> rows;
+  std::istringstream stream(text);
+  int number = 1;
+  for (std::string part; std::getline(stream, part, separator); ++number) {
+    const std::string size(config::trim(part));
+    if (!size.empty() && !size.starts_with('#')) rows.push_back({{cat(place, number), size}, {}});
+  }
+  return rows;
+}
+
+std::vector<SheetRow> rows_of(const std::string& source) {
+  const bool listed = source.find_first_of("0123456789") == 0 && access(source.c_str(), F_OK) != 0;
+  if (listed && source.find(',') != std::string::npos && with_plain_number("--buckets", source) != source) {
+    config::reject("--buckets", source,
+                   "a unit after each size, since these commas could be within one number");
+  }
+  if (listed) return bare_sizes(source, ',', "--buckets names no file, and its size ");
+
+  const TextFile file = read_text_file("--buckets", source);
+  const auto rows =
+      read_sheet(file, {{.names = {"size", "bytes", "bucket_size"}, .required = true, .numeric = true},
+                        {.names = {"gap", "compute"}, .numeric = true}});
+  return rows ? *rows : bare_sizes(file.text, '\n', file.name + " has no heading `size`, and its line ");
+}
+
+}  // namespace
+
+uint64_t Replay::count() const {
+  uint64_t sum = 0;
+  for (const Bucket& bucket : buckets) sum += bucket.count;
+  return sum;
+}
+
+double Replay::compute_seconds() const {
+  double sum = 0;
+  for (const Bucket& bucket : buckets) sum += bucket.gap;
+  return sum;
+}
+
+void Replay::set_compute_seconds(double seconds) {
+  if (compute_seconds() == 0) {
+    for (Bucket& bucket : buckets) bucket.gap = kBackwardOverForward * static_cast<double>(bucket.count);
+    buckets[0].gap += static_cast<double>(count());
+  }
+  const double factor = seconds / compute_seconds();
+  for (Bucket& bucket : buckets) bucket.gap *= factor;
+}
+
+Replay replay_of(const Model& model, uint64_t element_bytes, uint64_t bucket_bytes) {
+  Replay replay{model.name, {{}}};
+  for (size_t i = model.tensors.size(); i-- > 0;) {
+    const uint64_t full =
+        replay.buckets.size() == 1 ? std::min(kFirstBucketBytes, bucket_bytes) : bucket_bytes;
+    if (replay.buckets.back().count * element_bytes >= std::max<uint64_t>(full, 1))
+      replay.buckets.emplace_back();
+    const double forward = model.tensors[i].forward_flops / kFlopsPerSecond;
+    replay.buckets.front().gap += forward;
+    replay.buckets.back().gap += kBackwardOverForward * forward;
+    replay.buckets.back().count += model.tensors[i].parameters;
+  }
+  return replay;
+}
+
+Replay read_replay(const std::string& source, uint64_t element_bytes) {
+  Replay replay{source};
+  for (const SheetRow& row : rows_of(source)) {
+    const Cell &size = row[0], &gap = row[1];
+    const uint64_t bytes = parse_size(size.place, size.text);
+    if (bytes == 0) config::reject(size.place, size.text, "a size above zero");
+    replay.buckets.push_back({(bytes + element_bytes - 1) / element_bytes,
+                              gap.text.empty() ? 0 : parse_seconds_with_unit(gap.place, gap.text)});
+  }
+  if (replay.buckets.empty() || replay.buckets.size() > 100'000) {
+    throw std::invalid_argument(
+        cat("--buckets: ", proto::quote(source), " must list from 1 to 100000 sizes"));
+  }
+  return replay;
+}
+
+}  // namespace allsum::cli

@@ -1,0 +1,34 @@
+// A training step as the network sees it: buckets of gradients, with compute between them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/cli/input/models.hpp"
+
+namespace allsum::cli {
+
+struct Bucket {
+  uint64_t count = 0;  // elements
+  double gap = 0;      // seconds of compute before it is ready
+};
+
+struct Replay {
+  std::string name;
+  std::vector<Bucket> buckets;
+
+  uint64_t count() const;
+  double compute_seconds() const;
+  // Stretches the gaps to this sum. If there are none, it makes them from the buckets' sizes.
+  void set_compute_seconds(double seconds);
+};
+
+// Fills buckets from the last tensor to the first, as PyTorch's DistributedDataParallel does.
+Replay replay_of(const Model& model, uint64_t element_bytes, uint64_t bucket_bytes);
+
+// `source` is a file's name, or sizes between commas. Throws std::invalid_argument.
+Replay read_replay(const std::string& source, uint64_t element_bytes);
+
+}  // namespace allsum::cli

@@ -1,0 +1,87 @@
+#include "client/cli/input/models.hpp"
+
+#include "common/config/values.hpp"
+
+namespace allsum::cli {
+namespace {
+
+// A weight and the vectors that go with it. `uses` is how often a batch multiplies by each of its elements.
+void add_layer(Model& model, uint64_t inputs, uint64_t outputs, uint64_t uses, int vectors) {
+  model.tensors.push_back({inputs * outputs, 2.0 * static_cast<double>(inputs * outputs * uses)});
+  for (int i = 0; i < vectors; ++i) model.tensors.push_back({outputs, 0});
+}
+
+constexpr int kBias = 1, kNorm = 2;
+
+void add_transformer(Model& model, int blocks, uint64_t width, uint64_t tokens) {
+  for (int block = 0; block < blocks; ++block) {
+    for (int i = 0; i < 3; ++i) add_layer(model, width, width, tokens, kBias);  // query, key and value
+    add_layer(model, width, width, tokens, kBias + kNorm);
+    add_layer(model, width, 4 * width, tokens, kBias);
+    add_layer(model, 4 * width, width, tokens, kBias + kNorm);
+  }
+}
+
+Model bert(const char* name, int blocks, uint64_t width) {
+  constexpr uint64_t kSequences = 32, kLength = 128;
+  Model model{name};
+  add_layer(model, 30522, width, 0, 0);  // words
+  add_layer(model, 512, width, 0, 0);    // positions
+  add_layer(model, 2, width, 0, kNorm);  // segments
+  add_transformer(model, blocks, width, kSequences * kLength);
+  add_layer(model, width, width, kSequences, kBias);  // the pooler
+  return model;
+}
+
+Model gpt2() {
+  constexpr uint64_t kWidth = 768, kTokens = 8 * 1024;
+  Model model{"gpt-2"};
+  add_layer(model, 50257, kWidth, 0, 0);
+  add_layer(model, 1024, kWidth, 0, kNorm);
+  add_transformer(model, 12, kWidth, kTokens);
+  model.tensors.back().forward_flops = 2.0 * 50257 * kWidth * kTokens;  // the head shares the words' weights
+  return model;
+}
+
+Model resnet50() {
+  constexpr uint64_t kImages = 128;
+  Model model{"resnet-50"};
+  const auto convolve = [&](uint64_t kernel, uint64_t in, uint64_t out, uint64_t side) {
+    add_layer(model, kernel * kernel * in, out, kImages * side * side, kNorm);
+  };
+  convolve(7, 3, 64, 112);
+  uint64_t channels = 64, width = 64, side = 56;
+  for (const int blocks : {3, 4, 6, 3}) {
+    for (int block = 0; block < blocks; ++block) {
+      convolve(1, channels, width, block == 0 && width > 64 ? 2 * side : side);
+      convolve(3, width, width, side);
+      convolve(1, width, 4 * width, side);
+      if (block == 0) convolve(1, channels, 4 * width, side);  // the shortcut
+      channels = 4 * width;
+    }
+    width *= 2;
+    side /= 2;
+  }
+  add_layer(model, channels, 1000, kImages, kBias);
+  return model;
+}
+
+}  // namespace
+
+uint64_t Model::parameters() const {
+  uint64_t sum = 0;
+  for (const Tensor& tensor : tensors) sum += tensor.parameters;
+  return sum;
+}
+
+Model parse_model(std::string_view name, std::string_view text) {
+  std::string word = config::lower_case(text);
+  std::erase_if(word, [](char c) { return c == '-' || c == '_' || c == ' '; });
+  if (word == "bertbase") return bert("bert-base", 12, 768);
+  if (word == "bertlarge") return bert("bert-large", 24, 1024);
+  if (word == "resnet50") return resnet50();
+  if (word == "gpt2") return gpt2();
+  config::reject(name, text, kModelNames);
+}
+
+}  // namespace allsum::cli

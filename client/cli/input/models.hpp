@@ -1,0 +1,26 @@
+// Well-known models, as the gradients that their backward pass gives.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace allsum::cli {
+
+struct Model {
+  struct Tensor {
+    uint64_t parameters;
+    double forward_flops;  // for one batch
+  };
+  std::string name;
+  std::vector<Tensor> tensors;  // in the order of the forward pass
+
+  uint64_t parameters() const;
+};
+
+inline constexpr std::string_view kModelNames = "bert-base, bert-large, resnet-50 or gpt-2";
+
+Model parse_model(std::string_view name, std::string_view text);
+
+}  // namespace allsum::cli

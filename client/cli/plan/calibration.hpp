@@ -1,0 +1,41 @@
+// What a run of allsum bench says about a cluster.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace allsum::cli {
+
+struct Measured {
+  struct Call {
+    double bytes;  // that one rank put on the wire
+    double seconds;
+  };
+  std::string file;  // for messages
+  int workers = 0;   // in each job
+  int jobs = 1;
+  int machines = 1;  // that ran the workers
+  int reducers = 0;
+  bool pool_is_local = false;
+  bool generator_was_limit = false;
+  std::optional<double> reducer_alone_gbps;  // payload, the mean of the reducers that were probed
+  std::vector<Call> calls;                   // all-reduces, by rising size
+
+  // Of payload, both ways, through the link of one of the machines.
+  double machine_gbps(const Call& call) const {
+    return call.bytes * 8e-9 / call.seconds * workers * jobs / machines;
+  }
+};
+
+// A rate of 0 is unknown.
+struct Links {
+  double worker_gbps = 0;
+  double reducer_gbps = 0;
+  double latency = 0;
+};
+
+// `nominal`, with what was measured in its place. Adds to `notes` what changed and how far to trust it.
+Links calibrate(Links nominal, const Measured& measured, std::vector<std::string>& notes);
+
+}  // namespace allsum::cli

@@ -1,0 +1,250 @@
+// allsum plan's flags, and the question that they ask.
+#include "client/cli/command.hpp"
+
+#include <algorithm>
+#include <memory>
+#include <numeric>
+#include <stdexcept>
+
+#include "client/cli/input/models.hpp"
+#include "client/cli/input/quantity.hpp"
+#include "client/cli/output.hpp"
+#include "client/cli/plan/report.hpp"
+#include "proto/limits.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using proto::cat;
+using Text = std::string_view;
+
+constexpr double kDefaultLatency = 50e-6;
+
+struct Side {
+  std::optional<std::string> type;
+  std::vector<double> gbps;  // one for all machines, or one for each
+  std::optional<double> price;
+};
+
+struct PlanOptions {
+  std::optional<int> workers, reducers;
+  Side worker, reducer;
+  double latency = kDefaultLatency;
+  std::optional<std::string> machines_file, calibration_file, html_file;
+  std::optional<uint64_t> bytes;
+  std::optional<double> parameters, element_bytes, step_seconds, compute_seconds, overlap;
+  bool wants_cheapest = false, json = false, list_machines = false;
+  std::string (*emit)(const Plan&) = nullptr;
+};
+
+void require(bool condition, const std::string& message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+std::string as_typed(Text, Text text) { return std::string(text); }
+
+double parse_element_bytes(Text name, Text text) {
+  const std::string word = cat(" ", config::lower_case(config::trim(text)), " ");
+  if (Text(" fp64 float64 double ").find(word) != Text::npos) return 8;
+  if (Text(" fp32 f32 float32 float tf32 ").find(word) != Text::npos) return 4;
+  if (Text(" bf16 bfloat16 fp16 f16 float16 half ").find(word) != Text::npos) return 2;
+  if (Text(" fp8 float8 f8e4m3 f8e5m2 float8_e4m3 float8_e5m2 int8 ").find(word) != Text::npos) return 1;
+  config::reject(name, text, "fp32, bf16, fp16, fp8 or fp64");
+}
+
+// "32", or "4x32+16" for five machines. A comma is refused, since "32,16" could be one rate or two.
+std::vector<double> parse_rates(Text name, Text text) {
+  if (text.find(',') != Text::npos)
+    config::reject(name, text, "no comma: 2.5 for a fraction, 4x32+16 for unequal machines");
+  std::vector<double> rates;
+  for (size_t start = 0, end = 0; end != Text::npos; start = end + 1) {
+    end = text.find('+', start);
+    const Text part = text.substr(start, end - start);
+    const size_t times = part.find('x');
+    const auto count =
+        times == Text::npos ? 1 : config::parse_integer(name, part.substr(0, times), 1, proto::kMaxReducers);
+    rates.insert(rates.end(), static_cast<size_t>(count), parse_gbps(name, part.substr(times + 1)));
+  }
+  if (rates.size() > proto::kMaxReducers)
+    config::reject(name, text, cat("at most ", proto::kMaxReducers, " reducers"));
+  return rates;
+}
+
+// The flags' own figures go over those of the type.
+Machine overridden(Machine machine, const Side& side) {
+  if (!side.gbps.empty())
+    machine.gbps = std::reduce(side.gbps.begin(), side.gbps.end()) / static_cast<double>(side.gbps.size());
+  if (side.price) {
+    machine.price = side.price;
+    machine.date.clear();
+  }
+  return machine;
+}
+
+TextFile machines_file(const PlanOptions& options) {
+  return options.machines_file ? read_text_file("--machines", *options.machines_file) : built_in_machines();
+}
+
+void choose_machines(const PlanOptions& options, Question& question) {
+  const std::vector<Machine> machines = read_machines(machines_file(options));
+  if (options.worker.type) question.worker = find_machine(machines, "--worker-type", *options.worker.type);
+  if (options.reducer.type) {
+    question.reducer = find_machine(machines, "--reducer-type", *options.reducer.type);
+  } else if (options.worker.type && options.reducer.gbps.empty()) {
+    question.reducer = best_reducer(machines);
+    question.notes.push_back(
+        cat("Of the known types, ", question.reducer.name, " gives the most bandwidth for its price."));
+  }
+  question.worker = overridden(question.worker, options.worker);
+  question.reducer = overridden(question.reducer, options.reducer);
+  require(question.worker.price != 0.0, "a worker's price must be above zero");
+}
+
+void describe_cluster(const PlanOptions& options, Question& question) {
+  Links links = {question.worker.gbps, question.reducer.gbps, options.latency};
+  std::optional<int> workers = options.workers;
+  if (options.calibration_file) {
+    const Measured& measured =
+        question.measured.emplace(read_measured(read_text_file("--calibrate", *options.calibration_file)));
+    links = calibrate(links, measured, question.notes);
+    if (!workers) workers = measured.machines > 1 ? measured.machines : measured.workers;
+  }
+  require(workers.has_value(),
+          "give --workers, the number of machines that train; `allsum plan --help` has examples");
+  require(workers > 1, "one worker machine sends nothing over the network, so it needs no pool");
+  require(links.worker_gbps > 0, "give --worker-type or --worker-gbps");
+  if (links.reducer_gbps == 0) {
+    links.reducer_gbps = links.worker_gbps;
+    question.notes.emplace_back("Reducers are taken to have the workers' links. Give --reducer-gbps if not.");
+  }
+
+  const std::vector<double>& listed = options.reducer.gbps;
+  question.reducers = options.reducers;
+  double fastest = links.reducer_gbps;
+  if (const auto count = static_cast<int>(listed.size()); count > 1) {
+    require(options.reducers.value_or(count) == count,
+            cat("--reducer-gbps lists ", count, " reducers, and --reducers does not agree"));
+    question.reducers = count;
+    fastest *= std::ranges::max(listed) / question.reducer.gbps;
+    question.notes.emplace_back(
+        "The reducers' rate is their mean, since each gets a share that fits its speed.");
+  }
+  question.cluster = {*workers,      links.worker_gbps,     links.reducer_gbps,    fastest,
+                      links.latency, question.worker.price, question.reducer.price};
+}
+
+void describe_workload(const PlanOptions& options, Question& question) {
+  Workload& work = question.workload;
+  require(!options.bytes || !options.parameters, "give --bytes, or --params or --model, not both");
+  require(options.bytes || options.parameters,
+          "give the gradients' size: --bytes 16M, --params 340M or --model bert-large");
+  if (options.bytes && options.element_bytes)
+    question.notes.emplace_back("--dtype changes nothing here, since --bytes is the size as it is sent.");
+  require(options.bytes != 0U, "--bytes must be above zero");
+  work.bytes = options.bytes ? static_cast<double>(*options.bytes)
+                             : *options.parameters * options.element_bytes.value_or(4);
+
+  require(!options.step_seconds || !options.compute_seconds, "give --step-time or --compute-time, not both");
+  require(!options.overlap || options.step_seconds || options.compute_seconds,
+          "--overlap needs --step-time or --compute-time");
+  work.overlap = options.overlap.value_or(0);
+  work.compute = options.compute_seconds;
+  if (options.step_seconds) {
+    const double ring = estimate(question.cluster, work, {}).allreduce_seconds;
+    require(*options.step_seconds >= ring, cat("--step-time is ", show_seconds(*options.step_seconds),
+                                               ", but a ring's all-reduce alone takes ", show_seconds(ring),
+                                               " here; check the size, --dtype and the workers' rate"));
+    work.compute = compute_within(*options.step_seconds, ring, work.overlap);
+  }
+}
+
+int plan(const PlanOptions& options) {
+  if (options.list_machines) {
+    const TextFile file = machines_file(options);
+    read_machines(file);
+    print(file.text);
+    return 0;
+  }
+  require(!options.json || options.emit == nullptr, "give --json or --emit, not both");
+  Question question{.wants_cheapest = options.wants_cheapest};
+  choose_machines(options, question);
+  describe_cluster(options, question);
+  describe_workload(options, question);
+  require(!question.reducers || !options.wants_cheapest,
+          "--goal cheapest chooses the pool, so it cannot judge a given one");
+
+  const Plan result = make_plan(question);
+  const std::string output = options.emit != nullptr ? options.emit(result)
+                             : options.json          ? to_json(result)
+                                                     : to_text(result);
+  if (options.html_file) write_file("--html", *options.html_file, to_html(result));
+  if (options.emit != nullptr && !result.advises_pool())
+    say(describe_advice(result) + " The file has that pool all the same.");
+  print(output);
+  return 0;
+}
+
+std::vector<Flag> plan_flags(PlanOptions& o) {
+  return {
+      {"--workers", "N", "Machines that train, however many GPUs each has",
+       take_integer(o.workers, 1, proto::kMaxRanks)},
+      {"--worker-type", "TYPE", "Their machine type, such as a2-highgpu-8g",
+       take_with(o.worker.type, as_typed)},
+      {"--worker-gbps", "RATE", "Their link, or the slowest one's",
+       [&o](Text name, Text text) { o.worker.gbps = {parse_gbps(name, text)}; }},
+      {"--worker-price", "PRICE", "Of one for an hour", take_with(o.worker.price, parse_price)},
+      {"--reducers", "K", "Judge this pool, in place of recommending one",
+       take_integer(o.reducers, 1, proto::kMaxReducers)},
+      {"--reducer-type", "TYPE", "Their machine type (the most bandwidth for its price)",
+       take_with(o.reducer.type, as_typed)},
+      {"--reducer-gbps", "RATE", "Their link, or 4x32+16 to judge a pool of unequal ones",
+       take_with(o.reducer.gbps, parse_rates)},
+      {"--reducer-price", "PRICE", "Of one for an hour", take_with(o.reducer.price, parse_price)},
+      {"--latency", "TIME", "One way between machines (50us)", take_with(o.latency, parse_seconds_with_unit)},
+      {"--bytes", "SIZE", "The gradients of one step", take_with(o.bytes, parse_size)},
+      {"--params", "COUNT", "Or the model's parameters, such as 340M", take_with(o.parameters, parse_count)},
+      {"--model", "NAME", cat("Or ", kModelNames),
+       [&o](Text name, Text text) { o.parameters = parse_model(name, text).parameters(); }},
+      {"--dtype", "TYPE", "As gradients are sent: fp32 (default), bf16, fp16, fp8 or fp64",
+       take_with(o.element_bytes, parse_element_bytes)},
+      {"--step-time", "TIME", "A step today, with a ring", take_with(o.step_seconds, parse_seconds)},
+      {"--compute-time", "TIME", "Or a step on one machine", take_with(o.compute_seconds, parse_seconds)},
+      {"--overlap", "SHARE", "Of the compute time, how much can hide an all-reduce (0)",
+       take_with(o.overlap, parse_share)},
+      {"--goal", "GOAL", "full: the smallest pool that fills the workers' links (default); cheapest: a step",
+       [&o](Text name, Text text) {
+         if (text != "full" && text != "cheapest") config::reject(name, text, "full or cheapest");
+         o.wants_cheapest = text == "cheapest";
+       }},
+      {"--calibrate", "FILE", "Use what `allsum bench --json` measured",
+       take_with(o.calibration_file, as_typed)},
+      {"--machines", "FILE", "Your own machine types and prices", take_with(o.machines_file, as_typed)},
+      {"--list-machines", "", "Print the machine types, in the form that --machines reads",
+       [&o](Text, Text) { o.list_machines = true; }},
+      {"--json", "", "Print JSON in place of the text", [&o](Text, Text) { o.json = true; }},
+      {"--emit", "vertex|kubernetes", "Print the job file in place of the text",
+       [&o](Text name, Text text) {
+         if (text != "vertex" && text != "kubernetes") config::reject(name, text, "vertex or kubernetes");
+         o.emit = text == "vertex" ? to_vertex_job : to_kubernetes;
+       }},
+      {"--html", "FILE", "Write a page with charts as well", take_with(o.html_file, as_typed)},
+  };
+}
+
+}  // namespace
+
+Command plan_command() {
+  const auto options = std::make_shared<PlanOptions>();
+  return {.name = "plan",
+          .summary = "Say how many reducers a job needs, and whether they pay.",
+          .footer =
+              "Examples:\n"
+              "  allsum plan --workers 8 --worker-type a2-highgpu-8g --params 340M --dtype bf16 --step-time "
+              "0.3s\n"
+              "  allsum plan --workers 16 --worker-gbps 25 --reducer-gbps 10 --reducers 24 --bytes 500M",
+          .flags = plan_flags(*options),
+          .run = [options](const std::vector<std::string>&) { return plan(*options); }};
+}
+
+}  // namespace allsum::cli

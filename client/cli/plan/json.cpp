@@ -1,0 +1,113 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "client/cli/plan/report.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using proto::cat;
+
+Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
+Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json describe(const Plan& plan, const Estimate& option) {
+  Json result = {{"kind", name_of(option.pool)},
+                 {"reducers", option.pool.dedicated},
+                 {"allreduce_seconds", option.allreduce_seconds},
+                 {"step_seconds", option.step_seconds},
+                 {"step_seconds_one_lost", or_null(option.step_seconds_one_lost)},
+                 {"bottleneck", name_of(option.bottleneck)},
+                 {"cost_per_hour", or_null(option.cost_per_hour)},
+                 {"cost_per_step", or_null(option.cost_per_step)},
+                 {"break_even_speedup", nullptr},
+                 {"break_even_compute_seconds", nullptr}};
+  if (option.cost_per_hour) {
+    result["break_even_speedup"] = *option.cost_per_hour / *plan.ring.cost_per_hour;
+    result["break_even_compute_seconds"] =
+        or_null(break_even_compute(plan.ring, option, plan.workload.overlap));
+  }
+  return result;
+}
+
+double positive(const Json& object, const char* key, double most = 1e18) {
+  const Json value = object.contains(key) ? object[key] : Json();
+  if (value.is_number() && value > 0 && value <= most) return value;
+  throw std::runtime_error(cat("\"", key, "\" is missing or is not a number in range"));
+}
+
+int count(const Json& object, const char* key) {
+  return std::max(1, static_cast<int>(positive(object, key, 1e4)));
+}
+
+Measured measured_in(const Json& report) {
+  Measured measured{.workers = count(report, "workers"),
+                    .jobs = count(report, "jobs"),
+                    .machines = count(report, "machines")};
+  for (const Json& reducer : report.at("reducers")) measured.reducers += reducer.at("bytes_sent") > 0 ? 1 : 0;
+  const Json& generator = report.at("generator");
+  measured.pool_is_local = generator.at("limit") == "shared machine";
+  measured.generator_was_limit = generator.at("is_bottleneck");
+  if (const Json& alone = generator.at("reducers_alone"); !alone.empty()) {
+    double sum = 0;
+    for (const Json& reducer : alone) sum += positive(reducer, "gbps");
+    measured.reducer_alone_gbps = sum / static_cast<double>(alone.size());
+  }
+  for (const Json& row : report.at("results")) {
+    const Json& figures = row.at("in_place");
+    if (row.at("collective") != "all-reduce" || figures.at("wire_bytes") == 0 || measured.reducers == 0)
+      continue;
+    measured.calls.push_back({positive(figures, "wire_bytes"), positive(figures, "median_us") / 1e6});
+  }
+  std::ranges::sort(measured.calls, {}, &Measured::Call::bytes);
+  return measured;
+}
+
+}  // namespace
+
+std::string to_json(const Plan& plan) {
+  const Cluster& cluster = plan.cluster;
+  Json pools;
+  for (const Estimate& option : {plan.ring, plan.dedicated, plan.colocated, plan.mixed}) {
+    pools[std::string(name_of(option.pool))] = describe(plan, option);
+  }
+  const Json all = {{"reducers", plan.dedicated.pool.dedicated},
+                    {"allreduce_seconds", plan.dedicated.allreduce_seconds},
+                    {"ring_seconds", plan.ring.allreduce_seconds},
+                    {"use_pool", plan.advises_pool()},
+                    {"advice", describe_advice(plan)},
+                    {"bottleneck", name_of(plan.dedicated.bottleneck)},
+                    {"reducers_for_full_links", plan.full},
+                    {"workers", cluster.workers},
+                    {"worker_type", or_null(plan.worker.name)},
+                    {"worker_gbps", cluster.worker_gbps},
+                    {"worker_price", or_null(cluster.worker_price)},
+                    {"reducer_type", or_null(plan.reducer.name)},
+                    {"reducer_gbps", cluster.reducer_gbps},
+                    {"reducer_price", or_null(cluster.reducer_price)},
+                    {"latency_seconds", cluster.latency},
+                    {"bytes", static_cast<uint64_t>(plan.workload.bytes)},
+                    {"compute_seconds", or_null(plan.workload.compute)},
+                    {"overlap", plan.workload.overlap},
+                    {"pools", pools},
+                    {"cheapest", plan.cheapest ? describe(plan, *plan.cheapest) : Json()},
+                    {"notes", describe_reasons(plan)}};
+  return all.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Measured read_measured(const TextFile& file) {
+  try {
+    Measured measured = measured_in(Json::parse(file.text));
+    measured.file = file.name;
+    return measured;
+  } catch (const std::exception& error) {
+    std::string_view cause = error.what();
+    if (cause.starts_with("[json.")) cause.remove_prefix(cause.find(' ') + 1);
+    throw std::invalid_argument(
+        cat("--calibrate: ", file.name, " is not what `allsum bench --json` writes: ", cause.substr(0, 200)));
+  }
+}
+
+}  // namespace allsum::cli

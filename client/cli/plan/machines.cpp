@@ -1,0 +1,119 @@
+#include "client/cli/plan/machines.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <set>
+#include <stdexcept>
+#include <utility>
+
+#include "client/cli/input/quantity.hpp"
+#include "common/config/values.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using proto::cat;
+
+std::string key_of(std::string_view name) {
+  std::string key = config::lower_case(config::trim(name));
+  std::ranges::replace(key, '_', '-');
+  return key;
+}
+
+size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : from) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i < row.size(); ++i) {
+      const size_t best = std::min({row[i] + 1, row[i - 1] + 1, diagonal + (c == to[i - 1] ? 0 : 1)});
+      diagonal = std::exchange(row[i], best);
+    }
+  }
+  return row.back();
+}
+
+int parse_devices(const Cell& cell) {
+  std::string_view text = cell.text;
+  // A spreadsheet may show 8 as 8.00.
+  if (const size_t last = text.find_last_not_of('0'); last != text.npos && text[last] == '.')
+    text = text.substr(0, last);
+  return text.empty() ? 0 : static_cast<int>(config::parse_integer(cell.place, text, 0, 4096));
+}
+
+}  // namespace
+
+TextFile built_in_machines() {
+  return {
+      "the built-in machine types",
+#include "client/cli/plan/machine-types.csv.inc"
+  };
+}
+
+std::vector<Machine> read_machines(const TextFile& file) {
+  enum { kName, kRate, kPrice, kCpus, kGpus, kAccelerator, kDate };
+  const auto rows =
+      read_sheet(file, {{.names = {"name", "machine", "machine_type", "type"}, .required = true},
+                        {.names = {"gbps", "gbit/s", "rate", "bandwidth"}, .required = true, .numeric = true},
+                        {.names = {"price", "price_per_hour", "usd/h"}, .required = true, .numeric = true},
+                        {.names = {"cpus", "vcpus"}, .numeric = true},
+                        {.names = {"gpus"}, .numeric = true},
+                        {.names = {"accelerator"}},
+                        {.names = {"date"}}});
+  if (!rows) {
+    throw std::invalid_argument(file.name +
+                                " has no line with the headings name, gbps and price; "
+                                "`allsum plan --list-machines` prints an example");
+  }
+  std::vector<Machine> machines;
+  std::set<std::string> keys;
+  for (const SheetRow& row : *rows) {
+    if (row[kName].text.empty() || !keys.insert(key_of(row[kName].text)).second) {
+      config::reject(row[kName].place, row[kName].text, "a name that no other line has");
+    }
+    Machine& machine =
+        machines.emplace_back(Machine{row[kName].text, parse_gbps(row[kRate].place, row[kRate].text)});
+    if (!row[kPrice].text.empty()) machine.price = parse_price(row[kPrice].place, row[kPrice].text);
+    machine.cpus = parse_devices(row[kCpus]);
+    machine.gpus = parse_devices(row[kGpus]);
+    machine.accelerator = row[kAccelerator].text;
+    machine.date = row[kDate].text;
+  }
+  return machines;
+}
+
+Machine find_machine(const std::vector<Machine>& machines, std::string_view flag, std::string_view name) {
+  const std::string key = key_of(name.substr(0, 200));
+  std::vector<std::pair<size_t, std::string>> nearest;
+  for (const Machine& machine : machines) {
+    const std::string other = key_of(machine.name);
+    if (other == key) return machine;
+    // A part of a name, such as "v100", is as near as can be.
+    const bool part = cat(other, " ", key_of(machine.accelerator)).find(key) != std::string::npos;
+    nearest.emplace_back(part ? 0 : edit_distance(key, other), machine.name);
+  }
+  std::ranges::sort(nearest);
+  std::string names;
+  for (size_t i = 0; i < std::min<size_t>(nearest.size(), 4); ++i)
+    names += cat(i > 0 ? ", " : "", nearest[i].second);
+  config::reject(flag, name,
+                 cat("a known machine type. The nearest are ", names, "; --list-machines has all"));
+}
+
+Machine best_reducer(const std::vector<Machine>& machines) {
+  const auto cost = [](const Machine& machine) {
+    return machine.price && machine.gpus == 0 ? *machine.price / machine.gbps : INFINITY;
+  };
+  Machine best = std::ranges::min(machines, {}, cost);
+  const double least = cost(best);
+  if (std::isinf(least))
+    throw std::invalid_argument("no machine type has a price and no GPU; give --reducer-type");
+  for (const Machine& machine : machines) {
+    if (cost(machine) <= 1.01 * least && machine.gbps > best.gbps) best = machine;
+  }
+  return best;
+}
+
+}  // namespace allsum::cli

@@ -1,0 +1,95 @@
+#include "client/cli/plan/model.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace allsum::cli {
+namespace {
+
+struct Transfer {
+  double seconds;
+  Bottleneck bottleneck;
+};
+
+double seconds_on_link(double bytes, double gbps) { return bytes * 8 / (gbps * 1e9 * kPayloadShare); }
+
+Transfer with_latency(Transfer transfer, double latency) {
+  return {transfer.seconds + latency,
+          latency > transfer.seconds ? Bottleneck::kLatency : transfer.bottleneck};
+}
+
+Transfer around_ring(const Cluster& cluster, double bytes) {
+  const double hops = 2.0 * (cluster.workers - 1);
+  return with_latency(
+      {seconds_on_link(hops * bytes / cluster.workers, cluster.worker_gbps), Bottleneck::kWorkerLinks},
+      hops * cluster.latency);
+}
+
+// `pool_gbps` is that of the dedicated reducers together.
+Transfer through_pool(const Cluster& cluster, double bytes, double pool_gbps, int colocated) {
+  const double n = cluster.workers, link = cluster.worker_gbps;
+  const double shortfall = n * link - pool_gbps;
+  Transfer transfer = {seconds_on_link(bytes, link), Bottleneck::kWorkerLinks};
+  if (shortfall > 1e-9 * pool_gbps && colocated == 0) {
+    transfer = {seconds_on_link(n * bytes, pool_gbps), Bottleneck::kReducerLinks};
+  } else if (shortfall > 1e-9 * pool_gbps) {
+    // A worker that sums a share does not send it, but returns it to the n - 1 others. At this share its
+    // link and the dedicated reducers' finish together.
+    const double share = shortfall / ((n - 2) * pool_gbps + n * colocated * link);
+    transfer.seconds *= 1 + (n - 2) * share;
+    if (pool_gbps > 0) transfer.bottleneck = Bottleneck::kAllLinks;
+  }
+  return with_latency(transfer, 2 * cluster.latency);
+}
+
+double step_around(const Workload& workload, double allreduce_seconds) {
+  const double compute = workload.compute.value_or(0);
+  return compute + std::max(0.0, allreduce_seconds - workload.overlap * compute);
+}
+
+}  // namespace
+
+Estimate estimate(const Cluster& cluster, const Workload& workload, Pool pool) {
+  const double pool_gbps = pool.dedicated * cluster.reducer_gbps;
+  const int colocated = pool.colocated ? cluster.workers : 0;
+  const Transfer transfer = pool.dedicated + colocated == 0
+                                ? around_ring(cluster, workload.bytes)
+                                : through_pool(cluster, workload.bytes, pool_gbps, colocated);
+  Estimate result = {pool, transfer.seconds, step_around(workload, transfer.seconds), transfer.bottleneck};
+  if (result.step_seconds == workload.compute) result.bottleneck = Bottleneck::kCompute;
+
+  if (pool.dedicated + colocated > 1) {
+    const double left =
+        pool.dedicated > 1 ? std::max(pool_gbps - cluster.fastest_reducer_gbps, pool_gbps / 100) : 0;
+    const Transfer degraded =
+        through_pool(cluster, workload.bytes, left, colocated - (pool.dedicated == 0 ? 1 : 0));
+    result.step_seconds_one_lost = step_around(workload, degraded.seconds);
+  }
+  if (cluster.has_prices()) {
+    result.cost_per_hour = cluster.workers * *cluster.worker_price + pool.dedicated * *cluster.reducer_price;
+    result.cost_per_step = *result.cost_per_hour * result.step_seconds / 3600;
+  }
+  return result;
+}
+
+int full_pool(const Cluster& cluster) {
+  const double exact = cluster.workers * cluster.worker_gbps / cluster.reducer_gbps;
+  return static_cast<int>(std::min(std::ceil(exact * (1 - 1e-9)), 1e9));
+}
+
+double compute_within(double step_seconds, double ring_seconds, double overlap) {
+  const bool hidden = ring_seconds <= overlap * step_seconds;
+  return hidden ? step_seconds : (step_seconds - ring_seconds) / (1 - overlap);
+}
+
+std::optional<double> break_even_compute(const Estimate& ring, const Estimate& pool, double overlap) {
+  const double dearer = *pool.cost_per_hour / *ring.cost_per_hour;
+  const double margin = ring.allreduce_seconds - dearer * pool.allreduce_seconds;
+  if (margin <= 1e-9 * ring.allreduce_seconds) return std::nullopt;
+  if (dearer == 1) return INFINITY;
+  // The first bound holds once the pool's all-reduce is hidden, and the second while it still shows.
+  const double once_hidden = ring.allreduce_seconds / (dearer - 1 + overlap);
+  return overlap == 1 ? once_hidden : std::min(once_hidden, margin / ((dearer - 1) * (1 - overlap)));
+}
+
+}  // namespace allsum::cli

@@ -1,0 +1,60 @@
+// What an all-reduce and a training step take, and cost, with a given pool. docs/planning.md has the
+// formulas.
+#pragma once
+
+#include <optional>
+
+namespace allsum::cli {
+
+// What is left of a link's rate after Ethernet, IP and TCP headers, with Google Cloud's MTU of 8,896.
+inline constexpr double kPayloadShare = 0.99;
+
+struct Cluster {
+  int workers = 0;
+  double worker_gbps = 0;
+  double reducer_gbps = 0;             // the mean, since shares follow each reducer's speed
+  double fastest_reducer_gbps = 0;     // whose loss costs most
+  double latency = 0;                  // seconds, one way
+  std::optional<double> worker_price;  // an hour
+  std::optional<double> reducer_price;
+
+  bool has_prices() const { return worker_price && reducer_price; }
+};
+
+struct Workload {
+  double bytes = 0;
+  std::optional<double> compute;  // seconds a step. Unknown, a step is all network, which favours a pool most
+  double overlap = 0;             // the share of `compute` behind which an all-reduce can hide
+};
+
+// With no reducers of either kind, the workers form a ring.
+struct Pool {
+  int dedicated = 0;
+  bool colocated = false;  // one more on each worker's machine
+};
+
+enum class Bottleneck { kWorkerLinks, kReducerLinks, kAllLinks, kLatency, kCompute };
+
+struct Estimate {
+  Pool pool;
+  double allreduce_seconds = 0;
+  double step_seconds = 0;
+  Bottleneck bottleneck = Bottleneck::kWorkerLinks;
+  std::optional<double> step_seconds_one_lost;  // nothing if there is no reducer to lose, or no other
+  std::optional<double> cost_per_hour;
+  std::optional<double> cost_per_step;
+};
+
+Estimate estimate(const Cluster& cluster, const Workload& workload, Pool pool);
+
+// The fewest dedicated reducers that keep the workers' links full.
+int full_pool(const Cluster& cluster);
+
+// The compute time that makes a step with a ring take `step_seconds`, which is at least the ring's own time.
+double compute_within(double step_seconds, double ring_seconds, double overlap);
+
+// The longest compute time at which a step costs no more than with a ring. Infinite if the pool is free,
+// and nothing if it never pays.
+std::optional<double> break_even_compute(const Estimate& ring, const Estimate& pool, double overlap);
+
+}  // namespace allsum::cli

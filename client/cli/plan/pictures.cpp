@@ -1,0 +1,105 @@
+#include <algorithm>
+
+#include "client/cli/input/quantity.hpp"
+#include "client/cli/plan/report.hpp"
+#include "proto/limits.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using Look = Series::Look;
+using proto::cat;
+
+enum Colour { kDedicated, kRing, kMixed, kMeasured };
+
+// Dedicated pools that are far too small are left out, since their cost would flatten the rest.
+Chart against_pool_size(const Plan& plan, std::string title, Axis y,
+                        const std::function<double(const Estimate&)>& figure) {
+  const int chosen = plan.dedicated.pool.dedicated;
+  const int full = std::min(plan.full, static_cast<int>(proto::kMaxReducers));
+  const int most = std::max(chosen, full) * 3 / 2 + 1;
+  const double ceiling = 2 * std::max(figure(plan.ring), figure(plan.dedicated));
+  Series dedicated{"dedicated", {}, kDedicated}, mixed{"mixed (colocated at 0)", {}, kMixed};
+  for (int size = 0; size <= most; ++size) {
+    const auto x = static_cast<double>(size);
+    mixed.points.push_back({x, figure(estimate(plan.cluster, plan.workload, {size, true}))});
+    const double alone = figure(estimate(plan.cluster, plan.workload, {size}));
+    if (size > 0 && alone <= ceiling) dedicated.points.push_back({x, alone});
+  }
+  const Series ring{
+      "ring", {{0, figure(plan.ring)}, {mixed.points.back().x, figure(plan.ring)}}, kRing, Look::kDashes};
+  Chart::Mark mark = {{static_cast<double>(chosen), figure(plan.dedicated)},
+                      cat(plan.reducers ? "yours: " : "recommended: ", chosen)};
+  if (!plan.advises_pool() && !plan.reducers) {
+    const int better = plan.better_size.value_or(0);
+    mark = {{static_cast<double>(better), figure(estimate(plan.cluster, plan.workload, {better}))},
+            cat("recommended: ", better == 0 ? "no pool" : cat(better))};
+  }
+  return {std::move(title),
+          {"dedicated reducers", Axis::Scale::kCount, show_number},
+          std::move(y),
+          {mixed, dedicated, ring},
+          mark};
+}
+
+std::vector<Chart> pool_charts(const Plan& plan) {
+  const auto speed = [&plan](const Estimate& option) { return plan.ring.step_seconds / option.step_seconds; };
+  const auto cost = [&plan](const Estimate& option) {
+    return option.cost_per_step ? 1000 * *option.cost_per_step
+                                : (plan.cluster.workers + option.pool.dedicated) * option.step_seconds;
+  };
+  const auto times = [](double value) { return show_number(value) + "x"; };
+  const char* unit =
+      plan.cluster.has_prices() ? "cost of 1000 steps" : "machine-seconds a step (no prices given)";
+  return {against_pool_size(plan, "Speed", {"steps a second, over a ring's", Axis::Scale::kFromZero, times},
+                            speed),
+          against_pool_size(plan, "Cost a step", {unit, Axis::Scale::kFromZero, show_number}, cost)};
+}
+
+std::vector<Chart> size_charts(const Plan& plan) {
+  Chart bandwidth{"Bandwidth", size_axis(), rate_axis("size over time")};
+  Chart latency{"Latency", size_axis(), time_axis("time of one all-reduce")};
+  const auto add = [&](const Series& times) {
+    latency.series.push_back(times);
+    for (Point& point : bandwidth.series.emplace_back(times).points) point.y = point.x * 8e-9 / point.y;
+  };
+  const int reducers = plan.dedicated.pool.dedicated;
+  Series pool{show_count(reducers, "reducer"), {}, kDedicated}, ring{"ring", {}, kRing};
+  Series limit{"a worker's link", {}, 0, Look::kLimit};
+  for (uint64_t size = 1 << 10;
+       size <= std::max(uint64_t{1} << 30, 2 * static_cast<uint64_t>(plan.workload.bytes)); size *= 2) {
+    const auto bytes = static_cast<double>(size);
+    pool.points.push_back({bytes, estimate(plan.cluster, {bytes}, {reducers}).allreduce_seconds});
+    ring.points.push_back({bytes, estimate(plan.cluster, {bytes}, {}).allreduce_seconds});
+    limit.points.push_back({bytes, bytes * 8e-9 / plan.cluster.worker_gbps});
+  }
+  for (const Series& series : {limit, ring, pool}) add(series);
+  if (plan.measured) {
+    Series dots{cat("measured: ", show_count(plan.measured->workers, "worker"), ", ",
+                    show_count(plan.measured->reducers, "reducer")),
+                {},
+                kMeasured,
+                Look::kDots};
+    for (const Measured::Call& call : plan.measured->calls) dots.points.push_back({call.bytes, call.seconds});
+    add(dots);
+  }
+  return {bandwidth, latency};
+}
+
+}  // namespace
+
+std::string to_html(const Plan& plan) {
+  Page page(cat("allsum plan for ", plan.cluster.workers, " workers"));
+  for (const std::string& line : describe_question(plan)) page.paragraph(line);
+  page.verdict(describe_advice(plan));
+  page.table(comparison(plan));
+  for (const std::string& line : describe_reasons(plan)) page.paragraph(line);
+  page.heading("Against pool size");
+  page.charts(pool_charts(plan));
+  page.heading("Against message size");
+  page.charts(size_charts(plan));
+  return page.html();
+}
+
+}  // namespace allsum::cli

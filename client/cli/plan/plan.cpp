@@ -1,0 +1,61 @@
+#include "client/cli/plan/plan.hpp"
+
+#include <algorithm>
+
+#include "proto/limits.hpp"
+
+namespace allsum::cli {
+namespace {
+
+// A smaller gain is within the model's error, and not worth running a pool for.
+constexpr double kLeastGain = 1.01;
+
+// Of equals the smallest. Without prices, the smallest that gives the shortest step.
+Estimate cheapest_up_to(const Question& question, int most, bool colocated) {
+  const auto cost = [](const Estimate& option) { return option.cost_per_step.value_or(option.step_seconds); };
+  std::optional<Estimate> best;
+  for (int size = colocated ? 0 : 1; size <= most; ++size) {
+    const Estimate option = estimate(question.cluster, question.workload, {size, colocated});
+    if (!best || cost(option) < cost(*best) * (1 - 1e-9)) best = option;
+  }
+  return *best;
+}
+
+Verdict judge(const Plan& plan, const Estimate& pool) {
+  const Estimate& ring = plan.ring;
+  if (plan.cluster.workers == 2) return Verdict::kTwoWorkers;
+  if (ring.allreduce_seconds < kLeastGain * pool.allreduce_seconds) return Verdict::kNoFaster;
+  if (ring.step_seconds < kLeastGain * pool.step_seconds) return Verdict::kHidden;
+  if (!pool.cost_per_step) return Verdict::kFaster;
+  return *pool.cost_per_step < *ring.cost_per_step ? Verdict::kPays : Verdict::kCostsMore;
+}
+
+}  // namespace
+
+Plan make_plan(const Question& question) {
+  const auto with = [&](Pool pool) { return estimate(question.cluster, question.workload, pool); };
+  Plan plan{question, full_pool(question.cluster)};
+  const int largest = std::min(plan.full, static_cast<int>(proto::kMaxReducers));
+  const Estimate cheapest_dedicated = cheapest_up_to(question, largest, false);
+  const int size =
+      question.reducers.value_or(question.wants_cheapest ? cheapest_dedicated.pool.dedicated : largest);
+
+  plan.ring = with({});
+  plan.dedicated = with({size});
+  plan.colocated = with({0, true});
+  // Beside a full pool, the workers' own reducers would sit idle.
+  plan.mixed = with({size < plan.full ? size : (plan.full + 1) / 2, true});
+  if (question.cluster.has_prices()) {
+    plan.cheapest = plan.ring;
+    for (const Estimate& option : {cheapest_dedicated, cheapest_up_to(question, largest, true)}) {
+      if (*option.cost_per_step * kLeastGain < *plan.cheapest->cost_per_step) plan.cheapest = option;
+    }
+  }
+  plan.verdict = judge(plan, plan.dedicated);
+  if (const Verdict other = judge(plan, cheapest_dedicated); !plan.advises_pool() && is_for_pool(other)) {
+    plan.better_size = cheapest_dedicated.pool.dedicated;
+  }
+  return plan;
+}
+
+}  // namespace allsum::cli

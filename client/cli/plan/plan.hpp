@@ -1,0 +1,46 @@
+// allsum plan: from the user's question to the pools compared and the advice.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/cli/plan/calibration.hpp"
+#include "client/cli/plan/machines.hpp"
+#include "client/cli/plan/model.hpp"
+
+namespace allsum::cli {
+
+struct Question {
+  Machine worker;  // as named or described, before any calibration
+  Machine reducer;
+  Cluster cluster;
+  Workload workload;
+  std::optional<int> reducers;  // a pool to judge
+  bool wants_cheapest = false;
+  std::optional<Measured> measured;
+  std::vector<std::string> notes;  // on where the figures come from
+};
+
+enum class Verdict { kPays, kFaster, kTwoWorkers, kNoFaster, kHidden, kCostsMore };
+
+constexpr bool is_for_pool(Verdict verdict) {
+  return verdict == Verdict::kPays || verdict == Verdict::kFaster;
+}
+
+struct Plan : Question {
+  int full = 0;  // the smallest dedicated pool that fills the workers' links, which a job may not be allowed
+  Estimate ring;
+  Estimate dedicated;  // the pool recommended or judged
+  Estimate colocated;
+  Estimate mixed;
+  std::optional<Estimate> cheapest;  // a step, of all pools and the ring
+  std::optional<int> better_size;    // a dedicated pool that pays where `dedicated` does not
+  Verdict verdict = Verdict::kPays;
+
+  bool advises_pool() const { return is_for_pool(verdict); }
+};
+
+Plan make_plan(const Question& question);
+
+}  // namespace allsum::cli

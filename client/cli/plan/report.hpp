@@ -1,0 +1,31 @@
+// A plan as text, JSON, a page and a job file.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/cli/page/page.hpp"
+#include "client/cli/plan/plan.hpp"
+
+namespace allsum::cli {
+
+// What the text and the page both say.
+std::vector<std::string> describe_question(const Plan& plan);
+std::string describe_advice(const Plan& plan);
+std::vector<std::string> describe_reasons(const Plan& plan);
+Table comparison(const Plan& plan);
+
+std::string_view name_of(Pool pool);
+std::string_view name_of(Bottleneck bottleneck);
+
+std::string to_text(const Plan& plan);
+std::string to_json(const Plan& plan);
+std::string to_html(const Plan& plan);
+std::string to_vertex_job(const Plan& plan);
+std::string to_kubernetes(const Plan& plan);
+
+// Reads what `allsum bench --json` wrote. It is here so that one file alone compiles the JSON library.
+Measured read_measured(const TextFile& file);
+
+}  // namespace allsum::cli

@@ -1,0 +1,186 @@
+#include <array>
+#include <cmath>
+#include <sstream>
+#include <utility>
+
+#include "client/cli/input/quantity.hpp"
+#include "client/cli/plan/report.hpp"
+#include "proto/limits.hpp"
+#include "proto/text.hpp"
+
+namespace allsum::cli {
+namespace {
+
+using proto::cat;
+
+std::string describe(const Machine& machine, double gbps) {
+  return cat(machine.name, machine.name.empty() ? "" : ", ", show_gbps(gbps),
+             machine.price ? cat(", ", show_number(*machine.price), " an hour") : "",
+             machine.date.empty() ? "" : cat(" as of ", machine.date));
+}
+
+std::string describe(Pool pool) {
+  if (!pool.colocated) return show_count(pool.dedicated, "dedicated reducer");
+  return cat("a reducer on each worker's machine",
+             pool.dedicated > 0 ? cat(" and ", pool.dedicated, " dedicated") : "");
+}
+
+std::string change(double before, double after, const char* lower, const char* higher) {
+  return cat(show_percent(std::abs(after / before - 1)), " ", after <= before ? lower : higher);
+}
+
+std::string show_cost(std::optional<double> cost, double times = 1) {
+  return cost ? show_number(*cost * times) : "-";
+}
+
+std::string break_even(const Plan& plan) {
+  const Estimate &ring = plan.ring, &pool = plan.dedicated;
+  const std::string added = show_percent(*pool.cost_per_hour / *ring.cost_per_hour - 1);
+  const std::string need = cat("Break-even: the reducers add ", added,
+                               " to the hourly cost, so steps must come ", added, " faster. ");
+  const auto compute = break_even_compute(ring, pool, plan.workload.overlap);
+  if (!compute) return need + "They would not, even if a step were all network.";
+  if (std::isinf(*compute)) return need + "Any gain pays.";
+  const double step =
+      estimate(plan.cluster, {plan.workload.bytes, compute, plan.workload.overlap}, {}).step_seconds;
+  return cat(need, "They do if a step with the ring takes under ", show_seconds(step), ", of which ",
+             show_seconds(*compute), " is compute.");
+}
+
+std::string bottleneck(const Plan& plan) {
+  switch (plan.dedicated.bottleneck) {
+    case Bottleneck::kReducerLinks:
+      return cat(
+          "Bottleneck: the reducers' links. It takes ", plan.full, " reducers to fill the workers' links",
+          plan.full > static_cast<int>(proto::kMaxReducers) ? cat(", and a job can use ", proto::kMaxReducers)
+                                                            : "",
+          ".");
+    case Bottleneck::kLatency:
+      return "Bottleneck: latency. At this size fewer reducers, or colocated ones, are nearly as fast.";
+    case Bottleneck::kCompute:
+      return "Bottleneck: compute. The all-reduce hides behind it.";
+    default:
+      return cat("Bottleneck: the workers' links, which ", show_count(plan.full, "reducer"),
+                 " can fill. More add no speed.");
+  }
+}
+
+std::string one_lost(const Estimate& pool) {
+  if (!pool.step_seconds_one_lost) return "Losing the only reducer stops the job.";
+  const bool same = *pool.step_seconds_one_lost <= pool.step_seconds;
+  return cat("Losing one reducer pauses the job for up to ALLSUM_SILENCE, and steps are then ",
+             same ? "as fast as before."
+                  : change(pool.step_seconds, *pool.step_seconds_one_lost, "", "longer until it is back."));
+}
+
+std::string wrapped(std::string_view sentence) {
+  constexpr size_t kWidth = 100;
+  std::istringstream words(proto::printable(sentence));
+  std::string text, line;
+  for (std::string word; words >> word; line += cat(line.empty() ? "" : " ", word)) {
+    if (!line.empty() && line.size() + word.size() >= kWidth) text += std::exchange(line, " ") + "\n";
+  }
+  return text + line + "\n";
+}
+
+}  // namespace
+
+std::string_view name_of(Pool pool) {
+  if (pool.colocated) return pool.dedicated > 0 ? "mixed" : "colocated";
+  return pool.dedicated > 0 ? "dedicated" : "ring";
+}
+
+std::string_view name_of(Bottleneck bottleneck) {
+  constexpr std::array kNames = {"worker links", "reducer links", "all links", "latency", "compute"};
+  return kNames.at(static_cast<size_t>(bottleneck));
+}
+
+std::vector<std::string> describe_question(const Plan& plan) {
+  const Workload& work = plan.workload;
+  return {cat("Workers: ", plan.cluster.workers, " x ", describe(plan.worker, plan.cluster.worker_gbps)),
+          cat("Reducers: ", describe(plan.reducer, plan.cluster.reducer_gbps)),
+          cat("Latency: ", show_seconds(plan.cluster.latency), " one way"),
+          cat("A step: ", proto::format_bytes(static_cast<uint64_t>(work.bytes)), " of gradients",
+              work.compute ? cat(", ", show_seconds(*work.compute), " of compute, ",
+                                 show_percent(work.overlap), " overlap")
+                           : "")};
+}
+
+std::string describe_advice(const Plan& plan) {
+  const Estimate &ring = plan.ring, &pool = plan.dedicated;
+  const std::string size = cat(show_count(pool.pool.dedicated, "reducer"),
+                               plan.reducer.name.empty() ? "" : cat(" (", plan.reducer.name, ")"));
+  const std::string enough =
+      pool.pool.dedicated > plan.full ? cat(", or ", plan.full, " for the same speed") : "";
+  const std::string use =
+      cat("Use ", size, enough, ". All-reduce is ",
+          show_number(ring.allreduce_seconds / pool.allreduce_seconds), " times as fast as a ring");
+  const std::string step = cat(plan.workload.compute ? "" : "at best ",
+                               change(ring.step_seconds, pool.step_seconds, "shorter", "longer"));
+  const std::string against = plan.better_size
+                                  ? cat("Do not use this pool, but one of ", *plan.better_size, ". ")
+                                  : "Do not use a dedicated pool. ";
+  switch (plan.verdict) {
+    case Verdict::kPays:
+      return cat(use, ", and a step is ", step, " and ",
+                 change(*ring.cost_per_step, *pool.cost_per_step, "cheaper", ""), ".");
+    case Verdict::kFaster:
+      return cat(use, ", and a step is ", step, ".");
+    case Verdict::kTwoWorkers:
+      return against +
+             "A ring of two workers already sends each byte once, so reducers cannot make it faster.";
+    case Verdict::kNoFaster:
+      return cat(against, "With ", size, " an all-reduce takes ", show_seconds(pool.allreduce_seconds),
+                 ", and with a ring ", show_seconds(ring.allreduce_seconds), ".");
+    case Verdict::kHidden:
+      return cat(against, "Compute takes the step's time, and ", size, " would save under 1% of it.");
+    case Verdict::kCostsMore:
+      break;
+  }
+  return cat(against, "A pool of ", size, " costs more than it saves: a step is ", step, " but ",
+             change(*ring.cost_per_step, *pool.cost_per_step, "cheaper", "dearer"), ".");
+}
+
+std::vector<std::string> describe_reasons(const Plan& plan) {
+  std::vector<std::string> reasons = {bottleneck(plan)};
+  if (plan.cheapest) reasons.push_back(break_even(plan));
+  reasons.push_back(one_lost(plan.dedicated));
+  if (plan.cheapest && name_of(plan.cheapest->pool) != "ring" &&
+      *plan.cheapest->cost_per_step * 1.005 < *plan.dedicated.cost_per_step) {
+    reasons.push_back(cat("The cheapest step of all is with ", describe(plan.cheapest->pool), ": ",
+                          change(*plan.ring.cost_per_step, *plan.cheapest->cost_per_step, "below", "above"),
+                          " the ring's."));
+  }
+  if (!plan.cheapest)
+    reasons.emplace_back("To see whether a pool pays, give --worker-price and --reducer-price.");
+  if (!plan.workload.compute) {
+    reasons.emplace_back(
+        "A step is taken to be all network, the best case for a pool. Give --step-time or --compute-time for "
+        "yours.");
+  }
+  reasons.insert(reasons.end(), plan.notes.begin(), plan.notes.end());
+  return reasons;
+}
+
+Table comparison(const Plan& plan) {
+  Table table = {{"pool", "extra machines", "all-reduce", "step", "step, one lost", "cost/hour",
+                  "cost/1000 steps", "bottleneck"}};
+  for (const Estimate& option : {plan.ring, plan.dedicated, plan.colocated, plan.mixed}) {
+    table.push_back({std::string(name_of(option.pool)), cat(option.pool.dedicated),
+                     show_seconds(option.allreduce_seconds), show_seconds(option.step_seconds),
+                     option.step_seconds_one_lost ? show_seconds(*option.step_seconds_one_lost) : "-",
+                     show_cost(option.cost_per_hour), show_cost(option.cost_per_step, 1000),
+                     std::string(name_of(option.bottleneck))});
+  }
+  return table;
+}
+
+std::string to_text(const Plan& plan) {
+  std::string text;
+  for (const std::string& line : describe_question(plan)) text += wrapped(line);
+  text += cat("\n", aligned(comparison(plan), ""), "\n", wrapped(describe_advice(plan)), "\n");
+  for (const std::string& line : describe_reasons(plan)) text += wrapped(line);
+  return text;
+}
+
+}  // namespace allsum::cli
