@@ -20,6 +20,8 @@ uint64_t random_id();  // never 0
 // nothing to guess the token from.
 class Handshake {
  public:
+  enum class Stage { kStart, kAwaitOpen, kAwaitChallenge, kAwaitProof, kProven, kSecuring };
+
   Handshake(Side side, Credentials credentials);
 
   // Goes as far as the socket allows, and is true once done. A failure shows on the channel's stream.
@@ -28,12 +30,11 @@ class Handshake {
     return channel.has_unsent() || channel.stream().tls_wants_write();
   }
 
+  Stage stage() const { return stage_; }
   // Whether the failure was a verdict, which trying again would not change.
   bool refused() const { return refused_; }
 
  private:
-  enum class Stage { kStart, kAwaitOpen, kAwaitChallenge, kAwaitProof, kProven, kSecuring };
-
   void on_message(Channel& channel, const proto::Message& message);
   void on_open(Channel& channel, const proto::Open& open);
   void on_challenge(Channel& channel, const proto::Challenge& challenge);

@@ -119,7 +119,7 @@ void ControlThread::drain(proto::Duration limit) {
 void ControlThread::serve(net::Fd socket, Doorway::Pass& pass) {
   Connection connection(loop_, std::move(socket));
   net::Stream& stream = connection.channel.stream();
-  const std::optional<proto::Message> first = greet(connection);
+  const std::optional<proto::Message> first = greet(connection, pass);
   if (!first) return;
 
   if (const auto* join = std::get_if<proto::Join>(&*first)) {
@@ -148,10 +148,16 @@ void ControlThread::serve(net::Fd socket, Doorway::Pass& pass) {
 }
 
 // The handshake, and the message that says what the connection is for.
-std::optional<proto::Message> ControlThread::greet(Connection& connection) {
+std::optional<proto::Message> ControlThread::greet(Connection& connection, Doorway::Pass& pass) {
   const proto::Time deadline = net::now() + kHandshakeLimit;
   net::Handshake handshake(net::Side::kReducer, settings_.credentials);
-  while (!handshake.advance(connection.channel)) {
+  for (auto before = handshake.stage(); !handshake.advance(connection.channel); before = handshake.stage()) {
+    // Until the token is proven only whole messages count, so a trickle of bytes holds no place.
+    if (handshake.stage() != before || before >= net::Handshake::Stage::kProven) {
+      pass.renew();
+    } else {
+      pass.note_no_step();
+    }
     if (connection.wait(handshake.wants_write(connection.channel), deadline)) continue;
     const net::Stream& stream = connection.channel.stream();
     // A port check, or a worker that has changed its mind, is no news.
@@ -159,6 +165,7 @@ std::optional<proto::Message> ControlThread::greet(Connection& connection) {
       note_stranger(connection.address(), stream.failed() ? stream.error() : "no handshake in time");
     return std::nullopt;
   }
+  pass.renew();
   return connection.next(deadline);
 }
 

@@ -48,7 +48,7 @@ class ControlThread final : private Host {
   LaneThread& thread_of(const Session& session, size_t lane);
 
   void serve(net::Fd socket, Doorway::Pass& pass);
-  std::optional<proto::Message> greet(Connection& connection);
+  std::optional<proto::Message> greet(Connection& connection, Doorway::Pass& pass);
   void serve_rank(Connection& connection);
   void answer_inquiry(Connection& connection);
   void turn_away(net::Fd socket);

@@ -1,6 +1,7 @@
 #include "server/runtime/doorway.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -13,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A worker's handshake takes two or three round trips.
+// For a guest's next step in the handshake.
 constexpr proto::Duration kFairChance = 1s;
 constexpr proto::Duration kRetry = 20ms;
 
@@ -71,9 +72,20 @@ void Doorway::admit(net::Fd socket) {
 void Doorway::evict_oldest() {
   const auto oldest = std::ranges::find(guests_, false, &Guest::evicted);
   if (oldest == guests_.end() || net::now() - oldest->since < kFairChance) return;
+  // When a large job connects, it is this thread that is behind, and the guest's answer lies unread.
+  if (pollfd entry{oldest->socket, POLLIN, 0}; !oldest->dawdles && poll(&entry, 1, 0) == 1)
+    return guests_.splice(guests_.end(), guests_, oldest);
   oldest->evicted = true;
   shutdown(oldest->socket, SHUT_RDWR);
 }
+
+void Doorway::Pass::renew() {
+  guest_->since = net::now();
+  guest_->dawdles = false;
+  doorway_->guests_.splice(doorway_->guests_.end(), doorway_->guests_, guest_);
+}
+
+void Doorway::Pass::note_no_step() { guest_->dawdles = net::now() - guest_->since >= kFairChance; }
 
 void Doorway::Pass::give_up() {
   if (doorway_ == nullptr) return;

@@ -31,6 +31,7 @@ class Doorway {
   struct Guest {
     int socket;
     proto::Time since;
+    bool dawdles = false;  // it has been heard since its fair chance ended, and had nothing whole to say
     bool evicted = false;
   };
 
@@ -54,6 +55,10 @@ class Doorway::Pass {
   Pass& operator=(const Pass&) = delete;
   ~Pass() { give_up(); }
 
+  // The reducer has had its turn, so from now on it is the guest that keeps it waiting.
+  void renew();
+  // All that the guest has sent is read, and it makes no step.
+  void note_no_step();
   void give_up();
 
  private:
