@@ -111,7 +111,7 @@ struct Pulse {
   static auto fields(auto& m) { return std::tie(m.done, m.offered, m.calls, m.closing, m.welcome); }
 };
 
-// The reducer passes a job's first one on to the other ranks.
+// The reducer passes a job's first one on to the other ranks. With kInProgress, the rank will dial again.
 struct Leave {
   Status status = Status::kOk;  // what the others fail with; kOk after a normal close
   uint64_t done = 0;

@@ -49,19 +49,28 @@ std::string describe_pool(const Settings& settings, std::span<const Link> links)
   return links.size() > kMostNamed ? cat(text, "; and ", links.size() - kMostNamed, " more") : text;
 }
 
+// A rank that seems silent may only be on the other side of a partition.
+std::string describe_blind_spot(const Settings& settings, std::span<const Link> links) {
+  const auto unasked = std::ranges::find_if(links, [](const Link& link) { return !link.report; });
+  if (unasked == links.end()) return {};
+  return cat("; rank ", settings.rank, " cannot ask reducer ", settings.reducers[unasked - links.begin()],
+             " (", unasked->trouble, ")");
+}
+
 }  // namespace
 
 std::optional<Suspicion> suspect_lost_ranks(const Settings& settings, std::span<const Link> links) {
   // A live rank redials at once. After silence it may first have to notice that its reducers are gone.
   if (const auto ranks = unheard(links, &Report::silent); !ranks.empty()) {
-    return Suspicion{cat("lost ", format_ranks(ranks), ": silent for over ",
-                         proto::format_seconds(settings.silence), " (frozen, or cut off from the pool)"),
-                     settings.silence * 3 / 5};
+    return Suspicion{
+        cat("lost ", format_ranks(ranks), ": silent for over ", proto::format_seconds(settings.silence),
+            " (frozen, or cut off from the pool)", describe_blind_spot(settings, links)),
+        settings.silence * 3 / 5, ranks.size()};
   }
   if (const auto ranks = unheard(links, &Report::closed); !ranks.empty()) {
     return Suspicion{
         cat("lost ", format_ranks(ranks), ": the process has ended or its connections were reset"),
-        std::chrono::seconds(1)};
+        std::chrono::seconds(1), ranks.size()};
   }
   return std::nullopt;
 }

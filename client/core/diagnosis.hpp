@@ -15,6 +15,7 @@ namespace allsum::client {
 struct Suspicion {
   std::string text;
   proto::Duration grace;  // how long it must last to be believed
+  size_t ranks;
 };
 
 // Ranks that some reducer has lost and none can hear. One reducer's word may be only a bad link.

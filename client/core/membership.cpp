@@ -167,6 +167,8 @@ void Membership::on_disconnected(size_t reducer, const Failure& why) {
 void Membership::disconnect(size_t reducer, const std::string& why) {
   Link& link = links_[reducer];
   const bool was_up = link.state == Link::State::kUp;
+  // Otherwise the reducer would report the closed connection as it does a dead process's.
+  if (was_up) transport_.send(reducer, proto::Leave{Status::kInProgress, 0, why});
   transport_.hang_up(reducer);
   link.state = Link::State::kDown;
   link.trouble = why;
@@ -248,11 +250,13 @@ void Membership::pulse(size_t reducer) {
   // With nothing else to run on, a doubtful reducer is better than none.
   const Duration probation =
       view_.in_use() > 0 ? link.probation : std::min(link.probation, settings_.silence / 20);
+  // A handshake alone does not show that the way back works.
+  const bool welcome = link.report && now_ - link.turned_at >= probation;
   transport_.send(reducer, proto::Pulse{.done = progress.done,
                                         .offered = phase_ == Phase::kRunning ? progress.offered : 0,
                                         .calls = progress.calls,
                                         .closing = closing_,
-                                        .welcome = now_ - link.turned_at >= probation});
+                                        .welcome = welcome});
 }
 
 void Membership::pulse_all() {
@@ -267,7 +271,8 @@ void Membership::on_report(size_t reducer, const proto::Report& report) {
   if (!report.silent.contains(settings_.rank)) link.audible_at = now_;
   if (now_ - link.audible_at > settings_.silence / 5)
     return disconnect(reducer, "it does not hear this rank");
-  link.report = report;
+  const bool is_first = !std::exchange(link.report, report);
+  if (is_first && !view_.uses(reducer)) pulse(reducer);
   link.redial_delay = {};
   closing_at_ = std::max(closing_at_, report.closing_at);
   watchdog_.on_report(report, now_);

@@ -66,11 +66,13 @@ void Watchdog::observe(const Situation& situation, Time now) {
 
 std::optional<Failure> Watchdog::check_other_ranks(const Situation& situation, Time now) {
   const std::optional<Suspicion> suspicion = suspect_lost_ranks(settings_, links_);
+  // On a large cluster ranks come back one by one, and each that does gives the rest more time.
   if (!suspicion) {
     suspected_since_.reset();
-  } else if (!suspected_since_) {
+  } else if (!suspected_since_ || suspicion->ranks < suspects_) {
     suspected_since_ = now;
   }
+  suspects_ = suspicion ? suspicion->ranks : 0;
   // A rank that ends a silence by redialling looks closed for a moment. That grace starts afresh.
   if (suspicion && suspicion->grace < std::exchange(grace_, suspicion->grace)) suspected_since_ = now;
   if (doom_) {

@@ -64,6 +64,7 @@ class Watchdog {
   proto::Time stalled_since_;
   proto::Time exposed_at_;  // when the oldest unanswered chunk became that, in this view
 
+  size_t suspects_ = 0;
   uint64_t least_done_ = 0;
   proto::Time others_moved_at_{};
   std::optional<proto::Time> suspected_since_;

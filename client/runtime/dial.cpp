@@ -23,12 +23,15 @@ std::future<std::vector<net::Address>> look_up(const config::Endpoint& endpoint)
 
 }  // namespace
 
-Dial::Dial(const config::Endpoint& endpoint, net::Credentials credentials)
-    : credentials_(std::move(credentials)), addresses_(net::resolve_numeric(endpoint)) {
-  if (addresses_.empty()) {
-    lookup_ = look_up(endpoint);
-  } else {
+Dial::Dial(const config::Endpoint& endpoint, net::Credentials credentials, Leftover leftover)
+    : credentials_(std::move(credentials)),
+      lookup_(std::move(leftover.lookup)),
+      addresses_(net::resolve_numeric(endpoint)),
+      first_address_(leftover.first_address) {
+  if (!addresses_.empty()) {
     try_next_address();
+  } else if (!lookup_.valid()) {
+    lookup_ = look_up(endpoint);
   }
 }
 
@@ -71,7 +74,8 @@ bool Dial::advance() {
 
 void Dial::try_next_address() {
   while (tried_ < addresses_.size()) {
-    if (net::Fd socket = net::start_connect(addresses_[tried_++])) {
+    ++tried_;
+    if (net::Fd socket = net::start_connect(address())) {
       channel_.emplace(std::move(socket));
       return;
     }

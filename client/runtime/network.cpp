@@ -19,6 +19,11 @@ using proto::Status;
 constexpr proto::Duration kLookupPoll = 2ms;
 constexpr proto::Duration kPartingLimit = 300ms;
 
+// Every rank opens all its lanes at once, and a reducer shakes hands with one after another.
+proto::Duration time_to_open_lanes(const Settings& settings) {
+  return settings.silence + static_cast<int64_t>(settings.world_size * settings.lanes) * 1ms;
+}
+
 }  // namespace
 
 pollfd Network::Connection::poll_entry() const {
@@ -38,7 +43,10 @@ bool Network::Connection::advance_dial() {
 }
 
 Network::Network(const Config& config, std::span<const std::unique_ptr<IoThread>> io_threads)
-    : config_(config), io_threads_(io_threads), controls_(config.pool.size()) {}
+    : config_(config),
+      io_threads_(io_threads),
+      controls_(config.pool.size()),
+      leftovers_(config.pool.size()) {}
 
 void Network::wait(const Doorbell& doorbell, proto::Duration limit) {
   std::vector<Connection*> connections;
@@ -92,7 +100,7 @@ void Network::deliver_control(Membership& membership, size_t reducer) {
 
 void Network::deliver_lanes(Membership& membership, proto::Time now) {
   if (lanes_.empty()) return;
-  if (!lanes_deadline_) lanes_deadline_ = now + config_.settings.silence;
+  if (!lanes_deadline_) lanes_deadline_ = now + time_to_open_lanes(config_.settings);
   bool all_open = true;
   for (OpeningLane& lane : lanes_) {
     if (lane.advance_dial()) lane.channel->send(lane.plan.attach);
@@ -106,7 +114,7 @@ void Network::deliver_lanes(Membership& membership, proto::Time now) {
     const bool is_open = lane.channel && !lane.channel->has_unsent();
     if (!is_open && !failure && now > *lanes_deadline_) {
       failure = {Status::kPoolLost,
-                 "no data connection within " + proto::format_seconds(config_.settings.silence)};
+                 "no data connection within " + proto::format_seconds(time_to_open_lanes(config_.settings))};
     }
     if (failure) return membership.on_lane_lost(lane.plan.reducer, *failure);
     all_open = all_open && is_open;
@@ -150,10 +158,13 @@ void Network::part() {
 
 void Network::dial(size_t reducer) {
   controls_[reducer] = {};
-  controls_[reducer].dial.emplace(config_.pool[reducer], config_.credentials);
+  controls_[reducer].dial.emplace(config_.pool[reducer], config_.credentials, std::move(leftovers_[reducer]));
 }
 
-void Network::hang_up(size_t reducer) { controls_[reducer] = {}; }
+void Network::hang_up(size_t reducer) {
+  if (controls_[reducer].dial) leftovers_[reducer] = controls_[reducer].dial->give_up();
+  controls_[reducer] = {};
+}
 
 void Network::send(size_t reducer, const proto::Message& message) {
   controls_[reducer].channel->send(message);

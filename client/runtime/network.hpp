@@ -54,6 +54,7 @@ class Network final : public Transport {
   const Config& config_;
   std::span<const std::unique_ptr<IoThread>> io_threads_;
   std::vector<Connection> controls_;
+  std::vector<Dial::Leftover> leftovers_;
   std::vector<OpeningLane> lanes_;
   std::optional<proto::Time> lanes_deadline_;
 };

@@ -139,6 +139,11 @@ void Job::on_pulse(Seat& seat, const proto::Pulse& pulse, proto::Time now) {
 }
 
 void Job::on_leave(size_t rank, const proto::Leave& leave) {
+  if (leave.status == proto::Status::kInProgress) {
+    log(Level::kInfo, rank, "hung up on this reducer: " + proto::printable(leave.reason));
+    seats_[rank].presence = Presence::kSilent;
+    return;
+  }
   const bool failed = leave.status != proto::Status::kOk;
   log(failed && !first_leave_ ? Level::kWarning : Level::kInfo, rank,
       failed ? "left: " + proto::printable(leave.reason) : "left");

@@ -16,7 +16,7 @@ namespace {
 class Interview {
  public:
   Interview(const config::Endpoint& endpoint, const net::Credentials& credentials)
-      : dial_(endpoint, credentials), answer_{to_string(endpoint)} {}
+      : dial_(endpoint, credentials, {}), answer_{to_string(endpoint)} {}
 
   bool over() const { return answer_.snapshot || !answer_.trouble.empty(); }
   Answer& answer() { return answer_; }
