@@ -1,0 +1,192 @@
+#!/usr/bin/env python3
+"""Times each fault in the lab, under checked calls. Fails on a wrong bit, a wrong error or a missed limit."""
+
+import sys
+import time
+from collections.abc import Callable
+from signal import SIGSTOP, SIGTERM, SIGUSR2
+from statistics import median
+from typing import NamedTuple
+
+from rig import (
+    Cluster,
+    Job,
+    LabError,
+    Process,
+    Report,
+    finish,
+    last_words,
+    parser,
+    programs_for,
+    reports,
+    require_lab,
+)
+
+WORKERS = 4
+REDUCERS = 3
+VICTIM = 2  # a rank, or a reducer's place
+
+
+def expect(condition: bool, what: str, process: Process) -> None:
+    if not condition:
+        raise LabError(f"expected {what} from {process.name}: {process.err()}")
+
+
+def pause_with(job: Job, reducers_left: int, failovers: int = 1) -> float:
+    """The longest step of any rank, once the counters and the warnings show the expected recovery."""
+    job.wait_for_reducers(reducers_left)
+    for worker, report in zip(job.workers, job.stop(), strict=True):
+        expect(report["failovers"] == failovers, f"{failovers} failovers", worker)
+        expect(worker.err().count("is out of use") == failovers, f"{failovers} warnings", worker)
+    return job.longest_step()
+
+
+def time_to_error(job: Job, since: float, text: str = f"lost rank {VICTIM}") -> float:
+    others = [worker for rank, worker in enumerate(job.workers) if rank != VICTIM]
+    last = max(last_words(worker)["failed_at"] for worker in others)
+    for worker in others:
+        expect(text in worker.err().splitlines()[-1], repr(text), worker)
+    return last - since
+
+
+def no_fault(job: Job) -> float:
+    time.sleep(1)
+    return pause_with(job, REDUCERS, failovers=0)
+
+
+def kill_reducer(job: Job) -> float:
+    job.reducers[VICTIM].kill()
+    return pause_with(job, REDUCERS - 1)
+
+
+def terminate_reducer(job: Job) -> float:
+    job.reducers[VICTIM].popen.send_signal(SIGTERM)
+    finish([job.reducers[VICTIM]], 60)
+    return pause_with(job, REDUCERS - 1)
+
+
+def restart_reducer(job: Job) -> float:
+    job.reducers[VICTIM].kill()
+    job.wait_for_reducers(REDUCERS - 1)
+    job.restart_reducer(VICTIM)
+    return pause_with(job, REDUCERS)
+
+
+def kill_two_reducers(job: Job) -> float:
+    job.reducers[VICTIM].kill()
+    time.sleep(0.002)
+    job.reducers[0].kill()
+    return pause_with(job, REDUCERS - 2, failovers=2)
+
+
+def freeze_reducer(job: Job) -> float:
+    job.reducers[VICTIM].popen.send_signal(SIGSTOP)
+    return pause_with(job, REDUCERS - 1)
+
+
+def cut_reducer(job: Job) -> float:
+    job.cluster.cut(job.reducer_hosts[VICTIM])
+    return pause_with(job, REDUCERS - 1)
+
+
+def cut_one_path(job: Job) -> float:
+    job.cluster.cut(job.reducer_hosts[VICTIM], job.worker_hosts[1])
+    return pause_with(job, REDUCERS - 1)
+
+
+def kill_worker(job: Job) -> float:
+    start = time.monotonic()
+    job.workers[VICTIM].kill()
+    return time_to_error(job, start)
+
+
+def freeze_worker(job: Job) -> float:
+    start = time.monotonic()
+    job.workers[VICTIM].popen.send_signal(SIGSTOP)
+    return time_to_error(job, start)
+
+
+def cut_worker(job: Job) -> float:
+    start = time.monotonic()
+    job.cluster.cut(job.worker_hosts[VICTIM])
+    return time_to_error(job, start)
+
+
+def abort(job: Job) -> float:
+    for reducer in job.reducers:
+        reducer.popen.send_signal(SIGSTOP)
+    time.sleep(0.3)
+    worker = job.workers[VICTIM]
+    start = time.monotonic()
+    worker.popen.send_signal(SIGUSR2)
+    times = last_words(worker)
+    expect("was aborted" in worker.err(), "an abort", worker)
+    return max(times["failed_at"], times["aborted_at"]) - start
+
+
+class Fault(NamedTuple):
+    run: Callable[[Job], float]
+    name: str
+    measure: str
+    limit: float  # seconds, with the default silence limit
+
+
+PAUSE, ERROR = "longest step", "until the last error"
+FAULTS = [
+    Fault(no_fault, "None", PAUSE, 1),
+    Fault(kill_reducer, "Reducer killed", PAUSE, 1),
+    Fault(kill_two_reducers, "Two killed, 2 ms apart", PAUSE, 1),
+    Fault(terminate_reducer, "Reducer gets SIGTERM", PAUSE, 1),
+    Fault(restart_reducer, "Reducer killed, then taken back", PAUSE, 1),
+    Fault(freeze_reducer, "Reducer frozen", PAUSE, 7),
+    Fault(cut_reducer, "Reducer cut off from all", PAUSE, 7),
+    Fault(cut_one_path, "Reducer cut off from one worker", PAUSE, 7),
+    Fault(kill_worker, "Worker killed", ERROR, 2),
+    Fault(freeze_worker, "Worker frozen", ERROR, 10),
+    Fault(cut_worker, "Worker cut off", ERROR, 10),
+    Fault(abort, "Abort, with the pool frozen", "until both return", 1),
+]
+
+
+COUNTERS = ("failovers", "rejoins", "chunks_replayed", "partial_chunks_dropped")
+
+
+def main() -> int:
+    arguments = parser(__doc__)
+    arguments.add_argument("--runs", type=int, default=3, help="of each fault, each with a new job")
+    arguments.add_argument("--mbit", type=int, default=200, help="the rate of each link")
+    arguments.add_argument("--encrypt", action="store_true")
+    options = arguments.parse_args()
+    if options.runs < 1:
+        arguments.error("--runs must be at least 1")
+    require_lab()
+    programs = programs_for(options)
+    env = {"ALLSUM_TIMEOUT": "30m", "ALLSUM_SILENCE": "", "ALLSUM_ENCRYPT": str(int(options.encrypt))}
+
+    print(
+        f"{'fault':34}{'seconds':22}{'median':>8}{'worst':>8}{'limit':>7}  over all ranks and runs:",
+        *COUNTERS,
+    )
+    within_limits = True
+    for fault in FAULTS:
+        times = []
+        last_reports: list[Report] = []
+        for _ in range(options.runs):
+            with Cluster(WORKERS + REDUCERS, options.mbit) as cluster:
+                job = Job(cluster, programs, WORKERS, REDUCERS, env).start()
+                times.append(fault.run(job))
+                last_reports += [reports(worker)[-1] for worker in job.workers]
+        missed = max(times) >= fault.limit
+        within_limits &= not missed
+        figures = f"{median(times):8.3f}{max(times):8.3f}{fault.limit:7}"
+        if fault.measure == PAUSE:
+            figures += "".join(f"{sum(report[name] for report in last_reports):6.0f}" for name in COUNTERS)
+        print(f"{fault.name:34}{fault.measure:22}{figures}{'  MISSED' * missed}", flush=True)
+    return 0 if within_limits else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except LabError as error:
+        sys.exit(f"FAILED: {error}")

@@ -1,0 +1,73 @@
+#include "tests/faults/caller.hpp"
+
+#include <poll.h>
+
+#include <stdexcept>
+
+namespace allsum::test {
+namespace {
+
+void await_event(const net::Fd& socket, short event) {
+  pollfd entry{socket.get(), event, 0};
+  if (!socket || poll(&entry, 1, 60'000) != 1) throw std::runtime_error("gave up waiting for a socket");
+}
+
+void await_more(const net::Stream& stream) {
+  if (stream.failed()) throw std::runtime_error(stream.error());
+  await_event(stream.socket(), POLLIN);
+}
+
+net::Fd next_connection(const net::Fd& listener) {
+  await_event(listener, POLLIN);
+  return net::accept_from(listener);
+}
+
+}  // namespace
+
+net::Address address_of(const std::string& text) {
+  return net::resolve(config::parse_endpoint("address", text)).front();
+}
+
+Caller::Caller(const std::string& address) : channel_(net::start_connect(address_of(address))) {
+  await_event(channel_.stream().socket(), POLLOUT);
+}
+
+Caller::Caller(const net::Fd& listener) : channel_(next_connection(listener)) {}
+
+void Caller::shake_hands(const std::string& token) {
+  net::Handshake handshake(net::Side::kWorker, {token});
+  while (!handshake.advance(channel_)) await_more(channel_.stream());
+}
+
+void Caller::send_bytes(std::string_view bytes) {
+  while (!bytes.empty() && !channel_.stream().failed()) {
+    await_event(channel_.stream().socket(), POLLOUT);
+    const iovec part{const_cast<char*>(bytes.data()), bytes.size()};
+    bytes.remove_prefix(channel_.stream().write({&part, 1}));
+  }
+}
+
+proto::Message Caller::next() {
+  for (;;) {
+    if (auto message = channel_.receive()) return *message;
+    await_more(channel_.stream());
+  }
+}
+
+std::string Caller::next_bytes() {
+  std::array<char, 4096> block{};
+  await_more(channel_.stream());
+  return {block.data(), channel_.stream().read(std::as_writable_bytes(std::span(block)))};
+}
+
+std::string Caller::await_close() {
+  std::string received;
+  while (!channel_.stream().failed()) received += next_bytes();
+  return received;
+}
+
+void Caller::await_text(const std::string& text) {
+  for (std::string received; received.find(text) == std::string::npos;) received += next_bytes();
+}
+
+}  // namespace allsum::test

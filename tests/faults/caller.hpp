@@ -1,0 +1,43 @@
+// One end of a loopback connection that a test drives by hand. Every wait is bounded, and throws.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "common/net/handshake.hpp"
+#include "common/net/socket.hpp"
+
+namespace allsum::test {
+
+net::Address address_of(const std::string& text);
+
+class Caller {
+ public:
+  explicit Caller(const std::string& address);
+  // Takes the next connection, to play the reducer.
+  explicit Caller(const net::Fd& listener);
+
+  void shake_hands(const std::string& token = "");
+  void send(const proto::Message& message) { channel_.send(message); }
+  void send_bytes(std::string_view bytes);
+
+  // Skips messages of other types.
+  template <class Wanted>
+  Wanted await() {
+    for (;;) {
+      const proto::Message message = next();
+      if (const auto* wanted = std::get_if<Wanted>(&message)) return *wanted;
+    }
+  }
+  // Returns what came until then.
+  std::string await_close();
+  void await_text(const std::string& text);
+
+ private:
+  proto::Message next();
+  std::string next_bytes();
+
+  net::Channel channel_;
+};
+
+}  // namespace allsum::test

@@ -1,0 +1,281 @@
+// A reducer is lost in the middle of a call, and the same call finishes with the same bits.
+#include <csignal>
+
+#include "tests/faults/scene.hpp"
+#include "tests/support/catch.hpp"
+
+using namespace allsum;
+using namespace allsum::test;
+using proto::Kind;
+
+namespace {
+
+void check_one_warning(Ranks& ranks, const Warnings& warnings, const std::string& reducer) {
+  INFO(warnings.all());
+  for (int rank = 0; rank < ranks.size(); ++rank) {
+    REQUIRE(warnings.of_rank(rank).size() == 1);
+    CHECK_THAT(warnings.of_rank(rank)[0], Has(reducer));
+    CHECK(ranks[rank].counters().failovers == 1);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("a reducer is killed with a chunk half delivered, in a call far larger than the record") {
+  const ScopedEnvironment small(Environment{{"ALLSUM_WINDOW", "512K"}});
+  const Warnings warnings;
+  RelayedPool pool(3);
+  Ranks ranks(pool.servers(), 4);
+  check_allreduce(ranks);
+  const Table table(4);
+  pool.relay(0).hold_answers(1, 1'000'001);
+  Round round(ranks, table, {2 << 20});
+  const std::string victim = pool.relay(0).address();
+  wait_until("rank 1 to fall behind", [&] { return pool.relay(0).has_held_answers(); });
+  wait_until("rank 0 to get ahead",
+             [&] { return bytes_from(ranks[0], victim) > bytes_from(ranks[1], victim); });
+  sleep_for(0.2);  // for rank 1 to read the piece
+  pool[0].kill();
+
+  round.finish();
+  check_one_warning(ranks, warnings, victim);
+  CHECK(ranks[0].counters().chunks_replayed > 0);
+  CHECK(ranks[1].counters().partial_chunks_dropped > 0);
+  CHECK(ranks[1].counters().reducers_in_use == 2);
+}
+
+TEST_CASE("ranks that have returned and reused their buffers supply what a slower one missed") {
+  const Kind kind = GENERATE(Kind::kAllReduce, Kind::kReduceScatter, Kind::kAllGather, Kind::kBroadcast,
+                             Kind::kReduce, Kind::kBarrier);
+  CAPTURE(kind);
+  RelayedPool pool(2);
+  Ranks ranks(pool.servers(), 3);
+  check_allreduce(ranks);
+  // An average shows whether a replayed result is divided again.
+  const Table table(3, proto::Dtype::kFloat32, proto::Op::kAvg);
+  pool.hold_answers(1);
+  Round first(ranks, table, {.count = 7, .kind = kind, .root = kind == Kind::kReduce ? 1 : 2});
+  first.finish(0);
+  first.finish(2);
+  Round second(ranks, table, {.count = 50'000, .kind = kind, .offset = 99});
+  pool[0].kill();
+
+  first.finish();
+  second.finish();
+  CHECK(ranks[0].counters().chunks_replayed > 0);
+  CHECK(ranks[1].counters().chunks_replayed == 0);
+}
+
+TEST_CASE("half-width sums that would overflow on the way, Inf, NaN and subnormals come through a replay") {
+  // 60000 twice and -60000 twice; Inf and ones; a NaN and ones; the least subnormal four times.
+  std::array<std::array<uint16_t, 4>, 4> values = {{{0x7b53, 0x7c00, 0x3c00, 1},
+                                                    {0x7b53, 0x3c00, 0x3c00, 1},
+                                                    {0xfb53, 0x3c00, 0x7e00, 1},
+                                                    {0xfb53, 0x3c00, 0x3c00, 1}}};
+  RelayedPool pool(2);
+  Ranks ranks(pool.servers(), 4);
+  check_allreduce(ranks);
+  pool.hold_answers(1);
+  ranks.run([&](Communicator& comm, int rank) {
+    comm.allreduce(values[rank].data(), values[rank].data(), 4, ALLSUM_FLOAT16, ALLSUM_SUM);
+    if (rank == 0) pool[0].process().signal(SIGKILL);
+  });
+  CHECK(values[0][0] == 0);
+  CHECK(values[0][1] == 0x7c00);
+  CHECK((values[0][2] & 0x7fff) > 0x7c00);
+  CHECK(values[0][3] == 4);
+  for (const auto& result : values) CHECK(result == values[0]);
+  CHECK(ranks[0].counters().chunks_replayed > 0);
+}
+
+TEST_CASE("after a failover the rest of the pool shares a model's tensors, and tiny calls, evenly") {
+  const Warnings quiet;
+  Pool pool(4);
+  Ranks ranks(pool.servers(), 2);
+  pool[3].kill();
+  wait_for_reducers(ranks, 3);
+  const Table table(2);
+  // The tensors of one layer of a small BERT; then single numbers.
+  const std::vector<size_t> layer = {65'536, 256, 65'536, 256,     65'536, 256,     65'536,
+                                     256,    256, 256,    262'144, 1024,   262'144, 256};
+  for (const std::vector<size_t>& counts : {layer, std::vector<size_t>(300, 1)}) {
+    std::array<double, 3> bytes{};
+    for (size_t index = 0; index < 3; ++index)
+      bytes[index] = -static_cast<double>(bytes_from(ranks[0], pool[index].address()));
+    for (const size_t count : counts) Round(ranks, table, {count}).finish();
+    for (size_t index = 0; index < 3; ++index)
+      bytes[index] += static_cast<double>(bytes_from(ranks[0], pool[index].address()));
+    CHECK(std::ranges::max(bytes) < 1.05 * std::ranges::min(bytes));
+  }
+}
+
+TEST_CASE("a rank that is asleep or closing still supplies the last result") {
+  const bool is_closing = GENERATE(false, true);
+  RelayedPool pool(2);
+  Ranks ranks(pool.servers(), 2);
+  check_allreduce(ranks);
+  pool.hold_answers(1);
+  Round round(ranks, Table(2), {5000});
+  round.finish(0);
+  const auto closing = std::async(std::launch::async, [&] {
+    if (is_closing) ranks.destroy(0);
+  });
+  sleep_for(0.3);
+  CHECK(ranks[1].counters().calls == 1);
+  pool[1].kill();
+
+  round.finish(1);
+  CHECK(ranks[1].counters().failovers == 1);
+  CHECK(closing.wait_for(Seconds(60)) == std::future_status::ready);
+}
+
+TEST_CASE("closing ends although the only reducer dies between two ranks' closes") {
+  const ScopedEnvironment silence(kShortSilence);
+  Reducer reducer;
+  Ranks ranks(reducer.address(), 2);
+  check_allreduce(ranks);
+  reducer.process().signal(SIGSTOP);
+  const auto first = std::async(std::launch::async, [&] { ranks.destroy(0); });
+  sleep_for(0.1);
+  reducer.kill();
+  const auto second = std::async(std::launch::async, [&] { ranks.destroy(1); });
+  CHECK(first.wait_for(Seconds(30)) == std::future_status::ready);
+  CHECK(second.wait_for(Seconds(30)) == std::future_status::ready);
+}
+
+TEST_CASE("a frozen reducer is replaced, and its stale sums do no harm when it thaws") {
+  const ScopedEnvironment silence(kShortSilence);
+  const Warnings warnings;
+  Pool pool(2);
+  Ranks ranks(pool.servers(), 3);
+  Load load(ranks);
+  pool[1].process().signal(SIGSTOP);
+  wait_for_reducers(ranks, 1);
+  load.wait_for_progress();
+  pool[1].process().signal(SIGCONT);
+  wait_for_reducers(ranks, 2);
+  load.wait_for_progress();
+  load.finish();
+
+  check_one_warning(ranks, warnings, pool[1].address());
+  CHECK_THAT(warnings.all(), Has("no answer for 2 s"));
+  CHECK(ranks[2].counters().rejoins == 1);
+}
+
+TEST_CASE("all ranks leave a reducer whose path to one of them fails in one direction") {
+  const Relay::Direction direction = GENERATE(Relay::kUp, Relay::kDown);
+  CAPTURE(direction);
+  const ScopedEnvironment silence(kShortSilence);
+  const Warnings warnings;
+  RelayedPool pool(2);
+  Ranks ranks(pool.servers(), 3);
+  Load load(ranks);
+  pool.relay(0).block({.rank = 2, .direction = direction});
+  wait_for_reducers(ranks, 1);
+  for (int time = 0; time < 10; ++time) {
+    load.wait_for_progress();
+    sleep_for(0.1);
+  }
+  load.finish();
+  check_one_warning(ranks, warnings, pool.relay(0).address());
+  CHECK(ranks[0].counters().rejoins == 0);
+}
+
+TEST_CASE("a path that passes handshakes and heartbeats but no data is dropped, and not soon tried again") {
+  const ScopedEnvironment silence(kShortSilence);
+  const Warnings warnings;
+  RelayedPool pool(2);
+  pool.relay(1).block({.direction = Relay::kUp, .lanes_only = true});
+  Ranks ranks(pool.servers(), 2);
+  check_allreduce(ranks);
+  sleep_for(1);
+  check_allreduce(ranks);
+  check_one_warning(ranks, warnings, pool.relay(1).address());
+  CHECK_THAT(warnings.all(), Has("no data gets through"));
+}
+
+TEST_CASE("a second reducer is killed while the job recovers from the first") {
+  RelayedPool pool(3);
+  Ranks ranks(pool.servers(), 3);
+  check_allreduce(ranks);
+  pool.hold_answers(1);
+  Round round(ranks, Table(3), {20'000});
+  round.finish(0);
+  // So the replay cannot reach rank 1 either.
+  for (const size_t index : {1, 2}) pool.relay(index).block({.rank = 1, .lanes_only = true});
+  pool[0].kill();
+  wait_until("the replay", [&] { return ranks[0].counters().chunks_replayed > 0; });
+  pool[1].kill();
+  wait_for_reducers(ranks, 1);
+  pool.relay(2).mend();
+
+  round.finish();
+  CHECK(ranks[1].counters().failovers == 2);
+}
+
+TEST_CASE("a call on which reducer after reducer dies fails before the pool is gone") {
+  constexpr int kPoolSize = 8;
+  const Warnings quiet;
+  Pool pool(kPoolSize);
+  Ranks ranks(pool.servers(), 2);
+  // Rank 1 never calls, so each new view is sent the same chunks.
+  CheckedCall call(ranks[0], Table(2), {100});
+  auto outcome =
+      std::async(std::launch::async, [&] { return on_each_rank(1, [&](int) { call.finish(); })[0]; });
+  const auto has_ended = [&] { return outcome.wait_for(Seconds(0)) == std::future_status::ready; };
+  int killed = 0;
+  for (uint64_t sent = 0; killed < kPoolSize; ++killed) {
+    wait_until("the call to be sent", [&] { return has_ended() || ranks[0].counters().bytes_sent > sent; });
+    if (has_ended()) break;
+    sent = ranks[0].counters().bytes_sent;
+    pool[killed].kill();
+  }
+  const Outcome told = outcome.get();
+  CHECK(killed < kPoolSize);
+  CHECK(told.status == ALLSUM_POOL_LOST);
+  CHECK_THAT(told.error, Has("3 reducers in a row died on being sent call 1"));
+  CHECK_THROWS_WITH(ranks[1].barrier(), Has("3 reducers in a row died"));
+}
+
+TEST_CASE("of fifty jobs on little memory, those admitted outlive a kill and a stopped worker") {
+  Pool pool(2, {"--memory", "32M", "--threads", "1"});
+  const auto stopped = start_workers(pool.servers(), unique_job(), 2, {{"ALLSUM_SILENCE", "60"}});
+  stopped[1].signal(SIGSTOP);
+  const ScopedEnvironment small({{"ALLSUM_WINDOW", "256K"}, {"ALLSUM_THREADS", "1"}});
+  std::deque<Ranks> jobs;
+  for (int job = 0; job < 50; ++job) {
+    try {
+      jobs.emplace_back(pool.servers(), 2);
+    } catch (const Error& error) {
+      CHECK(error.status() == ALLSUM_REFUSED);
+      CHECK_THAT(error.what(), Has("--memory"));
+    }
+  }
+  CHECK(jobs.size() >= 5);
+  CHECK(jobs.size() < 50);
+
+  const Table table(2);
+  std::deque<Round> rounds;
+  for (Ranks& job : jobs) rounds.emplace_back(job, table, Shape{100'000});
+  pool[0].kill();
+  for (Round& round : rounds) round.finish();
+  for (Ranks& job : jobs) wait_for_reducers(job, 1);
+  CHECK(pool[1].metric("allsum_memory_reserved_bytes") <= pool[1].metric("allsum_memory_limit_bytes"));
+}
+
+TEST_CASE("two communicators that are called in opposite orders both recover") {
+  Pool pool(2);
+  Ranks one(pool.servers(), 2);
+  Ranks other(pool.servers(), 2);
+  const Table table(2);
+  const Shape shape{1 << 20};
+  std::deque<CheckedCall> calls;
+  calls.emplace_back(one[0], table, shape);
+  calls.emplace_back(other[1], table, shape);
+  pool[0].kill();
+  calls.emplace_back(other[0], table, shape);
+  calls.emplace_back(one[1], table, shape);
+  for (CheckedCall& call : calls) CHECK(call.finish().empty());
+  CHECK(one[0].counters().failovers == 1);
+  CHECK(other[0].counters().failovers == 1);
+}

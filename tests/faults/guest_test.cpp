@@ -1,0 +1,124 @@
+// The library under whatever its host process does. host.cpp has the habits.
+#include <csignal>
+
+#include "tests/faults/scene.hpp"
+#include "tests/support/catch.hpp"
+
+using namespace allsum;
+using namespace allsum::test;
+
+namespace {
+
+std::deque<Process> start_pair(const std::vector<std::string>& command, const std::string& servers,
+                               const Environment& extra = {}) {
+  const std::string job = unique_job();
+  std::deque<Process> hosts;
+  for (const int rank : {0, 1}) hosts.emplace_back(command, rank_environment(servers, job, rank, 2, extra));
+  return hosts;
+}
+
+std::vector<std::string> host(const std::string& habit) { return {built("bin/guest-host"), habit}; }
+
+void check_ends_well(Process& process) {
+  const int status = process.wait();
+  INFO(process.out() << process.err());
+  CHECK(status == 0);
+}
+
+// Rank 0 is a host process, and rank 1 is here.
+struct Mixed {
+  Mixed(const std::string& habit, const std::string& servers, const Environment& extra = {})
+      : rank0(host(habit), rank_environment(servers, job, 0, 2, extra)),
+        rank1(join_with(rank_environment(servers, job, 1, 2))) {}
+
+  std::string job = unique_job();
+  Process rank0;
+  Communicator rank1;
+};
+
+}  // namespace
+
+TEST_CASE("a host forks, spawns, flushes subnormals, or destroys its communicator after main") {
+  const std::string habit = GENERATE("fork", "flush-to-zero", "destroy-after-main");
+  CAPTURE(habit);
+  const Pool pool(2);
+  for (Process& process : start_pair(host(habit), pool.servers())) {
+    check_ends_well(process);
+    CHECK_THAT(process.err(), !Has("allsum"));
+  }
+}
+
+// ThreadSanitizer does not allow new threads in the child of a process that has several.
+#ifndef __SANITIZE_THREAD__
+TEST_CASE("a forked child makes a communicator of its own") {
+  const Pool pool(2);
+  for (Process& process : start_pair(host("use-in-forked-child"), pool.servers())) check_ends_well(process);
+}
+#endif
+
+TEST_CASE("a failover does not hurt or block a host, whatever it did with its signals and descriptors") {
+  const std::string habit = GENERATE("take-signals", "keep-default-signals", "close-standard-descriptors",
+                                     "fill-stderr", "break-stderr", "forbid-socket-options");
+  CAPTURE(habit);
+  // OpenSSL writes to sockets in its own way, which can raise SIGPIPE.
+  const Environment secure = {{"ALLSUM_TOKEN", "secret"}, {"ALLSUM_ENCRYPT", "1"}};
+  Pool pool(2, {}, secure);
+  auto hosts = start_pair(host(habit), pool.servers(), secure);
+  for (Process& process : hosts) process.wait_for_output("ready");
+  pool[0].kill();
+  for (Process& process : hosts) check_ends_well(process);
+}
+
+TEST_CASE("a host that exits without destroying stays until a slower rank has its result") {
+  RelayedPool pool(2);
+  Mixed job("exit-after-calling", pool.servers());
+  for (const size_t index : {0, 1}) pool.relay(index).block({.rank = 1, .lanes_only = true});
+  CheckedCall call(job.rank1, Table(2), {5000});
+  job.rank0.wait_for_output("exiting");
+  sleep_for(0.3);
+  CHECK(job.rank0.running());
+  // What the reducers held is lost, so the result can only come from the exiting process.
+  pool[0].kill();
+  wait_until("the failover", [&] { return job.rank1.counters().failovers == 1; });
+  pool.relay(1).mend();
+  CHECK(call.finish().empty());
+  check_ends_well(job.rank0);
+}
+
+TEST_CASE("a host that exits with a call in flight is not held up, and the others are told") {
+  const Pool pool(2);
+  Mixed job("exit-while-calling", pool.servers());
+  check_ends_well(job.rank0);
+  CHECK_THROWS_WITH(job.rank1.barrier(), Has("rank 0") && Has("exiting"));
+}
+
+TEST_CASE("a forked child does not keep a dead worker's connections alive") {
+  const Pool pool(2);
+  Mixed job("die-leaving-a-child", pool.servers(), {{"ALLSUM_SILENCE", "5m"}});
+  job.rank0.wait();
+  CHECK_THROWS_WITH(job.rank1.barrier(), Has("lost rank 0: the process has ended"));
+  CHECK(kill(std::stoi(job.rank0.out()), SIGKILL) == 0);
+}
+
+TEST_CASE("a host whose resolver takes longer than the silence limit still finds its reducer") {
+  const Reducer reducer;
+  const std::string by_name = "localhost" + reducer.address().substr(reducer.address().find(':'));
+  const Environment settings = {{"ALLSUM_SILENCE", "2"}, {"ALLSUM_TIMEOUT", "60"}};
+  for (Process& process : start_pair(host("resolve-slowly"), by_name, settings)) check_ends_well(process);
+}
+
+TEST_CASE("a host unloads the library with a communicator open, and loads it again") {
+  const Pool pool(1);
+  for (Process& process :
+       start_pair({built("bin/unloading-host"), built("lib/liballsum.so")}, pool.servers()))
+    check_ends_well(process);
+}
+
+// UBSan needs descriptors of its own to check an exception's type.
+#ifndef __SANITIZE_ADDRESS__
+TEST_CASE("a host that is out of descriptors is told so") {
+  const Pool pool(2);
+  Process process(host("run-out-of-descriptors"), rank_environment(pool.servers(), unique_job(), 0, 1));
+  check_ends_well(process);
+}
+#endif

@@ -1,0 +1,152 @@
+// Reducers come and go, and a job uses those that are there.
+#include <csignal>
+
+#include "tests/faults/scene.hpp"
+#include "tests/support/catch.hpp"
+
+using namespace allsum;
+using namespace allsum::test;
+
+namespace {
+
+void wait_for_traffic(const Reducer& reducer) {
+  wait_until("traffic on " + reducer.address(), [&] { return reducer.metric("allsum_chunks_total") > 0; });
+}
+
+}  // namespace
+
+TEST_CASE("a reducer that is restarted at once carries traffic again unaided") {
+  const int pool_size = GENERATE(1, 3);
+  CAPTURE(pool_size);
+  const Warnings warnings;
+  Pool pool(pool_size);
+  Ranks ranks(pool.servers(), 4);
+  Load load(ranks);
+  pool[0].kill();
+  pool[0].restart();
+  wait_for_traffic(pool[0]);
+  load.wait_for_progress();
+  load.finish();
+
+  INFO(warnings.all());
+  for (int rank = 0; rank < ranks.size(); ++rank) {
+    CHECK(warnings.of_rank(rank).size() == 1);
+    CHECK(ranks[rank].counters().rejoins == 1);
+  }
+}
+
+TEST_CASE("a pool of one comes back after several silence limits, with a result to replay") {
+  const ScopedEnvironment silence(kShortSilence);
+  RelayedPool pool(1);
+  Ranks ranks(pool.servers(), 3);
+  check_allreduce(ranks);
+  pool.hold_answers(2);
+  Round round(ranks, Table(3), {5000});
+  round.finish(0);
+  pool[0].kill();
+  sleep_for(5);
+  pool[0].restart();
+  round.finish();
+  CHECK(ranks[0].counters().chunks_replayed > 0);
+}
+
+TEST_CASE("a whole pool is upgraded under load, one reducer at a time") {
+  const int pool_size = GENERATE(1, 4);
+  CAPTURE(pool_size);
+  const Warnings warnings;
+  Pool pool(pool_size);
+  Ranks ranks(pool.servers(), 3);
+  Load load(ranks);
+  for (int index = 0; index < pool_size; ++index) {
+    pool[index].process().signal(SIGTERM);
+    CHECK(pool[index].process().wait() == 0);
+    pool[index].restart();
+    wait_for_traffic(pool[index]);
+  }
+  load.finish();
+
+  INFO(warnings.all());
+  for (int index = 0; index < pool_size; ++index)
+    CHECK_THAT(warnings.all(), Has(pool[index].address() + " is out of use (it is shutting down)"));
+  CHECK(ranks[1].counters().rejoins == static_cast<uint64_t>(pool_size));
+}
+
+TEST_CASE("a reducer that keeps dying is taken back ever more slowly, and the job advances") {
+  constexpr uint64_t kRestarts = 15;
+  const Warnings quiet;
+  Pool pool(2);
+  Ranks ranks(pool.servers(), 2);
+  Load load(ranks);
+  for (uint64_t restart = 0; restart < kRestarts; ++restart) {
+    pool[0].kill();
+    pool[0].restart();
+    sleep_for(0.2);
+    load.wait_for_progress();
+  }
+  load.finish();
+  CHECK(ranks[0].counters().rejoins > 0);
+  CHECK(ranks[0].counters().rejoins <= kRestarts / 2);
+}
+
+TEST_CASE("a job starts while part of its pool is down or frozen, and takes the rest when it comes") {
+  const Warnings warnings;
+  Pool pool(3);
+  pool[0].kill();
+  pool[2].process().signal(SIGSTOP);
+  Ranks ranks(pool.servers(), 3);
+  check_allreduce(ranks);
+  CHECK(ranks[0].counters().reducers_in_use == 1);
+  CHECK_THAT(warnings.all(), Has(pool[0].address()) && Has(pool[2].address()));
+
+  pool[0].restart();
+  pool[2].process().signal(SIGCONT);
+  wait_for_reducers(ranks, 3);
+  check_allreduce(ranks);
+  CHECK(bytes_from(ranks[1], pool[0].address()) > 0);
+  CHECK(bytes_from(ranks[1], pool[2].address()) > 0);
+}
+
+TEST_CASE("workers that start before their pool wait for it") {
+  Reducer reducer;
+  reducer.kill();
+  auto joining = std::async(std::launch::async, [address = reducer.address()] { return Ranks(address, 2); });
+  sleep_for(0.5);
+  reducer.restart();
+  Ranks ranks = joining.get();
+  check_allreduce(ranks);
+  CHECK(ranks[0].counters().failovers == 0);
+}
+
+TEST_CASE("a rank that is slow to reconnect is not taken for dead") {
+  const int pool_size = GENERATE(1, 2);
+  CAPTURE(pool_size);
+  const Warnings quiet;
+  RelayedPool pool(pool_size);
+  Ranks ranks(pool.servers(), 3);
+  check_allreduce(ranks);
+  pool[0].kill();
+  wait_for_reducers(ranks, pool_size - 1);
+  pool.relay(0).block({.rank = 1, .direction = Relay::kUp});
+  if (pool_size > 1) pool.relay(1).block({.rank = 1, .direction = Relay::kUp, .lanes_only = true});
+  pool[0].restart();
+  Round round(ranks, Table(3), {100'000});
+  sleep_for(3);  // past the time in which a dead rank is reported
+  CHECK(ranks[0].counters().calls == 1);
+  for (int index = 0; index < pool_size; ++index) pool.relay(index).mend();
+  round.finish();
+  wait_for_reducers(ranks, pool_size);
+}
+
+TEST_CASE("a rank that has hung up on its only reducer and is slow to dial again is not taken for dead") {
+  const Warnings quiet;
+  RelayedPool pool(1);
+  Ranks ranks(pool.servers(), 2);
+  check_allreduce(ranks);
+  pool.relay(0).hold_new_connections();
+  pool.relay(0).block({.rank = 1, .direction = Relay::kDown});
+  wait_until("rank 1 to hang up", [&] { return ranks[1].counters().failovers == 1; });
+  sleep_for(1.4);  // past the time in which a rank whose connections have closed is reported
+  pool.relay(0).mend();
+  check_allreduce(ranks);
+  CHECK(ranks[0].counters().rejoins == 1);
+}

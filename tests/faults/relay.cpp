@@ -1,0 +1,136 @@
+#include "tests/faults/relay.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include "tests/faults/caller.hpp"
+
+namespace allsum::test {
+
+Relay::Relay(const std::string& reducer)
+    : reducer_(address_of(reducer)),
+      listener_(net::listen_on(address_of("127.0.0.1:0"))),
+      thread_([this] { run(); }) {}
+
+Relay::~Relay() {
+  stopping_ = true;
+  thread_.join();
+}
+
+std::string Relay::address() const { return net::to_string(net::local_address(listener_)); }
+
+void Relay::hold_answers(int rank, size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  for (Connection& connection : connections_) {
+    if (connection.is_lane && connection.rank == rank) connection.flows[kDown].allowance = bytes;
+  }
+}
+
+bool Relay::has_held_answers() const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(connections_, [](const Connection& connection) {
+    return connection.flows[kDown].allowance == 0 && connection.flows[kDown].unsent.empty();
+  });
+}
+
+void Relay::block(const Block& block) {
+  const std::lock_guard lock(mutex_);
+  blocks_.push_back(block);
+}
+
+void Relay::mend() {
+  const std::lock_guard lock(mutex_);
+  blocks_.clear();
+  accepting_ = true;
+  for (Connection& connection : connections_) connection.flows[kDown].allowance = SIZE_MAX;
+}
+
+void Relay::start_recording() {
+  const std::lock_guard lock(mutex_);
+  recordings_.emplace();
+}
+
+std::vector<std::string> Relay::recording(Direction direction) const {
+  const std::lock_guard lock(mutex_);
+  return {recordings_->at(direction).begin(), recordings_->at(direction).end()};
+}
+
+void Relay::run() {
+  while (!stopping_) {
+    std::vector<pollfd> entries = {{accepting_ ? listener_.get() : -1, POLLIN, 0}};
+    std::unique_lock lock(mutex_);
+    if (accepting_) accept();
+    for (Connection& connection : connections_) {
+      for (const Direction direction : {kUp, kDown}) {
+        if (!is_blocked(connection, direction)) move_bytes(connection, direction);
+        const Flow& flow = connection.flows[direction];
+        if (is_blocked(connection, direction)) continue;
+        if (!flow.unsent.empty()) {
+          entries.push_back({connection.flows[1 - direction].from.get(), POLLOUT, 0});
+        } else if (!flow.ended && flow.allowance > 0) {
+          entries.push_back({flow.from.get(), POLLIN, 0});
+        }
+      }
+    }
+    connections_.remove_if([](const Connection& c) { return c.flows[kUp].ended && c.flows[kDown].ended; });
+    lock.unlock();
+    poll(entries.data(), entries.size(), 10);
+  }
+}
+
+void Relay::accept() {
+  while (net::Fd worker = net::accept_from(listener_)) {
+    Connection& connection = connections_.emplace_back();
+    connection.flows[kUp].from = std::move(worker);
+    connection.flows[kDown].from = net::start_connect(reducer_);
+    if (!recordings_) continue;
+    for (const Direction direction : {kUp, kDown})
+      connection.flows[direction].recording = &recordings_->at(direction).emplace_back();
+  }
+}
+
+bool Relay::is_blocked(const Connection& connection, Direction direction) const {
+  return connection.rank && std::ranges::any_of(blocks_, [&](const Block& block) {
+           return (block.rank == kEveryRank || block.rank == connection.rank) &&
+                  block.direction == direction && (connection.is_lane || !block.lanes_only);
+         });
+}
+
+void Relay::move_bytes(Connection& connection, Direction direction) {
+  Flow& flow = connection.flows[direction];
+  const int to = connection.flows[1 - direction].from.get();
+  if (flow.unsent.empty() && !flow.ended && flow.allowance > 0) {
+    std::array<char, 1 << 16> block;
+    const ssize_t size = recv(flow.from.get(), block.data(), std::min(block.size(), flow.allowance), 0);
+    flow.ended = size == 0 || (size < 0 && errno != EAGAIN);
+    if (flow.ended) shutdown(to, SHUT_RDWR);
+    if (size <= 0) return;
+    flow.unsent.assign(block.data(), static_cast<size_t>(size));
+    flow.allowance -= flow.unsent.size();
+    if (direction == kDown && size > 4096 && flipping_.exchange(false)) flow.unsent[2000] ^= 1;
+    if (flow.recording != nullptr) *flow.recording += flow.unsent;
+    if (direction == kUp) identify(connection, flow.unsent);
+  }
+  if (flow.unsent.empty() || is_blocked(connection, direction)) return;
+  const ssize_t sent = send(to, flow.unsent.data(), flow.unsent.size(), MSG_NOSIGNAL);
+  if (sent >= 0 || errno != EAGAIN) flow.unsent.erase(0, static_cast<size_t>(sent));
+}
+
+void Relay::identify(Connection& connection, std::string_view bytes) {
+  while (!bytes.empty() && !connection.rank && !connection.greeting.malformed()) {
+    const std::span<std::byte> room = connection.greeting.room();
+    const size_t size = std::min(room.size(), bytes.size());
+    std::memcpy(room.data(), bytes.data(), size);
+    bytes.remove_prefix(size);
+    const std::optional<proto::Message> message = connection.greeting.filled(size);
+    if (!message) continue;
+    if (const auto* join = std::get_if<proto::Join>(&*message)) connection.rank = join->rank;
+    if (const auto* attach = std::get_if<proto::Attach>(&*message)) connection.rank = attach->rank;
+    connection.is_lane = std::holds_alternative<proto::Attach>(*message);
+  }
+}
+
+}  // namespace allsum::test

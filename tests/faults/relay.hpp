@@ -1,0 +1,81 @@
+// A stand-in for the network between workers and one reducer, on loopback, that can hold bytes back.
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "common/net/socket.hpp"
+#include "proto/codec.hpp"
+
+namespace allsum::test {
+
+class Relay {
+ public:
+  enum Direction { kUp, kDown };  // up is towards the reducer
+  static constexpr int kEveryRank = -1;
+
+  // It learns a connection's rank from the message after the handshake, so that much always gets through.
+  struct Block {
+    int rank = kEveryRank;
+    Direction direction = kDown;
+    bool lanes_only = false;
+  };
+
+  explicit Relay(const std::string& reducer);
+  ~Relay();
+
+  std::string address() const;
+
+  // On the lanes that `rank` has now, only `bytes` more come down. Later lanes are left alone.
+  void hold_answers(int rank, size_t bytes = 0);
+  bool has_held_answers() const;
+  // Applies to later connections too, until mend().
+  void block(const Block& block);
+  void hold_new_connections() { accepting_ = false; }
+  void mend();
+  // In the next large piece that comes down.
+  void flip_a_bit() { flipping_ = true; }
+
+  void start_recording();
+  // What each connection has carried in one direction.
+  std::vector<std::string> recording(Direction direction) const;
+
+ private:
+  struct Flow {
+    net::Fd from;
+    std::string unsent;
+    std::string* recording = nullptr;
+    size_t allowance = SIZE_MAX;
+    bool ended = false;
+  };
+  struct Connection {
+    std::array<Flow, 2> flows;
+    proto::MessageReader greeting;
+    std::optional<int> rank;
+    bool is_lane = false;
+  };
+
+  void run();
+  void accept();
+  bool is_blocked(const Connection& connection, Direction direction) const;
+  void move_bytes(Connection& connection, Direction direction);
+  static void identify(Connection& connection, std::string_view bytes);
+
+  net::Address reducer_;
+  net::Fd listener_;
+  mutable std::mutex mutex_;
+  std::list<Connection> connections_;
+  std::vector<Block> blocks_;
+  std::optional<std::array<std::list<std::string>, 2>> recordings_;
+  std::atomic<bool> accepting_ = true;
+  std::atomic<bool> flipping_ = false;
+  std::atomic<bool> stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace allsum::test

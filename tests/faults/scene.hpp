@@ -1,0 +1,99 @@
+// What the fault tests share: a pool behind relays, a call on every rank, and the library's warnings.
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "tests/faults/relay.hpp"
+#include "tests/faults/workload.hpp"
+#include "tests/support/ranks.hpp"
+#include "tests/support/reducer.hpp"
+
+namespace allsum::test {
+
+// For tests that wait for silence. Less could be mistaken on a loaded machine.
+inline const Environment kShortSilence = {{"ALLSUM_SILENCE", "2"}};
+
+void sleep_for(double seconds);
+
+class RelayedPool {
+ public:
+  explicit RelayedPool(int size, std::vector<std::string> flags = {}, const Environment& environment = {});
+
+  Reducer& operator[](size_t index) { return pool_[index]; }
+  Relay& relay(size_t index) { return relays_[index]; }
+  std::string servers() const;
+  void hold_answers(int rank);
+
+ private:
+  Pool pool_;
+  std::deque<Relay> relays_;
+};
+
+// The same checked call, posted on every rank.
+class Round {
+ public:
+  Round(Ranks& ranks, const Table& table, const Shape& shape);
+
+  CheckedCall& operator[](size_t rank) { return calls_[rank]; }
+  // Throws if a call fails or a value is wrong.
+  void finish(size_t rank);
+  void finish();
+  std::vector<Outcome> outcomes();
+
+ private:
+  std::deque<CheckedCall> calls_;
+};
+
+// An all-reduce over all reducers. Throws unless every rank gets the right values.
+void check_allreduce(Ranks& ranks);
+// Until every rank has that many in use.
+void wait_for_reducers(Ranks& ranks, int count);
+// Of the reducer at `address`, by this rank's counters.
+uint64_t bytes_from(const Communicator& comm, const std::string& address);
+
+// Runs the workload on every rank in the background.
+class Load {
+ public:
+  explicit Load(Ranks& ranks);
+  ~Load();
+
+  // These throw if a rank has failed or seen a wrong value.
+  void wait_for_progress();
+  void finish();
+
+ private:
+  Workload workload_;
+  std::atomic<uint64_t> steps_ = 0;
+  std::atomic<bool> stopping_ = false;
+  std::shared_future<void> running_;
+};
+
+// Collects the library's warnings for a scope.
+class Warnings {
+ public:
+  Warnings();
+  ~Warnings();
+
+  std::vector<std::string> of_rank(int rank) const;
+  std::string all() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<std::string> lines_;
+};
+
+// What a launcher gives one rank.
+Environment rank_environment(const std::string& servers, const std::string& job, int rank, int world_size,
+                             Environment extra = {});
+
+// Joins as a process with these variables would, so that it meets ranks that are processes.
+Communicator join_with(const Environment& environment);
+
+// A checked-worker process for each rank, all making calls by the time it returns.
+std::deque<Process> start_workers(const std::string& servers, const std::string& job, int world_size,
+                                  const Environment& extra = {});
+
+}  // namespace allsum::test

@@ -1,0 +1,325 @@
+// Tokens, TLS, strangers and limits, on reducers that the test starts on loopback.
+#include <sys/resource.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <random>
+#include <sstream>
+
+#include "proto/chunk.hpp"
+#include "proto/text.hpp"
+#include "tests/faults/caller.hpp"
+#include "tests/faults/scene.hpp"
+#include "tests/support/catch.hpp"
+
+using namespace allsum;
+using namespace allsum::test;
+using namespace std::string_literals;
+using proto::cat;
+
+namespace {
+
+constexpr const char* kToken = "c0ffee-correct-horse-battery";
+Environment with_token() { return {{"ALLSUM_TOKEN", kToken}}; }
+
+// Why a job of one was refused.
+std::string refusal(const std::string& servers, const char* token = nullptr) {
+  const Outcome outcome = on_each_rank(
+      1, [&](int) { Ranks(servers, 1, [token](Options& options) { options.token = token; }); })[0];
+  INFO(outcome.error);
+  CHECK(outcome.status == ALLSUM_REFUSED);
+  return outcome.error;
+}
+
+bool carried(const Relay& relay, std::string_view bytes) {
+  for (const Relay::Direction direction : {Relay::kUp, Relay::kDown}) {
+    for (const std::string& stream : relay.recording(direction)) {
+      if (stream.find(bytes) != std::string::npos) return true;
+    }
+  }
+  return false;
+}
+
+std::string_view sample_of(const reference::Bytes& values) {
+  return {reinterpret_cast<const char*>(&values[64]), 32};
+}
+
+proto::Join lone_join() {
+  return {.job = unique_job(),
+          .process = 1,
+          .world_size = 1,
+          .pool_size = 1,
+          .chunk_bytes = 1024,
+          .window = 4,
+          .lanes = 1,
+          .silence_ms = 60'000};
+}
+
+std::string proc_file(Reducer& reducer, const std::string& name) {
+  std::stringstream text;
+  text << std::ifstream(cat("/proc/", reducer.process().pid(), "/", name)).rdbuf();
+  return text.str();
+}
+
+double cpu_seconds(Reducer& reducer) {
+  clockid_t clock = 0;
+  timespec time{};
+  REQUIRE(clock_getcpuclockid(reducer.process().pid(), &clock) == 0);
+  clock_gettime(clock, &time);
+  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
+}
+
+}  // namespace
+
+TEST_CASE("a wrong, missing or unexpected token is refused, and no text shows a token") {
+  Reducer guarded({"--log-level", "debug"}, with_token());
+  const Reducer open;
+  const std::string wrong = refusal(guarded.address(), "another-secret");
+  CHECK_THAT(wrong, Has("wrong token") && Has(guarded.address()));
+  CHECK_THAT(refusal(guarded.address()), Has("needs a token"));
+  CHECK_THAT(refusal(open.address(), kToken), Has("the reducer has none"));
+
+  guarded.process().wait_for_output("wrong token");
+  const std::string shown =
+      wrong + guarded.process().err() + guarded.get("/metrics") + proc_file(guarded, "cmdline");
+  CHECK_THAT(shown, !Has(kToken) && !Has("another-secret"));
+}
+
+TEST_CASE("the token never crosses the wire, and a recorded handshake is of no use") {
+  const ScopedEnvironment token(with_token());
+  RelayedPool pool(1);
+  pool.relay(0).start_recording();
+  Ranks ranks(pool.servers(), 2);
+  check_allreduce(ranks);
+  CHECK_FALSE(carried(pool.relay(0), kToken));
+
+  Caller replayer(pool[0].address());
+  replayer.send_bytes(pool.relay(0).recording(Relay::kUp).at(0));
+  CHECK_THAT(replayer.await<proto::Refusal>().reason, Has("wrong token"));
+  check_allreduce(ranks);
+}
+
+TEST_CASE("a worker tells nothing to a reducer that cannot prove the token") {
+  const net::Fd listener = net::listen_on(address_of("127.0.0.1:0"));
+  auto told = std::async(std::launch::async, [&listener] {
+    Caller impostor(listener);
+    impostor.await<proto::Open>();
+    impostor.send(proto::Challenge{.features = proto::kHasToken});
+    impostor.send(impostor.await<proto::Proof>());  // the worker's own proof is the best that it has
+    return impostor.await_close();
+  });
+  CHECK_THAT(refusal(net::to_string(net::local_address(listener)), kToken), Has("wrong token"));
+  CHECK(told.get().empty());
+}
+
+TEST_CASE("with encryption, and only with it, neither values nor the job's name show on the wire") {
+  const bool encrypts = GENERATE(false, true);
+  CAPTURE(encrypts);
+  const ScopedEnvironment settings({{"ALLSUM_TOKEN", kToken}, {"ALLSUM_ENCRYPT", encrypts ? "1" : "0"}});
+  RelayedPool pool(1);
+  pool.relay(0).start_recording();
+  const std::string job = unique_job();
+  Ranks ranks(pool.servers(), 2, {}, job);
+  const Table table(2, proto::Dtype::kInt64);
+  Round(ranks, table, {100'000}).finish();
+  CHECK(carried(pool.relay(0), sample_of(table.inputs[1])) == !encrypts);
+  CHECK(carried(pool.relay(0), sample_of(table.folded)) == !encrypts);
+  CHECK(carried(pool.relay(0), job) == !encrypts);
+  // The extension of a ServerHello that selects TLS 1.3.
+  CHECK(carried(pool.relay(0), "\x00\x2b\x00\x02\x03\x04"s) == encrypts);
+}
+
+TEST_CASE("with encryption, a bit that is changed on the way costs a failover and not a wrong sum") {
+  const ScopedEnvironment settings({{"ALLSUM_TOKEN", kToken}, {"ALLSUM_ENCRYPT", "1"}});
+  const Warnings warnings;
+  RelayedPool pool(2);
+  Ranks ranks(pool.servers(), 2);
+  pool.relay(0).flip_a_bit();
+  check_allreduce(ranks);
+  CHECK(ranks[0].counters().failovers + ranks[1].counters().failovers > 0);
+  CHECK_THAT(warnings.all(), Has(pool.relay(0).address() + " is out of use (TLS failed"));
+}
+
+TEST_CASE("a reducer that requires encryption refuses a worker without it") {
+  const Reducer reducer({"--require-encryption"}, with_token());
+  CHECK_THAT(refusal(reducer.address(), kToken), Has("ALLSUM_ENCRYPT=1"));
+  const ScopedEnvironment encrypt(Environment{{"ALLSUM_ENCRYPT", "1"}});
+  Ranks ranks(reducer.address(), 2, [](Options& options) { options.token = kToken; });
+  check_allreduce(ranks);
+}
+
+TEST_CASE("strangers are shown out, silent ones at a deadline, and a job does not notice") {
+  Reducer reducer;
+  Ranks ranks(reducer.address(), 2);
+  std::string noise(100'000, '\0');
+  std::ranges::generate(noise, [random = std::mt19937(7)]() mutable { return static_cast<char>(random()); });
+  const std::vector<std::string> openings = {
+      "", "\x21\x00"s, "GET / HTTP/1.1\r\n\r\n", "\xff\xff\xff\xff", "\x01\x00\x00\x00\xee"s, noise};
+  std::deque<Caller> strangers;
+  for (const std::string& bytes : openings) {
+    strangers.emplace_back(reducer.address()).send_bytes(bytes);
+    strangers.emplace_back(reducer.address()).shake_hands();
+    strangers.back().send_bytes(bytes);
+  }
+  for (const proto::Message& too_early :
+       std::vector<proto::Message>{proto::Pulse{}, proto::Attach{1, 0, 0}}) {
+    strangers.emplace_back(reducer.address()).shake_hands();
+    strangers.back().send(too_early);
+  }
+  check_allreduce(ranks);
+  for (Caller& stranger : strangers) stranger.await_close();
+  check_allreduce(ranks);
+  CHECK(ranks[0].counters().failovers == 0);
+  CHECK_THAT(reducer.process().err(), Has("no handshake in time") && Has("does not speak allsum's protocol"));
+}
+
+TEST_CASE("before the handshake a reducer makes no room for a long message") {
+  Reducer reducer;
+  Caller stranger(reducer.address());
+  stranger.send_bytes("\x00\x04\x00\x00"s);  // 1,024 bytes are to follow, as a worker's Join may have
+  stranger.await_close();
+  CHECK_NOTHROW(reducer.process().wait_for_output("does not speak allsum's protocol"));
+}
+
+TEST_CASE("a crowd of connections that are silent or very slow keeps no worker out") {
+  const bool trickles = GENERATE(false, true);
+  CAPTURE(trickles);
+  Reducer reducer({"--memory", "32M"});
+  std::deque<Caller> crowd;
+  for (int count = 0; count < 80; ++count) {
+    crowd.emplace_back(reducer.address());
+    if (trickles) crowd.back().send_bytes("\xc8\x00\x00\x00"s);  // a message of 200 bytes is to follow
+  }
+  auto joining = std::async(std::launch::async, [&] { return Ranks(reducer.address(), 2); });
+  while (joining.wait_for(Seconds(0.3)) != std::future_status::ready) {
+    for (Caller& caller : crowd) caller.send_bytes(trickles ? "x" : "");
+  }
+  // Room was made for the workers; they did not have to wait for the crowd's deadline.
+  CHECK_THAT(reducer.process().err(), !Has("no handshake in time"));
+  Ranks ranks = joining.get();
+  check_allreduce(ranks);
+  CHECK(ranks[0].counters().failovers == 0);
+}
+
+TEST_CASE("a reducer that is slow itself does not show a waiting worker out to make room") {
+  Reducer reducer({"--memory", "32M"});
+  Caller worker(reducer.address());
+  std::deque<Caller> crowd;
+  for (int count = 0; count < 200; ++count) crowd.emplace_back(reducer.address());
+  sleep_for(0.1);
+  reducer.process().signal(SIGSTOP);
+  auto greeting = std::async(std::launch::async, [&] {
+    worker.shake_hands();
+    worker.send(lone_join());
+    worker.await<proto::Report>();
+  });
+  sleep_for(1.5);
+  reducer.process().signal(SIGCONT);
+  CHECK_NOTHROW(greeting.get());
+}
+
+TEST_CASE("a malformed chunk ends only the job that sent it") {
+  const Reducer reducer;
+  Ranks bystanders(reducer.address(), 2);
+  Caller control(reducer.address());
+  control.shake_hands();
+  control.send(lone_join());
+  control.send(proto::Enter{proto::View(1)});
+  Caller lane(reducer.address());
+  lane.shake_hands();
+  lane.send(proto::Attach{control.await<proto::Start>().session});
+  lane.send_bytes(std::string(2 * proto::kHeaderBytes, '\xff'));
+  CHECK_NOTHROW(lane.await_text("rank 0 sent a malformed chunk"));
+  check_allreduce(bystanders);
+  control.send(proto::Open{});
+  CHECK_THAT(control.await<proto::Refusal>().reason, Has("no place in the protocol"));
+  check_allreduce(bystanders);
+}
+
+TEST_CASE("a worker of another protocol version is told so") {
+  const Reducer reducer;
+  Caller caller(reducer.address());
+  caller.send(proto::Open{.oldest_version = 900, .newest_version = 901});
+  CHECK_THAT(caller.await<proto::Refusal>().reason, Has("versions 900 to 901"));
+}
+
+TEST_CASE("a job past a limit is refused with the limit") {
+  const Reducer reducer({"--max-jobs", "1", "--memory", "64M"});
+  const auto reason = [&](const std::function<void(proto::Join&)>& change) {
+    proto::Join join = lone_join();
+    change(join);
+    Caller caller(reducer.address());
+    caller.shake_hands();
+    caller.send(join);
+    return caller.await<proto::Refusal>().reason;
+  };
+  CHECK_THAT(reason([](proto::Join& join) { join.world_size = 4097; }), Has("4096"));
+  CHECK_THAT(reason([](proto::Join& join) { join.rank = 1; }), Has("the rank is 1"));
+  CHECK_THAT(reason([](proto::Join& join) { join.job = std::string(257, 'j'); }), Has("256"));
+  CHECK_THAT(reason([](proto::Join& join) { join.pool_size = 1025; }), Has("1024"));
+  CHECK_THAT(reason([](proto::Join& join) { join.chunk_bytes = 1 << 30; }), Has("chunk size"));
+  CHECK_THAT(reason([](proto::Join& join) { join.world_size = 4096; }), Has("--memory"));
+
+  std::optional<Ranks> first(std::in_place, reducer.address(), 1);
+  CHECK_THAT(refusal(reducer.address()), Has("--max-jobs"));
+  first.reset();
+  wait_until("the first job to go", [&] { return reducer.metric("allsum_jobs") == 0; });
+  Ranks next(reducer.address(), 1);
+}
+
+TEST_CASE("a job that needs more connections than a reducer can open is refused") {
+  Process server({"sh", "-c", "ulimit -n 128 && exec \"$0\" --listen 127.0.0.1:0 --threads 1",
+                  built("bin/allsum-server")});
+  const std::string words = "listening on ";
+  server.wait_for_output(words);
+  const std::string rest = server.err().substr(server.err().find(words) + words.size());
+  CHECK_THROWS_WITH(Communicator(options_for(rest.substr(0, rest.find(' ')), "wide", 0, 100)),
+                    Has("needs 200 connections") && Has("limit on open files"));
+}
+
+TEST_CASE("out of descriptors, a reducer refuses without spinning, serves its jobs, and recovers") {
+  Reducer reducer;
+  Ranks ranks(reducer.address(), 2);
+  check_allreduce(ranks);
+  const pid_t pid = reducer.process().pid();
+  rlimit before{};
+  REQUIRE(prlimit(pid, RLIMIT_NOFILE, nullptr, &before) == 0);
+  rlimit tight{0, before.rlim_max};
+  while (std::filesystem::is_symlink(cat("/proc/", pid, "/fd/", tight.rlim_cur))) ++tight.rlim_cur;
+  REQUIRE(prlimit(pid, RLIMIT_NOFILE, &tight, nullptr) == 0);
+
+  CHECK_THAT(refusal(reducer.address()), Has("out of file descriptors"));
+  std::deque<Caller> crowd;
+  for (int count = 0; count < 50; ++count) crowd.emplace_back(reducer.address());
+  const double cpu_before = cpu_seconds(reducer);
+  sleep_for(2);
+  CHECK(cpu_seconds(reducer) - cpu_before < 0.2);
+  check_allreduce(ranks);
+
+  REQUIRE(prlimit(pid, RLIMIT_NOFILE, &before, nullptr) == 0);
+  Ranks later(reducer.address(), 2);
+  check_allreduce(later);
+}
+
+TEST_CASE("a job's name stays text in logs, metrics and errors") {
+  const std::string name = "a\"} 1\nforged_metric 7\r\x1b[2J{}%s%n\\\xff";
+  Reducer reducer;
+  const Ranks ranks(reducer.address(), 1, {}, name);
+  reducer.process().wait_for_output("joined");
+  CHECK_THAT(reducer.process().err(),
+             Has(R"(job "a\"} 1\x0aforged_metric 7\x0d\x1b[2J{}%s%n\\\xff": rank 0)"));
+  CHECK_THAT(reducer.get("/metrics"),
+             Has(R"(allsum_job_ranks{name="a\"} 1\\x0aforged_metric 7\\x0d\\x1b[2J{}%s%n\\\\xff"} 1)"));
+
+  Options options = options_for(reducer.address(), name, 0, 2);
+  options.join_timeout_seconds = 0.3;
+  CHECK_THROWS_WITH(Communicator(options), Has(R"(1\x0aforged_metric)") && !Has("\n"));
+}
+
+TEST_CASE("a second reducer on a port says why it exits") {
+  const Reducer first;
+  Process second({built("bin/allsum-server"), "--listen", first.address()});
+  CHECK(second.wait() == 2);
+  CHECK_THAT(second.err(), Has(first.address()) && Has("Address already in use"));
+}

@@ -1,0 +1,106 @@
+// checked-worker [MOST_BYTES]: a rank that makes checked calls until any rank gets SIGUSR1. SIGUSR2 aborts it
+// from another thread. It prints lines of NAME=NUMBER, whose times are CLOCK_MONOTONIC seconds.
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <iostream>
+#include <thread>
+#include <utility>
+
+#include "proto/text.hpp"
+#include "tests/faults/workload.hpp"
+
+namespace allsum::test {
+namespace {
+
+constexpr double kReportInterval = 0.2;
+
+double now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+sigset_t commands() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGUSR1);
+  sigaddset(&signals, SIGUSR2);
+  return signals;
+}
+
+// Takes one command, on a thread of its own.
+class Listener {
+ public:
+  explicit Listener(Communicator& comm) : thread_([this, &comm] { listen(comm); }) {}
+  ~Listener() {
+    kill(getpid(), SIGUSR1);
+    thread_.join();
+  }
+
+  bool asked_to_stop() const { return stop_; }
+
+ private:
+  void listen(Communicator& comm) {
+    const sigset_t signals = commands();
+    int signal = 0;
+    sigwait(&signals, &signal);
+    stop_ = signal == SIGUSR1;
+    if (stop_) return;
+    comm.abort();
+    std::cerr << "aborted_at=" + std::to_string(now()) + "\n";
+  }
+
+  std::atomic<bool> stop_ = false;
+  std::thread thread_;
+};
+
+void report(const Communicator& comm, uint64_t wrong, double longest_step) {
+  const allsum_counters counters = comm.counters();
+  std::cout << proto::cat("time=", std::to_string(now()), " longest_step=", std::to_string(longest_step),
+                          " wrong=", wrong, " calls=", counters.calls, " bytes=", counters.bytes_received,
+                          " failovers=", counters.failovers, " rejoins=", counters.rejoins,
+                          " chunks_replayed=", counters.chunks_replayed,
+                          " partial_chunks_dropped=", counters.partial_chunks_dropped,
+                          " reducers_in_use=", counters.reducers_in_use, "\n")
+            << std::flush;
+}
+
+int work(size_t most_bytes) {
+  Communicator comm;
+  const Listener listener(comm);
+  const Workload workload(comm.world_size(), most_bytes);
+  comm.barrier();
+
+  uint64_t wrong = 0;
+  double longest_step = 0;
+  double reported_at = 0;
+  int32_t stop = 0;
+  for (uint64_t step = 0; stop == 0; ++step) {
+    const double start = now();
+    if (const std::string difference = workload.step(comm, step); !difference.empty()) {
+      ++wrong;
+      std::cerr << proto::cat("wrong result in step ", step, ": ", difference, "\n");
+    }
+    stop = listener.asked_to_stop() ? 1 : 0;
+    comm.allreduce(&stop, &stop, 1, ALLSUM_MAX);
+    longest_step = std::max(longest_step, now() - start);
+    if (stop == 0 && now() - reported_at < kReportInterval) continue;
+    report(comm, wrong, std::exchange(longest_step, 0));
+    reported_at = now();
+  }
+  return wrong == 0 ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace allsum::test
+
+int main(int argc, char** argv) try {
+  const sigset_t signals = allsum::test::commands();
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return allsum::test::work(argc > 1 ? std::stoul(argv[1]) : 256 << 10);
+} catch (const allsum::Error& error) {
+  std::cerr << "failed_at=" << std::to_string(allsum::test::now()) << ' '
+            << allsum_status_name(error.status()) << ": " << error.what() << '\n';
+  return 3;
+}
