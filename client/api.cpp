@@ -71,7 +71,13 @@ allsum_status post(allsum_comm* comm, const client::Request& request, allsum_tic
   return guarded([&] {
     require_usable(comm);
     require(ticket != nullptr, "`ticket` is NULL");
-    *ticket = comm->ledger().post(to_call(request, comm->settings()), request.in, request.out);
+    const proto::Call call = to_call(request, comm->settings());
+    try {
+      *ticket = comm->ledger().post(call, request.in, request.out);
+    } catch (const std::bad_alloc&) {
+      comm->abort();  // the call may be half posted, and this status promises that no buffer is in use
+      throw;
+    }
     return *ticket != 0 ? ALLSUM_OK : failure_of(comm);
   });
 }

@@ -133,9 +133,9 @@ struct Start {
   uint64_t session = 0;
   uint64_t first_chunk = 0;  // the lowest `done`
   uint16_t lanes = 0;
-  bool colocated = false;  // some rank is on this reducer's host
+  uint16_t local_ranks = 0;  // those on this reducer's host
   static auto fields(auto& m) {
-    return std::tie(m.view, m.cohort, m.session, m.first_chunk, m.lanes, m.colocated);
+    return std::tie(m.view, m.cohort, m.session, m.first_chunk, m.lanes, m.local_ranks);
   }
 };
 

@@ -20,16 +20,17 @@ size_t even_chunk_bytes(uint64_t call_bytes, size_t pool_size, size_t chunk_byte
 }
 
 // In lowest terms, and at most kFullSpeed. Only whole numbers are used, so that every rank gets the same.
-std::vector<uint64_t> shares_of(const std::vector<Schedule::Reducer>& pool, size_t world_size) {
-  // A colocated reducer's traffic shares a worker's link. With N workers and k spare hosts, all links are
-  // equally full when it gets N - k for a spare one's N + m - 2, where m are colocated. It always gets a
+std::vector<uint64_t> shares_of(const std::vector<Schedule::Reducer>& pool, size_t worker_hosts) {
+  // A colocated reducer's traffic shares a worker's link. With N workers' hosts and k spare ones, all links
+  // are equally full when it gets N - k for a spare one's N + m - 2, where m are colocated. It always gets a
   // little, so that its speed is known should the spare ones prove slow.
   uint64_t colocated = 0;
   uint64_t spare = 0;
   for (const Schedule::Reducer& reducer : pool)
     (reducer.colocated ? colocated : spare) += reducer.lanes > 0 ? 1 : 0;
-  const uint64_t for_spare = 64 * std::max<uint64_t>(world_size + colocated, 3) - 128;
-  const uint64_t for_colocated = std::max(64 * (world_size - std::min(spare, world_size)), for_spare / 64);
+  const uint64_t for_spare = 64 * std::max<uint64_t>(worker_hosts + colocated, 3) - 128;
+  const uint64_t for_colocated =
+      std::max(64 * (worker_hosts - std::min(spare, worker_hosts)), for_spare / 64);
 
   std::vector<uint64_t> shares;
   shares.reserve(pool.size());
@@ -63,8 +64,8 @@ CallLayout::Piece CallLayout::piece(uint64_t index) const {
   return {static_cast<uint16_t>(root_ + index % parts_), offset, std::min<uint64_t>(step_, count_ - offset)};
 }
 
-Schedule::Schedule(const std::vector<Reducer>& pool, size_t world_size) {
-  const std::vector<uint64_t> shares = shares_of(pool, world_size);
+Schedule::Schedule(const std::vector<Reducer>& pool, size_t worker_hosts) {
+  const std::vector<uint64_t> shares = shares_of(pool, worker_hosts);
   uint16_t first_lane = 0;
   for (size_t reducer = 0; reducer < pool.size(); ++reducer) {
     const auto lanes = static_cast<uint16_t>(pool[reducer].lanes);

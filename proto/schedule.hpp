@@ -46,7 +46,7 @@ class Schedule {
 
   Schedule() = default;
   // At least one of the pool is in use.
-  Schedule(const std::vector<Reducer>& pool, size_t world_size);
+  Schedule(const std::vector<Reducer>& pool, size_t worker_hosts);
 
   // How many reducers the pool is worth: the chunks in which the busiest has one.
   size_t width() const { return width_; }

@@ -22,10 +22,14 @@ void fill(std::span<float> data, int rank) {
   for (size_t i = 0; i < data.size(); ++i) data[i] = static_cast<float>(position_part(i) + rank);
 }
 
-void check(std::span<const float> data, int world_size) {
+// The first call after a fill is exact. Each later one multiplies by the world size, and may round.
+void check(std::span<const float> data, int world_size, int calls) {
   const int rank_parts = world_size * (world_size - 1) / 2;
+  const double growth = std::pow(world_size, calls - 1);
+  const double tolerance = 1e-7 * world_size * (calls - 1);
   for (size_t i = 0; i < data.size(); ++i) {
-    if (data[i] != static_cast<float>(position_part(i) * world_size + rank_parts)) {
+    const double expected = (position_part(i) * world_size + rank_parts) * growth;
+    if (!(std::abs(data[i] - expected) <= tolerance * expected)) {
       throw std::runtime_error(proto::cat("wrong sum at element ", i, " of ", data.size()));
     }
   }
@@ -65,15 +69,16 @@ void run_plan(const std::vector<Step>& plan, int rank, int world_size, const Con
     const std::function<void()> allreduce = contender(data);
     fill(data, rank);
     allreduce();
-    check(data, world_size);
+    check(data, world_size, 1);
 
     std::vector<double> seconds(static_cast<size_t>(step.timed_calls));
     for (size_t i = 0; i < seconds.size(); ++i) {
-      if (i % calls_per_fill == calls_per_fill - 1) fill(data, rank);
+      if ((i + 1) % calls_per_fill == 0) fill(data, rank);
       const auto start = std::chrono::steady_clock::now();
       allreduce();
       seconds[i] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }
+    check(data, world_size, static_cast<int>(seconds.size() % calls_per_fill) + 1);
     std::printf("%zu %.9f\n", step.count * sizeof(float), typical(seconds));
     std::fflush(stdout);
   }

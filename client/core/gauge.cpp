@@ -18,20 +18,27 @@ void Gauge::restart(size_t pool_size, size_t width, proto::Duration round_trip) 
   enough_chunks_ = kLeastChunksPerReducer * width;
 }
 
-void Gauge::on_answered(size_t reducer, size_t bytes, std::optional<proto::Time> offered_at,
-                        proto::Time now) {
-  if (!held_back_at_) return;
-  Reading::Reducer& tally = reading_.reducers[reducer];
-  tally.bytes += bytes;
-  if (!offered_at) return;
-  tally.waited += now - *offered_at;
+void Gauge::on_answered(const Answer& answer, proto::Time now) {
+  if (!stretch_) return;
+  Reading::Reducer& tally = reading_.reducers[answer.reducer];
+  tally.bytes += answer.bytes;
+  // On a fast link a whole call is in flight at once, and these are all the chunks that there are to time.
+  const std::optional<proto::Time> since =
+      answer.chunk < stretch_->offered_at_start ? stretch_->start : answer.offered_at;
+  if (!since) return;
+  tally.waited += now - *since;
   ++tally.timed_chunks;
   ++timed_chunks_;
 }
 
-void Gauge::end_batch(bool held_back, proto::Time now) {
-  if (held_back_at_) reading_.time += now - *held_back_at_;
-  held_back_at_ = held_back ? std::optional(now) : std::nullopt;
+void Gauge::end_batch(uint64_t ack, uint64_t offered, uint64_t posted, proto::Time now) {
+  if (stretch_) reading_.time += now - std::exchange(stretch_->counted_until, now);
+  if (offered < posted || posted - ack >= enough_chunks_) {
+    if (!stretch_) stretch_ = Stretch{now, offered, posted, now};
+    stretch_->end_chunk = posted;
+  } else if (stretch_ && ack >= stretch_->end_chunk) {
+    stretch_.reset();
+  }
 }
 
 std::optional<Reading> Gauge::take() {

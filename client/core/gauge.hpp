@@ -9,7 +9,7 @@
 
 namespace allsum::client {
 
-// How the pool did over a stretch of time in which this rank always had more to send.
+// How the pool did over a stretch of time in which this rank always had plenty in hand.
 struct Reading {
   struct Reducer {
     uint64_t bytes = 0;
@@ -27,18 +27,32 @@ class Gauge {
  public:
   void restart(size_t pool_size, size_t width, proto::Duration round_trip);
 
-  void on_answered(size_t reducer, size_t bytes, std::optional<proto::Time> offered_at, proto::Time now);
-  // After a batch of answers and the sends that it allowed. `held_back` says that more is waiting to go.
-  void end_batch(bool held_back, proto::Time now);
+  struct Answer {
+    uint64_t chunk;
+    size_t reducer;
+    size_t bytes;
+    std::optional<proto::Time> offered_at;  // only if it went as soon as an answer made room
+  };
+  void on_answered(const Answer& answer, proto::Time now);
+  // After a batch of answers and the sends that it allowed. The numbers are the Ledger's.
+  void end_batch(uint64_t ack, uint64_t offered, uint64_t posted, proto::Time now);
 
   // Once there is enough to judge by.
   std::optional<Reading> take();
 
  private:
+  // From the first answer to a large call until the last, or on through the calls that are queued behind it.
+  struct Stretch {
+    proto::Time start;
+    uint64_t offered_at_start;
+    uint64_t end_chunk;
+    proto::Time counted_until;
+  };
+
   Reading reading_;
   uint64_t timed_chunks_ = 0;
   uint64_t enough_chunks_ = 1;
-  std::optional<proto::Time> held_back_at_;
+  std::optional<Stretch> stretch_;
   bool is_warm_ = false;
 };
 

@@ -32,6 +32,7 @@ uint64_t Ledger::post(proto::Call call, const void* in, void* out) {
                     posted_ + layout.chunks()});
   posted_ += layout.chunks();
   posted_calls_ = call.number;
+  if (hold_from_ != kNoChunk) wakers_.control();
   offer(kNoThread);
   return call.number;
 }
@@ -65,7 +66,8 @@ void Ledger::exchange(size_t io_thread, std::span<const uint64_t> answered, std:
       slot(chunk).held = chunk;
       slot(chunk).answered = true;
       if (schedule_)
-        gauge_.on_answered(schedule_->reducer_of(chunk), slot(chunk).bytes, slot(chunk).offered_at, now);
+        gauge_.on_answered({chunk, schedule_->reducer_of(chunk), slot(chunk).bytes, slot(chunk).offered_at},
+                           now);
     }
     for (; ack_ < offered_ && slot(ack_).answered; ++ack_) pacer_.on_answered(slot(ack_).bytes);
     while (slot(done_).held == done_) ++done_;
@@ -73,7 +75,7 @@ void Ledger::exchange(size_t io_thread, std::span<const uint64_t> answered, std:
     if (done_ == fault_chunk_) wakers_.control();
     offer(io_thread, now);
     pacer_.measure(offered_ < posted_, now);
-    gauge_.end_batch(offered_ < posted_, now);
+    gauge_.end_batch(ack_, offered_, posted_, now);
   }
   tasks.swap(tasks_[io_thread]);
   lock.unlock();
@@ -88,7 +90,8 @@ bool Ledger::finish_calls() {
 
 void Ledger::offer(size_t awake_thread, std::optional<proto::Time> now) {
   if (!schedule_ || !pacer_.is_open()) return;
-  for (; offered_ < posted_ && offered_ < ack_ + settings_.window && pacer_.has_room(); ++offered_) {
+  const uint64_t end = std::min({posted_, hold_from_, ack_ + settings_.window});
+  for (; offered_ < end && pacer_.has_room(); ++offered_) {
     Task task = task_for(offered_);
     task.lane = schedule_->lane_of(offered_);
     slot(offered_).bytes = task.header.bytes;
@@ -154,6 +157,13 @@ std::optional<Reading> Ledger::take_reading() {
   return gauge_.take();
 }
 
+void Ledger::hold_later_calls(bool hold) {
+  const std::lock_guard lock(mutex_);
+  if (hold == (hold_from_ != kNoChunk)) return;
+  hold_from_ = hold ? posted_ : kNoChunk;
+  offer(kNoThread);
+}
+
 bool Ledger::can_resume_from(uint64_t first_chunk) const {
   const std::lock_guard lock(mutex_);
   if (first_chunk > done_) return false;
@@ -168,6 +178,7 @@ void Ledger::resume(uint64_t first_chunk, const proto::Schedule& schedule, proto
   schedule_ = schedule;
   ack_ = offered_ = first_chunk;
   offering_call_ = 0;
+  hold_from_ = kNoChunk;
   pacer_.restart(std::max(kLeastChunks, kLeastChunksPerReducer * schedule.width()) * settings_.chunk_bytes,
                  settings_.window * settings_.chunk_bytes, round_trip);
   gauge_.restart(settings_.reducers.size(), schedule.width(), round_trip);

@@ -77,6 +77,8 @@ class Ledger {
 
   Progress progress() const;
   std::optional<Reading> take_reading();
+  // Keeps back the calls that are posted from now on, and wakes the control thread for them, until resume().
+  void hold_later_calls(bool hold);
   // Whether this rank holds or can still send every chunk from `first_chunk` on.
   bool can_resume_from(uint64_t first_chunk) const;
   void resume(uint64_t first_chunk, const proto::Schedule& schedule, proto::Duration round_trip);
@@ -95,12 +97,13 @@ class Ledger {
     uint64_t end_chunk;
   };
   struct Slot {
-    uint64_t held = UINT64_MAX;  // the chunk that the record has here
-    size_t bytes = 0;            // of the chunk in flight here
+    uint64_t held = kNoChunk;  // the chunk that the record has here
+    size_t bytes = 0;          // of the chunk in flight here
     bool answered = false;
     std::optional<proto::Time> offered_at;  // only if it went as soon as an answer made room
   };
   static constexpr size_t kNoThread = SIZE_MAX;
+  static constexpr uint64_t kNoChunk = UINT64_MAX;
 
   Slot& slot(uint64_t chunk) { return slots_[chunk % slots_.size()]; }
   void offer(size_t awake_thread, std::optional<proto::Time> now = std::nullopt);
@@ -124,7 +127,8 @@ class Ledger {
   uint64_t done_ = 0;
   uint64_t offered_ = 0;
   uint64_t posted_ = 0;
-  uint64_t fault_chunk_ = UINT64_MAX;
+  uint64_t hold_from_ = kNoChunk;
+  uint64_t fault_chunk_ = kNoChunk;
   std::string fault_;
   proto::Failure failure_;
 

@@ -85,12 +85,14 @@ void Membership::tick() {
 // One rank decides, and the others hear of it as of any new view.
 void Membership::balance() {
   // Reducers that all share this host's processors differ only by chance.
-  if (std::ranges::all_of(links_, &Link::colocated) || watchdog_.is_doomed()) return;
+  if (std::ranges::all_of(links_, &Link::colocated) || watchdog_.is_doomed())
+    return ledger_.hold_later_calls(false);
   const std::optional<Reading> reading = ledger_.take_reading();
   if (reading && balancer_.speeds() == view_.speeds) balancer_.on_reading(*reading, now_);
   // A new view needs every rank, and one that has finished its last call may be gone without a word.
-  if (balancer_.speeds() != view_.speeds && ledger_.progress().held_back)
-    adopt(view_.with_speeds(balancer_.speeds()));
+  const bool has_news = balancer_.speeds() != view_.speeds;
+  ledger_.hold_later_calls(has_news);
+  if (has_news && ledger_.progress().held_back) adopt(view_.with_speeds(balancer_.speeds()));
 }
 
 void Membership::tend(size_t reducer) {
@@ -293,6 +295,7 @@ void Membership::open_lanes_if_ready() {
   std::vector<proto::Schedule::Reducer> pool(links_.size());
   std::vector<LanePlan> plans;
   const proto::Start* first = nullptr;
+  size_t ranks_on_a_host = 1;
   for (size_t reducer = 0; reducer < links_.size(); ++reducer) {
     if (!view_.uses(reducer)) continue;
     const std::optional<proto::Start>& start = links_[reducer].start;
@@ -303,14 +306,15 @@ void Membership::open_lanes_if_ready() {
       return fail({Status::kMismatch, cat("two processes claim one rank of job ", proto::quote(settings_.job),
                                           ": its reducers do not see the same workers")});
     }
-    pool[reducer] = {start->lanes, view_.speeds[reducer], start->colocated};
+    pool[reducer] = {start->lanes, view_.speeds[reducer], start->local_ranks > 0};
+    ranks_on_a_host = std::max<size_t>(ranks_on_a_host, start->local_ranks);
     for (uint16_t lane = 0; lane < start->lanes; ++lane)
       plans.push_back({reducer, {start->session, lane, settings_.rank}});
   }
   if (first == nullptr) return;
   cohort_ = first->cohort;
   first_chunk_ = first->first_chunk;
-  schedule_ = proto::Schedule(pool, settings_.world_size);
+  schedule_ = proto::Schedule(pool, (settings_.world_size + ranks_on_a_host - 1) / ranks_on_a_host);
   phase_ = Phase::kOpening;
   opening_since_ = now_;
   transport_.open_lanes(plans);

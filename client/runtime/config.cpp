@@ -125,10 +125,12 @@ void read_sizes(Settings& settings) {
           cat("the size of 1 to ", kMaxWindow, " chunks of ", proto::format_bytes(settings.chunk_bytes)));
     }
   }
-  // A small pool has fast links, or is no use. One flow and one core carry about 10 Gbit/s.
+  // A reducer's thread takes in about 10 Gbit/s, so each rank with a link of 100 needs ten somewhere in the
+  // pool. The upper bound spares the host process's descriptors.
   const size_t pool_size = settings.reducers.size();
-  settings.lanes =
-      read_count("ALLSUM_LANES", std::clamp<size_t>(32 / pool_size, 4, proto::kMaxLanes), proto::kMaxLanes);
+  const size_t all_lanes = std::clamp<size_t>(10 * settings.world_size, 32, 256);
+  settings.lanes = read_count("ALLSUM_LANES", std::clamp<size_t>(all_lanes / pool_size, 4, proto::kMaxLanes),
+                              proto::kMaxLanes);
   const size_t threads =
       read_count("ALLSUM_THREADS", std::clamp<size_t>(config::usable_cpus() / 4, 1, 8), 256);
   settings.io_threads = std::min(threads, pool_size * settings.lanes);

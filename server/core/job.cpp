@@ -175,7 +175,7 @@ void Job::start_or_rejoin() {
     session_ = host_.open_session(grant_);
     const uint64_t first_chunk = *std::ranges::min_element(seats_, {}, &Seat::entered_at)->entered_at;
     broadcast(proto::Start{view_, cohort_, session_, first_chunk, static_cast<uint16_t>(grant_.lanes),
-                           std::ranges::any_of(seats_, &Seat::colocated)});
+                           static_cast<uint16_t>(std::ranges::count_if(seats_, &Seat::colocated))});
   } else if (std::ranges::all_of(seats_, [](const Seat& seat) { return seat.pulse.welcome; })) {
     // Every rank can reach this reducer again, so it takes itself back. It needs no memory of the past for
     // that.

@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <numeric>
 #include <random>
 
+#include "client/core/ledger.hpp"
 #include "client/core/pacer.hpp"
 #include "tests/support/catch.hpp"
 
@@ -106,6 +108,71 @@ TEST_CASE("a reducer that only looks slow keeps its share, and is tried ever mor
   CHECK(pool.run(30min) > 0.99);
   CHECK(pool.changes < 80);
   CHECK(pool.log.empty());
+}
+
+TEST_CASE("a slow reducer is found on a link so fast that a whole call is in flight at once") {
+  constexpr double kLink = 12.5e9;
+  const size_t call_bytes = GENERATE(12 << 20, 25 << 20);
+  const std::vector<double> rates{kLink / 4, kLink / 4, kLink / 40, kLink / 4, kLink / 4};
+  const Settings settings{
+      .world_size = 4, .reducers = {"r0", "r1", "r2", "r3", "r4"}, .chunk_bytes = 64 << 10, .window = 256};
+  std::string log;
+  Balancer balancer(settings.reducers, [&](Level, const std::string& line) { log += line + "\n"; });
+  Ledger ledger(settings, {[](size_t) {}, [] {}});
+  const std::vector<std::byte> buffer(call_bytes);
+
+  proto::Speeds speeds;
+  proto::Time now{};
+  proto::Duration last_call{};
+  while (now < 2s) {
+    if (const auto reading = ledger.take_reading()) balancer.on_reading(*reading, now);
+    if (speeds != balancer.speeds()) {
+      speeds = balancer.speeds();
+      std::vector<proto::Schedule::Reducer> pool;
+      for (const uint8_t speed : speeds) pool.push_back({1, speed});
+      ledger.resume(ledger.progress().done, proto::Schedule(pool, settings.world_size), 100us);
+    }
+    const proto::Time start = now;
+    std::multimap<proto::Time, uint64_t> answers;
+    std::vector<proto::Time> busy_until(rates.size());
+    proto::Time link_busy_until{};
+    std::vector<uint64_t> answered;
+    ledger.post({.count = call_bytes}, buffer.data(), const_cast<std::byte*>(buffer.data()));
+    for (;;) {
+      std::vector<Task> tasks;
+      ledger.exchange(0, answered, tasks, now);
+      for (const Task& task : tasks) {
+        const auto time_at = [&](double rate) {
+          return proto::Duration(int64_t(task.header.bytes / rate * 1e9));
+        };
+        link_busy_until = std::max(link_busy_until, now) + time_at(kLink);
+        busy_until[task.lane] = std::max(busy_until[task.lane], link_busy_until) + time_at(rates[task.lane]);
+        answers.emplace(busy_until[task.lane] + 100us, task.header.chunk);
+      }
+      if (answers.empty()) break;
+      const auto answer = answers.extract(answers.begin());
+      now = answer.key();
+      answered = {answer.mapped()};
+    }
+    last_call = now - start;
+  }
+  CHECK_THAT(log, Catch::StartsWith("reducer r2 is slow"));
+  CHECK(std::chrono::duration<double>(last_call - 100us).count() < 1.3 * double(call_bytes) / kLink);
+}
+
+TEST_CASE("calls that are held for a change of shares go once that is called off") {
+  const Settings settings{.reducers = {"r0"}};
+  int nudges = 0;
+  Ledger ledger(settings, {[](size_t) {}, [&] { ++nudges; }});
+  ledger.resume(0, proto::Schedule({{.lanes = 1}}, 1), 100us);
+  const auto post = [&] { ledger.post({.kind = proto::Kind::kBarrier}, nullptr, nullptr); };
+  post();
+  ledger.hold_later_calls(true);
+  CHECK_FALSE(ledger.progress().held_back);
+  post();
+  CHECK((nudges == 1 && ledger.progress().offered == 1 && ledger.progress().held_back));
+  ledger.hold_later_calls(false);
+  CHECK(ledger.progress().offered == 2);
 }
 
 TEST_CASE("the pacer fills the link and queues little more") {
