@@ -28,10 +28,15 @@ foreach(program cuda-check train-cuda)
   set_target_properties(${program}-on-double PROPERTIES OUTPUT_NAME ${program} RUNTIME_OUTPUT_DIRECTORY ${double}/bin)
 endforeach()
 add_dependencies(cuda_test allsum-server)
+add_dependencies(cuda-check-on-double allsum-cli)
 
 add_test(NAME cuda_programs COMMAND bash ${PROJECT_SOURCE_DIR}/tests/gpu/check-cuda.sh)
 set_tests_properties(cuda_programs PROPERTIES TIMEOUT 600 ENVIRONMENT
   "ALLSUM_BUILD=${double};LD_LIBRARY_PATH=${double}/lib;DOUBLE_GPUS=4;TIMED_BYTES=8388608")
+
+if(ALLSUM_SANITIZE)
+  return()
+endif()
 
 file(GENERATE OUTPUT ${double}/link-inputs CONTENT
   "$<TARGET_OBJECTS:allsum-cuda>;$<TARGET_FILE:allsum_gpu>;$<TARGET_FILE:allsum_net>;$<TARGET_FILE:allsum_config>;$<TARGET_FILE:allsum_proto>;$<TARGET_FILE:allsum>")

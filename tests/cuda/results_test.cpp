@@ -1,5 +1,6 @@
 #include <nccl.h>
 
+#include <cstdio>
 #include <thread>
 
 #include "tests/cuda/world.hpp"
@@ -155,6 +156,8 @@ TEST_CASE("the reducers see S bytes a node, whatever its number of GPUs") {
       const double carried = traffic()[way] - before[way];
       expect(carried >= wanted && carried <= wanted * 1.01,
              std::to_string(wanted) + " bytes, not " + std::to_string(carried));
+      std::printf("%d nodes of %d GPUs: the reducers %s %.4f S a node\n", nodes, gpus,
+                  way == 0 ? "received" : "sent", carried / nodes / (kCount * sizeof(float)));
     }
   });
 }

@@ -48,7 +48,9 @@ awk '/loss/ { if (!first) first = $4; last = $4 } END { print "loss", first, "to
 
 "$ALLSUM_BUILD/bin/allsum" bench --cuda --workers "$((2 * seats))" --collective all -n 1 -w 0 --sizes 40K \
   >"$scratch/bench.log" || fail "allsum bench --cuda: $(cat "$scratch/bench.log")"
-on_nodes 2 "$seats" "$ALLSUM_BUILD/bin/allsum" bench --cuda -d all -o all -n 1 -w 0 --sizes 8K --in-place
+# NCCL has fp8 only on some GPUs.
+on_nodes 2 "$seats" "$ALLSUM_BUILD/bin/allsum" bench --cuda -d int8,int64,half,bfloat16,float,double -o all \
+  -n 1 -w 0 --sizes 8K --in-place
 grep "nodes: 2 GPUs in each: $seats" "$scratch/rank-0.log"
 grep 'Out of bounds values : 0 OK' "$scratch/rank-0.log"
 
