@@ -88,6 +88,15 @@ TEST_CASE("an abort with calls in flight leaves the buffer alone and fails the o
   ranks.require_status(2, kRemoteError);
 }
 
+TEST_CASE("sums go on, exact, when a reducer is killed") {
+  Pool pool(2);
+  Ranks ranks(3, {"chain-until-told"}, {{"ALLSUM_SERVERS", pool.servers()}});
+  ranks[0].wait_for_output("summing");
+  pool[0].kill();
+  ranks.tell("killed");
+  CHECK(ranks.succeed().counter("failovers") == 1);
+}
+
 TEST_CASE("a killed node fails the others") {
   const Pool pool(2);
   Ranks ranks(2, {"endless-chain"}, {{"ALLSUM_SERVERS", pool.servers()}});

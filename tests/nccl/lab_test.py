@@ -37,6 +37,18 @@ class PluginInTheLab(unittest.TestCase):
                 for rank in ranks:
                     self.assertIn("all nodes do without the reducers, because the node at", rank.err())
 
+    def test_one_reducer_that_all_can_reach_is_enough(self) -> None:
+        with Cluster(6) as cluster:
+            pool = cluster.start_pool(BUILD / "bin" / "allsum-server", [3, 4, 5])
+            cluster.cut(0, 3)
+            cluster.cut(2, 4)
+            ranks = start(cluster, [0, 1, 2], ["either-way"], pool.env)
+            self.assertEqual(finish(ranks), ["reducers\n"] * 3)
+            # Each node still reaches two reducers, but none is common to all.
+            cluster.cut(1, 5)
+            ranks = start(cluster, [0, 1, 2], ["either-way"], pool.env | {"ALLSUM_NCCL_POOL_WAIT": "2"})
+            self.assertEqual(finish(ranks), ["ring\n"] * 3)
+
     def test_a_vanished_peer_is_an_error_and_a_late_one_is_not(self) -> None:
         env = {"ALLSUM_NET_TIMEOUT": "4"}
         with Cluster(3, mbit=100) as cluster:

@@ -32,6 +32,11 @@ TEST_CASE("a ring all-reduce is exact, also after the library is closed and open
   Ranks(3, {"ring", "1", "1000", "2000003"}, {{"DRIVER_ABI", GENERATE("7", "11")}}).succeed();
 }
 
+TEST_CASE("several communicators in a process connect and close while others carry messages") {
+  Ranks(1, {"communicators", "3"}, {{"DRIVER_ABI", GENERATE("7", "11")}, {"ALLSUM_NET_THREADS", "2"}})
+      .succeed();
+}
+
 TEST_CASE("the counters show each mechanism") {
   Ranks ranks(1, {"messages", "4", "0", "100", "1M", "1M"});
   ranks.succeed();

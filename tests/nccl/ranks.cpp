@@ -1,6 +1,7 @@
 #include "tests/nccl/ranks.hpp"
 
 #include <cstdlib>
+#include <fstream>
 #include <sstream>
 
 #include "tests/support/catch.hpp"
@@ -54,6 +55,8 @@ Ranks& Ranks::succeed() {
   for (size_t rank = 0; rank < processes_.size(); ++rank) require_status(rank, 0);
   return *this;
 }
+
+void Ranks::tell(const std::string& name) const { std::ofstream(folder_.path() + "/" + name).flush(); }
 
 std::vector<uint64_t> Ranks::counters(const std::string& name, size_t rank) {
   const std::string log = (*this)[rank].err();

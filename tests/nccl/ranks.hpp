@@ -37,6 +37,8 @@ class Ranks {
   // Fails the test, showing the rank's log, unless it ends with this status.
   void require_status(size_t rank, int status);
   Ranks& succeed();
+  // Makes a file for Job::has_file.
+  void tell(const std::string& name) const;
 
   // The numbers after the first "NAME=" in a rank's log.
   std::vector<uint64_t> counters(const std::string& name, size_t rank = 0);

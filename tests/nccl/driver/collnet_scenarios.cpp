@@ -84,6 +84,18 @@ void absent_member(Job& job, const Arguments& arguments) {
   host.close_listen(Table::kCollNet, listener);
 }
 
+// Sums until the test says that it has killed a reducer, and once more.
+void chain_until_told(Job& job, const Arguments& /*arguments*/) {
+  const ChainShape shape;
+  Host host;
+  Comm group(host, Role::kGroup, connect_group(host, job), shape.buffer_bytes());
+  for (bool last = false; !last;) {
+    last = job.all_gather({std::byte{job.has_file("killed")}}).front()[0] != std::byte{0};
+    sum_through(group, shape, job, 1'000'000);
+    puts("summing");
+  }
+}
+
 // Sums until something fails. With ABORTER, that rank tears down with 64 calls posted.
 void endless_chain(Job& job, const Arguments& arguments) {
   const ChainShape shape{.call_bytes = 64 << 10, .queues = 8};
@@ -108,6 +120,7 @@ Scenarios collnet_scenarios() {
           {"chain", chain},
           {"either-way", either_way},
           {"absent-member", absent_member},
+          {"chain-until-told", chain_until_told},
           {"endless-chain", endless_chain}};
 }
 

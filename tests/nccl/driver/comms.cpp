@@ -56,11 +56,16 @@ size_t Comm::wait() {
   return *bytes;
 }
 
-Neighbours::Neighbours(Host& host, Job& job, size_t bytes) {
+Neighbours::Neighbours(Host& host, Job& job, size_t bytes)
+    : Neighbours(
+          host, [&](const Handle& mine) { return job.all_gather(mine)[(job.rank() + 1) % job.size()]; },
+          bytes) {}
+
+Neighbours::Neighbours(Host& host, const std::function<Handle(const Handle&)>& exchange, size_t bytes) {
   Handle mine{};
   void* listener = host.listen(Table::kNet, mine);
   expect(host.accept(listener) == nullptr, "accept to return at once when nobody has called");
-  Handle theirs = job.all_gather(mine)[(job.rank() + 1) % job.size()];
+  Handle theirs = exchange(mine);
   try {
     // One thread drives both, so a plugin that blocked in either would deadlock the ring.
     wait_for("connections", [&] {

@@ -44,6 +44,8 @@ class Comm {
 // To the next rank and from the previous one; a lone rank talks to itself.
 struct Neighbours {
   Neighbours(Host& host, Job& job, size_t bytes);
+  // `exchange` gives the next rank's handle for ours.
+  Neighbours(Host& host, const std::function<Handle(const Handle&)>& exchange, size_t bytes);
 
   std::optional<Comm> next;
   std::optional<Comm> previous;

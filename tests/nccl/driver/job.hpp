@@ -23,7 +23,8 @@ class Job {
   size_t size() const { return size_; }
   std::vector<Handle> all_gather(const Handle& mine);
   void barrier() { all_gather({}); }
-  // Waits for whoever runs the ranks to make this file in the folder.
+  // Whoever runs the ranks signals to them by making a file in the folder.
+  bool has_file(const std::string& name) const { return std::filesystem::exists(folder_ / name); }
   void wait_for_file(const std::string& name) const;
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <future>
 #include <random>
 
 #include "client/nccl/handshake.hpp"
@@ -93,6 +94,40 @@ void ring(Job& job, const Arguments& arguments) {
     expect_sums(values, job.size());
   }
   expect(open_descriptors() == before, "every descriptor to be closed");
+}
+
+void send_to_self(Neighbours& self, size_t seed) {
+  const auto message = noise(seed, seed % 2 == 0 ? 100 : self.next->memory().size());
+  std::ranges::copy(message, self.next->memory().begin());
+  self.next->post(self.next->memory().first(message.size()));
+  self.previous->post(self.previous->memory());
+  expect(same(self.previous->memory().first(self.previous->wait()), message), "the bytes that were sent");
+  self.next->wait();
+}
+
+// NCCL makes most connections at first use, on its service thread, while its progress thread uses others.
+void connect_while_sending(size_t seed) {
+  constexpr size_t kBytes = 100'000;
+  Host host;
+  Neighbours steady(host, std::identity(), kBytes);
+  auto connecting = std::async(std::launch::async, [&host, seed] {
+    for (size_t number = seed; number < seed + 10; ++number) {
+      Neighbours fresh(host, std::identity(), kBytes);
+      send_to_self(fresh, number);
+    }
+  });
+  do {
+    send_to_self(steady, seed++ + 1000);
+  } while (connecting.wait_for(std::chrono::seconds(0)) != std::future_status::ready);
+  connecting.get();
+}
+
+// COUNT: that many communicators at once, as in a process with several GPUs.
+void communicators(Job& /*job*/, const Arguments& arguments) {
+  std::vector<std::future<void>> gpus(arguments.at(0));
+  for (size_t i = 0; i < gpus.size(); ++i)
+    gpus[i] = std::async(std::launch::async, connect_while_sending, i << 20);
+  for (auto& gpu : gpus) gpu.get();
 }
 
 // BYTES: rank 0 sends to rank 1 until something fails. With ABORTER, that rank tears down in mid-stream.
@@ -259,6 +294,7 @@ Scenarios net_scenarios() {
   return {{"devices", print_devices},
           {"messages", messages},
           {"ring", ring},
+          {"communicators", communicators},
           {"stream", stream},
           {"too-large", too_large},
           {"late-receiver", late_receiver},
