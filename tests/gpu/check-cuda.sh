@@ -30,7 +30,7 @@ CUDA_DEVICE_MAX_CONNECTIONS=1 check_shape 3 1
 seats=1
 if ((gpus >= 2)); then
   ALLSUM_SERVERS='' check_shape 1 2
-  ALLSUM_JOB=threads-$$ timeout 60 "$check" threads 2
+  ALLSUM_JOB=threads-$$ timeout "${RANK_SECONDS:-60}" "$check" threads 2
 else
   echo "not checked: NCCL inside a node, which needs two GPUs"
 fi

@@ -18,7 +18,15 @@ Clock::time_point at(double seconds) {
 
 class Flows {
  public:
-  explicit Flows(size_t count) : balancer_(count), due_(count) {}
+  // Like a rate limiter, an idle flow saves up for `burst` bytes that then pass at once.
+  explicit Flows(size_t count, double burst = 0)
+      : balancer_(count), burst_(burst), due_(count), paid_until_(count) {}
+
+  void pause(double seconds) {
+    advance_to(std::ranges::max(finishes_));
+    finishes_.clear();
+    now_ += seconds;
+  }
 
   // The part of the flows' total rate that `messages` more reach.
   double run(const std::vector<double>& rates, size_t messages) {
@@ -33,9 +41,9 @@ class Flows {
       double& finish = finishes_.emplace_back(now_);
       for (size_t lane = 0; lane < rates.size(); ++lane) {
         if (shares[lane] == 0) continue;
-        const double begins = due_[lane].empty() ? now_ : due_[lane].back();
-        finish = std::max(finish,
-                          due_[lane].emplace_back(begins + static_cast<double>(shares[lane]) / rates[lane]));
+        double& paid = paid_until_[lane];
+        paid = std::max(paid, now_ - burst_ / rates[lane]) + static_cast<double>(shares[lane]) / rates[lane];
+        finish = std::max(finish, due_[lane].emplace_back(std::max(paid, now_)));
       }
     }
     return static_cast<double>(messages * kMessage) / (now_ - start) /
@@ -53,7 +61,9 @@ class Flows {
   }
 
   Balancer balancer_;
+  double burst_;
   std::vector<std::deque<double>> due_;
+  std::vector<double> paid_until_;
   std::deque<double> finishes_;
   double now_ = 0;
 };
@@ -66,6 +76,17 @@ TEST_CASE("the balancer follows flows whose rates change") {
     CAPTURE(rates);
     flows.run(rates, 300);
     CHECK(flows.run(rates, 200) > 0.95);
+  }
+}
+
+TEST_CASE("a slow flow's burst after a pause is not taken for its rate") {
+  const double r = GENERATE(1e7, 3e9);
+  Flows flows(4, GENERATE(64e3, 128e3, 512e3));
+  const std::vector<double> rates = {r / 4, r, r, r};
+  flows.run(rates, 100);
+  for (int call = 0; call < 10; ++call) {
+    flows.pause(0.5);
+    CHECK(flows.run(rates, 64) > 0.95);
   }
 }
 

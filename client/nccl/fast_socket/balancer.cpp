@@ -15,8 +15,10 @@ namespace {
 constexpr double kLeastPiece = 16 << 10;
 // Before any lane has been measured. Only the ratios between lanes matter then.
 constexpr double kFirstRate = 1e9;
-// One sample moves a rate by at most kOutlier^kGain, so a pause at the receiver is not taken for a slow flow.
-constexpr double kGain = 0.25;
+// A rate is an average over about this many bytes. Samples count by their length, because a rate limiter lets
+// a short piece through at once after a rest.
+constexpr double kMemoryBytes = 2 << 20;
+// A piece counts as at most this many times late, so a pause at the receiver is not taken for a slow flow.
 constexpr double kOutlier = 4;
 // A lane that is too slow to be used is tried again with one small piece, after resting this many times as
 // long as that piece should take. So trials cost little even if the lane is as slow as before.
@@ -92,11 +94,16 @@ void Balancer::delivered(size_t index, size_t pieces, Clock::time_point now) {
   Lane& lane = lanes_[index];
   const auto end = lane.pieces.begin() + static_cast<ptrdiff_t>(pieces);
   const double seconds = std::max(Seconds(now - lane.since).count(), 1e-6);
-  const double sample = std::accumulate(lane.pieces.begin(), end, 0.0) / seconds;
+  const double bytes = std::accumulate(lane.pieces.begin(), end, 0.0);
   lane.pieces.erase(lane.pieces.begin(), end);
   lane.since = now;
-  if (std::exchange(lane.rate_is_stale, false)) lane.rate = std::max(lane.rate, sample);
-  lane.rate *= std::pow(std::clamp(sample / lane.rate, 1 / kOutlier, kOutlier), kGain);
+  if (lane.rate == 0) lane.rate = bytes / seconds;
+  // One quick piece brings a rested lane back into use, but does not make it as good as the others.
+  if (std::exchange(lane.rate_is_stale, false)) {
+    lane.rate = std::max(lane.rate, std::min(bytes / seconds, fastest() / kOutlier));
+  }
+  const double expected = std::min(lane.rate * seconds, kOutlier * bytes);
+  lane.rate *= std::exp((bytes - expected) / std::max(kMemoryBytes, kOutlier * bytes));
 }
 
 double Balancer::seconds_behind(const Lane& lane, double rate, Clock::time_point now) {
