@@ -21,7 +21,7 @@ class Balancer {
   Shares split(size_t bytes, Clock::time_point now) const;
   void deal(const Shares& shares, Clock::time_point now);
   // The receipts for a lane's oldest pieces have come.
-  void delivered(size_t lane, size_t pieces, Clock::time_point now);
+  void delivered(size_t index, size_t pieces, Clock::time_point now);
 
  private:
   struct Lane {
