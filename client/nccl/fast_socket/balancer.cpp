@@ -18,8 +18,11 @@ constexpr double kFirstRate = 1e9;
 // A rate is an average over about this many bytes. Samples count by their length, because a rate limiter lets
 // a short piece through at once after a rest.
 constexpr double kMemoryBytes = 2 << 20;
-// A piece counts as at most this many times late, so a pause at the receiver is not taken for a slow flow.
-constexpr double kOutlier = 4;
+// One sample moves a rate's logarithm by at most this, so a pause at the receiver is not taken for a slow
+// flow.
+constexpr double kLargestStep = 0.5;
+// One quick piece brings a rested lane back into use, at no more than this part of the fastest lane's rate.
+constexpr double kComeback = 0.25;
 // A lane that is too slow to be used is tried again with one small piece, after resting this many times as
 // long as that piece should take. So trials cost little even if the lane is as slow as before.
 constexpr double kRestFactor = 50;
@@ -98,12 +101,11 @@ void Balancer::delivered(size_t index, size_t pieces, Clock::time_point now) {
   lane.pieces.erase(lane.pieces.begin(), end);
   lane.since = now;
   if (lane.rate == 0) lane.rate = bytes / seconds;
-  // One quick piece brings a rested lane back into use, but does not make it as good as the others.
   if (std::exchange(lane.rate_is_stale, false)) {
-    lane.rate = std::max(lane.rate, std::min(bytes / seconds, fastest() / kOutlier));
+    lane.rate = std::max(lane.rate, std::min(bytes / seconds, fastest() * kComeback));
   }
-  const double expected = std::min(lane.rate * seconds, kOutlier * bytes);
-  lane.rate *= std::exp((bytes - expected) / std::max(kMemoryBytes, kOutlier * bytes));
+  const double surplus = (bytes - lane.rate * seconds) / std::max(kMemoryBytes, bytes / kLargestStep);
+  lane.rate *= std::exp(std::max(surplus, -kLargestStep));
 }
 
 double Balancer::seconds_behind(const Lane& lane, double rate, Clock::time_point now) {

@@ -60,7 +60,8 @@ void Receiver::use_buffered() {
     const size_t bytes = buffered >= missing ? missing : whole_lines(buffered);
     std::copy_n(buffer_.data() + buffer_begin_, bytes, message.data + message.arrived);
     buffer_begin_ += bytes;
-    if ((message.arrived += bytes) < message.bytes) return;
+    message.arrived += bytes;
+    if (bytes < missing) return;
   }
 }
 
