@@ -56,6 +56,7 @@ def fork_ranks(
                 raise results[rank]
         return results
     finally:
+        gc.unfreeze()
         for process in processes:
             process.kill()
             process.join()
