@@ -74,6 +74,8 @@ def main() -> None:
             use_cpu=not torch.cuda.is_available(),
             max_steps=arguments.steps,
             learning_rate=1e-4,
+            # Not evaluate() before train(), after which Trainer leaves out DDP and each rank trains alone.
+            eval_on_start=True,
             save_strategy="no",
             logging_steps=5,
             disable_tqdm=True,
@@ -87,8 +89,8 @@ def main() -> None:
             processing_class=tokenizer,
             compute_metrics=score,
         )
-        before = trainer.evaluate()["eval_accuracy"]
         trainer.train()
+        before = trainer.state.log_history[0]["eval_accuracy"]
         after = trainer.evaluate()["eval_accuracy"]
         if arguments.save:
             trainer.save_model(arguments.save)

@@ -1,16 +1,21 @@
 """Lightning, Hugging Face Trainer and DeepSpeed end with the weights that they reach on Gloo."""
 
 import os
+import runpy
 import sys
+from pathlib import Path
 
 import deepspeed
 import lightning
 import pytest
 import torch
+from forked import fork_ranks
 from lightning.pytorch.strategies import DDPStrategy
 from reference import MLP_BYTES, loss_of, mlp, values, weights_of
 from support import free_port, same_as_gloo
-from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainingArguments
+from transformers import BertConfig, BertForSequenceClassification, BertTokenizer, Trainer, TrainingArguments
+
+import allsum
 
 
 @pytest.fixture(autouse=True)
@@ -61,11 +66,15 @@ def test_lightning(tmp_path):
     assert not counters.fallback
 
 
+def tiny_bert():
+    torch.manual_seed(0)
+    shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    return BertForSequenceClassification(BertConfig(vocab_size=100, **shape))
+
+
 def test_hugging_face_trainer(tmp_path):
     def train(_):
-        torch.manual_seed(0)
-        shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
-        model = BertForSequenceClassification(BertConfig(vocab_size=100, **shape))
+        model = tiny_bert()
         data = [{"input_ids": torch.randint(100, (12,)), "label": index % 2} for index in range(48)]
         settings = TrainingArguments(tmp_path, use_cpu=True, max_steps=3, report_to="none", disable_tqdm=True)
         trainer = Trainer(model, settings, train_dataset=data, eval_dataset=data)
@@ -75,6 +84,23 @@ def test_hugging_face_trainer(tmp_path):
     counters = same_as_gloo(train)
     assert counters.reducers["all_reduce"].bytes >= 3 * 4 * 29_000
     assert not counters.fallback
+
+
+def test_the_example_sums_its_gradients_on_the_reducers(tmp_path):
+    example, port = Path(__file__).parents[2] / "client/examples/finetune.py", free_port()
+
+    def save_model(_):
+        tiny_bert().save_pretrained(tmp_path)
+        BertTokenizer().save_pretrained(tmp_path)
+
+    def launch(rank):
+        os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", MASTER_PORT=str(port))
+        sys.argv = [str(example), "--model", str(tmp_path), "--steps", "3"]
+        runpy.run_path(str(example), run_name="__main__")
+        return allsum.counters()
+
+    fork_ranks(save_model, 1)  # this process must start no threads, since it forks
+    assert fork_ranks(launch, 2)[0].reducers["all_reduce"].bytes >= 3 * 4 * 29_000
 
 
 @pytest.mark.parametrize("stage", [0, 1, 2, 3])
