@@ -27,7 +27,7 @@ struct Behaviour {
 };
 
 // Also undoes every hold and fault. Only while no stream exists.
-void reset(const Behaviour& behaviour = {});
+void reset(const Behaviour& next = {});
 
 enum class Work { kToHost, kFromHost, kOnDevice, kCollective, kValueWait, kOther };
 

@@ -35,7 +35,11 @@ struct ncclComm {
   }
 
   ncclResult_t poll() {
-    if (!clique.all_joined() || (polls_left > 0 && polls_left-- > 0)) return ncclInProgress;
+    if (!clique.all_joined()) return ncclInProgress;
+    if (polls_left > 0) {
+      --polls_left;
+      return ncclInProgress;
+    }
     for (const auto& work : std::exchange(deferred, {})) work();
     return ncclSuccess;
   }
