@@ -24,6 +24,7 @@ class Writer {
     put(view.revision);
     put_list(view.speeds);
   }
+  void put(const std::vector<LongWait>& waits) { put_list(waits); }
   void put(const Ranks& ranks) {
     std::vector<uint8_t> bitmap(ranks.empty() ? 0 : ranks.back() / 8 + 1);
     for (const uint16_t rank : ranks) bitmap[rank / 8] |= 1U << rank % 8;
@@ -61,6 +62,7 @@ class Reader {
     return get_list(view.turns, kMaxReducers) && get(view.revision) && get_list(view.speeds, kMaxReducers) &&
            view.speeds.size() == view.size();
   }
+  bool get(std::vector<LongWait>& waits) { return get_list(waits, kMaxLongWaits); }
   bool get(Ranks& ranks) {
     std::vector<uint8_t> bitmap;
     if (!get_list(bitmap, kMaxRanks / 8)) return false;

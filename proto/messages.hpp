@@ -221,11 +221,18 @@ struct JobState {
   }
 };
 
+struct LongWait {
+  uint32_t ended_ms_ago = 0;
+  uint32_t ms = 0;
+  bool operator==(const LongWait&) const = default;
+};
+
 struct RankState {
   std::string address;     // empty unless it is connected
   uint64_t waited_us = 0;  // how long the others have waited for it
   uint64_t recently_waited_us = 0;
-  static auto fields(auto& m) { return std::tie(m.address, m.waited_us, m.recently_waited_us); }
+  std::vector<LongWait> long_waits;  // recent ones, which can be laid beside other reducers'
+  static auto fields(auto& m) { return std::tie(m.address, m.waited_us, m.recently_waited_us, m.long_waits); }
 };
 
 using Message = std::variant<Open, Challenge, Proof, Refusal, Attach, Join, Enter, Pulse, Leave, NewView,

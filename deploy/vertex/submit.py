@@ -10,7 +10,7 @@ It needs google-cloud-aiplatform. Example:
 import argparse
 from collections.abc import Sequence
 
-from google.cloud import aiplatform_v1 as vertex  # type: ignore[import-not-found, unused-ignore]
+from google.cloud import aiplatform_v1 as vertex
 
 VERSION = "0.1.0"
 

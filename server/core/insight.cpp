@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proto/limits.hpp"
+
 namespace allsum::server {
 namespace {
 
@@ -9,14 +11,20 @@ using namespace std::chrono_literals;
 
 constexpr proto::Duration kMarkInterval = 10s;
 constexpr size_t kMarks = 4;
+// Well above the error with which `allsum status` can line up two reducers' times.
+constexpr proto::Duration kLongWait = 50ms;
 
 }  // namespace
 
 void Insight::note_wait(size_t rank, proto::Time from, proto::Time until) {
   const std::lock_guard lock(mutex_);
   if (until <= counted_until_) return;
-  waited_[rank] += until - std::max(from, counted_until_);
+  from = std::max(from, counted_until_);
+  waited_[rank] += until - from;
   counted_until_ = until;
+  if (until - from < kLongWait) return;
+  if (long_waits_.size() == proto::kMaxLongWaits) long_waits_.pop_front();
+  long_waits_.push_back({rank, from, until});
 }
 
 void Insight::note_non_finite(const proto::Sighting& sighting) {
@@ -57,6 +65,13 @@ proto::Snapshot::Job Insight::read(proto::Time now) const {
     const proto::Duration recently = std::min(waited_[rank] - mark.waited[rank], now - mark.time);
     job.ranks.push_back({.waited_us = static_cast<uint64_t>(waited_[rank] / 1us),
                          .recently_waited_us = static_cast<uint64_t>(recently / 1us)});
+  }
+  for (const Wait& wait : long_waits_) {
+    if (wait.until <= mark.time) continue;
+    // A lane may have read the clock after our caller did.
+    job.ranks[wait.rank].long_waits.push_back(
+        {static_cast<uint32_t>((now - std::min(wait.until, now)) / 1ms),
+         static_cast<uint32_t>((wait.until - std::max(wait.from, mark.time)) / 1ms)});
   }
   return job;
 }

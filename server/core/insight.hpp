@@ -35,10 +35,17 @@ class Insight {
     std::vector<proto::Duration> waited;
   };
 
+  struct Wait {
+    size_t rank;
+    proto::Time from;
+    proto::Time until;
+  };
+
   mutable std::mutex mutex_;
   std::vector<proto::Duration> waited_;  // for each rank
   proto::Time counted_until_{};
   std::deque<Mark> marks_;
+  std::deque<Wait> long_waits_;
   proto::Sighting first_;
   proto::Sighting latest_;
   uint64_t first_call_ = 0;

@@ -49,6 +49,18 @@ class Status(Case):
         self.assertIn("not joined: rank 1", page)
         self.assertNotIn("\x1b", page)
 
+    def test_it_finds_a_straggler_whose_waits_are_spread_over_a_large_pool(self):
+        reducers = self.reducers + [self.start_reducer(ALLSUM_TOKEN="secret") for _ in range(10)]
+        self.pool["ALLSUM_SERVERS"] = ",".join(reducer.address for reducer in reducers)
+        self.start_troubled_job("slow", 1, "slow", self.pool)
+
+        def is_found():
+            found = json.loads(self.ends(0, [*STATUS, "--json"], **self.pool).out())["jobs"]
+            # By then no reducer has waited for more than a twelfth of the time.
+            return bool(found) and found[0]["calls"] >= 24 and found[0]["straggler"] == 1
+
+        wait_until("the straggler to show", is_found, 120)
+
     def test_it_says_who_does_not_answer(self):
         frozen, well = self.reducers
         absent = f"127.0.0.1:{free_port()}"

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-import allsum  # isort: skip
+import allsum
 
 
 def backward(model, step, rank):

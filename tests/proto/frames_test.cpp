@@ -22,6 +22,9 @@ void scramble(T& value, Random& random) {
   } else if constexpr (std::is_same_v<T, View>) {
     value = View(random() % 40);
     for (uint32_t& turn : value.turns) scramble(turn, random);
+  } else if constexpr (std::is_same_v<T, std::vector<LongWait>>) {
+    value.resize(random() % (kMaxLongWaits + 1));
+    for (LongWait& wait : value) wait = {static_cast<uint32_t>(random()), static_cast<uint32_t>(random())};
   } else if constexpr (std::ranges::range<T>) {
     if constexpr (std::is_same_v<T, std::string>) value.resize(random() % 300);
     for (auto& item : value) scramble(item, random);

@@ -98,9 +98,14 @@ TEST_CASE("a wait goes to the last rank, from when half had arrived, and counts 
   for (size_t rank = 0; rank < kRanks; ++rank)
     CHECK(one.read().ranks[rank].waited_us == (rank == 2 ? 3e6 : 0));
   CHECK(one.read().ranks[2].recently_waited_us == 3e6);
+  test_time += 1s;
+  const std::vector<proto::LongWait> waits = one.read().ranks[2].long_waits;
+  REQUIRE(waits.size() == 1);
+  CHECK((waits[0].ended_ms_ago == 1000 && waits[0].ms == 3000));
 
   for (int second = 0; second < 45; ++second) one.insight->age(test_time += 1s);
   CHECK(one.read().ranks[2].recently_waited_us == 0);
+  CHECK(one.read().ranks[2].long_waits.empty());
   CHECK(one.read().ranks[2].waited_us == 3e6);
 
   one.watch.publish();

@@ -60,6 +60,7 @@ class Interview {
     if (!partial_) {
       if (reducer == nullptr) return false;
       partial_ = proto::Snapshot{*reducer};
+      answer_.began = net::now();
     } else if (expects_rank()) {
       if (rank == nullptr) return false;
       partial_->jobs.back().ranks.push_back(*rank);

@@ -17,6 +17,7 @@ struct Answer {
   std::optional<proto::Snapshot> snapshot;
   std::string trouble;   // why there is no snapshot
   bool refused = false;  // trying again would not help
+  proto::Time began{};   // when the snapshot started to arrive
 };
 
 // The token, and ALLSUM_ENCRYPT. Throws std::invalid_argument.

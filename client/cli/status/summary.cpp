@@ -30,7 +30,7 @@ void merge_open_call(JobState& known, const JobState& news) {
   known.awaited = union_of(known.awaited, news.awaited);
 }
 
-void merge(JobSummary& summary, const Job& job) {
+void merge(JobSummary& summary, const Job& job, proto::Time taken) {
   JobState& known = summary.state;
   const JobState& news = job.state;
   if (summary.ranks.empty()) {
@@ -55,11 +55,29 @@ void merge(JobSummary& summary, const Job& job) {
     const proto::RankState& seen = job.ranks[index];
     if (rank.host.empty()) rank.host = seen.address.substr(0, seen.address.rfind(':'));
     rank.waited_seconds = std::max(rank.waited_seconds, static_cast<double>(seen.waited_us) / 1e6);
+    for (const proto::LongWait& wait : seen.long_waits) {
+      const proto::Time end = taken - std::chrono::milliseconds(wait.ended_ms_ago);
+      rank.long_waits.emplace_back(end - std::chrono::milliseconds(wait.ms), end);
+    }
     if (news.recent_ms == 0) continue;
     const double share =
         static_cast<double>(seen.recently_waited_us) / 1e3 / static_cast<double>(news.recent_ms);
     rank.recent_share = std::max(rank.recent_share, std::min(share, 1.0));
   }
+}
+
+// A small call goes to one reducer, so each may have seen only a part of the waits for a rank.
+void join_long_waits(RankSummary& rank, uint64_t recent_ms) {
+  if (rank.long_waits.empty() || recent_ms == 0) return;
+  std::ranges::sort(rank.long_waits);
+  std::chrono::duration<double, std::milli> total{};
+  proto::Time counted_until = rank.long_waits.front().first;
+  for (const auto& [from, until] : rank.long_waits) {
+    if (until <= counted_until) continue;
+    total += until - std::max(from, counted_until);
+    counted_until = until;
+  }
+  rank.recent_share = std::clamp(total.count() / static_cast<double>(recent_ms), rank.recent_share, 1.0);
 }
 
 std::optional<uint16_t> straggler_of(const std::vector<RankSummary>& ranks) {
@@ -83,7 +101,7 @@ Summary summarize(std::span<const Answer> before, std::span<const Answer> after)
     if (!after[i].snapshot) continue;
     const proto::Snapshot& now = *after[i].snapshot;
     reducer.state = now.reducer;
-    for (const Job& job : now.jobs) merge(jobs[key_of(job.state)], job);
+    for (const Job& job : now.jobs) merge(jobs[key_of(job.state)], job, after[i].began);
 
     const std::optional<proto::Snapshot>& then = before[i].snapshot;
     if (!then || then->reducer.instance != now.reducer.instance) continue;
@@ -107,6 +125,7 @@ Summary summarize(std::span<const Answer> before, std::span<const Answer> after)
     }
   }
   for (auto& [key, job] : jobs) {
+    for (RankSummary& rank : job.ranks) join_long_waits(rank, job.state.recent_ms);
     job.straggler = straggler_of(job.ranks);
     summary.jobs.push_back(std::move(job));
   }
