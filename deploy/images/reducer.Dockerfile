@@ -3,11 +3,9 @@
 ARG BASE=debian:12-slim
 
 FROM ${BASE} AS build
-SHELL ["/bin/bash", "-o", "pipefail", "-c"]
 WORKDIR /src
 COPY scripts/packages.sh scripts/
-# hadolint ignore=SC1091,SC2154
-RUN source scripts/packages.sh && install_packages "${build_packages[@]}" dpkg-dev file
+RUN ["bash", "-c", "source scripts/packages.sh && install_packages ${build_packages[@]} dpkg-dev file"]
 COPY . .
 RUN cmake -S . -B /build -G Ninja -DBUILD_TESTING=OFF -DALLSUM_CUDA=OFF \
  && cmake --build /build --target package --parallel "$(nproc)"
