@@ -89,7 +89,10 @@ class AllsumGroup(dist.ProcessGroup):
         left_out: Collection[str] = (),
         nccl_options: object = None,
     ) -> None:
-        super().__init__(store, rank, size)
+        try:
+            super().__init__(store, rank, size)  # split_group asks a group for its store
+        except TypeError:
+            super().__init__(rank, size)  # the only form that older versions allow a subclass
         strict = read_strict()
         self._store, self._timeout, self._left_out = store, timeout, left_out
         self._global_ranks = list(global_ranks or range(size))
