@@ -167,6 +167,7 @@ def test_zero():
     assert not counters.fallback
 
 
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="torch 2.8 allows this only on backends that it knows")
 @pytest.mark.ranks(2, ALLSUM_STRICT="1")
 @pytest.mark.parametrize(
     "make_hook", [ddp_zero_hook.hook_with_zero_step, ddp_zero_hook.hook_with_zero_step_interleaved]
