@@ -39,7 +39,8 @@ def test_torchrun_under_allsum_run_with_no_import(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     torchrun = ["torchrun", "--nproc-per-node=2", f"--master-port={free_port()}", tmp_path / "train.py"]
     result = command("allsum", "run", "--", *torchrun, ALLSUM_SERVERS="", ALLSUM_LOG="info")
-    assert sorted(result.stdout.splitlines()) == [f"rank {rank} has [1.0, 3.0, 5.0]" for rank in (0, 1)]
+    lines = re.findall(r"rank \d has .*", result.stdout)  # some versions of Gloo print there too
+    assert sorted(lines) == [f"rank {rank} has [1.0, 3.0, 5.0]" for rank in (0, 1)]
     assert result.stderr.count("reducers: all_reduce 2 x, 20000012 B") == 2
 
 
