@@ -9,6 +9,7 @@ test_packages=(catch2 python3 python3-venv python3-yaml iproute2 nftables)
 lint_packages=(clang-format-19 clang-tidy-19 shellcheck python3-venv)
 gloo_packages=(libgloo-dev)
 mpi_packages=(libopenmpi-dev openmpi-bin)
+fuzz_packages=(clang-19 libclang-rt-19-dev)
 
 install_packages() {
   if ! command -v dpkg-query >/dev/null; then

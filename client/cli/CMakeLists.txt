@@ -1,14 +1,18 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json 3 REQUIRED)
 
+# Apart, so that a fuzz target can link it.
+allsum_library(allsum_status_report SOURCES status/json.cpp status/summary.cpp status/text.cpp
+               LINKS allsum_net nlohmann_json::nlohmann_json)
+
 allsum_library(allsum_commands
   SOURCES command.cpp run.cpp
           launch/children.cpp launch/colocate.cpp launch/launch.cpp launch/nccl.cpp launch/replica.cpp
           launch/supervisor.cpp
-          status/inquire.cpp status/json.cpp status/status.cpp status/summary.cpp status/text.cpp
+          status/inquire.cpp status/status.cpp
           bench/bench.cpp bench/host_backend.cpp bench/json_report.cpp bench/measure.cpp bench/options.cpp
           bench/pattern.cpp bench/table.cpp
-  LINKS allsum allsum_cluster allsum_dial allsum_net nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  LINKS allsum allsum_cluster allsum_dial allsum_net allsum_status_report nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 # Neither library links CUDA's, so the command starts on a machine without them.
 if(TARGET allsum-cuda)

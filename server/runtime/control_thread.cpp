@@ -5,8 +5,8 @@
 #include "common/net/clock.hpp"
 #include "proto/limits.hpp"
 #include "proto/text.hpp"
+#include "server/runtime/http.hpp"
 #include "server/runtime/log.hpp"
-#include "server/runtime/metrics.hpp"
 #include "server/runtime/snapshot.hpp"
 
 namespace allsum::server {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "client/cli/status/snapshot_reader.hpp"
 #include "client/runtime/dial.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/values.hpp"
@@ -42,39 +43,17 @@ class Interview {
     while (!over()) {
       const auto message = channel_->receive();
       if (!message) break;
-      if (!take(*message)) answer_.trouble = "its answer does not follow allsum's protocol";
+      if (std::holds_alternative<proto::ReducerState>(*message)) answer_.began = net::now();
+      if (!reader_.take(*message, answer_.snapshot))
+        answer_.trouble = "its answer does not follow allsum's protocol";
     }
     if (!over()) answer_.trouble = channel_->stream().error();
   }
 
  private:
-  bool expects_rank() const {
-    return !partial_->jobs.empty() &&
-           partial_->jobs.back().ranks.size() < partial_->jobs.back().state.world_size;
-  }
-
-  bool take(const proto::Message& message) {
-    const auto* reducer = std::get_if<proto::ReducerState>(&message);
-    const auto* job = std::get_if<proto::JobState>(&message);
-    const auto* rank = std::get_if<proto::RankState>(&message);
-    if (!partial_) {
-      if (reducer == nullptr) return false;
-      partial_ = proto::Snapshot{*reducer};
-      answer_.began = net::now();
-    } else if (expects_rank()) {
-      if (rank == nullptr) return false;
-      partial_->jobs.back().ranks.push_back(*rank);
-    } else {
-      if (job == nullptr) return false;
-      partial_->jobs.push_back({*job});
-    }
-    if (partial_->jobs.size() == partial_->reducer.jobs && !expects_rank()) answer_.snapshot.swap(partial_);
-    return true;
-  }
-
   client::Dial dial_;
   std::optional<net::Channel> channel_;
-  std::optional<proto::Snapshot> partial_;
+  SnapshotReader reader_;
   Answer answer_;
 };
 

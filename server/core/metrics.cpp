@@ -1,19 +1,14 @@
-#include "server/runtime/metrics.hpp"
+#include "server/core/metrics.hpp"
 
 #include <algorithm>
-#include <array>
 #include <map>
 
-#include "common/net/clock.hpp"
-#include "common/net/stream.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::server {
 namespace {
 
 using proto::cat;
-
-constexpr std::chrono::seconds kRequestLimit(5);
 
 std::string heading(std::string_view name, std::string_view help) {
   return cat("# HELP ", name, " ", help, "\n# TYPE ", name,
@@ -109,38 +104,15 @@ std::string metrics_page(const proto::Snapshot& snapshot) {
              job_metrics(snapshot.jobs));
 }
 
-std::string answer(std::string_view request, const Pages& pages) {
+}  // namespace
+
+std::string answer_http(std::string_view request, const Pages& pages) {
   if (!request.starts_with("GET ")) return response("405 Method Not Allowed", "only GET is served\n");
   const std::string_view path = request.substr(4, request.find_first_of(" ?\r", 4) - 4);
   if (path == "/metrics") return response("200 OK", metrics_page(pages.snapshot()));
   if (path == "/readyz" && pages.draining) return response("503 Service Unavailable", "shutting down\n");
   if (path == "/healthz" || path == "/readyz") return response("200 OK", "ok\n");
   return response("404 Not Found", "try /metrics, /healthz or /readyz\n");
-}
-
-}  // namespace
-
-void serve_http(EventLoop& loop, net::Fd socket, const Pages& pages) {
-  net::Stream stream(std::move(socket));
-  Waiter waiter(loop, stream.socket());
-  const proto::Time deadline = net::now() + kRequestLimit;
-
-  std::array<char, 8192> request;
-  size_t size = 0;
-  for (;;) {
-    size += stream.read(std::as_writable_bytes(std::span(request).subspan(size)));
-    if (std::string_view(request.data(), size).find("\r\n\r\n") != std::string_view::npos) break;
-    waiter.readable = false;
-    if (size == request.size() || stream.failed() || !waiter.wait(deadline)) return;
-  }
-
-  std::string reply = answer({request.data(), size}, pages);
-  for (size_t sent = 0;;) {
-    const iovec rest{&reply[sent], reply.size() - sent};
-    sent += stream.write({&rest, 1});
-    waiter.writable = false;
-    if (sent == reply.size() || stream.failed() || !waiter.wait(deadline)) return;
-  }
 }
 
 }  // namespace allsum::server

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <functional>
+#include <string>
+#include <string_view>
 
-#include "common/net/fd.hpp"
 #include "proto/snapshot.hpp"
-#include "server/runtime/event_loop.hpp"
 
 namespace allsum::server {
 
@@ -14,7 +14,6 @@ struct Pages {
   bool draining = false;
 };
 
-// Answers one request, on the calling fiber.
-void serve_http(EventLoop& loop, net::Fd socket, const Pages& pages);
+std::string answer_http(std::string_view request, const Pages& pages);
 
 }  // namespace allsum::server

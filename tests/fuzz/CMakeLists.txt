@@ -1,0 +1,22 @@
+allsum_library(allsum_fuzz_handshake SOURCES handshake.cpp LINKS allsum_channel)
+allsum_library(allsum_fuzz_smoke SOURCES smoke.cpp LINKS allsum_proto)
+
+# NAME.cpp becomes bin/fuzz_NAME_smoke, which CTest runs, and under scripts/fuzz also bin/fuzz_NAME.
+function(allsum_fuzzer name)
+  add_library(fuzz_${name}_target OBJECT ${name}.cpp)
+  target_link_libraries(fuzz_${name}_target PUBLIC ${ARGN})
+  allsum_use_own_layer(fuzz_${name}_target PUBLIC)
+  add_executable(fuzz_${name}_smoke)
+  target_link_libraries(fuzz_${name}_smoke PRIVATE fuzz_${name}_target allsum_fuzz_smoke)
+  add_test(NAME fuzz_${name} COMMAND fuzz_${name}_smoke)
+  set_tests_properties(fuzz_${name} PROPERTIES TIMEOUT 600)
+  if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+    allsum_program(fuzz_${name} SOURCES entry.cpp LINKS fuzz_${name}_target -fsanitize=fuzzer)
+  endif()
+endfunction()
+
+allsum_fuzzer(reducer allsum_fuzz_handshake allsum_server_core)
+allsum_fuzzer(worker allsum_fuzz_handshake allsum_client_core)
+allsum_fuzzer(metrics allsum_server_core)
+allsum_fuzzer(plugin allsum_nccl_wire)
+allsum_fuzzer(status allsum_status_report)

@@ -1,0 +1,230 @@
+// Everything that a worker reads from a reducer: the handshake, control messages and chunks.
+#include <cstring>
+#include <deque>
+
+#include "client/core/lane.hpp"
+#include "client/core/membership.hpp"
+#include "tests/fuzz/handshake.hpp"
+
+namespace allsum::fuzz {
+namespace {
+
+using namespace std::chrono_literals;
+using proto::Kind;
+using proto::Status;
+
+enum Part : size_t { kHandshake, kRank, kParts };
+enum Action : size_t {
+  kControlBytes,
+  kLaneBytes,
+  kAnswer,
+  kConnect,
+  kBreak,
+  kOpen,
+  kPost,
+  kWait,
+  kClose,
+  kActions
+};
+
+constexpr size_t kPoolSize = 2;
+
+client::Settings settings_from(Input& input) {
+  client::Settings settings{.job = "job", .world_size = 3, .reducers = {"a", "b"}, .silence = 1s};
+  settings.rank = input.number() % settings.world_size;
+  settings.chunk_bytes = 8 + 8 * (input.number() % 32);
+  settings.window = 1 + input.number() % 8;
+  settings.timeout = settings.join_timeout = 10s;
+  return settings;
+}
+
+// One rank, whose reducers say what the input says. Its buffers are exactly as long as its calls, and freed
+// when those return, so AddressSanitizer sees any stray access.
+class Rank final : client::Transport {
+ public:
+  explicit Rank(client::Settings settings) : settings_(std::move(settings)) {}
+
+  void play(Input input) {
+    for (tick(); !input.empty() && !membership_.has_ended(); tick()) {
+      const size_t action = input.number() % kActions;
+      const size_t subject = input.number();
+      const ByteView piece = input.piece();
+      const size_t reducer = subject % kPoolSize;
+      if (action == kControlBytes) feed_control(reducer, piece);
+      if (action == kLaneBytes && !lanes_.empty()) feed_lane(lanes_[subject % lanes_.size()], piece);
+      if (action == kAnswer && !lanes_.empty()) answer(lanes_[subject % lanes_.size()], piece);
+      if (action == kConnect && std::exchange(links_[reducer].dialling, false)) {
+        links_[reducer].reader.emplace();
+        membership_.on_connected(reducer, subject >= 128);
+      }
+      if (action == kBreak && links_[reducer].reader) membership_.on_disconnected(reducer, kTrouble);
+      if (action == kOpen && !plans_.empty()) open();
+      if (action == kPost) post(Input(piece));
+      if (action == kWait) membership_.set_time(now_ += subject * 10ms);
+      if (action == kClose && buffers_.empty()) membership_.close();
+    }
+    if (!membership_.has_ended()) return;
+    require(proto::is_fatal(ledger_.failure().status), "no peer can turn a failure into success");
+    require_one_line(ledger_.failure().text);
+  }
+
+ private:
+  struct Link {
+    bool dialling = false;
+    std::optional<proto::MessageReader> reader;
+  };
+  struct Wire {
+    Wire(Rank& rank, size_t reducer) : lane(rank.settings_, rank.ledger_, rank.counters_, reducer) {}
+    client::Lane lane;
+    std::deque<proto::ChunkHeader> asked;
+  };
+  struct Buffers {
+    Bytes in;
+    Bytes out;
+  };
+  static inline const proto::Failure kTrouble{Status::kPoolLost, "trouble"};
+
+  void feed_control(size_t reducer, ByteView bytes) {
+    std::optional<proto::MessageReader>& reader = links_[reducer].reader;
+    while (reader && !bytes.empty()) {
+      const auto message = reader->filled(pour(bytes, reader->room()));
+      if (reader->malformed()) return membership_.on_disconnected(reducer, kTrouble);
+      if (message) membership_.on_message(reducer, *message);
+    }
+  }
+
+  void feed_lane(Wire& wire, ByteView bytes) {
+    std::vector<uint64_t> answered;
+    const bool is_sound = wire.lane.received(pour(bytes, wire.lane.room()), answered);
+    exchange(answered);
+    if (!is_sound) membership_.on_lane_lost(wire.lane.reducer(), kTrouble);
+  }
+
+  // The right answer with the bits of `lie` flipped, so that the fuzzer need not guess a header to get near
+  // one.
+  void answer(Wire& wire, ByteView lie) {
+    if (wire.asked.empty()) return;
+    proto::ChunkHeader header = wire.asked.front();
+    wire.asked.pop_front();
+    const bool receives = proto::receives(header.call, settings_.rank);
+    header.form = receives ? proto::Form::kSum : proto::Form::kNone;
+    header.blocks = receives ? proto::all_blocks(header.bytes) : 0;
+    Bytes bytes = frame(header);
+    for (size_t i = 0; i < std::min(lie.size(), bytes.size()); ++i) bytes[i] ^= lie[i];
+    feed_lane(wire, bytes);
+  }
+
+  void open() {
+    for (const client::LanePlan& plan : std::exchange(plans_, {})) lanes_.emplace_back(*this, plan.reducer);
+    membership_.on_lanes_open(1ms);
+  }
+
+  void post(Input input) {
+    if (!membership_.has_started()) return;
+    proto::Call call{.kind = static_cast<Kind>(input.number() % proto::kKindNames.size())};
+    call.dtype = call.wire = static_cast<proto::Dtype>(input.number() % proto::kDtypeNames.size());
+    if (call.dtype == proto::Dtype::kFloat32 && reduces(call.kind)) call.wire = proto::Dtype::kBfloat16;
+    call.count = call.kind == Kind::kBarrier ? 0 : input.number();
+    const auto bytes = [&](Kind has_parts) {
+      return call.count * size_of(call.dtype) * (call.kind == has_parts ? settings_.world_size : 1);
+    };
+    Buffers& buffers = buffers_.emplace_back(
+        Buffers{Bytes(bytes(Kind::kReduceScatter), std::byte{1}), Bytes(bytes(Kind::kAllGather))});
+    ledger_.post(call, buffers.in.data(), buffers.out.data());
+  }
+
+  void exchange(std::span<const uint64_t> answered) {
+    std::vector<client::Task> tasks;
+    ledger_.exchange(0, answered, tasks, now_);
+    for (const client::Task& task : tasks) {
+      require(task.lane < lanes_.size(), "a chunk goes to a lane that exists");
+      lanes_[task.lane].lane.add(task);
+      lanes_[task.lane].asked.push_back(task.header);
+    }
+    for (Wire& wire : lanes_) {
+      while (wire.lane.has_outgoing()) wire.lane.sent(copy_out(wire.lane.outgoing()));
+    }
+    while (buffers_.size() > ledger_.posted_calls() - ledger_.finished_calls()) buffers_.pop_front();
+  }
+
+  size_t copy_out(std::span<const iovec> parts) {
+    sink_.clear();
+    for (const iovec& part : parts) {
+      const auto* data = static_cast<const std::byte*>(part.iov_base);
+      sink_.insert(sink_.end(), data, data + part.iov_len);
+    }
+    return sink_.size();
+  }
+
+  void tick() {
+    exchange({});
+    membership_.tick();
+  }
+
+  void dial(size_t reducer) override { links_.at(reducer) = {.dialling = true}; }
+  void hang_up(size_t reducer) override { links_.at(reducer) = {}; }
+  void send(size_t reducer, const proto::Message& message) override {
+    require(links_.at(reducer).reader.has_value(), "messages go only where there is a connection");
+    require(encoded(message).size() <= proto::kMaxMessageBytes, "a reducer can read what it is sent");
+  }
+  void open_lanes(std::span<const client::LanePlan> lanes) override {
+    plans_.assign(lanes.begin(), lanes.end());
+  }
+  void close_lanes() override {
+    plans_.clear();
+    lanes_.clear();
+  }
+  void log(client::Level /*level*/, const std::string& line) override { require_one_line(line); }
+
+  client::Settings settings_;
+  client::Counters counters_{kPoolSize};
+  client::Ledger ledger_{settings_, {[](size_t) {}, [] {}}};
+  proto::Time now_{};
+  client::Membership membership_{settings_, ledger_, counters_, *this, now_};
+  std::array<Link, kPoolSize> links_;
+  std::vector<client::LanePlan> plans_;
+  std::deque<Wire> lanes_;
+  std::deque<Buffers> buffers_;
+  Bytes sink_;
+};
+
+// A call that loses a reducer after its first answers, and then the end of the job.
+Script job(size_t kind, size_t rank) {
+  const proto::View first(kPoolSize);
+  const proto::View second = first.flipped(1).with_speeds({64, proto::kFullSpeed});
+  Script script{kRank, rank, 7, 3};
+  for (size_t reducer = 0; reducer < kPoolSize; ++reducer) {
+    script.step(kConnect, reducer).step(kControlBytes, reducer, encoded(proto::Start{first, 9, 5, 0, 1}));
+  }
+  script.step(kOpen, 0).step(kPost, 0, Script{kind, 7, 40}.bytes);
+  script.step(kAnswer, 0, Bytes(proto::kHeaderBytes)).step(kAnswer, 1).step(kWait, 20);
+  script.step(kControlBytes, 0, encoded(proto::Report{1, 2, 1, 0, {1}, {}, {2}, {}}));
+  script.step(kControlBytes, 1, encoded(proto::Farewell{}))
+      .step(kControlBytes, 0, encoded(proto::NewView{second}));
+  script.step(kControlBytes, 0, encoded(proto::Start{second, 9, 6, 0, 1})).step(kOpen, 0);
+  for (size_t chunk = 0; chunk < 9; ++chunk) script.step(kAnswer, 0);
+  script.step(kPost, 0, Script{kind, 0, 9}.bytes);
+  if (rank == 0) return script.step(kLaneBytes, 0, frame({.bytes = 5, .form = proto::Form::kFault}));
+  script.step(kAnswer, 0)
+      .step(kClose, 0)
+      .step(kControlBytes, 0, encoded(proto::Leave{Status::kOk, 2, "bye\n"}));
+  return script.step(kControlBytes, 0, encoded(proto::Refusal{.reason = "full"}));
+}
+
+}  // namespace
+
+void run(Input input) {
+  if (input.number() % kParts == kHandshake) return feed_handshake(net::Side::kWorker, input);
+  Rank rank(settings_from(input));
+  rank.play(input);
+}
+
+std::vector<Script> seeds() {
+  std::vector<Script> scripts = handshake_seeds(net::Side::kWorker, kHandshake);
+  for (size_t kind = 0; kind < proto::kKindNames.size(); ++kind) {
+    for (const size_t rank : {0, 1}) scripts.push_back(job(kind, rank));
+  }
+  return scripts;
+}
+
+}  // namespace allsum::fuzz

@@ -1,0 +1,110 @@
+#include "tests/sim/buffers.hpp"
+
+#include <cstring>
+#include <map>
+
+#include "proto/text.hpp"
+#include "tests/sim/arithmetic.hpp"
+#include "tests/sim/tally.hpp"
+
+namespace allsum::sim {
+namespace {
+
+using proto::Dtype;
+using proto::Kind;
+using reference::Bytes;
+
+constexpr std::byte kUnwritten{0xcd};
+constexpr std::byte kScribble{0x5a};
+
+// The reference is slow, so calls take slices of tables that are worked out once. The second half of a table
+// has runs of zeros: some on one rank, some on all.
+const Bytes& input_table(Dtype dtype, size_t rank) {
+  static std::map<std::pair<Dtype, size_t>, Bytes> tables;
+  Bytes& table = tables[{dtype, rank}];
+  if (!table.empty()) return table;
+  table = reference::make_input(dtype, rank, kTableElements);
+  for (size_t i = table.size() / 2; i < table.size(); ++i) {
+    if (Random(i / 150).one_in(3) || Random(i / 100 * 64 + rank).one_in(2)) table[i] = {};
+  }
+  return table;
+}
+
+const Bytes& result_table(const proto::Call& call, size_t world_size) {
+  static std::map<std::tuple<Dtype, Dtype, proto::Op, size_t>, Bytes> tables;
+  Bytes& table = tables[{call.dtype, call.wire, call.op, world_size}];
+  if (!table.empty()) return table;
+  const auto convert = [](Dtype from, Dtype to, const Bytes& bytes) {
+    return from == to ? bytes : reference::convert(from, to, bytes);
+  };
+  std::vector<Bytes> inputs(world_size);
+  for (size_t rank = 0; rank < world_size; ++rank) {
+    inputs[rank] = convert(call.dtype, call.wire, input_table(call.dtype, rank));
+  }
+  return table = convert(call.wire, call.dtype, reference::fold(call.wire, call.op, inputs));
+}
+
+}  // namespace
+
+Buffers::Buffers(const Step& step, size_t rank, size_t world_size)
+    : step_(step), rank_(rank), world_size_(world_size) {
+  const proto::Call& call = step.call;
+  const std::byte* values = input_table(call.dtype, rank).data() + step.offset * size_of(call.dtype);
+  input_.assign(values, values + bytes_of(Kind::kReduceScatter));
+  memory_.assign(std::max(bytes_of(Kind::kAllGather), step.in_place ? input_.size() : 0), kUnwritten);
+  if (!step.in_place) return;
+  const size_t own_part = rank * call.count * size_of(call.dtype);
+  in_offset_ = call.kind == Kind::kAllGather ? own_part : 0;
+  out_offset_ = call.kind == Kind::kReduceScatter ? own_part : 0;
+  std::ranges::copy(input_, memory_.data() + in_offset_);
+}
+
+size_t Buffers::bytes_of(Kind has_a_part_per_rank) const {
+  const proto::Call& call = step_.call;
+  return call.count * size_of(call.dtype) * (call.kind == has_a_part_per_rank ? world_size_ : 1);
+}
+
+uint64_t Buffers::check() const {
+  const proto::Call& call = step_.call;
+  const size_t element = size_of(call.dtype);
+  const size_t part = call.count * element;
+  Buffers expected(step_, rank_, world_size_);
+  const auto expect = [&](const Bytes& table, size_t from_part, size_t to_part) {
+    std::copy_n(table.data() + step_.offset * element + from_part * part, part,
+                expected.out() + to_part * part);
+  };
+  if (call.kind == Kind::kAllGather) {
+    for (size_t rank = 0; rank < world_size_; ++rank) expect(input_table(call.dtype, rank), 0, rank);
+  } else if (call.kind == Kind::kBroadcast) {
+    expect(input_table(call.dtype, call.root), 0, 0);
+  } else if (call.kind != Kind::kReduce || call.root == rank_) {
+    expect(result_table(call, world_size_), call.kind == Kind::kReduceScatter ? rank_ : 0, 0);
+  }
+
+  uint64_t digest = 0;
+  for (size_t i = 0; arithmetic.drifts && reduces(call.kind) && i < part; i += element) {
+    expected.out()[i] = memory_[out_offset_ + i];
+    digest = proto::mix(digest, static_cast<uint64_t>(expected.out()[i]));
+  }
+  const auto same = [](const Bytes& one, const Bytes& other) {
+    return one.empty() || std::memcmp(one.data(), other.data(), one.size()) == 0;
+  };
+  std::string problem =
+      same(memory_, expected.memory_) ? "" : reference::difference(call.dtype, memory_, expected.memory_);
+  if (!same(input_, expected.input_)) problem = "its input was changed";
+  if (!problem.empty())
+    throw Violation(proto::cat("wrong result on rank ", rank_, " of ", describe(call), ": ", problem));
+  return call.kind == Kind::kAllReduce ? digest : 0;
+}
+
+void Buffers::scribble() {
+  std::ranges::fill(input_, kScribble);
+  std::ranges::fill(memory_, kScribble);
+}
+
+bool Buffers::is_untouched() const {
+  return memory_.empty() || (memory_[0] == kScribble &&
+                             std::memcmp(memory_.data(), memory_.data() + 1, memory_.size() - 1) == 0);
+}
+
+}  // namespace allsum::sim

@@ -1,0 +1,123 @@
+#include <unistd.h>
+
+#include <charconv>
+#include <csignal>
+#include <cstdio>
+#include <map>
+
+#include "proto/text.hpp"
+#include "tests/sim/run.hpp"
+
+namespace {
+
+using namespace allsum::sim;
+using allsum::proto::cat;
+
+constexpr const char* kUsage =
+    "usage: simulator runs COUNT [FIRST_SEED]   random runs, one for each seed\n"
+    "       simulator replay SEED               one of those, with everything that happens in it\n"
+    "       simulator cuts                      a small job, with a connection cut at each byte in turn\n";
+constexpr size_t kMostShown = 10;
+// With this many runs, every path is taken many times.
+constexpr uint64_t kRunsForAllPaths = 1000;
+
+std::string current;  // what to say if the code under test crashes
+
+void on_crash(int signal) {
+  [[maybe_unused]] const ssize_t written = write(STDOUT_FILENO, current.data(), current.size());
+  (void)std::signal(signal, SIG_DFL);
+  (void)std::raise(signal);
+}
+
+class Batch {
+ public:
+  std::optional<Summary> play(const Plan& plan, const std::string& name, bool verbose = false) {
+    current = cat("FAILED ", name, " (", plan.story, "): crash\n");
+    ++stories_[plan.story];
+    try {
+      return run(plan, tally_, verbose);
+    } catch (const std::exception& error) {
+      ++failures_;
+      std::puts(cat("FAILED ", name, " (", plan.story, "): ", error.what()).c_str());
+      return std::nullopt;
+    }
+  }
+
+  bool has_seen_enough() const { return failures_ >= kMostShown; }
+
+  int report(std::span<const Path> required) {
+    for (const auto& [story, runs] : stories_) std::puts(cat(runs, " runs: ", story).c_str());
+    for (size_t path = 0; path < kPaths; ++path) std::puts(cat(tally_[path], " ", kPathNames[path]).c_str());
+    if (failures_ > 0) return 1;
+    for (const Path path : required) {
+      if (tally_[path] > 0) continue;
+      std::puts(cat("UNTESTED: there were no ", kPathNames[path]).c_str());
+      return 1;
+    }
+    return 0;
+  }
+
+ private:
+  Tally tally_{};
+  std::map<std::string_view, uint64_t> stories_;
+  size_t failures_ = 0;
+};
+
+int random_runs(uint64_t count, uint64_t first_seed) {
+  Batch batch;
+  for (uint64_t seed = first_seed; seed - first_seed < count && !batch.has_seen_enough(); ++seed) {
+    batch.play(random_plan(seed), cat("seed ", seed));
+  }
+  std::vector<Path> required;
+  for (size_t path = 0; count >= kRunsForAllPaths && path < kPaths; ++path)
+    required.push_back(static_cast<Path>(path));
+  return batch.report(required);
+}
+
+int replay(uint64_t seed) {
+  const Plan plan = random_plan(seed);
+  const allsum::client::Settings& settings = plan.settings();
+  std::puts(cat(plan.story, ": ", settings.world_size, " ranks, ", plan.pool_size(), " reducers, ",
+                plan.roles[0].steps.size(), " calls, chunks of ", settings.chunk_bytes, " bytes, window ",
+                settings.window, ", silence ", allsum::proto::format_seconds(settings.silence))
+                .c_str());
+  return Batch().play(plan, cat("seed ", seed), true) ? 0 : 1;
+}
+
+int cuts() {
+  Batch batch;
+  for (const size_t pool_size : {1, 2}) {
+    Plan plan = small_plan(pool_size);
+    const size_t connections = batch.play(plan, "no cut").value_or(Summary{}).connections;
+    for (size_t pipe = 0; pipe < 2 * connections; ++pipe) {
+      // Until the cut would come after the pipe's last byte.
+      for (size_t offset = 0; !batch.has_seen_enough(); ++offset) {
+        plan.faults = {{.fuse = Fuse{.bytes = offset, .connection = pipe / 2, .direction = pipe % 2}}};
+        const auto summary = batch.play(plan, cat("pool of ", pool_size, ", pipe ", pipe, ", byte ", offset));
+        if (summary && summary->faults == 0) break;
+      }
+    }
+  }
+  return batch.report(
+      std::array{kFailovers, kRejoins, kReplaysAfterReturn, kPartialChunksDropped, kFaultsInClose});
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  (void)std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  for (const int signal : {SIGSEGV, SIGABRT, SIGFPE}) (void)std::signal(signal, on_crash);
+  std::string_view command = argc > 1 ? argv[1] : "";
+  std::vector<uint64_t> numbers;
+  for (int index = 2; index < argc; ++index) {
+    const std::string_view text = argv[index];
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), numbers.emplace_back());
+    if (error != std::errc() || end != text.end()) command = "";
+  }
+  if (command == "runs" && numbers.size() == 1) return random_runs(numbers[0], 1);
+  if (command == "runs" && numbers.size() == 2) return random_runs(numbers[0], numbers[1]);
+  if (command == "replay" && numbers.size() == 1) return replay(numbers[0]);
+  if (command == "cuts" && numbers.empty()) return cuts();
+  (void)std::fputs(kUsage, stderr);
+  return 2;
+}

@@ -1,0 +1,201 @@
+#include "tests/sim/network.hpp"
+
+#include <cstring>
+
+#include "proto/chunk.hpp"
+#include "tests/sim/tally.hpp"
+
+namespace allsum::sim {
+
+void Connection::Pipe::copy_loans() {
+  std::erase_if(loans, [this](const Loan& loan) { return loan.start + loan.memory.size() <= taken; });
+  for (const Loan& loan : loans) std::ranges::copy(loan.memory, &bytes[loan.start]);
+}
+
+Socket& Socket::operator=(Socket&& other) noexcept {
+  close(false);
+  network_ = other.network_;
+  connection_ = std::move(other.connection_);
+  incoming_ = other.incoming_;
+  failed_ = other.failed_;
+  greeted_ = other.greeted_;
+  return *this;
+}
+
+void Socket::hand_to(Actor& actor) {
+  in().reader = &actor;
+  actor.wake();
+}
+
+void Socket::close(bool abruptly) {
+  if (!connection_) return;
+  in().reader = nullptr;
+  out().loans.clear();
+  connection_->is_reset |= abruptly;
+  network_->end(*connection_, 1 - incoming_, abruptly);
+  connection_.reset();
+}
+
+size_t Socket::read(std::span<std::byte> into) {
+  if (failed_ || into.empty()) return 0;
+  Connection::Pipe& pipe = in();
+  const Time now = network_->clock_.now;
+  const Time open_at = blocked_until();
+  for (; open_at <= now && pipe.next_segment < pipe.segments.size(); ++pipe.next_segment) {
+    if (pipe.segments[pipe.next_segment].arrival > now) break;
+    pipe.arrived = pipe.segments[pipe.next_segment].end;
+  }
+
+  size_t bytes = std::min(into.size(), pipe.arrived - pipe.taken);
+  if (bytes > 0) {
+    bytes = network_->burn(connection_, incoming_, bytes);
+    pipe.copy_loans();
+    std::memcpy(into.data(), &pipe.bytes[pipe.taken], bytes);
+    pipe.taken += bytes;
+    if (std::exchange(pipe.writer_waits, false) && out().reader != nullptr) out().reader->wake();
+  }
+  if (pipe.taken < pipe.arrived) {
+    // Messages are read until none is left, so only a lane or a fuse leaves bytes behind.
+    if (connection_->layer == kChunks || bytes < into.size()) pipe.reader->wake();
+    return bytes;
+  }
+  const bool has_more = pipe.next_segment < pipe.segments.size();
+  const Time next = std::max(open_at, has_more ? pipe.segments[pipe.next_segment].arrival : pipe.ends_at);
+  failed_ = bytes == 0 && next <= now;
+  if (!failed_) pipe.reader->wake_at(next);
+  return bytes;
+}
+
+size_t Socket::write(std::span<const iovec> parts, bool lends) {
+  Clock& clock = network_->clock_;
+  if (connection_->is_reset && std::max(in().ends_at, blocked_until()) <= clock.now) failed_ = true;
+  if (failed_) return 0;
+  Connection::Pipe& pipe = out();
+  const Route& route = *connection_->route;
+  const size_t start = pipe.bytes.size();
+  const size_t limit =
+      connection_->layer == kChunks ? std::max(start, pipe.taken + route.buffer_bytes) : kAny;
+  for (const iovec& part : parts) {
+    const auto* data = static_cast<const std::byte*>(part.iov_base);
+    const std::span memory(data, std::min(part.iov_len, limit - pipe.bytes.size()));
+    if (lends && !memory.empty()) pipe.loans.push_back({pipe.bytes.size(), memory});
+    pipe.bytes.insert(pipe.bytes.end(), memory.begin(), memory.end());
+  }
+  const size_t bytes = pipe.bytes.size() - start;
+  if (pipe.bytes.size() == limit) {
+    pipe.writer_waits = true;
+    in().reader->wake_at(connection_->is_reset ? std::max(in().ends_at, blocked_until()) : kNever);
+  }
+  if (bytes == 0 || pipe.ends_at != kNever) return bytes;
+
+  Time arrival = clock.now + route.latency;
+  if (pipe.reader != nullptr) pipe.reader->wake_at(arrival);
+  if (clock.random.one_in(4)) {
+    pipe.segments.push_back({start + clock.random.below(bytes), arrival});
+    arrival += clock.random.up_to(route.latency);
+  }
+  pipe.segments.push_back({start + bytes, arrival});
+  return bytes;
+}
+
+void Socket::send(const proto::Message& message) {
+  std::vector<std::byte>& bytes = network_->encoded_;
+  bytes.clear();
+  proto::encode(message, bytes);
+  const iovec part{bytes.data(), bytes.size()};
+  write({&part, 1});
+}
+
+std::optional<proto::Message> Socket::receive(proto::MessageReader& reader) {
+  while (const size_t bytes = read(reader.room())) {
+    if (auto message = reader.filled(bytes)) return message;
+  }
+  if (reader.malformed()) throw Violation("a message did not survive the codec");
+  return std::nullopt;
+}
+
+void Socket::greet() {
+  std::byte greeting{};
+  const iovec part{&greeting, 1};
+  write({&part, 1});
+}
+
+bool Socket::is_greeted() {
+  std::byte greeting{};
+  return greeted_ = greeted_ || read({&greeting, 1}) == 1;
+}
+
+Network::Network(Clock& clock, size_t workers, size_t reducers, size_t chunk_bytes)
+    : clock_(clock), routes_(workers * reducers), listeners_(reducers) {
+  Random& random = clock.random;
+  const Duration farthest = random.pick<Duration>({20us, 200us, 3ms});
+  const size_t frame = proto::kHeaderBytes + chunk_bytes;
+  for (Route& route : routes_) {
+    route.latency = 5us + random.up_to(farthest);
+    route.buffer_bytes = random.between(frame / 2, frame * random.pick({2, 8, 64}));
+  }
+}
+
+Socket Network::dial(size_t worker, size_t reducer, Layer layer, Actor& owner) {
+  const auto connection = std::make_shared<Connection>(
+      Connection{connections_++, worker, reducer, &route(worker, reducer), layer});
+  for (Connection::Pipe& pipe : connection->pipes) {
+    pipe.bytes.reserve(1000);
+    pipe.segments.reserve(32);
+  }
+  Socket socket(*this, connection, kToWorker);
+  connection->pipes[kToWorker].reader = &owner;
+  listeners_[reducer](Socket(*this, connection, kToReducer));
+  socket.greet();
+  return socket;
+}
+
+void Network::block(size_t worker, size_t reducer, size_t direction, Layer from, Duration length) {
+  for (const size_t way : {kToReducer, kToWorker}) {
+    if (direction != kAny && direction != way) continue;
+    for (Time& until : std::span(route(worker, reducer).blocked_until[way]).subspan(from)) {
+      until = std::max(until, clock_.now + length);
+    }
+  }
+}
+
+void Network::reset(Connection& connection) {
+  connection.is_reset = true;
+  for (const size_t direction : {kToReducer, kToWorker}) {
+    connection.pipes[direction].arrived = connection.pipes[direction].taken;
+    end(connection, direction, true);
+  }
+}
+
+void Network::end(Connection& connection, size_t direction, bool abruptly) {
+  Connection::Pipe& pipe = connection.pipes[direction];
+  if (abruptly) pipe.segments.resize(pipe.next_segment);
+  pipe.ends_at = std::min(pipe.ends_at, clock_.now + connection.route->latency);
+  if (pipe.reader != nullptr) pipe.reader->wake_at(pipe.ends_at);
+}
+
+void Network::light(const Fuse& fuse, Actor& watcher) {
+  fuse_ = fuse;
+  watcher_ = &watcher;
+}
+
+size_t Network::burn(const std::shared_ptr<Connection>& connection, Direction direction, size_t bytes) {
+  if (spark_) return 0;
+  if (!fuse_) return bytes;
+  const auto matches = [](size_t wanted, size_t actual) { return wanted == kAny || wanted == actual; };
+  const bool is_watched = fuse_->connection == kAny ? fuse_->chunks == (connection->layer == kChunks)
+                                                    : fuse_->connection == connection->serial;
+  if (!is_watched || !matches(fuse_->reducer, connection->reducer) || !matches(fuse_->direction, direction)) {
+    return bytes;
+  }
+  bytes = std::min(bytes, fuse_->bytes);
+  fuse_->bytes -= bytes;
+  if (fuse_->bytes == 0) {
+    fuse_.reset();
+    spark_ = connection;
+    watcher_->wake();
+  }
+  return bytes;
+}
+
+}  // namespace allsum::sim

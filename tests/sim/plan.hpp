@@ -1,0 +1,84 @@
+// One run as data: who calls what, what goes wrong, and what must come of it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/core/settings.hpp"
+#include "proto/chunk.hpp"
+#include "proto/status.hpp"
+#include "server/core/budget.hpp"
+#include "tests/sim/network.hpp"
+
+namespace allsum::sim {
+
+struct Step {
+  proto::Call call;
+  size_t offset = 0;  // where its values are in the tables of buffers.cpp
+  bool in_place = false;
+  Duration nap{};  // before it is posted
+};
+
+// One worker process.
+struct Role {
+  client::Settings settings;
+  std::vector<Step> steps;
+  size_t calls_in_flight = 1;
+  Time starts_at{};
+  bool lends = false;     // its sends are zero-copy where they may be
+  bool aborts = false;    // after its last call, in place of closing
+  bool is_judged = true;  // if not, its error may be any; its results must still be right
+};
+
+enum class Moment { kAtOnce, kRecovery, kClose };
+
+// Faults come in turn. Each waits for its moment, then for its fuse, then for its delay.
+struct Fault {
+  enum Kind { kKill, kDrain, kFreeze, kReset, kPartition, kKillWorker, kFreezeWorker, kAbort, kReshare };
+
+  Kind kind = kReset;  // hits the connection on which the fuse ends
+  size_t reducer = kAny;
+  size_t worker = kAny;
+  size_t direction = kAny;
+  Layer layer = kControl;
+  Duration length = kNever;
+
+  Moment moment = Moment::kAtOnce;
+  std::optional<Fuse> fuse;
+  Duration delay{};
+};
+
+// Which calls must return on every judged rank: those that did on the unjudged ones, or on any.
+enum class Returns { kFreely, kAsOnCulprit, kAlike };
+
+struct Expectation {
+  proto::Status status = proto::Status::kOk;  // of every rank that does not finish its calls
+  std::vector<std::string> words;             // in its error
+  Duration within = kNever;                   // from the first fault to each rank's end
+  Duration longest_pause = kNever;            // of a call
+  std::optional<size_t> most_calls;           // that can return on any rank
+  Returns returns = Returns::kFreely;
+};
+
+struct Plan {
+  uint64_t seed = 0;
+  std::string_view story;
+  std::vector<Role> roles;
+  std::vector<server::Limits> limits;  // for each reducer
+  std::vector<Fault> faults;
+  size_t colocated = 0;  // so many of the first reducers are on the host of the rank with their number
+  size_t slow_reducer = kAny;
+  bool drifts = false;
+  std::optional<proto::Dtype> poison;
+  Expectation expected;
+
+  const client::Settings& settings() const { return roles[0].settings; }
+  size_t pool_size() const { return limits.size(); }
+};
+
+Plan random_plan(uint64_t seed);
+// Two ranks, three calls and no fault.
+Plan small_plan(size_t pool_size);
+
+}  // namespace allsum::sim

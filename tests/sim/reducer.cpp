@@ -1,0 +1,156 @@
+#include "tests/sim/reducer.hpp"
+
+#include "tests/sim/arithmetic.hpp"
+
+namespace allsum::sim {
+namespace {
+
+constexpr Duration kLingerLimit = 10s;
+constexpr Duration kDrainLimit = 5s;
+constexpr Duration kSlowLag = 40ms;
+
+}  // namespace
+
+Reducer::Reducer(Stage& stage, size_t index)
+    : stage_(stage),
+      index_(index),
+      limits_(stage.plan.limits[index]),
+      control_(stage.clock, stage.some_lag(), [this] { run_control(); }),
+      lane_thread_(stage.clock, index == stage.plan.slow_reducer ? kSlowLag : stage.some_lag(),
+                   [this] { run_lanes(); }) {
+  registry_.emplace(static_cast<Host&>(*this), limits_);
+  stage.network.listen(index, [this](Socket socket) {
+    if (is_up() && drained_by_ == kNever) guests_.emplace_back(std::move(socket)).socket.hand_to(control_);
+  });
+}
+
+void Reducer::kill(Duration outage) {
+  registry_.reset();
+  const bool abruptly = stage_.clock.random.one_in(2);
+  for (Guest& guest : guests_) guest.socket.close(abruptly);
+  for (Lingering& each : lingering_) each.socket.close(abruptly);
+  guests_.clear();
+  lingering_.clear();
+  drained_by_ = kNever;
+  starts_at_ = stage_.clock.now + outage;
+  freeze(outage);
+}
+
+void Reducer::drain(Duration outage) {
+  if (!is_up()) return;
+  drained_by_ = stage_.clock.now + kDrainLimit;
+  outage_after_drain_ = outage;
+  registry_->drain();
+  control_.wake();
+}
+
+void Reducer::freeze(Duration length) {
+  for (Actor* actor : {&control_, &lane_thread_})
+    actor->freeze_until(std::max(starts_at_, stage_.clock.now + length));
+}
+
+void Reducer::run_control() {
+  if (!is_up()) registry_.emplace(static_cast<Host&>(*this), limits_);
+  const Time real = stage_.clock.now;
+  const Time now = awake_.at(real);
+  for (Guest& guest : guests_) serve(guest, now);
+  if (real >= tick_due_) {
+    registry_->tick(now);
+    tick_due_ = real + stage_.tick;
+  }
+  guests_.remove_if([this](Guest& guest) {
+    if (guest.socket && !guest.dismissed && !guest.socket.failed()) return false;
+    registry_->on_closed(guest);
+    return true;
+  });
+  lingering_.remove_if([real](Lingering& each) {
+    std::array<std::byte, 4096> discarded;
+    each.socket.read(discarded);
+    return each.socket.failed() || real > each.until;
+  });
+  if (drained_by_ != kNever && (registry_->jobs() == 0 || real > drained_by_))
+    return kill(outage_after_drain_);
+  if (registry_->jobs() > 0) control_.wake_at(tick_due_);
+}
+
+void Reducer::serve(Guest& guest, Time now) {
+  if (!guest.socket.is_greeted()) return;
+  if (!std::exchange(guest.answered, true)) guest.socket.greet();
+  while (!guest.dismissed) {
+    const std::optional<proto::Message> message = guest.socket.receive(guest.reader);
+    if (!message) return;
+    if (const auto* wish = std::get_if<proto::Attach>(&*message))
+      return attach(std::move(guest.socket), *wish);
+    if (std::exchange(guest.joined, true)) {
+      registry_->on_message(guest, *message, now);
+    } else {
+      registry_->on_join(guest, std::get<proto::Join>(*message), now);
+    }
+  }
+}
+
+void Reducer::attach(Socket socket, const proto::Attach& attach) {
+  socket.connection().layer = kChunks;
+  const auto found = sessions_.find(attach.session);
+  if (found == sessions_.end()) return linger(std::move(socket));
+  Socket& place = std::next(found->second.begin(), attach.lane)->sockets.at(attach.rank);
+  if (place) throw Violation("a rank attached to one lane twice");
+  place = std::move(socket);
+  place.hand_to(lane_thread_);
+}
+
+void Reducer::linger(Socket socket) {
+  socket.hand_to(control_);
+  lingering_.push_back({std::move(socket), stage_.clock.now + kLingerLimit});
+}
+
+void Reducer::run_lanes() {
+  for (auto& [session, lanes] : sessions_) {
+    for (Served& served : lanes) {
+      const size_t first = stage_.clock.random.below(served.sockets.size());
+      for (size_t turn = 0; turn < served.sockets.size(); ++turn) {
+        const size_t rank = (first + turn) % served.sockets.size();
+        Socket& socket = served.sockets[rank];
+        if (socket && !socket.failed() && take_turn(served.lane, rank, socket)) lane_thread_.wake();
+        if (std::exchange(arithmetic.crashed, false)) return kill(kNever);
+      }
+    }
+  }
+}
+
+// True if there may be more to do that no socket will announce.
+bool Reducer::take_turn(server::Lane& lane, size_t rank, Socket& socket) {
+  if (lane.room(rank).empty()) ++stage_.tally[kFullReducerBuffers];
+  if (const size_t bytes = socket.read(lane.room(rank))) lane.received(rank, bytes);
+  bool more = lane.advance();
+  if (arithmetic.crashed) return false;
+  if (lane.has_outgoing(rank)) {
+    std::array<iovec, 8> parts;
+    const size_t bytes = socket.write(lane.outgoing(rank, parts));
+    lane.sent(rank, bytes);
+    more = more || (bytes > 0 && lane.has_outgoing(rank));
+  }
+  if (socket.failed()) lane.drop(rank);
+  return lane.advance() || more;
+}
+
+uint64_t Reducer::open_session(const server::Grant& grant) {
+  const uint64_t session = stage_.clock.random.next() | 1;
+  for (size_t lane = 0; lane < grant.lanes; ++lane) sessions_[session].emplace_back(grant.shape, traffic_);
+  return session;
+}
+
+void Reducer::retire_session(uint64_t session) {
+  for (Served& served : sessions_.at(session)) {
+    for (Socket& socket : served.sockets) {
+      if (socket) linger(std::move(socket));
+    }
+  }
+  sessions_.erase(session);
+}
+
+void Reducer::log(server::Level /*level*/, const std::string& line) {
+  stage_.trace("reducer ", index_, ": ", line);
+}
+
+}  // namespace allsum::sim

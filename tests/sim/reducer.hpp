@@ -1,0 +1,79 @@
+#pragma once
+
+#include <deque>
+#include <list>
+#include <map>
+
+#include "server/core/registry.hpp"
+#include "tests/sim/stage.hpp"
+
+namespace allsum::sim {
+
+// A reducer's machine: the real Registry and Lanes, driven as server/runtime drives them.
+class Reducer final : server::Host {
+ public:
+  Reducer(Stage& stage, size_t index);
+  ~Reducer() override { registry_.reset(); }
+
+  // Each is followed by a new process after `outage`, which may be kNever.
+  void kill(Duration outage);
+  void drain(Duration outage);
+  void freeze(Duration length);
+
+  bool is_up() const { return registry_.has_value(); }
+
+ private:
+  struct Guest final : server::Peer {
+    explicit Guest(Socket accepted) : socket(std::move(accepted)) {}
+    void send(const proto::Message& message) override { socket.send(message); }
+    void hang_up() override { dismissed = true; }
+    std::string address() const override { return "worker" + std::to_string(socket.connection().worker); }
+    bool encrypted() const override { return false; }
+
+    Socket socket;
+    proto::MessageReader reader;
+    bool answered = false;
+    bool joined = false;
+    bool dismissed = false;
+  };
+  struct Served {
+    Served(const server::LaneShape& shape, server::Traffic& traffic)
+        : lane(shape, traffic), sockets(shape.world_size) {}
+    server::Lane lane;
+    std::vector<Socket> sockets;
+  };
+  struct Lingering {
+    Socket socket;
+    Time until;
+  };
+
+  void run_control();
+  void serve(Guest& guest, Time now);
+  void attach(Socket socket, const proto::Attach& attach);
+  void linger(Socket socket);
+  void run_lanes();
+  bool take_turn(server::Lane& lane, size_t rank, Socket& socket);
+
+  uint64_t open_session(const server::Grant& grant) override;
+  void retire_session(uint64_t session) override;
+  void log(server::Level level, const std::string& line) override;
+
+  Stage& stage_;
+  size_t index_;
+  server::Limits limits_;
+  Actor control_;
+  Actor lane_thread_;
+  server::Traffic traffic_;
+
+  Time starts_at_{};
+  Time tick_due_{};
+  Time drained_by_ = kNever;
+  Duration outage_after_drain_{};
+  proto::AwakeTime awake_;
+  std::list<Guest> guests_;
+  std::list<Lingering> lingering_;
+  std::map<uint64_t, std::list<Served>> sessions_;
+  std::optional<server::Registry> registry_;
+};
+
+}  // namespace allsum::sim

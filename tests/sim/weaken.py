@@ -1,0 +1,158 @@
+"""Weakens the protocol in ten ways, one at a time, and fails unless the simulator catches each.
+
+usage: weaken.py BUILD_DIR [WORDS]      WORDS narrows the weakenings by their names
+
+A weakening edits a copy of some source files. Its object is linked into the simulator ahead of the real ones.
+"""
+
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+RUNS = 4000
+
+# Headers in flight have slots in the ring too. Without those, only what the ring retains is weakened.
+OWN_SENT_HEADERS = ("ledger_.record().sent_header(task.header.chunk)", "*new ChunkHeader")
+
+# By name: the files, and pairs of a text that is in them once and what takes its place.
+WEAKENINGS = {
+    "a ring one slot short": (
+        "client/core/ledger.cpp client/core/lane.cpp",
+        OWN_SENT_HEADERS,
+        ("record_(settings.window,", "record_(std::max<size_t>(1, settings.window - 1),"),
+    ),
+    "part of a sum reaches the user's buffer": (
+        "client/core/lane.cpp",
+        (
+            "  if (2 * answered_ >= tasks_.size()) {",
+            """  if (answered_ < sent_ && reader_.holds_part_of_a_frame()) {
+                   const Task& task = tasks_[answered_];
+                   const auto held = reader_.room().data() - reader_.payload();
+                   const bool is_plain = task.header.call.wire == task.header.call.dtype &&
+                                         reader_.header().blocks == proto::all_blocks(task.header.bytes);
+                   if (held > 0 && is_plain && task.output) std::copy_n(reader_.payload(), held, task.output);
+                 }
+                 if (2 * answered_ >= tasks_.size()) {""",
+        ),
+    ),
+    "a sum is sent again as an input": (
+        "client/core/lane.cpp",
+        ("kept = answer;", "kept = answer; kept.form = Form::kInput;"),
+    ),
+    "a sum is sent again from the user's buffer": (
+        "client/core/ledger.cpp",
+        ("#include <algorithm>", "#include <algorithm>\n#include <map>"),
+        (
+            "Task task = task_for(offered_);",
+            """Task task = task_for(offered_);
+               static std::map<std::pair<Ledger*, uint64_t>, std::byte*> outputs;
+               if (!task.replay) outputs[{this, offered_}] = task.output;
+               if (task.header.form == proto::Form::kSum && task.header.call.wire == task.header.call.dtype &&
+                   task.header.blocks == proto::all_blocks(task.header.bytes))
+                 task.input = outputs[{this, offered_}];""",
+        ),
+    ),
+    "the window counts chunks in flight": (
+        "client/core/ledger.cpp client/core/lane.cpp",
+        OWN_SENT_HEADERS,
+        ("slots_(settings.window),", "slots_(1024),"),
+        (
+            "  for (; offered_ < end && pacer_.has_room();",
+            """  const auto in_flight = [this] {
+                   size_t count = 0;
+                   for (uint64_t chunk = ack_; chunk < offered_; ++chunk) count += !slot(chunk).answered;
+                   return count;
+                 };
+                 for (; offered_ < std::min(posted_, hold_from_) && in_flight() < settings_.window;""",
+        ),
+    ),
+    "a reducer that is out is not dialled": (
+        "client/core/membership.cpp",
+        ("&& now_ >= link.dial_at", "&& now_ >= link.dial_at && view_.uses(reducer)"),
+    ),
+    "a closing rank does not wait for the others": (
+        "client/core/watchdog.cpp",
+        ("return least_done_ >= done ||", "return true ||"),
+    ),
+    "a rank says that it is done before it holds the sums": (
+        "client/core/membership.cpp",
+        (".done = progress.done,", ".done = std::max(progress.done, progress.offered),"),
+    ),
+    "a reducer drops its sums when one rank leaves": (
+        "server/core/lane.cpp",
+        (
+            "  --listeners_;",
+            "  --listeners_; for (size_t each = 0; each < outputs_.size(); ++each) drop(each);",
+        ),
+    ),
+    "old lanes are read after a change of view": (
+        "client/core/membership.cpp",
+        (
+            "  transport_.close_lanes();\n  if (phase_",
+            "  if (phase_ != Phase::kRunning) transport_.close_lanes();\n  if (phase_",
+        ),
+        ("  transport_.open_lanes(", "  transport_.close_lanes(); transport_.open_lanes("),
+    ),
+}
+
+
+def weakened(files: str, *edits: tuple[str, str]) -> str:
+    text = "".join((ROOT / file).read_text() for file in files.split())
+    for old, new in edits:
+        if text.count(old) != 1:
+            sys.exit(f"{old!r} is in {files} {text.count(old)} times; bring {Path(__file__).name} up to date")
+        text = text.replace(old, new)
+    return text
+
+
+def build_simulator(build: Path, folder: Path, file: str, text: str) -> Path:
+    commands = subprocess.check_output(
+        ["ninja", "-C", build, "-t", "commands", "simulator"], text=True
+    ).splitlines()
+    compiler = next(words for words in map(shlex.split, commands) if words[-1] == str(ROOT / file))
+    linker = shlex.split(commands[-1].split("&&")[1])
+    source, weak, program = folder / "weak.cpp", folder / "weak.o", folder / "simulator"
+    source.write_text(text)
+    subprocess.run(
+        [*compiler[: compiler.index("-MD")], "-O0", "-w", "-c", source, "-o", weak], cwd=build, check=True
+    )
+    linker[linker.index("-o") + 1] = str(program)
+    subprocess.run([linker[0], weak, *linker[1:]], cwd=build, check=True)
+    return program
+
+
+def first_failure(simulator: Path) -> str | None:
+    result = subprocess.run(
+        [simulator, "runs", str(RUNS)], capture_output=True, text=True, timeout=600, check=False
+    )
+    found = re.search(r"^FAILED (.*)", result.stdout, re.MULTILINE)
+    return found and found[1]
+
+
+def main() -> int:
+    if len(sys.argv) not in (2, 3):
+        sys.exit(__doc__)
+    build, words = Path(sys.argv[1]).resolve(), "".join(sys.argv[2:])
+    chosen = {name: (how[0].split()[0], weakened(*how)) for name, how in WEAKENINGS.items() if words in name}
+    if not chosen:
+        sys.exit(f"no weakening's name has {words!r}")
+    subprocess.run(["ninja", "--quiet", "-C", build, "simulator"], check=True)
+    if failure := first_failure(build / "bin" / "simulator"):
+        sys.exit(f"The simulator fails with nothing weakened: {failure}")
+
+    caught = 0
+    for name, (file, text) in chosen.items():
+        with tempfile.TemporaryDirectory() as folder:
+            failure = first_failure(build_simulator(build, Path(folder), file, text))
+        print(f"{name}\n    {failure[:200] if failure else 'NOT CAUGHT'}", flush=True)
+        caught += failure is not None
+    print(f"{caught} of {len(chosen)} caught")
+    return 0 if caught == len(chosen) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,283 @@
+#include "tests/sim/worker.hpp"
+
+#include "tests/sim/arithmetic.hpp"
+
+namespace allsum::sim {
+namespace {
+
+using proto::cat;
+using proto::Status;
+
+const proto::Failure kClosed{Status::kPoolLost, "the connection was closed"};
+
+}  // namespace
+
+Worker::Worker(Stage& stage, size_t index, const Role& role)
+    : stage_(stage),
+      index_(index),
+      role_(role),
+      settings_(role.settings),
+      program_(stage.clock, stage.some_lag(), [this] { run_program(); }),
+      control_(stage.clock, stage.some_lag(), [this] { run_control(); }),
+      counters_(settings_.reducers.size()),
+      ledger_(settings_,
+              {[this](size_t thread) { io_threads_[thread]->wake(); }, [this] { control_.wake(); }}),
+      membership_(settings_, ledger_, counters_, *this, Time{}),
+      controls_(settings_.reducers.size()) {
+  for (size_t thread = 0; thread < settings_.io_threads; ++thread) {
+    io_threads_.push_back(
+        std::make_unique<Actor>(stage.clock, stage.some_lag(), [this, thread] { run_io(thread); }));
+  }
+  buffers_.reserve(role.steps.size());
+  control_.wake_at(role.starts_at);
+}
+
+// ---- What happens to the process ----
+
+void Worker::kill() {
+  freeze(kNever);
+  for (Control& control : controls_) control.socket.close(stage_.clock.random.one_in(2));
+  for (const auto& wire : wires_) wire->socket.close(stage_.clock.random.one_in(2));
+  openings_.clear();
+}
+
+void Worker::freeze(Duration length) {
+  if (outcome_.is_over) return;
+  const Time until = stage_.clock.now + length;
+  program_.freeze_until(until);
+  control_.freeze_until(std::max(until, role_.starts_at));
+  for (const auto& thread : io_threads_) thread->freeze_until(until);
+  outcome_.is_over = length == kNever;
+}
+
+void Worker::abort() {
+  wish_ = Wish::kAbort;
+  control_.wake();
+}
+
+void Worker::reshare() {
+  reshares_ = true;
+  control_.wake();
+}
+
+void Worker::finish() {
+  Tally& tally = stage_.tally;
+  tally[kFailovers] += counters_.failovers;
+  tally[kRejoins] += counters_.rejoins;
+  tally[kChunksReplayed] += counters_.chunks_replayed;
+  tally[kDriftingReplays] += arithmetic.drifts ? counters_.chunks_replayed.load() : 0;
+  tally[kPartialChunksDropped] += counters_.partial_chunks_dropped;
+  tally[kZeroBytesSkipped] += counters_.zero_bytes_skipped;
+  for (size_t call = 0; call < (outcome_.failure ? buffers_.size() : outcome_.digests.size()); ++call) {
+    if (!buffers_[call].is_untouched())
+      throw Violation(cat("a buffer was written after call ", call + 1, " returned"));
+  }
+}
+
+// ---- The user's program ----
+
+void Worker::run_program() {
+  if (outcome_.is_over) return;
+  collect_calls();
+  const size_t returned = outcome_.digests.size();
+  if (membership_.has_ended()) {
+    outcome_.is_over = true;
+    if (membership_.has_started() && returned == role_.steps.size()) return;
+    outcome_.failure = ledger_.failure();
+    for (Buffers& buffers : std::span(buffers_).subspan(returned)) buffers.scribble();
+    return;
+  }
+  if (!membership_.has_started()) return;
+
+  const Time now = stage_.clock.now;
+  while (buffers_.size() < std::min(role_.steps.size(), returned + role_.calls_in_flight)) {
+    const Step& step = role_.steps[buffers_.size()];
+    if (!nap_ends_at_) nap_ends_at_ = now + step.nap;
+    if (now < *nap_ends_at_) return program_.wake_at(*nap_ends_at_);
+    nap_ends_at_.reset();
+    if (buffers_.size() == returned) moved_at_ = now;
+    Buffers& buffers = buffers_.emplace_back(step, settings_.rank, settings_.world_size);
+    ledger_.post(step.call, buffers.in(), buffers.out());
+  }
+  if (returned < role_.steps.size() || wish_ != Wish::kNone) return;
+  stage_.trace("worker ", index_, role_.aborts ? " aborts" : " closes");
+  wish_ = role_.aborts ? Wish::kAbort : Wish::kClose;
+  outcome_.closing_at = now;
+  control_.wake();
+  stage_.on_moment(Moment::kClose);
+}
+
+void Worker::collect_calls() {
+  while (ledger_.test(outcome_.digests.size() + 1) == Status::kOk) {
+    Buffers& buffers = buffers_.at(outcome_.digests.size());
+    outcome_.digests.push_back(buffers.check());
+    buffers.scribble();
+    stage_.trace("worker ", index_, ": call ", outcome_.digests.size(), " returns");
+  }
+}
+
+// ---- The control thread ----
+
+void Worker::run_control() {
+  if (membership_.has_ended()) return;
+  const bool had_started = membership_.has_started();
+  const Time now = awake_.at(stage_.clock.now);
+  membership_.set_time(now);
+  for (size_t reducer = 0; reducer < controls_.size(); ++reducer) deliver_control(reducer);
+  deliver_lanes(now);
+  if (reshares_) deliver_shares();
+  if (const auto reducer = std::exchange(lost_reducer_, std::nullopt))
+    membership_.on_lane_lost(*reducer, kClosed);
+  if (wish_ == Wish::kClose) membership_.close();
+  if (wish_ == Wish::kAbort) membership_.give_up({Status::kAborted, "the communicator was aborted"});
+  membership_.tick();
+  if (membership_.has_started() != had_started || membership_.has_ended()) program_.wake();
+  if (!membership_.has_ended()) return control_.wake_at(stage_.clock.now + stage_.tick);
+  stage_.trace("worker ", index_, " ends: ", ledger_.failure().text);
+  outcome_.ended_at = stage_.clock.now;
+  controls_.clear();
+}
+
+// Any call to `membership_` may hang up on this reducer.
+void Worker::deliver_control(size_t reducer) {
+  Control& control = controls_[reducer];
+  if (control.socket && !control.is_up && control.socket.is_greeted()) {
+    control.is_up = true;
+    membership_.on_connected(reducer, reducer == settings_.rank && reducer < stage_.plan.colocated);
+  }
+  while (control.is_up) {
+    const std::optional<proto::Message> message = control.socket.receive(control.reader);
+    if (!message) break;
+    membership_.on_message(reducer, *message);
+  }
+  if (control.socket && control.socket.failed()) membership_.on_disconnected(reducer, kClosed);
+}
+
+void Worker::deliver_lanes(Time now) {
+  if (openings_.empty()) return;
+  lanes_deadline_ = std::min(lanes_deadline_, now + settings_.silence);
+  Duration round_trip{};
+  for (Opening& lane : openings_) {
+    if (!lane.is_open && lane.socket.is_greeted()) {
+      lane.is_open = true;
+      lane.socket.send(lane.plan.attach);
+    }
+    std::byte stray{};
+    if (lane.is_open && lane.socket.read({&stray, 1}) > 0)
+      throw Violation("a lane spoke before it was sent a chunk");
+    if (lane.socket.failed() || (!lane.is_open && now > lanes_deadline_)) {
+      return membership_.on_lane_lost(lane.plan.reducer, kClosed);
+    }
+    round_trip = std::max(round_trip, 2 * lane.socket.connection().route->latency);
+  }
+  if (!std::ranges::all_of(openings_, &Opening::is_open)) return;
+  if (ledger_.progress().done != entered_.done) {
+    throw Violation(cat("rank ", settings_.rank, " took a result between entering a view and starting it"));
+  }
+  for (Opening& lane : std::exchange(openings_, {})) {
+    lane.socket.hand_to(*io_threads_[wires_.size() % io_threads_.size()]);
+    wires_.push_back(std::make_unique<Wire>(*this, std::move(lane)));
+  }
+  membership_.on_lanes_open(round_trip);
+}
+
+void Worker::deliver_shares() {
+  const auto control = std::ranges::find_if(controls_, &Control::is_up);
+  if (control == controls_.end() || wires_.empty()) return;
+  reshares_ = false;
+  proto::Speeds speeds(controls_.size());
+  for (uint8_t& speed : speeds) speed = stage_.clock.random.pick<uint8_t>({1, 32, 64, 85, proto::kFullSpeed});
+  membership_.on_message(control - controls_.begin(), proto::NewView{entered_.view.with_speeds(speeds)});
+}
+
+void Worker::dial(size_t reducer) {
+  controls_[reducer] = {stage_.network.dial(index_, reducer, kControl, control_)};
+}
+
+void Worker::hang_up(size_t reducer) {
+  controls_[reducer].socket.close(stage_.clock.random.one_in(2));
+  controls_[reducer].is_up = false;
+}
+
+void Worker::send(size_t reducer, const proto::Message& message) {
+  if (!controls_[reducer].is_up) throw Violation("a message was sent where there is no connection");
+  if (const auto* enter = std::get_if<proto::Enter>(&message)) {
+    if (index_ == 0 && enter->view.revision != entered_.view.revision) ++stage_.tally[kSharesChanged];
+    entered_ = *enter;
+    if (stage_.verbose) {
+      std::string turns;
+      for (const uint32_t turn : enter->view.turns) turns += cat(" ", turn);
+      stage_.trace("worker ", index_, " tells reducer ", reducer, ": view", turns, ", shares ",
+                   enter->view.revision, ", done ", enter->done);
+    }
+  }
+  controls_[reducer].socket.send(message);
+}
+
+void Worker::open_lanes(std::span<const client::LanePlan> lanes) {
+  lanes_deadline_ = kNever;
+  for (const client::LanePlan& plan : lanes) {
+    openings_.push_back({stage_.network.dial(index_, plan.reducer, kLaneHandshake, control_), plan});
+  }
+}
+
+void Worker::close_lanes() {
+  Random& random = stage_.clock.random;
+  // An I/O thread may be in the middle of a round, which the real close waits for.
+  if (random.one_in(2)) run_io(random.below(io_threads_.size()));
+  for (const auto& wire : wires_) wire->socket.close(random.one_in(2));
+  wires_.clear();
+  openings_.clear();
+  lost_reducer_.reset();
+  if (is_recovering()) stage_.on_moment(Moment::kRecovery);
+}
+
+void Worker::log(client::Level /*level*/, const std::string& line) {
+  if (line.find("no data gets through") != std::string::npos) ++stage_.tally[kStalledLanes];
+  if (line.find("is slow") != std::string::npos) ++stage_.tally[kSlowReducers];
+  stage_.trace("worker ", index_, ": ", line);
+}
+
+// ---- The I/O threads ----
+
+void Worker::run_io(size_t thread) {
+  const Time now = stage_.clock.now;
+  for (size_t number = thread; number < wires_.size(); number += io_threads_.size()) {
+    auto& [lane, socket] = *wires_[number];
+    const size_t bytes = socket.read(lane.room());
+    if (bytes > 0 && !lane.received(bytes, answered_))
+      throw Violation("a reducer answered with the wrong chunk");
+  }
+  if (!answered_.empty() && ledger_.finished_calls() < ledger_.posted_calls()) {
+    outcome_.longest_pause = std::max(outcome_.longest_pause, now - std::exchange(moved_at_, now));
+  }
+  const uint64_t finished = ledger_.finished_calls();
+  ledger_.exchange(thread, answered_, tasks_, now);
+  if (ledger_.finished_calls() != finished) program_.wake();
+  for (const client::Task& task : tasks_) {
+    if (task.replay) note_replay(task);
+    wires_.at(task.lane)->lane.add(task);
+  }
+  answered_.clear();
+  tasks_.clear();
+
+  for (size_t number = thread; number < wires_.size(); number += io_threads_.size()) {
+    auto& [lane, socket] = *wires_[number];
+    while (lane.has_outgoing()) {
+      const std::span<const iovec> parts = lane.outgoing();
+      if (!lane.sent(socket.write(parts, role_.lends && lane.outgoing_is_lasting()))) break;
+    }
+    if (!socket.failed() || lost_reducer_) continue;
+    lost_reducer_ = lane.reducer();
+    control_.wake();
+  }
+}
+
+void Worker::note_replay(const client::Task& task) {
+  if (entered_.view.revision > 0) ++stage_.tally[kReplaysUnderNewShares];
+  if (task.header.call.number <= outcome_.digests.size()) ++stage_.tally[kReplaysAfterReturn];
+  if (settings_.window > 1 && task.header.chunk + settings_.window == entered_.done)
+    ++stage_.tally[kWholeWindowsReplayed];
+}
+
+}  // namespace allsum::sim

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <list>
+
+#include "client/core/lane.hpp"
+#include "client/core/membership.hpp"
+#include "tests/sim/buffers.hpp"
+#include "tests/sim/stage.hpp"
+
+namespace allsum::sim {
+
+// A worker's process: a user's program on the real Membership, Ledger and Lanes, which are driven as
+// client/runtime drives them.
+class Worker final : client::Transport {
+ public:
+  struct Outcome {
+    std::vector<uint64_t> digests;          // one for each call that returned
+    std::optional<proto::Failure> failure;  // of the first that did not, or of joining
+    Time closing_at = kNever;
+    Time ended_at = kNever;
+    Duration longest_pause{};
+    bool is_over = false;
+  };
+
+  Worker(Stage& stage, size_t index, const Role& role);
+
+  void kill();
+  void freeze(Duration length);
+  void abort();
+  // Arbitrary shares, at a moment that the Balancer would seldom hit.
+  void reshare();
+
+  const Outcome& outcome() const { return outcome_; }
+  bool is_recovering() const {
+    return membership_.has_started() && !membership_.has_ended() && wires_.empty();
+  }
+  // Adds its counters to the tally, and checks that the buffers that it got back were left alone.
+  void finish();
+
+ private:
+  enum class Wish { kNone, kClose, kAbort };
+  struct Control {
+    Socket socket;
+    proto::MessageReader reader;
+    bool is_up = false;
+  };
+  struct Opening {
+    Socket socket;
+    client::LanePlan plan;
+    bool is_open = false;
+  };
+  struct Wire {
+    Wire(Worker& worker, Opening opening)
+        : lane(worker.settings_, worker.ledger_, worker.counters_, opening.plan.reducer),
+          socket(std::move(opening.socket)) {}
+    client::Lane lane;
+    Socket socket;
+  };
+
+  void run_program();
+  void collect_calls();
+  void run_control();
+  void deliver_control(size_t reducer);
+  void deliver_lanes(Time now);
+  void deliver_shares();
+  void run_io(size_t thread);
+  void note_replay(const client::Task& task);
+
+  void dial(size_t reducer) override;
+  void hang_up(size_t reducer) override;
+  void send(size_t reducer, const proto::Message& message) override;
+  void open_lanes(std::span<const client::LanePlan> lanes) override;
+  void close_lanes() override;
+  void log(client::Level level, const std::string& line) override;
+
+  Stage& stage_;
+  size_t index_;
+  const Role& role_;
+  const client::Settings& settings_;
+  Actor program_;
+  Actor control_;
+  std::vector<std::unique_ptr<Actor>> io_threads_;
+  client::Counters counters_;
+  client::Ledger ledger_;
+  proto::AwakeTime awake_;
+  client::Membership membership_;
+
+  std::vector<Control> controls_;
+  std::vector<Opening> openings_;
+  Time lanes_deadline_ = kNever;
+  std::vector<std::unique_ptr<Wire>> wires_;
+  std::optional<size_t> lost_reducer_;
+  std::vector<uint64_t> answered_;
+  std::vector<client::Task> tasks_;
+  proto::Enter entered_;
+  bool reshares_ = false;
+
+  Wish wish_ = Wish::kNone;
+  std::vector<Buffers> buffers_;
+  std::optional<Time> nap_ends_at_;
+  Time moved_at_{};
+  Outcome outcome_;
+};
+
+}  // namespace allsum::sim
