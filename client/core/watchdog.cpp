@@ -80,15 +80,12 @@ std::optional<Failure> Watchdog::check_other_ranks(const Situation& situation, T
                                now - std::max(doom_->since, read_at_) <= settings_.silence;
     return more_may_come ? std::nullopt : std::optional(doom_->failure);
   }
-  // Sums that are still coming are taken first, but a late one does not buy a silent rank its whole grace
-  // again.
-  const proto::Duration quiet =
-      std::min(grace_, std::max<proto::Duration>(grace_ / 2, std::chrono::seconds(1)));
   // A reducer that froze just after its report could not take it back.
   const auto stands_by_it = [this](const Link& link) {
     return link.report && link.heard > *suspected_since_ + grace_ / 2;
   };
-  if (suspicion && now - *suspected_since_ > grace_ && now - read_at_ > quiet &&
+  // Sums that are still coming are taken first, but a late one does not renew the whole grace.
+  if (suspicion && now - *suspected_since_ > grace_ && now - read_at_ > grace_ / 2 &&
       std::ranges::any_of(links_, stands_by_it)) {
     return Failure{Status::kPeerLost, suspicion->text};
   }
