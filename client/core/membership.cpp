@@ -61,7 +61,7 @@ void Membership::tick() {
   if (has_ended()) return;
   const Ledger::Progress progress = ledger_.progress();
   const auto failure =
-      watchdog_.check({progress, counters_.reads, started_, phase_ == Phase::kRunning}, now_);
+      watchdog_.check({progress, counters_.reads, started_, phase_ == Phase::kRunning, cohort_ != 0}, now_);
   if (closing_ && (failure || watchdog_.may_leave(progress.done, now_))) {
     const Failure closed{Status::kAborted, "the communicator is closed"};
     // A rank that still waits must hear of the fault, and not blame this one for leaving.

@@ -89,7 +89,7 @@ std::optional<Failure> Watchdog::check_other_ranks(const Situation& situation, T
       std::ranges::any_of(links_, stands_by_it)) {
     return Failure{Status::kPeerLost, suspicion->text};
   }
-  return situation.started ? check_absent_ranks(now) : std::nullopt;
+  return situation.has_cohort ? check_absent_ranks(now) : std::nullopt;
 }
 
 // A restarted reducer cannot know that a rank ended while it was down. A live rank may need one silence limit

@@ -17,6 +17,7 @@ class Watchdog {
     uint64_t reads;
     bool started;
     bool running;
+    bool has_cohort = false;  // all ranks have met, even if this one has not opened its lanes yet
   };
 
   Watchdog(const Settings& settings, std::span<const Link> links, proto::Time now);
