@@ -23,10 +23,9 @@ NetSettings read_net_settings() {
   read(settings.sockets, "ALLSUM_NET_SOCKETS", config::parse_integer, 1, int64_t{kMaxDataSockets});
   read(settings.threads, "ALLSUM_NET_THREADS", config::parse_integer, 1, 64);
   read(settings.balance, "ALLSUM_NET_BALANCE", config::parse_switch);
-  read(settings.zero_copy_bytes, "ALLSUM_NET_ZERO_COPY_BYTES", config::parse_bytes);
+  settings.shortcuts = net::shortcuts_from_environment();
   read(settings.direct_bytes, "ALLSUM_NET_DIRECT_BYTES", config::parse_bytes);
   read(settings.inline_payload, "ALLSUM_NET_INLINE", config::parse_switch);
-  read(settings.busy_poll_microseconds, "ALLSUM_NET_BUSY_POLL", config::parse_integer, 0, 1'000'000);
   read(settings.speed, "ALLSUM_NET_SPEED", config::parse_integer, 1, 100'000'000);
   read(settings.peer_timeout, "ALLSUM_NET_TIMEOUT", config::parse_duration);
   read(settings.accept_timeout, "ALLSUM_TIMEOUT", config::parse_duration);

@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "common/net/shortcuts.hpp"
+
 namespace allsum::nccl {
 
 using Clock = std::chrono::steady_clock;
@@ -18,10 +20,9 @@ struct NetSettings {
   size_t sockets = 4;
   size_t threads = 0;
   bool balance = true;
-  size_t zero_copy_bytes = 32 << 10;  // 0 is off
+  net::Shortcuts shortcuts;
   size_t direct_bytes = 16 << 10;
   bool inline_payload = true;
-  int busy_poll_microseconds = 50;
   int speed = 0;  // Mbit/s; 0 asks the interface
   Seconds peer_timeout{60};
   Seconds accept_timeout{600};

@@ -20,16 +20,13 @@ inline size_t bytes_moved(ssize_t result) {
   throw std::system_error(result == 0 ? ECONNRESET : errno, std::generic_category());
 }
 
-// Sends a header and its payload in one system call, less the first `written` bytes of the two.
+// A header and its payload for one system call, less the first `written` bytes of the two.
 template <class Header>
-ssize_t send_rest(int socket, const Header& header, std::span<const std::byte> payload, size_t written,
-                  int flags = 0) {
+std::array<iovec, 2> rest_of(const Header& header, std::span<const std::byte> payload, size_t written) {
   const auto head = std::as_bytes(std::span(&header, 1)).subspan(std::min(written, sizeof header));
   const auto body = payload.subspan(written - std::min(written, sizeof header));
-  std::array<iovec, 2> parts{{{const_cast<std::byte*>(head.data()), head.size()},
-                              {const_cast<std::byte*>(body.data()), body.size()}}};
-  const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
-  return sendmsg(socket, &message, flags | MSG_NOSIGNAL);
+  return {{{const_cast<std::byte*>(head.data()), head.size()},
+           {const_cast<std::byte*>(body.data()), body.size()}}};
 }
 
 }  // namespace allsum::nccl

@@ -145,9 +145,11 @@ void Connection::stop_workers() {
   watches_.clear();
 }
 
-// A reset tells the peer at once, and makes the kernel drop the pages that it holds for zero-copy sends.
+// A reset tells the peer at once.
 void Connection::reset_sockets() {
+  if (sockets_.empty()) return;
   stop_workers();
+  take_back_pages();
   const linger at_once{.l_onoff = 1, .l_linger = 0};
   for (const net::Fd& socket : sockets_)
     setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);

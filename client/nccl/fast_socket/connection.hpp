@@ -69,6 +69,8 @@ class Connection {
   virtual void start(const Request& request) = 0;
   virtual std::optional<size_t> advance(const Request& request) = 0;
   virtual void serve(size_t lane) = 0;
+  // Before a reset, so that what NCCL writes to its buffers next is not sent as part of a message.
+  virtual void take_back_pages() {}
   virtual std::string counters() const = 0;
 
   void serve_or_note_failure(size_t lane) noexcept;

@@ -7,7 +7,7 @@
 #include <exception>
 
 #include "client/nccl/fast_socket/wire.hpp"
-#include "common/net/fd.hpp"
+#include "common/net/zero_copy.hpp"
 
 namespace allsum::nccl {
 
@@ -20,13 +20,6 @@ struct Piece {
 
 class SendLane {
  public:
-  struct Counters {
-    uint64_t bytes = 0;
-    uint64_t zero_copy_sends = 0;
-    uint64_t zero_copy_confirmed = 0;
-    uint64_t zero_copy_dropped = 0;  // 1 once this socket has gone back to copying
-  };
-
   // Pieces of at least `zero_copy_bytes` are sent without a copy; 0 means none.
   SendLane(const net::Fd& socket, size_t zero_copy_bytes);
 
@@ -39,7 +32,9 @@ class SendLane {
   // Throws if the socket has ended with a piece undelivered. A receiver that has everything may close.
   void check() const;
 
-  const Counters& counters() const { return counters_; }
+  uint64_t bytes() const { return bytes_; }
+  net::ZeroCopy& zero_copy() { return zero_copy_; }
+  const net::ZeroCopy& zero_copy() const { return zero_copy_; }
 
  private:
   struct Entry {
@@ -49,22 +44,19 @@ class SendLane {
     uint32_t first_send = 0;
     uint32_t sends = 0;
     uint32_t confirmed = 0;
-    bool must_copy = false;
   };
 
   size_t write_some(Entry& entry);
   size_t read_receipts();
-  void read_notifications();
-  void confirm(uint32_t first, uint32_t last);
-  void drop_zero_copy();
+  void confirm(net::ZeroCopy::Range range);
 
   int socket_;
-  size_t zero_copy_bytes_;
+  net::ZeroCopy zero_copy_;
   std::deque<Entry> entries_;  // never moved, since the kernel may be reading a header in place
   size_t written_ = 0;         // entries, from the front
   size_t receipted_ = 0;
   std::exception_ptr ended_;
-  Counters counters_;
+  uint64_t bytes_ = 0;
 };
 
 }  // namespace allsum::nccl

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "client/nccl/transfer.hpp"
+#include "common/net/clock.hpp"
 #include "common/net/socket.hpp"
 #include "proto/text.hpp"
 
@@ -22,8 +23,15 @@ constexpr size_t kLeastEvenPiece = 64 << 10;
 // For a message this small, joining the two here costs less than having the kernel gather them.
 constexpr size_t kJoinedBytes = 2 << 10;
 
+// Far longer than a packet waits in a host that still works.
+constexpr std::chrono::seconds kRecallLimit(5);
+
 ssize_t send_record(int socket, const Record& record, std::span<const std::byte> payload, size_t written) {
-  if (written != 0 || payload.size() > kJoinedBytes) return send_rest(socket, record, payload, written);
+  if (written != 0 || payload.size() > kJoinedBytes) {
+    auto parts = rest_of(record, payload, written);
+    const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+    return sendmsg(socket, &message, MSG_NOSIGNAL);
+  }
   std::array<std::byte, sizeof record + kJoinedBytes> joined;
   std::memcpy(joined.data(), &record, sizeof record);
   std::ranges::copy(payload, joined.begin() + sizeof record);
@@ -40,7 +48,7 @@ Sender::Sender(std::vector<net::Fd> sockets, const NetSettings& settings)
     if (settings.balance && !net::set_option(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, kRoundBytes)) {
       notice_refusal("TCP_NOTSENT_LOWAT", errno, "a flow that slows down is noticed later");
     }
-    lanes_.push_back({SendLane(socket, settings.zero_copy_bytes)});
+    lanes_.push_back({SendLane(socket, settings.shortcuts.zero_copy_bytes)});
     ports += proto::cat(lane == 0 ? "" : ",", net::to_endpoint(net::local_address(socket)).port);
   }
   log_info(proto::cat("sending to ", peer(), ": data_ports=", ports));
@@ -149,20 +157,26 @@ Connection::LaneSet Sender::give(size_t lane, size_t bytes) {
   return LaneSet{1} << lane;
 }
 
+void Sender::take_back_pages() {
+  for (Lane& lane : lanes_) lane.io.zero_copy().recall();
+  const proto::Time deadline = net::now() + kRecallLimit;
+  for (Lane& lane : lanes_) lane.io.zero_copy().await_return(deadline);
+}
+
 std::string Sender::counters() const {
-  SendLane::Counters sum;
+  uint64_t sends = 0;
+  uint64_t confirmed = 0;
+  uint64_t dropped = 0;
   std::string bytes;
   for (const Lane& lane : lanes_) {
-    const SendLane::Counters& one = lane.io.counters();
-    bytes += proto::cat(bytes.empty() ? "" : ",", one.bytes);
-    sum.zero_copy_sends += one.zero_copy_sends;
-    sum.zero_copy_confirmed += one.zero_copy_confirmed;
-    sum.zero_copy_dropped += one.zero_copy_dropped;
+    bytes += proto::cat(bytes.empty() ? "" : ",", lane.io.bytes());
+    sends += lane.io.zero_copy().sends();
+    confirmed += lane.io.zero_copy().confirmed();
+    dropped += lane.io.zero_copy().was_dropped() ? 1 : 0;
   }
   return proto::cat("sent to ", peer(), ": spread_messages=", spread_messages_, " bytes_by_socket=", bytes,
-                    " zero_copy_sends=", sum.zero_copy_sends,
-                    " zero_copy_confirmed=", sum.zero_copy_confirmed,
-                    " zero_copy_dropped=", sum.zero_copy_dropped, " direct_messages=", direct_messages_,
+                    " zero_copy_sends=", sends, " zero_copy_confirmed=", confirmed,
+                    " zero_copy_dropped=", dropped, " direct_messages=", direct_messages_,
                     " inline_messages=", inline_messages_);
 }
 

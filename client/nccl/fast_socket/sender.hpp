@@ -20,6 +20,7 @@ class Sender final : public Connection {
   void start(const Request& request) override;
   std::optional<size_t> advance(const Request& request) override;
   void serve(size_t index) override;
+  void take_back_pages() override;
   std::string counters() const override;
 
   bool is_spread(const Request& request) const { return request.bytes > settings().direct_bytes; }
