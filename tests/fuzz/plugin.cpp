@@ -114,9 +114,8 @@ void feed_connection(Input input) {
   }
   const size_t flags = input.number();
   const nccl::NetSettings settings{.balance = (flags & 1) != 0,
-                                   .zero_copy_bytes = flags & 2,
-                                   .direct_bytes = 64,
-                                   .busy_poll_microseconds = 0};
+                                   .shortcuts = {.zero_copy_bytes = flags & 2, .busy_poll_microseconds = 0},
+                                   .direct_bytes = 64};
   std::list<std::pair<Bytes, nccl::Request*>> requests;
   End end(std::move(ours), settings);
   end.open();

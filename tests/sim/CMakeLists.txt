@@ -12,4 +12,8 @@ if(NOT ALLSUM_SANITIZE STREQUAL "thread")
   add_test(NAME simulator_runs COMMAND simulator runs 4000)
   add_test(NAME simulator_cuts COMMAND simulator cuts)
   set_tests_properties(simulator_runs simulator_cuts PROPERTIES TIMEOUT 600)
+  # Rare endings that the first seeds do not reach.
+  foreach(seed 9686 33491 107879 325858 549019)
+    add_test(NAME simulator_seed_${seed} COMMAND simulator runs 1 ${seed})
+  endforeach()
 endif()
