@@ -5,7 +5,8 @@ import argparse
 import sys
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).resolve().parents[1] / folder) for folder in ("lab", "allreduce")]
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "lab"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "allreduce"))
 from building import build
 from charts import draw_charts
 from cluster import LabError, require_lab

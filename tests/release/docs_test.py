@@ -21,15 +21,19 @@ def anchors(text):
 
 
 def variables_read(*folders):
-    files = [file for folder in folders for file in (ROOT / folder).rglob("*") if file.suffix in (".cpp", ".py")]
-    return {name for file in files for name in re.findall(r'"(ALLSUM_[A-Z_]+)"', file.read_text())}
+    files = [
+        file for folder in folders for file in (ROOT / folder).rglob("*") if file.suffix in (".cpp", ".py")
+    ]
+    return {name for file in files for name in re.findall(r'"(ALLSUM_[A-Z_]+)(?<!_INIT)"', file.read_text())}
 
 
 def commands():
     """Our commands, from lines of shell blocks and from inline code, without what they go on to start."""
     for page, text in PAGES.items():
         joined = text.replace("\\\n", " ")
-        for line in re.findall(r"(?:^|`|\$ )(allsum(?:-server| run| bench| plan| status) -[^`\n]*)", joined, re.M):
+        for line in re.findall(
+            r"(?:^|`|\$ )(allsum(?:-server| run| bench| plan| status) -[^`\n]*)", joined, re.M
+        ):
             yield page.name, shlex.split(re.split(r" -- | --$| [|>&]", line)[0], comments=True)
 
 
@@ -38,7 +42,9 @@ class Docs(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def run_here(self, *command):
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=300, check=False)
+        done = subprocess.run(
+            command, cwd=self.folder, capture_output=True, text=True, timeout=300, check=False
+        )
         self.assertEqual(done.returncode, 0, f"{command}: {done.stderr}")
         return done.stdout
 
@@ -61,7 +67,9 @@ class Docs(unittest.TestCase):
             name = words[:1] if words[0] == "allsum-server" else words[:2]
             known = re.findall(r"--?[\w-]+", self.run_here(BUILD / "bin" / name[0], *name[1:], "--help"))
             with self.subTest(page=page, command=words):
-                self.assertEqual([word for word in words if re.match("--?[a-zA-Z]", word) and word not in known], [])
+                self.assertEqual(
+                    [word for word in words if re.match("--?[a-zA-Z]", word) and word not in known], []
+                )
 
     def test_plans_run(self):
         plans = [words for _, words in commands() if words[1] == "plan" and "--workers" in words]

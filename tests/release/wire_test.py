@@ -34,6 +34,7 @@ ENTER = f"06 {VIEW} 0000000000000000"
 CLOSING_PULSE = "07 0200000000000000 0200000000000000 0200000000000000 01 01"
 LEAVE = "08 00 0200000000000000"  # and a reason, whose words are free
 START = f"0a {VIEW} {{cohort}} {{session}} 0000000000000000 0100 0200"
+FIRST_REPORT = "0b 0000000000000000 0000000000000000 0000000000000000 0000000000000000 0000 0000 0000 0000"
 ALL_DONE_REPORT = "0b 0200000000000000 0200000000000000 0200000000000000 0200000000000000 0000 0000 0000 0000"
 
 # An all-reduce of 17 int32, which is three blocks, of which each rank has a different two. Then rank 1
@@ -167,6 +168,7 @@ class VersionOne(unittest.TestCase):
         control = self.accept(listener)
         control.hear(JOIN, rank=bytes(2), **pool_fields(address))
         control.hear(ENTER)
+        control.say(FIRST_REPORT)
         control.say(START, cohort=b"\3" * 8, session=session)
         lane = self.accept(listener)
         lane.hear(ATTACH, session=session, rank=bytes(2))
