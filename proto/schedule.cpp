@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace allsum::proto {
 namespace {
@@ -77,8 +78,9 @@ Schedule::Schedule(const std::vector<Reducer>& pool, size_t worker_hosts) {
   // A place's position is this over its share. Each reducer starts at its own phase, so that those with equal
   // small shares do not come in a bunch.
   const auto step = [&](const Deal& deal) { return 2 * (deal.ordinal * pool.size() + deal.reducer) + 1; };
-  std::ranges::stable_sort(deals_, [&](const Deal& one, const Deal& other) {
-    return step(one) * other.share < step(other) * one.share;
+  std::ranges::sort(deals_, [&](const Deal& one, const Deal& other) {
+    return std::pair(step(one) * other.share, one.reducer) <
+           std::pair(step(other) * one.share, other.reducer);
   });
   width_ = divide_up(deals_.size(), std::ranges::max(shares));
 }

@@ -42,8 +42,9 @@ def main() -> int:
                 missed = missed or not figure.is_met()
     except LabError as error:
         sys.exit(str(error))
-    if arguments.charts:
-        draw_charts(session, arguments.charts)
+    finally:
+        if arguments.charts:
+            draw_charts(session, arguments.charts)
     return int(missed)
 
 

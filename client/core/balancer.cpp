@@ -131,7 +131,9 @@ void Balancer::cut(const Reading& reading) {
   std::vector<double> speeds(speeds_.begin(), speeds_.end());
   for (size_t i = 0; i < speeds.size(); ++i) {
     Reducer& reducer = reducers_[i];
-    if (reducer.lagging_for > 0) reducer.capacity = rate_of(reading.reducers[i].bytes, reading);
+    // One that takes over a slow reducer's load may queue for a moment, and is not to be blamed for that.
+    const int enough = reducer.capacity > 0 ? 1 : kReadingsOfProof;
+    if (reducer.lagging_for >= enough) reducer.capacity = rate_of(reading.reducers[i].bytes, reading);
     if (reducer.capacity > 0) speeds[i] *= kCut;
   }
   speeds_ = normalised(speeds, reading);
