@@ -17,6 +17,8 @@ PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "allsu
 TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-Wno-unknown-warning-option", "--extra-arg=-Wno-error"]
 # The analyzer's default depth would take most of CI's time.
 TIDY += [f"--extra-arg={word}" for word in ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=10000")]
+# So would the standard library's unused templates. A template is checked in the files that use it.
+TIDY += ["--extra-arg=-fdelayed-template-parsing", "--extra-arg=-Wno-delayed-template-parsing-in-cxx20"]
 
 
 def fingerprint(entry: dict[str, str]) -> str:
