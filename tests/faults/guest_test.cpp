@@ -19,6 +19,9 @@ std::deque<Process> start_pair(const std::vector<std::string>& command, const st
 
 std::vector<std::string> host(const std::string& habit) { return {built("bin/guest-host"), habit}; }
 
+// A forked child has none of its parent's threads, so LeakSanitizer takes what they hold for lost.
+Environment without_leak_check() { return {{"LSAN_OPTIONS", "detect_leaks=0"}}; }
+
 void check_ends_well(Process& process) {
   const int status = process.wait();
   INFO(process.out() << process.err());
@@ -42,7 +45,8 @@ TEST_CASE("a host forks, spawns, flushes subnormals, or destroys its communicato
   const std::string habit = GENERATE("fork", "flush-to-zero", "destroy-after-main");
   CAPTURE(habit);
   const Pool pool(2);
-  for (Process& process : start_pair(host(habit), pool.servers())) {
+  for (Process& process :
+       start_pair(host(habit), pool.servers(), habit == "fork" ? without_leak_check() : Environment{})) {
     check_ends_well(process);
     CHECK_THAT(process.err(), !Has("allsum"));
   }
@@ -52,7 +56,8 @@ TEST_CASE("a host forks, spawns, flushes subnormals, or destroys its communicato
 #ifndef __SANITIZE_THREAD__
 TEST_CASE("a forked child makes a communicator of its own") {
   const Pool pool(2);
-  for (Process& process : start_pair(host("use-in-forked-child"), pool.servers())) check_ends_well(process);
+  for (Process& process : start_pair(host("use-in-forked-child"), pool.servers(), without_leak_check()))
+    check_ends_well(process);
 }
 #endif
 
