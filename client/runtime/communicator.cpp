@@ -1,5 +1,7 @@
 #include "client/runtime/communicator.hpp"
 
+#include <openssl/crypto.h>
+
 #include "client/runtime/network.hpp"
 #include "common/net/clock.hpp"
 #include "common/net/thread.hpp"
@@ -76,6 +78,8 @@ void Communicator::run() {
     membership.give_up({Status::kSystemError, error.what()});
   }
   network.part();
+  // Now, because a process that is exiting may shut OpenSSL down before this thread has ended.
+  OPENSSL_thread_stop();
   if (!announced) started_.set_value(false);
   parted_.set_value();
 }

@@ -23,7 +23,7 @@ std::optional<std::string> plugin_folder() {
   std::error_code missing;
   const auto folder = std::filesystem::canonical(library.dli_fname, missing).parent_path();
   if (missing || !std::filesystem::exists(folder / kPluginFile, missing)) return std::nullopt;
-  return folder;
+  return folder.string();
 }
 
 // NCCL's files yield to the environment, so a variable that we set would hide the user's line there.
