@@ -1,7 +1,5 @@
 #include "client/runtime/communicator.hpp"
 
-#include <openssl/crypto.h>
-
 #include "client/runtime/network.hpp"
 #include "common/net/clock.hpp"
 #include "common/net/thread.hpp"
@@ -30,7 +28,7 @@ Communicator::Communicator(Config config)
 
 Communicator::~Communicator() {
   ask(Wish::kAbort);
-  control_thread_.join();
+  if (control_thread_.joinable()) control_thread_.join();
 }
 
 void Communicator::abort() {
@@ -41,7 +39,7 @@ void Communicator::abort() {
 void Communicator::close() {
   ledger_.wait(ledger_.posted_calls(), std::nullopt);
   ask(Wish::kClose);
-  wait_until_parted();
+  std::shared_future(has_parted_).wait();
 }
 
 void Communicator::begin_exit() {
@@ -78,8 +76,6 @@ void Communicator::run() {
     membership.give_up({Status::kSystemError, error.what()});
   }
   network.part();
-  // Now, because a process that is exiting may shut OpenSSL down before this thread has ended.
-  OPENSSL_thread_stop();
   if (!announced) started_.set_value(false);
   parted_.set_value();
 }

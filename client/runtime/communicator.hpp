@@ -30,7 +30,8 @@ class Communicator {
 
   // Starts to close, but aborts unfinished calls: their buffers may not outlive the process's exit hooks.
   void begin_exit();
-  void wait_until_parted() const { std::shared_future(has_parted_).wait(); }
+  // The control thread must be gone before OpenSSL's own exit hook runs.
+  void finish_exit() { control_thread_.join(); }
 
   const Settings& settings() const { return config_.settings; }
   Ledger& ledger() { return ledger_; }

@@ -22,7 +22,7 @@ void close_all() {
   const std::lock_guard lock(roll->mutex);
   // All are told before any is waited for, so that the waits overlap.
   for (Communicator* communicator : roll->communicators) communicator->begin_exit();
-  for (Communicator* communicator : roll->communicators) communicator->wait_until_parted();
+  for (Communicator* communicator : roll->communicators) communicator->finish_exit();
 }
 
 }  // namespace

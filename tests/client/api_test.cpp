@@ -90,8 +90,9 @@ TEST_CASE(
     comms[1 - rank].allreduce(&values[rank][1 - rank], &values[rank][1 - rank], 1);
     first.wait();
   });
-  CHECK(outcomes[0].error + outcomes[1].error ==
-        "");  // NOLINT(readability-container-size-empty): shows the errors
+  const std::string errors = outcomes[0].error + outcomes[1].error;
+  CAPTURE(errors);
+  CHECK(errors.empty());
   CHECK(values == std::array<std::array<int, 2>, 2>{{{3, 30}, {3, 30}}});
 }
 
