@@ -141,7 +141,7 @@ def zero_search(session: Session) -> Iterator[Figure]:
         pool = cluster.start_pool(session.programs / "allsum-server", range(2, 4))
         ranks = cluster.start_ranks([session.programs / "speed_workload", "search"], range(2), pool.env)
         ratio = max(map(float, finish(ranks)))
-    yield Figure("Dense data: time with the search for zeros over without", ratio, "x", at_most=1.02)
+    yield Figure("Dense data: time with the search for zeros", 100 * ratio, "% of that without", at_most=102)
 
 
 def run_settled(session: Session, cluster: Cluster, workers: int, reducers: range) -> tuple[float, str]:

@@ -77,6 +77,7 @@ TEST_CASE("it serves several jobs at once, and sleeps when they have gone") {
     for (int size = 1; size <= 4; ++size) jobs.emplace_back(reducer.address(), size);
     CHECK(reducer.metric("allsum_jobs") == 4);
     std::vector<std::future<bool>> results;
+    results.reserve(jobs.size());
     for (test::Ranks& job : jobs)
       results.push_back(std::async(std::launch::async, sums_exactly, std::ref(job), 50'000, job.size()));
     for (auto& result : results) CHECK(result.get());
