@@ -132,7 +132,7 @@ void read_sizes(Settings& settings) {
   settings.lanes = read_count("ALLSUM_LANES", std::clamp<size_t>(all_lanes / pool_size, 4, proto::kMaxLanes),
                               proto::kMaxLanes);
   const size_t threads =
-      read_count("ALLSUM_THREADS", std::clamp<size_t>(config::usable_cpus() / 4, 1, 8), 256);
+      read_count("ALLSUM_THREADS", std::clamp<size_t>(config::usable_cpus() / 4, 1, 16), 256);
   settings.io_threads = std::min(threads, pool_size * settings.lanes);
 }
 
