@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -13,6 +14,7 @@ from support import Pool, run, wait_until
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 import allsum
+from allsum.backend.communicator import HostCommunicator
 
 
 @pytest.mark.parametrize(
@@ -95,6 +97,20 @@ def test_ranks_that_disagree_are_told(calls):
         dist.barrier()
         with pytest.raises(dist.DistBackendError, match=r"rank 0.*rank 1|rank 1.*rank 0"):
             CALLS[calls[rank]]()
+
+    run(body, 2)
+
+
+def test_a_disagreement_is_named_on_a_rank_that_is_held_up_in_mid_call():
+    def body(rank):
+        CALLS["scatter of 4"]()
+        dist.barrier()
+        if rank == 1:
+            post = HostCommunicator.post
+            # By its second post, the other rank has seen the first and ended both communicators.
+            HostCommunicator.post = lambda *arguments: (post(*arguments), time.sleep(0.5))[0]
+        with pytest.raises(dist.DistBackendError, match="the ranks disagree"):
+            CALLS["scatter of 4" if rank == 1 else "sum of 4"]()
 
     run(body, 2)
 

@@ -43,6 +43,16 @@ class Call:
         self.wait()
 
 
+def cause_of(error: DistBackendError, marker: Call | None) -> str:
+    """Another rank may have given up over a disagreement that only the marker will tell of."""
+    try:
+        if marker:
+            marker.wait(time.monotonic() + 1)
+    except DistBackendError as cause:
+        return str(cause)
+    return str(error)
+
+
 class HostCall(Call):
     """Holds the plan, and so its tensors, for as long as the library may touch them."""
 
@@ -63,19 +73,10 @@ class HostCall(Call):
                     return False
                 self._finish(None)
             except DistBackendError as error:
-                self._finish(self._cause_of(error))
+                self._finish(cause_of(error, self._marker))
         if self._failure:
             raise DistBackendError(self._failure)
         return True
-
-    def _cause_of(self, error: DistBackendError) -> str:
-        """Another rank may have given up over a disagreement that only the marker will tell of."""
-        try:
-            if self._marker:
-                self._marker.wait(time.monotonic() + 1)
-        except DistBackendError as cause:
-            return str(cause)
-        return str(error)
 
     def _finish(self, failure: str | None) -> None:
         with self._lock:

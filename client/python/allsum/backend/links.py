@@ -16,7 +16,7 @@ from torch.distributed import DistBackendError, default_pg_timeout
 
 from allsum._counters import Route, Tally
 from allsum._native import Options, Status
-from allsum.backend.calls import Call, HostCall, InFlight
+from allsum.backend.calls import Call, HostCall, InFlight, cause_of
 from allsum.backend.communicator import Communicator, HostCommunicator
 from allsum.backend.cuda import CudaCommunicator
 from allsum.backend.plans import Plan
@@ -102,7 +102,10 @@ class Links:
             marker = HostCall(self._main, self._main.post(twin))
             self.in_flight.add(marker)
             communicator = self._get("uplink", lambda options: HostCommunicator(options, self._explain))
-        tickets = [communicator.post(step) for step in plan.steps]
+        try:
+            tickets = [communicator.post(step) for step in plan.steps]
+        except DistBackendError as error:
+            raise DistBackendError(cause_of(error, marker)) from None
         return HostCall(communicator, tickets[-1], plan, marker)
 
     def _run_on_gpu(self, plan: Plan, device: torch.device, uplink: bool) -> tuple[Call, Route]:
