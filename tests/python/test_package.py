@@ -24,6 +24,10 @@ dist.all_reduce(tensor)
 os.write(1, f"rank {rank} has {tensor.tolist()}\\n".encode())
 # It ends with a call in flight, a future on it, and no destroy_process_group.
 dist.all_reduce(torch.ones(5_000_000), async_op=True).get_future()
+# A rank that left before the other had posted would rightly fail it.
+store = dist.distributed_c10d._get_default_store()
+store.set(f"posted {dist.get_rank()}", "")
+store.wait(["posted 0", "posted 1"])
 """
 
 
