@@ -97,12 +97,8 @@ def measure(arguments: argparse.Namespace, programs: Path) -> Times:
         race = Race(cluster, programs, workers, reducers, plan, arguments.star_chunk, arguments.star_window)
         for name in arguments.contenders:
             print(f"running {name}", file=sys.stderr)
-            lines = [line.split() for printed in CONTENDERS[name].run(race) for line in printed.splitlines()]
-            for size_bytes, row in times.items():
-                by_rank = [float(words[1]) for words in lines if words[:1] == [str(size_bytes)]]
-                if len(by_rank) != len(workers):
-                    raise LabError(f"{len(by_rank)} of {name}'s ranks gave a time for {size_bytes} bytes")
-                row[name] = max(by_rank)
+            for size_bytes, seconds in race.time(name).items():
+                times[size_bytes][name] = seconds
     return times
 
 

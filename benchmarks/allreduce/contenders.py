@@ -1,16 +1,27 @@
 """How each contender is started in the lab. Workers are the first hosts and reducers the rest."""
 
 import math
+import re
 import shlex
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from cluster import LAB, Cluster, finish
+from cluster import LAB, Cluster, LabError, finish
 
 TIMEOUT_SECONDS = 3600
+
+
+def slowest(printed: Sequence[str], ranks: int) -> dict[int, float]:
+    """The slowest rank's seconds by size, from the ranks' lines of "BYTES SECONDS"."""
+    times: dict[int, list[float]] = {}
+    for size, seconds in re.findall(r"^(\d+) ([\d.]+)$", "\n".join(printed), re.MULTILINE):
+        times.setdefault(int(size), []).append(float(seconds))
+    if {len(by_rank) for by_rank in times.values()} != {ranks}:
+        raise LabError(f"expected a time for each size from each of {ranks} ranks, and got {times}")
+    return {size: max(by_rank) for size, by_rank in times.items()}
 
 
 @dataclass
@@ -22,6 +33,10 @@ class Race:
     plan: str  # as benchmarks/lab/timing.hpp reads it
     star_chunk: int | None = None
     star_window: int | None = None
+
+    def time(self, contender: str) -> dict[int, float]:
+        """Runs it, and gives its seconds by size."""
+        return slowest(CONTENDERS[contender].run(self), len(self.workers))
 
 
 @dataclass

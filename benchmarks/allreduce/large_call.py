@@ -23,30 +23,17 @@ SIZE = (4 << 30) + (64 << 20) + 4  # of 1-byte elements, that is a count past 2^
 LIMIT_MIB = 256
 
 
-def peak_mib(process: Process) -> float:
-    status = Path(f"/proc/{process.popen.pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) / 1024
-
-
 def run(programs: Path, reducer: Process, env: dict[str, str], datatype: str) -> bool:
     reducer.wait_for_output("listening on ")
     address = re.findall(r"listening on (\S+)", reducer.err())[0]
-    command = [
-        str(programs / "allsum"),
-        "bench",
-        "--servers",
-        address,
-        "--workers",
-        "2",
-        "--in-place",
-        "--json",
-    ]
+    command = [str(programs / "allsum"), "bench", "--servers", address, "--workers", "2"]
+    command += ["--in-place", "--json"]
     command += ["--sizes", str(SIZE), "-d", datatype, "-n", "1", "-w", "0"]
     bench = subprocess.run(command, env=env, stdout=subprocess.PIPE, timeout=1800, check=False)
     if not bench.stdout:
         return False
     report = json.loads(bench.stdout)
-    row, peak = report["results"][0], peak_mib(reducer)
+    row, peak = report["results"][0], reducer.memory_mib()
     print(
         f"{datatype}: {row['size']:,} bytes, {row['count']:,} elements, {report['wrong']} wrong; "
         f"the workers sent {report['reducers'][0]['bytes_sent']:,} bytes in one call, "

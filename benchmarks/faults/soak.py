@@ -39,9 +39,8 @@ class Usage(NamedTuple):
 
 
 def usage(process: Process) -> Usage:
-    folder = Path("/proc") / str(process.popen.pid)
-    kib = int((folder / "status").read_text().split("VmRSS:")[1].split()[0])
-    return Usage(kib / 1024, len(list((folder / "fd").iterdir())))
+    descriptors = Path(f"/proc/{process.popen.pid}/fd").iterdir()
+    return Usage(process.memory_mib("VmRSS"), len(list(descriptors)))
 
 
 class Faults:

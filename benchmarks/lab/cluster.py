@@ -1,13 +1,4 @@
-"""Drives the lab from Python. docs/lab.md is the guide.
-
-sys.path.insert(0, str(REPOSITORY / "benchmarks" / "lab"))
-from cluster import Cluster
-
-with Cluster(hosts=4, mbit=200) as cluster:
-    pool = cluster.start_pool(build / "bin" / "allsum-server", hosts=[2, 3])
-    ranks = cluster.start_ranks([build / "bin" / "allsum", "bench"], hosts=[0, 1], env=pool.env)
-    print(finish(ranks)[0])
-"""
+"""Drives the lab from Python. docs/lab.md is the guide."""
 
 import contextlib
 import itertools
@@ -86,6 +77,11 @@ class Process:
         wait_until(f"{self.name} to print {text!r}", lambda: shown() or not self.running(), timeout)
         if not shown():
             raise self.failure()
+
+    def memory_mib(self, field: str = "VmHWM") -> float:
+        """A line of /proc/PID/status: the peak of its resident memory, unless another is named."""
+        status = Path(f"/proc/{self.popen.pid}/status").read_text()
+        return int(status.split(f"{field}:")[1].split()[0]) / 1024
 
     def kill(self) -> None:
         """Ends it at once, with the rest of its process group."""

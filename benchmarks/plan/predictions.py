@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "lab"))
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "allreduce"))
 from building import build
 from cluster import Cluster, LabError, require_lab
-from contenders import CONTENDERS, Race
+from contenders import Race
 
 TOLERANCE = 0.10
 CALLS = 9  # enough for an uneven pool to find its shares
@@ -68,12 +68,8 @@ def measure(shape: Shape, programs: Path) -> tuple[float, float]:
         for host, mbit in enumerate(links):
             if mbit != links[0]:
                 cluster.set_rate(host, mbit)
-
-        def seconds(contender: str) -> float:
-            race = Race(cluster, programs, workers, reducers, f"{shape.size}x{CALLS}")
-            return max(float(printed.split()[1]) for printed in CONTENDERS[contender].run(race))
-
-        return seconds("allsum"), seconds("gloo-ring")
+        race = Race(cluster, programs, workers, reducers, f"{shape.size}x{CALLS}")
+        return race.time("allsum")[shape.size], race.time("gloo-ring")[shape.size]
 
 
 def describe(links: list[int]) -> str:

@@ -1,1 +1,1 @@
-allsum_program(speed_workload SOURCES workload.cpp LINKS allsum_lab_timing allsum)
+allsum_program(speed_workload SOURCES workload.cpp LINKS allsum_lab_timing allsum allsum_commands)

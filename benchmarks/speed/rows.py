@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cluster import Cluster, LabError, Process, finish
-from contenders import CONTENDERS, Race
+from contenders import CONTENDERS, Race, slowest
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -33,15 +33,6 @@ class Session:
     links: dict[int, dict[str, float]] = field(default_factory=dict)
 
 
-def slowest(printed: Sequence[str]) -> dict[int, float]:
-    """Seconds by size: each rank's last word on that size, and of those the longest."""
-    times: dict[int, float] = {}
-    for text in printed:
-        for size, seconds in re.findall(r"^(\d+) ([\d.]+)$", text, re.MULTILINE):
-            times[int(size)] = max(times.get(int(size), 0), float(seconds))
-    return times
-
-
 def race(
     session: Session,
     names: Sequence[str],
@@ -55,7 +46,7 @@ def race(
 ) -> dict[str, dict[int, float]]:
     with Cluster(workers + reducers, mbit, delay_us) as cluster:
         setting = Race(cluster, session.programs, range(workers), range(workers, cluster.hosts), plan, *star)
-        return {name: slowest(CONTENDERS[name].run(setting)) for name in names}
+        return {name: setting.time(name) for name in names}
 
 
 def percent_of_link(size: int, seconds: float, mbit: int) -> float:
@@ -123,7 +114,7 @@ def run_workload(session: Session, name: str) -> float:
     with Cluster(8, 200) as cluster:
         pool = cluster.start_pool(session.programs / "allsum-server", range(4, 8))
         ranks = cluster.start_ranks([session.programs / "speed_workload", name], range(4), pool.env)
-        ((size, seconds),) = slowest(finish(ranks)).items()
+        ((size, seconds),) = slowest(finish(ranks), len(ranks)).items()
     return percent_of_link(size, seconds, 200)
 
 
@@ -150,7 +141,7 @@ def run_settled(session: Session, cluster: Cluster, workers: int, reducers: rang
     pool = cluster.start_pool(session.programs / "allsum-server", reducers)
     plan = f"{size + 4}x5,{size}x3"  # each step has an untimed call of its own
     ranks = cluster.start_ranks([session.programs / "contender_allsum", plan], range(workers), pool.env)
-    seconds = slowest(finish(ranks))[size]
+    seconds = slowest(finish(ranks), workers)[size]
     pool.kill()
     return percent_of_link(size, seconds, cluster.mbit), ranks[0].err()
 
@@ -177,7 +168,7 @@ def colocated(session: Session) -> Iterator[Figure]:
     size = 16 * MIB
     with Cluster(8, 100) as cluster:
         setting = Race(cluster, session.programs, range(8), range(8), f"{size}x3")
-        ours, ring = (slowest(CONTENDERS[name].run(setting))[size] for name in ("allsum", "gloo-ring"))
+        ours, ring = (setting.time(name)[size] for name in ("allsum", "gloo-ring"))
     yield Figure("Reducers on the workers' hosts only: time over Gloo's", ours / ring, "x", at_most=1.03)
 
 
@@ -199,8 +190,7 @@ def crowd(session: Session) -> Iterator[Figure]:
             finish(cluster.start_ranks(command, [0] * workers, pool.env))
             after = os.times()
             rates.append(total * 8e-9 / cpu_seconds(pool.reducers[0]))
-            status = Path(f"/proc/{pool.reducers[0].popen.pid}/status").read_text()
-        peak_mib = int(status.split("VmHWM:")[1].split()[0]) / 1024
+            peak_mib = pool.reducers[0].memory_mib()
         yield Figure(f"{workers} workers on one reducer", rates[-1], "Gbit/s a reducer core")
         yield Figure("  its peak memory", peak_mib, "MiB", at_most=memory_mib)
         if workers == 16:

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "benchmarks/lab/timing.hpp"
+#include "client/cli/input/models.hpp"
 
 namespace allsum::lab {
 namespace {
@@ -41,20 +42,12 @@ Workload make(std::vector<size_t> counts, double share, const Communicator& comm
   return work;
 }
 
-// BERT-large's 391 parameters, in the order of the backward pass, each at 1/64 of its size.
+// BERT-large's 391 tensors, in the order of the backward pass, each at 1/64 of its size.
 std::vector<size_t> bert_gradients() {
-  constexpr size_t kHidden = 1024;
-  constexpr size_t kInner = 4096;
-  std::vector<size_t> counts{30522 * kHidden, 512 * kHidden, 2 * kHidden, kHidden, kHidden};
-  for (int layer = 0; layer < 24; ++layer) {
-    for (int projection = 0; projection < 4; ++projection)
-      counts.insert(counts.end(), {kHidden * kHidden, kHidden});
-    counts.insert(counts.end(),
-                  {kHidden, kHidden, kHidden * kInner, kInner, kInner * kHidden, kHidden, kHidden, kHidden});
-  }
-  counts.insert(counts.end(), {kHidden * kHidden, kHidden});
+  std::vector<size_t> counts;
+  std::ranges::transform(cli::parse_model("the model", "bert-large").tensors, std::back_inserter(counts),
+                         [](const cli::Model::Tensor& tensor) { return tensor.parameters / 64; });
   std::ranges::reverse(counts);
-  for (size_t& count : counts) count /= 64;
   return counts;
 }
 
