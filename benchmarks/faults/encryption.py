@@ -42,7 +42,7 @@ def measure(cluster: Cluster, programs: Path, row: Row, encrypt: bool) -> Cost:
     report = json.loads(finish(cluster.start_ranks(bench, range(WORKERS), pool.env))[0])
     before = children_cpu()
     pool.kill()
-    return Cost(report["results"][0]["in_place"]["median_us"] / 1e6, children_cpu() - before)
+    return Cost(report["results"][0]["in_place"]["p50_seconds"], children_cpu() - before)
 
 
 def main() -> None:

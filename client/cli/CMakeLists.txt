@@ -32,7 +32,7 @@ set_source_files_properties(main.cpp bench/json_report.cpp status/json.cpp PROPE
 # The planner, and the parts of bench that are not timed. They are built for a short compile.
 set(planning_sources
   output.cpp bench/generator.cpp bench/pictures.cpp bench/replay.cpp bench/summary.cpp
-  input/models.cpp input/quantity.cpp input/sheet.cpp page/page.cpp
+  input/models.cpp input/names.cpp input/quantity.cpp input/sheet.cpp page/page.cpp
   plan/calibration.cpp plan/command.cpp plan/job_files.cpp plan/json.cpp plan/machines.cpp plan/model.cpp
   plan/pictures.cpp plan/plan.cpp plan/text.cpp)
 target_sources(allsum_commands PRIVATE ${planning_sources})

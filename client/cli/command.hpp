@@ -1,6 +1,7 @@
 // What a subcommand tells main.cpp about itself. That keeps CLI11, which is slow to compile, in one file.
 #pragma once
 
+#include <exception>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -52,5 +53,9 @@ auto take_with(Target& target, Parser parse) {
 
 // One line on standard error, after "allsum: ".
 void say(std::string_view line);
+
+inline constexpr int kBadUsage = 2;
+// kBadUsage for a bad flag, variable or input, a shell's status for a program that cannot start, else 1.
+int exit_status_of(const std::exception& error);
 
 }  // namespace allsum::cli

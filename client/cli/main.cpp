@@ -10,8 +10,6 @@
 namespace allsum::cli {
 namespace {
 
-constexpr int kBadUsage = 2;
-
 void declare(CLI::App& app, const Command& command) {
   CLI::App* parser = app.add_subcommand(command.name, command.summary);
   parser->footer(command.footer);
@@ -75,11 +73,8 @@ int dispatch(std::span<char*> words) {
 int main(int argc, char** argv) {
   try {
     return allsum::cli::dispatch({argv, argv + argc});
-  } catch (const std::invalid_argument& error) {
-    allsum::cli::say(error.what());
-    return allsum::cli::kBadUsage;
   } catch (const std::exception& error) {
     allsum::cli::say(error.what());
-    return 1;
+    return allsum::cli::exit_status_of(error);
   }
 }

@@ -26,6 +26,19 @@ void check_for_other_ranks(bool colocate) {
       "or put `allsum run --` before the launcher");
 }
 
+// Not on rank 0, which a Slurm batch script is too.
+void check_for_other_jobs() {
+  std::optional<config::Placement> outer;
+  try {
+    outer = config::placement_from_environment();
+  } catch (const std::invalid_argument&) {
+    return;  // the ranks get their own in its place
+  }
+  if (!outer || outer->rank == 0) return;
+  say(proto::cat("this is rank ", outer->rank, " of ", outer->world_size,
+                 ", but -n starts a separate job on each; for one job, leave the ranks to the launcher"));
+}
+
 int run(Launch job, bool colocate, const std::vector<std::string>& program) {
   if (program.empty()) throw std::invalid_argument("no program to run; try: allsum run -n 4 -- PROGRAM");
   job.body = [&program]() -> int { execute(program); };
@@ -37,6 +50,7 @@ int run(Launch job, bool colocate, const std::vector<std::string>& program) {
   } else if (colocate) {
     job.colocated = entries_on_this_machine();
   }
+  if (job.ranks && !job.machine) check_for_other_jobs();
   job.variables.merge(nccl_variables());
   return launch(job);
 }

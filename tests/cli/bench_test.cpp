@@ -35,7 +35,7 @@ TEST_CASE("bench expects a half-width wire's rounding") {
 
 TEST_CASE("bench prints nccl-tests' columns") {
   std::istringstream out(
-      succeeds(allsum_with("bench -b 8 -e 2M -f 512 -g 1 -t 1 -G 0 -d half -n 12 -z 1 -a 3")));
+      succeeds(allsum_with("bench -b 8 -e 2M -f 512 -g 1 -t 1 -G 0 -d half -n 12 -z 3 -a 3")));
   std::vector<Words> rows;
   for (std::string line; std::getline(out, line);) {
     if (!line.starts_with('#')) rows.push_back(split(line));
@@ -59,7 +59,7 @@ TEST_CASE("bench runs its workers on a named pool and reports each reducer's byt
   const json report = bench("--sizes 1M -d uint8 -n 6 --in-place --servers " + pool.servers(), token);
   const json& row = report["results"][0];
   CHECK(row["out_of_place"].is_null());
-  CHECK(row["in_place"]["median_us"] > 0);
+  CHECK(row["in_place"]["p50_seconds"] > 0);
   REQUIRE(report["reducers"].size() == 2);
   uint64_t sent = 0;
   for (const json& reducer : report["reducers"]) {
@@ -82,6 +82,13 @@ TEST_CASE("bench is one worker under mpirun") {
   const json report = json::parse(succeeds(command, {{"ALLSUM_SERVERS", reducer.address()}}));
   CHECK(report["workers"] == 3);
   CHECK(report["wrong"] == 0);
+}
+
+TEST_CASE("bench starts its own workers from a shell that is a launcher's only rank") {
+  const Environment shell = {{"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"}};
+  const json report = bench("--workers 3 --sizes 1K -n 1 -d bf16", shell);
+  CHECK(report["workers"] == 3);
+  CHECK(report["results"][0]["type"] == "bfloat16");
 }
 
 TEST_CASE("bench fails when a rank sends other values than the rest expect") {
@@ -160,7 +167,8 @@ TEST_CASE("bench names a mistake in one line") {
   fails_naming("-g/--ngpus", "bench -g 8");
   fails_naming("this machine has", "bench -b 1T --workers 64");
   fails_naming("--servers", "bench --servers 127.0.0.1:99999");
-  fails_naming("/nonexistent/out.json", "bench -b 1K -J /nonexistent/out.json");
+  fails_naming("/nonexistent/out.json", "bench -b 1K -J /nonexistent/out.json", {}, 1);
+  fails_naming("ALLSUM_CHUNK", "bench -b 1K", {{"ALLSUM_CHUNK", "lots"}});  // which only the ranks read
   fails_naming("ALLSUM_WIRE", "bench", {{"ALLSUM_WIRE", "fp4"}});
   fails_naming("RANK", "bench", {{"RANK", "2"}, {"WORLD_SIZE", "2"}});
   fails_naming("ALLSUM_SERVERS", "bench", {{"RANK", "1"}, {"WORLD_SIZE", "2"}});

@@ -37,12 +37,12 @@ inline std::string succeeds(const Words& command, const Environment& environment
 }
 
 inline void fails_naming(const std::string& cause, const std::string& flags,
-                         const Environment& environment = {}) {
+                         const Environment& environment = {}, int expected_status = 2) {
   Process process(allsum_with(flags), environment);
   const int status = process.wait();
   const std::string error = process.err();
   INFO(flags << ": " << error);
-  CHECK((status > 0 && status < 128));
+  CHECK(status == expected_status);
   CHECK_THAT(error, Has(cause));
   CHECK(std::ranges::count(error, '\n') == 1);
 }

@@ -148,12 +148,21 @@ TEST_CASE("a rank that dies in a job is reported without the reducers' log") {
   CHECK_THAT(run.err(), !Has("allsum-server"));
 }
 
+TEST_CASE("run warns when another launcher's ranks would each get a job of their own") {
+  for (const std::string rank : {"0", "1"}) {
+    Process run(allsum_with("run -n 2 -- true"), {{"SLURM_PROCID", rank}, {"SLURM_NTASKS", "2"}});
+    CHECK(run.wait() == 0);
+    CHECK((run.err().find("a separate job") != std::string::npos) == (rank == "1"));
+  }
+  succeeds(allsum_with("run -n 2 -- true"), {{"RANK", "stray"}});
+}
+
 TEST_CASE("run names a mistake in one line") {
   fails_naming("no program", "run -n 2");
   fails_naming("-n/--ranks", "run -n 0 -- true");
   fails_naming("--grace", "run --grace soon -- true");
   fails_naming("--frobnicate", "run --frobnicate -- true");
-  fails_naming("\"no-such-program\"", "run -n 4 -- no-such-program");
+  fails_naming("\"no-such-program\"", "run -n 4 -- no-such-program", {}, 127);
   fails_naming("ALLSUM_SERVERS", "run -n 4 -- true", {{"ALLSUM_SERVERS", "127.0.0.1:port"}});
   fails_naming("ALLSUM_TIMEOUT", "run -n 4 -- true", {{"ALLSUM_TIMEOUT", "never"}});
   fails_naming("frobnicate", "frobnicate");

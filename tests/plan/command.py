@@ -57,9 +57,9 @@ class CommandTest(unittest.TestCase):
     def bench(self, flags, *rest):
         return json.loads(self.output("bench --json " + flags, *rest))
 
-    def refused(self, cause, flags, *rest):
+    def refused(self, cause, flags, *rest, status=2):
         result = self.attempt(flags, *rest)
-        self.assertIn(result.returncode, (1, 2), result.stdout + result.stderr)
+        self.assertEqual(result.returncode, status, result.stdout + result.stderr)
         self.assertIn(cause, result.stderr)
         self.assertEqual(result.stderr.count("\n"), 1, result.stderr)
 

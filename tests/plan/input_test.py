@@ -107,7 +107,7 @@ class Buckets(CommandTest):
 
     def buckets(self, source):
         replay = self.bench(self.FLAGS, source)["replay"]
-        return [(bucket["size"], round(bucket["gap_us"])) for bucket in replay["buckets"]]
+        return [(bucket["size"], round(bucket["gap_seconds"] * 1e6)) for bucket in replay["buckets"]]
 
     def test_tables_and_lists(self):
         for content in ("size,gap\n1.5K,2ms\n4096,\n", "layer;Gap (ms);size_kb\r\na;2,0;1,5\r\nb;0;4\r\n"):

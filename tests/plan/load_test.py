@@ -15,9 +15,9 @@ class Load(CommandTest):
         row = report["results"][0]
         self.assertEqual(report["wrong"], 0)
         self.assertEqual(
-            [round(bucket["gap_us"] / 1000) for bucket in report["replay"]["buckets"]], [50, 0, 40]
+            [round(bucket["gap_seconds"] * 1000) for bucket in report["replay"]["buckets"]], [50, 0, 40]
         )
-        self.assertGreaterEqual(row["step"]["median_us"], 90_000)
+        self.assertGreaterEqual(row["step"]["p50_seconds"], 0.09)
         self.assertEqual(row["step"]["wire_bytes"], 300 * 1024 + 4)
         self.assertEqual(
             sum(reducer["bytes_sent"] for reducer in report["reducers"]), 2 * 3 * 3 * row["size"]
@@ -32,7 +32,7 @@ class Load(CommandTest):
         sizes = [bucket["size"] for bucket in report["replay"]["buckets"]]
         self.assertEqual((len(sizes), sizes[0], sum(sizes)), (5, 2048 * 1000 + 1000, 25_557_032))
         # 4.09 G multiply-adds an image, 128 images, a backward pass of twice that, and 100 TFLOP/s.
-        self.near(report["replay"]["compute_us"], 4.09e9 * 2 * 128 * 3 / 100e6, 0.01)
+        self.near(report["replay"]["compute_seconds"], 4.09e9 * 2 * 128 * 3 / 100e12, 0.01)
 
     def test_several_jobs_for_a_set_time(self):
         start = time.monotonic()
@@ -45,7 +45,7 @@ class Load(CommandTest):
         sent = sum(reducer["bytes_sent"] for reducer in figures["reducers"])
         self.near(sent, calls * 2 * 65536, 0.01)  # the ranks also agree on when to stop
         for job in figures["jobs"]:
-            self.assertTrue(0 < job["median_us"] <= job["p99_us"] <= figures["p99_us"], job)
+            self.assertTrue(0 < job["p50_seconds"] <= job["p99_seconds"] <= figures["p99_seconds"], job)
 
     def test_a_launchers_ranks_are_split_into_jobs(self):
         text = self.output("run -n 4 --", ALLSUM, "bench", "--jobs", "2", "--sizes", "4K", "-n", "2")
@@ -57,7 +57,7 @@ class Load(CommandTest):
         path = self.folder / "bench.json"
         report = self.bench("--workers 3 --reducers 2 --sizes 1K,2M -n 3 -J", path)
         plan = self.plan("--bytes 2M --reducers 2 --worker-gbps 10000 --calibrate", path)
-        small, large = (row["in_place"]["median_us"] / 1e6 for row in report["results"])
+        small, large = (row["in_place"]["p50_seconds"] for row in report["results"])
         self.near(plan["allreduce_seconds"], max(large, small + large / 2))
         self.assertIn("no network", " ".join(plan["notes"]))
 
@@ -67,7 +67,7 @@ class Load(CommandTest):
         self.assertIn("part of the link", self.page(path, charts=2).text)
         self.output("bench -n 1 --html", path, "--buckets", self.file("4K\n", MARKUP))
         self.assertIn(MARKUP, self.page(path, charts=2).text)
-        self.refused("/nonexistent/a.html", "bench -b 1K --html /nonexistent/a.html")
+        self.refused("/nonexistent/a.html", "bench -b 1K --html /nonexistent/a.html", status=1)
 
     def shown_on_terminal(self, piped):
         ours, theirs = pty.openpty()

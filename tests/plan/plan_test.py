@@ -142,16 +142,19 @@ class Advice(CommandTest):
         self.refused("--worker-gbps", "plan --workers 4 --bytes 1G")
         self.refused("--params", f"plan --workers 4 {A100}")
         self.refused("not both", f"plan --workers 4 {TEN_GBIT} --params 1M")
+        self.refused("not both", f"plan --workers 4 {A100} --params 1M --model gpt-2")
         self.refused("alone takes 1.21 s", f"plan --workers 4 {TEN_GBIT} --step-time 1s")
         self.refused("--overlap", f"plan --workers 4 {TEN_GBIT} --overlap 0.5")
         self.refused("lists 2 reducers", f"plan --workers 4 {TEN_GBIT} --reducer-gbps 1+2 --reducers 3")
-        self.refused("/nonexistent/a.html", f"plan --workers 4 {TEN_GBIT} --html /nonexistent/a.html")
+        self.refused(
+            "/nonexistent/a.html", f"plan --workers 4 {TEN_GBIT} --html /nonexistent/a.html", status=1
+        )
 
 
 class Calibration(CommandTest):
     def measured(self, machines, alone=()):
         """Four workers and two reducers: 200 us a call, and 4 Gbit/s for a worker on top of that."""
-        rows = [(1024, 200), (500_000_000, 1_000_200)]
+        rows = [(1024, 0.0002), (500_000_000, 1.0002)]
         report = {
             **{"workers": 4, "jobs": 1, "machines": machines, "reducers": [{"bytes_sent": 1}] * 2},
             "generator": {
@@ -160,7 +163,7 @@ class Calibration(CommandTest):
                 "reducers_alone": [{"gbps": g} for g in alone],
             },
             "results": [
-                {"collective": "all-reduce", "in_place": {"wire_bytes": b, "median_us": us}} for b, us in rows
+                {"collective": "all-reduce", "in_place": {"wire_bytes": b, "p50_seconds": s}} for b, s in rows
             ],
         }
         return self.file(json.dumps(report), "bench.json")

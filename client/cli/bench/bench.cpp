@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <stdexcept>
 
 #include "client/cli/bench/report.hpp"
@@ -68,7 +67,7 @@ void examine_generator(const BenchOptions& options, Report& report, Communicator
     generator.limit = Generator::Limit::kSharedMachine;
     return;
   }
-  if (options.probe && report.machines == 1 && !options.cuda && largest.bytes >= kLeastProbeBytes) {
+  if (!options.skip_probe && report.machines == 1 && !options.cuda && largest.bytes >= kLeastProbeBytes) {
     generator.probe =
         probe_pool(everyone, report.reducers, std::min(largest.bytes, kMostProbeBytes), progress);
     if (generator.probe) generator.gbps = std::max(generator.gbps, generator.probe->whole_gbps);
@@ -134,7 +133,9 @@ int bench(BenchOptions options) {
   prepare_replay(options);
   if (options.cuda && options.jobs > 1) throw std::invalid_argument("--jobs cannot be used with --cuda");
   const bool own_pool = !pool_is_named();
-  const auto placement = config::placement_from_environment();
+  auto placement = config::placement_from_environment();
+  // A shell under `srun --pty` is rank 0 of 1, with no other rank to wait for it.
+  if (placement && placement->world_size == 1 && (own_pool || options.workers)) placement.reset();
   if (placement) {
     const std::string rank =
         cat("the environment makes this rank ", placement->rank, " of ", placement->world_size);

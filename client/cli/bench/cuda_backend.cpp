@@ -3,10 +3,8 @@
 #include <cstring>
 
 #include "client/cli/bench/backend.hpp"
+#include "client/cli/launch/launch.hpp"
 #include "client/cuda/gpu.hpp"
-#include "common/config/environment.hpp"
-#include "common/config/values.hpp"
-#include "proto/limits.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::cli {
@@ -19,15 +17,6 @@ constexpr size_t kBounceBytes = size_t{256} << 10;
 
 void check_call(allsum_status status) {
   if (status != ALLSUM_OK) throw Error(status, allsum_cuda_last_error());
-}
-
-int local_rank() {
-  for (const char* name : {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}) {
-    if (const auto text = config::variable(name)) {
-      return static_cast<int>(config::parse_integer(name, *text, 0, proto::kMaxRanks - 1));
-    }
-  }
-  return 0;
 }
 
 class CudaBackend final : public Backend {

@@ -9,13 +9,13 @@
 #include <random>
 #include <set>
 
+#include "client/cli/bench/times.hpp"
 #include "common/net/address.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using proto::cat;
 
 constexpr double kFull = 0.88;           // of a thread's time, or of a link
@@ -23,10 +23,6 @@ constexpr double kUnusedReserve = 1.25;  // the reducers' rates alone, added up,
 constexpr double kProbeSeconds = 0.3;
 constexpr double kProbeJoinSeconds = 10;
 constexpr size_t kProbeCalls = 4;  // in flight
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
 
 // The slowest rank's time for so many elements. A maximum leaves the values as they are, so none turns zero.
 double time_elements(Communicator& comm, std::vector<float>& buffer, size_t elements) {

@@ -19,9 +19,9 @@ Json describe(const std::vector<Traffic>& traffic) {
 }
 
 Json describe(const Timing& timing) {
-  return {{"time_us", timing.mean_seconds * 1e6},
-          {"median_us", timing.median_seconds * 1e6},
-          {"p99_us", timing.p99_seconds * 1e6},
+  return {{"mean_seconds", timing.mean_seconds},
+          {"p50_seconds", timing.p50_seconds},
+          {"p99_seconds", timing.p99_seconds},
           {"iterations", timing.iterations}};
 }
 
@@ -42,8 +42,8 @@ Json describe(const Measurement& figures) {
 Json describe(const Replay& replay, size_t element_bytes) {
   Json buckets = Json::array();
   for (const Bucket& bucket : replay.buckets)
-    buckets.push_back({{"size", bucket.count * element_bytes}, {"gap_us", bucket.gap * 1e6}});
-  return {{"name", replay.name}, {"compute_us", replay.compute_seconds() * 1e6}, {"buckets", buckets}};
+    buckets.push_back({{"size", bucket.count * element_bytes}, {"gap_seconds", bucket.gap}});
+  return {{"name", replay.name}, {"compute_seconds", replay.compute_seconds()}, {"buckets", buckets}};
 }
 
 Json describe(const Generator& generator) {

@@ -17,15 +17,10 @@ namespace {
 
 using proto::Kind;
 using proto::Op;
-using Clock = std::chrono::steady_clock;
 
 constexpr size_t kBlockBytes = size_t{256} << 10;
 
 size_t round_up_to_cache_line(size_t bytes) { return (bytes + 63) / 64 * 64; }
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
 
 enum class Mode { kOutOfPlace, kInPlace, kWithGaps };
 
@@ -265,7 +260,7 @@ class Trial {
     double calls_a_second = 0;
     for (const Timing& job : result.jobs) {
       result.mean_seconds += job.mean_seconds / static_cast<double>(result.jobs.size());
-      result.median_seconds += job.median_seconds / static_cast<double>(result.jobs.size());
+      result.p50_seconds += job.p50_seconds / static_cast<double>(result.jobs.size());
       result.p99_seconds = std::max(result.p99_seconds, job.p99_seconds);
       result.iterations += job.iterations;
       calls_a_second += 1 / job.mean_seconds;

@@ -12,12 +12,12 @@ namespace allsum::cli {
 
 struct Timing {
   double mean_seconds = 0;  // of one call, or of all of a replay's buckets
-  double median_seconds = 0;
+  double p50_seconds = 0;
   double p99_seconds = 0;
   uint64_t iterations = 0;
 };
 
-// With several jobs, the mean and the median are averaged over them, and p99 is the worst one's.
+// With several jobs, the mean and p50 are averaged over them, and p99 is the worst one's.
 struct Measurement : Timing {
   std::vector<Timing> jobs;
   double wire_bytes = 0;  // that a rank sent for one call

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "client/cli/input/names.hpp"
 #include "client/cli/input/quantity.hpp"
 #include "common/config/endpoint.hpp"
 #include "proto/limits.hpp"
@@ -29,29 +30,21 @@ std::vector<Text> split_at_commas(Text text) {
   return parts;
 }
 
-// So that all-reduce, all_reduce and AllReduce are one name.
-std::string plain(Text word) {
-  std::string result = config::lower_case(config::trim(word));
-  std::erase_if(result, [](char c) { return c == '-' || c == '_'; });
-  return result;
-}
-
+// `find` knows further names.
 template <class Enum>
-auto take_choices(std::vector<Enum>& target, Names names, Names other_names = {}) {
-  return [&target, names, other_names](Text name, Text text) {
+auto take_choices(std::vector<Enum>& target, Names names, std::optional<Enum> (*find)(Text) = nullptr) {
+  return [&target, names, find](Text name, Text text) {
     target.clear();
     for (const Text part : split_at_commas(text)) {
-      const std::string word = plain(part);
-      const size_t before = target.size();
-      std::string choices;
-      for (size_t i = 0; i < names.size(); ++i) {
-        if (word == "all" || word == plain(names[i]) ||
-            (!other_names.empty() && word == plain(other_names[i]))) {
-          target.push_back(static_cast<Enum>(i));
-        }
-        choices += cat(names[i], ", ");
+      if (plain_name(part) == "all") {
+        for (size_t i = 0; i < names.size(); ++i) target.push_back(static_cast<Enum>(i));
+      } else if (const auto choice = find != nullptr ? find(part) : find_name<Enum>(names, part)) {
+        target.push_back(*choice);
+      } else {
+        std::string choices;
+        for (const Text each : names) choices += cat(each, ", ");
+        config::reject(name, part, choices + "or all");
       }
-      if (target.size() == before) config::reject(name, part, choices + "or all");
     }
   };
 }
@@ -60,11 +53,6 @@ uint64_t parse_call_size(Text name, Text text) {
   const uint64_t bytes = parse_size(name, text);
   if (bytes > uint64_t{1} << 40) config::reject(name, text, "at most 1T");
   return bytes;
-}
-
-std::string parse_path(Text name, Text text) {
-  if (text.empty()) config::reject(name, text, "a file's name");
-  return std::string(text);
 }
 
 // A flag of nccl-tests that has no meaning here, so that its command lines work as they are.
@@ -107,8 +95,8 @@ std::vector<Flag> load_flags(BenchOptions& o) {
       {"--jobs", "J", "Jobs at once, each with --workers ranks (1)",
        take_integer(o.jobs, 1, proto::kMaxRanks)},
       {"--link-gbps", "RATE", "This machine's link, to compare with", take_with(o.link_gbps, parse_gbps)},
-      {"--probe", "0|1", "Afterwards load each reducer alone, to find the bottleneck (1)",
-       take_with(o.probe, config::parse_switch)},
+      {"--no-probe", "", "Do not load each reducer alone afterwards, which finds the bottleneck",
+       turn_on(o.skip_probe)},
       {"--html", "FILE", "Write a page with charts as well", take_with(o.html_file, parse_path)},
   };
 }
@@ -123,7 +111,7 @@ std::vector<Flag> table_flags(BenchOptions& o) {
          config::parse_pool(name, text);
          o.servers = text;
        }},
-      {"--cuda", "", "Keep the buffers on GPUs, one for each rank", [&o](Text, Text) { o.cuda = true; }},
+      {"--cuda", "", "Keep the buffers on GPUs, one for each rank", turn_on(o.cuda)},
       {"--collective", "NAMES",
        "all-reduce (default), reduce-scatter, all-gather, broadcast, reduce, barrier, all",
        take_choices(o.kinds, proto::kKindNames)},
@@ -146,16 +134,15 @@ std::vector<Flag> table_flags(BenchOptions& o) {
          }
        }},
       {"-d,--datatype", "NAMES", "float (default), half, bfloat16, double, int32, ..., or all",
-       take_choices(o.dtypes, kNcclTypeNames, proto::kDtypeNames)},
+       take_choices(o.dtypes, kNcclTypeNames, find_dtype)},
       {"-o,--op", "NAMES", "sum (default), prod, max, min, avg, or all",
        take_choices(o.ops, proto::kOpNames)},
       {"-r,--root", "RANK", "Root of broadcast and reduce (0), or all",
        [&o](Text name, Text text) {
          o.root.reset();
-         if (plain(text) != "all") take_integer(o.root, 0, proto::kMaxRanks - 1)(name, text);
+         if (plain_name(text) != "all") take_integer(o.root, 0, proto::kMaxRanks - 1)(name, text);
        }},
-      {"--in-place", "", "Skip the out-of-place calls, which halves the memory",
-       [&o](Text, Text) { o.in_place_only = true; }},
+      {"--in-place", "", "Skip the out-of-place calls, which halves the memory", turn_on(o.in_place_only)},
       {"-n,--iters", "N", "Timed iterations (20)", take_integer(o.iterations, 1, 100 * kMillion)},
       {"-w,--warmup_iters", "N", "Iterations before those (1)", take_integer(o.warmups, 0, kMillion)},
       {"-m,--agg_iters", "N", "Calls in flight in an iteration, each with its own buffers (1)",
@@ -163,14 +150,18 @@ std::vector<Flag> table_flags(BenchOptions& o) {
       {"-N,--run_cycles", "N", "Times to run the whole table (1)", take_integer(o.cycles, 1, kMillion)},
       {"-c,--check", "N", "Iterations whose results are checked (1)", take_integer(o.checks, 0, kMillion)},
       {"--seed", "N", "Chooses the values; the same on every rank (0)", take_integer(o.seed, 0, INT32_MAX)},
-      {"-z,--blocking", "0|1", "1 puts an untimed barrier before each iteration (0)",
-       take_with(o.blocking, config::parse_switch)},
+      {"-z,--blocking", "0|1|3", "1 or 3 puts an untimed barrier before each iteration (0)",
+       [&o](Text name, Text text) {
+         const Text mode = config::trim(text);
+         if (mode != "0" && mode != "1" && mode != "3") config::reject(name, text, "0, 1 or 3");
+         o.blocking = mode != "0";
+       }},
       {"-a,--average", "0..3", "Whose time: 0 rank 0's, 1 the mean (default), 2 the least, 3 the greatest",
        [&o](Text name, Text text) {
          o.across_ranks = static_cast<AcrossRanks>(config::parse_integer(name, text, 0, 3));
        }},
       {"-T,--timeout", "TIME", "In place of ALLSUM_TIMEOUT", take_with(o.timeout, config::parse_duration)},
-      {"--json", "", "Print JSON in place of the table", [&o](Text, Text) { o.json = true; }},
+      {"--json", "", "Print JSON in place of the table", turn_on(o.json)},
       {"-J,--output_file", "FILE", "Write the JSON to a file as well", take_with(o.json_file, parse_path)},
   };
 }

@@ -1,7 +1,6 @@
 // allsum bench's flags, and the calls that they ask for.
 #pragma once
 
-#include <array>
 #include <chrono>
 #include <optional>
 #include <string>
@@ -12,11 +11,6 @@
 #include "client/cli/command.hpp"
 
 namespace allsum::cli {
-
-// As nccl-tests prints them, in the order of proto::Dtype.
-inline constexpr std::array<std::string_view, 12> kNcclTypeNames = {"int8",   "uint8",    "int32",  "uint32",
-                                                                    "int64",  "uint64",   "half",   "float",
-                                                                    "double", "bfloat16", "f8e4m3", "f8e5m2"};
 
 // Whose time is reported. The numbers are those of -a.
 enum class AcrossRanks { kRankZero, kMean, kMin, kMax };
@@ -59,7 +53,7 @@ struct BenchOptions {
   std::optional<std::chrono::duration<double>> timeout;
 
   std::optional<double> link_gbps;
-  bool probe = true;
+  bool skip_probe = false;
 
   bool json = false;
   std::string json_file;

@@ -54,7 +54,7 @@ std::string to_html(const BenchOptions& options, const Report& report) {
     for (const auto& [size, figures] : rows[kinds[i]]) {
       const auto bytes = static_cast<double>(size);
       rate.points.push_back({bytes, figures->algbw * 8});
-      median.points.push_back({bytes, figures->median_seconds});
+      median.points.push_back({bytes, figures->p50_seconds});
       tail.points.push_back({bytes, figures->p99_seconds});
     }
     median.name += ", p50";

@@ -6,6 +6,7 @@
 
 #include "client/cli/bench/generator.hpp"
 #include "client/cli/bench/measure.hpp"
+#include "client/cli/input/names.hpp"
 #include "client/cli/page/page.hpp"
 
 namespace allsum::cli {

@@ -57,7 +57,7 @@ Table percentile_table(const Report& report) {
   const auto add = [&table](const std::string& name, size_t bytes, const Measurement& figures) {
     const auto add_line = [&](const std::string& label, const Timing& timing, const std::string& rate) {
       table.push_back({label, proto::format_bytes(bytes), cat(timing.iterations),
-                       show_seconds(timing.median_seconds), show_seconds(timing.p99_seconds), rate});
+                       show_seconds(timing.p50_seconds), show_seconds(timing.p99_seconds), rate});
     };
     add_line(name, figures, show_gbps(figures.pool_gbps));
     for (size_t job = 0; figures.jobs.size() > 1 && job < figures.jobs.size(); ++job)

@@ -1,5 +1,6 @@
 #include "client/cli/input/models.hpp"
 
+#include "client/cli/input/names.hpp"
 #include "common/config/values.hpp"
 
 namespace allsum::cli {
@@ -75,8 +76,7 @@ uint64_t Model::parameters() const {
 }
 
 Model parse_model(std::string_view name, std::string_view text) {
-  std::string word = config::lower_case(text);
-  std::erase_if(word, [](char c) { return c == '-' || c == '_' || c == ' '; });
+  const std::string word = plain_name(text);
   if (word == "bertbase") return bert("bert-base", 12, 768);
   if (word == "bertlarge") return bert("bert-large", 24, 1024);
   if (word == "resnet50") return resnet50();

@@ -45,13 +45,6 @@ std::vector<config::Endpoint> entries_on_this_machine() {
   }
 }
 
-bool is_first_on_machine() {
-  for (const char* name : {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}) {
-    if (const auto rank = config::variable(name)) return *rank == "0";
-  }
-  return true;
-}
-
 config::Endpoint listening_address(const config::Endpoint& entry) {
   const std::vector<net::Address> numeric = net::resolve_numeric(entry);
   if (entry.host == "localhost" || (!numeric.empty() && net::is_loopback(numeric[0]))) return entry;

@@ -11,9 +11,6 @@ namespace allsum::cli {
 // ALLSUM_TIMEOUT for names that do not resolve yet.
 std::vector<config::Endpoint> entries_on_this_machine();
 
-// False where another launcher runs this command several times on a machine, for all but one of them.
-bool is_first_on_machine();
-
 // Where the reducer that the pool lists as `entry` must listen.
 config::Endpoint listening_address(const config::Endpoint& entry);
 

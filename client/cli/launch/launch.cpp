@@ -67,10 +67,10 @@ void start_ranks(Supervisor& supervisor, const Launch& job, Variables variables)
   const config::Placement machine = job.machine.value_or(config::Placement{0, 1});
   variables["WORLD_SIZE"] = cat(machine.world_size * *job.ranks);
   variables["LOCAL_WORLD_SIZE"] = cat(*job.ranks);
-  for (int local_rank = 0; local_rank < *job.ranks; ++local_rank) {
-    const int rank = machine.rank * *job.ranks + local_rank;
+  for (int local = 0; local < *job.ranks; ++local) {
+    const int rank = machine.rank * *job.ranks + local;
     variables["RANK"] = cat(rank);
-    variables["LOCAL_RANK"] = cat(local_rank);
+    variables["LOCAL_RANK"] = cat(local);
     supervisor.start_worker(cat("rank ", rank), variables, job.body);
   }
 }
@@ -86,6 +86,14 @@ std::string server_program() {
 proto::Duration timeout_from_environment() {
   return std::chrono::ceil<proto::Duration>(
       config::parse_duration("ALLSUM_TIMEOUT", config::variable("ALLSUM_TIMEOUT").value_or("600")));
+}
+
+int local_rank() {
+  for (const char* name : {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}) {
+    if (const auto text = config::variable(name))
+      return static_cast<int>(config::parse_integer(name, *text, 0, proto::kMaxRanks - 1));
+  }
+  return 0;
 }
 
 bool pool_is_named() {
@@ -104,8 +112,11 @@ int launch(const Launch& job) {
     say(job.machine ? "--reducers has no effect, since the job's description gives its pool"
                     : "--reducers has no effect, since a pool is named already");
   }
-  std::vector<config::Endpoint> colocated(is_first_on_machine() ? job.colocated.size() : 0);
-  for (size_t i = 0; i < colocated.size(); ++i) colocated[i] = listening_address(job.colocated[i]);
+  std::vector<config::Endpoint> colocated;
+  for (const config::Endpoint& entry : job.colocated) {
+    // Another launcher may run this command several times on a machine.
+    if (local_rank() == 0) colocated.push_back(listening_address(entry));
+  }
 
   return Supervisor::run([&](Supervisor& supervisor) {
     Variables variables = job.variables;

@@ -28,6 +28,9 @@ bool pool_is_named();
 // ALLSUM_TIMEOUT. Throws std::invalid_argument.
 proto::Duration timeout_from_environment();
 
+// This process's number among those that a launcher started on this machine, or 0.
+int local_rank();
+
 // The allsum-server beside this program. Throws CannotExecute.
 std::string server_program();
 

@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "client/cli/command.hpp"
-#include "client/cli/launch/colocate.hpp"
 #include "client/cli/status/inquire.hpp"
 #include "common/config/environment.hpp"
 #include "common/net/address.hpp"
@@ -98,7 +97,7 @@ std::string call_roll(std::vector<config::Endpoint>& missing, proto::Duration li
 // process about to exec.
 void wait_for_replicas(const Cluster& cluster, const std::vector<config::Endpoint>& pool) {
   const proto::Duration limit = timeout_from_environment();
-  const bool speaks = is_first_on_machine();
+  const bool speaks = local_rank() == 0;
   std::vector<config::Endpoint> missing = pool;
   const proto::Time start = net::now();
   proto::Time last_arrival = start;

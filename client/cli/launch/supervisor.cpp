@@ -32,12 +32,22 @@ sigset_t watched_signals() {
   return set;
 }
 
+// A shell goes on with its script after Ctrl-C unless the command dies of the signal itself.
+void die_of_interrupt() {
+  sigset_t set;
+  sigemptyset(&set);
+  sigaddset(&set, SIGINT);
+  sigprocmask(SIG_UNBLOCK, &set, nullptr);
+  raise(SIGINT);
+}
+
 // The life of the process that the user started. A relayed signal's value says if it came from the keyboard.
 int relay(pid_t supervisor, const std::set<pid_t>& inherited_children) {
   const sigset_t watched = watched_signals();
-  for (;;) {
+  for (bool interrupted = false;;) {
     siginfo_t info{};
     const int number = sigwaitinfo(&watched, &info);
+    interrupted = interrupted || number == SIGINT;
     if (number > 0 && number != SIGCHLD) {
       const bool from_terminal = info.si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
       sigqueue(supervisor, number, {.sival_int = from_terminal});
@@ -49,6 +59,7 @@ int relay(pid_t supervisor, const std::set<pid_t>& inherited_children) {
         kill_descendants(inherited_children);
         say("the supervising process " + describe_end(status));
       }
+      if (interrupted && shell_status(status) == 128 + SIGINT) die_of_interrupt();
       return shell_status(status);
     }
   }
@@ -92,6 +103,7 @@ int Supervisor::run(const std::function<int(Supervisor&)>& job) {
     status = job(supervisor);
   } catch (const std::exception& error) {
     say(error.what());
+    status = exit_status_of(error);
   }
   kill_descendants();
   std::exit(status);
@@ -122,7 +134,7 @@ pid_t Supervisor::spawn(const Variables& variables, const std::function<int()>& 
   try {
     status = body();
   } catch (const std::exception& error) {
-    if (const auto* cannot = dynamic_cast<const CannotExecute*>(&error)) status = cannot->status;
+    status = exit_status_of(error);
     const std::string line = proto::printable(error.what()).substr(0, PIPE_BUF - 1) + "\n";
     std::ignore = write(error_sink_, line.data(), line.size());
   }

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "client/cli/input/models.hpp"
+#include "client/cli/input/names.hpp"
 #include "client/cli/input/quantity.hpp"
 #include "client/cli/output.hpp"
 #include "client/cli/plan/report.hpp"
@@ -33,6 +34,7 @@ struct PlanOptions {
   double latency = kDefaultLatency;
   std::optional<std::string> machines_file, calibration_file, html_file;
   std::optional<uint64_t> bytes;
+  std::optional<Model> model;
   std::optional<double> parameters, element_bytes, step_seconds, compute_seconds, overlap;
   bool wants_cheapest = false, json = false, list_machines = false;
   std::string (*emit)(const Plan&) = nullptr;
@@ -45,11 +47,7 @@ void require(bool condition, const std::string& message) {
 std::string as_typed(Text, Text text) { return std::string(text); }
 
 double parse_element_bytes(Text name, Text text) {
-  const std::string word = cat(" ", config::lower_case(config::trim(text)), " ");
-  if (Text(" fp64 float64 double ").find(word) != Text::npos) return 8;
-  if (Text(" fp32 f32 float32 float tf32 ").find(word) != Text::npos) return 4;
-  if (Text(" bf16 bfloat16 fp16 f16 float16 half ").find(word) != Text::npos) return 2;
-  if (Text(" fp8 float8 f8e4m3 f8e5m2 float8_e4m3 float8_e5m2 int8 ").find(word) != Text::npos) return 1;
+  if (const auto dtype = find_dtype(text)) return static_cast<double>(proto::size_of(*dtype));
   config::reject(name, text, "fp32, bf16, fp16, fp8 or fp64");
 }
 
@@ -136,14 +134,17 @@ void describe_cluster(const PlanOptions& options, Question& question) {
 
 void describe_workload(const PlanOptions& options, Question& question) {
   Workload& work = question.workload;
-  require(!options.bytes || !options.parameters, "give --bytes, or --params or --model, not both");
-  require(options.bytes || options.parameters,
+  require(!options.parameters || !options.model, "give --params or --model, not both");
+  const std::optional<double> parameters =
+      options.model ? static_cast<double>(options.model->parameters()) : options.parameters;
+  require(!options.bytes || !parameters, "give --bytes, or --params or --model, not both");
+  require(options.bytes || parameters,
           "give the gradients' size: --bytes 16M, --params 340M or --model bert-large");
   if (options.bytes && options.element_bytes)
     question.notes.emplace_back("--dtype changes nothing here, since --bytes is the size as it is sent.");
   require(options.bytes != 0U, "--bytes must be above zero");
-  work.bytes = options.bytes ? static_cast<double>(*options.bytes)
-                             : *options.parameters * options.element_bytes.value_or(4);
+  work.bytes =
+      options.bytes ? static_cast<double>(*options.bytes) : *parameters * options.element_bytes.value_or(4);
 
   require(!options.step_seconds || !options.compute_seconds, "give --step-time or --compute-time, not both");
   require(!options.overlap || options.step_seconds || options.compute_seconds,
@@ -204,31 +205,31 @@ std::vector<Flag> plan_flags(PlanOptions& o) {
       {"--latency", "TIME", "One way between machines (50us)", take_with(o.latency, parse_seconds_with_unit)},
       {"--bytes", "SIZE", "The gradients of one step", take_with(o.bytes, parse_size)},
       {"--params", "COUNT", "Or the model's parameters, such as 340M", take_with(o.parameters, parse_count)},
-      {"--model", "NAME", cat("Or ", kModelNames),
-       [&o](Text name, Text text) { o.parameters = parse_model(name, text).parameters(); }},
+      {"--model", "NAME", cat("Or ", kModelNames), take_with(o.model, parse_model)},
       {"--dtype", "TYPE", "As gradients are sent: fp32 (default), bf16, fp16, fp8 or fp64",
        take_with(o.element_bytes, parse_element_bytes)},
       {"--step-time", "TIME", "A step today, with a ring", take_with(o.step_seconds, parse_seconds)},
       {"--compute-time", "TIME", "Or a step on one machine", take_with(o.compute_seconds, parse_seconds)},
       {"--overlap", "SHARE", "Of the compute time, how much can hide an all-reduce (0)",
        take_with(o.overlap, parse_share)},
-      {"--goal", "GOAL", "full: the smallest pool that fills the workers' links (default); cheapest: a step",
+      {"--goal", "full|cheapest",
+       "The smallest pool that fills the workers' links (default), or the cheapest step",
        [&o](Text name, Text text) {
          if (text != "full" && text != "cheapest") config::reject(name, text, "full or cheapest");
          o.wants_cheapest = text == "cheapest";
        }},
       {"--calibrate", "FILE", "Use what `allsum bench --json` measured",
-       take_with(o.calibration_file, as_typed)},
-      {"--machines", "FILE", "Your own machine types and prices", take_with(o.machines_file, as_typed)},
+       take_with(o.calibration_file, parse_path)},
+      {"--machines", "FILE", "Your own machine types and prices", take_with(o.machines_file, parse_path)},
       {"--list-machines", "", "Print the machine types, in the form that --machines reads",
-       [&o](Text, Text) { o.list_machines = true; }},
-      {"--json", "", "Print JSON in place of the text", [&o](Text, Text) { o.json = true; }},
+       turn_on(o.list_machines)},
+      {"--json", "", "Print JSON in place of the text", turn_on(o.json)},
       {"--emit", "vertex|kubernetes", "Print the job file in place of the text",
        [&o](Text name, Text text) {
          if (text != "vertex" && text != "kubernetes") config::reject(name, text, "vertex or kubernetes");
          o.emit = text == "vertex" ? to_vertex_job : to_kubernetes;
        }},
-      {"--html", "FILE", "Write a page with charts as well", take_with(o.html_file, as_typed)},
+      {"--html", "FILE", "Write a page with charts as well", take_with(o.html_file, parse_path)},
   };
 }
 

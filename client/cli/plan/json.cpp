@@ -59,7 +59,7 @@ Measured measured_in(const Json& report) {
     const Json& figures = row.at("in_place");
     if (row.at("collective") != "all-reduce" || figures.at("wire_bytes") == 0 || measured.reducers == 0)
       continue;
-    measured.calls.push_back({positive(figures, "wire_bytes"), positive(figures, "median_us") / 1e6});
+    measured.calls.push_back({positive(figures, "wire_bytes"), positive(figures, "p50_seconds")});
   }
   std::ranges::sort(measured.calls, {}, &Measured::Call::bytes);
   return measured;

@@ -1,6 +1,7 @@
 #include "client/cli/status/inquire.hpp"
 
 #include <algorithm>
+#include <csignal>
 #include <deque>
 
 #include "client/cli/status/snapshot_reader.hpp"
@@ -71,6 +72,7 @@ std::vector<Answer> inquire(std::span<const config::Endpoint> pool, const net::C
   std::deque<Interview> interviews;
   for (const config::Endpoint& endpoint : pool) interviews.emplace_back(endpoint, credentials);
 
+  const auto on_broken_pipe = std::signal(SIGPIPE, SIG_IGN);  // TLS writes without MSG_NOSIGNAL
   std::vector<pollfd> entries(pool.size());
   while (!std::ranges::all_of(interviews, &Interview::over) && net::now() < deadline) {
     std::ranges::transform(interviews, entries.begin(), &Interview::poll_entry);
@@ -79,6 +81,7 @@ std::vector<Answer> inquire(std::span<const config::Endpoint> pool, const net::C
       if (!interviews[i].over() && (entries[i].fd < 0 || entries[i].revents != 0)) interviews[i].advance();
     }
   }
+  (void)std::signal(SIGPIPE, on_broken_pipe);
 
   std::vector<Answer> answers;
   for (Interview& interview : interviews) {

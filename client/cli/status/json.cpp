@@ -50,7 +50,7 @@ Json describe(const JobSummary& job) {
   return {{"name", printable(state.job)},
           {"state", job.phase()},
           {"world_size", state.world_size},
-          {"pool_size", state.pool_size},
+          {"reducers", state.pool_size},
           {"reducers_in_use", state.reducers_in_use},
           {"calls", state.calls},
           {"calls_per_second", job.calls_per_second},

@@ -1,13 +1,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
-#include <cstdio>
 #include <memory>
 #include <stdexcept>
 #include <thread>
 
 #include "client/cli/command.hpp"
+#include "client/cli/output.hpp"
 #include "client/cli/status/summary.hpp"
 #include "common/config/cluster.hpp"
 #include "common/config/environment.hpp"
@@ -26,21 +25,20 @@ struct Options {
 };
 
 void find_pool(std::vector<config::Endpoint>& pool, net::Credentials& credentials) {
-  if (const auto servers = config::variable("ALLSUM_SERVERS"); servers && pool.empty())
-    pool = config::parse_pool("ALLSUM_SERVERS", *servers);
-  if (pool.empty() || credentials.token.empty()) {
+  if (const auto servers = config::variable("ALLSUM_SERVERS"); servers && pool.empty()) {
+    pool = config::parse_pool("ALLSUM_SERVERS", *servers);  // with the user's token, as in `allsum run`
+  } else if (pool.empty() || credentials.token.empty()) {
     if (const auto cluster = config::cluster_from_environment()) {
       if (pool.empty()) pool = cluster->reducers;
       if (credentials.token.empty()) credentials.token = derived_token(*cluster);
     }
   }
-  if (pool.empty()) throw std::invalid_argument("no pool is named; pass --servers or set ALLSUM_SERVERS");
+  if (pool.empty()) throw std::invalid_argument("no pool is named; give --servers or set ALLSUM_SERVERS");
 }
 
 int show_status(Options options) {
   net::Credentials credentials = credentials_from_environment();
   find_pool(options.pool, credentials);
-  (void)std::signal(SIGPIPE, SIG_IGN);  // TLS writes to sockets without MSG_NOSIGNAL
   const auto ask = [&] {
     return inquire(options.pool, credentials, std::chrono::ceil<proto::Duration>(options.timeout));
   };
@@ -57,7 +55,7 @@ int show_status(Options options) {
     std::string page = options.json ? to_json(summary) : to_text(summary);
     if (redraws) page.insert(0, "\x1b[H\x1b[J");
     if (options.watch && !options.json && !redraws) page += "\n";
-    if (std::fputs(page.c_str(), stdout) < 0 || std::fflush(stdout) != 0) return 1;
+    print(page);
     if (!options.watch) return std::ranges::all_of(answers, answered) ? 0 : 1;
   }
 }
@@ -71,14 +69,15 @@ Command status_command() {
           .footer =
               "It needs the pool's token, in ALLSUM_TOKEN or ALLSUM_TOKEN_FILE.\n"
               "The exit status is 1 if a reducer does not answer.",
-          .flags = {{"--servers", "LIST", "HOST[:PORT],... in place of ALLSUM_SERVERS",
+          .flags = {{"--servers", "LIST", "The pool, in place of ALLSUM_SERVERS",
                      take_with(options->pool, config::parse_pool)},
                     {"--watch", "", "Refresh until interrupted", turn_on(options->watch)},
                     {"--interval", "TIME", "Rates are measured, and --watch refreshes, over this time (1s)",
                      take_with(options->interval, config::parse_duration)},
                     {"--timeout", "TIME", "For a reducer to answer (5s)",
                      take_with(options->timeout, config::parse_duration)},
-                    {"--json", "", "One line of JSON in place of the table", turn_on(options->json)}},
+                    {"--json", "", "Print JSON in place of the text, a line for each report",
+                     turn_on(options->json)}},
           .run = [options](const std::vector<std::string>&) { return show_status(*options); }};
 }
 

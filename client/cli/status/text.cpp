@@ -105,7 +105,7 @@ std::string describe(const JobSummary& job) {
 
 std::string to_text(const Summary& summary) {
   std::vector<Row> rows = {
-      {"REDUCER", "VERSION", "UP", "JOBS", "IN Gbit/s", "OUT Gbit/s", "FAILOVERS", "REFUSALS", "MEMORY"}};
+      {"REDUCER", "VERSION", "UP", "JOBS", "IN Gbit/s", "OUT Gbit/s", "VIEW CHANGES", "REFUSALS", "MEMORY"}};
   for (const ReducerSummary& reducer : summary.reducers) rows.push_back(row_of(reducer));
   std::string text = table(rows);
   for (const JobSummary& job : summary.jobs) text += describe(job);
