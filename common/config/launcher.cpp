@@ -61,8 +61,10 @@ std::optional<std::string> job_from_environment() {
 }
 
 std::string restarts_from_environment() {
+  // Each node's torchrun counts only the failures that it saw itself, so several nodes need not agree.
+  const bool on_one_node = variable("GROUP_WORLD_SIZE").value_or("1") == "1";
   return cat(variable("SLURM_RESTART_COUNT").value_or("0"), ".",
-             variable("TORCHELASTIC_RESTART_COUNT").value_or("0"));
+             on_one_node ? variable("TORCHELASTIC_RESTART_COUNT").value_or("0") : "0");
 }
 
 }  // namespace allsum::config

@@ -93,6 +93,14 @@ TEST_CASE("a job is named by its launcher unless the user names it") {
   CHECK(job({{"SLURM_JOB_ID", "8"}, {"ALLSUM_JOB", "mine"}}) == "mine");
 }
 
+TEST_CASE("torchrun's restart count is used only where all ranks have the same") {
+  const ScopedEnvironment counts({{"SLURM_RESTART_COUNT", "2"}, {"TORCHELASTIC_RESTART_COUNT", "3"}});
+  const ScopedEnvironment one_node(Environment{{"GROUP_WORLD_SIZE", "1"}});
+  CHECK(restarts_from_environment() == "2.3");
+  const ScopedEnvironment two_nodes(Environment{{"GROUP_WORLD_SIZE", "2"}});
+  CHECK(restarts_from_environment() == "2.0");
+}
+
 TEST_CASE("a token file reads the same however it was saved") {
   const Folder folder;
   for (const char* content : {"secret", "secret\n", "\xef\xbb\xbfsecret\r\n\r\n"}) {
