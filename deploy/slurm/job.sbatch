@@ -4,7 +4,7 @@
 # Each task is one rank.
 #SBATCH --job-name=train --partition=gpu --nodes=4 --ntasks-per-node=8 --gpus-per-node=8
 #SBATCH hetjob
-#SBATCH --partition=cpu --nodes=4 --ntasks-per-node=1 --cpus-per-task=16
+#SBATCH --partition=cpu --nodes=4 --ntasks-per-node=1 --cpus-per-task=16 --no-kill
 set -euo pipefail
 (($#)) || { echo "usage: sbatch job.sbatch PROGRAM [ARGUMENT...]" >&2; exit 2; }
 
@@ -17,7 +17,7 @@ MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST_HET_GROUP_0" | sed -n
 export ALLSUM_SERVERS ALLSUM_TOKEN MASTER_ADDR MASTER_PORT=$((port + 5000)) ALLSUM_JOB=slurm-$SLURM_JOB_ID
 unset ALLSUM_TOKEN_FILE
 
-# The job outlives a reducer, so one that ends must not end the others.
+# The job outlives a reducer, so neither its end nor its node's failure (--no-kill) may end the others.
 srun --het-group=1 --cpus-per-task=16 --export=ALL --kill-on-bad-exit=0 --wait=0 --no-kill \
   allsum-server --listen "0.0.0.0:$port" &
 reducers=$!
