@@ -102,15 +102,17 @@ Settings settings_of(const Flags& flags, const std::optional<config::Cluster>& c
 
 net::Fd open_port(const char* flag, const std::string& text, uint16_t default_port, bool beyond_loopback) {
   const config::Endpoint endpoint = config::parse_endpoint(flag, text, default_port);
+  const std::string setting = cat(flag, " ", config::to_string(endpoint), ": ");
   try {
     const net::Address address = net::resolve(endpoint).front();
     if (!beyond_loopback && !net::is_loopback(address)) {
-      throw std::runtime_error(
+      throw std::invalid_argument(
+          setting +
           "other machines could connect and there is no token; set ALLSUM_TOKEN, or pass --no-auth");
     }
     return net::listen_on(address);
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error(cat(flag, " ", config::to_string(endpoint), ": ", error.what()));
+    throw std::runtime_error(setting + error.what());
   }
 }
 
@@ -175,10 +177,15 @@ int main(int argc, char** argv) try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
     return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    throw std::invalid_argument(error.what());
   }
   allsum::server::serve(flags, stop_signals);
   return 0;
-} catch (const std::exception& error) {
+} catch (const std::invalid_argument& error) {
   allsum::server::log_last_words(error.what());
   return 2;
+} catch (const std::exception& error) {
+  allsum::server::log_last_words(error.what());
+  return 1;
 }

@@ -2,6 +2,7 @@
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -17,8 +18,11 @@ namespace allsum::net {
 namespace {
 
 constexpr const char* kClosed = "the connection was closed";
-// Well inside AES-GCM's limit of 2^24.5 records under one key, which a training job passes within the hour.
-constexpr uint64_t kRecordsPerKey = uint64_t{1} << 22;
+
+bool has_room(const Fd& socket) {
+  pollfd entry{socket.get(), POLLOUT, 0};
+  return poll(&entry, 1, 0) == 1;
+}
 
 unsigned give_key(SSL* ssl, unsigned char* key, unsigned room) {
   const auto& secret = *static_cast<const proto::Bytes32*>(SSL_get_app_data(ssl));
@@ -52,8 +56,9 @@ struct Stream::Tls {
   std::unique_ptr<SSL, decltype(&SSL_free)> ssl{nullptr, SSL_free};
   proto::Bytes32 key{};
   std::array<std::byte, SSL3_RT_MAX_PLAIN_LENGTH> record{};
-  size_t unsent = 0;  // bytes of `record` that OpenSSL has taken on but not finished sending
-  uint64_t records = 0;
+  size_t unsent = 0;     // bytes of `record` that OpenSSL has taken on but not finished sending
+  uint64_t records = 0;  // under the present key
+  uint64_t records_per_key = 0;
 };
 
 Stream::Stream(Fd socket) : socket_(std::move(socket)) {}
@@ -93,10 +98,11 @@ size_t Stream::count_or_fail(ssize_t result) {
   return 0;
 }
 
-void Stream::start_tls(Side side, const proto::Bytes32& key) {
+void Stream::start_tls(Side side, const proto::Bytes32& key, uint64_t records_per_key) {
   static SSL_CTX* const context = make_context();
   tls_ = std::make_unique<Tls>();
   tls_->key = key;
+  tls_->records_per_key = records_per_key;
   tls_->ssl.reset(context != nullptr ? SSL_new(context) : nullptr);
   SSL* ssl = tls_->ssl.get();
   if (ssl == nullptr || SSL_set_fd(ssl, socket_.get()) != 1) return fail("OpenSSL cannot set up TLS");
@@ -110,6 +116,7 @@ void Stream::start_tls(Side side, const proto::Bytes32& key) {
 bool Stream::finish_tls() {
   if (failed()) return false;
   if (!tls_) return true;
+  ERR_clear_error();
   const int result = SSL_do_handshake(tls_->ssl.get());
   if (result != 1) check_tls(result);
   return result == 1;
@@ -118,6 +125,7 @@ bool Stream::finish_tls() {
 bool Stream::tls_wants_write() const { return tls_ && !failed() && SSL_want_write(tls_->ssl.get()); }
 
 size_t Stream::read_tls(std::span<std::byte> into) {
+  ERR_clear_error();
   size_t total = 0;
   for (size_t bytes = 0; total < into.size(); total += bytes) {
     if (SSL_read_ex(tls_->ssl.get(), &into[total], into.size() - total, &bytes) != 1) {
@@ -129,6 +137,7 @@ size_t Stream::read_tls(std::span<std::byte> into) {
 }
 
 size_t Stream::write_tls(std::span<const iovec> parts) {
+  ERR_clear_error();
   size_t total = 0;
   for (size_t offset = 0; !parts.empty();) {
     // Headers and payloads share records. A retry gathers the same bytes again, as OpenSSL requires.
@@ -152,11 +161,16 @@ size_t Stream::write_tls(std::span<const iovec> parts) {
     }
     tls_->unsent = 0;
     total += size;
-    if (++tls_->records % kRecordsPerKey == 0) SSL_key_update(tls_->ssl.get(), SSL_KEY_UPDATE_NOT_REQUESTED);
+    // OpenSSL reads nothing until it has sent the update, and the peer may be waiting for us to read.
+    if (++tls_->records >= tls_->records_per_key && has_room(socket_)) {
+      SSL_key_update(tls_->ssl.get(), SSL_KEY_UPDATE_NOT_REQUESTED);
+      tls_->records = 0;
+    }
   }
   return total;
 }
 
+// The thread's error queue must have been empty before the call that gave `result`.
 void Stream::check_tls(int result) {
   const int system_error = errno;
   const int error = SSL_get_error(tls_->ssl.get(), result);
@@ -166,8 +180,6 @@ void Stream::check_tls(int result) {
   } else if (error != SSL_ERROR_WANT_READ && error != SSL_ERROR_WANT_WRITE) {
     fail(error == SSL_ERROR_SYSCALL && system_error != 0 ? error_text(system_error) : kClosed);
   }
-  // The queue belongs to the thread, and would be read as the next stream's error.
-  ERR_clear_error();
 }
 
 }  // namespace allsum::net

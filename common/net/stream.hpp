@@ -40,7 +40,9 @@ class Stream {
   bool ended_by_peer() const;
 
   // Switches to TLS 1.3 with a pre-shared key. Call finish_tls until it is true before any read or write.
-  void start_tls(Side side, const proto::Bytes32& key);
+  // The default is well inside AES-GCM's limit of 2^24.5 records under one key, which a job passes in an
+  // hour.
+  void start_tls(Side side, const proto::Bytes32& key, uint64_t records_per_key = uint64_t{1} << 22);
   bool finish_tls();
   bool tls_wants_write() const;
   bool encrypted() const { return tls_ != nullptr; }

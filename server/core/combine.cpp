@@ -25,11 +25,24 @@ bool is_legal(const ChunkReader& part, size_t rank) {
   return (header.form != Form::kNone) == proto::contributes(header.call, rank);
 }
 
+// The ranks that sent the same header.
+struct Camp {
+  ChunkHeader header;
+  std::vector<uint16_t> ranks;
+};
+
+bool read_alike(const proto::Call& one, const proto::Call& other) {
+  return one.number == other.number && proto::describe(one) == proto::describe(other);
+}
+
+std::string describe_piece(const ChunkHeader& header) {
+  const proto::Kind kind = header.call.kind;
+  const bool has_parts = kind == proto::Kind::kReduceScatter || kind == proto::Kind::kAllGather;
+  return cat("chunk ", header.chunk, " (", size_t{header.bytes}, " bytes",
+             has_parts ? cat(" of rank ", header.call.root, "'s part)") : ")");
+}
+
 std::string describe_disagreement(std::span<const ChunkReader> parts) {
-  struct Camp {
-    ChunkHeader header;
-    std::vector<uint16_t> ranks;
-  };
   constexpr size_t kMostCamps = 6;
   std::vector<Camp> camps;
   for (size_t rank = 0; rank < parts.size(); ++rank) {
@@ -43,10 +56,16 @@ std::string describe_disagreement(std::span<const ChunkReader> parts) {
       camps.push_back({header, {static_cast<uint16_t>(rank)}});
     }
   }
-  std::string text = cat("the ranks disagree on call ", camps[0].header.call.number);
+  uint64_t earliest = UINT64_MAX;
+  for (const Camp& camp : camps) earliest = std::min(earliest, camp.header.call.number);
+  std::string text = cat("the ranks disagree on call ", earliest);
   for (const Camp& camp : camps) {
+    const proto::Call& call = camp.header.call;
     text += cat(&camp == camps.data() ? ": " : "; ", proto::format_ranks(camp.ranks), " asked for ",
-                proto::describe(camp.header.call));
+                proto::describe(call));
+    if (call.number != earliest) text += cat(" in call ", call.number);
+    if (std::ranges::count_if(camps, [&](const Camp& c) { return read_alike(c.header.call, call); }) > 1)
+      text += " and sent " + describe_piece(camp.header);
   }
   return text;
 }

@@ -47,11 +47,13 @@ void Doorway::run() {
       waiter.wake();
     } else if (errno == EAGAIN) {
       waiter.readable = false;
-    } else {
+    } else if (errno == EMFILE || errno == ENFILE) {
       spare = {};
       if (net::Fd unwanted = net::accept_from(listener)) turn_away_(std::move(unwanted));
       spare = open_spare();
       pause = true;
+    } else {
+      pause = true;  // one caller's network error, or a passing lack of memory
     }
     waiter.wait(pause ? net::now() + kRetry : kNever);
   }

@@ -44,6 +44,8 @@ struct Mixed {
 TEST_CASE("a host forks, spawns, flushes subnormals, or destroys its communicator after main") {
   const std::string habit = GENERATE("fork", "flush-to-zero", "destroy-after-main");
   CAPTURE(habit);
+  // OpenSSL has an exit hook of its own.
+  const ScopedEnvironment secure({{"ALLSUM_TOKEN", "secret"}, {"ALLSUM_ENCRYPT", "1"}});
   const Pool pool(2);
   for (Process& process :
        start_pair(host(habit), pool.servers(), habit == "fork" ? without_leak_check() : Environment{})) {

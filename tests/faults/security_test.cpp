@@ -316,10 +316,3 @@ TEST_CASE("a job's name stays text in logs, metrics and errors") {
   options.join_timeout_seconds = 0.3;
   CHECK_THROWS_WITH(Communicator(options), Has(R"(1\x0aforged_metric)") && !Has("\n"));
 }
-
-TEST_CASE("a second reducer on a port says why it exits") {
-  const Reducer first;
-  Process second({built("bin/allsum-server"), "--listen", first.address()});
-  CHECK(second.wait() == 2);
-  CHECK_THAT(second.err(), Has(first.address()) && Has("Address already in use"));
-}

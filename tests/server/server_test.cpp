@@ -3,6 +3,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 
 #include "tests/support/catch.hpp"
 #include "tests/support/ranks.hpp"
@@ -39,7 +40,6 @@ std::string activity(pid_t pid) {
 }  // namespace
 
 TEST_CASE("a bad flag or variable gives one line that names it") {
-  test::Reducer occupant;
   const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
       {{"--frobnicate"}, "--frobnicate"},
       {{"--threads", "0"}, "--threads"},
@@ -50,7 +50,9 @@ TEST_CASE("a bad flag or variable gives one line that names it") {
       {{"--listen", "127.0.0.1:0", "--metrics", "::1"}, "--metrics"},
       {{"--log-level", "loud"}, "--log-level"},
       {{"--token-file", "/no/such/file"}, "--token-file"},
-      {{"--listen", occupant.address()}, occupant.address() + ": Address already in use"},
+      {{"--log-format", "xml"}, "--log-format"},
+      {{"--max-jobs", "0"}, "--max-jobs"},
+      {{"--require-encryption"}, "--require-encryption needs a token"},
   };
   for (auto [command, named] : cases) {
     command.insert(command.begin(), test::built("bin/allsum-server"));
@@ -60,6 +62,49 @@ TEST_CASE("a bad flag or variable gives one line that names it") {
     CHECK_THAT(said, Has(named));
     CHECK(std::ranges::count(said, '\n') == 1);
   }
+}
+
+TEST_CASE("a port that is taken gives status 1, since another try may succeed") {
+  const test::Reducer occupant;
+  test::Process server({test::built("bin/allsum-server"), "--listen", occupant.address()});
+  CHECK(server.wait() == 1);
+  CHECK_THAT(server.err(), Has(occupant.address() + ": Address already in use"));
+}
+
+TEST_CASE("it has the flags that were released") {
+  test::Process server({test::built("bin/allsum-server"), "--help"});
+  CHECK(server.wait() == 0);
+  for (const std::string flag : {"listen", "threads", "memory", "max-jobs", "metrics", "token-file",
+                                 "log-level", "log-format", "no-auth", "require-encryption", "version"}) {
+    CHECK_THAT(server.out(), Has("--" + flag + " "));
+  }
+}
+
+TEST_CASE("it has the metrics that were released") {
+  std::istringstream released(R"(allsum_build_info gauge
+allsum_uptime_seconds gauge
+allsum_received_bytes_total counter
+allsum_sent_bytes_total counter
+allsum_chunks_total counter
+allsum_calls_total counter
+allsum_jobs gauge
+allsum_memory_reserved_bytes gauge
+allsum_memory_limit_bytes gauge
+allsum_view_changes_total counter
+allsum_refusals_total counter
+allsum_job_ranks gauge
+allsum_job_world_size gauge
+allsum_job_reducers_out gauge
+allsum_job_result_bytes_total counter
+allsum_job_stalled_seconds gauge
+allsum_rank_wait_seconds_total counter
+allsum_rank_awaited gauge
+allsum_rank_first_non_finite_call gauge)");
+  const test::Reducer reducer;
+  const test::Ranks ranks(reducer.address(), 1, {}, "j");
+  const std::string page = reducer.get("/metrics");
+  for (std::string line; std::getline(released, line);) CHECK_THAT(page, Has("# TYPE " + line + "\n"));
+  CHECK_THAT(page, Has("allsum_build_info{version=") && Has(R"(wait_seconds_total{name="j",rank="0"})"));
 }
 
 TEST_CASE("it exits 0 on SIGTERM, idle or with a job") {
