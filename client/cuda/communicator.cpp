@@ -39,6 +39,10 @@ void Communicator::set_up(const Settings& settings) {
   const Topology& topology = topology_.emplace(ranks, settings.network.rank);
   require(settings.has_pool || topology.nodes() == 1, "the ranks are on ", topology.nodes(),
           " nodes, and ALLSUM_SERVERS is not set (`allsum run` starts a pool)");
+  const bool nodes_need_ids = topology.nodes() > 1 && topology.seats() > 1 && !settings.users_nccl;
+  require(!nodes_need_ids || !settings.nccl_id_is_fixed,
+          "NCCL_COMM_ID would make the GPUs of every node meet at one address: unset it, or give your NCCL "
+          "communicator in the options");
   const uint64_t nonce = ranks[0].nonce;
 
   // Before any rank's NCCL kernel runs: with several GPUs in a process, an allocation could wait for it.

@@ -76,12 +76,14 @@ void NodeLink::split(const Settings& settings, const Topology& topology, ncclCon
   try {
     settle(settings.users_nccl, result, action, settings.join_timeout);  // wait: for the child's handle
   } catch (const Failure&) {
-    if (result == ncclInProgress) std::ignore = child.release();
+    if (!is_error(result)) std::ignore = child.release();
     throw;
   }
   comm_ = *child;
-  settle(comm_, ncclInProgress, action, settings.join_timeout);  // wait: for the child to be ready
+  settle(comm_, ncclSuccess, action, settings.join_timeout);  // wait: for the child to be ready
   int count = 0;
+  // Before NCCL 2.26, a non-blocking parent points into this thread's memory until a call other than a poll.
+  check(nccl().ncclCommCount(settings.users_nccl, &count), action);
   check(nccl().ncclCommCount(comm_, &count), action);
   require(count == topology.seats(), "the given NCCL communicator has ", count, " of the ", topology.seats(),
           " ranks of this node; it must have them all");
@@ -100,9 +102,10 @@ void NodeLink::launch(std::span<const Call> steps, CUstream stream, Seconds limi
   });
 }
 
+// Success does not mean that a call is over: ncclCommSplit gives it while the split still runs.
 void NodeLink::settle(ncclComm_t comm, ncclResult_t result, const char* action, Seconds limit) {
   const Patience patience;
-  while (result == ncclInProgress && (result = state_of(comm)) == ncclInProgress) {
+  while (!is_error(result) && (result = state_of(comm)) == ncclInProgress) {
     ledger_.throw_if_failed();
     if (patience.waited() > limit) {
       throw Failure(ALLSUM_TIMED_OUT, "NCCL did not ", action, " within ", proto::format_seconds(limit));

@@ -108,6 +108,7 @@ Settings read_settings(const allsum_options* options, const allsum_cuda_options*
   require(own.device >= -1, "there is no GPU ", own.device);
   settings.device = own.device;
   settings.users_nccl = own.nccl;
+  settings.nccl_id_is_fixed = config::variable("NCCL_COMM_ID").has_value();
   if (own.nccl) {
     // A second copy of NCCL could not read the first one's communicator.
     require(process_has_nccl(),

@@ -15,6 +15,7 @@ struct Settings {
   bool has_pool = false;
   int device = -1;
   ncclComm* users_nccl = nullptr;
+  bool nccl_id_is_fixed = false;  // by NCCL_COMM_ID
   std::string host_id;
   size_t slice_bytes = 0;
   size_t slots = 0;  // slices in flight

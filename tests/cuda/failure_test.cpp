@@ -205,6 +205,12 @@ TEST_CASE("jobs that cannot work are refused by name on every rank") {
           "rank 0 and rank 1 use the same GPU");
   refused({.adjust = [](Setup& setup) { setup.network.servers = nullptr; }}, ALLSUM_INVALID_ARGUMENT,
           "on 2 nodes, and ALLSUM_SERVERS is not set");
+  {
+    const ScopedEnvironment one_id(Environment{{"NCCL_COMM_ID", "127.0.0.1:1"}});
+    refused({2, 2}, ALLSUM_INVALID_ARGUMENT, "NCCL_COMM_ID");
+    run({2, 1}, [](Rank&) {});
+    run({1, 2}, [](Rank&) {});
+  }
 
   const auto alone = [](void (*change)(Setup&)) { return Shape{.nodes = 1, .gpus = 1, .adjust = change}; };
   refused(alone([](Setup& setup) { setup.cuda.device = 99; }), ALLSUM_INVALID_ARGUMENT, "no GPU 99");

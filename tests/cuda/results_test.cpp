@@ -149,6 +149,12 @@ TEST_CASE("the reducers see S bytes a node, whatever its number of GPUs") {
                  [&] { return give_time_to_go_wrong(), std::exchange(before, traffic()) == traffic(); });
     rank.meet();
     run_trials({{{.count = kCount}}}, rank.comm, rank.streams);
+    const allsum_cuda_counters counters = rank.counters();
+    // The one element that the GPUs do not divide goes by way of the first.
+    const size_t shard = nodes == 1 ? 0 : (kCount - 1) / gpus + (rank.rank % gpus == 0 ? 1 : 0);
+    expect(counters.bytes_to_host == shard * sizeof(float), "a shard to the host");
+    expect(counters.bytes_from_host == shard * sizeof(float), "a shard from the host");
+    expect((counters.nccl_calls == 0) == (gpus == 1), "NCCL's calls to be counted");
     rank.meet();
     if (rank.rank != 0) return;
     wait_until("the counters", [&] { return traffic()[1] - before[1] >= wanted; }, Seconds(10));
@@ -169,6 +175,15 @@ TEST_CASE("pinned memory is fixed, and within its bound by default") {
     expect(at_first == rank.counters().pinned_bytes && at_first <= size_t{64} << 20, "at most 64 MiB");
     check_one_call(rank);
     expect(gpu_double::activity(rank.rank).pinned_bytes == at_first, "no more after a call");
+  });
+}
+
+TEST_CASE("variables size the slices where the options do not") {
+  const ScopedEnvironment sizes(Environment{{"ALLSUM_CUDA_MEMORY", "8K"}, {"ALLSUM_CUDA_SLICE", "1300"}});
+  const auto defaults = [](Setup& setup) { setup.cuda.slice_bytes = setup.cuda.pinned_bytes = 0; };
+  run({.nodes = 2, .gpus = 1, .adjust = defaults}, [](Rank& rank) {
+    expect(rank.counters().pinned_bytes == 4096 + 3 * 1280, "three slices, rounded down");
+    check_one_call(rank);
   });
 }
 

@@ -53,6 +53,7 @@ struct ncclComm {
   bool blocking;
   int polls_left = 0;
   int splits = 0;
+  bool tied_to_splitter = false;  // to the thread that split it, as in NCCL 2.19 to 2.25
   std::vector<std::function<void()>> deferred;
   std::shared_ptr<int> kernels = std::make_shared<int>();  // each queued one has a copy
   std::mutex last_kernel;                                  // held by the one that runs
@@ -126,9 +127,11 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
   return (*comm)->start([] {});
 }
 
+// Unlike NCCL's other calls, it never gives ncclInProgress.
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* child, ncclConfig_t* config) {
   *child = nullptr;
-  return comm->start([=, settings = *config] {
+  comm->tied_to_splitter = !comm->blocking;
+  comm->start([=, settings = *config] {
     const std::array mine = {color, key};
     int size = 0;
     int rank = 0;
@@ -144,10 +147,12 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* chil
     *child = new ncclComm(name, size, rank, comm->device, &settings);
     (*child)->start([] {});
   });
+  return ncclSuccess;
 }
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int* size) {
   if (!comm) return ncclInvalidArgument;
+  comm->tied_to_splitter = false;
   *size = comm->clique.size();
   return ncclSuccess;
 }
@@ -173,6 +178,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  if (comm->tied_to_splitter) misuse("a communicator still points into the thread that split it");
   delete comm;
   return ncclSuccess;
 }
