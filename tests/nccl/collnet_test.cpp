@@ -79,6 +79,12 @@ TEST_CASE("connect gives up on a node that never votes") {
       .succeed();
 }
 
+TEST_CASE("GPU memory is refused with the remedy, and spoils no other call") {
+  const Pool pool(1);
+  Ranks ranks(2, {"refused-region"}, {{"ALLSUM_SERVERS", pool.servers()}, {"DRIVER_ABI", "7"}});
+  CHECK_THAT(ranks.succeed()[0].err(), Has("NCCL_GRAPH_REGISTER=0"));
+}
+
 TEST_CASE("an abort with calls in flight leaves the buffer alone and fails the other nodes") {
   const Pool pool(2);
   Ranks ranks(3, {"endless-chain", "1"},

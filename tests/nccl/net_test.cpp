@@ -69,9 +69,9 @@ TEST_CASE("with every mechanism off it splits evenly, as NCCL's sockets do") {
 }
 
 TEST_CASE("a slow socket is given less") {
-  Ranks ranks(2, {"ring", "8M"}, {}, {{"DRIVER_KERNEL", "slow-socket"}});
-  const auto bytes = ranks.succeed().counters("bytes_by_socket", 1);
-  CHECK(bytes.at(0) < (32 << 20) / 8);
+  // A thread for each socket, so that the slow one holds up no other. An even split would give it a quarter.
+  Ranks ranks(1, {"slow-socket", "48"}, {{"ALLSUM_NET_THREADS", "8"}});
+  CHECK(ranks.succeed().counter("bytes_by_socket") < (48 << 20) / 8);
 }
 
 TEST_CASE("a small message leaves from the calling thread, in one write with its record") {

@@ -84,14 +84,21 @@ Result reduce_support(int dtype, int op, int* supported) {
 }
 
 Result dereg_mr(void* group, void* region) {
+  if (region == nullptr) return Result::kSuccess;  // one that was refused, so no call uses it
   delete static_cast<Region*>(region);
   return guarded([&] { static_cast<Group*>(group)->release(); });
 }
 
-Result iallreduce_v11(void* group, void* in, void* out, size_t count, int dtype, int op, void* /*in_region*/,
-                      void* /*out_region*/, void** request) {
+Result iallreduce_v11(void* group, void* in, void* out, size_t count, int dtype, int op, void* in_region,
+                      void* out_region, void** request) {
   *request = nullptr;
   return guarded([&] {
+    // In a CUDA graph, NCCL 2.21 to 2.23 hand over the program's buffers even though regMr refused them.
+    if (in_region == nullptr || out_region == nullptr) {
+      throw Failure(
+          Result::kInvalidUsage,
+          "NCCL passed GPU memory for the reducers; set NCCL_GRAPH_REGISTER=0, or use NCCL 2.24 or later");
+    }
     if (count > kMaxMessageBytes) throw std::invalid_argument("an all-reduce's count is out of range");
     *request = static_cast<Group*>(group)->post(in, out, count, dtype, op);
   });

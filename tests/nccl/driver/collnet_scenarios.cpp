@@ -84,6 +84,24 @@ void absent_member(Job& job, const Arguments& arguments) {
   host.close_listen(Table::kCollNet, listener);
 }
 
+// As NCCL 2.21 to 2.23 do in a CUDA graph: a call on memory that regMr refused, and deregMr of its null
+// region.
+void refused_region(Job& job, const Arguments& /*arguments*/) {
+  Host host;
+  void* comm = connect_group(host, job);
+  Comm group(host, Role::kGroup, comm, 2);
+  std::byte* in = group.memory().data();
+  expect(error_of([&] { host.iallreduce(comm, in, in + 1, 1, 0, 0, nullptr); }) == abi::Result::kInvalidUsage,
+         "the call to be refused");
+  *in = static_cast<std::byte>(job.rank() + 2);
+  if (job.rank() == 1) job.barrier();
+  group.post_allreduce(0, in, in + 1, 1, 0, 0);
+  host.dereg_mr(Table::kCollNet, comm, nullptr);
+  if (job.rank() == 0) job.barrier();
+  group.wait();
+  expect(in[1] == std::byte{5}, "the call in flight to finish");
+}
+
 // Sums until the test says that it has killed a reducer, and once more.
 void chain_until_told(Job& job, const Arguments& /*arguments*/) {
   const ChainShape shape;
@@ -116,11 +134,9 @@ void endless_chain(Job& job, const Arguments& arguments) {
 }  // namespace
 
 Scenarios collnet_scenarios() {
-  return {{"every-type", every_type},
-          {"chain", chain},
-          {"either-way", either_way},
-          {"absent-member", absent_member},
-          {"chain-until-told", chain_until_told},
+  return {{"every-type", every_type},         {"chain", chain},
+          {"either-way", either_way},         {"absent-member", absent_member},
+          {"refused-region", refused_region}, {"chain-until-told", chain_until_told},
           {"endless-chain", endless_chain}};
 }
 

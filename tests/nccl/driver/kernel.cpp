@@ -19,6 +19,9 @@
 namespace {
 
 std::atomic<bool> notifications_held{false};
+std::atomic<int> first_data_socket{-1};
+std::atomic<bool> socket_held{false};
+std::atomic<size_t> offered{0};
 thread_local int sends = 0;
 
 bool mischief_is(std::string_view name) {
@@ -39,6 +42,12 @@ int fail_with(int error) {
 }  // namespace
 
 void allsum::driver::hold_notifications(bool held) { notifications_held = held; }
+void allsum::driver::hold_first_data_socket(bool held) {
+  offered = 0;
+  socket_held = held;
+  socket_held.notify_all();
+}
+size_t allsum::driver::bytes_offered() { return offered; }
 int allsum::driver::sends_by_this_thread() { return sends; }
 
 #pragma GCC visibility push(default)
@@ -46,16 +55,11 @@ int allsum::driver::sends_by_this_thread() { return sends; }
 
 int setsockopt(int fd, int level, int option, const void* value, socklen_t size) noexcept {
   static auto* const real = next<decltype(setsockopt)>("setsockopt");
-  const bool lowat = level == IPPROTO_TCP && option == TCP_NOTSENT_LOWAT;
+  if (level == SOL_SOCKET && option == SO_ZEROCOPY && first_data_socket < 0) first_data_socket = fd;
   const bool optional =
-      lowat || (level == IPPROTO_TCP && option == TCP_QUICKACK) ||
+      (level == IPPROTO_TCP && (option == TCP_NOTSENT_LOWAT || option == TCP_QUICKACK)) ||
       (level == SOL_SOCKET && (option == SO_ZEROCOPY || option == SO_BUSY_POLL || option == SO_KEEPALIVE));
   if (optional && mischief_is("refuse-options")) return fail_with(EPERM);
-  static std::atomic<bool> slowed{false};
-  if (lowat && mischief_is("slow-socket") && !slowed.exchange(true)) {
-    const unsigned rate = 1'000'000;
-    real(fd, SOL_SOCKET, SO_MAX_PACING_RATE, &rate, sizeof rate);
-  }
   // Older kernels let only an administrator busy poll. The tests should count alike on all.
   if (level == SOL_SOCKET && option == SO_BUSY_POLL) return real(fd, level, option, value, size), 0;
   return real(fd, level, option, value, size);
@@ -66,7 +70,15 @@ ssize_t sendmsg(int fd, const msghdr* message, int flags) {
   ++sends;
   if ((flags & MSG_ZEROCOPY) != 0 && mischief_is("refuse-pinning")) return fail_with(ENOBUFS);
   if ((flags & MSG_ZEROCOPY) != 0 && mischief_is("refuse-zero-copy")) return fail_with(EFAULT);
-  if (!mischief_is("trickle")) return real(fd, message, flags);
+  if (socket_held && fd == first_data_socket) {
+    for (const iovec& part : std::span(message->msg_iov, message->msg_iovlen)) offered += part.iov_len;
+    socket_held.wait(true);
+  }
+  if (!mischief_is("trickle")) {
+    const ssize_t result = real(fd, message, flags);
+    if (result > 0) offered += static_cast<size_t>(result);
+    return result;
+  }
   for (iovec part : std::span(message->msg_iov, message->msg_iovlen)) {
     if (part.iov_len == 0) continue;
     part.iov_len = part.iov_len / 3 + 1;

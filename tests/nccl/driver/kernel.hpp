@@ -4,14 +4,19 @@
 //   refuse-pinning    zero-copy sends fail with ENOBUFS
 //   refuse-zero-copy  zero-copy sends fail with EFAULT
 //   true-zero-copy    notifications do not say that the kernel copied, as with a real card
-//   slow-socket       the first data socket is held to 1 MB/s
 //   trickle           sends take a few bytes at a time
 #pragma once
+
+#include <cstddef>
 
 namespace allsum::driver {
 
 // While held, the plugin finds no zero-copy notification.
 void hold_notifications(bool held);
+// While held, a send on the first data socket blocks.
+void hold_first_data_socket(bool held);
+// What sendmsg has taken since that was last called, and what it is blocked on.
+size_t bytes_offered();
 // The calls of send and sendmsg that this thread has made.
 int sends_by_this_thread();
 

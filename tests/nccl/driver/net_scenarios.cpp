@@ -199,6 +199,24 @@ void held_notifications(Job& job, const Arguments& /*arguments*/) {
   self.next->wait();
 }
 
+// COUNT: messages of 1 MiB. The first data socket takes ten times as long over its piece of each as the
+// others did over theirs, so it is the slow one however fast or busy the machine is.
+void slow_socket(Job& job, const Arguments& arguments) {
+  Host host;
+  Neighbours self(host, job, kMiB);
+  for (size_t number = 0; number < arguments.at(0); ++number) {
+    const auto start = std::chrono::steady_clock::now();
+    hold_first_data_socket(true);
+    self.previous->post(self.previous->memory());
+    self.next->post(self.next->memory());
+    wait_for("the other sockets", [&] { return self.previous->test() || bytes_offered() >= kMiB; });
+    std::this_thread::sleep_for(9 * (std::chrono::steady_clock::now() - start));
+    hold_first_data_socket(false);
+    if (self.previous->in_flight() != 0) self.previous->wait();
+    self.next->wait();
+  }
+}
+
 // BYTES: looks into a receive before it is done, as the GPU does in NCCL's LL protocols.
 void watched_receive(Job& job, const Arguments& arguments) {
   Host host;
@@ -300,6 +318,7 @@ Scenarios net_scenarios() {
           {"late-receiver", late_receiver},
           {"count-sends", count_sends},
           {"held-notifications", held_notifications},
+          {"slow-socket", slow_socket},
           {"watched-receive", watched_receive},
           {"strangers", strangers},
           {"bad-peers", bad_peers}};
