@@ -100,7 +100,9 @@ def fallback():
 
 
 def lost_rank():
-    dist.barrier()
+    # Not a barrier, which the first to leave it could fail for the other.
+    store.set(f"ready {RANK}", "")
+    store.wait(["ready 0", "ready 1"])
     if RANK == 1:
         os._exit(0)
     try:
@@ -114,7 +116,8 @@ def lost_rank():
 
 
 allsum.register()
-dist.init_process_group("allsum", f"file://{os.environ['RENDEZVOUS']}", rank=RANK, world_size=2)
+store = dist.FileStore(os.environ["RENDEZVOUS"], 2)
+dist.init_process_group("allsum", store=store, rank=RANK, world_size=2)
 streams = [stream_order, freed_input] if DEVICE.type == "cuda" else []
 for check in (collectives, *streams, ddp, fsdp2, fallback, lost_rank):
     check()

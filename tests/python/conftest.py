@@ -5,7 +5,12 @@ import pytest
 from support import Pool, run
 
 # Torch loads these on first use, which every forked rank would pay for.
-for module in ("torch._dynamo", "torch.distributed.fsdp", "torch.distributed.tensor", "allsum.backend.group"):
+for module in (
+    "torch._dynamo",
+    "torch.distributed.fsdp",
+    "torch.distributed.tensor",
+    "allsum._backend.group",
+):
     importlib.import_module(module)
 
 

@@ -17,6 +17,8 @@ from forked import fork_ranks
 import allsum
 
 PATIENCE = 120
+# A Gloo group ends the process if one of its own threads drops the last reference to it, as a hook's may.
+_groups = []
 
 
 def wait_until(condition):
@@ -25,6 +27,13 @@ def wait_until(condition):
         assert time.monotonic() < deadline, "waited too long"
         time.sleep(0.01)
     return value
+
+
+def meet(folder, ranks=None):
+    """A barrier that needs no process group."""
+    folder.mkdir(exist_ok=True)
+    (folder / os.environ["RANK"]).touch()
+    wait_until(lambda: len(list(folder.iterdir())) >= (ranks or int(os.environ["WORLD_SIZE"])))
 
 
 def free_port():
@@ -59,9 +68,11 @@ def run(body, count, backend="allsum", env=None, doomed=(), timeout=PATIENCE):
             dist.init_process_group(
                 backend, store=store, rank=rank, world_size=count, timeout=timedelta(seconds=timeout)
             )
+            _groups.append(dist.group.WORLD)
             result = body(rank)
-            if backend == "gloo":
-                dist.barrier()  # a rank that leaves may take with it what another has yet to read
+            _groups.append(dist.group.WORLD)  # the body may have made another
+            # Gloo lies under every group, and takes with it what another rank has yet to read.
+            meet(Path(folder, "done"), count - len(doomed))
             if dist.is_initialized():
                 dist.destroy_process_group()
             return result

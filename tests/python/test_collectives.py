@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from reference import assert_equal, of_all_ranks, total, values
-from support import run
+from support import run, wait_until
 from torch.distributed import ReduceOp
 
 import allsum
@@ -63,6 +63,17 @@ def test_bool_and_complex():
     tensor = values(rank, (100,), torch.complex64)
     dist.all_reduce(tensor)
     assert_equal(tensor, total((100,), torch.complex64))
+
+
+@strictly
+def test_a_premultiplied_sum_leaves_its_input_alone():
+    rank, shape = dist.get_rank(), (3, 100)
+    expected = sum(tensor * 0.3 for tensor in of_all_ranks(shape))
+    for factor in (0.3, torch.tensor([0.3])):
+        tensor, part = values(rank, shape), torch.empty(1, 100)
+        dist.reduce_scatter_tensor(part, tensor, dist._make_nccl_premul_sum(factor))
+        dist.all_reduce(tensor, dist._make_nccl_premul_sum(factor))
+        assert_equal([tensor, part[0]], [expected, expected[rank]])
 
 
 @strictly
@@ -225,7 +236,7 @@ def test_a_call_holds_its_tensor_only_while_it_runs():
     del work
     dist.barrier()
     gc.collect()
-    assert watch() is None
+    wait_until(lambda: watch() is None)  # the future's thread may not have let go yet
 
 
 @strictly
@@ -266,6 +277,18 @@ def test_the_rest_goes_to_gloo_and_is_counted():
     assert set(counters.fallback) == {"all_to_all", "send", "recv", "gather", "scatter", "all_reduce"}
     assert counters.fallback["all_to_all"] == (1, 40)
     assert not counters.reducers and counters.bytes_sent == 0
+
+
+def test_a_reduce_scatter_on_gloo_writes_its_output_once():
+    def body(rank):
+        part = torch.empty(5)
+        dist.reduce_scatter_tensor(part, values(rank, (10,)))
+        assert_equal(part, total((10,)).chunk(2)[rank])
+        dist.all_reduce(part.copy_(values(rank, (5,))))
+        dist.barrier()
+        assert_equal(part, total((5,)))
+
+    run(body, 2, "cpu:gloo,cuda:allsum")
 
 
 @strictly

@@ -10,11 +10,11 @@ import pytest
 import torch
 import torch.distributed as dist
 from reference import assert_equal, fit, loss_of, mlp, sharded, total, values
-from support import Pool, run, wait_until
+from support import Pool, meet, run, wait_until
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 import allsum
-from allsum.backend.communicator import HostCommunicator
+from allsum._backend.communicator import HostCommunicator
 
 
 @pytest.mark.parametrize(
@@ -24,9 +24,8 @@ def test_a_lost_rank_is_named(wrap, fate, tmp_path):
     def train(rank):
         model = wrap(mlp())
         fit(model, rank)
-        (tmp_path / str(rank)).touch()
+        meet(tmp_path)
         if rank == 1:
-            wait_until(lambda: len(list(tmp_path.iterdir())) == 3)
             os.kill(os.getpid(), fate)
         with pytest.raises(RuntimeError, match="lost rank 1"):
             loss_of(model, rank, 0).backward()
@@ -116,9 +115,11 @@ def test_a_disagreement_is_named_on_a_rank_that_is_held_up_in_mid_call():
 
 
 @pytest.mark.ranks(2)
-def test_the_groups_timeout_names_the_late_rank(tmp_path):
+@pytest.mark.parametrize("by_variable", [False, True])
+def test_the_groups_timeout_names_the_late_rank(by_variable):
     dist.barrier()
-    group = dist.new_group(timeout=timedelta(seconds=5))
+    os.environ["ALLSUM_TIMEOUT"] = "5" if by_variable else "1h"
+    group = dist.new_group(timeout=None if by_variable else timedelta(seconds=5))
     if dist.get_rank() == 0:
         with pytest.raises(dist.DistBackendError, match="waiting for rank 1"):
             dist.all_reduce(torch.ones(1), group=group)
@@ -138,6 +139,44 @@ def test_a_wait_that_times_out_can_be_repeated(tmp_path):
         (tmp_path / "timed out").touch()
     work.wait()
     assert_equal(tensor, total((10,)))
+
+
+@pytest.mark.ranks(2)
+def test_destroying_a_group_lets_a_call_with_a_future_finish(tmp_path):
+    tensor, expected = values(dist.get_rank(), (10,)), total((10,))
+    if dist.get_rank() == 1:
+        meet(tmp_path)
+        time.sleep(0.5)  # rank 0 is destroying its group by now
+    future = dist.all_reduce(tensor, async_op=True).get_future()
+    if dist.get_rank() == 0:
+        meet(tmp_path)
+        time.sleep(0.1)  # a thread is waiting for the call by now
+    dist.destroy_process_group()
+    assert_equal(future.wait(), [expected])
+
+
+@pytest.mark.ranks(2)
+def test_an_abort_ends_calls_and_does_not_wait_for_gloo(tmp_path):
+    if dist.get_rank() == 1:
+        meet(tmp_path)
+    on_gloo = dist.all_to_all_single(torch.empty(2), torch.ones(2), async_op=True)
+    if dist.get_rank() == 0:
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        dist.group.WORLD.abort()
+        for refused in (work.wait, dist.barrier, lambda: dist.send(torch.ones(1), 1)):
+            with pytest.raises(dist.DistBackendError, match="aborted"):
+                refused()
+        meet(tmp_path)
+    on_gloo.wait()
+
+
+@pytest.mark.ranks(2)
+def test_an_aborted_group_is_freed_when_the_next_is_made(tmp_path):
+    group = dist.new_group()
+    meet(tmp_path)
+    group.abort()
+    dist.new_group()
+    assert group._router._links._main._closed
 
 
 @pytest.mark.parametrize("where", ["all_reduce", "barrier", "backward"])
@@ -181,7 +220,9 @@ def test_data_loader_workers_can_be_forked_between_calls():
 )
 def test_a_bad_setting_is_named(env, message):
     def body(_):
-        with pytest.raises((ValueError, RuntimeError), match=message):
+        with pytest.raises((ValueError, RuntimeError), match=message) as caught:
             dist.new_group(backend="allsum")
+        dist.barrier()
+        del caught  # it holds the half-made group's Gloo, to which the other rank may still be connecting
 
     run(body, 2, "gloo", env)

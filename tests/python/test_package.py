@@ -1,15 +1,24 @@
-"""The package as a user meets it, in new processes."""
+"""The package as a user meets it."""
 
 import ctypes
+import dataclasses
 import os
+import pkgutil
 import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+import torch.distributed as dist
+from forked import fork_ranks
+from reference import MLP_BYTES, fit, mlp
 from support import PATIENCE, free_port
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.nn.parallel import DistributedDataParallel
 
+import allsum
 from allsum import _native
 
 SCRIPT = """
@@ -24,10 +33,6 @@ dist.all_reduce(tensor)
 os.write(1, f"rank {rank} has {tensor.tolist()}\\n".encode())
 # It ends with a call in flight, a future on it, and no destroy_process_group.
 dist.all_reduce(torch.ones(5_000_000), async_op=True).get_future()
-# A rank that left before the other had posted would rightly fail it.
-store = dist.distributed_c10d._get_default_store()
-store.set(f"posted {dist.get_rank()}", "")
-store.wait(["posted 0", "posted 1"])
 """
 
 
@@ -46,6 +51,7 @@ def test_torchrun_under_allsum_run_with_no_import(tmp_path):
     lines = re.findall(r"rank \d has .*", result.stdout)  # some versions of Gloo print there too
     assert sorted(lines) == [f"rank {rank} has [1.0, 3.0, 5.0]" for rank in (0, 1)]
     assert result.stderr.count("reducers: all_reduce 2 x, 20000012 B") == 2
+    assert result.stderr.count("20000012 B received") == 2
 
 
 def test_a_broken_install_leaves_torch_alone(tmp_path):
@@ -67,6 +73,44 @@ def test_the_commands_need_no_torch_and_pass_on_default_signals(tmp_path):
     assert "--listen" in command("allsum-server", "--help", PYTHONPATH=path).stdout
     status = command("allsum", "run", "--", "cat", "/proc/self/status", PYTHONPATH=path).stdout
     assert not int(re.search(r"SigIgn:\s*(\w+)", status)[1], 16) & 1 << (signal.SIGPIPE - 1)
+
+
+def public(names):
+    return sorted(name for name in names if not name.startswith("_"))
+
+
+@pytest.mark.ranks(1)
+def test_the_public_names_are_the_released_ones():
+    released = ["Counters", "Traffic", "counters", "prefix", "register"]
+    assert allsum.__all__ == public(vars(allsum)) == released
+    assert not public(module.name for module in pkgutil.iter_modules(allsum.__path__))
+    fields = "reducers local fallback bytes_sent bytes_received zero_bytes_skipped failovers"
+    assert [field.name for field in dataclasses.fields(allsum.Counters)] == fields.split()
+    assert not public(vars(allsum.Counters))
+    assert allsum.Traffic._fields == ("calls", "bytes")
+    # The group and its handles have only torch's methods.
+    assert not public([*vars(dist.group.WORLD), *vars(dist.barrier(async_op=True))])
+    with pytest.raises(TypeError, match="not a process group of the allsum backend"):
+        allsum.counters(dist.new_group(backend="gloo"))
+
+
+def test_the_snippets_of_the_guide():
+    guide, port = (Path(__file__).parents[2] / "docs/pytorch.md").read_text(), free_port()
+    start, add_hook, read_counters = re.findall(r"```python\n(.*?)```", guide, re.S)
+
+    def follow(rank):
+        os.environ.update(RANK=str(rank), WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+        names = {"dist": dist, "default_hooks": default_hooks}
+        exec(start, names)
+        names["model"] = DistributedDataParallel(mlp())
+        exec(add_hook, names)
+        fit(names["model"], rank)
+        exec(read_counters, names)
+        dist.barrier()
+        dist.destroy_process_group()
+        return names["counters"].reducers["all_reduce"]
+
+    assert fork_ranks(follow, 2) == [(3, 3 * MLP_BYTES)] * 2
 
 
 def test_the_ctypes_structures_match_the_headers(tmp_path):

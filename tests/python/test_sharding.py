@@ -17,7 +17,7 @@ from reference import (
     values,
     weights_of,
 )
-from support import run
+from support import meet, run
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy
@@ -68,7 +68,7 @@ def test_tensor_parallelism():
 
 
 @pytest.mark.ranks(2)
-def test_a_reduce_scatter_and_an_all_gather_are_on_their_way_at_once():
+def test_a_reduce_scatter_and_an_all_gather_are_on_their_way_at_once(tmp_path):
     """Rank 1 holds back its all-gather's bytes by never making the call, so only a second path can finish."""
     rank, part = dist.get_rank(), torch.empty(1000)
     links = dist.group.WORLD._router._links
@@ -80,14 +80,13 @@ def test_a_reduce_scatter_and_an_all_gather_are_on_their_way_at_once():
     dist.reduce_scatter_tensor(part, values(rank, (2000,)))
     assert_equal(part, total((2000,)).chunk(2)[rank])
     assert rank == 1 or not stuck.is_completed()
-    dist.gather(part, [part.clone(), part.clone()] if rank == 0 else None)
-    dist.scatter(part, [part.clone(), part.clone()] if rank == 0 else None)
+    meet(tmp_path)
     dist.group.WORLD.abort()
 
 
 @pytest.mark.ranks(4, ALLSUM_STRICT="1")
 def test_subgroups():
-    rank = dist.get_rank()
+    rank, traffic = dist.get_rank(), {"all_reduce": (1, 4000), "broadcast": (1, 20)}
     for members in ([0, 1], [1, 3], [0, 2, 3], [2], [1, 3]):
         group = dist.new_group(members)
         if rank in members:
@@ -97,9 +96,9 @@ def test_subgroups():
             dist.broadcast(shared, members[-1], group)
             assert_equal(tensor, sum(values(member, (1000,)) for member in members))
             assert_equal(shared, values(members[-1], (5,)))
-            assert allsum.counters(group).reducer_bytes == (4020 if len(members) > 1 else 0)
+            assert allsum.counters(group).reducers == (traffic if len(members) > 1 else {})
             dist.destroy_process_group(group)
-    assert allsum.counters(dist.group.WORLD).reducer_bytes == 0
+    assert not allsum.counters(dist.group.WORLD).reducers
 
 
 @pytest.mark.skipif(torch.__version__ < "2.16", reason="earlier versions split only groups of GPUs")

@@ -10,7 +10,7 @@ from typing import Any
 
 
 def _create_group(options: Any, backend_options: object) -> object:
-    from allsum.backend.group import AllsumGroup
+    from allsum._backend.group import AllsumGroup
 
     # Torch hands the whole group to a backend like this one, and passes on nothing of what a string such as
     # "cpu:allsum,cuda:nccl" chose for the other devices.

@@ -1,10 +1,12 @@
 """allsum: collectives through a pool of CPU reducers. docs/pytorch.md is the guide.
 
-`torch.distributed.init_process_group("allsum")` needs no import of this package.
+`torch.distributed.init_process_group("allsum")` needs no import of this package. Only the names in `__all__`
+are public.
 """
 
 from _allsum_autoload import register as _register
-from allsum._counters import Counters, Traffic, process_tally
+from allsum._counters import Counters, Traffic
+from allsum._counters import process_tally as _process_tally
 from allsum._native import prefix
 
 __all__ = ["Counters", "Traffic", "counters", "prefix", "register"]
@@ -17,7 +19,7 @@ def register() -> None:
 
 def counters(group: object = None) -> Counters:
     """What went where on this rank: in one process group, or else in all that the process has had."""
-    tally = process_tally if group is None else getattr(group, "tally", None)
+    tally = _process_tally if group is None else getattr(group, "_tally", None)
     if tally is None:
         raise TypeError(f"{group!r} is not a process group of the allsum backend")
     return tally.read()

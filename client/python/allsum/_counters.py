@@ -27,14 +27,6 @@ class Counters:
     zero_bytes_skipped: int
     failovers: int
 
-    @property
-    def reducer_bytes(self) -> int:
-        return sum(traffic.bytes for traffic in self.reducers.values())
-
-    @property
-    def fallback_bytes(self) -> int:
-        return sum(traffic.bytes for traffic in self.fallback.values())
-
     def __str__(self) -> str:
         def listed(route: dict[str, Traffic]) -> str:
             return ", ".join(f"{name} {t.calls} x, {t.bytes} B" for name, t in route.items()) or "nothing"

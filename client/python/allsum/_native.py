@@ -54,7 +54,7 @@ class WireCounters(ctypes.Structure):
     )
 
 
-# What each collective takes after its two buffers and count, named as in backend.plans.Step.
+# What each collective takes after its two buffers and count, named as in _backend.plans.Step.
 COLLECTIVES = {
     "allreduce": ("dtype", "op"),
     "reduce_scatter": ("dtype", "op"),

@@ -1,27 +1,29 @@
 """Sends each of a group's calls to the reducers or to what lies underneath, and counts it."""
 
 import atexit
+import math
 import os
 import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from allsum._backend import tensors
+from allsum._backend.calls import Call
+from allsum._backend.futures import completers
+from allsum._backend.links import Links
+from allsum._backend.plans import Plan
+from allsum._backend.tensors import Span, Unsupported
+from allsum._backend.underneath import ForeignCall, Underneath
+from allsum._backend.work import Work
 from allsum._counters import Tally
 from allsum._native import has_cuda_library
-from allsum.backend import tensors
-from allsum.backend.calls import Call
-from allsum.backend.futures import completers
-from allsum.backend.links import Links
-from allsum.backend.plans import Plan
-from allsum.backend.tensors import Span, Unsupported
-from allsum.backend.underneath import ForeignCall, Underneath
-from allsum.backend.work import Work
 
 _EXIT_PATIENCE_SECONDS = 10
 _POINT_TO_POINT = ("send", "recv")
@@ -48,6 +50,7 @@ class _Batch:
     """What has been called between torch's start and end of coalescing."""
 
     calls: list[Call] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
     nccl_has_begun: bool = False
 
 
@@ -67,7 +70,11 @@ class Router:
         self._rank, self._size = underneath.group.rank(), underneath.group.size()
         self._last_nccl_work: Any = None
         self._batch: _Batch | None = None
+        self._is_aborted = False
         completers.hear_ctrl_c()
+        for router in list(_open):
+            if router._is_aborted:
+                router.close()
         _open.add(self)
 
     def route(self, request: Request) -> Any:
@@ -89,26 +96,24 @@ class Router:
         plans = [Plan(self._rank, self._size, element) for element in elements]
         for plan, (part, fill) in zip(plans, parts, strict=True):
             fill(plan, *part)
-        calls = []
+        calls, uplink = [], request.collective == "reduce_scatter"
         for plan, (part, _) in zip(plans, parts, strict=True):
-            call, route = self._links.run(plan, part[0].device, uplink=request.collective == "reduce_scatter")
-            self._links.in_flight.add(call, *((reads, writes) if len(parts) == 1 else ((), _spans(part))))
+            claims = (reads, writes) if len(parts) == 1 else ([], _spans(part))
+            call, route = self._links.run(plan, part[0].device, uplink, *claims)
             calls.append(call)
         self._tally.add(route, request.collective, request.size())
-        return self._work(calls, request.outputs)
+        if self._batch:
+            self._batch.calls += calls
+            self._batch.outputs += request.outputs
+        return Work(calls, request.outputs, self._links.abort, is_gathered_list=request.method == "allgather")
 
-    def barrier(self, options: Any) -> Any:
-        if "cpu" in self._left_out:
-            return self._fall_back(Request("barrier", "barrier", [options], [], []), "")
+    def barrier(self, timeout: timedelta) -> Work:
         # As with Gloo and NCCL, all that came before a barrier is done after it.
         earlier = self._links.in_flight.calls()
         self._links.synchronize_gpu()
         call, route = self._links.barrier()
-        self._links.in_flight.add(call)
         self._tally.add(route, "barrier", 0)
-        work = self._work([*earlier, call], [])
-        work.limit, work.blocks_host = options.timeout, True
-        return work
+        return Work([*earlier, call], [], self._links.abort, barrier_timeout=timeout)
 
     def start_batch(self) -> None:
         self._batch = _Batch()
@@ -117,24 +122,25 @@ class Router:
         batch, self._batch = self._batch or _Batch(), None
         if batch.nccl_has_begun and (work := self._underneath.group._end_coalescing(device)) is not None:
             batch.calls.append(ForeignCall(work))
-        return self._work(batch.calls, [])
+        return Work(batch.calls, batch.outputs, self._links.abort)
 
     def abort(self) -> None:
+        """Waits for nothing. The GPU may be stuck in a group that is to be aborted next, so the freeing is
+        left until this group is destroyed, another is made or the process exits.
+        """
         self._links.abort("the process group was aborted")
-        self.close()
+        self._is_aborted = True
 
-    def close(self, patience: float = float("inf")) -> None:
+    def close(self) -> None:
         if self not in _open:
             return
         _open.discard(self)
-        self._links.close(patience)
+        try:
+            self._links.end(math.inf)
+        finally:
+            self._links.free()
         if os.environ.get("ALLSUM_LOG", "").lower() == "info":
-            print(f"allsum: rank {self._rank} of {self._size}: {self._tally.read()}", file=sys.stderr)
-
-    def _work(self, calls: Sequence[Call], outputs: Sequence[Tensor]) -> Work:
-        if self._batch:
-            self._batch.calls += calls
-        return Work(calls, outputs, self._links.abort)
+            sys.stderr.write(f"allsum: rank {self._rank} of {self._size}: {self._tally.read()}\n")
 
     def _element_of(self, part: Sequence[Tensor], reduce_op: Any) -> tensors.Element:
         if not all(map(tensors.is_dense, part)):
@@ -170,6 +176,9 @@ class Router:
         capturing = on_nccl and torch.cuda.is_current_stream_capturing()
         if not capturing:
             self._links.in_flight.make_way(reads, writes)
+        self._links.raise_if_ended()  # or it might pass on what a failed call left in a tensor
+        if self._batch:
+            self._batch.outputs += request.outputs
         if self._batch and on_nccl and not self._batch.nccl_has_begun:
             self._batch.nccl_has_begun = True
             self._underneath.group._start_coalescing(device)
@@ -177,6 +186,10 @@ class Router:
         self._tally.add("fallback", request.collective, request.size())
         if work is None or capturing or (self._batch and on_nccl):
             return work
+        if request.collective == "reduce_scatter" and not on_nccl:
+            # Gloo's writes its output in a wait, and again in every later one.
+            work.wait()
+            return Work([], request.outputs, self._links.abort)
         if self._batch:
             self._batch.calls.append(ForeignCall(work))
         # A send or receive has no place in the order of collectives, and Gloo's can be awaited only once.
@@ -200,7 +213,9 @@ def _close_all() -> None:
     """The interpreter is about to free tensors that the library may still be writing to."""
     ended_by_exception = hasattr(sys, "last_value")
     for router in list(_open):
-        router.close(0 if ended_by_exception else _EXIT_PATIENCE_SECONDS)
+        router._links.end(0 if ended_by_exception else _EXIT_PATIENCE_SECONDS)
+    for router in list(_open):
+        router.close()
     # A thread that is inside torch when the interpreter ends takes the process down.
     completers.wait_until_idle(_EXIT_PATIENCE_SECONDS)
 

@@ -4,31 +4,48 @@ A call runs on a stream of the communicator's own, after all that the caller's s
 Waiting for it holds up the waiter's stream and not the host.
 """
 
+import time
 from ctypes import sizeof
 from typing import Any
 
 import torch
 
+from allsum._backend.calls import Call
+from allsum._backend.communicator import Communicator, Explain
+from allsum._backend.plans import Plan
 from allsum._native import CudaOptions, Options, cuda_library
-from allsum.backend.calls import Call
-from allsum.backend.communicator import Communicator, Explain
-from allsum.backend.plans import Plan
 
 
-class CudaCall(Call):
-    def __init__(self, communicator: "CudaCommunicator", ticket: int, event: Any) -> None:
-        self._communicator, self._ticket, self._event = communicator, ticket, event
-        self.stream = communicator.stream
+class StreamCall(Call):
+    """All that a stream holds by now."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream, self._event = stream, stream.record_event()
+
+    def poll(self, seconds: float = 0) -> bool:
+        if self._event.query():
+            return True
+        time.sleep(min(seconds, 0.001))
+        return False
+
+    def order(self) -> None:
+        torch.cuda.current_stream(self.stream.device).wait_event(self._event)
+
+
+class CudaCall(StreamCall):
+    def __init__(self, communicator: "CudaCommunicator", ticket: int) -> None:
+        super().__init__(communicator.stream)
+        self._communicator, self._ticket = communicator, ticket
         self._is_good = False
 
     def poll(self, seconds: float = 0) -> bool:
         if not self._is_good and self._communicator.wait(self._ticket, seconds):
             self._is_good = True
         # The copies out of stand-ins come after the library's part.
-        return self._is_good and bool(self._event.query())
+        return self._is_good and super().poll(seconds)
 
     def order(self) -> None:
-        torch.cuda.current_stream(self.stream.device).wait_event(self._event)
+        super().order()
         # A failure lets the stream go on, so one that is known by now must not pass in silence.
         if not self._is_good:
             self._communicator.wait(self._ticket, 0)
@@ -53,7 +70,7 @@ class CudaCommunicator(Communicator):
             for step in plan.steps:
                 self._call(step.kind, *step.arguments(), handle, self.stream.cuda_stream)
             plan.copy_back()
-            return CudaCall(self, self._function("last_ticket")(handle), self.stream.record_event())
+            return CudaCall(self, self._function("last_ticket")(handle))
 
     def _network(self) -> Any:
         return self._function("comm_network")(self._handle)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from allsum._backend.tensors import Element, is_plain, plain_copy, plain_like, span_of
 from allsum._native import COLLECTIVES
-from allsum.backend.tensors import Element, is_plain, plain_copy, plain_like, span_of
 
 # A list of tensors takes a call for each rank. For parts this small, one call and a copy cost less.
 MOST_JOINED_BYTES = 16 << 10

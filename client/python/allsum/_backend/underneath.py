@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from allsum.backend.calls import Call
+from allsum._backend.calls import Call
 
 _Type = dist.ProcessGroup.BackendType
 
@@ -28,7 +28,7 @@ class ForeignCall(Call):
         return True
 
     def wait(self, deadline: float = math.inf) -> bool:
-        # Some of Gloo's calls finish only inside a wait for them.
+        # Gloo's sends and receives finish only inside a wait for them.
         return bool(self._work.wait()) if deadline == math.inf else super().wait(deadline)
 
 

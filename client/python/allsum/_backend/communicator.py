@@ -9,9 +9,9 @@ from typing import Any
 
 from torch.distributed import DistBackendError
 
+from allsum._backend.plans import Step
 from allsum._counters import WIRE_COUNTERS
 from allsum._native import Options, Status, WireCounters, host_library
-from allsum.backend.plans import Step
 
 # Python runs signal handlers only between calls into C, so no such call lasts longer than this.
 SLICE_SECONDS = 0.1

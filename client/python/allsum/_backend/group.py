@@ -12,13 +12,13 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
+from allsum._backend.links import Links
+from allsum._backend.plans import Plan
+from allsum._backend.router import Request, Router, read_strict
+from allsum._backend.uncompiled import uncompiled
+from allsum._backend.underneath import Underneath
+from allsum._backend.work import Work
 from allsum._counters import Tally, process_tally
-from allsum.backend.links import Links
-from allsum.backend.plans import Plan
-from allsum.backend.router import Request, Router, read_strict
-from allsum.backend.uncompiled import uncompiled
-from allsum.backend.underneath import Underneath
-from allsum.backend.work import Work
 
 
 def _flatten(value: Any) -> Iterator[Tensor]:
@@ -96,7 +96,7 @@ class AllsumGroup(dist.ProcessGroup):
         strict = read_strict()
         self._store, self._timeout, self._left_out = store, timeout, left_out
         self._global_ranks = list(global_ranks or range(size))
-        self.tally = Tally(process_tally)
+        self._tally = Tally(process_tally)
         # A random name keeps groups, launches and restarts apart at the reducers. The store may still hold
         # an earlier group's, but no rank gets past Gloo's meeting before rank 0 has replaced that.
         if rank == 0:
@@ -104,8 +104,8 @@ class AllsumGroup(dist.ProcessGroup):
             store.set("allsum/job", f"{launch[:40]}/{name[:16]}-{secrets.token_hex(8)}")
         self._underneath = Underneath(store, rank, self._global_ranks, timeout, name, nccl_options)
         self._underneath.attach(self)
-        links = Links(store.get("allsum/job").decode(), rank, self._global_ranks, timeout, self.tally)
-        self._router = Router(links, self._underneath, self.tally, strict, left_out)
+        links = Links(store.get("allsum/job").decode(), rank, self._global_ranks, timeout, self._tally)
+        self._router = Router(links, self._underneath, self._tally, strict, left_out)
 
     def getBackendName(self) -> str:
         return "allsum"
@@ -169,10 +169,7 @@ class AllsumGroup(dist.ProcessGroup):
         outputs, inputs = _nested(output_tensors), _listed(input_tensors)
         parts = [([*outputs[0], inputs[0]], _gather_list)] if len(outputs) == len(inputs) == 1 else []
         opts = _options(c10d.AllgatherOptions, opts)
-        work = self._route("all_gather", "allgather", [outputs, inputs], opts, parts)
-        if isinstance(work, Work):
-            work.is_gathered_list = True
-        return work
+        return self._route("all_gather", "allgather", [outputs, inputs], opts, parts)
 
     def allgather_coalesced(self, output_lists: Any, input_list: list[Tensor], opts: Any = None) -> Any:
         parts = [(part, _gather_list) for part in zip(*output_lists, input_list, strict=True)]
@@ -214,7 +211,7 @@ class AllsumGroup(dist.ProcessGroup):
         )
 
     def barrier(self, opts: Any = None, *, timeout: timedelta | None = None) -> Any:
-        return self._router.barrier(_options(c10d.BarrierOptions, opts or timeout))
+        return self._router.barrier(_options(c10d.BarrierOptions, opts or timeout).timeout)
 
     def start_coalescing(self, device: torch.device) -> None:
         self._router.start_batch()

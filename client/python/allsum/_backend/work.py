@@ -12,9 +12,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from allsum.backend.calls import Call
-from allsum.backend.futures import completers
-from allsum.backend.uncompiled import uncompiled
+from allsum._backend.calls import Call
+from allsum._backend.futures import completers
+from allsum._backend.uncompiled import uncompiled
 
 # These hooks of torch's start collectives from a future's callbacks. With several buckets, the ranks make
 # them in one order only if each callback runs at once on the hook's own thread, as it does under NCCL.
@@ -35,21 +35,25 @@ def _calling_modules() -> set[str]:
 @uncompiled
 class Work(dist.Work):
     def __init__(
-        self, calls: Sequence[Call], outputs: Sequence[Tensor], abort: Callable[[str], None]
+        self,
+        calls: Sequence[Call],
+        outputs: Sequence[Tensor],
+        abort: Callable[[str], None],
+        *,
+        is_gathered_list: bool = False,
+        barrier_timeout: timedelta | None = None,  # given for a barrier, whose wait holds up the host
     ) -> None:
         super().__init__()
-        self.calls = list(calls)
-        self.is_gathered_list = False
-        self.limit = timedelta(0)  # for a wait that names none; zero is torch's word for no limit
-        self.blocks_host = False
-        self._outputs, self._abort = list(outputs), abort
+        self._calls, self._outputs, self._abort = list(calls), list(outputs), abort
+        self._is_gathered_list, self._barrier_timeout = is_gathered_list, barrier_timeout
         self._future: Any = None
 
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
-        seconds = (timeout or self.limit).total_seconds()
+        # Torch's words for no limit are zero and less.
+        seconds = (timeout or self._barrier_timeout or timedelta(0)).total_seconds()
         deadline = time.monotonic() + seconds if seconds > 0 else math.inf
-        for call in self.calls:
-            if (seconds > 0 or self.blocks_host) and not call.wait(deadline):
+        for call in self._calls:
+            if (seconds > 0 or self._barrier_timeout is not None) and not call.wait(deadline):
                 raise dist.DistBackendError(
                     f"allsum: the call timed out after {seconds:g} s, and is still in flight"
                 )
@@ -57,7 +61,7 @@ class Work(dist.Work):
         return True
 
     def synchronize(self) -> None:
-        for call in self.calls:
+        for call in self._calls:
             if call.stream is not None:
                 call.order()
 
@@ -65,11 +69,11 @@ class Work(dist.Work):
         self.wait()
 
     def is_completed(self) -> bool:
-        return all(call.has_ended() for call in self.calls)
+        return all(call.has_ended() for call in self._calls)
 
     def exception(self) -> Exception | None:
         try:
-            for call in self.calls:
+            for call in self._calls:
                 call.poll()
         except RuntimeError as error:
             return error
@@ -90,28 +94,30 @@ class Work(dist.Work):
         callers = _calling_modules()
         on_gpu = [tensor.device for tensor in self._outputs[:1] if tensor.is_cuda]
         # For a gathered list NCCL gives one stacked tensor, and Gloo the list.
-        stack = self.is_gathered_list and (bool(on_gpu) or _QUANTIZING_HOOKS in callers)
+        stack = self._is_gathered_list and (bool(on_gpu) or _QUANTIZING_HOOKS in callers)
         stack = stack and len({tensor.shape for tensor in self._outputs}) == 1
         future = torch.futures.Future(devices=on_gpu)
 
-        def complete() -> None:
+        def complete() -> bool:
             try:
                 self.wait()
                 outputs = [torch.stack(self._outputs)] if stack else self._outputs
             except Exception as error:
                 future.set_exception(error)
-            else:
-                future.set_result(outputs)
+                return False
+            future.set_result(outputs)
+            return True
 
-        # set_exception only stores the exception as the value, which DDP takes for a tensor and crashes on.
-        # One that is raised in a callback fails the next future in earnest.
-        checked = future.then(lambda done: done.wait())
         if on_gpu:
             # A CUDA future is complete at once. It records the current stream, and its users wait for that.
-            with torch.cuda.stream(self.calls[-1].stream if self.calls else None):
-                complete()
+            with torch.cuda.stream(self._calls[-1].stream if self._calls else None):
+                if complete():
+                    return future  # a callback would hold up one of the streams that the program draws on
         elif self.is_completed() or callers & _CHAINING_HOOKS:
-            complete()
+            if complete():
+                return future
         else:
             completers.submit(complete, self._abort)
-        return checked
+        # In older versions set_exception only stores the exception as the value, which DDP takes for a tensor
+        # and crashes on. One that is raised in a callback fails the next future in earnest.
+        return future.then(lambda done: done.wait())

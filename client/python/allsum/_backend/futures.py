@@ -16,12 +16,12 @@ class Completers:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._unfinished: dict[Callable[[], None], Callable[[str], None]] = {}
+        self._tasks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._unfinished: dict[Callable[[], object], Callable[[str], None]] = {}
         self._threads = 0
         self._wakeup: int | None = None
 
-    def submit(self, task: Callable[[], None], abort: Callable[[str], None]) -> None:
+    def submit(self, task: Callable[[], object], abort: Callable[[str], None]) -> None:
         """`abort` must make the task end."""
         with self._changed:
             self._unfinished[task] = abort

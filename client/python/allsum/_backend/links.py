@@ -1,8 +1,8 @@
 """A group's communicators, from joining to parting."""
 
-import math
 import os
 import re
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,12 +14,13 @@ from typing import TypeVar, cast
 import torch
 from torch.distributed import DistBackendError, default_pg_timeout
 
+from allsum._backend.calls import Call, HostCall, InFlight, cause_of
+from allsum._backend.communicator import Communicator, HostCommunicator
+from allsum._backend.cuda import CudaCommunicator, StreamCall
+from allsum._backend.plans import Plan
+from allsum._backend.tensors import Span
 from allsum._counters import Route, Tally
 from allsum._native import Options, Status
-from allsum.backend.calls import Call, HostCall, InFlight, cause_of
-from allsum.backend.communicator import Communicator, HostCommunicator
-from allsum.backend.cuda import CudaCommunicator
-from allsum.backend.plans import Plan
 
 Made = TypeVar("Made", bound=Communicator)
 
@@ -38,22 +39,27 @@ class Links:
         leave_timeout = timeout == default_pg_timeout and os.environ.get("ALLSUM_TIMEOUT")
         self._timeout = 0 if leave_timeout else timeout.total_seconds()
         self._posting = threading.Lock()
-        self._failure: str | None = None
+        self._failure: str | None = None  # why it takes no more calls
+        self._has_failed = self._has_ended = False
         self._communicators: dict[str, Communicator] = {}
         self._gpu: torch.device | None = None
         self.in_flight = InFlight()
         if len(global_ranks) > 1:
             self._main = self._keep("main", HostCommunicator(self._options("main"), self._explain))
 
-    def run(self, plan: Plan, device: torch.device, uplink: bool) -> tuple[Call, Route]:
-        self._raise_if_ended()
-        if len(self._global_ranks) == 1:
-            return _run_alone(plan), "local"
+    def run(
+        self, plan: Plan, device: torch.device, uplink: bool, reads: Sequence[Span], writes: Sequence[Span]
+    ) -> tuple[Call, Route]:
+        self.raise_if_ended()
+        if device.type == "cuda" and len(self._global_ranks) > 1:
+            if self._gpu not in (None, device):
+                raise ValueError(f"allsum: a rank has one GPU in a group, here {self._gpu}, but got {device}")
+            self._gpu = device
         with self._posting:
             try:
-                if device.type == "cuda":
-                    return self._run_on_gpu(plan, device, uplink)
-                return self._run_on_host(plan, uplink), "reducers"
+                call, route = self._post(plan, device, uplink)
+                self.in_flight.add(call, reads, writes)
+                return call, route
             except DistBackendError:
                 raise
             except BaseException as error:
@@ -62,11 +68,17 @@ class Links:
                 raise
 
     def barrier(self) -> tuple[Call, Route]:
-        self._raise_if_ended()
+        self.raise_if_ended()
         if len(self._global_ranks) == 1:
             return Call(), "local"
         with self._posting:
-            return HostCall(self._main, self._main.post_barrier()), "reducers"
+            call = HostCall(self._main, self._main.post_barrier())
+            self.in_flight.add(call)
+        return call, "reducers"
+
+    def raise_if_ended(self) -> None:
+        if self._failure:
+            raise DistBackendError(self._failure)
 
     def synchronize_gpu(self) -> None:
         if self._gpu is not None:
@@ -77,9 +89,12 @@ class Links:
         for communicator in list(self._communicators.values()):
             communicator.abort()
 
-    def close(self, patience: float = math.inf) -> None:
-        """Lets calls in flight finish first, unless a wait for one has been given up already."""
-        deadline = time.monotonic() + patience
+    def end(self, patience: float) -> None:
+        """Lets calls in flight finish, unless the group has failed or a wait for one was given up."""
+        if self._has_ended:
+            return
+        self._has_ended = True
+        deadline = time.monotonic() + (0 if self._failure else patience)
         finished = False
         try:
             finished = all(not call.abandoned and call.wait(deadline) for call in self.in_flight.calls())
@@ -90,8 +105,21 @@ class Links:
                 self.abort("the process group was destroyed with calls in flight")
             self.in_flight.calls()  # each takes note of its outcome while it still can
             self._failure = self._failure or "allsum: the process group has been destroyed"
-            for communicator in self._communicators.values():
-                communicator.close()
+            if self._gpu is not None and self._has_failed:
+                # No wait holds up the host, and there is no later call to raise this.
+                sys.stderr.write(f"{self._failure}; the last results on {self._gpu} may be wrong\n")
+
+    def free(self) -> None:
+        """This may wait for the whole GPU, and so for other groups' calls."""
+        for communicator in list(self._communicators.values()):
+            communicator.close()
+
+    def _post(self, plan: Plan, device: torch.device, uplink: bool) -> tuple[Call, Route]:
+        if len(self._global_ranks) == 1:
+            return _run_alone(plan, device), "local"
+        if device.type == "cuda":
+            return self._run_on_gpu(plan, device, uplink)
+        return self._run_on_host(plan, uplink), "reducers"
 
     def _run_on_host(self, plan: Plan, uplink: bool) -> Call:
         communicator, marker = self._main, None
@@ -109,9 +137,6 @@ class Links:
         return HostCall(communicator, tickets[-1], plan, marker)
 
     def _run_on_gpu(self, plan: Plan, device: torch.device, uplink: bool) -> tuple[Call, Route]:
-        if self._gpu not in (None, device):
-            raise ValueError(f"allsum: a rank has one GPU in a group, here {self._gpu}, but got {device}")
-        self._gpu = device
         communicator = self._get(
             "cuda-uplink" if uplink else "cuda",
             lambda options: CudaCommunicator(options, device, self._explain),
@@ -135,14 +160,11 @@ class Links:
         size = len(self._global_ranks)
         return Options(sizeof(Options), self._rank, size, job=job, timeout_seconds=self._timeout)
 
-    def _raise_if_ended(self) -> None:
-        if self._failure:
-            raise DistBackendError(self._failure)
-
     def _explain(self, status: int, text: str) -> Exception:
         """The first failure, or else a mismatch, ends the group and stands for all that follow."""
         if status == Status.INVALID_ARGUMENT:
             return ValueError(f"allsum: {text}")
+        self._has_failed = True
         if not self._failure or status == Status.MISMATCH:
             self._failure = f"allsum: {text}{self._name_globally(text)}"
         if status == Status.MISMATCH:
@@ -161,7 +183,7 @@ class Links:
         return f" ({', '.join(notes)})" if notes else ""
 
 
-def _run_alone(plan: Plan) -> Call:
+def _run_alone(plan: Plan, device: torch.device) -> Call:
     """Among one rank, every collective is a copy."""
     plan.copies[:0] = [
         (step.target, step.source.view(step.target.shape))
@@ -169,4 +191,4 @@ def _run_alone(plan: Plan) -> Call:
         if step.source is not None and step.target is not None and step.source is not step.target
     ]
     plan.copy_back()
-    return Call()
+    return StreamCall(torch.cuda.current_stream(device)) if device.type == "cuda" else Call()

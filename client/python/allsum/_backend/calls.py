@@ -10,9 +10,9 @@ from typing import Any
 
 from torch.distributed import DistBackendError
 
-from allsum.backend.communicator import SLICE_SECONDS, Communicator
-from allsum.backend.plans import Plan
-from allsum.backend.tensors import Span
+from allsum._backend.communicator import SLICE_SECONDS, Communicator
+from allsum._backend.plans import Plan
+from allsum._backend.tensors import Span
 
 
 class Call:
@@ -31,12 +31,14 @@ class Call:
         return True
 
     def wait(self, deadline: float = math.inf) -> bool:
-        self.abandoned = True
-        while not self.poll(max(0, min(SLICE_SECONDS, deadline - time.monotonic()))):
-            if time.monotonic() >= deadline:
-                return False
-        self.abandoned = False
-        return True
+        finished = False
+        try:
+            while not (finished := self.poll(max(0, min(SLICE_SECONDS, deadline - time.monotonic())))):
+                if time.monotonic() >= deadline:
+                    break
+        finally:
+            self.abandoned = not finished
+        return finished
 
     def order(self) -> None:
         """Makes what the caller does next come after this call."""

@@ -1,0 +1,111 @@
+"""The backend's CUDA path and liballsum-cuda, on doubles of the driver and of torch.cuda."""
+
+import os
+
+import gpu_double
+import pytest
+import torch
+import torch.distributed as dist
+from gpu_double import Stream, on_stream, to_gpu, to_host
+from reference import assert_equal, total, values
+from support import meet, run
+
+import allsum
+
+pytestmark = [
+    pytest.mark.skipif(not gpu_double.DRIVER.exists(), reason="the build has no CUDA double"),
+    pytest.mark.skipif(gpu_double.has_real_driver(), reason="torch would load the real driver"),
+]
+SHAPE = (2, 5000)
+
+
+def fetched(*tensors):
+    copies = [to_host(tensor) for tensor in tensors]
+    Stream.current.synchronize()
+    return copies
+
+
+def connected(group=None):
+    """A group's first call on the GPU waits for the other ranks."""
+    dist.all_reduce(to_gpu(torch.ones(1)), group=group)
+    dist.barrier(group)
+    return group
+
+
+@pytest.mark.ranks(2, ALLSUM_STRICT="1")
+def test_every_collective():
+    gpu_double.install()
+    rank = dist.get_rank()
+    summed, shared, greatest, whole = (to_gpu(values(rank, SHAPE)) for _ in range(4))
+    part = to_gpu(torch.zeros(1, SHAPE[1]))
+    dist.reduce_scatter_tensor(part, summed, async_op=True)
+    dist.all_gather_into_tensor(whole, part)
+    dist.all_reduce(summed, dist.ReduceOp.AVG)
+    dist.broadcast(shared, 1)
+    dist.reduce(greatest, 1, dist.ReduceOp.MAX)
+    maximum = values(0, SHAPE).maximum(values(rank, SHAPE))
+    assert_equal(
+        fetched(whole, summed, shared, greatest), [total(SHAPE), total(SHAPE) / 2, values(1, SHAPE), maximum]
+    )
+    assert all(tensor.recorded not in (None, Stream.current) for tensor in (part, whole, shared, greatest))
+    counters = allsum.counters()
+    assert len(counters.reducers) == 5 and counters.bytes_sent > 2 * summed.nbytes
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("by_future", [False, True])
+def test_a_call_follows_its_stream_and_a_wait_holds_up_only_the_waiters(ranks, by_future):
+    def body(rank):
+        gpu_double.install()
+        connected()
+        tensor, producer, consumer = to_gpu(torch.zeros(SHAPE)), Stream(), Stream()
+        Stream.current.synchronize()
+        release = producer.hold()
+        with on_stream(producer):
+            work = dist.all_reduce(gpu_double.copy(tensor, to_gpu(values(rank, SHAPE))), async_op=True)
+        with on_stream(consumer):
+            (work.get_future() if by_future else work).wait()
+            result = to_host(tensor)
+        assert not work.is_completed()
+        release()
+        consumer.synchronize()
+        assert_equal(result, total(SHAPE))
+
+    run(body, ranks)
+
+
+@pytest.mark.parametrize("backend", ["allsum", "cpu:gloo,cuda:allsum"])
+@pytest.mark.parametrize("ending", ["barrier", "send", "destroy"])
+def test_a_failure_that_no_wait_saw_is_told(backend, ending, tmp_path, capfd):
+    def body(rank):
+        gpu_double.install()
+        connected()
+        if rank == 1:
+            meet(tmp_path / "posted")
+            os._exit(0)
+        dist.all_reduce(to_gpu(torch.ones(4)))
+        meet(tmp_path / "posted")
+        Stream.current.synchronize()
+        if ending != "destroy":
+            with pytest.raises(dist.DistBackendError, match="rank 1"):
+                dist.barrier() if ending == "barrier" else dist.send(torch.ones(1), 1)
+
+    run(body, 2, backend, doomed=[1])
+    assert "the last results on cuda:0 may be wrong" in capfd.readouterr().err
+
+
+@pytest.mark.ranks(2)
+def test_an_abort_does_not_wait_for_a_gpu_that_is_stuck_in_another_group(tmp_path):
+    groups = [dist.new_group(), dist.new_group()]
+    gpu_double.install()
+    for group in groups:
+        connected(group)
+    meet(tmp_path / "connected")
+    if dist.get_rank() == 0:
+        stuck = dist.all_reduce(to_gpu(torch.ones(4)), group=groups[0], async_op=True)
+        stuck.wait()
+        dist.all_reduce(to_gpu(torch.ones(4)), group=groups[1])
+        groups[1].abort()
+        assert not stuck.is_completed()
+        groups[0].abort()
+        Stream.current.synchronize()
