@@ -161,6 +161,36 @@ TEST_CASE("the other collectives are exact, in place and not") {
   }
 }
 
+TEST_CASE("the wrapper takes each collective's type from its pointers") {
+  using Four = std::array<int64_t, 4>;
+  test::Pool pool(1);
+  test::Ranks ranks(pool.servers(), 2);
+  const bool blocking = GENERATE(false, true);
+  const std::array<Four, 2> inputs = {{{1, -2, 3, int64_t{1} << 40}, {10, 20, -30, 40}}};
+  std::array<std::array<Four, 5>, 2> results{};
+  ranks.run([&](Communicator& comm, int rank) {
+    const int64_t* in = inputs[rank].data();
+    auto& [summed, scattered, gathered, broadcast, reduced] = results[rank];
+    if (blocking) {
+      comm.allreduce(in, summed.data(), 4);
+      comm.reduce_scatter(in, scattered.data(), 2, ALLSUM_MAX);
+      comm.allgather(in, gathered.data(), 2);
+      comm.broadcast(in, broadcast.data(), 4, 1);
+      comm.reduce(in, reduced.data(), 4, ALLSUM_MIN, 1);
+    } else {
+      (void)comm.iallreduce(in, summed.data(), 4);
+      (void)comm.ireduce_scatter(in, scattered.data(), 2, ALLSUM_MAX);
+      (void)comm.iallgather(in, gathered.data(), 2);
+      (void)comm.ibroadcast(in, broadcast.data(), 4, 1);
+      comm.ireduce(in, reduced.data(), 4, ALLSUM_MIN, 1).wait();
+    }
+  });
+  const Four sum = {11, 18, -27, inputs[0][3] + 40};
+  const Four gathered = {1, -2, 10, 20};
+  CHECK(results[0] == std::array{sum, Four{10, 20}, gathered, inputs[1], Four{}});
+  CHECK(results[1] == std::array{sum, Four{3, inputs[0][3]}, gathered, inputs[1], Four{1, -2, -30, 40}});
+}
+
 TEST_CASE("a barrier waits for the last rank") {
   test::Pool pool(1);
   test::Ranks ranks(pool.servers(), 2);
@@ -221,7 +251,7 @@ TEST_CASE("a half-width wire rounds each input and the sum once, and leaves othe
   check_allreduce(ranks, inputs, Dtype::kFloat32, Op::kMax);
   const Bytes weights = inputs[1];
   ranks.run([&](Communicator& comm, int rank) {
-    comm.ibroadcast(inputs[rank].data(), inputs[rank].data(), kCount, ALLSUM_FLOAT32, 1).wait();
+    comm.broadcast(inputs[rank].data(), inputs[rank].data(), kCount, ALLSUM_FLOAT32, 1);
   });
   CHECK(std::ranges::count(inputs, weights) == 3);
 }

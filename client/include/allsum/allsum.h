@@ -67,18 +67,20 @@ typedef struct allsum_options {
   const char* token;      /* ALLSUM_TOKEN or ALLSUM_TOKEN_FILE */
   const char* wire;       /* ALLSUM_WIRE: "exact", or "bf16" or "fp16" for fp32 sums and averages */
   double timeout_seconds; /* ALLSUM_TIMEOUT: how long a call may go without progress */
-  double join_timeout_seconds; /* the same for creation; timeout_seconds if left */
+  /* The same for creation. If left, it is timeout_seconds. */
+  double join_timeout_seconds;
 } allsum_options;
 
 #define ALLSUM_OPTIONS_INIT {sizeof(allsum_options), -1, 0, NULL, NULL, NULL, NULL, 0.0, 0.0}
 
-/* Both return once every rank has joined. The n-th communicator that a process creates with no job in its
- * options meets the n-th of the other ranks. */
+/* Both return once every rank has joined. `options` may be NULL. The n-th communicator that a process creates
+ * with no job in its options meets the n-th of the other ranks. */
 ALLSUM_API allsum_status allsum_comm_create(const allsum_options* options, allsum_comm** comm);
 ALLSUM_API allsum_status allsum_comm_create_from_env(allsum_comm** comm);
 
 /* Finishes the calls in flight, stays until the other ranks hold their results too, and frees the
- * communicator. It does not wait for the others to call it. No other thread may be using `comm`. */
+ * communicator. It does not wait for the others to call it. No other thread may be using `comm`, which may be
+ * NULL. */
 ALLSUM_API void allsum_comm_destroy(allsum_comm* comm);
 
 /* Ends every unfinished call with ALLSUM_ABORTED and tells the other ranks. Once it returns, no buffer is
@@ -137,8 +139,7 @@ ALLSUM_API allsum_status allsum_wait_for(allsum_comm* comm, allsum_ticket ticket
 
 /* ---- Seeing what happens ---- */
 
-/* Set `size` to the struct's size before asking. Bytes are payload as it crossed the wire, without headers.
- */
+/* Set `size` to the struct's size before asking. Bytes are payload on the wire, without headers. */
 typedef struct allsum_counters {
   size_t size;
   uint64_t calls; /* finished */

@@ -107,35 +107,66 @@ class Communicator {
   }
   Request ibarrier() { return post(allsum_ibarrier); }
 
+  void allreduce(const void* in, void* out, size_t count, allsum_dtype dtype, allsum_op op) {
+    iallreduce(in, out, count, dtype, op).wait();
+  }
+  void reduce_scatter(const void* in, void* out, size_t count, allsum_dtype dtype, allsum_op op) {
+    ireduce_scatter(in, out, count, dtype, op).wait();
+  }
+  void allgather(const void* in, void* out, size_t count, allsum_dtype dtype) {
+    iallgather(in, out, count, dtype).wait();
+  }
+  void broadcast(const void* in, void* out, size_t count, allsum_dtype dtype, int root) {
+    ibroadcast(in, out, count, dtype, root).wait();
+  }
+  void reduce(const void* in, void* out, size_t count, allsum_dtype dtype, allsum_op op, int root) {
+    ireduce(in, out, count, dtype, op, root).wait();
+  }
+  void barrier() { ibarrier().wait(); }
+
+  // The same, with the type taken from the pointers.
+
   template <class T>
   Request iallreduce(const T* in, T* out, size_t count, allsum_op op = ALLSUM_SUM) {
     return iallreduce(in, out, count, dtype_of<T>(), op);
   }
-
-  void allreduce(const void* in, void* out, size_t count, allsum_dtype dtype, allsum_op op) {
-    iallreduce(in, out, count, dtype, op).wait();
+  template <class T>
+  Request ireduce_scatter(const T* in, T* out, size_t count, allsum_op op = ALLSUM_SUM) {
+    return ireduce_scatter(in, out, count, dtype_of<T>(), op);
   }
   template <class T>
+  Request iallgather(const T* in, T* out, size_t count) {
+    return iallgather(in, out, count, dtype_of<T>());
+  }
+  template <class T>
+  Request ibroadcast(const T* in, T* out, size_t count, int root) {
+    return ibroadcast(in, out, count, dtype_of<T>(), root);
+  }
+  template <class T>
+  Request ireduce(const T* in, T* out, size_t count, allsum_op op, int root) {
+    return ireduce(in, out, count, dtype_of<T>(), op, root);
+  }
+
+  template <class T>
   void allreduce(const T* in, T* out, size_t count, allsum_op op = ALLSUM_SUM) {
-    iallreduce(in, out, count, op).wait();
+    allreduce(in, out, count, dtype_of<T>(), op);
   }
   template <class T>
   void reduce_scatter(const T* in, T* out, size_t count, allsum_op op = ALLSUM_SUM) {
-    ireduce_scatter(in, out, count, dtype_of<T>(), op).wait();
+    reduce_scatter(in, out, count, dtype_of<T>(), op);
   }
   template <class T>
   void allgather(const T* in, T* out, size_t count) {
-    iallgather(in, out, count, dtype_of<T>()).wait();
+    allgather(in, out, count, dtype_of<T>());
   }
   template <class T>
   void broadcast(const T* in, T* out, size_t count, int root) {
-    ibroadcast(in, out, count, dtype_of<T>(), root).wait();
+    broadcast(in, out, count, dtype_of<T>(), root);
   }
   template <class T>
   void reduce(const T* in, T* out, size_t count, allsum_op op, int root) {
-    ireduce(in, out, count, dtype_of<T>(), op, root).wait();
+    reduce(in, out, count, dtype_of<T>(), op, root);
   }
-  void barrier() { ibarrier().wait(); }
 
  private:
   struct Destroy {
