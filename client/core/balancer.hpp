@@ -16,8 +16,9 @@ namespace allsum::client {
 // Whatever is in flight queues at the bottleneck, so waiting times tell which reducer lags, and what it moves
 // meanwhile is all that it can. They do not tell how much more the others could do, so that is tried:
 //
-//   steady --(one lags)--> cutting, until it does not --> fitting, to what it could move --> the best of
-//   those steady --(time to see whether a slow one has recovered)--> raising, while it keeps up
+//   steady --(one lags)--> cutting, until it does not --> fitting, to what it could move --> keep the best
+//
+//   steady --(time to see whether a slow one has recovered)--> raising, while it keeps up
 //
 // A trial that gains nothing is undone, and the next waits twice as long.
 class Balancer {

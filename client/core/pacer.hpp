@@ -41,8 +41,8 @@ class Pacer {
   size_t in_flight_ = 0;
   uint64_t answered_ = 0;
   std::optional<Round> round_;
-  std::array<double, 3>
-      rates_{};  // bytes a second. The best counts, since a late rank can spoil any one round
+  // Bytes a second. The best counts, since a late rank can spoil any one round.
+  std::array<double, 3> rates_{};
   size_t rounds_ = 0;
 };
 

@@ -5,22 +5,6 @@
 #include "common/reduce/reduce.hpp"
 
 namespace allsum::client {
-namespace {
-
-// A word from every 2 KiB, so that no longer run of zeros is missed. On dense data a look at each block
-// would cost four times the cache misses, and 2% of the call.
-bool looks_dense(const std::byte* input, size_t bytes) {
-  constexpr size_t kStride = 2048;
-  bool dense = bytes >= 2 * kStride;
-  for (size_t offset = 0; dense && offset + sizeof(uint64_t) <= bytes; offset += kStride) {
-    uint64_t word = 0;
-    std::memcpy(&word, input + offset, sizeof word);
-    dense = word != 0;
-  }
-  return dense;
-}
-
-}  // namespace
 
 const std::byte* pack(proto::ChunkHeader& header, const std::byte* input, std::byte* scratch,
                       bool skips_zeros) {
@@ -29,7 +13,7 @@ const std::byte* pack(proto::ChunkHeader& header, const std::byte* input, std::b
     reduce::narrow(call.wire, input, scratch, header.bytes / size_of(call.wire));
     input = scratch;
   }
-  const bool searches = skips_zeros && !looks_dense(input, header.bytes);
+  const bool searches = skips_zeros && !proto::looks_dense(input, header.bytes);
   header.blocks = searches ? proto::nonzero_blocks(input, header.bytes) : proto::all_blocks(header.bytes);
   if (header.blocks == proto::all_blocks(header.bytes)) return input;
 
