@@ -77,8 +77,8 @@ TEST_CASE("a slow reducer is named, gets a share that it can carry, and gets it 
   Pool pool({0.15, 0.15, GENERATE(0.004, 0.015, 0.07), 0.15, 0.15});
   pool.run(3s);
   CHECK(pool.run(10min) > 0.95);
-  CHECK_THAT(pool.log, Catch::StartsWith("reducer r2 is slow"));
-  CHECK_THAT(pool.log, !Catch::Contains("r0"));
+  CHECK_THAT(pool.log, Catch::Matchers::StartsWith("reducer r2 is slow"));
+  CHECK_THAT(pool.log, !Has("r0"));
 
   pool.changes = 0;
   pool.run(60min);
@@ -87,7 +87,7 @@ TEST_CASE("a slow reducer is named, gets a share that it can carry, and gets it 
   pool.capacities[2] = 0.15;
   pool.run(6min);
   CHECK(pool.balancer.speeds() == proto::Speeds(5, proto::kFullSpeed));
-  CHECK_THAT(pool.log, Catch::EndsWith("reducer r2 gets a full share again\n"));
+  CHECK_THAT(pool.log, Catch::Matchers::EndsWith("reducer r2 gets a full share again\n"));
 }
 
 TEST_CASE("uneven pools come near their best") {
@@ -156,7 +156,7 @@ TEST_CASE("a slow reducer is found on a link so fast that a whole call is in fli
     }
     last_call = now - start;
   }
-  CHECK_THAT(log, Catch::StartsWith("reducer r2 is slow"));
+  CHECK_THAT(log, Catch::Matchers::StartsWith("reducer r2 is slow"));
   CHECK(std::chrono::duration<double>(last_call - 100us).count() < 1.3 * double(call_bytes) / kLink);
 }
 

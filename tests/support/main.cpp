@@ -14,8 +14,9 @@ void forget_outside_settings() {
   std::vector<std::string> names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string text = *entry;
-    for (const char* prefix : {"ALLSUM_", "NCCL_", "RANK=", "WORLD_SIZE=", "MASTER_", "TORCHELASTIC_",
-                               "OMPI_", "PMIX_", "SLURM_"}) {
+    for (const char* prefix :
+         {"ALLSUM_", "NCCL_", "RANK=", "WORLD_SIZE=", "MASTER_", "TORCHELASTIC_", "OMPI_", "PMIX_", "SLURM_",
+          "CLUSTER_SPEC=", "TF_CONFIG=", "CLOUD_ML_JOB_ID="}) {
       if (text.starts_with(prefix)) names.push_back(text.substr(0, text.find('=')));
     }
   }
