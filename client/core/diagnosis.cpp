@@ -77,9 +77,10 @@ std::optional<Suspicion> suspect_lost_ranks(const Settings& settings, std::span<
 
 std::vector<uint16_t> absent_ranks(std::span<const Link> links) { return unheard(links, &Report::absent); }
 
-proto::Failure explain_join_timeout(const Settings& settings, std::span<const Link> links) {
-  const std::string start = cat("job ", proto::quote(settings.job), " did not start within ",
-                                proto::format_seconds(settings.join_timeout), ": ");
+proto::Failure explain_late_start(const Settings& settings, std::span<const Link> links,
+                                  proto::Duration waited) {
+  const std::string start =
+      cat("job ", proto::quote(settings.job), " did not start within ", proto::format_seconds(waited), ": ");
   const std::vector<uint16_t> absent = absent_ranks(links);
   if (absent.empty()) return {Status::kPoolLost, start + describe_pool(settings, links)};
   std::vector<uint16_t> arrived;

@@ -24,7 +24,8 @@ std::optional<Suspicion> suspect_lost_ranks(const Settings& settings, std::span<
 // Ranks that some reducer has never seen and none can hear.
 std::vector<uint16_t> absent_ranks(std::span<const Link> links);
 
-proto::Failure explain_join_timeout(const Settings& settings, std::span<const Link> links);
+proto::Failure explain_late_start(const Settings& settings, std::span<const Link> links,
+                                  proto::Duration waited);
 proto::Failure explain_call_timeout(const Settings& settings, std::span<const Link> links,
                                     const proto::Call& call);
 

@@ -71,6 +71,7 @@ void Membership::tick() {
     return end(closed, Status::kOk, news);
   }
   if (failure) return fail(*failure);
+  if (const auto warning = watchdog_.take_warning(now_)) transport_.log(Level::kWarning, *warning);
 
   for (size_t reducer = 0; reducer < links_.size(); ++reducer) tend(reducer);
   if (watchdog_.is_stalled(now_)) {

@@ -13,6 +13,9 @@ using proto::Failure;
 using proto::Status;
 using proto::Time;
 
+// A wrong address or job name looks like a late start, and nobody wants to wait out the timeout to hear of
+// it.
+constexpr proto::Duration kLateStart = std::chrono::seconds(10);
 constexpr int kPoisonStrikes = 3;
 // A reducer that dies this soon after it was sent a chunk may have died of it.
 constexpr proto::Duration kPoisonDelay = std::chrono::milliseconds(500);
@@ -34,7 +37,7 @@ std::optional<Failure> Watchdog::check(const Situation& situation, Time now) {
   if (progress.fault) return Failure{Status::kMismatch, *progress.fault};
   if (auto failure = check_other_ranks(situation, now)) return failure;
   if (!situation.started && now - created_at_ > settings_.join_timeout)
-    return explain_join_timeout(settings_, links_);
+    return explain_late_start(settings_, links_, settings_.join_timeout);
   if (!progress.oldest_call) return std::nullopt;
   if (poison_strikes_ >= kPoisonStrikes && progress.done < poison_end_) {
     return Failure{Status::kPoolLost,
@@ -46,6 +49,13 @@ std::optional<Failure> Watchdog::check(const Situation& situation, Time now) {
   if (now - done_moved_at_ > settings_.timeout)
     return explain_call_timeout(settings_, links_, *progress.oldest_call);
   return std::nullopt;
+}
+
+std::optional<std::string> Watchdog::take_warning(Time now) {
+  if (last_.started || now - created_at_ <= kLateStart || std::exchange(has_warned_, true))
+    return std::nullopt;
+  return proto::cat(explain_late_start(settings_, links_, kLateStart).text, "; waiting for up to ",
+                    proto::format_seconds(settings_.join_timeout));
 }
 
 void Watchdog::observe(const Situation& situation, Time now) {

@@ -24,6 +24,8 @@ class Watchdog {
 
   // Takes note of any progress, and says why the communicator must end, if it must.
   std::optional<proto::Failure> check(const Situation& situation, proto::Time now);
+  // Once, if the job is slow to start.
+  std::optional<std::string> take_warning(proto::Time now);
 
   // Whether every rank has sent the oldest unanswered chunk and it still does not come back: the path to its
   // reducer passes heartbeats and drops data.
@@ -58,6 +60,7 @@ class Watchdog {
   const Settings& settings_;
   std::span<const Link> links_;
   proto::Time created_at_;
+  bool has_warned_ = false;
 
   Situation last_{};
   proto::Time done_moved_at_;  // or when there was last nothing to wait for
