@@ -177,6 +177,10 @@ int main(int argc, char** argv) try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
     return app.exit(request);
+  } catch (const CLI::ExtrasError&) {
+    // CLI11's own message lists them backwards.
+    throw std::invalid_argument("unknown argument " + allsum::proto::quote(app.remaining().at(0)) +
+                                "; see --help");
   } catch (const CLI::ParseError& error) {
     throw std::invalid_argument(error.what());
   }

@@ -4,8 +4,10 @@
 #include <netinet/in.h>
 
 #include <array>
+#include <cerrno>
 #include <cstring>
 #include <stdexcept>
+#include <system_error>
 
 #include "proto/text.hpp"
 
@@ -50,7 +52,9 @@ bool is_loopback(const Address& address) {
 std::vector<Address> resolve(const config::Endpoint& endpoint) {
   std::vector<Address> addresses;
   if (const int error = look_up(endpoint, 0, addresses); error != 0) {
-    throw std::runtime_error(proto::cat("cannot resolve ", endpoint.host, ": ", gai_strerror(error)));
+    const std::string cause =
+        error == EAI_SYSTEM ? std::generic_category().message(errno) : gai_strerror(error);
+    throw std::runtime_error(proto::cat("cannot resolve ", endpoint.host, ": ", cause));
   }
   return addresses;
 }

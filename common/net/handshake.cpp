@@ -102,7 +102,8 @@ void Handshake::on_proof(Channel& channel, const proto::Proof& proof) {
   const proto::Bytes32 expected =
       sign(proof_purpose(side_ == Side::kWorker ? Side::kReducer : Side::kWorker));
   if (CRYPTO_memcmp(expected.data(), proof.mac.data(), expected.size()) != 0) {
-    return refuse(channel, "wrong token: the worker's ALLSUM_TOKEN is not the reducer's");
+    return refuse(channel,
+                  "wrong token: the worker's ALLSUM_TOKEN or ALLSUM_TOKEN_FILE is not the reducer's");
   }
   if (side_ == Side::kReducer) channel.send(proto::Proof{sign(proof_purpose(side_))});
   stage_ = Stage::kProven;

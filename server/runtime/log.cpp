@@ -1,7 +1,9 @@
 #include "server/runtime/log.hpp"
 
+#include <poll.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -15,6 +17,7 @@ namespace {
 
 std::atomic<Level> least_level = Level::kInfo;
 std::atomic<bool> writes_json = false;
+std::atomic<uint64_t> dropped_lines = 0;
 
 void write(Level level, const std::string& line) {
   if (writes_json) {
@@ -34,6 +37,20 @@ void write(Level level, const std::string& line) {
   logger.log(kLevels[static_cast<size_t>(level)], spdlog::string_view_t(line));
 }
 
+// A collector that has stopped reading must not stop the heartbeats, so it gets one short wait and no more.
+void write_or_drop(Level level, const std::string& line) {
+  constexpr int kPatienceMs = 50;
+  pollfd entry{STDERR_FILENO, POLLOUT, 0};
+  if (poll(&entry, 1, dropped_lines == 0 ? kPatienceMs : 0) == 0) {
+    ++dropped_lines;
+  } else if (const uint64_t dropped = dropped_lines.exchange(0); dropped > 0) {
+    // In one write, since there may be room for only one.
+    write(level, proto::cat(line, " (", dropped, " earlier lines were dropped: nobody read the log)"));
+  } else {
+    write(level, line);
+  }
+}
+
 }  // namespace
 
 void set_log_level(Level least) { least_level = least; }
@@ -46,7 +63,7 @@ void log_last_words(const std::string& reason) {
 }
 
 void log(Level level, const std::string& line) {
-  if (level >= least_level) write(level, line);
+  if (level >= least_level) write_or_drop(level, line);
 }
 
 void announce(const std::string& line) { write(Level::kInfo, line); }

@@ -1,4 +1,7 @@
 // allsum-server as an operator meets it.
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
@@ -41,7 +44,7 @@ std::string activity(pid_t pid) {
 
 TEST_CASE("a bad flag or variable gives one line that names it") {
   const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
-      {{"--frobnicate"}, "--frobnicate"},
+      {{"--port", "3"}, "unknown argument \"--port\""},
       {{"--threads", "0"}, "--threads"},
       {{"--threads"}, "--threads"},
       {{"--memory", "lots"}, "--memory"},
@@ -69,6 +72,34 @@ TEST_CASE("a port that is taken gives status 1, since another try may succeed") 
   test::Process server({test::built("bin/allsum-server"), "--listen", occupant.address()});
   CHECK(server.wait() == 1);
   CHECK_THAT(server.err(), Has(occupant.address() + ": Address already in use"));
+}
+
+TEST_CASE("a log that nobody reads does not stop the reducer") {
+  const std::string path = std::filesystem::temp_directory_path() / test::unique_job();
+  REQUIRE(mkfifo(path.c_str(), 0600) == 0);
+  const net::Fd pipe(open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
+  const test::Process server(
+      {"sh", "-c", R"(exec "$0" --listen 127.0.0.1:0 2>"$1")", test::built("bin/allsum-server"), path});
+  std::string log;
+  const auto read_until = [&](const std::string& text) {
+    test::wait_until(text, [&] {
+      std::array<char, 4096> block{};
+      for (ssize_t size = 0; (size = read(pipe.get(), block.data(), block.size())) > 0;)
+        log.append(block.data(), size);
+      return log.find(text) != std::string::npos;
+    });
+  };
+  read_until("no token)");
+  std::filesystem::remove(path);
+  const size_t start = log.find("127.0.0.1");
+  const std::string address = log.substr(start, log.find(' ', start) - start);
+
+  while (write(pipe.get(), "-", 1) == 1) {
+  }
+  CHECK_NOTHROW(test::Ranks(address, 2).run([](Communicator& comm, int) { comm.barrier(); }));
+  read_until("---");
+  const test::Ranks later(address, 1);
+  read_until("earlier lines were dropped");
 }
 
 TEST_CASE("it has the flags that were released") {
