@@ -25,6 +25,7 @@ TEST_CASE("run sets NCCL's variables, and never over the user's own") {
   CHECK(variables_under_run({{"NCCL_NET_PLUGIN", "/x/libnccl-net-allsum.so,other"}},
                             "#NCCL_NET=IB\r\nNCCL_DEBUG_SUBSYS=NET\r\nNCCL_TUNER_PLUGIN=mine") ==
         "/x/libnccl-net-allsum.so,other allsum 1 - WARN\n");
+  CHECK(succeeds(allsum_with("run -- printenv NCCL_NET_PLUGIN_REF_COUNT")) == "1\n");
   CHECK(variables_under_run({{"NCCL_NET", "IB"}}) == "- IB - - -\n");
   CHECK(variables_under_run({}, "NCCL_NET_PLUGIN=ofi\n") == "- - - - -\n");
 

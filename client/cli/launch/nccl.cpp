@@ -50,18 +50,19 @@ bool names_allsum(const std::string& value) {
 
 Variables nccl_variables() {
   const auto folder = plugin_folder();
-  if (!folder) return {};
+  if (!folder) {
+    say(proto::cat(kPluginFile, " is not beside liballsum, so NCCL will not use allsum's plugin"));
+    return {};
+  }
   for (const char* name : {"NCCL_NET", "NCCL_NET_PLUGIN"}) {
     if (const auto value = users_value(name); value && !names_allsum(*value)) {
       say(proto::cat(name, " is ", proto::quote(*value), ", so NCCL will not use allsum's plugin"));
       return {};
     }
   }
-  Variables variables = {{"NCCL_NET_PLUGIN", "allsum"},
-                         {"NCCL_NET", "allsum"},
-                         {"NCCL_COLLNET_ENABLE", "1"},
-                         {"NCCL_TUNER_PLUGIN", kPluginFile},
-                         {"NCCL_DEBUG", "WARN"}};
+  Variables variables = {{"NCCL_NET_PLUGIN", "allsum"},      {"NCCL_NET", "allsum"},
+                         {"NCCL_NET_PLUGIN_REF_COUNT", "1"}, {"NCCL_COLLNET_ENABLE", "1"},
+                         {"NCCL_TUNER_PLUGIN", kPluginFile}, {"NCCL_DEBUG", "WARN"}};
   std::erase_if(variables, [](const auto& entry) { return users_value(entry.first).has_value(); });
   // Last, so that the user's folders still win. An empty entry would mean the current folder.
   const auto path = config::variable("LD_LIBRARY_PATH");
