@@ -1,6 +1,6 @@
 allsum_library(allsum_client_core
-  SOURCES core/balancer.cpp core/diagnosis.cpp core/gauge.cpp core/lane.cpp core/ledger.cpp core/membership.cpp core/pacer.cpp core/payload.cpp
-          core/watchdog.cpp
+  SOURCES core/balancer.cpp core/diagnosis.cpp core/gauge.cpp core/lane.cpp core/ledger.cpp core/membership.cpp core/pacer.cpp
+          core/payload.cpp core/watchdog.cpp
   LINKS allsum_proto allsum_reduce)
 
 # `allsum status` dials reducers too.
@@ -8,7 +8,7 @@ allsum_library(allsum_dial SOURCES runtime/dial.cpp LINKS allsum_channel)
 
 allsum_guest_library(allsum EXPORTS "allsum_*"
   SOURCES api.cpp runtime/communicator.cpp runtime/config.cpp runtime/io_thread.cpp
-          runtime/log.cpp runtime/network.cpp runtime/process.cpp runtime/request.cpp
+          runtime/log.cpp runtime/network.cpp runtime/process.cpp runtime/request.cpp runtime/unknown_variables.cpp
   LINKS allsum_client_core allsum_dial)
 target_include_directories(allsum PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

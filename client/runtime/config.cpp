@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "client/runtime/log.hpp"
+#include "client/runtime/unknown_variables.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/machine.hpp"
@@ -32,8 +33,8 @@ void read_placement(const allsum_options& options, Settings& settings) {
     const auto launched = config::placement_from_environment();
     if (!launched) {
       throw std::invalid_argument(
-          "RANK and WORLD_SIZE are not set; start this program with `allsum run -n N --`, torchrun, mpirun "
-          "or srun");
+          cat(variable("WORLD_SIZE") ? "RANK is" : "RANK and WORLD_SIZE are",
+              " not set; start this program with `allsum run -n N --`, torchrun, mpirun or srun"));
     }
     if (options.rank == -1) placement.rank = launched->rank;
     if (options.world_size == 0) placement.world_size = launched->world_size;
@@ -46,6 +47,11 @@ void read_placement(const allsum_options& options, Settings& settings) {
 std::vector<config::Endpoint> read_pool(const allsum_options& options) {
   if (options.servers != nullptr) return config::parse_pool("options.servers", options.servers);
   if (const auto servers = variable("ALLSUM_SERVERS")) return config::parse_pool("ALLSUM_SERVERS", *servers);
+  if (variable("CLUSTER_SPEC")) {
+    throw std::invalid_argument(
+        "ALLSUM_SERVERS is not set; give the job a third worker pool and start this program with `allsum run "
+        "--`, or use `allsum run --colocate --`");
+  }
   throw std::invalid_argument(
       "ALLSUM_SERVERS is not set; list your allsum-server machines there as HOST[:PORT],..., "
       "or start this program with `allsum run --` to get a local pool");
@@ -106,7 +112,7 @@ size_t read_count(const char* name, size_t fallback, size_t most) {
   return text ? config::parse_integer(name, *text, 1, static_cast<int64_t>(most)) : fallback;
 }
 
-void read_sizes(Settings& settings) {
+void read_chunk_and_window(Settings& settings) {
   // A call spends a few rounds, of one chunk for each reducer, filling and emptying the pipeline.
   if (settings.reducers.size() > 8) settings.chunk_bytes /= 2;
   if (const auto text = variable("ALLSUM_CHUNK")) {
@@ -125,6 +131,9 @@ void read_sizes(Settings& settings) {
           cat("the size of 1 to ", kMaxWindow, " chunks of ", proto::format_bytes(settings.chunk_bytes)));
     }
   }
+}
+
+void read_lanes_and_threads(Settings& settings) {
   // A reducer's thread takes in about 10 Gbit/s, so each rank with a link of 100 needs ten somewhere in the
   // pool. The upper bound spares the host process's descriptors.
   const size_t pool_size = settings.reducers.size();
@@ -160,15 +169,16 @@ std::string read_job(const allsum_options& options, uint16_t rank) {
 }
 
 bool read_logs_info() {
-  const std::string text = variable("ALLSUM_LOG").value_or("warning");
+  const std::string text = variable("ALLSUM_LOG_LEVEL").value_or("warning");
   const std::string word = config::lower_case(text);
-  if (word != "warning" && word != "info") config::reject("ALLSUM_LOG", text, "warning or info");
+  if (word != "warning" && word != "info") config::reject("ALLSUM_LOG_LEVEL", text, "warning or info");
   return word == "info";
 }
 
 }  // namespace
 
 Config read_config(const allsum_options& options) {
+  warn_of_unknown_variables();
   Config result{.pool = read_pool(options),
                 .credentials = read_credentials(options),
                 .shortcuts = net::shortcuts_from_environment(),
@@ -176,7 +186,8 @@ Config read_config(const allsum_options& options) {
   Settings& settings = result.settings;
   for (const config::Endpoint& endpoint : result.pool) settings.reducers.push_back(to_string(endpoint));
   read_placement(options, settings);
-  read_sizes(settings);
+  read_chunk_and_window(settings);
+  read_lanes_and_threads(settings);
   settings.balances = config::parse_switch("ALLSUM_BALANCE", variable("ALLSUM_BALANCE").value_or("1"));
   settings.skips_zeros =
       config::parse_switch("ALLSUM_SKIP_ZEROS", variable("ALLSUM_SKIP_ZEROS").value_or("1"));

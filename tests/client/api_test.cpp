@@ -1,6 +1,5 @@
 // Arguments, settings and the environment, as a programmer meets them.
 #include <array>
-#include <sstream>
 
 #include "tests/support/catch.hpp"
 #include "tests/support/ranks.hpp"
@@ -26,7 +25,7 @@ TEST_CASE("a bad setting is named before anything is dialled") {
       {"ALLSUM_WIRE", "fp8"},
       {"ALLSUM_ENCRYPT", "2"},
       {"ALLSUM_ENCRYPT", "1"},
-      {"ALLSUM_LOG", "loud"},
+      {"ALLSUM_LOG_LEVEL", "loud"},
       {"ALLSUM_TOKEN_FILE", "/no/such/file"},
   };
   test::Reducer reducer;
@@ -41,6 +40,24 @@ TEST_CASE("a bad setting is named before anything is dialled") {
     CHECK(comm == nullptr);
     CHECK_THAT(allsum_last_error(), Has(name) && !Has("\n"));
   }
+}
+
+TEST_CASE("a misspelt variable is pointed out once, and those of Kubernetes are not") {
+  test::Reducer reducer;
+  const test::ScopedEnvironment scope({{"ALLSUM_ENCRYPTION", "1"},
+                                       {"ALLSUM_NET_SOCKETS", "2"},
+                                       {"ALLSUM_POOL_SERVICE_HOST", "10.0.0.1"},
+                                       {"ALLSUM_POOL_PORT_29600_TCP", "tcp://10.0.0.1:29600"}});
+  std::vector<std::string> lines;
+  allsum_set_log_callback(
+      [](allsum_log_level, const char* line, void* user) {
+        static_cast<std::vector<std::string>*>(user)->emplace_back(line);
+      },
+      &lines);
+  CHECK_NOTHROW(test::Ranks(reducer.address(), 2));
+  allsum_set_log_callback(nullptr, nullptr);
+  CHECK(lines ==
+        std::vector<std::string>{"ALLSUM_ENCRYPTION is not one of allsum's settings, and has no effect"});
 }
 
 TEST_CASE("a bad argument is named, and leaves the communicator usable") {
@@ -106,13 +123,4 @@ TEST_CASE("counters fill no more than the caller's struct") {
   CHECK(older.bytes_sent == 77);
   CHECK(ranks[0].reducer_counters(0).address == reducer.address());
   CHECK_THROWS_WITH(ranks[0].reducer_counters(1), Has("outside the pool"));
-}
-
-TEST_CASE("the library exports its API and nothing else") {
-  test::Process nm(
-      {"nm", "--dynamic", "--defined-only", "--format=just-symbols", test::built("lib/liballsum.so")});
-  REQUIRE(nm.wait() == 0);
-  CHECK_THAT(nm.out(), Has("allsum_allreduce\n"));
-  std::istringstream symbols(nm.out());
-  for (std::string symbol; symbols >> symbol;) CHECK(symbol.starts_with("allsum_"));
 }

@@ -32,7 +32,7 @@ add_dependencies(cuda-check-on-double allsum-cli)
 
 add_test(NAME cuda_programs COMMAND bash ${PROJECT_SOURCE_DIR}/tests/gpu/check-cuda.sh)
 set_tests_properties(cuda_programs PROPERTIES TIMEOUT 600 ENVIRONMENT
-  "ALLSUM_BUILD=${double};LD_LIBRARY_PATH=${double}/lib;DOUBLE_GPUS=4;RANK_SECONDS=300;TIMED_BYTES=8388608")
+  "CHECKED_BUILD=${double};LD_LIBRARY_PATH=${double}/lib;DOUBLE_GPUS=4;RANK_SECONDS=300;TIMED_BYTES=8388608")
 
 if(ALLSUM_SANITIZE)
   return()

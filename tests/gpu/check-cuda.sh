@@ -4,7 +4,7 @@
 # shellcheck source=tests/gpu/common.sh
 source "$(dirname "$0")/common.sh"
 
-check=$ALLSUM_BUILD/bin/cuda-check
+check=$CHECKED_BUILD/bin/cuda-check
 [[ -x $check ]] || skip "this build has no liballsum-cuda"
 gpus=$("$check" gpus)
 bytes=${TIMED_BYTES:-$((256 << 20))}
@@ -41,15 +41,15 @@ else
   echo "not checked: NCCL and the reducers together, which needs four GPUs"
 fi
 
-on_nodes 2 "$seats" "$ALLSUM_BUILD/bin/train-cuda"
+on_nodes 2 "$seats" "$CHECKED_BUILD/bin/train-cuda"
 grep 'weights are equal' "$scratch/rank-0.log"
 awk '/loss/ { if (!first) first = $4; last = $4 } END { print "loss", first, "to", last; exit !(last < first / 2) }' \
   "$scratch/rank-0.log" || fail "the example did not learn"
 
-"$ALLSUM_BUILD/bin/allsum" bench --cuda --workers "$((2 * seats))" --collective all -n 1 -w 0 --sizes 40K \
+"$CHECKED_BUILD/bin/allsum" bench --cuda --workers "$((2 * seats))" --collective all -n 1 -w 0 --sizes 40K \
   >"$scratch/bench.log" || fail "allsum bench --cuda: $(cat "$scratch/bench.log")"
 # NCCL has fp8 only on some GPUs.
-on_nodes 2 "$seats" "$ALLSUM_BUILD/bin/allsum" bench --cuda -d int8,int64,half,bfloat16,float,double -o all \
+on_nodes 2 "$seats" "$CHECKED_BUILD/bin/allsum" bench --cuda -d int8,int64,half,bfloat16,float,double -o all \
   -n 1 -w 0 --sizes 8K --in-place
 grep "nodes: 2 GPUs in each: $seats" "$scratch/rank-0.log"
 grep 'Out of bounds values : 0 OK' "$scratch/rank-0.log"

@@ -4,7 +4,7 @@
 source "$(dirname "$0")/common.sh"
 
 readonly ranks=3
-program=$ALLSUM_BUILD/bin/nccl-allreduce
+program=$CHECKED_BUILD/bin/nccl-allreduce
 [[ -x $program ]] || fail "there is no $program; it is built where CMake finds CUDA and NCCL"
 
 every_rank_logged() { # PATTERN
@@ -38,7 +38,8 @@ expect_way() { # reducers|ring TITLE COMMAND...
 
 start_reducers "$ranks"
 unset NCCL_ALGO NCCL_PROTO
-export NCCL_NET_PLUGIN=allsum NCCL_NET=allsum NCCL_TUNER_PLUGIN=libnccl-net-allsum.so NCCL_COLLNET_ENABLE=1
+export NCCL_NET_PLUGIN=allsum NCCL_NET=allsum NCCL_NET_PLUGIN_REF_COUNT=1
+export NCCL_TUNER_PLUGIN=libnccl-net-allsum.so NCCL_COLLNET_ENABLE=1
 export NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,NET
 
 expect_way ring 'Fast Socket alone' env -u ALLSUM_SERVERS "$program"

@@ -6,13 +6,13 @@ source "$(dirname "$0")/common.sh"
 here=$(cd "$(dirname "$0")" && pwd)
 device=${TORCH_DEVICE:-cuda}
 if [[ $device == cuda ]]; then
-  [[ -e $ALLSUM_BUILD/lib/liballsum-cuda.so.0 ]] || skip "this build has no liballsum-cuda"
+  [[ -e $CHECKED_BUILD/lib/liballsum-cuda.so.0 ]] || skip "this build has no liballsum-cuda"
   python3 -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' 2>/dev/null ||
     skip "python3 has no torch that can use the GPU"
 fi
 
 start_reducers 2
-export PYTHONPATH=$here/../../client/python ALLSUM_PREFIX=$ALLSUM_BUILD GLOO_SOCKET_IFNAME=lo
+export PYTHONPATH=$here/../../client/python ALLSUM_PREFIX=$CHECKED_BUILD GLOO_SOCKET_IFNAME=lo
 RANK_SECONDS=${RANK_SECONDS:-120} run_ranks 2 python3 "$here/torch_check.py" "$device"
 grep '^ok: ' "$scratch/rank-0.log"
 grep -q '^ok: lost_rank' "$scratch/rank-0.log" || fail "rank 0 did not reach the last check"

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# For the checks that scripts/gpu-check runs. Each sources this, and finds the binaries under $ALLSUM_BUILD.
+# For the checks that scripts/gpu-check runs. Each sources this, and finds the binaries under $CHECKED_BUILD.
 # `gpu-check --pack` takes along every program that a check names as bin/NAME.
 set -euo pipefail
-: "${ALLSUM_BUILD:?run this through scripts/gpu-check}"
+: "${CHECKED_BUILD:?run this through scripts/gpu-check}"
 
 scratch=$(mktemp -d)
 metrics_addresses=()
@@ -34,7 +34,7 @@ start_reducers() { # COUNT
   unset ALLSUM_TOKEN ALLSUM_TOKEN_FILE
   for ((i = 0; i < $1; i++)); do
     log=$(mktemp -p "$scratch")
-    "$ALLSUM_BUILD/bin/allsum-server" --listen 127.0.0.1:0 --metrics 127.0.0.1:0 --threads 2 2>"$log" &
+    "$CHECKED_BUILD/bin/allsum-server" --listen 127.0.0.1:0 --metrics 127.0.0.1:0 --threads 2 2>"$log" &
     servers+=$(address_after 'listening on' "$log"),
     metrics_addresses+=("$(address_after 'metrics on' "$log")")
   done

@@ -10,7 +10,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-PROGRAMS = Path(os.environ.get("ALLSUM_TEST_PROGRAMS", REPOSITORY / "build" / "bin"))
+PROGRAMS = Path(os.environ.get("TESTED_PROGRAMS", REPOSITORY / "build" / "bin"))
 ALLSUM = PROGRAMS / "allsum"
 MARKUP = "<script>alert(1)<x y='\"&amp;"
 

@@ -47,7 +47,7 @@ def command(*words, **env):
 def test_torchrun_under_allsum_run_with_no_import(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     torchrun = ["torchrun", "--nproc-per-node=2", f"--master-port={free_port()}", tmp_path / "train.py"]
-    result = command("allsum", "run", "--", *torchrun, ALLSUM_SERVERS="", ALLSUM_LOG="info")
+    result = command("allsum", "run", "--", *torchrun, ALLSUM_SERVERS="", ALLSUM_LOG_LEVEL="info")
     lines = re.findall(r"rank \d has .*", result.stdout)  # some versions of Gloo print there too
     assert sorted(lines) == [f"rank {rank} has [1.0, 3.0, 5.0]" for rank in (0, 1)]
     assert result.stderr.count("reducers: all_reduce 2 x, 20000012 B") == 2
@@ -132,6 +132,6 @@ def test_the_ctypes_structures_match_the_headers(tmp_path):
 
 def test_the_gpu_check_passes_on_cpu_tensors():
     check = Path(__file__).parents[1] / "gpu/check-torch.sh"
-    env = {"TORCH_DEVICE": "cpu", "ALLSUM_BUILD": str(_native.prefix()), "RANK_SECONDS": str(3 * PATIENCE)}
+    env = {"TORCH_DEVICE": "cpu", "CHECKED_BUILD": str(_native.prefix()), "RANK_SECONDS": str(3 * PATIENCE)}
     result = command("bash", check, **env)
     assert "ok: fsdp2" in result.stdout

@@ -59,6 +59,10 @@ class Docs(unittest.TestCase):
     def test_settings_lists_the_variables_that_are_read(self):
         listed = set(re.findall(r"`(ALLSUM_[A-Z_]+)", PAGES[ROOT / "docs" / "settings.md"]))
         self.assertEqual(listed, variables_read("client", "common", "server"))
+        (known,) = re.findall(
+            r"kKnown = {(.*?)}", (ROOT / "client/runtime/unknown_variables.cpp").read_text(), re.S
+        )
+        self.assertEqual(listed, {f"ALLSUM_{name}" for name in re.findall(r"\w+", known)})
 
     def test_flags_exist(self):
         found = list(commands())

@@ -139,7 +139,7 @@ class Router:
             self._links.end(math.inf)
         finally:
             self._links.free()
-        if os.environ.get("ALLSUM_LOG", "").lower() == "info":
+        if os.environ.get("ALLSUM_LOG_LEVEL", "").lower() == "info":
             sys.stderr.write(f"allsum: rank {self._rank} of {self._size}: {self._tally.read()}\n")
 
     def _element_of(self, part: Sequence[Tensor], reduce_op: Any) -> tensors.Element:

@@ -1,0 +1,8 @@
+#pragma once
+
+namespace allsum::client {
+
+// A misspelt ALLSUM_ENCRYPT would otherwise leave the traffic plain without a word. Each name is told once.
+void warn_of_unknown_variables();
+
+}  // namespace allsum::client
