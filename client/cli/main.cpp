@@ -32,7 +32,7 @@ void declare(CLI::App& app, const Command& command) {
 // The program starts after "--", or at the first word that is not one of our flags.
 std::vector<std::string> program_from(std::vector<std::string> unparsed, std::span<char*> from_dashes) {
   if (!unparsed.empty() && unparsed[0].starts_with('-')) {
-    throw std::invalid_argument("unknown flag " + proto::quote(unparsed[0]));
+    throw std::invalid_argument(proto::cat("unknown argument ", proto::quote(unparsed[0]), "; see --help"));
   }
   if (unparsed.empty() && !from_dashes.empty()) from_dashes = from_dashes.subspan(1);
   unparsed.insert(unparsed.end(), from_dashes.begin(), from_dashes.end());
@@ -57,6 +57,10 @@ int dispatch(std::span<char*> words) {
     app.parse(static_cast<int>(dashes - words.begin()), words.data());
   } catch (const CLI::Success& help) {
     return app.exit(help);
+  } catch (const CLI::ExtrasError&) {
+    // CLI11's own message lists them backwards.
+    throw std::invalid_argument(
+        proto::cat("unknown argument ", proto::quote(app.remaining(true).at(0)), "; see --help"));
   } catch (const CLI::ParseError& error) {
     throw std::invalid_argument(error.what());
   }

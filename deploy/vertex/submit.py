@@ -8,9 +8,13 @@ It needs google-cloud-aiplatform. Example:
 """
 
 import argparse
+import sys
 from collections.abc import Sequence
 
-from google.cloud import aiplatform_v1 as vertex
+try:
+    from google.cloud import aiplatform_v1 as vertex
+except ImportError:
+    sys.exit("submit.py needs Google's SDK: pip install google-cloud-aiplatform")
 
 VERSION = "0.1.0"
 

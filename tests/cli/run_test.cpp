@@ -162,6 +162,7 @@ TEST_CASE("run names a mistake in one line") {
   fails_naming("-n/--ranks", "run -n 0 -- true");
   fails_naming("--grace", "run --grace soon -- true");
   fails_naming("--frobnicate", "run --frobnicate -- true");
+  fails_naming("unknown argument \"--port\"", "status --port 3");
   fails_naming("\"no-such-program\"", "run -n 4 -- no-such-program", {}, 127);
   fails_naming("ALLSUM_SERVERS", "run -n 4 -- true", {{"ALLSUM_SERVERS", "127.0.0.1:port"}});
   fails_naming("ALLSUM_TIMEOUT", "run -n 4 -- true", {{"ALLSUM_TIMEOUT", "never"}});

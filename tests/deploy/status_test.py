@@ -76,7 +76,7 @@ class Status(Case):
         for token in ("", "wrong"):
             page = self.ends(1, STATUS, **self.pool | {"ALLSUM_TOKEN": token}).out()
             self.assertEqual(
-                sum("NO ANSWER" in line and "token" in line for line in page.splitlines()), 2, page
+                sum("REFUSED" in line and "token" in line for line in page.splitlines()), 2, page
             )
         self.assertIn("ALLSUM_SERVERS", self.ends(2, STATUS).err())
 

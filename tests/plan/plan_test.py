@@ -185,6 +185,10 @@ class Calibration(CommandTest):
         self.near(plan["reducer_gbps"], 15 / 0.99)
         self.assertEqual((plan["worker_gbps"], plan["reducers"]), (100, 53))
         self.assertIn("generator was the bottleneck", " ".join(plan["notes"]))
+        text = self.output(
+            f"plan --workers 8 {A100} --bytes 1G --calibrate", self.measured(1, alone=(14, 16))
+        )
+        self.assertLess(text.index("generator was the bottleneck"), text.index("53 reducers"))
 
     def test_other_files(self):
         self.refused("line 2", "plan --bytes 1G --calibrate", self.file('{"workers": 4,\n oops'))

@@ -63,7 +63,7 @@ void examine_generator(const BenchOptions& options, Report& report, Communicator
   const Row& largest = *std::ranges::max_element(report.rows, {}, &Row::bytes);
   generator.cpu_share = largest.in_place.cpu_share;
   generator.gbps = largest.in_place.pool_gbps / report.machines;
-  if (is_on_this_machine(report.reducers)) {
+  if (report.machines == 1 && is_on_this_machine(report.reducers)) {
     generator.limit = Generator::Limit::kSharedMachine;
     return;
   }

@@ -126,8 +126,11 @@ std::optional<Probe> probe_pool(Communicator& comm, const std::vector<Traffic>& 
 bool is_on_this_machine(const std::vector<Traffic>& reducers) {
   return std::ranges::all_of(reducers, [](const Traffic& reducer) {
     const config::Endpoint endpoint = config::parse_endpoint("a reducer's address", reducer.address);
-    return endpoint.host == "localhost" ||
-           std::ranges::any_of(net::resolve_numeric(endpoint), net::is_loopback);
+    try {
+      return std::ranges::any_of(net::resolve(endpoint), net::is_loopback);
+    } catch (const std::runtime_error&) {
+      return false;
+    }
   });
 }
 

@@ -36,8 +36,8 @@ std::string describe_generator(const Report& report) {
       return cat("The load generator is the bottleneck: its busiest thread needed a core ",
                  show_percent(generator.cpu_share), " of the time. Give it more cores or machines.", alone);
     case Generator::Limit::kLink:
-      return cat("The load generator is the bottleneck: its link carries ", show_gbps(generator.gbps), ".",
-                 alone);
+      return cat("The load generator is the bottleneck: its link, or its path to the pool, carries ",
+                 show_gbps(generator.gbps), ".", alone);
     case Generator::Limit::kPool:
       return cat("The pool sets the pace of large calls, at ", show_gbps(generator.gbps),
                  ". The generator has room to spare.");

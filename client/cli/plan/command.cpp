@@ -105,7 +105,7 @@ void describe_cluster(const PlanOptions& options, Question& question) {
   if (options.calibration_file) {
     const Measured& measured =
         question.measured.emplace(read_measured(read_text_file("--calibrate", *options.calibration_file)));
-    links = calibrate(links, measured, question.notes);
+    links = calibrate(links, measured, question.calibration);
     if (!workers) workers = measured.machines > 1 ? measured.machines : measured.workers;
   }
   require(workers.has_value(),

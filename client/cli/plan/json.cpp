@@ -73,6 +73,8 @@ std::string to_json(const Plan& plan) {
   for (const Estimate& option : {plan.ring, plan.dedicated, plan.colocated, plan.mixed}) {
     pools[std::string(name_of(option.pool))] = describe(plan, option);
   }
+  std::vector<std::string> notes = plan.calibration;
+  for (const std::string& reason : describe_reasons(plan)) notes.push_back(reason);
   const Json all = {{"reducers", plan.dedicated.pool.dedicated},
                     {"allreduce_seconds", plan.dedicated.allreduce_seconds},
                     {"ring_seconds", plan.ring.allreduce_seconds},
@@ -93,7 +95,7 @@ std::string to_json(const Plan& plan) {
                     {"overlap", plan.workload.overlap},
                     {"pools", pools},
                     {"cheapest", plan.cheapest ? describe(plan, *plan.cheapest) : Json()},
-                    {"notes", describe_reasons(plan)}};
+                    {"notes", notes}};
   return all.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -99,7 +99,8 @@ Machine find_machine(const std::vector<Machine>& machines, std::string_view flag
   for (size_t i = 0; i < std::min<size_t>(nearest.size(), 4); ++i)
     names += cat(i > 0 ? ", " : "", nearest[i].second);
   config::reject(flag, name,
-                 cat("a known machine type. The nearest are ", names, "; --list-machines has all"));
+                 cat("a known machine type. The nearest are ", names,
+                     "; --list-machines has all, and any other needs only its link's rate"));
 }
 
 Machine best_reducer(const std::vector<Machine>& machines) {

@@ -19,7 +19,8 @@ struct Question {
   std::optional<int> reducers;  // a pool to judge
   bool wants_cheapest = false;
   std::optional<Measured> measured;
-  std::vector<std::string> notes;  // on where the figures come from
+  std::vector<std::string> notes;        // on where the figures come from
+  std::vector<std::string> calibration;  // what was measured, and how far to trust it
 };
 
 enum class Verdict { kPays, kFaster, kTwoWorkers, kNoFaster, kHidden, kCostsMore };

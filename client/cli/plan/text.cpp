@@ -97,13 +97,16 @@ std::string_view name_of(Bottleneck bottleneck) {
 
 std::vector<std::string> describe_question(const Plan& plan) {
   const Workload& work = plan.workload;
-  return {cat("Workers: ", plan.cluster.workers, " x ", describe(plan.worker, plan.cluster.worker_gbps)),
-          cat("Reducers: ", describe(plan.reducer, plan.cluster.reducer_gbps)),
-          cat("Latency: ", show_seconds(plan.cluster.latency), " one way"),
-          cat("A step: ", proto::format_bytes(static_cast<uint64_t>(work.bytes)), " of gradients",
-              work.compute ? cat(", ", show_seconds(*work.compute), " of compute, ",
-                                 show_percent(work.overlap), " overlap")
-                           : "")};
+  std::vector<std::string> lines = {
+      cat("Workers: ", plan.cluster.workers, " x ", describe(plan.worker, plan.cluster.worker_gbps)),
+      cat("Reducers: ", describe(plan.reducer, plan.cluster.reducer_gbps)),
+      cat("Latency: ", show_seconds(plan.cluster.latency), " one way"),
+      cat("A step: ", proto::format_bytes(static_cast<uint64_t>(work.bytes)), " of gradients",
+          work.compute ? cat(", ", show_seconds(*work.compute), " of compute, ", show_percent(work.overlap),
+                             " overlap")
+                       : "")};
+  lines.insert(lines.end(), plan.calibration.begin(), plan.calibration.end());
+  return lines;
 }
 
 std::string describe_advice(const Plan& plan) {

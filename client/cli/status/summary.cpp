@@ -97,7 +97,7 @@ Summary summarize(std::span<const Answer> before, std::span<const Answer> after)
   std::map<decltype(key_of({})), JobSummary> jobs;
   for (size_t i = 0; i < after.size(); ++i) {
     ReducerSummary& reducer = summary.reducers.emplace_back();
-    reducer = {.address = after[i].address, .trouble = after[i].trouble};
+    reducer = {.address = after[i].address, .trouble = after[i].trouble, .refused = after[i].refused};
     if (!after[i].snapshot) continue;
     const proto::Snapshot& now = *after[i].snapshot;
     reducer.state = now.reducer;

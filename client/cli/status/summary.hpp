@@ -15,6 +15,7 @@ struct ReducerSummary {
   std::string address;
   std::optional<proto::ReducerState> state;
   std::string trouble;
+  bool refused = false;
   double received_per_second = 0;  // bytes
   double sent_per_second = 0;
 };

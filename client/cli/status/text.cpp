@@ -42,7 +42,8 @@ std::string table(const std::vector<Row>& rows) {
 }
 
 Row row_of(const ReducerSummary& reducer) {
-  if (!reducer.state) return {reducer.address, "NO ANSWER: " + printable(reducer.trouble)};
+  if (!reducer.state)
+    return {reducer.address, (reducer.refused ? "REFUSED: " : "NO ANSWER: ") + printable(reducer.trouble)};
   const proto::ReducerState& state = *reducer.state;
   return {reducer.address,
           printable(state.version),
