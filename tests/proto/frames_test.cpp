@@ -114,15 +114,7 @@ TEST_CASE("an HTTP request is malformed after four bytes") {
   CHECK(reader.malformed());
 }
 
-TEST_CASE("the bytes on the wire are the documented ones") {
-  Bytes wire;
-  encode(Attach{0x0102030405060708, 9, 10}, wire);
-  CHECK(hex(wire) ==
-        "0d000000"
-        "04"
-        "0807060504030201"
-        "0900"
-        "0a00");
+TEST_CASE("a chunk's header has the documented bytes") {
   const ChunkHeader header{
       1, {2, 3, 4, Kind::kReduce, Dtype::kFloat32, Dtype::kBfloat16, Op::kMax}, 0x123456, Form::kInput, 5};
   CHECK(hex(std::as_bytes(std::span(&header, 1))) ==

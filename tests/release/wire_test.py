@@ -95,6 +95,30 @@ def proof(side, transcript):
     return hmac.digest(TOKEN.encode(), side + b" proof" + transcript, "sha256")
 
 
+def ask_in_tls(connection, key, question):
+    """Through OpenSSL itself, since Python has pre-shared keys only from 3.13 on."""
+    ssl, pointer, number = ctypes.CDLL("libssl.so.3"), ctypes.c_void_p, ctypes.c_uint
+    ssl.TLS_client_method.restype = ssl.SSL_CTX_new.restype = ssl.SSL_new.restype = pointer
+
+    @ctypes.CFUNCTYPE(number, pointer, pointer, pointer, number, pointer, number)
+    def give_key(_tls, _hint, identity, _identity_room, secret, _secret_room):
+        ctypes.memmove(identity, b"allsum\0", 7)
+        ctypes.memmove(secret, key, len(key))
+        return len(key)
+
+    connection.setblocking(True)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", PATIENCE, 0))
+    tls = pointer(ssl.SSL_new(pointer(ssl.SSL_CTX_new(pointer(ssl.TLS_client_method())))))
+    ssl.SSL_set_ciphersuites(tls, b"TLS_AES_128_GCM_SHA256")
+    ssl.SSL_set_psk_client_callback(tls, give_key)
+    ssl.SSL_set_fd(tls, connection.fileno())
+    assert ssl.SSL_connect(tls) == 1
+    assert ssl.SSL_write(tls, question, len(question)) == len(question)
+    answer = ctypes.create_string_buffer(4096)
+    size = ssl.SSL_read(tls, answer, len(answer))
+    return answer.raw[: max(size, 0)]
+
+
 def pool_fields(address):
     digest = 0
     for byte in address.encode():
@@ -117,12 +141,13 @@ def run_rank_zero():
 
 
 class VersionOne(unittest.TestCase):
-    def dial(self, port):
+    def dial(self, port, opening=OPEN):
         peer = Peer(self.enterContext(socket.create_connection(("127.0.0.1", port), PATIENCE)))
-        transcript = peer.say(OPEN, nonce=os.urandom(32))
+        transcript = peer.say(opening, nonce=os.urandom(32))
         transcript += peer.hear(CHALLENGE.replace("0300000000000000", "." * 16))["message"]
         peer.say(PROOF, mac=proof(b"worker", transcript))
         peer.hear(PROOF, mac=proof(b"reducer", transcript))
+        peer.tls_key = hmac.digest(TOKEN.encode(), b"tls key" + transcript, "sha256")
         return peer
 
     def accept(self, listener):
@@ -133,13 +158,20 @@ class VersionOne(unittest.TestCase):
         peer.say(PROOF, mac=proof(b"reducer", transcript))
         return peer
 
-    def test_the_reducer_serves_recorded_workers(self):
+    def start_reducer(self):
         command = [BUILD / "bin" / "allsum-server", "--listen", "127.0.0.1:0"]
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         server = self.enterContext(subprocess.Popen(command, env={"ALLSUM_TOKEN": TOKEN}, **output))
         self.addCleanup(server.kill)
-        port = int(re.search(r"listening on 127.0.0.1:(\d+)", server.stdout.readline())[1])
+        return int(re.search(r"listening on 127.0.0.1:(\d+)", server.stdout.readline())[1])
 
+    def test_the_reducer_speaks_tls_under_the_derived_key(self):
+        peer = self.dial(self.start_reducer(), OPEN.replace("0100000000000000", "0300000000000000"))
+        answer = ask_in_tls(peer.connection, peer.tls_key, bytes.fromhex("01000000 0d"))
+        self.assertEqual(answer[4:5].hex(), "0e")
+
+    def test_the_reducer_serves_recorded_workers(self):
+        port = self.start_reducer()
         ranks = [struct.pack("<H", rank) for rank in range(2)]
         controls, lanes = [self.dial(port) for _ in ranks], [self.dial(port) for _ in ranks]
         for rank, control in zip(ranks, controls, strict=True):

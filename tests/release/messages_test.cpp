@@ -1,0 +1,144 @@
+// Every message of version 1 as recorded bytes, with a different value in each field.
+#include <cstring>
+
+#include "proto/codec.hpp"
+#include "tests/support/catch.hpp"
+
+using namespace allsum::proto;
+
+namespace {
+
+// Without its length. A later release may add fields at the end.
+std::string body_of(const Message& message) {
+  std::vector<std::byte> wire;
+  encode(message, wire);
+  std::string hex;
+  for (const std::byte byte : std::span(wire).subspan(4)) {
+    for (const int shift : {4, 0}) hex += "0123456789abcdef"[static_cast<int>(byte) >> shift & 15];
+  }
+  return hex;
+}
+
+std::optional<Message> read_body(const std::string& hex) {
+  MessageReader reader;
+  const auto length = static_cast<uint32_t>(hex.size() / 2);
+  std::memcpy(reader.room().data(), &length, sizeof length);
+  reader.filled(sizeof length);
+  for (size_t i = 0; i < length; ++i)
+    reader.room()[i] = static_cast<std::byte>(std::stoi(hex.substr(2 * i, 2), nullptr, 16));
+  return reader.filled(length);
+}
+
+void pin(const Message& message, std::string recorded) {
+  std::erase(recorded, ' ');
+  CHECK(body_of(message).substr(0, recorded.size()) == recorded);
+  const std::optional<Message> heard = read_body(recorded);
+  REQUIRE(heard);
+  CHECK(body_of(*heard) == body_of(message));
+}
+
+View some_view() {
+  View view;
+  view.turns = {2, 1};
+  view.revision = 3;
+  view.speeds = {128, 64};
+  return view;
+}
+const std::string kView = " 0200 02000000 01000000 03000000 0200 80 40 ";
+const std::string kNonce = "0708" + std::string(60, '0');
+
+}  // namespace
+
+TEST_CASE("the handshake") {
+  pin(Open{.oldest_version = 1, .newest_version = 2, .features = 3, .nonce = {7, 8}},
+      "00 4153554d 0100 0200 0300000000000000" + kNonce);
+  pin(Challenge{.version = 1, .features = 2, .nonce = {7, 8}}, "01 0100 0200000000000000" + kNonce);
+  pin(Proof{.mac = {7, 8}}, "02" + kNonce);
+  pin(Refusal{.status = Status::kMismatch, .reason = "no"}, "03 04 0200 6e6f");
+}
+
+TEST_CASE("a worker's messages") {
+  pin(Attach{.session = 1, .lane = 2, .rank = 3}, "04 0100000000000000 0200 0300");
+  pin(Join{.job = "j",
+           .process = 1,
+           .cohort = 2,
+           .rank = 3,
+           .world_size = 4,
+           .pool_size = 5,
+           .reducer = 6,
+           .pool_digest = 7,
+           .pool = "p",
+           .chunk_bytes = 8,
+           .window = 9,
+           .lanes = 10,
+           .silence_ms = 11,
+           .colocated = true},
+      "05 0100 6a 0100000000000000 0200000000000000 0300 0400 0500 0600 0700000000000000"
+      "0100 70 08000000 09000000 0a00 0b000000 01");
+  pin(Enter{.view = some_view(), .done = 4}, "06" + kView + "0400000000000000");
+  pin(Pulse{.done = 1, .offered = 2, .calls = 3, .closing = true, .welcome = false},
+      "07 0100000000000000 0200000000000000 0300000000000000 01 00");
+  pin(Leave{.status = Status::kPeerLost, .done = 1, .reason = "r"}, "08 05 0100000000000000 0100 72");
+}
+
+TEST_CASE("a reducer's messages") {
+  pin(NewView{.view = some_view()}, "09" + kView);
+  pin(Start{.view = some_view(), .cohort = 4, .session = 5, .first_chunk = 6, .lanes = 7, .local_ranks = 8},
+      "0a" + kView + "0400000000000000 0500000000000000 0600000000000000 0700 0800");
+  pin(Report{.least_done = 1,
+             .least_offered = 2,
+             .least_calls = 3,
+             .closing_at = 4,
+             .behind = {0, 9},
+             .absent = {1},
+             .closed = {2},
+             .silent = {7}},
+      "0b 0100000000000000 0200000000000000 0300000000000000 0400000000000000"
+      "0200 0102 0100 02 0100 04 0100 80");
+  pin(Farewell{}, "0c");
+}
+
+TEST_CASE("the messages of allsum status") {
+  pin(Inquiry{}, "0d");
+  pin(ReducerState{.version = "v",
+                   .instance = 1,
+                   .uptime_ms = 2,
+                   .threads = 3,
+                   .memory_limit = 4,
+                   .memory_reserved = 5,
+                   .received_bytes = 6,
+                   .sent_bytes = 7,
+                   .chunks = 8,
+                   .calls = 9,
+                   .view_changes = 10,
+                   .refusals = 11,
+                   .jobs = 12},
+      "0e 0100 76 0100000000000000 0200000000000000 03000000 0400000000000000 0500000000000000"
+      "0600000000000000 0700000000000000 0800000000000000 0900000000000000 0a00000000000000"
+      "0b00000000000000 0c000000");
+  pin(JobState{.job = "j",
+               .cohort = 1,
+               .world_size = 2,
+               .pool_size = 3,
+               .reducers_in_use = 4,
+               .calls = 5,
+               .result_bytes = 6,
+               .recent_ms = 7,
+               .open_call = 8,
+               .open_call_text = "t",
+               .open_ms = 9,
+               .awaited = {0},
+               .absent = {1},
+               .closed = {2},
+               .silent = {3},
+               .first_non_finite = {10, {4}},
+               .latest_non_finite = {11, {5}}},
+      "0f 0100 6a 0100000000000000 0200 0300 0400 0500000000000000 0600000000000000 0700000000000000"
+      "0800000000000000 0100 74 0900000000000000 0100 01 0100 02 0100 04 0100 08"
+      "0a00000000000000 0100 10 0b00000000000000 0100 20");
+  pin(RankState{.address = "a",
+                .waited_us = 1,
+                .recently_waited_us = 2,
+                .long_waits = {{.ended_ms_ago = 3, .ms = 4}}},
+      "10 0100 61 0100000000000000 0200000000000000 0100 03000000 04000000");
+}
