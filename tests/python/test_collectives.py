@@ -291,6 +291,21 @@ def test_a_reduce_scatter_on_gloo_writes_its_output_once():
     run(body, 2, "cpu:gloo,cuda:allsum")
 
 
+def test_posting_a_reduce_scatter_on_gloo_does_not_wait_for_the_others(tmp_path):
+    def body(rank):
+        part = torch.empty(5)
+        if rank == 1:
+            wait_until((tmp_path / "posted").exists)
+        work = dist.reduce_scatter_tensor(part, values(rank, (10,)), async_op=True)
+        (tmp_path / "posted").touch()
+        dist.barrier()
+        assert_equal(part, total((10,)).chunk(2)[rank])
+        part.zero_()
+        assert work.wait() and not part.any()
+
+    run(body, 2, "cpu:gloo,cuda:allsum")
+
+
 @strictly
 def test_strict_mode_refuses_to_fall_back():
     with pytest.raises(RuntimeError, match=r"ALLSUM_STRICT.*all_to_all"):

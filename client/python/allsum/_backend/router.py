@@ -20,7 +20,7 @@ from allsum._backend.futures import completers
 from allsum._backend.links import Links
 from allsum._backend.plans import Plan
 from allsum._backend.tensors import Span, Unsupported
-from allsum._backend.underneath import ForeignCall, Underneath
+from allsum._backend.underneath import ForeignCall, GlooReduceScatter, Underneath
 from allsum._backend.work import Work
 from allsum._counters import Tally
 from allsum._native import has_cuda_library
@@ -187,9 +187,11 @@ class Router:
         if work is None or capturing or (self._batch and on_nccl):
             return work
         if request.collective == "reduce_scatter" and not on_nccl:
-            # Gloo's writes its output in a wait, and again in every later one.
-            work.wait()
-            return Work([], request.outputs, self._links.abort)
+            call = GlooReduceScatter(work)
+            self._links.in_flight.add(call, reads, writes)
+            if self._batch:
+                self._batch.calls.append(call)
+            return Work([call], request.outputs, self._links.abort)
         if self._batch:
             self._batch.calls.append(ForeignCall(work))
         # A send or receive has no place in the order of collectives, and Gloo's can be awaited only once.
