@@ -63,7 +63,10 @@ void examine_generator(const BenchOptions& options, Report& report, Communicator
   const Row& largest = *std::ranges::max_element(report.rows, {}, &Row::bytes);
   generator.cpu_share = largest.in_place.cpu_share;
   generator.gbps = largest.in_place.pool_gbps / report.machines;
-  if (report.machines == 1 && is_on_this_machine(report.reducers)) {
+  // One rank looks the names up, since all must take the same way from here.
+  int is_shared = report.machines == 1 && everyone.rank() == 0 && is_on_this_machine(report.reducers) ? 1 : 0;
+  if (report.machines == 1) everyone.broadcast(&is_shared, &is_shared, 1, 0);
+  if (is_shared != 0) {
     generator.limit = Generator::Limit::kSharedMachine;
     return;
   }
