@@ -18,25 +18,31 @@ TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-Wno-unknown-warning-option", "
 # The analyzer's default depth would take most of CI's time.
 TIDY += [f"--extra-arg={word}" for word in ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=10000")]
 # So would the standard library's unused templates. A template is checked in the files that use it.
-TIDY += ["--extra-arg=-fdelayed-template-parsing", "--extra-arg=-Wno-delayed-template-parsing-in-cxx20"]
+DELAY_TEMPLATES = [
+    "--extra-arg=-fdelayed-template-parsing",
+    "--extra-arg=-Wno-delayed-template-parsing-in-cxx20",
+]
 
 
-def fingerprint(entry: dict[str, str]) -> str:
-    """Covers the file, all that it includes, its comments (for NOLINT) and the checks that apply to it."""
+def preprocessed(entry: dict[str, str]) -> bytes:
+    """The file with all that it includes, and its comments for NOLINT."""
     command = shlex.split(entry["command"])
     output = command.index("-o")
     del command[output : output + 2]
     source = subprocess.check_output([*command, "-E", "-P", "-C", "-dD"], cwd=entry["directory"])
-    checks = subprocess.check_output([TIDY[0], "--dump-config", entry["file"], "--"])
-    return hashlib.sha256(source.replace(bytes(ROOT), b"") + checks).hexdigest()
+    return source.replace(bytes(ROOT), b"")
 
 
 def passes(build: Path, entry: dict[str, str]) -> bool:
-    record = PASSED / fingerprint(entry)
+    source = preprocessed(entry)
+    # xsimd's headers do not compile with their templates delayed.
+    tidy = TIDY if b"XSIMD_VERSION_MAJOR" in source else TIDY + DELAY_TEMPLATES
+    checks = subprocess.check_output([TIDY[0], "--dump-config", entry["file"], "--"])
+    record = PASSED / hashlib.sha256(source + checks + " ".join(tidy).encode()).hexdigest()
     if record.exists():
         return True
     result = subprocess.run(
-        [*TIDY, "-p", str(build), entry["file"]], capture_output=True, text=True, check=False
+        [*tidy, "-p", str(build), entry["file"]], capture_output=True, text=True, check=False
     )
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
