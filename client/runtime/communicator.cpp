@@ -46,6 +46,11 @@ void Communicator::begin_exit() {
   ask(ledger_.finished_calls() == ledger_.posted_calls() ? Wish::kClose : Wish::kExit);
 }
 
+void Communicator::finish_exit() {
+  control_thread_.join();
+  io_threads_.clear();  // the ledger has failed by now, and wakes them no more
+}
+
 void Communicator::ask(Wish wish) {
   // A more urgent wish replaces a milder one, never the other way round.
   for (Wish current = wish_; current < wish && !wish_.compare_exchange_weak(current, wish);) {

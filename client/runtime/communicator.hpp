@@ -30,8 +30,8 @@ class Communicator {
 
   // Starts to close, but aborts unfinished calls: their buffers may not outlive the process's exit hooks.
   void begin_exit();
-  // The control thread must be gone before OpenSSL's own exit hook runs.
-  void finish_exit() { control_thread_.join(); }
+  // Every thread that uses OpenSSL must be gone before its own exit hook runs.
+  void finish_exit();
 
   const Settings& settings() const { return config_.settings; }
   Ledger& ledger() { return ledger_; }
