@@ -13,8 +13,7 @@ using proto::Failure;
 using proto::Status;
 using proto::Time;
 
-// A wrong address or job name looks like a late start, and nobody wants to wait out the timeout to hear of
-// it.
+// A wrong address or job name looks like a late start, so users hear of one long before the timeout.
 constexpr proto::Duration kLateStart = std::chrono::seconds(10);
 constexpr int kPoisonStrikes = 3;
 // A reducer that dies this soon after it was sent a chunk may have died of it.
