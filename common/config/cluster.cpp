@@ -10,6 +10,7 @@
 #include <stdexcept>
 
 #include "common/config/environment.hpp"
+#include "common/config/job_name.hpp"
 #include "common/config/values.hpp"
 #include "proto/text.hpp"
 
@@ -146,7 +147,16 @@ std::string without_reducers(std::string_view tf_config) {
 }
 
 std::string job_name(const Cluster& cluster) {
-  return "vertex-" + variable("CLOUD_ML_JOB_ID").value_or(cluster.workers.front().host).substr(0, 150);
+  const auto id = variable("CLOUD_ML_JOB_ID");
+  const std::string& primary = cluster.workers.front().host;
+  JobName name("vertex-" + id.value_or(primary));
+  name.add_variable("CLOUD_ML_TRIAL_ID");  // the trials of a tuning job may share its id
+  if (!id) {
+    for (const Endpoint& worker : cluster.workers) name.add("worker", to_string(worker));
+    name.add_scope_of(primary);
+    if (cluster.workers.size() == 1) name.add_this_host();
+  }
+  return name.text();
 }
 
 std::string derived_token(const Cluster& cluster) {

@@ -5,13 +5,97 @@
 #include <utility>
 
 #include "common/config/environment.hpp"
+#include "common/config/job_name.hpp"
 #include "common/config/values.hpp"
 #include "proto/limits.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::config {
+namespace {
 
+namespace fs = std::filesystem;
 using proto::cat;
+
+bool are_equal(const char* one, const char* other) { return variable(one) && variable(one) == variable(other); }
+
+bool is_on_one_node() {
+  return variable("GROUP_WORLD_SIZE") == "1" || are_equal("LOCAL_WORLD_SIZE", "WORLD_SIZE");
+}
+
+// Whether one srun started all ranks. A step of one task says nothing, as each rank may have its own.
+bool is_one_slurm_step() {
+  const auto tasks = variable(variable("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS");
+  if (!variable("SLURM_STEP_ID") || !tasks || tasks == "1" || variable("OMPI_COMM_WORLD_RANK")) return false;
+  return !variable("WORLD_SIZE") || variable("WORLD_SIZE") == tasks;
+}
+
+struct Master {
+  std::string host;
+  std::string label;
+};
+
+std::optional<Master> master_from_environment() {
+  const auto host = variable("MASTER_ADDR");
+  const auto port = variable("MASTER_PORT");
+  if (!host || !port) return std::nullopt;
+  return Master{*host, cat("master-", *host, ":", *port)};
+}
+
+// People reuse an --rdzv-id, but two launches cannot both listen at one master's address. The ids of outer
+// launchers are left out, since each node's torchrun may have an srun or a Slurm job of its own.
+std::optional<JobName> name_under_torchrun(const fs::path& root) {
+  const auto run = variable("TORCHELASTIC_RUN_ID");
+  const auto master = master_from_environment();
+  // "none" is what torchrun gives every job that was started without --rdzv-id.
+  if (!run || (run == "none" && !master)) return std::nullopt;
+  JobName name(run == "none" ? master->label : "torchrun-" + *run, root);
+  if (master) {
+    name.add("master", master->label);
+    name.add_scope_of(master->host);
+  }
+  if (is_on_one_node()) name.add_this_host();
+  name.add_variable("SLURM_CLUSTER_NAME");
+  return name;
+}
+
+std::optional<JobName> name_under_mpirun(const fs::path& root) {
+  if (!variable("OMPI_COMM_WORLD_RANK")) return std::nullopt;
+  // Open MPI's job ids have only 16 bits that vary between launches; this key is random for each.
+  if (const auto key = variable("OMPI_MCA_orte_precondition_transports")) return JobName("mpi-" + *key, root);
+  // Open MPI 5's is made of mpirun's host name and process id, which containers and cloned VMs repeat.
+  const auto id = variable("PMIX_NAMESPACE");
+  if (!id) return std::nullopt;
+  JobName name("mpi-" + *id, root);
+  if (are_equal("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE")) name.add_this_host();
+  name.add_variable("SLURM_CLUSTER_NAME");
+  name.add_variable("SLURM_JOB_ID");
+  return name;
+}
+
+// Nothing listens at the master's address here, so two launches may well have the same.
+std::optional<JobName> name_by_master(const fs::path& root) {
+  const auto master = master_from_environment();
+  if (!master) return std::nullopt;
+  JobName name(master->label, root);
+  name.add_scope_of(master->host);
+  if (is_on_one_node()) name.add_this_host();
+  name.add_variable("SLURM_CLUSTER_NAME");
+  name.add_variable("SLURM_JOB_ID");
+  return name;
+}
+
+std::optional<JobName> name_by_slurm_step(const fs::path& root) {
+  const auto id = variable("SLURM_JOB_ID");
+  if (!id) return std::nullopt;
+  JobName name(cat("slurm-", *id, ".", variable("SLURM_STEP_ID").value_or("batch")), root);
+  name.add_variable("SLURM_CLUSTER_NAME");
+  name.add_variable("SLURM_SUBMIT_HOST");  // many clusters keep their installer's name
+  // A script may start several jobs in one step, each with a port of its own.
+  if (const auto master = master_from_environment()) name.add("master", master->label);
+  return name;
+}
+
+}  // namespace
 
 std::optional<Placement> placement_from_environment() {
   // Innermost launcher first: torchrun may run under mpirun, and either under Slurm.
@@ -34,30 +118,14 @@ std::optional<Placement> placement_from_environment() {
   return std::nullopt;
 }
 
-std::optional<std::string> job_from_environment() {
+std::optional<std::string> job_from_environment(const fs::path& root) {
   if (auto job = variable("ALLSUM_JOB")) return job;
-  // "none" is what torchrun gives every job that was started without --rdzv-id.
-  const auto run = variable("TORCHELASTIC_RUN_ID");
-  if (run && *run != "none") return "torchrun-" + *run;
-
-  std::optional<std::string> master;
-  const auto address = variable("MASTER_ADDR");
-  const auto port = variable("MASTER_PORT");
-  if (address && port) master = cat("master-", *address, ":", *port);
-  // Under torchrun the outer launchers' ids may differ from node to node.
-  if (run && master) return master;
-
-  if (variable("OMPI_COMM_WORLD_RANK")) {
-    // Open MPI's job ids have only 16 bits that vary between launches; this key is random for each.
-    for (const char* name : {"OMPI_MCA_orte_precondition_transports", "PMIX_NAMESPACE"}) {
-      if (const auto id = variable(name)) return "mpi-" + *id;
-    }
-  }
-  if (master) return master;
-  if (const auto id = variable("SLURM_JOB_ID")) {
-    return cat("slurm-", *id, ".", variable("SLURM_STEP_ID").value_or("batch"));
-  }
-  return std::nullopt;
+  std::optional<JobName> name = name_under_torchrun(root);
+  if (!name) name = name_under_mpirun(root);
+  if (!name && is_one_slurm_step()) name = name_by_slurm_step(root);
+  if (!name) name = name_by_master(root);
+  if (!name) name = name_by_slurm_step(root);
+  return name ? std::optional(name->text()) : std::nullopt;
 }
 
 std::string restarts_from_environment() {

@@ -1,6 +1,7 @@
 // What torchrun, mpirun, srun and their like tell a process about its job.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -14,8 +15,8 @@ struct Placement {
 // Nothing if no launcher set a rank. Throws std::invalid_argument, naming the variable, on a bad value.
 std::optional<Placement> placement_from_environment();
 
-// ALLSUM_JOB, or else a name made of the launcher's own id.
-std::optional<std::string> job_from_environment();
+// ALLSUM_JOB, or else a name made of what tells this launch from others. `root` is as for JobName.
+std::optional<std::string> job_from_environment(const std::filesystem::path& root = "/");
 
 // The launcher's restart counts, which tell a relaunch from a leftover of the run before it.
 std::string restarts_from_environment();

@@ -40,9 +40,15 @@ spec:
             - name: ALLSUM_TOKEN
               valueFrom:
                 secretKeyRef: {name: allsum-token, key: token}
-            - name: ALLSUM_JOB
+            - name: JOB_NAME
               valueFrom:
                 fieldRef: {fieldPath: "metadata.labels['job-name']"}
+            - name: JOB_UID
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.labels['controller-uid']"}
+            # A job in another namespace, or an earlier one, may have the same name.
+            - name: ALLSUM_JOB
+              value: $(JOB_NAME)-$(JOB_UID)
             - name: NODE_RANK
               valueFrom:
                 fieldRef: {fieldPath: "metadata.annotations['batch.kubernetes.io/job-completion-index']"}

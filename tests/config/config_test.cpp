@@ -1,36 +1,18 @@
-#include <unistd.h>
-
-#include <filesystem>
-#include <fstream>
-
 #include "common/config/endpoint.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/machine.hpp"
 #include "common/config/values.hpp"
+#include "tests/config/folder.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/process.hpp"
 
 using namespace allsum::config;
 using allsum::test::Environment;
+using allsum::test::Folder;
 using allsum::test::ScopedEnvironment;
 
 namespace {
-
-struct Folder {
-  std::filesystem::path path =
-      std::filesystem::temp_directory_path() / ("allsum-config-" + std::to_string(getpid()));
-  ~Folder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path, ignored);
-  }
-
-  std::string write(const std::string& name, const std::string& content) const {
-    std::filesystem::create_directories((path / name).parent_path());
-    std::ofstream(path / name) << content;
-    return path / name;
-  }
-};
 
 std::string pool(const std::string& text) {
   std::string result;
@@ -79,18 +61,6 @@ TEST_CASE("the innermost launcher gives the rank") {
   CHECK_THROWS_WITH(placement_from_environment(), Has("WORLD_SIZE"));
   const ScopedEnvironment size(Environment{{"WORLD_SIZE", "4"}});
   CHECK_THROWS_WITH(placement_from_environment(), Has("RANK is \"4\""));
-}
-
-TEST_CASE("a job is named by its launcher unless the user names it") {
-  const auto job = [](const Environment& variables) {
-    const ScopedEnvironment scope(variables);
-    return job_from_environment().value_or("no job");
-  };
-  CHECK(job({{"TORCHELASTIC_RUN_ID", "none"}}) == "no job");
-  CHECK(job({{"TORCHELASTIC_RUN_ID", "none"}, {"MASTER_ADDR", "a"}, {"MASTER_PORT", "1"}}) == "master-a:1");
-  CHECK(job({{"TORCHELASTIC_RUN_ID", "7"}, {"SLURM_JOB_ID", "8"}}) == "torchrun-7");
-  CHECK(job({{"SLURM_JOB_ID", "8"}, {"SLURM_STEP_ID", "2"}, {"ALLSUM_JOB", " "}}) == "slurm-8.2");
-  CHECK(job({{"SLURM_JOB_ID", "8"}, {"ALLSUM_JOB", "mine"}}) == "mine");
 }
 
 TEST_CASE("torchrun's restart count is used only where all ranks have the same") {

@@ -81,6 +81,21 @@ class Replicas(Case):
         process = self.ends(0, command, CLUSTER_SPEC=cluster_spec(WORKERS, 1, 1), CLOUD_ML_JOB_ID="42")
         self.assertEqual(sorted(process.out().split()), ["4/6/0/vertex-42", "5/6/1/vertex-42"])
 
+    def test_jobs_and_trials_get_names_of_their_own_that_their_replicas_share(self):
+        def name(pools, pool, **variables):
+            env, _ = self.environment_under_run(CLUSTER_SPEC=cluster_spec(pools, pool, 0), **variables)
+            return env["ALLSUM_JOB"]
+
+        launches = [
+            (WORKERS, {}),
+            ([["localhost:1"], WORKERS[1]], {}),
+            (WORKERS, {"CLOUD_ML_JOB_ID": "42", "CLOUD_ML_TRIAL_ID": "1"}),
+            (WORKERS, {"CLOUD_ML_JOB_ID": "42", "CLOUD_ML_TRIAL_ID": "2"}),
+        ]
+        names = [name(pools, 0, **variables) for pools, variables in launches]
+        self.assertEqual(names, [name(pools, 1, **variables) for pools, variables in launches])
+        self.assertEqual(len(set(names)), len(launches))
+
     def test_with_no_pool_2_it_runs_with_fast_socket_alone(self):
         for spec in (
             cluster_spec(WORKERS, 0, 0),

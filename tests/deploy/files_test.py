@@ -102,6 +102,8 @@ class Elsewhere(Case):
         self.assertIn(
             {"name": "ALLSUM_SERVERS", "value": ",".join(names)}, worker["spec"]["containers"][0]["env"]
         )
+        job_name = {"name": "ALLSUM_JOB", "value": "$(JOB_NAME)-$(JOB_UID)"}
+        self.assertIn(job_name, worker["spec"]["containers"][0]["env"])
         self.serves_with(reducers["template"]["spec"]["containers"][0]["args"])
 
     def test_the_systemd_unit_starts_a_reducer_and_is_hardened(self):
