@@ -189,8 +189,9 @@ Config read_config(const allsum_options& options) {
   read_chunk_and_window(settings);
   read_lanes_and_threads(settings);
   settings.balances = config::parse_switch("ALLSUM_BALANCE", variable("ALLSUM_BALANCE").value_or("1"));
-  settings.skips_zeros =
-      config::parse_switch("ALLSUM_SKIP_ZEROS", variable("ALLSUM_SKIP_ZEROS").value_or("1"));
+  // TLS does not hide the amount of traffic, which would tell how much of the data is zero.
+  settings.skips_zeros = config::parse_switch(
+      "ALLSUM_SKIP_ZEROS", variable("ALLSUM_SKIP_ZEROS").value_or(result.credentials.encrypt ? "0" : "1"));
   settings.fp32_wire = read_wire(options);
   read_times(options, settings);
   settings.process = net::random_id();
