@@ -6,10 +6,15 @@ allsum_library(allsum_client_core
 # `allsum status` dials reducers too.
 allsum_library(allsum_dial SOURCES runtime/dial.cpp LINKS allsum_channel)
 
+# Apart, so that a test can see the settings that a communicator gets.
+allsum_library(allsum_client_config SOURCES runtime/config.cpp runtime/log.cpp runtime/unknown_variables.cpp
+  LINKS allsum_channel)
+target_include_directories(allsum_client_config PUBLIC include)
+
 allsum_guest_library(allsum EXPORTS "allsum_*"
-  SOURCES api.cpp runtime/communicator.cpp runtime/config.cpp runtime/io_thread.cpp
-          runtime/log.cpp runtime/network.cpp runtime/process.cpp runtime/request.cpp runtime/unknown_variables.cpp
-  LINKS allsum_client_core allsum_dial)
+  SOURCES api.cpp runtime/communicator.cpp runtime/io_thread.cpp runtime/network.cpp runtime/process.cpp
+          runtime/request.cpp
+  LINKS allsum_client_config allsum_client_core allsum_dial)
 target_include_directories(allsum PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 set_target_properties(allsum PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

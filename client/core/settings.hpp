@@ -30,7 +30,8 @@ struct Settings {
 
   proto::Duration timeout = std::chrono::seconds(600);
   proto::Duration join_timeout = std::chrono::seconds(600);
-  proto::Duration silence = std::chrono::seconds(5);
+  proto::Duration silence = std::chrono::seconds(5);        // before the job goes on without a reducer
+  proto::Duration host_silence = std::chrono::seconds(60);  // before a worker's host counts as lost
 };
 
 }  // namespace allsum::client

@@ -82,6 +82,12 @@ Duration read_time(const char* name, Duration fallback) {
   return text ? std::chrono::ceil<Duration>(config::parse_duration(name, *text)) : fallback;
 }
 
+Duration read_silence(const char* name, Duration fallback) {
+  const Duration silence = read_time(name, fallback);
+  if (silence < kLeastSilence || silence > 24h) config::reject(name, *variable(name), "from 200ms to 24h");
+  return silence;
+}
+
 Duration option_time(const char* name, double seconds) {
   if (!(seconds > 0)) config::reject(name, std::to_string(seconds), "seconds above zero");
   return std::chrono::ceil<Duration>(std::chrono::duration<double>(std::min(seconds, 1e9)));
@@ -94,10 +100,9 @@ void read_times(const allsum_options& options, Settings& settings) {
   settings.join_timeout = options.join_timeout_seconds != 0
                               ? option_time("options.join_timeout_seconds", options.join_timeout_seconds)
                               : settings.timeout;
-  settings.silence = read_time("ALLSUM_SILENCE", settings.silence);
-  if (settings.silence < kLeastSilence || settings.silence > 24h) {
-    config::reject("ALLSUM_SILENCE", *variable("ALLSUM_SILENCE"), "from 200ms to 24h");
-  }
+  settings.silence = read_silence("ALLSUM_SILENCE", settings.silence);
+  settings.host_silence =
+      read_silence("ALLSUM_HOST_SILENCE", std::max(settings.host_silence, settings.silence));
   if (const Duration most = std::max(settings.timeout / 2, kLeastSilence); settings.silence > most) {
     log(Level::kWarning,
         cat("a timeout of ", proto::format_seconds(settings.timeout),

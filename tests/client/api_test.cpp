@@ -18,6 +18,8 @@ TEST_CASE("a bad setting is named before anything is dialled") {
       {"WORLD_SIZE", "4097"},
       {"ALLSUM_TIMEOUT", "0"},
       {"ALLSUM_SILENCE", "1ms"},
+      {"ALLSUM_HOST_SILENCE", "1ms"},
+      {"ALLSUM_HOST_SILENCE", "25h"},
       {"ALLSUM_CHUNK", "100"},
       {"ALLSUM_WINDOW", "1"},
       {"ALLSUM_LANES", "17"},

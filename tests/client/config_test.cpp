@@ -1,0 +1,26 @@
+// The settings that a communicator gets from the environment.
+#include "client/runtime/config.hpp"
+
+#include "tests/support/catch.hpp"
+#include "tests/support/process.hpp"
+
+using namespace allsum;
+using namespace std::chrono_literals;
+
+namespace {
+
+client::Settings settings_with(test::Environment variables) {
+  variables.insert({{"ALLSUM_SERVERS", "127.0.0.1"}, {"ALLSUM_JOB", "j"}, {"RANK", "0"}, {"WORLD_SIZE", "1"}});
+  const test::ScopedEnvironment scope(variables);
+  return client::read_config(ALLSUM_OPTIONS_INIT).settings;
+}
+
+}  // namespace
+
+TEST_CASE("a host may be silent for a minute or as long as a reducer, whatever the timeout") {
+  CHECK(settings_with({}).host_silence == 60s);
+  CHECK(settings_with({{"ALLSUM_TIMEOUT", "20"}}).host_silence == 60s);
+  CHECK(settings_with({{"ALLSUM_SILENCE", "2m"}}).host_silence == 120s);
+  CHECK(settings_with({{"ALLSUM_SILENCE", "2m"}, {"ALLSUM_TIMEOUT", "20"}}).host_silence == 120s);
+  CHECK(settings_with({{"ALLSUM_HOST_SILENCE", "1"}}).host_silence == 1s);
+}
