@@ -1,6 +1,9 @@
 #include "client/nccl/plugin.hpp"
 
+#include <optional>
+
 #include "client/nccl/report.hpp"
+#include "common/config/per_process.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::nccl {
@@ -8,7 +11,9 @@ namespace {
 
 constexpr int kAssumedSpeed = 10'000;
 
-const Plugin* load() {
+constinit config::PerProcess<std::optional<Plugin>> process_plugin;
+
+Plugin load() {
   Plugin plugin{read_net_settings(), find_devices()};
   for (Device& device : plugin.devices) {
     if (plugin.settings.speed != 0) device.speed = plugin.settings.speed;
@@ -17,7 +22,7 @@ const Plugin* load() {
     log_info(proto::cat("using ", proto::printable(device.name), " at ",
                         net::to_endpoint(device.address).host, ", ", device.speed, " Mbit/s", remark));
   }
-  return new Plugin(std::move(plugin));
+  return plugin;
 }
 
 template <class Properties>
@@ -46,8 +51,9 @@ Properties properties_with_limits(int index) {
 }  // namespace
 
 const Plugin& Plugin::get() {
-  static const Plugin* const plugin = load();
-  return *plugin;
+  const auto plugin = process_plugin.lock();
+  if (!*plugin) *plugin = load();
+  return **plugin;
 }
 
 const Device& Plugin::device(int index) const {

@@ -1,9 +1,9 @@
 #include "client/nccl/report.hpp"
 
 #include <atomic>
-#include <mutex>
 #include <set>
 
+#include "common/config/per_process.hpp"
 #include "common/net/socket.hpp"
 #include "proto/text.hpp"
 
@@ -11,6 +11,7 @@ namespace allsum::nccl {
 namespace {
 
 std::atomic<abi::Logger> current_logger{nullptr};
+constinit config::PerProcess<std::set<std::string>> noticed;
 
 void log(int level, unsigned long flags, const char* line) {
   if (const abi::Logger logger = current_logger.load())
@@ -29,10 +30,7 @@ void set_logger(abi::Logger logger) { current_logger = logger; }
 void log_info(const std::string& line) { log(abi::kLogInfo, abi::kLogInit | abi::kLogNet, line.c_str()); }
 
 void notice_refusal(const char* what, int error, const char* instead) {
-  static std::mutex mutex;
-  static auto* const noticed = new std::set<std::string>;  // never destroyed: threads may outlive exit()
-  const std::lock_guard lock(mutex);
-  if (!noticed->insert(what).second) return;
+  if (!noticed.lock()->insert(what).second) return;
   log_info(proto::cat("the kernel refused ", what, " (", net::error_text(error), "); ", instead));
 }
 

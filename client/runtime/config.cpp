@@ -1,8 +1,7 @@
 #include "client/runtime/config.hpp"
 
 #include <algorithm>
-#include <map>
-#include <mutex>
+#include <atomic>
 #include <stdexcept>
 
 #include "client/runtime/log.hpp"
@@ -10,6 +9,7 @@
 #include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/machine.hpp"
+#include "common/config/per_process.hpp"
 #include "common/config/values.hpp"
 #include "proto/text.hpp"
 
@@ -151,11 +151,23 @@ void read_lanes_and_threads(Settings& settings) {
 }
 
 // Counted for each rank, so that it also works where ranks are threads of one process.
+struct Ordinal {
+  std::string job;
+  uint16_t rank = 0;
+  Ordinal* older = nullptr;
+  uint64_t next = 0;
+};
+
+// A forked child counts on from its parent, so the list grows by single stores and is whole at any fork.
+constinit std::atomic<Ordinal*> ordinals = nullptr;
+constinit config::PerProcessMutex ordinals_mutex;
+
 uint64_t next_ordinal(const std::string& job, uint16_t rank) {
-  static std::mutex mutex;
-  static auto* const counts = new std::map<std::pair<std::string, uint16_t>, uint64_t>;
-  const std::lock_guard lock(mutex);
-  return (*counts)[{job, rank}]++;
+  const auto lock = ordinals_mutex.lock();
+  Ordinal* ordinal = ordinals;
+  while (ordinal != nullptr && (ordinal->rank != rank || ordinal->job != job)) ordinal = ordinal->older;
+  if (ordinal == nullptr) ordinals = ordinal = new Ordinal{job, rank, ordinals};
+  return ordinal->next++;
 }
 
 std::string read_job(const allsum_options& options, uint16_t rank) {

@@ -3,14 +3,22 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include <mutex>
+#include <atomic>
+#include <new>
+
+#include "common/config/per_process.hpp"
 
 namespace allsum::client {
 namespace {
 
-std::mutex sink_mutex;
-allsum_log_callback sink = nullptr;
-void* sink_user = nullptr;
+struct Sink {
+  allsum_log_callback callback;
+  void* user;
+};
+
+// One pointer, so that a forked child never inherits a callback with another's argument.
+constinit std::atomic<const Sink*> current_sink = nullptr;
+constinit config::PerProcessMutex sink_mutex;
 
 // Not through stdio, whose lock the host may hold, and not into a full pipe: either would stop the
 // heartbeats.
@@ -24,15 +32,14 @@ void print(const std::string& line) {
 }  // namespace
 
 void set_log_callback(allsum_log_callback callback, void* user) {
-  const std::lock_guard lock(sink_mutex);
-  sink = callback;
-  sink_user = user;
+  const auto lock = sink_mutex.lock();
+  delete current_sink.exchange(callback != nullptr ? new (std::nothrow) Sink{callback, user} : nullptr);
 }
 
 void log(Level level, const std::string& line, bool print_info) {
-  const std::lock_guard lock(sink_mutex);
-  if (sink != nullptr) {
-    sink(level == Level::kWarning ? ALLSUM_LOG_WARNING : ALLSUM_LOG_INFO, line.c_str(), sink_user);
+  const auto lock = sink_mutex.lock();
+  if (const Sink* sink = current_sink) {
+    sink->callback(level == Level::kWarning ? ALLSUM_LOG_WARNING : ALLSUM_LOG_INFO, line.c_str(), sink->user);
   } else if (level == Level::kWarning) {
     print("warning: " + line);
   } else if (print_info) {

@@ -1,53 +1,37 @@
 #include "client/runtime/process.hpp"
 
-#include <pthread.h>
-
 #include <cstdlib>
-#include <mutex>
+#include <utility>
 #include <vector>
 
 namespace allsum::client {
 namespace {
 
 struct Roll {
-  std::mutex mutex;
   std::vector<Communicator*> communicators;
+  bool hooked = false;
 };
 
-// Never destroyed, since a host's static destructors may still use their communicators.
-Roll* roll = nullptr;
-std::atomic<uint64_t> generation = 0;
+constinit config::PerProcess<Roll> process_roll;
 
 void close_all() {
-  const std::lock_guard lock(roll->mutex);
+  const auto roll = process_roll.lock();
+  // Taken off the roll, because a forked child runs its parent's exit hook as well as its own.
+  const std::vector<Communicator*> communicators = std::exchange(roll->communicators, {});
   // All are told before any is waited for, so that the waits overlap.
-  for (Communicator* communicator : roll->communicators) communicator->begin_exit();
-  for (Communicator* communicator : roll->communicators) communicator->finish_exit();
+  for (Communicator* communicator : communicators) communicator->begin_exit();
+  for (Communicator* communicator : communicators) communicator->finish_exit();
 }
 
 }  // namespace
 
 void enrol(Communicator& communicator) {
+  const auto roll = process_roll.lock();
   // By now OpenSSL has registered its own exit hook, so ours runs first.
-  [[maybe_unused]] static const bool hooked = [] {
-    roll = new Roll;
-    pthread_atfork([] { roll->mutex.lock(); }, [] { roll->mutex.unlock(); },
-                   [] {
-                     roll->communicators.clear();
-                     ++generation;
-                     roll->mutex.unlock();
-                   });
-    return std::atexit(close_all) == 0;
-  }();
-  const std::lock_guard lock(roll->mutex);
+  if (!roll->hooked) roll->hooked = std::atexit(close_all) == 0;
   roll->communicators.push_back(&communicator);
 }
 
-void withdraw(Communicator& communicator) {
-  const std::lock_guard lock(roll->mutex);
-  std::erase(roll->communicators, &communicator);
-}
-
-uint64_t fork_generation() { return generation; }
+void withdraw(Communicator& communicator) { std::erase(process_roll.lock()->communicators, &communicator); }
 
 }  // namespace allsum::client

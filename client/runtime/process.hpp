@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/runtime/communicator.hpp"
+#include "common/config/per_process.hpp"
 
 namespace allsum::client {
 
@@ -10,7 +11,6 @@ namespace allsum::client {
 void enrol(Communicator& communicator);
 void withdraw(Communicator& communicator);
 
-// Changes in a forked child, which has none of its parent's threads or connections.
-uint64_t fork_generation();
+using config::fork_generation;
 
 }  // namespace allsum::client

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <mutex>
 #include <set>
 #include <string_view>
 
 #include "client/runtime/log.hpp"
+#include "common/config/per_process.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::client {
@@ -58,12 +58,9 @@ bool is_unknown(std::string_view name) {
   return std::ranges::find(kKnown, name.substr(kPrefix.size())) == kKnown.end();
 }
 
-bool is_news(std::string_view name) {
-  static std::mutex mutex;
-  static auto* const told = new std::set<std::string>;
-  const std::lock_guard lock(mutex);
-  return told->emplace(name).second;
-}
+constinit config::PerProcess<std::set<std::string>> told;
+
+bool is_news(std::string_view name) { return told.lock()->emplace(name).second; }
 
 }  // namespace
 

@@ -18,6 +18,7 @@
 #include <functional>
 #include <iostream>
 #include <map>
+#include <thread>
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -82,6 +83,59 @@ void use_in_forked_child() {
     call(own);
     return 0;
   });
+  call(parents);
+}
+
+// Returns once the library has logged a line, and the callback has returned.
+void provoke_warning(const char* unknown_variable) {
+  setenv(unknown_variable, "1", 1);
+  Options options;
+  options.servers = ",";
+  allsum_comm* comm = nullptr;
+  require(allsum_comm_create(&options, &comm) == ALLSUM_INVALID_ARGUMENT, "an empty pool is refused");
+}
+
+void fork_beside_blocked_callback() {
+  static std::atomic<int> lines = 0;
+  static std::atomic<bool> released = false;
+  allsum_set_log_callback(
+      [](allsum_log_level, const char*, void*) {
+        const bool is_first = lines++ == 0;
+        lines.notify_all();
+        if (is_first) released.wait(false);
+      },
+      nullptr);
+  Communicator parents;
+  std::thread(provoke_warning, "ALLSUM_MISSPELT").detach();
+  lines.wait(0);
+  in_child([] {
+    provoke_warning("ALLSUM_MISSPELT_TOO");
+    allsum_set_log_callback(nullptr, nullptr);
+    Communicator own;
+    call(own);
+    return lines > 1 ? 0 : 1;
+  });
+  released = true;
+  released.notify_all();
+  call(parents);
+}
+
+void fork_in_callback() {
+  static pid_t child = -1;
+  allsum_set_log_callback(
+      [](allsum_log_level, const char*, void*) {
+        if (child < 0) child = fork();
+      },
+      nullptr);
+  Communicator parents;
+  provoke_warning("ALLSUM_MISSPELT");
+  if (child == 0) {
+    Communicator own;
+    call(own);
+    std::exit(0);
+  }
+  int status = -1;
+  require(child > 0 && waitpid(child, &status, 0) == child && status == 0, "the child ends well");
   call(parents);
 }
 
@@ -254,6 +308,8 @@ int main(int argc, char** argv) try {
   const std::map<std::string, std::function<void()>> habits = {
       {"fork", fork_children},
       {"use-in-forked-child", use_in_forked_child},
+      {"fork-beside-blocked-callback", fork_beside_blocked_callback},
+      {"fork-in-callback", fork_in_callback},
       {"die-leaving-a-child", die_leaving_a_child},
       {"die-before-calling", [] { die(false); }},
       {"die-after-calling", [] { die(true); }},

@@ -6,6 +6,7 @@
 #include "client/nccl/fast_socket/receiver.hpp"
 #include "client/nccl/fast_socket/sender.hpp"
 #include "client/nccl/handshake.hpp"
+#include "common/config/per_process.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::nccl {
@@ -22,14 +23,8 @@ struct Acceptor {
 // kept here, by their handles' secrets, where those left by an abort can be found and closed.
 class Dialers {
  public:
-  static Dialers& instance() {
-    static auto* const dialers = new Dialers;
-    return *dialers;
-  }
-
   // Empty until the sockets are ready.
   std::vector<net::Fd> advance(const Device& device, const Handle& handle, const NetSettings& settings) {
-    const std::lock_guard lock(mutex_);
     auto entry = dialers_.extract(handle.secret);
     if (entry.empty()) {
       std::erase_if(dialers_, [](const auto& other) { return other.second.expired(); });
@@ -43,21 +38,18 @@ class Dialers {
     return {};
   }
 
-  void add_communicator() {
-    const std::lock_guard lock(mutex_);
-    ++communicators_;
-  }
+  void add_communicator() { ++communicators_; }
 
   void remove_communicator() {
-    const std::lock_guard lock(mutex_);
     if (--communicators_ == 0) dialers_.clear();
   }
 
  private:
-  std::mutex mutex_;
   std::map<Secret, Dialer> dialers_;
   int communicators_ = 0;
 };
+
+constinit config::PerProcess<Dialers> process_dialers;
 
 Connection& connection(void* comm) { return *static_cast<Connection*>(comm); }
 
@@ -84,15 +76,17 @@ Result init_v11(void** context, uint64_t /*comm_id*/, void* /*config*/, abi::Log
   set_logger(logger);
   return guarded([&] {
     Plugin::get();
-    Dialers::instance().add_communicator();
-    *context = &Dialers::instance();
+    const auto dialers = process_dialers.lock();
+    dialers->add_communicator();
+    *context = &*dialers;
   });
 }
 
-// Some versions of NCCL call it after a failed init too.
+// The context may be null, since some versions of NCCL call it after a failed init, or a parent process's.
 Result finalize(void* context) {
   return guarded([&] {
-    if (context != nullptr) static_cast<Dialers*>(context)->remove_communicator();
+    const auto dialers = process_dialers.lock();
+    if (context == &*dialers) dialers->remove_communicator();
   });
 }
 
@@ -119,7 +113,7 @@ Result connect_v7(int device, void* handle, void** sender, void** /*offload*/) {
   *sender = nullptr;
   return guarded([&] {
     const Plugin& plugin = Plugin::get();
-    auto sockets = Dialers::instance().advance(plugin.device(device), Handle::read(handle), plugin.settings);
+    auto sockets = process_dialers.lock()->advance(plugin.device(device), Handle::read(handle), plugin.settings);
     if (!sockets.empty()) *sender = open_connection<Sender>(std::move(sockets));
   });
 }

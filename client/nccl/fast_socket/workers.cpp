@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "common/config/per_process.hpp"
 #include "common/net/thread.hpp"
 
 namespace allsum::nccl {
@@ -20,15 +21,24 @@ struct Watch::Task {
   std::atomic<bool> stopped{false};
 };
 
+namespace {
+
+struct Workers {
+  std::vector<std::weak_ptr<Worker>> slots;
+  size_t turn = 0;
+};
+
+constinit config::PerProcess<Workers> process_workers;
+
+}  // namespace
+
 class Worker {
  public:
   // The workers take sockets in turn.
   static std::shared_ptr<Worker> next(size_t threads) {
-    static std::mutex mutex;
-    static auto* const workers = new std::vector<std::weak_ptr<Worker>>(threads);
-    static size_t turn = 0;
-    const std::lock_guard lock(mutex);
-    std::weak_ptr<Worker>& slot = (*workers)[turn++ % workers->size()];
+    const auto workers = process_workers.lock();
+    workers->slots.resize(threads);
+    std::weak_ptr<Worker>& slot = workers->slots[workers->turn++ % threads];
     std::shared_ptr<Worker> worker = slot.lock();
     if (!worker) slot = worker = std::make_shared<Worker>();
     return worker;
