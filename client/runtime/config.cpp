@@ -195,7 +195,7 @@ bool read_logs_info() {
 }  // namespace
 
 Config read_config(const allsum_options& options) {
-  warn_of_unknown_variables();
+  warn_of_unknown_variables();  // first, since the NCCL plugin gets it from a creation that fails
   Config result{.pool = read_pool(options),
                 .credentials = read_credentials(options),
                 .shortcuts = net::shortcuts_from_environment(),

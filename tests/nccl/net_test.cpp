@@ -5,6 +5,7 @@
 
 #include "tests/nccl/ranks.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/reducer.hpp"
 
 namespace allsum::test {
 namespace {
@@ -171,6 +172,20 @@ TEST_CASE("a bad setting fails init and is named") {
   Ranks ranks(1, {"devices"}, {{name, value}});
   ranks.require_status(0, status);
   CHECK_THAT(ranks[0].err(), Has("WARN") && Has(name));
+}
+
+TEST_CASE("a misspelt variable is pointed out once, with or without a pool") {
+  const bool has_pool = GENERATE(false, true);
+  const Pool pool(1);
+  Ranks ranks(3, {has_pool ? "either-way" : "devices"},
+              {{"ALLSUM_NET_SOCKET", "2"},
+               {"ALLSUM_SERVERS", has_pool ? pool.servers() : ""},
+               {"DRIVER_ABI", GENERATE("7", "11")}});
+  const std::string log = ranks.succeed()[0].err();
+  const std::string warning = "ALLSUM_NET_SOCKET is not one of allsum's settings";
+  CHECK_THAT(log, Has(warning));
+  CHECK(log.find(warning) == log.rfind(warning));
+  if (has_pool) CHECK(ranks[0].out() == "reducers\n");
 }
 
 TEST_CASE("the library exports only its tables and needs no CUDA") {
