@@ -1,6 +1,6 @@
 allsum_library(allsum_client_core
-  SOURCES core/balancer.cpp core/diagnosis.cpp core/gauge.cpp core/lane.cpp core/ledger.cpp core/membership.cpp core/pacer.cpp
-          core/payload.cpp core/watchdog.cpp
+  SOURCES core/balancer.cpp core/diagnosis.cpp core/gauge.cpp core/lane.cpp core/ledger.cpp core/liveness.cpp
+          core/membership.cpp core/pacer.cpp core/payload.cpp core/watchdog.cpp
   LINKS allsum_proto allsum_reduce)
 
 # `allsum status` dials reducers too.

@@ -1,14 +1,24 @@
 #include "proto/chunk.hpp"
 
+#include "proto/checksum.hpp"
 #include "proto/limits.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::proto {
 
+void seal(ChunkHeader& header, const std::byte* payload) {
+  header.payload_checksum = checksum(payload, payload_bytes(header));
+  header.header_checksum = header_checksum_of(header);
+}
+
+uint32_t header_checksum_of(const ChunkHeader& header) {
+  return checksum(&header, kHeaderBytes - sizeof header.header_checksum);
+}
+
 bool is_well_formed(const ChunkHeader& header, size_t world_size, size_t chunk_bytes) {
   if (header.form == Form::kFault) return header.bytes <= kMaxText;
   const Call& call = header.call;
-  if (header.form > Form::kFault || !is_valid(call.kind) || !is_valid(call.dtype) || !is_valid(call.wire) ||
+  if (header.form > Form::kDamage || !is_valid(call.kind) || !is_valid(call.dtype) || !is_valid(call.wire) ||
       !is_valid(call.op) || call.root >= world_size || call.reserved != 0) {
     return false;
   }

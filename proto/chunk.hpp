@@ -18,7 +18,8 @@ enum class Form : uint8_t {
   kNone,   // no payload: this rank gives or gets nothing here
   kInput,  // a rank's own values
   kSum,    // the result; from a worker, one that it replays for a slower rank
-  kFault   // from a reducer, in place of a result: `bytes` of text that says how the ranks disagree
+  kFault,  // from a reducer, in place of a result: `bytes` of text that says how the ranks disagree
+  kDamage  // from a reducer, in place of a result: the frame of rank `call.root` had a bad checksum
 };
 
 // What all ranks must agree on. Every chunk carries it, so no part of a mismatched call is ever summed.
@@ -41,16 +42,22 @@ struct ChunkHeader {
   uint32_t bytes : 24 = 0;  // of the whole chunk, zero blocks included
   Form form : 8 = Form::kNone;
   uint32_t blocks = 0;  // those that the payload holds
+  uint32_t payload_checksum = 0;
+  // Of all the fields above. It is apart, so that a reader can trust the payload's length before it has come.
+  uint32_t header_checksum = 0;
 
   bool operator==(const ChunkHeader&) const = default;
 };
 
-inline constexpr size_t kHeaderBytes = 40;
+inline constexpr size_t kHeaderBytes = 48;
 static_assert(sizeof(ChunkHeader) == kHeaderBytes && std::is_trivially_copyable_v<ChunkHeader>);
 
 constexpr size_t payload_bytes(const ChunkHeader& header) {
   return header.form == Form::kFault ? header.bytes : packed_bytes(header.bytes, header.blocks);
 }
+
+// Whether a reducer sends it in place of a result, and nothing after it.
+constexpr bool ends_lane(const ChunkHeader& header) { return header.form >= Form::kFault; }
 
 constexpr bool same_chunk(const ChunkHeader& one, const ChunkHeader& other) {
   return one.chunk == other.chunk && one.call == other.call && one.bytes == other.bytes;
@@ -65,6 +72,10 @@ constexpr bool receives(const Call& call, size_t rank) {
   if (call.kind == Kind::kAllReduce) return true;
   return call.kind != Kind::kBarrier && (rank == call.root) == reduces(call.kind);
 }
+
+// Sets both checksums, once all else is final.
+void seal(ChunkHeader& header, const std::byte* payload);
+uint32_t header_checksum_of(const ChunkHeader& header);
 
 // Whether a header from the network is safe to act on.
 bool is_well_formed(const ChunkHeader& header, size_t world_size, size_t chunk_bytes);

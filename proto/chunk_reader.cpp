@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "proto/checksum.hpp"
 #include "proto/limits.hpp"
 
 namespace allsum::proto {
@@ -32,10 +33,13 @@ void ChunkReader::look_at_front() {
   const size_t held = end_ - begin_;
   if (held >= kHeaderBytes) {
     std::memcpy(&header_, buffer_.get() + begin_, kHeaderBytes);
-    if (!is_well_formed(header_, world_size_, chunk_bytes_)) {
+    if (header_checksum_of(header_) != header_.header_checksum) {
+      state_ = State::kDamaged;
+    } else if (!is_well_formed(header_, world_size_, chunk_bytes_)) {
       state_ = State::kMalformed;
     } else if (held >= kHeaderBytes + payload_bytes(header_)) {
-      state_ = State::kReady;
+      const bool is_intact = checksum(payload(), payload_bytes(header_)) == header_.payload_checksum;
+      state_ = is_intact ? State::kReady : State::kDamaged;
     }
   }
   // Only part of one frame is ever moved, and going back to the start keeps the buffer in cache.

@@ -9,16 +9,17 @@
 namespace allsum::proto {
 
 // Finds frames in a lane's byte stream. One read may bring many, and they are used where they landed.
-// A frame shows only once all of it is here, so half a chunk never reaches a sum or a user's buffer.
+// A frame shows only once all of it is here and has passed its checksums, so no part of a torn or damaged
+// chunk reaches a sum, a replay or a user's buffer.
 class ChunkReader {
  public:
-  enum class State { kIncomplete, kReady, kMalformed };
+  enum class State { kIncomplete, kReady, kDamaged, kMalformed };
 
   // The buffer is as large as `capacity`, or as one frame if that is more.
   ChunkReader(size_t world_size, size_t chunk_bytes, size_t capacity);
   static size_t largest_frame(size_t chunk_bytes);
 
-  // Where the next bytes go. Empty only while a frame is ready, or after a malformed one.
+  // Where the next bytes go. Empty only while a frame is ready, or after a bad one.
   std::span<std::byte> room() { return {buffer_.get() + end_, capacity_ - end_}; }
   void filled(size_t bytes);
 

@@ -5,41 +5,78 @@
 #include <type_traits>
 #include <utility>
 
+#include "proto/checksum.hpp"
 #include "proto/limits.hpp"
 
 namespace allsum::proto {
 namespace {
 
+using ByteSpan = std::span<const std::byte>;
+
 template <class T>
-concept Plain = std::is_trivially_copyable_v<T>;
+concept Record = requires(T& value) { T::fields(value); };
+template <class T>
+concept Plain = std::is_trivially_copyable_v<T> && !Record<T>;
+
+// The guard is the length's complement. Without it a damaged length would have the reader wait for bytes that
+// never come.
+struct Prefix {
+  uint16_t length;
+  uint16_t guard;
+};
+constexpr size_t kChecksumBytes = sizeof(uint32_t);
+
+// Open and Refusal are read by peers of every version, to which the prefix is one 32-bit length.
+uint16_t guard_for(std::byte number, uint16_t length) {
+  constexpr std::byte kOpen{0};
+  constexpr std::byte kRefusal{3};
+  return number == kOpen || number == kRefusal ? 0 : static_cast<uint16_t>(~length);
+}
+
+template <class T>
+T load(ByteSpan bytes) {
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof value);
+  return value;
+}
+
+bool ends_with_its_checksum(ByteSpan bytes) {
+  return bytes.size() > kChecksumBytes &&
+         load<uint32_t>(bytes.last(kChecksumBytes)) == checksum(bytes.data(), bytes.size() - kChecksumBytes);
+}
 
 class Writer {
  public:
   explicit Writer(std::vector<std::byte>& out) : out_(out) {}
 
-  void put(const Plain auto& value) { append(&value, sizeof value); }
-  void put(const std::string& text) { put_list(std::string_view(text).substr(0, kMaxText)); }
-  void put(const View& view) {
-    put_list(view.turns);
-    put(view.revision);
-    put_list(view.speeds);
+  void put_fields(const Record auto& record) {
+    std::apply([this](const auto&... field) { (put(field), ...); }, record.fields(record));
   }
-  void put(const std::vector<LongWait>& waits) { put_list(waits); }
+
+  void put(const Plain auto& value) { append(std::as_bytes(std::span(&value, 1))); }
+  // With a length in front, so that it can gain fields wherever it stands.
+  void put(const Record auto& record) {
+    std::vector<std::byte> bytes;
+    Writer(bytes).put_fields(record);
+    put(bytes);
+  }
+  void put(const std::string& text) { put_list(std::string_view(text).substr(0, kMaxText)); }
+  template <class T>
+  void put(const std::vector<T>& items) {
+    put_list(items);
+  }
   void put(const Ranks& ranks) {
     std::vector<uint8_t> bitmap(ranks.empty() ? 0 : ranks.back() / 8 + 1);
     for (const uint16_t rank : ranks) bitmap[rank / 8] |= 1U << rank % 8;
-    put_list(bitmap);
+    put(bitmap);
   }
+
+  void append(ByteSpan bytes) { out_.insert(out_.end(), bytes.begin(), bytes.end()); }
 
  private:
   void put_list(const auto& items) {
     put(static_cast<uint16_t>(items.size()));
-    append(items.data(), items.size() * sizeof items[0]);
-  }
-
-  void append(const void* data, size_t size) {
-    out_.resize(out_.size() + size);
-    if (size > 0) std::memcpy(&out_[out_.size() - size], data, size);
+    for (const auto& item : items) put(item);
   }
 
   std::vector<std::byte>& out_;
@@ -48,20 +85,33 @@ class Writer {
 // Each `get` is false if the bytes run out or a list is too long.
 class Reader {
  public:
-  explicit Reader(std::span<const std::byte> bytes) : rest_(bytes) {}
+  explicit Reader(ByteSpan bytes) : rest_(bytes) {}
 
-  bool get(Plain auto& value) { return take(&value, sizeof value); }
+  // Fields that an older peer lacks keep their defaults, and those that a newer one adds are left unread.
+  bool get_fields(Record auto& record) {
+    return std::apply([this](auto&... field) { return ((rest_.empty() || get(field)) && ...); },
+                      record.fields(record));
+  }
+
+ private:
+  template <Plain T>
+  bool get(T& value) {
+    if (rest_.size() < sizeof value) return false;
+    value = load<T>(rest_);
+    rest_ = rest_.subspan(sizeof value);
+    return true;
+  }
   bool get(bool& flag) {
     uint8_t byte = 0;
     if (!get(byte)) return false;
     flag = byte != 0;
     return true;
   }
+  bool get(Record auto& record) { return get_nested(record); }
+  bool get(View& view) { return get_nested(view) && view.speeds.size() == view.size(); }
   bool get(std::string& text) { return get_list(text, kMaxText); }
-  bool get(View& view) {
-    return get_list(view.turns, kMaxReducers) && get(view.revision) && get_list(view.speeds, kMaxReducers) &&
-           view.speeds.size() == view.size();
-  }
+  bool get(std::vector<uint32_t>& turns) { return get_list(turns, kMaxReducers); }
+  bool get(Speeds& speeds) { return get_list(speeds, kMaxReducers); }
   bool get(std::vector<LongWait>& waits) { return get_list(waits, kMaxLongWaits); }
   bool get(Ranks& ranks) {
     std::vector<uint8_t> bitmap;
@@ -72,73 +122,108 @@ class Reader {
     return true;
   }
 
- private:
+  bool get_nested(Record auto& record) {
+    uint16_t size = 0;
+    if (!get(size) || size > rest_.size()) return false;
+    Reader inner(rest_.first(size));
+    rest_ = rest_.subspan(size);
+    return inner.get_fields(record);
+  }
+
   bool get_list(auto& items, size_t most) {
     uint16_t size = 0;
     if (!get(size) || size > most) return false;
     items.resize(size);
-    return take(items.data(), size * sizeof items[0]);
+    return std::ranges::all_of(items, [this](auto& item) { return get(item); });
   }
 
-  bool take(void* data, size_t size) {
-    if (size > rest_.size()) return false;
-    if (size > 0) std::memcpy(data, rest_.data(), size);
-    rest_ = rest_.subspan(size);
-    return true;
-  }
-
-  std::span<const std::byte> rest_;
+  ByteSpan rest_;
 };
 
 template <size_t Number = 0>
-std::optional<Message> decode(size_t number, Reader& reader) {
+std::optional<Message> decode(ByteSpan body) {
   if constexpr (Number == std::variant_size_v<Message>) {
     return std::nullopt;
   } else {
-    if (number != Number) return decode<Number + 1>(number, reader);
-    std::variant_alternative_t<Number, Message> body;
-    if (!std::apply([&](auto&... field) { return (reader.get(field) && ...); }, body.fields(body))) {
-      return std::nullopt;
-    }
-    return Message(std::move(body));
+    if (static_cast<size_t>(body[0]) != Number) return decode<Number + 1>(body);
+    std::variant_alternative_t<Number, Message> message;
+    if (!Reader(body.subspan(1)).get_fields(message)) return std::nullopt;
+    return Message(std::move(message));
   }
+}
+
+// A peer of protocol 1 sends no checksum. Its Open and its Refusal are read, so that both sides can name the
+// versions.
+std::optional<Message> decode_without_checksum(ByteSpan body) {
+  std::optional<Message> message = decode(body);
+  if (!message) return std::nullopt;
+  if (auto* open = std::get_if<Open>(&*message)) {
+    open->is_verified = false;
+    return message;
+  }
+  constexpr size_t kBytesBeforeReason = 4;
+  const auto* refusal = std::get_if<Refusal>(&*message);
+  const bool ends_with_reason =
+      refusal != nullptr && body.size() == kBytesBeforeReason + refusal->reason.size();
+  return ends_with_reason ? message : std::nullopt;
 }
 
 }  // namespace
 
 void encode(const Message& message, std::vector<std::byte>& out) {
-  const size_t start = out.size();
+  std::vector<std::byte> body = {static_cast<std::byte>(message.index())};
+  std::visit([&](const auto& fields) { Writer(body).put_fields(fields); }, message);
+  append_frame(body, out);
+}
+
+void append_frame(ByteSpan body, std::vector<std::byte>& out) {
+  const auto length = static_cast<uint16_t>(body.size() + kChecksumBytes);
   Writer writer(out);
-  writer.put(uint32_t{0});
-  writer.put(static_cast<uint8_t>(message.index()));
-  std::visit(
-      [&](const auto& body) {
-        std::apply([&](const auto&... field) { (writer.put(field), ...); }, body.fields(body));
-      },
-      message);
-  const auto length = static_cast<uint32_t>(out.size() - start - sizeof(uint32_t));
-  std::memcpy(&out[start], &length, sizeof length);
+  writer.put(Prefix{length, guard_for(body[0], length)});
+  writer.append(body);
+  writer.put(checksum(body.data(), body.size()));
+}
+
+std::span<std::byte> MessageReader::room() {
+  if (state_ != State::kSound) return {};
+  if (held_ == 0) buffer_.resize(sizeof(Prefix));
+  return std::span(buffer_).subspan(held_);
 }
 
 std::optional<Message> MessageReader::filled(size_t bytes) {
+  if (bytes == 0) return std::nullopt;
   held_ += bytes;
-  if (malformed() || held_ < buffer_.size()) return std::nullopt;
-  if (!in_body_) {
-    uint32_t length = 0;
-    std::memcpy(&length, buffer_.data(), sizeof length);
-    expect(length <= limit_ ? length : 0, true);
-    return std::nullopt;
-  }
-  Reader reader{std::span(buffer_).subspan(1)};
-  std::optional<Message> message = decode(static_cast<size_t>(buffer_[0]), reader);
-  expect(message ? kLengthBytes : 0, false);
-  return message;
+  if (held_ == sizeof(Prefix)) on_prefix();
+  if (held_ <= sizeof(Prefix)) return std::nullopt;
+  if (held_ == buffer_.size()) return on_frame();
+  // Where the length has no guard, damage to it shows as a message that is whole too early.
+  const ByteSpan so_far = frame().first(held_).subspan(sizeof(Prefix));
+  if (load<Prefix>(buffer_).guard == 0 && ends_with_its_checksum(so_far)) state_ = State::kDamaged;
+  return std::nullopt;
 }
 
-void MessageReader::expect(size_t bytes, bool in_body) {
-  buffer_.resize(bytes);
+void MessageReader::on_prefix() {
+  const auto [length, guard] = load<Prefix>(buffer_);
+  const bool is_guarded = guard == static_cast<uint16_t>(~length);
+  if (length > 0 && length <= limit_ && (is_guarded || guard == 0)) {
+    buffer_.resize(sizeof(Prefix) + length);
+  } else {
+    state_ = is_guarded ? State::kMalformed : State::kDamaged;
+  }
+}
+
+std::optional<Message> MessageReader::on_frame() {
   held_ = 0;
-  in_body_ = in_body;
+  const ByteSpan rest = frame().subspan(sizeof(Prefix));
+  const bool is_intact = ends_with_its_checksum(rest);
+  std::optional<Message> message;
+  if (is_intact) {
+    message = decode(rest.first(rest.size() - kChecksumBytes));
+  } else if (load<Prefix>(buffer_).guard == 0) {
+    message = decode_without_checksum(rest);
+  }
+  if (!message) state_ = is_intact ? State::kMalformed : State::kDamaged;
+  return message;
 }
 
 }  // namespace allsum::proto

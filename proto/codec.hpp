@@ -1,4 +1,4 @@
-// Messages as bytes: a 32-bit length, the message's number, then its fields, little-endian.
+// Messages as bytes: a length and its guard, the message's number, its fields, and a checksum.
 #pragma once
 
 #include <cstddef>
@@ -15,26 +15,34 @@ inline constexpr size_t kMaxHandshakeBytes = 512;
 
 // Appends to `out`. Strings are cut to kMaxText.
 void encode(const Message& message, std::vector<std::byte>& out);
+// Appends `body`, which is a message's number and fields, with its length and checksum.
+void append_frame(std::span<const std::byte> body, std::vector<std::byte>& out);
 
 // Finds messages in a byte stream. It asks for no byte beyond the current one, so the stream can switch to
 // TLS or to chunks after any of them.
 class MessageReader {
  public:
+  // A malformed message arrived as it was sent, and makes no sense. Nothing is read after it, or after
+  // damage.
+  enum class State { kSound, kDamaged, kMalformed };
+
   void set_limit(size_t bytes) { limit_ = bytes; }
 
-  // Where the next bytes go. Empty once malformed.
-  std::span<std::byte> room() { return std::span(buffer_).subspan(held_); }
+  // Where the next bytes go. Empty unless it is sound.
+  std::span<std::byte> room();
   std::optional<Message> filled(size_t bytes);
-  bool malformed() const { return buffer_.empty(); }
+  State state() const { return state_; }
+  // All bytes of the message that filled() has just returned, with the fields that this build does not know.
+  std::span<const std::byte> frame() const { return buffer_; }
 
  private:
-  static constexpr size_t kLengthBytes = 4;
-  void expect(size_t bytes, bool in_body);
+  void on_prefix();
+  std::optional<Message> on_frame();
 
   size_t limit_ = kMaxMessageBytes;
-  std::vector<std::byte> buffer_ = std::vector<std::byte>(kLengthBytes);
+  std::vector<std::byte> buffer_;
   size_t held_ = 0;
-  bool in_body_ = false;
+  State state_ = State::kSound;
 };
 
 }  // namespace allsum::proto

@@ -1,5 +1,6 @@
-// Everything on the wire but chunks. docs/protocol.md says when each is sent. A message may gain fields at
-// its end, and a new one goes at the end of `Message`, since its place there is its number.
+// Everything on the wire but chunks. docs/protocol.md says when each is sent. A struct may gain fields at
+// its end, whose defaults then stand for what an older peer means. A new message goes at the end of
+// `Message`, since its place there is its number.
 #pragma once
 
 #include <algorithm>
@@ -16,11 +17,13 @@
 namespace allsum::proto {
 
 inline constexpr uint32_t kMagic = 0x4d555341;  // "ASUM"
-inline constexpr uint16_t kVersion = 1;
+inline constexpr uint16_t kVersion = 2;
 
 // Feature bits. A side ignores those that it does not know.
 inline constexpr uint64_t kHasToken = 1;
 inline constexpr uint64_t kEncrypts = 2;
+
+inline constexpr uint64_t kNoChunk = UINT64_MAX;
 
 using Bytes32 = std::array<uint8_t, 32>;
 
@@ -38,6 +41,7 @@ struct Open {
   uint16_t newest_version = kVersion;
   uint64_t features = 0;
   Bytes32 nonce{};
+  bool is_verified = true;  // not on the wire: the reader found a right checksum
   static auto fields(auto& m) {
     return std::tie(m.magic, m.oldest_version, m.newest_version, m.features, m.nonce);
   }
@@ -60,7 +64,8 @@ struct Proof {
 struct Refusal {
   Status status = Status::kRefused;
   std::string reason;
-  static auto fields(auto& m) { return std::tie(m.status, m.reason); }
+  bool is_damage = false;  // no verdict: a message had a bad checksum, and the worker should dial again
+  static auto fields(auto& m) { return std::tie(m.status, m.reason, m.is_damage); }
 };
 
 // ---- From a worker ----
@@ -89,9 +94,10 @@ struct Join {
   uint16_t lanes = 0;   // the most that it wants
   uint32_t silence_ms = 0;
   bool colocated = false;  // this rank is on the receiver's host
+  uint32_t host_silence_ms = 60'000;
   static auto fields(auto& m) {
     return std::tie(m.job, m.process, m.cohort, m.rank, m.world_size, m.pool_size, m.reducer, m.pool_digest,
-                    m.pool, m.chunk_bytes, m.window, m.lanes, m.silence_ms, m.colocated);
+                    m.pool, m.chunk_bytes, m.window, m.lanes, m.silence_ms, m.colocated, m.host_silence_ms);
   }
 };
 
@@ -104,11 +110,14 @@ struct Enter {
 
 struct Pulse {
   uint64_t done = 0;
-  uint64_t offered = 0;  // the first chunk that it has not let go in this view
-  uint64_t calls = 0;    // posted
-  bool closing = false;  // it will leave once every rank's `done` has reached its own
-  bool welcome = false;  // it would take this reducer back
-  static auto fields(auto& m) { return std::tie(m.done, m.offered, m.calls, m.closing, m.welcome); }
+  uint64_t offered = 0;            // the first chunk that it has not let go in this view
+  uint64_t calls = 0;              // posted
+  bool closing = false;            // it will leave once every rank's `done` has reached its own
+  bool welcome = false;            // it would take this reducer back
+  uint64_t unanswered = kNoChunk;  // the first chunk that it has offered this reducer and not got back
+  static auto fields(auto& m) {
+    return std::tie(m.done, m.offered, m.calls, m.closing, m.welcome, m.unanswered);
+  }
 };
 
 // The reducer passes a job's first one on to the other ranks. With kInProgress, the rank will dial again.
@@ -148,10 +157,13 @@ struct Report {
   Ranks behind;             // have posted `least_calls`, while others have posted more
   Ranks absent;             // have not joined here
   Ranks closed;             // their connection ended without a Leave
-  Ranks silent;
+  Ranks silent;             // send no heartbeats
+  Ranks unreachable;        // those of `silent` whose host does not acknowledge packets either
+  Ranks stalled;            // send heartbeats, while their chunks or answers do not get through
+  uint32_t attached = 0;    // lane connections of the session, from all ranks
   static auto fields(auto& m) {
     return std::tie(m.least_done, m.least_offered, m.least_calls, m.closing_at, m.behind, m.absent, m.closed,
-                    m.silent);
+                    m.silent, m.unreachable, m.stalled, m.attached);
   }
 };
 
@@ -192,6 +204,8 @@ struct ReducerState {
 struct Sighting {
   uint64_t call = 0;  // 0 if there has been none
   Ranks ranks;        // whose inputs held one; none if the sum overflowed
+  bool operator==(const Sighting&) const = default;
+  static auto fields(auto& m) { return std::tie(m.call, m.ranks); }
 };
 
 struct JobState {
@@ -216,8 +230,7 @@ struct JobState {
   static auto fields(auto& m) {
     return std::tie(m.job, m.cohort, m.world_size, m.pool_size, m.reducers_in_use, m.calls, m.result_bytes,
                     m.recent_ms, m.open_call, m.open_call_text, m.open_ms, m.awaited, m.absent, m.closed,
-                    m.silent, m.first_non_finite.call, m.first_non_finite.ranks, m.latest_non_finite.call,
-                    m.latest_non_finite.ranks);
+                    m.silent, m.first_non_finite, m.latest_non_finite);
   }
 };
 
@@ -225,6 +238,7 @@ struct LongWait {
   uint32_t ended_ms_ago = 0;
   uint32_t ms = 0;
   bool operator==(const LongWait&) const = default;
+  static auto fields(auto& m) { return std::tie(m.ended_ms_ago, m.ms); }
 };
 
 struct RankState {

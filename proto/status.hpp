@@ -28,6 +28,7 @@ constexpr bool is_fatal(Status status) {
 struct Failure {
   Status status = Status::kOk;
   std::string text;
+  bool is_damage = false;  // bytes changed on the way, so sending them again may well succeed
 };
 
 }  // namespace allsum::proto

@@ -19,6 +19,8 @@ struct View {
   std::vector<uint32_t> turns;
   uint32_t revision = 0;  // of the speeds
   Speeds speeds;
+  uint32_t retries = 0;  // times that the lanes were opened afresh with nothing else changed
+  static auto fields(auto& m) { return std::tie(m.turns, m.revision, m.speeds, m.retries); }
 
   View() = default;
   explicit View(size_t reducers) : turns(reducers), speeds(reducers, kFullSpeed) {}
@@ -38,6 +40,12 @@ struct View {
     return next;
   }
 
+  View retried() const {
+    View next = *this;
+    ++next.retries;
+    return next;
+  }
+
   View with_speeds(const Speeds& measured) const {
     View next = *this;
     ++next.revision;
@@ -49,6 +57,7 @@ struct View {
   View merged(const View& other) const {
     View next = std::tie(revision, speeds) < std::tie(other.revision, other.speeds) ? other : *this;
     for (size_t i = 0; i < size(); ++i) next.turns[i] = std::max(turns[i], other.turns[i]);
+    next.retries = std::max(retries, other.retries);
     return next;
   }
 };

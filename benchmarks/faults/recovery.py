@@ -4,7 +4,7 @@
 import sys
 import time
 from collections.abc import Callable
-from signal import SIGSTOP, SIGTERM, SIGUSR2
+from signal import SIGCONT, SIGSTOP, SIGTERM, SIGUSR2
 from statistics import median
 from typing import NamedTuple
 
@@ -25,6 +25,8 @@ from rig import (
 WORKERS = 4
 REDUCERS = 3
 VICTIM = 2  # a rank, or a reducer's place
+STOP_SECONDS = 10
+OUTAGE_SECONDS = 7
 
 
 def expect(condition: bool, what: str, process: Process) -> None:
@@ -100,10 +102,21 @@ def kill_worker(job: Job) -> float:
     return time_to_error(job, start)
 
 
-def freeze_worker(job: Job) -> float:
-    start = time.monotonic()
+def stop_worker(job: Job) -> float:
     job.workers[VICTIM].popen.send_signal(SIGSTOP)
-    return time_to_error(job, start)
+    time.sleep(STOP_SECONDS)
+    job.workers[VICTIM].popen.send_signal(SIGCONT)
+    expect(f"rank {VICTIM}, whose process seems" in job.workers[0].err(), "a warning", job.workers[0])
+    return pause_with(job, REDUCERS, failovers=0) - STOP_SECONDS
+
+
+def interrupt_worker(job: Job) -> float:
+    job.cluster.cut(job.worker_hosts[VICTIM])
+    time.sleep(OUTAGE_SECONDS)
+    job.cluster.mend(job.worker_hosts[VICTIM])
+    job.wait_for_reducers(REDUCERS)
+    job.stop()
+    return job.longest_step() - OUTAGE_SECONDS
 
 
 def cut_worker(job: Job) -> float:
@@ -128,7 +141,7 @@ class Fault(NamedTuple):
     run: Callable[[Job], float]
     name: str
     measure: str
-    limit: float  # seconds, with the default silence limit
+    limit: float  # seconds, with the default silence limits
 
 
 PAUSE, ERROR = "longest step", "until the last error"
@@ -141,9 +154,10 @@ FAULTS = [
     Fault(freeze_reducer, "Reducer frozen", PAUSE, 7),
     Fault(cut_reducer, "Reducer cut off from all", PAUSE, 7),
     Fault(cut_one_path, "Reducer cut off from one worker", PAUSE, 7),
+    Fault(stop_worker, f"Worker stopped for {STOP_SECONDS} s", "longest step, less that", 1),
+    Fault(interrupt_worker, f"Worker cut off for {OUTAGE_SECONDS} s", "longest step, less that", 4),
     Fault(kill_worker, "Worker killed", ERROR, 2),
-    Fault(freeze_worker, "Worker frozen", ERROR, 10),
-    Fault(cut_worker, "Worker cut off", ERROR, 10),
+    Fault(cut_worker, "Worker cut off", ERROR, 65),
     Fault(abort, "Abort, with the pool frozen", "until both return", 1),
 ]
 
@@ -161,10 +175,10 @@ def main() -> int:
         arguments.error("--runs must be at least 1")
     require_lab()
     programs = programs_for(options)
-    env = {"ALLSUM_TIMEOUT": "30m", "ALLSUM_SILENCE": "", "ALLSUM_ENCRYPT": str(int(options.encrypt))}
+    env = {"ALLSUM_TIMEOUT": "30m", "ALLSUM_SILENCE": "", "ALLSUM_HOST_SILENCE": "", "ALLSUM_ENCRYPT": str(int(options.encrypt))}
 
     print(
-        f"{'fault':34}{'seconds':22}{'median':>8}{'worst':>8}{'limit':>7}  over all ranks and runs:",
+        f"{'fault':34}{'seconds':24}{'median':>8}{'worst':>8}{'limit':>7}  over all ranks and runs:",
         *COUNTERS,
     )
     within_limits = True
@@ -179,9 +193,9 @@ def main() -> int:
         missed = max(times) >= fault.limit
         within_limits &= not missed
         figures = f"{median(times):8.3f}{max(times):8.3f}{fault.limit:7}"
-        if fault.measure == PAUSE:
+        if fault.measure.startswith(PAUSE):
             figures += "".join(f"{sum(report[name] for report in last_reports):6.0f}" for name in COUNTERS)
-        print(f"{fault.name:34}{fault.measure:22}{figures}{'  MISSED' * missed}", flush=True)
+        print(f"{fault.name:34}{fault.measure:24}{figures}{'  MISSED' * missed}", flush=True)
     return 0 if within_limits else 1
 
 

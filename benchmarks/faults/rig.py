@@ -71,7 +71,7 @@ def latest(worker: Process) -> Report:
 
 def last_words(worker: Process) -> Report:
     """Waits for a worker to fail, and gives `failed_at` and `aborted_at`."""
-    worker.wait(60)
+    worker.wait(120)
     return _parse(worker.err())
 
 

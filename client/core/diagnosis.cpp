@@ -1,8 +1,10 @@
 #include "client/core/diagnosis.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
+#include "proto/snapshot.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::client {
@@ -10,32 +12,28 @@ namespace {
 
 using proto::cat;
 using proto::format_ranks;
+using proto::Ranks;
 using proto::Report;
 using proto::Status;
+
+constexpr size_t kMostNamed = 6;  // reducers in one message
 
 bool lacks(const Report& report, uint16_t rank) {
   return report.absent.contains(rank) || report.closed.contains(rank) || report.silent.contains(rank);
 }
 
-bool all_lack(std::span<const Link> links, uint16_t rank) {
-  return std::ranges::all_of(links,
-                             [rank](const Link& link) { return !link.report || lacks(*link.report, rank); });
-}
-
-// The ranks on `list` of any report that no reducer can hear.
-std::vector<uint16_t> unheard(std::span<const Link> links, proto::Ranks Report::* list) {
-  std::vector<uint16_t> ranks;
+// The ranks that every link with an opinion finds stalled.
+Ranks commonly_stalled(std::span<const Link> links, bool (*has_opinion)(const Link&)) {
+  std::optional<Ranks> ranks;
   for (const Link& link : links) {
-    if (link.report) ranks.insert(ranks.end(), ((*link.report).*list).begin(), ((*link.report).*list).end());
+    if (!has_opinion(link)) continue;
+    if (!ranks) ranks = link.stalled;
+    std::erase_if(*ranks, [&link](uint16_t rank) { return !link.stalled.contains(rank); });
   }
-  std::ranges::sort(ranks);
-  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
-  std::erase_if(ranks, [links](uint16_t rank) { return !all_lack(links, rank); });
-  return ranks;
+  return ranks.value_or(Ranks());
 }
 
 std::string describe_pool(const Settings& settings, std::span<const Link> links) {
-  constexpr size_t kMostNamed = 6;
   std::string text = "no reducer could serve all ranks";
   for (size_t index = 0; index < std::min(links.size(), kMostNamed); ++index) {
     const Link& link = links[index];
@@ -49,7 +47,54 @@ std::string describe_pool(const Settings& settings, std::span<const Link> links)
   return links.size() > kMostNamed ? cat(text, "; and ", links.size() - kMostNamed, " more") : text;
 }
 
-// A rank that seems silent may only be on the other side of a partition.
+}  // namespace
+
+bool shows_alive(const Report& report, uint16_t rank) {
+  return !report.absent.contains(rank) && !report.closed.contains(rank) && !report.unreachable.contains(rank);
+}
+
+Ranks unheard_ranks(std::span<const Link> links, RankList list) {
+  Ranks ranks;
+  for (const Link& link : links) {
+    if (link.report) ranks = proto::union_of(ranks, (*link.report).*list);
+  }
+  for (const Link& link : links)
+    std::erase_if(ranks, [&link](uint16_t rank) { return link.report && !lacks(*link.report, rank); });
+  return ranks;
+}
+
+Ranks ranks_with_no_sign_of_life(std::span<const Link> links, RankList list) {
+  Ranks ranks = unheard_ranks(links, list);
+  for (const Link& link : links)
+    std::erase_if(ranks, [&link](uint16_t rank) { return link.report && shows_alive(*link.report, rank); });
+  return ranks;
+}
+
+Ranks ranks_stalled_everywhere(std::span<const Link> links) {
+  return commonly_stalled(links, [](const Link& link) { return link.report.has_value(); });
+}
+
+std::string describe_silence(const Settings& settings, std::span<const Link> links, const Ranks& ranks) {
+  const Ranks dark = ranks_with_no_sign_of_life(links, &Report::silent);
+  Ranks stopped;
+  Ranks unreachable;
+  for (const uint16_t rank : ranks) (dark.contains(rank) ? unreachable : stopped).push_back(rank);
+  std::string text = stopped.empty() ? "" : format_ranks(stopped) + ", whose process seems to be stopped";
+  if (unreachable.empty()) return text;
+  return cat(text, text.empty() ? "" : ", and ", format_ranks(unreachable),
+             ", whose host is down or cut off from the pool", describe_blind_spot(settings, links));
+}
+
+std::string describe_stall(const Ranks& ranks) {
+  return cat("no data gets through between ", format_ranks(ranks),
+             " and the pool, though heartbeats do; check the MTU of that host and its link");
+}
+
+std::string describe_stall_at(const Link& link) {
+  return cat("it answers heartbeats, but no data gets through",
+             link.stalled.empty() ? "" : " between it and " + format_ranks(link.stalled));
+}
+
 std::string describe_blind_spot(const Settings& settings, std::span<const Link> links) {
   const auto unasked = std::ranges::find_if(links, [](const Link& link) { return !link.report; });
   if (unasked == links.end()) return {};
@@ -57,35 +102,23 @@ std::string describe_blind_spot(const Settings& settings, std::span<const Link> 
              " (", unasked->trouble, ")");
 }
 
-}  // namespace
-
-std::optional<Suspicion> suspect_lost_ranks(const Settings& settings, std::span<const Link> links) {
-  // A live rank redials at once. After silence it may first have to notice that its reducers are gone.
-  if (const auto ranks = unheard(links, &Report::silent); !ranks.empty()) {
-    return Suspicion{
-        cat("lost ", format_ranks(ranks), ": silent for over ", proto::format_seconds(settings.silence),
-            " (frozen, or cut off from the pool)", describe_blind_spot(settings, links)),
-        settings.silence * 3 / 5, ranks.size()};
-  }
-  if (const auto ranks = unheard(links, &Report::closed); !ranks.empty()) {
-    return Suspicion{
-        cat("lost ", format_ranks(ranks), ": the process has ended or its connections were reset"),
-        std::chrono::seconds(1), ranks.size()};
-  }
-  return std::nullopt;
+proto::Failure explain_refusals(const Settings& settings, std::span<const Link> links) {
+  std::string text;
+  for (size_t index = 0; index < std::min(links.size(), kMostNamed); ++index)
+    text += cat(index == 0 ? "" : "; ", "reducer ", settings.reducers[index], " ", links[index].trouble);
+  if (links.size() > kMostNamed) text += cat("; and so did the other ", links.size() - kMostNamed);
+  return {Status::kRefused, text};
 }
-
-std::vector<uint16_t> absent_ranks(std::span<const Link> links) { return unheard(links, &Report::absent); }
 
 proto::Failure explain_late_start(const Settings& settings, std::span<const Link> links,
                                   proto::Duration waited) {
   const std::string start =
       cat("job ", proto::quote(settings.job), " did not start within ", proto::format_seconds(waited), ": ");
-  const std::vector<uint16_t> absent = absent_ranks(links);
+  const Ranks absent = unheard_ranks(links, &Report::absent);
   if (absent.empty()) return {Status::kPoolLost, start + describe_pool(settings, links)};
   std::vector<uint16_t> arrived;
   for (uint16_t rank = 0; rank < settings.world_size; ++rank) {
-    if (!std::ranges::binary_search(absent, rank)) arrived.push_back(rank);
+    if (!absent.contains(rank)) arrived.push_back(rank);
   }
   return {Status::kTimedOut, cat(start, format_ranks(absent), " of ", settings.world_size, " did not join (",
                                  format_ranks(arrived),
@@ -96,6 +129,10 @@ proto::Failure explain_call_timeout(const Settings& settings, std::span<const Li
                                     const proto::Call& call) {
   const std::string start = cat("call ", call.number, ", ", proto::describe(call), ", made no progress for ",
                                 proto::format_seconds(settings.timeout), " (ALLSUM_TIMEOUT): ");
+  if (const Ranks silent = unheard_ranks(links, &Report::silent); !silent.empty())
+    return {Status::kTimedOut, cat(start, "still waiting for ", describe_silence(settings, links, silent))};
+  const Ranks stalled = commonly_stalled(links, [](const Link& link) { return !link.stalled.empty(); });
+  if (!stalled.empty()) return {Status::kTimedOut, start + describe_stall(stalled)};
   for (const Link& link : links) {
     const auto& report = link.report;
     const bool hears_all =

@@ -1,10 +1,8 @@
 // What the reducers' reports add up to.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "client/core/link.hpp"
 #include "client/core/settings.hpp"
@@ -12,18 +10,27 @@
 
 namespace allsum::client {
 
-struct Suspicion {
-  std::string text;
-  proto::Duration grace;  // how long it must last to be believed
-  size_t ranks;
-};
+using RankList = proto::Ranks proto::Report::*;
 
-// Ranks that some reducer has lost and none can hear. One reducer's word may be only a bad link.
-std::optional<Suspicion> suspect_lost_ranks(const Settings& settings, std::span<const Link> links);
+// Whether the reducer hears the rank, or at least its host.
+bool shows_alive(const proto::Report& report, uint16_t rank);
 
-// Ranks that some reducer has never seen and none can hear.
-std::vector<uint16_t> absent_ranks(std::span<const Link> links);
+// The ranks on `list` of any report whose heartbeats reach no reducer.
+proto::Ranks unheard_ranks(std::span<const Link> links, RankList list);
+// Those of them that no report shows alive.
+proto::Ranks ranks_with_no_sign_of_life(std::span<const Link> links, RankList list);
+// The ranks whose data gets through to none of the reducers that are connected.
+proto::Ranks ranks_stalled_everywhere(std::span<const Link> links);
 
+// "rank 2, whose process seems to be stopped"
+std::string describe_silence(const Settings& settings, std::span<const Link> links,
+                             const proto::Ranks& ranks);
+std::string describe_stall(const proto::Ranks& ranks);
+std::string describe_stall_at(const Link& link);
+// A clause on a reducer that this rank cannot ask, since a silent rank may only be beyond a partition.
+std::string describe_blind_spot(const Settings& settings, std::span<const Link> links);
+
+proto::Failure explain_refusals(const Settings& settings, std::span<const Link> links);
 proto::Failure explain_late_start(const Settings& settings, std::span<const Link> links,
                                   proto::Duration waited);
 proto::Failure explain_call_timeout(const Settings& settings, std::span<const Link> links,

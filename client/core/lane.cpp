@@ -15,6 +15,9 @@ using ReaderState = proto::ChunkReader::State;
 // Large enough for a system call to be worth its cost, and small enough to stay in cache.
 constexpr size_t kBufferBytes = 256 << 10;
 
+proto::Failure wrong_answer() { return {proto::Status::kPoolLost, "it answered with the wrong chunk"}; }
+proto::Failure damage(const char* text) { return {proto::Status::kPoolLost, text, true}; }
+
 }  // namespace
 
 Lane::Lane(const Settings& settings, Ledger& ledger, Counters& counters, size_t reducer)
@@ -52,6 +55,7 @@ void Lane::prepare_batch() {
       if (payload_bytes(header) < header.bytes)
         counters_.zero_bytes_skipped += header.bytes - payload_bytes(header);
     }
+    seal(header, payload);
     parts_[2 * count] = {&header, sizeof header};
     parts_[2 * count + 1] = {const_cast<std::byte*>(payload), payload_bytes(header)};
     bytes += payload_bytes(header);
@@ -74,19 +78,23 @@ bool Lane::sent(size_t bytes) {
   return true;
 }
 
-bool Lane::received(size_t bytes, std::vector<uint64_t>& answered) {
+std::optional<proto::Failure> Lane::received(size_t bytes, std::vector<uint64_t>& answered) {
   if (bytes > 0) ++counters_.reads;
   uint64_t payload_total = 0;
   for (reader_.filled(bytes); reader_.state() == ReaderState::kReady; reader_.pop()) {
     const ChunkHeader& answer = reader_.header();
-    if (answered_ == sent_) return false;
+    if (answer.form == Form::kDamage) {
+      if (answer.call.root == settings_.rank) return damage("a chunk reached it with a bad checksum");
+      continue;  // the rank that sent it starts a new view
+    }
+    if (answered_ == sent_) return wrong_answer();
     const Task& task = tasks_[answered_];
     if (answer.form == Form::kFault) {
       ledger_.note_fault(task.header.chunk,
                          proto::printable({reinterpret_cast<const char*>(reader_.payload()), answer.bytes}));
       continue;
     }
-    if (!is_answer_to(task, answer)) return false;
+    if (!is_answer_to(task, answer)) return wrong_answer();
     if (!task.replay) settle(task, answer, reader_.payload());
     answered.push_back(answer.chunk);
     payload_total += payload_bytes(answer);
@@ -99,7 +107,8 @@ bool Lane::received(size_t bytes, std::vector<uint64_t>& answered) {
     sent_ -= answered_;
     answered_ = 0;
   }
-  return reader_.state() != ReaderState::kMalformed;
+  if (reader_.state() == ReaderState::kDamaged) return damage("a chunk came from it with a bad checksum");
+  return reader_.state() == ReaderState::kMalformed ? std::optional(wrong_answer()) : std::nullopt;
 }
 
 bool Lane::is_answer_to(const Task& task, const ChunkHeader& answer) const {

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -34,8 +35,8 @@ class Lane {
   bool sent(size_t bytes);
 
   std::span<std::byte> room() { return reader_.room(); }
-  // Puts whole answers in place and adds their chunks to `answered`. False if the reducer broke the protocol.
-  bool received(size_t bytes, std::vector<uint64_t>& answered);
+  // Puts whole answers in place and adds their chunks to `answered`. A failure ends the lane.
+  std::optional<proto::Failure> received(size_t bytes, std::vector<uint64_t>& answered);
 
  private:
   static constexpr size_t kBatch = 32;

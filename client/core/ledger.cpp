@@ -152,6 +152,14 @@ Ledger::Progress Ledger::progress() const {
   return progress;
 }
 
+uint64_t Ledger::first_unanswered(size_t reducer) const {
+  const std::lock_guard lock(mutex_);
+  for (uint64_t chunk = ack_; schedule_ && chunk < offered_; ++chunk) {
+    if (schedule_->reducer_of(chunk) == reducer && !slots_[chunk % slots_.size()].answered) return chunk;
+  }
+  return kNoChunk;
+}
+
 std::optional<Reading> Ledger::take_reading() {
   const std::lock_guard lock(mutex_);
   return gauge_.take();

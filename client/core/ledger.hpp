@@ -13,6 +13,7 @@
 #include "client/core/pacer.hpp"
 #include "client/core/record.hpp"
 #include "client/core/settings.hpp"
+#include "proto/messages.hpp"
 #include "proto/schedule.hpp"
 #include "proto/status.hpp"
 
@@ -76,6 +77,8 @@ class Ledger {
   // ---- For the control thread ----
 
   Progress progress() const;
+  // The first chunk that went to `reducer` in this view and has not come back, or kNoChunk.
+  uint64_t first_unanswered(size_t reducer) const;
   std::optional<Reading> take_reading();
   // Keeps back the calls that are posted from now on, and wakes the control thread for them, until resume().
   void hold_later_calls(bool hold);
@@ -103,7 +106,7 @@ class Ledger {
     std::optional<proto::Time> offered_at;  // only if it went as soon as an answer made room
   };
   static constexpr size_t kNoThread = SIZE_MAX;
-  static constexpr uint64_t kNoChunk = UINT64_MAX;
+  static constexpr uint64_t kNoChunk = proto::kNoChunk;
 
   Slot& slot(uint64_t chunk) { return slots_[chunk % slots_.size()]; }
   void offer(size_t awake_thread, std::optional<proto::Time> now = std::nullopt);

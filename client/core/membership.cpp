@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/core/diagnosis.hpp"
 #include "proto/limits.hpp"
 #include "proto/text.hpp"
 
@@ -19,6 +20,13 @@ using proto::Status;
 constexpr Duration kLongestRedialDelay = 400ms;
 constexpr Duration kRedialAfterRefusal = 5s;
 constexpr const char* kLostElsewhere = "another rank has lost it";
+// A path that damages more than this in a row is given up, as resending over it would cost more than it
+// carries.
+constexpr int kMostBadChecksums = 2;
+
+uint32_t milliseconds_of(Duration time) {
+  return static_cast<uint32_t>(std::min<int64_t>(time / 1ms, UINT32_MAX));
+}
 
 proto::Join join_of(const Settings& settings, size_t reducer, bool colocated, uint64_t cohort) {
   proto::Join join{
@@ -32,8 +40,9 @@ proto::Join join_of(const Settings& settings, size_t reducer, bool colocated, ui
       .chunk_bytes = static_cast<uint32_t>(settings.chunk_bytes),
       .window = static_cast<uint32_t>(settings.window),
       .lanes = static_cast<uint16_t>(settings.lanes),
-      .silence_ms = static_cast<uint32_t>(std::min<int64_t>(settings.silence / 1ms, UINT32_MAX)),
+      .silence_ms = milliseconds_of(settings.silence),
       .colocated = colocated,
+      .host_silence_ms = milliseconds_of(settings.host_silence),
   };
   for (const std::string& address : settings.reducers) join.pool += (join.pool.empty() ? "" : ",") + address;
   for (const char c : join.pool) join.pool_digest = proto::mix(join.pool_digest, static_cast<uint8_t>(c));
@@ -60,8 +69,8 @@ Membership::Membership(const Settings& settings, Ledger& ledger, Counters& count
 void Membership::tick() {
   if (has_ended()) return;
   const Ledger::Progress progress = ledger_.progress();
-  const auto failure =
-      watchdog_.check({progress, counters_.reads, started_, phase_ == Phase::kRunning, cohort_ != 0}, now_);
+  const auto failure = watchdog_.check(
+      {progress, counters_.reads, started_, phase_ == Phase::kRunning, cohort_ != 0, opening_steps_}, now_);
   if (closing_ && (failure || watchdog_.may_leave(progress.done, now_))) {
     const Failure closed{Status::kAborted, "the communicator is closed"};
     // A rank that still waits must hear of the fault, and not blame this one for leaving.
@@ -74,11 +83,7 @@ void Membership::tick() {
   if (const auto warning = watchdog_.take_warning(now_)) transport_.log(Level::kWarning, *warning);
 
   for (size_t reducer = 0; reducer < links_.size(); ++reducer) tend(reducer);
-  if (watchdog_.is_stalled(now_)) {
-    const size_t reducer = schedule_.reducer_of(progress.ack);
-    links_[reducer].drops_data = true;
-    take_out(reducer, "it answers heartbeats, but no data gets through");
-  }
+  if (watchdog_.is_stalled(now_)) on_stall(schedule_.reducer_of(progress.ack));
   if (settings_.rank == 0 && settings_.balances && phase_ == Phase::kRunning) balance();
   if (now_ >= pulse_due_ || (pulsed_done_ < closing_at_ && progress.done >= closing_at_)) pulse_all();
 }
@@ -99,8 +104,9 @@ void Membership::balance() {
 void Membership::tend(size_t reducer) {
   Link& link = links_[reducer];
   if (link.state != Link::State::kDown && now_ - link.heard > settings_.silence) {
-    disconnect(reducer, cat("no answer for ", proto::format_seconds(settings_.silence)));
+    disconnect(reducer, cat("no answer for ", proto::format_seconds(settings_.silence)), Parting::kPark);
   }
+  check_opening(reducer);
   // Reducers that are out are dialled too. Otherwise two ranks that each dropped a different one would never
   // meet.
   if (link.state == Link::State::kDown && now_ >= link.dial_at) {
@@ -110,9 +116,29 @@ void Membership::tend(size_t reducer) {
   }
   // Once all ranks have joined, a job waits only briefly for the rest of a pool that may be starting too.
   const Duration patience = std::min({Duration(2s), settings_.silence, settings_.join_timeout / 4});
-  if (!started_ && link.state != Link::State::kUp && all_joined_at_ && now_ - *all_joined_at_ > patience) {
+  if (!started_ && link.state != Link::State::kUp && all_joined_at_ &&
+      (link.has_refused || now_ - *all_joined_at_ > patience)) {
     take_out(reducer, link.trouble);
   }
+}
+
+void Membership::check_opening(size_t reducer) {
+  Link& link = links_[reducer];
+  if (phase_ != Phase::kOpening || link.unopened_lanes == 0) return;
+  // The reducer may be shaking hands with another job's lanes, which this rank cannot see.
+  const Duration limit =
+      settings_.silence + static_cast<int64_t>(settings_.world_size * settings_.lanes) * 1ms;
+  if (now_ - std::max(opening_moved_at_, link.attached_at) <= limit) return;
+  link.drops_data = now_ - link.heard < settings_.silence / 2;
+  take_out(reducer,
+           cat("no data connection from rank ", settings_.rank, " within ", proto::format_seconds(limit)));
+}
+
+void Membership::on_stall(size_t reducer) {
+  // Then no reducer is to blame. New connections may take another route, or find the path mended.
+  if (!ranks_stalled_everywhere(links_).empty()) return adopt(view_.retried());
+  links_[reducer].drops_data = true;
+  take_out(reducer, describe_stall_at(links_[reducer]));
 }
 
 void Membership::on_connected(size_t reducer, bool colocated) {
@@ -142,52 +168,85 @@ void Membership::on_message(size_t reducer, const proto::Message& message) {
     const Status status = refusal->status == Status::kMismatch ? Status::kMismatch : Status::kRefused;
     on_disconnected(reducer, {status, proto::printable(refusal->reason)});
   } else {
-    disconnect(reducer, std::holds_alternative<proto::Farewell>(message) ? "it is shutting down"
-                                                                         : "it broke the protocol");
+    disconnect(
+        reducer,
+        std::holds_alternative<proto::Farewell>(message) ? "it is shutting down" : "it broke the protocol",
+        Parting::kClose);
   }
 }
 
 void Membership::on_disconnected(size_t reducer, const Failure& why) {
   if (has_ended()) return;
-  const bool is_verdict = why.status != Status::kPoolLost;
-  const std::string& address = settings_.reducers[reducer];
-  if (is_verdict && !started_) {
-    if (why.status == Status::kMismatch) return fail(why);
-    return give_up({why.status, why.status == Status::kRefused
-                                    ? cat("reducer ", address, " refused the job: ", why.text)
-                                    : cat("cannot connect to reducer ", address, ": ", why.text)});
-  }
-  Link& link = links_[reducer];
-  const bool was_up = link.state == Link::State::kUp;
-  if (is_verdict && !view_.uses(reducer) && why.text != link.trouble) {
-    transport_.log(Level::kWarning, cat("reducer ", address, " stays out of use: ", why.text));
-  }
-  disconnect(reducer, why.text);
-  if (is_verdict) link.dial_at = now_ + std::min(kRedialAfterRefusal, settings_.silence);
-  if (was_up && !is_verdict) watchdog_.on_reducer_died(now_);
+  if (why.status != Status::kPoolLost) return on_verdict(reducer, why, Parting::kClose);
+  const Parting parting = why.is_damage ? Parting::kPark : Parting::kClose;
+  if (why.is_damage && tolerate_damage(reducer, why.text)) return drop_connection(reducer, why.text, parting);
+  disconnect(reducer, why.text, parting);
 }
 
-void Membership::disconnect(size_t reducer, const std::string& why) {
+// A reducer that refuses the job is no worse than a dead one, unless they all do.
+void Membership::on_verdict(size_t reducer, const Failure& why, Parting parting) {
+  const bool is_ours = why.status == Status::kSystemError;
+  if (!started_ && why.status == Status::kMismatch) return fail(why);
+  if (!started_ && is_ours)
+    return give_up(
+        {why.status, cat("cannot connect to reducer ", settings_.reducers[reducer], ": ", why.text)});
+
+  const std::string reason = is_ours ? why.text : "refused the job: " + why.text;
+  Link& link = links_[reducer];
+  if (!view_.uses(reducer) && reason != link.trouble)
+    transport_.log(Level::kWarning,
+                   cat("reducer ", settings_.reducers[reducer], " stays out of use: ", reason));
+  drop_connection(reducer, reason, parting);
+  link.has_refused = true;
+  link.dial_at = now_ + std::min(kRedialAfterRefusal, settings_.silence);
+  if (started_) return take_out(reducer, reason);
+  if (std::ranges::all_of(links_, &Link::has_refused)) give_up(explain_refusals(settings_, links_));
+}
+
+// Warns of a bad checksum. False if there have been too many to keep the reducer in use.
+bool Membership::tolerate_damage(size_t reducer, const std::string& what) {
+  Link& link = links_[reducer];
+  if (now_ - std::exchange(link.bad_checksum_at, now_) > settings_.silence) link.bad_checksums = 0;
+  if (link.bad_checksums == kMostBadChecksums) return false;
+  ++link.bad_checksums;
+  if (link.state == Link::State::kUp || what != link.trouble)
+    transport_.log(Level::kWarning,
+                   cat("reducer ", settings_.reducers[reducer], ": ", what, "; trying again"));
+  return true;
+}
+
+void Membership::disconnect(size_t reducer, const std::string& why, Parting parting) {
+  const bool was_up = links_[reducer].state == Link::State::kUp;
+  drop_connection(reducer, why, parting);
+  if (was_up || started_) take_out(reducer, why);
+}
+
+void Membership::drop_connection(size_t reducer, const std::string& why, Parting parting) {
   Link& link = links_[reducer];
   const bool was_up = link.state == Link::State::kUp;
-  // Otherwise the reducer would report the closed connection as it does a dead process's.
   if (was_up) transport_.send(reducer, proto::Leave{Status::kInProgress, 0, why});
-  transport_.hang_up(reducer);
+  if (was_up && parting == Parting::kPark) {
+    link.is_parked = true;
+    transport_.park(reducer);
+  } else {
+    transport_.hang_up(reducer);
+  }
   link.state = Link::State::kDown;
   link.trouble = why;
+  link.has_refused = false;
   link.start.reset();
   link.report.reset();
   link.dial_at = now_ + link.redial_delay;
   link.redial_delay = std::clamp<Duration>(2 * link.redial_delay, 25ms, kLongestRedialDelay);
-  if (was_up || started_) take_out(reducer, why);
 }
 
 void Membership::on_lane_lost(size_t reducer, const Failure& why) {
   if (has_ended()) return;
-  if (why.status != Status::kPoolLost) return on_disconnected(reducer, why);
-  Link& link = links_[reducer];
-  link.drops_data = phase_ == Phase::kOpening && link.heard - opening_since_ > settings_.silence / 2;
-  take_out(reducer, why.text);
+  if (why.status != Status::kPoolLost) on_verdict(reducer, why, Parting::kPark);
+  if (has_ended()) return;
+  // A new view has all that is in flight sent again.
+  if (why.is_damage && tolerate_damage(reducer, why.text)) return adopt(view_.retried());
+  take_out(reducer, why.status == Status::kPoolLost ? why.text : links_[reducer].trouble);
 }
 
 // One rank's word is enough: a false alarm costs a pause and cannot change a result.
@@ -202,7 +261,7 @@ void Membership::adopt(const proto::View& view) {
   // From here until the next Start `done` stands still, so every reducer works out the same place to resume.
   ledger_.halt();
   transport_.close_lanes();
-  if (phase_ == Phase::kRunning) watchdog_.on_lanes_closed(ledger_.progress(), now_);
+  watchdog_.on_lanes_changed(now_);
   phase_ = Phase::kGathering;
 
   const proto::View before = std::exchange(view_, view);
@@ -234,6 +293,7 @@ void Membership::note_turn(size_t reducer) {
   // Each try of such a path costs the job a whole silence limit.
   if (std::exchange(link.drops_data, false)) link.probation = std::max(link.probation, 4 * settings_.silence);
   if (watchdog_.is_doomed()) return;
+  if (link.trouble == kLostElsewhere && !link.stalled.empty()) link.trouble = describe_stall_at(link);
   const std::string sequel = view_.in_use() == 0
                                  ? "waiting for a reducer to come back"
                                  : cat("going on with ", view_.in_use(), " of ", view_.size());
@@ -259,7 +319,8 @@ void Membership::pulse(size_t reducer) {
                                         .offered = phase_ == Phase::kRunning ? progress.offered : 0,
                                         .calls = progress.calls,
                                         .closing = closing_,
-                                        .welcome = welcome});
+                                        .welcome = welcome,
+                                        .unanswered = ledger_.first_unanswered(reducer)});
 }
 
 void Membership::pulse_all() {
@@ -273,19 +334,29 @@ void Membership::on_report(size_t reducer, const proto::Report& report) {
   // A path that works one way only. The delay lets a rank that was merely paused be heard again.
   if (!report.silent.contains(settings_.rank)) link.audible_at = now_;
   if (now_ - link.audible_at > settings_.silence / 5)
-    return disconnect(reducer, "it does not hear this rank");
+    return disconnect(reducer, "it does not hear this rank", Parting::kPark);
+  if (report.least_done > watchdog_.least_done()) {
+    for (Link& each : links_) each.stalled.clear();
+  }
+  if (!report.stalled.empty()) link.stalled = report.stalled;
+  if (phase_ == Phase::kOpening && link.report && report.attached > link.report->attached) {
+    link.attached_at = now_;
+    opening_steps_ += report.attached - link.report->attached;
+  }
+  watchdog_.on_report(link, report, now_);
   const bool is_first = !std::exchange(link.report, report);
   if (is_first && !view_.uses(reducer)) pulse(reducer);
+  if (std::exchange(link.is_parked, false)) transport_.close_parked(reducer);
+  link.has_refused = false;
   link.redial_delay = {};
   closing_at_ = std::max(closing_at_, report.closing_at);
-  watchdog_.on_report(report, now_);
 }
 
 void Membership::on_start(size_t reducer, const proto::Start& start) {
   if (!all_joined_at_) all_joined_at_ = now_;
   if (start.view != view_ || phase_ != Phase::kGathering) return;
   if (start.lanes == 0 || start.lanes > proto::kMaxLanes || !ledger_.can_resume_from(start.first_chunk)) {
-    return disconnect(reducer, "it broke the protocol");
+    return disconnect(reducer, "it broke the protocol", Parting::kClose);
   }
   links_[reducer].start = start;
   links_[reducer].trouble = kLostElsewhere;
@@ -308,6 +379,7 @@ void Membership::open_lanes_if_ready() {
                                           ": its reducers do not see the same workers")});
     }
     pool[reducer] = {start->lanes, view_.speeds[reducer], start->local_ranks > 0};
+    links_[reducer].unopened_lanes = start->lanes;
     ranks_on_a_host = std::max<size_t>(ranks_on_a_host, start->local_ranks);
     for (uint16_t lane = 0; lane < start->lanes; ++lane)
       plans.push_back({reducer, {start->session, lane, settings_.rank}});
@@ -317,15 +389,26 @@ void Membership::open_lanes_if_ready() {
   first_chunk_ = first->first_chunk;
   schedule_ = proto::Schedule(pool, (settings_.world_size + ranks_on_a_host - 1) / ranks_on_a_host);
   phase_ = Phase::kOpening;
-  opening_since_ = now_;
+  opening_steps_ = 0;
+  on_lane_step();
   transport_.open_lanes(plans);
+}
+
+void Membership::on_lane_step() {
+  opening_moved_at_ = now_;
+  ++opening_steps_;
+}
+
+void Membership::on_lane_open(size_t reducer) {
+  --links_[reducer].unopened_lanes;
+  on_lane_step();
 }
 
 void Membership::on_lanes_open(Duration round_trip) {
   if (phase_ != Phase::kOpening) return;
   phase_ = Phase::kRunning;
   started_ = true;
-  watchdog_.on_lanes_open(now_);
+  watchdog_.on_lanes_changed(now_);
   ledger_.resume(first_chunk_, schedule_, round_trip);
 }
 

@@ -29,11 +29,15 @@ class Membership {
   // After each batch, at least every 100 ms, and when the ledger asks.
   void tick();
 
+  // A dial or a lane has come a step further, so the time allowed for it starts afresh.
+  void on_dial_step(size_t reducer) { links_[reducer].heard = now_; }
+  void on_lane_step();
   void on_connected(size_t reducer, bool colocated = false);
   void on_message(size_t reducer, const proto::Message& message);
-  // The status is kPoolLost for plain network trouble. Any other is a verdict, which ends a job that has not
-  // started.
+  // The status is kPoolLost for plain network trouble. Any other is a verdict, which may end a job that has
+  // not started.
   void on_disconnected(size_t reducer, const proto::Failure& why);
+  void on_lane_open(size_t reducer);
   void on_lanes_open(proto::Duration round_trip);
   void on_lane_lost(size_t reducer, const proto::Failure& why);
 
@@ -47,10 +51,16 @@ class Membership {
 
  private:
   enum class Phase { kGathering, kOpening, kRunning, kEnded };
+  enum class Parting { kClose, kPark };
 
   void tend(size_t reducer);
   void balance();
-  void disconnect(size_t reducer, const std::string& why);
+  void check_opening(size_t reducer);
+  void on_stall(size_t reducer);
+  void on_verdict(size_t reducer, const proto::Failure& why, Parting parting);
+  bool tolerate_damage(size_t reducer, const std::string& what);
+  void disconnect(size_t reducer, const std::string& why, Parting parting);
+  void drop_connection(size_t reducer, const std::string& why, Parting parting);
   void take_out(size_t reducer, const std::string& why);
   void adopt(const proto::View& view);
   void note_turn(size_t reducer);
@@ -80,7 +90,8 @@ class Membership {
   bool closing_ = false;
   uint64_t cohort_ = 0;
   std::optional<proto::Time> all_joined_at_;
-  proto::Time opening_since_{};
+  proto::Time opening_moved_at_{};
+  uint64_t opening_steps_ = 0;
   uint64_t first_chunk_ = 0;
   proto::Schedule schedule_;
 

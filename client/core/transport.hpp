@@ -24,9 +24,14 @@ class Transport {
   // Opens a control connection. Leads to on_connected or on_disconnected, unless hung up on first.
   virtual void dial(size_t reducer) = 0;
   virtual void hang_up(size_t reducer) = 0;
+  // Stops using a control connection and leaves it open, until close_parked(). While it is, the reducer can
+  // tell that this process has not ended, however long the next dial takes.
+  virtual void park(size_t reducer) = 0;
+  virtual void close_parked(size_t reducer) = 0;
   virtual void send(size_t reducer, const proto::Message& message) = 0;
 
-  // Leads to on_lanes_open or on_lane_lost, unless they are closed first. A lane's number is its place here.
+  // Each leads to on_lane_open or on_lane_lost, unless they are closed first, and the last to on_lanes_open.
+  // A lane's number is its place here.
   virtual void open_lanes(std::span<const LanePlan> lanes) = 0;
   // On return every answer that was put in place is in the ledger, and no lane touches a buffer again.
   virtual void close_lanes() = 0;

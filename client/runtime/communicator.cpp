@@ -65,9 +65,8 @@ void Communicator::run() {
   bool announced = false;
   try {
     while (!membership.has_ended()) {
-      const proto::Time now = awake.at(net::now());
-      membership.set_time(now);
-      network.deliver(membership, now);
+      membership.set_time(awake.at(net::now()));
+      network.deliver(membership);
       const Wish wish = wish_;
       if (wish == Wish::kClose) membership.close();
       if (wish == Wish::kExit)

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <memory>
+#include <utility>
 
 #include "common/net/socket.hpp"
 #include "common/net/thread.hpp"
@@ -67,9 +68,13 @@ bool Dial::advance() {
     handshake_.emplace(net::Side::kWorker, credentials_);
   }
   if (handshake_->advance(*channel_)) return true;
-  if (channel_->stream().failed())
-    failure_ = {handshake_->refused() ? Status::kRefused : Status::kPoolLost, channel_->stream().error()};
+  if (channel_->stream().failed()) failure_ = channel_->stream().failure();
+  if (failure_ && handshake_->refused()) failure_->status = Status::kRefused;
   return false;
+}
+
+bool Dial::take_step() {
+  return handshake_ && std::exchange(stage_, handshake_->stage()) != handshake_->stage();
 }
 
 void Dial::try_next_address() {

@@ -29,6 +29,8 @@ class Dial {
   // descriptor.
   bool advance();
   pollfd poll_entry() const;
+  // Whether it has connected, or come to another stage of the handshake, since this was last asked.
+  bool take_step();
   const std::optional<proto::Failure>& failure() const { return failure_; }
 
   const net::Address& address() const {
@@ -49,6 +51,7 @@ class Dial {
   std::optional<net::Handshake> handshake_;  // once connected
   std::optional<proto::Failure> failure_;
   int last_error_ = 0;
+  net::Handshake::Stage stage_ = net::Handshake::Stage::kStart;
 };
 
 }  // namespace allsum::client

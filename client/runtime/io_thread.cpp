@@ -114,7 +114,7 @@ bool IoThread::move_bytes() {
   for (Wire& wire : wires_) {
     if (wire.can_write && wire.lane.has_outgoing()) write(wire);
     if (wire.stream.failed()) {
-      report(wire.lane.reducer(), {proto::Status::kPoolLost, wire.stream.error()});
+      report(wire.lane.reducer(), wire.stream.failure());
     } else {
       more = more || wire.can_read || (wire.can_write && wire.lane.has_outgoing());
     }
@@ -128,7 +128,8 @@ void IoThread::read(Wire& wire) {
   const size_t bytes = wire.stream.read(room);
   // A short read empties the socket, but does not show an end that came with the same event.
   wire.can_read = bytes == room.size() || (wire.ending && bytes > 0);
-  if (!wire.lane.received(bytes, answered_)) wire.stream.fail("it answered with the wrong chunk");
+  if (const std::optional<proto::Failure> failure = wire.lane.received(bytes, answered_))
+    failure->is_damage ? wire.stream.fail_as_damaged(failure->text) : wire.stream.fail(failure->text);
 }
 
 void IoThread::write(Wire& wire) {

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "client/runtime/log.hpp"
 #include "common/net/clock.hpp"
@@ -18,11 +19,6 @@ using proto::Status;
 
 constexpr proto::Duration kLookupPoll = 2ms;
 constexpr proto::Duration kPartingLimit = 300ms;
-
-// Every rank opens all its lanes at once, and a reducer shakes hands with one after another.
-proto::Duration time_to_open_lanes(const Settings& settings) {
-  return settings.silence + static_cast<int64_t>(settings.world_size * settings.lanes) * 1ms;
-}
 
 }  // namespace
 
@@ -46,6 +42,7 @@ Network::Network(const Config& config, std::span<const std::unique_ptr<IoThread>
     : config_(config),
       io_threads_(io_threads),
       controls_(config.pool.size()),
+      parked_(config.pool.size()),
       leftovers_(config.pool.size()) {}
 
 void Network::wait(const Doorbell& doorbell, proto::Duration limit) {
@@ -64,10 +61,10 @@ void Network::wait(const Doorbell& doorbell, proto::Duration limit) {
   for (size_t i = 0; i < connections.size(); ++i) connections[i]->has_news = entries[i].revents != 0;
 }
 
-void Network::deliver(Membership& membership, proto::Time now) {
+void Network::deliver(Membership& membership) {
   // Control first: a reducer's own account of why its lanes ended is the better one.
   for (size_t reducer = 0; reducer < controls_.size(); ++reducer) deliver_control(membership, reducer);
-  deliver_lanes(membership, now);
+  deliver_lanes(membership);
   for (const auto& thread : io_threads_) {
     const std::optional<IoThread::Loss> loss = thread->take_loss();
     if (!loss) continue;
@@ -86,6 +83,7 @@ void Network::deliver_control(Membership& membership, size_t reducer) {
     membership.on_connected(reducer, net::stays_on_host(control.channel->stream().socket()));
   if (control.dial && control.dial->failure())
     return membership.on_disconnected(reducer, proto::Failure(*control.dial->failure()));
+  if (control.dial && control.dial->take_step()) membership.on_dial_step(reducer);
   // Bounded, so that a reducer that never stops talking cannot keep this thread from its other duties.
   for (int turn = 0; turn < 1000 && control.has_news && control.channel; ++turn) {
     const std::optional<proto::Message> message = control.channel->receive();
@@ -95,31 +93,27 @@ void Network::deliver_control(Membership& membership, size_t reducer) {
   if (!control.channel) return;
   control.channel->flush();
   if (control.channel->stream().failed())
-    membership.on_disconnected(reducer, {Status::kPoolLost, control.channel->stream().error()});
+    membership.on_disconnected(reducer, control.channel->stream().failure());
 }
 
-void Network::deliver_lanes(Membership& membership, proto::Time now) {
-  if (lanes_.empty()) return;
-  if (!lanes_deadline_) lanes_deadline_ = now + time_to_open_lanes(config_.settings);
-  bool all_open = true;
+void Network::deliver_lanes(Membership& membership) {
   for (OpeningLane& lane : lanes_) {
     if (lane.advance_dial()) lane.channel->send(lane.plan.attach);
-    std::optional<proto::Failure> failure = lane.dial ? lane.dial->failure() : std::nullopt;
-    if (lane.channel) {
-      lane.channel->flush();
-      // Nothing may come before the first chunk, so this only finds out whether the connection has ended.
-      if (lane.has_news && lane.channel->receive()) lane.channel->stream().fail("it broke the protocol");
-      if (lane.channel->stream().failed()) failure = {Status::kPoolLost, lane.channel->stream().error()};
+    if (lane.dial) {
+      if (lane.dial->failure())
+        return membership.on_lane_lost(lane.plan.reducer, proto::Failure(*lane.dial->failure()));
+      if (lane.dial->take_step()) membership.on_lane_step();
+      continue;
     }
-    const bool is_open = lane.channel && !lane.channel->has_unsent();
-    if (!is_open && !failure && now > *lanes_deadline_) {
-      failure = {Status::kPoolLost,
-                 "no data connection within " + proto::format_seconds(time_to_open_lanes(config_.settings))};
-    }
-    if (failure) return membership.on_lane_lost(lane.plan.reducer, *failure);
-    all_open = all_open && is_open;
+    lane.channel->flush();
+    net::Stream& stream = lane.channel->stream();
+    // Nothing may come before the first chunk, so this only finds out whether the connection has ended.
+    if (lane.has_news && lane.channel->receive()) stream.fail("it broke the protocol");
+    if (stream.failed()) return membership.on_lane_lost(lane.plan.reducer, stream.failure());
+    if (!lane.channel->has_unsent() && !std::exchange(lane.is_open, true))
+      membership.on_lane_open(lane.plan.reducer);
   }
-  if (!all_open) return;
+  if (lanes_.empty() || !std::ranges::all_of(lanes_, &OpeningLane::is_open)) return;
 
   const proto::Duration longest = round_trip();
   for (size_t number = 0; number < lanes_.size(); ++number) {
@@ -166,12 +160,20 @@ void Network::hang_up(size_t reducer) {
   controls_[reducer] = {};
 }
 
+void Network::park(size_t reducer) {
+  // The reducer holds either the last connection that it has answered, or the latest whose Join has reached
+  // it.
+  std::vector<net::Channel>& parked = parked_[reducer];
+  if (parked.size() == 2) parked.pop_back();
+  parked.push_back(std::move(*controls_[reducer].channel));
+  controls_[reducer] = {};
+}
+
 void Network::send(size_t reducer, const proto::Message& message) {
   controls_[reducer].channel->send(message);
 }
 
 void Network::open_lanes(std::span<const LanePlan> lanes) {
-  lanes_deadline_.reset();
   for (const LanePlan& plan : lanes) {
     OpeningLane& lane = lanes_.emplace_back();
     lane.plan = plan;

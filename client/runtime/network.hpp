@@ -20,12 +20,14 @@ class Network final : public Transport {
   // Sleeps until a socket or `doorbell` has news, or `limit` has passed.
   void wait(const Doorbell& doorbell, proto::Duration limit);
   // Tells `membership` of that news.
-  void deliver(Membership& membership, proto::Time now);
+  void deliver(Membership& membership);
   // Gives last words a moment to reach the reducers, since closing a socket with unread bytes resets it.
   void part();
 
   void dial(size_t reducer) override;
   void hang_up(size_t reducer) override;
+  void park(size_t reducer) override;
+  void close_parked(size_t reducer) override { parked_[reducer].clear(); }
   void send(size_t reducer, const proto::Message& message) override;
   void open_lanes(std::span<const LanePlan> lanes) override;
   void close_lanes() override;
@@ -45,18 +47,19 @@ class Network final : public Transport {
   };
   struct OpeningLane : Connection {
     LanePlan plan{};
+    bool is_open = false;
   };
 
   void deliver_control(Membership& membership, size_t reducer);
-  void deliver_lanes(Membership& membership, proto::Time now);
+  void deliver_lanes(Membership& membership);
   proto::Duration round_trip() const;
 
   const Config& config_;
   std::span<const std::unique_ptr<IoThread>> io_threads_;
   std::vector<Connection> controls_;
+  std::vector<std::vector<net::Channel>> parked_;
   std::vector<Dial::Leftover> leftovers_;
   std::vector<OpeningLane> lanes_;
-  std::optional<proto::Time> lanes_deadline_;
 };
 
 }  // namespace allsum::client

@@ -18,9 +18,20 @@ void Channel::flush() {
 
 std::optional<proto::Message> Channel::receive() {
   while (const size_t bytes = stream_.read(reader_.room())) {
-    if (auto message = reader_.filled(bytes)) return message;
+    auto message = reader_.filled(bytes);
+    if (!message) continue;
+    has_received_ = true;
+    const auto* refusal = std::get_if<proto::Refusal>(&*message);
+    if (refusal == nullptr || !refusal->is_damage) return message;
+    stream_.fail_as_damaged("a message reached it with a bad checksum");
   }
-  if (reader_.malformed()) stream_.fail("the peer does not speak allsum's protocol");
+  using State = proto::MessageReader::State;
+  if (reader_.state() == State::kMalformed) stream_.fail("the peer does not speak allsum's protocol");
+  if (reader_.state() == State::kDamaged) {
+    stream_.fail_as_damaged(
+        has_received_ ? "a message came from it with a bad checksum"
+                      : "it does not speak allsum's protocol, or its first message has a bad checksum");
+  }
   return std::nullopt;
 }
 

@@ -26,11 +26,14 @@ class Channel {
 
   // Nothing means that the socket must be waited on, or has failed.
   std::optional<proto::Message> receive();
+  // The bytes of the message that receive() has just given.
+  std::span<const std::byte> received_frame() const { return reader_.frame(); }
 
  private:
   Stream stream_;
   proto::MessageReader reader_;
   std::vector<std::byte> unsent_;
+  bool has_received_ = false;
 };
 
 }  // namespace allsum::net

@@ -4,6 +4,8 @@
 #include <openssl/hmac.h>
 #include <openssl/rand.h>
 
+#include <algorithm>
+#include <iterator>
 #include <stdexcept>
 
 #include "proto/text.hpp"
@@ -24,6 +26,14 @@ T random_value() {
 
 std::string_view proof_purpose(Side side) { return side == Side::kWorker ? "worker proof" : "reducer proof"; }
 
+std::string describe_versions(const proto::Open& open) {
+  const std::string workers = open.oldest_version == open.newest_version
+                                  ? cat("version ", open.newest_version)
+                                  : cat("versions ", open.oldest_version, " to ", open.newest_version);
+  return cat("the worker speaks protocol ", workers, ", and the reducer version ", proto::kVersion,
+             "; upgrade allsum on the ", open.newest_version < proto::kVersion ? "workers" : "reducers");
+}
+
 }  // namespace
 
 uint64_t random_id() { return random_value<uint64_t>() | 1; }
@@ -35,8 +45,8 @@ Handshake::Handshake(Side side, Credentials credentials)
 
 bool Handshake::advance(Channel& channel) {
   if (stage_ == Stage::kStart) {
-    open_ = {.features = own_features(), .nonce = random_value<proto::Bytes32>()};
-    channel.send(open_);
+    encrypts_ = credentials_.encrypt;
+    send_opening(channel, proto::Open{.features = own_features(), .nonce = random_value<proto::Bytes32>()});
     stage_ = Stage::kAwaitChallenge;
   }
   while (stage_ < Stage::kProven) {
@@ -47,7 +57,7 @@ bool Handshake::advance(Channel& channel) {
   channel.flush();
   if (stage_ == Stage::kProven && !channel.has_unsent()) {
     channel.trust_peer();
-    if ((open_.features & proto::kEncrypts) != 0) channel.stream().start_tls(side_, sign("tls key"));
+    if (encrypts_) channel.stream().start_tls(side_, sign("tls key"));
     stage_ = Stage::kSecuring;
   }
   return stage_ == Stage::kSecuring && channel.stream().finish_tls();
@@ -58,8 +68,7 @@ void Handshake::on_message(Channel& channel, const proto::Message& message) {
   const auto* challenge = std::get_if<proto::Challenge>(&message);
   const auto* proof = std::get_if<proto::Proof>(&message);
   const auto* refusal = std::get_if<proto::Refusal>(&message);
-  if (open != nullptr && stage_ == Stage::kAwaitOpen && open->magic == proto::kMagic)
-    return on_open(channel, *open);
+  if (open != nullptr && stage_ == Stage::kAwaitOpen) return on_open(channel, *open);
   if (challenge != nullptr && stage_ == Stage::kAwaitChallenge) return on_challenge(channel, *challenge);
   if (proof != nullptr && stage_ == Stage::kAwaitProof) return on_proof(channel, *proof);
   if (refusal != nullptr && side_ == Side::kWorker) return refuse(channel, proto::printable(refusal->reason));
@@ -67,11 +76,13 @@ void Handshake::on_message(Channel& channel, const proto::Message& message) {
 }
 
 void Handshake::on_open(Channel& channel, const proto::Open& open) {
-  if (open.oldest_version > proto::kVersion || open.newest_version < proto::kVersion) {
-    return refuse(
-        channel, cat("the worker speaks protocol versions ", open.oldest_version, " to ", open.newest_version,
-                     ", and the reducer version ", proto::kVersion, "; upgrade the older one"));
-  }
+  const bool is_allsum = open.magic == proto::kMagic;
+  // The versions may be what was damaged. A worker of this version then dials again, and any other prints
+  // them.
+  if (is_allsum && (open.oldest_version > proto::kVersion || open.newest_version < proto::kVersion))
+    return refuse(channel, describe_versions(open), !open.is_verified);
+  if (!open.is_verified) return channel.stream().fail_as_damaged("its first message has a bad checksum");
+  if (!is_allsum) return channel.stream().fail("the peer does not follow allsum's handshake");
   const bool worker_has_token = (open.features & proto::kHasToken) != 0;
   if (worker_has_token == credentials_.token.empty()) {
     return refuse(channel,
@@ -79,12 +90,13 @@ void Handshake::on_open(Channel& channel, const proto::Open& open) {
                       ? "the worker has a token and the reducer has none; give both the same ALLSUM_TOKEN"
                       : "the reducer needs a token; set ALLSUM_TOKEN or ALLSUM_TOKEN_FILE");
   }
-  if (credentials_.encrypt && (open.features & proto::kEncrypts) == 0) {
+  encrypts_ = (open.features & proto::kEncrypts) != 0;
+  if (credentials_.encrypt && !encrypts_) {
     return refuse(channel, "the reducer requires encryption; set ALLSUM_ENCRYPT=1");
   }
-  open_ = open;
-  challenge_ = {.features = own_features() | proto::kEncrypts, .nonce = random_value<proto::Bytes32>()};
-  channel.send(challenge_);
+  note_opening(channel);
+  send_opening(channel, proto::Challenge{.features = own_features() | proto::kEncrypts,
+                                         .nonce = random_value<proto::Bytes32>()});
   stage_ = Stage::kAwaitProof;
 }
 
@@ -93,7 +105,7 @@ void Handshake::on_challenge(Channel& channel, const proto::Challenge& challenge
     return refuse(channel,
                   cat("the reducer chose protocol version ", challenge.version, ", not ", proto::kVersion));
   }
-  challenge_ = challenge;
+  note_opening(channel);
   channel.send(proto::Proof{sign(proof_purpose(side_))});
   stage_ = Stage::kAwaitProof;
 }
@@ -109,8 +121,17 @@ void Handshake::on_proof(Channel& channel, const proto::Proof& proof) {
   stage_ = Stage::kProven;
 }
 
-void Handshake::refuse(Channel& channel, const std::string& reason) {
-  if (side_ == Side::kReducer) channel.send(proto::Refusal{proto::Status::kRefused, reason});
+void Handshake::send_opening(Channel& channel, const proto::Message& message) {
+  proto::encode(message, transcript_);
+  channel.send(message);
+}
+
+void Handshake::note_opening(const Channel& channel) {
+  std::ranges::copy(channel.received_frame(), std::back_inserter(transcript_));
+}
+
+void Handshake::refuse(Channel& channel, const std::string& reason, bool may_be_damage) {
+  if (side_ == Side::kReducer) channel.send(proto::Refusal{proto::Status::kRefused, reason, may_be_damage});
   refused_ = true;
   channel.stream().fail(reason);
 }
@@ -123,8 +144,7 @@ uint64_t Handshake::own_features() const {
 proto::Bytes32 Handshake::sign(std::string_view purpose) const {
   const auto label = std::as_bytes(std::span(purpose));
   std::vector<std::byte> transcript(label.begin(), label.end());
-  proto::encode(open_, transcript);
-  proto::encode(challenge_, transcript);
+  transcript.insert(transcript.end(), transcript_.begin(), transcript_.end());
   proto::Bytes32 mac{};
   if (HMAC(EVP_sha256(), credentials_.token.data(), static_cast<int>(credentials_.token.size()),
            reinterpret_cast<const unsigned char*>(transcript.data()), transcript.size(), mac.data(),

@@ -39,15 +39,17 @@ class Handshake {
   void on_open(Channel& channel, const proto::Open& open);
   void on_challenge(Channel& channel, const proto::Challenge& challenge);
   void on_proof(Channel& channel, const proto::Proof& proof);
-  void refuse(Channel& channel, const std::string& reason);
+  void send_opening(Channel& channel, const proto::Message& message);
+  void note_opening(const Channel& channel);
+  void refuse(Channel& channel, const std::string& reason, bool may_be_damage = false);
   uint64_t own_features() const;
   proto::Bytes32 sign(std::string_view purpose) const;
 
   Side side_;
   Credentials credentials_;
   Stage stage_;
-  proto::Open open_;
-  proto::Challenge challenge_;
+  std::vector<std::byte> transcript_;  // Open and Challenge, as they crossed the wire
+  bool encrypts_ = false;
   bool refused_ = false;
 };
 

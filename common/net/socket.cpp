@@ -74,6 +74,15 @@ bool stays_on_host(const Fd& socket) {
   return is_loopback(peer) || to_endpoint(peer).host == to_endpoint(local_address(socket)).host;
 }
 
+bool is_unacknowledged(const Fd& socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return false;
+  // A host whose window is closed answers each probe, and each retransmission that it has no room for.
+  return info.tcpi_probes >= 2 ||
+         (info.tcpi_retransmits > 0 && info.tcpi_last_ack_recv > info.tcpi_last_data_sent);
+}
+
 bool set_option(const Fd& socket, int level, int option, int value) {
   return setsockopt(socket.get(), level, option, &value, sizeof value) == 0;
 }

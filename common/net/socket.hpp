@@ -25,6 +25,10 @@ Address peer_address(const Fd& socket);
 // Whether both ends of a connection are on this host.
 bool stays_on_host(const Fd& socket);
 
+// Whether the peer's host has left what was sent to it unacknowledged. Its kernel answers for a process that
+// is stopped or does not read.
+bool is_unacknowledged(const Fd& socket);
+
 // False, with errno set, if the kernel refuses.
 bool set_option(const Fd& socket, int level, int option, int value);
 

@@ -70,6 +70,11 @@ void Stream::fail(std::string why) {
   if (!failed()) error_ = std::move(why);
 }
 
+void Stream::fail_as_damaged(std::string why) {
+  if (!failed()) damaged_ = true;
+  fail(std::move(why));
+}
+
 bool Stream::ended_by_peer() const {
   return error_ == kClosed || error_ == error_text(ECONNRESET) || error_ == error_text(EPIPE);
 }
@@ -83,7 +88,7 @@ size_t Stream::read(std::span<std::byte> into) {
 }
 
 size_t Stream::write(std::span<const iovec> parts, ZeroCopy* lender) {
-  if (failed()) return 0;
+  if (failed() && (tls_ || !damaged_)) return 0;
   if (tls_) return write_tls(parts);
   msghdr message{};
   message.msg_iov = const_cast<iovec*>(parts.data());
@@ -176,7 +181,8 @@ void Stream::check_tls(int result) {
   const int error = SSL_get_error(tls_->ssl.get(), result);
   if (error == SSL_ERROR_SSL) {
     const char* reason = ERR_reason_error_string(ERR_peek_last_error());
-    fail(proto::cat("TLS failed: ", reason != nullptr ? reason : "no reason given"));
+    fail_as_damaged(
+        proto::cat("TLS found a bad checksum or record: ", reason != nullptr ? reason : "no reason given"));
   } else if (error != SSL_ERROR_WANT_READ && error != SSL_ERROR_WANT_WRITE) {
     fail(error == SSL_ERROR_SYSCALL && system_error != 0 ? error_text(system_error) : kClosed);
   }

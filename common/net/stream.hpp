@@ -37,7 +37,11 @@ class Stream {
   bool failed() const { return !error_.empty(); }
   const std::string& error() const { return error_; }
   void fail(std::string why);
+  // What came cannot be trusted. Without TLS the stream can still be written to, to say so.
+  void fail_as_damaged(std::string why);
+  bool damaged() const { return damaged_; }
   bool ended_by_peer() const;
+  proto::Failure failure() const { return {proto::Status::kPoolLost, error_, damaged_}; }
 
   // Switches to TLS 1.3 with a pre-shared key. Call finish_tls until it is true before any read or write.
   // The default is well inside AES-GCM's limit of 2^24.5 records under one key, which a job passes in an
@@ -57,6 +61,7 @@ class Stream {
   Fd socket_;
   std::unique_ptr<Tls> tls_;
   std::string error_;
+  bool damaged_ = false;
 };
 
 }  // namespace allsum::net

@@ -19,14 +19,13 @@ Grant price(const proto::Join& job, bool encrypted, size_t lanes, size_t frames)
   const size_t connections = job.world_size * (lanes + 1);
   const uint64_t memory = lanes * (job.world_size + 1) * buffer_bytes +
                           connections * (kConnectionBytes + (encrypted ? kTlsBytes : 0));
-  return {{job.world_size, job.chunk_bytes, buffer_bytes}, lanes, memory, connections};
+  return {{job.world_size, job.chunk_bytes, buffer_bytes}, lanes, memory, connections, encrypted};
 }
 
 }  // namespace
 
 std::variant<Grant, std::string> Budget::reserve(const proto::Join& job, bool encrypted) {
   if (jobs_ >= limits_.jobs) return cat("it already serves ", jobs_, " jobs, which is its --max-jobs");
-  const uint64_t free_memory = limits_.memory - limits_.overhead - memory_;
   const size_t free_connections = limits_.connections - connections_;
 
   size_t lanes = std::min<size_t>(job.lanes, limits_.lanes);
@@ -34,10 +33,11 @@ std::variant<Grant, std::string> Budget::reserve(const proto::Join& job, bool en
                                      job.window);
   Grant grant = price(job, encrypted, lanes, frames);
   // Comfort may take half of what is left, so that later jobs fit too. Buffers shrink first, then lanes go.
-  while ((grant.memory > free_memory / 2 || grant.connections > free_connections / 2) && lanes * frames > 1) {
+  while ((grant.memory > free_memory() / 2 || grant.connections > free_connections / 2) &&
+         lanes * frames > 1) {
     if (lanes > 1 && (frames <= 4 || grant.connections > free_connections / 2)) {
       --lanes;
-    } else if (grant.memory > free_memory / 2) {
+    } else if (grant.memory > free_memory() / 2) {
       frames /= 2;
     } else {
       break;
@@ -45,11 +45,7 @@ std::variant<Grant, std::string> Budget::reserve(const proto::Join& job, bool en
     grant = price(job, encrypted, lanes, frames);
   }
 
-  if (grant.memory > free_memory) {
-    return cat("a job of ", job.world_size, " ranks needs ", format_bytes(grant.memory), " of memory, and ",
-               format_bytes(free_memory), " of its --memory ", format_bytes(limits_.memory), " is free (",
-               jobs_, " other jobs hold ", format_bytes(memory_), ")");
-  }
+  if (std::string lack = lack_of_memory(grant, grant.memory, "of memory"); !lack.empty()) return lack;
   if (grant.connections > free_connections) {
     return cat("a job of ", job.world_size, " ranks needs ", grant.connections, " connections, and ",
                free_connections, " of the ", limits_.connections,
@@ -60,6 +56,23 @@ std::variant<Grant, std::string> Budget::reserve(const proto::Join& job, bool en
   ++jobs_;
   grant.insight = std::make_shared<Insight>(job.world_size);
   return grant;
+}
+
+std::string Budget::cover_tls(Grant& grant) {
+  if (grant.covers_tls) return {};
+  const uint64_t bytes = grant.connections * kTlsBytes;
+  if (std::string lack = lack_of_memory(grant, bytes, "more memory for TLS"); !lack.empty()) return lack;
+  memory_ += bytes;
+  grant.memory += bytes;
+  grant.covers_tls = true;
+  return {};
+}
+
+std::string Budget::lack_of_memory(const Grant& grant, uint64_t bytes, const char* what) const {
+  if (bytes <= free_memory()) return {};
+  return cat("a job of ", grant.shape.world_size, " ranks needs ", format_bytes(bytes), " ", what, ", and ",
+             format_bytes(free_memory()), " of its --memory ", format_bytes(limits_.memory), " is free (",
+             jobs_, " jobs hold ", format_bytes(memory_), ")");
 }
 
 void Budget::release(const Grant& grant) {

@@ -31,6 +31,7 @@ struct Grant {
   size_t lanes = 0;
   uint64_t memory = 0;
   size_t connections = 0;
+  bool covers_tls = false;
   std::shared_ptr<Insight> insight;  // where the job's lanes note what they see, in every view
 };
 
@@ -41,12 +42,18 @@ class Budget {
 
   // A grant, or why there is none.
   std::variant<Grant, std::string> reserve(const proto::Join& job, bool encrypted);
+  // Adds TLS to a grant whose first rank had none, since each rank chooses for itself. Empty, or why it
+  // cannot.
+  std::string cover_tls(Grant& grant);
   void release(const Grant& grant);
 
   const Limits& limits() const { return limits_; }
   uint64_t reserved_memory() const { return memory_; }
 
  private:
+  uint64_t free_memory() const { return limits_.memory - limits_.overhead - memory_; }
+  std::string lack_of_memory(const Grant& grant, uint64_t bytes, const char* what) const;
+
   Limits limits_;
   uint64_t memory_ = 0;
   size_t connections_ = 0;

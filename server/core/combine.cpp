@@ -21,7 +21,7 @@ std::array<std::byte, proto::kMaxChunkBytes> zeros;
 
 bool is_legal(const ChunkReader& part, size_t rank) {
   const ChunkHeader& header = part.header();
-  if (part.state() != ChunkReader::State::kReady || header.form == Form::kFault) return false;
+  if (part.state() != ChunkReader::State::kReady || ends_lane(header)) return false;
   return (header.form != Form::kNone) == proto::contributes(header.call, rank);
 }
 
@@ -79,6 +79,10 @@ ChunkHeader fault(std::span<const ChunkReader> parts, std::byte* out) {
 }  // namespace
 
 ChunkHeader Combiner::combine(std::span<const ChunkReader> parts, std::byte* out) {
+  const auto damaged = std::ranges::find(parts, ChunkReader::State::kDamaged, &ChunkReader::state);
+  if (damaged != parts.end())
+    return {.call = {.root = static_cast<uint16_t>(damaged - parts.begin())}, .form = Form::kDamage};
+
   ChunkHeader result = parts[0].header();
   const ChunkReader* finished = nullptr;
   for (size_t rank = 0; rank < parts.size(); ++rank) {

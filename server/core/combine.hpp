@@ -14,7 +14,8 @@ class Combiner {
  public:
   explicit Combiner(size_t world_size) : cursors_(world_size), inputs_(world_size) {}
 
-  // Writes the payload to `out` and returns its header, which is a fault if the parts do not belong together.
+  // Writes the payload to `out` and returns its header, which ends the lane if a part is damaged or the parts
+  // do not belong together.
   proto::ChunkHeader combine(std::span<const proto::ChunkReader> parts, std::byte* out);
 
  private:

@@ -19,6 +19,9 @@ class Peer {
   virtual void hang_up() = 0;
   virtual std::string address() const = 0;
   virtual bool encrypted() const = 0;
+  // Whether the worker's host acknowledges what is sent, as it does for a stopped process. Once the
+  // connection has ended: whether that host ended it.
+  virtual bool host_answers() const = 0;
 };
 
 enum class Level { kDebug, kInfo, kWarning, kError };
@@ -31,6 +34,10 @@ class Host {
   // Frees the lanes but leaves their connections for the workers to close: a worker that saw them end before
   // it heard of the new view would blame this reducer.
   virtual void retire_session(uint64_t session) = 0;
+  // The lane connections that a session has got so far.
+  virtual uint32_t attached(uint64_t session) const = 0;
+  // The ranks from which its lane lacks `chunk`, if another rank's has come. The answer may be one call old.
+  virtual proto::Ranks awaited(uint64_t session, uint64_t chunk) = 0;
   virtual void log(Level level, const std::string& line) = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "server/core/job.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "proto/text.hpp"
 
@@ -11,6 +12,8 @@ using proto::cat;
 
 // Workers believe that a rank has ended only if they hear it again, and must know within 2 s.
 constexpr proto::Duration kAlarmInterval = std::chrono::milliseconds(300);
+// A connection outlasts the other ranks' verdict on it by this many silence limits.
+constexpr int kSilencesKept = 3;
 
 // Of each rank's process, taken from `spares` where `seats` does not know it.
 uint64_t digest_of(const std::vector<Job::Seat>& seats, const std::vector<Job::Seat>& spares) {
@@ -32,7 +35,7 @@ Job::Job(Host& host, proto::Join first, const Grant& grant)
       seats_(terms_.world_size) {}
 
 Job::~Job() {
-  if (session_ != 0) host_.retire_session(session_);
+  if (start_) host_.retire_session(start_->session);
 }
 
 bool Job::is_whole() const {
@@ -74,7 +77,9 @@ void Job::seat(Peer& peer, const proto::Join& join, proto::Time now) {
           .presence = Presence::kPresent,
           .pulse = {.done = seat.pulse.done, .calls = seat.pulse.calls},
           .silence = std::chrono::milliseconds(join.silence_ms),
-          .heard = now};
+          .host_silence = std::chrono::milliseconds(join.host_silence_ms),
+          .heard = now,
+          .host_heard = now};
   log(Level::kInfo, join.rank, "joined");
   if (first_leave_) peer.send(*first_leave_);
   report_soon();
@@ -82,9 +87,9 @@ void Job::seat(Peer& peer, const proto::Join& join, proto::Time now) {
 
 void Job::unseat(size_t rank) {
   Seat& seat = seats_[rank];
-  if (seat.presence == Presence::kPresent) {
-    log(Level::kWarning, rank, "lost its connection");
-    seat.presence = Presence::kClosed;
+  if (seat.presence != Presence::kLeft) {
+    if (!seat.hung_up && !first_leave_) log(Level::kWarning, rank, "lost its connection");
+    seat.presence = seat.peer->host_answers() ? Presence::kClosed : Presence::kUnreachable;
   }
   seat.peer = nullptr;
   seat.entered_at.reset();
@@ -95,8 +100,8 @@ void Job::unseat(size_t rank) {
 
 bool Job::on_message(size_t rank, const proto::Message& message, proto::Time now) {
   Seat& seat = seats_[rank];
-  seat.heard = now;
-  if (seat.presence == Presence::kSilent) {
+  seat.heard = seat.host_heard = now;
+  if (seat.is_silent()) {
     seat.presence = Presence::kPresent;
     report_soon();
   }
@@ -121,6 +126,7 @@ void Job::on_enter(Seat& seat, const proto::Enter& enter) {
   }
   if (enter.view != view_) return;
   seat.entered_at = enter.done;
+  if (start_) seat.peer->send(*start_);  // it has dialled again, and may have missed it
   start_or_rejoin();
 }
 
@@ -141,7 +147,7 @@ void Job::on_pulse(Seat& seat, const proto::Pulse& pulse, proto::Time now) {
 void Job::on_leave(size_t rank, const proto::Leave& leave) {
   if (leave.status == proto::Status::kInProgress) {
     log(Level::kInfo, rank, "hung up on this reducer: " + proto::printable(leave.reason));
-    seats_[rank].presence = Presence::kSilent;
+    seats_[rank].hung_up = true;
     return;
   }
   const bool failed = leave.status != proto::Status::kOk;
@@ -154,28 +160,34 @@ void Job::on_leave(size_t rank, const proto::Leave& leave) {
 }
 
 void Job::adopt(const proto::View& view) {
-  if (session_ != 0) {
-    host_.retire_session(session_);
+  if (start_) {
+    host_.retire_session(start_->session);
     if (view.turns != view_.turns) ++view_changes_;  // new shares alone are no failover
   }
   view_ = view;
-  session_ = 0;
+  start_.reset();
   for (Seat& seat : seats_) {
     seat.entered_at.reset();
     seat.pulse.offered = 0;
   }
+  oldest_chunk_ = proto::kNoChunk;
   broadcast(proto::NewView{view_});
 }
 
 void Job::start_or_rejoin() {
   const auto has_entered = [](const Seat& seat) { return seat.entered_at.has_value(); };
-  if (session_ != 0 || first_leave_ || !std::ranges::all_of(seats_, has_entered)) return;
+  if (start_ || first_leave_ || !std::ranges::all_of(seats_, has_entered)) return;
   if (cohort_ == 0) cohort_ = digest_of(seats_, seats_);
   if (view_.uses(terms_.reducer)) {
-    session_ = host_.open_session(grant_);
+    const uint64_t session = host_.open_session(grant_);
     const uint64_t first_chunk = *std::ranges::min_element(seats_, {}, &Seat::entered_at)->entered_at;
-    broadcast(proto::Start{view_, cohort_, session_, first_chunk, static_cast<uint16_t>(grant_.lanes),
-                           static_cast<uint16_t>(std::ranges::count_if(seats_, &Seat::colocated))});
+    start_ = proto::Start{view_,
+                          cohort_,
+                          session,
+                          first_chunk,
+                          static_cast<uint16_t>(grant_.lanes),
+                          static_cast<uint16_t>(std::ranges::count_if(seats_, &Seat::colocated))};
+    broadcast(*start_);
   } else if (std::ranges::all_of(seats_, [](const Seat& seat) { return seat.pulse.welcome; })) {
     // Every rank can reach this reducer again, so it takes itself back. It needs no memory of the past for
     // that.
@@ -184,14 +196,45 @@ void Job::start_or_rejoin() {
 }
 
 void Job::tick(proto::Time now) {
-  for (size_t rank = 0; rank < seats_.size(); ++rank) {
-    Seat& seat = seats_[rank];
-    if (seat.presence != Presence::kPresent || now - seat.heard <= seat.silence) continue;
-    log(Level::kWarning, rank, cat("has been silent for ", proto::format_seconds(seat.silence)));
-    seat.presence = Presence::kSilent;
-    report_soon();
-  }
+  for (size_t rank = 0; rank < seats_.size(); ++rank) check_silence(rank, now);
+  check_progress(now);
   send_due_reports(now);
+}
+
+// The reports that still go to a silent rank are the probes that its host acknowledges.
+void Job::check_silence(size_t rank, proto::Time now) {
+  Seat& seat = seats_[rank];
+  if (seat.peer == nullptr || now - seat.heard <= seat.silence) return;
+  if (seat.peer->host_answers()) seat.host_heard = now;
+  const bool is_reachable = now - seat.host_heard <= seat.silence;
+  const Presence presence = is_reachable ? Presence::kSilent : Presence::kUnreachable;
+  if (std::exchange(seat.presence, presence) == presence) return;
+  log(Level::kWarning, rank,
+      cat("has been silent for ", proto::format_seconds(seat.silence),
+          is_reachable ? ", though its host answers" : ", and so has its host"));
+  report_soon();
+}
+
+void Job::check_progress(proto::Time now) {
+  uint64_t oldest = proto::kNoChunk;
+  uint64_t least_offered = proto::kNoChunk;
+  for (const Seat& seat : seats_) {
+    oldest = std::min(oldest, seat.pulse.unanswered);
+    least_offered = std::min(least_offered, seat.entered_at ? seat.pulse.offered : 0);
+  }
+  if (oldest >= least_offered) oldest = proto::kNoChunk;
+  if (std::exchange(oldest_chunk_, oldest) != oldest) oldest_since_ = now;
+}
+
+std::vector<Peer*> Job::abandoned_peers(proto::Time now) const {
+  // A stopped rank keeps its place in a running job for as long as its host answers.
+  const bool is_running = cohort_ != 0 && !first_leave_;
+  std::vector<Peer*> peers;
+  for (const Seat& seat : seats_) {
+    const proto::Time judged_at = is_running ? seat.host_heard + seat.host_silence : seat.heard;
+    if (seat.peer != nullptr && now > judged_at + kSilencesKept * seat.silence) peers.push_back(seat.peer);
+  }
+  return peers;
 }
 
 bool Job::claim_missing_ranks(const Job& forming) {
@@ -218,7 +261,7 @@ void Job::send_due_reports(proto::Time now) {
   std::optional<proto::Message> message;
   for (Seat& seat : seats_) {
     if (seat.peer == nullptr || now < seat.report_due) continue;
-    if (!message) message = report();
+    if (!message) message = report(now);
     seat.peer->send(*message);
     const bool has_lost_a_rank = !std::get<proto::Report>(*message).closed.empty();
     const proto::Duration interval = proto::pulse_interval(seat.silence);
@@ -226,7 +269,7 @@ void Job::send_due_reports(proto::Time now) {
   }
 }
 
-proto::Report Job::report() const {
+proto::Report Job::report(proto::Time now) const {
   proto::Report report{UINT64_MAX, UINT64_MAX, UINT64_MAX, closing_at_};
   uint64_t most_calls = 0;
   for (const Seat& seat : seats_) {
@@ -242,9 +285,28 @@ proto::Report Job::report() const {
       report.behind.push_back(rank);
     if (seat.presence == Presence::kAbsent) report.absent.push_back(rank);
     if (seat.presence == Presence::kClosed) report.closed.push_back(rank);
-    if (seat.presence == Presence::kSilent) report.silent.push_back(rank);
+    if (seat.is_silent()) report.silent.push_back(rank);
+    if (seat.presence == Presence::kUnreachable) report.unreachable.push_back(rank);
   }
+  if (!start_) return report;
+  report.stalled = stalled_ranks(now);
+  report.attached = host_.attached(start_->session);
   return report;
+}
+
+// If some ranks have the oldest chunk's answer, the way to the others drops data. If none has, the way from
+// those that the lane waits for does.
+proto::Ranks Job::stalled_ranks(proto::Time now) const {
+  const proto::Duration silence = std::chrono::milliseconds(terms_.silence_ms);
+  if (oldest_chunk_ == proto::kNoChunk || now - oldest_since_ < silence / 2) return {};
+  proto::Ranks ranks;
+  for (size_t rank = 0; rank < seats_.size(); ++rank) {
+    if (seats_[rank].pulse.unanswered == oldest_chunk_) ranks.push_back(static_cast<uint16_t>(rank));
+  }
+  if (ranks.size() == seats_.size()) ranks = host_.awaited(start_->session, oldest_chunk_);
+  // A rank that has just been stopped holds up chunks too, and its path is not to blame.
+  std::erase_if(ranks, [&](uint16_t rank) { return now - seats_[rank].heard > silence / 3; });
+  return ranks;
 }
 
 void Job::log(Level level, size_t rank, const std::string& event) {

@@ -14,7 +14,8 @@ namespace allsum::server {
 // It passes on what it sees and leaves the verdicts on lost ranks to the workers, who hear every reducer.
 class Job {
  public:
-  enum class Presence { kAbsent, kPresent, kSilent, kClosed, kLeft };
+  // A silent rank sends no heartbeats. The host of an unreachable one does not acknowledge packets either.
+  enum class Presence { kAbsent, kPresent, kSilent, kUnreachable, kClosed, kLeft };
 
   struct Seat {
     Peer* peer = nullptr;
@@ -24,8 +25,13 @@ class Job {
     std::optional<uint64_t> entered_at;  // its `done` when it entered the current view
     proto::Pulse pulse;
     proto::Duration silence{};
+    proto::Duration host_silence{};
     proto::Time heard{};
+    proto::Time host_heard{};
     proto::Time report_due{};
+    bool hung_up = false;  // it has said that it will dial again
+
+    bool is_silent() const { return presence == Presence::kSilent || presence == Presence::kUnreachable; }
   };
 
   Job(Host& host, proto::Join first, const Grant& grant);
@@ -35,6 +41,7 @@ class Job {
 
   const proto::Join& terms() const { return terms_; }
   const Grant& grant() const { return grant_; }
+  Grant& grant() { return grant_; }
   const std::vector<Seat>& seats() const { return seats_; }
   const std::optional<proto::Leave>& first_leave() const { return first_leave_; }
   const proto::View& view() const { return view_; }
@@ -53,6 +60,8 @@ class Job {
   // False if the message has no place here.
   bool on_message(size_t rank, const proto::Message& message, proto::Time now);
   void tick(proto::Time now);
+  // The connections of silent ranks that nobody waits for any more.
+  std::vector<Peer*> abandoned_peers(proto::Time now) const;
 
   // Whether ranks of `forming` are what this started job lacks: they missed the Start that the others got.
   // If so they are known from now on, and land here when they dial again.
@@ -62,12 +71,15 @@ class Job {
   void on_enter(Seat& seat, const proto::Enter& enter);
   void on_pulse(Seat& seat, const proto::Pulse& pulse, proto::Time now);
   void on_leave(size_t rank, const proto::Leave& leave);
+  void check_silence(size_t rank, proto::Time now);
+  void check_progress(proto::Time now);
   void adopt(const proto::View& view);
   void start_or_rejoin();
   void broadcast(const proto::Message& message);
   void report_soon();
   void send_due_reports(proto::Time now);
-  proto::Report report() const;
+  proto::Report report(proto::Time now) const;
+  proto::Ranks stalled_ranks(proto::Time now) const;
   void log(Level level, size_t rank, const std::string& event);
 
   Host& host_;
@@ -76,9 +88,11 @@ class Job {
   uint64_t cohort_;
   proto::View view_;
   std::vector<Seat> seats_;
-  uint64_t session_ = 0;
+  std::optional<proto::Start> start_;  // of this view, with the session that serves it
   uint64_t view_changes_ = 0;
   uint64_t closing_at_ = 0;
+  uint64_t oldest_chunk_ = proto::kNoChunk;  // that all ranks have offered here and some have not got back
+  proto::Time oldest_since_{};
   std::optional<proto::Leave> first_leave_;
 };
 

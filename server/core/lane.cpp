@@ -14,7 +14,7 @@ bool is_incomplete(const proto::ChunkReader& input) {
 }  // namespace
 
 const proto::ChunkHeader& Lane::Result::header_for(size_t rank) const {
-  return header.form == proto::Form::kFault || proto::receives(header.call, rank) ? header : receipt;
+  return ends_lane(header) || proto::receives(header.call, rank) ? header : receipt;
 }
 
 Lane::Lane(const LaneShape& shape, Traffic& traffic, LaneWatch* watch)
@@ -52,8 +52,10 @@ bool Lane::advance() {
     next.header = next.receipt = combiner_.combine(inputs_, next.payload);
     next.receipt.form = proto::Form::kNone;
     next.receipt.blocks = 0;
+    seal(next.header, next.payload);
+    seal(next.receipt, nullptr);
     next.unsent_to = listeners_;
-    faulted_ = next.header.form == proto::Form::kFault;
+    faulted_ = ends_lane(next.header);
     if (faulted_) break;
     if (watch_ != nullptr) watch_->summed(inputs_, next.header, next.payload);
     for (size_t rank = 0; rank < inputs_.size(); ++rank) {

@@ -15,6 +15,14 @@ constexpr std::chrono::milliseconds kLeastWait(1);
 
 }  // namespace
 
+proto::Ranks incomplete_ranks(std::span<const ChunkReader> parts) {
+  proto::Ranks ranks;
+  for (size_t rank = 0; rank < parts.size(); ++rank) {
+    if (parts[rank].state() == ChunkReader::State::kIncomplete) ranks.push_back(static_cast<uint16_t>(rank));
+  }
+  return ranks;
+}
+
 LaneWatch::LaneWatch(std::shared_ptr<Insight> insight, std::atomic<uint64_t>& calls, Clock clock)
     : insight_(std::move(insight)), calls_(calls), clock_(clock), world_size_(insight_->world_size()) {}
 
@@ -63,13 +71,8 @@ void LaneWatch::publish() {
 std::optional<OpenChunk> LaneWatch::open_chunk(std::span<const ChunkReader> parts) const {
   const auto ready = std::ranges::find(parts, ChunkReader::State::kReady, &ChunkReader::state);
   // A fault's header has not been checked, since only reducers send those.
-  if (!first_arrived_ || ready == parts.end() || ready->header().form == proto::Form::kFault)
-    return std::nullopt;
-  OpenChunk chunk{insight_, ready->header(), clock_() - *first_arrived_};
-  for (size_t rank = 0; rank < parts.size(); ++rank) {
-    if (parts[rank].state() == ChunkReader::State::kIncomplete)
-      chunk.awaited.push_back(static_cast<uint16_t>(rank));
-  }
+  if (!first_arrived_ || ready == parts.end() || ends_lane(ready->header())) return std::nullopt;
+  OpenChunk chunk{insight_, ready->header(), clock_() - *first_arrived_, incomplete_ranks(parts)};
   if (chunk.awaited.empty()) return std::nullopt;
   return chunk;
 }

@@ -18,6 +18,9 @@ struct OpenChunk {
   proto::Ranks awaited;
 };
 
+// The ranks whose next frame is not wholly here.
+proto::Ranks incomplete_ranks(std::span<const proto::ChunkReader> parts);
+
 // Looks over one lane's shoulder, and tells the job's Insight. A chunk costs it at most three readings of the
 // clock and one pass over the sum, whatever the number of ranks. It belongs to the lane's thread.
 class LaneWatch {

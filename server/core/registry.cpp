@@ -12,8 +12,6 @@ using proto::cat;
 using proto::Status;
 
 constexpr size_t kEndingsKept = 256;
-// A silent worker's connection is kept for this many silence limits, by when the other ranks have judged it.
-constexpr int kSilencesKept = 3;
 
 std::string problem_with(const proto::Join& join) {
   const auto outside = [](const char* what, uint64_t value, uint64_t least, uint64_t most) {
@@ -58,6 +56,9 @@ void Registry::on_join(Peer& peer, const proto::Join& join, proto::Time now) {
     if (const auto* reason = std::get_if<std::string>(&grant)) return refuse(peer, Status::kRefused, *reason);
     entry = entries_.emplace(std::piecewise_construct, std::tie(join.job),
                              std::tie(host_, join, std::get<Grant>(grant), now));
+  } else if (peer.encrypted()) {
+    if (const std::string reason = budget_.cover_tls(entry->second.job.grant()); !reason.empty())
+      return refuse(peer, Status::kRefused, reason);
   }
   place(peer, entry, join, now);
   reunite(join.job);
@@ -112,12 +113,15 @@ void Registry::on_message(Peer& peer, const proto::Message& message, proto::Time
   const auto found = places_.find(&peer);
   if (found == places_.end()) return;
   const auto [entry, rank] = found->second;
+  // A rank that only hangs up keeps this connection until its next one has joined, as a sign of life.
+  const auto* leave = std::get_if<proto::Leave>(&message);
+  const bool is_leaving = leave != nullptr && leave->status != Status::kInProgress;
   if (!entry->second.conflict.empty()) {
     // Another reducer's verdict has reached this rank, so the others need not wait for ours.
-    if (std::holds_alternative<proto::Leave>(message)) refuse_all(entry, entry->second.conflict);
+    if (leave != nullptr) refuse_all(entry, entry->second.conflict);
   } else if (!entry->second.job.on_message(rank, message, now)) {
     refuse(peer, Status::kRefused, "the worker sent a message that has no place in the protocol");
-  } else if (std::holds_alternative<proto::Leave>(message)) {
+  } else if (is_leaving) {
     dismiss(peer);
   }
 }
@@ -133,11 +137,7 @@ void Registry::tick(proto::Time now) {
     }
     if (!entry->second.conflict.empty()) continue;
     entry->second.job.tick(now);
-    std::vector<Peer*> gone;
-    for (const Job::Seat& seat : entry->second.job.seats()) {
-      if (seat.peer != nullptr && now - seat.heard > kSilencesKept * seat.silence) gone.push_back(seat.peer);
-    }
-    for (Peer* peer : gone) dismiss(*peer);
+    for (Peer* peer : entry->second.job.abandoned_peers(now)) dismiss(*peer);
   }
 }
 

@@ -45,6 +45,8 @@ class ControlThread::Connection final : public Peer {
         address_(net::to_string(net::peer_address(channel.stream().socket()))) {}
 
   void send(const proto::Message& message) override {
+    // A stopped worker reads nothing, and each report replaces the one before.
+    if (channel.has_unsent() && std::holds_alternative<proto::Report>(message)) return;
     channel.send(message);
     if (channel.has_unsent() || channel.stream().failed()) waiter->wake();
   }
@@ -54,6 +56,18 @@ class ControlThread::Connection final : public Peer {
   }
   std::string address() const override { return address_; }
   bool encrypted() const override { return channel.stream().encrypted(); }
+  bool host_answers() const override {
+    const net::Stream& stream = channel.stream();
+    return stream.failed() && !stream.damaged() ? stream.ended_by_peer()
+                                                : !net::is_unacknowledged(stream.socket());
+  }
+
+  // Asks the worker to dial again. On a lane it expects chunks, and takes this for one with a bad checksum,
+  // so the message must be no shorter than a chunk's header.
+  void report_damage() {
+    channel.send(
+        proto::Refusal{proto::Status::kRefused, "a message reached the reducer with a bad checksum", true});
+  }
 
   // The next message. Nothing once the connection has failed or been dismissed, or the deadline has passed.
   std::optional<proto::Message> next(proto::Time deadline) {
@@ -120,9 +134,11 @@ void ControlThread::serve(net::Fd socket, Doorway::Pass& pass) {
   Connection connection(loop_, std::move(socket));
   net::Stream& stream = connection.channel.stream();
   const std::optional<proto::Message> first = greet(connection, pass);
-  if (!first) return;
-
-  if (const auto* join = std::get_if<proto::Join>(&*first)) {
+  if (!first) {
+    if (!stream.damaged()) return;
+    connection.report_damage();
+    connection.dismissed = true;
+  } else if (const auto* join = std::get_if<proto::Join>(&*first)) {
     // However this fiber ends, the registry must not keep a pointer to its connection.
     const auto forget = [this](Connection* ended) { registry_.on_closed(*ended); };
     const std::unique_ptr<Connection, decltype(forget)> registration(&connection, forget);
@@ -134,6 +150,7 @@ void ControlThread::serve(net::Fd socket, Doorway::Pass& pass) {
     if (found != sessions_.end() && attach->lane < found->second.grant.lanes &&
         attach->rank < found->second.grant.shape.world_size) {
       pass.give_up();
+      ++found->second.attached;
       connection.waiter.reset();
       return thread_of(found->second, attach->lane).attach(attach->session, attach->rank, std::move(stream));
     }
@@ -144,14 +161,15 @@ void ControlThread::serve(net::Fd socket, Doorway::Pass& pass) {
   }
   connection.channel.flush();
   if (connection.dismissed) shutdown(stream.socket().get(), SHUT_WR);
-  linger(stream, *connection.waiter);
+  if (!stream.failed() || !first) linger(stream.socket(), *connection.waiter);
 }
 
 // The handshake, and the message that says what the connection is for.
 std::optional<proto::Message> ControlThread::greet(Connection& connection, Doorway::Pass& pass) {
-  const proto::Time deadline = net::now() + kHandshakeLimit;
+  proto::Time deadline = net::now() + kHandshakeLimit;
   net::Handshake handshake(net::Side::kReducer, settings_.credentials);
   for (auto before = handshake.stage(); !handshake.advance(connection.channel); before = handshake.stage()) {
+    if (handshake.stage() != before) deadline = net::now() + kHandshakeLimit;
     // Until the token is proven only whole messages count, so a trickle of bytes holds no place.
     if (handshake.stage() != before || before >= net::Handshake::Stage::kProven) {
       pass.renew();
@@ -166,7 +184,7 @@ std::optional<proto::Message> ControlThread::greet(Connection& connection, Doorw
     return std::nullopt;
   }
   pass.renew();
-  return connection.next(deadline);
+  return connection.next(net::now() + kHandshakeLimit);
 }
 
 void ControlThread::serve_rank(Connection& connection) {
@@ -175,6 +193,12 @@ void ControlThread::serve_rank(Connection& connection) {
     registry_.on_message(connection, *message, now());
     EventLoop::yield();
   }
+  const net::Stream& stream = connection.channel.stream();
+  if (!stream.damaged()) return;
+  log(Level::kWarning, cat("worker ", connection.address(), ": ", stream.error()));
+  connection.report_damage();
+  // The rank keeps its place meanwhile, or the others would be told that its process has ended.
+  linger(stream.socket(), *connection.waiter);
 }
 
 void ControlThread::answer_inquiry(Connection& connection) {
@@ -239,6 +263,23 @@ void ControlThread::retire_session(uint64_t session) {
   const auto entry = sessions_.extract(session);
   for (size_t lane = 0; lane < entry.mapped().grant.lanes; ++lane)
     thread_of(entry.mapped(), lane).retire(session);
+}
+
+uint32_t ControlThread::attached(uint64_t session) const { return sessions_.at(session).attached; }
+
+proto::Ranks ControlThread::awaited(uint64_t session, uint64_t chunk) {
+  Session& entry = sessions_.at(session);
+  entry.looks.resize(entry.grant.lanes);
+  proto::Ranks ranks;
+  for (size_t lane = 0; lane < entry.looks.size(); ++lane) {
+    std::future<std::vector<OpenChunk>>& look = entry.looks[lane];
+    if (look.valid() && look.wait_for(0s) != std::future_status::ready) continue;
+    for (const OpenChunk& open : look.valid() ? look.get() : std::vector<OpenChunk>()) {
+      if (open.job == entry.grant.insight && open.header.chunk == chunk) ranks = open.awaited;
+    }
+    look = thread_of(entry, lane).look();
+  }
+  return ranks;
 }
 
 LaneThread& ControlThread::thread_of(const Session& session, size_t lane) {

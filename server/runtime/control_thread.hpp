@@ -40,10 +40,14 @@ class ControlThread final : private Host {
   struct Session {
     Grant grant;
     size_t first_thread;
+    uint32_t attached = 0;
+    std::vector<std::future<std::vector<OpenChunk>>> looks;  // at its lanes, while a chunk is overdue
   };
 
   uint64_t open_session(const Grant& grant) override;
   void retire_session(uint64_t session) override;
+  uint32_t attached(uint64_t session) const override;
+  proto::Ranks awaited(uint64_t session, uint64_t chunk) override;
   void log(Level level, const std::string& line) override;
   LaneThread& thread_of(const Session& session, size_t lane);
 

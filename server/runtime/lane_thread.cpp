@@ -1,6 +1,9 @@
 #include "server/runtime/lane_thread.hpp"
 
+#include <sys/socket.h>
+
 #include <array>
+#include <cerrno>
 #include <numeric>
 
 #include "common/net/clock.hpp"
@@ -94,21 +97,24 @@ void LaneThread::serve(Served& served, size_t rank, net::Stream& stream) {
     *entry = nullptr;  // it needs no waking for its own work
     if (take_turn(lane, rank, stream, waiter)) served.wake_all();
     *entry = &waiter;
+    if (stream.damaged()) break;  // the worker must get to read TLS's alert
     if (stream.failed()) return;
     if ((waiter.readable && !lane.room(rank).empty()) || (waiter.writable && lane.has_outgoing(rank)))
       waiter.wake();
     if (!waiter.wait()) return;
   }
-  linger(stream, waiter);
+  linger(stream.socket(), waiter);
 }
 
-void linger(net::Stream& stream, Waiter& waiter) {
+void linger(const net::Fd& socket, Waiter& waiter) {
   const proto::Time deadline = net::now() + kLingerLimit;
   thread_local std::array<std::byte, 16 << 10> discarded;
   do {
-    waiter.readable = stream.read(discarded) == discarded.size();
+    const ssize_t bytes = recv(socket.get(), discarded.data(), discarded.size(), 0);
+    if (bytes == 0 || (bytes < 0 && errno != EAGAIN)) return;
+    waiter.readable = bytes > 0;
     if (waiter.readable) waiter.wake();
-  } while (!stream.failed() && waiter.wait(deadline));
+  } while (waiter.wait(deadline));
 }
 
 }  // namespace allsum::server

@@ -47,6 +47,6 @@ class LaneThread {
 
 // Discards what comes until the peer closes, for a bounded time. Closing first could reset the connection and
 // lose our last words, or make a worker think that this reducer has died.
-void linger(net::Stream& stream, Waiter& waiter);
+void linger(const net::Fd& socket, Waiter& waiter);
 
 }  // namespace allsum::server

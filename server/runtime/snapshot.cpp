@@ -22,7 +22,7 @@ proto::Snapshot::Job describe(const Job& job, const OpenChunk* open) {
     if (seat.peer != nullptr) result.ranks[rank].address = seat.peer->address();
     if (seat.presence == Job::Presence::kAbsent) state.absent.push_back(rank);
     if (seat.presence == Job::Presence::kClosed) state.closed.push_back(rank);
-    if (seat.presence == Job::Presence::kSilent) state.silent.push_back(rank);
+    if (seat.is_silent()) state.silent.push_back(rank);
   }
   if (open != nullptr) {
     state.open_call = open->header.call.number;

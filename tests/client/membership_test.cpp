@@ -1,4 +1,4 @@
-// What a rank says while it waits for its job to start, on a clock of the test's own.
+// What a rank says and how long it waits for its job and the other ranks, on a clock of the test's own.
 #include "client/core/membership.hpp"
 
 #include "tests/support/catch.hpp"
@@ -9,8 +9,11 @@ using namespace std::chrono_literals;
 namespace {
 
 struct LoneRank : client::Transport {
-  client::Settings settings{.job = "j", .world_size = 3, .reducers = {"r0:29600"}, .join_timeout = 60s};
-  client::Counters counters{1};
+  explicit LoneRank(std::vector<std::string> pool = {"r0:29600"})
+      : settings{.job = "j", .world_size = 3, .reducers = std::move(pool), .join_timeout = 60s} {}
+
+  client::Settings settings;
+  client::Counters counters{settings.reducers.size()};
   client::Ledger ledger{settings, {[](size_t) {}, [] {}}};
   client::Membership membership{settings, ledger, counters, *this, {}};
   proto::Time now{};
@@ -18,6 +21,8 @@ struct LoneRank : client::Transport {
 
   void dial(size_t /*reducer*/) override {}
   void hang_up(size_t /*reducer*/) override {}
+  void park(size_t /*reducer*/) override {}
+  void close_parked(size_t /*reducer*/) override {}
   void send(size_t /*reducer*/, const proto::Message& /*message*/) override {}
   void open_lanes(std::span<const client::LanePlan> /*lanes*/) override {}
   void close_lanes() override {}
@@ -54,6 +59,52 @@ TEST_CASE("a rank names those that it is waiting for") {
   rank.run_until(11s, [&] { rank.membership.on_message(0, proto::Report{.absent = {2}}); });
   REQUIRE(rank.lines.size() == 1);
   CHECK_THAT(rank.lines[0], Has("rank 2 of 3 did not join"));
+}
+
+TEST_CASE("the limit on joining is on time in which no rank arrives") {
+  LoneRank rank;
+  rank.membership.on_connected(0);
+  rank.run_until(50s, [&] { rank.membership.on_message(0, proto::Report{.absent = {1, 2}}); });
+  rank.run_until(109s, [&] { rank.membership.on_message(0, proto::Report{.absent = {2}}); });
+  CHECK_FALSE(rank.membership.has_ended());
+  rank.run_until(111s, [&] { rank.membership.on_message(0, proto::Report{.absent = {2}}); });
+  CHECK_THAT(rank.ledger.failure().text, Has("rank 2 of 3 did not join"));
+}
+
+TEST_CASE("lanes may take any time to open while this rank's or another's make steps") {
+  const bool steps_are_own = GENERATE(false, true);
+  LoneRank rank;
+  rank.membership.on_connected(0);
+  rank.membership.on_message(0, proto::Start{.view = proto::View(1), .cohort = 1, .lanes = 1});
+  uint32_t attached = 0;
+  const auto report = [&] { rank.membership.on_message(0, proto::Report{.attached = attached}); };
+  while (rank.now < 100s) {
+    rank.run_until(rank.now + 4s, report);
+    if (steps_are_own) rank.membership.on_lane_step();
+    if (!steps_are_own) ++attached;
+  }
+  CHECK_FALSE(rank.membership.has_ended());
+  CHECK(rank.counters.failovers == 0);
+  rank.run_until(106s, report);
+  CHECK_THAT(rank.lines.back(), Has("is out of use (no data connection from rank 0"));
+}
+
+TEST_CASE("a connection that was reset long ago does not make a later outage look like a death") {
+  LoneRank rank({"r0:29600", "r1:29600"});
+  for (const size_t reducer : {0, 1}) {
+    rank.membership.on_connected(reducer);
+    rank.membership.on_message(reducer, proto::Start{.view = proto::View(2), .cohort = 1, .lanes = 1});
+  }
+  rank.membership.on_lanes_open(1ms);
+  const auto hear = [&](const proto::Report& second) {
+    rank.membership.on_message(0, proto::Report{.closed = {2}});
+    rank.membership.on_message(1, second);
+  };
+  rank.run_until(20s, [&] { hear({}); });
+  rank.run_until(70s, [&] { hear({.silent = {2}, .unreachable = {2}}); });
+  CHECK_FALSE(rank.membership.has_ended());
+  rank.run_until(72s, [&] { hear({.closed = {2}}); });
+  CHECK_THAT(rank.ledger.failure().text, Has("lost rank 2: the process has ended"));
 }
 
 TEST_CASE("a job that has started gives no warning") {

@@ -9,7 +9,7 @@ allsum_program(unloading-host SOURCES unloading_host.cpp LINKS ${CMAKE_DL_LIBS})
 target_include_directories(unloading-host PRIVATE ${PROJECT_SOURCE_DIR}/client/include)
 
 set(programs)
-foreach(topic failover rejoin errors guest security)
+foreach(topic failover rejoin errors guest security damage patience)
   allsum_program(${topic}_test SOURCES ${topic}_test.cpp LINKS allsum_test_scene)
   target_compile_options(${topic}_test PRIVATE -O0)
   add_dependencies(${topic}_test allsum-server checked-worker guest-host unloading-host)

@@ -53,19 +53,6 @@ TEST_CASE("a killed worker fails the others whatever the timeout, and its replac
   wait_until("the pool to forget the job", [&] { return pool.metric("allsum_jobs") == 0; });
 }
 
-TEST_CASE("a frozen worker fails the others, and learns why when it thaws") {
-  Pool pool(2);
-  auto workers = start_workers(pool.servers(), unique_job(), 3, kShortSilence);
-  workers[2].signal(SIGSTOP);
-  workers[0].wait();
-  workers[1].wait();
-  workers[2].signal(SIGCONT);
-  for (Process& worker : workers) {
-    CHECK(worker.wait() == 3);
-    CHECK_THAT(worker.err(), Has("peer lost: lost rank 2: silent"));
-  }
-}
-
 TEST_CASE("a worker that dies idle, or while it alone holds a result, is named") {
   const std::string habit = GENERATE("die-before-calling", "die-after-calling");
   CAPTURE(habit);

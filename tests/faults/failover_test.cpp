@@ -213,30 +213,6 @@ TEST_CASE("a second reducer is killed while the job recovers from the first") {
   CHECK(ranks[1].counters().failovers == 2);
 }
 
-TEST_CASE("a call on which reducer after reducer dies fails before the pool is gone") {
-  constexpr int kPoolSize = 8;
-  const Warnings quiet;
-  Pool pool(kPoolSize);
-  Ranks ranks(pool.servers(), 2);
-  // Rank 1 never calls, so each new view is sent the same chunks.
-  CheckedCall call(ranks[0], Table(2), {100});
-  auto outcome =
-      std::async(std::launch::async, [&] { return on_each_rank(1, [&](int) { call.finish(); })[0]; });
-  const auto has_ended = [&] { return outcome.wait_for(Seconds(0)) == std::future_status::ready; };
-  int killed = 0;
-  for (uint64_t sent = 0; killed < kPoolSize; ++killed) {
-    wait_until("the call to be sent", [&] { return has_ended() || ranks[0].counters().bytes_sent > sent; });
-    if (has_ended()) break;
-    sent = ranks[0].counters().bytes_sent;
-    pool[killed].kill();
-  }
-  const Outcome told = outcome.get();
-  CHECK(killed < kPoolSize);
-  CHECK(told.status == ALLSUM_POOL_LOST);
-  CHECK_THAT(told.error, Has("3 reducers in a row died on being sent call 1"));
-  CHECK_THROWS_WITH(ranks[1].barrier(), Has("3 reducers in a row died"));
-}
-
 TEST_CASE("of fifty jobs on little memory, those admitted outlive a kill and a stopped worker") {
   Pool pool(2, {"--memory", "32M", "--threads", "1"});
   const auto stopped = start_workers(pool.servers(), unique_job(), 2, {{"ALLSUM_SILENCE", "60"}});

@@ -6,8 +6,10 @@ usage: lab_test.py PROGRAMS [CASE]
 import json
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from signal import SIGCONT, SIGSTOP
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "benchmarks" / "faults"))
 import recovery
@@ -16,18 +18,18 @@ from rig import Cluster, Job, finish, latest, require_lab, wait_until
 
 CASES_AT_ONCE = 3
 SHORT_SILENCE = {"ALLSUM_SILENCE": "2"}
+SHORT_LIMITS = SHORT_SILENCE | {"ALLSUM_HOST_SILENCE": "4"}
 
 
 def dropped_packets_end_in_a_failover_or_name_the_rank(programs):
     for fault in (recovery.cut_reducer, recovery.cut_one_path, recovery.cut_worker):
         with Cluster(hosts=7, mbit=20) as cluster:
-            fault(Job(cluster, programs, workers=4, reducers=3, env=SHORT_SILENCE).start())
+            fault(Job(cluster, programs, workers=4, reducers=3, env=SHORT_LIMITS).start())
 
 
 def two_ranks_that_lose_different_reducers_go_on_once_one_is_mended(programs):
     with Cluster(hosts=4, mbit=20) as cluster:
-        # The path must be back within 0.6 of the limit, when each rank would take the other for lost.
-        job = Job(cluster, programs, workers=2, reducers=2, env={"ALLSUM_SILENCE": "12"}).start()
+        job = Job(cluster, programs, workers=2, reducers=2, env=SHORT_SILENCE).start()
         cluster.cut(2, 0)
         cluster.cut(3, 1)
         for worker in job.workers:
@@ -39,13 +41,58 @@ def two_ranks_that_lose_different_reducers_go_on_once_one_is_mended(programs):
 
 def unmended_each_names_the_other_and_its_own_broken_path(programs):
     with Cluster(hosts=4, mbit=20) as cluster:
-        job = Job(cluster, programs, workers=2, reducers=2, env=SHORT_SILENCE).start()
+        job = Job(cluster, programs, workers=2, reducers=2, env=SHORT_LIMITS).start()
         cluster.cut(2, 0)
         cluster.cut(3, 1)
         for rank, worker in enumerate(job.workers):
             assert worker.wait(60) == 3
             assert f"peer lost: lost rank {1 - rank}" in worker.err(), worker.err()
             assert f"rank {rank} cannot ask reducer {cluster.address(2 + rank)}" in worker.err(), worker.err()
+
+
+def hosts_return_from_an_outage_at_different_times(programs):
+    with Cluster(hosts=5, mbit=20) as cluster:
+        job = Job(cluster, programs, workers=3, reducers=2, env=SHORT_SILENCE).start()
+        for host in range(cluster.hosts):
+            cluster.cut(host)
+        job.workers[0].wait_for_output("waiting for a reducer to come back")
+        for host in (0, 3, 1):
+            cluster.mend(host)
+        job.workers[0].wait_for_output("rank 2, whose host is down or cut off")
+        time.sleep(7)  # past the time for which a reducer may be silent, and a closed connection be believed
+        for host in (2, 4):
+            cluster.mend(host)
+        job.wait_for_reducers(2)
+        job.stop()
+
+
+def a_stopped_rank_is_lost_only_once_its_host_is_silent(programs):
+    with Cluster(hosts=4, mbit=20) as cluster:
+        job = Job(cluster, programs, workers=2, reducers=2, env=SHORT_LIMITS).start()
+        job.workers[1].popen.send_signal(SIGSTOP)
+        time.sleep(8)  # twice the host silence limit
+        job.workers[1].popen.send_signal(SIGCONT)
+        job.wait_for_reducers(2)
+        job.workers[1].popen.send_signal(SIGSTOP)
+        wait_until("a second warning", lambda: job.workers[0].err().count("seems to be stopped") == 2)
+        cluster.cut(1)
+        assert job.workers[0].wait(60) == 3
+        assert "peer lost: lost rank 1: silent for over 4 s" in job.workers[0].err(), job.workers[0].err()
+
+
+def a_rank_behind_an_mtu_hole_is_named(programs):
+    with Cluster(hosts=6, mbit=20) as cluster:
+        env = SHORT_SILENCE | {"ALLSUM_TIMEOUT": "12"}
+        job = Job(cluster, programs, workers=3, reducers=3, env=env).start()
+        # The switch then drops that host's full-sized frames, and tells nobody.
+        port = ["ip", "-n", f"{cluster.name}-switch", "link", "set", "port1", "mtu", "1500"]
+        subprocess.run([*port, "gso_max_segs", "1"], check=True)
+        for host in range(cluster.hosts):
+            cluster.run(host, ["ip", "link", "set", "eth0", "gso_max_segs", "1"])
+        for worker in job.workers:
+            assert worker.wait(60) == 3
+            error = worker.err().splitlines()[-1]
+            assert "no data gets through between rank 1 and the pool" in error, worker.err()
 
 
 def a_reducer_comes_back_at_a_new_address_under_its_name(programs):
@@ -115,6 +162,9 @@ CASES = [
     dropped_packets_end_in_a_failover_or_name_the_rank,
     two_ranks_that_lose_different_reducers_go_on_once_one_is_mended,
     unmended_each_names_the_other_and_its_own_broken_path,
+    hosts_return_from_an_outage_at_different_times,
+    a_stopped_rank_is_lost_only_once_its_host_is_silent,
+    a_rank_behind_an_mtu_hole_is_named,
     a_reducer_comes_back_at_a_new_address_under_its_name,
     a_name_whose_first_address_is_silent_is_reached_at_its_second,
     a_rank_on_a_slow_link_gets_its_last_result_and_blames_no_reducer,

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "tests/faults/caller.hpp"
+#include "tests/support/process.hpp"
 
 namespace allsum::test {
 
@@ -17,6 +18,7 @@ Relay::Relay(const std::string& reducer)
 
 Relay::~Relay() {
   stopping_ = true;
+  shutdown(listener_.get(), SHUT_RD);  // wakes the thread
   thread_.join();
 }
 
@@ -46,6 +48,27 @@ void Relay::mend() {
   blocks_.clear();
   accepting_ = true;
   for (Connection& connection : connections_) connection.flows[kDown].allowance = SIZE_MAX;
+}
+
+void Relay::flip(const Flip& flip) {
+  const std::lock_guard lock(mutex_);
+  flip_ = flip;
+}
+
+void Relay::flip_on_lane(int rank, Direction direction, size_t offset) {
+  wait_until("the lane", [&] {
+    const std::lock_guard lock(mutex_);
+    for (const Connection& connection : connections_) {
+      if (connection.is_lane && connection.rank == rank)
+        flip_ = {connection.serial, direction, connection.flows[direction].carried + offset};
+    }
+    return flip_.has_value();
+  });
+}
+
+bool Relay::has_flip_pending() const {
+  const std::lock_guard lock(mutex_);
+  return flip_.has_value();
 }
 
 void Relay::start_recording() {
@@ -84,6 +107,7 @@ void Relay::run() {
 void Relay::accept() {
   while (net::Fd worker = net::accept_from(listener_)) {
     Connection& connection = connections_.emplace_back();
+    connection.serial = accepted_++;
     connection.flows[kUp].from = std::move(worker);
     connection.flows[kDown].from = net::start_connect(reducer_);
     if (!recordings_) continue;
@@ -110,9 +134,15 @@ void Relay::move_bytes(Connection& connection, Direction direction) {
     if (size <= 0) return;
     flow.unsent.assign(block.data(), static_cast<size_t>(size));
     flow.allowance -= flow.unsent.size();
-    if (direction == kDown && size > 4096 && flipping_.exchange(false)) flow.unsent[2000] ^= 1;
     if (flow.recording != nullptr) *flow.recording += flow.unsent;
     if (direction == kUp) identify(connection, flow.unsent);
+    if (flip_ && flip_->connection == connection.serial && flip_->direction == direction &&
+        flip_->offset - flow.carried < flow.unsent.size()) {
+      char& byte = flow.unsent[flip_->offset - flow.carried];
+      byte = static_cast<char>(byte ^ 1 << flip_->bit);
+      flip_.reset();
+    }
+    flow.carried += flow.unsent.size();
   }
   if (flow.unsent.empty() || is_blocked(connection, direction)) return;
   const ssize_t sent = send(to, flow.unsent.data(), flow.unsent.size(), MSG_NOSIGNAL);
@@ -120,7 +150,7 @@ void Relay::move_bytes(Connection& connection, Direction direction) {
 }
 
 void Relay::identify(Connection& connection, std::string_view bytes) {
-  while (!bytes.empty() && !connection.rank && !connection.greeting.malformed()) {
+  while (!bytes.empty() && !connection.rank && !connection.greeting.room().empty()) {
     const std::span<std::byte> room = connection.greeting.room();
     const size_t size = std::min(room.size(), bytes.size());
     std::memcpy(room.data(), bytes.data(), size);

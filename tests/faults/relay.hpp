@@ -26,6 +26,13 @@ class Relay {
     bool lanes_only = false;
   };
 
+  struct Flip {
+    size_t connection = 0;  // in the order of dialling
+    Direction direction = kDown;
+    size_t offset = 0;
+    size_t bit = 0;
+  };
+
   explicit Relay(const std::string& reducer);
   ~Relay();
 
@@ -38,8 +45,10 @@ class Relay {
   void block(const Block& block);
   void hold_new_connections() { accepting_ = false; }
   void mend();
-  // In the next large piece that comes down.
-  void flip_a_bit() { flipping_ = true; }
+  void flip(const Flip& flip);
+  // So far into what the rank's idle lane carries next.
+  void flip_on_lane(int rank, Direction direction, size_t offset);
+  bool has_flip_pending() const;
 
   void start_recording();
   // What each connection has carried in one direction.
@@ -51,9 +60,11 @@ class Relay {
     std::string unsent;
     std::string* recording = nullptr;
     size_t allowance = SIZE_MAX;
+    size_t carried = 0;
     bool ended = false;
   };
   struct Connection {
+    size_t serial = 0;
     std::array<Flow, 2> flows;
     proto::MessageReader greeting;
     std::optional<int> rank;
@@ -70,10 +81,11 @@ class Relay {
   net::Fd listener_;
   mutable std::mutex mutex_;
   std::list<Connection> connections_;
+  size_t accepted_ = 0;
   std::vector<Block> blocks_;
+  std::optional<Flip> flip_;
   std::optional<std::array<std::list<std::string>, 2>> recordings_;
   std::atomic<bool> accepting_ = true;
-  std::atomic<bool> flipping_ = false;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
 };

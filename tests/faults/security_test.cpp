@@ -130,17 +130,6 @@ TEST_CASE("with encryption, and only with it, neither values nor the job's name 
   CHECK(carried(pool.relay(0), "\x00\x2b\x00\x02\x03\x04"s) == encrypts);
 }
 
-TEST_CASE("with encryption, a bit that is changed on the way costs a failover and not a wrong sum") {
-  const ScopedEnvironment settings({{"ALLSUM_TOKEN", kToken}, {"ALLSUM_ENCRYPT", "1"}});
-  const Warnings warnings;
-  RelayedPool pool(2);
-  Ranks ranks(pool.servers(), 2);
-  pool.relay(0).flip_a_bit();
-  check_allreduce(ranks);
-  CHECK(ranks[0].counters().failovers + ranks[1].counters().failovers > 0);
-  CHECK_THAT(warnings.all(), Has(pool.relay(0).address() + " is out of use (TLS failed"));
-}
-
 TEST_CASE("a reducer that requires encryption refuses a worker without it") {
   const Reducer reducer({"--require-encryption"}, with_token());
   CHECK_THAT(refusal(reducer.address(), kToken), Has("ALLSUM_ENCRYPT=1"));
@@ -229,7 +218,9 @@ TEST_CASE("a malformed chunk ends only the job that sent it") {
   Caller lane(reducer.address());
   lane.shake_hands();
   lane.send(proto::Attach{control.await<proto::Start>().session});
-  lane.send_bytes(std::string(2 * proto::kHeaderBytes, '\xff'));
+  proto::ChunkHeader header{.call = {.root = 7}, .form = proto::Form::kInput};
+  seal(header, nullptr);
+  lane.send_bytes({reinterpret_cast<const char*>(&header), sizeof header});
   CHECK_NOTHROW(lane.await_text("rank 0 sent a malformed chunk"));
   check_allreduce(bystanders);
   control.send(proto::Open{});
@@ -241,7 +232,8 @@ TEST_CASE("a worker of another protocol version is told so") {
   const Reducer reducer;
   Caller caller(reducer.address());
   caller.send(proto::Open{.oldest_version = 900, .newest_version = 901});
-  CHECK_THAT(caller.await<proto::Refusal>().reason, Has("versions 900 to 901"));
+  CHECK_THAT(caller.await<proto::Refusal>().reason,
+             Has("versions 900 to 901") && Has("upgrade allsum on the reducers"));
 }
 
 TEST_CASE("a job past a limit is refused with the limit") {
@@ -266,6 +258,27 @@ TEST_CASE("a job past a limit is refused with the limit") {
   first.reset();
   wait_until("the first job to go", [&] { return reducer.metric("allsum_jobs") == 0; });
   Ranks next(reducer.address(), 1);
+}
+
+TEST_CASE("memory for TLS is set aside whichever rank asks for it") {
+  const Reducer reducer({"--threads", "1"}, with_token());
+  const auto reserved_with = [&](std::array<const char*, 2> encrypts) {
+    wait_until("the last job to go", [&] { return reducer.metric("allsum_jobs") == 0; });
+    const std::string job = unique_job();
+    std::deque<Process> workers;
+    for (const int rank : {0, 1}) {
+      workers.emplace_back(std::vector{built("bin/checked-worker")},
+                           rank_environment(reducer.address(), job, rank, 2,
+                                            {{"ALLSUM_TOKEN", kToken}, {"ALLSUM_ENCRYPT", encrypts[rank]}}));
+      wait_until("the first rank", [&] { return reducer.metric("allsum_jobs") == 1; });
+    }
+    workers[1].wait_for_output("calls=");
+    return reducer.metric("allsum_memory_reserved_bytes");
+  };
+  const double plain = reserved_with({"0", "0"});
+  constexpr int kConnections = 4;
+  CHECK(reserved_with({"0", "1"}) == plain + kConnections * (80 << 10));
+  CHECK(reserved_with({"1", "0"}) == plain + kConnections * (80 << 10));
 }
 
 TEST_CASE("a job that needs more connections than a reducer can open is refused") {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <initializer_list>
 #include <span>
 #include <string_view>
@@ -84,6 +85,28 @@ inline Bytes encoded(const proto::Message& message) {
   return bytes;
 }
 
+// An edit that breaks a checksum would test nothing behind it, so these two mend a piece that has a frame's
+// shape. Any other stays as it is.
+inline Bytes resealed_message(ByteView piece) {
+  constexpr size_t kEdge = 4;  // the length and its guard in front, and the checksum behind
+  if (piece.size() <= 2 * kEdge || piece[1] != std::byte{0}) return {piece.begin(), piece.end()};
+  Bytes bytes;
+  proto::append_frame(piece.subspan(kEdge, piece.size() - 2 * kEdge), bytes);
+  return bytes;
+}
+
+inline Bytes resealed_chunk(ByteView piece) {
+  Bytes bytes(piece.begin(), piece.end());
+  proto::ChunkHeader header;
+  if (bytes.size() < sizeof header) return bytes;
+  std::memcpy(&header, bytes.data(), sizeof header);
+  if (payload_bytes(header) > bytes.size() - sizeof header) return bytes;
+  seal(header, bytes.data() + sizeof header);
+  std::memcpy(bytes.data(), &header, sizeof header);
+  return bytes;
+}
+
+// Without its checksums.
 inline Bytes frame(const proto::ChunkHeader& header) {
   const auto head = std::as_bytes(std::span(&header, 1));
   Bytes bytes(head.begin(), head.end());

@@ -28,6 +28,7 @@ struct Connection final : server::Peer {
   void hang_up() override { dismissed = true; }
   std::string address() const override { return "a peer"; }
   bool encrypted() const override { return false; }
+  bool host_answers() const override { return true; }
 
   proto::MessageReader reader;
   std::array<size_t, std::variant_size_v<proto::Message>> messages{};
@@ -53,7 +54,7 @@ class Control final : server::Host {
       const size_t subject = input.number();
       const ByteView piece = input.piece();
       std::unique_ptr<Connection>& connection = connections_[subject % connections_.size()];
-      if (action == kBytes) feed(connection, piece);
+      if (action == kBytes) feed(connection, resealed_message(piece));
       if (action == kFlush) registry_.tick(now_ += subject * 20ms);
       if (action == kClose) close(connection);
       if (action == kDrain) registry_.drain();
@@ -78,7 +79,7 @@ class Control final : server::Host {
     if (!connection) connection = std::make_unique<Connection>();
     while (!bytes.empty() && !connection->dismissed) {
       const auto message = connection->reader.filled(pour(bytes, connection->reader.room()));
-      if (connection->reader.malformed()) return close(connection);
+      if (connection->reader.state() != proto::MessageReader::State::kSound) return close(connection);
       if (!message) continue;
       const auto* join = std::get_if<proto::Join>(&*message);
       if (std::exchange(connection->joined, true)) {
@@ -106,6 +107,11 @@ class Control final : server::Host {
   void retire_session(uint64_t session) override {
     require(sessions_.erase(session) == 1, "a session ends once");
   }
+  uint32_t attached(uint64_t session) const override { return sessions_.count(session); }
+  proto::Ranks awaited(uint64_t session, uint64_t /*chunk*/) override {
+    require(sessions_.contains(session), "only a session that is open is asked about");
+    return {0};
+  }
   void log(server::Level /*level*/, const std::string& line) override { require_one_line(line); }
 
   std::set<uint64_t> sessions_;
@@ -125,7 +131,7 @@ void flush(server::Lane& lane, size_t rank, size_t most, proto::ChunkReader& wor
     for (sent += bytes.size(); !bytes.empty();) {
       worker.filled(pour(bytes, worker.room()));
       while (worker.state() == proto::ChunkReader::State::kReady) worker.pop();
-      require(worker.state() != proto::ChunkReader::State::kMalformed,
+      require(worker.state() == proto::ChunkReader::State::kIncomplete,
               "a lane sends only well-formed frames");
     }
   }
@@ -147,7 +153,7 @@ void feed_lane(Input input) {
   while (!input.empty()) {
     const size_t action = input.number() % kActions;
     const size_t subject = input.number();
-    const ByteView piece = input.piece();
+    const Bytes piece = resealed_chunk(input.piece());
     // Ranks must agree before anything is summed, so one step can speak for all of them.
     const bool for_all = subject >= 128;
     for (size_t rank = 0; rank < world_size; ++rank) {

@@ -12,10 +12,13 @@ cli::Answer read_answer(Input& input) {
   proto::MessageReader messages;
   cli::SnapshotReader reader;
   bool is_sound = true;
-  for (ByteView bytes = input.piece(); !bytes.empty(); bytes = input.piece()) {
+  for (ByteView piece = input.piece(); !piece.empty(); piece = input.piece()) {
+    const Bytes frame = resealed_message(piece);
+    ByteView bytes = frame;
     while (!bytes.empty() && is_sound && !answer.snapshot) {
       const auto message = messages.filled(pour(bytes, messages.room()));
-      is_sound = !messages.malformed() && (!message || reader.take(*message, answer.snapshot));
+      is_sound = messages.state() == proto::MessageReader::State::kSound &&
+                 (!message || reader.take(*message, answer.snapshot));
     }
   }
   return answer;

@@ -50,7 +50,7 @@ class Rank final : client::Transport {
       const size_t subject = input.number();
       const ByteView piece = input.piece();
       const size_t reducer = subject % kPoolSize;
-      if (action == kControlBytes) feed_control(reducer, piece);
+      if (action == kControlBytes) feed_control(reducer, resealed_message(piece));
       if (action == kLaneBytes && !lanes_.empty()) feed_lane(lanes_[subject % lanes_.size()], piece);
       if (action == kAnswer && !lanes_.empty()) answer(lanes_[subject % lanes_.size()], piece);
       if (action == kConnect && std::exchange(links_[reducer].dialling, false)) {
@@ -88,16 +88,19 @@ class Rank final : client::Transport {
     std::optional<proto::MessageReader>& reader = links_[reducer].reader;
     while (reader && !bytes.empty()) {
       const auto message = reader->filled(pour(bytes, reader->room()));
-      if (reader->malformed()) return membership_.on_disconnected(reducer, kTrouble);
+      if (reader->state() != proto::MessageReader::State::kSound)
+        return membership_.on_disconnected(reducer, kTrouble);
       if (message) membership_.on_message(reducer, *message);
     }
   }
 
-  void feed_lane(Wire& wire, ByteView bytes) {
+  void feed_lane(Wire& wire, ByteView piece) {
+    const Bytes chunk = resealed_chunk(piece);
+    ByteView bytes = chunk;
     std::vector<uint64_t> answered;
-    const bool is_sound = wire.lane.received(pour(bytes, wire.lane.room()), answered);
+    const auto failure = wire.lane.received(pour(bytes, wire.lane.room()), answered);
     exchange(answered);
-    if (!is_sound) membership_.on_lane_lost(wire.lane.reducer(), kTrouble);
+    if (failure) membership_.on_lane_lost(wire.lane.reducer(), *failure);
   }
 
   // The right answer with the bits of `lie` flipped, so that the fuzzer need not guess a header to get near
@@ -163,6 +166,8 @@ class Rank final : client::Transport {
 
   void dial(size_t reducer) override { links_.at(reducer) = {.dialling = true}; }
   void hang_up(size_t reducer) override { links_.at(reducer) = {}; }
+  void park(size_t reducer) override { hang_up(reducer); }
+  void close_parked(size_t /*reducer*/) override {}
   void send(size_t reducer, const proto::Message& message) override {
     require(links_.at(reducer).reader.has_value(), "messages go only where there is a connection");
     require(encoded(message).size() <= proto::kMaxMessageBytes, "a reducer can read what it is sent");

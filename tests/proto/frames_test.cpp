@@ -14,6 +14,7 @@ namespace {
 
 using Bytes = std::vector<std::byte>;
 using Random = std::mt19937_64;
+using State = MessageReader::State;
 
 template <class T>
 void scramble(T& value, Random& random) {
@@ -22,6 +23,10 @@ void scramble(T& value, Random& random) {
   } else if constexpr (std::is_same_v<T, View>) {
     value = View(random() % 40);
     for (uint32_t& turn : value.turns) scramble(turn, random);
+    scramble(value.retries, random);
+  } else if constexpr (std::is_same_v<T, Sighting>) {
+    scramble(value.call, random);
+    scramble(value.ranks, random);
   } else if constexpr (std::is_same_v<T, std::vector<LongWait>>) {
     value.resize(random() % (kMaxLongWaits + 1));
     for (LongWait& wait : value) wait = {static_cast<uint32_t>(random()), static_cast<uint32_t>(random())};
@@ -62,10 +67,27 @@ size_t trickle(std::span<const std::byte>& rest, std::span<std::byte> room, Rand
 
 std::vector<Message> read_all(std::span<const std::byte> rest, MessageReader& reader, Random& random) {
   std::vector<Message> messages;
-  while (!rest.empty() && !reader.malformed()) {
+  while (!rest.empty() && !reader.room().empty()) {
     if (auto message = reader.filled(trickle(rest, reader.room(), random))) messages.push_back(*message);
   }
   return messages;
+}
+
+// A message's number and fields.
+Bytes body_of(const Message& message) {
+  Bytes wire;
+  encode(message, wire);
+  return {wire.begin() + 4, wire.end() - 4};
+}
+
+std::optional<Message> read_body(const Bytes& body) {
+  Bytes wire;
+  append_frame(body, wire);
+  MessageReader reader;
+  Random random(0);
+  const std::vector<Message> read = read_all(wire, reader, random);
+  REQUIRE(reader.state() == (read.empty() ? State::kMalformed : State::kSound));
+  return read.empty() ? std::nullopt : std::optional(read[0]);
 }
 
 std::string hex(std::span<const std::byte> bytes) {
@@ -88,35 +110,64 @@ TEST_CASE("messages survive the wire however it is cut") {
   CHECK(std::ranges::equal(read_all(wire, reader, random), sent, same));
 }
 
-TEST_CASE("a message that is cut short is malformed, and one with more fields is read") {
+TEST_CASE("a newer peer's extra fields are skipped") {
   Random random(2);
   for (size_t number = 0; number < std::variant_size_v<Message>; ++number) {
     const Message message = random_message(number, random);
-    Bytes whole;
-    encode(message, whole);
-    for (uint32_t length = 0; length < whole.size(); ++length) {
-      Bytes wire = whole;
-      wire.resize(4 + length);
-      std::memcpy(wire.data(), &length, 4);
+    Bytes body = body_of(message);
+    body.resize(body.size() + 9, std::byte{0xab});
+    REQUIRE(same(read_body(body).value(), message));
+  }
+}
+
+TEST_CASE("the fields that an older peer lacks keep their defaults, and half a field is malformed") {
+  Bytes body = body_of(Join{.job = "j", .silence_ms = 7, .colocated = true, .host_silence_ms = 9});
+  body.resize(body.size() - 2);
+  CHECK_FALSE(read_body(body));
+  body.resize(body.size() - 2);
+  CHECK(same(read_body(body).value(), Join{.job = "j", .silence_ms = 7, .colocated = true}));
+}
+
+TEST_CASE("a view can gain or lack fields in the middle of a message") {
+  const View view = View(2).flipped(1).retried();
+  const auto read_with_view_resized = [&](ptrdiff_t change) {
+    Bytes body = body_of(Enter{view, 77});
+    const auto view_end = body.end() - sizeof(uint64_t);
+    change > 0 ? body.insert(view_end, change, std::byte{0xab}) : body.erase(view_end + change, view_end);
+    body[1] = static_cast<std::byte>(static_cast<ptrdiff_t>(body[1]) + change);
+    return read_body(body).value();
+  };
+  CHECK(same(read_with_view_resized(5), Enter{view, 77}));
+  CHECK(same(read_with_view_resized(-4), Enter{View(2).flipped(1), 77}));
+}
+
+TEST_CASE("no flipped bit in a message goes unnoticed, or leaves the reader waiting") {
+  Random random(6);
+  for (size_t number = 0; number < std::variant_size_v<Message>; ++number) {
+    Bytes wire;
+    encode(random_message(number, random), wire);
+    for (size_t bit = 0; bit < 8 * std::min<size_t>(wire.size(), 100); ++bit) {
+      Bytes flipped = wire;
+      flipped[bit / 8] ^= std::byte{1} << bit % 8;
       MessageReader reader;
-      const auto read = read_all(wire, reader, random);
-      const bool complete = wire.size() >= whole.size();
-      REQUIRE(reader.malformed() == !complete);
-      REQUIRE((complete ? same(read.at(0), message) : read.empty()));
+      const std::vector<Message> read = read_all(flipped, reader, random);
+      CAPTURE(number, bit);
+      REQUIRE((read.empty() ? reader.state() == State::kDamaged : !std::get<Open>(read[0]).is_verified));
     }
   }
 }
 
-TEST_CASE("an HTTP request is malformed after four bytes") {
+TEST_CASE("an HTTP request is turned down after four bytes") {
   MessageReader reader;
-  std::memcpy(reader.room().data(), "GET ", reader.room().size());
+  std::memcpy(reader.room().data(), "GET ", 4);
   CHECK_FALSE(reader.filled(4));
-  CHECK(reader.malformed());
+  CHECK(reader.room().empty());
 }
 
 TEST_CASE("a chunk's header has the documented bytes") {
   const ChunkHeader header{
-      1, {2, 3, 4, Kind::kReduce, Dtype::kFloat32, Dtype::kBfloat16, Op::kMax}, 0x123456, Form::kInput, 5};
+      1, {2, 3, 4, Kind::kReduce, Dtype::kFloat32, Dtype::kBfloat16, Op::kMax}, 0x123456, Form::kInput, 5, 6,
+      7};
   CHECK(hex(std::as_bytes(std::span(&header, 1))) ==
         "0100000000000000"
         "0200000000000000"
@@ -126,7 +177,9 @@ TEST_CASE("a chunk's header has the documented bytes") {
         "0000"
         "563412"
         "01"
-        "05000000");
+        "05000000"
+        "06000000"
+        "07000000");
 }
 
 TEST_CASE("chunks survive a lane however it is cut, and show only when whole") {
@@ -142,6 +195,7 @@ TEST_CASE("chunks survive a lane however it is cut, and show only when whole") {
       header.blocks = all_blocks(header.bytes) & (random() % 2 == 0 ? ~0U : random());
       payload.resize(payload_bytes(header));
       scramble(payload, random);
+      seal(header, payload.data());
       std::ranges::copy(std::as_bytes(std::span(&header, 1)), std::back_inserter(wire));
       wire.insert(wire.end(), payload.begin(), payload.end());
     }
@@ -162,6 +216,27 @@ TEST_CASE("chunks survive a lane however it is cut, and show only when whole") {
   }
 }
 
+TEST_CASE("no flipped bit in a chunk goes unnoticed, or leaves the reader waiting") {
+  Random random(5);
+  ChunkHeader header{1, {1, 300}, 300, Form::kInput, 0b1000000101};
+  Bytes wire(kHeaderBytes + payload_bytes(header));
+  scramble(wire, random);
+  seal(header, &wire[kHeaderBytes]);
+  std::memcpy(wire.data(), &header, sizeof header);
+  const auto state_of = [](const Bytes& bytes) {
+    ChunkReader reader(1, 1024, 0);
+    std::ranges::copy(bytes, reader.room().begin());
+    reader.filled(bytes.size());
+    return reader.state();
+  };
+  REQUIRE(state_of(wire) == ChunkReader::State::kReady);
+  for (size_t bit = 0; bit < 8 * wire.size(); ++bit) {
+    Bytes flipped = wire;
+    flipped[bit / 8] ^= std::byte{1} << bit % 8;
+    REQUIRE(state_of(flipped) == ChunkReader::State::kDamaged);
+  }
+}
+
 TEST_CASE("a header that could lead a reader astray is malformed") {
   const ChunkHeader good{
       1, {1, 100, 1, Kind::kReduce, Dtype::kFloat32, Dtype::kFloat32}, 400, Form::kInput, 1};
@@ -171,7 +246,7 @@ TEST_CASE("a header that could lead a reader astray is malformed") {
       [](ChunkHeader& h) { h.bytes = 399; },
       [](ChunkHeader& h) { h.blocks = 1U << 13; },
       [](ChunkHeader& h) { h.form = Form::kNone; },
-      [](ChunkHeader& h) { h.form = Form{4}; },
+      [](ChunkHeader& h) { h.form = Form{5}; },
       [](ChunkHeader& h) { h.call.root = 2; },
       [](ChunkHeader& h) { h.call.kind = Kind{6}; },
       [](ChunkHeader& h) { h.call.dtype = Dtype{12}; },

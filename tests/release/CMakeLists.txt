@@ -1,4 +1,4 @@
-# What users of a release rely on. These files may gain cases, and those that they hold never change.
+# What users of a release rely on. Once a release has shipped with a case, that case never changes.
 if(ALLSUM_SANITIZE)
   return()
 endif()

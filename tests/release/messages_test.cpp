@@ -1,6 +1,4 @@
-// Every message of version 1 as recorded bytes, with a different value in each field.
-#include <cstring>
-
+// Every message of version 2 as recorded bytes, with a different value in each field.
 #include "proto/codec.hpp"
 #include "tests/support/catch.hpp"
 
@@ -8,25 +6,31 @@ using namespace allsum::proto;
 
 namespace {
 
-// Without its length. A later release may add fields at the end.
+// Without its length and checksum. A later release may add fields at the end.
 std::string body_of(const Message& message) {
   std::vector<std::byte> wire;
   encode(message, wire);
   std::string hex;
-  for (const std::byte byte : std::span(wire).subspan(4)) {
+  for (const std::byte byte : std::span(wire).subspan(4, wire.size() - 8)) {
     for (const int shift : {4, 0}) hex += "0123456789abcdef"[static_cast<int>(byte) >> shift & 15];
   }
   return hex;
 }
 
 std::optional<Message> read_body(const std::string& hex) {
+  std::vector<std::byte> body;
+  for (size_t i = 0; i < hex.size(); i += 2)
+    body.push_back(static_cast<std::byte>(std::stoi(hex.substr(i, 2), nullptr, 16)));
+  std::vector<std::byte> wire;
+  append_frame(body, wire);
   MessageReader reader;
-  const auto length = static_cast<uint32_t>(hex.size() / 2);
-  std::memcpy(reader.room().data(), &length, sizeof length);
-  reader.filled(sizeof length);
-  for (size_t i = 0; i < length; ++i)
-    reader.room()[i] = static_cast<std::byte>(std::stoi(hex.substr(2 * i, 2), nullptr, 16));
-  return reader.filled(length);
+  std::optional<Message> message;
+  for (const std::byte byte : wire) {
+    REQUIRE_FALSE(reader.room().empty());
+    reader.room()[0] = byte;
+    message = reader.filled(1);
+  }
+  return message;
 }
 
 void pin(const Message& message, std::string recorded) {
@@ -42,9 +46,10 @@ View some_view() {
   view.turns = {2, 1};
   view.revision = 3;
   view.speeds = {128, 64};
+  view.retries = 5;
   return view;
 }
-const std::string kView = " 0200 02000000 01000000 03000000 0200 80 40 ";
+const std::string kView = " 1600 0200 02000000 01000000 03000000 0200 80 40 05000000 ";
 const std::string kNonce = "0708" + std::string(60, '0');
 
 }  // namespace
@@ -54,7 +59,7 @@ TEST_CASE("the handshake") {
       "00 4153554d 0100 0200 0300000000000000" + kNonce);
   pin(Challenge{.version = 1, .features = 2, .nonce = {7, 8}}, "01 0100 0200000000000000" + kNonce);
   pin(Proof{.mac = {7, 8}}, "02" + kNonce);
-  pin(Refusal{.status = Status::kMismatch, .reason = "no"}, "03 04 0200 6e6f");
+  pin(Refusal{.status = Status::kMismatch, .reason = "no", .is_damage = true}, "03 04 0200 6e6f 01");
 }
 
 TEST_CASE("a worker's messages") {
@@ -72,12 +77,13 @@ TEST_CASE("a worker's messages") {
            .window = 9,
            .lanes = 10,
            .silence_ms = 11,
-           .colocated = true},
+           .colocated = true,
+           .host_silence_ms = 12},
       "05 0100 6a 0100000000000000 0200000000000000 0300 0400 0500 0600 0700000000000000"
-      "0100 70 08000000 09000000 0a00 0b000000 01");
+      "0100 70 08000000 09000000 0a00 0b000000 01 0c000000");
   pin(Enter{.view = some_view(), .done = 4}, "06" + kView + "0400000000000000");
-  pin(Pulse{.done = 1, .offered = 2, .calls = 3, .closing = true, .welcome = false},
-      "07 0100000000000000 0200000000000000 0300000000000000 01 00");
+  pin(Pulse{.done = 1, .offered = 2, .calls = 3, .closing = true, .welcome = false, .unanswered = 4},
+      "07 0100000000000000 0200000000000000 0300000000000000 01 00 0400000000000000");
   pin(Leave{.status = Status::kPeerLost, .done = 1, .reason = "r"}, "08 05 0100000000000000 0100 72");
 }
 
@@ -92,9 +98,12 @@ TEST_CASE("a reducer's messages") {
              .behind = {0, 9},
              .absent = {1},
              .closed = {2},
-             .silent = {7}},
+             .silent = {7},
+             .unreachable = {6},
+             .stalled = {5},
+             .attached = 5},
       "0b 0100000000000000 0200000000000000 0300000000000000 0400000000000000"
-      "0200 0102 0100 02 0100 04 0100 80");
+      "0200 0102 0100 02 0100 04 0100 80 0100 40 0100 20 05000000");
   pin(Farewell{}, "0c");
 }
 
@@ -135,10 +144,10 @@ TEST_CASE("the messages of allsum status") {
                .latest_non_finite = {11, {5}}},
       "0f 0100 6a 0100000000000000 0200 0300 0400 0500000000000000 0600000000000000 0700000000000000"
       "0800000000000000 0100 74 0900000000000000 0100 01 0100 02 0100 04 0100 08"
-      "0a00000000000000 0100 10 0b00000000000000 0100 20");
+      "0b00 0a00000000000000 0100 10 0b00 0b00000000000000 0100 20");
   pin(RankState{.address = "a",
                 .waited_us = 1,
                 .recently_waited_us = 2,
                 .long_waits = {{.ended_ms_ago = 3, .ms = 4}}},
-      "10 0100 61 0100000000000000 0200000000000000 0100 03000000 04000000");
+      "10 0100 61 0100000000000000 0200000000000000 0100 0800 03000000 04000000");
 }

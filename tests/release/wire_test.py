@@ -1,4 +1,4 @@
-"""Version 1 of the protocol as recorded bytes, which every later reducer and worker must accept and answer.
+"""Version 2 of the protocol as recorded bytes, and what a peer of version 1 is told.
 
 The recording is played to the real server as two workers, and to the real library as a reducer.
 usage: wire_test.py BUILD
@@ -20,18 +20,18 @@ BUILD = Path(sys.argv[1])
 TOKEN = "recorded"
 PATIENCE = 60
 
-# In hex, without their lengths. A name in braces stands for what differs from run to run.
-VIEW = "0100 00000000  00000000  0100 80"
-OPEN = "00 4153554d 0100 0100 0100000000000000 {nonce}"
-CHALLENGE = "01 0100 0300000000000000 {nonce}"
+# In hex, without their lengths and checksums. A name in braces stands for what differs from run to run.
+VIEW = "1100  0100 00000000  00000000  0100 80  00000000"
+OPEN = "00 4153554d 0200 0200 0100000000000000 {nonce}"
+CHALLENGE = "01 0200 0300000000000000 {nonce}"
 PROOF = "02 {mac}"
 ATTACH = "04 {session} 0000 {rank}"
 JOIN = (
     "05 0300 6a6f62 {process} 0000000000000000 {rank} 0200 0100 0000 {digest} {pool}"
-    " 00400000 00040000 0100 60ea0000 01"
+    " 00400000 00040000 0100 60ea0000 01 60ea0000"
 )
 ENTER = f"06 {VIEW} 0000000000000000"
-CLOSING_PULSE = "07 0200000000000000 0200000000000000 0200000000000000 01 01"
+CLOSING_PULSE = "07 0200000000000000 0200000000000000 0200000000000000 01 01 ffffffffffffffff"
 LEAVE = "08 00 0200000000000000"  # and a reason, whose words are free
 START = f"0a {VIEW} {{cohort}} {{session}} 0000000000000000 0100 0200"
 FIRST_REPORT = "0b 0000000000000000 0000000000000000 0000000000000000 0000000000000000 0000 0000 0000 0000"
@@ -54,6 +54,30 @@ ANSWERED = [
 SIZES = {"nonce": 32, "mac": 32, "session": 8, "cohort": 8, "process": 8}
 
 
+XXH3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+XXH3.restype, XXH3.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_size_t]
+
+
+def checksum(data):
+    return struct.pack("<Q", XXH3(data, len(data)))[:4]
+
+
+def framed(body):
+    length = len(body) + 4
+    guard = 0 if body[0] in (0, 3) else length ^ 0xFFFF
+    return struct.pack("<HH", length, guard) + body + checksum(body)
+
+
+def framed_as_in_version_1(body):
+    return struct.pack("<I", len(body)) + body
+
+
+def sealed(recorded):
+    chunk = bytes.fromhex(recorded)
+    header, payload = chunk[:40] + checksum(chunk[40:]), chunk[40:]
+    return header + checksum(header) + payload
+
+
 class Peer:
     def __init__(self, connection):
         self.connection = connection
@@ -68,7 +92,7 @@ class Peer:
 
     def say(self, recorded, **values):
         body = bytes.fromhex(recorded.format(**{name: value.hex() for name, value in values.items()}))
-        self.connection.sendall(message := struct.pack("<I", len(body)) + body)
+        self.connection.sendall(message := framed(body))
         return message
 
     def hear(self, recorded, **values):
@@ -76,19 +100,20 @@ class Peer:
         blanks = {name: f"(?P<{name}>.{{{2 * size}}})" for name, size in SIZES.items()}
         pattern = recorded.format(**blanks | {name: value.hex() for name, value in values.items()})
         for _ in range(100):
-            body = self.read(struct.unpack("<I", length := self.read(4))[0])
+            message = (prefix := self.read(4)) + self.read(struct.unpack("<H2x", prefix)[0])
+            assert message == framed(body := message[4:-4])
             if found := re.match(pattern.replace(" ", ""), body.hex()):
                 fields = {name: bytes.fromhex(text) for name, text in found.groupdict().items()}
-                return fields | {"message": length + body}
+                return fields | {"message": message}
             assert body[0] in (7, 11), f"expected {pattern}, got {body.hex()}"
         raise AssertionError(f"only heartbeats in place of {pattern}")
 
     def say_chunk(self, recorded):
-        self.connection.sendall(bytes.fromhex(recorded))
+        self.connection.sendall(sealed(recorded))
 
     def hear_chunk(self, recorded):
-        got = self.read(len(bytes.fromhex(recorded)))
-        assert got == bytes.fromhex(recorded), f"expected {recorded}, got {got.hex()}"
+        got = self.read(len(sealed(recorded)))
+        assert got == sealed(recorded), f"expected {recorded}, got {got.hex()}"
 
 
 def proof(side, transcript):
@@ -133,14 +158,16 @@ def run_rank_zero():
     integers, floats = (ctypes.c_int32 * 17)(*[1] * 8, *[0] * 8, 7), (ctypes.c_float * 2)()
     job = ctypes.create_string_buffer(b"job")
     options = struct.pack("<Qii8xQ32x", 64, 0, 2, ctypes.addressof(job))
-    assert library.allsum_comm_create(options, ctypes.byref(comm)) == 0
+    if library.allsum_comm_create(options, ctypes.byref(comm)) != 0:
+        library.allsum_last_error.restype = ctypes.c_char_p
+        return library.allsum_last_error().decode()
     assert library.allsum_allreduce(comm, integers, integers, size(17), 2, 0) == 0
     assert library.allsum_broadcast(comm, floats, floats, size(2), 7, 1) == 0
     library.allsum_comm_destroy(comm)
     return list(integers), list(floats)
 
 
-class VersionOne(unittest.TestCase):
+class Wire(unittest.TestCase):
     def dial(self, port, opening=OPEN):
         peer = Peer(self.enterContext(socket.create_connection(("127.0.0.1", port), PATIENCE)))
         transcript = peer.say(opening, nonce=os.urandom(32))
@@ -150,10 +177,10 @@ class VersionOne(unittest.TestCase):
         peer.tls_key = hmac.digest(TOKEN.encode(), b"tls key" + transcript, "sha256")
         return peer
 
-    def accept(self, listener):
+    def accept(self, listener, challenge=CHALLENGE):
         peer = Peer(self.enterContext(listener.accept()[0]))
-        transcript = peer.hear(OPEN.replace("0100 0100000000000000", "." * 20))["message"]
-        transcript += peer.say(CHALLENGE, nonce=os.urandom(32))
+        transcript = peer.hear(OPEN.replace("0200 0100000000000000", "." * 20))["message"]
+        transcript += peer.say(challenge, nonce=os.urandom(32))
         peer.hear(PROOF, mac=proof(b"worker", transcript))
         peer.say(PROOF, mac=proof(b"reducer", transcript))
         return peer
@@ -167,7 +194,7 @@ class VersionOne(unittest.TestCase):
 
     def test_the_reducer_speaks_tls_under_the_derived_key(self):
         peer = self.dial(self.start_reducer(), OPEN.replace("0100000000000000", "0300000000000000"))
-        answer = ask_in_tls(peer.connection, peer.tls_key, bytes.fromhex("01000000 0d"))
+        answer = ask_in_tls(peer.connection, peer.tls_key, framed(b"\x0d"))
         self.assertEqual(answer[4:5].hex(), "0e")
 
     def test_the_reducer_serves_recorded_workers(self):
@@ -179,25 +206,59 @@ class VersionOne(unittest.TestCase):
             control.say(ENTER)
         for rank, control, lane, chunks in zip(ranks, controls, lanes, SENT, strict=True):
             lane.say(ATTACH, session=control.hear(START)["session"], rank=rank)
-            lane.say_chunk(" ".join(chunks))
+            for chunk in chunks:
+                lane.say_chunk(chunk)
         for lane, chunks in zip(lanes, ANSWERED, strict=True):
-            lane.hear_chunk(" ".join(chunks))
+            for chunk in chunks:
+                lane.hear_chunk(chunk)
         for control in controls:
             control.say(CLOSING_PULSE)
         controls[0].hear(ALL_DONE_REPORT)
         controls[0].say(LEAVE + " 0000")
         controls[1].hear(LEAVE)
 
-    def test_the_library_works_with_a_recorded_reducer(self):
+    def test_a_newer_worker_with_a_longer_open_and_an_older_one_with_a_shorter_join_get_in(self):
+        port = self.start_reducer()
+        newer = self.dial(port, OPEN.replace("0200 0200", "0200 0300") + " abcdef")
+        older = self.dial(port)
+        for rank, control, join in [(b"\0\0", newer, JOIN + " abcdef"), (b"\1\0", older, JOIN[:-9])]:
+            control.say(join, process=b"\1" * 6 + rank, rank=rank, **pool_fields("reducer:1"))
+            control.say(ENTER)
+        self.assertEqual(newer.hear(START)["cohort"], older.hear(START)["cohort"])
+
+    def test_a_worker_of_version_1_is_told_to_upgrade(self):
+        peer = Peer(self.enterContext(socket.create_connection(("127.0.0.1", self.start_reducer()))))
+        opening = OPEN.replace("0200 0200", "0100 0100").format(nonce="00" * 32)
+        peer.connection.sendall(framed_as_in_version_1(bytes.fromhex(opening)))
+        body = peer.read(struct.unpack("<I", peer.read(4))[0])
+        number, status, size = struct.unpack_from("<BBH", body)
+        self.assertEqual((number, status), (3, 3))
+        self.assertEqual(
+            body[4 : 4 + size].decode(),
+            "the worker speaks protocol version 1, and the reducer version 2; upgrade allsum on the workers",
+        )
+
+    def test_the_library_shows_why_a_reducer_of_version_1_refuses_it(self):
+        listener, address, outcome = self.start_library()
+        peer = Peer(self.enterContext(listener.accept()[0]))
+        opening = peer.read(struct.unpack("<I", peer.read(4))[0])
+        self.assertEqual(struct.unpack_from("<B4sHH", opening), (0, b"ASUM", 2, 2))
+        reason = b"the worker speaks protocol versions 2 to 2, and the reducer version 1"
+        peer.connection.sendall(framed_as_in_version_1(struct.pack("<BBH", 3, 3, len(reason)) + reason))
+        self.assertEqual(outcome.result(PATIENCE), f"reducer {address} refused the job: {reason.decode()}")
+
+    def start_library(self):
         listener = self.enterContext(socket.create_server(("127.0.0.1", 0)))
         listener.settimeout(PATIENCE)
         address = f"127.0.0.1:{listener.getsockname()[1]}"
         os.environ.update(ALLSUM_SERVERS=address, ALLSUM_TOKEN=TOKEN, ALLSUM_LANES="1")
         os.environ.update(ALLSUM_SILENCE="60", ALLSUM_TIMEOUT="120")
-        outcome = self.enterContext(ThreadPoolExecutor()).submit(run_rank_zero)
+        return listener, address, self.enterContext(ThreadPoolExecutor()).submit(run_rank_zero)
 
+    def test_the_library_works_with_a_recorded_reducer(self):
+        listener, address, outcome = self.start_library()
         session = b"\1" * 8
-        control = self.accept(listener)
+        control = self.accept(listener, CHALLENGE + " abcdef")  # as a newer reducer's may be
         control.hear(JOIN, rank=bytes(2), **pool_fields(address))
         control.hear(ENTER)
         control.say(FIRST_REPORT)

@@ -22,7 +22,8 @@ std::atomic<int> next_accept_error = 0;
 // Each header is one rank's, and has no blocks.
 std::string fault_for(const std::vector<proto::ChunkHeader>& headers) {
   std::vector<proto::ChunkReader> parts;
-  for (const proto::ChunkHeader& header : headers) {
+  for (proto::ChunkHeader header : headers) {
+    seal(header, nullptr);
     proto::ChunkReader& part = parts.emplace_back(headers.size(), 1024, 0);
     std::memcpy(part.room().data(), &header, sizeof header);
     part.filled(sizeof header);

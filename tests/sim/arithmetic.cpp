@@ -12,7 +12,6 @@ decltype(reduce::fold) unreliable_fold asm("__wrap_" FOLD_SYMBOL);
 void unreliable_fold(proto::Dtype dtype, proto::Op op, std::span<const std::byte* const> inputs,
                      std::byte* out, size_t count) {
   real_fold(dtype, op, inputs, out, count);
-  if (arithmetic.poison == dtype) arithmetic.crashed = true;
   if (!arithmetic.drifts) return;
   const std::byte drift{++arithmetic.drift};
   for (size_t i = 0; i < count; ++i) out[i * size_of(dtype)] ^= drift;

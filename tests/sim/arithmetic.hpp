@@ -2,9 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-
-#include "proto/types.hpp"
 
 namespace allsum::sim {
 
@@ -12,9 +9,6 @@ struct Arithmetic {
   // Each fold gets other low bytes than the ones before, as if no two processors rounded alike.
   bool drifts = false;
   uint8_t drift = 0;
-  // A fold of this type sets `crashed`, and the reducer that made it must die.
-  std::optional<proto::Dtype> poison;
-  bool crashed = false;
 };
 
 extern Arithmetic arithmetic;

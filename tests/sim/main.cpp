@@ -16,7 +16,8 @@ using allsum::proto::cat;
 constexpr const char* kUsage =
     "usage: simulator runs COUNT [FIRST_SEED]   random runs, one for each seed\n"
     "       simulator replay SEED               one of those, with everything that happens in it\n"
-    "       simulator cuts                      a small job, with a connection cut at each byte in turn\n";
+    "       simulator cuts                      a small job, with a connection cut at each byte in turn\n"
+    "       simulator flips                     the same, with a bit flipped in each byte\n";
 constexpr size_t kMostShown = 10;
 // With this many runs, every path is taken many times.
 constexpr uint64_t kRunsForAllPaths = 1000;
@@ -84,22 +85,23 @@ int replay(uint64_t seed) {
   return Batch().play(plan, cat("seed ", seed), true) ? 0 : 1;
 }
 
-int cuts() {
+int at_each_byte(Fault::Kind kind, std::span<const Path> required) {
   Batch batch;
   for (const size_t pool_size : {1, 2}) {
     Plan plan = small_plan(pool_size);
-    const size_t connections = batch.play(plan, "no cut").value_or(Summary{}).connections;
+    plan.expected.blames_no_reducer = kind == Fault::kFlip;
+    const size_t connections = batch.play(plan, "no fault").value_or(Summary{}).connections;
     for (size_t pipe = 0; pipe < 2 * connections; ++pipe) {
-      // Until the cut would come after the pipe's last byte.
+      // Until the fault would come after the pipe's last byte.
       for (size_t offset = 0; !batch.has_seen_enough(); ++offset) {
-        plan.faults = {{.fuse = Fuse{.bytes = offset, .connection = pipe / 2, .direction = pipe % 2}}};
+        plan.faults = {
+            {.kind = kind, .fuse = Fuse{.bytes = offset, .connection = pipe / 2, .direction = pipe % 2}}};
         const auto summary = batch.play(plan, cat("pool of ", pool_size, ", pipe ", pipe, ", byte ", offset));
         if (summary && summary->faults == 0) break;
       }
     }
   }
-  return batch.report(
-      std::array{kFailovers, kRejoins, kReplaysAfterReturn, kPartialChunksDropped, kFaultsInClose});
+  return batch.report(required);
 }
 
 }  // namespace
@@ -117,7 +119,12 @@ int main(int argc, char** argv) {
   if (command == "runs" && numbers.size() == 1) return random_runs(numbers[0], 1);
   if (command == "runs" && numbers.size() == 2) return random_runs(numbers[0], numbers[1]);
   if (command == "replay" && numbers.size() == 1) return replay(numbers[0]);
-  if (command == "cuts" && numbers.empty()) return cuts();
+  if (command == "cuts" && numbers.empty()) {
+    return at_each_byte(Fault::kReset, std::array{kFailovers, kRejoins, kReplaysAfterReturn,
+                                                  kPartialChunksDropped, kFaultsInClose});
+  }
+  if (command == "flips" && numbers.empty())
+    return at_each_byte(Fault::kFlip, std::array{kBadChecksums, kReplaysAfterReturn, kFaultsInClose});
   (void)std::fputs(kUsage, stderr);
   return 2;
 }

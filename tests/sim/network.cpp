@@ -18,6 +18,7 @@ Socket& Socket::operator=(Socket&& other) noexcept {
   connection_ = std::move(other.connection_);
   incoming_ = other.incoming_;
   failed_ = other.failed_;
+  damaged_ = other.damaged_;
   greeted_ = other.greeted_;
   return *this;
 }
@@ -36,6 +37,12 @@ void Socket::close(bool abruptly) {
   connection_.reset();
 }
 
+bool Socket::is_cut_off() const {
+  const auto& blocked_until = connection_->route->blocked_until;
+  return !failed_ && std::max(blocked_until[kToReducer][kControl], blocked_until[kToWorker][kControl]) >
+                         network_->clock_.now;
+}
+
 size_t Socket::read(std::span<std::byte> into) {
   if (failed_ || into.empty()) return 0;
   Connection::Pipe& pipe = in();
@@ -51,6 +58,10 @@ size_t Socket::read(std::span<std::byte> into) {
     bytes = network_->burn(connection_, incoming_, bytes);
     pipe.copy_loans();
     std::memcpy(into.data(), &pipe.bytes[pipe.taken], bytes);
+    if (pipe.flipped_byte - pipe.taken < bytes) {
+      into[pipe.flipped_byte - pipe.taken] ^= pipe.flipped_bit;
+      ++network_->flips_;
+    }
     pipe.taken += bytes;
     if (std::exchange(pipe.writer_waits, false) && out().reader != nullptr) out().reader->wake();
   }
@@ -108,9 +119,16 @@ void Socket::send(const proto::Message& message) {
 
 std::optional<proto::Message> Socket::receive(proto::MessageReader& reader) {
   while (const size_t bytes = read(reader.room())) {
-    if (auto message = reader.filled(bytes)) return message;
+    auto message = reader.filled(bytes);
+    if (!message) continue;
+    const auto* refusal = std::get_if<proto::Refusal>(&*message);
+    if (refusal == nullptr || !refusal->is_damage) return message;
+    damaged_ = true;
+    return std::nullopt;
   }
-  if (reader.malformed()) throw Violation("a message did not survive the codec");
+  using State = proto::MessageReader::State;
+  if (reader.state() == State::kMalformed) throw Violation("a message did not survive the codec");
+  damaged_ = damaged_ || reader.state() == State::kDamaged;
   return std::nullopt;
 }
 
@@ -167,6 +185,12 @@ void Network::reset(Connection& connection) {
   }
 }
 
+void Network::flip_a_bit(const Spark& place) {
+  Connection::Pipe& pipe = place.connection->pipes[place.direction];
+  pipe.flipped_byte = std::max<size_t>(pipe.taken, 1);  // the first stands for the handshake
+  pipe.flipped_bit = std::byte{1} << clock_.random.below(8);
+}
+
 void Network::end(Connection& connection, size_t direction, bool abruptly) {
   Connection::Pipe& pipe = connection.pipes[direction];
   if (abruptly) pipe.segments.resize(pipe.next_segment);
@@ -180,7 +204,7 @@ void Network::light(const Fuse& fuse, Actor& watcher) {
 }
 
 size_t Network::burn(const std::shared_ptr<Connection>& connection, Direction direction, size_t bytes) {
-  if (spark_) return 0;
+  if (spark_.connection) return 0;
   if (!fuse_) return bytes;
   const auto matches = [](size_t wanted, size_t actual) { return wanted == kAny || wanted == actual; };
   const bool is_watched = fuse_->connection == kAny ? fuse_->chunks == (connection->layer == kChunks)
@@ -192,7 +216,7 @@ size_t Network::burn(const std::shared_ptr<Connection>& connection, Direction di
   fuse_->bytes -= bytes;
   if (fuse_->bytes == 0) {
     fuse_.reset();
-    spark_ = connection;
+    spark_ = {connection, direction};
     watcher_->wake();
   }
   return bytes;

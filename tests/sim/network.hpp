@@ -46,6 +46,8 @@ struct Connection {
     size_t next_segment = 0;
     size_t arrived = 0;
     size_t taken = 0;
+    size_t flipped_byte = kAny;
+    std::byte flipped_bit{};
     Time ends_at = kNever;
     bool writer_waits = false;
     Actor* reader = nullptr;  // null once that end is closed
@@ -69,6 +71,12 @@ struct Fuse {
   size_t direction = kAny;
 };
 
+// Where a fuse ended.
+struct Spark {
+  std::shared_ptr<Connection> connection;
+  Direction direction = kToReducer;
+};
+
 class Network;
 
 // One end of a connection. It closes when it goes.
@@ -84,7 +92,8 @@ class Socket {
   explicit operator bool() const { return connection_ != nullptr; }
   Connection& connection() const { return *connection_; }
   bool failed() const { return failed_; }
-  void fail() { failed_ = true; }
+  // As net::is_unacknowledged.
+  bool is_cut_off() const;
   void hand_to(Actor& actor);
   // An abrupt end loses what is still on its way.
   void close(bool abruptly);
@@ -96,6 +105,7 @@ class Socket {
   // As net::Channel. One byte each way stands for the handshake.
   void send(const proto::Message& message);
   std::optional<proto::Message> receive(proto::MessageReader& reader);
+  bool is_damaged() const { return damaged_; }
   void greet();
   bool is_greeted();
 
@@ -108,6 +118,7 @@ class Socket {
   std::shared_ptr<Connection> connection_;
   Direction incoming_ = kToWorker;
   bool failed_ = false;
+  bool damaged_ = false;
   bool greeted_ = false;
 };
 
@@ -125,11 +136,13 @@ class Network {
 
   void block(size_t worker, size_t reducer, size_t direction, Layer from, Duration length);
   void reset(Connection& connection);
+  // In the next byte to be read there.
+  void flip_a_bit(const Spark& place);
+  size_t flips() const { return flips_; }  // that were read
 
   // `watcher` is woken when it has burnt down, and must then take_spark().
   void light(const Fuse& fuse, Actor& watcher);
-  // The connection on which the fuse ended, if it has.
-  std::shared_ptr<Connection> take_spark() { return std::exchange(spark_, nullptr); }
+  Spark take_spark() { return std::exchange(spark_, {}); }
 
  private:
   friend class Socket;
@@ -143,7 +156,8 @@ class Network {
   std::vector<std::byte> encoded_;
   std::optional<Fuse> fuse_;
   Actor* watcher_ = nullptr;
-  std::shared_ptr<Connection> spark_;
+  Spark spark_;
+  size_t flips_ = 0;
 };
 
 }  // namespace allsum::sim

@@ -32,9 +32,16 @@ class Author {
         Story{"one rank leads", &Author::one_rank_leads, 4},
         Story{"slow reducer", &Author::slow_reducer, 1},
         Story{"crossed partitions", &Author::crossed_partitions, 1},
-        Story{"crashing chunk", &Author::crashing_chunk, 1},
+        Story{"flipped bits", &Author::flipped_bits, 4},
+        Story{"stopped ranks", &Author::stopped_ranks, 2},
+        Story{"outage", &Author::outage, 2},
+        Story{"reclaimed reducers", &Author::reclaimed_reducers, 1},
+        Story{"refusing reducers", &Author::refusing_reducers, 1},
+        Story{"ranks trickle in", &Author::ranks_trickle_in, 1},
+        Story{"rank that stays stopped", &Author::rank_that_stays_stopped, 1},
+        Story{"rank whose data is dropped", &Author::rank_whose_data_is_dropped, 1},
         Story{"killed rank", &Author::killed_rank, 2},
-        Story{"silent rank", &Author::silent_rank, 1},
+        Story{"silent host", &Author::silent_host, 1},
         Story{"aborted rank", &Author::aborted_rank, 2},
         Story{"missing call", &Author::missing_call, 1},
         Story{"different call", &Author::different_call, 2},
@@ -70,9 +77,11 @@ class Author {
     settings_.window = random_.pick({1, 2, 2, 3, 4, 5, 7, 16});
     settings_.lanes = random_.pick({1, 1, 2, 3});
     settings_.silence = silence > 0s ? silence : random_.pick<Duration>({1s, 1s, 2s, kSilence});
+    // The default is slow to simulate.
+    settings_.host_silence = random_.one_in(8) ? 60s : 4 * settings_.silence;
     settings_.balances = random_.one_in(2);
     plan_.colocated = random_.one_in(4) ? random_.between(1, settings_.world_size) : 0;
-    plan_.drifts = !plan_.poison && random_.one_in(5);
+    plan_.drifts = random_.one_in(5);
 
     const bool is_long = random_.one_in(2000);
     std::vector<Step> steps(is_long ? 2000 : random_.between(1, 6));
@@ -84,7 +93,7 @@ class Author {
     proto::Call call{.kind = random_.one_in(2) ? Kind::kAllReduce : static_cast<Kind>(random_.below(6))};
     call.dtype =
         random_.one_in(4) ? Dtype::kFloat32 : static_cast<Dtype>(random_.below(proto::kDtypeNames.size()));
-    if (plan_.drifts || call.dtype == plan_.poison) call.dtype = Dtype::kUint32;
+    if (plan_.drifts) call.dtype = Dtype::kUint32;
     call.wire = call.dtype;
     if (reduces(call.kind)) call.op = static_cast<proto::Op>(random_.below(proto::kOpNames.size()));
     if (reduces(call.kind) && call.dtype == Dtype::kFloat32 &&
@@ -168,7 +177,7 @@ class Author {
   Fault::Kind some_kind() {
     return random_.pick({Fault::kKill, Fault::kKill, Fault::kDrain, Fault::kFreeze, Fault::kReset,
                          Fault::kReset, Fault::kPartition, Fault::kPartition, Fault::kReshare,
-                         Fault::kReshare});
+                         Fault::kReshare, Fault::kFlip});
   }
 
   void add_faults_sparing_one_reducer(size_t count) {
@@ -205,15 +214,17 @@ class Author {
     draw_job(1, 1);
     add_naps();
     const size_t count = random_.between(1, 6);
+    for (Role& role : plan_.roles) role.settings.host_silence = 60s;
     for (size_t index = 0; index < count; ++index) {
       Fault& fault =
           add_fault(random_.one_in(8) ? Fault::kFreezeWorker : some_kind(), some_reducer(), some_time());
       if (fault.kind == Fault::kFreezeWorker) fault.worker = some_worker();
-      // A rank that no reducer hears for longer is taken for dead.
-      if (fault.kind == Fault::kFreezeWorker ||
-          (fault.kind == Fault::kPartition && fault.layer == kControl)) {
+    }
+    // A rank whose connection is reset, and that is not back within a second, is taken for dead.
+    if (std::ranges::find(plan_.faults, Fault::kReset, &Fault::kind) == plan_.faults.end()) return;
+    for (Fault& fault : plan_.faults) {
+      if (fault.kind == Fault::kFreezeWorker || (fault.kind == Fault::kPartition && fault.layer == kControl))
         fault.length = random_.up_to(400ms / count);
-      }
     }
   }
 
@@ -243,42 +254,127 @@ class Author {
     draw_job(2, 2, kSilence);
     plan_.limits.resize(2);
     for (Role& role : plan_.roles) role.settings.reducers.resize(2);
-    const Duration length = random_.one_in(3) ? kNever : kSilence + random_.up_to(2s);
+    const Duration length = random_.one_in(3) ? kNever : random_.up_to(settings_.host_silence);
     plan_.faults = {
         {.kind = Fault::kPartition, .reducer = 0, .worker = 0, .length = length, .fuse = amid_chunks(2)},
         {.kind = Fault::kPartition, .reducer = 1, .worker = 1, .length = length}};
     if (length != kNever) return;
-    plan_.expected = {
-        .status = Status::kPeerLost, .words = {"lost rank", "cut off from the pool"}, .within = 16s};
+    plan_.expected = {.status = Status::kPeerLost,
+                      .words = {"lost rank", "cut off from the pool"},
+                      .within = settings_.host_silence + 11s};
+  }
+
+  void flipped_bits() {
+    draw_job(1, 1, kSilence);
+    for (size_t count = random_.between(1, 2); count > 0; --count) add_fault(Fault::kFlip, kAny, kNever);
+    plan_.expected = {.longest_pause = 1s, .blames_no_reducer = true, .outlasts_closing = true};
+  }
+
+  // For longer than a host may be silent, in a call, between calls or while another rank closes.
+  void stopped_ranks() {
+    draw_job(2, 1);
+    add_naps();
+    for (size_t count = random_.between(1, 2); count > 0; --count)
+      add_fault(Fault::kFreezeWorker, kAny, random_.up_to(2 * settings_.host_silence)).worker = some_worker();
+    plan_.expected.outlasts_closing = true;
+    if (plan_.pool_size() > 1 && random_.one_in(2)) add_fault(Fault::kKill, some_reducer(), kNever);
+  }
+
+  // Hosts lose their links at one moment, and each gets its own back at another.
+  void outage() {
+    draw_job(2, 1);
+    add_naps();
+    const auto cut = [this](size_t reducer, size_t worker) {
+      const Duration length = random_.up_to(settings_.host_silence * 9 / 10);
+      plan_.faults.push_back(
+          {.kind = Fault::kPartition, .reducer = reducer, .worker = worker, .length = length});
+    };
+    for (size_t worker = 0; worker < plan_.roles.size(); ++worker) {
+      if (worker == culprit_ || random_.one_in(2)) cut(kAny, worker);
+    }
+    for (size_t reducer = 0; reducer < plan_.pool_size(); ++reducer) {
+      if (random_.one_in(3)) cut(reducer, kAny);
+    }
+    plan_.faults[0].fuse = amid_chunks();
+    plan_.expected.outlasts_closing = true;
+  }
+
+  // All but one are killed in quick succession, while the same chunks wait for a late rank.
+  void reclaimed_reducers() {
+    draw_job(2, 5);
+    plan_.roles[culprit_].steps[0].nap = 2s;
+    for (size_t reducer = 1; reducer < plan_.pool_size(); ++reducer)
+      plan_.faults.push_back(
+          {.kind = Fault::kKill, .reducer = reducer, .delay = 100ms + random_.up_to(200ms)});
+  }
+
+  void refusing_reducers() {
+    draw_job(1, 2, kSilence);
+    const size_t willing = random_.one_in(4) ? kAny : some_reducer();
+    for (size_t reducer = 0; reducer < plan_.pool_size(); ++reducer) {
+      if (reducer != willing && (willing == kAny || !random_.one_in(3))) plan_.limits[reducer].jobs = 0;
+    }
+    set_timeouts(1s);
+    if (willing == kAny) plan_.expected = {.status = Status::kRefused, .words = {"r0", "r1", "--max-jobs"}};
+  }
+
+  // Each comes within the timeout of the one before, and the last well after that of the first.
+  void ranks_trickle_in() {
+    draw_job(3, 1, 1s);
+    set_timeouts(2s);
+    for (size_t rank = 0; rank < plan_.roles.size(); ++rank) plan_.roles[rank].starts_at = rank * 1500ms;
+    plan_.expected.blames_no_reducer = true;
   }
 
   // ---- Stories that must end in an error ----
 
-  void crashing_chunk() {
-    plan_.poison = Dtype::kFloat64;
-    draw_job(1, 5);
-    const size_t place = random_.below(plan_.roles[0].steps.size());
-    for (Role& role : plan_.roles)
-      role.steps[place] = {{0, 1, 0, Kind::kAllReduce, *plan_.poison, *plan_.poison}};
-    plan_.expected = {.status = Status::kPoolLost, .words = {"3 reducers in a row"}, .most_calls = place};
+  void rank_that_stays_stopped() {
+    draw_job(2, 1, 1s);
+    const Duration timeout = settings_.host_silence + 3s;
+    set_timeouts(timeout);
+    plan_.roles[culprit_].is_judged = false;
+    plan_.faults = {{.kind = Fault::kFreezeWorker, .worker = culprit_, .fuse = amid_chunks()}};
+    plan_.expected = {
+        .words = {"stopped"}, .within = timeout + 4s, .not_before = timeout - 1s, .blames_no_reducer = true};
+    expect_culprit(Status::kTimedOut);
   }
 
-  void strike_culprit(Fault::Kind kind, Duration within) {
+  // Its heartbeats pass and its chunks do not, as with a wrong MTU.
+  void rank_whose_data_is_dropped() {
+    draw_job(2, 1, 1s);
+    set_timeouts(10s);
+    // One more call, so that no rank is finished and closes.
+    for (Role& role : plan_.roles) role.steps.push_back({{.kind = Kind::kBarrier}, 0, false, 100ms});
+    for (Role& role : plan_.roles) role.calls_in_flight = 1;
+    plan_.faults = {{.kind = Fault::kPartition,
+                     .worker = culprit_,
+                     .direction = random_.pick<size_t>({kAny, kToReducer, kToWorker}),
+                     .layer = kChunks,
+                     .fuse = Fuse{}}};
+    plan_.expected.words = {"MTU"};
+    expect_culprit(Status::kTimedOut);
+  }
+
+  void strike_culprit(Fault::Kind kind) {
     draw_job(2, 1, kSilence);
     add_naps();
-    set_timeouts(30s);
+    set_timeouts(settings_.host_silence + 30s);
     plan_.roles[culprit_].is_judged = false;
     plan_.faults = {
         {.kind = kind, .worker = culprit_, .fuse = amid_chunks(), .delay = random_.one_in(4) ? 100ms : 0s}};
     expect_culprit(Status::kPeerLost);
     if (plan_.pool_size() > 1 && random_.one_in(4)) return add_faults_sparing_one_reducer(1);
-    plan_.expected.within = within;
-    if (kind != Fault::kPartition)
+    if (kind == Fault::kPartition) {
+      plan_.expected.not_before = settings_.host_silence;
+      plan_.expected.within = settings_.host_silence + 5s;
+    } else {
+      plan_.expected.within = 2s;
       plan_.expected.returns = kind == Fault::kAbort ? Returns::kAsOnCulprit : Returns::kAlike;
+    }
   }
 
   void killed_rank() {
-    strike_culprit(Fault::kKillWorker, 2s);
+    strike_culprit(Fault::kKillWorker);
     if (plan_.faults.size() == 1 && plan_.seed % 8 == 0) {
       for (Role& role : plan_.roles) role.settings.silence = 6 * kSilence;  // which must not slow the news
     }
@@ -292,13 +388,13 @@ class Author {
     for (server::Limits& limits : plan_.limits) limits.memory = 1 << 30;
   }
 
-  void silent_rank() {
-    strike_culprit(random_.pick({Fault::kFreezeWorker, Fault::kPartition}), 10s);
+  void silent_host() {
+    strike_culprit(Fault::kPartition);
     plan_.faults[0].direction = random_.pick<size_t>({kAny, kToReducer});
   }
 
   void aborted_rank() {
-    strike_culprit(Fault::kAbort, 2s);
+    strike_culprit(Fault::kAbort);
     plan_.roles[culprit_].aborts = true;
     if (random_.one_in(2)) return;
     plan_.faults.clear();

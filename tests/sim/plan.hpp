@@ -35,9 +35,20 @@ enum class Moment { kAtOnce, kRecovery, kClose };
 
 // Faults come in turn. Each waits for its moment, then for its fuse, then for its delay.
 struct Fault {
-  enum Kind { kKill, kDrain, kFreeze, kReset, kPartition, kKillWorker, kFreezeWorker, kAbort, kReshare };
+  enum Kind {
+    kKill,
+    kDrain,
+    kFreeze,
+    kReset,
+    kPartition,
+    kKillWorker,
+    kFreezeWorker,
+    kAbort,
+    kReshare,
+    kFlip
+  };
 
-  Kind kind = kReset;  // hits the connection on which the fuse ends
+  Kind kind = kReset;  // which, like kFlip, hits the connection on which the fuse ends
   size_t reducer = kAny;
   size_t worker = kAny;
   size_t direction = kAny;
@@ -59,6 +70,9 @@ struct Expectation {
   Duration longest_pause = kNever;            // of a call
   std::optional<size_t> most_calls;           // that can return on any rank
   Returns returns = Returns::kFreely;
+  Duration not_before = {};  // from the first fault to any error
+  bool blames_no_reducer = false;
+  bool outlasts_closing = false;  // however many faults there are, a closing rank must wait them out
 };
 
 struct Plan {
@@ -70,7 +84,6 @@ struct Plan {
   size_t colocated = 0;  // so many of the first reducers are on the host of the rank with their number
   size_t slow_reducer = kAny;
   bool drifts = false;
-  std::optional<proto::Dtype> poison;
   Expectation expected;
 
   const client::Settings& settings() const { return roles[0].settings; }

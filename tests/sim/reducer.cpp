@@ -1,6 +1,6 @@
 #include "tests/sim/reducer.hpp"
 
-#include "tests/sim/arithmetic.hpp"
+#include "server/core/lane_watch.hpp"
 
 namespace allsum::sim {
 namespace {
@@ -8,6 +8,12 @@ namespace {
 constexpr Duration kLingerLimit = 10s;
 constexpr Duration kDrainLimit = 5s;
 constexpr Duration kSlowLag = 40ms;
+
+void discard_input(Socket& socket) {
+  std::array<std::byte, 4096> discarded;
+  while (socket.read(discarded) > 0) {
+  }
+}
 
 }  // namespace
 
@@ -64,8 +70,7 @@ void Reducer::run_control() {
     return true;
   });
   lingering_.remove_if([real](Lingering& each) {
-    std::array<std::byte, 4096> discarded;
-    each.socket.read(discarded);
+    discard_input(each.socket);
     return each.socket.failed() || real > each.until;
   });
   if (drained_by_ != kNever && (registry_->jobs() == 0 || real > drained_by_))
@@ -76,8 +81,13 @@ void Reducer::run_control() {
 void Reducer::serve(Guest& guest, Time now) {
   if (!guest.socket.is_greeted()) return;
   if (!std::exchange(guest.answered, true)) guest.socket.greet();
+  if (guest.socket.is_damaged()) return discard_input(guest.socket);
   while (!guest.dismissed) {
     const std::optional<proto::Message> message = guest.socket.receive(guest.reader);
+    if (guest.socket.is_damaged()) {
+      guest.send(proto::Refusal{proto::Status::kRefused, std::string(proto::kHeaderBytes, '.'), true});
+      return control_.wake();
+    }
     if (!message) return;
     if (const auto* wish = std::get_if<proto::Attach>(&*message))
       return attach(std::move(guest.socket), *wish);
@@ -112,7 +122,6 @@ void Reducer::run_lanes() {
         const size_t rank = (first + turn) % served.sockets.size();
         Socket& socket = served.sockets[rank];
         if (socket && !socket.failed() && take_turn(served.lane, rank, socket)) lane_thread_.wake();
-        if (std::exchange(arithmetic.crashed, false)) return kill(kNever);
       }
     }
   }
@@ -123,7 +132,6 @@ bool Reducer::take_turn(server::Lane& lane, size_t rank, Socket& socket) {
   if (lane.room(rank).empty()) ++stage_.tally[kFullReducerBuffers];
   if (const size_t bytes = socket.read(lane.room(rank))) lane.received(rank, bytes);
   bool more = lane.advance();
-  if (arithmetic.crashed) return false;
   if (lane.has_outgoing(rank)) {
     std::array<iovec, 8> parts;
     const size_t bytes = socket.write(lane.outgoing(rank, parts));
@@ -147,6 +155,24 @@ void Reducer::retire_session(uint64_t session) {
     }
   }
   sessions_.erase(session);
+}
+
+uint32_t Reducer::attached(uint64_t session) const {
+  uint32_t count = 0;
+  for (const Served& served : sessions_.at(session))
+    count += std::ranges::count_if(served.sockets, &Socket::operator bool);
+  return count;
+}
+
+proto::Ranks Reducer::awaited(uint64_t session, uint64_t chunk) {
+  for (const Served& served : sessions_.at(session)) {
+    const auto holds_chunk = [chunk](const proto::ChunkReader& part) {
+      return part.state() == proto::ChunkReader::State::kReady && part.header().chunk == chunk;
+    };
+    if (std::ranges::any_of(served.lane.inputs(), holds_chunk))
+      return server::incomplete_ranks(served.lane.inputs());
+  }
+  return {};
 }
 
 void Reducer::log(server::Level /*level*/, const std::string& line) {

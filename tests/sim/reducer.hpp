@@ -29,6 +29,7 @@ class Reducer final : server::Host {
     void hang_up() override { dismissed = true; }
     std::string address() const override { return "worker" + std::to_string(socket.connection().worker); }
     bool encrypted() const override { return false; }
+    bool host_answers() const override { return !socket.is_cut_off(); }
 
     Socket socket;
     proto::MessageReader reader;
@@ -56,6 +57,8 @@ class Reducer final : server::Host {
 
   uint64_t open_session(const server::Grant& grant) override;
   void retire_session(uint64_t session) override;
+  uint32_t attached(uint64_t session) const override;
+  proto::Ranks awaited(uint64_t session, uint64_t chunk) override;
   void log(server::Level level, const std::string& line) override;
 
   Stage& stage_;

@@ -12,9 +12,9 @@ using proto::format_seconds;
 using proto::Status;
 
 // Well short of the timeout of a job that must survive.
-constexpr Time kHang = 300s;
-constexpr std::array kFaultNames = {"kill", "drain",  "freeze", "reset",     "partition",
-                                    "kill", "freeze", "abort",  "new shares"};
+constexpr Time kHang = 500s;
+constexpr std::array kFaultNames = {"kill", "drain",  "freeze", "reset",      "partition",
+                                    "kill", "freeze", "abort",  "new shares", "flipped bit"};
 
 bool mentions(const proto::Failure& failure, std::string_view words) {
   return failure.text.find(words) != std::string::npos;
@@ -23,7 +23,7 @@ bool mentions(const proto::Failure& failure, std::string_view words) {
 class Run {
  public:
   Run(const Plan& plan, Tally& tally, bool verbose) : plan_(plan), stage_(plan, tally, verbose) {
-    arithmetic = {.drifts = plan.drifts, .poison = plan.poison};
+    arithmetic = {.drifts = plan.drifts};
     while (reducers_.size() < plan.pool_size()) {
       reducers_.push_back(std::make_unique<Reducer>(stage_, reducers_.size()));
     }
@@ -49,8 +49,7 @@ class Run {
       compare_results(index);
       if (plan_.roles[index].is_judged) judge(index);
     }
-    if (plan_.poison && std::ranges::none_of(reducers_, &Reducer::is_up))
-      throw Violation("one chunk killed the whole pool");
+    judge_warnings();
     return {struck_, stage_.network.connections()};
   }
 
@@ -85,18 +84,19 @@ class Run {
     ++stage_.tally[kFaults];
     if (std::ranges::any_of(workers_, &Worker::is_recovering)) ++stage_.tally[kFaultsInRecovery];
     if (std::ranges::any_of(workers_, is_closing)) ++stage_.tally[kFaultsInClose];
-    if (fault.kind == Fault::kKill || fault.kind == Fault::kReset) ++crashes_;
     first_fault_at_ = std::min(first_fault_at_, stage_.clock.now);
     if (!stage_.verbose) return;
     const auto detail = [](const char* name, size_t value) {
       return value == kAny ? "" : cat(", ", name, " ", value);
     };
-    const bool is_reset = fault.kind == Fault::kReset;
-    stage_.trace(
-        "FAULT: ", kFaultNames[fault.kind], detail("worker", is_reset ? spark_->worker : fault.worker),
-        detail("reducer", is_reset ? spark_->reducer : fault.reducer), detail("direction", fault.direction),
-        detail("layer", is_reset ? spark_->layer : fault.layer),
-        fault.length == kNever ? "" : ", for " + format_seconds(fault.length));
+    const Connection* hit =
+        fault.kind == Fault::kReset || fault.kind == Fault::kFlip ? spark_.connection.get() : nullptr;
+    stage_.trace("FAULT: ", kFaultNames[fault.kind],
+                 detail("worker", hit != nullptr ? hit->worker : fault.worker),
+                 detail("reducer", hit != nullptr ? hit->reducer : fault.reducer),
+                 detail("direction", hit != nullptr ? spark_.direction : fault.direction),
+                 detail("layer", hit != nullptr ? hit->layer : fault.layer),
+                 fault.length == kNever ? "" : ", for " + format_seconds(fault.length));
   }
 
   void strike(const Fault& fault) {
@@ -108,7 +108,9 @@ class Run {
       case Fault::kFreeze:
         return reducers_[fault.reducer]->freeze(fault.length);
       case Fault::kReset:
-        return stage_.network.reset(*spark_);
+        return stage_.network.reset(*spark_.connection);
+      case Fault::kFlip:
+        return stage_.network.flip_a_bit(spark_);
       case Fault::kPartition:
         return partition(fault);
       case Fault::kKillWorker:
@@ -163,6 +165,8 @@ class Run {
     if (outcome.longest_pause > expected.longest_pause)
       blame(" paused for ", format_seconds(outcome.longest_pause));
     if (!outcome.failure || is_beyond_the_promise()) return;
+    if (expected.not_before > 0s && outcome.ended_at - first_fault_at_ < expected.not_before)
+      blame(" gave up after only ", format_seconds(outcome.ended_at - first_fault_at_));
     const proto::Failure& failure = *outcome.failure;
     const auto is_said = [&](const std::string& words) { return mentions(failure, words); };
     if (failure.status != expected.status || !std::ranges::all_of(expected.words, is_said)) {
@@ -171,13 +175,23 @@ class Run {
     ++stage_.tally[kErrorsNamed];
   }
 
-  // The two ways in which the protocol gives up a job that more patience would have saved.
+  void judge_warnings() const {
+    size_t bad_checksums = 0;
+    for (const auto& worker : workers_) {
+      for (const std::string& line : worker->outcome().warnings) {
+        bad_checksums += line.find("checksum; trying") != std::string::npos ? 1 : 0;
+        if (plan_.expected.blames_no_reducer && line.find("is out of use") != std::string::npos)
+          throw Violation("a sound reducer was blamed: " + line);
+      }
+    }
+    if (bad_checksums > stage_.network.flips()) throw Violation("there were more warnings than flipped bits");
+  }
+
+  // The one way in which the protocol gives up a job that more patience would have saved.
   bool is_beyond_the_promise() const {
-    if (plan_.poison) return false;
     return std::ranges::any_of(workers_, [this](const auto& worker) {
       const Worker::Outcome& outcome = worker->outcome();
-      // Three crashes in a row at one chunk look like that chunk's doing.
-      if (outcome.failure) return crashes_ >= 3 && mentions(*outcome.failure, "spare the rest of the pool");
+      if (outcome.failure || plan_.expected.outlasts_closing) return false;
       // A closing rank stays for a bounded time only. That covers any one fault that leaves a reducer.
       return outcome.closing_at != kNever &&
              outcome.ended_at - outcome.closing_at >= plan_.settings().silence &&
@@ -192,11 +206,10 @@ class Run {
   std::vector<std::unique_ptr<Worker>> workers_;
 
   size_t struck_ = 0;
-  size_t crashes_ = 0;
   bool armed_ = false;
   Time strikes_at_ = kNever;
   Time first_fault_at_ = kNever;
-  std::shared_ptr<Connection> spark_;
+  Spark spark_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""Weakens the protocol in ten ways, one at a time, and fails unless the simulator catches each.
+"""Weakens the protocol in several ways, one at a time, and fails unless the simulator catches each.
 
 usage: weaken.py BUILD_DIR [WORDS]      WORDS narrows the weakenings by their names
 
@@ -89,11 +89,23 @@ WEAKENINGS = {
             "  --listeners_; for (size_t each = 0; each < outputs_.size(); ++each) drop(each);",
         ),
     ),
+    "a chunk's payload is not checked": (
+        "proto/chunk_reader.cpp",
+        ("state_ = is_intact ?", "state_ = true ?"),
+    ),
+    "a stopped rank's host is not asked": (
+        "server/core/job.cpp",
+        ("if (seat.peer->host_answers()) seat.host_heard = now;", ""),
+    ),
+    "a silent reducer's connection is closed": (
+        "client/core/membership.cpp",
+        ("was_up && parting == Parting::kPark", "false"),
+    ),
     "old lanes are read after a change of view": (
         "client/core/membership.cpp",
         (
-            "  transport_.close_lanes();\n  if (phase_",
-            "  if (phase_ != Phase::kRunning) transport_.close_lanes();\n  if (phase_",
+            "  transport_.close_lanes();\n  watchdog_",
+            "  if (phase_ != Phase::kRunning) transport_.close_lanes();\n  watchdog_",
         ),
         ("  transport_.open_lanes(", "  transport_.close_lanes(); transport_.open_lanes("),
     ),

@@ -9,6 +9,7 @@ using proto::cat;
 using proto::Status;
 
 const proto::Failure kClosed{Status::kPoolLost, "the connection was closed"};
+const proto::Failure kDamaged{Status::kPoolLost, "a message had a bad checksum", true};
 
 }  // namespace
 
@@ -23,7 +24,8 @@ Worker::Worker(Stage& stage, size_t index, const Role& role)
       ledger_(settings_,
               {[this](size_t thread) { io_threads_[thread]->wake(); }, [this] { control_.wake(); }}),
       membership_(settings_, ledger_, counters_, *this, Time{}),
-      controls_(settings_.reducers.size()) {
+      controls_(settings_.reducers.size()),
+      parked_(controls_.size()) {
   for (size_t thread = 0; thread < settings_.io_threads; ++thread) {
     io_threads_.push_back(
         std::make_unique<Actor>(stage.clock, stage.some_lag(), [this, thread] { run_io(thread); }));
@@ -39,6 +41,7 @@ void Worker::kill() {
   for (Control& control : controls_) control.socket.close(stage_.clock.random.one_in(2));
   for (const auto& wire : wires_) wire->socket.close(stage_.clock.random.one_in(2));
   openings_.clear();
+  parked_.clear();
 }
 
 void Worker::freeze(Duration length) {
@@ -121,13 +124,12 @@ void Worker::collect_calls() {
 void Worker::run_control() {
   if (membership_.has_ended()) return;
   const bool had_started = membership_.has_started();
-  const Time now = awake_.at(stage_.clock.now);
-  membership_.set_time(now);
+  membership_.set_time(awake_.at(stage_.clock.now));
   for (size_t reducer = 0; reducer < controls_.size(); ++reducer) deliver_control(reducer);
-  deliver_lanes(now);
+  deliver_lanes();
   if (reshares_) deliver_shares();
-  if (const auto reducer = std::exchange(lost_reducer_, std::nullopt))
-    membership_.on_lane_lost(*reducer, kClosed);
+  if (const auto lost = std::exchange(lost_lane_, std::nullopt))
+    membership_.on_lane_lost(lost->first, lost->second);
   if (wish_ == Wish::kClose) membership_.close();
   if (wish_ == Wish::kAbort) membership_.give_up({Status::kAborted, "the communicator was aborted"});
   membership_.tick();
@@ -136,6 +138,7 @@ void Worker::run_control() {
   stage_.trace("worker ", index_, " ends: ", ledger_.failure().text);
   outcome_.ended_at = stage_.clock.now;
   controls_.clear();
+  parked_.clear();
 }
 
 // Any call to `membership_` may hang up on this reducer.
@@ -150,24 +153,23 @@ void Worker::deliver_control(size_t reducer) {
     if (!message) break;
     membership_.on_message(reducer, *message);
   }
+  if (control.socket && control.socket.is_damaged()) return membership_.on_disconnected(reducer, kDamaged);
   if (control.socket && control.socket.failed()) membership_.on_disconnected(reducer, kClosed);
 }
 
-void Worker::deliver_lanes(Time now) {
+void Worker::deliver_lanes() {
   if (openings_.empty()) return;
-  lanes_deadline_ = std::min(lanes_deadline_, now + settings_.silence);
   Duration round_trip{};
   for (Opening& lane : openings_) {
     if (!lane.is_open && lane.socket.is_greeted()) {
       lane.is_open = true;
       lane.socket.send(lane.plan.attach);
+      membership_.on_lane_open(lane.plan.reducer);
     }
-    std::byte stray{};
-    if (lane.is_open && lane.socket.read({&stray, 1}) > 0)
+    if (lane.is_open && lane.socket.receive(lane.reader))
       throw Violation("a lane spoke before it was sent a chunk");
-    if (lane.socket.failed() || (!lane.is_open && now > lanes_deadline_)) {
-      return membership_.on_lane_lost(lane.plan.reducer, kClosed);
-    }
+    if (lane.socket.is_damaged()) return membership_.on_lane_lost(lane.plan.reducer, kDamaged);
+    if (lane.socket.failed()) return membership_.on_lane_lost(lane.plan.reducer, kClosed);
     round_trip = std::max(round_trip, 2 * lane.socket.connection().route->latency);
   }
   if (!std::ranges::all_of(openings_, &Opening::is_open)) return;
@@ -199,6 +201,12 @@ void Worker::hang_up(size_t reducer) {
   controls_[reducer].is_up = false;
 }
 
+void Worker::park(size_t reducer) {
+  if (parked_[reducer].size() == 2) parked_[reducer].pop_back();
+  parked_[reducer].push_back(std::move(controls_[reducer].socket));
+  controls_[reducer].is_up = false;
+}
+
 void Worker::send(size_t reducer, const proto::Message& message) {
   if (!controls_[reducer].is_up) throw Violation("a message was sent where there is no connection");
   if (const auto* enter = std::get_if<proto::Enter>(&message)) {
@@ -208,14 +216,13 @@ void Worker::send(size_t reducer, const proto::Message& message) {
       std::string turns;
       for (const uint32_t turn : enter->view.turns) turns += cat(" ", turn);
       stage_.trace("worker ", index_, " tells reducer ", reducer, ": view", turns, ", shares ",
-                   enter->view.revision, ", done ", enter->done);
+                   enter->view.revision, ", retries ", enter->view.retries, ", done ", enter->done);
     }
   }
   controls_[reducer].socket.send(message);
 }
 
 void Worker::open_lanes(std::span<const client::LanePlan> lanes) {
-  lanes_deadline_ = kNever;
   for (const client::LanePlan& plan : lanes) {
     openings_.push_back({stage_.network.dial(index_, plan.reducer, kLaneHandshake, control_), plan});
   }
@@ -228,11 +235,15 @@ void Worker::close_lanes() {
   for (const auto& wire : wires_) wire->socket.close(random.one_in(2));
   wires_.clear();
   openings_.clear();
-  lost_reducer_.reset();
+  lost_lane_.reset();
   if (is_recovering()) stage_.on_moment(Moment::kRecovery);
 }
 
-void Worker::log(client::Level /*level*/, const std::string& line) {
+void Worker::log(client::Level level, const std::string& line) {
+  if (level == client::Level::kWarning) outcome_.warnings.push_back(line);
+  if (line.find("checksum") != std::string::npos) ++stage_.tally[kBadChecksums];
+  if (line.find("seems to be stopped") != std::string::npos) ++stage_.tally[kStoppedRanks];
+  if (line.find("host is down") != std::string::npos) ++stage_.tally[kSilentHosts];
   if (line.find("no data gets through") != std::string::npos) ++stage_.tally[kStalledLanes];
   if (line.find("is slow") != std::string::npos) ++stage_.tally[kSlowReducers];
   stage_.trace("worker ", index_, ": ", line);
@@ -243,10 +254,10 @@ void Worker::log(client::Level /*level*/, const std::string& line) {
 void Worker::run_io(size_t thread) {
   const Time now = stage_.clock.now;
   for (size_t number = thread; number < wires_.size(); number += io_threads_.size()) {
-    auto& [lane, socket] = *wires_[number];
-    const size_t bytes = socket.read(lane.room());
-    if (bytes > 0 && !lane.received(bytes, answered_))
-      throw Violation("a reducer answered with the wrong chunk");
+    auto& [lane, socket, failure] = *wires_[number];
+    const size_t bytes = failure ? 0 : socket.read(lane.room());
+    if (bytes > 0) failure = lane.received(bytes, answered_);
+    if (failure && !failure->is_damage) throw Violation("a reducer answered with the wrong chunk");
   }
   if (!answered_.empty() && ledger_.finished_calls() < ledger_.posted_calls()) {
     outcome_.longest_pause = std::max(outcome_.longest_pause, now - std::exchange(moved_at_, now));
@@ -262,13 +273,13 @@ void Worker::run_io(size_t thread) {
   tasks_.clear();
 
   for (size_t number = thread; number < wires_.size(); number += io_threads_.size()) {
-    auto& [lane, socket] = *wires_[number];
+    auto& [lane, socket, failure] = *wires_[number];
     while (lane.has_outgoing()) {
       const std::span<const iovec> parts = lane.outgoing();
       if (!lane.sent(socket.write(parts, role_.lends && lane.outgoing_is_lasting()))) break;
     }
-    if (!socket.failed() || lost_reducer_) continue;
-    lost_reducer_ = lane.reducer();
+    if ((!failure && !socket.failed()) || lost_lane_) continue;
+    lost_lane_ = {lane.reducer(), failure.value_or(kClosed)};
     control_.wake();
   }
 }

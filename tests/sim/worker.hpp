@@ -19,6 +19,7 @@ class Worker final : client::Transport {
     Time closing_at = kNever;
     Time ended_at = kNever;
     Duration longest_pause{};
+    std::vector<std::string> warnings;
     bool is_over = false;
   };
 
@@ -47,6 +48,7 @@ class Worker final : client::Transport {
   struct Opening {
     Socket socket;
     client::LanePlan plan;
+    proto::MessageReader reader;
     bool is_open = false;
   };
   struct Wire {
@@ -55,19 +57,22 @@ class Worker final : client::Transport {
           socket(std::move(opening.socket)) {}
     client::Lane lane;
     Socket socket;
+    std::optional<proto::Failure> failure;
   };
 
   void run_program();
   void collect_calls();
   void run_control();
   void deliver_control(size_t reducer);
-  void deliver_lanes(Time now);
+  void deliver_lanes();
   void deliver_shares();
   void run_io(size_t thread);
   void note_replay(const client::Task& task);
 
   void dial(size_t reducer) override;
   void hang_up(size_t reducer) override;
+  void park(size_t reducer) override;
+  void close_parked(size_t reducer) override { parked_[reducer].clear(); }
   void send(size_t reducer, const proto::Message& message) override;
   void open_lanes(std::span<const client::LanePlan> lanes) override;
   void close_lanes() override;
@@ -86,10 +91,10 @@ class Worker final : client::Transport {
   client::Membership membership_;
 
   std::vector<Control> controls_;
+  std::vector<std::vector<Socket>> parked_;
   std::vector<Opening> openings_;
-  Time lanes_deadline_ = kNever;
   std::vector<std::unique_ptr<Wire>> wires_;
-  std::optional<size_t> lost_reducer_;
+  std::optional<std::pair<size_t, proto::Failure>> lost_lane_;
   std::vector<uint64_t> answered_;
   std::vector<client::Task> tasks_;
   proto::Enter entered_;

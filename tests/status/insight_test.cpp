@@ -28,12 +28,13 @@ struct WatchedLane {
   }
 
   void send(size_t rank, uint64_t call, float value = 1, proto::Form form = proto::Form::kInput) {
-    const proto::ChunkHeader header{
+    proto::ChunkHeader header{
         .chunk = call,
         .call = {.number = call, .count = 1, .dtype = Dtype::kFloat32, .wire = Dtype::kFloat32},
         .bytes = sizeof value,
         .form = form,
         .blocks = 1};
+    seal(header, reinterpret_cast<const std::byte*>(&value));
     std::memcpy(lane.room(rank).data(), &header, sizeof header);
     std::memcpy(lane.room(rank).data() + sizeof header, &value, sizeof value);
     lane.received(rank, sizeof header + sizeof value);
@@ -131,11 +132,14 @@ TEST_CASE("losing a reducer counts as a failover, and new shares do not") {
     uint64_t sessions = 0;
     uint64_t open_session(const Grant&) override { return ++sessions; }
     void retire_session(uint64_t) override {}
+    uint32_t attached(uint64_t) const override { return 0; }
+    proto::Ranks awaited(uint64_t, uint64_t) override { return {}; }
     void log(Level, const std::string&) override {}
     void send(const proto::Message&) override {}
     void hang_up() override {}
     std::string address() const override { return {}; }
     bool encrypted() const override { return false; }
+    bool host_answers() const override { return true; }
   } world;
   const proto::Join join{.process = 1, .world_size = 1, .pool_size = 2};
   Job job(world, join, {});
