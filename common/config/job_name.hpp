@@ -24,6 +24,7 @@ class JobName {
   // Adds what `host`, a name or an address, is relative to: this host, or the pod's Kubernetes namespace.
   void add_scope_of(std::string_view host);
 
+  const std::string& label() const { return label_; }
   // At most 200 bytes.
   std::string text() const;
 

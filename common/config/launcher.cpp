@@ -41,6 +41,16 @@ std::optional<Master> master_from_environment() {
   return Master{*host, cat("master-", *host, ":", *port)};
 }
 
+// For ranks that come from RANK and WORLD_SIZE. Whatever set those may have started a job on each node of an
+// outer launcher's, so that launcher's id is not enough.
+void add_inner_launch(JobName& name) {
+  if (const auto master = master_from_environment()) {
+    if (name.label() != master->label) name.add("master", master->label);
+    name.add_scope_of(master->host);
+  }
+  if (is_on_one_node()) name.add_this_host();
+}
+
 // People reuse an --rdzv-id, but two launches cannot both listen at one master's address. The ids of outer
 // launchers are left out, since each node's torchrun may have an srun or a Slurm job of its own.
 std::optional<JobName> name_under_torchrun(const fs::path& root) {
@@ -49,36 +59,32 @@ std::optional<JobName> name_under_torchrun(const fs::path& root) {
   // "none" is what torchrun gives every job that was started without --rdzv-id.
   if (!run || (run == "none" && !master)) return std::nullopt;
   JobName name(run == "none" ? master->label : "torchrun-" + *run, root);
-  if (master) {
-    name.add("master", master->label);
-    name.add_scope_of(master->host);
-  }
-  if (is_on_one_node()) name.add_this_host();
+  add_inner_launch(name);
   name.add_variable("SLURM_CLUSTER_NAME");
   return name;
 }
 
 std::optional<JobName> name_under_mpirun(const fs::path& root) {
-  if (!variable("OMPI_COMM_WORLD_RANK")) return std::nullopt;
   // Open MPI's job ids have only 16 bits that vary between launches; this key is random for each.
-  if (const auto key = variable("OMPI_MCA_orte_precondition_transports")) return JobName("mpi-" + *key, root);
-  // Open MPI 5's is made of mpirun's host name and process id, which containers and cloned VMs repeat.
-  const auto id = variable("PMIX_NAMESPACE");
-  if (!id) return std::nullopt;
+  const auto key = variable("OMPI_MCA_orte_precondition_transports");
+  const auto id = key ? key : variable("PMIX_NAMESPACE");
+  if (!variable("OMPI_COMM_WORLD_RANK") || !id) return std::nullopt;
   JobName name("mpi-" + *id, root);
+  if (variable("WORLD_SIZE")) add_inner_launch(name);
+  if (key) return name;
+  // Open MPI 5's id is made of mpirun's host name and process id, which containers and cloned VMs repeat.
   if (are_equal("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE")) name.add_this_host();
   name.add_variable("SLURM_CLUSTER_NAME");
   name.add_variable("SLURM_JOB_ID");
   return name;
 }
 
-// Nothing listens at the master's address here, so two launches may well have the same.
+// Without torchrun nothing need listen at the master's address, so two Slurm jobs may have the same.
 std::optional<JobName> name_by_master(const fs::path& root) {
   const auto master = master_from_environment();
   if (!master) return std::nullopt;
   JobName name(master->label, root);
-  name.add_scope_of(master->host);
-  if (is_on_one_node()) name.add_this_host();
+  add_inner_launch(name);
   name.add_variable("SLURM_CLUSTER_NAME");
   name.add_variable("SLURM_JOB_ID");
   return name;
@@ -88,10 +94,9 @@ std::optional<JobName> name_by_slurm_step(const fs::path& root) {
   const auto id = variable("SLURM_JOB_ID");
   if (!id) return std::nullopt;
   JobName name(cat("slurm-", *id, ".", variable("SLURM_STEP_ID").value_or("batch")), root);
+  if (variable("WORLD_SIZE")) add_inner_launch(name);
   name.add_variable("SLURM_CLUSTER_NAME");
-  name.add_variable("SLURM_SUBMIT_HOST");  // many clusters keep their installer's name
-  // A script may start several jobs in one step, each with a port of its own.
-  if (const auto master = master_from_environment()) name.add("master", master->label);
+  name.add_variable("SLURM_SUBMIT_HOST");  // many clusters keep the name that their installer gave them
   return name;
 }
 

@@ -62,7 +62,7 @@ bool depends_on(const char* file, const Environment& variables) {
 TEST_CASE("a job is named by its launcher unless the user names it") {
   CHECK(name(only("TORCHELASTIC_RUN_ID", "none")) == "no job");
   CHECK(name(master("a", "1")) == "master-a:1");
-  CHECK(name(master("a", "1") + torchrun("none", "2")).starts_with("master-a:1"));
+  CHECK(name(master("a", "1") + torchrun("none", "2")) == "master-a:1");
   CHECK(name({{"TORCHELASTIC_RUN_ID", "7"}, {"SLURM_JOB_ID", "8"}}) == "torchrun-7");
   CHECK(name({{"SLURM_JOB_ID", "8"}, {"SLURM_STEP_ID", "2"}, {"ALLSUM_JOB", " "}}) == "slurm-8.2");
   CHECK(name(only("ALLSUM_JOB", "mine") + master("localhost") + srun("8", "0", "2")) == "mine");
@@ -88,6 +88,9 @@ TEST_CASE("a launch on one node is named after its host, and one on several is n
   CHECK(depends_on(kBootId, torchrun("7", "2") + master("localhost")));
   CHECK(depends_on(kBootId, only("WORLD_SIZE", "2") + only("LOCAL_WORLD_SIZE", "2") + master("clone")));
   CHECK(depends_on(kBootId, mpirun("4")));
+  // A script on each node starts a job of its own.
+  CHECK(depends_on(kBootId, only("WORLD_SIZE", "4") + master("localhost") + mpirun("1")));
+  CHECK(depends_on(kBootId, only("WORLD_SIZE", "4") + master("localhost") + srun("8", "0", "4")));
   CHECK_FALSE(depends_on(kBootId, torchrun("7", "2") + master("node-0")));
   // These launchers have no use for a master, so one that is left in the environment says nothing.
   CHECK_FALSE(depends_on(kBootId, mpirun("2") + master("localhost")));
