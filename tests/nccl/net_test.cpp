@@ -38,6 +38,13 @@ TEST_CASE("several communicators in a process connect and close while others car
       .succeed();
 }
 
+// ThreadSanitizer does not allow new threads in the child of a process that has several.
+#ifndef __SANITIZE_THREAD__
+TEST_CASE("a forked child gets workers of its own") {
+  Ranks(1, {"forked-child"}, {{"DRIVER_ABI", GENERATE("7", "11")}, {"ALLSUM_NET_THREADS", "1"}}).succeed();
+}
+#endif
+
 TEST_CASE("the counters show each mechanism") {
   Ranks ranks(1, {"messages", "4", "0", "100", "1M", "1M"});
   ranks.succeed();

@@ -4,11 +4,13 @@
 // answer rests on the call, the number of nodes and the Tuning settings alone, never on a measurement. If
 // nodes differ in those settings their connect fails, and NCCL then offers no CollNet to choose.
 #include <algorithm>
+#include <optional>
 #include <span>
 
 #include "client/nccl/plugin.hpp"
 #include "client/nccl/report.hpp"
 #include "common/config/environment.hpp"
+#include "common/config/per_process.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::nccl {
@@ -32,12 +34,13 @@ struct Tuner {
 
   Tuning tuning;
   bool silent = true;
+  bool protocols_limited = false;
   Advice for_long_calls = Advice::kNone;
 };
 
 // Bad settings leave it silent. They have switched CollNet off already, and an error here would end the job.
 Tuner read_tuner() {
-  Tuner tuner;
+  Tuner tuner{.protocols_limited = config::variable("NCCL_PROTO").has_value()};
   guarded([&] {
     tuner.tuning = read_pool_settings().tuning;
     tuner.silent = tuner.tuning.reducers == 0 || config::variable("NCCL_ALGO");
@@ -74,21 +77,24 @@ Result destroy(void* context) {
 // Versions 1 and 2 can keep NCCL off an algorithm only by naming another.
 Result choose_v2(void* context, int function, size_t bytes, int collnet_ok, int /*nvls_ok*/,
                  int /*pipelined*/, int* algorithm, int* protocol, int* /*channels*/) {
-  const Advice advice = static_cast<const Tuner*>(context)->advise(function, bytes);
+  const Tuner& tuner = *static_cast<const Tuner*>(context);
+  const Advice advice = tuner.advise(function, bytes);
   if (collnet_ok == 0 || advice == Advice::kNone) return Result::kSuccess;
   *algorithm = advice == Advice::kReducers   ? abi::kCollNetChain
                : advice == Advice::kTooShort ? abi::kTree
                                              : abi::kRing;
-  static const bool protocols_limited = config::variable("NCCL_PROTO").has_value();
-  *protocol = advice == Advice::kTooShort && !protocols_limited ? abi::kLowLatency : abi::kSimple;
+  *protocol = advice == Advice::kTooShort && !tuner.protocols_limited ? abi::kLowLatency : abi::kSimple;
   return Result::kSuccess;
 }
+
+constinit config::PerProcess<std::optional<Tuner>> process_tuner;
 
 // Version 1 does not say which communicator is asking, and ranks belong to different ones. So it cannot use
 // the number of nodes, and only keeps short calls off the reducers.
 Tuner& tuner_v1() {
-  static Tuner tuner = read_tuner();
-  return tuner;
+  const auto tuner = process_tuner.lock();
+  if (!*tuner) *tuner = read_tuner();
+  return **tuner;
 }
 
 Result init_v1(size_t /*ranks*/, size_t /*nodes*/, abi::Logger logger) {

@@ -1,4 +1,6 @@
 #include <netinet/in.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -128,6 +130,21 @@ void communicators(Job& /*job*/, const Arguments& arguments) {
   for (size_t i = 0; i < gpus.size(); ++i)
     gpus[i] = std::async(std::launch::async, connect_while_sending, i << 20);
   for (auto& gpu : gpus) gpu.get();
+}
+
+// A child connects, though its parent had workers running at the fork.
+void forked_child(Job& /*job*/, const Arguments& /*arguments*/) {
+  Host host;
+  Neighbours parents(host, std::identity(), 100'000);
+  send_to_self(parents, 1);
+  const pid_t child = fork();
+  if (child == 0) {
+    connect_while_sending(0);
+    _exit(0);
+  }
+  int status = -1;
+  expect(waitpid(child, &status, 0) == child && status == 0, "the child to end well");
+  send_to_self(parents, 3);
 }
 
 // BYTES: rank 0 sends to rank 1 until something fails. With ABORTER, that rank tears down in mid-stream.
@@ -313,6 +330,7 @@ Scenarios net_scenarios() {
           {"messages", messages},
           {"ring", ring},
           {"communicators", communicators},
+          {"forked-child", forked_child},
           {"stream", stream},
           {"too-large", too_large},
           {"late-receiver", late_receiver},
