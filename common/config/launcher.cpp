@@ -16,7 +16,9 @@ namespace {
 namespace fs = std::filesystem;
 using proto::cat;
 
-bool are_equal(const char* one, const char* other) { return variable(one) && variable(one) == variable(other); }
+bool are_equal(const char* one, const char* other) {
+  return variable(one) && variable(one) == variable(other);
+}
 
 bool is_on_one_node() {
   return variable("GROUP_WORLD_SIZE") == "1" || are_equal("LOCAL_WORLD_SIZE", "WORLD_SIZE");

@@ -13,7 +13,8 @@ using namespace std::chrono_literals;
 namespace {
 
 client::Settings settings_with(test::Environment variables) {
-  variables.insert({{"ALLSUM_SERVERS", "127.0.0.1"}, {"ALLSUM_JOB", "j"}, {"RANK", "0"}, {"WORLD_SIZE", "1"}});
+  variables.insert(
+      {{"ALLSUM_SERVERS", "127.0.0.1"}, {"ALLSUM_JOB", "j"}, {"RANK", "0"}, {"WORLD_SIZE", "1"}});
   const test::ScopedEnvironment scope(variables);
   return client::read_config(ALLSUM_OPTIONS_INIT).settings;
 }

@@ -22,7 +22,8 @@ const std::map<std::string, Collective> kCollectives = {
     {"broadcast", [](auto& comm, auto in, auto out) { comm.broadcast(in, out, kCount, 0); }}};
 
 // Each rank's traffic in one call on inputs that are all `value`.
-std::array<Traffic, 2> traffic(const std::array<Communicator*, 2>& comms, const Collective& call, float value) {
+std::array<Traffic, 2> traffic(const std::array<Communicator*, 2>& comms, const Collective& call,
+                               float value) {
   std::array<Traffic, 2> result{};
   const auto outcomes = test::on_each_rank(2, [&](int rank) {
     const std::vector<float> in(2 * kCount, value);
@@ -58,7 +59,9 @@ TEST_CASE("beside a plain rank, an encrypted rank's traffic tells nothing of its
   const test::ScopedEnvironment token(test::Environment{{"ALLSUM_TOKEN", "secret"}});
   test::Reducer reducer;
   const std::string job = test::unique_job();
-  const auto join = [&](int rank) { return Communicator(test::options_for(reducer.address(), job, rank, 2)); };
+  const auto join = [&](int rank) {
+    return Communicator(test::options_for(reducer.address(), job, rank, 2));
+  };
   auto joining = std::async(std::launch::async, join, 1);
   reducer.process().wait_for_output(" joined");  // so rank 1 has read the environment
   const test::ScopedEnvironment encrypt(test::Environment{{"ALLSUM_ENCRYPT", "1"}});

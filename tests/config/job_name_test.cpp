@@ -71,12 +71,13 @@ TEST_CASE("a job is named by its launcher unless the user names it") {
 
 TEST_CASE("loopback is known by its text") {
   for (const char* host : {"localhost", "LocalHost.", "localhost.localdomain", "localhost6", "ip6-localhost",
-                           "a.localhost", "127.0.0.1", "127.3.2.1", "127.1", "2130706433", "0.0.0.0", "0", "::1",
-                           "[::1]", "::1%lo", "0:0:0:0:0:0:0:1", "::", "::ffff:127.0.0.1"}) {
+                           "a.localhost", "127.0.0.1", "127.3.2.1", "127.1", "2130706433", "0.0.0.0", "0",
+                           "::1", "[::1]", "::1%lo", "0:0:0:0:0:0:0:1", "::", "::ffff:127.0.0.1"}) {
     CAPTURE(host);
     CHECK(depends_on(kBootId, master(host)));
   }
-  for (const char* host : {"node-0", "localhost-2", "127.example.com", "10.0.0.127", "128.0.0.1", "fd00::1"}) {
+  for (const char* host :
+       {"node-0", "localhost-2", "127.example.com", "10.0.0.127", "128.0.0.1", "fd00::1"}) {
     CAPTURE(host);
     CHECK_FALSE(depends_on(kBootId, master(host)));
   }

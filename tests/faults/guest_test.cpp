@@ -57,7 +57,8 @@ TEST_CASE("a host forks, spawns, flushes subnormals, or destroys its communicato
 // ThreadSanitizer does not allow new threads in the child of a process that has several.
 #ifndef __SANITIZE_THREAD__
 TEST_CASE("a forked child makes a communicator of its own, wherever the log callback was at the fork") {
-  const std::string habit = GENERATE("use-in-forked-child", "fork-beside-blocked-callback", "fork-in-callback");
+  const std::string habit =
+      GENERATE("use-in-forked-child", "fork-beside-blocked-callback", "fork-in-callback");
   CAPTURE(habit);
   const Pool pool(2);
   for (Process& process : start_pair(host(habit), pool.servers(), without_leak_check()))

@@ -113,7 +113,8 @@ Result connect_v7(int device, void* handle, void** sender, void** /*offload*/) {
   *sender = nullptr;
   return guarded([&] {
     const Plugin& plugin = Plugin::get();
-    auto sockets = process_dialers.lock()->advance(plugin.device(device), Handle::read(handle), plugin.settings);
+    auto sockets =
+        process_dialers.lock()->advance(plugin.device(device), Handle::read(handle), plugin.settings);
     if (!sockets.empty()) *sender = open_connection<Sender>(std::move(sockets));
   });
 }
