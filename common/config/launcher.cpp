@@ -98,6 +98,7 @@ std::optional<JobName> name_by_slurm_step(const fs::path& root) {
   JobName name(cat("slurm-", *id, ".", variable("SLURM_STEP_ID").value_or("batch")), root);
   if (variable("WORLD_SIZE")) add_inner_launch(name);
   name.add_variable("SLURM_CLUSTER_NAME");
+  name.add_variable("MASTER_PORT");        // each task may start ranks of several jobs
   name.add_variable("SLURM_SUBMIT_HOST");  // many clusters keep the name that their installer gave them
   return name;
 }

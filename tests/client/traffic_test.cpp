@@ -34,7 +34,8 @@ std::array<Traffic, 2> traffic(const std::array<Communicator*, 2>& comms, const 
     const allsum_counters after = comms[rank]->counters();
     result[rank] = {after.bytes_sent - before.bytes_sent, after.bytes_received - before.bytes_received};
   });
-  REQUIRE(outcomes[0].error + outcomes[1].error == "");
+  CAPTURE(outcomes[0].error, outcomes[1].error);
+  REQUIRE((outcomes[0].status == ALLSUM_OK && outcomes[1].status == ALLSUM_OK));
   return result;
 }
 

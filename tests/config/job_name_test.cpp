@@ -107,6 +107,7 @@ TEST_CASE("launches that share an id or a master differ") {
   CHECK(name(by_hand + srun("8", "0", "2")) != name(by_hand + srun("9", "0", "2")));
   CHECK(name(by_hand + srun("8", "0", "4")) != name(by_hand + srun("8", "1", "4")));
   CHECK(name(master("a") + srun("8", "0", "4")) != name(master("a") + srun("8", "1", "4")));
+  CHECK(name(master("a", "1") + srun("8", "0", "4")) != name(master("a", "2") + srun("8", "0", "4")));
   CHECK(name(mpirun("2") + srun("8", "0", "2")) != name(mpirun("2") + srun("9", "0", "2")));
 
   for (const Environment& launch : {fixed_id + master("a"), by_hand, mpirun("2"), Environment()}) {
