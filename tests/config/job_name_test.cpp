@@ -62,7 +62,7 @@ bool depends_on(const char* file, const Environment& variables) {
 TEST_CASE("a job is named by its launcher unless the user names it") {
   CHECK(name(only("TORCHELASTIC_RUN_ID", "none")) == "no job");
   CHECK(name(master("a", "1")) == "master-a:1");
-  CHECK(name(master("a", "1") + torchrun("none", "2")).starts_with("master-a:1"));
+  CHECK(name(master("a", "1") + torchrun("none", "2")) == "master-a:1");
   CHECK(name({{"TORCHELASTIC_RUN_ID", "7"}, {"SLURM_JOB_ID", "8"}}) == "torchrun-7");
   CHECK(name({{"SLURM_JOB_ID", "8"}, {"SLURM_STEP_ID", "2"}, {"ALLSUM_JOB", " "}}) == "slurm-8.2");
   CHECK(name(only("ALLSUM_JOB", "mine") + master("localhost") + srun("8", "0", "2")) == "mine");
@@ -71,12 +71,13 @@ TEST_CASE("a job is named by its launcher unless the user names it") {
 
 TEST_CASE("loopback is known by its text") {
   for (const char* host : {"localhost", "LocalHost.", "localhost.localdomain", "localhost6", "ip6-localhost",
-                           "a.localhost", "127.0.0.1", "127.3.2.1", "127.1", "2130706433", "0.0.0.0", "0", "::1",
-                           "[::1]", "::1%lo", "0:0:0:0:0:0:0:1", "::", "::ffff:127.0.0.1"}) {
+                           "a.localhost", "127.0.0.1", "127.3.2.1", "127.1", "2130706433", "0.0.0.0", "0",
+                           "::1", "[::1]", "::1%lo", "0:0:0:0:0:0:0:1", "::", "::ffff:127.0.0.1"}) {
     CAPTURE(host);
     CHECK(depends_on(kBootId, master(host)));
   }
-  for (const char* host : {"node-0", "localhost-2", "127.example.com", "10.0.0.127", "128.0.0.1", "fd00::1"}) {
+  for (const char* host :
+       {"node-0", "localhost-2", "127.example.com", "10.0.0.127", "128.0.0.1", "fd00::1"}) {
     CAPTURE(host);
     CHECK_FALSE(depends_on(kBootId, master(host)));
   }
@@ -88,6 +89,9 @@ TEST_CASE("a launch on one node is named after its host, and one on several is n
   CHECK(depends_on(kBootId, torchrun("7", "2") + master("localhost")));
   CHECK(depends_on(kBootId, only("WORLD_SIZE", "2") + only("LOCAL_WORLD_SIZE", "2") + master("clone")));
   CHECK(depends_on(kBootId, mpirun("4")));
+  // A script on each node starts a job of its own.
+  CHECK(depends_on(kBootId, only("WORLD_SIZE", "4") + master("localhost") + mpirun("1")));
+  CHECK(depends_on(kBootId, only("WORLD_SIZE", "4") + master("localhost") + srun("8", "0", "4")));
   CHECK_FALSE(depends_on(kBootId, torchrun("7", "2") + master("node-0")));
   // These launchers have no use for a master, so one that is left in the environment says nothing.
   CHECK_FALSE(depends_on(kBootId, mpirun("2") + master("localhost")));
@@ -103,6 +107,7 @@ TEST_CASE("launches that share an id or a master differ") {
   CHECK(name(by_hand + srun("8", "0", "2")) != name(by_hand + srun("9", "0", "2")));
   CHECK(name(by_hand + srun("8", "0", "4")) != name(by_hand + srun("8", "1", "4")));
   CHECK(name(master("a") + srun("8", "0", "4")) != name(master("a") + srun("8", "1", "4")));
+  CHECK(name(master("a", "1") + srun("8", "0", "4")) != name(master("a", "2") + srun("8", "0", "4")));
   CHECK(name(mpirun("2") + srun("8", "0", "2")) != name(mpirun("2") + srun("9", "0", "2")));
 
   for (const Environment& launch : {fixed_id + master("a"), by_hand, mpirun("2"), Environment()}) {
