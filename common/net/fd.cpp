@@ -50,6 +50,9 @@ class OpenDescriptors {
   std::vector<bool> open_;
 };
 
+// At load, so that no fork can catch the instance half made.
+[[gnu::constructor]] void hook_forks() { OpenDescriptors::instance(); }
+
 }  // namespace
 
 Fd::Fd(int fd) : fd_(fd) {

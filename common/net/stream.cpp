@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "common/config/per_process.hpp"
 #include "common/net/socket.hpp"
 #include "common/net/zero_copy.hpp"
 #include "proto/text.hpp"
@@ -48,6 +49,13 @@ SSL_CTX* make_context() {
     return give_key(ssl, key, room);
   });
   return context;
+}
+
+SSL_CTX* shared_context() {
+  static constinit config::PerProcess<SSL_CTX*> shared;
+  const auto context = shared.lock();
+  if (*context == nullptr) *context = make_context();
+  return *context;
 }
 
 }  // namespace
@@ -104,7 +112,7 @@ size_t Stream::count_or_fail(ssize_t result) {
 }
 
 void Stream::start_tls(Side side, const proto::Bytes32& key, uint64_t records_per_key) {
-  static SSL_CTX* const context = make_context();
+  SSL_CTX* const context = shared_context();
   tls_ = std::make_unique<Tls>();
   tls_->key = key;
   tls_->records_per_key = records_per_key;

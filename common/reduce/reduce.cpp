@@ -4,14 +4,18 @@
 #include <cpuid.h>
 #endif
 
+#include <atomic>
+
 #include "common/reduce/kernels.hpp"
 
 namespace allsum::reduce {
 namespace {
 
+// Threads that race here choose alike. A guarded static could be left locked in a forked child.
 const Kernels& chosen() {
-  static const Kernels& kernels = choose(candidates());
-  return kernels;
+  static constinit std::atomic<const Kernels*> kernels = nullptr;
+  if (kernels == nullptr) kernels = &choose(candidates());
+  return *kernels;
 }
 
 #if defined(__x86_64__)
