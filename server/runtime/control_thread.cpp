@@ -87,6 +87,7 @@ class ControlThread::Connection final : public Peer {
 
   net::Channel channel;
   std::optional<Waiter> waiter;
+  bool is_proven = false;  // it has passed the handshake
   bool dismissed = false;
 
  private:
@@ -137,7 +138,8 @@ void ControlThread::serve(net::Fd socket, Doorway::Pass& pass) {
   if (!first) {
     if (!stream.damaged()) return;
     connection.report_damage();
-    connection.dismissed = true;
+    // A worker may still be writing, and could meet a closed connection before it has read why.
+    connection.dismissed = !connection.is_proven;
   } else if (const auto* join = std::get_if<proto::Join>(&*first)) {
     // However this fiber ends, the registry must not keep a pointer to its connection.
     const auto forget = [this](Connection* ended) { registry_.on_closed(*ended); };
@@ -184,6 +186,7 @@ std::optional<proto::Message> ControlThread::greet(Connection& connection, Doorw
     return std::nullopt;
   }
   pass.renew();
+  connection.is_proven = true;
   return connection.next(net::now() + kHandshakeLimit);
 }
 

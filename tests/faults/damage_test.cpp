@@ -42,11 +42,8 @@ TEST_CASE("a flipped bit in any byte of a handshake or first message costs one w
 
 TEST_CASE("a flipped bit in a chunk's header, block mask or values is sent again") {
   const Relay::Direction direction = GENERATE(Relay::kUp, Relay::kDown);
-  constexpr size_t kCallsCount = 16;
-  constexpr size_t kBytes = 33;
-  constexpr size_t kMask = 36;
-  constexpr size_t kChecksum = 41;
-  const size_t offset = GENERATE_COPY(kCallsCount, kBytes, kMask, kChecksum, proto::kHeaderBytes + 1001);
+  // The call's count, the chunk's length, its mask, its checksum, and a value.
+  const size_t offset = GENERATE(as<size_t>{}, 16, 33, 36, 41, proto::kHeaderBytes + 1001);
   CAPTURE(direction, offset);
   const Warnings warnings;
   RelayedPool pool(2);

@@ -20,7 +20,7 @@ typedef enum allsum_status {
   ALLSUM_OK = 0,
   ALLSUM_IN_PROGRESS = 1,      /* the call has not finished yet */
   ALLSUM_INVALID_ARGUMENT = 2, /* a bad argument or setting; nothing was started */
-  ALLSUM_REFUSED = 3,          /* a reducer turned the job away: token, version, memory or a limit */
+  ALLSUM_REFUSED = 3,          /* every reducer turned the job away: token, version, memory or a limit */
   ALLSUM_MISMATCH = 4,         /* ranks disagree on a call or on the job */
   ALLSUM_PEER_LOST = 5,        /* another rank died, left or aborted */
   ALLSUM_POOL_LOST = 6,        /* no reducer could serve all ranks */
