@@ -66,6 +66,9 @@ class LocalMeeting : public Meeting {
     size_t world_size;
   };
 
+  // Rank 0's other messages hold a record for each rank, and so are longer.
+  static constexpr char kProgress = '+';
+
   static net::Fd open_socket() {
     net::Fd socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     if (!socket) throw Failure(ALLSUM_SYSTEM_ERROR, "cannot open a socket: ", net::error_text(errno));
@@ -95,10 +98,22 @@ class LocalMeeting : public Meeting {
     return Failure(ALLSUM_PEER_LOST, "rank ", rank, " left while the GPUs were being set up");
   }
 
-  void receive(const net::Fd& socket, size_t from, std::span<std::byte> message) const {
-    await_input(socket, from);
-    if (recv(socket.get(), message.data(), message.size(), MSG_TRUNC) != std::ssize(message))
-      throw left(from);
+  void receive(const net::Fd& socket, size_t from, std::span<std::byte> message) {
+    while (true) {
+      await_input(socket, from);
+      const ssize_t size = recv(socket.get(), message.data(), message.size(), MSG_TRUNC);
+      if (size == std::ssize(message)) return;
+      if (rank_ == 0 || size != sizeof kProgress) throw left(from);
+      patience_.restart();
+    }
+  }
+
+  // The limit is on time without progress, which only rank 0 can see.
+  void report_progress() {
+    patience_.restart();
+    for (const net::Fd& peer : peers_) {
+      if (peer) send(peer.get(), &kProgress, sizeof kProgress, MSG_NOSIGNAL);
+    }
   }
 
   void send_to(size_t rank, std::span<const std::byte> message) const {
@@ -114,8 +129,10 @@ class LocalMeeting : public Meeting {
     for (size_t missing = 1; missing < peers_.size();) {
       await_input(listener, missing);
       net::Fd peer(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-      check_time(missing);
-      if (!peer || !is_our_user(peer)) continue;
+      if (!peer || !is_our_user(peer)) {
+        check_time(missing);
+        continue;
+      }
       Hello hello{};
       receive(peer, missing, std::as_writable_bytes(std::span(&hello, 1)));
       if (hello.world_size != peers_.size() || hello.rank >= peers_.size()) {
@@ -124,6 +141,7 @@ class LocalMeeting : public Meeting {
       }
       if (peers_[hello.rank]) throw Failure(ALLSUM_MISMATCH, "rank ", hello.rank, " joined twice");
       peers_[hello.rank] = std::move(peer);
+      report_progress();
       while (missing < peers_.size() && peers_[missing]) ++missing;
     }
   }
@@ -148,6 +166,7 @@ class LocalMeeting : public Meeting {
     }
     for (size_t rank = 1; rank < peers_.size(); ++rank) {
       receive(peers_[rank], rank, all.subspan(rank * mine.size(), mine.size()));
+      report_progress();
     }
     for (size_t rank = 1; rank < peers_.size(); ++rank) send_to(rank, all);
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <csignal>
+#include <thread>
 
 #include "tests/cuda/world.hpp"
 #include "tests/support/catch.hpp"
@@ -230,6 +231,16 @@ TEST_CASE("jobs that cannot work are refused by name on every rank") {
   const ScopedEnvironment bad(Environment{{"ALLSUM_CUDA_MEMORY", "lots"}});
   refused(alone([](Setup& setup) { setup.cuda.pinned_bytes = 0; }), ALLSUM_INVALID_ARGUMENT,
           "ALLSUM_CUDA_MEMORY");
+}
+
+TEST_CASE("ranks that keep arriving may take longer in all than the limit on joining") {
+  const auto one_by_one = [](Setup& setup) {
+    setup.network.servers = nullptr;
+    setup.network.join_timeout_seconds = 3;
+    std::this_thread::sleep_for(setup.network.rank * std::chrono::milliseconds(700));
+  };
+  run({.nodes = 1, .gpus = 7, .adjust = one_by_one},
+      [](Rank& rank) { run_trials({{{.count = 5}}}, rank.comm, rank.streams); });
 }
 
 TEST_CASE("a rank that cannot set up its GPU does not leave the others waiting") {
