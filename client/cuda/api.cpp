@@ -75,6 +75,7 @@ void allsum_cuda_comm_destroy(allsum_cuda_comm* comm) { delete comm; }
 void allsum_cuda_comm_abort(allsum_cuda_comm* comm) {
   if (!comm) return;
   guarded([&] {
+    comm->ledger().set_exit_on_failure(false);
     comm->ledger().fail(Failure(ALLSUM_ABORTED, "the communicator was aborted"));
     return ALLSUM_OK;
   });
@@ -85,6 +86,10 @@ allsum_status allsum_cuda_comm_error(allsum_cuda_comm* comm) {
     checked(comm).ledger().throw_if_failed();
     return ALLSUM_OK;
   });
+}
+
+void allsum_cuda_comm_set_exit_on_failure(allsum_cuda_comm* comm, int enabled) {
+  if (comm) comm->ledger().set_exit_on_failure(enabled != 0);
 }
 
 int allsum_cuda_comm_rank(const allsum_cuda_comm* comm) { return comm ? comm->topology().rank() : -1; }

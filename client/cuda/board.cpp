@@ -97,16 +97,19 @@ uint64_t Board::returned_to_all() const {
 
 void Board::set_finished(uint64_t calls) { mine().finished = calls; }
 
+bool Board::is_gone(Seat& seat) {
+  const int result = pthread_mutex_trylock(&seat.alive);
+  if (result == EOWNERDEAD) {
+    seat.gone = true;
+    pthread_mutex_consistent(&seat.alive);
+  }
+  if (result == 0 || result == EOWNERDEAD) pthread_mutex_unlock(&seat.alive);
+  return seat.gone;
+}
+
 std::optional<int> Board::lost_before(uint64_t call) {
   for (Seat& seat : seats_) {
-    if (&seat == &mine()) continue;
-    const int result = pthread_mutex_trylock(&seat.alive);
-    if (result == EOWNERDEAD) {
-      seat.gone = true;
-      pthread_mutex_consistent(&seat.alive);
-    }
-    if (result == 0 || result == EOWNERDEAD) pthread_mutex_unlock(&seat.alive);
-    if (seat.gone && seat.finished < call) return rank_of(seat);
+    if (&seat != &mine() && is_gone(seat) && seat.finished < call) return rank_of(seat);
   }
   return std::nullopt;
 }
@@ -126,6 +129,13 @@ std::optional<Failure> Board::neighbours_failure() const {
                    " on this node reports: ", seat.message.data());
   }
   return std::nullopt;
+}
+
+void Board::set_may_exit(bool may_exit) { mine().may_exit = may_exit; }
+
+bool Board::neighbour_may_exit() {
+  return std::ranges::any_of(
+      seats_, [this](Seat& seat) { return &seat != &mine() && seat.may_exit && !is_gone(seat); });
 }
 
 }  // namespace allsum::cuda

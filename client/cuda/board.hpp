@@ -47,11 +47,16 @@ class Board {
   void publish(const Failure& failure);
   std::optional<Failure> neighbours_failure() const;
 
+  // Set while this rank is to end its process on a failure, and has not yet seen one.
+  void set_may_exit(bool may_exit);
+  bool neighbour_may_exit();
+
  private:
   // All zero bits at first. Only its own rank writes it, apart from `alive` and `gone`.
   struct alignas(64) Seat {
     pthread_mutex_t alive;
     std::atomic<bool> gone;
+    std::atomic<bool> may_exit;
     std::atomic<uint64_t> announced;
     std::array<Signature, 2> signatures;  // by the call's parity
     std::atomic<uint64_t> returned;
@@ -60,6 +65,7 @@ class Board {
     std::array<char, 1024> message;
   };
 
+  static bool is_gone(Seat& seat);
   Seat& mine() const { return seats_[static_cast<size_t>(topology_.seat())]; }
   int rank_of(const Seat& seat) const { return topology_.neighbour(static_cast<int>(&seat - seats_.data())); }
 

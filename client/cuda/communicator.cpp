@@ -56,7 +56,7 @@ void Communicator::set_up(const Settings& settings) {
   }
   id = meeting->exchange(id)[topology.neighbour(0)];
   if (!board_) board_.emplace(topology, board_name);
-  ledger_ = std::make_unique<Ledger>(*board_, staging_->counters().finished);
+  ledger_ = std::make_unique<Ledger>(topology.rank(), *board_, staging_->counters().finished);
   meeting->exchange('.');  // all have opened their boards
   board_->remove_name();
   meeting.reset();

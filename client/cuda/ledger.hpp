@@ -15,7 +15,7 @@ namespace allsum::cuda {
 
 class Ledger {
  public:
-  Ledger(Board& board, const Counter& finished) : board_(board), finished_(finished) {}
+  Ledger(int rank, Board& board, const Counter& finished) : rank_(rank), board_(board), finished_(finished) {}
 
   uint64_t accept() { return ++accepted_; }
   uint64_t accepted() const { return accepted_; }
@@ -26,17 +26,25 @@ class Ledger {
   bool failed();
   void throw_if_failed();
 
+  // Whether a failure with a call unfinished ends the process, before any other thread learns of it.
+  void set_exit_on_failure(bool enabled);
+  // After a failure, and before an abort of NCCL, which may let the neighbours' streams go on with garbage.
+  void let_neighbours_exit();
+
   // Whether the call has finished well. Throws the Failure if it never will.
   bool test(uint64_t call);
 
  private:
   void refresh();
+  void exit_if_asked();
 
+  int rank_;
   Board& board_;
   const Counter& finished_;
   std::atomic<uint64_t> accepted_ = 0;
   std::mutex mutex_;
   uint64_t good_ = 0;
+  bool exit_on_failure_ = false;
   std::optional<Failure> failure_;
 };
 

@@ -135,8 +135,13 @@ void NodeLink::attempt(const std::function<void()>& task) {
   } catch (const std::exception&) {
     ledger_.fail(current_failure());
     // At once, so that a launch that we gave up on cannot land in the stream after the end of its call.
-    if (comm_) nccl().ncclCommAbort(std::exchange(comm_, nullptr));
+    if (comm_) abort();
   }
+}
+
+void NodeLink::abort() {
+  if (ledger_.failed()) ledger_.let_neighbours_exit();
+  nccl().ncclCommAbort(std::exchange(comm_, nullptr));
 }
 
 void NodeLink::serve(const Gpu& gpu) {
@@ -169,7 +174,7 @@ void NodeLink::close() {
       return;
     }
   }
-  nccl().ncclCommAbort(comm_);
+  abort();
 }
 
 }  // namespace allsum::cuda

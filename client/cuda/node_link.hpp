@@ -35,6 +35,7 @@ class NodeLink {
   void attempt(const std::function<void()>& task);
   void settle(ncclComm_t comm, ncclResult_t result, const char* action, Seconds limit);
   void split(const Settings& settings, const Topology& topology, ncclConfig_t& config);
+  void abort();
   void close();
 
   Ledger& ledger_;

@@ -20,7 +20,8 @@ allsum_library(cuda_trial SOURCES trial.cpp LINKS allsum-cuda allsum_cuda_header
 allsum_library(cuda_check_main SOURCES ../gpu/cuda_check.cpp LINKS cuda_trial)
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
 
-allsum_test(cuda SOURCES ordering_test.cpp results_test.cpp failure_test.cpp world.cpp LINKS cuda_trial cuda_double)
+allsum_test(cuda SOURCES ordering_test.cpp results_test.cpp failure_test.cpp exit_test.cpp world.cpp
+            LINKS cuda_trial cuda_double)
 allsum_program(cuda-check-on-double SOURCES empty.cpp LINKS cuda_check_main cuda_double)
 allsum_program(train-cuda-on-double SOURCES train_on_double.cpp LINKS allsum-cuda cuda_double)
 target_include_directories(train-cuda-on-double PRIVATE ${PROJECT_SOURCE_DIR}/client/examples)

@@ -1,0 +1,93 @@
+// allsum_cuda_comm_set_exit_on_failure. Each job runs in a child process, which it may end.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "common/net/fd.hpp"
+#include "tests/cuda/world.hpp"
+#include "tests/support/catch.hpp"
+
+namespace allsum::test {
+namespace {
+
+using gpu_double::Work;
+
+// What the child wrote to stderr, and then its exit status.
+std::string run_in_child(const Shape& shape, const std::function<void(Rank&)>& body) {
+  pool();  // so that the reducers are the parent's
+  std::array<int, 2> ends{};
+  REQUIRE(pipe(ends.data()) == 0);
+  const net::Fd reader(ends[0]);
+  const pid_t child = fork();
+  if (child == 0) {
+    dup2(ends[1], STDERR_FILENO);
+    try {
+      run(shape, body);
+    } catch (...) {
+      std::_Exit(2);
+    }
+    std::_Exit(0);
+  }
+  close(ends[1]);
+  std::string said;
+  for (char letter = 0; read(reader.get(), &letter, 1) == 1;) said += letter;
+  int status = 0;
+  REQUIRE(waitpid(child, &status, 0) == child);
+  return said + "status " + std::to_string(WIFEXITED(status) ? WEXITSTATUS(status) : -1);
+}
+
+// `strike` hits rank 1 while a call is stuck there. Only the rank `guarded` is to end the process.
+std::string fail_midway(const Shape& shape, int guarded, const std::function<void(Rank&)>& strike) {
+  return run_in_child(shape, [&](Rank& rank) {
+    allsum_cuda_comm_set_exit_on_failure(rank.comm, rank.rank == guarded);
+    Trial trial({.count = 5003}, rank.comm);
+    const Work stage = shape.nodes > 1 ? Work::kToHost : Work::kCollective;
+    if (rank.rank == 1) gpu_double::hold(1, stage);
+    trial.queue(rank.streams[0]);
+    rank.meet();
+    if (rank.rank == 1) {
+      wait_until("the stage to be reached", [] { return gpu_double::activity(1).held > 0; });
+      strike(rank);
+      allsum_cuda_wait(rank.comm, 1);
+      gpu_double::resume(1, stage);
+    }
+    if (cudaStreamSynchronize(rank.streams[0]) == cudaSuccess && rank.rank == guarded) {
+      std::fputs("the stream went on\n", stderr);
+    }
+  });
+}
+
+void abort_own(Rank& rank) { allsum_cuda_comm_abort(rank.comm); }
+
+}  // namespace
+
+TEST_CASE("a failure ends the process before the stream goes on, if the program asked for that") {
+  const auto [nodes, gpus] = GENERATE(table<int, int>({{2, 2}, {2, 1}, {1, 2}}));
+  const Shape shape{nodes, gpus};
+  const auto check_ended = [&](int guarded, void (*strike)(Rank&), const std::string& cause) {
+    CHECK_THAT(fail_midway(shape, guarded, strike),
+               Has("ending the process of rank " + std::to_string(guarded)) && Has(cause) &&
+                   Has("status 1") && !Has("went on"));
+  };
+  check_ended(0, abort_own, "rank 1");
+  check_ended(1, [](Rank&) { gpu_double::fault(1); }, "illegal memory");
+  if (gpus > 1) check_ended(1, [](Rank&) { gpu_double::break_nccl(1); }, "NCCL");
+  CHECK_THAT(fail_midway(shape, 1, abort_own), Has("the stream went on") && Has("status 0"));
+}
+
+TEST_CASE("a failure with no call unfinished leaves the process alone") {
+  const std::string said = run_in_child({1, 2}, [](Rank& rank) {
+    allsum_cuda_comm_set_exit_on_failure(rank.comm, 1);
+    run_trials({{{.count = 3}}}, rank.comm, rank.streams);
+    rank.meet();
+    if (rank.rank == 1) abort_own(rank);
+    rank.meet();
+    expect_failure(
+        allsum_cuda_allreduce(nullptr, nullptr, 0, ALLSUM_INT8, ALLSUM_SUM, rank.comm, rank.streams[0]),
+        rank.rank == 1 ? ALLSUM_ABORTED : ALLSUM_PEER_LOST, "aborted");
+  });
+  CHECK(said == "status 0");
+}
+
+}  // namespace allsum::test
