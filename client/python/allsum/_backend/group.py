@@ -1,7 +1,5 @@
 """The process group: torch's methods, under every name that they have had since 2.8."""
 
-import os
-import secrets
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
@@ -14,6 +12,7 @@ from torch._C import _distributed_c10d as c10d
 
 from allsum._backend.links import Links
 from allsum._backend.plans import Plan
+from allsum._backend.rendezvous import Rendezvous
 from allsum._backend.router import Request, Router, read_strict
 from allsum._backend.uncompiled import uncompiled
 from allsum._backend.underneath import Underneath
@@ -97,14 +96,15 @@ class AllsumGroup(dist.ProcessGroup):
         self._store, self._timeout, self._left_out = store, timeout, left_out
         self._global_ranks = list(global_ranks or range(size))
         self._tally = Tally(process_tally)
-        # A random name keeps groups, launches and restarts apart at the reducers. The store may still hold
-        # an earlier group's, but no rank gets past Gloo's meeting before rank 0 has replaced that.
-        if rank == 0:
-            launch = os.environ.get("ALLSUM_JOB") or "torch"
-            store.set("allsum/job", f"{launch[:40]}/{name[:16]}-{secrets.token_hex(8)}")
-        self._underneath = Underneath(store, rank, self._global_ranks, timeout, name, nccl_options)
+        world = getattr(dist.group.WORLD, "_job", "")
+        self._job = Rendezvous(
+            store, self._global_ranks[rank], self._global_ranks, timeout, name, world
+        ).join()
+        # Under the new name, Gloo and NCCL find no addresses of an earlier attempt.
+        own_store = dist.PrefixStore(self._job, store)
+        self._underneath = Underneath(own_store, rank, self._global_ranks, timeout, name, nccl_options)
         self._underneath.attach(self)
-        links = Links(store.get("allsum/job").decode(), rank, self._global_ranks, timeout, self._tally)
+        links = Links(self._job, rank, self._global_ranks, timeout, self._tally)
         self._router = Router(links, self._underneath, self._tally, strict, left_out)
 
     def getBackendName(self) -> str:

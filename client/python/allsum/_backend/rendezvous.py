@@ -1,0 +1,138 @@
+"""How a group's ranks agree, through torch's store, on who they are and on a name of their own.
+
+The store may hold records of an earlier attempt or group under the same keys. So each rank draws a nonce. The
+leader, which is the group's rank 0, admits a member once that has echoed the leader's nonce, and answers
+under a key made of the member's. The leader's nonce then names the group.
+"""
+
+import json
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from itertools import groupby
+from typing import Any, NoReturn
+
+from torch.distributed import DistBackendError
+
+_LONGEST_NAP_SECONDS = 0.1
+
+
+@dataclass
+class _Record:
+    nonce: str
+    ranks: str
+    world: str  # the default group's name, if that is allsum's. No earlier attempt had the same
+    echo: str = ""  # a member's: the leader's nonce
+    missing: str = ""  # the leader's: whom it waits for
+    failure: str = ""  # for ranks that come after this one has given up
+
+
+def _format_ranks(ranks: Sequence[int]) -> str:
+    """Such as "[0-3, 8]", which keeps a large group's records short."""
+    runs = [[rank for _, rank in run] for _, run in groupby(enumerate(ranks), lambda at: at[1] - at[0])]
+    return f"[{', '.join(f'{run[0]}-{run[-1]}' if len(run) > 2 else str(run)[1:-1] for run in runs)}]"
+
+
+class Rendezvous:
+    """All ranks here are global ones."""
+
+    def __init__(
+        self, store: Any, rank: int, ranks: Sequence[int], timeout: timedelta, group_name: str, world: str
+    ) -> None:
+        self._store, self._rank, self._ranks, self._timeout = store, rank, ranks, timeout.total_seconds()
+        # All but the random part is for whoever reads the reducers' logs.
+        launch = os.environ.get("ALLSUM_JOB") or "torch"
+        nonce = f"{launch[:40]}/{group_name[:16]}-{secrets.token_hex(8)}"
+        self._own = _Record(nonce, _format_ranks(ranks), world)
+        self._seen: dict[int, _Record] = {}
+        self._last_progress = time.monotonic()
+
+    def join(self) -> str:
+        """Gives the group's name, which no other group, launch or restart has."""
+        self._publish()
+        return self._lead() if self._rank == self._ranks[0] else self._follow(self._ranks[0])
+
+    def _lead(self) -> str:
+        missing = list(self._ranks[1:])
+        while missing := [rank for rank in missing if not self._admit(rank)]:
+            if answer := self._read_answer():
+                self._give_up(answer["failure"])
+            if (listed := _format_ranks(missing)) != self._own.missing:
+                self._own.missing = listed
+                self._publish()
+            self._nap(self._own.missing)
+        for member in self._seen.values():
+            self._answer(member, name=self._own.nonce)
+        return self._own.nonce
+
+    def _admit(self, rank: int) -> bool:
+        member = self._read(rank)
+        if member and self._is_current(member) and member.ranks != self._own.ranks:
+            self._give_up(self._disagreement(rank))
+        return member is not None and member.echo == self._own.nonce
+
+    def _follow(self, rank: int) -> str:
+        while not (answer := self._read_answer()):
+            leader = self._read(rank)
+            if leader and self._is_current(leader) and (leader.failure or leader.ranks != self._own.ranks):
+                self._give_up(leader.failure or self._disagreement(rank))
+            if leader and leader.nonce != self._own.echo:
+                self._own.echo = leader.nonce
+                self._publish()
+            self._nap(leader.missing if leader and leader.missing else _format_ranks([rank]))
+        if "failure" in answer:
+            self._give_up(answer["failure"])
+        return answer["name"]
+
+    def _is_current(self, record: _Record) -> bool:
+        return record.echo == self._own.nonce or record.world == self._own.world != ""
+
+    def _disagreement(self, rank: int) -> str:
+        return (
+            f"the ranks disagree on who is in their group: rank {self._rank} has ranks {self._own.ranks}, "
+            f"and rank {rank} has {self._seen[rank].ranks}"
+        )
+
+    def _give_up(self, failure: str) -> NoReturn:
+        self._own.failure = failure
+        self._publish()
+        for rank in self._ranks if self._rank == self._ranks[0] else self._ranks[:1]:
+            if rank != self._rank and (record := self._read(rank)):
+                self._answer(record, failure=failure)
+        raise DistBackendError(f"allsum: {failure}")
+
+    def _nap(self, missing: str) -> None:
+        waited = time.monotonic() - self._last_progress
+        if waited > self._timeout:
+            others = [rank for rank, record in self._seen.items() if record.ranks != self._own.ranks]
+            cause = (
+                f"unless an earlier attempt left that record, {self._disagreement(others[0])}"
+                if others
+                else "they are late, or the ranks disagree on who is in their group"
+            )
+            raise DistBackendError(
+                f"allsum: ranks {missing} did not join the group of ranks {self._own.ranks} "
+                f"within {self._timeout:g} s: {cause}"
+            )
+        time.sleep(min(max(waited / 8, 0.001), _LONGEST_NAP_SECONDS))
+
+    def _publish(self) -> None:
+        self._store.set(f"allsum/rank/{self._rank}", json.dumps(asdict(self._own)))
+
+    def _read(self, rank: int) -> _Record | None:
+        fields = self._get(f"allsum/rank/{rank}")
+        if fields and (record := _Record(**fields)) != self._seen.get(rank):
+            self._seen[rank], self._last_progress = record, time.monotonic()
+        return self._seen.get(rank)
+
+    def _answer(self, asker: _Record, **answer: str) -> None:
+        self._store.set(f"allsum/answer/{asker.nonce}", json.dumps(answer))
+
+    def _read_answer(self) -> dict[str, str]:
+        return self._get(f"allsum/answer/{self._own.nonce}")
+
+    def _get(self, key: str) -> dict[str, str]:
+        return dict(json.loads(self._store.get(key))) if self._store.check([key]) else {}
