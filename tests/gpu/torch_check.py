@@ -115,6 +115,7 @@ def lost_rank():
         raise AssertionError("nothing was raised")
 
 
+os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "2"  # or lost_rank would end this process
 allsum.register()
 store = dist.FileStore(os.environ["RENDEZVOUS"], 2)
 dist.init_process_group("allsum", store=store, rank=RANK, world_size=2)

@@ -75,6 +75,9 @@ class Stream:
     def synchronize(self):
         call("cuStreamSynchronize", self.handle)
 
+    def synchronize_holding_the_gil(self):
+        ctypes.PyDLL(DRIVER).cuStreamSynchronize(self.handle)
+
     def hold(self):
         """Gives a function that lets the stream go on."""
         word = pinned(torch.empty(1, dtype=torch.int32)).zero_()

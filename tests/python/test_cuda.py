@@ -1,16 +1,21 @@
 """The backend's CUDA path and liballsum-cuda, on doubles of the driver and of torch.cuda."""
 
 import os
+import signal
+import threading
+from datetime import timedelta
 
 import gpu_double
 import pytest
 import torch
 import torch.distributed as dist
+from forked import RankFailed
 from gpu_double import Stream, on_stream, to_gpu, to_host
 from reference import assert_equal, total, values
-from support import meet, run
+from support import meet, run, wait_until
 
 import allsum
+from allsum._backend.router import _close_all
 
 pytestmark = [
     pytest.mark.skipif(not gpu_double.DRIVER.exists(), reason="the build has no CUDA double"),
@@ -74,9 +79,103 @@ def test_a_call_follows_its_stream_and_a_wait_holds_up_only_the_waiters(ranks, b
     run(body, ranks)
 
 
-@pytest.mark.parametrize("backend", ["allsum", "cpu:gloo,cuda:allsum"])
-@pytest.mark.parametrize("ending", ["barrier", "send", "destroy"])
-def test_a_failure_that_no_wait_saw_is_told(backend, ending, tmp_path, capfd):
+@pytest.mark.parametrize(
+    ("backend", "fate", "env"),
+    [
+        ("allsum", "dies", {}),
+        ("allsum", "dies", {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1", "NCCL_ASYNC_ERROR_HANDLING": "0"}),
+        ("gloo", "dies", {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "3"}),
+        ("allsum", "is late", {}),
+        ("allsum", "disagrees", {}),
+        ("allsum", "disagrees on the host", {}),
+        ("allsum", "aborts", {}),
+    ],
+    ids=str,
+)
+def test_a_failure_ends_the_process_before_the_stream_goes_on(backend, fate, env, tmp_path, capfd):
+    def body(rank):
+        group = dist.new_group(backend="allsum", timeout=timedelta(seconds=3) if fate == "is late" else None)
+        gpu_double.install()
+        connected(group)
+        tensor = to_gpu(values(rank, (5 if fate == "disagrees" and rank == 1 else 4,)))
+        if rank == 0:
+            dist.all_reduce(tensor, group=group, async_op=True).get_future().wait()
+            meet(tmp_path / "posted")
+            if fate == "disagrees on the host":
+                with pytest.raises(dist.DistBackendError, match="disagree"):
+                    dist.all_reduce(torch.ones(1), group=group)
+                meet(tmp_path / "told")
+            Stream.current.synchronize_holding_the_gil()
+            os.mkdir(tmp_path / "checkpoint")
+            return
+        meet(tmp_path / "posted")
+        if fate == "disagrees":
+            dist.all_reduce(tensor, group=group)
+        elif fate == "disagrees on the host":
+            dist.all_reduce(torch.ones(2), group=group, async_op=True)
+            meet(tmp_path / "told")
+        elif fate == "aborts":
+            group.abort()
+        if fate in ("dies", "disagrees on the host"):
+            os._exit(0)
+        signal.pause()
+
+    with pytest.raises(RankFailed, match="rank 0 ended with status 1"):
+        run(body, 2, backend, env, doomed=[1])
+    assert not (tmp_path / "checkpoint").exists()
+    (line,) = [line for line in capfd.readouterr().err.splitlines() if "the process of rank 0" in line]
+    assert "rank 1" in line
+
+
+def test_a_rank_with_no_call_unfinished_outlives_its_peer(tmp_path):
+    def body(rank):
+        gpu_double.install()
+        connected()
+        meet(tmp_path)
+        if rank == 1:
+            os._exit(0)
+        with pytest.raises(dist.DistBackendError, match="rank 1"):
+            dist.barrier()
+
+    run(body, 2, doomed=[1])
+
+
+def test_a_stopped_rank_is_waited_for_even_at_exit(tmp_path):
+    def body(rank):
+        groups = [dist.new_group(), dist.new_group()]
+        gpu_double.install()
+        for group in groups:
+            connected(group)
+        on_gpu, on_host, expected = to_gpu(values(rank, SHAPE)), values(rank, SHAPE), total(SHAPE)
+        if rank == 1:
+            (tmp_path / str(os.getpid())).touch()
+            os.kill(os.getpid(), signal.SIGSTOP)
+        else:
+            stopped = int(wait_until(lambda: list(tmp_path.iterdir()))[0].name)
+            threading.Timer(11, os.kill, [stopped, signal.SIGCONT]).start()
+        dist.all_reduce(on_gpu, group=groups[0])
+        dist.all_reduce(on_host, group=groups[1], async_op=True)
+        result = to_host(on_gpu)
+        _close_all()
+        Stream.current.synchronize()
+        assert_equal([result, on_host], [expected, expected])
+
+    run(body, 2, env={"ALLSUM_SILENCE": "40"})
+
+
+@pytest.mark.parametrize(
+    ("backend", "ending", "env"),
+    [
+        ("allsum", "barrier", {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}),
+        ("allsum", "send", {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "2"}),
+        ("allsum", "destroy", {"NCCL_ASYNC_ERROR_HANDLING": "0"}),
+        ("cpu:gloo,cuda:allsum", "barrier", {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "2"}),
+        ("cpu:gloo,cuda:allsum", "send", {"NCCL_ASYNC_ERROR_HANDLING": "2"}),
+        ("cpu:gloo,cuda:allsum", "destroy", {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"}),
+    ],
+    ids=str,
+)
+def test_a_failure_that_is_not_to_end_the_process_is_told(backend, ending, env, tmp_path, capfd):
     def body(rank):
         gpu_double.install()
         connected()
@@ -90,7 +189,7 @@ def test_a_failure_that_no_wait_saw_is_told(backend, ending, tmp_path, capfd):
             with pytest.raises(dist.DistBackendError, match="rank 1"):
                 dist.barrier() if ending == "barrier" else dist.send(torch.ones(1), 1)
 
-    run(body, 2, backend, doomed=[1])
+    run(body, 2, backend, env, doomed=[1])
     assert "the last results on cuda:0 may be wrong" in capfd.readouterr().err
 
 

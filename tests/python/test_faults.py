@@ -17,22 +17,33 @@ import allsum
 from allsum._backend.communicator import HostCommunicator
 
 
-@pytest.mark.parametrize(
-    ("wrap", "fate"), [(DDP, signal.SIGKILL), (sharded, signal.SIGKILL), (DDP, signal.SIGSTOP)]
-)
-def test_a_lost_rank_is_named(wrap, fate, tmp_path):
+@pytest.mark.parametrize("wrap", [DDP, sharded])
+def test_a_lost_rank_is_named(wrap, tmp_path):
     def train(rank):
         model = wrap(mlp())
         fit(model, rank)
         meet(tmp_path)
         if rank == 1:
-            os.kill(os.getpid(), fate)
+            os.kill(os.getpid(), signal.SIGKILL)
         with pytest.raises(RuntimeError, match="lost rank 1"):
             loss_of(model, rank, 0).backward()
         with pytest.raises(dist.DistBackendError, match="lost rank 1"):
             dist.barrier()
 
-    run(train, 3, doomed=[1], env={"ALLSUM_SILENCE": "3"} if fate == signal.SIGSTOP else {})
+    run(train, 3, doomed=[1])
+
+
+def test_a_rank_that_stays_stopped_is_named(tmp_path):
+    def train(rank):
+        model = DDP(mlp(), process_group=dist.new_group(timeout=timedelta(seconds=5)))
+        fit(model, rank)
+        meet(tmp_path)
+        if rank == 1:
+            os.kill(os.getpid(), signal.SIGSTOP)
+        with pytest.raises(RuntimeError, match="rank 1"):
+            loss_of(model, rank, 0).backward()
+
+    run(train, 3, doomed=[1])
 
 
 def test_a_subgroup_names_the_global_rank(tmp_path):
@@ -214,6 +225,7 @@ def test_data_loader_workers_can_be_forked_between_calls():
     [
         ({"ALLSUM_SERVERS": ""}, r"ALLSUM_SERVERS is not set.*allsum run"),
         ({"ALLSUM_STRICT": "maybe"}, "ALLSUM_STRICT is 'maybe'"),
+        ({"TORCH_NCCL_ASYNC_ERROR_HANDLING": "yes"}, "TORCH_NCCL_ASYNC_ERROR_HANDLING is 'yes'"),
         ({"ALLSUM_WIRE": "fp4"}, "ALLSUM_WIRE"),
         ({"ALLSUM_PREFIX": "/nowhere"}, "cannot load its library.*/nowhere"),
     ],

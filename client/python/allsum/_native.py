@@ -114,6 +114,7 @@ def has_cuda_library() -> bool:
 def cuda_library() -> ctypes.CDLL:
     functions = {name: (c_int, *_collective_parameters(name), c_void_p, c_void_p) for name in COLLECTIVES}
     functions["comm_create"] = (c_int, POINTER(Options), POINTER(CudaOptions), POINTER(c_void_p))
+    functions["comm_set_exit_on_failure"] = (None, c_void_p, c_int)
     functions["comm_network"] = (c_void_p, c_void_p)
     functions["last_ticket"] = (c_uint64, c_void_p)
     return _load(_cuda_path(), "allsum_cuda_", functions)

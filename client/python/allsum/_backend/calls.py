@@ -12,7 +12,7 @@ from torch.distributed import DistBackendError
 
 from allsum._backend.communicator import SLICE_SECONDS, Communicator
 from allsum._backend.plans import Plan
-from allsum._backend.tensors import Span
+from allsum._backend.tensors import Span, copy_back
 
 
 class Call:
@@ -43,6 +43,9 @@ class Call:
     def order(self) -> None:
         """Makes what the caller does next come after this call."""
         self.wait()
+
+    def source_rank(self) -> int:
+        raise DistBackendError("allsum: only a receive has a source rank")
 
 
 def cause_of(error: DistBackendError, marker: Call | None) -> str:
@@ -86,7 +89,7 @@ class HostCall(Call):
                 return
             if self._plan and not failure:
                 try:
-                    self._plan.copy_back()
+                    copy_back(self._plan.copies)
                 except RuntimeError as error:
                     failure = f"allsum: cannot write the result: {error}"
             self._plan, self._failure, self._finished = None, failure, True

@@ -4,7 +4,9 @@ A call runs on a stream of the communicator's own, after all that the caller's s
 Waiting for it holds up the waiter's stream and not the host.
 """
 
+import os
 import time
+from collections.abc import Sequence
 from ctypes import sizeof
 from typing import Any
 
@@ -13,7 +15,18 @@ import torch
 from allsum._backend.calls import Call
 from allsum._backend.communicator import Communicator, Explain
 from allsum._backend.plans import Plan
+from allsum._backend.tensors import Copy, copy_back
 from allsum._native import CudaOptions, Options, cuda_library
+
+
+def read_exit_on_failure() -> bool:
+    """Torch's NCCL watchdog ends the process unless this is 0 (NoHandling) or 2 (CleanUpOnly)."""
+    for name in ("TORCH_NCCL_ASYNC_ERROR_HANDLING", "NCCL_ASYNC_ERROR_HANDLING"):
+        if text := os.environ.get(name, "").strip():
+            if text not in ("0", "1", "2", "3"):
+                raise ValueError(f"allsum: {name} is {text!r}; expected 0, 1, 2 or 3")
+            return text in ("1", "3")
+    return True
 
 
 class StreamCall(Call):
@@ -32,6 +45,16 @@ class StreamCall(Call):
         torch.cuda.current_stream(self.stream.device).wait_event(self._event)
 
 
+def copy_on_current_stream(copies: Sequence[Copy], device: torch.device) -> Call:
+    copy_back(copies)
+    if device.type != "cuda":
+        return Call()
+    stream = torch.cuda.current_stream(device)
+    for _, source in copies:
+        source.record_stream(stream)
+    return StreamCall(stream)
+
+
 class CudaCall(StreamCall):
     def __init__(self, communicator: "CudaCommunicator", ticket: int) -> None:
         super().__init__(communicator.stream)
@@ -46,7 +69,7 @@ class CudaCall(StreamCall):
 
     def order(self) -> None:
         super().order()
-        # A failure lets the stream go on, so one that is known by now must not pass in silence.
+        # A failure may let the stream go on, so one that is known by now must not pass in silence.
         if not self._is_good:
             self._communicator.wait(self._ticket, 0)
 
@@ -59,6 +82,11 @@ class CudaCommunicator(Communicator):
         self.stream = torch.cuda.Stream(device, priority=-1)
         self._create(options, CudaOptions(sizeof(CudaOptions), device.index))
 
+    def set_exit_on_failure(self, enabled: bool) -> None:
+        with self._changed:
+            if not self._closed:
+                self._function("comm_set_exit_on_failure")(self._handle, enabled)
+
     def run(self, plan: Plan) -> CudaCall:
         self.stream.wait_stream(torch.cuda.current_stream(self.stream.device))
         # The allocator must not hand out a tensor's memory again before this stream is past the call.
@@ -69,7 +97,7 @@ class CudaCommunicator(Communicator):
         with self._in_use() as handle, torch.cuda.stream(self.stream):
             for step in plan.steps:
                 self._call(step.kind, *step.arguments(), handle, self.stream.cuda_stream)
-            plan.copy_back()
+            copy_back(plan.copies)
             return CudaCall(self, self._function("last_ticket")(handle))
 
     def _network(self) -> Any:

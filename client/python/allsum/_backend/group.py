@@ -62,13 +62,20 @@ def _scatter_list(plan: Plan, *tensors: Tensor) -> None:
     plan.reduce_scatter_list(tensors[0], tensors[1:])
 
 
+def _position(keyword: str) -> tuple[bool, bool]:
+    """Sorts keyword arguments as torch's methods list them: outputs, inputs, the rest."""
+    holds_tensors = keyword.startswith(("output", "input", "tensor")) and "split" not in keyword
+    return not holds_tensors, not keyword.startswith("output")
+
+
 def _passed_on(collective: str, method: str, reads: int | None, writes: int | None) -> Callable[..., Any]:
     """A method for a collective that the reducers lack. `reads` and `writes` index its arguments."""
 
     def call(self: "AllsumGroup", *arguments: Any, **named: Any) -> Any:
-        given = [*arguments, *named.values()]
+        names = sorted(named, key=_position)
+        given = [*arguments, *(named[name] for name in names)]
         inputs, outputs = ([] if at is None else list(_flatten(given[at : at + 1])) for at in (reads, writes))
-        request = Request(collective, method, arguments, inputs, outputs, named=named)
+        request = Request(collective, method, given, inputs, outputs, names=names, writes=writes)
         return self._router.route(request)
 
     return call
@@ -251,7 +258,8 @@ class AllsumGroup(dist.ProcessGroup):
         self, collective: str, method: str, tensors: list[Any], opts: Any, parts: Sequence[Any]
     ) -> Any:
         """`tensors` are the method's outputs and inputs, or the one argument that is both."""
-        inputs, outputs = list(_flatten(tensors[-1])), list(_flatten(tensors[0]))
+        outputs = list(_flatten(tensors[0]))
+        inputs = outputs if len(tensors) == 1 else list(_flatten(tensors[1]))
         reduce_op = getattr(opts, "reduceOp", None)
         return self._router.route(
             Request(collective, method, [*tensors, opts], inputs, outputs, parts, reduce_op)

@@ -1,10 +1,10 @@
 """A group's communicators, from joining to parting."""
 
+import math
 import os
 import re
 import sys
 import threading
-import time
 from collections.abc import Callable, Sequence
 from ctypes import sizeof
 from dataclasses import replace
@@ -16,7 +16,7 @@ from torch.distributed import DistBackendError, default_pg_timeout
 
 from allsum._backend.calls import Call, HostCall, InFlight, cause_of
 from allsum._backend.communicator import Communicator, HostCommunicator
-from allsum._backend.cuda import CudaCommunicator, StreamCall
+from allsum._backend.cuda import CudaCommunicator, copy_on_current_stream, read_exit_on_failure
 from allsum._backend.plans import Plan
 from allsum._backend.tensors import Span
 from allsum._counters import Route, Tally
@@ -38,6 +38,7 @@ class Links:
         # 0 leaves it to the library, which reads the variable.
         leave_timeout = timeout == default_pg_timeout and os.environ.get("ALLSUM_TIMEOUT")
         self._timeout = 0 if leave_timeout else timeout.total_seconds()
+        self._exit_on_failure = read_exit_on_failure()
         self._posting = threading.Lock()
         self._failure: str | None = None  # why it takes no more calls
         self._has_failed = self._has_ended = False
@@ -64,7 +65,7 @@ class Links:
                 raise
             except BaseException as error:
                 # Part of the plan may be in flight, with nobody left to hold its tensors.
-                self.abort(f"a call was cut short by {error!r}")
+                self.fail(f"a call was cut short by {error!r}")
                 raise
 
     def barrier(self) -> tuple[Call, Route]:
@@ -84,17 +85,30 @@ class Links:
         if self._gpu is not None:
             torch.cuda.current_stream(self._gpu).synchronize()
 
-    def abort(self, reason: str) -> None:
+    def fail(self, reason: str) -> None:
+        """Ends the group. An abort would let a stream go on with a bad result, so where a failure is to end
+        the process, calls on the GPU are left to finish or fail by themselves.
+        """
         self._failure = self._failure or f"allsum: {reason}"
         for communicator in list(self._communicators.values()):
-            communicator.abort()
+            if not (self._exit_on_failure and isinstance(communicator, CudaCommunicator)):
+                communicator.abort()
 
-    def end(self, patience: float) -> None:
+    def abort(self, reason: str) -> None:
+        """At the program's wish."""
+        # First, or one communicator's abort could come back through a peer as another's failure.
+        self._exit_on_failure = False
+        for communicator in list(self._communicators.values()):
+            if isinstance(communicator, CudaCommunicator):
+                communicator.set_exit_on_failure(False)
+        self.fail(reason)
+
+    def end(self, is_patient: bool) -> None:
         """Lets calls in flight finish, unless the group has failed or a wait for one was given up."""
         if self._has_ended:
             return
         self._has_ended = True
-        deadline = time.monotonic() + (0 if self._failure else patience)
+        deadline = math.inf if is_patient and not self._failure else 0
         finished = False
         try:
             finished = all(not call.abandoned and call.wait(deadline) for call in self.in_flight.calls())
@@ -137,10 +151,12 @@ class Links:
         return HostCall(communicator, tickets[-1], plan, marker)
 
     def _run_on_gpu(self, plan: Plan, device: torch.device, uplink: bool) -> tuple[Call, Route]:
-        communicator = self._get(
-            "cuda-uplink" if uplink else "cuda",
-            lambda options: CudaCommunicator(options, device, self._explain),
-        )
+        def make(options: Options) -> CudaCommunicator:
+            communicator = CudaCommunicator(options, device, self._explain)
+            communicator.set_exit_on_failure(self._exit_on_failure)
+            return communicator
+
+        communicator = self._get("cuda-uplink" if uplink else "cuda", make)
         return communicator.run(plan), "reducers" if communicator.uses_reducers() else "local"
 
     def _get(self, name: str, make: Callable[[Options], Made]) -> Made:
@@ -168,7 +184,7 @@ class Links:
         if not self._failure or status == Status.MISMATCH:
             self._failure = f"allsum: {text}{self._name_globally(text)}"
         if status == Status.MISMATCH:
-            self.abort(text)  # only one of the communicators can see this for itself
+            self.fail(text)  # only one of the communicators can see this for itself
         return cast(Exception, DistBackendError(self._failure))
 
     def _name_globally(self, text: str) -> str:
@@ -185,10 +201,9 @@ class Links:
 
 def _run_alone(plan: Plan, device: torch.device) -> Call:
     """Among one rank, every collective is a copy."""
-    plan.copies[:0] = [
+    copies = [
         (step.target, step.source.view(step.target.shape))
         for step in plan.steps
         if step.source is not None and step.target is not None and step.source is not step.target
     ]
-    plan.copy_back()
-    return StreamCall(torch.cuda.current_stream(device)) if device.type == "cuda" else Call()
+    return copy_on_current_stream([*copies, *plan.copies], device)

@@ -1,12 +1,21 @@
 """Turns one of torch's collectives into calls of the library."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from allsum._backend.tensors import Element, is_plain, plain_copy, plain_like, span_of
+from allsum._backend.tensors import (
+    Copy,
+    Element,
+    check_writable,
+    is_plain,
+    overlapping_pairs,
+    plain_copy,
+    plain_like,
+    span_of,
+)
 from allsum._native import COLLECTIVES
 
 # A list of tensors takes a call for each rank. For parts this small, one call and a copy cost less.
@@ -27,21 +36,39 @@ class Step:
         buffers = [None if tensor is None else tensor.data_ptr() for tensor in (self.source, self.target)]
         return [*buffers, self.count, *(getattr(self, name) for name in COLLECTIVES[self.kind])]
 
+    def is_in_place(self, rank: int) -> bool:
+        """Whether its buffers overlap in the one way that the library allows."""
+        if self.source is None or self.target is None:
+            return False
+        part, whole = sorted((self.source, self.target), key=lambda tensor: tensor.nbytes)
+        offset = rank * part.nbytes if self.kind in ("allgather", "reduce_scatter") else 0
+        return bool(part.data_ptr() == whole.data_ptr() + offset)
+
+
+# One of the collectives that a call stands for: its tensors, and the method of Plan that takes them.
+Part = tuple[Sequence[Tensor], Callable[..., None]]
+
 
 class Plan:
-    """The steps use the caller's own memory wherever it is plain, and a stand-in for the rest."""
+    """The steps use the caller's own memory where it is plain and unaliased, and a stand-in for the rest.
 
-    def __init__(self, rank: int, size: int, element: Element) -> None:
-        self._rank, self._size, self._element = rank, size, element
+    The effect is that of reading all inputs and then writing the outputs in order. Ranks may differ in layout
+    and in aliases, so neither changes the steps that the reducers see.
+    """
+
+    def __init__(self, rank: int, size: int, parts: Sequence[Part], elements: Sequence[Element]) -> None:
+        self._rank, self._size = rank, size
         self.steps: list[Step] = []
-        self.copies: list[tuple[Tensor, Tensor]] = []  # (to, from), once the steps are done
-
-    def copy_back(self) -> None:
-        if self.copies:
-            # Any thread may get here, and the tensors may be parameters or made for inference.
-            with torch.inference_mode():
-                for target, source in self.copies:
-                    target.copy_(source)
+        self.copies: list[Copy] = []  # due once the steps are done
+        self._places: list[int] = []  # by step: where in `copies` one from its target would belong
+        for (tensors, fill), element in zip(parts, elements, strict=True):
+            self._element = element
+            fill(self, *tensors)
+        for index in sorted(self._steps_with_aliased_targets(), reverse=True):
+            step = self.steps[index]
+            assert step.target is not None
+            self.copies.insert(self._places[index], (step.target, stand_in := plain_like(step.target)))
+            step.target = stand_in
 
     def all_reduce(self, tensor: Tensor) -> None:
         self._add("allreduce", *self._in_place(tensor), tensor)
@@ -58,17 +85,11 @@ class Plan:
 
     def all_gather(self, whole: Tensor, part: Tensor) -> None:
         self._check_parts("output", whole, part)
-        source, target = self._source(part), self._target(whole)
-        if self._clash(source, target, self._rank * part.nbytes):
-            source = plain_copy(source)
-        self._add("allgather", source, target, part)
+        self._add("allgather", self._source(part), self._target(whole), part)
 
     def reduce_scatter(self, part: Tensor, whole: Tensor) -> None:
         self._check_parts("input", whole, part)
-        source, target = self._source(whole), self._target(part)
-        if self._clash(target, source, self._rank * part.nbytes):
-            source = plain_copy(source)
-        self._add("reduce_scatter", source, target, part)
+        self._add("reduce_scatter", self._source(whole), self._target(part), part)
 
     def all_gather_list(self, parts: Sequence[Tensor], own: Tensor) -> None:
         if self._check_list_and_join("output", parts, own):
@@ -76,60 +97,60 @@ class Plan:
             self.copies += [(part, row.view(part.shape)) for part, row in zip(parts, whole, strict=True)]
             self.all_gather(whole, own)
             return
-        source, targets = self._source(own), [self._target(part) for part in parts]
-        if self._clash_in_list(source, targets):
-            source = plain_copy(source)
-        for root, target in enumerate(targets):
-            self._add("broadcast", source if root == self._rank else None, target, target, root)
+        for root, part in enumerate(parts):
+            source = self._source(own) if root == self._rank else None
+            self._add("broadcast", source, self._target(part), part, root)
 
     def reduce_scatter_list(self, own: Tensor, parts: Sequence[Tensor]) -> None:
         if self._check_list_and_join("input", parts, own):
             self.reduce_scatter(own, torch.cat([part.detach().reshape(-1) for part in parts]))
             return
-        sources = [self._source(part) for part in parts]
-        target = self._target(own, apart=self._clash_in_list(own, sources))
-        for root, source in enumerate(sources):
-            self._add("reduce", source, target if root == self._rank else None, source, root)
+        for root, part in enumerate(parts):
+            target = self._target(own) if root == self._rank else None
+            self._add("reduce", self._source(part), target, part, root)
 
     def _add(
         self, kind: str, source: Tensor | None, target: Tensor | None, counted: Tensor, root: int = 0
     ) -> None:
         count = counted.nbytes // self._element.size
         self.steps.append(Step(kind, source, target, count, self._element.dtype, self._element.op, root))
+        self._places.append(len(self.copies))
 
     def _source(self, tensor: Tensor) -> Tensor:
         if self._element.factor is not None:
             return plain_copy(tensor).mul_(self._element.factor)
         return tensor if is_plain(tensor) else plain_copy(tensor)
 
-    def _target(self, tensor: Tensor, apart: bool = False) -> Tensor:
-        if is_plain(tensor) and not apart:
-            return tensor
-        return self._standing_in(plain_like(tensor), tensor)
+    def _target(self, tensor: Tensor) -> Tensor:
+        return tensor if is_plain(tensor) else self._standing_in(plain_like(tensor), tensor)
 
     def _in_place(self, tensor: Tensor) -> tuple[Tensor, Tensor]:
         source = self._source(tensor)
         return source, (tensor if is_plain(tensor) else self._standing_in(source, tensor))
 
     def _standing_in(self, stand_in: Tensor, tensor: Tensor) -> Tensor:
-        if any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.stride(), strict=True)):
-            raise ValueError(
-                "allsum: cannot write to an expanded tensor, whose elements share memory; clone it"
-            )
+        check_writable(tensor)
         self.copies.append((tensor, stand_in))
         return stand_in
 
-    @staticmethod
-    def _clash(part: Tensor, whole: Tensor, offset: int) -> bool:
-        """Whether they overlap in another way than the library's form of "in place"."""
-        return span_of(part).overlaps(span_of(whole)) and part.data_ptr() != whole.data_ptr() + offset
-
-    def _clash_in_list(self, own: Tensor, parts: Sequence[Tensor]) -> bool:
-        span = span_of(own)
-        return any(
-            span.overlaps(span_of(part)) and (rank != self._rank or span != span_of(part))
-            for rank, part in enumerate(parts)
-        )
+    def _steps_with_aliased_targets(self) -> set[int]:
+        """Steps overlap in time, so none may write what another reads or writes."""
+        if len(self.steps) == 1 and self.steps[0].source is self.steps[0].target:
+            return set()
+        # Each buffer, with its step and whether that writes it.
+        buffers = [(target, -1, False) for target, _ in self.copies] + [
+            (tensor, index, written)
+            for index, step in enumerate(self.steps)
+            for tensor, written in ((step.source, False), (step.target, True))
+            if tensor is not None
+        ]
+        aliased: set[int] = set()
+        for pair in overlapping_pairs([span_of(tensor) for tensor, _, _ in buffers]):
+            writers = {buffers[at][1] for at in pair if buffers[at][2]}
+            one, other = (buffers[at][1] for at in pair)
+            if writers and not (one == other and self.steps[one].is_in_place(self._rank)):
+                aliased |= writers
+        return aliased
 
     def _check_root(self, root: int) -> None:
         if not 0 <= root < self._size:

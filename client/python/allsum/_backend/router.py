@@ -1,12 +1,11 @@
 """Sends each of a group's calls to the reducers or to what lies underneath, and counts it."""
 
 import atexit
-import math
 import os
 import sys
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
@@ -14,13 +13,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from allsum._backend import tensors
+from allsum._backend import registry, tensors
 from allsum._backend.calls import Call
+from allsum._backend.fallback import ForeignCall, reduce_scatter_on_gloo, with_stand_ins
 from allsum._backend.futures import completers
+from allsum._backend.lifetime import release_unused
 from allsum._backend.links import Links
-from allsum._backend.plans import Plan
-from allsum._backend.tensors import Span, Unsupported
-from allsum._backend.underneath import ForeignCall, GlooReduceScatter, Underneath
+from allsum._backend.plans import Part, Plan
+from allsum._backend.tensors import Copy, Span, Unsupported
+from allsum._backend.underneath import Underneath
 from allsum._backend.work import Work
 from allsum._counters import Tally
 from allsum._native import has_cuda_library
@@ -36,10 +37,10 @@ class Request:
     arguments: Sequence[Any]  # for that method
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
-    # One for each collective that the call stands for: its tensors, and what to plan for them.
-    parts: Sequence[tuple[Sequence[Tensor], Callable[..., None]]] = ()
+    parts: Sequence[Part] = ()
     reduce_op: Any = None
-    named: Mapping[str, Any] = field(default_factory=dict)  # more arguments for the method
+    names: Sequence[str] = ()  # of the last arguments, if they came as keywords
+    writes: int | None = 0  # which argument holds the outputs
 
     def size(self) -> int:
         return max(tensors.size_in_bytes(self.inputs), tensors.size_in_bytes(self.outputs))
@@ -51,6 +52,7 @@ class _Batch:
 
     calls: list[Call] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
+    nccl_copies: list[Copy] = field(default_factory=list)  # due after the one work that NCCL gives for all
     nccl_has_begun: bool = False
 
 
@@ -84,28 +86,23 @@ class Router:
             if not elements:
                 raise Unsupported("the reducers have no such collective")
         except Unsupported as reason:
-            return self._fall_back(request, str(reason))
+            return self._fall_back(replace(request, parts=parts), str(reason))
 
+        device, *others = {part[0].device for part, _ in parts}
+        if others:
+            raise ValueError(f"allsum: one call has tensors on {device} and on {others[0]}")
         reads, writes = _spans(request.inputs), _spans(request.outputs)
         self._links.in_flight.make_way(reads, writes)
-        device = parts[0][0][0].device
         if device.type == "cuda" and self._last_nccl_work is not None:
             self._last_nccl_work.wait()
             self._last_nccl_work = None
-        # All are planned, and so checked, before any is posted.
-        plans = [Plan(self._rank, self._size, element) for element in elements]
-        for plan, (part, fill) in zip(plans, parts, strict=True):
-            fill(plan, *part)
-        calls, uplink = [], request.collective == "reduce_scatter"
-        for plan, (part, _) in zip(plans, parts, strict=True):
-            claims = (reads, writes) if len(parts) == 1 else ([], _spans(part))
-            call, route = self._links.run(plan, part[0].device, uplink, *claims)
-            calls.append(call)
+        plan = Plan(self._rank, self._size, parts, elements)
+        call, route = self._links.run(plan, device, request.collective == "reduce_scatter", reads, writes)
         self._tally.add(route, request.collective, request.size())
         if self._batch:
-            self._batch.calls += calls
+            self._batch.calls.append(call)
             self._batch.outputs += request.outputs
-        return Work(calls, request.outputs, self._links.abort, is_gathered_list=request.method == "allgather")
+        return self._work_for(call, request)
 
     def barrier(self, timeout: timedelta) -> Work:
         # As with Gloo and NCCL, all that came before a barrier is done after it.
@@ -113,16 +110,17 @@ class Router:
         self._links.synchronize_gpu()
         call, route = self._links.barrier()
         self._tally.add(route, "barrier", 0)
-        return Work([*earlier, call], [], self._links.abort, barrier_timeout=timeout)
+        return Work([*earlier, call], [], self._links.fail, barrier_timeout=timeout)
 
     def start_batch(self) -> None:
         self._batch = _Batch()
 
     def end_batch(self, device: torch.device) -> Work:
         batch, self._batch = self._batch or _Batch(), None
-        if batch.nccl_has_begun and (work := self._underneath.group._end_coalescing(device)) is not None:
-            batch.calls.append(ForeignCall(work))
-        return Work(batch.calls, batch.outputs, self._links.abort)
+        if batch.nccl_has_begun:
+            work = self._underneath.group._end_coalescing(device)
+            batch.calls.append(ForeignCall([] if work is None else [work], batch.nccl_copies, device))
+        return Work(batch.calls, batch.outputs, self._links.fail)._register(batch.outputs)
 
     def abort(self) -> None:
         """Waits for nothing. The GPU may be stuck in a group that is to be aborted next, so the freeing is
@@ -136,11 +134,18 @@ class Router:
             return
         _open.discard(self)
         try:
-            self._links.end(math.inf)
+            self._links.end(is_patient=True)
         finally:
             self._links.free()
+            release_unused()
         if os.environ.get("ALLSUM_LOG_LEVEL", "").lower() == "info":
             sys.stderr.write(f"allsum: rank {self._rank} of {self._size}: {self._tally.read()}\n")
+
+    def _work_for(self, call: Call, request: Request) -> Work:
+        work = Work([call], request.outputs, self._links.fail, is_gathered_list=request.method == "allgather")
+        if self._batch:
+            return work  # the batch's own stands for it
+        return work._register(request.inputs if request.collective == "send" else request.outputs)
 
     def _element_of(self, part: Sequence[Tensor], reduce_op: Any) -> tensors.Element:
         if not all(map(tensors.is_dense, part)):
@@ -170,37 +175,64 @@ class Router:
             raise dist.DistBackendError(
                 f"allsum: ALLSUM_STRICT refuses to give this {request.collective} to Gloo or NCCL: {reason}"
             )
-        reads, writes = _spans(request.inputs), _spans(request.outputs)
         on_nccl = device.type == "cuda" and self._underneath.has_nccl
         # Under capture nothing may ask after earlier calls, and torch has waited for them all.
         capturing = on_nccl and torch.cuda.is_current_stream_capturing()
         if not capturing:
-            self._links.in_flight.make_way(reads, writes)
+            self._links.in_flight.make_way(_spans(request.inputs), _spans(request.outputs))
         self._links.raise_if_ended()  # or it might pass on what a failed call left in a tensor
+        work = (
+            self._give_to_nccl(request, device, capturing) if on_nccl else self._give_to_gloo(request, device)
+        )
+        self._tally.add("fallback", request.collective, request.size())
         if self._batch:
             self._batch.outputs += request.outputs
-        if self._batch and on_nccl and not self._batch.nccl_has_begun:
+        return work
+
+    def _give_to_gloo(self, request: Request, device: torch.device) -> Any:
+        # Torch would register Gloo's own work, and a wait for that does not copy out of stand-ins.
+        with registry.disabled():
+            if request.collective == "reduce_scatter" and request.parts:
+                parts = [part for part, _ in request.parts]
+                works, copies = reduce_scatter_on_gloo(self._underneath.group, parts, request.arguments[-1])
+            else:
+                works, copies = self._pass_on(request, allows_in_place=False)
+        is_point_to_point = request.collective in _POINT_TO_POINT
+        call = ForeignCall(works, copies, device, is_point_to_point)
+        if self._batch:
+            self._batch.calls.append(call)
+        # A send or receive has no place in the order of collectives.
+        if not is_point_to_point:
+            self._links.in_flight.add(call, _spans(request.inputs), _spans(request.outputs))
+        return self._work_for(call, request) if copies or registry.is_enabled() else works[0]
+
+    def _give_to_nccl(self, request: Request, device: torch.device, capturing: bool) -> Any:
+        if self._batch and not self._batch.nccl_has_begun:
             self._batch.nccl_has_begun = True
             self._underneath.group._start_coalescing(device)
-        work = getattr(self._underneath.group, request.method)(*request.arguments, **request.named)
-        self._tally.add("fallback", request.collective, request.size())
-        if work is None or capturing or (self._batch and on_nccl):
-            return work
-        if request.collective == "reduce_scatter" and not on_nccl:
-            call = GlooReduceScatter(work)
-            self._links.in_flight.add(call, reads, writes)
-            if self._batch:
-                self._batch.calls.append(call)
-            return Work([call], request.outputs, self._links.abort)
+        works, copies = self._pass_on(request, allows_in_place=True)
+        work = works[0] if works else None
         if self._batch:
-            self._batch.calls.append(ForeignCall(work))
-        # A send or receive has no place in the order of collectives, and Gloo's can be awaited only once.
-        if request.collective not in _POINT_TO_POINT:
-            if on_nccl:
-                self._last_nccl_work = work
-            else:
-                self._links.in_flight.add(ForeignCall(work), reads, writes)
+            self._batch.nccl_copies += copies
+            return work
+        if copies:
+            work = self._work_for(ForeignCall(works, copies, device), request)
+            if not works:
+                work.wait()
+        if not capturing and work is not None and request.collective not in _POINT_TO_POINT:
+            self._last_nccl_work = work
         return work
+
+    def _pass_on(self, request: Request, allows_in_place: bool) -> tuple[list[Any], list[Copy]]:
+        """There is no work for a call that NCCL has put in the caller's own stream."""
+        inputs = () if allows_in_place or request.inputs is request.outputs else request.inputs
+        is_root = request.collective == "broadcast" and request.arguments[-1].rootRank == self._rank
+        writes = None if is_root and len(request.outputs) == 1 else request.writes
+        arguments, copies = with_stand_ins(request.arguments, writes, [*request.outputs, *inputs])
+        unnamed = len(arguments) - len(request.names)
+        named = dict(zip(request.names, arguments[unnamed:], strict=True))
+        work = getattr(self._underneath.group, request.method)(*arguments[:unnamed], **named)
+        return [] if work is None else [work], copies
 
 
 def _spans(some: Sequence[Tensor]) -> list[Span]:
@@ -215,7 +247,7 @@ def _close_all() -> None:
     """The interpreter is about to free tensors that the library may still be writing to."""
     ended_by_exception = hasattr(sys, "last_value")
     for router in list(_open):
-        router._links.end(0 if ended_by_exception else _EXIT_PATIENCE_SECONDS)
+        router._links.end(is_patient=not ended_by_exception)
     for router in list(_open):
         router.close()
     # A thread that is inside torch when the interpreter ends takes the process down.

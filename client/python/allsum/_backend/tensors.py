@@ -1,6 +1,6 @@
 """What the library can take of torch's tensors and operators."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +8,8 @@ from torch import Tensor
 
 SUM, PROD, MAX, MIN, AVG = range(5)
 UINT8 = 1
+
+Copy = tuple[Tensor, Tensor]  # (to, from)
 
 _DTYPES = {
     torch.int8: 0,
@@ -110,6 +112,22 @@ def span_of(tensor: Tensor) -> Span:
     return Span(storage.data_ptr(), start, start + reach * tensor.element_size())
 
 
+def overlapping_pairs(spans: Sequence[Span]) -> Iterator[tuple[int, int]]:
+    """Their indices. It sorts, since a coalesced call may have thousands of tensors."""
+    earlier: list[int] = []
+    for index in sorted(range(len(spans)), key=lambda at: spans[at].start):
+        if spans[index].start < spans[index].end:
+            earlier = [other for other in earlier if spans[other].overlaps(spans[index])]
+            yield from ((other, index) for other in earlier)
+            earlier.append(index)
+
+
+def check_writable(tensor: Tensor) -> None:
+    dimensions = zip(tensor.shape, tensor.stride(), strict=True)
+    if tensor.numel() > 0 and any(stride == 0 and size > 1 for size, stride in dimensions):
+        raise ValueError("allsum: cannot write to an expanded tensor, whose elements share memory; clone it")
+
+
 def is_plain(tensor: Tensor) -> bool:
     """Whether its memory holds its values in order, so that the library can use it as it is."""
     return bool(
@@ -125,3 +143,11 @@ def plain_like(tensor: Tensor) -> Tensor:
 
 def plain_copy(tensor: Tensor) -> Tensor:
     return plain_like(tensor).copy_(tensor.detach())
+
+
+def copy_back(copies: Sequence[Copy]) -> None:
+    if copies:
+        # Any thread may get here, and the tensors may be parameters or made for inference.
+        with torch.inference_mode():
+            for target, source in copies:
+                target.copy_(source)

@@ -1,8 +1,5 @@
 """Gloo and NCCL, for the calls that the reducers do not support."""
 
-import math
-import threading
-import time
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -10,44 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from allsum._backend.calls import Call
-
 _Type = dist.ProcessGroup.BackendType
-
-
-class ForeignCall(Call):
-    """A collective of Gloo's or NCCL's."""
-
-    def __init__(self, work: Any) -> None:
-        self._work = work
-
-    def poll(self, seconds: float = 0) -> bool:
-        if not self._work.is_completed():
-            time.sleep(min(seconds, 0.001))
-            return False
-        self._work.wait()
-        return True
-
-    def wait(self, deadline: float = math.inf) -> bool:
-        # Gloo's sends and receives finish only inside a wait for them.
-        return bool(self._work.wait()) if deadline == math.inf else super().wait(deadline)
-
-
-class GlooReduceScatter(Call):
-    """Gloo's writes its output only inside a wait, and again in every later one, so it gets just one."""
-
-    def __init__(self, work: Any) -> None:
-        self._work = work
-        self._lock = threading.Lock()
-        self._finished = False
-
-    def poll(self, seconds: float = 0) -> bool:
-        if seconds > 0:
-            with self._lock:
-                if not self._finished:
-                    self._work.wait()
-                    self._finished = True
-        return self._finished
 
 
 class Underneath:

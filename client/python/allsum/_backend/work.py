@@ -12,8 +12,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from allsum._backend import registry
 from allsum._backend.calls import Call
 from allsum._backend.futures import completers
+from allsum._backend.lifetime import KeptWork
 from allsum._backend.uncompiled import uncompiled
 
 # These hooks of torch's start collectives from a future's callbacks. With several buckets, the ranks make
@@ -33,7 +35,7 @@ def _calling_modules() -> set[str]:
 
 
 @uncompiled
-class Work(dist.Work):
+class Work(KeptWork):
     def __init__(
         self,
         calls: Sequence[Call],
@@ -47,8 +49,21 @@ class Work(dist.Work):
         self._calls, self._outputs, self._abort = list(calls), list(outputs), abort
         self._is_gathered_list, self._barrier_timeout = is_gathered_list, barrier_timeout
         self._future: Any = None
+        self._registered: Sequence[Tensor] = ()
+
+    def _register(self, tensors: Sequence[Tensor]) -> "Work":
+        """So that `wait_tensor` on any of them waits for this."""
+        if registry.is_enabled():
+            self._registered = tensors
+            registry.register(self, tensors)
+        return self
 
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
+        self._wait(timeout)
+        registry.unregister(self, self._registered)
+        return True
+
+    def _wait(self, timeout: timedelta = timedelta(0)) -> None:
         # Torch's words for no limit are zero and less.
         seconds = (timeout or self._barrier_timeout or timedelta(0)).total_seconds()
         deadline = time.monotonic() + seconds if seconds > 0 else math.inf
@@ -58,7 +73,6 @@ class Work(dist.Work):
                     f"allsum: the call timed out after {seconds:g} s, and is still in flight"
                 )
             call.order()
-        return True
 
     def synchronize(self) -> None:
         for call in self._calls:
@@ -85,6 +99,11 @@ class Work(dist.Work):
     def result(self) -> list[Tensor]:
         return self._outputs
 
+    def source_rank(self) -> int:
+        return self._calls[0].source_rank()
+
+    _source_rank = source_rank
+
     def get_future(self) -> Any:
         if self._future is None:
             self._future = self._make_future()
@@ -100,7 +119,7 @@ class Work(dist.Work):
 
         def complete() -> bool:
             try:
-                self.wait()
+                self._wait()
                 outputs = [torch.stack(self._outputs)] if stack else self._outputs
             except Exception as error:
                 future.set_exception(error)
