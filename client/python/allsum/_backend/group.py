@@ -1,7 +1,5 @@
 """The process group: torch's methods, under every name that they have had since 2.8."""
 
-import os
-import secrets
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
@@ -14,6 +12,7 @@ from torch._C import _distributed_c10d as c10d
 
 from allsum._backend.links import Links
 from allsum._backend.plans import Plan
+from allsum._backend.rendezvous import Rendezvous
 from allsum._backend.router import Request, Router, read_strict
 from allsum._backend.uncompiled import uncompiled
 from allsum._backend.underneath import Underneath
@@ -63,13 +62,20 @@ def _scatter_list(plan: Plan, *tensors: Tensor) -> None:
     plan.reduce_scatter_list(tensors[0], tensors[1:])
 
 
+def _position(keyword: str) -> tuple[bool, bool]:
+    """Sorts keyword arguments as torch's methods list them: outputs, inputs, the rest."""
+    holds_tensors = keyword.startswith(("output", "input", "tensor")) and "split" not in keyword
+    return not holds_tensors, not keyword.startswith("output")
+
+
 def _passed_on(collective: str, method: str, reads: int | None, writes: int | None) -> Callable[..., Any]:
     """A method for a collective that the reducers lack. `reads` and `writes` index its arguments."""
 
     def call(self: "AllsumGroup", *arguments: Any, **named: Any) -> Any:
-        given = [*arguments, *named.values()]
+        names = sorted(named, key=_position)
+        given = [*arguments, *(named[name] for name in names)]
         inputs, outputs = ([] if at is None else list(_flatten(given[at : at + 1])) for at in (reads, writes))
-        request = Request(collective, method, arguments, inputs, outputs, named=named)
+        request = Request(collective, method, given, inputs, outputs, names=names, writes=writes)
         return self._router.route(request)
 
     return call
@@ -97,14 +103,15 @@ class AllsumGroup(dist.ProcessGroup):
         self._store, self._timeout, self._left_out = store, timeout, left_out
         self._global_ranks = list(global_ranks or range(size))
         self._tally = Tally(process_tally)
-        # A random name keeps groups, launches and restarts apart at the reducers. The store may still hold
-        # an earlier group's, but no rank gets past Gloo's meeting before rank 0 has replaced that.
-        if rank == 0:
-            launch = os.environ.get("ALLSUM_JOB") or "torch"
-            store.set("allsum/job", f"{launch[:40]}/{name[:16]}-{secrets.token_hex(8)}")
-        self._underneath = Underneath(store, rank, self._global_ranks, timeout, name, nccl_options)
+        world = getattr(dist.group.WORLD, "_job", "")
+        self._job = Rendezvous(
+            store, self._global_ranks[rank], self._global_ranks, timeout, name, world
+        ).join()
+        # Under the new name, Gloo and NCCL find no addresses of an earlier attempt.
+        own_store = dist.PrefixStore(self._job, store)
+        self._underneath = Underneath(own_store, rank, self._global_ranks, timeout, name, nccl_options)
         self._underneath.attach(self)
-        links = Links(store.get("allsum/job").decode(), rank, self._global_ranks, timeout, self._tally)
+        links = Links(self._job, rank, self._global_ranks, timeout, self._tally)
         self._router = Router(links, self._underneath, self._tally, strict, left_out)
 
     def getBackendName(self) -> str:
@@ -251,7 +258,8 @@ class AllsumGroup(dist.ProcessGroup):
         self, collective: str, method: str, tensors: list[Any], opts: Any, parts: Sequence[Any]
     ) -> Any:
         """`tensors` are the method's outputs and inputs, or the one argument that is both."""
-        inputs, outputs = list(_flatten(tensors[-1])), list(_flatten(tensors[0]))
+        outputs = list(_flatten(tensors[0]))
+        inputs = outputs if len(tensors) == 1 else list(_flatten(tensors[1]))
         reduce_op = getattr(opts, "reduceOp", None)
         return self._router.route(
             Request(collective, method, [*tensors, opts], inputs, outputs, parts, reduce_op)
