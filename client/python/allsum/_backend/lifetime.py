@@ -3,7 +3,6 @@
 Without its Python object a Work has only the methods of torch's base class, whose wait never ends.
 """
 
-# mypy: disallow-subclassing-any=False
 import ctypes
 
 import torch.distributed as dist

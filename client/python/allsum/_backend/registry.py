@@ -4,7 +4,6 @@ Torch fills it below the methods that this backend overrides, so the backend has
 entries out, all of a storage's at once. So a storage has one entry here, which stands for all its works.
 """
 
-# mypy: disallow-subclassing-any=False
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
