@@ -13,4 +13,6 @@ uint32_t checksum(const void* data, size_t size) {
   return static_cast<uint32_t>(XXH3_64bits(data, size));
 }
 
+uint64_t digest(std::string_view text) { return XXH3_64bits(text.data(), text.size()); }
+
 }  // namespace allsum::proto

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <iterator>
 #include <string>
 #include <tuple>
 #include <variant>
@@ -32,6 +33,12 @@ struct Ranks : std::vector<uint16_t> {
   using vector::vector;
   bool contains(uint16_t rank) const { return std::binary_search(begin(), end(), rank); }
 };
+
+inline Ranks union_of(const Ranks& one, const Ranks& other) {
+  Ranks both;
+  std::ranges::set_union(one, other, std::back_inserter(both));
+  return both;
+}
 
 // ---- The handshake that starts every connection ----
 

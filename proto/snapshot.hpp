@@ -21,6 +21,4 @@ struct Snapshot {
 void keep_earlier(Sighting& known, const Sighting& news);
 void keep_later(Sighting& known, const Sighting& news);
 
-Ranks union_of(const Ranks& one, const Ranks& other);
-
 }  // namespace allsum::proto

@@ -140,10 +140,10 @@ void serve(const Flags& flags, const sigset_t& stop_signals) {
       flags.metrics ? open_port("--metrics", *flags.metrics, proto::kDefaultPort + 1, true) : net::Fd();
 
   const std::string metrics_line = metrics ? "metrics on " + net::to_string(net::local_address(metrics)) : "";
-  const std::string ready_line =
-      cat("listening on ", net::to_string(net::local_address(listener)), " (version " ALLSUM_VERSION ", ",
-          settings.threads, " threads, ", proto::format_bytes(settings.memory), ", ",
-          reduce::instruction_set(), has_token ? ", token)" : ", no token)");
+  const std::string ready_line = cat("listening on ", net::to_string(net::local_address(listener)),
+                                     " (version " ALLSUM_VERSION ", protocol ", proto::kVersion, ", ",
+                                     settings.threads, " threads, ", proto::format_bytes(settings.memory),
+                                     ", ", reduce::instruction_set(), has_token ? ", token)" : ", no token)");
   ControlThread reducer(settings, std::move(listener), std::move(metrics));
   if (flags.metrics) announce(metrics_line);
   announce(ready_line);

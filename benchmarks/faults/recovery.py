@@ -116,6 +116,7 @@ def interrupt_worker(job: Job) -> float:
     job.cluster.mend(job.worker_hosts[VICTIM])
     job.wait_for_reducers(REDUCERS)
     job.stop()
+    expect("is out of use" not in job.workers[0].err(), "no reducer to be blamed", job.workers[0])
     return job.longest_step() - OUTAGE_SECONDS
 
 
@@ -175,7 +176,12 @@ def main() -> int:
         arguments.error("--runs must be at least 1")
     require_lab()
     programs = programs_for(options)
-    env = {"ALLSUM_TIMEOUT": "30m", "ALLSUM_SILENCE": "", "ALLSUM_HOST_SILENCE": "", "ALLSUM_ENCRYPT": str(int(options.encrypt))}
+    env = {
+        "ALLSUM_TIMEOUT": "30m",
+        "ALLSUM_SILENCE": "",
+        "ALLSUM_HOST_SILENCE": "",
+        "ALLSUM_ENCRYPT": str(int(options.encrypt)),
+    }
 
     print(
         f"{'fault':34}{'seconds':24}{'median':>8}{'worst':>8}{'limit':>7}  over all ranks and runs:",

@@ -4,7 +4,6 @@
 #include <optional>
 #include <vector>
 
-#include "proto/snapshot.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::client {
@@ -21,6 +20,8 @@ constexpr size_t kMostNamed = 6;  // reducers in one message
 bool lacks(const Report& report, uint16_t rank) {
   return report.absent.contains(rank) || report.closed.contains(rank) || report.silent.contains(rank);
 }
+
+bool names_a_stall(const Link& link) { return !link.stalled.empty(); }
 
 // The ranks that every link with an opinion finds stalled.
 Ranks commonly_stalled(std::span<const Link> links, bool (*has_opinion)(const Link&)) {
@@ -72,6 +73,11 @@ Ranks ranks_with_no_sign_of_life(std::span<const Link> links, RankList list) {
 
 Ranks ranks_stalled_everywhere(std::span<const Link> links) {
   return commonly_stalled(links, [](const Link& link) { return link.report.has_value(); });
+}
+
+Ranks ranks_to_blame_for_stalls(std::span<const Link> links) {
+  return std::ranges::count_if(links, names_a_stall) > 1 ? commonly_stalled(links, names_a_stall)
+                                                         : ranks_stalled_everywhere(links);
 }
 
 std::string describe_silence(const Settings& settings, std::span<const Link> links, const Ranks& ranks) {
@@ -131,7 +137,7 @@ proto::Failure explain_call_timeout(const Settings& settings, std::span<const Li
                                 proto::format_seconds(settings.timeout), " (ALLSUM_TIMEOUT): ");
   if (const Ranks silent = unheard_ranks(links, &Report::silent); !silent.empty())
     return {Status::kTimedOut, cat(start, "still waiting for ", describe_silence(settings, links, silent))};
-  const Ranks stalled = commonly_stalled(links, [](const Link& link) { return !link.stalled.empty(); });
+  const Ranks stalled = commonly_stalled(links, names_a_stall);
   if (!stalled.empty()) return {Status::kTimedOut, start + describe_stall(stalled)};
   for (const Link& link : links) {
     const auto& report = link.report;

@@ -21,6 +21,8 @@ proto::Ranks unheard_ranks(std::span<const Link> links, RankList list);
 proto::Ranks ranks_with_no_sign_of_life(std::span<const Link> links, RankList list);
 // The ranks whose data gets through to none of the reducers that are connected.
 proto::Ranks ranks_stalled_everywhere(std::span<const Link> links);
+// Those, or the ranks that several reducers name, since a small call reaches only one at a time.
+proto::Ranks ranks_to_blame_for_stalls(std::span<const Link> links);
 
 // "rank 2, whose process seems to be stopped"
 std::string describe_silence(const Settings& settings, std::span<const Link> links,

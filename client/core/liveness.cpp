@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "client/core/diagnosis.hpp"
-#include "proto/snapshot.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::client {
@@ -60,7 +59,11 @@ std::optional<Liveness::Suspicion> Liveness::suspect(bool all_have_met) const {
 std::optional<std::string> Liveness::check(bool all_have_met, Time read_at, Time now) {
   silent_ = unheard_ranks(links_, &Report::silent);
   const std::optional<Suspicion> before = std::exchange(suspicion_, suspect(all_have_met));
+  std::erase_if(missing_since_, [this](const auto& entry) {
+    return !suspicion_ || !suspicion_->ranks.contains(entry.first);
+  });
   if (!suspicion_) return std::nullopt;
+  for (const uint16_t rank : suspicion_->ranks) missing_since_.try_emplace(rank, now);
   // After an outage hosts come back one by one, and each that does gives the rest more time.
   if (!before || suspicion_->ranks.size() < before->ranks.size() || suspicion_->grace < before->grace)
     suspected_since_ = now;
@@ -75,7 +78,10 @@ std::optional<std::string> Liveness::check(bool all_have_met, Time read_at, Time
       std::ranges::none_of(links_, repeats_it)) {
     return std::nullopt;
   }
-  return cat("lost ", proto::format_ranks(suspicion_->ranks), ": ", suspicion_->cause,
+  Ranks lost = suspicion_->ranks;
+  std::erase_if(lost, [&](uint16_t rank) { return now - missing_since_[rank] <= grace; });
+  if (lost.empty()) return std::nullopt;
+  return cat("lost ", proto::format_ranks(lost), ": ", suspicion_->cause,
              grace > kRedialGrace ? describe_blind_spot(settings_, links_) : "");
 }
 

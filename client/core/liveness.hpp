@@ -47,6 +47,7 @@ class Liveness {
   std::map<uint16_t, proto::Time> closed_at_;  // by rank, until it is clear that its process lives on
   std::optional<Suspicion> suspicion_;
   proto::Time suspected_since_{};
+  std::map<uint16_t, proto::Time> missing_since_;  // for each rank of the suspicion
   proto::Ranks silent_;
   proto::Ranks named_;  // those of `silent_` that a warning has named
 };

@@ -297,7 +297,10 @@ void Membership::note_turn(size_t reducer) {
   const std::string sequel = view_.in_use() == 0
                                  ? "waiting for a reducer to come back"
                                  : cat("going on with ", view_.in_use(), " of ", view_.size());
-  transport_.log(Level::kWarning, cat(name, " is out of use (", link.trouble, "); ", sequel));
+  // A rank that was cut off has given up every reducer, and they are back as soon as it is.
+  const bool is_echo = link.trouble == kLostElsewhere && watchdog_.has_just_missed_a_rank(now_);
+  transport_.log(is_echo ? Level::kInfo : Level::kWarning,
+                 cat(name, " is out of use (", link.trouble, "); ", sequel));
 }
 
 void Membership::enter(size_t reducer) {
@@ -347,6 +350,7 @@ void Membership::on_report(size_t reducer, const proto::Report& report) {
   const bool is_first = !std::exchange(link.report, report);
   if (is_first && !view_.uses(reducer)) pulse(reducer);
   if (std::exchange(link.is_parked, false)) transport_.close_parked(reducer);
+  if (is_first && !started_) link.trouble = kLostElsewhere;
   link.has_refused = false;
   link.redial_delay = {};
   closing_at_ = std::max(closing_at_, report.closing_at);
@@ -385,13 +389,22 @@ void Membership::open_lanes_if_ready() {
       plans.push_back({reducer, {start->session, lane, settings_.rank}});
   }
   if (first == nullptr) return;
-  cohort_ = first->cohort;
+  if (std::exchange(cohort_, first->cohort) == 0) rejoin_unused_reducers();
   first_chunk_ = first->first_chunk;
   schedule_ = proto::Schedule(pool, (settings_.world_size + ranks_on_a_host - 1) / ranks_on_a_host);
   phase_ = Phase::kOpening;
   opening_steps_ = 0;
   on_lane_step();
   transport_.open_lanes(plans);
+}
+
+// Such a reducer may hold some ranks as a job that is still forming, and so have no room for the one that has
+// started.
+void Membership::rejoin_unused_reducers() {
+  for (size_t reducer = 0; reducer < links_.size(); ++reducer) {
+    if (!view_.uses(reducer) && links_[reducer].state == Link::State::kUp)
+      drop_connection(reducer, "the job has started without it", Parting::kClose);
+  }
 }
 
 void Membership::on_lane_step() {

@@ -71,6 +71,7 @@ class Membership {
   void on_start(size_t reducer, const proto::Start& start);
   void on_report(size_t reducer, const proto::Report& report);
   void open_lanes_if_ready();
+  void rejoin_unused_reducers();
 
   void fail(const proto::Failure& why);
   void end(const proto::Failure& why, proto::Status status_for_others, const std::string& text_for_others);

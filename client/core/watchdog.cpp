@@ -56,7 +56,7 @@ std::optional<std::string> Watchdog::take_warning(Time now) {
     return proto::cat(explain_late_start(settings_, links_, kLateStart).text, "; waiting for up to ",
                       proto::format_seconds(settings_.join_timeout));
   }
-  if (const proto::Ranks stalled = ranks_stalled_everywhere(links_);
+  if (const proto::Ranks stalled = ranks_to_blame_for_stalls(links_);
       !stalled.empty() && std::exchange(named_as_stalled_, stalled) != stalled) {
     return describe_stall(stalled);
   }
@@ -80,6 +80,7 @@ void Watchdog::observe(const Situation& situation, Time now) {
   if (moved || !situation.running || liveness_.misses_a_rank() || std::ranges::none_of(links_, all_have_sent))
     stalled_since_ = now;
   last_ = situation;
+  if (liveness_.misses_a_rank()) missed_a_rank_until_ = now + settings_.silence;
   if (is_held_up(now)) held_up_at_ = now;
 }
 

@@ -34,6 +34,7 @@ class Watchdog {
   bool is_stalled(proto::Time now) const;
   // Whether a closing rank has no more reason to stay.
   bool may_leave(uint64_t done, proto::Time now) const;
+  bool has_just_missed_a_rank(proto::Time now) const { return now < missed_a_rank_until_; }
   // Of all ranks, as far as any reducer has told.
   uint64_t least_done() const { return least_done_; }
 
@@ -73,6 +74,7 @@ class Watchdog {
   proto::Time read_at_;
   proto::Time stalled_since_;
   proto::Ranks named_as_stalled_;
+  proto::Time missed_a_rank_until_{};
 
   uint64_t least_done_ = 0;
   proto::Time others_moved_at_{};

@@ -4,13 +4,14 @@
 #include <random>
 
 #include "client/cuda/meeting.hpp"
+#include "proto/checksum.hpp"
 
 namespace allsum::cuda {
 namespace {
 
 Introduction introduce(const Settings& settings, const Gpu& gpu) {
   std::random_device random;
-  Introduction self{.host = digest(settings.host_id),
+  Introduction self{.host = proto::digest(settings.host_id),
                     .gpu = std::bit_cast<std::array<char, 16>>(gpu.uuid()),
                     .slice_bytes = settings.slice_bytes,
                     .slots = settings.slots,

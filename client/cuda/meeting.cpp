@@ -11,6 +11,7 @@
 #include "client/cuda/network.hpp"
 #include "common/config/environment.hpp"
 #include "common/net/socket.hpp"
+#include "proto/checksum.hpp"
 
 namespace allsum::cuda {
 namespace {
@@ -51,7 +52,7 @@ class LocalMeeting : public Meeting {
       require(!here || std::atoi(here->c_str()) >= settings.network.world_size, kNoPool);
     }
     require(!settings.job.empty(), "the job has no name: set ALLSUM_JOB, or give one in the options");
-    proto::cat("allsum-", geteuid(), "-", digest(settings.job))
+    proto::cat("allsum-", geteuid(), "-", proto::digest(settings.job))
         .copy(address_.sun_path + 1, sizeof address_.sun_path - 1);
     if (rank_ == 0) {
       admit_others();

@@ -36,11 +36,4 @@ class Meeting {
 // Through the pool. Without one, on a socket that only this machine can reach.
 std::unique_ptr<Meeting> open_meeting(const Settings& settings);
 
-// A name for shared things that is the same in every process. (64-bit FNV-1a.)
-constexpr uint64_t digest(std::string_view text) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
-  return hash;
-}
-
 }  // namespace allsum::cuda

@@ -11,6 +11,7 @@
 
 #include "common/config/environment.hpp"
 #include "common/config/values.hpp"
+#include "proto/checksum.hpp"
 #include "proto/text.hpp"
 
 namespace allsum::config {
@@ -71,10 +72,9 @@ std::string kubernetes_namespace(const fs::path& root) {
   return {};
 }
 
-// 64-bit FNV-1a, in hexadecimal.
+// In hexadecimal.
 std::string digest(std::string_view text) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+  const uint64_t hash = proto::digest(text);
   std::string digits;
   for (int shift = 60; shift >= 0; shift -= 4) digits += "0123456789abcdef"[(hash >> shift) & 15];
   return digits;

@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 
 #include <cerrno>
+#include <climits>
 #include <system_error>
 
 namespace allsum::net {
@@ -81,6 +82,12 @@ bool is_unacknowledged(const Fd& socket) {
   // A host whose window is closed answers each probe, and each retransmission that it has no room for.
   return info.tcpi_probes >= 2 ||
          (info.tcpi_retransmits > 0 && info.tcpi_last_ack_recv > info.tcpi_last_data_sent);
+}
+
+void keep_asking(const Fd& socket) {
+  constexpr int kRtoMaxMs = 44;  // TCP_RTO_MAX_MS, which the headers of the systems that we build on lack
+  if (set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, INT_MAX))
+    set_option(socket, IPPROTO_TCP, kRtoMaxMs, 4000);
 }
 
 bool set_option(const Fd& socket, int level, int option, int value) {

@@ -29,6 +29,10 @@ bool stays_on_host(const Fd& socket);
 // is stopped or does not read.
 bool is_unacknowledged(const Fd& socket);
 
+// Has the kernel ask a silent host again every few seconds, and never give up by itself. Before Linux 6.15
+// the waits still double, up to two minutes.
+void keep_asking(const Fd& socket);
+
 // False, with errno set, if the kernel refuses.
 bool set_option(const Fd& socket, int level, int option, int value);
 

@@ -45,6 +45,8 @@ void Registry::on_join(Peer& peer, const proto::Join& join, proto::Time now) {
   }
   if (const std::string problem = problem_with(join); !problem.empty())
     return refuse(peer, Status::kRefused, problem);
+  // The ranks of a job that runs without this reducer ask again every few seconds.
+  const Level level = join.cohort == 0 ? Level::kWarning : Level::kDebug;
   auto entry = find(join);
   if (entry == entries_.end()) {
     if (const auto ending = std::ranges::find(endings_, join.cohort, &Ending::cohort);
@@ -53,12 +55,13 @@ void Registry::on_join(Peer& peer, const proto::Join& join, proto::Time now) {
       return peer.hang_up();
     }
     const auto grant = budget_.reserve(join, peer.encrypted());
-    if (const auto* reason = std::get_if<std::string>(&grant)) return refuse(peer, Status::kRefused, *reason);
+    if (const auto* reason = std::get_if<std::string>(&grant))
+      return refuse(peer, Status::kRefused, *reason, level);
     entry = entries_.emplace(std::piecewise_construct, std::tie(join.job),
                              std::tie(host_, join, std::get<Grant>(grant), now));
   } else if (peer.encrypted()) {
     if (const std::string reason = budget_.cover_tls(entry->second.job.grant()); !reason.empty())
-      return refuse(peer, Status::kRefused, reason);
+      return refuse(peer, Status::kRefused, reason, level);
   }
   place(peer, entry, join, now);
   reunite(join.job);
@@ -170,9 +173,9 @@ void Registry::drain() {
   }
 }
 
-void Registry::refuse(Peer& peer, Status status, const std::string& reason) {
+void Registry::refuse(Peer& peer, Status status, const std::string& reason, Level level) {
   ++refusals_;
-  host_.log(Level::kWarning, cat("refused ", peer.address(), ": ", reason));
+  host_.log(level, cat("refused ", peer.address(), ": ", reason));
   peer.send(proto::Refusal{status, reason});
   dismiss(peer);
 }

@@ -28,7 +28,7 @@ class Registry {
 
   // Tells every worker, now and later, to go on without this reducer.
   void drain();
-  void refuse(Peer& peer, proto::Status status, const std::string& reason);
+  void refuse(Peer& peer, proto::Status status, const std::string& reason, Level level = Level::kWarning);
 
   bool draining() const { return draining_; }
   size_t jobs() const { return entries_.size(); }

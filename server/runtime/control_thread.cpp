@@ -191,6 +191,8 @@ std::optional<proto::Message> ControlThread::greet(Connection& connection, Doorw
 }
 
 void ControlThread::serve_rank(Connection& connection) {
+  // A stopped rank cannot dial again, so only this connection can show that its host is back.
+  net::keep_asking(connection.channel.stream().socket());
   if (timekeeper_ != nullptr) timekeeper_->wake();
   while (const auto message = connection.next(kNever)) {
     registry_.on_message(connection, *message, now());

@@ -107,6 +107,30 @@ TEST_CASE("a connection that was reset long ago does not make a later outage loo
   CHECK_THAT(rank.ledger.failure().text, Has("lost rank 2: the process has ended"));
 }
 
+TEST_CASE("only a host that has been silent for the whole limit is named as lost") {
+  LoneRank rank;
+  rank.membership.on_connected(0);
+  rank.membership.on_message(0, proto::Start{.view = proto::View(1), .cohort = 1, .lanes = 1});
+  rank.membership.on_lanes_open(1ms);
+  const auto hear_of = [&](const proto::Ranks& ranks) {
+    rank.membership.on_message(0, proto::Report{.silent = ranks, .unreachable = ranks});
+  };
+  rank.run_until(50s, [&] { hear_of({1}); });
+  rank.run_until(60s, [&] { hear_of({1, 2}); });
+  CHECK_THAT(rank.ledger.failure().text, Has("lost rank 1: silent"));
+}
+
+TEST_CASE("a rank that two reducers of many find stalled is named") {
+  LoneRank rank({"r0:29600", "r1:29600", "r2:29600"});
+  for (const size_t reducer : {0, 1, 2}) rank.membership.on_connected(reducer);
+  rank.run_until(1s, [&] {
+    for (const size_t reducer : {0, 1}) rank.membership.on_message(reducer, proto::Report{.stalled = {2}});
+    rank.membership.on_message(2, proto::Report{});
+  });
+  REQUIRE(rank.lines.size() == 1);
+  CHECK_THAT(rank.lines[0], Has("no data gets through between rank 2 and the pool"));
+}
+
 TEST_CASE("a job that has started gives no warning") {
   LoneRank rank;
   rank.membership.on_connected(0);

@@ -101,6 +101,24 @@ TEST_CASE("a job starts without reducers that are full or have another token, an
   }
 }
 
+TEST_CASE("a reducer that had room for only the later ranks serves the job all the same") {
+  Pool pool(2, {"--max-jobs", "1"});
+  std::optional<Ranks> occupant(std::in_place, pool[0].address(), 1);
+  const std::string job = unique_job();
+  std::deque<Process> workers;
+  const auto start = [&](int rank) {
+    workers.emplace_back(std::vector{built("bin/checked-worker")},
+                         rank_environment(pool.servers(), job, rank, 2));
+  };
+  start(0);
+  pool[0].process().wait_for_output("--max-jobs");
+  occupant.reset();
+  wait_until("room", [&] { return pool[0].metric("allsum_jobs") == 0; });
+  start(1);
+  workers[0].wait_for_output("reducers_in_use=2");
+  CHECK(pool[0].metric("allsum_jobs") == 1);
+}
+
 TEST_CASE("a rank whose heartbeats pass and whose data does not is named, and no reducer is blamed") {
   const Relay::Direction direction = GENERATE(Relay::kUp, Relay::kDown);
   CAPTURE(direction);
