@@ -50,7 +50,7 @@ class Writer {
   explicit Writer(std::vector<std::byte>& out) : out_(out) {}
 
   void put_fields(const Record auto& record) {
-    std::apply([this](const auto&... field) { (put(field), ...); }, record.fields(record));
+    std::apply([&](const auto&... field) { (put(field), ...); }, record.fields(record));
   }
 
   void put(const Plain auto& value) { append(std::as_bytes(std::span(&value, 1))); }
@@ -89,7 +89,7 @@ class Reader {
 
   // Fields that an older peer lacks keep their defaults, and those that a newer one adds are left unread.
   bool get_fields(Record auto& record) {
-    return std::apply([this](auto&... field) { return ((rest_.empty() || get(field)) && ...); },
+    return std::apply([&](auto&... field) { return ((rest_.empty() || get(field)) && ...); },
                       record.fields(record));
   }
 
@@ -134,7 +134,7 @@ class Reader {
     uint16_t size = 0;
     if (!get(size) || size > most) return false;
     items.resize(size);
-    return std::ranges::all_of(items, [this](auto& item) { return get(item); });
+    return std::ranges::all_of(items, [&](auto& item) { return get(item); });
   }
 
   ByteSpan rest_;

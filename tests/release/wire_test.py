@@ -101,7 +101,8 @@ class Peer:
         pattern = recorded.format(**blanks | {name: value.hex() for name, value in values.items()})
         for _ in range(100):
             message = (prefix := self.read(4)) + self.read(struct.unpack("<H2x", prefix)[0])
-            assert message == framed(body := message[4:-4])
+            body = message[4:-4]
+            assert message == framed(body)
             if found := re.match(pattern.replace(" ", ""), body.hex()):
                 fields = {name: bytes.fromhex(text) for name, text in found.groupdict().items()}
                 return fields | {"message": message}
