@@ -28,8 +28,9 @@ class Liveness {
   // yet.
   std::optional<std::string> check(bool all_have_met, proto::Time read_at, proto::Time now);
 
-  // As of the last check: whether any rank is silent or under suspicion.
-  bool misses_a_rank() const { return !silent_.empty() || suspicion_; }
+  // Both as of the last check.
+  bool has_silent_rank() const { return !silent_.empty(); }
+  bool misses_a_rank() const { return has_silent_rank() || suspicion_; }
   // Once for each rank that falls silent.
   std::optional<std::string> take_warning();
 

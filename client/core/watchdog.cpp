@@ -80,14 +80,14 @@ void Watchdog::observe(const Situation& situation, Time now) {
   if (moved || !situation.running || liveness_.misses_a_rank() || std::ranges::none_of(links_, all_have_sent))
     stalled_since_ = now;
   last_ = situation;
-  if (liveness_.misses_a_rank()) missed_a_rank_until_ = now + settings_.silence;
+  if (liveness_.has_silent_rank()) missed_a_rank_until_ = now + settings_.silence;
   if (is_held_up(now)) held_up_at_ = now;
 }
 
 // Whether a pause or an outage, which the job outlives, may keep another rank from its results.
 bool Watchdog::is_held_up(Time now) const {
   const proto::Duration waited = now - others_moved_at_;
-  if (!unheard_ranks(links_, &proto::Report::silent).empty()) return waited < settings_.timeout;
+  if (liveness_.has_silent_rank()) return waited < settings_.timeout;
   // A pool that has closed every connection is not merely out of reach.
   const auto may_serve_again = [](const Link& link) { return link.report || link.is_parked; };
   return !last_.running && std::ranges::any_of(links_, may_serve_again) &&

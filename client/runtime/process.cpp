@@ -10,17 +10,18 @@ namespace {
 struct Roll {
   std::vector<Communicator*> communicators;
   bool hooked = false;
+  bool closed = false;
 };
 
 constinit config::PerProcess<Roll> process_roll;
 
 void close_all() {
   const auto roll = process_roll.lock();
-  // Taken off the roll, because a forked child runs its parent's exit hook as well as its own.
-  const std::vector<Communicator*> communicators = std::exchange(roll->communicators, {});
+  // A forked child runs its parent's exit hook as well as its own.
+  if (std::exchange(roll->closed, true)) return;
   // All are told before any is waited for, so that the waits overlap.
-  for (Communicator* communicator : communicators) communicator->begin_exit();
-  for (Communicator* communicator : communicators) communicator->finish_exit();
+  for (Communicator* communicator : roll->communicators) communicator->begin_exit();
+  for (Communicator* communicator : roll->communicators) communicator->finish_exit();
 }
 
 }  // namespace
