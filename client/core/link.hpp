@@ -32,7 +32,8 @@ struct Link {
   proto::Time turned_at{};  // when it last went out of use or came back
   proto::Duration probation{};
   bool has_been_out = false;
-  bool drops_data = false;  // why it is about to go out: heartbeats pass, and lanes do not
+  bool is_out_quietly = false;  // no warning has said so
+  bool drops_data = false;      // why it is about to go out: heartbeats pass, and lanes do not
 
   int bad_checksums = 0;  // in a row, each within the silence limit of the one before
   proto::Time bad_checksum_at{};

@@ -218,6 +218,7 @@ bool Membership::tolerate_damage(size_t reducer, const std::string& what) {
 void Membership::disconnect(size_t reducer, const std::string& why, Parting parting) {
   const bool was_up = links_[reducer].state == Link::State::kUp;
   drop_connection(reducer, why, parting);
+  if (std::exchange(links_[reducer].is_out_quietly, false)) log_out_of_use(reducer, Level::kWarning);
   if (was_up || started_) take_out(reducer, why);
 }
 
@@ -279,11 +280,11 @@ void Membership::note_turn(size_t reducer) {
   const Duration stay = now_ - std::exchange(link.turned_at, now_);
   const bool in_use = view_.uses(reducer);
   if (counters_.reducers[reducer].in_use.exchange(in_use) == in_use) return;
-  const std::string name = "reducer " + settings_.reducers[reducer];
   if (in_use) {
     ++counters_.rejoins;
+    link.is_out_quietly = false;
     link.trouble = kLostElsewhere;
-    return transport_.log(Level::kInfo, name + " is in use again");
+    return transport_.log(Level::kInfo, cat("reducer ", settings_.reducers[reducer], " is in use again"));
   }
 
   ++counters_.failovers;
@@ -292,15 +293,20 @@ void Membership::note_turn(size_t reducer) {
       relapsed ? std::clamp(2 * link.probation, settings_.silence / 20, 60 * settings_.silence) : 0s;
   // Each try of such a path costs the job a whole silence limit.
   if (std::exchange(link.drops_data, false)) link.probation = std::max(link.probation, 4 * settings_.silence);
-  if (watchdog_.is_doomed()) return;
   if (link.trouble == kLostElsewhere && !link.stalled.empty()) link.trouble = describe_stall_at(link);
+  // A rank that was cut off has given up every reducer, and they are back as soon as it is. So that is a
+  // warning only if this rank loses the reducer too.
+  link.is_out_quietly = link.trouble == kLostElsewhere && watchdog_.has_just_missed_a_rank(now_);
+  log_out_of_use(reducer, link.is_out_quietly ? Level::kInfo : Level::kWarning);
+}
+
+void Membership::log_out_of_use(size_t reducer, Level level) {
+  if (watchdog_.is_doomed()) return;
   const std::string sequel = view_.in_use() == 0
                                  ? "waiting for a reducer to come back"
                                  : cat("going on with ", view_.in_use(), " of ", view_.size());
-  // A rank that was cut off has given up every reducer, and they are back as soon as it is.
-  const bool is_echo = link.trouble == kLostElsewhere && watchdog_.has_just_missed_a_rank(now_);
-  transport_.log(is_echo ? Level::kInfo : Level::kWarning,
-                 cat(name, " is out of use (", link.trouble, "); ", sequel));
+  transport_.log(level, cat("reducer ", settings_.reducers[reducer], " is out of use (",
+                            links_[reducer].trouble, "); ", sequel));
 }
 
 void Membership::enter(size_t reducer) {

@@ -64,6 +64,7 @@ class Membership {
   void take_out(size_t reducer, const std::string& why);
   void adopt(const proto::View& view);
   void note_turn(size_t reducer);
+  void log_out_of_use(size_t reducer, Level level);
   void enter(size_t reducer);
   void pulse(size_t reducer);
   void pulse_all();

@@ -57,7 +57,8 @@ TEST_CASE("with encryption, zeros make as much traffic as other data unless the 
 }
 
 TEST_CASE("beside a plain rank, an encrypted rank's traffic tells nothing of its own data or of a sum") {
-  const test::ScopedEnvironment token(test::Environment{{"ALLSUM_TOKEN", "secret"}});
+  // Set from the start, since ThreadSanitizer cannot see that growing the environment later is safe.
+  const test::ScopedEnvironment plain_at_first({{"ALLSUM_TOKEN", "secret"}, {"ALLSUM_ENCRYPT", "0"}});
   test::Reducer reducer;
   const std::string job = test::unique_job();
   const auto join = [&](int rank) {
