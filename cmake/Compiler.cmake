@@ -1,5 +1,4 @@
 # Flags for every target. Nothing here may depend on the build host's processor or loosen the arithmetic.
-option(ALLSUM_WERROR "Treat warnings as errors" OFF)
 set(ALLSUM_SANITIZE "" CACHE STRING "Sanitizers to build with: address (includes undefined) or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -11,13 +10,20 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
-if(ALLSUM_WERROR)
+# With these settings ccache accepts precompiled headers, and one checkout's objects serve another.
+find_program(CCACHE ccache)
+if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE})
+endif()
+
+# Programs get -fPIC too, so that they can share the libraries' precompiled headers.
+add_compile_options(-fPIC -Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
+if(ALLSUM_STRICT)
   add_compile_options(-Werror)
 endif()
 

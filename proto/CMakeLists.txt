@@ -1,6 +1,5 @@
 allsum_library(allsum_proto
-  SOURCES blocks.cpp checksum.cpp chunk.cpp chunk_reader.cpp codec.cpp schedule.cpp snapshot.cpp text.cpp)
-target_compile_definitions(allsum_proto PUBLIC ALLSUM_VERSION="${PROJECT_VERSION}")
+  SOURCES blocks.cpp checksum.cpp chunk.cpp chunk_reader.cpp codec.cpp schedule.cpp snapshot.cpp LINKS allsum_base)
 
 # xxHash is used as a header, with every function static, so it cannot meet a host program's own copy.
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
@@ -8,5 +7,5 @@ target_include_directories(allsum_proto SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(allsum_proto PRIVATE XXH_INLINE_ALL)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   target_sources(allsum_proto PRIVATE checksum_avx2.cpp)
-  set_property(SOURCE checksum_avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2)
+  set_source_files_properties(checksum_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
 endif()

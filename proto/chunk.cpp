@@ -1,8 +1,8 @@
 #include "proto/chunk.hpp"
 
+#include "common/base/text.hpp"
 #include "proto/checksum.hpp"
 #include "proto/limits.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::proto {
 

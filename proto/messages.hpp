@@ -12,6 +12,7 @@
 #include <variant>
 #include <vector>
 
+#include "common/base/time.hpp"
 #include "proto/status.hpp"
 #include "proto/view.hpp"
 
@@ -258,6 +259,9 @@ struct RankState {
 
 using Message = std::variant<Open, Challenge, Proof, Refusal, Attach, Join, Enter, Pulse, Leave, NewView,
                              Start, Report, Farewell, Inquiry, ReducerState, JobState, RankState>;
+
+// Workers and reducers send a heartbeat this often, so that a few late ones raise no alarm.
+constexpr Duration pulse_interval(Duration silence) { return silence / 10; }
 
 // One step of the digests in Join. They guard against accidents, not against peers who hold the token.
 constexpr uint64_t mix(uint64_t digest, uint64_t value) {

@@ -18,5 +18,4 @@ if(ALLSUM_SANITIZE STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   target_compile_options(allsum_server_runtime PRIVATE --param=tsan-instrument-func-entry-exit=0)
 endif()
 
-allsum_program(allsum-server SOURCES main.cpp LINKS allsum_server_runtime CLI11::CLI11)
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise, and runs once
+allsum_program(allsum-server UNOPTIMISED SOURCES main.cpp LINKS allsum_server_runtime CLI11::CLI11)

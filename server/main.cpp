@@ -5,19 +5,17 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
+#include "common/base/text.hpp"
 #include "common/config/cluster.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/machine.hpp"
 #include "common/config/values.hpp"
 #include "common/reduce/reduce.hpp"
-#include "proto/text.hpp"
 #include "server/runtime/control_thread.hpp"
 #include "server/runtime/log.hpp"
 
 namespace allsum::server {
 namespace {
-
-using proto::cat;
 
 constexpr std::chrono::seconds kHandOverLimit(2);
 
@@ -142,8 +140,8 @@ void serve(const Flags& flags, const sigset_t& stop_signals) {
   const std::string metrics_line = metrics ? "metrics on " + net::to_string(net::local_address(metrics)) : "";
   const std::string ready_line = cat("listening on ", net::to_string(net::local_address(listener)),
                                      " (version " ALLSUM_VERSION ", protocol ", proto::kVersion, ", ",
-                                     settings.threads, " threads, ", proto::format_bytes(settings.memory),
-                                     ", ", reduce::instruction_set(), has_token ? ", token)" : ", no token)");
+                                     settings.threads, " threads, ", format_bytes(settings.memory), ", ",
+                                     reduce::instruction_set(), has_token ? ", token)" : ", no token)");
   ControlThread reducer(settings, std::move(listener), std::move(metrics));
   if (flags.metrics) announce(metrics_line);
   announce(ready_line);
@@ -179,8 +177,7 @@ int main(int argc, char** argv) try {
     return app.exit(request);
   } catch (const CLI::ExtrasError&) {
     // CLI11's own message lists them backwards.
-    throw std::invalid_argument("unknown argument " + allsum::proto::quote(app.remaining().at(0)) +
-                                "; see --help");
+    throw std::invalid_argument("unknown argument " + allsum::quote(app.remaining().at(0)) + "; see --help");
   } catch (const CLI::ParseError& error) {
     throw std::invalid_argument(error.what());
   }

@@ -1,22 +1,37 @@
 find_package(Catch2 REQUIRED)
+include(Catch)
 
-allsum_library(allsum_test_support SOURCES support/main.cpp support/process.cpp support/reducer.cpp LINKS Catch2::Catch2 allsum_net)
-target_compile_options(allsum_test_support PRIVATE -O0)
-allsum_library(allsum_test_reference SOURCES support/reference.cpp LINKS allsum_proto)
+# Exit status 77 means that a test could not run here. In a strict build that is a failure.
+set(test_properties TIMEOUT 600)
+if(NOT ALLSUM_STRICT)
+  list(APPEND test_properties SKIP_RETURN_CODE 77)
+endif()
 
-# allsum_test(NAME SOURCES ... [LINKS ...] [LABELS ...]): a Catch2 program, bin/NAME_test, that CTest runs whole.
-# Labels: `lab` needs root; `plain` is left out of the sanitizer runs. Exit status 77 means skipped.
+allsum_precompiled_header(pch_catch HEADERS <tests/support/catch.hpp> OPTIONS -O0)
+target_link_libraries(pch_catch PRIVATE Catch2::Catch2)
+add_subdirectory(support)
+
+# allsum_test(NAME SOURCES ... LINKS ...): a Catch2 program, bin/NAME_test. Each case is a CTest entry, "NAME: CASE".
 function(allsum_test name)
-  cmake_parse_arguments(arg "" "" "SOURCES;LINKS;LABELS" ${ARGN})
-  allsum_program(${name}_test SOURCES ${arg_SOURCES} LINKS allsum_test_support ${arg_LINKS})
-  # Optimising Catch2's macros costs more than these programs take to run.
-  target_compile_options(${name}_test PRIVATE -O0)
-  add_test(NAME ${name} COMMAND ${name}_test)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 LABELS "${arg_LABELS}")
+  allsum_program(${name}_test UNOPTIMISED ${ARGN} LINKS allsum_test_support)
+  catch_discover_tests(${name}_test TEST_PREFIX "${name}: " PROPERTIES ${test_properties})
 endfunction()
 
-file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
-foreach(suite ${suites})
-  cmake_path(GET suite PARENT_PATH folder)
-  add_subdirectory(${folder})
+# allsum_command_test(NAME COMMAND...): any other program as one CTest entry.
+function(allsum_command_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES ${test_properties})
+endfunction()
+
+# A sanitizer's build has only the suites in which it can find something.
+set(suites cli client cuda faults nccl server)
+if(NOT ALLSUM_SANITIZE STREQUAL "thread")
+  list(APPEND suites config fuzz proto reduce sim status)
+endif()
+if(NOT ALLSUM_SANITIZE)
+  list(APPEND suites release)
+endif()
+foreach(suite ${suites} deploy)
+  add_subdirectory(${suite})
 endforeach()
+include(pytest.cmake)

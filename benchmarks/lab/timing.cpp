@@ -9,8 +9,8 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "common/base/text.hpp"
 #include "common/config/values.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::lab {
 namespace {
@@ -30,7 +30,7 @@ void check(std::span<const float> data, int world_size, int calls) {
   for (size_t i = 0; i < data.size(); ++i) {
     const double expected = (position_part(i) * world_size + rank_parts) * growth;
     if (!(std::abs(data[i] - expected) <= tolerance * expected)) {
-      throw std::runtime_error(proto::cat("wrong sum at element ", i, " of ", data.size()));
+      throw std::runtime_error(cat("wrong sum at element ", i, " of ", data.size()));
     }
   }
 }
@@ -88,7 +88,7 @@ int guarded_main(int argc, char** argv, size_t least, const char* usage,
                  void (*body)(const std::vector<std::string>&)) {
   try {
     const std::vector<std::string> arguments(argv + 1, argv + argc);
-    if (arguments.size() < least) throw std::invalid_argument(proto::cat("takes ", usage));
+    if (arguments.size() < least) throw std::invalid_argument(cat("takes ", usage));
     body(arguments);
     return 0;
   } catch (const std::exception& error) {

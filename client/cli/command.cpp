@@ -5,13 +5,11 @@
 #include <stdexcept>
 
 #include "client/cli/launch/children.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
 
-void say(std::string_view line) {
-  std::fputs(proto::cat("allsum: ", proto::printable(line), "\n").c_str(), stderr);
-}
+void say(std::string_view line) { std::fputs(cat("allsum: ", printable(line), "\n").c_str(), stderr); }
 
 int exit_status_of(const std::exception& error) {
   if (const auto* cannot = dynamic_cast<const CannotExecute*>(&error)) return cannot->status;

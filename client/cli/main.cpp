@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "client/cli/command.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -32,7 +32,7 @@ void declare(CLI::App& app, const Command& command) {
 // The program starts after "--", or at the first word that is not one of our flags.
 std::vector<std::string> program_from(std::vector<std::string> unparsed, std::span<char*> from_dashes) {
   if (!unparsed.empty() && unparsed[0].starts_with('-')) {
-    throw std::invalid_argument(proto::cat("unknown argument ", proto::quote(unparsed[0]), "; see --help"));
+    throw std::invalid_argument(cat("unknown argument ", quote(unparsed[0]), "; see --help"));
   }
   if (unparsed.empty() && !from_dashes.empty()) from_dashes = from_dashes.subspan(1);
   unparsed.insert(unparsed.end(), from_dashes.begin(), from_dashes.end());
@@ -43,7 +43,7 @@ int dispatch(std::span<char*> words) {
   const std::vector<Command> commands = {bench_command(), plan_command(), run_command(), status_command()};
 
   CLI::App app("Collectives through a pool of CPU reducers.", "allsum");
-  app.set_version_flag("--version", proto::cat("allsum ", allsum_version()));
+  app.set_version_flag("--version", cat("allsum ", allsum_version()));
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(34);
   for (const Command& command : commands) declare(app, command);
@@ -59,8 +59,7 @@ int dispatch(std::span<char*> words) {
     return app.exit(help);
   } catch (const CLI::ExtrasError&) {
     // CLI11's own message lists them backwards.
-    throw std::invalid_argument(
-        proto::cat("unknown argument ", proto::quote(app.remaining(true).at(0)), "; see --help"));
+    throw std::invalid_argument(cat("unknown argument ", quote(app.remaining(true).at(0)), "; see --help"));
   } catch (const CLI::ParseError& error) {
     throw std::invalid_argument(error.what());
   }

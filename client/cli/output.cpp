@@ -4,8 +4,8 @@
 #include <fstream>
 #include <stdexcept>
 
+#include "common/base/text.hpp"
 #include "common/net/socket.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -13,8 +13,7 @@ namespace {
 void write(std::string_view flag, const std::string& path, std::string_view text, std::ios::openmode mode) {
   std::ofstream file(path, mode);
   if (file << text << std::flush) return;
-  throw std::runtime_error(
-      proto::cat(flag, ": cannot write ", proto::quote(path), ": ", net::error_text(errno)));
+  throw std::runtime_error(cat(flag, ": cannot write ", quote(path), ": ", net::error_text(errno)));
 }
 
 }  // namespace

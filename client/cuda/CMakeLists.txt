@@ -16,7 +16,9 @@ else()
     endif()
   endif()
 endif()
-if(DEFINED reason)
+if(DEFINED reason AND ALLSUM_STRICT)
+  message(FATAL_ERROR "A strict build leaves out no test, but ${reason}")
+elseif(DEFINED reason)
   message(STATUS "Leaving out liballsum-cuda, `allsum bench --cuda`, the GPU example and their tests: ${reason}")
   return()
 endif()
@@ -28,7 +30,7 @@ target_include_directories(allsum_cuda_headers SYSTEM INTERFACE ${CUDAToolkit_IN
 # `allsum bench --cuda` reaches the GPU through this too.
 allsum_library(allsum_gpu SOURCES gpu.cpp libraries.cpp LINKS allsum allsum_cuda_headers allsum_proto ${CMAKE_DL_LIBS})
 
-allsum_guest_library(allsum-cuda
+allsum_shared_library(allsum-cuda
   EXPORTS allsum_cuda_*
   SOURCES api.cpp board.cpp call.cpp communicator.cpp ledger.cpp meeting.cpp node_link.cpp pipeline.cpp plan.cpp
           pump.cpp settings.cpp staging.cpp topology.cpp

@@ -24,11 +24,11 @@ std::string describe_form(uint64_t form) {
   const auto dtype = static_cast<Dtype>(form >> 4 & 15);
   const auto op = static_cast<Op>(form >> 8 & 15);
   if (!is_valid(kind) || !is_valid(dtype) || !is_valid(op)) return "an unknown call";
-  return proto::cat(name_of(kind), " (", name_of(dtype), reduces(kind) ? proto::cat(", ", name_of(op)) : "",
-                    has_root(kind) ? proto::cat(", root ", form >> 12) : "", ")");
+  return cat(name_of(kind), " (", name_of(dtype), reduces(kind) ? cat(", ", name_of(op)) : "",
+             has_root(kind) ? cat(", root ", form >> 12) : "", ")");
 }
 
-std::string describe_count(uint64_t count) { return proto::cat(count, " elements"); }
+std::string describe_count(uint64_t count) { return cat(count, " elements"); }
 
 }  // namespace
 
@@ -73,8 +73,8 @@ std::string disagreement_in(const Claim& maximum) {
     const auto least = static_cast<uint64_t>(~maximum[field + 1]);
     if (most >> kRankBits == least >> kRankBits) continue;
     const auto words = field == 0 ? describe_form : describe_count;
-    return proto::cat("rank ", least & kRankMask, " has ", words(least >> kRankBits), ", and rank ",
-                      most & kRankMask, " has ", words(most >> kRankBits));
+    return cat("rank ", least & kRankMask, " has ", words(least >> kRankBits), ", and rank ",
+               most & kRankMask, " has ", words(most >> kRankBits));
   }
   return "";
 }

@@ -48,7 +48,7 @@ void Communicator::set_up(const Settings& settings) {
 
   // Before any rank's NCCL kernel runs: with several GPUs in a process, an allocation could wait for it.
   staging_.emplace(settings, topology);
-  const std::string board_name = proto::cat("/allsum-", nonce, "-", topology.node());
+  const std::string board_name = cat("/allsum-", nonce, "-", topology.node());
   ncclUniqueId id{};
   if (topology.seats() > 1) nccl();
   if (topology.seat() == 0) {
@@ -80,7 +80,7 @@ void Communicator::set_up(const Settings& settings) {
 
 void Communicator::join_rail(const Settings& settings, uint64_t nonce) {
   // The nonce makes the name unique. The rest is for whoever reads the reducers' logs.
-  const std::string job = proto::cat(settings.job.substr(0, 200), "/", nonce, "/gpu-", topology_->seat());
+  const std::string job = cat(settings.job.substr(0, 200), "/", nonce, "/gpu-", topology_->seat());
   allsum_options options = settings.network;
   options.job = job.c_str();
   options.rank = topology_->node();

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cuda {
 
@@ -14,7 +14,7 @@ class Failure : public std::runtime_error {
  public:
   template <class... Parts>
   explicit Failure(allsum_status status, const Parts&... parts)
-      : std::runtime_error(proto::cat(parts...)), status_(status) {}
+      : std::runtime_error(cat(parts...)), status_(status) {}
 
   allsum_status status() const { return status_; }
 

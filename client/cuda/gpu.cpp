@@ -61,14 +61,14 @@ Event make_event() {
 PinnedMemory allocate_pinned(size_t bytes, const char* purpose) {
   void* memory = nullptr;
   check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP),
-        proto::cat("get ", proto::format_bytes(bytes), " of pinned memory for ", purpose).c_str());
+        cat("get ", format_bytes(bytes), " of pinned memory for ", purpose).c_str());
   return PinnedMemory(static_cast<std::byte*>(memory));
 }
 
 DeviceMemory allocate_on_device(size_t bytes, const char* purpose) {
   CUdeviceptr memory = 0;
   check(driver().cuMemAlloc(&memory, bytes),
-        proto::cat("get ", proto::format_bytes(bytes), " of GPU memory for ", purpose).c_str());
+        cat("get ", format_bytes(bytes), " of GPU memory for ", purpose).c_str());
   return DeviceMemory(pointer_to(memory));
 }
 

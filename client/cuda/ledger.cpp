@@ -49,9 +49,8 @@ void Ledger::set_exit_on_failure(bool enabled) {
 // With no call unfinished no stream is at risk, and the next call returns the failure.
 void Ledger::exit_if_asked() {
   if (!exit_on_failure_ || good_ == accepted_) return board_.set_may_exit(false);
-  const std::string line =
-      proto::cat("allsum: ending the process of rank ", rank_,
-                 " before its GPU uses a failed call's result: ", failure_->what(), "\n");
+  const std::string line = cat("allsum: ending the process of rank ", rank_,
+                               " before its GPU uses a failed call's result: ", failure_->what(), "\n");
   // Neither stdio nor exit handlers: they may wait for a thread that waits for the stream.
   std::ignore = write(STDERR_FILENO, line.data(), line.size());
   std::_Exit(EXIT_FAILURE);

@@ -61,7 +61,7 @@ bool process_has_nccl() {
 std::string describe(CUresult result) {
   const char* text = nullptr;
   const bool known = driver().cuGetErrorString(result, &text) == CUDA_SUCCESS && text;
-  return proto::cat(known ? text : "unknown error", " (CUDA error ", static_cast<int>(result), ")");
+  return cat(known ? text : "unknown error", " (CUDA error ", static_cast<int>(result), ")");
 }
 
 void check(CUresult result, const char* action) {
@@ -72,7 +72,7 @@ void check(ncclResult_t result, const char* action) {
   if (result == ncclSuccess) return;
   const char* detail = nccl().ncclGetLastError(nullptr);
   throw Failure(ALLSUM_SYSTEM_ERROR, "NCCL cannot ", action, ": ", nccl().ncclGetErrorString(result),
-                detail && *detail ? ": " + proto::printable(detail) : "");
+                detail && *detail ? ": " + printable(detail) : "");
 }
 
 }  // namespace allsum::cuda

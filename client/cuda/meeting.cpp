@@ -52,7 +52,7 @@ class LocalMeeting : public Meeting {
       require(!here || std::atoi(here->c_str()) >= settings.network.world_size, kNoPool);
     }
     require(!settings.job.empty(), "the job has no name: set ALLSUM_JOB, or give one in the options");
-    proto::cat("allsum-", geteuid(), "-", proto::digest(settings.job))
+    cat("allsum-", geteuid(), "-", proto::digest(settings.job))
         .copy(address_.sun_path + 1, sizeof address_.sun_path - 1);
     if (rank_ == 0) {
       admit_others();
@@ -87,8 +87,8 @@ class LocalMeeting : public Meeting {
 
   void check_time(size_t awaited) const {
     if (patience_.waited() < limit_) return;
-    throw Failure(ALLSUM_TIMED_OUT, "rank ", awaited, " did not join within ", proto::format_seconds(limit_),
-                  ". ", kNoPool);
+    throw Failure(ALLSUM_TIMED_OUT, "rank ", awaited, " did not join within ", format_seconds(limit_), ". ",
+                  kNoPool);
   }
 
   void await_input(const net::Fd& socket, size_t awaited) const {

@@ -108,7 +108,7 @@ void NodeLink::settle(ncclComm_t comm, ncclResult_t result, const char* action, 
   while (!is_error(result) && (result = state_of(comm)) == ncclInProgress) {
     ledger_.throw_if_failed();
     if (patience.waited() > limit) {
-      throw Failure(ALLSUM_TIMED_OUT, "NCCL did not ", action, " within ", proto::format_seconds(limit));
+      throw Failure(ALLSUM_TIMED_OUT, "NCCL did not ", action, " within ", format_seconds(limit));
     }
     // A launch takes less time than the shortest sleep.
     if (patience.waited() < Seconds(100e-6)) {

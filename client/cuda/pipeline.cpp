@@ -52,7 +52,7 @@ void Pipeline::finish_warm_up(Seconds limit) {
   for (const Patience patience; driver().cuStreamQuery(main_.get()) == CUDA_ERROR_NOT_READY; patience.nap()) {
     if (patience.waited() > limit) {
       ledger_.fail(Failure(ALLSUM_TIMED_OUT, "NCCL's first calls on this node did not finish within ",
-                           proto::format_seconds(limit)));
+                           format_seconds(limit)));
     }
     ledger_.throw_if_failed();
   }

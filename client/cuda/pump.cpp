@@ -210,7 +210,7 @@ void Pump::check_for_stall() {
   if (begun_ < call || awaited_ticket()) return;
   const bool unmade = absent_ && agreed_ < call;
   if (waited < timeout_ + (unmade ? Seconds(0) : kGraceForReducers)) return;
-  const std::string limit = proto::format_seconds(timeout_);
+  const std::string limit = format_seconds(timeout_);
   if (unmade)
     throw Failure(ALLSUM_TIMED_OUT, "rank ", *absent_, " did not make call ", call, " within ", limit);
   throw Failure(ALLSUM_TIMED_OUT, "call ", call, " made no progress on the GPUs of this node for ", limit);

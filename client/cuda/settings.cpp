@@ -46,7 +46,7 @@ std::string this_host() {
   gethostname(name.data(), name.size() - 1);
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  return proto::cat(name.data(), " ", boot);
+  return cat(name.data(), " ", boot);
 }
 
 config::Placement placement_in(ncclComm* comm) {
@@ -77,9 +77,8 @@ void size_slots(Settings& settings, const allsum_cuda_options& options) {
   settings.slice_bytes = slice - slice % kSliceUnit;
   settings.slots =
       std::min((std::max(memory, kCounterBytes) - kCounterBytes) / settings.slice_bytes, kMostSlots);
-  require(settings.slots >= 2, "ALLSUM_CUDA_MEMORY is ", proto::format_bytes(memory),
-          "; it must hold 4 KiB and ", "two slices of ", proto::format_bytes(settings.slice_bytes),
-          " (ALLSUM_CUDA_SLICE)");
+  require(settings.slots >= 2, "ALLSUM_CUDA_MEMORY is ", format_bytes(memory), "; it must hold 4 KiB and ",
+          "two slices of ", format_bytes(settings.slice_bytes), " (ALLSUM_CUDA_SLICE)");
 }
 
 void set_timeouts(Settings& settings) {

@@ -10,7 +10,7 @@ namespace allsum::cuda {
 namespace {
 
 std::string host_of(const Introduction& rank) {
-  return proto::quote({rank.host_name.data(), strnlen(rank.host_name.data(), rank.host_name.size())});
+  return quote({rank.host_name.data(), strnlen(rank.host_name.data(), rank.host_name.size())});
 }
 
 void check_settings(const Introduction& first, const Introduction& other, int rank) {

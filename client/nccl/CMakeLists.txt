@@ -1,4 +1,4 @@
-allsum_guest_library(nccl-net-allsum
+allsum_shared_library(nccl-net-allsum
   EXPORTS ncclNetPlugin_v* ncclCollNetPlugin_v* ncclTunerPlugin_v*
   SOURCES abi.cpp devices.cpp plugin.cpp settings.cpp collnet/group.cpp collnet/tables.cpp collnet/tuner.cpp
           fast_socket/tables.cpp fast_socket/workers.cpp

@@ -14,9 +14,9 @@
 #include <system_error>
 
 #include "client/nccl/report.hpp"
+#include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/values.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::nccl {
 namespace {
@@ -123,10 +123,10 @@ std::vector<Device> find_devices() {
   for (const Filter& filter : preferences) {
     if (auto devices = select(entries, filter); !devices.empty()) return devices;
   }
-  throw Failure(abi::Result::kInvalidUsage,
-                proto::cat("no running interface has an address that fits NCCL_SOCKET_IFNAME=",
-                           proto::quote(list.value_or("")), " and NCCL_SOCKET_FAMILY=",
-                           proto::quote(config::variable("NCCL_SOCKET_FAMILY").value_or(""))));
+  throw Failure(
+      abi::Result::kInvalidUsage,
+      cat("no running interface has an address that fits NCCL_SOCKET_IFNAME=", quote(list.value_or("")),
+          " and NCCL_SOCKET_FAMILY=", quote(config::variable("NCCL_SOCKET_FAMILY").value_or(""))));
 }
 
 }  // namespace allsum::nccl

@@ -11,7 +11,7 @@
 #include <system_error>
 
 #include "client/nccl/report.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::nccl {
 namespace {
@@ -57,8 +57,8 @@ Handle Handle::read(const void* bytes) {
   }
   if (handle.version != kVersion) {
     throw Failure(abi::Result::kInvalidUsage,
-                  proto::cat("a peer's plugin speaks version ", handle.version, " and this one version ",
-                             kVersion, "; install the same release on every node"));
+                  cat("a peer's plugin speaks version ", handle.version, " and this one version ", kVersion,
+                      "; install the same release on every node"));
   }
   return handle;
 }
@@ -148,7 +148,7 @@ bool Dialer::advance() {
 void Dialer::fail(int error) const {
   const bool ours = error == EMFILE || error == ENFILE || error == EADDRNOTAVAIL;
   throw Failure(ours ? abi::Result::kSystemError : abi::Result::kRemoteError,
-                proto::cat("cannot connect to ", net::to_string(address_), ": ", net::error_text(error)));
+                cat("cannot connect to ", net::to_string(address_), ": ", net::error_text(error)));
 }
 
 }  // namespace allsum::nccl

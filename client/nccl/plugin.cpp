@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "client/nccl/report.hpp"
+#include "common/base/text.hpp"
 #include "common/config/per_process.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::nccl {
 namespace {
@@ -31,8 +31,8 @@ Plugin load() {
     if (plugin.settings.speed != 0) device.speed = plugin.settings.speed;
     const char* remark = device.speed == 0 ? " (assumed; ALLSUM_NET_SPEED sets it)" : "";
     if (device.speed == 0) device.speed = kAssumedSpeed;
-    log_info(proto::cat("using ", proto::printable(device.name), " at ",
-                        net::to_endpoint(device.address).host, ", ", device.speed, " Mbit/s", remark));
+    log_info(cat("using ", printable(device.name), " at ", net::to_endpoint(device.address).host, ", ",
+                 device.speed, " Mbit/s", remark));
   }
   return plugin;
 }
@@ -70,7 +70,7 @@ const Plugin& Plugin::get() {
 
 const Device& Plugin::device(int index) const {
   if (index < 0 || static_cast<size_t>(index) >= devices.size()) {
-    throw std::invalid_argument(proto::cat("there is no device ", index, " among ", devices.size()));
+    throw std::invalid_argument(cat("there is no device ", index, " among ", devices.size()));
   }
   return devices[static_cast<size_t>(index)];
 }

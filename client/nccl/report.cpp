@@ -3,9 +3,9 @@
 #include <atomic>
 #include <set>
 
+#include "common/base/text.hpp"
 #include "common/config/per_process.hpp"
 #include "common/net/socket.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::nccl {
 namespace {
@@ -31,7 +31,7 @@ void log_info(const std::string& line) { log(abi::kLogInfo, abi::kLogInit | abi:
 
 void notice_refusal(const char* what, int error, const char* instead) {
   if (!noticed.lock()->insert(what).second) return;
-  log_info(proto::cat("the kernel refused ", what, " (", net::error_text(error), "); ", instead));
+  log_info(cat("the kernel refused ", what, " (", net::error_text(error), "); ", instead));
 }
 
 abi::Result report_exception() noexcept {

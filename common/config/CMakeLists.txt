@@ -1,8 +1,7 @@
 allsum_library(allsum_config SOURCES endpoint.cpp environment.cpp job_name.cpp launcher.cpp machine.cpp
                per_process.cpp values.cpp LINKS allsum_proto Threads::Threads)
 
-# Apart, since only the two programs read a cluster's description. It runs once, so it is not optimised.
+# Apart, since only the two programs read a cluster's description.
 find_package(nlohmann_json 3 REQUIRED)
-allsum_library(allsum_cluster SOURCES cluster.cpp LINKS allsum_config)
+allsum_library(allsum_cluster UNOPTIMISED SOURCES cluster.cpp LINKS allsum_config)
 target_link_libraries(allsum_cluster PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto)
-target_compile_options(allsum_cluster PRIVATE -O0)

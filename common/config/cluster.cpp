@@ -9,16 +9,15 @@
 #include <set>
 #include <stdexcept>
 
+#include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/job_name.hpp"
 #include "common/config/values.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::config {
 namespace {
 
 using nlohmann::json;
-using proto::cat;
 
 constexpr uint16_t kVertexPort = 2222;
 
@@ -46,7 +45,7 @@ struct Node {
     if (holds) return;
     const std::string shown = value.is_primitive() ? value.dump() : value.is_array() ? "a list" : "an object";
     throw std::invalid_argument(
-        cat(name(), " is ", proto::printable(shown.substr(0, 200)), "; expected ", expected));
+        cat(name(), " is ", printable(shown.substr(0, 200)), "; expected ", expected));
   }
 
   Node operator[](const std::string& key) const {
@@ -68,7 +67,7 @@ json parse(const std::string& variable, std::string_view text) {
   } catch (const json::exception& error) {
     const std::string_view what = error.what();  // starts with the library's own code in brackets
     throw std::invalid_argument(
-        cat(variable, " is not JSON: ", proto::printable(what.substr(what.find(' ') + 1, 300))));
+        cat(variable, " is not JSON: ", printable(what.substr(what.find(' ') + 1, 300))));
   }
 }
 
@@ -177,7 +176,7 @@ std::string json_log_line(std::string_view severity, std::string_view message) {
   using namespace std::chrono_literals;
   const auto time = std::chrono::system_clock::now().time_since_epoch();
   // printable() leaves only quotes and backslashes for JSON to escape.
-  return cat(R"({"severity":")", severity, R"(","message":)", proto::quote(proto::printable(message)),
+  return cat(R"({"severity":")", severity, R"(","message":)", quote(printable(message)),
              R"(,"timestampSeconds":)", time / 1s, R"(,"timestampNanos":)", time % 1s / 1ns, "}");
 }
 

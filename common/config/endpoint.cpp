@@ -6,13 +6,12 @@
 #include <array>
 #include <stdexcept>
 
+#include "common/base/text.hpp"
 #include "common/config/values.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::config {
 namespace {
 
-using proto::cat;
 constexpr auto kNowhere = std::string_view::npos;
 
 bool is_host_name(const std::string& host) {
@@ -31,7 +30,7 @@ std::string canonical_ipv6(std::string_view text) {
   if (inet_pton(AF_INET6, std::string(text.substr(0, zone)).c_str(), &address) != 1) return {};
   std::array<char, INET6_ADDRSTRLEN> spelling{};
   inet_ntop(AF_INET6, &address, spelling.data(), spelling.size());
-  return cat(spelling.data(), proto::printable(text.substr(zone)));
+  return cat(spelling.data(), printable(text.substr(zone)));
 }
 
 }  // namespace
@@ -56,7 +55,7 @@ Endpoint parse_endpoint(std::string_view name, std::string_view text, uint16_t d
     reject(name, text, "HOST or HOST:PORT, with an IPv6 address in brackets");
   }
   if (!rest.empty()) {
-    const std::string what = cat("the port in ", name, " (", proto::quote(text), ")");
+    const std::string what = cat("the port in ", name, " (", quote(text), ")");
     endpoint.port = static_cast<uint16_t>(parse_integer(what, rest.substr(1), 0, UINT16_MAX));
   }
   return endpoint;

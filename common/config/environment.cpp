@@ -8,8 +8,8 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "common/base/text.hpp"
 #include "common/config/values.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::config {
 
@@ -32,7 +32,7 @@ std::string token_from_environment() {
 
 std::string read_token_file(std::string_view name, const std::string& path) {
   const auto bad_file = [&](std::string_view why) {
-    return std::invalid_argument(proto::cat(name, " names ", proto::quote(path), ", which ", why));
+    return std::invalid_argument(cat(name, " names ", quote(path), ", which ", why));
   };
   constexpr size_t kMaxBytes = 4096;
   std::string content(kMaxBytes + 1, '\0');

@@ -9,16 +9,15 @@
 #include <fstream>
 #include <utility>
 
+#include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/values.hpp"
 #include "proto/checksum.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::config {
 namespace {
 
 namespace fs = std::filesystem;
-using proto::cat;
 
 constexpr size_t kMaxLabel = 150;
 constexpr size_t kMaxHostLabel = 32;

@@ -4,17 +4,16 @@
 #include <stdexcept>
 #include <utility>
 
+#include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/job_name.hpp"
 #include "common/config/values.hpp"
 #include "proto/limits.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::config {
 namespace {
 
 namespace fs = std::filesystem;
-using proto::cat;
 
 bool are_equal(const char* one, const char* other) {
   return variable(one) && variable(one) == variable(other);

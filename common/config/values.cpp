@@ -5,12 +5,10 @@
 #include <optional>
 #include <stdexcept>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::config {
 namespace {
-
-using proto::cat;
 
 struct Quantity {
   double number;
@@ -62,7 +60,7 @@ std::string lower_case(std::string_view text) {
 }
 
 void reject(std::string_view name, std::string_view text, std::string_view expected) {
-  throw std::invalid_argument(cat(name, " is ", proto::quote(text.substr(0, 200)), "; expected ", expected));
+  throw std::invalid_argument(cat(name, " is ", quote(text.substr(0, 200)), "; expected ", expected));
 }
 
 int64_t parse_integer(std::string_view name, std::string_view text, int64_t least, int64_t most) {

@@ -2,4 +2,4 @@ allsum_library(allsum_net SOURCES address.cpp fd.cpp shortcuts.cpp socket.cpp th
                LINKS allsum_config Threads::Threads)
 
 # Apart, so that only the users of the reducers' protocol link OpenSSL.
-allsum_library(allsum_channel SOURCES channel.cpp handshake.cpp stream.cpp LINKS allsum_net OpenSSL::SSL)
+allsum_library(allsum_channel SOURCES channel.cpp dial.cpp handshake.cpp stream.cpp LINKS allsum_net OpenSSL::SSL)

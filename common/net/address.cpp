@@ -9,7 +9,7 @@
 #include <stdexcept>
 #include <system_error>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::net {
 namespace {
@@ -54,7 +54,7 @@ std::vector<Address> resolve(const config::Endpoint& endpoint) {
   if (const int error = look_up(endpoint, 0, addresses); error != 0) {
     const std::string cause =
         error == EAI_SYSTEM ? std::generic_category().message(errno) : gai_strerror(error);
-    throw std::runtime_error(proto::cat("cannot resolve ", endpoint.host, ": ", cause));
+    throw std::runtime_error(cat("cannot resolve ", endpoint.host, ": ", cause));
   }
   return addresses;
 }

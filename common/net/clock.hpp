@@ -2,10 +2,10 @@
 
 #include <chrono>
 
-#include "proto/time.hpp"
+#include "common/base/time.hpp"
 
 namespace allsum::net {
 
-inline proto::Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
+inline Time now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
 }  // namespace allsum::net

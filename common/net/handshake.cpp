@@ -8,12 +8,10 @@
 #include <iterator>
 #include <stdexcept>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::net {
 namespace {
-
-using proto::cat;
 
 template <class T>
 T random_value() {
@@ -71,7 +69,7 @@ void Handshake::on_message(Channel& channel, const proto::Message& message) {
   if (open != nullptr && stage_ == Stage::kAwaitOpen) return on_open(channel, *open);
   if (challenge != nullptr && stage_ == Stage::kAwaitChallenge) return on_challenge(channel, *challenge);
   if (proof != nullptr && stage_ == Stage::kAwaitProof) return on_proof(channel, *proof);
-  if (refusal != nullptr && side_ == Side::kWorker) return refuse(channel, proto::printable(refusal->reason));
+  if (refusal != nullptr && side_ == Side::kWorker) return refuse(channel, printable(refusal->reason));
   channel.stream().fail("the peer does not follow allsum's handshake");
 }
 

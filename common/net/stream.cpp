@@ -10,10 +10,10 @@
 #include <cerrno>
 #include <cstring>
 
+#include "common/base/text.hpp"
 #include "common/config/per_process.hpp"
 #include "common/net/socket.hpp"
 #include "common/net/zero_copy.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::net {
 namespace {
@@ -190,7 +190,7 @@ void Stream::check_tls(int result) {
   if (error == SSL_ERROR_SSL) {
     const char* reason = ERR_reason_error_string(ERR_peek_last_error());
     fail_as_damaged(
-        proto::cat("TLS found a bad checksum or record: ", reason != nullptr ? reason : "no reason given"));
+        cat("TLS found a bad checksum or record: ", reason != nullptr ? reason : "no reason given"));
   } else if (error != SSL_ERROR_WANT_READ && error != SSL_ERROR_WANT_WRITE) {
     fail(error == SSL_ERROR_SYSCALL && system_error != 0 ? error_text(system_error) : kClosed);
   }

@@ -71,7 +71,7 @@ bool ZeroCopy::recall() {
   return true;
 }
 
-bool ZeroCopy::await_return(proto::Time deadline) {
+bool ZeroCopy::await_return(Time deadline) {
   // A socket that has ended is always ready, so poll() would not wait.
   while (!is_all_back() && now() < deadline) std::this_thread::sleep_for(std::chrono::microseconds(200));
   return confirmed_ == sends_;

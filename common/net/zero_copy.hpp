@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "common/base/time.hpp"
 #include "common/net/fd.hpp"
-#include "proto/time.hpp"
 
 namespace allsum::net {
 
@@ -36,7 +36,7 @@ class ZeroCopy {
   // pages. False if nothing is.
   bool recall();
   // After recall(): waits for the packets that the network card has already taken. False at the deadline.
-  bool await_return(proto::Time deadline);
+  bool await_return(Time deadline);
 
   uint64_t sends() const { return sends_; }
   uint64_t confirmed() const { return confirmed_; }

@@ -17,6 +17,7 @@ endif()
 function(add_instruction_set name)
   target_sources(allsum_reduce PRIVATE ${name}.cpp)
   set_property(SOURCE ${name}.cpp PROPERTY COMPILE_DEFINITIONS xsimd=xsimd_${name})
+  set_property(SOURCE ${name}.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
   set_property(SOURCE ${name}.cpp PROPERTY COMPILE_OPTIONS ${optimisation} ${ARGN})
 endfunction()
 

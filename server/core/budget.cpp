@@ -2,14 +2,11 @@
 
 #include <algorithm>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 #include "server/core/insight.hpp"
 
 namespace allsum::server {
 namespace {
-
-using proto::cat;
-using proto::format_bytes;
 
 // Enough for a system call to be worth its cost, and little enough to stay in cache until it is summed.
 constexpr size_t kBestBufferBytes = 256 << 10;

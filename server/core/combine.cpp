@@ -4,14 +4,13 @@
 #include <array>
 #include <cstring>
 
+#include "common/base/text.hpp"
 #include "common/reduce/reduce.hpp"
 #include "proto/limits.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::server {
 namespace {
 
-using proto::cat;
 using proto::ChunkHeader;
 using proto::ChunkReader;
 using proto::Form;
@@ -61,7 +60,7 @@ std::string describe_disagreement(std::span<const ChunkReader> parts) {
   std::string text = cat("the ranks disagree on call ", earliest);
   for (const Camp& camp : camps) {
     const proto::Call& call = camp.header.call;
-    text += cat(&camp == camps.data() ? ": " : "; ", proto::format_ranks(camp.ranks), " asked for ",
+    text += cat(&camp == camps.data() ? ": " : "; ", format_ranks(camp.ranks), " asked for ",
                 proto::describe(call));
     if (call.number != earliest) text += cat(" in call ", call.number);
     if (std::ranges::count_if(camps, [&](const Camp& c) { return read_alike(c.header.call, call); }) > 1)

@@ -9,14 +9,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr proto::Duration kMarkInterval = 10s;
+constexpr Duration kMarkInterval = 10s;
 constexpr size_t kMarks = 4;
 // Well above the error with which `allsum status` can line up two reducers' times.
-constexpr proto::Duration kLongWait = 50ms;
+constexpr Duration kLongWait = 50ms;
 
 }  // namespace
 
-void Insight::note_wait(size_t rank, proto::Time from, proto::Time until) {
+void Insight::note_wait(size_t rank, Time from, Time until) {
   const std::lock_guard lock(mutex_);
   if (until <= counted_until_) return;
   from = std::max(from, counted_until_);
@@ -45,14 +45,14 @@ uint64_t Insight::note_progress(uint64_t first_call, uint64_t last_call, uint64_
   return calls() - before;
 }
 
-void Insight::age(proto::Time now) {
+void Insight::age(Time now) {
   const std::lock_guard lock(mutex_);
   if (!marks_.empty() && now - marks_.back().time < kMarkInterval) return;
   marks_.push_back({now, waited_});
   if (marks_.size() > kMarks) marks_.pop_front();
 }
 
-proto::Snapshot::Job Insight::read(proto::Time now) const {
+proto::Snapshot::Job Insight::read(Time now) const {
   const std::lock_guard lock(mutex_);
   const Mark mark = marks_.empty() ? Mark{now, waited_} : marks_.front();
   proto::Snapshot::Job job{{.calls = last_call_,
@@ -62,7 +62,7 @@ proto::Snapshot::Job Insight::read(proto::Time now) const {
                             .latest_non_finite = latest_}};
   for (size_t rank = 0; rank < waited_.size(); ++rank) {
     // A wait counts when it ends, and may have begun before the mark.
-    const proto::Duration recently = std::min(waited_[rank] - mark.waited[rank], now - mark.time);
+    const Duration recently = std::min(waited_[rank] - mark.waited[rank], now - mark.time);
     job.ranks.push_back({.waited_us = static_cast<uint64_t>(waited_[rank] / 1us),
                          .recently_waited_us = static_cast<uint64_t>(recently / 1us)});
   }

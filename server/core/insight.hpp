@@ -4,8 +4,8 @@
 #include <mutex>
 #include <vector>
 
+#include "common/base/time.hpp"
 #include "proto/snapshot.hpp"
-#include "proto/time.hpp"
 
 namespace allsum::server {
 
@@ -19,31 +19,31 @@ class Insight {
   size_t world_size() const { return waited_.size(); }
 
   // Lanes wait side by side, so time that one has reported already does not count again.
-  void note_wait(size_t rank, proto::Time from, proto::Time until);
+  void note_wait(size_t rank, Time from, Time until);
   void note_non_finite(const proto::Sighting& sighting);
   // Gives the number of calls that are new.
   uint64_t note_progress(uint64_t first_call, uint64_t last_call, uint64_t result_bytes);
 
   // To be called every second or so. It keeps "recently" to the last 30 to 40 seconds.
-  void age(proto::Time now);
+  void age(Time now);
   // Fills in only the fields that come from lanes.
-  proto::Snapshot::Job read(proto::Time now) const;
+  proto::Snapshot::Job read(Time now) const;
 
  private:
   struct Mark {
-    proto::Time time;
-    std::vector<proto::Duration> waited;
+    Time time;
+    std::vector<Duration> waited;
   };
 
   struct Wait {
     size_t rank;
-    proto::Time from;
-    proto::Time until;
+    Time from;
+    Time until;
   };
 
   mutable std::mutex mutex_;
-  std::vector<proto::Duration> waited_;  // for each rank
-  proto::Time counted_until_{};
+  std::vector<Duration> waited_;  // for each rank
+  Time counted_until_{};
   std::deque<Mark> marks_;
   std::deque<Wait> long_waits_;
   proto::Sighting first_;

@@ -3,15 +3,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::server {
 namespace {
 
-using proto::cat;
-
 // Workers believe that a rank has ended only if they hear it again, and must know within 2 s.
-constexpr proto::Duration kAlarmInterval = std::chrono::milliseconds(300);
+constexpr Duration kAlarmInterval = std::chrono::milliseconds(300);
 // A connection outlasts the other ranks' verdict on it by this many silence limits.
 constexpr int kSilencesKept = 3;
 
@@ -50,7 +48,7 @@ std::string Job::conflict_with(const proto::Join& join, const Peer& peer) const 
   if (join.world_size != terms_.world_size)
     return differ("the world size", terms_.world_size, join.world_size);
   if (join.pool_digest != terms_.pool_digest || join.pool_size != terms_.pool_size) {
-    return differ("the pool (ALLSUM_SERVERS)", proto::printable(terms_.pool), proto::printable(join.pool));
+    return differ("the pool (ALLSUM_SERVERS)", printable(terms_.pool), printable(join.pool));
   }
   if (join.chunk_bytes != terms_.chunk_bytes)
     return differ("ALLSUM_CHUNK", terms_.chunk_bytes, join.chunk_bytes);
@@ -59,7 +57,7 @@ std::string Job::conflict_with(const proto::Join& join, const Peer& peer) const 
                   uint64_t{join.window} * join.chunk_bytes);
   }
   if (join.reducer != terms_.reducer) {
-    return cat("two entries of ALLSUM_SERVERS lead to the same reducer: ", proto::printable(join.pool));
+    return cat("two entries of ALLSUM_SERVERS lead to the same reducer: ", printable(join.pool));
   }
   const Seat& seat = seats_[join.rank];
   if (seat.process != 0 && seat.process != join.process) {
@@ -69,7 +67,7 @@ std::string Job::conflict_with(const proto::Join& join, const Peer& peer) const 
   return {};
 }
 
-void Job::seat(Peer& peer, const proto::Join& join, proto::Time now) {
+void Job::seat(Peer& peer, const proto::Join& join, Time now) {
   Seat& seat = seats_[join.rank];
   seat = {.peer = &peer,
           .process = join.process,
@@ -98,7 +96,7 @@ void Job::unseat(size_t rank) {
   report_soon();
 }
 
-bool Job::on_message(size_t rank, const proto::Message& message, proto::Time now) {
+bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
   Seat& seat = seats_[rank];
   seat.heard = seat.host_heard = now;
   if (seat.is_silent()) {
@@ -130,7 +128,7 @@ void Job::on_enter(Seat& seat, const proto::Enter& enter) {
   start_or_rejoin();
 }
 
-void Job::on_pulse(Seat& seat, const proto::Pulse& pulse, proto::Time now) {
+void Job::on_pulse(Seat& seat, const proto::Pulse& pulse, Time now) {
   // A closing rank waits on this news, so it does not wait for the next tick.
   const bool starts_closing = pulse.closing && pulse.done > closing_at_;
   const bool catches_up = seat.pulse.done < closing_at_ && pulse.done >= closing_at_;
@@ -146,13 +144,13 @@ void Job::on_pulse(Seat& seat, const proto::Pulse& pulse, proto::Time now) {
 
 void Job::on_leave(size_t rank, const proto::Leave& leave) {
   if (leave.status == proto::Status::kInProgress) {
-    log(Level::kInfo, rank, "hung up on this reducer: " + proto::printable(leave.reason));
+    log(Level::kInfo, rank, "hung up on this reducer: " + printable(leave.reason));
     seats_[rank].hung_up = true;
     return;
   }
   const bool failed = leave.status != proto::Status::kOk;
   log(failed && !first_leave_ ? Level::kWarning : Level::kInfo, rank,
-      failed ? "left: " + proto::printable(leave.reason) : "left");
+      failed ? "left: " + printable(leave.reason) : "left");
   seats_[rank].presence = Presence::kLeft;
   if (first_leave_) return;
   first_leave_ = leave;
@@ -195,14 +193,14 @@ void Job::start_or_rejoin() {
   }
 }
 
-void Job::tick(proto::Time now) {
+void Job::tick(Time now) {
   for (size_t rank = 0; rank < seats_.size(); ++rank) check_silence(rank, now);
   check_progress(now);
   send_due_reports(now);
 }
 
 // The reports that still go to a silent rank are the probes that its host acknowledges.
-void Job::check_silence(size_t rank, proto::Time now) {
+void Job::check_silence(size_t rank, Time now) {
   Seat& seat = seats_[rank];
   if (seat.peer == nullptr || now - seat.heard <= seat.silence) return;
   if (seat.peer->host_answers()) seat.host_heard = now;
@@ -210,12 +208,12 @@ void Job::check_silence(size_t rank, proto::Time now) {
   const Presence presence = is_reachable ? Presence::kSilent : Presence::kUnreachable;
   if (std::exchange(seat.presence, presence) == presence) return;
   log(Level::kWarning, rank,
-      cat("has been silent for ", proto::format_seconds(seat.silence),
+      cat("has been silent for ", format_seconds(seat.silence),
           is_reachable ? ", though its host answers" : ", and so has its host"));
   report_soon();
 }
 
-void Job::check_progress(proto::Time now) {
+void Job::check_progress(Time now) {
   uint64_t oldest = proto::kNoChunk;
   uint64_t least_offered = proto::kNoChunk;
   for (const Seat& seat : seats_) {
@@ -226,12 +224,12 @@ void Job::check_progress(proto::Time now) {
   if (std::exchange(oldest_chunk_, oldest) != oldest) oldest_since_ = now;
 }
 
-std::vector<Peer*> Job::abandoned_peers(proto::Time now) const {
+std::vector<Peer*> Job::abandoned_peers(Time now) const {
   // A stopped rank keeps its place in a running job for as long as its host answers.
   const bool is_running = cohort_ != 0 && !first_leave_;
   std::vector<Peer*> peers;
   for (const Seat& seat : seats_) {
-    const proto::Time judged_at = is_running ? seat.host_heard + seat.host_silence : seat.heard;
+    const Time judged_at = is_running ? seat.host_heard + seat.host_silence : seat.heard;
     if (seat.peer != nullptr && now > judged_at + kSilencesKept * seat.silence) peers.push_back(seat.peer);
   }
   return peers;
@@ -257,19 +255,19 @@ void Job::report_soon() {
   for (Seat& seat : seats_) seat.report_due = {};
 }
 
-void Job::send_due_reports(proto::Time now) {
+void Job::send_due_reports(Time now) {
   std::optional<proto::Message> message;
   for (Seat& seat : seats_) {
     if (seat.peer == nullptr || now < seat.report_due) continue;
     if (!message) message = report(now);
     seat.peer->send(*message);
     const bool has_lost_a_rank = !std::get<proto::Report>(*message).closed.empty();
-    const proto::Duration interval = proto::pulse_interval(seat.silence);
+    const Duration interval = proto::pulse_interval(seat.silence);
     seat.report_due = now + (has_lost_a_rank ? std::min(interval, kAlarmInterval) : interval);
   }
 }
 
-proto::Report Job::report(proto::Time now) const {
+proto::Report Job::report(Time now) const {
   proto::Report report{UINT64_MAX, UINT64_MAX, UINT64_MAX, closing_at_};
   uint64_t most_calls = 0;
   for (const Seat& seat : seats_) {
@@ -296,8 +294,8 @@ proto::Report Job::report(proto::Time now) const {
 
 // If some ranks have the oldest chunk's answer, the way to the others drops data. If none has, the way from
 // those that the lane waits for does.
-proto::Ranks Job::stalled_ranks(proto::Time now) const {
-  const proto::Duration silence = std::chrono::milliseconds(terms_.silence_ms);
+proto::Ranks Job::stalled_ranks(Time now) const {
+  const Duration silence = std::chrono::milliseconds(terms_.silence_ms);
   if (oldest_chunk_ == proto::kNoChunk || now - oldest_since_ < silence / 2) return {};
   proto::Ranks ranks;
   for (size_t rank = 0; rank < seats_.size(); ++rank) {
@@ -310,7 +308,7 @@ proto::Ranks Job::stalled_ranks(proto::Time now) const {
 }
 
 void Job::log(Level level, size_t rank, const std::string& event) {
-  host_.log(level, cat("job ", proto::quote(terms_.job), ": rank ", rank, " of ", seats_.size(), " at ",
+  host_.log(level, cat("job ", quote(terms_.job), ": rank ", rank, " of ", seats_.size(), " at ",
                        seats_[rank].peer->address(), " ", event));
 }
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "common/base/time.hpp"
 #include "proto/messages.hpp"
-#include "proto/time.hpp"
 #include "server/core/host.hpp"
 
 namespace allsum::server {
@@ -24,11 +24,11 @@ class Job {
     Presence presence = Presence::kAbsent;
     std::optional<uint64_t> entered_at;  // its `done` when it entered the current view
     proto::Pulse pulse;
-    proto::Duration silence{};
-    proto::Duration host_silence{};
-    proto::Time heard{};
-    proto::Time host_heard{};
-    proto::Time report_due{};
+    Duration silence{};
+    Duration host_silence{};
+    Time heard{};
+    Time host_heard{};
+    Time report_due{};
     bool hung_up = false;  // it has said that it will dial again
 
     bool is_silent() const { return presence == Presence::kSilent || presence == Presence::kUnreachable; }
@@ -54,14 +54,14 @@ class Job {
   // How `join` contradicts the ranks that are here; empty if it does not.
   std::string conflict_with(const proto::Join& join, const Peer& peer) const;
   // Takes the place of any older connection of the same process.
-  void seat(Peer& peer, const proto::Join& join, proto::Time now);
+  void seat(Peer& peer, const proto::Join& join, Time now);
   void unseat(size_t rank);
 
   // False if the message has no place here.
-  bool on_message(size_t rank, const proto::Message& message, proto::Time now);
-  void tick(proto::Time now);
+  bool on_message(size_t rank, const proto::Message& message, Time now);
+  void tick(Time now);
   // The connections of silent ranks that nobody waits for any more.
-  std::vector<Peer*> abandoned_peers(proto::Time now) const;
+  std::vector<Peer*> abandoned_peers(Time now) const;
 
   // Whether ranks of `forming` are what this started job lacks: they missed the Start that the others got.
   // If so they are known from now on, and land here when they dial again.
@@ -69,17 +69,17 @@ class Job {
 
  private:
   void on_enter(Seat& seat, const proto::Enter& enter);
-  void on_pulse(Seat& seat, const proto::Pulse& pulse, proto::Time now);
+  void on_pulse(Seat& seat, const proto::Pulse& pulse, Time now);
   void on_leave(size_t rank, const proto::Leave& leave);
-  void check_silence(size_t rank, proto::Time now);
-  void check_progress(proto::Time now);
+  void check_silence(size_t rank, Time now);
+  void check_progress(Time now);
   void adopt(const proto::View& view);
   void start_or_rejoin();
   void broadcast(const proto::Message& message);
   void report_soon();
-  void send_due_reports(proto::Time now);
-  proto::Report report(proto::Time now) const;
-  proto::Ranks stalled_ranks(proto::Time now) const;
+  void send_due_reports(Time now);
+  proto::Report report(Time now) const;
+  proto::Ranks stalled_ranks(Time now) const;
   void log(Level level, size_t rank, const std::string& event);
 
   Host& host_;
@@ -92,7 +92,7 @@ class Job {
   uint64_t view_changes_ = 0;
   uint64_t closing_at_ = 0;
   uint64_t oldest_chunk_ = proto::kNoChunk;  // that all ranks have offered here and some have not got back
-  proto::Time oldest_since_{};
+  Time oldest_since_{};
   std::optional<proto::Leave> first_leave_;
 };
 

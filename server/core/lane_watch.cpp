@@ -30,7 +30,7 @@ LaneWatch::LaneWatch(std::shared_ptr<Insight> insight, std::atomic<uint64_t>& ca
 void LaneWatch::delivered(size_t rank, size_t missing) {
   if (missing > 0) return start_clocks(missing);
   if (!half_arrived_) return;
-  if (const proto::Time now = clock_(); now - *half_arrived_ >= kLeastWait)
+  if (const Time now = clock_(); now - *half_arrived_ >= kLeastWait)
     insight_->note_wait(rank, *half_arrived_, now);
 }
 

@@ -14,7 +14,7 @@ namespace allsum::server {
 struct OpenChunk {
   std::shared_ptr<const Insight> job;
   proto::ChunkHeader header;
-  proto::Duration age;
+  Duration age;
   proto::Ranks awaited;
 };
 
@@ -25,7 +25,7 @@ proto::Ranks incomplete_ranks(std::span<const proto::ChunkReader> parts);
 // clock and one pass over the sum, whatever the number of ranks. It belongs to the lane's thread.
 class LaneWatch {
  public:
-  using Clock = proto::Time (*)();
+  using Clock = Time (*)();
 
   // `calls` is the reducer's count of them.
   LaneWatch(std::shared_ptr<Insight> insight, std::atomic<uint64_t>& calls, Clock clock);
@@ -52,8 +52,8 @@ class LaneWatch {
   Clock clock_;
   size_t world_size_;
   // When the chunk at the front had come from one rank, and from half of them.
-  std::optional<proto::Time> first_arrived_;
-  std::optional<proto::Time> half_arrived_;
+  std::optional<Time> first_arrived_;
+  std::optional<Time> half_arrived_;
   uint64_t first_call_ = 0;
   uint64_t last_call_ = 0;
   uint64_t result_bytes_ = 0;

@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::server {
 namespace {
-
-using proto::cat;
 
 std::string heading(std::string_view name, std::string_view help) {
   return cat("# HELP ", name, " ", help, "\n# TYPE ", name,
@@ -20,7 +18,7 @@ std::string metric(std::string_view name, std::string_view help, uint64_t value)
 }
 
 // A label's value. The second pass escapes the backslashes that the first has made.
-std::string label(std::string_view text) { return proto::quote(proto::printable(text)); }
+std::string label(std::string_view text) { return quote(printable(text)); }
 
 std::string response(std::string_view status, const std::string& body) {
   return cat("HTTP/1.1 ", status,

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
+#include "common/base/text.hpp"
 #include "proto/limits.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::server {
 namespace {
 
-using proto::cat;
 using proto::Status;
 
 constexpr size_t kEndingsKept = 256;
@@ -38,7 +37,7 @@ std::string problem_with(const proto::Join& join) {
 
 }  // namespace
 
-void Registry::on_join(Peer& peer, const proto::Join& join, proto::Time now) {
+void Registry::on_join(Peer& peer, const proto::Join& join, Time now) {
   if (draining_) {
     peer.send(proto::Farewell{});
     return peer.hang_up();
@@ -84,7 +83,7 @@ Registry::Entries::iterator Registry::forming(const std::string& name) {
   return entries_.end();
 }
 
-void Registry::place(Peer& peer, Entries::iterator entry, const proto::Join& join, proto::Time now) {
+void Registry::place(Peer& peer, Entries::iterator entry, const proto::Join& join, Time now) {
   Entry& record = entry->second;
   const std::string conflict = record.job.conflict_with(join, peer);
   if (!conflict.empty() && record.job.cohort() != 0) return refuse(peer, Status::kMismatch, conflict);
@@ -112,7 +111,7 @@ void Registry::reunite(const std::string& name) {
   }
 }
 
-void Registry::on_message(Peer& peer, const proto::Message& message, proto::Time now) {
+void Registry::on_message(Peer& peer, const proto::Message& message, Time now) {
   const auto found = places_.find(&peer);
   if (found == places_.end()) return;
   const auto [entry, rank] = found->second;
@@ -131,7 +130,7 @@ void Registry::on_message(Peer& peer, const proto::Message& message, proto::Time
 
 void Registry::on_closed(Peer& peer) { remove(peer); }
 
-void Registry::tick(proto::Time now) {
+void Registry::tick(Time now) {
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto entry = next++;
     if (const std::string reason = verdict(entry, now); !reason.empty()) {
@@ -145,21 +144,21 @@ void Registry::tick(proto::Time now) {
 }
 
 // Why a forming job must be given up now; empty if it need not.
-std::string Registry::verdict(Entries::iterator entry, proto::Time now) {
+std::string Registry::verdict(Entries::iterator entry, Time now) {
   const Entry& record = entry->second;
   const proto::Join& terms = record.job.terms();
-  const proto::Duration silence = std::chrono::milliseconds(terms.silence_ms);
+  const Duration silence = std::chrono::milliseconds(terms.silence_ms);
   if (record.job.cohort() != 0) return {};
   if (!record.conflict.empty()) {
     // Well within the silence limit, since these workers get no reports meanwhile. Even with a full count it
     // waits a little: a duplicate may have been counted in place of a rank that is about to arrive.
-    const proto::Duration patience = record.peers.size() >= record.expected ? silence / 10 : silence * 3 / 4;
+    const Duration patience = record.peers.size() >= record.expected ? silence / 10 : silence * 3 / 4;
     return now - record.waiting_since >= patience ? record.conflict : "";
   }
   if (now - record.waiting_since < 2 * silence) return {};
   for (auto [other, end] = entries_.equal_range(entry->first); other != end; ++other) {
     if (other->second.job.cohort() != 0 && other->second.job.is_whole()) {
-      return cat("two processes claim rank ", terms.rank, ": a job named ", proto::quote(terms.job),
+      return cat("two processes claim rank ", terms.rank, ": a job named ", quote(terms.job),
                  " is already running with all its ranks; give each job its own ALLSUM_JOB");
     }
   }
@@ -182,7 +181,7 @@ void Registry::refuse(Peer& peer, Status status, const std::string& reason, Leve
 
 void Registry::refuse_all(Entries::iterator entry, const std::string& reason) {
   // Copies, since the entry goes with its last peer.
-  const std::string text = cat("job ", proto::quote(entry->first), ": ", reason);
+  const std::string text = cat("job ", quote(entry->first), ": ", reason);
   for (Peer* peer : std::vector(entry->second.peers)) refuse(*peer, Status::kMismatch, text);
 }
 

@@ -20,11 +20,11 @@ class Registry {
   Registry(Host& host, const Limits& limits) : host_(host), budget_(limits) {}
 
   // `peer` has passed the handshake. It stays valid until it is hung up on or on_closed is called.
-  void on_join(Peer& peer, const proto::Join& join, proto::Time now);
-  void on_message(Peer& peer, const proto::Message& message, proto::Time now);
+  void on_join(Peer& peer, const proto::Join& join, Time now);
+  void on_message(Peer& peer, const proto::Message& message, Time now);
   void on_closed(Peer& peer);
   // To be called every 100 ms or so while there are jobs.
-  void tick(proto::Time now);
+  void tick(Time now);
 
   // Tells every worker, now and later, to go on without this reducer.
   void drain();
@@ -39,7 +39,7 @@ class Registry {
 
  private:
   struct Entry {
-    Entry(Host& host, const proto::Join& first, const Grant& grant, proto::Time now)
+    Entry(Host& host, const proto::Join& first, const Grant& grant, Time now)
         : job(host, first, grant), waiting_since(now) {}
 
     Job job;
@@ -47,7 +47,7 @@ class Registry {
     // A forming job's first conflict. The verdict waits a while for ranks on their way, so that all hear it.
     std::string conflict;
     size_t expected = 0;
-    proto::Time waiting_since;
+    Time waiting_since;
   };
   using Entries = std::multimap<std::string, Entry>;
   struct Place {
@@ -61,9 +61,9 @@ class Registry {
 
   Entries::iterator find(const proto::Join& join);
   Entries::iterator forming(const std::string& name);
-  void place(Peer& peer, Entries::iterator entry, const proto::Join& join, proto::Time now);
+  void place(Peer& peer, Entries::iterator entry, const proto::Join& join, Time now);
   void reunite(const std::string& name);
-  std::string verdict(Entries::iterator entry, proto::Time now);
+  std::string verdict(Entries::iterator entry, Time now);
   void refuse_all(Entries::iterator entry, const std::string& reason);
   void remove(Peer& peer);
   void dismiss(Peer& peer);

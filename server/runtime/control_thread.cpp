@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "common/base/text.hpp"
 #include "common/net/clock.hpp"
 #include "proto/limits.hpp"
-#include "proto/text.hpp"
 #include "server/runtime/http.hpp"
 #include "server/runtime/log.hpp"
 #include "server/runtime/snapshot.hpp"
@@ -13,10 +13,9 @@ namespace allsum::server {
 namespace {
 
 using namespace std::chrono_literals;
-using proto::cat;
 
-constexpr proto::Duration kHandshakeLimit = 10s;
-constexpr proto::Duration kTick = 50ms;
+constexpr Duration kHandshakeLimit = 10s;
+constexpr Duration kTick = 50ms;
 constexpr size_t kScrapers = 8;
 constexpr uint64_t kProgramBytes = 12 << 20;
 
@@ -70,7 +69,7 @@ class ControlThread::Connection final : public Peer {
   }
 
   // The next message. Nothing once the connection has failed or been dismissed, or the deadline has passed.
-  std::optional<proto::Message> next(proto::Time deadline) {
+  std::optional<proto::Message> next(Time deadline) {
     while (!dismissed) {
       channel.flush();
       if (auto message = channel.receive()) return message;
@@ -79,7 +78,7 @@ class ControlThread::Connection final : public Peer {
     return std::nullopt;
   }
 
-  bool wait(bool for_writing, proto::Time deadline) {
+  bool wait(bool for_writing, Time deadline) {
     waiter->readable = false;
     waiter->writable = !for_writing;
     return !channel.stream().failed() && waiter->wait(deadline);
@@ -117,7 +116,7 @@ ControlThread::ControlThread(const Settings& settings, net::Fd listener, net::Fd
 
 ControlThread::~ControlThread() { loop_.stop(); }
 
-void ControlThread::drain(proto::Duration limit) {
+void ControlThread::drain(Duration limit) {
   const auto drained = std::make_shared<std::promise<void>>();
   const std::future<void> done = drained->get_future();
   loop_.spawn([this, drained] {
@@ -168,7 +167,7 @@ void ControlThread::serve(net::Fd socket, Doorway::Pass& pass) {
 
 // The handshake, and the message that says what the connection is for.
 std::optional<proto::Message> ControlThread::greet(Connection& connection, Doorway::Pass& pass) {
-  proto::Time deadline = net::now() + kHandshakeLimit;
+  Time deadline = net::now() + kHandshakeLimit;
   net::Handshake handshake(net::Side::kReducer, settings_.credentials);
   for (auto before = handshake.stage(); !handshake.advance(connection.channel); before = handshake.stage()) {
     if (handshake.stage() != before) deadline = net::now() + kHandshakeLimit;
@@ -209,7 +208,7 @@ void ControlThread::serve_rank(Connection& connection) {
 void ControlThread::answer_inquiry(Connection& connection) {
   log(Level::kDebug, cat("status asked from ", connection.address()));
   const proto::Snapshot state = snapshot();
-  const proto::Time deadline = net::now() + kHandshakeLimit;
+  const Time deadline = net::now() + kHandshakeLimit;
   const auto send = [&](const proto::Message& message) {
     connection.channel.send(message);
     while (connection.channel.has_unsent() && connection.wait(true, deadline)) connection.channel.flush();
@@ -233,7 +232,7 @@ void ControlThread::turn_away(net::Fd socket) {
 // Anyone can cause these lines, so after a burst of 100 they are held to ten a second.
 void ControlThread::note_stranger(const std::string& address, const std::string& why) {
   ++failed_handshakes_;
-  const proto::Time time = net::now();
+  const Time time = net::now();
   if (log_allowance_ > time + 10s) {
     ++unlogged_strangers_;
     return;
@@ -254,7 +253,7 @@ void ControlThread::keep_time() {
   timekeeper_ = nullptr;
 }
 
-proto::Time ControlThread::now() { return awake_.at(net::now()); }
+Time ControlThread::now() { return awake_.at(net::now()); }
 
 uint64_t ControlThread::open_session(const Grant& grant) {
   const uint64_t id = net::random_id();

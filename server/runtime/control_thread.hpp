@@ -33,7 +33,7 @@ class ControlThread final : private Host {
   ~ControlThread() override;
 
   // Asks the workers to go on without this reducer, and returns once they have or `limit` has passed.
-  void drain(proto::Duration limit);
+  void drain(Duration limit);
 
  private:
   class Connection;
@@ -58,21 +58,21 @@ class ControlThread final : private Host {
   void turn_away(net::Fd socket);
   void note_stranger(const std::string& address, const std::string& why);
   void keep_time();
-  proto::Time now();
+  Time now();
   proto::Snapshot snapshot();
 
   Settings settings_;
   uint64_t instance_ = net::random_id();
-  proto::Time started_ = net::now();
+  Time started_ = net::now();
   std::vector<std::unique_ptr<LaneThread>> lane_threads_;
   std::map<uint64_t, Session> sessions_;
   size_t next_thread_ = 0;
   Registry registry_;
-  proto::AwakeTime awake_;
+  AwakeTime awake_;
   Waiter* timekeeper_ = nullptr;
   uint64_t failed_handshakes_ = 0;
   uint64_t unlogged_strangers_ = 0;
-  proto::Time log_allowance_{};
+  Time log_allowance_{};
   EventLoop loop_{"allsum-control"};
   Doorway doorway_;
   std::optional<Doorway> metrics_doorway_;

@@ -15,8 +15,8 @@ namespace {
 using namespace std::chrono_literals;
 
 // For a guest's next step in the handshake.
-constexpr proto::Duration kFairChance = 1s;
-constexpr proto::Duration kRetry = 20ms;
+constexpr Duration kFairChance = 1s;
+constexpr Duration kRetry = 20ms;
 
 net::Fd open_spare() { return net::Fd(open("/", O_RDONLY | O_CLOEXEC)); }
 

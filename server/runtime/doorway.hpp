@@ -30,7 +30,7 @@ class Doorway {
  private:
   struct Guest {
     int socket;
-    proto::Time since;
+    Time since;
     bool dawdles = false;  // it has been heard since its fair chance ended, and had nothing whole to say
     bool evicted = false;
   };

@@ -14,9 +14,9 @@
 #include <boost/fiber/fixedsize_stack.hpp>
 #include <boost/fiber/operations.hpp>
 
+#include "common/base/text.hpp"
 #include "common/net/clock.hpp"
 #include "common/net/thread.hpp"
-#include "proto/text.hpp"
 #include "server/runtime/log.hpp"
 
 namespace allsum::server {
@@ -95,7 +95,7 @@ EventLoop::~EventLoop() { stop(); }  // NOLINT(bugprone-exception-escape): only 
 void EventLoop::spawn(std::function<void()> body) {
   asio::post(state_->io, [&state = *state_, body = std::move(body)]() mutable {
     const auto complain = [](const std::exception& error) {
-      log(Level::kError, proto::cat("a fiber failed: ", error.what()));
+      log(Level::kError, cat("a fiber failed: ", error.what()));
     };
     if (state.stopping) return;
     try {
@@ -149,7 +149,7 @@ Waiter::~Waiter() {
   state_->socket.release();
 }
 
-bool Waiter::wait(proto::Time deadline) {
+bool Waiter::wait(Time deadline) {
   const auto watch = [this](asio::posix::descriptor_base::wait_type event, bool Waiter::* ready,
                             bool State::* watching) {
     if (this->*ready || std::exchange((*state_).*watching, true)) return;
@@ -177,8 +177,8 @@ bool Waiter::wait(proto::Time deadline) {
   return !stopping() && (deadline == kNever || net::now() < deadline);
 }
 
-bool Waiter::sleep(proto::Duration time) {
-  const proto::Time deadline = net::now() + time;
+bool Waiter::sleep(Duration time) {
+  const Time deadline = net::now() + time;
   while (wait(deadline)) {
   }
   return !stopping();

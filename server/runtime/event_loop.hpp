@@ -4,12 +4,12 @@
 #include <functional>
 #include <memory>
 
+#include "common/base/time.hpp"
 #include "common/net/fd.hpp"
-#include "proto/time.hpp"
 
 namespace allsum::server {
 
-inline constexpr proto::Time kNever = proto::Time::max();
+inline constexpr Time kNever = Time::max();
 
 // A thread that runs fibers and sleeps in the kernel when none is ready. Its fibers never run at the same
 // time, so what they share needs no lock. A fiber must not wait inside a catch block: Boost 1.81 would mix up
@@ -48,10 +48,10 @@ class Waiter {
 
   // Until a cleared flag is set, wake() is called or has been, or the deadline passes.
   // False at the deadline and when the loop is stopping.
-  bool wait(proto::Time deadline = kNever);
+  bool wait(Time deadline = kNever);
   void wake();
   // For the whole time, whoever calls wake(). False when the loop is stopping.
-  bool sleep(proto::Duration time);
+  bool sleep(Duration time);
   bool stopping() const;
 
  private:

@@ -15,7 +15,7 @@ constexpr std::chrono::seconds kRequestLimit(5);
 void serve_http(EventLoop& loop, net::Fd socket, const Pages& pages) {
   net::Stream stream(std::move(socket));
   Waiter waiter(loop, stream.socket());
-  const proto::Time deadline = net::now() + kRequestLimit;
+  const Time deadline = net::now() + kRequestLimit;
 
   std::array<char, 8192> request;
   size_t size = 0;

@@ -107,7 +107,7 @@ void LaneThread::serve(Served& served, size_t rank, net::Stream& stream) {
 }
 
 void linger(const net::Fd& socket, Waiter& waiter) {
-  const proto::Time deadline = net::now() + kLingerLimit;
+  const Time deadline = net::now() + kLingerLimit;
   thread_local std::array<std::byte, 16 << 10> discarded;
   do {
     const ssize_t bytes = recv(socket.get(), discarded.data(), discarded.size(), 0);

@@ -9,8 +9,8 @@
 #include <atomic>
 #include <cstdio>
 
+#include "common/base/text.hpp"
 #include "common/config/cluster.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::server {
 namespace {
@@ -45,7 +45,7 @@ void write_or_drop(Level level, const std::string& line) {
     ++dropped_lines;
   } else if (const uint64_t dropped = dropped_lines.exchange(0); dropped > 0) {
     // In one write, since there may be room for only one.
-    write(level, proto::cat(line, " (", dropped, " earlier lines were dropped: nobody read the log)"));
+    write(level, cat(line, " (", dropped, " earlier lines were dropped: nobody read the log)"));
   } else {
     write(level, line);
   }
@@ -58,7 +58,7 @@ void set_log_level(Level least) { least_level = least; }
 void set_log_json(bool json) { writes_json = json; }
 
 void log_last_words(const std::string& reason) {
-  const std::string line = "allsum-server: " + proto::printable(reason);
+  const std::string line = "allsum-server: " + printable(reason);
   (void)std::fputs(((writes_json ? config::json_log_line("ERROR", line) : line) + "\n").c_str(), stderr);
 }
 

@@ -41,7 +41,7 @@ std::vector<OpenChunk> look_at_lanes(EventLoop& loop, LaneThreads threads) {
 
   std::vector<OpenChunk> chunks;
   Waiter waiter(loop);
-  const proto::Time deadline = net::now() + 1s;
+  const Time deadline = net::now() + 1s;
   for (auto& answer : answers) {
     const auto ready = [&answer] { return answer.wait_for(0s) == std::future_status::ready; };
     while (!ready() && net::now() < deadline && waiter.sleep(1ms)) {

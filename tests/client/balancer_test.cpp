@@ -1,5 +1,5 @@
 // The pacer and the balancer, against a model of links in place of a clock and a network.
-#include "client/core/balancer.hpp"
+#include "client/lib/core/balancer.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -7,8 +7,8 @@
 #include <numeric>
 #include <random>
 
-#include "client/core/ledger.hpp"
-#include "client/core/pacer.hpp"
+#include "client/lib/core/ledger.hpp"
+#include "client/lib/core/pacer.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace allsum;
@@ -35,7 +35,7 @@ struct Pool {
   }
 
   // The mean rate, as a part of the best possible.
-  double run(proto::Duration time) {
+  double run(Duration time) {
     double total = 0;
     for (int64_t step = 0; step < time / 200ms; ++step) {
       total += rate();
@@ -60,7 +60,7 @@ struct Pool {
   std::string log;
   Balancer balancer{addresses, [this](Level, const std::string& line) { log += line + "\n"; }};
   std::mt19937 random{1};
-  proto::Time now{};
+  Time now{};
   int changes = 0;
 };
 
@@ -122,8 +122,8 @@ TEST_CASE("a slow reducer is found on a link so fast that a whole call is in fli
   const std::vector<std::byte> buffer(call_bytes);
 
   proto::Speeds speeds;
-  proto::Time now{};
-  proto::Duration last_call{};
+  Time now{};
+  Duration last_call{};
   while (now < 2s) {
     if (const auto reading = ledger.take_reading()) balancer.on_reading(*reading, now);
     if (speeds != balancer.speeds()) {
@@ -132,19 +132,17 @@ TEST_CASE("a slow reducer is found on a link so fast that a whole call is in fli
       for (const uint8_t speed : speeds) pool.push_back({1, speed});
       ledger.resume(ledger.progress().done, proto::Schedule(pool, settings.world_size), 100us);
     }
-    const proto::Time start = now;
-    std::multimap<proto::Time, uint64_t> answers;
-    std::vector<proto::Time> busy_until(rates.size());
-    proto::Time link_busy_until{};
+    const Time start = now;
+    std::multimap<Time, uint64_t> answers;
+    std::vector<Time> busy_until(rates.size());
+    Time link_busy_until{};
     std::vector<uint64_t> answered;
     ledger.post({.count = call_bytes}, buffer.data(), const_cast<std::byte*>(buffer.data()));
     for (;;) {
       std::vector<Task> tasks;
       ledger.exchange(0, answered, tasks, now);
       for (const Task& task : tasks) {
-        const auto time_at = [&](double rate) {
-          return proto::Duration(int64_t(task.header.bytes / rate * 1e9));
-        };
+        const auto time_at = [&](double rate) { return Duration(int64_t(task.header.bytes / rate * 1e9)); };
         link_busy_until = std::max(link_busy_until, now) + time_at(kLink);
         busy_until[task.lane] = std::max(busy_until[task.lane], link_busy_until) + time_at(rates[task.lane]);
         answers.emplace(busy_until[task.lane] + 100us, task.header.chunk);
@@ -177,14 +175,14 @@ TEST_CASE("calls that are held for a change of shares go once that is called off
 
 TEST_CASE("the pacer fills the link and queues little more") {
   const double rate = GENERATE(1e7, 1e9);
-  const proto::Duration round_trip = GENERATE(as<proto::Duration>(), 100us, 50ms);
+  const Duration round_trip = GENERATE(as<Duration>(), 100us, 50ms);
   constexpr size_t kChunk = 16 << 10;
   Pacer pacer;
   pacer.restart(3 * kChunk, size_t{1} << 30, round_trip);
 
-  const proto::Duration on_the_link(static_cast<int64_t>(kChunk / rate * 1e9));
-  std::deque<proto::Time> answers;
-  proto::Time now{};
+  const Duration on_the_link(static_cast<int64_t>(kChunk / rate * 1e9));
+  std::deque<Time> answers;
+  Time now{};
   size_t most = 0;
   while (now < 2s) {
     for (const bool is_open = pacer.is_open(); is_open && pacer.has_room(); pacer.on_sent(kChunk))

@@ -1,5 +1,5 @@
 // The settings that a communicator gets from the environment.
-#include "client/runtime/config.hpp"
+#include "client/lib/runtime/config.hpp"
 
 #include <sys/wait.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
 // What a rank says and how long it waits for its job and the other ranks, on a clock of the test's own.
-#include "client/core/membership.hpp"
+#include "client/lib/core/membership.hpp"
 
 #include "tests/support/catch.hpp"
 
@@ -16,7 +16,7 @@ struct LoneRank : client::Transport {
   client::Counters counters{settings.reducers.size()};
   client::Ledger ledger{settings, {[](size_t) {}, [] {}}};
   client::Membership membership{settings, ledger, counters, *this, {}};
-  proto::Time now{};
+  Time now{};
   std::vector<std::string> lines;
 
   void dial(size_t /*reducer*/) override {}
@@ -28,7 +28,7 @@ struct LoneRank : client::Transport {
   void close_lanes() override {}
   void log(client::Level /*level*/, const std::string& line) override { lines.push_back(line); }
 
-  void run_until(proto::Time end, const std::function<void()>& news) {
+  void run_until(Time end, const std::function<void()>& news) {
     for (; now < end; now += 100ms) {
       membership.set_time(now);
       news();

@@ -12,4 +12,4 @@ grep -E 'GPU buffers need the NVIDIA driver|cannot start CUDA' "$work/said"
 "${CMAKE:-cmake}" -S "$(dirname "$0")/../.." -B "$work/build" -G Ninja -DBUILD_TESTING=OFF \
   -DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON >"$work/said"
 grep 'Leaving out liballsum-cuda.*no CUDA Toolkit' "$work/said"
-ninja -C "$work/build" client/cli/CMakeFiles/allsum_commands.dir/bench/no_cuda_backend.cpp.o
+ninja -C "$work/build" client/cli/CMakeFiles/allsum_bench_timed.dir/bench/no_cuda_backend.cpp.o

@@ -5,12 +5,11 @@
 #include <deque>
 #include <stdexcept>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::test {
 namespace {
 
-using proto::cat;
 using reference::Bytes;
 
 constexpr size_t kMargin = 24;  // leaves the buffers aligned to their element and little more

@@ -5,13 +5,11 @@
 #include <atomic>
 #include <thread>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 #include "tests/support/catch.hpp"
 
 namespace allsum::test {
 namespace {
-
-using proto::cat;
 
 std::string running_test;
 

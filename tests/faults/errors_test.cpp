@@ -1,13 +1,12 @@
 // What every rank is told when a job cannot go on.
 #include <csignal>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 #include "tests/faults/scene.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace allsum;
 using namespace allsum::test;
-using proto::cat;
 
 namespace {
 

@@ -2,12 +2,10 @@
 
 #include <stdexcept>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::test {
 namespace {
-
-using proto::cat;
 
 void require_same(const std::string& difference, size_t rank) {
   if (!difference.empty()) throw std::runtime_error(cat("rank ", rank, " has a wrong value: ", difference));

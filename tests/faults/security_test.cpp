@@ -7,8 +7,8 @@
 #include <random>
 #include <sstream>
 
+#include "common/base/text.hpp"
 #include "proto/chunk.hpp"
-#include "proto/text.hpp"
 #include "tests/faults/caller.hpp"
 #include "tests/faults/scene.hpp"
 #include "tests/support/catch.hpp"
@@ -16,7 +16,6 @@
 using namespace allsum;
 using namespace allsum::test;
 using namespace std::string_literals;
-using proto::cat;
 
 namespace {
 

@@ -9,7 +9,7 @@
 #include <thread>
 #include <utility>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 #include "tests/faults/workload.hpp"
 
 namespace allsum::test {
@@ -57,12 +57,12 @@ class Listener {
 
 void report(const Communicator& comm, uint64_t wrong, double longest_step) {
   const allsum_counters counters = comm.counters();
-  std::cout << proto::cat("time=", std::to_string(now()), " longest_step=", std::to_string(longest_step),
-                          " wrong=", wrong, " calls=", counters.calls, " bytes=", counters.bytes_received,
-                          " failovers=", counters.failovers, " rejoins=", counters.rejoins,
-                          " chunks_replayed=", counters.chunks_replayed,
-                          " partial_chunks_dropped=", counters.partial_chunks_dropped,
-                          " reducers_in_use=", counters.reducers_in_use, "\n")
+  std::cout << cat("time=", std::to_string(now()), " longest_step=", std::to_string(longest_step),
+                   " wrong=", wrong, " calls=", counters.calls, " bytes=", counters.bytes_received,
+                   " failovers=", counters.failovers, " rejoins=", counters.rejoins,
+                   " chunks_replayed=", counters.chunks_replayed,
+                   " partial_chunks_dropped=", counters.partial_chunks_dropped,
+                   " reducers_in_use=", counters.reducers_in_use, "\n")
             << std::flush;
 }
 
@@ -80,7 +80,7 @@ int work(size_t most_bytes) {
     const double start = now();
     if (const std::string difference = workload.step(comm, step); !difference.empty()) {
       ++wrong;
-      std::cerr << proto::cat("wrong result in step ", step, ": ", difference, "\n");
+      std::cerr << cat("wrong result in step ", step, ": ", difference, "\n");
     }
     stop = listener.asked_to_stop() ? 1 : 0;
     comm.allreduce(&stop, &stop, 1, ALLSUM_MAX);

@@ -1,7 +1,7 @@
 // A request to the --metrics port, on a reducer with a job whose name also came from the network.
 #include "server/core/metrics.hpp"
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace allsum::fuzz {
@@ -17,7 +17,7 @@ std::string reply_to(std::string_view request, std::string_view job, bool draini
 // What a scraper makes of a reply's body, with the text of each label left out.
 std::string outline(std::string_view reply) {
   const std::string_view body = reply.substr(reply.find("\r\n\r\n") + 4);
-  require(reply.find(proto::cat("\r\nContent-Length: ", body.size(), "\r\n")) != std::string_view::npos,
+  require(reply.find(cat("\r\nContent-Length: ", body.size(), "\r\n")) != std::string_view::npos,
           "a reply is as long as it says");
   std::string rest;
   bool in_label = false;

@@ -116,7 +116,7 @@ class Control final : server::Host {
 
   std::set<uint64_t> sessions_;
   uint64_t last_session_ = 0;
-  proto::Time now_{};
+  Time now_{};
   Connection innocent_;
   std::array<std::unique_ptr<Connection>, 6> connections_;
   server::Registry registry_{*this, {.memory = kMemory, .connections = 10000, .jobs = 4, .lanes = 4}};
@@ -144,7 +144,7 @@ void feed_lane(Input input) {
   const size_t frames = 1 + input.number() % 3;
   server::Traffic traffic;
   server::LaneWatch watch(std::make_shared<server::Insight>(world_size), traffic.calls,
-                          [] { return proto::Time{}; });
+                          [] { return Time{}; });
   server::Lane lane({world_size, chunk_bytes, frames * proto::ChunkReader::largest_frame(chunk_bytes)},
                     traffic, &watch);
   std::vector<proto::ChunkReader> workers;

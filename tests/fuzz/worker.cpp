@@ -2,8 +2,8 @@
 #include <cstring>
 #include <deque>
 
-#include "client/core/lane.hpp"
-#include "client/core/membership.hpp"
+#include "client/lib/core/lane.hpp"
+#include "client/lib/core/membership.hpp"
 #include "tests/fuzz/handshake.hpp"
 
 namespace allsum::fuzz {
@@ -184,7 +184,7 @@ class Rank final : client::Transport {
   client::Settings settings_;
   client::Counters counters_{kPoolSize};
   client::Ledger ledger_{settings_, {[](size_t) {}, [] {}}};
-  proto::Time now_{};
+  Time now_{};
   client::Membership membership_{settings_, ledger_, counters_, *this, now_};
   std::array<Link, kPoolSize> links_;
   std::vector<client::LanePlan> plans_;

@@ -11,7 +11,7 @@
 #include <cstdio>
 #include <future>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 #include "tests/cuda/trial.hpp"
 
 namespace allsum::test {
@@ -99,7 +99,7 @@ void lose_rank(const Rank& self) {
   if (status == ALLSUM_OK) self.sum(values.get(), 1);  // in case the first got through
   ok(cudaStreamSynchronize(self.streams[0]));
   status = allsum_cuda_comm_error(self.comm);
-  expect(status == ALLSUM_PEER_LOST, proto::cat("a lost peer, not ", allsum_status_name(status)));
+  expect(status == ALLSUM_PEER_LOST, cat("a lost peer, not ", allsum_status_name(status)));
   std::printf("released: %s\n", allsum_cuda_last_error());
 }
 
@@ -139,7 +139,7 @@ void time_stages(const Rank& self, size_t bytes) {
   fill();
   const double from_host = seconds_for(line_up, [&] { copy(device.get(), host.data(), bytes / seats); });
   const double to_host = seconds_for(line_up, [&] { copy(host.data(), device.get(), bytes / seats); });
-  const std::string job = proto::cat(std::getenv("ALLSUM_JOB"), "-host-", self.rank % seats);
+  const std::string job = cat(std::getenv("ALLSUM_JOB"), "-host-", self.rank % seats);
   Communicator rail(
       allsum_options{sizeof(allsum_options), self.rank / seats, self.shape.nodes, nullptr, job.c_str()});
   const double link = seconds_for(line_up, [&] { rail.allreduce(host.data(), host.data(), count / seats); });

@@ -1,7 +1,6 @@
 # The driver takes only declarations from the plugin's sources, and reaches its code through dlopen.
 allsum_library(allsum_nccl_driver SOURCES driver/algorithms.cpp driver/comms.cpp driver/host.cpp driver/job.cpp
                LINKS allsum_net ${CMAKE_DL_LIBS})
-target_include_directories(allsum_nccl_driver PUBLIC ${PROJECT_BINARY_DIR}/layers/client-root)
 add_dependencies(allsum_nccl_driver nccl-net-allsum)
 
 allsum_program(nccl-driver
@@ -15,11 +14,6 @@ allsum_test(nccl SOURCES balancer_test.cpp collnet_test.cpp net_test.cpp ranks.c
 target_compile_definitions(nccl_test PRIVATE ALLSUM_CMAKE="${CMAKE_COMMAND}" ALLSUM_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
 add_dependencies(nccl_test nccl-driver allsum-cli)
 
-add_test(NAME nccl_lab COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/lab_test.py ${PROJECT_BINARY_DIR})
-set_tests_properties(nccl_lab PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 LABELS lab)
-add_test(NAME gpu_check_dry_run COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.py ${PROJECT_BINARY_DIR})
-set_tests_properties(gpu_check_dry_run PROPERTIES TIMEOUT 600 LABELS plain)
-
 # The unmodified NCCL program that scripts/gpu-check runs.
 if(ALLSUM_SANITIZE)
   return()
@@ -28,6 +22,6 @@ find_package(CUDAToolkit QUIET)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
 find_library(NCCL_LIBRARY nccl HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
 if(TARGET CUDA::cudart AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
-  allsum_program(nccl-allreduce SOURCES ../gpu/nccl_allreduce.cpp LINKS CUDA::cudart ${NCCL_LIBRARY})
+  allsum_program(nccl-allreduce UNOPTIMISED SOURCES ../gpu/nccl_allreduce.cpp LINKS CUDA::cudart ${NCCL_LIBRARY})
   target_include_directories(nccl-allreduce SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
 endif()

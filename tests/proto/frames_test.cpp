@@ -2,10 +2,10 @@
 #include <cstring>
 #include <random>
 
+#include "common/base/text.hpp"
 #include "proto/chunk_reader.hpp"
 #include "proto/codec.hpp"
 #include "proto/limits.hpp"
-#include "proto/text.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace allsum::proto;

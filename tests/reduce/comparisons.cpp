@@ -6,13 +6,12 @@
 #include <cstring>
 #include <set>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 #include "tests/support/reference.hpp"
 
 namespace allsum::test {
 namespace {
 
-using proto::cat;
 using proto::Dtype;
 using proto::Op;
 using proto::size_of;

@@ -60,7 +60,7 @@ class Docs(unittest.TestCase):
         listed = set(re.findall(r"`(ALLSUM_[A-Z_]+)", PAGES[ROOT / "docs" / "settings.md"]))
         self.assertEqual(listed, variables_read("client", "common", "server"))
         (known,) = re.findall(
-            r"kKnown = {(.*?)}", (ROOT / "client/runtime/unknown_variables.cpp").read_text(), re.S
+            r"kKnown = {(.*?)}", (ROOT / "client/lib/runtime/unknown_variables.cpp").read_text(), re.S
         )
         self.assertEqual(listed, {f"ALLSUM_{name}" for name in re.findall(r"\w+", known)})
 

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <map>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 #include "tests/sim/arithmetic.hpp"
 #include "tests/sim/tally.hpp"
 
@@ -93,7 +93,7 @@ uint64_t Buffers::check() const {
       same(memory_, expected.memory_) ? "" : reference::difference(call.dtype, memory_, expected.memory_);
   if (!same(input_, expected.input_)) problem = "its input was changed";
   if (!problem.empty())
-    throw Violation(proto::cat("wrong result on rank ", rank_, " of ", describe(call), ": ", problem));
+    throw Violation(cat("wrong result on rank ", rank_, " of ", describe(call), ": ", problem));
   return call.kind == Kind::kAllReduce ? digest : 0;
 }
 

@@ -7,12 +7,10 @@
 #include <initializer_list>
 #include <vector>
 
-#include "proto/time.hpp"
+#include "common/base/time.hpp"
 
 namespace allsum::sim {
 
-using proto::Duration;
-using proto::Time;
 using namespace std::chrono_literals;
 
 inline constexpr Time kNever = 100000h;  // also a length of time, and safe to add to

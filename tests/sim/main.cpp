@@ -5,13 +5,13 @@
 #include <cstdio>
 #include <map>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 #include "tests/sim/run.hpp"
 
 namespace {
 
 using namespace allsum::sim;
-using allsum::proto::cat;
+using allsum::cat;
 
 constexpr const char* kUsage =
     "usage: simulator runs COUNT [FIRST_SEED]   random runs, one for each seed\n"
@@ -80,7 +80,7 @@ int replay(uint64_t seed) {
   const allsum::client::Settings& settings = plan.settings();
   std::puts(cat(plan.story, ": ", settings.world_size, " ranks, ", plan.pool_size(), " reducers, ",
                 plan.roles[0].steps.size(), " calls, chunks of ", settings.chunk_bytes, " bytes, window ",
-                settings.window, ", silence ", allsum::proto::format_seconds(settings.silence))
+                settings.window, ", silence ", allsum::format_seconds(settings.silence))
                 .c_str());
   return Batch().play(plan, cat("seed ", seed), true) ? 0 : 1;
 }

@@ -1,12 +1,11 @@
 #include "tests/sim/plan.hpp"
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 #include "tests/sim/buffers.hpp"
 
 namespace allsum::sim {
 namespace {
 
-using proto::cat;
 using proto::Dtype;
 using proto::Kind;
 using proto::Status;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "client/core/settings.hpp"
+#include "client/lib/core/settings.hpp"
 #include "proto/chunk.hpp"
 #include "proto/status.hpp"
 #include "server/core/budget.hpp"

@@ -72,7 +72,7 @@ class Reducer final : server::Host {
   Time tick_due_{};
   Time drained_by_ = kNever;
   Duration outage_after_drain_{};
-  proto::AwakeTime awake_;
+  AwakeTime awake_;
   std::list<Guest> guests_;
   std::list<Lingering> lingering_;
   std::map<uint64_t, std::list<Served>> sessions_;

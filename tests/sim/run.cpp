@@ -7,8 +7,6 @@
 namespace allsum::sim {
 namespace {
 
-using proto::cat;
-using proto::format_seconds;
 using proto::Status;
 
 // Well short of the timeout of a job that must survive.

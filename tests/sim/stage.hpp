@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 #include "tests/sim/network.hpp"
 #include "tests/sim/plan.hpp"
 #include "tests/sim/tally.hpp"
@@ -25,8 +25,7 @@ struct Stage {
   template <class... Parts>
   void trace(const Parts&... parts) const {
     if (!verbose) return;
-    std::printf("%11.6f %s\n", std::chrono::duration<double>(clock.now).count(),
-                proto::cat(parts...).c_str());
+    std::printf("%11.6f %s\n", std::chrono::duration<double>(clock.now).count(), cat(parts...).c_str());
   }
 
   const Plan& plan;

@@ -21,12 +21,12 @@ OWN_SENT_HEADERS = ("ledger_.record().sent_header(task.header.chunk)", "*new Chu
 # By name: the files, and pairs of a text that is in them once and what takes its place.
 WEAKENINGS = {
     "a ring one slot short": (
-        "client/core/ledger.cpp client/core/lane.cpp",
+        "client/lib/core/ledger.cpp client/lib/core/lane.cpp",
         OWN_SENT_HEADERS,
         ("record_(settings.window,", "record_(std::max<size_t>(1, settings.window - 1),"),
     ),
     "part of a sum reaches the user's buffer": (
-        "client/core/lane.cpp",
+        "client/lib/core/lane.cpp",
         (
             "  if (2 * answered_ >= tasks_.size()) {",
             """  if (answered_ < sent_ && reader_.holds_part_of_a_frame()) {
@@ -40,11 +40,11 @@ WEAKENINGS = {
         ),
     ),
     "a sum is sent again as an input": (
-        "client/core/lane.cpp",
+        "client/lib/core/lane.cpp",
         ("kept = answer;", "kept = answer; kept.form = Form::kInput;"),
     ),
     "a sum is sent again from the user's buffer": (
-        "client/core/ledger.cpp",
+        "client/lib/core/ledger.cpp",
         ("#include <algorithm>", "#include <algorithm>\n#include <map>"),
         (
             "Task task = task_for(offered_);",
@@ -57,7 +57,7 @@ WEAKENINGS = {
         ),
     ),
     "the window counts chunks in flight": (
-        "client/core/ledger.cpp client/core/lane.cpp",
+        "client/lib/core/ledger.cpp client/lib/core/lane.cpp",
         OWN_SENT_HEADERS,
         ("slots_(settings.window),", "slots_(1024),"),
         (
@@ -71,15 +71,15 @@ WEAKENINGS = {
         ),
     ),
     "a reducer that is out is not dialled": (
-        "client/core/membership.cpp",
+        "client/lib/core/membership.cpp",
         ("&& now_ >= link.dial_at", "&& now_ >= link.dial_at && view_.uses(reducer)"),
     ),
     "a closing rank does not wait for the others": (
-        "client/core/watchdog.cpp",
+        "client/lib/core/watchdog.cpp",
         ("return least_done_ >= done ||", "return true ||"),
     ),
     "a rank says that it is done before it holds the sums": (
-        "client/core/membership.cpp",
+        "client/lib/core/membership.cpp",
         (".done = progress.done,", ".done = std::max(progress.done, progress.offered),"),
     ),
     "a reducer drops its sums when one rank leaves": (
@@ -98,11 +98,11 @@ WEAKENINGS = {
         ("if (seat.peer->host_answers()) seat.host_heard = now;", ""),
     ),
     "a silent reducer's connection is closed": (
-        "client/core/membership.cpp",
+        "client/lib/core/membership.cpp",
         ("was_up && parting == Parting::kPark", "false"),
     ),
     "old lanes are read after a change of view": (
-        "client/core/membership.cpp",
+        "client/lib/core/membership.cpp",
         (
             "  transport_.close_lanes();\n  watchdog_",
             "  if (phase_ != Phase::kRunning) transport_.close_lanes();\n  watchdog_",

@@ -5,7 +5,6 @@
 namespace allsum::sim {
 namespace {
 
-using proto::cat;
 using proto::Status;
 
 const proto::Failure kClosed{Status::kPoolLost, "the connection was closed"};

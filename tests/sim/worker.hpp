@@ -2,15 +2,15 @@
 
 #include <list>
 
-#include "client/core/lane.hpp"
-#include "client/core/membership.hpp"
+#include "client/lib/core/lane.hpp"
+#include "client/lib/core/membership.hpp"
 #include "tests/sim/buffers.hpp"
 #include "tests/sim/stage.hpp"
 
 namespace allsum::sim {
 
 // A worker's process: a user's program on the real Membership, Ledger and Lanes, which are driven as
-// client/runtime drives them.
+// client/lib/runtime drives them.
 class Worker final : client::Transport {
  public:
   struct Outcome {
@@ -87,7 +87,7 @@ class Worker final : client::Transport {
   std::vector<std::unique_ptr<Actor>> io_threads_;
   client::Counters counters_;
   client::Ledger ledger_;
-  proto::AwakeTime awake_;
+  AwakeTime awake_;
   client::Membership membership_;
 
   std::vector<Control> controls_;

@@ -19,7 +19,7 @@ using proto::Ranks;
 
 constexpr size_t kRanks = 4;
 constexpr float kInf = std::numeric_limits<float>::infinity();
-proto::Time test_time{};
+Time test_time{};
 
 struct WatchedLane {
   explicit WatchedLane(std::shared_ptr<Insight> job = std::make_shared<Insight>(kRanks))
@@ -79,7 +79,7 @@ TEST_CASE("a wait goes to the last rank, from when half had arrived, and counts 
   WatchedLane one;
   WatchedLane other(one.insight);
   one.insight->age(test_time);
-  const auto both_get = [&](size_t rank, proto::Duration later) {
+  const auto both_get = [&](size_t rank, Duration later) {
     test_time += later;
     one.send(rank, 1);
     other.send(rank, 1);

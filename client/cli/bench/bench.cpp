@@ -7,15 +7,13 @@
 #include "client/cli/bench/report.hpp"
 #include "client/cli/launch/launch.hpp"
 #include "client/cli/output.hpp"
+#include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
 #include "proto/limits.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
-
-using proto::cat;
 
 constexpr int kDefaultWorkers = 4;
 // With all ranks on this machine there is no slow starter to wait for, only perhaps a mistyped address.
@@ -36,8 +34,8 @@ proto::Dtype wire_from_environment() {
 void require_memory(size_t bytes_each, int ranks) {
   const auto installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   if (bytes_each <= installed / static_cast<size_t>(ranks)) return;
-  throw std::invalid_argument(cat("the buffers need ", ranks, " x ", proto::format_bytes(bytes_each),
-                                  " and this machine has ", proto::format_bytes(installed),
+  throw std::invalid_argument(cat("the buffers need ", ranks, " x ", format_bytes(bytes_each),
+                                  " and this machine has ", format_bytes(installed),
                                   "; lower -e, -m or --workers, or use --in-place or a narrower type"));
 }
 

@@ -5,7 +5,7 @@
 #include "client/cli/bench/backend.hpp"
 #include "client/cli/launch/launch.hpp"
 #include "client/cuda/gpu.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -108,7 +108,7 @@ class CudaBackend final : public Backend {
 
 std::unique_ptr<Backend> make_cuda_backend(const Options& joining, bool own_workers, size_t bytes) {
   const int gpus = cuda::count_gpus();
-  const std::string node = proto::cat("node-", local_rank() / gpus);
+  const std::string node = cat("node-", local_rank() / gpus);
   allsum_cuda_options place = ALLSUM_CUDA_OPTIONS_INIT;
   place.device = local_rank() % gpus;
   if (own_workers) place.host_id = node.c_str();

@@ -10,13 +10,11 @@
 #include <set>
 
 #include "client/cli/bench/times.hpp"
+#include "common/base/text.hpp"
 #include "common/net/address.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
-
-using proto::cat;
 
 constexpr double kFull = 0.88;           // of a thread's time, or of a link
 constexpr double kUnusedReserve = 1.25;  // the reducers' rates alone, added up, over the whole pool's

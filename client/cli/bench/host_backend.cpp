@@ -5,7 +5,7 @@
 #include <system_error>
 
 #include "client/cli/bench/backend.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -15,7 +15,7 @@ class HostBackend final : public Backend {
   HostBackend(Communicator& comm, size_t bytes) : comm_(comm), size_(std::max<size_t>(bytes, 1)) {
     void* memory = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
-      throw std::system_error(errno, std::generic_category(), "cannot get " + proto::format_bytes(bytes));
+      throw std::system_error(errno, std::generic_category(), "cannot get " + format_bytes(bytes));
     }
     madvise(memory, size_, MADV_HUGEPAGE);
     memory_ = static_cast<std::byte*>(memory);

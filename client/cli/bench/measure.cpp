@@ -10,7 +10,7 @@
 #include "client/cli/bench/pattern.hpp"
 #include "client/cli/bench/times.hpp"
 #include "client/cli/input/quantity.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -202,7 +202,7 @@ class Trial {
 
   void show(const std::string& state) const {
     if (run_.progress && run_.progress->is_due())
-      run_.progress->show(proto::cat(proto::format_bytes(bytes()), ": ", state));
+      run_.progress->show(cat(format_bytes(bytes()), ": ", state));
   }
 
   // 0 once the time is up. The ranks agree on this seldom, so that nearly all calls run back to back.
@@ -228,7 +228,7 @@ class Trial {
         if (!run_.progress || !run_.progress->is_due()) continue;
         const double done = run_.seconds_each ? seconds_since(first) / *run_.seconds_each
                                               : static_cast<double>(times.count()) / options_.iterations;
-        show(proto::cat(show_percent(std::min(done, 1.0)), " done, ", show_seconds(times.mean()), " each"));
+        show(cat(show_percent(std::min(done, 1.0)), " done, ", show_seconds(times.mean()), " each"));
       }
     }
     return times;

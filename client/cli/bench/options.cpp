@@ -5,14 +5,13 @@
 
 #include "client/cli/input/names.hpp"
 #include "client/cli/input/quantity.hpp"
+#include "common/base/text.hpp"
 #include "common/config/endpoint.hpp"
 #include "proto/limits.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
-using proto::cat;
 using Names = std::span<const std::string_view>;
 using Text = std::string_view;
 

@@ -3,13 +3,12 @@
 
 #include "client/cli/bench/report.hpp"
 #include "client/cli/input/quantity.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
 using Look = Series::Look;
-using proto::cat;
 
 constexpr size_t kMostLines = 6;
 

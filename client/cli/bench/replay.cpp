@@ -7,13 +7,11 @@
 
 #include "client/cli/input/quantity.hpp"
 #include "client/cli/input/sheet.hpp"
+#include "common/base/text.hpp"
 #include "common/config/values.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
-
-using proto::cat;
 
 constexpr uint64_t kFirstBucketBytes = uint64_t{1} << 20;
 // An assumption, about a third of an A100's peak in bf16. --compute-time puts the user's own figure there.
@@ -95,8 +93,7 @@ Replay read_replay(const std::string& source, uint64_t element_bytes) {
                               gap.text.empty() ? 0 : parse_seconds_with_unit(gap.place, gap.text)});
   }
   if (replay.buckets.empty() || replay.buckets.size() > 100'000) {
-    throw std::invalid_argument(
-        cat("--buckets: ", proto::quote(source), " must list from 1 to 100000 sizes"));
+    throw std::invalid_argument(cat("--buckets: ", quote(source), " must list from 1 to 100000 sizes"));
   }
   return replay;
 }

@@ -3,11 +3,9 @@
 
 #include "client/cli/bench/report.hpp"
 #include "client/cli/input/quantity.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
-
-using proto::cat;
 
 std::string describe_call(const Call& call) {
   std::string text(proto::name_of(call.kind));
@@ -18,8 +16,8 @@ std::string describe_call(const Call& call) {
 
 std::string describe_replay(const BenchOptions& options) {
   const Replay& replay = *options.replay;
-  return cat(replay.name, ": ", proto::format_bytes(replay.count() * proto::size_of(options.dtypes[0])),
-             " in ", show_count(static_cast<int>(replay.buckets.size()), "bucket"), ", with ",
+  return cat(replay.name, ": ", format_bytes(replay.count() * proto::size_of(options.dtypes[0])), " in ",
+             show_count(static_cast<int>(replay.buckets.size()), "bucket"), ", with ",
              show_seconds(replay.compute_seconds()), " of compute a step");
 }
 
@@ -56,8 +54,8 @@ Table percentile_table(const Report& report) {
   Table table = {{"in place", "size", "iterations", "p50", "p99", "into the pool"}};
   const auto add = [&table](const std::string& name, size_t bytes, const Measurement& figures) {
     const auto add_line = [&](const std::string& label, const Timing& timing, const std::string& rate) {
-      table.push_back({label, proto::format_bytes(bytes), cat(timing.iterations),
-                       show_seconds(timing.p50_seconds), show_seconds(timing.p99_seconds), rate});
+      table.push_back({label, format_bytes(bytes), cat(timing.iterations), show_seconds(timing.p50_seconds),
+                       show_seconds(timing.p99_seconds), rate});
     };
     add_line(name, figures, show_gbps(figures.pool_gbps));
     for (size_t job = 0; figures.jobs.size() > 1 && job < figures.jobs.size(); ++job)
@@ -81,8 +79,8 @@ Table reducer_table(const Report& report) {
   Table table = {{"reducer", "share", "sent to it"}};
   if (probe) table[0].emplace_back("alone");
   for (const Traffic& reducer : report.reducers) {
-    table.push_back({reducer.address, show_percent(share_of(reducer, report.reducers)),
-                     proto::format_bytes(reducer.sent)});
+    table.push_back(
+        {reducer.address, show_percent(share_of(reducer, report.reducers)), format_bytes(reducer.sent)});
     if (!probe) continue;
     const auto alone = std::ranges::find(probe->alone, reducer.address, &Probe::Reducer::address);
     table.back().push_back(alone == probe->alone.end() ? "-" : show_gbps(alone->gbps));

@@ -1,7 +1,7 @@
 #include <cstdio>
 
 #include "client/cli/bench/report.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -21,7 +21,7 @@ void print_columns(const std::optional<Measurement>& figures) {
     return;
   }
   std::printf("  %10.1f  %7.3f  %7.3f  %7s", figures->mean_seconds * 1e6, figures->algbw, figures->busbw,
-              figures->wrong ? proto::cat(*figures->wrong).c_str() : "N/A");
+              figures->wrong ? cat(*figures->wrong).c_str() : "N/A");
 }
 
 }  // namespace
@@ -37,8 +37,8 @@ void print_preamble(const BenchOptions& options, const Report& report) {
   }
   if (report.jobs > 1) std::printf("# %d such jobs at once\n", report.jobs);
   if (options.duration)
-    std::printf("# For %s, in place of those iters\n", proto::format_seconds(*options.duration).c_str());
-  if (options.replay) std::printf("# Replay of %s\n", proto::printable(describe_replay(options)).c_str());
+    std::printf("# For %s, in place of those iters\n", format_seconds(*options.duration).c_str());
+  if (options.replay) std::printf("# Replay of %s\n", printable(describe_replay(options)).c_str());
   if (report.own_pool)
     std::puts("# All of them share this machine, so the figures show its CPU and no network.");
   std::fflush(stdout);
@@ -62,7 +62,7 @@ void print_footer(const BenchOptions& options, const Report& report) {
   std::printf("#\n%s#\n%s#\n", aligned(percentile_table(report), "# ").c_str(),
               aligned(reducer_table(report), "# ").c_str());
   if (!report.own_pool) std::printf("# %s\n#\n", describe_generator(report).c_str());
-  const std::string verdict = proto::cat(report.wrong, report.wrong == 0 ? " OK" : " FAILED");
+  const std::string verdict = cat(report.wrong, report.wrong == 0 ? " OK" : " FAILED");
   std::printf("# Out of bounds values : %s\n", options.checks == 0 ? "not checked" : verdict.c_str());
   std::printf("# Avg bus bandwidth    : %g\n#\n", report.average_busbw);
 }

@@ -8,13 +8,12 @@
 #include <initializer_list>
 #include <vector>
 
+#include "common/base/text.hpp"
 #include "common/config/values.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
-using proto::cat;
 using Text = std::string_view;
 
 constexpr Text kDigits = "0123456789";

@@ -8,14 +8,13 @@
 #include <stdexcept>
 
 #include "client/cli/input/quantity.hpp"
+#include "common/base/text.hpp"
 #include "common/config/values.hpp"
 #include "common/net/socket.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
-using proto::cat;
 using Text = std::string_view;
 
 constexpr size_t kMaxFileBytes = size_t{16} << 20;
@@ -180,7 +179,7 @@ std::vector<SheetRow> read_rows(const TextFile& file, std::span<const Record> re
 }  // namespace
 
 TextFile read_text_file(Text flag, const std::string& path) {
-  TextFile file{proto::quote(path)};
+  TextFile file{quote(path)};
   std::string bytes(kMaxFileBytes + 1, '\0');
   const std::unique_ptr<FILE, int (*)(FILE*)> stream(std::fopen(path.c_str(), "rb"), std::fclose);
   if (stream) bytes.resize(std::fread(bytes.data(), 1, bytes.size(), stream.get()));

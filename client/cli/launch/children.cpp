@@ -12,8 +12,8 @@
 #include <system_error>
 #include <thread>
 
+#include "common/base/text.hpp"
 #include "common/net/socket.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -62,13 +62,13 @@ int shell_status(int wait_status) {
 }
 
 std::string describe_end(int wait_status) {
-  if (WIFEXITED(wait_status)) return proto::cat("exited with status ", WEXITSTATUS(wait_status));
+  if (WIFEXITED(wait_status)) return cat("exited with status ", WEXITSTATUS(wait_status));
   const int number = WTERMSIG(wait_status);
-  return proto::cat("was killed by signal ", number, " (", strsignal(number), ")");
+  return cat("was killed by signal ", number, " (", strsignal(number), ")");
 }
 
 CannotExecute::CannotExecute(const std::string& program, int error)
-    : std::runtime_error(proto::cat("cannot run ", proto::quote(program), ": ", net::error_text(error))),
+    : std::runtime_error(cat("cannot run ", quote(program), ": ", net::error_text(error))),
       status(error == ENOENT ? 127 : 126) {}
 
 void execute(std::vector<std::string> program) {

@@ -5,16 +5,15 @@
 #include <thread>
 
 #include "client/cli/launch/launch.hpp"
+#include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/net/clock.hpp"
 #include "common/net/socket.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
 using namespace std::chrono_literals;
-using proto::cat;
 
 // Connecting a datagram socket picks its route, and sends nothing.
 bool is_ours(const net::Address& address) {
@@ -26,7 +25,7 @@ bool is_ours(const net::Address& address) {
 
 std::vector<config::Endpoint> entries_on_this_machine() {
   const auto pool = config::parse_pool("ALLSUM_SERVERS", config::variable("ALLSUM_SERVERS").value_or(""));
-  const proto::Time deadline = net::now() + timeout_from_environment();
+  const Time deadline = net::now() + timeout_from_environment();
   for (;; std::this_thread::sleep_for(500ms)) {
     std::vector<config::Endpoint> ours;
     std::string trouble;

@@ -9,16 +9,14 @@
 
 #include "client/cli/command.hpp"
 #include "client/cli/launch/colocate.hpp"
+#include "common/base/text.hpp"
 #include "common/config/endpoint.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/machine.hpp"
 #include "common/net/socket.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
-
-using proto::cat;
 
 constexpr int kDefaultReducers = 2;
 constexpr const char* kLoopback = "127.0.0.1";
@@ -83,8 +81,8 @@ std::string server_program() {
   return server;
 }
 
-proto::Duration timeout_from_environment() {
-  return std::chrono::ceil<proto::Duration>(
+Duration timeout_from_environment() {
+  return std::chrono::ceil<Duration>(
       config::parse_duration("ALLSUM_TIMEOUT", config::variable("ALLSUM_TIMEOUT").value_or("600")));
 }
 

@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "client/cli/launch/supervisor.hpp"
+#include "common/base/time.hpp"
 #include "common/config/endpoint.hpp"
 #include "common/config/launcher.hpp"
-#include "proto/time.hpp"
 
 namespace allsum::cli {
 
@@ -26,7 +26,7 @@ struct Launch {
 bool pool_is_named();
 
 // ALLSUM_TIMEOUT. Throws std::invalid_argument.
-proto::Duration timeout_from_environment();
+Duration timeout_from_environment();
 
 // This process's number among those that a launcher started on this machine, or 0.
 int local_rank();

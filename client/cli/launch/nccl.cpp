@@ -8,8 +8,8 @@
 #include <fstream>
 
 #include "client/cli/command.hpp"
+#include "common/base/text.hpp"
 #include "common/config/environment.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -51,12 +51,12 @@ bool names_allsum(const std::string& value) {
 Variables nccl_variables() {
   const auto folder = plugin_folder();
   if (!folder) {
-    say(proto::cat(kPluginFile, " is not beside liballsum, so NCCL will not use allsum's plugin"));
+    say(cat(kPluginFile, " is not beside liballsum, so NCCL will not use allsum's plugin"));
     return {};
   }
   for (const char* name : {"NCCL_NET", "NCCL_NET_PLUGIN"}) {
     if (const auto value = users_value(name); value && !names_allsum(*value)) {
-      say(proto::cat(name, " is ", proto::quote(*value), ", so NCCL will not use allsum's plugin"));
+      say(cat(name, " is ", quote(*value), ", so NCCL will not use allsum's plugin"));
       return {};
     }
   }
@@ -66,7 +66,7 @@ Variables nccl_variables() {
   std::erase_if(variables, [](const auto& entry) { return users_value(entry.first).has_value(); });
   // Last, so that the user's folders still win. An empty entry would mean the current folder.
   const auto path = config::variable("LD_LIBRARY_PATH");
-  variables["LD_LIBRARY_PATH"] = path ? proto::cat(*path, ":", *folder) : *folder;
+  variables["LD_LIBRARY_PATH"] = path ? cat(*path, ":", *folder) : *folder;
   return variables;
 }
 

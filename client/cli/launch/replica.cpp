@@ -8,11 +8,11 @@
 
 #include "client/cli/command.hpp"
 #include "client/cli/status/inquire.hpp"
+#include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/net/address.hpp"
 #include "common/net/clock.hpp"
 #include "proto/limits.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -20,11 +20,10 @@ namespace {
 using namespace std::chrono_literals;
 using config::Cluster;
 using config::variable;
-using proto::cat;
 
 // Other workers may be waiting for this one already, so a reducer that is gone for good must not hold it
 // long.
-constexpr proto::Duration kLateReducerWait = 60s;
+constexpr Duration kLateReducerWait = 60s;
 
 // Cloud Logging would show a plain line on standard error as an error.
 void report(const char* severity, const std::string& line) {
@@ -75,7 +74,7 @@ std::string lookup_trouble(const config::Endpoint& endpoint) {
 
 // Asks those that have not answered yet, drops those that do, and says what is wrong with the first of the
 // rest.
-std::string call_roll(std::vector<config::Endpoint>& missing, proto::Duration limit) {
+std::string call_roll(std::vector<config::Endpoint>& missing, Duration limit) {
   const std::vector<Answer> answers = inquire(missing, credentials_from_environment(), limit);
   std::vector<config::Endpoint> rest;
   std::string trouble;
@@ -96,24 +95,23 @@ std::string call_roll(std::vector<config::Endpoint>& missing, proto::Duration li
 // Until the primary's name resolves and all of `pool` answers. It may leave threads behind, so it is for a
 // process about to exec.
 void wait_for_replicas(const Cluster& cluster, const std::vector<config::Endpoint>& pool) {
-  const proto::Duration limit = timeout_from_environment();
+  const Duration limit = timeout_from_environment();
   const bool speaks = local_rank() == 0;
   std::vector<config::Endpoint> missing = pool;
-  const proto::Time start = net::now();
-  proto::Time last_arrival = start;
-  for (proto::Time next_word = start;; std::this_thread::sleep_for(500ms)) {
+  const Time start = net::now();
+  Time last_arrival = start;
+  for (Time next_word = start;; std::this_thread::sleep_for(500ms)) {
     const size_t were_missing = missing.size();
-    const std::string reducers = call_roll(missing, std::min<proto::Duration>(limit, 10s));
+    const std::string reducers = call_roll(missing, std::min<Duration>(limit, 10s));
     const std::string primary = cluster.workers.size() > 1 ? lookup_trouble(cluster.workers.front()) : "";
     if (reducers.empty() && primary.empty()) return;
     const std::string awaited = primary.empty() ? reducers : cat("the primary (", primary, ")");
 
-    const proto::Time now = net::now();
+    const Time now = net::now();
     if (missing.size() < were_missing) last_arrival = now;
     const bool has_pool = pool.empty() || missing.size() < pool.size();
     if (now - start >= limit && !(has_pool && primary.empty())) {
-      throw std::runtime_error(
-          cat("waited ", proto::format_seconds(limit), " (ALLSUM_TIMEOUT) for ", awaited));
+      throw std::runtime_error(cat("waited ", format_seconds(limit), " (ALLSUM_TIMEOUT) for ", awaited));
     }
     if (has_pool && primary.empty() && now - last_arrival >= std::min(limit / 10, kLateReducerWait)) {
       if (speaks)

@@ -13,14 +13,13 @@
 #include <system_error>
 
 #include "client/cli/command.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
-using proto::cat;
 
 constexpr size_t kLogTailBytes = 16384;
 
@@ -135,7 +134,7 @@ pid_t Supervisor::spawn(const Variables& variables, const std::function<int()>& 
     status = body();
   } catch (const std::exception& error) {
     status = exit_status_of(error);
-    const std::string line = proto::printable(error.what()).substr(0, PIPE_BUF - 1) + "\n";
+    const std::string line = printable(error.what()).substr(0, PIPE_BUF - 1) + "\n";
     std::ignore = write(error_sink_, line.data(), line.size());
   }
   std::exit(status);

@@ -4,12 +4,11 @@
 #include <cmath>
 
 #include "client/cli/input/quantity.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
-using proto::cat;
 using Look = Series::Look;
 using Scale = Axis::Scale;
 
@@ -52,7 +51,7 @@ constexpr int kColours = 6;
 
 std::string escaped(std::string_view text) {
   std::string result;
-  for (const char c : proto::printable(text)) {
+  for (const char c : printable(text)) {
     const bool special = std::string_view("&<>\"'").find(c) != std::string_view::npos;
     result += special ? cat("&#", static_cast<int>(c), ";") : std::string(1, c);
   }
@@ -189,13 +188,13 @@ std::string draw(const Chart& chart) {
 std::string aligned(const Table& table, std::string_view prefix) {
   std::vector<size_t> widths(table.at(0).size());
   for (const auto& row : table) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], proto::printable(row[i]).size());
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], printable(row[i]).size());
   }
   std::string text;
   for (const auto& row : table) {
     text += prefix;
     for (size_t i = 0; i < row.size(); ++i) {
-      const std::string cell = proto::printable(row[i]), padding(widths[i] - cell.size(), ' ');
+      const std::string cell = printable(row[i]), padding(widths[i] - cell.size(), ' ');
       text += i == 0 ? cell + padding : cat("  ", padding, cell);
     }
     text += '\n';
@@ -205,7 +204,7 @@ std::string aligned(const Table& table, std::string_view prefix) {
 
 Axis size_axis() {
   return {"message size", Scale::kPowersOfTwo,
-          [](double bytes) { return proto::format_bytes(static_cast<uint64_t>(bytes)); }};
+          [](double bytes) { return format_bytes(static_cast<uint64_t>(bytes)); }};
 }
 Axis time_axis(std::string title) { return {std::move(title), Scale::kPowersOfTen, show_seconds}; }
 Axis rate_axis(std::string title) {

@@ -5,12 +5,10 @@
 
 #include "client/cli/input/quantity.hpp"
 #include "client/cli/plan/model.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
 namespace {
-
-using proto::cat;
 
 constexpr double kSmallBytes = 4 << 10;
 constexpr double kLargeBytes = 256 << 10;

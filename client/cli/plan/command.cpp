@@ -11,13 +11,12 @@
 #include "client/cli/input/quantity.hpp"
 #include "client/cli/output.hpp"
 #include "client/cli/plan/report.hpp"
+#include "common/base/text.hpp"
 #include "proto/limits.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
-using proto::cat;
 using Text = std::string_view;
 
 constexpr double kDefaultLatency = 50e-6;

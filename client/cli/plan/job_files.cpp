@@ -3,12 +3,11 @@
 #include <stdexcept>
 
 #include "client/cli/plan/report.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
-using proto::cat;
 using Text = std::string_view;
 
 constexpr Text kVertexJob =
@@ -32,7 +31,7 @@ std::string filled(Text example, const std::vector<Edit>& edits) {
   std::string text;
   for (const Edit& edit : edits) {
     const size_t at = example.find(edit.key);
-    if (at == Text::npos) throw std::logic_error(cat("the example job file lacks ", proto::quote(edit.key)));
+    if (at == Text::npos) throw std::logic_error(cat("the example job file lacks ", quote(edit.key)));
     text += cat(example.substr(0, at + edit.key.size()), edit.value);
     example.remove_prefix(example.find('\n', at + edit.key.size()));
   }
@@ -44,7 +43,7 @@ std::string scalar(const std::string& text) {
   constexpr Text kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
   const bool plain = text.find_first_of(kLetters) == 0 && text.find_first_not_of(kLetters) != Text::npos &&
                      text.find_first_not_of(cat(kLetters, "0123456789._-")) == Text::npos;
-  return plain ? text : proto::quote(text);
+  return plain ? text : quote(text);
 }
 
 std::string type_or(const Machine& machine, const char* placeholder) {
@@ -62,7 +61,7 @@ int ranks_on(const Machine& worker) { return std::max(1, gpus_of(worker)); }
 
 std::string heading(const Plan& plan) {
   return cat(
-      "# From allsum plan: ", proto::printable(describe_advice(plan)), "\n",
+      "# From allsum plan: ", printable(describe_advice(plan)), "\n",
       plan.worker.name.empty() ? "# It has one GPU a worker, since no --worker-type was given.\n" : "");
 }
 

@@ -2,13 +2,12 @@
 #include <nlohmann/json.hpp>
 
 #include "client/cli/plan/report.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using proto::cat;
 
 Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
 Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }

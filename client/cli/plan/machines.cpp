@@ -8,13 +8,11 @@
 #include <utility>
 
 #include "client/cli/input/quantity.hpp"
+#include "common/base/text.hpp"
 #include "common/config/values.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
-
-using proto::cat;
 
 std::string key_of(std::string_view name) {
   std::string key = config::lower_case(config::trim(name));

@@ -2,14 +2,13 @@
 
 #include "client/cli/input/quantity.hpp"
 #include "client/cli/plan/report.hpp"
+#include "common/base/text.hpp"
 #include "proto/limits.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
 using Look = Series::Look;
-using proto::cat;
 
 enum Colour { kDedicated, kRing, kMixed, kMeasured };
 

@@ -5,13 +5,11 @@
 
 #include "client/cli/input/quantity.hpp"
 #include "client/cli/plan/report.hpp"
+#include "common/base/text.hpp"
 #include "proto/limits.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::cli {
 namespace {
-
-using proto::cat;
 
 std::string describe(const Machine& machine, double gbps) {
   return cat(machine.name, machine.name.empty() ? "" : ", ", show_gbps(gbps),
@@ -75,7 +73,7 @@ std::string one_lost(const Estimate& pool) {
 
 std::string wrapped(std::string_view sentence) {
   constexpr size_t kWidth = 100;
-  std::istringstream words(proto::printable(sentence));
+  std::istringstream words(printable(sentence));
   std::string text, line;
   for (std::string word; words >> word; line += cat(line.empty() ? "" : " ", word)) {
     if (!line.empty() && line.size() + word.size() >= kWidth) text += std::exchange(line, " ") + "\n";
@@ -101,7 +99,7 @@ std::vector<std::string> describe_question(const Plan& plan) {
       cat("Workers: ", plan.cluster.workers, " x ", describe(plan.worker, plan.cluster.worker_gbps)),
       cat("Reducers: ", describe(plan.reducer, plan.cluster.reducer_gbps)),
       cat("Latency: ", show_seconds(plan.cluster.latency), " one way"),
-      cat("A step: ", proto::format_bytes(static_cast<uint64_t>(work.bytes)), " of gradients",
+      cat("A step: ", format_bytes(static_cast<uint64_t>(work.bytes)), " of gradients",
           work.compute ? cat(", ", show_seconds(*work.compute), " of compute, ", show_percent(work.overlap),
                              " overlap")
                        : "")};

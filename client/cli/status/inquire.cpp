@@ -5,11 +5,11 @@
 #include <deque>
 
 #include "client/cli/status/snapshot_reader.hpp"
-#include "client/runtime/dial.hpp"
+#include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/values.hpp"
 #include "common/net/clock.hpp"
-#include "proto/text.hpp"
+#include "common/net/dial.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -52,7 +52,7 @@ class Interview {
   }
 
  private:
-  client::Dial dial_;
+  net::Dial dial_;
   std::optional<net::Channel> channel_;
   SnapshotReader reader_;
   Answer answer_;
@@ -66,9 +66,9 @@ net::Credentials credentials_from_environment() {
 }
 
 std::vector<Answer> inquire(std::span<const config::Endpoint> pool, const net::Credentials& credentials,
-                            proto::Duration limit) {
+                            Duration limit) {
   constexpr int kLookupPollMs = 10;  // a name lookup has no descriptor to wait on
-  const proto::Time deadline = net::now() + limit;
+  const Time deadline = net::now() + limit;
   std::deque<Interview> interviews;
   for (const config::Endpoint& endpoint : pool) interviews.emplace_back(endpoint, credentials);
 
@@ -85,7 +85,7 @@ std::vector<Answer> inquire(std::span<const config::Endpoint> pool, const net::C
 
   std::vector<Answer> answers;
   for (Interview& interview : interviews) {
-    if (!interview.over()) interview.answer().trouble = "no answer in " + proto::format_seconds(limit);
+    if (!interview.over()) interview.answer().trouble = "no answer in " + format_seconds(limit);
     answers.push_back(std::move(interview.answer()));
   }
   return answers;

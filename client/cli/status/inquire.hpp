@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "common/base/time.hpp"
 #include "common/config/endpoint.hpp"
 #include "common/net/handshake.hpp"
 #include "proto/snapshot.hpp"
-#include "proto/time.hpp"
 
 namespace allsum::cli {
 
@@ -17,7 +17,7 @@ struct Answer {
   std::optional<proto::Snapshot> snapshot;
   std::string trouble;   // why there is no snapshot
   bool refused = false;  // trying again would not help
-  proto::Time began{};   // when the snapshot started to arrive
+  Time began{};          // when the snapshot started to arrive
 };
 
 // The token, and ALLSUM_ENCRYPT. Throws std::invalid_argument.
@@ -25,6 +25,6 @@ net::Credentials credentials_from_environment();
 
 // Asks all reducers at once, and gives each `limit` to answer.
 std::vector<Answer> inquire(std::span<const config::Endpoint> pool, const net::Credentials& credentials,
-                            proto::Duration limit);
+                            Duration limit);
 
 }  // namespace allsum::cli

@@ -1,13 +1,12 @@
 #include <nlohmann/json.hpp>
 
 #include "client/cli/status/summary.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using proto::printable;
 
 double seconds(uint64_t milliseconds) { return static_cast<double>(milliseconds) / 1e3; }
 

@@ -40,7 +40,7 @@ int show_status(Options options) {
   net::Credentials credentials = credentials_from_environment();
   find_pool(options.pool, credentials);
   const auto ask = [&] {
-    return inquire(options.pool, credentials, std::chrono::ceil<proto::Duration>(options.timeout));
+    return inquire(options.pool, credentials, std::chrono::ceil<Duration>(options.timeout));
   };
   const auto answered = [](const Answer& answer) { return answer.snapshot.has_value(); };
   const bool redraws = options.watch && !options.json && isatty(STDOUT_FILENO) != 0;

@@ -30,7 +30,7 @@ void merge_open_call(JobState& known, const JobState& news) {
   known.awaited = union_of(known.awaited, news.awaited);
 }
 
-void merge(JobSummary& summary, const Job& job, proto::Time taken) {
+void merge(JobSummary& summary, const Job& job, Time taken) {
   JobState& known = summary.state;
   const JobState& news = job.state;
   if (summary.ranks.empty()) {
@@ -56,7 +56,7 @@ void merge(JobSummary& summary, const Job& job, proto::Time taken) {
     if (rank.host.empty()) rank.host = seen.address.substr(0, seen.address.rfind(':'));
     rank.waited_seconds = std::max(rank.waited_seconds, static_cast<double>(seen.waited_us) / 1e6);
     for (const proto::LongWait& wait : seen.long_waits) {
-      const proto::Time end = taken - std::chrono::milliseconds(wait.ended_ms_ago);
+      const Time end = taken - std::chrono::milliseconds(wait.ended_ms_ago);
       rank.long_waits.emplace_back(end - std::chrono::milliseconds(wait.ms), end);
     }
     if (news.recent_ms == 0) continue;
@@ -71,7 +71,7 @@ void join_long_waits(RankSummary& rank, uint64_t recent_ms) {
   if (rank.long_waits.empty() || recent_ms == 0) return;
   std::ranges::sort(rank.long_waits);
   std::chrono::duration<double, std::milli> total{};
-  proto::Time counted_until = rank.long_waits.front().first;
+  Time counted_until = rank.long_waits.front().first;
   for (const auto& [from, until] : rank.long_waits) {
     if (until <= counted_until) continue;
     total += until - std::max(from, counted_until);

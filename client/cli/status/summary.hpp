@@ -23,8 +23,8 @@ struct ReducerSummary {
 struct RankSummary {
   std::string host;  // empty unless it is connected
   double waited_seconds = 0;
-  double recent_share = 0;  // of the recent time, for which the others waited for it
-  std::vector<std::pair<proto::Time, proto::Time>> long_waits;  // all reducers', on our clock
+  double recent_share = 0;                        // of the recent time, for which the others waited for it
+  std::vector<std::pair<Time, Time>> long_waits;  // all reducers', on our clock
 };
 
 struct JobSummary {

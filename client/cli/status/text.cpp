@@ -3,13 +3,11 @@
 #include <cstdio>
 
 #include "client/cli/status/summary.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::cli {
 namespace {
 
-using proto::cat;
-using proto::printable;
 using Row = std::vector<std::string>;
 
 std::string decimal(double value, int digits) {
@@ -53,7 +51,7 @@ Row row_of(const ReducerSummary& reducer) {
           gigabits(reducer.sent_per_second),
           cat(state.view_changes),
           cat(state.refusals),
-          cat(proto::format_bytes(state.memory_reserved), " of ", proto::format_bytes(state.memory_limit))};
+          cat(format_bytes(state.memory_reserved), " of ", format_bytes(state.memory_limit))};
 }
 
 // "rank 1 (10.0.0.5), rank 4 (10.0.0.8) and 9 more"
@@ -75,8 +73,7 @@ std::string describe(const JobSummary& job, const proto::Sighting& sighting) {
 
 std::string describe(const JobSummary& job) {
   const proto::JobState& state = job.state;
-  std::string text =
-      cat("\njob ", proto::quote(state.job), ": ", job.phase(), ", ", state.world_size, " ranks");
+  std::string text = cat("\njob ", quote(state.job), ": ", job.phase(), ", ", state.world_size, " ranks");
   if (state.cohort != 0) {
     text +=
         cat(" on ", state.reducers_in_use, " of ", state.pool_size, " reducers, at call ", state.calls, ", ",

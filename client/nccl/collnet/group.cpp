@@ -4,8 +4,8 @@
 
 #include "client/nccl/plugin.hpp"
 #include "client/nccl/report.hpp"
+#include "common/base/text.hpp"
 #include "common/net/thread.hpp"
-#include "proto/text.hpp"
 #include "proto/types.hpp"
 
 namespace allsum::nccl {
@@ -40,7 +40,7 @@ void check(allsum_status status) {
                              : status == ALLSUM_MISMATCH       ? abi::Result::kInvalidUsage
                              : status == ALLSUM_SYSTEM_ERROR   ? abi::Result::kSystemError
                                                                : abi::Result::kRemoteError;
-  throw Failure(result, proto::cat("an all-reduce through the reducers failed: ", allsum_last_error()));
+  throw Failure(result, cat("an all-reduce through the reducers failed: ", allsum_last_error()));
 }
 
 std::string job_name(const Secret& group) {
@@ -100,13 +100,13 @@ Group::Group(Member& self, std::span<const MemberHandle> members, int rank, cons
     fall_back(*objection);
   }
   const allsum_counters counters = counters_of(comm);
-  log_info(proto::cat("node ", rank, " of ", members.size(), " joined ", job, " on ",
-                      counters.reducers_in_use, " of ", counters.reducers, " reducers"));
+  log_info(cat("node ", rank, " of ", members.size(), " joined ", job, " on ", counters.reducers_in_use,
+               " of ", counters.reducers, " reducers"));
 }
 
 Group::Call* Group::post(const void* in, void* out, size_t count, int dtype, int op) {
   if (!is_supported(dtype, op)) {
-    throw std::invalid_argument(proto::cat("the reducers do not know type ", dtype, " with operator ", op));
+    throw std::invalid_argument(cat("the reducers do not know type ", dtype, " with operator ", op));
   }
   const std::lock_guard lock(mutex_);
   if (free_calls_.empty()) free_calls_.push_back(&calls_.emplace_back());
@@ -139,8 +139,8 @@ void Group::release() {
 void Group::close() {
   release();
   const allsum_counters counters = counters_of(comm_.get());
-  log_info(proto::cat("left the reducers: calls=", counters.calls, " bytes_sent=", counters.bytes_sent,
-                      " bytes_received=", counters.bytes_received, " failovers=", counters.failovers));
+  log_info(cat("left the reducers: calls=", counters.calls, " bytes_sent=", counters.bytes_sent,
+               " bytes_received=", counters.bytes_received, " failovers=", counters.failovers));
 }
 
 }  // namespace allsum::nccl

@@ -9,9 +9,9 @@
 
 #include "client/nccl/plugin.hpp"
 #include "client/nccl/report.hpp"
+#include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/per_process.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::nccl {
 namespace {
@@ -55,10 +55,9 @@ Result init(size_t /*ranks*/, size_t nodes, abi::Logger logger, void** context) 
     const bool gains = pool_beats_ring(tuner.tuning, nodes);
     tuner.for_long_calls = gains ? Advice::kReducers : Advice::kPoolTooSmall;
     if (!tuner.silent && nodes > 1) {
-      log_info(proto::cat(
-          "with ", nodes, " nodes and ", tuner.tuning.reducers, " reducers, ",
-          gains ? "all-reduce takes the reducers from " + proto::format_bytes(tuner.tuning.least_bytes)
-                : "a ring is at least as fast, so all-reduce stays off the reducers"));
+      log_info(cat("with ", nodes, " nodes and ", tuner.tuning.reducers, " reducers, ",
+                   gains ? "all-reduce takes the reducers from " + format_bytes(tuner.tuning.least_bytes)
+                         : "a ring is at least as fast, so all-reduce stays off the reducers"));
     }
     *context = new Tuner(tuner);
   });

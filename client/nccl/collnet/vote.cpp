@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "client/nccl/transfer.hpp"
-#include "proto/text.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::nccl {
 namespace {
@@ -35,7 +35,7 @@ bool read_more(const net::Fd& socket, Ballot& ballot) {
 
 Objection objection_in(const Ballot& ballot) {
   const std::string_view text(ballot.text.data(), strnlen(ballot.text.data(), ballot.text.size()));
-  return text.empty() ? Objection() : proto::printable(text);
+  return text.empty() ? Objection() : printable(text);
 }
 
 template <class Condition>
@@ -100,13 +100,13 @@ Objection vote(Member& self, std::span<const MemberHandle> members, const Object
   const auto found = std::ranges::find(members, self.handle.group, &MemberHandle::group);
   if (found == members.end()) return "this node's handle is not among the group's";
   const auto place = static_cast<size_t>(found - members.begin());
-  Objection signed_own = own ? proto::cat(name_of(self.handle), " says: ", *own) : Objection();
+  Objection signed_own = own ? cat(name_of(self.handle), " says: ", *own) : Objection();
   try {
     if (place == 0) return tally(*self.listener, members.subspan(1), signed_own, limit);
     return ask(self, members, place, signed_own, limit + grace);
   } catch (const std::exception& error) {
     return signed_own ? signed_own
-                      : proto::cat("the vote at ", name_of(members.front()), " broke off: ", error.what());
+                      : cat("the vote at ", name_of(members.front()), " broke off: ", error.what());
   }
 }
 

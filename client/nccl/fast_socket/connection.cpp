@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <system_error>
 
+#include "common/base/text.hpp"
 #include "common/net/socket.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::nccl {
 namespace {
@@ -132,7 +132,7 @@ void Connection::end_with_current_exception() {
   } catch (const Failure& failure) {
     ended_ = failure;
   } catch (const std::system_error& error) {
-    ended_.emplace(abi::Result::kRemoteError, proto::cat("lost the peer at ", peer_, ": ", error.what()));
+    ended_.emplace(abi::Result::kRemoteError, cat("lost the peer at ", peer_, ": ", error.what()));
   } catch (const std::exception& error) {
     ended_.emplace(abi::Result::kSystemError, error.what());
   }

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "client/nccl/transfer.hpp"
+#include "common/base/text.hpp"
 #include "common/net/socket.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::nccl {
 
@@ -70,8 +70,8 @@ void Receiver::announce(const Record& record) {
   const Request& receive = request(announced_);
   if (record.bytes > receive.bytes) {
     throw Failure(abi::Result::kInvalidUsage,
-                  proto::cat("the peer at ", peer(), " sent ", record.bytes, " bytes to a receive of ",
-                             receive.bytes, "; the ranks' calls or NCCL settings differ"));
+                  cat("the peer at ", peer(), " sent ", record.bytes, " bytes to a receive of ",
+                      receive.bytes, "; the ranks' calls or NCCL settings differ"));
   }
   std::unique_lock lock(matching_);
   Message& message = messages_[slot(announced_++)];
@@ -164,7 +164,7 @@ Receiver::Message* Receiver::claim(size_t lane, const PieceHeader& header) {
 }
 
 std::string Receiver::counters() const {
-  return proto::cat("received from ", peer(), ": messages=", recorded_, " busy_polls=", busy_polls_);
+  return cat("received from ", peer(), ": messages=", recorded_, " busy_polls=", busy_polls_);
 }
 
 }  // namespace allsum::nccl

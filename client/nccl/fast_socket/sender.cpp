@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "client/nccl/transfer.hpp"
+#include "common/base/text.hpp"
 #include "common/net/clock.hpp"
 #include "common/net/socket.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::nccl {
 namespace {
@@ -49,16 +49,15 @@ Sender::Sender(std::vector<net::Fd> sockets, const NetSettings& settings)
       notice_refusal("TCP_NOTSENT_LOWAT", errno, "a flow that slows down is noticed later");
     }
     lanes_.push_back({SendLane(socket, settings.shortcuts.zero_copy_bytes)});
-    ports += proto::cat(lane == 0 ? "" : ",", net::to_endpoint(net::local_address(socket)).port);
+    ports += cat(lane == 0 ? "" : ",", net::to_endpoint(net::local_address(socket)).port);
   }
-  log_info(proto::cat("sending to ", peer(), ": data_ports=", ports));
+  log_info(cat("sending to ", peer(), ": data_ports=", ports));
 }
 
 void Sender::start(const Request& request) {
   if (request.bytes > kMaxMessageBytes) {
-    throw Failure(
-        abi::Result::kInvalidArgument,
-        proto::cat("a message of ", request.bytes, " bytes is over the limit of ", kMaxMessageBytes));
+    throw Failure(abi::Result::kInvalidArgument,
+                  cat("a message of ", request.bytes, " bytes is over the limit of ", kMaxMessageBytes));
   }
   write_control();
   if (!is_spread(request)) return;
@@ -159,7 +158,7 @@ Connection::LaneSet Sender::give(size_t lane, size_t bytes) {
 
 void Sender::take_back_pages() {
   for (Lane& lane : lanes_) lane.io.zero_copy().recall();
-  const proto::Time deadline = net::now() + kRecallLimit;
+  const Time deadline = net::now() + kRecallLimit;
   for (Lane& lane : lanes_) lane.io.zero_copy().await_return(deadline);
 }
 
@@ -169,15 +168,14 @@ std::string Sender::counters() const {
   uint64_t dropped = 0;
   std::string bytes;
   for (const Lane& lane : lanes_) {
-    bytes += proto::cat(bytes.empty() ? "" : ",", lane.io.bytes());
+    bytes += cat(bytes.empty() ? "" : ",", lane.io.bytes());
     sends += lane.io.zero_copy().sends();
     confirmed += lane.io.zero_copy().confirmed();
     dropped += lane.io.zero_copy().was_dropped() ? 1 : 0;
   }
-  return proto::cat("sent to ", peer(), ": spread_messages=", spread_messages_, " bytes_by_socket=", bytes,
-                    " zero_copy_sends=", sends, " zero_copy_confirmed=", confirmed,
-                    " zero_copy_dropped=", dropped, " direct_messages=", direct_messages_,
-                    " inline_messages=", inline_messages_);
+  return cat("sent to ", peer(), ": spread_messages=", spread_messages_, " bytes_by_socket=", bytes,
+             " zero_copy_sends=", sends, " zero_copy_confirmed=", confirmed, " zero_copy_dropped=", dropped,
+             " direct_messages=", direct_messages_, " inline_messages=", inline_messages_);
 }
 
 }  // namespace allsum::nccl

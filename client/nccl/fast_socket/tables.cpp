@@ -6,8 +6,8 @@
 #include "client/nccl/fast_socket/receiver.hpp"
 #include "client/nccl/fast_socket/sender.hpp"
 #include "client/nccl/handshake.hpp"
+#include "common/base/text.hpp"
 #include "common/config/per_process.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::nccl {
 namespace {
@@ -134,10 +134,9 @@ Result accept(void* listener, void** receiver, void** /*offload*/) {
     if (!acceptor.waiting_since) acceptor.waiting_since = Clock::now();
     const Seconds limit = Plugin::get().settings.accept_timeout;
     if (Clock::now() - *acceptor.waiting_since > limit) {
-      throw Failure(
-          Result::kRemoteError,
-          proto::cat("a peer did not connect within ", proto::format_seconds(limit),
-                     " (ALLSUM_TIMEOUT); it has failed, cannot reach this node or lacks the plugin"));
+      throw Failure(Result::kRemoteError,
+                    cat("a peer did not connect within ", format_seconds(limit),
+                        " (ALLSUM_TIMEOUT); it has failed, cannot reach this node or lacks the plugin"));
     }
   });
 }
@@ -152,7 +151,7 @@ Result dereg_mr(void* comm, void* region) {
 Result post(void* comm, int buffers, void* data, size_t bytes, void** request) {
   *request = nullptr;  // it may hold a hint from NCCL
   return guarded([&] {
-    if (buffers != 1) throw std::invalid_argument(proto::cat("a receive takes one buffer, not ", buffers));
+    if (buffers != 1) throw std::invalid_argument(cat("a receive takes one buffer, not ", buffers));
     *request = connection(comm).post(data, bytes);
   });
 }

@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "common/base/text.hpp"
 #include "common/config/environment.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::driver {
 namespace {
@@ -31,20 +31,20 @@ std::string describe(abi::Result (*get)(int, Properties*), int index) {
       expect(limit >= 1 && limit <= size_t{1} << 40, "a size limit that NCCL accepts");
     }
   }
-  return proto::cat(p.name, " speed=", p.speed, " guid=", p.guid, " pci=", p.pci_path ? p.pci_path : "none");
+  return cat(p.name, " speed=", p.speed, " guid=", p.guid, " pci=", p.pci_path ? p.pci_path : "none");
 }
 
 }  // namespace
 
 PluginError::PluginError(abi::Result code)
-    : std::runtime_error(proto::cat("the plugin returned ", static_cast<int>(code))), result(code) {}
+    : std::runtime_error(cat("the plugin returned ", static_cast<int>(code))), result(code) {}
 
 void check(abi::Result result) {
   if (result != abi::Result::kSuccess) throw PluginError(result);
 }
 
 void expect(bool condition, const char* what) {
-  if (!condition) throw std::logic_error(proto::cat("expected ", what));
+  if (!condition) throw std::logic_error(cat("expected ", what));
 }
 
 abi::Result error_of(const std::function<void()>& call) {

@@ -4,10 +4,10 @@
 #include <cstdio>
 #include <fstream>
 
+#include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/values.hpp"
-#include "proto/text.hpp"
 
 namespace allsum::driver {
 
@@ -30,7 +30,7 @@ Job::Job() : folder_(config::variable("DRIVER_FOLDER").value_or(".")) {
 
 std::vector<Handle> Job::all_gather(const Handle& mine) {
   ++round_;
-  const auto name = [&](size_t rank) { return proto::cat(round_, "-", rank); };
+  const auto name = [&](size_t rank) { return cat(round_, "-", rank); };
   const auto draft = folder_ / (name(rank_) + ".draft");
   std::ofstream(draft).write(reinterpret_cast<const char*>(mine.data()), sizeof mine);
   std::filesystem::rename(draft, folder_ / name(rank_));

@@ -1,0 +1,87 @@
+#include <memory>
+#include <stdexcept>
+
+#include "client/cli/command.hpp"
+#include "client/cli/launch/colocate.hpp"
+#include "client/cli/launch/launch.hpp"
+#include "client/cli/launch/nccl.hpp"
+#include "client/cli/launch/replica.hpp"
+#include "common/base/text.hpp"
+#include "common/config/launcher.hpp"
+#include "proto/limits.hpp"
+
+namespace allsum::cli {
+namespace {
+
+// For a command that is about to start a pool that only this machine can reach.
+void check_for_other_ranks(bool colocate) {
+  const auto outer = config::placement_from_environment();
+  if (!outer || outer->world_size == 1) return;
+  const std::string place = cat("this is rank ", outer->rank, " of ", outer->world_size);
+  if (colocate)
+    throw std::invalid_argument(place + ", so --colocate needs the workers' machines in ALLSUM_SERVERS");
+  // No error, since a Slurm batch script has a rank too.
+  say(place +
+      ", and the other ranks will not find the reducers that it starts; to share a pool, set ALLSUM_SERVERS "
+      "or put `allsum run --` before the launcher");
+}
+
+// Not on rank 0, which a Slurm batch script is too.
+void check_for_other_jobs() {
+  std::optional<config::Placement> outer;
+  try {
+    outer = config::placement_from_environment();
+  } catch (const std::invalid_argument&) {
+    return;  // the ranks get their own in its place
+  }
+  if (!outer || outer->rank == 0) return;
+  say(cat("this is rank ", outer->rank, " of ", outer->world_size,
+          ", but -n starts a separate job on each; for one job, leave the ranks to the launcher"));
+}
+
+int run(Launch job, bool colocate, const std::vector<std::string>& program) {
+  if (program.empty()) throw std::invalid_argument("no program to run; try: allsum run -n 4 -- PROGRAM");
+  job.body = [&program]() -> int { execute(program); };
+  if (const auto cluster = config::cluster_from_environment()) {
+    take_place(*cluster, colocate, program, job);
+  } else if (!pool_is_named()) {
+    if (!job.ranks) check_for_other_ranks(colocate);
+    if (colocate && !job.reducers) job.reducers = 1;
+  } else if (colocate) {
+    job.colocated = entries_on_this_machine();
+  }
+  if (job.ranks && !job.machine) check_for_other_jobs();
+  job.variables.merge(nccl_variables());
+  return launch(job);
+}
+
+}  // namespace
+
+Command run_command() {
+  const auto job = std::make_shared<Launch>();
+  const auto colocate = std::make_shared<bool>();
+  return {
+      .name = "run",
+      .summary = "Run a program with a pool of reducers, on this machine or on a cluster.",
+      .footer =
+          "Examples:\n"
+          "  allsum run -n 4 -- ./train\n"
+          "  allsum run -- torchrun --nproc-per-node 4 train.py\n"
+          "If ALLSUM_SERVERS is set, that pool is used and none is started.\n"
+          "On Vertex AI it finds the pool, and this machine's place in the job, in CLUSTER_SPEC.",
+      .flags =
+          {{"-n,--ranks", "N", "Start N ranks. Without it the program runs once, with no rank",
+            take_integer(job->ranks, 1, proto::kMaxRanks)},
+           {"--reducers", "K", "Reducers to start (2)", take_integer(job->reducers, 1, proto::kMaxReducers)},
+           {"--colocate", "",
+            "Run a reducer on each worker's machine: those of CLUSTER_SPEC, or that ALLSUM_SERVERS lists",
+            turn_on(*colocate)},
+           {"--grace", "TIME", "From SIGTERM to SIGKILL for what still runs when the job ends (10s)",
+            take_with(job->grace, config::parse_duration)}},
+      .takes_program = true,
+      .run = [job, colocate](const std::vector<std::string>& program) {
+        return run(*job, *colocate, program);
+      }};
+}
+
+}  // namespace allsum::cli

@@ -1,0 +1,20 @@
+allsum_library(allsum_client_core
+  SOURCES core/balancer.cpp core/diagnosis.cpp core/gauge.cpp core/lane.cpp core/ledger.cpp core/liveness.cpp
+          core/membership.cpp core/pacer.cpp core/payload.cpp core/watchdog.cpp
+  LINKS allsum_proto allsum_reduce)
+
+# Apart, so that a test can see the settings that a communicator gets.
+allsum_library(allsum_client_config SOURCES runtime/config.cpp runtime/log.cpp runtime/unknown_variables.cpp
+  LINKS allsum_channel)
+target_include_directories(allsum_client_config PUBLIC ../include)
+
+allsum_shared_library(allsum EXPORTS "allsum_*"
+  SOURCES api.cpp runtime/communicator.cpp runtime/io_thread.cpp runtime/network.cpp runtime/process.cpp
+          runtime/request.cpp
+  LINKS allsum_client_config allsum_client_core)
+target_include_directories(allsum PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+set_target_properties(allsum PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+# C may pass any int for an enum, and is told so.
+set_source_files_properties(api.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=enum)
+add_library(allsum::allsum ALIAS allsum)

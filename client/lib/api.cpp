@@ -1,0 +1,253 @@
+// The C API. No exception gets past this file.
+#include <allsum/allsum.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <stdexcept>
+
+#include "client/lib/runtime/communicator.hpp"
+#include "client/lib/runtime/log.hpp"
+#include "client/lib/runtime/process.hpp"
+#include "client/lib/runtime/request.hpp"
+#include "common/base/text.hpp"
+#include "proto/limits.hpp"
+
+namespace client = allsum::client;
+namespace proto = allsum::proto;
+using proto::Kind;
+
+static_assert(ALLSUM_SYSTEM_ERROR == static_cast<int>(proto::Status::kSystemError));
+static_assert(ALLSUM_FLOAT8_E5M2 == static_cast<int>(proto::Dtype::kFloat8E5M2));
+static_assert(ALLSUM_AVG == static_cast<int>(proto::Op::kAvg));
+
+struct allsum_comm : client::Communicator {
+  explicit allsum_comm(client::Config config) : Communicator(std::move(config)) { client::enrol(*this); }
+  ~allsum_comm() { client::withdraw(*this); }
+
+  bool is_inherited() const { return generation != client::fork_generation(); }
+
+  uint64_t generation = client::fork_generation();
+};
+
+namespace {
+
+// A plain array: it needs no memory when memory has run out, and outlives the thread's destructors.
+thread_local std::array<char, proto::kMaxText + 256> last_error;
+
+allsum_status failed(allsum_status status, std::string_view text) noexcept {
+  last_error[text.copy(last_error.data(), last_error.size() - 1)] = '\0';
+  return status;
+}
+
+template <class Body>
+allsum_status guarded(Body body) noexcept {
+  try {
+    return body();
+  } catch (const std::invalid_argument& error) {
+    return failed(ALLSUM_INVALID_ARGUMENT, error.what());
+  } catch (const std::bad_alloc&) {
+    return failed(ALLSUM_SYSTEM_ERROR, "out of memory");
+  } catch (const std::exception& error) {
+    return failed(ALLSUM_SYSTEM_ERROR, error.what());
+  }
+}
+
+void require(bool condition, const char* problem) {
+  if (!condition) throw std::invalid_argument(problem);
+}
+
+void require_usable(const allsum_comm* comm) {
+  require(comm != nullptr, "the communicator is NULL");
+  require(!comm->is_inherited(), "the communicator belongs to the process that this one was forked from");
+}
+
+allsum_status failure_of(const allsum_comm* comm) {
+  const proto::Failure& failure = comm->ledger().failure();
+  return failed(static_cast<allsum_status>(failure.status), failure.text);
+}
+
+allsum_status post(allsum_comm* comm, const client::Request& request, allsum_ticket* ticket) {
+  return guarded([&] {
+    require_usable(comm);
+    require(ticket != nullptr, "`ticket` is NULL");
+    const proto::Call call = to_call(request, comm->settings());
+    try {
+      *ticket = comm->ledger().post(call, request.in, request.out);
+    } catch (const std::bad_alloc&) {
+      comm->abort();  // the call may be half posted, and this status promises that no buffer is in use
+      throw;
+    }
+    return *ticket != 0 ? ALLSUM_OK : failure_of(comm);
+  });
+}
+
+allsum_status outcome(allsum_comm* comm, allsum_ticket ticket, std::optional<allsum::Duration> limit) {
+  return guarded([&] {
+    require_usable(comm);
+    client::Ledger& ledger = comm->ledger();
+    require(ticket != 0 && ticket <= ledger.posted_calls(), "the ticket is not one of this communicator's");
+    const proto::Status status =
+        limit == allsum::Duration::zero() ? ledger.test(ticket) : ledger.wait(ticket, limit);
+    if (is_fatal(status)) return failure_of(comm);
+    return status == proto::Status::kOk ? ALLSUM_OK : ALLSUM_IN_PROGRESS;
+  });
+}
+
+allsum_status post_and_wait(allsum_comm* comm, const client::Request& request) {
+  allsum_ticket ticket = 0;
+  const allsum_status status = post(comm, request, &ticket);
+  return status == ALLSUM_OK ? outcome(comm, ticket, std::nullopt) : status;
+}
+
+// The caller's struct may be an older, shorter one or a newer, longer one.
+template <class Struct>
+allsum_status copy_out(Struct value, Struct* target) {
+  require(target != nullptr && target->size >= sizeof target->size,
+          "set the counters' `size` before asking for them");
+  value.size = target->size;
+  std::memcpy(target, &value, std::min(sizeof value, value.size));
+  return ALLSUM_OK;
+}
+
+}  // namespace
+
+allsum_status allsum_comm_create(const allsum_options* options, allsum_comm** comm) {
+  return guarded([&] {
+    require(comm != nullptr, "`comm` is NULL");
+    *comm = nullptr;
+    allsum_options known = ALLSUM_OPTIONS_INIT;
+    if (options != nullptr) {
+      require(options->size >= sizeof known, "options.size is wrong; start from ALLSUM_OPTIONS_INIT");
+      known = *options;
+    }
+    auto created = std::make_unique<allsum_comm>(client::read_config(known));
+    if (!created->wait_until_started()) return failure_of(created.get());
+    *comm = created.release();
+    return ALLSUM_OK;
+  });
+}
+
+allsum_status allsum_comm_create_from_env(allsum_comm** comm) { return allsum_comm_create(nullptr, comm); }
+
+void allsum_comm_destroy(allsum_comm* comm) {
+  if (comm == nullptr || comm->is_inherited()) return;
+  comm->close();
+  delete comm;
+}
+
+void allsum_comm_abort(allsum_comm* comm) {
+  if (comm != nullptr && !comm->is_inherited()) comm->abort();
+}
+
+int allsum_comm_rank(const allsum_comm* comm) { return comm != nullptr ? comm->settings().rank : -1; }
+int allsum_comm_world_size(const allsum_comm* comm) {
+  return comm != nullptr ? comm->settings().world_size : 0;
+}
+
+allsum_status allsum_allreduce(allsum_comm* comm, const void* in, void* out, size_t count, allsum_dtype dtype,
+                               allsum_op op) {
+  return post_and_wait(comm, {Kind::kAllReduce, in, out, count, dtype, op});
+}
+allsum_status allsum_reduce_scatter(allsum_comm* comm, const void* in, void* out, size_t count,
+                                    allsum_dtype dtype, allsum_op op) {
+  return post_and_wait(comm, {Kind::kReduceScatter, in, out, count, dtype, op});
+}
+allsum_status allsum_allgather(allsum_comm* comm, const void* in, void* out, size_t count,
+                               allsum_dtype dtype) {
+  return post_and_wait(comm, {Kind::kAllGather, in, out, count, dtype});
+}
+allsum_status allsum_broadcast(allsum_comm* comm, const void* in, void* out, size_t count, allsum_dtype dtype,
+                               int root) {
+  return post_and_wait(comm, {Kind::kBroadcast, in, out, count, dtype, ALLSUM_SUM, root});
+}
+allsum_status allsum_reduce(allsum_comm* comm, const void* in, void* out, size_t count, allsum_dtype dtype,
+                            allsum_op op, int root) {
+  return post_and_wait(comm, {Kind::kReduce, in, out, count, dtype, op, root});
+}
+allsum_status allsum_barrier(allsum_comm* comm) { return post_and_wait(comm, {Kind::kBarrier}); }
+
+allsum_status allsum_iallreduce(allsum_comm* comm, const void* in, void* out, size_t count,
+                                allsum_dtype dtype, allsum_op op, allsum_ticket* ticket) {
+  return post(comm, {Kind::kAllReduce, in, out, count, dtype, op}, ticket);
+}
+allsum_status allsum_ireduce_scatter(allsum_comm* comm, const void* in, void* out, size_t count,
+                                     allsum_dtype dtype, allsum_op op, allsum_ticket* ticket) {
+  return post(comm, {Kind::kReduceScatter, in, out, count, dtype, op}, ticket);
+}
+allsum_status allsum_iallgather(allsum_comm* comm, const void* in, void* out, size_t count,
+                                allsum_dtype dtype, allsum_ticket* ticket) {
+  return post(comm, {Kind::kAllGather, in, out, count, dtype}, ticket);
+}
+allsum_status allsum_ibroadcast(allsum_comm* comm, const void* in, void* out, size_t count,
+                                allsum_dtype dtype, int root, allsum_ticket* ticket) {
+  return post(comm, {Kind::kBroadcast, in, out, count, dtype, ALLSUM_SUM, root}, ticket);
+}
+allsum_status allsum_ireduce(allsum_comm* comm, const void* in, void* out, size_t count, allsum_dtype dtype,
+                             allsum_op op, int root, allsum_ticket* ticket) {
+  return post(comm, {Kind::kReduce, in, out, count, dtype, op, root}, ticket);
+}
+allsum_status allsum_ibarrier(allsum_comm* comm, allsum_ticket* ticket) {
+  return post(comm, {Kind::kBarrier}, ticket);
+}
+
+allsum_status allsum_test(allsum_comm* comm, allsum_ticket ticket) {
+  return outcome(comm, ticket, allsum::Duration::zero());
+}
+allsum_status allsum_wait(allsum_comm* comm, allsum_ticket ticket) {
+  return outcome(comm, ticket, std::nullopt);
+}
+allsum_status allsum_wait_for(allsum_comm* comm, allsum_ticket ticket, double seconds) {
+  const std::chrono::duration<double> limit(seconds > 0 ? std::min(seconds, 1e9) : 0);
+  return outcome(comm, ticket, std::chrono::ceil<allsum::Duration>(limit));
+}
+
+allsum_status allsum_comm_counters(const allsum_comm* comm, allsum_counters* counters) {
+  return guarded([&] {
+    require_usable(comm);
+    const client::Counters& own = comm->counters();
+    allsum_counters result{.calls = comm->ledger().finished_calls(),
+                           .zero_bytes_skipped = own.zero_bytes_skipped,
+                           .failovers = own.failovers,
+                           .rejoins = own.rejoins,
+                           .chunks_replayed = own.chunks_replayed,
+                           .partial_chunks_dropped = own.partial_chunks_dropped,
+                           .reducers = static_cast<int>(own.reducers.size()),
+                           .zero_copy_sends = own.zero_copy_sends};
+    for (const client::Counters::Reducer& reducer : own.reducers) {
+      result.bytes_sent += reducer.bytes_sent;
+      result.bytes_received += reducer.bytes_received;
+      result.reducers_in_use += reducer.in_use ? 1 : 0;
+    }
+    return copy_out(result, counters);
+  });
+}
+
+allsum_status allsum_comm_reducer_counters(const allsum_comm* comm, int index,
+                                           allsum_reducer_counters* counters) {
+  return guarded([&] {
+    require_usable(comm);
+    const auto place = static_cast<size_t>(index);
+    require(place < comm->counters().reducers.size(), "`index` is outside the pool");
+    const client::Counters::Reducer& reducer = comm->counters().reducers[place];
+    return copy_out<allsum_reducer_counters>({.address = comm->settings().reducers[place].c_str(),
+                                              .bytes_sent = reducer.bytes_sent,
+                                              .bytes_received = reducer.bytes_received,
+                                              .in_use = reducer.in_use ? 1 : 0},
+                                             counters);
+  });
+}
+
+const char* allsum_last_error(void) { return last_error.data(); }
+
+const char* allsum_status_name(allsum_status status) {
+  constexpr std::array kNames = {"ok",        "in progress", "invalid argument", "refused", "mismatch",
+                                 "peer lost", "pool lost",   "timed out",        "aborted", "system error"};
+  return static_cast<size_t>(status) < kNames.size() ? kNames[status] : "unknown status";
+}
+
+const char* allsum_version(void) { return ALLSUM_VERSION; }
+
+void allsum_set_log_callback(allsum_log_callback callback, void* user) {
+  client::set_log_callback(callback, user);
+}

@@ -1,0 +1,206 @@
+#include "client/lib/core/balancer.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "common/base/text.hpp"
+
+namespace allsum::client {
+namespace {
+
+using namespace std::chrono_literals;
+using proto::kFullSpeed;
+using Seconds = std::chrono::duration<double>;
+
+constexpr int kReadingsOfProof = 2;
+constexpr double kCut = 0.25;
+constexpr int kMostCuts = 4;
+// A reducer that is run at its very limit queues, and holds up the others' sums.
+constexpr double kHeadroom = 0.85;
+// Rates closer than this differ by chance.
+constexpr double kClearGain = 1.08;
+constexpr Duration kFirstDelay = 5s;
+constexpr Duration kLongestDelay = 5min;
+
+double rate_of(uint64_t bytes, const Reading& reading) {
+  return static_cast<double>(bytes) / Seconds(reading.time).count();
+}
+
+double rate_of(const Reading& reading) {
+  uint64_t bytes = 0;
+  for (const Reading::Reducer& reducer : reading.reducers) bytes += reducer.bytes;
+  return rate_of(bytes, reading);
+}
+
+double mean_wait(const Reading::Reducer& reducer) {
+  return Seconds(reducer.waited).count() / static_cast<double>(std::max<uint64_t>(reducer.timed_chunks, 1));
+}
+
+// The mean wait beyond which a reducer lags: well over the quickest one's, and in queues rather than on the
+// way.
+double longest_fair_wait(const Reading& reading) {
+  constexpr uint64_t kEnoughChunks = 4;
+  double least = std::numeric_limits<double>::infinity();
+  for (const Reading::Reducer& reducer : reading.reducers) {
+    if (reducer.timed_chunks >= kEnoughChunks) least = std::min(least, mean_wait(reducer));
+  }
+  return std::max(1.5 * least, 3 * least - 2 * Seconds(reading.round_trip).count());
+}
+
+// Scaled so that the fastest that took part in the reading is at full speed.
+proto::Speeds normalised(const std::vector<double>& speeds, const Reading& reading) {
+  double fastest = 1e-9;
+  for (size_t i = 0; i < speeds.size(); ++i) {
+    if (reading.reducers[i].bytes > 0) fastest = std::max(fastest, speeds[i]);
+  }
+  proto::Speeds result;
+  for (const double speed : speeds)
+    result.push_back(
+        static_cast<uint8_t>(std::clamp<double>(std::round(speed / fastest * kFullSpeed), 1, kFullSpeed)));
+  return result;
+}
+
+}  // namespace
+
+void Balancer::BackOff::extend(Time now) {
+  delay = std::clamp(2 * delay, kFirstDelay, kLongestDelay);
+  until = now + delay;
+}
+
+Balancer::Balancer(std::span<const std::string> addresses, Log log)
+    : addresses_(addresses),
+      log_(std::move(log)),
+      reducers_(addresses.size()),
+      speeds_(addresses.size(), kFullSpeed),
+      settled_(speeds_) {}
+
+void Balancer::on_pool_changed() {
+  stage_ = Stage::kSteady;
+  speeds_ = settled_;
+  for (Reducer& reducer : reducers_) reducer.lagging_for = 0;
+}
+
+void Balancer::on_reading(const Reading& reading, Time now) {
+  const double fair = longest_fair_wait(reading);
+  for (size_t i = 0; i < reducers_.size(); ++i)
+    reducers_[i].lagging_for =
+        mean_wait(reading.reducers[i]) > fair ? std::min(reducers_[i].lagging_for + 1, kReadingsOfProof) : 0;
+  const double rate = rate_of(reading);
+  if (stage_ == Stage::kSteady) return watch(reading, now);
+  if (stage_ == Stage::kRaising) return judge_raise(rate, now);
+
+  // The fit is the better guess, so it wins a near tie.
+  if (rate * (stage_ == Stage::kFitting ? 1.02 : 1) > best_rate_) {
+    best_ = speeds_;
+    best_rate_ = rate;
+  }
+  if (stage_ == Stage::kFitting) return end_trial(now);
+  const auto still_lags = [](const Reducer& reducer) {
+    return reducer.capacity > 0 && reducer.lagging_for > 0;
+  };
+  if (cuts_ < kMostCuts && std::ranges::any_of(reducers_, still_lags)) return cut(reading);
+  fit(reading);
+}
+
+void Balancer::watch(const Reading& reading, Time now) {
+  const double rate = rate_of(reading);
+  bool is_proven = false;
+  bool another_could_help = false;
+  for (size_t i = 0; i < reducers_.size(); ++i) {
+    is_proven = is_proven || reducers_[i].lagging_for >= kReadingsOfProof;
+    another_could_help = another_could_help || (reducers_[i].lagging_for == 0 && speeds_[i] == kFullSpeed &&
+                                                reading.reducers[i].bytes > 0);
+  }
+  if (now < trial_.until || !is_proven || !another_could_help) {
+    settled_rate_ = rate;
+    return raise(now);
+  }
+  // The better of the two readings, so that a trial does not take credit for the end of a bad moment.
+  best_rate_ = kClearGain * std::max(rate, settled_rate_);
+  best_ = settled_;
+  cuts_ = 0;
+  // Those that are slow already are cut too, and fitted to what they move now.
+  for (size_t i = 0; i < reducers_.size(); ++i)
+    reducers_[i].capacity =
+        speeds_[i] < kFullSpeed ? rate_of(reading.reducers[i].bytes, reading) / kHeadroom : 0;
+  cut(reading);
+}
+
+void Balancer::cut(const Reading& reading) {
+  std::vector<double> speeds(speeds_.begin(), speeds_.end());
+  for (size_t i = 0; i < speeds.size(); ++i) {
+    Reducer& reducer = reducers_[i];
+    // One that takes over a slow reducer's load may queue for a moment, and is not to be blamed for that.
+    const int enough = reducer.capacity > 0 ? 1 : kReadingsOfProof;
+    if (reducer.lagging_for >= enough) reducer.capacity = rate_of(reading.reducers[i].bytes, reading);
+    if (reducer.capacity > 0) speeds[i] *= kCut;
+  }
+  speeds_ = normalised(speeds, reading);
+  stage_ = Stage::kCutting;
+  ++cuts_;
+}
+
+void Balancer::fit(const Reading& reading) {
+  std::vector<double> speeds(speeds_.begin(), speeds_.end());
+  for (size_t i = 0; i < speeds.size(); ++i) {
+    const double moved = rate_of(reading.reducers[i].bytes, reading);
+    if (reducers_[i].capacity > 0 && moved > 0) speeds[i] *= kHeadroom * reducers_[i].capacity / moved;
+  }
+  speeds_ = normalised(speeds, reading);
+  stage_ = Stage::kFitting;
+}
+
+void Balancer::end_trial(Time now) {
+  if (best_ == settled_) {
+    trial_.extend(now);
+  } else {
+    trial_ = {};
+  }
+  settle(best_, now);
+}
+
+// Doubles the speed of each slow reducer that is due another chance.
+void Balancer::raise(Time now) {
+  for (size_t i = 0; i < speeds_.size(); ++i) {
+    if (now >= reducers_[i].raise.until)
+      speeds_[i] = static_cast<uint8_t>(std::min<int>(2 * speeds_[i], kFullSpeed));
+  }
+  stage_ = speeds_ != settled_ ? Stage::kRaising : Stage::kSteady;
+}
+
+void Balancer::judge_raise(double rate, Time now) {
+  const auto lags = [this](size_t i) { return speeds_[i] != settled_[i] && reducers_[i].lagging_for > 0; };
+  bool any_lags = false;
+  for (size_t i = 0; i < speeds_.size(); ++i) any_lags = any_lags || lags(i);
+  if (!any_lags && rate * kClearGain >= settled_rate_) {
+    settle(proto::Speeds(speeds_), now);
+    settled_rate_ = std::max(settled_rate_, rate);
+    raise(now);
+    return;
+  }
+  // One that lagged hides how the others would have done, so those are tried again without it.
+  for (size_t i = 0; i < speeds_.size(); ++i) {
+    if (any_lags ? lags(i) : speeds_[i] != settled_[i]) reducers_[i].raise.extend(now);
+  }
+  settle(settled_, now);
+}
+
+void Balancer::settle(const proto::Speeds& speeds, Time now) {
+  for (size_t i = 0; i < speeds.size(); ++i) {
+    Reducer& reducer = reducers_[i];
+    reducer.lagging_for = 0;
+    if (speeds[i] < settled_[i]) {
+      reducer.raise.extend(now);
+      log_(Level::kWarning, cat("reducer ", addresses_[i], " is slow; it gets ",
+                                std::lround(100.0 * speeds[i] / kFullSpeed), "% of a full share"));
+    } else if (speeds[i] == kFullSpeed && settled_[i] < kFullSpeed) {
+      reducer.raise = {};
+      log_(Level::kInfo, cat("reducer ", addresses_[i], " gets a full share again"));
+    }
+  }
+  speeds_ = settled_ = speeds;
+  stage_ = Stage::kSteady;
+}
+
+}  // namespace allsum::client

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "client/lib/core/gauge.hpp"
+#include "client/lib/core/transport.hpp"
+#include "proto/view.hpp"
+
+namespace allsum::client {
+
+// Finds each reducer's speed, so that a slow one gets a smaller share. It runs on rank 0's control thread.
+//
+// Whatever is in flight queues at the bottleneck, so waiting times tell which reducer lags, and what it moves
+// meanwhile is all that it can. They do not tell how much more the others could do, so that is tried:
+//
+//   steady --(one lags)--> cutting, until it does not --> fitting, to what it could move --> keep the best
+//
+//   steady --(time to see whether a slow one has recovered)--> raising, while it keeps up
+//
+// A trial that gains nothing is undone, and the next waits twice as long.
+class Balancer {
+ public:
+  using Log = std::function<void(Level, const std::string&)>;
+
+  Balancer(std::span<const std::string> addresses, Log log);
+
+  // What the pool should run with.
+  const proto::Speeds& speeds() const { return speeds_; }
+  // The reading was taken with speeds().
+  void on_reading(const Reading& reading, Time now);
+  // A reducer came or went, so what a trial has measured so far no longer compares.
+  void on_pool_changed();
+
+ private:
+  enum class Stage { kSteady, kCutting, kFitting, kRaising };
+
+  struct BackOff {
+    Time until{};
+    Duration delay{};
+
+    void extend(Time now);
+  };
+  struct Reducer {
+    int lagging_for = 0;  // readings in a row
+    double capacity = 0;  // bytes a second, if this trial has cut it
+    BackOff raise;
+  };
+
+  void watch(const Reading& reading, Time now);
+  void cut(const Reading& reading);
+  void fit(const Reading& reading);
+  void raise(Time now);
+  void judge_raise(double rate, Time now);
+  void end_trial(Time now);
+  void settle(const proto::Speeds& speeds, Time now);
+
+  std::span<const std::string> addresses_;
+  Log log_;
+  std::vector<Reducer> reducers_;
+  proto::Speeds speeds_;
+  proto::Speeds settled_;
+  double settled_rate_ = 0;
+
+  Stage stage_ = Stage::kSteady;
+  int cuts_ = 0;
+  proto::Speeds best_;
+  double best_rate_ = 0;
+  BackOff trial_;
+};
+
+}  // namespace allsum::client

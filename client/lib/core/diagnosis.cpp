@@ -1,0 +1,151 @@
+#include "client/lib/core/diagnosis.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "common/base/text.hpp"
+
+namespace allsum::client {
+namespace {
+
+using proto::Ranks;
+using proto::Report;
+using proto::Status;
+
+constexpr size_t kMostNamed = 6;  // reducers in one message
+
+bool lacks(const Report& report, uint16_t rank) {
+  return report.absent.contains(rank) || report.closed.contains(rank) || report.silent.contains(rank);
+}
+
+bool names_a_stall(const Link& link) { return !link.stalled.empty(); }
+
+// The ranks that every link with an opinion finds stalled.
+Ranks commonly_stalled(std::span<const Link> links, bool (*has_opinion)(const Link&)) {
+  std::optional<Ranks> ranks;
+  for (const Link& link : links) {
+    if (!has_opinion(link)) continue;
+    if (!ranks) ranks = link.stalled;
+    std::erase_if(*ranks, [&link](uint16_t rank) { return !link.stalled.contains(rank); });
+  }
+  return ranks.value_or(Ranks());
+}
+
+std::string describe_pool(const Settings& settings, std::span<const Link> links) {
+  std::string text = "no reducer could serve all ranks";
+  for (size_t index = 0; index < std::min(links.size(), kMostNamed); ++index) {
+    const Link& link = links[index];
+    std::vector<uint16_t> missing;
+    for (uint16_t rank = 0; link.report && rank < settings.world_size; ++rank) {
+      if (lacks(*link.report, rank)) missing.push_back(rank);
+    }
+    text += cat("; ", settings.reducers[index], ": ",
+                missing.empty() ? link.trouble : "not reached by " + format_ranks(missing));
+  }
+  return links.size() > kMostNamed ? cat(text, "; and ", links.size() - kMostNamed, " more") : text;
+}
+
+}  // namespace
+
+bool shows_alive(const Report& report, uint16_t rank) {
+  return !report.absent.contains(rank) && !report.closed.contains(rank) && !report.unreachable.contains(rank);
+}
+
+Ranks unheard_ranks(std::span<const Link> links, RankList list) {
+  Ranks ranks;
+  for (const Link& link : links) {
+    if (link.report) ranks = proto::union_of(ranks, (*link.report).*list);
+  }
+  for (const Link& link : links)
+    std::erase_if(ranks, [&link](uint16_t rank) { return link.report && !lacks(*link.report, rank); });
+  return ranks;
+}
+
+Ranks ranks_with_no_sign_of_life(std::span<const Link> links, RankList list) {
+  Ranks ranks = unheard_ranks(links, list);
+  for (const Link& link : links)
+    std::erase_if(ranks, [&link](uint16_t rank) { return link.report && shows_alive(*link.report, rank); });
+  return ranks;
+}
+
+Ranks ranks_stalled_everywhere(std::span<const Link> links) {
+  return commonly_stalled(links, [](const Link& link) { return link.report.has_value(); });
+}
+
+Ranks ranks_to_blame_for_stalls(std::span<const Link> links) {
+  return std::ranges::count_if(links, names_a_stall) > 1 ? commonly_stalled(links, names_a_stall)
+                                                         : ranks_stalled_everywhere(links);
+}
+
+std::string describe_silence(const Settings& settings, std::span<const Link> links, const Ranks& ranks) {
+  const Ranks dark = ranks_with_no_sign_of_life(links, &Report::silent);
+  Ranks stopped;
+  Ranks unreachable;
+  for (const uint16_t rank : ranks) (dark.contains(rank) ? unreachable : stopped).push_back(rank);
+  std::string text = stopped.empty() ? "" : format_ranks(stopped) + ", whose process seems to be stopped";
+  if (unreachable.empty()) return text;
+  return cat(text, text.empty() ? "" : ", and ", format_ranks(unreachable),
+             ", whose host is down or cut off from the pool", describe_blind_spot(settings, links));
+}
+
+std::string describe_stall(const Ranks& ranks) {
+  return cat("no data gets through between ", format_ranks(ranks),
+             " and the pool, though heartbeats do; check the MTU of that host and its link");
+}
+
+std::string describe_stall_at(const Link& link) {
+  return cat("it answers heartbeats, but no data gets through",
+             link.stalled.empty() ? "" : " between it and " + format_ranks(link.stalled));
+}
+
+std::string describe_blind_spot(const Settings& settings, std::span<const Link> links) {
+  const auto unasked = std::ranges::find_if(links, [](const Link& link) { return !link.report; });
+  if (unasked == links.end()) return {};
+  return cat("; rank ", settings.rank, " cannot ask reducer ", settings.reducers[unasked - links.begin()],
+             " (", unasked->trouble, ")");
+}
+
+proto::Failure explain_refusals(const Settings& settings, std::span<const Link> links) {
+  std::string text;
+  for (size_t index = 0; index < std::min(links.size(), kMostNamed); ++index)
+    text += cat(index == 0 ? "" : "; ", "reducer ", settings.reducers[index], " ", links[index].trouble);
+  if (links.size() > kMostNamed) text += cat("; and so did the other ", links.size() - kMostNamed);
+  return {Status::kRefused, text};
+}
+
+proto::Failure explain_late_start(const Settings& settings, std::span<const Link> links, Duration waited) {
+  const std::string start =
+      cat("job ", quote(settings.job), " did not start within ", format_seconds(waited), ": ");
+  const Ranks absent = unheard_ranks(links, &Report::absent);
+  if (absent.empty()) return {Status::kPoolLost, start + describe_pool(settings, links)};
+  std::vector<uint16_t> arrived;
+  for (uint16_t rank = 0; rank < settings.world_size; ++rank) {
+    if (!absent.contains(rank)) arrived.push_back(rank);
+  }
+  return {Status::kTimedOut, cat(start, format_ranks(absent), " of ", settings.world_size, " did not join (",
+                                 format_ranks(arrived),
+                                 " did); check that all ranks have the same ALLSUM_JOB and ALLSUM_SERVERS")};
+}
+
+proto::Failure explain_call_timeout(const Settings& settings, std::span<const Link> links,
+                                    const proto::Call& call) {
+  const std::string start = cat("call ", call.number, ", ", proto::describe(call), ", made no progress for ",
+                                format_seconds(settings.timeout), " (ALLSUM_TIMEOUT): ");
+  if (const Ranks silent = unheard_ranks(links, &Report::silent); !silent.empty())
+    return {Status::kTimedOut, cat(start, "still waiting for ", describe_silence(settings, links, silent))};
+  const Ranks stalled = commonly_stalled(links, names_a_stall);
+  if (!stalled.empty()) return {Status::kTimedOut, start + describe_stall(stalled)};
+  for (const Link& link : links) {
+    const auto& report = link.report;
+    const bool hears_all =
+        report && report->absent.empty() && report->closed.empty() && report->silent.empty();
+    if (hears_all && report->least_calls < call.number && !report->behind.empty()) {
+      return {Status::kTimedOut,
+              cat(start, "still waiting for ", format_ranks(report->behind), " to make it")};
+    }
+  }
+  return {Status::kPoolLost, start + describe_pool(settings, links)};
+}
+
+}  // namespace allsum::client

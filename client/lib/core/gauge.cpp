@@ -1,0 +1,58 @@
+#include "client/lib/core/gauge.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace allsum::client {
+namespace {
+
+constexpr Duration kShortestReading = std::chrono::milliseconds(100);
+constexpr int kLeastRoundTrips = 8;
+constexpr uint64_t kLeastChunksPerReducer = 8;
+
+}  // namespace
+
+void Gauge::restart(size_t pool_size, size_t width, Duration round_trip) {
+  *this = {};
+  reading_ = {.reducers = std::vector<Reading::Reducer>(pool_size), .round_trip = round_trip};
+  enough_chunks_ = kLeastChunksPerReducer * width;
+}
+
+void Gauge::on_answered(const Answer& answer, Time now) {
+  if (!stretch_) return;
+  Reading::Reducer& tally = reading_.reducers[answer.reducer];
+  tally.bytes += answer.bytes;
+  // On a fast link a whole call is in flight at once, and these are all the chunks that there are to time.
+  const std::optional<Time> since =
+      answer.chunk < stretch_->offered_at_start ? stretch_->start : answer.offered_at;
+  if (!since) return;
+  tally.waited += now - *since;
+  ++tally.timed_chunks;
+  ++timed_chunks_;
+}
+
+void Gauge::end_batch(uint64_t ack, uint64_t offered, uint64_t posted, Time now) {
+  if (stretch_) reading_.time += now - std::exchange(stretch_->counted_until, now);
+  if (offered < posted || posted - ack >= enough_chunks_) {
+    if (!stretch_) stretch_ = Stretch{now, offered, posted, now};
+    stretch_->end_chunk = posted;
+  } else if (stretch_ && ack >= stretch_->end_chunk) {
+    stretch_.reset();
+  }
+}
+
+std::optional<Reading> Gauge::take() {
+  if (timed_chunks_ < enough_chunks_ ||
+      reading_.time < std::max(kShortestReading, kLeastRoundTrips * reading_.round_trip)) {
+    return std::nullopt;
+  }
+  Reading full = reading_;
+  std::ranges::fill(reading_.reducers, Reading::Reducer{});
+  reading_.time = {};
+  timed_chunks_ = 0;
+  // The first one on new connections would show TCP's slow start.
+  if (!std::exchange(is_warm_, true)) return std::nullopt;
+  return full;
+}
+
+}  // namespace allsum::client

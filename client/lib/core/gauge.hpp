@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "common/base/time.hpp"
+
+namespace allsum::client {
+
+// How the pool did over a stretch of time in which this rank always had plenty in hand.
+struct Reading {
+  struct Reducer {
+    uint64_t bytes = 0;
+    uint64_t timed_chunks = 0;
+    Duration waited{};  // for those, from offer to answer, in all
+  };
+
+  std::vector<Reducer> reducers;
+  Duration time{};
+  Duration round_trip{};
+};
+
+// Takes readings for the Balancer. The start of a call is left out, since it waits for the latest rank.
+class Gauge {
+ public:
+  void restart(size_t pool_size, size_t width, Duration round_trip);
+
+  struct Answer {
+    uint64_t chunk;
+    size_t reducer;
+    size_t bytes;
+    std::optional<Time> offered_at;  // only if it went as soon as an answer made room
+  };
+  void on_answered(const Answer& answer, Time now);
+  // After a batch of answers and the sends that it allowed. The numbers are the Ledger's.
+  void end_batch(uint64_t ack, uint64_t offered, uint64_t posted, Time now);
+
+  // Once there is enough to judge by.
+  std::optional<Reading> take();
+
+ private:
+  // From the first answer to a large call until the last, or on through the calls that are queued behind it.
+  struct Stretch {
+    Time start;
+    uint64_t offered_at_start;
+    uint64_t end_chunk;
+    Time counted_until;
+  };
+
+  Reading reading_;
+  uint64_t timed_chunks_ = 0;
+  uint64_t enough_chunks_ = 1;
+  std::optional<Stretch> stretch_;
+  bool is_warm_ = false;
+};
+
+}  // namespace allsum::client

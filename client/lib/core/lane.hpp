@@ -1,0 +1,67 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "client/lib/core/counters.hpp"
+#include "client/lib/core/ledger.hpp"
+#include "proto/chunk_reader.hpp"
+
+namespace allsum::client {
+
+// This rank's end of one lane: it turns tasks into bytes, and answers into results in the user's buffer and
+// the record. It lasts for one view and belongs to one I/O thread.
+class Lane {
+ public:
+  Lane(const Settings& settings, Ledger& ledger, Counters& counters, size_t reducer);
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+  ~Lane();
+
+  size_t reducer() const { return reducer_; }
+  void add(const Task& task) { tasks_.push_back(task); }
+
+  bool has_outgoing() const { return sent_ < tasks_.size(); }
+  // Dense input goes straight from the user's buffer.
+  std::span<const iovec> outgoing();
+  // Whether the bytes of outgoing() stay as they are until they are answered.
+  bool outgoing_is_lasting() const { return scratch_used_ == 0; }
+  // True if that was all of outgoing().
+  bool sent(size_t bytes);
+
+  std::span<std::byte> room() { return reader_.room(); }
+  // Puts whole answers in place and adds their chunks to `answered`. A failure ends the lane.
+  std::optional<proto::Failure> received(size_t bytes, std::vector<uint64_t>& answered);
+
+ private:
+  static constexpr size_t kBatch = 32;
+
+  void prepare_batch();
+  bool is_answer_to(const Task& task, const proto::ChunkHeader& answer) const;
+  void settle(const Task& task, const proto::ChunkHeader& answer, const std::byte* payload);
+
+  const Settings& settings_;
+  Ledger& ledger_;
+  Counters& counters_;
+  size_t reducer_;
+
+  std::vector<Task> tasks_;
+  size_t answered_ = 0;  // places in tasks_
+  size_t sent_ = 0;
+
+  std::array<iovec, 2 * kBatch> parts_{};  // a header and a payload for each
+  size_t next_part_ = 0;
+  size_t end_part_ = 0;
+  size_t scratch_used_ = 0;
+  size_t scratch_bytes_;
+  std::unique_ptr<std::byte[]> scratch_;
+
+  proto::ChunkReader reader_;
+};
+
+}  // namespace allsum::client

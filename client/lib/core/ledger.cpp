@@ -1,0 +1,210 @@
+#include "client/lib/core/ledger.hpp"
+
+#include <algorithm>
+
+namespace allsum::client {
+
+using proto::Status;
+
+namespace {
+
+// One on its way to each reducer, one being summed there, and one on its way back.
+constexpr size_t kLeastChunksPerReducer = 3;
+// A reducer that many ranks share is slow for each, and would be slower still if each sent it only a little.
+constexpr size_t kLeastChunks = 16;
+
+}  // namespace
+
+Ledger::Ledger(const Settings& settings, Wakers wakers)
+    : settings_(settings),
+      wakers_(std::move(wakers)),
+      record_(settings.window, settings.chunk_bytes),
+      slots_(settings.window),
+      tasks_(settings.io_threads) {}
+
+uint64_t Ledger::post(proto::Call call, const void* in, void* out) {
+  const proto::CallLayout layout(call, settings_.world_size, settings_.reducers.size(),
+                                 settings_.chunk_bytes);
+  const std::lock_guard lock(mutex_);
+  if (failed_) return 0;
+  call.number = posted_calls_ + 1;
+  calls_.push_back({call, layout, static_cast<const std::byte*>(in), static_cast<std::byte*>(out), posted_,
+                    posted_ + layout.chunks()});
+  posted_ += layout.chunks();
+  posted_calls_ = call.number;
+  if (hold_from_ != kNoChunk) wakers_.control();
+  offer(kNoThread);
+  return call.number;
+}
+
+Status Ledger::test(uint64_t call) const {
+  // In this order: once it has failed, no more calls finish.
+  const bool failed = failed_;
+  if (call <= finished_calls_) return Status::kOk;
+  return failed ? failure_.status : Status::kInProgress;
+}
+
+Status Ledger::wait(uint64_t call, std::optional<Duration> limit) {
+  const auto settled = [&] { return test(call) != Status::kInProgress; };
+  if (!settled()) {
+    std::unique_lock lock(mutex_);
+    if (limit) {
+      finished_.wait_for(lock, *limit, settled);
+    } else {
+      finished_.wait(lock, settled);  // the control thread fails a call that makes no progress
+    }
+  }
+  return test(call);
+}
+
+void Ledger::exchange(size_t io_thread, std::span<const uint64_t> answered, std::vector<Task>& tasks,
+                      Time now) {
+  std::unique_lock lock(mutex_);
+  bool any_finished = false;
+  if (!answered.empty()) {
+    for (const uint64_t chunk : answered) {
+      slot(chunk).held = chunk;
+      slot(chunk).answered = true;
+      if (schedule_)
+        gauge_.on_answered({chunk, schedule_->reducer_of(chunk), slot(chunk).bytes, slot(chunk).offered_at},
+                           now);
+    }
+    for (; ack_ < offered_ && slot(ack_).answered; ++ack_) pacer_.on_answered(slot(ack_).bytes);
+    while (slot(done_).held == done_) ++done_;
+    any_finished = finish_calls();
+    if (done_ == fault_chunk_) wakers_.control();
+    offer(io_thread, now);
+    pacer_.measure(offered_ < posted_, now);
+    gauge_.end_batch(ack_, offered_, posted_, now);
+  }
+  tasks.swap(tasks_[io_thread]);
+  lock.unlock();
+  if (any_finished) finished_.notify_all();
+}
+
+bool Ledger::finish_calls() {
+  const uint64_t before = finished_calls_;
+  for (; !calls_.empty() && calls_.front().end_chunk <= done_; calls_.pop_front()) ++finished_calls_;
+  return finished_calls_ != before;
+}
+
+void Ledger::offer(size_t awake_thread, std::optional<Time> now) {
+  if (!schedule_ || !pacer_.is_open()) return;
+  const uint64_t end = std::min({posted_, hold_from_, ack_ + settings_.window});
+  for (; offered_ < end && pacer_.has_room(); ++offered_) {
+    Task task = task_for(offered_);
+    task.lane = schedule_->lane_of(offered_);
+    slot(offered_).bytes = task.header.bytes;
+    slot(offered_).answered = false;
+    slot(offered_).offered_at = now;
+    pacer_.on_sent(task.header.bytes);
+
+    const size_t thread = task.lane % tasks_.size();
+    if (tasks_[thread].empty() && thread != awake_thread) wakers_.io(thread);
+    tasks_[thread].push_back(task);
+  }
+}
+
+Task Ledger::task_for(uint64_t chunk) {
+  if (chunk < done_ || slot(chunk).held == chunk) {
+    return {.header = record_.header(chunk), .input = record_.payload(chunk), .replay = true};
+  }
+
+  const uint64_t first_call = calls_.front().call.number;
+  offering_call_ = std::max(offering_call_, first_call);
+  while (calls_[offering_call_ - first_call].end_chunk <= chunk) ++offering_call_;
+  const Posted& posted = calls_[offering_call_ - first_call];
+  const proto::CallLayout::Piece piece = posted.layout.piece(chunk - posted.first_chunk);
+
+  Task task{{.chunk = chunk,
+             .call = posted.call,
+             .bytes = static_cast<uint32_t>(piece.count * size_of(posted.call.wire))}};
+  proto::Call& call = task.header.call;
+  call.root = piece.root;
+  const auto offset = [&](proto::Kind has_a_part_per_rank) {
+    return (piece.offset + (call.kind == has_a_part_per_rank ? piece.root * call.count : 0)) *
+           size_of(call.dtype);
+  };
+  if (proto::contributes(call, settings_.rank)) {
+    task.header.form = proto::Form::kInput;
+    task.input = posted.in + offset(proto::Kind::kReduceScatter);
+  }
+  // The root of a broadcast or all-gather receives nothing, but its own part belongs in its output.
+  if (proto::receives(call, settings_.rank) || !reduces(call.kind))
+    task.output = posted.out + offset(proto::Kind::kAllGather);
+  return task;
+}
+
+void Ledger::note_fault(uint64_t chunk, std::string text) {
+  const std::lock_guard lock(mutex_);
+  // Later lanes see the same mismatch shifted, and would describe it wrongly.
+  if (chunk >= fault_chunk_) return;
+  fault_chunk_ = chunk;
+  fault_ = std::move(text);
+  wakers_.control();
+}
+
+Ledger::Progress Ledger::progress() const {
+  const std::lock_guard lock(mutex_);
+  Progress progress{ack_, done_, offered_, posted_calls_, offered_ < posted_};
+  if (!calls_.empty()) progress.oldest_call = calls_.front().call;
+  if (done_ >= fault_chunk_) progress.fault = fault_;
+  return progress;
+}
+
+uint64_t Ledger::first_unanswered(size_t reducer) const {
+  const std::lock_guard lock(mutex_);
+  for (uint64_t chunk = ack_; schedule_ && chunk < offered_; ++chunk) {
+    if (schedule_->reducer_of(chunk) == reducer && !slots_[chunk % slots_.size()].answered) return chunk;
+  }
+  return kNoChunk;
+}
+
+std::optional<Reading> Ledger::take_reading() {
+  const std::lock_guard lock(mutex_);
+  return gauge_.take();
+}
+
+void Ledger::hold_later_calls(bool hold) {
+  const std::lock_guard lock(mutex_);
+  if (hold == (hold_from_ != kNoChunk)) return;
+  hold_from_ = hold ? posted_ : kNoChunk;
+  offer(kNoThread);
+}
+
+bool Ledger::can_resume_from(uint64_t first_chunk) const {
+  const std::lock_guard lock(mutex_);
+  if (first_chunk > done_) return false;
+  for (uint64_t chunk = first_chunk; chunk < done_; ++chunk) {
+    if (slots_[chunk % slots_.size()].held != chunk) return false;
+  }
+  return true;
+}
+
+void Ledger::resume(uint64_t first_chunk, const proto::Schedule& schedule, Duration round_trip) {
+  const std::lock_guard lock(mutex_);
+  schedule_ = schedule;
+  ack_ = offered_ = first_chunk;
+  offering_call_ = 0;
+  hold_from_ = kNoChunk;
+  pacer_.restart(std::max(kLeastChunks, kLeastChunksPerReducer * schedule.width()) * settings_.chunk_bytes,
+                 settings_.window * settings_.chunk_bytes, round_trip);
+  gauge_.restart(settings_.reducers.size(), schedule.width(), round_trip);
+  offer(kNoThread);
+}
+
+void Ledger::halt() {
+  const std::lock_guard lock(mutex_);
+  schedule_.reset();
+  for (std::vector<Task>& tasks : tasks_) tasks.clear();
+}
+
+void Ledger::fail(proto::Failure failure) {
+  const std::lock_guard lock(mutex_);
+  if (failed_) return;
+  failure_ = std::move(failure);
+  failed_ = true;
+  finished_.notify_all();
+}
+
+}  // namespace allsum::client

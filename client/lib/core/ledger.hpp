@@ -1,0 +1,143 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "client/lib/core/gauge.hpp"
+#include "client/lib/core/pacer.hpp"
+#include "client/lib/core/record.hpp"
+#include "client/lib/core/settings.hpp"
+#include "proto/messages.hpp"
+#include "proto/schedule.hpp"
+#include "proto/status.hpp"
+
+namespace allsum::client {
+
+// One chunk for a lane to send, and where its answer goes.
+struct Task {
+  proto::ChunkHeader header;
+  const std::byte* input = nullptr;  // in the user's buffer; for a replay, in the record
+  std::byte* output = nullptr;       // null if this rank has no use for the answer
+  size_t lane = 0;
+  bool replay = false;
+};
+
+// A communicator's calls, as one sequence of chunks, and how far along it this rank is:
+//
+//   ack <= done <= posted     ack: the first chunk not answered in this view. done: the first not held.
+//   ack <= offered            offered: the first not yet given to a lane; never past ack + window.
+//
+// After a failover `ack` and `offered` go back to the slowest rank's `done`; `done` never goes back.
+// Users' threads, the I/O threads and the control thread all meet here, under one lock taken once a batch.
+class Ledger {
+ public:
+  // Called under the lock, so they must only nudge a thread.
+  struct Wakers {
+    std::function<void(size_t io_thread)> io;
+    std::function<void()> control;
+  };
+
+  struct Progress {
+    uint64_t ack = 0;
+    uint64_t done = 0;
+    uint64_t offered = 0;
+    uint64_t calls = 0;
+    bool held_back = false;                  // posted chunks are still to be offered, so no rank has finished
+    std::optional<proto::Call> oldest_call;  // the first that has not finished
+    std::optional<std::string> fault;        // a reducer's verdict on that call
+  };
+
+  Ledger(const Settings& settings, Wakers wakers);
+
+  // ---- For users' threads ----
+
+  // Numbers the call, from 1, and returns that number; or 0 if the communicator has ended.
+  uint64_t post(proto::Call call, const void* in, void* out);
+  // kOk, kInProgress, or the status of failure().
+  proto::Status test(uint64_t call) const;
+  proto::Status wait(uint64_t call, std::optional<Duration> limit);
+  const proto::Failure& failure() const { return failure_; }  // fixed once any call has shown it
+  uint64_t posted_calls() const { return posted_calls_; }
+  uint64_t finished_calls() const { return finished_calls_; }
+
+  // ---- For I/O threads. Lane n belongs to thread n % io_threads. ----
+
+  // Takes the chunks whose answers are in place, and swaps this thread's new tasks into the empty `tasks`.
+  void exchange(size_t io_thread, std::span<const uint64_t> answered, std::vector<Task>& tasks, Time now);
+  void note_fault(uint64_t chunk, std::string text);
+  Record& record() { return record_; }
+
+  // ---- For the control thread ----
+
+  Progress progress() const;
+  // The first chunk that went to `reducer` in this view and has not come back, or kNoChunk.
+  uint64_t first_unanswered(size_t reducer) const;
+  std::optional<Reading> take_reading();
+  // Keeps back the calls that are posted from now on, and wakes the control thread for them, until resume().
+  void hold_later_calls(bool hold);
+  // Whether this rank holds or can still send every chunk from `first_chunk` on.
+  bool can_resume_from(uint64_t first_chunk) const;
+  void resume(uint64_t first_chunk, const proto::Schedule& schedule, Duration round_trip);
+  // Gives out no more tasks. Lanes may still report what they have in hand.
+  void halt();
+  // Only once no lane is left that could touch a buffer.
+  void fail(proto::Failure failure);
+
+ private:
+  struct Posted {
+    proto::Call call;
+    proto::CallLayout layout;
+    const std::byte* in;
+    std::byte* out;
+    uint64_t first_chunk;
+    uint64_t end_chunk;
+  };
+  struct Slot {
+    uint64_t held = kNoChunk;  // the chunk that the record has here
+    size_t bytes = 0;          // of the chunk in flight here
+    bool answered = false;
+    std::optional<Time> offered_at;  // only if it went as soon as an answer made room
+  };
+  static constexpr size_t kNoThread = SIZE_MAX;
+  static constexpr uint64_t kNoChunk = proto::kNoChunk;
+
+  Slot& slot(uint64_t chunk) { return slots_[chunk % slots_.size()]; }
+  void offer(size_t awake_thread, std::optional<Time> now = std::nullopt);
+  Task task_for(uint64_t chunk);
+  bool finish_calls();
+
+  const Settings& settings_;
+  Wakers wakers_;
+  Record record_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable finished_;
+  std::deque<Posted> calls_;  // not finished
+  uint64_t offering_call_ = 0;
+  std::vector<Slot> slots_;
+  std::vector<std::vector<Task>> tasks_;  // for each I/O thread
+  std::optional<proto::Schedule> schedule_;
+  Pacer pacer_;
+  Gauge gauge_;
+  uint64_t ack_ = 0;
+  uint64_t done_ = 0;
+  uint64_t offered_ = 0;
+  uint64_t posted_ = 0;
+  uint64_t hold_from_ = kNoChunk;
+  uint64_t fault_chunk_ = kNoChunk;
+  std::string fault_;
+  proto::Failure failure_;
+
+  // Written under the lock; test() reads them without it.
+  std::atomic<uint64_t> posted_calls_ = 0;
+  std::atomic<uint64_t> finished_calls_ = 0;
+  std::atomic<bool> failed_ = false;
+};
+
+}  // namespace allsum::client

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "client/lib/core/balancer.hpp"
+#include "client/lib/core/counters.hpp"
+#include "client/lib/core/ledger.hpp"
+#include "client/lib/core/link.hpp"
+#include "client/lib/core/transport.hpp"
+#include "client/lib/core/watchdog.hpp"
+
+namespace allsum::client {
+
+// A rank's part in agreeing which reducers to use, from joining to leaving. Starting is the same as
+// recovering:
+//
+//   gathering --(Start from every reducer in use)--> opening --(lanes open)--> running
+//       ^------------------------------(the view grows)---------------------------'
+//
+// It does no I/O and belongs to the control thread.
+class Membership {
+ public:
+  Membership(const Settings& settings, Ledger& ledger, Counters& counters, Transport& transport, Time now);
+
+  // Before each batch of events.
+  void set_time(Time now) { now_ = now; }
+  // After each batch, at least every 100 ms, and when the ledger asks.
+  void tick();
+
+  // A dial or a lane has come a step further, so the time allowed for it starts afresh.
+  void on_dial_step(size_t reducer) { links_[reducer].heard = now_; }
+  void on_lane_step();
+  void on_connected(size_t reducer, bool colocated = false);
+  void on_message(size_t reducer, const proto::Message& message);
+  // The status is kPoolLost for plain network trouble. Any other is a verdict, which may end a job that has
+  // not started.
+  void on_disconnected(size_t reducer, const proto::Failure& why);
+  void on_lane_open(size_t reducer);
+  void on_lanes_open(Duration round_trip);
+  void on_lane_lost(size_t reducer, const proto::Failure& why);
+
+  // Once every call has finished. It ends when no other rank can need this one's record.
+  void close();
+  // Ends it for a cause that lies with this rank.
+  void give_up(const proto::Failure& why);
+
+  bool has_started() const { return started_; }
+  bool has_ended() const { return phase_ == Phase::kEnded; }
+
+ private:
+  enum class Phase { kGathering, kOpening, kRunning, kEnded };
+  enum class Parting { kClose, kPark };
+
+  void tend(size_t reducer);
+  void balance();
+  void check_opening(size_t reducer);
+  void on_stall(size_t reducer);
+  void on_verdict(size_t reducer, const proto::Failure& why, Parting parting);
+  bool tolerate_damage(size_t reducer, const std::string& what);
+  void disconnect(size_t reducer, const std::string& why, Parting parting);
+  void drop_connection(size_t reducer, const std::string& why, Parting parting);
+  void take_out(size_t reducer, const std::string& why);
+  void adopt(const proto::View& view);
+  void note_turn(size_t reducer);
+  void log_out_of_use(size_t reducer, Level level);
+  void enter(size_t reducer);
+  void pulse(size_t reducer);
+  void pulse_all();
+
+  void on_start(size_t reducer, const proto::Start& start);
+  void on_report(size_t reducer, const proto::Report& report);
+  void open_lanes_if_ready();
+  void rejoin_unused_reducers();
+
+  void fail(const proto::Failure& why);
+  void end(const proto::Failure& why, proto::Status status_for_others, const std::string& text_for_others);
+
+  const Settings& settings_;
+  Ledger& ledger_;
+  Counters& counters_;
+  Transport& transport_;
+  std::vector<Link> links_;
+  Watchdog watchdog_;
+  Balancer balancer_;
+  proto::View view_;
+  Time now_;
+
+  Phase phase_ = Phase::kGathering;
+  bool started_ = false;
+  bool closing_ = false;
+  uint64_t cohort_ = 0;
+  std::optional<Time> all_joined_at_;
+  Time opening_moved_at_{};
+  uint64_t opening_steps_ = 0;
+  uint64_t first_chunk_ = 0;
+  proto::Schedule schedule_;
+
+  Time pulse_due_{};
+  uint64_t closing_at_ = 0;  // a closing rank waits to hear that we hold this much
+  uint64_t pulsed_done_ = 0;
+};
+
+}  // namespace allsum::client

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "client/lib/core/ledger.hpp"
+#include "client/lib/core/link.hpp"
+#include "client/lib/core/liveness.hpp"
+
+namespace allsum::client {
+
+// Bounds every wait: it watches a communicator's progress and says when to stop hoping. It belongs to
+// Membership.
+class Watchdog {
+ public:
+  struct Situation {
+    Ledger::Progress progress;
+    uint64_t reads;
+    bool started;
+    bool running;
+    bool has_cohort = false;     // all ranks have met, even if this one has not opened its lanes yet
+    uint64_t opening_steps = 0;  // that the lanes of this view have made
+  };
+
+  Watchdog(const Settings& settings, std::span<const Link> links, Time now);
+
+  // Takes note of any progress, and says why the communicator must end, if it must.
+  std::optional<proto::Failure> check(const Situation& situation, Time now);
+  // What it is waiting for, once that has taken unusually long.
+  std::optional<std::string> take_warning(Time now);
+
+  // Whether every rank has sent the oldest unanswered chunk and it still does not come back: the path between
+  // its reducer and some rank passes heartbeats and drops data.
+  bool is_stalled(Time now) const;
+  // Whether a closing rank has no more reason to stay.
+  bool may_leave(uint64_t done, Time now) const;
+  bool has_just_missed_a_rank(Time now) const { return now < missed_a_rank_until_; }
+  // Of all ranks, as far as any reducer has told.
+  uint64_t least_done() const { return least_done_; }
+
+  void on_closing(Time now) { others_moved_at_ = now; }
+  // Before `report` takes the place of the link's last one.
+  void on_report(const Link& link, const proto::Report& report, Time now);
+  void on_leave(const proto::Leave& leave, Time now);
+  void on_lanes_changed(Time now) { stalled_since_ = now; }
+  bool is_doomed() const { return doom_.has_value(); }
+  bool another_has_closed() const { return doom_ && doom_->is_close; }
+
+ private:
+  // Another rank has gone. Sums that were made before it went are still taken.
+  struct Doom {
+    proto::Failure failure;
+    uint64_t chunks_summed;
+    Time since;
+    bool is_close;
+  };
+
+  void observe(const Situation& situation, Time now);
+  bool is_held_up(Time now) const;
+
+  const Settings& settings_;
+  std::span<const Link> links_;
+  Liveness liveness_;
+  std::optional<Doom> doom_;
+
+  Time created_at_;
+  size_t fewest_absent_;
+  Time joining_moved_at_;
+  uint64_t most_opening_steps_ = 0;
+  bool has_warned_of_start_ = false;
+
+  Situation last_{};
+  Time done_moved_at_;  // or when there was last nothing to wait for
+  Time read_at_;
+  Time stalled_since_;
+  proto::Ranks named_as_stalled_;
+  Time missed_a_rank_until_{};
+
+  uint64_t least_done_ = 0;
+  Time others_moved_at_{};
+  Time held_up_at_{};  // when a pause or an outage last kept that from moving
+};
+
+}  // namespace allsum::client

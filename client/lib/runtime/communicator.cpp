@@ -1,0 +1,87 @@
+#include "client/lib/runtime/communicator.hpp"
+
+#include "client/lib/runtime/network.hpp"
+#include "common/net/clock.hpp"
+#include "common/net/thread.hpp"
+
+namespace allsum::client {
+namespace {
+
+using proto::Status;
+
+constexpr Duration kTick = std::chrono::milliseconds(50);
+constexpr uint64_t kCallThatNeverFinishes = UINT64_MAX;
+
+}  // namespace
+
+Communicator::Communicator(Config config)
+    : config_(std::move(config)),
+      counters_(config_.pool.size()),
+      ledger_(config_.settings,
+              {[this](size_t thread) { io_threads_[thread]->wake(); }, [this] { doorbell_.ring(); }}) {
+  for (size_t index = 0; index < settings().io_threads; ++index) {
+    io_threads_.push_back(
+        std::make_unique<IoThread>(index, config_, ledger_, counters_, [this] { doorbell_.ring(); }));
+  }
+  control_thread_ = net::start_thread("allsum-control", [this] { run(); });
+}
+
+Communicator::~Communicator() {
+  ask(Wish::kAbort);
+  if (control_thread_.joinable()) control_thread_.join();
+}
+
+void Communicator::abort() {
+  ask(Wish::kAbort);
+  ledger_.wait(kCallThatNeverFinishes, std::nullopt);
+}
+
+void Communicator::close() {
+  ledger_.wait(ledger_.posted_calls(), std::nullopt);
+  ask(Wish::kClose);
+  std::shared_future(has_parted_).wait();
+}
+
+void Communicator::begin_exit() {
+  ask(ledger_.finished_calls() == ledger_.posted_calls() ? Wish::kClose : Wish::kExit);
+}
+
+void Communicator::finish_exit() {
+  control_thread_.join();
+  io_threads_.clear();  // the ledger has failed by now, and wakes them no more
+}
+
+void Communicator::ask(Wish wish) {
+  // A more urgent wish replaces a milder one, never the other way round.
+  for (Wish current = wish_; current < wish && !wish_.compare_exchange_weak(current, wish);) {
+  }
+  doorbell_.ring();
+}
+
+void Communicator::run() {
+  AwakeTime awake;
+  Network network(config_, io_threads_);
+  Membership membership(settings(), ledger_, counters_, network, awake.at(net::now()));
+  bool announced = false;
+  try {
+    while (!membership.has_ended()) {
+      membership.set_time(awake.at(net::now()));
+      network.deliver(membership);
+      const Wish wish = wish_;
+      if (wish == Wish::kClose) membership.close();
+      if (wish == Wish::kExit)
+        membership.give_up({Status::kAborted, "the process is exiting with calls in flight"});
+      if (wish == Wish::kAbort) membership.give_up({Status::kAborted, "the communicator was aborted"});
+      membership.tick();
+      if (membership.has_started() && !std::exchange(announced, true)) started_.set_value(true);
+      if (!membership.has_ended()) network.wait(doorbell_, kTick);
+    }
+  } catch (const std::exception& error) {
+    membership.give_up({Status::kSystemError, error.what()});
+  }
+  network.part();
+  if (!announced) started_.set_value(false);
+  parted_.set_value();
+}
+
+}  // namespace allsum::client

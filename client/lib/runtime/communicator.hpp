@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <future>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "client/lib/core/counters.hpp"
+#include "client/lib/core/ledger.hpp"
+#include "client/lib/runtime/config.hpp"
+#include "client/lib/runtime/doorbell.hpp"
+#include "client/lib/runtime/io_thread.hpp"
+
+namespace allsum::client {
+
+// What stands behind an allsum_comm: the ledger, the I/O threads, and a control thread that runs Membership.
+// That thread keeps up the heartbeats and serves a failover whatever the user's threads are doing.
+class Communicator {
+ public:
+  explicit Communicator(Config config);
+  ~Communicator();
+
+  // Waits until the job has started. If false, the ledger has the failure.
+  bool wait_until_started() { return has_started_.get(); }
+
+  // Both return once no buffer is in use. They may be called again, and from several threads.
+  void abort();
+  void close();
+
+  // Starts to close, but aborts unfinished calls: their buffers may not outlive the process's exit hooks.
+  void begin_exit();
+  // Every thread that uses OpenSSL must be gone before its own exit hook runs.
+  void finish_exit();
+
+  const Settings& settings() const { return config_.settings; }
+  Ledger& ledger() { return ledger_; }
+  const Ledger& ledger() const { return ledger_; }
+  const Counters& counters() const { return counters_; }
+
+ private:
+  enum class Wish { kNone, kClose, kExit, kAbort };
+
+  void ask(Wish wish);
+  void run();
+
+  Config config_;
+  Counters counters_;
+  Doorbell doorbell_;
+  Ledger ledger_;
+  std::vector<std::unique_ptr<IoThread>> io_threads_;
+  std::atomic<Wish> wish_ = Wish::kNone;
+  std::promise<bool> started_;
+  std::future<bool> has_started_ = started_.get_future();
+  std::promise<void> parted_;
+  std::shared_future<void> has_parted_ = parted_.get_future();
+  std::thread control_thread_;
+};
+
+}  // namespace allsum::client

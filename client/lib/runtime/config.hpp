@@ -1,0 +1,26 @@
+#pragma once
+
+#include <allsum/allsum.h>
+
+#include <vector>
+
+#include "client/lib/core/settings.hpp"
+#include "common/config/endpoint.hpp"
+#include "common/net/handshake.hpp"
+#include "common/net/shortcuts.hpp"
+
+namespace allsum::client {
+
+struct Config {
+  Settings settings;
+  std::vector<config::Endpoint> pool;
+  net::Credentials credentials;
+  net::Shortcuts shortcuts;
+  bool logs_info = false;
+};
+
+// The options, with the environment for what they leave unset. Throws std::invalid_argument, naming the
+// setting.
+Config read_config(const allsum_options& options);
+
+}  // namespace allsum::client

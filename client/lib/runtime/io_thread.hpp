@@ -1,0 +1,92 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "client/lib/core/lane.hpp"
+#include "client/lib/runtime/config.hpp"
+#include "client/lib/runtime/doorbell.hpp"
+#include "common/net/stream.hpp"
+#include "common/net/zero_copy.hpp"
+
+namespace allsum::client {
+
+// Moves the bytes of its share of a communicator's lanes. It is the only kind of thread that touches users'
+// buffers.
+class IoThread {
+ public:
+  struct Loss {
+    size_t reducer;
+    proto::Failure why;
+  };
+
+  // `on_loss` is called on this thread when take_loss() has something.
+  IoThread(size_t index, const Config& config, Ledger& ledger, Counters& counters,
+           std::function<void()> on_loss);
+  ~IoThread();
+
+  void wake() const { doorbell_.ring(); }
+
+  // For the control thread. Lanes are added in the order of their numbers.
+  void add_lane(size_t reducer, net::Stream stream);
+  void close_lanes();
+  // Waits for the kernel to let go of the pages that closed lanes had lent it.
+  void await_loans(Time deadline);
+  std::optional<Loss> take_loss();
+
+ private:
+  struct Wire {
+    Wire(IoThread& thread, size_t reducer, net::Stream connection)
+        : lane(thread.settings_, thread.ledger_, thread.counters_, reducer),
+          stream(std::move(connection)),
+          zero_copy(stream.socket(), thread.zero_copy_bytes_) {}
+
+    Lane lane;
+    net::Stream stream;
+    net::ZeroCopy zero_copy;
+    bool can_read = false;
+    bool can_write = true;
+    bool ending = false;
+  };
+  // A connection that has been reset, and may still have packets in this host's queues.
+  struct Loan {
+    net::Stream stream;
+    net::ZeroCopy zero_copy;
+  };
+
+  void run();
+  // True if a socket may still hold bytes that no event will announce.
+  bool move_bytes();
+  void read(Wire& wire);
+  void write(Wire& wire);
+  void close_wires();
+  void report(size_t reducer, proto::Failure why);
+
+  size_t index_;
+  const Settings& settings_;
+  size_t zero_copy_bytes_;
+  Ledger& ledger_;
+  Counters& counters_;
+  std::function<void()> on_loss_;
+  Doorbell doorbell_;
+  net::Fd epoll_;
+
+  std::mutex wires_mutex_;  // held for each round of I/O, and never while waiting
+  std::deque<Wire> wires_;
+  std::vector<Loan> loans_;
+  std::vector<uint64_t> answered_;
+  std::vector<Task> tasks_;
+
+  std::mutex loss_mutex_;
+  std::optional<Loss> loss_;
+
+  std::atomic<bool> stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace allsum::client

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "client/lib/core/membership.hpp"
+#include "client/lib/runtime/config.hpp"
+#include "client/lib/runtime/io_thread.hpp"
+#include "common/net/dial.hpp"
+
+namespace allsum::client {
+
+// Membership's Transport on real sockets: the control connections, and lanes until they go to their I/O
+// threads. It belongs to the control thread.
+class Network final : public Transport {
+ public:
+  Network(const Config& config, std::span<const std::unique_ptr<IoThread>> io_threads);
+
+  // Sleeps until a socket or `doorbell` has news, or `limit` has passed.
+  void wait(const Doorbell& doorbell, Duration limit);
+  // Tells `membership` of that news.
+  void deliver(Membership& membership);
+  // Gives last words a moment to reach the reducers, since closing a socket with unread bytes resets it.
+  void part();
+
+  void dial(size_t reducer) override;
+  void hang_up(size_t reducer) override;
+  void park(size_t reducer) override;
+  void close_parked(size_t reducer) override { parked_[reducer].clear(); }
+  void send(size_t reducer, const proto::Message& message) override;
+  void open_lanes(std::span<const LanePlan> lanes) override;
+  void close_lanes() override;
+  void await_buffers() override;
+  void log(Level level, const std::string& line) override;
+
+ private:
+  struct Connection {
+    std::optional<net::Dial> dial;
+    std::optional<net::Channel> channel;
+    net::Address address;  // that the channel leads to
+    bool has_news = false;
+
+    pollfd poll_entry() const;
+    // True at the moment that the dial turns into a channel.
+    bool advance_dial();
+  };
+  struct OpeningLane : Connection {
+    LanePlan plan{};
+    bool is_open = false;
+  };
+
+  void deliver_control(Membership& membership, size_t reducer);
+  void deliver_lanes(Membership& membership);
+  Duration round_trip() const;
+
+  const Config& config_;
+  std::span<const std::unique_ptr<IoThread>> io_threads_;
+  std::vector<Connection> controls_;
+  std::vector<std::vector<net::Channel>> parked_;
+  std::vector<net::Dial::Leftover> leftovers_;
+  std::vector<OpeningLane> lanes_;
+};
+
+}  // namespace allsum::client

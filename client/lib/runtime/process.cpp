@@ -1,0 +1,38 @@
+#include "client/lib/runtime/process.hpp"
+
+#include <cstdlib>
+#include <utility>
+#include <vector>
+
+namespace allsum::client {
+namespace {
+
+struct Roll {
+  std::vector<Communicator*> communicators;
+  bool hooked = false;
+  bool closed = false;
+};
+
+constinit config::PerProcess<Roll> process_roll;
+
+void close_all() {
+  const auto roll = process_roll.lock();
+  // A forked child runs its parent's exit hook as well as its own.
+  if (std::exchange(roll->closed, true)) return;
+  // All are told before any is waited for, so that the waits overlap.
+  for (Communicator* communicator : roll->communicators) communicator->begin_exit();
+  for (Communicator* communicator : roll->communicators) communicator->finish_exit();
+}
+
+}  // namespace
+
+void enrol(Communicator& communicator) {
+  const auto roll = process_roll.lock();
+  // By now OpenSSL has registered its own exit hook, so ours runs first.
+  if (!roll->hooked) roll->hooked = std::atexit(close_all) == 0;
+  roll->communicators.push_back(&communicator);
+}
+
+void withdraw(Communicator& communicator) { std::erase(process_roll.lock()->communicators, &communicator); }
+
+}  // namespace allsum::client

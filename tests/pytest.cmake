@@ -1,0 +1,1 @@
+# Registers the Python tests with CTest.
