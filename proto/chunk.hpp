@@ -15,11 +15,11 @@ namespace allsum::proto {
 static_assert(std::endian::native == std::endian::little, "headers and payloads cross the wire as they are");
 
 enum class Form : uint8_t {
-  kNone,   // no payload: this rank gives or gets nothing here
-  kInput,  // a rank's own values
-  kSum,    // the result; from a worker, one that it replays for a slower rank
-  kFault,  // from a reducer, in place of a result: `bytes` of text that says how the ranks disagree
-  kDamage  // from a reducer, in place of a result: the frame of rank `call.root` had a bad checksum
+  kNone,    // no payload: this rank gives or gets nothing here
+  kInput,   // a rank's own values
+  kResult,  // the result; from a worker, one that it replays for a slower rank
+  kFault,   // from a reducer, in place of a result: `bytes` of text that says how the ranks disagree
+  kDamage   // from a reducer, in place of a result: the frame of rank `call.root` had a bad checksum
 };
 
 // What all ranks must agree on. Every chunk carries it, so no part of a mismatched call is ever summed.

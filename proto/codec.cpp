@@ -108,10 +108,10 @@ class Reader {
     return true;
   }
   bool get(Record auto& record) { return get_nested(record); }
-  bool get(View& view) { return get_nested(view) && view.speeds.size() == view.size(); }
+  bool get(View& view) { return get_nested(view) && view.weights.size() == view.size(); }
   bool get(std::string& text) { return get_list(text, kMaxText); }
-  bool get(std::vector<uint32_t>& turns) { return get_list(turns, kMaxReducers); }
-  bool get(Speeds& speeds) { return get_list(speeds, kMaxReducers); }
+  bool get(std::vector<uint32_t>& generations) { return get_list(generations, kMaxReducers); }
+  bool get(Weights& weights) { return get_list(weights, kMaxReducers); }
   bool get(std::vector<LongWait>& waits) { return get_list(waits, kMaxLongWaits); }
   bool get(Ranks& ranks) {
     std::vector<uint8_t> bitmap;

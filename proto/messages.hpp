@@ -89,8 +89,8 @@ struct Attach {
 // Makes this connection a rank's control connection.
 struct Join {
   std::string job;
-  uint64_t process = 0;  // random for each communicator, never 0
-  uint64_t cohort = 0;   // the digest of all ranks' `process`; 0 until the job has started
+  uint64_t rank_incarnation = 0;  // random for each communicator, never 0
+  uint64_t job_incarnation = 0;   // the digest of all ranks' `rank_incarnation`; 0 until the job has started
   uint16_t rank = 0;
   uint16_t world_size = 0;
   uint16_t pool_size = 0;
@@ -104,36 +104,37 @@ struct Join {
   bool colocated = false;  // this rank is on the receiver's host
   uint32_t host_silence_ms = 60'000;
   static auto fields(auto& m) {
-    return std::tie(m.job, m.process, m.cohort, m.rank, m.world_size, m.pool_size, m.reducer, m.pool_digest,
-                    m.pool, m.chunk_bytes, m.window, m.lanes, m.silence_ms, m.colocated, m.host_silence_ms);
+    return std::tie(m.job, m.rank_incarnation, m.job_incarnation, m.rank, m.world_size, m.pool_size,
+                    m.reducer, m.pool_digest, m.pool, m.chunk_bytes, m.window, m.lanes, m.silence_ms,
+                    m.colocated, m.host_silence_ms);
   }
 };
 
 // "My lanes are closed and I am in this view."
-struct Enter {
+struct ViewAck {
   View view;
-  uint64_t done = 0;  // the first chunk whose result it does not hold
-  static auto fields(auto& m) { return std::tie(m.view, m.done); }
+  uint64_t first_missing = 0;  // the first chunk whose result it does not hold
+  static auto fields(auto& m) { return std::tie(m.view, m.first_missing); }
 };
 
-struct Pulse {
-  uint64_t done = 0;
-  uint64_t offered = 0;            // the first chunk that it has not let go in this view
+struct Heartbeat {
+  uint64_t first_missing = 0;
+  uint64_t next_to_send = 0;       // the first chunk that it has not let go in this view
   uint64_t calls = 0;              // posted
-  bool closing = false;            // it will leave once every rank's `done` has reached its own
-  bool welcome = false;            // it would take this reducer back
+  bool closing = false;            // it will leave once every rank's `first_missing` has reached its own
+  bool accepts_rejoin = false;     // it would take this reducer back
   uint64_t unanswered = kNoChunk;  // the first chunk that it has offered this reducer and not got back
   static auto fields(auto& m) {
-    return std::tie(m.done, m.offered, m.calls, m.closing, m.welcome, m.unanswered);
+    return std::tie(m.first_missing, m.next_to_send, m.calls, m.closing, m.accepts_rejoin, m.unanswered);
   }
 };
 
 // The reducer passes a job's first one on to the other ranks. With kInProgress, the rank will dial again.
 struct Leave {
   Status status = Status::kOk;  // what the others fail with; kOk after a normal close
-  uint64_t done = 0;
+  uint64_t first_missing = 0;
   std::string reason;
-  static auto fields(auto& m) { return std::tie(m.status, m.done, m.reason); }
+  static auto fields(auto& m) { return std::tie(m.status, m.first_missing, m.reason); }
 };
 
 // ---- From a reducer ----
@@ -146,23 +147,23 @@ struct NewView {
 // Every rank has entered this view.
 struct Start {
   View view;
-  uint64_t cohort = 0;
+  uint64_t job_incarnation = 0;
   uint64_t session = 0;
-  uint64_t first_chunk = 0;  // the lowest `done`
+  uint64_t first_chunk = 0;  // the lowest `first_missing`
   uint16_t lanes = 0;
   uint16_t local_ranks = 0;  // those on this reducer's host
   static auto fields(auto& m) {
-    return std::tie(m.view, m.cohort, m.session, m.first_chunk, m.lanes, m.local_ranks);
+    return std::tie(m.view, m.job_incarnation, m.session, m.first_chunk, m.lanes, m.local_ranks);
   }
 };
 
 // What the reducer knows of all ranks. It is also the reducer's heartbeat.
 struct Report {
-  uint64_t least_done = 0;
-  uint64_t least_offered = 0;
-  uint64_t least_calls = 0;
-  uint64_t closing_at = 0;  // the highest `done` of a closing rank
-  Ranks behind;             // have posted `least_calls`, while others have posted more
+  uint64_t min_first_missing = 0;
+  uint64_t min_next_to_send = 0;
+  uint64_t min_calls = 0;
+  uint64_t closing_at = 0;  // the highest `first_missing` of a closing rank
+  Ranks behind;             // have posted `min_calls`, while others have posted more
   Ranks absent;             // have not joined here
   Ranks closed;             // their connection ended without a Leave
   Ranks silent;             // send no heartbeats
@@ -170,20 +171,20 @@ struct Report {
   Ranks stalled;            // send heartbeats, while their chunks or answers do not get through
   uint32_t attached = 0;    // lane connections of the session, from all ranks
   static auto fields(auto& m) {
-    return std::tie(m.least_done, m.least_offered, m.least_calls, m.closing_at, m.behind, m.absent, m.closed,
-                    m.silent, m.unreachable, m.stalled, m.attached);
+    return std::tie(m.min_first_missing, m.min_next_to_send, m.min_calls, m.closing_at, m.behind, m.absent,
+                    m.closed, m.silent, m.unreachable, m.stalled, m.attached);
   }
 };
 
 // The reducer is shutting down.
-struct Farewell {
+struct GoAway {
   static auto fields(auto& /*message*/) { return std::tie(); }
 };
 
 // ---- For `allsum status` ----
 
 // In place of a Join. The answer is a ReducerState, then for each job a JobState and a RankState a rank.
-struct Inquiry {
+struct StatusRequest {
   static auto fields(auto& /*message*/) { return std::tie(); }
 };
 
@@ -209,16 +210,16 @@ struct ReducerState {
 };
 
 // Where a sum held NaN or Inf.
-struct Sighting {
+struct NonFiniteEvent {
   uint64_t call = 0;  // 0 if there has been none
   Ranks ranks;        // whose inputs held one; none if the sum overflowed
-  bool operator==(const Sighting&) const = default;
+  bool operator==(const NonFiniteEvent&) const = default;
   static auto fields(auto& m) { return std::tie(m.call, m.ranks); }
 };
 
 struct JobState {
   std::string job;
-  uint64_t cohort = 0;
+  uint64_t job_incarnation = 0;
   uint16_t world_size = 0;
   uint16_t pool_size = 0;
   uint16_t reducers_in_use = 0;
@@ -233,12 +234,12 @@ struct JobState {
   Ranks absent;  // these three as in Report
   Ranks closed;
   Ranks silent;
-  Sighting first_non_finite;
-  Sighting latest_non_finite;  // of those where some rank's input was finite
+  NonFiniteEvent first_non_finite;
+  NonFiniteEvent latest_non_finite;  // of those where some rank's input was finite
   static auto fields(auto& m) {
-    return std::tie(m.job, m.cohort, m.world_size, m.pool_size, m.reducers_in_use, m.calls, m.result_bytes,
-                    m.recent_ms, m.open_call, m.open_call_text, m.open_ms, m.awaited, m.absent, m.closed,
-                    m.silent, m.first_non_finite, m.latest_non_finite);
+    return std::tie(m.job, m.job_incarnation, m.world_size, m.pool_size, m.reducers_in_use, m.calls,
+                    m.result_bytes, m.recent_ms, m.open_call, m.open_call_text, m.open_ms, m.awaited,
+                    m.absent, m.closed, m.silent, m.first_non_finite, m.latest_non_finite);
   }
 };
 
@@ -257,11 +258,12 @@ struct RankState {
   static auto fields(auto& m) { return std::tie(m.address, m.waited_us, m.recently_waited_us, m.long_waits); }
 };
 
-using Message = std::variant<Open, Challenge, Proof, Refusal, Attach, Join, Enter, Pulse, Leave, NewView,
-                             Start, Report, Farewell, Inquiry, ReducerState, JobState, RankState>;
+using Message =
+    std::variant<Open, Challenge, Proof, Refusal, Attach, Join, ViewAck, Heartbeat, Leave, NewView, Start,
+                 Report, GoAway, StatusRequest, ReducerState, JobState, RankState>;
 
 // Workers and reducers send a heartbeat this often, so that a few late ones raise no alarm.
-constexpr Duration pulse_interval(Duration silence) { return silence / 10; }
+constexpr Duration heartbeat_interval(Duration silence) { return silence / 10; }
 
 // One step of the digests in Join. They guard against accidents, not against peers who hold the token.
 constexpr uint64_t mix(uint64_t digest, uint64_t value) {

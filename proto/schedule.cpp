@@ -20,7 +20,7 @@ size_t even_chunk_bytes(uint64_t call_bytes, size_t pool_size, size_t chunk_byte
   return std::min<uint64_t>(chunk_bytes, std::max(even, kSmallestShare));
 }
 
-// In lowest terms, and at most kFullSpeed. Only whole numbers are used, so that every rank gets the same.
+// In lowest terms, and at most kFullWeight. Only whole numbers are used, so that every rank gets the same.
 std::vector<uint64_t> shares_of(const std::vector<Schedule::Reducer>& pool, size_t worker_hosts) {
   // A colocated reducer's traffic shares a worker's link. With N workers' hosts and k spare ones, all links
   // are equally full when it gets N - k for a spare one's N + m - 2, where m are colocated. It always gets a
@@ -36,13 +36,13 @@ std::vector<uint64_t> shares_of(const std::vector<Schedule::Reducer>& pool, size
   std::vector<uint64_t> shares;
   shares.reserve(pool.size());
   for (const Schedule::Reducer& reducer : pool) {
-    const uint64_t speed = reducer.lanes > 0 ? std::max<uint8_t>(reducer.speed, 1) : 0;
-    shares.push_back(speed * (reducer.colocated ? for_colocated : for_spare));
+    const uint64_t weight = reducer.lanes > 0 ? std::max<uint8_t>(reducer.weight, 1) : 0;
+    shares.push_back(weight * (reducer.colocated ? for_colocated : for_spare));
   }
   const uint64_t largest = std::ranges::max(shares);
   uint64_t common = 0;
   for (uint64_t& share : shares) {
-    if (share > 0) share = std::max<uint64_t>(1, share * kFullSpeed / largest);
+    if (share > 0) share = std::max<uint64_t>(1, share * kFullWeight / largest);
     common = std::gcd(common, share);
   }
   for (uint64_t& share : shares) share /= common;  // NOLINT(clang-analyzer-core.DivideZero): one is in use

@@ -40,7 +40,7 @@ class Schedule {
  public:
   struct Reducer {
     size_t lanes = 0;  // 0 if it is out
-    uint8_t speed = kFullSpeed;
+    uint8_t weight = kFullWeight;
     bool colocated = false;
   };
 

@@ -6,7 +6,7 @@
 
 namespace allsum::proto {
 
-// A reducer's whole answer to an Inquiry. Its metrics are made of the same.
+// A reducer's whole answer to an StatusRequest. Its metrics are made of the same.
 struct Snapshot {
   struct Job {
     JobState state;
@@ -18,7 +18,7 @@ struct Snapshot {
 };
 
 // Both replace `known` if `news` is of an earlier, or a later, call, and join the ranks of the same call.
-void keep_earlier(Sighting& known, const Sighting& news);
-void keep_later(Sighting& known, const Sighting& news);
+void keep_earlier(NonFiniteEvent& known, const NonFiniteEvent& news);
+void keep_later(NonFiniteEvent& known, const NonFiniteEvent& news);
 
 }  // namespace allsum::proto

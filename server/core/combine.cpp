@@ -90,9 +90,9 @@ ChunkHeader Combiner::combine(std::span<const ChunkReader> parts, std::byte* out
     // A sum that some rank holds is passed on and never computed again: that rank's input may be gone, and
     // all ranks must get the same bits.
     const Form form = part.header().form;
-    if (form == Form::kSum || (form == Form::kInput && !reduces(result.call.kind))) finished = &part;
+    if (form == Form::kResult || (form == Form::kInput && !reduces(result.call.kind))) finished = &part;
   }
-  result.form = Form::kSum;
+  result.form = Form::kResult;
   if (finished != nullptr) {
     result.blocks = finished->header().blocks;
     std::memcpy(out, finished->payload(), payload_bytes(result));

@@ -27,12 +27,12 @@ void Insight::note_wait(size_t rank, Time from, Time until) {
   long_waits_.push_back({rank, from, until});
 }
 
-void Insight::note_non_finite(const proto::Sighting& sighting) {
+void Insight::note_non_finite(const proto::NonFiniteEvent& event) {
   const std::lock_guard lock(mutex_);
   // Lanes are not in step, so an earlier call may be reported later.
-  proto::keep_earlier(first_, sighting);
+  proto::keep_earlier(first_, event);
   // Once the weights are spoilt every rank sends NaN, which says nothing about where it began.
-  if (sighting.ranks.size() < waited_.size()) proto::keep_later(latest_, sighting);
+  if (event.ranks.size() < waited_.size()) proto::keep_later(latest_, event);
 }
 
 uint64_t Insight::note_progress(uint64_t first_call, uint64_t last_call, uint64_t result_bytes) {

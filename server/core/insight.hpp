@@ -20,7 +20,7 @@ class Insight {
 
   // Lanes wait side by side, so time that one has reported already does not count again.
   void note_wait(size_t rank, Time from, Time until);
-  void note_non_finite(const proto::Sighting& sighting);
+  void note_non_finite(const proto::NonFiniteEvent& event);
   // Gives the number of calls that are new.
   uint64_t note_progress(uint64_t first_call, uint64_t last_call, uint64_t result_bytes);
 
@@ -46,8 +46,8 @@ class Insight {
   Time counted_until_{};
   std::deque<Mark> marks_;
   std::deque<Wait> long_waits_;
-  proto::Sighting first_;
-  proto::Sighting latest_;
+  proto::NonFiniteEvent first_;
+  proto::NonFiniteEvent latest_;
   uint64_t first_call_ = 0;
   uint64_t last_call_ = 0;
   uint64_t result_bytes_ = 0;

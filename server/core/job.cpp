@@ -17,7 +17,8 @@ constexpr int kSilencesKept = 3;
 uint64_t digest_of(const std::vector<Job::Seat>& seats, const std::vector<Job::Seat>& spares) {
   uint64_t digest = 0;
   for (size_t rank = 0; rank < seats.size(); ++rank) {
-    digest = proto::mix(digest, seats[rank].process != 0 ? seats[rank].process : spares[rank].process);
+    digest = proto::mix(digest, seats[rank].rank_incarnation != 0 ? seats[rank].rank_incarnation
+                                                                  : spares[rank].rank_incarnation);
   }
   return digest | 1;
 }
@@ -28,7 +29,7 @@ Job::Job(Host& host, proto::Join first, const Grant& grant)
     : host_(host),
       terms_(std::move(first)),
       grant_(grant),
-      cohort_(terms_.cohort),
+      job_incarnation_(terms_.job_incarnation),
       view_(terms_.pool_size),
       seats_(terms_.world_size) {}
 
@@ -60,7 +61,7 @@ std::string Job::conflict_with(const proto::Join& join, const Peer& peer) const 
     return cat("two entries of ALLSUM_SERVERS lead to the same reducer: ", printable(join.pool));
   }
   const Seat& seat = seats_[join.rank];
-  if (seat.process != 0 && seat.process != join.process) {
+  if (seat.rank_incarnation != 0 && seat.rank_incarnation != join.rank_incarnation) {
     return cat("two processes claim rank ", join.rank, ": one at ", peer.address(),
                seat.peer != nullptr ? " and one at " + seat.peer->address() : "");
   }
@@ -70,10 +71,10 @@ std::string Job::conflict_with(const proto::Join& join, const Peer& peer) const 
 void Job::seat(Peer& peer, const proto::Join& join, Time now) {
   Seat& seat = seats_[join.rank];
   seat = {.peer = &peer,
-          .process = join.process,
+          .rank_incarnation = join.rank_incarnation,
           .colocated = join.colocated,
           .presence = Presence::kPresent,
-          .pulse = {.done = seat.pulse.done, .calls = seat.pulse.calls},
+          .heartbeat = {.first_missing = seat.heartbeat.first_missing, .calls = seat.heartbeat.calls},
           .silence = std::chrono::milliseconds(join.silence_ms),
           .host_silence = std::chrono::milliseconds(join.host_silence_ms),
           .heard = now,
@@ -92,7 +93,7 @@ void Job::unseat(size_t rank) {
   seat.peer = nullptr;
   seat.entered_at.reset();
   // Before the job starts, a restarted process may still take the place.
-  if (cohort_ == 0) seat = {};
+  if (job_incarnation_ == 0) seat = {};
   report_soon();
 }
 
@@ -103,10 +104,11 @@ bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
     seat.presence = Presence::kPresent;
     report_soon();
   }
-  if (const auto* enter = std::get_if<proto::Enter>(&message); enter && enter->view.size() == view_.size()) {
-    on_enter(seat, *enter);
-  } else if (const auto* pulse = std::get_if<proto::Pulse>(&message)) {
-    on_pulse(seat, *pulse, now);
+  if (const auto* view_ack = std::get_if<proto::ViewAck>(&message);
+      view_ack && view_ack->view.size() == view_.size()) {
+    on_view_ack(seat, *view_ack);
+  } else if (const auto* heartbeat = std::get_if<proto::Heartbeat>(&message)) {
+    on_heartbeat(seat, *heartbeat, now);
   } else if (const auto* leave = std::get_if<proto::Leave>(&message)) {
     on_leave(rank, *leave);
   } else {
@@ -115,26 +117,29 @@ bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
   return true;
 }
 
-void Job::on_enter(Seat& seat, const proto::Enter& enter) {
-  seat.pulse = {.done = enter.done, .calls = seat.pulse.calls};
-  if (const proto::View merged = view_.merged(enter.view); merged != view_) {
+void Job::on_view_ack(Seat& seat, const proto::ViewAck& view_ack) {
+  seat.heartbeat = {.first_missing = view_ack.first_missing, .calls = seat.heartbeat.calls};
+  if (const proto::View merged = view_.merged(view_ack.view); merged != view_) {
     adopt(merged);
-  } else if (enter.view != view_) {
+  } else if (view_ack.view != view_) {
     seat.peer->send(proto::NewView{view_});
   }
-  if (enter.view != view_) return;
-  seat.entered_at = enter.done;
+  if (view_ack.view != view_) return;
+  seat.entered_at = view_ack.first_missing;
   if (start_) seat.peer->send(*start_);  // it has dialled again, and may have missed it
   start_or_rejoin();
 }
 
-void Job::on_pulse(Seat& seat, const proto::Pulse& pulse, Time now) {
+void Job::on_heartbeat(Seat& seat, const proto::Heartbeat& heartbeat, Time now) {
   // A closing rank waits on this news, so it does not wait for the next tick.
-  const bool starts_closing = pulse.closing && pulse.done > closing_at_;
-  const bool catches_up = seat.pulse.done < closing_at_ && pulse.done >= closing_at_;
-  seat.pulse = pulse;
-  if (starts_closing) closing_at_ = pulse.done;
-  const auto has_caught_up = [this](const Seat& other) { return other.pulse.done >= closing_at_; };
+  const bool starts_closing = heartbeat.closing && heartbeat.first_missing > closing_at_;
+  const bool catches_up =
+      seat.heartbeat.first_missing < closing_at_ && heartbeat.first_missing >= closing_at_;
+  seat.heartbeat = heartbeat;
+  if (starts_closing) closing_at_ = heartbeat.first_missing;
+  const auto has_caught_up = [this](const Seat& other) {
+    return other.heartbeat.first_missing >= closing_at_;
+  };
   if (starts_closing || (catches_up && std::ranges::all_of(seats_, has_caught_up))) {
     report_soon();
     send_due_reports(now);
@@ -160,13 +165,13 @@ void Job::on_leave(size_t rank, const proto::Leave& leave) {
 void Job::adopt(const proto::View& view) {
   if (start_) {
     host_.retire_session(start_->session);
-    if (view.turns != view_.turns) ++view_changes_;  // new shares alone are no failover
+    if (view.generations != view_.generations) ++view_changes_;  // new shares alone are no failover
   }
   view_ = view;
   start_.reset();
   for (Seat& seat : seats_) {
     seat.entered_at.reset();
-    seat.pulse.offered = 0;
+    seat.heartbeat.next_to_send = 0;
   }
   oldest_chunk_ = proto::kNoChunk;
   broadcast(proto::NewView{view_});
@@ -175,21 +180,21 @@ void Job::adopt(const proto::View& view) {
 void Job::start_or_rejoin() {
   const auto has_entered = [](const Seat& seat) { return seat.entered_at.has_value(); };
   if (start_ || first_leave_ || !std::ranges::all_of(seats_, has_entered)) return;
-  if (cohort_ == 0) cohort_ = digest_of(seats_, seats_);
+  if (job_incarnation_ == 0) job_incarnation_ = digest_of(seats_, seats_);
   if (view_.uses(terms_.reducer)) {
     const uint64_t session = host_.open_session(grant_);
     const uint64_t first_chunk = *std::ranges::min_element(seats_, {}, &Seat::entered_at)->entered_at;
     start_ = proto::Start{view_,
-                          cohort_,
+                          job_incarnation_,
                           session,
                           first_chunk,
                           static_cast<uint16_t>(grant_.lanes),
                           static_cast<uint16_t>(std::ranges::count_if(seats_, &Seat::colocated))};
     broadcast(*start_);
-  } else if (std::ranges::all_of(seats_, [](const Seat& seat) { return seat.pulse.welcome; })) {
+  } else if (std::ranges::all_of(seats_, [](const Seat& seat) { return seat.heartbeat.accepts_rejoin; })) {
     // Every rank can reach this reducer again, so it takes itself back. It needs no memory of the past for
     // that.
-    adopt(view_.flipped(terms_.reducer));
+    adopt(view_.toggled(terms_.reducer));
   }
 }
 
@@ -215,18 +220,18 @@ void Job::check_silence(size_t rank, Time now) {
 
 void Job::check_progress(Time now) {
   uint64_t oldest = proto::kNoChunk;
-  uint64_t least_offered = proto::kNoChunk;
+  uint64_t min_next_to_send = proto::kNoChunk;
   for (const Seat& seat : seats_) {
-    oldest = std::min(oldest, seat.pulse.unanswered);
-    least_offered = std::min(least_offered, seat.entered_at ? seat.pulse.offered : 0);
+    oldest = std::min(oldest, seat.heartbeat.unanswered);
+    min_next_to_send = std::min(min_next_to_send, seat.entered_at ? seat.heartbeat.next_to_send : 0);
   }
-  if (oldest >= least_offered) oldest = proto::kNoChunk;
+  if (oldest >= min_next_to_send) oldest = proto::kNoChunk;
   if (std::exchange(oldest_chunk_, oldest) != oldest) oldest_since_ = now;
 }
 
 std::vector<Peer*> Job::abandoned_peers(Time now) const {
   // A stopped rank keeps its place in a running job for as long as its host answers.
-  const bool is_running = cohort_ != 0 && !first_leave_;
+  const bool is_running = job_incarnation_ != 0 && !first_leave_;
   std::vector<Peer*> peers;
   for (const Seat& seat : seats_) {
     const Time judged_at = is_running ? seat.host_heard + seat.host_silence : seat.heard;
@@ -236,11 +241,14 @@ std::vector<Peer*> Job::abandoned_peers(Time now) const {
 }
 
 bool Job::claim_missing_ranks(const Job& forming) {
-  const bool lacks_ranks = std::ranges::any_of(seats_, [](const Seat& seat) { return seat.process == 0; });
-  if (!lacks_ranks || forming.seats_.size() != seats_.size() || digest_of(seats_, forming.seats_) != cohort_)
+  const bool lacks_ranks =
+      std::ranges::any_of(seats_, [](const Seat& seat) { return seat.rank_incarnation == 0; });
+  if (!lacks_ranks || forming.seats_.size() != seats_.size() ||
+      digest_of(seats_, forming.seats_) != job_incarnation_)
     return false;
   for (size_t rank = 0; rank < seats_.size(); ++rank) {
-    if (seats_[rank].process == 0) seats_[rank].process = forming.seats_[rank].process;
+    if (seats_[rank].rank_incarnation == 0)
+      seats_[rank].rank_incarnation = forming.seats_[rank].rank_incarnation;
   }
   return true;
 }
@@ -262,7 +270,7 @@ void Job::send_due_reports(Time now) {
     if (!message) message = report(now);
     seat.peer->send(*message);
     const bool has_lost_a_rank = !std::get<proto::Report>(*message).closed.empty();
-    const Duration interval = proto::pulse_interval(seat.silence);
+    const Duration interval = proto::heartbeat_interval(seat.silence);
     seat.report_due = now + (has_lost_a_rank ? std::min(interval, kAlarmInterval) : interval);
   }
 }
@@ -271,15 +279,16 @@ proto::Report Job::report(Time now) const {
   proto::Report report{UINT64_MAX, UINT64_MAX, UINT64_MAX, closing_at_};
   uint64_t most_calls = 0;
   for (const Seat& seat : seats_) {
-    report.least_done = std::min(report.least_done, seat.pulse.done);
-    report.least_offered = std::min(report.least_offered, seat.entered_at ? seat.pulse.offered : 0);
-    report.least_calls = std::min(report.least_calls, seat.pulse.calls);
-    most_calls = std::max(most_calls, seat.pulse.calls);
+    report.min_first_missing = std::min(report.min_first_missing, seat.heartbeat.first_missing);
+    report.min_next_to_send =
+        std::min(report.min_next_to_send, seat.entered_at ? seat.heartbeat.next_to_send : 0);
+    report.min_calls = std::min(report.min_calls, seat.heartbeat.calls);
+    most_calls = std::max(most_calls, seat.heartbeat.calls);
   }
   for (size_t index = 0; index < seats_.size(); ++index) {
     const Seat& seat = seats_[index];
     const auto rank = static_cast<uint16_t>(index);
-    if (seat.pulse.calls == report.least_calls && seat.pulse.calls < most_calls)
+    if (seat.heartbeat.calls == report.min_calls && seat.heartbeat.calls < most_calls)
       report.behind.push_back(rank);
     if (seat.presence == Presence::kAbsent) report.absent.push_back(rank);
     if (seat.presence == Presence::kClosed) report.closed.push_back(rank);
@@ -299,7 +308,7 @@ proto::Ranks Job::stalled_ranks(Time now) const {
   if (oldest_chunk_ == proto::kNoChunk || now - oldest_since_ < silence / 2) return {};
   proto::Ranks ranks;
   for (size_t rank = 0; rank < seats_.size(); ++rank) {
-    if (seats_[rank].pulse.unanswered == oldest_chunk_) ranks.push_back(static_cast<uint16_t>(rank));
+    if (seats_[rank].heartbeat.unanswered == oldest_chunk_) ranks.push_back(static_cast<uint16_t>(rank));
   }
   if (ranks.size() == seats_.size()) ranks = host_.awaited(start_->session, oldest_chunk_);
   // A rank that has just been stopped holds up chunks too, and its path is not to blame.

@@ -19,11 +19,11 @@ class Job {
 
   struct Seat {
     Peer* peer = nullptr;
-    uint64_t process = 0;
+    uint64_t rank_incarnation = 0;
     bool colocated = false;
     Presence presence = Presence::kAbsent;
-    std::optional<uint64_t> entered_at;  // its `done` when it entered the current view
-    proto::Pulse pulse;
+    std::optional<uint64_t> entered_at;  // its `first_missing` when it entered the current view
+    proto::Heartbeat heartbeat;
     Duration silence{};
     Duration host_silence{};
     Time heard{};
@@ -48,7 +48,7 @@ class Job {
   uint64_t view_changes() const { return view_changes_; }
 
   // 0 while the job is forming. Once it is set, no new process can join.
-  uint64_t cohort() const { return cohort_; }
+  uint64_t job_incarnation() const { return job_incarnation_; }
   bool is_whole() const;
 
   // How `join` contradicts the ranks that are here; empty if it does not.
@@ -68,8 +68,8 @@ class Job {
   bool claim_missing_ranks(const Job& forming);
 
  private:
-  void on_enter(Seat& seat, const proto::Enter& enter);
-  void on_pulse(Seat& seat, const proto::Pulse& pulse, Time now);
+  void on_view_ack(Seat& seat, const proto::ViewAck& view_ack);
+  void on_heartbeat(Seat& seat, const proto::Heartbeat& heartbeat, Time now);
   void on_leave(size_t rank, const proto::Leave& leave);
   void check_silence(size_t rank, Time now);
   void check_progress(Time now);
@@ -85,7 +85,7 @@ class Job {
   Host& host_;
   proto::Join terms_;
   Grant grant_;
-  uint64_t cohort_;
+  uint64_t job_incarnation_;
   proto::View view_;
   std::vector<Seat> seats_;
   std::optional<proto::Start> start_;  // of this view, with the session that serves it

@@ -52,15 +52,15 @@ void LaneWatch::summed(std::span<const ChunkReader> parts, const proto::ChunkHea
   result_bytes_ += result.bytes;
   if (!reduces(call.kind) || !has_non_finite(call.wire, {payload, payload_bytes(result)})) return;
 
-  proto::Sighting sighting{call.number};
+  proto::NonFiniteEvent event{call.number};
   for (size_t rank = 0; rank < parts.size(); ++rank) {
     const ChunkReader& part = parts[rank];
     // A sum that is replayed after a failover no longer shows whose values went into it.
     if (part.header().form != proto::Form::kInput) return;
     if (has_non_finite(call.wire, {part.payload(), payload_bytes(part.header())}))
-      sighting.ranks.push_back(static_cast<uint16_t>(rank));
+      event.ranks.push_back(static_cast<uint16_t>(rank));
   }
-  insight_->note_non_finite(sighting);
+  insight_->note_non_finite(event);
 }
 
 void LaneWatch::publish() {

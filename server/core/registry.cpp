@@ -28,7 +28,7 @@ std::string problem_with(const proto::Join& join) {
            outside("the window", join.window, 1, UINT32_MAX),
            outside("the number of lanes", join.lanes, 1, proto::kMaxLanes),
            outside("the silence limit in ms", join.silence_ms, 1, UINT32_MAX),
-           outside("the process id", join.process, 1, UINT64_MAX),
+           outside("the process id", join.rank_incarnation, 1, UINT64_MAX),
        }) {
     if (!problem.empty()) return problem;
   }
@@ -39,16 +39,16 @@ std::string problem_with(const proto::Join& join) {
 
 void Registry::on_join(Peer& peer, const proto::Join& join, Time now) {
   if (draining_) {
-    peer.send(proto::Farewell{});
+    peer.send(proto::GoAway{});
     return peer.hang_up();
   }
   if (const std::string problem = problem_with(join); !problem.empty())
     return refuse(peer, Status::kRefused, problem);
   // The ranks of a job that runs without this reducer ask again every few seconds.
-  const Level level = join.cohort == 0 ? Level::kWarning : Level::kDebug;
+  const Level level = join.job_incarnation == 0 ? Level::kWarning : Level::kDebug;
   auto entry = find(join);
   if (entry == entries_.end()) {
-    if (const auto ending = std::ranges::find(endings_, join.cohort, &Ending::cohort);
+    if (const auto ending = std::ranges::find(endings_, join.job_incarnation, &Ending::job_incarnation);
         ending != endings_.end()) {
       peer.send(ending->leave);
       return peer.hang_up();
@@ -69,16 +69,17 @@ void Registry::on_join(Peer& peer, const proto::Join& join, Time now) {
 Registry::Entries::iterator Registry::find(const proto::Join& join) {
   for (auto [entry, end] = entries_.equal_range(join.job); entry != end; ++entry) {
     const Job& job = entry->second.job;
-    const bool knows_process =
-        join.rank < job.seats().size() && job.seats()[join.rank].process == join.process;
-    if (job.cohort() != 0 && (job.cohort() == join.cohort || knows_process)) return entry;
+    const bool knows_incarnation =
+        join.rank < job.seats().size() && job.seats()[join.rank].rank_incarnation == join.rank_incarnation;
+    if (job.job_incarnation() != 0 && (job.job_incarnation() == join.job_incarnation || knows_incarnation))
+      return entry;
   }
-  return join.cohort == 0 ? forming(join.job) : entries_.end();
+  return join.job_incarnation == 0 ? forming(join.job) : entries_.end();
 }
 
 Registry::Entries::iterator Registry::forming(const std::string& name) {
   for (auto [entry, end] = entries_.equal_range(name); entry != end; ++entry) {
-    if (entry->second.job.cohort() == 0 && !entry->second.job.first_leave()) return entry;
+    if (entry->second.job.job_incarnation() == 0 && !entry->second.job.first_leave()) return entry;
   }
   return entries_.end();
 }
@@ -86,7 +87,8 @@ Registry::Entries::iterator Registry::forming(const std::string& name) {
 void Registry::place(Peer& peer, Entries::iterator entry, const proto::Join& join, Time now) {
   Entry& record = entry->second;
   const std::string conflict = record.job.conflict_with(join, peer);
-  if (!conflict.empty() && record.job.cohort() != 0) return refuse(peer, Status::kMismatch, conflict);
+  if (!conflict.empty() && record.job.job_incarnation() != 0)
+    return refuse(peer, Status::kMismatch, conflict);
 
   record.peers.push_back(&peer);
   places_[&peer] = {entry, join.rank};
@@ -105,7 +107,7 @@ void Registry::reunite(const std::string& name) {
   if (fresh == entries_.end()) return;
   for (auto [entry, end] = entries_.equal_range(name); entry != end; ++entry) {
     Job& job = entry->second.job;
-    if (job.cohort() == 0 || !job.claim_missing_ranks(fresh->second.job)) continue;
+    if (job.job_incarnation() == 0 || !job.claim_missing_ranks(fresh->second.job)) continue;
     for (Peer* peer : std::vector(fresh->second.peers)) dismiss(*peer);
     return;
   }
@@ -148,7 +150,7 @@ std::string Registry::verdict(Entries::iterator entry, Time now) {
   const Entry& record = entry->second;
   const proto::Join& terms = record.job.terms();
   const Duration silence = std::chrono::milliseconds(terms.silence_ms);
-  if (record.job.cohort() != 0) return {};
+  if (record.job.job_incarnation() != 0) return {};
   if (!record.conflict.empty()) {
     // Well within the silence limit, since these workers get no reports meanwhile. Even with a full count it
     // waits a little: a duplicate may have been counted in place of a rank that is about to arrive.
@@ -157,7 +159,7 @@ std::string Registry::verdict(Entries::iterator entry, Time now) {
   }
   if (now - record.waiting_since < 2 * silence) return {};
   for (auto [other, end] = entries_.equal_range(entry->first); other != end; ++other) {
-    if (other->second.job.cohort() != 0 && other->second.job.is_whole()) {
+    if (other->second.job.job_incarnation() != 0 && other->second.job.is_whole()) {
       return cat("two processes claim rank ", terms.rank, ": a job named ", quote(terms.job),
                  " is already running with all its ranks; give each job its own ALLSUM_JOB");
     }
@@ -168,7 +170,7 @@ std::string Registry::verdict(Entries::iterator entry, Time now) {
 void Registry::drain() {
   draining_ = true;
   for (const auto& [name, entry] : entries_) {
-    for (Peer* peer : entry.peers) peer->send(proto::Farewell{});
+    for (Peer* peer : entry.peers) peer->send(proto::GoAway{});
   }
 }
 
@@ -199,8 +201,8 @@ void Registry::remove(Peer& peer) {
   std::erase(entry->second.peers, &peer);
   if (!entry->second.peers.empty()) return;
 
-  if (job.cohort() != 0 && job.first_leave()) {
-    endings_.push_back({job.cohort(), *job.first_leave()});
+  if (job.job_incarnation() != 0 && job.first_leave()) {
+    endings_.push_back({job.job_incarnation(), *job.first_leave()});
     if (endings_.size() > kEndingsKept) endings_.pop_front();
   }
   past_view_changes_ += job.view_changes();

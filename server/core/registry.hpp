@@ -55,7 +55,7 @@ class Registry {
     size_t rank;
   };
   struct Ending {
-    uint64_t cohort;
+    uint64_t job_incarnation;
     proto::Leave leave;
   };
 

@@ -155,8 +155,8 @@ void ControlThread::serve(net::Fd socket, Doorway::Pass& pass) {
       connection.waiter.reset();
       return thread_of(found->second, attach->lane).attach(attach->session, attach->rank, std::move(stream));
     }
-  } else if (std::holds_alternative<proto::Inquiry>(*first)) {
-    answer_inquiry(connection);
+  } else if (std::holds_alternative<proto::StatusRequest>(*first)) {
+    answer_status_request(connection);
   } else {
     registry_.refuse(connection, proto::Status::kRefused, "a connection must begin by joining a job");
   }
@@ -205,7 +205,7 @@ void ControlThread::serve_rank(Connection& connection) {
   linger(stream.socket(), *connection.waiter);
 }
 
-void ControlThread::answer_inquiry(Connection& connection) {
+void ControlThread::answer_status_request(Connection& connection) {
   log(Level::kDebug, cat("status asked from ", connection.address()));
   const proto::Snapshot state = snapshot();
   const Time deadline = net::now() + kHandshakeLimit;

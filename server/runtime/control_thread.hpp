@@ -54,7 +54,7 @@ class ControlThread final : private Host {
   void serve(net::Fd socket, Doorway::Pass& pass);
   std::optional<proto::Message> greet(Connection& connection, Doorway::Pass& pass);
   void serve_rank(Connection& connection);
-  void answer_inquiry(Connection& connection);
+  void answer_status_request(Connection& connection);
   void turn_away(net::Fd socket);
   void note_stranger(const std::string& address, const std::string& why);
   void keep_time();

@@ -13,7 +13,7 @@ proto::Snapshot::Job describe(const Job& job, const OpenChunk* open) {
   proto::Snapshot::Job result = job.grant().insight->read(net::now());
   proto::JobState& state = result.state;
   state.job = job.terms().job;
-  state.cohort = job.cohort();
+  state.job_incarnation = job.job_incarnation();
   state.world_size = job.terms().world_size;
   state.pool_size = job.terms().pool_size;
   state.reducers_in_use = static_cast<uint16_t>(job.view().in_use());

@@ -24,8 +24,8 @@ struct Pool {
   }
 
   double share(size_t i) const {
-    const proto::Speeds& speeds = balancer.speeds();
-    return speeds[i] / std::accumulate(speeds.begin(), speeds.end(), 0.0);
+    const proto::Weights& weights = balancer.weights();
+    return weights[i] / std::accumulate(weights.begin(), weights.end(), 0.0);
   }
 
   double rate() const {
@@ -46,9 +46,9 @@ struct Pool {
         reading.reducers.push_back(
             {static_cast<uint64_t>(1e8 * rate() * share(i) * noise), 10, queues ? 200ms : 20ms});
       }
-      const proto::Speeds before = balancer.speeds();
+      const proto::Weights before = balancer.weights();
       balancer.on_reading(reading, now += 200ms);
-      changes += balancer.speeds() != before ? 1 : 0;
+      changes += balancer.weights() != before ? 1 : 0;
     }
     const double best = std::min(1.0, std::accumulate(capacities.begin(), capacities.end(), 0.0));
     return total / static_cast<double>(time / 200ms) / best;
@@ -86,7 +86,7 @@ TEST_CASE("a slow reducer is named, gets a share that it can carry, and gets it 
 
   pool.capacities[2] = 0.15;
   pool.run(6min);
-  CHECK(pool.balancer.speeds() == proto::Speeds(5, proto::kFullSpeed));
+  CHECK(pool.balancer.weights() == proto::Weights(5, proto::kFullWeight));
   CHECK_THAT(pool.log, Catch::Matchers::EndsWith("reducer r2 gets a full share again\n"));
 }
 
@@ -121,16 +121,16 @@ TEST_CASE("a slow reducer is found on a link so fast that a whole call is in fli
   Ledger ledger(settings, {[](size_t) {}, [] {}});
   const std::vector<std::byte> buffer(call_bytes);
 
-  proto::Speeds speeds;
+  proto::Weights weights;
   Time now{};
   Duration last_call{};
   while (now < 2s) {
     if (const auto reading = ledger.take_reading()) balancer.on_reading(*reading, now);
-    if (speeds != balancer.speeds()) {
-      speeds = balancer.speeds();
+    if (weights != balancer.weights()) {
+      weights = balancer.weights();
       std::vector<proto::Schedule::Reducer> pool;
-      for (const uint8_t speed : speeds) pool.push_back({1, speed});
-      ledger.resume(ledger.progress().done, proto::Schedule(pool, settings.world_size), 100us);
+      for (const uint8_t weight : weights) pool.push_back({1, weight});
+      ledger.resume(ledger.progress().first_missing, proto::Schedule(pool, settings.world_size), 100us);
     }
     const Time start = now;
     std::multimap<Time, uint64_t> answers;
@@ -168,9 +168,9 @@ TEST_CASE("calls that are held for a change of shares go once that is called off
   ledger.hold_later_calls(true);
   CHECK_FALSE(ledger.progress().held_back);
   post();
-  CHECK((nudges == 1 && ledger.progress().offered == 1 && ledger.progress().held_back));
+  CHECK((nudges == 1 && ledger.progress().next_to_send == 1 && ledger.progress().held_back));
   ledger.hold_later_calls(false);
-  CHECK(ledger.progress().offered == 2);
+  CHECK(ledger.progress().next_to_send == 2);
 }
 
 TEST_CASE("the pacer fills the link and queues little more") {

@@ -75,7 +75,7 @@ TEST_CASE("lanes may take any time to open while this rank's or another's make s
   const bool steps_are_own = GENERATE(false, true);
   LoneRank rank;
   rank.membership.on_connected(0);
-  rank.membership.on_message(0, proto::Start{.view = proto::View(1), .cohort = 1, .lanes = 1});
+  rank.membership.on_message(0, proto::Start{.view = proto::View(1), .job_incarnation = 1, .lanes = 1});
   uint32_t attached = 0;
   const auto report = [&] { rank.membership.on_message(0, proto::Report{.attached = attached}); };
   while (rank.now < 100s) {
@@ -93,7 +93,8 @@ TEST_CASE("a connection that was reset long ago does not make a later outage loo
   LoneRank rank({"r0:29600", "r1:29600"});
   for (const size_t reducer : {0, 1}) {
     rank.membership.on_connected(reducer);
-    rank.membership.on_message(reducer, proto::Start{.view = proto::View(2), .cohort = 1, .lanes = 1});
+    rank.membership.on_message(reducer,
+                               proto::Start{.view = proto::View(2), .job_incarnation = 1, .lanes = 1});
   }
   rank.membership.on_lanes_open(1ms);
   const auto hear = [&](const proto::Report& second) {
@@ -110,7 +111,7 @@ TEST_CASE("a connection that was reset long ago does not make a later outage loo
 TEST_CASE("only a host that has been silent for the whole limit is named as lost") {
   LoneRank rank;
   rank.membership.on_connected(0);
-  rank.membership.on_message(0, proto::Start{.view = proto::View(1), .cohort = 1, .lanes = 1});
+  rank.membership.on_message(0, proto::Start{.view = proto::View(1), .job_incarnation = 1, .lanes = 1});
   rank.membership.on_lanes_open(1ms);
   const auto hear_of = [&](const proto::Ranks& ranks) {
     rank.membership.on_message(0, proto::Report{.silent = ranks, .unreachable = ranks});
@@ -134,7 +135,7 @@ TEST_CASE("a rank that two reducers of many find stalled is named") {
 TEST_CASE("a job that has started gives no warning") {
   LoneRank rank;
   rank.membership.on_connected(0);
-  rank.membership.on_message(0, proto::Start{.view = proto::View(1), .cohort = 1, .lanes = 1});
+  rank.membership.on_message(0, proto::Start{.view = proto::View(1), .job_incarnation = 1, .lanes = 1});
   rank.membership.on_lanes_open(1ms);
   rank.run_until(11s, [&] { rank.membership.on_message(0, proto::Report{}); });
   CHECK(rank.membership.has_started());

@@ -46,7 +46,7 @@ std::string_view sample_of(const reference::Bytes& values) {
 
 proto::Join lone_join() {
   return {.job = unique_job(),
-          .process = 1,
+          .rank_incarnation = 1,
           .world_size = 1,
           .pool_size = 1,
           .chunk_bytes = 1024,
@@ -151,7 +151,7 @@ TEST_CASE("strangers are shown out, silent ones at a deadline, and a job does no
     strangers.back().send_bytes(bytes);
   }
   for (const proto::Message& too_early :
-       std::vector<proto::Message>{proto::Pulse{}, proto::Attach{1, 0, 0}}) {
+       std::vector<proto::Message>{proto::Heartbeat{}, proto::Attach{1, 0, 0}}) {
     strangers.emplace_back(reducer.address()).shake_hands();
     strangers.back().send(too_early);
   }
@@ -213,7 +213,7 @@ TEST_CASE("a malformed chunk ends only the job that sent it") {
   Caller control(reducer.address());
   control.shake_hands();
   control.send(lone_join());
-  control.send(proto::Enter{proto::View(1)});
+  control.send(proto::ViewAck{proto::View(1)});
   Caller lane(reducer.address());
   lane.shake_hands();
   lane.send(proto::Attach{control.await<proto::Start>().session});

@@ -15,8 +15,8 @@ using namespace std::chrono_literals;
 enum Part : size_t { kHandshake, kControl, kLane, kParts };
 enum Action : size_t { kBytes, kFlush, kClose, kDrain, kActions };
 
-proto::Join join_of(uint16_t rank, uint16_t world_size, uint64_t cohort = 0) {
-  return {"job", rank + 1U, cohort, rank, world_size, 2, 0, 7, "a,b", 64, 4, 2, 1000};
+proto::Join join_of(uint16_t rank, uint16_t world_size, uint64_t job_incarnation = 0) {
+  return {"job", rank + 1U, job_incarnation, rank, world_size, 2, 0, 7, "a,b", 64, 4, 2, 1000};
 }
 
 struct Connection final : server::Peer {
@@ -44,7 +44,7 @@ class Control final : server::Host {
     join.job = kInnocent;
     join.silence_ms = UINT32_MAX;
     registry_.on_join(innocent_, join, now_);
-    registry_.on_message(innocent_, proto::Enter{proto::View(2)}, now_);
+    registry_.on_message(innocent_, proto::ViewAck{proto::View(2)}, now_);
     require(sessions_.size() == 1, "an honest job starts");
   }
 
@@ -170,19 +170,19 @@ void feed_lane(Input input) {
 
 void add_control_seeds(std::vector<Script>& scripts) {
   const proto::View first(2);
-  for (const uint64_t cohort : {0, 99}) {
+  for (const uint64_t job_incarnation : {0, 99}) {
     Script script{kControl};
     for (const uint16_t rank : {0, 1}) {
-      script.step(kBytes, rank, encoded(join_of(rank, 2, cohort)))
-          .step(kBytes, rank, encoded(proto::Enter{first}));
+      script.step(kBytes, rank, encoded(join_of(rank, 2, job_incarnation)))
+          .step(kBytes, rank, encoded(proto::ViewAck{first}));
     }
     for (const size_t rank : {0, 1}) {
-      script.step(kBytes, rank, encoded(proto::Enter{first.flipped(0), 3}));
-      script.step(kBytes, rank, encoded(proto::Pulse{3, 4, 2, rank == 0, true})).step(kFlush, 30);
+      script.step(kBytes, rank, encoded(proto::ViewAck{first.toggled(0), 3}));
+      script.step(kBytes, rank, encoded(proto::Heartbeat{3, 4, 2, rank == 0, true})).step(kFlush, 30);
     }
     script.step(kBytes, 2, encoded(join_of(1, 2))).step(kClose, 1).step(kFlush, 200);
     script.step(kBytes, 0, encoded(proto::Leave{proto::Status::kTimedOut, 3, "too\nlate"}));
-    scripts.push_back(script.step(kBytes, 3, encoded(join_of(1, 2, cohort))).step(kDrain, 0));
+    scripts.push_back(script.step(kBytes, 3, encoded(join_of(1, 2, job_incarnation))).step(kDrain, 0));
   }
   scripts.push_back(Script{kControl}
                         .step(kBytes, 0, encoded(join_of(0, 2)))

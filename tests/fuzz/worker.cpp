@@ -110,7 +110,7 @@ class Rank final : client::Transport {
     proto::ChunkHeader header = wire.asked.front();
     wire.asked.pop_front();
     const bool receives = proto::receives(header.call, settings_.rank);
-    header.form = receives ? proto::Form::kSum : proto::Form::kNone;
+    header.form = receives ? proto::Form::kResult : proto::Form::kNone;
     header.blocks = receives ? proto::all_blocks(header.bytes) : 0;
     Bytes bytes = frame(header);
     for (size_t i = 0; i < std::min(lie.size(), bytes.size()); ++i) bytes[i] ^= lie[i];
@@ -196,7 +196,7 @@ class Rank final : client::Transport {
 // A call that loses a reducer after its first answers, and then the end of the job.
 Script job(size_t kind, size_t rank) {
   const proto::View first(kPoolSize);
-  const proto::View second = first.flipped(1).with_speeds({64, proto::kFullSpeed});
+  const proto::View second = first.toggled(1).with_weights({64, proto::kFullWeight});
   Script script{kRank, rank, 7, 3};
   for (size_t reducer = 0; reducer < kPoolSize; ++reducer) {
     script.step(kConnect, reducer).step(kControlBytes, reducer, encoded(proto::Start{first, 9, 5, 0, 1}));
@@ -204,7 +204,7 @@ Script job(size_t kind, size_t rank) {
   script.step(kOpen, 0).step(kPost, 0, Script{kind, 7, 40}.bytes);
   script.step(kAnswer, 0, Bytes(proto::kHeaderBytes)).step(kAnswer, 1).step(kWait, 20);
   script.step(kControlBytes, 0, encoded(proto::Report{1, 2, 1, 0, {1}, {}, {2}, {}}));
-  script.step(kControlBytes, 1, encoded(proto::Farewell{}))
+  script.step(kControlBytes, 1, encoded(proto::GoAway{}))
       .step(kControlBytes, 0, encoded(proto::NewView{second}));
   script.step(kControlBytes, 0, encoded(proto::Start{second, 9, 6, 0, 1})).step(kOpen, 0);
   for (size_t chunk = 0; chunk < 9; ++chunk) script.step(kAnswer, 0);

@@ -22,9 +22,9 @@ void scramble(T& value, Random& random) {
     for (size_t rank = random() % 9; rank < kMaxRanks; rank += 1 + random() % 900) value.push_back(rank);
   } else if constexpr (std::is_same_v<T, View>) {
     value = View(random() % 40);
-    for (uint32_t& turn : value.turns) scramble(turn, random);
+    for (uint32_t& turn : value.generations) scramble(turn, random);
     scramble(value.retries, random);
-  } else if constexpr (std::is_same_v<T, Sighting>) {
+  } else if constexpr (std::is_same_v<T, NonFiniteEvent>) {
     scramble(value.call, random);
     scramble(value.ranks, random);
   } else if constexpr (std::is_same_v<T, std::vector<LongWait>>) {
@@ -129,16 +129,16 @@ TEST_CASE("the fields that an older peer lacks keep their defaults, and half a f
 }
 
 TEST_CASE("a view can gain or lack fields in the middle of a message") {
-  const View view = View(2).flipped(1).retried();
+  const View view = View(2).toggled(1).retried();
   const auto read_with_view_resized = [&](ptrdiff_t change) {
-    Bytes body = body_of(Enter{view, 77});
+    Bytes body = body_of(ViewAck{view, 77});
     const auto view_end = body.end() - sizeof(uint64_t);
     change > 0 ? body.insert(view_end, change, std::byte{0xab}) : body.erase(view_end + change, view_end);
     body[1] = static_cast<std::byte>(static_cast<ptrdiff_t>(body[1]) + change);
     return read_body(body).value();
   };
-  CHECK(same(read_with_view_resized(5), Enter{view, 77}));
-  CHECK(same(read_with_view_resized(-4), Enter{View(2).flipped(1), 77}));
+  CHECK(same(read_with_view_resized(5), ViewAck{view, 77}));
+  CHECK(same(read_with_view_resized(-4), ViewAck{View(2).toggled(1), 77}));
 }
 
 TEST_CASE("no flipped bit in a message goes unnoticed, or leaves the reader waiting") {
@@ -147,10 +147,10 @@ TEST_CASE("no flipped bit in a message goes unnoticed, or leaves the reader wait
     Bytes wire;
     encode(random_message(number, random), wire);
     for (size_t bit = 0; bit < 8 * std::min<size_t>(wire.size(), 100); ++bit) {
-      Bytes flipped = wire;
-      flipped[bit / 8] ^= std::byte{1} << bit % 8;
+      Bytes toggled = wire;
+      toggled[bit / 8] ^= std::byte{1} << bit % 8;
       MessageReader reader;
-      const std::vector<Message> read = read_all(flipped, reader, random);
+      const std::vector<Message> read = read_all(toggled, reader, random);
       CAPTURE(number, bit);
       REQUIRE((read.empty() ? reader.state() == State::kDamaged : !std::get<Open>(read[0]).is_verified));
     }
@@ -231,9 +231,9 @@ TEST_CASE("no flipped bit in a chunk goes unnoticed, or leaves the reader waitin
   };
   REQUIRE(state_of(wire) == ChunkReader::State::kReady);
   for (size_t bit = 0; bit < 8 * wire.size(); ++bit) {
-    Bytes flipped = wire;
-    flipped[bit / 8] ^= std::byte{1} << bit % 8;
-    REQUIRE(state_of(flipped) == ChunkReader::State::kDamaged);
+    Bytes toggled = wire;
+    toggled[bit / 8] ^= std::byte{1} << bit % 8;
+    REQUIRE(state_of(toggled) == ChunkReader::State::kDamaged);
   }
 }
 

@@ -75,10 +75,10 @@ TEST_CASE("shares follow the speeds over any stretch of chunks") {
   std::mt19937_64 random(4);
   for (int run = 0; run < 100; ++run) {
     std::vector<Schedule::Reducer> pool(2 + random() % 9);
-    for (auto& reducer : pool) reducer = {1 + random() % 3, static_cast<uint8_t>(1 + random() % kFullSpeed)};
-    pool[random() % pool.size()].speed = kFullSpeed;
+    for (auto& reducer : pool) reducer = {1 + random() % 3, static_cast<uint8_t>(1 + random() % kFullWeight)};
+    pool[random() % pool.size()].weight = kFullWeight;
     double total = 0;
-    for (const auto& reducer : pool) total += reducer.speed;
+    for (const auto& reducer : pool) total += reducer.weight;
 
     const Schedule schedule(pool, 4);
     const uint64_t first = random() >> 8;
@@ -86,7 +86,7 @@ TEST_CASE("shares follow the speeds over any stretch of chunks") {
     std::vector<double> got(pool.size());
     for (uint64_t chunk = first; chunk < first + length; ++chunk) ++got.at(schedule.reducer_of(chunk));
     for (size_t i = 0; i < pool.size(); ++i)
-      REQUIRE(got[i] == Approx(static_cast<double>(length) * pool[i].speed / total).margin(3));
+      REQUIRE(got[i] == Approx(static_cast<double>(length) * pool[i].weight / total).margin(3));
   }
 }
 
@@ -124,7 +124,7 @@ TEST_CASE("ranks of every release cut and deal as protocol version 1 does") {
     const size_t world_size = 1 + random() % 20;
     std::vector<Schedule::Reducer> pool(1 + random() % 20);
     for (Schedule::Reducer& reducer : pool)
-      reducer = {random() % 5, static_cast<uint8_t>(1 + random() % kFullSpeed), random() % 3 == 0};
+      reducer = {random() % 5, static_cast<uint8_t>(1 + random() % kFullWeight), random() % 3 == 0};
     pool[0].lanes = 2;
     const Schedule schedule(pool, world_size);
     const Call call{.count = random() % 300'000, .kind = Kind(random() % 5), .wire = Dtype(random() % 12)};
@@ -143,8 +143,8 @@ TEST_CASE("views converge whatever the order of the news") {
     std::vector<View> news{View(5)};
     for (int step = 0; step < 12; ++step) {
       const View& known = news[random() % news.size()];
-      news.push_back(step % 3 > 0 ? known.flipped(random() % 5)
-                                  : known.with_speeds(Speeds(5, 1 + random() % 9)));
+      news.push_back(step % 3 > 0 ? known.toggled(random() % 5)
+                                  : known.with_weights(Weights(5, 1 + random() % 9)));
     }
     const auto heard = [&] {
       return std::accumulate(news.begin(), news.end(), View(5), std::mem_fn(&View::merged));

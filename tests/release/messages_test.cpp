@@ -43,9 +43,9 @@ void pin(const Message& message, std::string recorded) {
 
 View some_view() {
   View view;
-  view.turns = {2, 1};
+  view.generations = {2, 1};
   view.revision = 3;
-  view.speeds = {128, 64};
+  view.weights = {128, 64};
   view.retries = 5;
   return view;
 }
@@ -65,8 +65,8 @@ TEST_CASE("the handshake") {
 TEST_CASE("a worker's messages") {
   pin(Attach{.session = 1, .lane = 2, .rank = 3}, "04 0100000000000000 0200 0300");
   pin(Join{.job = "j",
-           .process = 1,
-           .cohort = 2,
+           .rank_incarnation = 1,
+           .job_incarnation = 2,
            .rank = 3,
            .world_size = 4,
            .pool_size = 5,
@@ -81,19 +81,30 @@ TEST_CASE("a worker's messages") {
            .host_silence_ms = 12},
       "05 0100 6a 0100000000000000 0200000000000000 0300 0400 0500 0600 0700000000000000"
       "0100 70 08000000 09000000 0a00 0b000000 01 0c000000");
-  pin(Enter{.view = some_view(), .done = 4}, "06" + kView + "0400000000000000");
-  pin(Pulse{.done = 1, .offered = 2, .calls = 3, .closing = true, .welcome = false, .unanswered = 4},
+  pin(ViewAck{.view = some_view(), .first_missing = 4}, "06" + kView + "0400000000000000");
+  pin(Heartbeat{.first_missing = 1,
+                .next_to_send = 2,
+                .calls = 3,
+                .closing = true,
+                .accepts_rejoin = false,
+                .unanswered = 4},
       "07 0100000000000000 0200000000000000 0300000000000000 01 00 0400000000000000");
-  pin(Leave{.status = Status::kPeerLost, .done = 1, .reason = "r"}, "08 05 0100000000000000 0100 72");
+  pin(Leave{.status = Status::kPeerLost, .first_missing = 1, .reason = "r"},
+      "08 05 0100000000000000 0100 72");
 }
 
 TEST_CASE("a reducer's messages") {
   pin(NewView{.view = some_view()}, "09" + kView);
-  pin(Start{.view = some_view(), .cohort = 4, .session = 5, .first_chunk = 6, .lanes = 7, .local_ranks = 8},
+  pin(Start{.view = some_view(),
+            .job_incarnation = 4,
+            .session = 5,
+            .first_chunk = 6,
+            .lanes = 7,
+            .local_ranks = 8},
       "0a" + kView + "0400000000000000 0500000000000000 0600000000000000 0700 0800");
-  pin(Report{.least_done = 1,
-             .least_offered = 2,
-             .least_calls = 3,
+  pin(Report{.min_first_missing = 1,
+             .min_next_to_send = 2,
+             .min_calls = 3,
              .closing_at = 4,
              .behind = {0, 9},
              .absent = {1},
@@ -104,11 +115,11 @@ TEST_CASE("a reducer's messages") {
              .attached = 5},
       "0b 0100000000000000 0200000000000000 0300000000000000 0400000000000000"
       "0200 0102 0100 02 0100 04 0100 80 0100 40 0100 20 05000000");
-  pin(Farewell{}, "0c");
+  pin(GoAway{}, "0c");
 }
 
 TEST_CASE("the messages of allsum status") {
-  pin(Inquiry{}, "0d");
+  pin(StatusRequest{}, "0d");
   pin(ReducerState{.version = "v",
                    .instance = 1,
                    .uptime_ms = 2,
@@ -126,7 +137,7 @@ TEST_CASE("the messages of allsum status") {
       "0600000000000000 0700000000000000 0800000000000000 0900000000000000 0a00000000000000"
       "0b00000000000000 0c000000");
   pin(JobState{.job = "j",
-               .cohort = 1,
+               .job_incarnation = 1,
                .world_size = 2,
                .pool_size = 3,
                .reducers_in_use = 4,

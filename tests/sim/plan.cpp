@@ -121,7 +121,7 @@ class Author {
       Role& role =
           plan_.roles.emplace_back(Role{settings_, steps, random_.between(1, 3), random_.up_to(2ms)});
       role.settings.rank = rank;
-      role.settings.process = random_.next() | 1;
+      role.settings.rank_incarnation = random_.next() | 1;
       role.settings.io_threads = random_.pick({1, 1, 2, 3});
       role.settings.skips_zeros = !random_.one_in(4);
       role.lends = random_.one_in(2);
@@ -380,7 +380,7 @@ class Author {
     if (!random_.one_in(3)) return;
     // Its successor must not be taken for it.
     Role successor = plan_.roles[culprit_];
-    successor.settings.process += 2;
+    successor.settings.rank_incarnation += 2;
     successor.settings.join_timeout = 2s;
     successor.starts_at = 500ms + random_.up_to(1s);
     plan_.roles.push_back(successor);

@@ -47,13 +47,13 @@ WEAKENINGS = {
         "client/lib/core/ledger.cpp",
         ("#include <algorithm>", "#include <algorithm>\n#include <map>"),
         (
-            "Task task = task_for(offered_);",
-            """Task task = task_for(offered_);
+            "Task task = task_for(next_to_send_);",
+            """Task task = task_for(next_to_send_);
                static std::map<std::pair<Ledger*, uint64_t>, std::byte*> outputs;
-               if (!task.replay) outputs[{this, offered_}] = task.output;
-               if (task.header.form == proto::Form::kSum && task.header.call.wire == task.header.call.dtype &&
+               if (!task.replay) outputs[{this, next_to_send_}] = task.output;
+               if (task.header.form == proto::Form::kResult && task.header.call.wire == task.header.call.dtype &&
                    task.header.blocks == proto::all_blocks(task.header.bytes))
-                 task.input = outputs[{this, offered_}];""",
+                 task.input = outputs[{this, next_to_send_}];""",
         ),
     ),
     "the window counts chunks in flight": (
@@ -61,13 +61,13 @@ WEAKENINGS = {
         OWN_SENT_HEADERS,
         ("slots_(settings.window),", "slots_(1024),"),
         (
-            "  for (; offered_ < end && pacer_.has_room();",
+            "  for (; next_to_send_ < end && pacer_.has_room();",
             """  const auto in_flight = [this] {
                    size_t count = 0;
-                   for (uint64_t chunk = ack_; chunk < offered_; ++chunk) count += !slot(chunk).answered;
+                   for (uint64_t chunk = first_unanswered_; chunk < next_to_send_; ++chunk) count += !slot(chunk).answered;
                    return count;
                  };
-                 for (; offered_ < std::min(posted_, hold_from_) && in_flight() < settings_.window;""",
+                 for (; next_to_send_ < std::min(posted_, hold_from_) && in_flight() < settings_.window;""",
         ),
     ),
     "a reducer that is out is not dialled": (
@@ -76,11 +76,11 @@ WEAKENINGS = {
     ),
     "a closing rank does not wait for the others": (
         "client/lib/core/watchdog.cpp",
-        ("return least_done_ >= done ||", "return true ||"),
+        ("return min_first_missing_ >= first_missing ||", "return true ||"),
     ),
     "a rank says that it is done before it holds the sums": (
         "client/lib/core/membership.cpp",
-        (".done = progress.done,", ".done = std::max(progress.done, progress.offered),"),
+        (".first_missing = progress.first_missing,", ".first_missing = std::max(progress.first_missing, progress.next_to_send),"),
     ),
     "a reducer drops its sums when one rank leaves": (
         "server/core/lane.cpp",

@@ -172,7 +172,7 @@ void Worker::deliver_lanes() {
     round_trip = std::max(round_trip, 2 * lane.socket.connection().route->latency);
   }
   if (!std::ranges::all_of(openings_, &Opening::is_open)) return;
-  if (ledger_.progress().done != entered_.done) {
+  if (ledger_.progress().first_missing != entered_.first_missing) {
     throw Violation(cat("rank ", settings_.rank, " took a result between entering a view and starting it"));
   }
   for (Opening& lane : std::exchange(openings_, {})) {
@@ -186,9 +186,10 @@ void Worker::deliver_shares() {
   const auto control = std::ranges::find_if(controls_, &Control::is_up);
   if (control == controls_.end() || wires_.empty()) return;
   reshares_ = false;
-  proto::Speeds speeds(controls_.size());
-  for (uint8_t& speed : speeds) speed = stage_.clock.random.pick<uint8_t>({1, 32, 64, 85, proto::kFullSpeed});
-  membership_.on_message(control - controls_.begin(), proto::NewView{entered_.view.with_speeds(speeds)});
+  proto::Weights weights(controls_.size());
+  for (uint8_t& weight : weights)
+    weight = stage_.clock.random.pick<uint8_t>({1, 32, 64, 85, proto::kFullWeight});
+  membership_.on_message(control - controls_.begin(), proto::NewView{entered_.view.with_weights(weights)});
 }
 
 void Worker::dial(size_t reducer) {
@@ -208,14 +209,15 @@ void Worker::park(size_t reducer) {
 
 void Worker::send(size_t reducer, const proto::Message& message) {
   if (!controls_[reducer].is_up) throw Violation("a message was sent where there is no connection");
-  if (const auto* enter = std::get_if<proto::Enter>(&message)) {
-    if (index_ == 0 && enter->view.revision != entered_.view.revision) ++stage_.tally[kSharesChanged];
-    entered_ = *enter;
+  if (const auto* view_ack = std::get_if<proto::ViewAck>(&message)) {
+    if (index_ == 0 && view_ack->view.revision != entered_.view.revision) ++stage_.tally[kSharesChanged];
+    entered_ = *view_ack;
     if (stage_.verbose) {
-      std::string turns;
-      for (const uint32_t turn : enter->view.turns) turns += cat(" ", turn);
-      stage_.trace("worker ", index_, " tells reducer ", reducer, ": view", turns, ", shares ",
-                   enter->view.revision, ", retries ", enter->view.retries, ", done ", enter->done);
+      std::string generations;
+      for (const uint32_t turn : view_ack->view.generations) generations += cat(" ", turn);
+      stage_.trace("worker ", index_, " tells reducer ", reducer, ": view", generations, ", shares ",
+                   view_ack->view.revision, ", retries ", view_ack->view.retries, ", done ",
+                   view_ack->first_missing);
     }
   }
   controls_[reducer].socket.send(message);
@@ -286,7 +288,7 @@ void Worker::run_io(size_t thread) {
 void Worker::note_replay(const client::Task& task) {
   if (entered_.view.revision > 0) ++stage_.tally[kReplaysUnderNewShares];
   if (task.header.call.number <= outcome_.digests.size()) ++stage_.tally[kReplaysAfterReturn];
-  if (settings_.window > 1 && task.header.chunk + settings_.window == entered_.done)
+  if (settings_.window > 1 && task.header.chunk + settings_.window == entered_.first_missing)
     ++stage_.tally[kWholeWindowsReplayed];
 }
 

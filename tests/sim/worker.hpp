@@ -97,7 +97,7 @@ class Worker final : client::Transport {
   std::optional<std::pair<size_t, proto::Failure>> lost_lane_;
   std::vector<uint64_t> answered_;
   std::vector<client::Task> tasks_;
-  proto::Enter entered_;
+  proto::ViewAck entered_;
   bool reshares_ = false;
 
   Wish wish_ = Wish::kNone;

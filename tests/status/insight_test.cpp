@@ -141,16 +141,16 @@ TEST_CASE("losing a reducer counts as a failover, and new shares do not") {
     bool encrypted() const override { return false; }
     bool host_answers() const override { return true; }
   } world;
-  const proto::Join join{.process = 1, .world_size = 1, .pool_size = 2};
+  const proto::Join join{.rank_incarnation = 1, .world_size = 1, .pool_size = 2};
   Job job(world, join, {});
   job.seat(world, join, test_time);
   const auto enter = [&job](const proto::View& view) {
-    job.on_message(0, proto::Enter{.view = view}, test_time);
+    job.on_message(0, proto::ViewAck{.view = view}, test_time);
   };
   enter(job.view());
-  enter(job.view().with_speeds({128, 50}));
+  enter(job.view().with_weights({128, 50}));
   CHECK((world.sessions == 2 && job.view_changes() == 0));
-  enter(job.view().flipped(1));
+  enter(job.view().toggled(1));
   CHECK(job.view_changes() == 1);
 }
 
@@ -178,7 +178,7 @@ TEST_CASE("the first NaN or Inf is traced to its ranks") {
   }
   SECTION("nor for replaying a sum") {
     for (size_t rank = 0; rank < 3; ++rank) lane.send(rank, 2);
-    lane.send(3, 2, NAN, proto::Form::kSum);
+    lane.send(3, 2, NAN, proto::Form::kResult);
     CHECK(lane.read().state.first_non_finite.call == 0);
   }
 }

@@ -33,7 +33,7 @@ class Interview {
   void advance() {
     if (!channel_ && dial_.advance()) {
       channel_ = dial_.take_channel();
-      channel_->send(proto::Inquiry{});
+      channel_->send(proto::StatusRequest{});
     }
     if (const auto& failure = dial_.failure()) {
       answer_.trouble = failure->text;

@@ -30,8 +30,8 @@ Json describe(const ReducerSummary& reducer) {
           {"refusals", state.refusals}};
 }
 
-Json describe(const proto::Sighting& sighting) {
-  return sighting.call == 0 ? Json() : Json{{"call", sighting.call}, {"ranks", list(sighting.ranks)}};
+Json describe(const proto::NonFiniteEvent& event) {
+  return event.call == 0 ? Json() : Json{{"call", event.call}, {"ranks", list(event.ranks)}};
 }
 
 Json describe(const JobSummary& job) {

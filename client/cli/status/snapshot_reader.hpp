@@ -6,7 +6,7 @@
 
 namespace allsum::cli {
 
-// Puts the messages that answer an Inquiry together.
+// Puts the messages that answer an StatusRequest together.
 class SnapshotReader {
  public:
   // False if the message is out of place. After the last one it fills in `whole`.

@@ -16,7 +16,7 @@ constexpr uint64_t kLeastOpenMs = 1000;
 constexpr double kLeastStragglerShare = 0.1;
 constexpr double kStragglerFactor = 3;
 
-auto key_of(const JobState& job) { return std::tuple(job.job, job.cohort, job.world_size); }
+auto key_of(const JobState& job) { return std::tuple(job.job, job.job_incarnation, job.world_size); }
 
 void merge_open_call(JobState& known, const JobState& news) {
   if (news.open_ms < kLeastOpenMs || (known.open_call != 0 && known.open_call < news.open_call)) return;
@@ -34,8 +34,10 @@ void merge(JobSummary& summary, const Job& job, Time taken) {
   JobState& known = summary.state;
   const JobState& news = job.state;
   if (summary.ranks.empty()) {
-    known = {
-        .job = news.job, .cohort = news.cohort, .world_size = news.world_size, .pool_size = news.pool_size};
+    known = {.job = news.job,
+             .job_incarnation = news.job_incarnation,
+             .world_size = news.world_size,
+             .pool_size = news.pool_size};
     known.reducers_in_use = news.reducers_in_use;
     summary.ranks.resize(news.world_size);
   }

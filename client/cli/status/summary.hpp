@@ -36,7 +36,7 @@ struct JobSummary {
   double calls_per_second = 0;
 
   const char* phase() const {
-    return state.cohort == 0 ? "forming" : state.open_call != 0 ? "waiting" : "running";
+    return state.job_incarnation == 0 ? "forming" : state.open_call != 0 ? "waiting" : "running";
   }
 };
 

@@ -66,15 +66,15 @@ std::string who(const JobSummary& job, const proto::Ranks& ranks) {
   return named < ranks.size() ? cat(text, " and ", ranks.size() - named, " more") : text;
 }
 
-std::string describe(const JobSummary& job, const proto::Sighting& sighting) {
-  return cat("call ", sighting.call, ", ",
-             sighting.ranks.empty() ? "where finite inputs overflowed" : "from " + who(job, sighting.ranks));
+std::string describe(const JobSummary& job, const proto::NonFiniteEvent& event) {
+  return cat("call ", event.call, ", ",
+             event.ranks.empty() ? "where finite inputs overflowed" : "from " + who(job, event.ranks));
 }
 
 std::string describe(const JobSummary& job) {
   const proto::JobState& state = job.state;
   std::string text = cat("\njob ", quote(state.job), ": ", job.phase(), ", ", state.world_size, " ranks");
-  if (state.cohort != 0) {
+  if (state.job_incarnation != 0) {
     text +=
         cat(" on ", state.reducers_in_use, " of ", state.pool_size, " reducers, at call ", state.calls, ", ",
             decimal(job.calls_per_second, 1), " calls/s, ", gigabits(job.bytes_per_second), " Gbit/s");

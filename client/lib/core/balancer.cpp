@@ -10,7 +10,7 @@ namespace allsum::client {
 namespace {
 
 using namespace std::chrono_literals;
-using proto::kFullSpeed;
+using proto::kFullWeight;
 using Seconds = std::chrono::duration<double>;
 
 constexpr int kReadingsOfProof = 2;
@@ -49,15 +49,15 @@ double longest_fair_wait(const Reading& reading) {
 }
 
 // Scaled so that the fastest that took part in the reading is at full speed.
-proto::Speeds normalised(const std::vector<double>& speeds, const Reading& reading) {
+proto::Weights normalised(const std::vector<double>& weights, const Reading& reading) {
   double fastest = 1e-9;
-  for (size_t i = 0; i < speeds.size(); ++i) {
-    if (reading.reducers[i].bytes > 0) fastest = std::max(fastest, speeds[i]);
+  for (size_t i = 0; i < weights.size(); ++i) {
+    if (reading.reducers[i].bytes > 0) fastest = std::max(fastest, weights[i]);
   }
-  proto::Speeds result;
-  for (const double speed : speeds)
+  proto::Weights result;
+  for (const double weight : weights)
     result.push_back(
-        static_cast<uint8_t>(std::clamp<double>(std::round(speed / fastest * kFullSpeed), 1, kFullSpeed)));
+        static_cast<uint8_t>(std::clamp<double>(std::round(weight / fastest * kFullWeight), 1, kFullWeight)));
   return result;
 }
 
@@ -72,12 +72,12 @@ Balancer::Balancer(std::span<const std::string> addresses, Log log)
     : addresses_(addresses),
       log_(std::move(log)),
       reducers_(addresses.size()),
-      speeds_(addresses.size(), kFullSpeed),
-      settled_(speeds_) {}
+      weights_(addresses.size(), kFullWeight),
+      settled_(weights_) {}
 
 void Balancer::on_pool_changed() {
   stage_ = Stage::kSteady;
-  speeds_ = settled_;
+  weights_ = settled_;
   for (Reducer& reducer : reducers_) reducer.lagging_for = 0;
 }
 
@@ -92,7 +92,7 @@ void Balancer::on_reading(const Reading& reading, Time now) {
 
   // The fit is the better guess, so it wins a near tie.
   if (rate * (stage_ == Stage::kFitting ? 1.02 : 1) > best_rate_) {
-    best_ = speeds_;
+    best_ = weights_;
     best_rate_ = rate;
   }
   if (stage_ == Stage::kFitting) return end_trial(now);
@@ -109,7 +109,7 @@ void Balancer::watch(const Reading& reading, Time now) {
   bool another_could_help = false;
   for (size_t i = 0; i < reducers_.size(); ++i) {
     is_proven = is_proven || reducers_[i].lagging_for >= kReadingsOfProof;
-    another_could_help = another_could_help || (reducers_[i].lagging_for == 0 && speeds_[i] == kFullSpeed &&
+    another_could_help = another_could_help || (reducers_[i].lagging_for == 0 && weights_[i] == kFullWeight &&
                                                 reading.reducers[i].bytes > 0);
   }
   if (now < trial_.until || !is_proven || !another_could_help) {
@@ -123,31 +123,31 @@ void Balancer::watch(const Reading& reading, Time now) {
   // Those that are slow already are cut too, and fitted to what they move now.
   for (size_t i = 0; i < reducers_.size(); ++i)
     reducers_[i].capacity =
-        speeds_[i] < kFullSpeed ? rate_of(reading.reducers[i].bytes, reading) / kHeadroom : 0;
+        weights_[i] < kFullWeight ? rate_of(reading.reducers[i].bytes, reading) / kHeadroom : 0;
   cut(reading);
 }
 
 void Balancer::cut(const Reading& reading) {
-  std::vector<double> speeds(speeds_.begin(), speeds_.end());
-  for (size_t i = 0; i < speeds.size(); ++i) {
+  std::vector<double> weights(weights_.begin(), weights_.end());
+  for (size_t i = 0; i < weights.size(); ++i) {
     Reducer& reducer = reducers_[i];
     // One that takes over a slow reducer's load may queue for a moment, and is not to be blamed for that.
     const int enough = reducer.capacity > 0 ? 1 : kReadingsOfProof;
     if (reducer.lagging_for >= enough) reducer.capacity = rate_of(reading.reducers[i].bytes, reading);
-    if (reducer.capacity > 0) speeds[i] *= kCut;
+    if (reducer.capacity > 0) weights[i] *= kCut;
   }
-  speeds_ = normalised(speeds, reading);
+  weights_ = normalised(weights, reading);
   stage_ = Stage::kCutting;
   ++cuts_;
 }
 
 void Balancer::fit(const Reading& reading) {
-  std::vector<double> speeds(speeds_.begin(), speeds_.end());
-  for (size_t i = 0; i < speeds.size(); ++i) {
+  std::vector<double> weights(weights_.begin(), weights_.end());
+  for (size_t i = 0; i < weights.size(); ++i) {
     const double moved = rate_of(reading.reducers[i].bytes, reading);
-    if (reducers_[i].capacity > 0 && moved > 0) speeds[i] *= kHeadroom * reducers_[i].capacity / moved;
+    if (reducers_[i].capacity > 0 && moved > 0) weights[i] *= kHeadroom * reducers_[i].capacity / moved;
   }
-  speeds_ = normalised(speeds, reading);
+  weights_ = normalised(weights, reading);
   stage_ = Stage::kFitting;
 }
 
@@ -162,44 +162,44 @@ void Balancer::end_trial(Time now) {
 
 // Doubles the speed of each slow reducer that is due another chance.
 void Balancer::raise(Time now) {
-  for (size_t i = 0; i < speeds_.size(); ++i) {
+  for (size_t i = 0; i < weights_.size(); ++i) {
     if (now >= reducers_[i].raise.until)
-      speeds_[i] = static_cast<uint8_t>(std::min<int>(2 * speeds_[i], kFullSpeed));
+      weights_[i] = static_cast<uint8_t>(std::min<int>(2 * weights_[i], kFullWeight));
   }
-  stage_ = speeds_ != settled_ ? Stage::kRaising : Stage::kSteady;
+  stage_ = weights_ != settled_ ? Stage::kRaising : Stage::kSteady;
 }
 
 void Balancer::judge_raise(double rate, Time now) {
-  const auto lags = [this](size_t i) { return speeds_[i] != settled_[i] && reducers_[i].lagging_for > 0; };
+  const auto lags = [this](size_t i) { return weights_[i] != settled_[i] && reducers_[i].lagging_for > 0; };
   bool any_lags = false;
-  for (size_t i = 0; i < speeds_.size(); ++i) any_lags = any_lags || lags(i);
+  for (size_t i = 0; i < weights_.size(); ++i) any_lags = any_lags || lags(i);
   if (!any_lags && rate * kClearGain >= settled_rate_) {
-    settle(proto::Speeds(speeds_), now);
+    settle(proto::Weights(weights_), now);
     settled_rate_ = std::max(settled_rate_, rate);
     raise(now);
     return;
   }
   // One that lagged hides how the others would have done, so those are tried again without it.
-  for (size_t i = 0; i < speeds_.size(); ++i) {
-    if (any_lags ? lags(i) : speeds_[i] != settled_[i]) reducers_[i].raise.extend(now);
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    if (any_lags ? lags(i) : weights_[i] != settled_[i]) reducers_[i].raise.extend(now);
   }
   settle(settled_, now);
 }
 
-void Balancer::settle(const proto::Speeds& speeds, Time now) {
-  for (size_t i = 0; i < speeds.size(); ++i) {
+void Balancer::settle(const proto::Weights& weights, Time now) {
+  for (size_t i = 0; i < weights.size(); ++i) {
     Reducer& reducer = reducers_[i];
     reducer.lagging_for = 0;
-    if (speeds[i] < settled_[i]) {
+    if (weights[i] < settled_[i]) {
       reducer.raise.extend(now);
       log_(Level::kWarning, cat("reducer ", addresses_[i], " is slow; it gets ",
-                                std::lround(100.0 * speeds[i] / kFullSpeed), "% of a full share"));
-    } else if (speeds[i] == kFullSpeed && settled_[i] < kFullSpeed) {
+                                std::lround(100.0 * weights[i] / kFullWeight), "% of a full share"));
+    } else if (weights[i] == kFullWeight && settled_[i] < kFullWeight) {
       reducer.raise = {};
       log_(Level::kInfo, cat("reducer ", addresses_[i], " gets a full share again"));
     }
   }
-  speeds_ = settled_ = speeds;
+  weights_ = settled_ = weights;
   stage_ = Stage::kSteady;
 }
 

@@ -28,8 +28,8 @@ class Balancer {
   Balancer(std::span<const std::string> addresses, Log log);
 
   // What the pool should run with.
-  const proto::Speeds& speeds() const { return speeds_; }
-  // The reading was taken with speeds().
+  const proto::Weights& weights() const { return weights_; }
+  // The reading was taken with weights().
   void on_reading(const Reading& reading, Time now);
   // A reducer came or went, so what a trial has measured so far no longer compares.
   void on_pool_changed();
@@ -55,18 +55,18 @@ class Balancer {
   void raise(Time now);
   void judge_raise(double rate, Time now);
   void end_trial(Time now);
-  void settle(const proto::Speeds& speeds, Time now);
+  void settle(const proto::Weights& weights, Time now);
 
   std::span<const std::string> addresses_;
   Log log_;
   std::vector<Reducer> reducers_;
-  proto::Speeds speeds_;
-  proto::Speeds settled_;
+  proto::Weights weights_;
+  proto::Weights settled_;
   double settled_rate_ = 0;
 
   Stage stage_ = Stage::kSteady;
   int cuts_ = 0;
-  proto::Speeds best_;
+  proto::Weights best_;
   double best_rate_ = 0;
   BackOff trial_;
 };

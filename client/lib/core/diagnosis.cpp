@@ -140,7 +140,7 @@ proto::Failure explain_call_timeout(const Settings& settings, std::span<const Li
     const auto& report = link.report;
     const bool hears_all =
         report && report->absent.empty() && report->closed.empty() && report->silent.empty();
-    if (hears_all && report->least_calls < call.number && !report->behind.empty()) {
+    if (hears_all && report->min_calls < call.number && !report->behind.empty()) {
       return {Status::kTimedOut,
               cat(start, "still waiting for ", format_ranks(report->behind), " to make it")};
     }

@@ -24,19 +24,19 @@ void Gauge::on_answered(const Answer& answer, Time now) {
   tally.bytes += answer.bytes;
   // On a fast link a whole call is in flight at once, and these are all the chunks that there are to time.
   const std::optional<Time> since =
-      answer.chunk < stretch_->offered_at_start ? stretch_->start : answer.offered_at;
+      answer.chunk < stretch_->next_to_send_at_start ? stretch_->start : answer.sent_at;
   if (!since) return;
   tally.waited += now - *since;
   ++tally.timed_chunks;
   ++timed_chunks_;
 }
 
-void Gauge::end_batch(uint64_t ack, uint64_t offered, uint64_t posted, Time now) {
+void Gauge::end_batch(uint64_t first_unanswered, uint64_t next_to_send, uint64_t posted, Time now) {
   if (stretch_) reading_.time += now - std::exchange(stretch_->counted_until, now);
-  if (offered < posted || posted - ack >= enough_chunks_) {
-    if (!stretch_) stretch_ = Stretch{now, offered, posted, now};
+  if (next_to_send < posted || posted - first_unanswered >= enough_chunks_) {
+    if (!stretch_) stretch_ = Stretch{now, next_to_send, posted, now};
     stretch_->end_chunk = posted;
-  } else if (stretch_ && ack >= stretch_->end_chunk) {
+  } else if (stretch_ && first_unanswered >= stretch_->end_chunk) {
     stretch_.reset();
   }
 }

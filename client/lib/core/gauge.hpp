@@ -31,11 +31,11 @@ class Gauge {
     uint64_t chunk;
     size_t reducer;
     size_t bytes;
-    std::optional<Time> offered_at;  // only if it went as soon as an answer made room
+    std::optional<Time> sent_at;  // only if it went as soon as an answer made room
   };
   void on_answered(const Answer& answer, Time now);
   // After a batch of answers and the sends that it allowed. The numbers are the Ledger's.
-  void end_batch(uint64_t ack, uint64_t offered, uint64_t posted, Time now);
+  void end_batch(uint64_t first_unanswered, uint64_t next_to_send, uint64_t posted, Time now);
 
   // Once there is enough to judge by.
   std::optional<Reading> take();
@@ -44,7 +44,7 @@ class Gauge {
   // From the first answer to a large call until the last, or on through the calls that are queued behind it.
   struct Stretch {
     Time start;
-    uint64_t offered_at_start;
+    uint64_t next_to_send_at_start;
     uint64_t end_chunk;
     Time counted_until;
   };

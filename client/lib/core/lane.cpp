@@ -112,7 +112,7 @@ std::optional<proto::Failure> Lane::received(size_t bytes, std::vector<uint64_t>
 }
 
 bool Lane::is_answer_to(const Task& task, const ChunkHeader& answer) const {
-  const Form expected = proto::receives(task.header.call, settings_.rank) ? Form::kSum : Form::kNone;
+  const Form expected = proto::receives(task.header.call, settings_.rank) ? Form::kResult : Form::kNone;
   return same_chunk(answer, task.header) && answer.form == expected;
 }
 
@@ -121,7 +121,7 @@ void Lane::settle(const Task& task, const ChunkHeader& answer, const std::byte* 
   std::byte* kept_payload = ledger_.record().payload(answer.chunk);
   const bool contributed = task.header.form == Form::kInput;
 
-  if (answer.form == Form::kSum) {
+  if (answer.form == Form::kResult) {
     unpack(answer, payload, task.output);
     if (!contributed) return;
     kept = answer;

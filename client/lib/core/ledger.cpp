@@ -66,16 +66,17 @@ void Ledger::exchange(size_t io_thread, std::span<const uint64_t> answered, std:
       slot(chunk).held = chunk;
       slot(chunk).answered = true;
       if (schedule_)
-        gauge_.on_answered({chunk, schedule_->reducer_of(chunk), slot(chunk).bytes, slot(chunk).offered_at},
+        gauge_.on_answered({chunk, schedule_->reducer_of(chunk), slot(chunk).bytes, slot(chunk).sent_at},
                            now);
     }
-    for (; ack_ < offered_ && slot(ack_).answered; ++ack_) pacer_.on_answered(slot(ack_).bytes);
-    while (slot(done_).held == done_) ++done_;
+    for (; first_unanswered_ < next_to_send_ && slot(first_unanswered_).answered; ++first_unanswered_)
+      pacer_.on_answered(slot(first_unanswered_).bytes);
+    while (slot(first_missing_).held == first_missing_) ++first_missing_;
     any_finished = finish_calls();
-    if (done_ == fault_chunk_) wakers_.control();
+    if (first_missing_ == fault_chunk_) wakers_.control();
     offer(io_thread, now);
-    pacer_.measure(offered_ < posted_, now);
-    gauge_.end_batch(ack_, offered_, posted_, now);
+    pacer_.measure(next_to_send_ < posted_, now);
+    gauge_.end_batch(first_unanswered_, next_to_send_, posted_, now);
   }
   tasks.swap(tasks_[io_thread]);
   lock.unlock();
@@ -84,19 +85,19 @@ void Ledger::exchange(size_t io_thread, std::span<const uint64_t> answered, std:
 
 bool Ledger::finish_calls() {
   const uint64_t before = finished_calls_;
-  for (; !calls_.empty() && calls_.front().end_chunk <= done_; calls_.pop_front()) ++finished_calls_;
+  for (; !calls_.empty() && calls_.front().end_chunk <= first_missing_; calls_.pop_front()) ++finished_calls_;
   return finished_calls_ != before;
 }
 
 void Ledger::offer(size_t awake_thread, std::optional<Time> now) {
   if (!schedule_ || !pacer_.is_open()) return;
-  const uint64_t end = std::min({posted_, hold_from_, ack_ + settings_.window});
-  for (; offered_ < end && pacer_.has_room(); ++offered_) {
-    Task task = task_for(offered_);
-    task.lane = schedule_->lane_of(offered_);
-    slot(offered_).bytes = task.header.bytes;
-    slot(offered_).answered = false;
-    slot(offered_).offered_at = now;
+  const uint64_t end = std::min({posted_, hold_from_, first_unanswered_ + settings_.window});
+  for (; next_to_send_ < end && pacer_.has_room(); ++next_to_send_) {
+    Task task = task_for(next_to_send_);
+    task.lane = schedule_->lane_of(next_to_send_);
+    slot(next_to_send_).bytes = task.header.bytes;
+    slot(next_to_send_).answered = false;
+    slot(next_to_send_).sent_at = now;
     pacer_.on_sent(task.header.bytes);
 
     const size_t thread = task.lane % tasks_.size();
@@ -106,7 +107,7 @@ void Ledger::offer(size_t awake_thread, std::optional<Time> now) {
 }
 
 Task Ledger::task_for(uint64_t chunk) {
-  if (chunk < done_ || slot(chunk).held == chunk) {
+  if (chunk < first_missing_ || slot(chunk).held == chunk) {
     return {.header = record_.header(chunk), .input = record_.payload(chunk), .replay = true};
   }
 
@@ -146,15 +147,15 @@ void Ledger::note_fault(uint64_t chunk, std::string text) {
 
 Ledger::Progress Ledger::progress() const {
   const std::lock_guard lock(mutex_);
-  Progress progress{ack_, done_, offered_, posted_calls_, offered_ < posted_};
+  Progress progress{first_unanswered_, first_missing_, next_to_send_, posted_calls_, next_to_send_ < posted_};
   if (!calls_.empty()) progress.oldest_call = calls_.front().call;
-  if (done_ >= fault_chunk_) progress.fault = fault_;
+  if (first_missing_ >= fault_chunk_) progress.fault = fault_;
   return progress;
 }
 
-uint64_t Ledger::first_unanswered(size_t reducer) const {
+uint64_t Ledger::first_unanswered_by(size_t reducer) const {
   const std::lock_guard lock(mutex_);
-  for (uint64_t chunk = ack_; schedule_ && chunk < offered_; ++chunk) {
+  for (uint64_t chunk = first_unanswered_; schedule_ && chunk < next_to_send_; ++chunk) {
     if (schedule_->reducer_of(chunk) == reducer && !slots_[chunk % slots_.size()].answered) return chunk;
   }
   return kNoChunk;
@@ -174,8 +175,8 @@ void Ledger::hold_later_calls(bool hold) {
 
 bool Ledger::can_resume_from(uint64_t first_chunk) const {
   const std::lock_guard lock(mutex_);
-  if (first_chunk > done_) return false;
-  for (uint64_t chunk = first_chunk; chunk < done_; ++chunk) {
+  if (first_chunk > first_missing_) return false;
+  for (uint64_t chunk = first_chunk; chunk < first_missing_; ++chunk) {
     if (slots_[chunk % slots_.size()].held != chunk) return false;
   }
   return true;
@@ -184,7 +185,7 @@ bool Ledger::can_resume_from(uint64_t first_chunk) const {
 void Ledger::resume(uint64_t first_chunk, const proto::Schedule& schedule, Duration round_trip) {
   const std::lock_guard lock(mutex_);
   schedule_ = schedule;
-  ack_ = offered_ = first_chunk;
+  first_unanswered_ = next_to_send_ = first_chunk;
   offering_call_ = 0;
   hold_from_ = kNoChunk;
   pacer_.restart(std::max(kLeastChunks, kLeastChunksPerReducer * schedule.width()) * settings_.chunk_bytes,

@@ -33,8 +33,9 @@ struct Task {
 //   ack <= done <= posted     ack: the first chunk not answered in this view. done: the first not held.
 //   ack <= offered            offered: the first not yet given to a lane; never past ack + window.
 //
-// After a failover `ack` and `offered` go back to the slowest rank's `done`; `done` never goes back.
-// Users' threads, the I/O threads and the control thread all meet here, under one lock taken once a batch.
+// After a failover `first_unanswered` and `next_to_send` go back to the slowest rank's `first_missing`;
+// `first_missing` never goes back. Users' threads, the I/O threads and the control thread all meet here,
+// under one lock taken once a batch.
 class Ledger {
  public:
   // Called under the lock, so they must only nudge a thread.
@@ -44,9 +45,9 @@ class Ledger {
   };
 
   struct Progress {
-    uint64_t ack = 0;
-    uint64_t done = 0;
-    uint64_t offered = 0;
+    uint64_t first_unanswered = 0;
+    uint64_t first_missing = 0;
+    uint64_t next_to_send = 0;
     uint64_t calls = 0;
     bool held_back = false;                  // posted chunks are still to be offered, so no rank has finished
     std::optional<proto::Call> oldest_call;  // the first that has not finished
@@ -77,7 +78,7 @@ class Ledger {
 
   Progress progress() const;
   // The first chunk that went to `reducer` in this view and has not come back, or kNoChunk.
-  uint64_t first_unanswered(size_t reducer) const;
+  uint64_t first_unanswered_by(size_t reducer) const;
   std::optional<Reading> take_reading();
   // Keeps back the calls that are posted from now on, and wakes the control thread for them, until resume().
   void hold_later_calls(bool hold);
@@ -102,7 +103,7 @@ class Ledger {
     uint64_t held = kNoChunk;  // the chunk that the record has here
     size_t bytes = 0;          // of the chunk in flight here
     bool answered = false;
-    std::optional<Time> offered_at;  // only if it went as soon as an answer made room
+    std::optional<Time> sent_at;  // only if it went as soon as an answer made room
   };
   static constexpr size_t kNoThread = SIZE_MAX;
   static constexpr uint64_t kNoChunk = proto::kNoChunk;
@@ -125,9 +126,9 @@ class Ledger {
   std::optional<proto::Schedule> schedule_;
   Pacer pacer_;
   Gauge gauge_;
-  uint64_t ack_ = 0;
-  uint64_t done_ = 0;
-  uint64_t offered_ = 0;
+  uint64_t first_unanswered_ = 0;
+  uint64_t first_missing_ = 0;
+  uint64_t next_to_send_ = 0;
   uint64_t posted_ = 0;
   uint64_t hold_from_ = kNoChunk;
   uint64_t fault_chunk_ = kNoChunk;

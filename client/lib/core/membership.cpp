@@ -26,11 +26,11 @@ uint32_t milliseconds_of(Duration time) {
   return static_cast<uint32_t>(std::min<int64_t>(time / 1ms, UINT32_MAX));
 }
 
-proto::Join join_of(const Settings& settings, size_t reducer, bool colocated, uint64_t cohort) {
+proto::Join join_of(const Settings& settings, size_t reducer, bool colocated, uint64_t job_incarnation) {
   proto::Join join{
       .job = settings.job,
-      .process = settings.process,
-      .cohort = cohort,
+      .rank_incarnation = settings.rank_incarnation,
+      .job_incarnation = job_incarnation,
       .rank = settings.rank,
       .world_size = settings.world_size,
       .pool_size = static_cast<uint16_t>(settings.reducers.size()),
@@ -68,8 +68,9 @@ void Membership::tick() {
   if (has_ended()) return;
   const Ledger::Progress progress = ledger_.progress();
   const auto failure = watchdog_.check(
-      {progress, counters_.reads, started_, phase_ == Phase::kRunning, cohort_ != 0, opening_steps_}, now_);
-  if (closing_ && (failure || watchdog_.may_leave(progress.done, now_))) {
+      {progress, counters_.reads, started_, phase_ == Phase::kRunning, job_incarnation_ != 0, opening_steps_},
+      now_);
+  if (closing_ && (failure || watchdog_.may_leave(progress.first_missing, now_))) {
     const Failure closed{Status::kAborted, "the communicator is closed"};
     // A rank that still waits must hear of the fault, and not blame this one for leaving.
     if (failure && !watchdog_.another_has_closed()) return end(closed, failure->status, failure->text);
@@ -81,9 +82,11 @@ void Membership::tick() {
   if (const auto warning = watchdog_.take_warning(now_)) transport_.log(Level::kWarning, *warning);
 
   for (size_t reducer = 0; reducer < links_.size(); ++reducer) tend(reducer);
-  if (watchdog_.is_stalled(now_)) on_stall(schedule_.reducer_of(progress.ack));
+  if (watchdog_.is_stalled(now_)) on_stall(schedule_.reducer_of(progress.first_unanswered));
   if (settings_.rank == 0 && settings_.balances && phase_ == Phase::kRunning) balance();
-  if (now_ >= pulse_due_ || (pulsed_done_ < closing_at_ && progress.done >= closing_at_)) pulse_all();
+  if (now_ >= heartbeat_due_ ||
+      (reported_first_missing_ < closing_at_ && progress.first_missing >= closing_at_))
+    send_heartbeats();
 }
 
 // One rank decides, and the others hear of it as of any new view.
@@ -92,11 +95,11 @@ void Membership::balance() {
   if (std::ranges::all_of(links_, &Link::colocated) || watchdog_.is_doomed())
     return ledger_.hold_later_calls(false);
   const std::optional<Reading> reading = ledger_.take_reading();
-  if (reading && balancer_.speeds() == view_.speeds) balancer_.on_reading(*reading, now_);
+  if (reading && balancer_.weights() == view_.weights) balancer_.on_reading(*reading, now_);
   // A new view needs every rank, and one that has finished its last call may be gone without a word.
-  const bool has_news = balancer_.speeds() != view_.speeds;
+  const bool has_news = balancer_.weights() != view_.weights;
   ledger_.hold_later_calls(has_news);
-  if (has_news && ledger_.progress().held_back) adopt(view_.with_speeds(balancer_.speeds()));
+  if (has_news && ledger_.progress().held_back) adopt(view_.with_weights(balancer_.weights()));
 }
 
 void Membership::tend(size_t reducer) {
@@ -143,8 +146,8 @@ void Membership::on_connected(size_t reducer, bool colocated) {
   links_[reducer].colocated = colocated;
   links_[reducer].state = Link::State::kUp;
   links_[reducer].heard = links_[reducer].audible_at = now_;
-  transport_.send(reducer, join_of(settings_, reducer, colocated, cohort_));
-  enter(reducer);
+  transport_.send(reducer, join_of(settings_, reducer, colocated, job_incarnation_));
+  send_view_ack(reducer);
 }
 
 void Membership::on_message(size_t reducer, const proto::Message& message) {
@@ -167,7 +170,7 @@ void Membership::on_message(size_t reducer, const proto::Message& message) {
   } else {
     disconnect(
         reducer,
-        std::holds_alternative<proto::Farewell>(message) ? "it is shutting down" : "it broke the protocol",
+        std::holds_alternative<proto::GoAway>(message) ? "it is shutting down" : "it broke the protocol",
         Parting::kClose);
   }
 }
@@ -251,12 +254,13 @@ void Membership::on_lane_lost(size_t reducer, const Failure& why) {
 void Membership::take_out(size_t reducer, const std::string& why) {
   if (!view_.uses(reducer)) return;
   links_[reducer].trouble = why;
-  adopt(view_.flipped(reducer));
+  adopt(view_.toggled(reducer));
 }
 
 void Membership::adopt(const proto::View& view) {
   if (view == view_) return;
-  // From here until the next Start `done` stands still, so every reducer works out the same place to resume.
+  // From here until the next Start `first_missing` stands still, so every reducer works out the same place to
+  // resume.
   ledger_.halt();
   transport_.close_lanes();
   watchdog_.on_lanes_changed(now_);
@@ -265,10 +269,10 @@ void Membership::adopt(const proto::View& view) {
   const proto::View before = std::exchange(view_, view);
   for (size_t reducer = 0; reducer < links_.size(); ++reducer) {
     links_[reducer].start.reset();
-    if (links_[reducer].report) links_[reducer].report->least_offered = 0;
-    if (view_.turns[reducer] != before.turns[reducer]) note_turn(reducer);
+    if (links_[reducer].report) links_[reducer].report->min_next_to_send = 0;
+    if (view_.generations[reducer] != before.generations[reducer]) note_turn(reducer);
   }
-  for (size_t reducer = 0; reducer < links_.size(); ++reducer) enter(reducer);
+  for (size_t reducer = 0; reducer < links_.size(); ++reducer) send_view_ack(reducer);
 }
 
 void Membership::note_turn(size_t reducer) {
@@ -306,13 +310,13 @@ void Membership::log_out_of_use(size_t reducer, Level level) {
                             links_[reducer].trouble, "); ", sequel));
 }
 
-void Membership::enter(size_t reducer) {
+void Membership::send_view_ack(size_t reducer) {
   if (links_[reducer].state != Link::State::kUp) return;
-  transport_.send(reducer, proto::Enter{view_, ledger_.progress().done});
-  pulse(reducer);
+  transport_.send(reducer, proto::ViewAck{view_, ledger_.progress().first_missing});
+  send_heartbeat(reducer);
 }
 
-void Membership::pulse(size_t reducer) {
+void Membership::send_heartbeat(size_t reducer) {
   const Link& link = links_[reducer];
   if (link.state != Link::State::kUp) return;
   const Ledger::Progress progress = ledger_.progress();
@@ -320,19 +324,20 @@ void Membership::pulse(size_t reducer) {
   const Duration probation =
       view_.in_use() > 0 ? link.probation : std::min(link.probation, settings_.silence / 20);
   // A handshake alone does not show that the way back works.
-  const bool welcome = link.report && now_ - link.turned_at >= probation;
-  transport_.send(reducer, proto::Pulse{.done = progress.done,
-                                        .offered = phase_ == Phase::kRunning ? progress.offered : 0,
-                                        .calls = progress.calls,
-                                        .closing = closing_,
-                                        .welcome = welcome,
-                                        .unanswered = ledger_.first_unanswered(reducer)});
+  const bool accepts_rejoin = link.report && now_ - link.turned_at >= probation;
+  transport_.send(reducer,
+                  proto::Heartbeat{.first_missing = progress.first_missing,
+                                   .next_to_send = phase_ == Phase::kRunning ? progress.next_to_send : 0,
+                                   .calls = progress.calls,
+                                   .closing = closing_,
+                                   .accepts_rejoin = accepts_rejoin,
+                                   .unanswered = ledger_.first_unanswered_by(reducer)});
 }
 
-void Membership::pulse_all() {
-  pulsed_done_ = ledger_.progress().done;
-  pulse_due_ = now_ + proto::pulse_interval(settings_.silence);
-  for (size_t reducer = 0; reducer < links_.size(); ++reducer) pulse(reducer);
+void Membership::send_heartbeats() {
+  reported_first_missing_ = ledger_.progress().first_missing;
+  heartbeat_due_ = now_ + proto::heartbeat_interval(settings_.silence);
+  for (size_t reducer = 0; reducer < links_.size(); ++reducer) send_heartbeat(reducer);
 }
 
 void Membership::on_report(size_t reducer, const proto::Report& report) {
@@ -341,7 +346,7 @@ void Membership::on_report(size_t reducer, const proto::Report& report) {
   if (!report.silent.contains(settings_.rank)) link.audible_at = now_;
   if (now_ - link.audible_at > settings_.silence / 5)
     return disconnect(reducer, "it does not hear this rank", Parting::kPark);
-  if (report.least_done > watchdog_.least_done()) {
+  if (report.min_first_missing > watchdog_.min_first_missing()) {
     for (Link& each : links_) each.stalled.clear();
   }
   if (!report.stalled.empty()) link.stalled = report.stalled;
@@ -351,7 +356,7 @@ void Membership::on_report(size_t reducer, const proto::Report& report) {
   }
   watchdog_.on_report(link, report, now_);
   const bool is_first = !std::exchange(link.report, report);
-  if (is_first && !view_.uses(reducer)) pulse(reducer);
+  if (is_first && !view_.uses(reducer)) send_heartbeat(reducer);
   if (std::exchange(link.is_parked, false)) transport_.close_parked(reducer);
   if (is_first && !started_) link.trouble = kLostElsewhere;
   link.has_refused = false;
@@ -380,19 +385,19 @@ void Membership::open_lanes_if_ready() {
     const std::optional<proto::Start>& start = links_[reducer].start;
     if (!start) return;
     if (first == nullptr) first = &*start;
-    if (start->cohort != (cohort_ != 0 ? cohort_ : first->cohort) ||
+    if (start->job_incarnation != (job_incarnation_ != 0 ? job_incarnation_ : first->job_incarnation) ||
         start->first_chunk != first->first_chunk) {
       return fail({Status::kMismatch, cat("two processes claim one rank of job ", quote(settings_.job),
                                           ": its reducers do not see the same workers")});
     }
-    pool[reducer] = {start->lanes, view_.speeds[reducer], start->local_ranks > 0};
+    pool[reducer] = {start->lanes, view_.weights[reducer], start->local_ranks > 0};
     links_[reducer].unopened_lanes = start->lanes;
     ranks_on_a_host = std::max<size_t>(ranks_on_a_host, start->local_ranks);
     for (uint16_t lane = 0; lane < start->lanes; ++lane)
       plans.push_back({reducer, {start->session, lane, settings_.rank}});
   }
   if (first == nullptr) return;
-  if (std::exchange(cohort_, first->cohort) == 0) rejoin_unused_reducers();
+  if (std::exchange(job_incarnation_, first->job_incarnation) == 0) rejoin_unused_reducers();
   first_chunk_ = first->first_chunk;
   schedule_ = proto::Schedule(pool, (settings_.world_size + ranks_on_a_host - 1) / ranks_on_a_host);
   phase_ = Phase::kOpening;
@@ -432,7 +437,7 @@ void Membership::close() {
   if (has_ended() || closing_) return;
   closing_ = true;
   watchdog_.on_closing(now_);
-  pulse_all();
+  send_heartbeats();
 }
 
 void Membership::give_up(const Failure& why) {
@@ -448,7 +453,7 @@ void Membership::end(const Failure& why, Status status_for_others, const std::st
   phase_ = Phase::kEnded;
   ledger_.halt();
   transport_.close_lanes();
-  const proto::Leave last_words{status_for_others, ledger_.progress().done, text_for_others};
+  const proto::Leave last_words{status_for_others, ledger_.progress().first_missing, text_for_others};
   for (size_t reducer = 0; reducer < links_.size(); ++reducer) {
     if (links_[reducer].state == Link::State::kUp) transport_.send(reducer, last_words);
   }

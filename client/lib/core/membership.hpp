@@ -64,9 +64,9 @@ class Membership {
   void adopt(const proto::View& view);
   void note_turn(size_t reducer);
   void log_out_of_use(size_t reducer, Level level);
-  void enter(size_t reducer);
-  void pulse(size_t reducer);
-  void pulse_all();
+  void send_view_ack(size_t reducer);
+  void send_heartbeat(size_t reducer);
+  void send_heartbeats();
 
   void on_start(size_t reducer, const proto::Start& start);
   void on_report(size_t reducer, const proto::Report& report);
@@ -89,16 +89,16 @@ class Membership {
   Phase phase_ = Phase::kGathering;
   bool started_ = false;
   bool closing_ = false;
-  uint64_t cohort_ = 0;
+  uint64_t job_incarnation_ = 0;
   std::optional<Time> all_joined_at_;
   Time opening_moved_at_{};
   uint64_t opening_steps_ = 0;
   uint64_t first_chunk_ = 0;
   proto::Schedule schedule_;
 
-  Time pulse_due_{};
+  Time heartbeat_due_{};
   uint64_t closing_at_ = 0;  // a closing rank waits to hear that we hold this much
-  uint64_t pulsed_done_ = 0;
+  uint64_t reported_first_missing_ = 0;
 };
 
 }  // namespace allsum::client

@@ -16,7 +16,7 @@ struct Settings {
   uint16_t rank = 0;
   uint16_t world_size = 1;
   std::vector<std::string> reducers;  // their addresses, in the order that all ranks share
-  uint64_t process = 1;               // random; tells this communicator from any other that claims its rank
+  uint64_t rank_incarnation = 1;      // random; tells this communicator from any other that claims its rank
 
   // Small chunks fill a slow link's pipeline quickly. Fast links lose nothing by them, as one system call
   // moves many.

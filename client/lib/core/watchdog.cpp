@@ -24,19 +24,19 @@ Watchdog::Watchdog(const Settings& settings, std::span<const Link> links, Time n
       created_at_(now),
       fewest_absent_(settings.world_size),
       joining_moved_at_(now),
-      done_moved_at_(now),
+      first_missing_moved_at_(now),
       read_at_(now),
       stalled_since_(now) {}
 
 std::optional<Failure> Watchdog::check(const Situation& situation, Time now) {
   if (situation.reads != last_.reads) read_at_ = now;
-  const std::optional<std::string> loss = liveness_.check(situation.has_cohort, read_at_, now);
+  const std::optional<std::string> loss = liveness_.check(situation.has_job_incarnation, read_at_, now);
   observe(situation, now);
 
   const Ledger::Progress& progress = situation.progress;
   if (progress.fault) return Failure{Status::kMismatch, *progress.fault};
   if (doom_) {
-    const bool more_may_come = situation.running && progress.done < doom_->chunks_summed &&
+    const bool more_may_come = situation.running && progress.first_missing < doom_->chunks_summed &&
                                now - std::max(doom_->since, read_at_) <= settings_.silence;
     if (!more_may_come) return doom_->failure;
   } else if (loss) {
@@ -44,7 +44,7 @@ std::optional<Failure> Watchdog::check(const Situation& situation, Time now) {
   }
   if (!situation.started && now - joining_moved_at_ > settings_.join_timeout)
     return explain_late_start(settings_, links_, settings_.join_timeout);
-  if (progress.oldest_call && now - done_moved_at_ > settings_.timeout)
+  if (progress.oldest_call && now - first_missing_moved_at_ > settings_.timeout)
     return explain_call_timeout(settings_, links_, *progress.oldest_call);
   return std::nullopt;
 }
@@ -64,16 +64,18 @@ std::optional<std::string> Watchdog::take_warning(Time now) {
 
 void Watchdog::observe(const Situation& situation, Time now) {
   const Ledger::Progress& progress = situation.progress;
-  if (progress.done != last_.progress.done || !last_.progress.oldest_call) done_moved_at_ = now;
+  if (progress.first_missing != last_.progress.first_missing || !last_.progress.oldest_call)
+    first_missing_moved_at_ = now;
   // Only getting further than before counts, or lanes that fail again and again would never time out.
   if (situation.opening_steps > most_opening_steps_) {
     most_opening_steps_ = situation.opening_steps;
     joining_moved_at_ = now;
   }
 
-  const bool moved = progress.ack != last_.progress.ack || last_.progress.ack == last_.progress.offered;
+  const bool moved = progress.first_unanswered != last_.progress.first_unanswered ||
+                     last_.progress.first_unanswered == last_.progress.next_to_send;
   const auto all_have_sent = [&](const Link& link) {
-    return link.report && link.report->least_offered > progress.ack;
+    return link.report && link.report->min_next_to_send > progress.first_unanswered;
   };
   // A missing rank holds up the others' answers too, and no reducer is to blame for that.
   if (moved || !situation.running || liveness_.misses_a_rank() || std::ranges::none_of(links_, all_have_sent))
@@ -95,15 +97,15 @@ bool Watchdog::is_held_up(Time now) const {
 
 bool Watchdog::is_stalled(Time now) const {
   // A little longer than the silence limit, so that plain silence is noticed first and called by its name.
-  return !doom_ && now - stalled_since_ > settings_.silence + proto::pulse_interval(settings_.silence);
+  return !doom_ && now - stalled_since_ > settings_.silence + proto::heartbeat_interval(settings_.silence);
 }
 
-bool Watchdog::may_leave(uint64_t done, Time now) const {
+bool Watchdog::may_leave(uint64_t first_missing, Time now) const {
   const bool has_pool =
       std::ranges::any_of(links_, [](const Link& link) { return link.state == Link::State::kUp; });
   // Long enough for another rank to find its reducer silent and recover.
   const Duration patience = (has_pool ? 3 : 1) * settings_.silence;
-  return least_done_ >= done || now - std::max(others_moved_at_, held_up_at_) > patience;
+  return min_first_missing_ >= first_missing || now - std::max(others_moved_at_, held_up_at_) > patience;
 }
 
 void Watchdog::on_report(const Link& link, const proto::Report& report, Time now) {
@@ -112,8 +114,8 @@ void Watchdog::on_report(const Link& link, const proto::Report& report, Time now
     fewest_absent_ = report.absent.size();
     joining_moved_at_ = now;
   }
-  if (report.least_done <= least_done_) return;
-  least_done_ = report.least_done;
+  if (report.min_first_missing <= min_first_missing_) return;
+  min_first_missing_ = report.min_first_missing;
   others_moved_at_ = now;
   named_as_stalled_.clear();
 }
@@ -121,7 +123,7 @@ void Watchdog::on_report(const Link& link, const proto::Report& report, Time now
 void Watchdog::on_leave(const proto::Leave& leave, Time now) {
   const Status status = proto::is_fatal(leave.status) ? leave.status : Status::kPeerLost;
   if (!doom_) doom_ = Doom{{status, printable(leave.reason)}, 0, now, leave.status == Status::kOk};
-  doom_->chunks_summed = std::max(doom_->chunks_summed, leave.done);
+  doom_->chunks_summed = std::max(doom_->chunks_summed, leave.first_missing);
 }
 
 }  // namespace allsum::client

@@ -18,8 +18,8 @@ class Watchdog {
     uint64_t reads;
     bool started;
     bool running;
-    bool has_cohort = false;     // all ranks have met, even if this one has not opened its lanes yet
-    uint64_t opening_steps = 0;  // that the lanes of this view have made
+    bool has_job_incarnation = false;  // all ranks have met, even if this one has not opened its lanes yet
+    uint64_t opening_steps = 0;        // that the lanes of this view have made
   };
 
   Watchdog(const Settings& settings, std::span<const Link> links, Time now);
@@ -33,10 +33,10 @@ class Watchdog {
   // its reducer and some rank passes heartbeats and drops data.
   bool is_stalled(Time now) const;
   // Whether a closing rank has no more reason to stay.
-  bool may_leave(uint64_t done, Time now) const;
+  bool may_leave(uint64_t first_missing, Time now) const;
   bool has_just_missed_a_rank(Time now) const { return now < missed_a_rank_until_; }
   // Of all ranks, as far as any reducer has told.
-  uint64_t least_done() const { return least_done_; }
+  uint64_t min_first_missing() const { return min_first_missing_; }
 
   void on_closing(Time now) { others_moved_at_ = now; }
   // Before `report` takes the place of the link's last one.
@@ -70,13 +70,13 @@ class Watchdog {
   bool has_warned_of_start_ = false;
 
   Situation last_{};
-  Time done_moved_at_;  // or when there was last nothing to wait for
+  Time first_missing_moved_at_;  // or when there was last nothing to wait for
   Time read_at_;
   Time stalled_since_;
   proto::Ranks named_as_stalled_;
   Time missed_a_rank_until_{};
 
-  uint64_t least_done_ = 0;
+  uint64_t min_first_missing_ = 0;
   Time others_moved_at_{};
   Time held_up_at_{};  // when a pause or an outage last kept that from moving
 };

@@ -208,7 +208,7 @@ Config read_config(const allsum_options& options) {
       "ALLSUM_SKIP_ZEROS", variable("ALLSUM_SKIP_ZEROS").value_or(result.credentials.encrypt ? "0" : "1"));
   settings.fp32_wire = read_wire(options);
   read_times(options, settings);
-  settings.process = net::random_id();
+  settings.rank_incarnation = net::random_id();
   // Last, so that a rejected setting does not use up an ordinal.
   settings.job = read_job(options, settings.rank);
   return result;
