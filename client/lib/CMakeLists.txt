@@ -1,6 +1,6 @@
 allsum_library(allsum_client_core
-  SOURCES core/balancer.cpp core/diagnosis.cpp core/gauge.cpp core/lane.cpp core/ledger.cpp core/liveness.cpp
-          core/membership.cpp core/pacer.cpp core/payload.cpp core/watchdog.cpp
+  SOURCES core/weight_tuner.cpp core/diagnosis.cpp core/rate_sampler.cpp core/lane.cpp core/call_queue.cpp core/liveness.cpp
+          core/membership.cpp core/pacer.cpp core/payload.cpp core/failure_detector.cpp
   LINKS allsum_proto allsum_reduce)
 
 # Apart, so that a test can see the settings that a communicator gets.
@@ -9,8 +9,8 @@ allsum_library(allsum_client_config SOURCES runtime/config.cpp runtime/log.cpp r
 target_include_directories(allsum_client_config PUBLIC ../include)
 
 allsum_shared_library(allsum EXPORTS "allsum_*"
-  SOURCES api.cpp runtime/communicator.cpp runtime/io_thread.cpp runtime/network.cpp runtime/process.cpp
-          runtime/request.cpp
+  SOURCES api.cpp runtime/communicator.cpp runtime/io_thread.cpp runtime/socket_control_io.cpp runtime/process.cpp
+          runtime/call_arguments.cpp
   LINKS allsum_client_config allsum_client_core)
 target_include_directories(allsum PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -6,10 +6,10 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "client/lib/runtime/call_arguments.hpp"
 #include "client/lib/runtime/communicator.hpp"
 #include "client/lib/runtime/log.hpp"
 #include "client/lib/runtime/process.hpp"
-#include "client/lib/runtime/request.hpp"
 #include "common/base/text.hpp"
 #include "proto/limits.hpp"
 
@@ -22,7 +22,9 @@ static_assert(ALLSUM_FLOAT8_E5M2 == static_cast<int>(proto::Dtype::kFloat8E5M2))
 static_assert(ALLSUM_AVG == static_cast<int>(proto::Op::kAvg));
 
 struct allsum_comm : client::Communicator {
-  explicit allsum_comm(client::Config config) : Communicator(std::move(config)) { client::enrol(*this); }
+  explicit allsum_comm(client::RuntimeSettings config) : Communicator(std::move(config)) {
+    client::enrol(*this);
+  }
   ~allsum_comm() { client::withdraw(*this); }
 
   bool is_inherited() const { return generation != client::fork_generation(); }
@@ -63,17 +65,17 @@ void require_usable(const allsum_comm* comm) {
 }
 
 allsum_status failure_of(const allsum_comm* comm) {
-  const proto::Failure& failure = comm->ledger().failure();
+  const proto::Failure& failure = comm->call_queue().failure();
   return failed(static_cast<allsum_status>(failure.status), failure.text);
 }
 
-allsum_status post(allsum_comm* comm, const client::Request& request, allsum_ticket* ticket) {
+allsum_status post(allsum_comm* comm, const client::CallArguments& request, allsum_ticket* ticket) {
   return guarded([&] {
     require_usable(comm);
     require(ticket != nullptr, "`ticket` is NULL");
     const proto::Call call = to_call(request, comm->settings());
     try {
-      *ticket = comm->ledger().post(call, request.in, request.out);
+      *ticket = comm->call_queue().post(call, request.in, request.out);
     } catch (const std::bad_alloc&) {
       comm->abort();  // the call may be half posted, and this status promises that no buffer is in use
       throw;
@@ -85,16 +87,17 @@ allsum_status post(allsum_comm* comm, const client::Request& request, allsum_tic
 allsum_status outcome(allsum_comm* comm, allsum_ticket ticket, std::optional<allsum::Duration> limit) {
   return guarded([&] {
     require_usable(comm);
-    client::Ledger& ledger = comm->ledger();
-    require(ticket != 0 && ticket <= ledger.posted_calls(), "the ticket is not one of this communicator's");
+    client::Ledger& call_queue = comm->call_queue();
+    require(ticket != 0 && ticket <= call_queue.posted_calls(),
+            "the ticket is not one of this communicator's");
     const proto::Status status =
-        limit == allsum::Duration::zero() ? ledger.test(ticket) : ledger.wait(ticket, limit);
+        limit == allsum::Duration::zero() ? call_queue.test(ticket) : call_queue.wait(ticket, limit);
     if (is_fatal(status)) return failure_of(comm);
     return status == proto::Status::kOk ? ALLSUM_OK : ALLSUM_IN_PROGRESS;
   });
 }
 
-allsum_status post_and_wait(allsum_comm* comm, const client::Request& request) {
+allsum_status post_and_wait(allsum_comm* comm, const client::CallArguments& request) {
   allsum_ticket ticket = 0;
   const allsum_status status = post(comm, request, &ticket);
   return status == ALLSUM_OK ? outcome(comm, ticket, std::nullopt) : status;
@@ -206,7 +209,7 @@ allsum_status allsum_comm_counters(const allsum_comm* comm, allsum_counters* cou
   return guarded([&] {
     require_usable(comm);
     const client::Counters& own = comm->counters();
-    allsum_counters result{.calls = comm->ledger().finished_calls(),
+    allsum_counters result{.calls = comm->call_queue().finished_calls(),
                            .zero_bytes_skipped = own.zero_bytes_skipped,
                            .failovers = own.failovers,
                            .rejoins = own.rejoins,

@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 
 namespace {
 
-client::Settings settings_with(test::Environment variables) {
+client::CoreSettings settings_with(test::Environment variables) {
   variables.insert(
       {{"ALLSUM_SERVERS", "127.0.0.1"}, {"ALLSUM_JOB", "j"}, {"RANK", "0"}, {"WORLD_SIZE", "1"}});
   const test::ScopedEnvironment scope(variables);

@@ -8,14 +8,14 @@ using namespace std::chrono_literals;
 
 namespace {
 
-struct LoneRank : client::Transport {
+struct LoneRank : client::ControlIo {
   explicit LoneRank(std::vector<std::string> pool = {"r0:29600"})
       : settings{.job = "j", .world_size = 3, .reducers = std::move(pool), .join_timeout = 60s} {}
 
-  client::Settings settings;
+  client::CoreSettings settings;
   client::Counters counters{settings.reducers.size()};
-  client::Ledger ledger{settings, {[](size_t) {}, [] {}}};
-  client::Membership membership{settings, ledger, counters, *this, {}};
+  client::CallQueue call_queue{settings, {[](size_t) {}, [] {}}};
+  client::Membership membership{settings, call_queue, counters, *this, {}};
   Time now{};
   std::vector<std::string> lines;
 
@@ -24,7 +24,7 @@ struct LoneRank : client::Transport {
   void park(size_t /*reducer*/) override {}
   void close_parked(size_t /*reducer*/) override {}
   void send(size_t /*reducer*/, const proto::Message& /*message*/) override {}
-  void open_lanes(std::span<const client::LanePlan> /*lanes*/) override {}
+  void open_lanes(std::span<const client::LaneSpec> /*lanes*/) override {}
   void close_lanes() override {}
   void log(client::Level /*level*/, const std::string& line) override { lines.push_back(line); }
 
@@ -50,7 +50,7 @@ TEST_CASE("a rank that reaches no reducer says so once, long before it gives up"
                                  "r0:29600: no such host; waiting for up to 60 s"});
   CHECK_FALSE(rank.membership.has_ended());
   rank.run_until(61s, refuse);
-  CHECK_THAT(rank.ledger.failure().text, Has("within 60 s"));
+  CHECK_THAT(rank.call_queue.failure().text, Has("within 60 s"));
 }
 
 TEST_CASE("a rank names those that it is waiting for") {
@@ -68,7 +68,7 @@ TEST_CASE("the limit on joining is on time in which no rank arrives") {
   rank.run_until(109s, [&] { rank.membership.on_message(0, proto::Report{.absent = {2}}); });
   CHECK_FALSE(rank.membership.has_ended());
   rank.run_until(111s, [&] { rank.membership.on_message(0, proto::Report{.absent = {2}}); });
-  CHECK_THAT(rank.ledger.failure().text, Has("rank 2 of 3 did not join"));
+  CHECK_THAT(rank.call_queue.failure().text, Has("rank 2 of 3 did not join"));
 }
 
 TEST_CASE("lanes may take any time to open while this rank's or another's make steps") {
@@ -105,7 +105,7 @@ TEST_CASE("a connection that was reset long ago does not make a later outage loo
   rank.run_until(70s, [&] { hear({.silent = {2}, .unreachable = {2}}); });
   CHECK_FALSE(rank.membership.has_ended());
   rank.run_until(72s, [&] { hear({.closed = {2}}); });
-  CHECK_THAT(rank.ledger.failure().text, Has("lost rank 2: the process has ended"));
+  CHECK_THAT(rank.call_queue.failure().text, Has("lost rank 2: the process has ended"));
 }
 
 TEST_CASE("only a host that has been silent for the whole limit is named as lost") {
@@ -118,7 +118,7 @@ TEST_CASE("only a host that has been silent for the whole limit is named as lost
   };
   rank.run_until(50s, [&] { hear_of({1}); });
   rank.run_until(60s, [&] { hear_of({1, 2}); });
-  CHECK_THAT(rank.ledger.failure().text, Has("lost rank 1: silent"));
+  CHECK_THAT(rank.call_queue.failure().text, Has("lost rank 1: silent"));
 }
 
 TEST_CASE("a rank that two reducers of many find stalled is named") {

@@ -29,8 +29,8 @@ enum Action : size_t {
 
 constexpr size_t kPoolSize = 2;
 
-client::Settings settings_from(Input& input) {
-  client::Settings settings{.job = "job", .world_size = 3, .reducers = {"a", "b"}, .silence = 1s};
+client::CoreSettings settings_from(Input& input) {
+  client::CoreSettings settings{.job = "job", .world_size = 3, .reducers = {"a", "b"}, .silence = 1s};
   settings.rank = input.number() % settings.world_size;
   settings.chunk_bytes = 8 + 8 * (input.number() % 32);
   settings.window = 1 + input.number() % 8;
@@ -40,9 +40,9 @@ client::Settings settings_from(Input& input) {
 
 // One rank, whose reducers say what the input says. Its buffers are exactly as long as its calls, and freed
 // when those return, so AddressSanitizer sees any stray access.
-class Rank final : client::Transport {
+class Rank final : client::ControlIo {
  public:
-  explicit Rank(client::Settings settings) : settings_(std::move(settings)) {}
+  explicit Rank(client::CoreSettings settings) : settings_(std::move(settings)) {}
 
   void play(Input input) {
     for (tick(); !input.empty() && !membership_.has_ended(); tick()) {
@@ -64,8 +64,8 @@ class Rank final : client::Transport {
       if (action == kClose && buffers_.empty()) membership_.close();
     }
     if (!membership_.has_ended()) return;
-    require(proto::is_fatal(ledger_.failure().status), "no peer can turn a failure into success");
-    require_one_line(ledger_.failure().text);
+    require(proto::is_fatal(call_queue_.failure().status), "no peer can turn a failure into success");
+    require_one_line(call_queue_.failure().text);
   }
 
  private:
@@ -74,8 +74,8 @@ class Rank final : client::Transport {
     std::optional<proto::MessageReader> reader;
   };
   struct Wire {
-    Wire(Rank& rank, size_t reducer) : lane(rank.settings_, rank.ledger_, rank.counters_, reducer) {}
-    client::Lane lane;
+    Wire(Rank& rank, size_t reducer) : lane(rank.settings_, rank.call_queue_, rank.counters_, reducer) {}
+    client::WorkerLane lane;
     std::deque<proto::ChunkHeader> asked;
   };
   struct Buffers {
@@ -118,7 +118,7 @@ class Rank final : client::Transport {
   }
 
   void open() {
-    for (const client::LanePlan& plan : std::exchange(plans_, {})) lanes_.emplace_back(*this, plan.reducer);
+    for (const client::LaneSpec& plan : std::exchange(plans_, {})) lanes_.emplace_back(*this, plan.reducer);
     membership_.on_lanes_open(1ms);
   }
 
@@ -133,12 +133,12 @@ class Rank final : client::Transport {
     };
     Buffers& buffers = buffers_.emplace_back(
         Buffers{Bytes(bytes(Kind::kReduceScatter), std::byte{1}), Bytes(bytes(Kind::kAllGather))});
-    ledger_.post(call, buffers.in.data(), buffers.out.data());
+    call_queue_.post(call, buffers.in.data(), buffers.out.data());
   }
 
   void exchange(std::span<const uint64_t> answered) {
     std::vector<client::Task> tasks;
-    ledger_.exchange(0, answered, tasks, now_);
+    call_queue_.exchange(0, answered, tasks, now_);
     for (const client::Task& task : tasks) {
       require(task.lane < lanes_.size(), "a chunk goes to a lane that exists");
       lanes_[task.lane].lane.add(task);
@@ -147,7 +147,7 @@ class Rank final : client::Transport {
     for (Wire& wire : lanes_) {
       while (wire.lane.has_outgoing()) wire.lane.sent(copy_out(wire.lane.outgoing()));
     }
-    while (buffers_.size() > ledger_.posted_calls() - ledger_.finished_calls()) buffers_.pop_front();
+    while (buffers_.size() > call_queue_.posted_calls() - call_queue_.finished_calls()) buffers_.pop_front();
   }
 
   size_t copy_out(std::span<const iovec> parts) {
@@ -172,7 +172,7 @@ class Rank final : client::Transport {
     require(links_.at(reducer).reader.has_value(), "messages go only where there is a connection");
     require(encoded(message).size() <= proto::kMaxMessageBytes, "a reducer can read what it is sent");
   }
-  void open_lanes(std::span<const client::LanePlan> lanes) override {
+  void open_lanes(std::span<const client::LaneSpec> lanes) override {
     plans_.assign(lanes.begin(), lanes.end());
   }
   void close_lanes() override {
@@ -181,13 +181,13 @@ class Rank final : client::Transport {
   }
   void log(client::Level /*level*/, const std::string& line) override { require_one_line(line); }
 
-  client::Settings settings_;
+  client::CoreSettings settings_;
   client::Counters counters_{kPoolSize};
-  client::Ledger ledger_{settings_, {[](size_t) {}, [] {}}};
+  client::CallQueue call_queue_{settings_, {[](size_t) {}, [] {}}};
   Time now_{};
-  client::Membership membership_{settings_, ledger_, counters_, *this, now_};
+  client::Membership membership_{settings_, call_queue_, counters_, *this, now_};
   std::array<Link, kPoolSize> links_;
-  std::vector<client::LanePlan> plans_;
+  std::vector<client::LaneSpec> plans_;
   std::deque<Wire> lanes_;
   std::deque<Buffers> buffers_;
   Bytes sink_;

@@ -77,7 +77,7 @@ int random_runs(uint64_t count, uint64_t first_seed) {
 
 int replay(uint64_t seed) {
   const Plan plan = random_plan(seed);
-  const allsum::client::Settings& settings = plan.settings();
+  const allsum::client::CoreSettings& settings = plan.settings();
   std::puts(cat(plan.story, ": ", settings.world_size, " ranks, ", plan.pool_size(), " reducers, ",
                 plan.roles[0].steps.size(), " calls, chunks of ", settings.chunk_bytes, " bytes, window ",
                 settings.window, ", silence ", allsum::format_seconds(settings.silence))

@@ -433,7 +433,7 @@ class Author {
 
   void different_settings() {
     draw_job(2, 1, kSilence);
-    client::Settings& settings = plan_.roles[culprit_].settings;
+    client::CoreSettings& settings = plan_.roles[culprit_].settings;
     plan_.expected.most_calls = 0;
     expect_culprit(Status::kMismatch);
     const size_t what = random_.below(4);
@@ -447,7 +447,7 @@ class Author {
 
   Random random_;
   Plan plan_;
-  client::Settings settings_;
+  client::CoreSettings settings_;
   size_t traffic_ = 0;  // about how many bytes the lanes will carry
   size_t culprit_ = 0;
 };

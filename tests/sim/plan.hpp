@@ -22,7 +22,7 @@ struct Step {
 
 // One worker process.
 struct Role {
-  client::Settings settings;
+  client::CoreSettings settings;
   std::vector<Step> steps;
   size_t calls_in_flight = 1;
   Time starts_at{};
@@ -86,7 +86,7 @@ struct Plan {
   bool drifts = false;
   Expectation expected;
 
-  const client::Settings& settings() const { return roles[0].settings; }
+  const client::CoreSettings& settings() const { return roles[0].settings; }
   size_t pool_size() const { return limits.size(); }
 };
 

@@ -16,14 +16,14 @@ ROOT = Path(__file__).resolve().parents[2]
 RUNS = 4000
 
 # Headers in flight have slots in the ring too. Without those, only what the ring retains is weakened.
-OWN_SENT_HEADERS = ("ledger_.record().sent_header(task.header.chunk)", "*new ChunkHeader")
+OWN_SENT_HEADERS = ("call_queue_.replay_buffer().sent_header(task.header.chunk)", "*new ChunkHeader")
 
 # By name: the files, and pairs of a text that is in them once and what takes its place.
 WEAKENINGS = {
     "a ring one slot short": (
-        "client/lib/core/ledger.cpp client/lib/core/lane.cpp",
+        "client/lib/core/call_queue.cpp client/lib/core/lane.cpp",
         OWN_SENT_HEADERS,
-        ("record_(settings.window,", "record_(std::max<size_t>(1, settings.window - 1),"),
+        ("replay_buffer_(settings.window,", "replay_buffer_(std::max<size_t>(1, settings.window - 1),"),
     ),
     "part of a sum reaches the user's buffer": (
         "client/lib/core/lane.cpp",
@@ -44,12 +44,12 @@ WEAKENINGS = {
         ("kept = answer;", "kept = answer; kept.form = Form::kInput;"),
     ),
     "a sum is sent again from the user's buffer": (
-        "client/lib/core/ledger.cpp",
+        "client/lib/core/call_queue.cpp",
         ("#include <algorithm>", "#include <algorithm>\n#include <map>"),
         (
             "Task task = task_for(next_to_send_);",
             """Task task = task_for(next_to_send_);
-               static std::map<std::pair<Ledger*, uint64_t>, std::byte*> outputs;
+               static std::map<std::pair<CallQueue*, uint64_t>, std::byte*> outputs;
                if (!task.replay) outputs[{this, next_to_send_}] = task.output;
                if (task.header.form == proto::Form::kResult && task.header.call.wire == task.header.call.dtype &&
                    task.header.blocks == proto::all_blocks(task.header.bytes))
@@ -57,7 +57,7 @@ WEAKENINGS = {
         ),
     ),
     "the window counts chunks in flight": (
-        "client/lib/core/ledger.cpp client/lib/core/lane.cpp",
+        "client/lib/core/call_queue.cpp client/lib/core/lane.cpp",
         OWN_SENT_HEADERS,
         ("slots_(settings.window),", "slots_(1024),"),
         (
@@ -72,10 +72,10 @@ WEAKENINGS = {
     ),
     "a reducer that is out is not dialled": (
         "client/lib/core/membership.cpp",
-        ("&& now_ >= link.dial_at", "&& now_ >= link.dial_at && view_.uses(reducer)"),
+        ("&& now_ >= peer.dial_at", "&& now_ >= peer.dial_at && view_.uses(reducer)"),
     ),
     "a closing rank does not wait for the others": (
-        "client/lib/core/watchdog.cpp",
+        "client/lib/core/failure_detector.cpp",
         ("return min_first_missing_ >= first_missing ||", "return true ||"),
     ),
     "a rank says that it is done before it holds the sums": (
@@ -104,10 +104,10 @@ WEAKENINGS = {
     "old lanes are read after a change of view": (
         "client/lib/core/membership.cpp",
         (
-            "  transport_.close_lanes();\n  watchdog_",
-            "  if (phase_ != Phase::kRunning) transport_.close_lanes();\n  watchdog_",
+            "  io_.close_lanes();\n  failure_detector_",
+            "  if (phase_ != Phase::kRunning) io_.close_lanes();\n  failure_detector_",
         ),
-        ("  transport_.open_lanes(", "  transport_.close_lanes(); transport_.open_lanes("),
+        ("  io_.open_lanes(", "  io_.close_lanes(); io_.open_lanes("),
     ),
 }
 

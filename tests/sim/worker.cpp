@@ -20,9 +20,9 @@ Worker::Worker(Stage& stage, size_t index, const Role& role)
       program_(stage.clock, stage.some_lag(), [this] { run_program(); }),
       control_(stage.clock, stage.some_lag(), [this] { run_control(); }),
       counters_(settings_.reducers.size()),
-      ledger_(settings_,
-              {[this](size_t thread) { io_threads_[thread]->wake(); }, [this] { control_.wake(); }}),
-      membership_(settings_, ledger_, counters_, *this, Time{}),
+      call_queue_(settings_,
+                  {[this](size_t thread) { io_threads_[thread]->wake(); }, [this] { control_.wake(); }}),
+      membership_(settings_, call_queue_, counters_, *this, Time{}),
       controls_(settings_.reducers.size()),
       parked_(controls_.size()) {
   for (size_t thread = 0; thread < settings_.io_threads; ++thread) {
@@ -85,7 +85,7 @@ void Worker::run_program() {
   if (membership_.has_ended()) {
     outcome_.is_over = true;
     if (membership_.has_started() && returned == role_.steps.size()) return;
-    outcome_.failure = ledger_.failure();
+    outcome_.failure = call_queue_.failure();
     for (Buffers& buffers : std::span(buffers_).subspan(returned)) buffers.scribble();
     return;
   }
@@ -99,7 +99,7 @@ void Worker::run_program() {
     nap_ends_at_.reset();
     if (buffers_.size() == returned) moved_at_ = now;
     Buffers& buffers = buffers_.emplace_back(step, settings_.rank, settings_.world_size);
-    ledger_.post(step.call, buffers.in(), buffers.out());
+    call_queue_.post(step.call, buffers.in(), buffers.out());
   }
   if (returned < role_.steps.size() || wish_ != Wish::kNone) return;
   stage_.trace("worker ", index_, role_.aborts ? " aborts" : " closes");
@@ -110,7 +110,7 @@ void Worker::run_program() {
 }
 
 void Worker::collect_calls() {
-  while (ledger_.test(outcome_.digests.size() + 1) == Status::kOk) {
+  while (call_queue_.test(outcome_.digests.size() + 1) == Status::kOk) {
     Buffers& buffers = buffers_.at(outcome_.digests.size());
     outcome_.digests.push_back(buffers.check());
     buffers.scribble();
@@ -134,7 +134,7 @@ void Worker::run_control() {
   membership_.tick();
   if (membership_.has_started() != had_started || membership_.has_ended()) program_.wake();
   if (!membership_.has_ended()) return control_.wake_at(stage_.clock.now + stage_.tick);
-  stage_.trace("worker ", index_, " ends: ", ledger_.failure().text);
+  stage_.trace("worker ", index_, " ends: ", call_queue_.failure().text);
   outcome_.ended_at = stage_.clock.now;
   controls_.clear();
   parked_.clear();
@@ -172,7 +172,7 @@ void Worker::deliver_lanes() {
     round_trip = std::max(round_trip, 2 * lane.socket.connection().route->latency);
   }
   if (!std::ranges::all_of(openings_, &Opening::is_open)) return;
-  if (ledger_.progress().first_missing != entered_.first_missing) {
+  if (call_queue_.progress().first_missing != entered_.first_missing) {
     throw Violation(cat("rank ", settings_.rank, " took a result between entering a view and starting it"));
   }
   for (Opening& lane : std::exchange(openings_, {})) {
@@ -223,8 +223,8 @@ void Worker::send(size_t reducer, const proto::Message& message) {
   controls_[reducer].socket.send(message);
 }
 
-void Worker::open_lanes(std::span<const client::LanePlan> lanes) {
-  for (const client::LanePlan& plan : lanes) {
+void Worker::open_lanes(std::span<const client::LaneSpec> lanes) {
+  for (const client::LaneSpec& plan : lanes) {
     openings_.push_back({stage_.network.dial(index_, plan.reducer, kLaneHandshake, control_), plan});
   }
 }
@@ -260,12 +260,12 @@ void Worker::run_io(size_t thread) {
     if (bytes > 0) failure = lane.received(bytes, answered_);
     if (failure && !failure->is_damage) throw Violation("a reducer answered with the wrong chunk");
   }
-  if (!answered_.empty() && ledger_.finished_calls() < ledger_.posted_calls()) {
+  if (!answered_.empty() && call_queue_.finished_calls() < call_queue_.posted_calls()) {
     outcome_.longest_pause = std::max(outcome_.longest_pause, now - std::exchange(moved_at_, now));
   }
-  const uint64_t finished = ledger_.finished_calls();
-  ledger_.exchange(thread, answered_, tasks_, now);
-  if (ledger_.finished_calls() != finished) program_.wake();
+  const uint64_t finished = call_queue_.finished_calls();
+  call_queue_.exchange(thread, answered_, tasks_, now);
+  if (call_queue_.finished_calls() != finished) program_.wake();
   for (const client::Task& task : tasks_) {
     if (task.replay) note_replay(task);
     wires_.at(task.lane)->lane.add(task);

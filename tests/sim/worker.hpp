@@ -9,9 +9,9 @@
 
 namespace allsum::sim {
 
-// A worker's process: a user's program on the real Membership, Ledger and Lanes, which are driven as
+// A worker's process: a user's program on the real Membership, CallQueue and Lanes, which are driven as
 // client/lib/runtime drives them.
-class Worker final : client::Transport {
+class Worker final : client::ControlIo {
  public:
   struct Outcome {
     std::vector<uint64_t> digests;          // one for each call that returned
@@ -28,7 +28,7 @@ class Worker final : client::Transport {
   void kill();
   void freeze(Duration length);
   void abort();
-  // Arbitrary shares, at a moment that the Balancer would seldom hit.
+  // Arbitrary shares, at a moment that the WeightTuner would seldom hit.
   void reshare();
 
   const Outcome& outcome() const { return outcome_; }
@@ -47,15 +47,15 @@ class Worker final : client::Transport {
   };
   struct Opening {
     Socket socket;
-    client::LanePlan plan;
+    client::LaneSpec plan;
     proto::MessageReader reader;
     bool is_open = false;
   };
   struct Wire {
     Wire(Worker& worker, Opening opening)
-        : lane(worker.settings_, worker.ledger_, worker.counters_, opening.plan.reducer),
+        : lane(worker.settings_, worker.call_queue_, worker.counters_, opening.plan.reducer),
           socket(std::move(opening.socket)) {}
-    client::Lane lane;
+    client::WorkerLane lane;
     Socket socket;
     std::optional<proto::Failure> failure;
   };
@@ -74,19 +74,19 @@ class Worker final : client::Transport {
   void park(size_t reducer) override;
   void close_parked(size_t reducer) override { parked_[reducer].clear(); }
   void send(size_t reducer, const proto::Message& message) override;
-  void open_lanes(std::span<const client::LanePlan> lanes) override;
+  void open_lanes(std::span<const client::LaneSpec> lanes) override;
   void close_lanes() override;
   void log(client::Level level, const std::string& line) override;
 
   Stage& stage_;
   size_t index_;
   const Role& role_;
-  const client::Settings& settings_;
+  const client::CoreSettings& settings_;
   Actor program_;
   Actor control_;
   std::vector<std::unique_ptr<Actor>> io_threads_;
   client::Counters counters_;
-  client::Ledger ledger_;
+  client::CallQueue call_queue_;
   AwakeTime awake_;
   client::Membership membership_;
 

@@ -20,32 +20,33 @@ proto::Failure damage(const char* text) { return {proto::Status::kPoolLost, text
 
 }  // namespace
 
-Lane::Lane(const Settings& settings, Ledger& ledger, Counters& counters, size_t reducer)
+WorkerLane::WorkerLane(const CoreSettings& settings, CallQueue& call_queue, Counters& counters,
+                       size_t reducer)
     : settings_(settings),
-      ledger_(ledger),
+      call_queue_(call_queue),
       counters_(counters),
       reducer_(reducer),
       scratch_bytes_(std::max(settings.chunk_bytes, std::min(kBufferBytes, kBatch * settings.chunk_bytes))),
       scratch_(std::make_unique_for_overwrite<std::byte[]>(scratch_bytes_)),
       reader_(settings.world_size, settings.chunk_bytes, scratch_bytes_) {}
 
-Lane::~Lane() {
+WorkerLane::~WorkerLane() {
   if (reader_.holds_part_of_a_frame()) ++counters_.partial_chunks_dropped;
 }
 
-std::span<const iovec> Lane::outgoing() {
+std::span<const iovec> WorkerLane::outgoing() {
   if (next_part_ == end_part_) prepare_batch();
   return std::span(parts_).subspan(next_part_, end_part_ - next_part_);
 }
 
-void Lane::prepare_batch() {
+void WorkerLane::prepare_batch() {
   const size_t most = std::min(kBatch, tasks_.size() - sent_);
   size_t count = 0;
   scratch_used_ = 0;
   uint64_t bytes = 0;
   for (; count < most && scratch_used_ + settings_.chunk_bytes <= scratch_bytes_; ++count) {
     const Task& task = tasks_[sent_ + count];
-    ChunkHeader& header = ledger_.record().sent_header(task.header.chunk) = task.header;
+    ChunkHeader& header = call_queue_.replay_buffer().sent_header(task.header.chunk) = task.header;
     const std::byte* payload = task.input;
     if (task.replay) {
       ++counters_.chunks_replayed;
@@ -65,7 +66,7 @@ void Lane::prepare_batch() {
   counters_.reducers[reducer_].bytes_sent += bytes;
 }
 
-bool Lane::sent(size_t bytes) {
+bool WorkerLane::sent(size_t bytes) {
   for (; next_part_ < end_part_; ++next_part_) {
     iovec& part = parts_[next_part_];
     if (bytes < part.iov_len) {
@@ -78,7 +79,7 @@ bool Lane::sent(size_t bytes) {
   return true;
 }
 
-std::optional<proto::Failure> Lane::received(size_t bytes, std::vector<uint64_t>& answered) {
+std::optional<proto::Failure> WorkerLane::received(size_t bytes, std::vector<uint64_t>& answered) {
   if (bytes > 0) ++counters_.reads;
   uint64_t payload_total = 0;
   for (reader_.filled(bytes); reader_.state() == ReaderState::kReady; reader_.pop()) {
@@ -90,8 +91,8 @@ std::optional<proto::Failure> Lane::received(size_t bytes, std::vector<uint64_t>
     if (answered_ == sent_) return wrong_answer();
     const Task& task = tasks_[answered_];
     if (answer.form == Form::kFault) {
-      ledger_.note_fault(task.header.chunk,
-                         printable({reinterpret_cast<const char*>(reader_.payload()), answer.bytes}));
+      call_queue_.note_fault(task.header.chunk,
+                             printable({reinterpret_cast<const char*>(reader_.payload()), answer.bytes}));
       continue;
     }
     if (!is_answer_to(task, answer)) return wrong_answer();
@@ -111,14 +112,14 @@ std::optional<proto::Failure> Lane::received(size_t bytes, std::vector<uint64_t>
   return reader_.state() == ReaderState::kMalformed ? std::optional(wrong_answer()) : std::nullopt;
 }
 
-bool Lane::is_answer_to(const Task& task, const ChunkHeader& answer) const {
+bool WorkerLane::is_answer_to(const Task& task, const ChunkHeader& answer) const {
   const Form expected = proto::receives(task.header.call, settings_.rank) ? Form::kResult : Form::kNone;
   return same_chunk(answer, task.header) && answer.form == expected;
 }
 
-void Lane::settle(const Task& task, const ChunkHeader& answer, const std::byte* payload) {
-  ChunkHeader& kept = ledger_.record().header(answer.chunk) = task.header;
-  std::byte* kept_payload = ledger_.record().payload(answer.chunk);
+void WorkerLane::settle(const Task& task, const ChunkHeader& answer, const std::byte* payload) {
+  ChunkHeader& kept = call_queue_.replay_buffer().header(answer.chunk) = task.header;
+  std::byte* kept_payload = call_queue_.replay_buffer().payload(answer.chunk);
   const bool contributed = task.header.form == Form::kInput;
 
   if (answer.form == Form::kResult) {

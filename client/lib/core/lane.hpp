@@ -8,20 +8,20 @@
 #include <span>
 #include <vector>
 
+#include "client/lib/core/call_queue.hpp"
 #include "client/lib/core/counters.hpp"
-#include "client/lib/core/ledger.hpp"
 #include "proto/chunk_reader.hpp"
 
 namespace allsum::client {
 
 // This rank's end of one lane: it turns tasks into bytes, and answers into results in the user's buffer and
 // the record. It lasts for one view and belongs to one I/O thread.
-class Lane {
+class WorkerLane {
  public:
-  Lane(const Settings& settings, Ledger& ledger, Counters& counters, size_t reducer);
-  Lane(const Lane&) = delete;
-  Lane& operator=(const Lane&) = delete;
-  ~Lane();
+  WorkerLane(const CoreSettings& settings, CallQueue& call_queue, Counters& counters, size_t reducer);
+  WorkerLane(const WorkerLane&) = delete;
+  WorkerLane& operator=(const WorkerLane&) = delete;
+  ~WorkerLane();
 
   size_t reducer() const { return reducer_; }
   void add(const Task& task) { tasks_.push_back(task); }
@@ -45,8 +45,8 @@ class Lane {
   bool is_answer_to(const Task& task, const proto::ChunkHeader& answer) const;
   void settle(const Task& task, const proto::ChunkHeader& answer, const std::byte* payload);
 
-  const Settings& settings_;
-  Ledger& ledger_;
+  const CoreSettings& settings_;
+  CallQueue& call_queue_;
   Counters& counters_;
   size_t reducer_;
 

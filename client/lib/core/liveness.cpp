@@ -17,9 +17,9 @@ constexpr Duration kRedialGrace = std::chrono::seconds(1);
 
 }  // namespace
 
-void Liveness::on_report(const Link& link, const Report& report, Time now) {
+void Liveness::on_report(const ReducerPeer& peer, const Report& report, Time now) {
   for (const uint16_t rank : report.closed) {
-    if (!link.report || !link.report->closed.contains(rank)) closed_at_[rank] = now;
+    if (!peer.report || !peer.report->closed.contains(rank)) closed_at_[rank] = now;
   }
   // A reducer vouches for a dead rank until it finds it unreachable, so only a later report shows that the
   // process has outlived its connection.
@@ -29,7 +29,7 @@ void Liveness::on_report(const Link& link, const Report& report, Time now) {
 }
 
 std::optional<Liveness::Suspicion> Liveness::suspect(bool all_have_met) const {
-  const Ranks closed = ranks_with_no_sign_of_life(links_, &Report::closed);
+  const Ranks closed = ranks_with_no_sign_of_life(peers_, &Report::closed);
   Ranks ended = closed;
   std::erase_if(ended, [this](uint16_t rank) { return !closed_at_.contains(rank); });
   if (!ended.empty())
@@ -40,20 +40,20 @@ std::optional<Liveness::Suspicion> Liveness::suspect(bool all_have_met) const {
   const std::string too_long =
       cat("for over ", format_seconds(settings_.host_silence), " (ALLSUM_HOST_SILENCE)");
   // The reducers have waited one silence limit before they say so.
-  const Ranks unreachable = ranks_with_no_sign_of_life(links_, &Report::unreachable);
+  const Ranks unreachable = ranks_with_no_sign_of_life(peers_, &Report::unreachable);
   if (!unreachable.empty()) {
     return Suspicion{unreachable, cat("silent ", too_long, "; its host is down, or cut off from the pool"),
                      limit - settings_.silence};
   }
   // A restarted reducer cannot know whether a rank ended while it was down.
   const Ranks absent =
-      proto::union_of(closed, all_have_met ? ranks_with_no_sign_of_life(links_, &Report::absent) : Ranks());
+      proto::union_of(closed, all_have_met ? ranks_with_no_sign_of_life(peers_, &Report::absent) : Ranks());
   if (!absent.empty()) return Suspicion{absent, "not back at any reducer " + too_long, limit};
   return std::nullopt;
 }
 
 std::optional<std::string> Liveness::check(bool all_have_met, Time read_at, Time now) {
-  silent_ = unheard_ranks(links_, &Report::silent);
+  silent_ = unheard_ranks(peers_, &Report::silent);
   const std::optional<Suspicion> before = std::exchange(suspicion_, suspect(all_have_met));
   std::erase_if(missing_since_, [this](const auto& entry) {
     return !suspicion_ || !suspicion_->ranks.contains(entry.first);
@@ -66,19 +66,19 @@ std::optional<std::string> Liveness::check(bool all_have_met, Time read_at, Time
 
   const Duration grace = suspicion_->grace;
   // Only a reducer that has spoken since is believed: one that froze after its report could not take it back.
-  const auto repeats_it = [&](const Link& link) {
-    return link.report && link.heard > suspected_since_ + grace / 2;
+  const auto repeats_it = [&](const ReducerPeer& peer) {
+    return peer.report && peer.heard > suspected_since_ + grace / 2;
   };
   // Sums that are still coming are taken first, but a late one does not renew the whole grace.
   if (now - suspected_since_ <= grace || now - read_at <= kRedialGrace / 2 ||
-      std::ranges::none_of(links_, repeats_it)) {
+      std::ranges::none_of(peers_, repeats_it)) {
     return std::nullopt;
   }
   Ranks lost = suspicion_->ranks;
   std::erase_if(lost, [&](uint16_t rank) { return now - missing_since_[rank] <= grace; });
   if (lost.empty()) return std::nullopt;
   return cat("lost ", format_ranks(lost), ": ", suspicion_->cause,
-             grace > kRedialGrace ? describe_blind_spot(settings_, links_) : "");
+             grace > kRedialGrace ? describe_blind_spot(settings_, peers_) : "");
 }
 
 std::optional<std::string> Liveness::take_warning() {
@@ -87,7 +87,7 @@ std::optional<std::string> Liveness::take_warning() {
   named_ = silent_;
   if (news.empty()) return std::nullopt;
   return cat("no heartbeat for ", format_seconds(settings_.silence), "; waiting for ",
-             describe_silence(settings_, links_, news));
+             describe_silence(settings_, peers_, news));
 }
 
 }  // namespace allsum::client

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "client/lib/core/link.hpp"
+#include "client/lib/core/reducer_peer.hpp"
 #include "client/lib/core/settings.hpp"
 
 namespace allsum::client {
@@ -17,13 +17,14 @@ namespace allsum::client {
 //   its host closed a connection     its process has ended, unless it is back within a second
 //   nothing comes from its host      it is lost after the host silence limit
 //
-// It belongs to the Watchdog.
+// It belongs to the FailureDetector.
 class Liveness {
  public:
-  Liveness(const Settings& settings, std::span<const Link> links) : settings_(settings), links_(links) {}
+  Liveness(const CoreSettings& settings, std::span<const ReducerPeer> peers)
+      : settings_(settings), peers_(peers) {}
 
   // Before `report` takes the place of the link's last one.
-  void on_report(const Link& link, const proto::Report& report, Time now);
+  void on_report(const ReducerPeer& peer, const proto::Report& report, Time now);
   // Why some rank counts as lost, if one does. Before `all_have_met`, an absent rank has only not started
   // yet.
   std::optional<std::string> check(bool all_have_met, Time read_at, Time now);
@@ -43,8 +44,8 @@ class Liveness {
 
   std::optional<Suspicion> suspect(bool all_have_met) const;
 
-  const Settings& settings_;
-  std::span<const Link> links_;
+  const CoreSettings& settings_;
+  std::span<const ReducerPeer> peers_;
   std::map<uint16_t, Time> closed_at_;  // by rank, until it is clear that its process lives on
   std::optional<Suspicion> suspicion_;
   Time suspected_since_{};

@@ -3,12 +3,12 @@
 #include <optional>
 #include <vector>
 
-#include "client/lib/core/balancer.hpp"
+#include "client/lib/core/call_queue.hpp"
+#include "client/lib/core/control_io.hpp"
 #include "client/lib/core/counters.hpp"
-#include "client/lib/core/ledger.hpp"
-#include "client/lib/core/link.hpp"
-#include "client/lib/core/transport.hpp"
-#include "client/lib/core/watchdog.hpp"
+#include "client/lib/core/failure_detector.hpp"
+#include "client/lib/core/reducer_peer.hpp"
+#include "client/lib/core/weight_tuner.hpp"
 
 namespace allsum::client {
 
@@ -21,7 +21,8 @@ namespace allsum::client {
 // It does no I/O and belongs to the control thread.
 class Membership {
  public:
-  Membership(const Settings& settings, Ledger& ledger, Counters& counters, Transport& transport, Time now);
+  Membership(const CoreSettings& settings, CallQueue& call_queue, Counters& counters, ControlIo& io,
+             Time now);
 
   // Before each batch of events.
   void set_time(Time now) { now_ = now; }
@@ -29,7 +30,7 @@ class Membership {
   void tick();
 
   // A dial or a lane has come a step further, so the time allowed for it starts afresh.
-  void on_dial_step(size_t reducer) { links_[reducer].heard = now_; }
+  void on_dial_step(size_t reducer) { peers_[reducer].heard = now_; }
   void on_lane_step();
   void on_connected(size_t reducer, bool colocated = false);
   void on_message(size_t reducer, const proto::Message& message);
@@ -76,13 +77,13 @@ class Membership {
   void fail(const proto::Failure& why);
   void end(const proto::Failure& why, proto::Status status_for_others, const std::string& text_for_others);
 
-  const Settings& settings_;
-  Ledger& ledger_;
+  const CoreSettings& settings_;
+  CallQueue& call_queue_;
   Counters& counters_;
-  Transport& transport_;
-  std::vector<Link> links_;
-  Watchdog watchdog_;
-  Balancer balancer_;
+  ControlIo& io_;
+  std::vector<ReducerPeer> peers_;
+  FailureDetector failure_detector_;
+  WeightTuner weight_tuner_;
   proto::View view_;
   Time now_;
 

@@ -11,7 +11,7 @@
 namespace allsum::client {
 
 // One communicator's settings, fixed when it is created.
-struct Settings {
+struct CoreSettings {
   std::string job;  // with the restart count and ordinal, where those apply
   uint16_t rank = 0;
   uint16_t world_size = 1;

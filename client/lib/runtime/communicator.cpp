@@ -1,6 +1,6 @@
 #include "client/lib/runtime/communicator.hpp"
 
-#include "client/lib/runtime/network.hpp"
+#include "client/lib/runtime/socket_control_io.hpp"
 #include "common/net/clock.hpp"
 #include "common/net/thread.hpp"
 
@@ -14,14 +14,14 @@ constexpr uint64_t kCallThatNeverFinishes = UINT64_MAX;
 
 }  // namespace
 
-Communicator::Communicator(Config config)
+Communicator::Communicator(RuntimeSettings config)
     : config_(std::move(config)),
       counters_(config_.pool.size()),
-      ledger_(config_.settings,
-              {[this](size_t thread) { io_threads_[thread]->wake(); }, [this] { doorbell_.ring(); }}) {
+      call_queue_(config_.settings,
+                  {[this](size_t thread) { io_threads_[thread]->wake(); }, [this] { doorbell_.ring(); }}) {
   for (size_t index = 0; index < settings().io_threads; ++index) {
     io_threads_.push_back(
-        std::make_unique<IoThread>(index, config_, ledger_, counters_, [this] { doorbell_.ring(); }));
+        std::make_unique<IoThread>(index, config_, call_queue_, counters_, [this] { doorbell_.ring(); }));
   }
   control_thread_ = net::start_thread("allsum-control", [this] { run(); });
 }
@@ -33,17 +33,17 @@ Communicator::~Communicator() {
 
 void Communicator::abort() {
   ask(Wish::kAbort);
-  ledger_.wait(kCallThatNeverFinishes, std::nullopt);
+  call_queue_.wait(kCallThatNeverFinishes, std::nullopt);
 }
 
 void Communicator::close() {
-  ledger_.wait(ledger_.posted_calls(), std::nullopt);
+  call_queue_.wait(call_queue_.posted_calls(), std::nullopt);
   ask(Wish::kClose);
   std::shared_future(has_parted_).wait();
 }
 
 void Communicator::begin_exit() {
-  ask(ledger_.finished_calls() == ledger_.posted_calls() ? Wish::kClose : Wish::kExit);
+  ask(call_queue_.finished_calls() == call_queue_.posted_calls() ? Wish::kClose : Wish::kExit);
 }
 
 void Communicator::finish_exit() {
@@ -60,8 +60,8 @@ void Communicator::ask(Wish wish) {
 
 void Communicator::run() {
   AwakeTime awake;
-  Network network(config_, io_threads_);
-  Membership membership(settings(), ledger_, counters_, network, awake.at(net::now()));
+  SocketControlIo network(config_, io_threads_);
+  Membership membership(settings(), call_queue_, counters_, network, awake.at(net::now()));
   bool announced = false;
   try {
     while (!membership.has_ended()) {

@@ -6,8 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include "client/lib/core/call_queue.hpp"
 #include "client/lib/core/counters.hpp"
-#include "client/lib/core/ledger.hpp"
 #include "client/lib/runtime/config.hpp"
 #include "client/lib/runtime/doorbell.hpp"
 #include "client/lib/runtime/io_thread.hpp"
@@ -18,7 +18,7 @@ namespace allsum::client {
 // That thread keeps up the heartbeats and serves a failover whatever the user's threads are doing.
 class Communicator {
  public:
-  explicit Communicator(Config config);
+  explicit Communicator(RuntimeSettings config);
   ~Communicator();
 
   // Waits until the job has started. If false, the ledger has the failure.
@@ -33,9 +33,9 @@ class Communicator {
   // Every thread that uses OpenSSL must be gone before its own exit hook runs.
   void finish_exit();
 
-  const Settings& settings() const { return config_.settings; }
-  Ledger& ledger() { return ledger_; }
-  const Ledger& ledger() const { return ledger_; }
+  const CoreSettings& settings() const { return config_.settings; }
+  CallQueue& call_queue() { return call_queue_; }
+  const CallQueue& call_queue() const { return call_queue_; }
   const Counters& counters() const { return counters_; }
 
  private:
@@ -44,10 +44,10 @@ class Communicator {
   void ask(Wish wish);
   void run();
 
-  Config config_;
+  RuntimeSettings config_;
   Counters counters_;
   Doorbell doorbell_;
-  Ledger ledger_;
+  CallQueue call_queue_;
   std::vector<std::unique_ptr<IoThread>> io_threads_;
   std::atomic<Wish> wish_ = Wish::kNone;
   std::promise<bool> started_;

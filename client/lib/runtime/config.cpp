@@ -25,7 +25,7 @@ constexpr uint64_t kDefaultWindowBytes = 16 << 20;
 constexpr size_t kMaxWindow = 1 << 20;
 constexpr Duration kLeastSilence = 200ms;
 
-void read_placement(const allsum_options& options, Settings& settings) {
+void read_placement(const allsum_options& options, CoreSettings& settings) {
   config::Placement placement{options.rank, options.world_size};
   if (options.rank == -1 || options.world_size == 0) {
     const auto launched = config::placement_from_environment();
@@ -91,7 +91,7 @@ Duration option_time(const char* name, double seconds) {
   return std::chrono::ceil<Duration>(std::chrono::duration<double>(std::min(seconds, 1e9)));
 }
 
-void read_times(const allsum_options& options, Settings& settings) {
+void read_times(const allsum_options& options, CoreSettings& settings) {
   settings.timeout = options.timeout_seconds != 0
                          ? option_time("options.timeout_seconds", options.timeout_seconds)
                          : read_time("ALLSUM_TIMEOUT", settings.timeout);
@@ -115,7 +115,7 @@ size_t read_count(const char* name, size_t fallback, size_t most) {
   return text ? config::parse_integer(name, *text, 1, static_cast<int64_t>(most)) : fallback;
 }
 
-void read_chunk_and_window(Settings& settings) {
+void read_chunk_and_window(CoreSettings& settings) {
   // A call spends a few rounds, of one chunk for each reducer, filling and emptying the pipeline.
   if (settings.reducers.size() > 8) settings.chunk_bytes /= 2;
   if (const auto text = variable("ALLSUM_CHUNK")) {
@@ -135,7 +135,7 @@ void read_chunk_and_window(Settings& settings) {
   }
 }
 
-void read_lanes_and_threads(Settings& settings) {
+void read_lanes_and_threads(CoreSettings& settings) {
   // A reducer's thread takes in about 10 Gbit/s, so each rank with a link of 100 needs ten somewhere in the
   // pool. The upper bound spares the host process's descriptors.
   const size_t pool_size = settings.reducers.size();
@@ -191,13 +191,13 @@ bool read_logs_info() {
 
 }  // namespace
 
-Config read_config(const allsum_options& options) {
+RuntimeSettings read_config(const allsum_options& options) {
   warn_of_unknown_variables();  // first, since the NCCL plugin gets it from a creation that fails
-  Config result{.pool = read_pool(options),
-                .credentials = read_credentials(options),
-                .shortcuts = net::shortcuts_from_environment(),
-                .logs_info = read_logs_info()};
-  Settings& settings = result.settings;
+  RuntimeSettings result{.pool = read_pool(options),
+                         .credentials = read_credentials(options),
+                         .shortcuts = net::shortcuts_from_environment(),
+                         .logs_info = read_logs_info()};
+  CoreSettings& settings = result.settings;
   for (const config::Endpoint& endpoint : result.pool) settings.reducers.push_back(to_string(endpoint));
   read_placement(options, settings);
   read_chunk_and_window(settings);

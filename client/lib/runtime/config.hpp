@@ -11,8 +11,8 @@
 
 namespace allsum::client {
 
-struct Config {
-  Settings settings;
+struct RuntimeSettings {
+  CoreSettings settings;
   std::vector<config::Endpoint> pool;
   net::Credentials credentials;
   net::Shortcuts shortcuts;
@@ -21,6 +21,6 @@ struct Config {
 
 // The options, with the environment for what they leave unset. Throws std::invalid_argument, naming the
 // setting.
-Config read_config(const allsum_options& options);
+RuntimeSettings read_config(const allsum_options& options);
 
 }  // namespace allsum::client

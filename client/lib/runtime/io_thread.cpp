@@ -22,12 +22,12 @@ void watch(const net::Fd& epoll, int fd, uint32_t events, uint64_t tag) {
 
 }  // namespace
 
-IoThread::IoThread(size_t index, const Config& config, Ledger& ledger, Counters& counters,
+IoThread::IoThread(size_t index, const RuntimeSettings& config, CallQueue& call_queue, Counters& counters,
                    std::function<void()> on_loss)
     : index_(index),
       settings_(config.settings),
       zero_copy_bytes_(config.shortcuts.zero_copy_bytes),
-      ledger_(ledger),
+      call_queue_(call_queue),
       counters_(counters),
       on_loss_(std::move(on_loss)),
       epoll_(epoll_create1(EPOLL_CLOEXEC)) {
@@ -103,7 +103,7 @@ bool IoThread::move_bytes() {
   for (Wire& wire : wires_) {
     if (wire.can_read) read(wire);
   }
-  ledger_.exchange(index_, answered_, tasks_, net::now());
+  call_queue_.exchange(index_, answered_, tasks_, net::now());
   for (const Task& task : tasks_) {
     if (!wires_.empty()) wires_[task.lane / settings_.io_threads].lane.add(task);
   }

@@ -26,7 +26,7 @@ class IoThread {
   };
 
   // `on_loss` is called on this thread when take_loss() has something.
-  IoThread(size_t index, const Config& config, Ledger& ledger, Counters& counters,
+  IoThread(size_t index, const RuntimeSettings& config, CallQueue& call_queue, Counters& counters,
            std::function<void()> on_loss);
   ~IoThread();
 
@@ -42,11 +42,11 @@ class IoThread {
  private:
   struct Wire {
     Wire(IoThread& thread, size_t reducer, net::Stream connection)
-        : lane(thread.settings_, thread.ledger_, thread.counters_, reducer),
+        : lane(thread.settings_, thread.call_queue_, thread.counters_, reducer),
           stream(std::move(connection)),
           zero_copy(stream.socket(), thread.zero_copy_bytes_) {}
 
-    Lane lane;
+    WorkerLane lane;
     net::Stream stream;
     net::ZeroCopy zero_copy;
     bool can_read = false;
@@ -68,9 +68,9 @@ class IoThread {
   void report(size_t reducer, proto::Failure why);
 
   size_t index_;
-  const Settings& settings_;
+  const CoreSettings& settings_;
   size_t zero_copy_bytes_;
-  Ledger& ledger_;
+  CallQueue& call_queue_;
   Counters& counters_;
   std::function<void()> on_loss_;
   Doorbell doorbell_;

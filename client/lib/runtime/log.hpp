@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "client/lib/core/transport.hpp"
+#include "client/lib/core/control_io.hpp"
 
 namespace allsum::client {
 

@@ -11,11 +11,11 @@
 
 namespace allsum::client {
 
-// Membership's Transport on real sockets: the control connections, and lanes until they go to their I/O
+// Membership's ControlIo on real sockets: the control connections, and lanes until they go to their I/O
 // threads. It belongs to the control thread.
-class Network final : public Transport {
+class SocketControlIo final : public ControlIo {
  public:
-  Network(const Config& config, std::span<const std::unique_ptr<IoThread>> io_threads);
+  SocketControlIo(const RuntimeSettings& config, std::span<const std::unique_ptr<IoThread>> io_threads);
 
   // Sleeps until a socket or `doorbell` has news, or `limit` has passed.
   void wait(const Doorbell& doorbell, Duration limit);
@@ -29,7 +29,7 @@ class Network final : public Transport {
   void park(size_t reducer) override;
   void close_parked(size_t reducer) override { parked_[reducer].clear(); }
   void send(size_t reducer, const proto::Message& message) override;
-  void open_lanes(std::span<const LanePlan> lanes) override;
+  void open_lanes(std::span<const LaneSpec> lanes) override;
   void close_lanes() override;
   void await_buffers() override;
   void log(Level level, const std::string& line) override;
@@ -46,7 +46,7 @@ class Network final : public Transport {
     bool advance_dial();
   };
   struct OpeningLane : Connection {
-    LanePlan plan{};
+    LaneSpec spec{};
     bool is_open = false;
   };
 
@@ -54,7 +54,7 @@ class Network final : public Transport {
   void deliver_lanes(Membership& membership);
   Duration round_trip() const;
 
-  const Config& config_;
+  const RuntimeSettings& config_;
   std::span<const std::unique_ptr<IoThread>> io_threads_;
   std::vector<Connection> controls_;
   std::vector<std::vector<net::Channel>> parked_;

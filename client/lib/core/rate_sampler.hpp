@@ -10,7 +10,7 @@
 namespace allsum::client {
 
 // How the pool did over a stretch of time in which this rank always had plenty in hand.
-struct Reading {
+struct RateSample {
   struct Reducer {
     uint64_t bytes = 0;
     uint64_t timed_chunks = 0;
@@ -22,8 +22,8 @@ struct Reading {
   Duration round_trip{};
 };
 
-// Takes readings for the Balancer. The start of a call is left out, since it waits for the latest rank.
-class Gauge {
+// Takes readings for the WeightTuner. The start of a call is left out, since it waits for the latest rank.
+class RateSampler {
  public:
   void restart(size_t pool_size, size_t width, Duration round_trip);
 
@@ -34,11 +34,11 @@ class Gauge {
     std::optional<Time> sent_at;  // only if it went as soon as an answer made room
   };
   void on_answered(const Answer& answer, Time now);
-  // After a batch of answers and the sends that it allowed. The numbers are the Ledger's.
+  // After a batch of answers and the sends that it allowed. The numbers are the CallQueue's.
   void end_batch(uint64_t first_unanswered, uint64_t next_to_send, uint64_t posted, Time now);
 
   // Once there is enough to judge by.
-  std::optional<Reading> take();
+  std::optional<RateSample> take();
 
  private:
   // From the first answer to a large call until the last, or on through the calls that are queued behind it.
@@ -49,7 +49,7 @@ class Gauge {
     Time counted_until;
   };
 
-  Reading reading_;
+  RateSample sample_;
   uint64_t timed_chunks_ = 0;
   uint64_t enough_chunks_ = 1;
   std::optional<Stretch> stretch_;

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "client/lib/core/gauge.hpp"
-#include "client/lib/core/transport.hpp"
+#include "client/lib/core/control_io.hpp"
+#include "client/lib/core/rate_sampler.hpp"
 #include "proto/view.hpp"
 
 namespace allsum::client {
@@ -21,16 +21,16 @@ namespace allsum::client {
 //   steady --(time to see whether a slow one has recovered)--> raising, while it keeps up
 //
 // A trial that gains nothing is undone, and the next waits twice as long.
-class Balancer {
+class WeightTuner {
  public:
   using Log = std::function<void(Level, const std::string&)>;
 
-  Balancer(std::span<const std::string> addresses, Log log);
+  WeightTuner(std::span<const std::string> addresses, Log log);
 
   // What the pool should run with.
   const proto::Weights& weights() const { return weights_; }
   // The reading was taken with weights().
-  void on_reading(const Reading& reading, Time now);
+  void on_sample(const RateSample& sample, Time now);
   // A reducer came or went, so what a trial has measured so far no longer compares.
   void on_pool_changed();
 
@@ -49,9 +49,9 @@ class Balancer {
     BackOff raise;
   };
 
-  void watch(const Reading& reading, Time now);
-  void cut(const Reading& reading);
-  void fit(const Reading& reading);
+  void watch(const RateSample& sample, Time now);
+  void cut(const RateSample& sample);
+  void fit(const RateSample& sample);
   void raise(Time now);
   void judge_raise(double rate, Time now);
   void end_trial(Time now);

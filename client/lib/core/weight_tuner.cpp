@@ -1,4 +1,4 @@
-#include "client/lib/core/balancer.hpp"
+#include "client/lib/core/weight_tuner.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 using proto::kFullWeight;
 using Seconds = std::chrono::duration<double>;
 
-constexpr int kReadingsOfProof = 2;
+constexpr int kSamplesOfProof = 2;
 constexpr double kCut = 0.25;
 constexpr int kMostCuts = 4;
 // A reducer that is run at its very limit queues, and holds up the others' sums.
@@ -23,36 +23,36 @@ constexpr double kClearGain = 1.08;
 constexpr Duration kFirstDelay = 5s;
 constexpr Duration kLongestDelay = 5min;
 
-double rate_of(uint64_t bytes, const Reading& reading) {
-  return static_cast<double>(bytes) / Seconds(reading.time).count();
+double rate_of(uint64_t bytes, const RateSample& sample) {
+  return static_cast<double>(bytes) / Seconds(sample.time).count();
 }
 
-double rate_of(const Reading& reading) {
+double rate_of(const RateSample& sample) {
   uint64_t bytes = 0;
-  for (const Reading::Reducer& reducer : reading.reducers) bytes += reducer.bytes;
-  return rate_of(bytes, reading);
+  for (const RateSample::Reducer& reducer : sample.reducers) bytes += reducer.bytes;
+  return rate_of(bytes, sample);
 }
 
-double mean_wait(const Reading::Reducer& reducer) {
+double mean_wait(const RateSample::Reducer& reducer) {
   return Seconds(reducer.waited).count() / static_cast<double>(std::max<uint64_t>(reducer.timed_chunks, 1));
 }
 
 // The mean wait beyond which a reducer lags: well over the quickest one's, and in queues rather than on the
 // way.
-double longest_fair_wait(const Reading& reading) {
+double longest_fair_wait(const RateSample& sample) {
   constexpr uint64_t kEnoughChunks = 4;
   double least = std::numeric_limits<double>::infinity();
-  for (const Reading::Reducer& reducer : reading.reducers) {
+  for (const RateSample::Reducer& reducer : sample.reducers) {
     if (reducer.timed_chunks >= kEnoughChunks) least = std::min(least, mean_wait(reducer));
   }
-  return std::max(1.5 * least, 3 * least - 2 * Seconds(reading.round_trip).count());
+  return std::max(1.5 * least, 3 * least - 2 * Seconds(sample.round_trip).count());
 }
 
 // Scaled so that the fastest that took part in the reading is at full speed.
-proto::Weights normalised(const std::vector<double>& weights, const Reading& reading) {
+proto::Weights normalised(const std::vector<double>& weights, const RateSample& sample) {
   double fastest = 1e-9;
   for (size_t i = 0; i < weights.size(); ++i) {
-    if (reading.reducers[i].bytes > 0) fastest = std::max(fastest, weights[i]);
+    if (sample.reducers[i].bytes > 0) fastest = std::max(fastest, weights[i]);
   }
   proto::Weights result;
   for (const double weight : weights)
@@ -63,31 +63,31 @@ proto::Weights normalised(const std::vector<double>& weights, const Reading& rea
 
 }  // namespace
 
-void Balancer::BackOff::extend(Time now) {
+void WeightTuner::BackOff::extend(Time now) {
   delay = std::clamp(2 * delay, kFirstDelay, kLongestDelay);
   until = now + delay;
 }
 
-Balancer::Balancer(std::span<const std::string> addresses, Log log)
+WeightTuner::WeightTuner(std::span<const std::string> addresses, Log log)
     : addresses_(addresses),
       log_(std::move(log)),
       reducers_(addresses.size()),
       weights_(addresses.size(), kFullWeight),
       settled_(weights_) {}
 
-void Balancer::on_pool_changed() {
+void WeightTuner::on_pool_changed() {
   stage_ = Stage::kSteady;
   weights_ = settled_;
   for (Reducer& reducer : reducers_) reducer.lagging_for = 0;
 }
 
-void Balancer::on_reading(const Reading& reading, Time now) {
-  const double fair = longest_fair_wait(reading);
+void WeightTuner::on_sample(const RateSample& sample, Time now) {
+  const double fair = longest_fair_wait(sample);
   for (size_t i = 0; i < reducers_.size(); ++i)
     reducers_[i].lagging_for =
-        mean_wait(reading.reducers[i]) > fair ? std::min(reducers_[i].lagging_for + 1, kReadingsOfProof) : 0;
-  const double rate = rate_of(reading);
-  if (stage_ == Stage::kSteady) return watch(reading, now);
+        mean_wait(sample.reducers[i]) > fair ? std::min(reducers_[i].lagging_for + 1, kSamplesOfProof) : 0;
+  const double rate = rate_of(sample);
+  if (stage_ == Stage::kSteady) return watch(sample, now);
   if (stage_ == Stage::kRaising) return judge_raise(rate, now);
 
   // The fit is the better guess, so it wins a near tie.
@@ -99,18 +99,18 @@ void Balancer::on_reading(const Reading& reading, Time now) {
   const auto still_lags = [](const Reducer& reducer) {
     return reducer.capacity > 0 && reducer.lagging_for > 0;
   };
-  if (cuts_ < kMostCuts && std::ranges::any_of(reducers_, still_lags)) return cut(reading);
-  fit(reading);
+  if (cuts_ < kMostCuts && std::ranges::any_of(reducers_, still_lags)) return cut(sample);
+  fit(sample);
 }
 
-void Balancer::watch(const Reading& reading, Time now) {
-  const double rate = rate_of(reading);
+void WeightTuner::watch(const RateSample& sample, Time now) {
+  const double rate = rate_of(sample);
   bool is_proven = false;
   bool another_could_help = false;
   for (size_t i = 0; i < reducers_.size(); ++i) {
-    is_proven = is_proven || reducers_[i].lagging_for >= kReadingsOfProof;
+    is_proven = is_proven || reducers_[i].lagging_for >= kSamplesOfProof;
     another_could_help = another_could_help || (reducers_[i].lagging_for == 0 && weights_[i] == kFullWeight &&
-                                                reading.reducers[i].bytes > 0);
+                                                sample.reducers[i].bytes > 0);
   }
   if (now < trial_.until || !is_proven || !another_could_help) {
     settled_rate_ = rate;
@@ -123,35 +123,35 @@ void Balancer::watch(const Reading& reading, Time now) {
   // Those that are slow already are cut too, and fitted to what they move now.
   for (size_t i = 0; i < reducers_.size(); ++i)
     reducers_[i].capacity =
-        weights_[i] < kFullWeight ? rate_of(reading.reducers[i].bytes, reading) / kHeadroom : 0;
-  cut(reading);
+        weights_[i] < kFullWeight ? rate_of(sample.reducers[i].bytes, sample) / kHeadroom : 0;
+  cut(sample);
 }
 
-void Balancer::cut(const Reading& reading) {
+void WeightTuner::cut(const RateSample& sample) {
   std::vector<double> weights(weights_.begin(), weights_.end());
   for (size_t i = 0; i < weights.size(); ++i) {
     Reducer& reducer = reducers_[i];
     // One that takes over a slow reducer's load may queue for a moment, and is not to be blamed for that.
-    const int enough = reducer.capacity > 0 ? 1 : kReadingsOfProof;
-    if (reducer.lagging_for >= enough) reducer.capacity = rate_of(reading.reducers[i].bytes, reading);
+    const int enough = reducer.capacity > 0 ? 1 : kSamplesOfProof;
+    if (reducer.lagging_for >= enough) reducer.capacity = rate_of(sample.reducers[i].bytes, sample);
     if (reducer.capacity > 0) weights[i] *= kCut;
   }
-  weights_ = normalised(weights, reading);
+  weights_ = normalised(weights, sample);
   stage_ = Stage::kCutting;
   ++cuts_;
 }
 
-void Balancer::fit(const Reading& reading) {
+void WeightTuner::fit(const RateSample& sample) {
   std::vector<double> weights(weights_.begin(), weights_.end());
   for (size_t i = 0; i < weights.size(); ++i) {
-    const double moved = rate_of(reading.reducers[i].bytes, reading);
+    const double moved = rate_of(sample.reducers[i].bytes, sample);
     if (reducers_[i].capacity > 0 && moved > 0) weights[i] *= kHeadroom * reducers_[i].capacity / moved;
   }
-  weights_ = normalised(weights, reading);
+  weights_ = normalised(weights, sample);
   stage_ = Stage::kFitting;
 }
 
-void Balancer::end_trial(Time now) {
+void WeightTuner::end_trial(Time now) {
   if (best_ == settled_) {
     trial_.extend(now);
   } else {
@@ -161,7 +161,7 @@ void Balancer::end_trial(Time now) {
 }
 
 // Doubles the speed of each slow reducer that is due another chance.
-void Balancer::raise(Time now) {
+void WeightTuner::raise(Time now) {
   for (size_t i = 0; i < weights_.size(); ++i) {
     if (now >= reducers_[i].raise.until)
       weights_[i] = static_cast<uint8_t>(std::min<int>(2 * weights_[i], kFullWeight));
@@ -169,7 +169,7 @@ void Balancer::raise(Time now) {
   stage_ = weights_ != settled_ ? Stage::kRaising : Stage::kSteady;
 }
 
-void Balancer::judge_raise(double rate, Time now) {
+void WeightTuner::judge_raise(double rate, Time now) {
   const auto lags = [this](size_t i) { return weights_[i] != settled_[i] && reducers_[i].lagging_for > 0; };
   bool any_lags = false;
   for (size_t i = 0; i < weights_.size(); ++i) any_lags = any_lags || lags(i);
@@ -186,7 +186,7 @@ void Balancer::judge_raise(double rate, Time now) {
   settle(settled_, now);
 }
 
-void Balancer::settle(const proto::Weights& weights, Time now) {
+void WeightTuner::settle(const proto::Weights& weights, Time now) {
   for (size_t i = 0; i < weights.size(); ++i) {
     Reducer& reducer = reducers_[i];
     reducer.lagging_for = 0;

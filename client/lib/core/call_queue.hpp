@@ -9,9 +9,9 @@
 #include <span>
 #include <vector>
 
-#include "client/lib/core/gauge.hpp"
 #include "client/lib/core/pacer.hpp"
-#include "client/lib/core/record.hpp"
+#include "client/lib/core/rate_sampler.hpp"
+#include "client/lib/core/replay_buffer.hpp"
 #include "client/lib/core/settings.hpp"
 #include "proto/messages.hpp"
 #include "proto/schedule.hpp"
@@ -36,7 +36,7 @@ struct Task {
 // After a failover `first_unanswered` and `next_to_send` go back to the slowest rank's `first_missing`;
 // `first_missing` never goes back. Users' threads, the I/O threads and the control thread all meet here,
 // under one lock taken once a batch.
-class Ledger {
+class CallQueue {
  public:
   // Called under the lock, so they must only nudge a thread.
   struct Wakers {
@@ -54,7 +54,7 @@ class Ledger {
     std::optional<std::string> fault;        // a reducer's verdict on that call
   };
 
-  Ledger(const Settings& settings, Wakers wakers);
+  CallQueue(const CoreSettings& settings, Wakers wakers);
 
   // ---- For users' threads ----
 
@@ -72,14 +72,14 @@ class Ledger {
   // Takes the chunks whose answers are in place, and swaps this thread's new tasks into the empty `tasks`.
   void exchange(size_t io_thread, std::span<const uint64_t> answered, std::vector<Task>& tasks, Time now);
   void note_fault(uint64_t chunk, std::string text);
-  Record& record() { return record_; }
+  ReplayBuffer& replay_buffer() { return replay_buffer_; }
 
   // ---- For the control thread ----
 
   Progress progress() const;
   // The first chunk that went to `reducer` in this view and has not come back, or kNoChunk.
   uint64_t first_unanswered_by(size_t reducer) const;
-  std::optional<Reading> take_reading();
+  std::optional<RateSample> take_sample();
   // Keeps back the calls that are posted from now on, and wakes the control thread for them, until resume().
   void hold_later_calls(bool hold);
   // Whether this rank holds or can still send every chunk from `first_chunk` on.
@@ -113,9 +113,9 @@ class Ledger {
   Task task_for(uint64_t chunk);
   bool finish_calls();
 
-  const Settings& settings_;
+  const CoreSettings& settings_;
   Wakers wakers_;
-  Record record_;
+  ReplayBuffer replay_buffer_;
 
   mutable std::mutex mutex_;
   std::condition_variable finished_;
@@ -125,7 +125,7 @@ class Ledger {
   std::vector<std::vector<Task>> tasks_;  // for each I/O thread
   std::optional<proto::Schedule> schedule_;
   Pacer pacer_;
-  Gauge gauge_;
+  RateSampler sampler_;
   uint64_t first_unanswered_ = 0;
   uint64_t first_missing_ = 0;
   uint64_t next_to_send_ = 0;

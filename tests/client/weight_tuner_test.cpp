@@ -1,5 +1,5 @@
 // The pacer and the balancer, against a model of links in place of a clock and a network.
-#include "client/lib/core/balancer.hpp"
+#include "client/lib/core/weight_tuner.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -7,7 +7,7 @@
 #include <numeric>
 #include <random>
 
-#include "client/lib/core/ledger.hpp"
+#include "client/lib/core/call_queue.hpp"
 #include "client/lib/core/pacer.hpp"
 #include "tests/support/catch.hpp"
 
@@ -24,7 +24,7 @@ struct Pool {
   }
 
   double share(size_t i) const {
-    const proto::Weights& weights = balancer.weights();
+    const proto::Weights& weights = tuner.weights();
     return weights[i] / std::accumulate(weights.begin(), weights.end(), 0.0);
   }
 
@@ -39,16 +39,16 @@ struct Pool {
     double total = 0;
     for (int64_t step = 0; step < time / 200ms; ++step) {
       total += rate();
-      Reading reading{.time = 200ms};
+      RateSample sample{.time = 200ms};
       const double noise = std::uniform_real_distribution(0.97, 1.03)(random);
       for (size_t i = 0; i < capacities.size(); ++i) {
         const bool queues = capacities[i] / share(i) < rate() * 1.0001 || i == far_away;
-        reading.reducers.push_back(
+        sample.reducers.push_back(
             {static_cast<uint64_t>(1e8 * rate() * share(i) * noise), 10, queues ? 200ms : 20ms});
       }
-      const proto::Weights before = balancer.weights();
-      balancer.on_reading(reading, now += 200ms);
-      changes += balancer.weights() != before ? 1 : 0;
+      const proto::Weights before = tuner.weights();
+      tuner.on_sample(sample, now += 200ms);
+      changes += tuner.weights() != before ? 1 : 0;
     }
     const double best = std::min(1.0, std::accumulate(capacities.begin(), capacities.end(), 0.0));
     return total / static_cast<double>(time / 200ms) / best;
@@ -58,7 +58,7 @@ struct Pool {
   size_t far_away = SIZE_MAX;  // answers late, whatever its share
   std::vector<std::string> addresses{capacities.size()};
   std::string log;
-  Balancer balancer{addresses, [this](Level, const std::string& line) { log += line + "\n"; }};
+  WeightTuner tuner{addresses, [this](Level, const std::string& line) { log += line + "\n"; }};
   std::mt19937 random{1};
   Time now{};
   int changes = 0;
@@ -86,7 +86,7 @@ TEST_CASE("a slow reducer is named, gets a share that it can carry, and gets it 
 
   pool.capacities[2] = 0.15;
   pool.run(6min);
-  CHECK(pool.balancer.weights() == proto::Weights(5, proto::kFullWeight));
+  CHECK(pool.tuner.weights() == proto::Weights(5, proto::kFullWeight));
   CHECK_THAT(pool.log, Catch::Matchers::EndsWith("reducer r2 gets a full share again\n"));
 }
 
@@ -114,33 +114,34 @@ TEST_CASE("a slow reducer is found on a link so fast that a whole call is in fli
   constexpr double kLink = 12.5e9;
   const size_t call_bytes = GENERATE(12 << 20, 25 << 20);
   const std::vector<double> rates{kLink / 4, kLink / 4, kLink / 40, kLink / 4, kLink / 4};
-  const Settings settings{
+  const CoreSettings settings{
       .world_size = 4, .reducers = {"r0", "r1", "r2", "r3", "r4"}, .chunk_bytes = 64 << 10, .window = 256};
   std::string log;
-  Balancer balancer(settings.reducers, [&](Level, const std::string& line) { log += line + "\n"; });
-  Ledger ledger(settings, {[](size_t) {}, [] {}});
+  WeightTuner tuner(settings.reducers, [&](Level, const std::string& line) { log += line + "\n"; });
+  CallQueue call_queue(settings, {[](size_t) {}, [] {}});
   const std::vector<std::byte> buffer(call_bytes);
 
   proto::Weights weights;
   Time now{};
   Duration last_call{};
   while (now < 2s) {
-    if (const auto reading = ledger.take_reading()) balancer.on_reading(*reading, now);
-    if (weights != balancer.weights()) {
-      weights = balancer.weights();
+    if (const auto sample = call_queue.take_sample()) tuner.on_sample(*sample, now);
+    if (weights != tuner.weights()) {
+      weights = tuner.weights();
       std::vector<proto::Schedule::Reducer> pool;
       for (const uint8_t weight : weights) pool.push_back({1, weight});
-      ledger.resume(ledger.progress().first_missing, proto::Schedule(pool, settings.world_size), 100us);
+      call_queue.resume(call_queue.progress().first_missing, proto::Schedule(pool, settings.world_size),
+                        100us);
     }
     const Time start = now;
     std::multimap<Time, uint64_t> answers;
     std::vector<Time> busy_until(rates.size());
     Time link_busy_until{};
     std::vector<uint64_t> answered;
-    ledger.post({.count = call_bytes}, buffer.data(), const_cast<std::byte*>(buffer.data()));
+    call_queue.post({.count = call_bytes}, buffer.data(), const_cast<std::byte*>(buffer.data()));
     for (;;) {
       std::vector<Task> tasks;
-      ledger.exchange(0, answered, tasks, now);
+      call_queue.exchange(0, answered, tasks, now);
       for (const Task& task : tasks) {
         const auto time_at = [&](double rate) { return Duration(int64_t(task.header.bytes / rate * 1e9)); };
         link_busy_until = std::max(link_busy_until, now) + time_at(kLink);
@@ -159,18 +160,18 @@ TEST_CASE("a slow reducer is found on a link so fast that a whole call is in fli
 }
 
 TEST_CASE("calls that are held for a change of shares go once that is called off") {
-  const Settings settings{.reducers = {"r0"}};
+  const CoreSettings settings{.reducers = {"r0"}};
   int nudges = 0;
-  Ledger ledger(settings, {[](size_t) {}, [&] { ++nudges; }});
-  ledger.resume(0, proto::Schedule({{.lanes = 1}}, 1), 100us);
-  const auto post = [&] { ledger.post({.kind = proto::Kind::kBarrier}, nullptr, nullptr); };
+  CallQueue call_queue(settings, {[](size_t) {}, [&] { ++nudges; }});
+  call_queue.resume(0, proto::Schedule({{.lanes = 1}}, 1), 100us);
+  const auto post = [&] { call_queue.post({.kind = proto::Kind::kBarrier}, nullptr, nullptr); };
   post();
-  ledger.hold_later_calls(true);
-  CHECK_FALSE(ledger.progress().held_back);
+  call_queue.hold_later_calls(true);
+  CHECK_FALSE(call_queue.progress().held_back);
   post();
-  CHECK((nudges == 1 && ledger.progress().next_to_send == 1 && ledger.progress().held_back));
-  ledger.hold_later_calls(false);
-  CHECK(ledger.progress().next_to_send == 2);
+  CHECK((nudges == 1 && call_queue.progress().next_to_send == 1 && call_queue.progress().held_back));
+  call_queue.hold_later_calls(false);
+  CHECK(call_queue.progress().next_to_send == 2);
 }
 
 TEST_CASE("the pacer fills the link and queues little more") {

@@ -3,18 +3,18 @@
 #include <optional>
 #include <span>
 
-#include "client/lib/core/ledger.hpp"
-#include "client/lib/core/link.hpp"
+#include "client/lib/core/call_queue.hpp"
 #include "client/lib/core/liveness.hpp"
+#include "client/lib/core/reducer_peer.hpp"
 
 namespace allsum::client {
 
 // Bounds every wait: it watches a communicator's progress and says when to stop hoping. It belongs to
 // Membership.
-class Watchdog {
+class FailureDetector {
  public:
   struct Situation {
-    Ledger::Progress progress;
+    CallQueue::Progress progress;
     uint64_t reads;
     bool started;
     bool running;
@@ -22,7 +22,7 @@ class Watchdog {
     uint64_t opening_steps = 0;        // that the lanes of this view have made
   };
 
-  Watchdog(const Settings& settings, std::span<const Link> links, Time now);
+  FailureDetector(const CoreSettings& settings, std::span<const ReducerPeer> peers, Time now);
 
   // Takes note of any progress, and says why the communicator must end, if it must.
   std::optional<proto::Failure> check(const Situation& situation, Time now);
@@ -40,15 +40,15 @@ class Watchdog {
 
   void on_closing(Time now) { others_moved_at_ = now; }
   // Before `report` takes the place of the link's last one.
-  void on_report(const Link& link, const proto::Report& report, Time now);
+  void on_report(const ReducerPeer& peer, const proto::Report& report, Time now);
   void on_leave(const proto::Leave& leave, Time now);
   void on_lanes_changed(Time now) { stalled_since_ = now; }
-  bool is_doomed() const { return doom_.has_value(); }
-  bool another_has_closed() const { return doom_ && doom_->is_close; }
+  bool has_peer_exited() const { return peer_exit_.has_value(); }
+  bool another_has_closed() const { return peer_exit_ && peer_exit_->is_close; }
 
  private:
   // Another rank has gone. Sums that were made before it went are still taken.
-  struct Doom {
+  struct PeerExit {
     proto::Failure failure;
     uint64_t chunks_summed;
     Time since;
@@ -58,10 +58,10 @@ class Watchdog {
   void observe(const Situation& situation, Time now);
   bool is_held_up(Time now) const;
 
-  const Settings& settings_;
-  std::span<const Link> links_;
+  const CoreSettings& settings_;
+  std::span<const ReducerPeer> peers_;
   Liveness liveness_;
-  std::optional<Doom> doom_;
+  std::optional<PeerExit> peer_exit_;
 
   Time created_at_;
   size_t fewest_absent_;

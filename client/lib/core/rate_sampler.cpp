@@ -1,4 +1,4 @@
-#include "client/lib/core/gauge.hpp"
+#include "client/lib/core/rate_sampler.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -6,21 +6,21 @@
 namespace allsum::client {
 namespace {
 
-constexpr Duration kShortestReading = std::chrono::milliseconds(100);
+constexpr Duration kShortestSample = std::chrono::milliseconds(100);
 constexpr int kLeastRoundTrips = 8;
 constexpr uint64_t kLeastChunksPerReducer = 8;
 
 }  // namespace
 
-void Gauge::restart(size_t pool_size, size_t width, Duration round_trip) {
+void RateSampler::restart(size_t pool_size, size_t width, Duration round_trip) {
   *this = {};
-  reading_ = {.reducers = std::vector<Reading::Reducer>(pool_size), .round_trip = round_trip};
+  sample_ = {.reducers = std::vector<RateSample::Reducer>(pool_size), .round_trip = round_trip};
   enough_chunks_ = kLeastChunksPerReducer * width;
 }
 
-void Gauge::on_answered(const Answer& answer, Time now) {
+void RateSampler::on_answered(const Answer& answer, Time now) {
   if (!stretch_) return;
-  Reading::Reducer& tally = reading_.reducers[answer.reducer];
+  RateSample::Reducer& tally = sample_.reducers[answer.reducer];
   tally.bytes += answer.bytes;
   // On a fast link a whole call is in flight at once, and these are all the chunks that there are to time.
   const std::optional<Time> since =
@@ -31,8 +31,8 @@ void Gauge::on_answered(const Answer& answer, Time now) {
   ++timed_chunks_;
 }
 
-void Gauge::end_batch(uint64_t first_unanswered, uint64_t next_to_send, uint64_t posted, Time now) {
-  if (stretch_) reading_.time += now - std::exchange(stretch_->counted_until, now);
+void RateSampler::end_batch(uint64_t first_unanswered, uint64_t next_to_send, uint64_t posted, Time now) {
+  if (stretch_) sample_.time += now - std::exchange(stretch_->counted_until, now);
   if (next_to_send < posted || posted - first_unanswered >= enough_chunks_) {
     if (!stretch_) stretch_ = Stretch{now, next_to_send, posted, now};
     stretch_->end_chunk = posted;
@@ -41,14 +41,14 @@ void Gauge::end_batch(uint64_t first_unanswered, uint64_t next_to_send, uint64_t
   }
 }
 
-std::optional<Reading> Gauge::take() {
+std::optional<RateSample> RateSampler::take() {
   if (timed_chunks_ < enough_chunks_ ||
-      reading_.time < std::max(kShortestReading, kLeastRoundTrips * reading_.round_trip)) {
+      sample_.time < std::max(kShortestSample, kLeastRoundTrips * sample_.round_trip)) {
     return std::nullopt;
   }
-  Reading full = reading_;
-  std::ranges::fill(reading_.reducers, Reading::Reducer{});
-  reading_.time = {};
+  RateSample full = sample_;
+  std::ranges::fill(sample_.reducers, RateSample::Reducer{});
+  sample_.time = {};
   timed_chunks_ = 0;
   // The first one on new connections would show TCP's slow start.
   if (!std::exchange(is_warm_, true)) return std::nullopt;

@@ -13,9 +13,9 @@ namespace allsum::client {
 //
 // One window of slots is enough: a reply to chunk g proves that every rank sent g, and so holds g - window.
 // For the same reason no two threads ever use one slot at once.
-class Record {
+class ReplayBuffer {
  public:
-  Record(size_t window, size_t chunk_bytes)
+  ReplayBuffer(size_t window, size_t chunk_bytes)
       : chunk_bytes_(chunk_bytes),
         headers_(window),
         sent_headers_(window),

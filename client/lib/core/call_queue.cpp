@@ -1,4 +1,4 @@
-#include "client/lib/core/ledger.hpp"
+#include "client/lib/core/call_queue.hpp"
 
 #include <algorithm>
 
@@ -15,14 +15,14 @@ constexpr size_t kLeastChunks = 16;
 
 }  // namespace
 
-Ledger::Ledger(const Settings& settings, Wakers wakers)
+CallQueue::CallQueue(const CoreSettings& settings, Wakers wakers)
     : settings_(settings),
       wakers_(std::move(wakers)),
-      record_(settings.window, settings.chunk_bytes),
+      replay_buffer_(settings.window, settings.chunk_bytes),
       slots_(settings.window),
       tasks_(settings.io_threads) {}
 
-uint64_t Ledger::post(proto::Call call, const void* in, void* out) {
+uint64_t CallQueue::post(proto::Call call, const void* in, void* out) {
   const proto::CallLayout layout(call, settings_.world_size, settings_.reducers.size(),
                                  settings_.chunk_bytes);
   const std::lock_guard lock(mutex_);
@@ -37,14 +37,14 @@ uint64_t Ledger::post(proto::Call call, const void* in, void* out) {
   return call.number;
 }
 
-Status Ledger::test(uint64_t call) const {
+Status CallQueue::test(uint64_t call) const {
   // In this order: once it has failed, no more calls finish.
   const bool failed = failed_;
   if (call <= finished_calls_) return Status::kOk;
   return failed ? failure_.status : Status::kInProgress;
 }
 
-Status Ledger::wait(uint64_t call, std::optional<Duration> limit) {
+Status CallQueue::wait(uint64_t call, std::optional<Duration> limit) {
   const auto settled = [&] { return test(call) != Status::kInProgress; };
   if (!settled()) {
     std::unique_lock lock(mutex_);
@@ -57,8 +57,8 @@ Status Ledger::wait(uint64_t call, std::optional<Duration> limit) {
   return test(call);
 }
 
-void Ledger::exchange(size_t io_thread, std::span<const uint64_t> answered, std::vector<Task>& tasks,
-                      Time now) {
+void CallQueue::exchange(size_t io_thread, std::span<const uint64_t> answered, std::vector<Task>& tasks,
+                         Time now) {
   std::unique_lock lock(mutex_);
   bool any_finished = false;
   if (!answered.empty()) {
@@ -66,8 +66,8 @@ void Ledger::exchange(size_t io_thread, std::span<const uint64_t> answered, std:
       slot(chunk).held = chunk;
       slot(chunk).answered = true;
       if (schedule_)
-        gauge_.on_answered({chunk, schedule_->reducer_of(chunk), slot(chunk).bytes, slot(chunk).sent_at},
-                           now);
+        sampler_.on_answered({chunk, schedule_->reducer_of(chunk), slot(chunk).bytes, slot(chunk).sent_at},
+                             now);
     }
     for (; first_unanswered_ < next_to_send_ && slot(first_unanswered_).answered; ++first_unanswered_)
       pacer_.on_answered(slot(first_unanswered_).bytes);
@@ -76,20 +76,20 @@ void Ledger::exchange(size_t io_thread, std::span<const uint64_t> answered, std:
     if (first_missing_ == fault_chunk_) wakers_.control();
     offer(io_thread, now);
     pacer_.measure(next_to_send_ < posted_, now);
-    gauge_.end_batch(first_unanswered_, next_to_send_, posted_, now);
+    sampler_.end_batch(first_unanswered_, next_to_send_, posted_, now);
   }
   tasks.swap(tasks_[io_thread]);
   lock.unlock();
   if (any_finished) finished_.notify_all();
 }
 
-bool Ledger::finish_calls() {
+bool CallQueue::finish_calls() {
   const uint64_t before = finished_calls_;
   for (; !calls_.empty() && calls_.front().end_chunk <= first_missing_; calls_.pop_front()) ++finished_calls_;
   return finished_calls_ != before;
 }
 
-void Ledger::offer(size_t awake_thread, std::optional<Time> now) {
+void CallQueue::offer(size_t awake_thread, std::optional<Time> now) {
   if (!schedule_ || !pacer_.is_open()) return;
   const uint64_t end = std::min({posted_, hold_from_, first_unanswered_ + settings_.window});
   for (; next_to_send_ < end && pacer_.has_room(); ++next_to_send_) {
@@ -106,9 +106,9 @@ void Ledger::offer(size_t awake_thread, std::optional<Time> now) {
   }
 }
 
-Task Ledger::task_for(uint64_t chunk) {
+Task CallQueue::task_for(uint64_t chunk) {
   if (chunk < first_missing_ || slot(chunk).held == chunk) {
-    return {.header = record_.header(chunk), .input = record_.payload(chunk), .replay = true};
+    return {.header = replay_buffer_.header(chunk), .input = replay_buffer_.payload(chunk), .replay = true};
   }
 
   const uint64_t first_call = calls_.front().call.number;
@@ -136,7 +136,7 @@ Task Ledger::task_for(uint64_t chunk) {
   return task;
 }
 
-void Ledger::note_fault(uint64_t chunk, std::string text) {
+void CallQueue::note_fault(uint64_t chunk, std::string text) {
   const std::lock_guard lock(mutex_);
   // Later lanes see the same mismatch shifted, and would describe it wrongly.
   if (chunk >= fault_chunk_) return;
@@ -145,7 +145,7 @@ void Ledger::note_fault(uint64_t chunk, std::string text) {
   wakers_.control();
 }
 
-Ledger::Progress Ledger::progress() const {
+CallQueue::Progress CallQueue::progress() const {
   const std::lock_guard lock(mutex_);
   Progress progress{first_unanswered_, first_missing_, next_to_send_, posted_calls_, next_to_send_ < posted_};
   if (!calls_.empty()) progress.oldest_call = calls_.front().call;
@@ -153,7 +153,7 @@ Ledger::Progress Ledger::progress() const {
   return progress;
 }
 
-uint64_t Ledger::first_unanswered_by(size_t reducer) const {
+uint64_t CallQueue::first_unanswered_by(size_t reducer) const {
   const std::lock_guard lock(mutex_);
   for (uint64_t chunk = first_unanswered_; schedule_ && chunk < next_to_send_; ++chunk) {
     if (schedule_->reducer_of(chunk) == reducer && !slots_[chunk % slots_.size()].answered) return chunk;
@@ -161,19 +161,19 @@ uint64_t Ledger::first_unanswered_by(size_t reducer) const {
   return kNoChunk;
 }
 
-std::optional<Reading> Ledger::take_reading() {
+std::optional<RateSample> CallQueue::take_sample() {
   const std::lock_guard lock(mutex_);
-  return gauge_.take();
+  return sampler_.take();
 }
 
-void Ledger::hold_later_calls(bool hold) {
+void CallQueue::hold_later_calls(bool hold) {
   const std::lock_guard lock(mutex_);
   if (hold == (hold_from_ != kNoChunk)) return;
   hold_from_ = hold ? posted_ : kNoChunk;
   offer(kNoThread);
 }
 
-bool Ledger::can_resume_from(uint64_t first_chunk) const {
+bool CallQueue::can_resume_from(uint64_t first_chunk) const {
   const std::lock_guard lock(mutex_);
   if (first_chunk > first_missing_) return false;
   for (uint64_t chunk = first_chunk; chunk < first_missing_; ++chunk) {
@@ -182,7 +182,7 @@ bool Ledger::can_resume_from(uint64_t first_chunk) const {
   return true;
 }
 
-void Ledger::resume(uint64_t first_chunk, const proto::Schedule& schedule, Duration round_trip) {
+void CallQueue::resume(uint64_t first_chunk, const proto::Schedule& schedule, Duration round_trip) {
   const std::lock_guard lock(mutex_);
   schedule_ = schedule;
   first_unanswered_ = next_to_send_ = first_chunk;
@@ -190,17 +190,17 @@ void Ledger::resume(uint64_t first_chunk, const proto::Schedule& schedule, Durat
   hold_from_ = kNoChunk;
   pacer_.restart(std::max(kLeastChunks, kLeastChunksPerReducer * schedule.width()) * settings_.chunk_bytes,
                  settings_.window * settings_.chunk_bytes, round_trip);
-  gauge_.restart(settings_.reducers.size(), schedule.width(), round_trip);
+  sampler_.restart(settings_.reducers.size(), schedule.width(), round_trip);
   offer(kNoThread);
 }
 
-void Ledger::halt() {
+void CallQueue::halt() {
   const std::lock_guard lock(mutex_);
   schedule_.reset();
   for (std::vector<Task>& tasks : tasks_) tasks.clear();
 }
 
-void Ledger::fail(proto::Failure failure) {
+void CallQueue::fail(proto::Failure failure) {
   const std::lock_guard lock(mutex_);
   if (failed_) return;
   failure_ = std::move(failure);

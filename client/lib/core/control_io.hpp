@@ -10,16 +10,16 @@ namespace allsum::client {
 
 enum class Level { kWarning, kInfo };
 
-struct LanePlan {
+struct LaneSpec {
   size_t reducer;
   proto::Attach attach;
 };
 
 // What Membership needs from the world: from the runtime, or from the simulator. None of these may call back
 // into it. Reducers are numbered by their place in the pool.
-class Transport {
+class ControlIo {
  public:
-  virtual ~Transport() = default;
+  virtual ~ControlIo() = default;
 
   // Opens a control connection. Leads to on_connected or on_disconnected, unless hung up on first.
   virtual void dial(size_t reducer) = 0;
@@ -32,7 +32,7 @@ class Transport {
 
   // Each leads to on_lane_open or on_lane_lost, unless they are closed first, and the last to on_lanes_open.
   // A lane's number is its place here.
-  virtual void open_lanes(std::span<const LanePlan> lanes) = 0;
+  virtual void open_lanes(std::span<const LaneSpec> lanes) = 0;
   // On return every answer that was put in place is in the ledger, and no lane touches a buffer again.
   virtual void close_lanes() = 0;
   // Packets of closed lanes may still be sent straight from users' buffers. What a user wrote there after a

@@ -9,7 +9,7 @@
 namespace allsum::client {
 
 // What a rank knows of one reducer and its control connection to it.
-struct Link {
+struct ReducerPeer {
   enum class State { kDown, kDialling, kUp };
 
   State state = State::kDown;

@@ -1,4 +1,4 @@
-#include "client/lib/runtime/network.hpp"
+#include "client/lib/runtime/socket_control_io.hpp"
 
 #include <linux/tcp.h>
 #include <netinet/in.h>
@@ -22,14 +22,14 @@ constexpr Duration kPartingLimit = 300ms;
 
 }  // namespace
 
-pollfd Network::Connection::poll_entry() const {
+pollfd SocketControlIo::Connection::poll_entry() const {
   if (dial) return dial->poll_entry();
   if (!channel) return {-1, 0, 0};
   return {channel->stream().socket().get(),
           static_cast<short>(POLLIN | (channel->has_unsent() ? POLLOUT : 0)), 0};
 }
 
-bool Network::Connection::advance_dial() {
+bool SocketControlIo::Connection::advance_dial() {
   const bool is_due = dial && (has_news || dial->poll_entry().fd < 0);
   if (!is_due || !dial->advance()) return false;
   channel = dial->take_channel();
@@ -38,14 +38,15 @@ bool Network::Connection::advance_dial() {
   return true;
 }
 
-Network::Network(const Config& config, std::span<const std::unique_ptr<IoThread>> io_threads)
+SocketControlIo::SocketControlIo(const RuntimeSettings& config,
+                                 std::span<const std::unique_ptr<IoThread>> io_threads)
     : config_(config),
       io_threads_(io_threads),
       controls_(config.pool.size()),
       parked_(config.pool.size()),
       leftovers_(config.pool.size()) {}
 
-void Network::wait(const Doorbell& doorbell, Duration limit) {
+void SocketControlIo::wait(const Doorbell& doorbell, Duration limit) {
   std::vector<Connection*> connections;
   connections.reserve(controls_.size() + lanes_.size());
   for (Connection& control : controls_) connections.push_back(&control);
@@ -61,7 +62,7 @@ void Network::wait(const Doorbell& doorbell, Duration limit) {
   for (size_t i = 0; i < connections.size(); ++i) connections[i]->has_news = entries[i].revents != 0;
 }
 
-void Network::deliver(Membership& membership) {
+void SocketControlIo::deliver(Membership& membership) {
   // Control first: a reducer's own account of why its lanes ended is the better one.
   for (size_t reducer = 0; reducer < controls_.size(); ++reducer) deliver_control(membership, reducer);
   deliver_lanes(membership);
@@ -77,7 +78,7 @@ void Network::deliver(Membership& membership) {
 }
 
 // Any call to `membership` may hang up on this reducer.
-void Network::deliver_control(Membership& membership, size_t reducer) {
+void SocketControlIo::deliver_control(Membership& membership, size_t reducer) {
   Connection& control = controls_[reducer];
   if (control.advance_dial())
     membership.on_connected(reducer, net::stays_on_host(control.channel->stream().socket()));
@@ -96,12 +97,12 @@ void Network::deliver_control(Membership& membership, size_t reducer) {
     membership.on_disconnected(reducer, control.channel->stream().failure());
 }
 
-void Network::deliver_lanes(Membership& membership) {
+void SocketControlIo::deliver_lanes(Membership& membership) {
   for (OpeningLane& lane : lanes_) {
-    if (lane.advance_dial()) lane.channel->send(lane.plan.attach);
+    if (lane.advance_dial()) lane.channel->send(lane.spec.attach);
     if (lane.dial) {
       if (lane.dial->failure())
-        return membership.on_lane_lost(lane.plan.reducer, proto::Failure(*lane.dial->failure()));
+        return membership.on_lane_lost(lane.spec.reducer, proto::Failure(*lane.dial->failure()));
       if (lane.dial->take_step()) membership.on_lane_step();
       continue;
     }
@@ -109,15 +110,15 @@ void Network::deliver_lanes(Membership& membership) {
     net::Stream& stream = lane.channel->stream();
     // Nothing may come before the first chunk, so this only finds out whether the connection has ended.
     if (lane.has_news && lane.channel->receive()) stream.fail("it broke the protocol");
-    if (stream.failed()) return membership.on_lane_lost(lane.plan.reducer, stream.failure());
+    if (stream.failed()) return membership.on_lane_lost(lane.spec.reducer, stream.failure());
     if (!lane.channel->has_unsent() && !std::exchange(lane.is_open, true))
-      membership.on_lane_open(lane.plan.reducer);
+      membership.on_lane_open(lane.spec.reducer);
   }
   if (lanes_.empty() || !std::ranges::all_of(lanes_, &OpeningLane::is_open)) return;
 
   const Duration longest = round_trip();
   for (size_t number = 0; number < lanes_.size(); ++number) {
-    io_threads_[number % io_threads_.size()]->add_lane(lanes_[number].plan.reducer,
+    io_threads_[number % io_threads_.size()]->add_lane(lanes_[number].spec.reducer,
                                                        std::move(lanes_[number].channel->stream()));
   }
   lanes_.clear();
@@ -126,18 +127,18 @@ void Network::deliver_lanes(Membership& membership) {
 
 // To the farthest reducer in use, without the queues: the least that the kernel has seen on each control
 // connection.
-Duration Network::round_trip() const {
+Duration SocketControlIo::round_trip() const {
   uint32_t longest = 0;
   for (const OpeningLane& lane : lanes_) {
     tcp_info info{};
     socklen_t size = sizeof info;
-    getsockopt(controls_[lane.plan.reducer].poll_entry().fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+    getsockopt(controls_[lane.spec.reducer].poll_entry().fd, IPPROTO_TCP, TCP_INFO, &info, &size);
     longest = std::max(longest, std::min(info.tcpi_min_rtt, info.tcpi_rtt));
   }
   return std::chrono::microseconds(longest);
 }
 
-void Network::part() {
+void SocketControlIo::part() {
   const Time deadline = net::now() + kPartingLimit;
   for (Connection& control : controls_) {
     for (; control.channel && !control.channel->stream().failed() && net::now() < deadline;
@@ -150,17 +151,17 @@ void Network::part() {
   }
 }
 
-void Network::dial(size_t reducer) {
+void SocketControlIo::dial(size_t reducer) {
   controls_[reducer] = {};
   controls_[reducer].dial.emplace(config_.pool[reducer], config_.credentials, std::move(leftovers_[reducer]));
 }
 
-void Network::hang_up(size_t reducer) {
+void SocketControlIo::hang_up(size_t reducer) {
   if (controls_[reducer].dial) leftovers_[reducer] = controls_[reducer].dial->give_up();
   controls_[reducer] = {};
 }
 
-void Network::park(size_t reducer) {
+void SocketControlIo::park(size_t reducer) {
   // The reducer holds either the last connection that it has answered, or the latest whose Join has reached
   // it.
   std::vector<net::Channel>& parked = parked_[reducer];
@@ -169,30 +170,30 @@ void Network::park(size_t reducer) {
   controls_[reducer] = {};
 }
 
-void Network::send(size_t reducer, const proto::Message& message) {
+void SocketControlIo::send(size_t reducer, const proto::Message& message) {
   controls_[reducer].channel->send(message);
 }
 
-void Network::open_lanes(std::span<const LanePlan> lanes) {
-  for (const LanePlan& plan : lanes) {
+void SocketControlIo::open_lanes(std::span<const LaneSpec> lanes) {
+  for (const LaneSpec& spec : lanes) {
     OpeningLane& lane = lanes_.emplace_back();
-    lane.plan = plan;
-    lane.dial.emplace(controls_[plan.reducer].address, config_.credentials);
+    lane.spec = spec;
+    lane.dial.emplace(controls_[spec.reducer].address, config_.credentials);
   }
 }
 
-void Network::close_lanes() {
+void SocketControlIo::close_lanes() {
   lanes_.clear();
   for (const auto& thread : io_threads_) thread->close_lanes();
 }
 
-void Network::await_buffers() {
+void SocketControlIo::await_buffers() {
   // A longer queue would have held up the heartbeats too, and had this rank taken for dead.
   const Time deadline = net::now() + config_.settings.silence;
   for (const auto& thread : io_threads_) thread->await_loans(deadline);
 }
 
-void Network::log(Level level, const std::string& line) {
+void SocketControlIo::log(Level level, const std::string& line) {
   client::log(level, cat("rank ", config_.settings.rank, ": ", line), config_.logs_info);
 }
 

@@ -8,7 +8,7 @@
 namespace allsum::client {
 
 // A collective as the user gave it. Types and operators are plain numbers, since C may pass any.
-struct Request {
+struct CallArguments {
   proto::Kind kind;
   const void* in = nullptr;
   void* out = nullptr;
@@ -19,6 +19,6 @@ struct Request {
 };
 
 // Throws std::invalid_argument, naming the argument.
-proto::Call to_call(const Request& request, const Settings& settings);
+proto::Call to_call(const CallArguments& arguments, const CoreSettings& settings);
 
 }  // namespace allsum::client
