@@ -3,12 +3,12 @@ find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
 
 allsum_library(allsum_server_core
-  SOURCES core/budget.cpp core/combine.cpp core/insight.cpp core/job.cpp core/lane.cpp core/lane_watch.cpp
+  SOURCES core/budget.cpp core/combine.cpp core/job_stats.cpp core/job.cpp core/lane.cpp core/lane_stats.cpp
           core/metrics.cpp core/non_finite.cpp core/registry.cpp
   LINKS allsum_proto allsum_reduce)
 
 allsum_library(allsum_server_runtime
-  SOURCES runtime/control_thread.cpp runtime/doorway.cpp runtime/event_loop.cpp runtime/http.cpp
+  SOURCES runtime/control_thread.cpp runtime/acceptor.cpp runtime/event_loop.cpp runtime/http.cpp
           runtime/lane_thread.cpp runtime/log.cpp runtime/snapshot.cpp
   LINKS allsum_server_core allsum_channel allsum_cluster)
 target_link_libraries(allsum_server_runtime PRIVATE Boost::context Boost::fiber spdlog::spdlog)

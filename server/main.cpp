@@ -76,8 +76,8 @@ size_t raise_descriptor_limit() {
   return limit.rlim_cur;
 }
 
-Settings settings_of(const Flags& flags, const std::optional<config::Cluster>& cluster) {
-  Settings settings;
+ReducerSettings settings_of(const Flags& flags, const std::optional<config::Cluster>& cluster) {
+  ReducerSettings settings;
   settings.threads = config::parse_integer("--threads", flags.threads, 1, 1024);
   settings.memory = config::parse_bytes("--memory", flags.memory);
   if (settings.memory < 1 << 20) config::reject("--memory", flags.memory, "at least 1M");
@@ -129,7 +129,7 @@ void serve(const Flags& flags, const sigset_t& stop_signals) {
   set_log_json(wants_json(flags.log_format));
   set_log_level(parse_level(flags.log_level));
   const std::optional<config::Cluster> cluster = config::cluster_from_environment();
-  const Settings settings = settings_of(flags, cluster);
+  const ReducerSettings settings = settings_of(flags, cluster);
   const bool has_token = !settings.credentials.token.empty();
   net::Fd listener = cluster && !flags.listen ? open_port_of(*cluster)
                                               : open_port("--listen", flags.listen.value_or("127.0.0.1"),

@@ -23,7 +23,7 @@ NetSettings read_net_settings() {
   read(settings.sockets, "ALLSUM_NET_SOCKETS", config::parse_integer, 1, int64_t{kMaxDataSockets});
   read(settings.threads, "ALLSUM_NET_THREADS", config::parse_integer, 1, 64);
   read(settings.balance, "ALLSUM_NET_BALANCE", config::parse_switch);
-  settings.shortcuts = net::shortcuts_from_environment();
+  settings.socket_tuning = net::socket_tuning_from_environment();
   read(settings.direct_bytes, "ALLSUM_NET_DIRECT_BYTES", config::parse_bytes);
   read(settings.inline_payload, "ALLSUM_NET_INLINE", config::parse_switch);
   read(settings.speed, "ALLSUM_NET_SPEED", config::parse_integer, 1, 100'000'000);

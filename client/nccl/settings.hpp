@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "common/net/shortcuts.hpp"
+#include "common/net/socket_tuning.hpp"
 
 namespace allsum::nccl {
 
@@ -20,7 +20,7 @@ struct NetSettings {
   size_t sockets = 4;
   size_t threads = 0;
   bool balance = true;
-  net::Shortcuts shortcuts;
+  net::SocketTuning socket_tuning;
   size_t direct_bytes = 16 << 10;
   bool inline_payload = true;
   int speed = 0;  // Mbit/s; 0 asks the interface

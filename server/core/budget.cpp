@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/base/text.hpp"
-#include "server/core/insight.hpp"
+#include "server/core/job_stats.hpp"
 
 namespace allsum::server {
 namespace {
@@ -51,7 +51,7 @@ std::variant<Grant, std::string> Budget::reserve(const proto::Join& job, bool en
   memory_ += grant.memory;
   connections_ += grant.connections;
   ++jobs_;
-  grant.insight = std::make_shared<Insight>(job.world_size);
+  grant.job_stats = std::make_shared<JobStats>(job.world_size);
   return grant;
 }
 

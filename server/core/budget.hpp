@@ -24,7 +24,7 @@ struct Limits {
   size_t lanes = 0;  // for one job
 };
 
-class Insight;
+class JobStats;
 
 struct Grant {
   LaneShape shape;
@@ -32,7 +32,7 @@ struct Grant {
   uint64_t memory = 0;
   size_t connections = 0;
   bool covers_tls = false;
-  std::shared_ptr<Insight> insight;  // where the job's lanes note what they see, in every view
+  std::shared_ptr<JobStats> job_stats;  // where the job's lanes note what they see, in every view
 };
 
 // Sets aside all that a job can ever need when it first shows up, so that no job waits on another's memory.

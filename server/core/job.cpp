@@ -13,32 +13,33 @@ constexpr Duration kAlarmInterval = std::chrono::milliseconds(300);
 // A connection outlasts the other ranks' verdict on it by this many silence limits.
 constexpr int kSilencesKept = 3;
 
-// Of each rank's process, taken from `spares` where `seats` does not know it.
-uint64_t digest_of(const std::vector<Job::Seat>& seats, const std::vector<Job::Seat>& spares) {
+// Of each rank's process, taken from `spares` where `members` does not know it.
+uint64_t digest_of(const std::vector<Job::Member>& members, const std::vector<Job::Member>& spares) {
   uint64_t digest = 0;
-  for (size_t rank = 0; rank < seats.size(); ++rank) {
-    digest = proto::mix(digest, seats[rank].rank_incarnation != 0 ? seats[rank].rank_incarnation
-                                                                  : spares[rank].rank_incarnation);
+  for (size_t rank = 0; rank < members.size(); ++rank) {
+    digest = proto::mix(digest, members[rank].rank_incarnation != 0 ? members[rank].rank_incarnation
+                                                                    : spares[rank].rank_incarnation);
   }
   return digest | 1;
 }
 
 }  // namespace
 
-Job::Job(Host& host, proto::Join first, const Grant& grant)
-    : host_(host),
+Job::Job(ControlIo& io, proto::Join first, const Grant& grant)
+    : io_(io),
       terms_(std::move(first)),
       grant_(grant),
       job_incarnation_(terms_.job_incarnation),
       view_(terms_.pool_size),
-      seats_(terms_.world_size) {}
+      members_(terms_.world_size) {}
 
 Job::~Job() {
-  if (start_) host_.retire_session(start_->session);
+  if (start_) io_.retire_session(start_->session);
 }
 
 bool Job::is_whole() const {
-  return std::ranges::all_of(seats_, [](const Seat& seat) { return seat.presence == Presence::kPresent; });
+  return std::ranges::all_of(members_,
+                             [](const Member& member) { return member.presence == Presence::kPresent; });
 }
 
 std::string Job::conflict_with(const proto::Join& join, const Peer& peer) const {
@@ -60,55 +61,55 @@ std::string Job::conflict_with(const proto::Join& join, const Peer& peer) const 
   if (join.reducer != terms_.reducer) {
     return cat("two entries of ALLSUM_SERVERS lead to the same reducer: ", printable(join.pool));
   }
-  const Seat& seat = seats_[join.rank];
-  if (seat.rank_incarnation != 0 && seat.rank_incarnation != join.rank_incarnation) {
+  const Member& member = members_[join.rank];
+  if (member.rank_incarnation != 0 && member.rank_incarnation != join.rank_incarnation) {
     return cat("two processes claim rank ", join.rank, ": one at ", peer.address(),
-               seat.peer != nullptr ? " and one at " + seat.peer->address() : "");
+               member.peer != nullptr ? " and one at " + member.peer->address() : "");
   }
   return {};
 }
 
-void Job::seat(Peer& peer, const proto::Join& join, Time now) {
-  Seat& seat = seats_[join.rank];
-  seat = {.peer = &peer,
-          .rank_incarnation = join.rank_incarnation,
-          .colocated = join.colocated,
-          .presence = Presence::kPresent,
-          .heartbeat = {.first_missing = seat.heartbeat.first_missing, .calls = seat.heartbeat.calls},
-          .silence = std::chrono::milliseconds(join.silence_ms),
-          .host_silence = std::chrono::milliseconds(join.host_silence_ms),
-          .heard = now,
-          .host_heard = now};
+void Job::add_member(Peer& peer, const proto::Join& join, Time now) {
+  Member& member = members_[join.rank];
+  member = {.peer = &peer,
+            .rank_incarnation = join.rank_incarnation,
+            .colocated = join.colocated,
+            .presence = Presence::kPresent,
+            .heartbeat = {.first_missing = member.heartbeat.first_missing, .calls = member.heartbeat.calls},
+            .silence = std::chrono::milliseconds(join.silence_ms),
+            .host_silence = std::chrono::milliseconds(join.host_silence_ms),
+            .heard = now,
+            .host_heard = now};
   log(Level::kInfo, join.rank, "joined");
   if (first_leave_) peer.send(*first_leave_);
   report_soon();
 }
 
-void Job::unseat(size_t rank) {
-  Seat& seat = seats_[rank];
-  if (seat.presence != Presence::kLeft) {
-    if (!seat.hung_up && !first_leave_) log(Level::kWarning, rank, "lost its connection");
-    seat.presence = seat.peer->host_answers() ? Presence::kClosed : Presence::kUnreachable;
+void Job::remove_member(size_t rank) {
+  Member& member = members_[rank];
+  if (member.presence != Presence::kLeft) {
+    if (!member.hung_up && !first_leave_) log(Level::kWarning, rank, "lost its connection");
+    member.presence = member.peer->host_answers() ? Presence::kClosed : Presence::kUnreachable;
   }
-  seat.peer = nullptr;
-  seat.entered_at.reset();
+  member.peer = nullptr;
+  member.entered_at.reset();
   // Before the job starts, a restarted process may still take the place.
-  if (job_incarnation_ == 0) seat = {};
+  if (job_incarnation_ == 0) member = {};
   report_soon();
 }
 
 bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
-  Seat& seat = seats_[rank];
-  seat.heard = seat.host_heard = now;
-  if (seat.is_silent()) {
-    seat.presence = Presence::kPresent;
+  Member& member = members_[rank];
+  member.heard = member.host_heard = now;
+  if (member.is_silent()) {
+    member.presence = Presence::kPresent;
     report_soon();
   }
   if (const auto* view_ack = std::get_if<proto::ViewAck>(&message);
       view_ack && view_ack->view.size() == view_.size()) {
-    on_view_ack(seat, *view_ack);
+    on_view_ack(member, *view_ack);
   } else if (const auto* heartbeat = std::get_if<proto::Heartbeat>(&message)) {
-    on_heartbeat(seat, *heartbeat, now);
+    on_heartbeat(member, *heartbeat, now);
   } else if (const auto* leave = std::get_if<proto::Leave>(&message)) {
     on_leave(rank, *leave);
   } else {
@@ -117,30 +118,30 @@ bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
   return true;
 }
 
-void Job::on_view_ack(Seat& seat, const proto::ViewAck& view_ack) {
-  seat.heartbeat = {.first_missing = view_ack.first_missing, .calls = seat.heartbeat.calls};
+void Job::on_view_ack(Member& member, const proto::ViewAck& view_ack) {
+  member.heartbeat = {.first_missing = view_ack.first_missing, .calls = member.heartbeat.calls};
   if (const proto::View merged = view_.merged(view_ack.view); merged != view_) {
     adopt(merged);
   } else if (view_ack.view != view_) {
-    seat.peer->send(proto::NewView{view_});
+    member.peer->send(proto::NewView{view_});
   }
   if (view_ack.view != view_) return;
-  seat.entered_at = view_ack.first_missing;
-  if (start_) seat.peer->send(*start_);  // it has dialled again, and may have missed it
+  member.entered_at = view_ack.first_missing;
+  if (start_) member.peer->send(*start_);  // it has dialled again, and may have missed it
   start_or_rejoin();
 }
 
-void Job::on_heartbeat(Seat& seat, const proto::Heartbeat& heartbeat, Time now) {
+void Job::on_heartbeat(Member& member, const proto::Heartbeat& heartbeat, Time now) {
   // A closing rank waits on this news, so it does not wait for the next tick.
   const bool starts_closing = heartbeat.closing && heartbeat.first_missing > closing_at_;
   const bool catches_up =
-      seat.heartbeat.first_missing < closing_at_ && heartbeat.first_missing >= closing_at_;
-  seat.heartbeat = heartbeat;
+      member.heartbeat.first_missing < closing_at_ && heartbeat.first_missing >= closing_at_;
+  member.heartbeat = heartbeat;
   if (starts_closing) closing_at_ = heartbeat.first_missing;
-  const auto has_caught_up = [this](const Seat& other) {
+  const auto has_caught_up = [this](const Member& other) {
     return other.heartbeat.first_missing >= closing_at_;
   };
-  if (starts_closing || (catches_up && std::ranges::all_of(seats_, has_caught_up))) {
+  if (starts_closing || (catches_up && std::ranges::all_of(members_, has_caught_up))) {
     report_soon();
     send_due_reports(now);
   }
@@ -150,13 +151,13 @@ void Job::on_heartbeat(Seat& seat, const proto::Heartbeat& heartbeat, Time now) 
 void Job::on_leave(size_t rank, const proto::Leave& leave) {
   if (leave.status == proto::Status::kInProgress) {
     log(Level::kInfo, rank, "hung up on this reducer: " + printable(leave.reason));
-    seats_[rank].hung_up = true;
+    members_[rank].hung_up = true;
     return;
   }
   const bool failed = leave.status != proto::Status::kOk;
   log(failed && !first_leave_ ? Level::kWarning : Level::kInfo, rank,
       failed ? "left: " + printable(leave.reason) : "left");
-  seats_[rank].presence = Presence::kLeft;
+  members_[rank].presence = Presence::kLeft;
   if (first_leave_) return;
   first_leave_ = leave;
   broadcast(leave);
@@ -164,34 +165,35 @@ void Job::on_leave(size_t rank, const proto::Leave& leave) {
 
 void Job::adopt(const proto::View& view) {
   if (start_) {
-    host_.retire_session(start_->session);
+    io_.retire_session(start_->session);
     if (view.generations != view_.generations) ++view_changes_;  // new shares alone are no failover
   }
   view_ = view;
   start_.reset();
-  for (Seat& seat : seats_) {
-    seat.entered_at.reset();
-    seat.heartbeat.next_to_send = 0;
+  for (Member& member : members_) {
+    member.entered_at.reset();
+    member.heartbeat.next_to_send = 0;
   }
   oldest_chunk_ = proto::kNoChunk;
   broadcast(proto::NewView{view_});
 }
 
 void Job::start_or_rejoin() {
-  const auto has_entered = [](const Seat& seat) { return seat.entered_at.has_value(); };
-  if (start_ || first_leave_ || !std::ranges::all_of(seats_, has_entered)) return;
-  if (job_incarnation_ == 0) job_incarnation_ = digest_of(seats_, seats_);
+  const auto has_entered = [](const Member& member) { return member.entered_at.has_value(); };
+  if (start_ || first_leave_ || !std::ranges::all_of(members_, has_entered)) return;
+  if (job_incarnation_ == 0) job_incarnation_ = digest_of(members_, members_);
   if (view_.uses(terms_.reducer)) {
-    const uint64_t session = host_.open_session(grant_);
-    const uint64_t first_chunk = *std::ranges::min_element(seats_, {}, &Seat::entered_at)->entered_at;
+    const uint64_t session = io_.open_session(grant_);
+    const uint64_t first_chunk = *std::ranges::min_element(members_, {}, &Member::entered_at)->entered_at;
     start_ = proto::Start{view_,
                           job_incarnation_,
                           session,
                           first_chunk,
                           static_cast<uint16_t>(grant_.lanes),
-                          static_cast<uint16_t>(std::ranges::count_if(seats_, &Seat::colocated))};
+                          static_cast<uint16_t>(std::ranges::count_if(members_, &Member::colocated))};
     broadcast(*start_);
-  } else if (std::ranges::all_of(seats_, [](const Seat& seat) { return seat.heartbeat.accepts_rejoin; })) {
+  } else if (std::ranges::all_of(members_,
+                                 [](const Member& member) { return member.heartbeat.accepts_rejoin; })) {
     // Every rank can reach this reducer again, so it takes itself back. It needs no memory of the past for
     // that.
     adopt(view_.toggled(terms_.reducer));
@@ -199,21 +201,21 @@ void Job::start_or_rejoin() {
 }
 
 void Job::tick(Time now) {
-  for (size_t rank = 0; rank < seats_.size(); ++rank) check_silence(rank, now);
+  for (size_t rank = 0; rank < members_.size(); ++rank) check_silence(rank, now);
   check_progress(now);
   send_due_reports(now);
 }
 
 // The reports that still go to a silent rank are the probes that its host acknowledges.
 void Job::check_silence(size_t rank, Time now) {
-  Seat& seat = seats_[rank];
-  if (seat.peer == nullptr || now - seat.heard <= seat.silence) return;
-  if (seat.peer->host_answers()) seat.host_heard = now;
-  const bool is_reachable = now - seat.host_heard <= seat.silence;
+  Member& member = members_[rank];
+  if (member.peer == nullptr || now - member.heard <= member.silence) return;
+  if (member.peer->host_answers()) member.host_heard = now;
+  const bool is_reachable = now - member.host_heard <= member.silence;
   const Presence presence = is_reachable ? Presence::kSilent : Presence::kUnreachable;
-  if (std::exchange(seat.presence, presence) == presence) return;
+  if (std::exchange(member.presence, presence) == presence) return;
   log(Level::kWarning, rank,
-      cat("has been silent for ", format_seconds(seat.silence),
+      cat("has been silent for ", format_seconds(member.silence),
           is_reachable ? ", though its host answers" : ", and so has its host"));
   report_soon();
 }
@@ -221,9 +223,9 @@ void Job::check_silence(size_t rank, Time now) {
 void Job::check_progress(Time now) {
   uint64_t oldest = proto::kNoChunk;
   uint64_t min_next_to_send = proto::kNoChunk;
-  for (const Seat& seat : seats_) {
-    oldest = std::min(oldest, seat.heartbeat.unanswered);
-    min_next_to_send = std::min(min_next_to_send, seat.entered_at ? seat.heartbeat.next_to_send : 0);
+  for (const Member& member : members_) {
+    oldest = std::min(oldest, member.heartbeat.unanswered);
+    min_next_to_send = std::min(min_next_to_send, member.entered_at ? member.heartbeat.next_to_send : 0);
   }
   if (oldest >= min_next_to_send) oldest = proto::kNoChunk;
   if (std::exchange(oldest_chunk_, oldest) != oldest) oldest_since_ = now;
@@ -233,71 +235,72 @@ std::vector<Peer*> Job::abandoned_peers(Time now) const {
   // A stopped rank keeps its place in a running job for as long as its host answers.
   const bool is_running = job_incarnation_ != 0 && !first_leave_;
   std::vector<Peer*> peers;
-  for (const Seat& seat : seats_) {
-    const Time judged_at = is_running ? seat.host_heard + seat.host_silence : seat.heard;
-    if (seat.peer != nullptr && now > judged_at + kSilencesKept * seat.silence) peers.push_back(seat.peer);
+  for (const Member& member : members_) {
+    const Time judged_at = is_running ? member.host_heard + member.host_silence : member.heard;
+    if (member.peer != nullptr && now > judged_at + kSilencesKept * member.silence)
+      peers.push_back(member.peer);
   }
   return peers;
 }
 
 bool Job::claim_missing_ranks(const Job& forming) {
   const bool lacks_ranks =
-      std::ranges::any_of(seats_, [](const Seat& seat) { return seat.rank_incarnation == 0; });
-  if (!lacks_ranks || forming.seats_.size() != seats_.size() ||
-      digest_of(seats_, forming.seats_) != job_incarnation_)
+      std::ranges::any_of(members_, [](const Member& member) { return member.rank_incarnation == 0; });
+  if (!lacks_ranks || forming.members_.size() != members_.size() ||
+      digest_of(members_, forming.members_) != job_incarnation_)
     return false;
-  for (size_t rank = 0; rank < seats_.size(); ++rank) {
-    if (seats_[rank].rank_incarnation == 0)
-      seats_[rank].rank_incarnation = forming.seats_[rank].rank_incarnation;
+  for (size_t rank = 0; rank < members_.size(); ++rank) {
+    if (members_[rank].rank_incarnation == 0)
+      members_[rank].rank_incarnation = forming.members_[rank].rank_incarnation;
   }
   return true;
 }
 
 void Job::broadcast(const proto::Message& message) {
-  for (const Seat& seat : seats_) {
-    if (seat.peer != nullptr && seat.presence != Presence::kLeft) seat.peer->send(message);
+  for (const Member& member : members_) {
+    if (member.peer != nullptr && member.presence != Presence::kLeft) member.peer->send(message);
   }
 }
 
 void Job::report_soon() {
-  for (Seat& seat : seats_) seat.report_due = {};
+  for (Member& member : members_) member.report_due = {};
 }
 
 void Job::send_due_reports(Time now) {
   std::optional<proto::Message> message;
-  for (Seat& seat : seats_) {
-    if (seat.peer == nullptr || now < seat.report_due) continue;
+  for (Member& member : members_) {
+    if (member.peer == nullptr || now < member.report_due) continue;
     if (!message) message = report(now);
-    seat.peer->send(*message);
+    member.peer->send(*message);
     const bool has_lost_a_rank = !std::get<proto::Report>(*message).closed.empty();
-    const Duration interval = proto::heartbeat_interval(seat.silence);
-    seat.report_due = now + (has_lost_a_rank ? std::min(interval, kAlarmInterval) : interval);
+    const Duration interval = proto::heartbeat_interval(member.silence);
+    member.report_due = now + (has_lost_a_rank ? std::min(interval, kAlarmInterval) : interval);
   }
 }
 
 proto::Report Job::report(Time now) const {
   proto::Report report{UINT64_MAX, UINT64_MAX, UINT64_MAX, closing_at_};
   uint64_t most_calls = 0;
-  for (const Seat& seat : seats_) {
-    report.min_first_missing = std::min(report.min_first_missing, seat.heartbeat.first_missing);
+  for (const Member& member : members_) {
+    report.min_first_missing = std::min(report.min_first_missing, member.heartbeat.first_missing);
     report.min_next_to_send =
-        std::min(report.min_next_to_send, seat.entered_at ? seat.heartbeat.next_to_send : 0);
-    report.min_calls = std::min(report.min_calls, seat.heartbeat.calls);
-    most_calls = std::max(most_calls, seat.heartbeat.calls);
+        std::min(report.min_next_to_send, member.entered_at ? member.heartbeat.next_to_send : 0);
+    report.min_calls = std::min(report.min_calls, member.heartbeat.calls);
+    most_calls = std::max(most_calls, member.heartbeat.calls);
   }
-  for (size_t index = 0; index < seats_.size(); ++index) {
-    const Seat& seat = seats_[index];
+  for (size_t index = 0; index < members_.size(); ++index) {
+    const Member& member = members_[index];
     const auto rank = static_cast<uint16_t>(index);
-    if (seat.heartbeat.calls == report.min_calls && seat.heartbeat.calls < most_calls)
+    if (member.heartbeat.calls == report.min_calls && member.heartbeat.calls < most_calls)
       report.behind.push_back(rank);
-    if (seat.presence == Presence::kAbsent) report.absent.push_back(rank);
-    if (seat.presence == Presence::kClosed) report.closed.push_back(rank);
-    if (seat.is_silent()) report.silent.push_back(rank);
-    if (seat.presence == Presence::kUnreachable) report.unreachable.push_back(rank);
+    if (member.presence == Presence::kAbsent) report.absent.push_back(rank);
+    if (member.presence == Presence::kClosed) report.closed.push_back(rank);
+    if (member.is_silent()) report.silent.push_back(rank);
+    if (member.presence == Presence::kUnreachable) report.unreachable.push_back(rank);
   }
   if (!start_) return report;
   report.stalled = stalled_ranks(now);
-  report.attached = host_.attached(start_->session);
+  report.attached = io_.attached(start_->session);
   return report;
 }
 
@@ -307,18 +310,18 @@ proto::Ranks Job::stalled_ranks(Time now) const {
   const Duration silence = std::chrono::milliseconds(terms_.silence_ms);
   if (oldest_chunk_ == proto::kNoChunk || now - oldest_since_ < silence / 2) return {};
   proto::Ranks ranks;
-  for (size_t rank = 0; rank < seats_.size(); ++rank) {
-    if (seats_[rank].heartbeat.unanswered == oldest_chunk_) ranks.push_back(static_cast<uint16_t>(rank));
+  for (size_t rank = 0; rank < members_.size(); ++rank) {
+    if (members_[rank].heartbeat.unanswered == oldest_chunk_) ranks.push_back(static_cast<uint16_t>(rank));
   }
-  if (ranks.size() == seats_.size()) ranks = host_.awaited(start_->session, oldest_chunk_);
+  if (ranks.size() == members_.size()) ranks = io_.awaited(start_->session, oldest_chunk_);
   // A rank that has just been stopped holds up chunks too, and its path is not to blame.
-  std::erase_if(ranks, [&](uint16_t rank) { return now - seats_[rank].heard > silence / 3; });
+  std::erase_if(ranks, [&](uint16_t rank) { return now - members_[rank].heard > silence / 3; });
   return ranks;
 }
 
 void Job::log(Level level, size_t rank, const std::string& event) {
-  host_.log(level, cat("job ", quote(terms_.job), ": rank ", rank, " of ", seats_.size(), " at ",
-                       seats_[rank].peer->address(), " ", event));
+  io_.log(level, cat("job ", quote(terms_.job), ": rank ", rank, " of ", members_.size(), " at ",
+                     members_[rank].peer->address(), " ", event));
 }
 
 }  // namespace allsum::server

@@ -6,7 +6,7 @@
 
 #include "common/base/time.hpp"
 #include "proto/messages.hpp"
-#include "server/core/host.hpp"
+#include "server/core/control_io.hpp"
 
 namespace allsum::server {
 
@@ -17,7 +17,7 @@ class Job {
   // A silent rank sends no heartbeats. The host of an unreachable one does not acknowledge packets either.
   enum class Presence { kAbsent, kPresent, kSilent, kUnreachable, kClosed, kLeft };
 
-  struct Seat {
+  struct Member {
     Peer* peer = nullptr;
     uint64_t rank_incarnation = 0;
     bool colocated = false;
@@ -34,7 +34,7 @@ class Job {
     bool is_silent() const { return presence == Presence::kSilent || presence == Presence::kUnreachable; }
   };
 
-  Job(Host& host, proto::Join first, const Grant& grant);
+  Job(ControlIo& io, proto::Join first, const Grant& grant);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   ~Job();
@@ -42,7 +42,7 @@ class Job {
   const proto::Join& terms() const { return terms_; }
   const Grant& grant() const { return grant_; }
   Grant& grant() { return grant_; }
-  const std::vector<Seat>& seats() const { return seats_; }
+  const std::vector<Member>& members() const { return members_; }
   const std::optional<proto::Leave>& first_leave() const { return first_leave_; }
   const proto::View& view() const { return view_; }
   uint64_t view_changes() const { return view_changes_; }
@@ -54,8 +54,8 @@ class Job {
   // How `join` contradicts the ranks that are here; empty if it does not.
   std::string conflict_with(const proto::Join& join, const Peer& peer) const;
   // Takes the place of any older connection of the same process.
-  void seat(Peer& peer, const proto::Join& join, Time now);
-  void unseat(size_t rank);
+  void add_member(Peer& peer, const proto::Join& join, Time now);
+  void remove_member(size_t rank);
 
   // False if the message has no place here.
   bool on_message(size_t rank, const proto::Message& message, Time now);
@@ -68,8 +68,8 @@ class Job {
   bool claim_missing_ranks(const Job& forming);
 
  private:
-  void on_view_ack(Seat& seat, const proto::ViewAck& view_ack);
-  void on_heartbeat(Seat& seat, const proto::Heartbeat& heartbeat, Time now);
+  void on_view_ack(Member& member, const proto::ViewAck& view_ack);
+  void on_heartbeat(Member& member, const proto::Heartbeat& heartbeat, Time now);
   void on_leave(size_t rank, const proto::Leave& leave);
   void check_silence(size_t rank, Time now);
   void check_progress(Time now);
@@ -82,12 +82,12 @@ class Job {
   proto::Ranks stalled_ranks(Time now) const;
   void log(Level level, size_t rank, const std::string& event);
 
-  Host& host_;
+  ControlIo& io_;
   proto::Join terms_;
   Grant grant_;
   uint64_t job_incarnation_;
   proto::View view_;
-  std::vector<Seat> seats_;
+  std::vector<Member> members_;
   std::optional<proto::Start> start_;  // of this view, with the session that serves it
   uint64_t view_changes_ = 0;
   uint64_t closing_at_ = 0;

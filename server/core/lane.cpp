@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/core/lane_watch.hpp"
+#include "server/core/lane_stats.hpp"
 
 namespace allsum::server {
 namespace {
@@ -13,13 +13,13 @@ bool is_incomplete(const proto::ChunkReader& input) {
 
 }  // namespace
 
-const proto::ChunkHeader& Lane::Result::header_for(size_t rank) const {
+const proto::ChunkHeader& ReducerLane::Result::header_for(size_t rank) const {
   return ends_lane(header) || proto::receives(header.call, rank) ? header : receipt;
 }
 
-Lane::Lane(const LaneShape& shape, Traffic& traffic, LaneWatch* watch)
+ReducerLane::ReducerLane(const LaneShape& shape, Traffic& traffic, LaneStats* stats)
     : traffic_(traffic),
-      watch_(watch),
+      stats_(stats),
       combiner_(shape.world_size),
       outputs_(shape.world_size),
       incomplete_(shape.world_size),
@@ -35,15 +35,15 @@ Lane::Lane(const LaneShape& shape, Traffic& traffic, LaneWatch* watch)
   for (size_t i = 0; i < results_.size(); ++i) results_[i].payload = &payloads_[i * payload];
 }
 
-void Lane::received(size_t rank, size_t bytes) {
+void ReducerLane::received(size_t rank, size_t bytes) {
   const bool was_incomplete = is_incomplete(inputs_[rank]);
   inputs_[rank].filled(bytes);
   if (!was_incomplete || is_incomplete(inputs_[rank])) return;
   --incomplete_;
-  if (watch_ != nullptr) watch_->delivered(rank, incomplete_);
+  if (stats_ != nullptr) stats_->delivered(rank, incomplete_);
 }
 
-bool Lane::advance() {
+bool ReducerLane::advance() {
   const uint64_t before = produced_;
   uint64_t received_bytes = 0;
   uint64_t sent_bytes = 0;
@@ -57,7 +57,7 @@ bool Lane::advance() {
     next.unsent_to = listeners_;
     faulted_ = ends_lane(next.header);
     if (faulted_) break;
-    if (watch_ != nullptr) watch_->summed(inputs_, next.header, next.payload);
+    if (stats_ != nullptr) stats_->summed(inputs_, next.header, next.payload);
     for (size_t rank = 0; rank < inputs_.size(); ++rank) {
       received_bytes += payload_bytes(inputs_[rank].header());
       sent_bytes += payload_bytes(next.header_for(rank));
@@ -66,14 +66,14 @@ bool Lane::advance() {
     }
   }
   if (produced_ == before) return false;
-  if (watch_ != nullptr) watch_->moved_on(incomplete_);
+  if (stats_ != nullptr) stats_->moved_on(incomplete_);
   traffic_.received_bytes.fetch_add(received_bytes, std::memory_order_relaxed);
   traffic_.sent_bytes.fetch_add(sent_bytes, std::memory_order_relaxed);
   traffic_.chunks.fetch_add(produced_ - before, std::memory_order_relaxed);
   return true;
 }
 
-std::span<iovec> Lane::outgoing(size_t rank, std::span<iovec> parts) {
+std::span<iovec> ReducerLane::outgoing(size_t rank, std::span<iovec> parts) {
   size_t used = 0;
   size_t skip = outputs_[rank].offset;
   const auto add = [&](const void* data, size_t size) {
@@ -88,7 +88,7 @@ std::span<iovec> Lane::outgoing(size_t rank, std::span<iovec> parts) {
   return parts.first(used);
 }
 
-void Lane::sent(size_t rank, size_t bytes) {
+void ReducerLane::sent(size_t rank, size_t bytes) {
   Output& output = outputs_[rank];
   for (output.offset += bytes; output.next < produced_; ++output.next) {
     const size_t frame = proto::kHeaderBytes + payload_bytes(result(output.next).header_for(rank));
@@ -98,7 +98,7 @@ void Lane::sent(size_t rank, size_t bytes) {
   }
 }
 
-void Lane::drop(size_t rank) {
+void ReducerLane::drop(size_t rank) {
   Output& output = outputs_[rank];
   if (output.next == kDropped) return;
   for (; output.next < produced_; ++output.next) --result(output.next).unsent_to;

@@ -13,7 +13,7 @@
 
 namespace allsum::server {
 
-class LaneWatch;
+class LaneStats;
 
 struct LaneShape {
   size_t world_size = 0;
@@ -34,9 +34,9 @@ struct Traffic {
 //
 // Its buffers are small and fixed. A rank that runs ahead fills its own and is then held back by TCP; the
 // slowest rank always has room, so the lane never waits on itself. It belongs to one thread.
-class Lane {
+class ReducerLane {
  public:
-  Lane(const LaneShape& shape, Traffic& traffic, LaneWatch* watch = nullptr);
+  ReducerLane(const LaneShape& shape, Traffic& traffic, LaneStats* stats = nullptr);
 
   std::span<std::byte> room(size_t rank) { return inputs_[rank].room(); }
   void received(size_t rank, size_t bytes);
@@ -72,7 +72,7 @@ class Lane {
   Result& result(uint64_t number) { return results_[number % results_.size()]; }
 
   Traffic& traffic_;
-  LaneWatch* watch_;
+  LaneStats* stats_;
   Combiner combiner_;
   std::vector<proto::ChunkReader> inputs_;
   std::vector<Output> outputs_;

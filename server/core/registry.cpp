@@ -57,7 +57,7 @@ void Registry::on_join(Peer& peer, const proto::Join& join, Time now) {
     if (const auto* reason = std::get_if<std::string>(&grant))
       return refuse(peer, Status::kRefused, *reason, level);
     entry = entries_.emplace(std::piecewise_construct, std::tie(join.job),
-                             std::tie(host_, join, std::get<Grant>(grant), now));
+                             std::tie(io_, join, std::get<Grant>(grant), now));
   } else if (peer.encrypted()) {
     if (const std::string reason = budget_.cover_tls(entry->second.job.grant()); !reason.empty())
       return refuse(peer, Status::kRefused, reason, level);
@@ -69,8 +69,8 @@ void Registry::on_join(Peer& peer, const proto::Join& join, Time now) {
 Registry::Entries::iterator Registry::find(const proto::Join& join) {
   for (auto [entry, end] = entries_.equal_range(join.job); entry != end; ++entry) {
     const Job& job = entry->second.job;
-    const bool knows_incarnation =
-        join.rank < job.seats().size() && job.seats()[join.rank].rank_incarnation == join.rank_incarnation;
+    const bool knows_incarnation = join.rank < job.members().size() &&
+                                   job.members()[join.rank].rank_incarnation == join.rank_incarnation;
     if (job.job_incarnation() != 0 && (job.job_incarnation() == join.job_incarnation || knows_incarnation))
       return entry;
   }
@@ -98,8 +98,8 @@ void Registry::place(Peer& peer, Entries::iterator entry, const proto::Join& joi
     record.waiting_since = now;
   }
   if (!record.conflict.empty()) return;
-  if (Peer* older = record.job.seats()[join.rank].peer) dismiss(*older);
-  record.job.seat(peer, join, now);
+  if (Peer* older = record.job.members()[join.rank].peer) dismiss(*older);
+  record.job.add_member(peer, join, now);
 }
 
 void Registry::reunite(const std::string& name) {
@@ -176,7 +176,7 @@ void Registry::drain() {
 
 void Registry::refuse(Peer& peer, Status status, const std::string& reason, Level level) {
   ++refusals_;
-  host_.log(level, cat("refused ", peer.address(), ": ", reason));
+  io_.log(level, cat("refused ", peer.address(), ": ", reason));
   peer.send(proto::Refusal{status, reason});
   dismiss(peer);
 }
@@ -197,7 +197,7 @@ void Registry::remove(Peer& peer) {
   if (!place) return;
   const auto [entry, rank] = place.mapped();
   Job& job = entry->second.job;
-  if (rank < job.seats().size() && job.seats()[rank].peer == &peer) job.unseat(rank);
+  if (rank < job.members().size() && job.members()[rank].peer == &peer) job.remove_member(rank);
   std::erase(entry->second.peers, &peer);
   if (!entry->second.peers.empty()) return;
 

@@ -17,7 +17,7 @@ namespace allsum::server {
 // thread.
 class Registry {
  public:
-  Registry(Host& host, const Limits& limits) : host_(host), budget_(limits) {}
+  Registry(ControlIo& io, const Limits& limits) : io_(io), budget_(limits) {}
 
   // `peer` has passed the handshake. It stays valid until it is hung up on or on_closed is called.
   void on_join(Peer& peer, const proto::Join& join, Time now);
@@ -39,8 +39,8 @@ class Registry {
 
  private:
   struct Entry {
-    Entry(Host& host, const proto::Join& first, const Grant& grant, Time now)
-        : job(host, first, grant), waiting_since(now) {}
+    Entry(ControlIo& io, const proto::Join& first, const Grant& grant, Time now)
+        : job(io, first, grant), waiting_since(now) {}
 
     Job job;
     std::vector<Peer*> peers;  // seated or not
@@ -68,7 +68,7 @@ class Registry {
   void remove(Peer& peer);
   void dismiss(Peer& peer);
 
-  Host& host_;
+  ControlIo& io_;
   Budget budget_;
   Entries entries_;
   std::unordered_map<const Peer*, Place> places_;

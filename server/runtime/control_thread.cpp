@@ -19,13 +19,13 @@ constexpr Duration kTick = 50ms;
 constexpr size_t kScrapers = 8;
 constexpr uint64_t kProgramBytes = 12 << 20;
 
-size_t doorway_capacity(const Settings& settings) {
+size_t acceptor_capacity(const ReducerSettings& settings) {
   return std::clamp<size_t>(std::min(settings.memory / 16 / kConnectionBytes, settings.descriptors / 8), 4,
                             4096);
 }
 
-Limits limits_of(const Settings& settings) {
-  const size_t guests = doorway_capacity(settings) + kScrapers;
+Limits limits_of(const ReducerSettings& settings) {
+  const size_t guests = acceptor_capacity(settings) + kScrapers;
   const size_t own_descriptors = 8 + 3 * (settings.threads + 1) + guests;
   return {.memory = settings.memory,
           .overhead = std::min(settings.memory / 2, kProgramBytes + guests * kConnectionBytes),
@@ -93,25 +93,25 @@ class ControlThread::Connection final : public Peer {
   std::string address_;
 };
 
-ControlThread::ControlThread(const Settings& settings, net::Fd listener, net::Fd metrics_listener)
+ControlThread::ControlThread(const ReducerSettings& settings, net::Fd listener, net::Fd metrics_listener)
     : settings_(settings),
       registry_(*this, limits_of(settings)),
-      doorway_(
-          loop_, std::move(listener), doorway_capacity(settings),
-          [this](net::Fd socket, Doorway::Pass& pass) { serve(std::move(socket), pass); },
+      acceptor_(
+          loop_, std::move(listener), acceptor_capacity(settings),
+          [this](net::Fd socket, Acceptor::PendingSlot& slot) { serve(std::move(socket), slot); },
           [this](net::Fd socket) { turn_away(std::move(socket)); }) {
   for (size_t i = 0; i < settings.threads; ++i) lane_threads_.push_back(std::make_unique<LaneThread>());
   if (metrics_listener) {
-    metrics_doorway_.emplace(
+    metrics_acceptor_.emplace(
         loop_, std::move(metrics_listener), kScrapers,
-        [this](net::Fd socket, Doorway::Pass&) {
+        [this](net::Fd socket, Acceptor::PendingSlot&) {
           serve_http(loop_, std::move(socket), {[this] { return snapshot(); }, registry_.draining()});
         },
         [](net::Fd) {});
-    loop_.spawn([this] { metrics_doorway_->run(); });
+    loop_.spawn([this] { metrics_acceptor_->run(); });
   }
   loop_.spawn([this] { keep_time(); });
-  loop_.spawn([this] { doorway_.run(); });
+  loop_.spawn([this] { acceptor_.run(); });
 }
 
 ControlThread::~ControlThread() { loop_.stop(); }
@@ -120,7 +120,7 @@ void ControlThread::drain(Duration limit) {
   const auto drained = std::make_shared<std::promise<void>>();
   const std::future<void> done = drained->get_future();
   loop_.spawn([this, drained] {
-    doorway_.close();
+    acceptor_.close();
     registry_.drain();
     Waiter waiter(loop_);
     while (registry_.jobs() > 0 && waiter.sleep(5ms)) {
@@ -130,10 +130,10 @@ void ControlThread::drain(Duration limit) {
   done.wait_for(limit);
 }
 
-void ControlThread::serve(net::Fd socket, Doorway::Pass& pass) {
+void ControlThread::serve(net::Fd socket, Acceptor::PendingSlot& slot) {
   Connection connection(loop_, std::move(socket));
   net::Stream& stream = connection.channel.stream();
-  const std::optional<proto::Message> first = greet(connection, pass);
+  const std::optional<proto::Message> first = greet(connection, slot);
   if (!first) {
     if (!stream.damaged()) return;
     connection.report_damage();
@@ -144,13 +144,13 @@ void ControlThread::serve(net::Fd socket, Doorway::Pass& pass) {
     const auto forget = [this](Connection* ended) { registry_.on_closed(*ended); };
     const std::unique_ptr<Connection, decltype(forget)> registration(&connection, forget);
     registry_.on_join(connection, *join, now());
-    if (!connection.dismissed) pass.give_up();
+    if (!connection.dismissed) slot.give_up();
     serve_rank(connection);
   } else if (const auto* attach = std::get_if<proto::Attach>(&*first)) {
     const auto found = sessions_.find(attach->session);
     if (found != sessions_.end() && attach->lane < found->second.grant.lanes &&
         attach->rank < found->second.grant.shape.world_size) {
-      pass.give_up();
+      slot.give_up();
       ++found->second.attached;
       connection.waiter.reset();
       return thread_of(found->second, attach->lane).attach(attach->session, attach->rank, std::move(stream));
@@ -166,16 +166,16 @@ void ControlThread::serve(net::Fd socket, Doorway::Pass& pass) {
 }
 
 // The handshake, and the message that says what the connection is for.
-std::optional<proto::Message> ControlThread::greet(Connection& connection, Doorway::Pass& pass) {
+std::optional<proto::Message> ControlThread::greet(Connection& connection, Acceptor::PendingSlot& slot) {
   Time deadline = net::now() + kHandshakeLimit;
   net::Handshake handshake(net::Side::kReducer, settings_.credentials);
   for (auto before = handshake.stage(); !handshake.advance(connection.channel); before = handshake.stage()) {
     if (handshake.stage() != before) deadline = net::now() + kHandshakeLimit;
     // Until the token is proven only whole messages count, so a trickle of bytes holds no place.
     if (handshake.stage() != before || before >= net::Handshake::Stage::kProven) {
-      pass.renew();
+      slot.renew();
     } else {
-      pass.note_no_step();
+      slot.note_no_step();
     }
     if (connection.wait(handshake.wants_write(connection.channel), deadline)) continue;
     const net::Stream& stream = connection.channel.stream();
@@ -184,7 +184,7 @@ std::optional<proto::Message> ControlThread::greet(Connection& connection, Doorw
       note_stranger(connection.address(), stream.failed() ? stream.error() : "no handshake in time");
     return std::nullopt;
   }
-  pass.renew();
+  slot.renew();
   connection.is_proven = true;
   return connection.next(net::now() + kHandshakeLimit);
 }
@@ -248,7 +248,7 @@ void ControlThread::keep_time() {
   timekeeper_ = &waiter;
   while (registry_.jobs() == 0 ? waiter.wait() : waiter.sleep(kTick)) {
     registry_.tick(now());
-    registry_.for_each_job([time = net::now()](const Job& job) { job.grant().insight->age(time); });
+    registry_.for_each_job([time = net::now()](const Job& job) { job.grant().job_stats->age(time); });
   }
   timekeeper_ = nullptr;
 }
@@ -279,7 +279,7 @@ proto::Ranks ControlThread::awaited(uint64_t session, uint64_t chunk) {
     std::future<std::vector<OpenChunk>>& look = entry.looks[lane];
     if (look.valid() && look.wait_for(0s) != std::future_status::ready) continue;
     for (const OpenChunk& open : look.valid() ? look.get() : std::vector<OpenChunk>()) {
-      if (open.job == entry.grant.insight && open.header.chunk == chunk) ranks = open.awaited;
+      if (open.job == entry.grant.job_stats && open.header.chunk == chunk) ranks = open.awaited;
     }
     look = thread_of(entry, lane).look();
   }

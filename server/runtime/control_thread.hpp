@@ -10,12 +10,12 @@
 #include "common/net/handshake.hpp"
 #include "proto/snapshot.hpp"
 #include "server/core/registry.hpp"
-#include "server/runtime/doorway.hpp"
+#include "server/runtime/acceptor.hpp"
 #include "server/runtime/lane_thread.hpp"
 
 namespace allsum::server {
 
-struct Settings {
+struct ReducerSettings {
   size_t threads = 1;
   uint64_t memory = 0;
   size_t jobs = 0;
@@ -26,10 +26,10 @@ struct Settings {
 // The reducer. Its own thread accepts connections, runs their handshakes and the Registry, and hands each
 // lane connection to the thread that owns its lane. No chunk passes through it, so load does not delay
 // heartbeats.
-class ControlThread final : private Host {
+class ControlThread final : private ControlIo {
  public:
   // `metrics_listener` may be empty.
-  ControlThread(const Settings& settings, net::Fd listener, net::Fd metrics_listener);
+  ControlThread(const ReducerSettings& settings, net::Fd listener, net::Fd metrics_listener);
   ~ControlThread() override;
 
   // Asks the workers to go on without this reducer, and returns once they have or `limit` has passed.
@@ -51,8 +51,8 @@ class ControlThread final : private Host {
   void log(Level level, const std::string& line) override;
   LaneThread& thread_of(const Session& session, size_t lane);
 
-  void serve(net::Fd socket, Doorway::Pass& pass);
-  std::optional<proto::Message> greet(Connection& connection, Doorway::Pass& pass);
+  void serve(net::Fd socket, Acceptor::PendingSlot& slot);
+  std::optional<proto::Message> greet(Connection& connection, Acceptor::PendingSlot& slot);
   void serve_rank(Connection& connection);
   void answer_status_request(Connection& connection);
   void turn_away(net::Fd socket);
@@ -61,7 +61,7 @@ class ControlThread final : private Host {
   Time now();
   proto::Snapshot snapshot();
 
-  Settings settings_;
+  ReducerSettings settings_;
   uint64_t instance_ = net::random_id();
   Time started_ = net::now();
   std::vector<std::unique_ptr<LaneThread>> lane_threads_;
@@ -74,8 +74,8 @@ class ControlThread final : private Host {
   uint64_t unlogged_strangers_ = 0;
   Time log_allowance_{};
   EventLoop loop_{"allsum-control"};
-  Doorway doorway_;
-  std::optional<Doorway> metrics_doorway_;
+  Acceptor acceptor_;
+  std::optional<Acceptor> metrics_acceptor_;
 };
 
 }  // namespace allsum::server

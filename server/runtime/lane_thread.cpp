@@ -15,7 +15,7 @@ constexpr std::chrono::seconds kLingerLimit(10);
 
 // One read and one write at most, so that every rank of the lane has its turn. True if that let a chunk be
 // summed.
-bool take_turn(Lane& lane, size_t rank, net::Stream& stream, Waiter& waiter) {
+bool take_turn(ReducerLane& lane, size_t rank, net::Stream& stream, Waiter& waiter) {
   if (const std::span<std::byte> room = lane.room(rank); waiter.readable && !room.empty()) {
     const size_t bytes = stream.read(room);
     waiter.readable = bytes == room.size();
@@ -46,8 +46,8 @@ void LaneThread::Served::wake_all() {
 void LaneThread::open(uint64_t session, const Grant& grant) {
   loop_.spawn([this, session, grant] {
     auto served = std::make_shared<Served>();
-    served->watch.emplace(grant.insight, traffic_.calls, net::now);
-    served->lane.emplace(grant.shape, traffic_, &*served->watch);
+    served->stats.emplace(grant.job_stats, traffic_.calls, net::now);
+    served->lane.emplace(grant.shape, traffic_, &*served->stats);
     served->fibers.resize(grant.shape.world_size);
     served->attached.resize(grant.shape.world_size);
     lanes_[session] = served;
@@ -67,7 +67,7 @@ void LaneThread::attach(uint64_t session, size_t rank, net::Stream stream) {
 void LaneThread::retire(uint64_t session) {
   loop_.spawn([this, session] {
     if (const auto entry = lanes_.extract(session)) {
-      entry.mapped()->watch->publish();
+      entry.mapped()->stats->publish();
       entry.mapped()->lane.reset();
       entry.mapped()->wake_all();
     }
@@ -80,8 +80,8 @@ std::future<std::vector<OpenChunk>> LaneThread::look() {
   loop_.spawn([this, answer] {
     std::vector<OpenChunk> chunks;
     for (const auto& [session, served] : lanes_) {
-      served->watch->publish();
-      if (auto chunk = served->watch->open_chunk(served->lane->inputs())) chunks.push_back(std::move(*chunk));
+      served->stats->publish();
+      if (auto chunk = served->stats->open_chunk(served->lane->inputs())) chunks.push_back(std::move(*chunk));
     }
     answer->set_value(std::move(chunks));
   });
@@ -93,7 +93,7 @@ void LaneThread::serve(Served& served, size_t rank, net::Stream& stream) {
   const std::unique_ptr<Waiter*, void (*)(Waiter**)> entry(&served.fibers[rank],
                                                            [](Waiter** place) { *place = nullptr; });
   while (served.lane) {
-    Lane& lane = *served.lane;
+    ReducerLane& lane = *served.lane;
     *entry = nullptr;  // it needs no waking for its own work
     if (take_turn(lane, rank, stream, waiter)) served.wake_all();
     *entry = &waiter;

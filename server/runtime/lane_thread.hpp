@@ -8,7 +8,7 @@
 
 #include "common/net/stream.hpp"
 #include "server/core/budget.hpp"
-#include "server/core/lane_watch.hpp"
+#include "server/core/lane_stats.hpp"
 #include "server/runtime/event_loop.hpp"
 
 namespace allsum::server {
@@ -30,8 +30,8 @@ class LaneThread {
 
  private:
   struct Served {
-    std::optional<LaneWatch> watch;
-    std::optional<Lane> lane;  // empty once retired
+    std::optional<LaneStats> stats;
+    std::optional<ReducerLane> lane;  // empty once retired
     std::vector<Waiter*> fibers;
     std::vector<bool> attached;
 

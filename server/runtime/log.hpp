@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "server/core/host.hpp"
+#include "server/core/control_io.hpp"
 
 namespace allsum::server {
 

@@ -10,7 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 proto::Snapshot::Job describe(const Job& job, const OpenChunk* open) {
-  proto::Snapshot::Job result = job.grant().insight->read(net::now());
+  proto::Snapshot::Job result = job.grant().job_stats->read(net::now());
   proto::JobState& state = result.state;
   state.job = job.terms().job;
   state.job_incarnation = job.job_incarnation();
@@ -18,11 +18,11 @@ proto::Snapshot::Job describe(const Job& job, const OpenChunk* open) {
   state.pool_size = job.terms().pool_size;
   state.reducers_in_use = static_cast<uint16_t>(job.view().in_use());
   for (uint16_t rank = 0; rank < state.world_size; ++rank) {
-    const Job::Seat& seat = job.seats()[rank];
-    if (seat.peer != nullptr) result.ranks[rank].address = seat.peer->address();
-    if (seat.presence == Job::Presence::kAbsent) state.absent.push_back(rank);
-    if (seat.presence == Job::Presence::kClosed) state.closed.push_back(rank);
-    if (seat.is_silent()) state.silent.push_back(rank);
+    const Job::Member& member = job.members()[rank];
+    if (member.peer != nullptr) result.ranks[rank].address = member.peer->address();
+    if (member.presence == Job::Presence::kAbsent) state.absent.push_back(rank);
+    if (member.presence == Job::Presence::kClosed) state.closed.push_back(rank);
+    if (member.is_silent()) state.silent.push_back(rank);
   }
   if (open != nullptr) {
     state.open_call = open->header.call.number;
@@ -67,13 +67,13 @@ proto::Snapshot take_snapshot(const Registry& registry, LaneThreads threads,
     snapshot.reducer.calls += thread->traffic().calls;
   }
 
-  std::map<const Insight*, const OpenChunk*> oldest;
+  std::map<const JobStats*, const OpenChunk*> oldest;
   for (const OpenChunk& chunk : open_chunks) {
     const OpenChunk*& known = oldest[chunk.job.get()];
     if (known == nullptr || chunk.header.chunk < known->header.chunk) known = &chunk;
   }
   registry.for_each_job(
-      [&](const Job& job) { snapshot.jobs.push_back(describe(job, oldest[job.grant().insight.get()])); });
+      [&](const Job& job) { snapshot.jobs.push_back(describe(job, oldest[job.grant().job_stats.get()])); });
   return snapshot;
 }
 

@@ -113,9 +113,10 @@ void feed_connection(Input input) {
     numbers[index] = ours[index].get();
   }
   const size_t flags = input.number();
-  const nccl::NetSettings settings{.balance = (flags & 1) != 0,
-                                   .shortcuts = {.zero_copy_bytes = flags & 2, .busy_poll_microseconds = 0},
-                                   .direct_bytes = 64};
+  const nccl::NetSettings settings{
+      .balance = (flags & 1) != 0,
+      .socket_tuning = {.zero_copy_bytes = flags & 2, .busy_poll_microseconds = 0},
+      .direct_bytes = 64};
   std::list<std::pair<Bytes, nccl::Request*>> requests;
   End end(std::move(ours), settings);
   end.open();

@@ -3,7 +3,7 @@
 #include <memory>
 #include <set>
 
-#include "server/core/lane_watch.hpp"
+#include "server/core/lane_stats.hpp"
 #include "server/core/registry.hpp"
 #include "tests/fuzz/handshake.hpp"
 
@@ -37,7 +37,7 @@ struct Connection final : server::Peer {
 };
 
 // A registry with one innocent job, and connections that say what the input says.
-class Control final : server::Host {
+class Control final : server::ControlIo {
  public:
   Control() {
     proto::Join join = join_of(0, 1);
@@ -123,7 +123,7 @@ class Control final : server::Host {
 };
 
 // Sends a rank up to `most` bytes, which a worker's reader must accept.
-void flush(server::Lane& lane, size_t rank, size_t most, proto::ChunkReader& worker) {
+void flush(server::ReducerLane& lane, size_t rank, size_t most, proto::ChunkReader& worker) {
   std::array<iovec, 4> parts{};
   size_t sent = 0;
   for (const iovec& part : lane.outgoing(rank, parts)) {
@@ -143,10 +143,10 @@ void feed_lane(Input input) {
   const size_t chunk_bytes = 8 + 16 * input.number();
   const size_t frames = 1 + input.number() % 3;
   server::Traffic traffic;
-  server::LaneWatch watch(std::make_shared<server::Insight>(world_size), traffic.calls,
+  server::LaneStats watch(std::make_shared<server::JobStats>(world_size), traffic.calls,
                           [] { return Time{}; });
-  server::Lane lane({world_size, chunk_bytes, frames * proto::ChunkReader::largest_frame(chunk_bytes)},
-                    traffic, &watch);
+  server::ReducerLane lane({world_size, chunk_bytes, frames * proto::ChunkReader::largest_frame(chunk_bytes)},
+                           traffic, &watch);
   std::vector<proto::ChunkReader> workers;
   workers.reserve(world_size);
   for (size_t rank = 0; rank < world_size; ++rank) workers.emplace_back(world_size, chunk_bytes, 0);

@@ -9,7 +9,7 @@
 #include "common/net/stream.hpp"
 #include "proto/limits.hpp"
 #include "server/core/combine.hpp"
-#include "server/runtime/doorway.hpp"
+#include "server/runtime/acceptor.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/process.hpp"
 
@@ -97,11 +97,11 @@ TEST_CASE("one caller's network error does not get the next one turned away") {
   std::atomic<int> served = 0;
   std::atomic<int> turned_away = 0;
   server::EventLoop loop("test");
-  server::Doorway doorway(
-      loop, std::move(listener), 4, [&](net::Fd, server::Doorway::Pass&) { ++served; },
+  server::Acceptor acceptor(
+      loop, std::move(listener), 4, [&](net::Fd, server::Acceptor::PendingSlot&) { ++served; },
       [&](net::Fd) { ++turned_away; });
   next_accept_error = EHOSTUNREACH;
-  loop.spawn([&] { doorway.run(); });
+  loop.spawn([&] { acceptor.run(); });
   CHECK_NOTHROW(test::wait_until("the caller to be accepted", [&] { return served + turned_away > 0; }));
   loop.stop();
   CHECK(next_accept_error == 0);

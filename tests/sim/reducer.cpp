@@ -1,6 +1,6 @@
 #include "tests/sim/reducer.hpp"
 
-#include "server/core/lane_watch.hpp"
+#include "server/core/lane_stats.hpp"
 
 namespace allsum::sim {
 namespace {
@@ -24,18 +24,18 @@ Reducer::Reducer(Stage& stage, size_t index)
       control_(stage.clock, stage.some_lag(), [this] { run_control(); }),
       lane_thread_(stage.clock, index == stage.plan.slow_reducer ? kSlowLag : stage.some_lag(),
                    [this] { run_lanes(); }) {
-  registry_.emplace(static_cast<Host&>(*this), limits_);
+  registry_.emplace(static_cast<ControlIo&>(*this), limits_);
   stage.network.listen(index, [this](Socket socket) {
-    if (is_up() && drained_by_ == kNever) guests_.emplace_back(std::move(socket)).socket.hand_to(control_);
+    if (is_up() && drained_by_ == kNever) pending_.emplace_back(std::move(socket)).socket.hand_to(control_);
   });
 }
 
 void Reducer::kill(Duration outage) {
   registry_.reset();
   const bool abruptly = stage_.clock.random.one_in(2);
-  for (Guest& guest : guests_) guest.socket.close(abruptly);
+  for (PendingConnection& connection : pending_) connection.socket.close(abruptly);
   for (Lingering& each : lingering_) each.socket.close(abruptly);
-  guests_.clear();
+  pending_.clear();
   lingering_.clear();
   drained_by_ = kNever;
   starts_at_ = stage_.clock.now + outage;
@@ -56,17 +56,17 @@ void Reducer::freeze(Duration length) {
 }
 
 void Reducer::run_control() {
-  if (!is_up()) registry_.emplace(static_cast<Host&>(*this), limits_);
+  if (!is_up()) registry_.emplace(static_cast<ControlIo&>(*this), limits_);
   const Time real = stage_.clock.now;
   const Time now = awake_.at(real);
-  for (Guest& guest : guests_) serve(guest, now);
+  for (PendingConnection& connection : pending_) serve(connection, now);
   if (real >= tick_due_) {
     registry_->tick(now);
     tick_due_ = real + stage_.tick;
   }
-  guests_.remove_if([this](Guest& guest) {
-    if (guest.socket && !guest.dismissed && !guest.socket.failed()) return false;
-    registry_->on_closed(guest);
+  pending_.remove_if([this](PendingConnection& connection) {
+    if (connection.socket && !connection.dismissed && !connection.socket.failed()) return false;
+    registry_->on_closed(connection);
     return true;
   });
   lingering_.remove_if([real](Lingering& each) {
@@ -78,23 +78,23 @@ void Reducer::run_control() {
   if (registry_->jobs() > 0) control_.wake_at(tick_due_);
 }
 
-void Reducer::serve(Guest& guest, Time now) {
-  if (!guest.socket.is_greeted()) return;
-  if (!std::exchange(guest.answered, true)) guest.socket.greet();
-  if (guest.socket.is_damaged()) return discard_input(guest.socket);
-  while (!guest.dismissed) {
-    const std::optional<proto::Message> message = guest.socket.receive(guest.reader);
-    if (guest.socket.is_damaged()) {
-      guest.send(proto::Refusal{proto::Status::kRefused, std::string(proto::kHeaderBytes, '.'), true});
+void Reducer::serve(PendingConnection& connection, Time now) {
+  if (!connection.socket.is_greeted()) return;
+  if (!std::exchange(connection.answered, true)) connection.socket.greet();
+  if (connection.socket.is_damaged()) return discard_input(connection.socket);
+  while (!connection.dismissed) {
+    const std::optional<proto::Message> message = connection.socket.receive(connection.reader);
+    if (connection.socket.is_damaged()) {
+      connection.send(proto::Refusal{proto::Status::kRefused, std::string(proto::kHeaderBytes, '.'), true});
       return control_.wake();
     }
     if (!message) return;
     if (const auto* wish = std::get_if<proto::Attach>(&*message))
-      return attach(std::move(guest.socket), *wish);
-    if (std::exchange(guest.joined, true)) {
-      registry_->on_message(guest, *message, now);
+      return attach(std::move(connection.socket), *wish);
+    if (std::exchange(connection.joined, true)) {
+      registry_->on_message(connection, *message, now);
     } else {
-      registry_->on_join(guest, std::get<proto::Join>(*message), now);
+      registry_->on_join(connection, std::get<proto::Join>(*message), now);
     }
   }
 }
@@ -128,7 +128,7 @@ void Reducer::run_lanes() {
 }
 
 // True if there may be more to do that no socket will announce.
-bool Reducer::take_turn(server::Lane& lane, size_t rank, Socket& socket) {
+bool Reducer::take_turn(server::ReducerLane& lane, size_t rank, Socket& socket) {
   if (lane.room(rank).empty()) ++stage_.tally[kFullReducerBuffers];
   if (const size_t bytes = socket.read(lane.room(rank))) lane.received(rank, bytes);
   bool more = lane.advance();

@@ -10,7 +10,7 @@
 namespace allsum::sim {
 
 // A reducer's machine: the real Registry and Lanes, driven as server/runtime drives them.
-class Reducer final : server::Host {
+class Reducer final : server::ControlIo {
  public:
   Reducer(Stage& stage, size_t index);
   ~Reducer() override { registry_.reset(); }
@@ -23,8 +23,8 @@ class Reducer final : server::Host {
   bool is_up() const { return registry_.has_value(); }
 
  private:
-  struct Guest final : server::Peer {
-    explicit Guest(Socket accepted) : socket(std::move(accepted)) {}
+  struct PendingConnection final : server::Peer {
+    explicit PendingConnection(Socket accepted) : socket(std::move(accepted)) {}
     void send(const proto::Message& message) override { socket.send(message); }
     void hang_up() override { dismissed = true; }
     std::string address() const override { return "worker" + std::to_string(socket.connection().worker); }
@@ -40,7 +40,7 @@ class Reducer final : server::Host {
   struct Served {
     Served(const server::LaneShape& shape, server::Traffic& traffic)
         : lane(shape, traffic), sockets(shape.world_size) {}
-    server::Lane lane;
+    server::ReducerLane lane;
     std::vector<Socket> sockets;
   };
   struct Lingering {
@@ -49,11 +49,11 @@ class Reducer final : server::Host {
   };
 
   void run_control();
-  void serve(Guest& guest, Time now);
+  void serve(PendingConnection& connection, Time now);
   void attach(Socket socket, const proto::Attach& attach);
   void linger(Socket socket);
   void run_lanes();
-  bool take_turn(server::Lane& lane, size_t rank, Socket& socket);
+  bool take_turn(server::ReducerLane& lane, size_t rank, Socket& socket);
 
   uint64_t open_session(const server::Grant& grant) override;
   void retire_session(uint64_t session) override;
@@ -73,7 +73,7 @@ class Reducer final : server::Host {
   Time drained_by_ = kNever;
   Duration outage_after_drain_{};
   AwakeTime awake_;
-  std::list<Guest> guests_;
+  std::list<PendingConnection> pending_;
   std::list<Lingering> lingering_;
   std::map<uint64_t, std::list<Served>> sessions_;
   std::optional<server::Registry> registry_;

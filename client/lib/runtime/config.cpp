@@ -195,7 +195,7 @@ RuntimeSettings read_config(const allsum_options& options) {
   warn_of_unknown_variables();  // first, since the NCCL plugin gets it from a creation that fails
   RuntimeSettings result{.pool = read_pool(options),
                          .credentials = read_credentials(options),
-                         .shortcuts = net::shortcuts_from_environment(),
+                         .socket_tuning = net::socket_tuning_from_environment(),
                          .logs_info = read_logs_info()};
   CoreSettings& settings = result.settings;
   for (const config::Endpoint& endpoint : result.pool) settings.reducers.push_back(to_string(endpoint));

@@ -7,7 +7,7 @@
 #include "client/lib/core/settings.hpp"
 #include "common/config/endpoint.hpp"
 #include "common/net/handshake.hpp"
-#include "common/net/shortcuts.hpp"
+#include "common/net/socket_tuning.hpp"
 
 namespace allsum::client {
 
@@ -15,7 +15,7 @@ struct RuntimeSettings {
   CoreSettings settings;
   std::vector<config::Endpoint> pool;
   net::Credentials credentials;
-  net::Shortcuts shortcuts;
+  net::SocketTuning socket_tuning;
   bool logs_info = false;
 };
 

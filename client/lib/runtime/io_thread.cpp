@@ -26,14 +26,14 @@ IoThread::IoThread(size_t index, const RuntimeSettings& config, CallQueue& call_
                    std::function<void()> on_loss)
     : index_(index),
       settings_(config.settings),
-      zero_copy_bytes_(config.shortcuts.zero_copy_bytes),
+      zero_copy_bytes_(config.socket_tuning.zero_copy_bytes),
       call_queue_(call_queue),
       counters_(counters),
       on_loss_(std::move(on_loss)),
       epoll_(epoll_create1(EPOLL_CLOEXEC)) {
   // Edge-triggered, so each ring is one event and the doorbell never has to be cleared.
   watch(epoll_, doorbell_.fd(), EPOLLIN, kDoorbell);
-  net::poll_before_sleeping(epoll_, config.shortcuts.busy_poll_microseconds);
+  net::poll_before_sleeping(epoll_, config.socket_tuning.busy_poll_microseconds);
   thread_ = net::start_thread("allsum-io", [this] { run(); });
 }
 

@@ -15,10 +15,10 @@ namespace allsum::nccl {
 
 Receiver::Receiver(std::vector<net::Fd> sockets, const NetSettings& settings)
     : Connection(std::move(sockets), settings), lanes_(lanes()) {
-  if (settings.shortcuts.busy_poll_microseconds == 0) return;
+  if (settings.socket_tuning.busy_poll_microseconds == 0) return;
   // Only the control socket: NCCL's thread spins on it anyway, and with this each read also polls the card.
   busy_polling_ =
-      net::set_option(control(), SOL_SOCKET, SO_BUSY_POLL, settings.shortcuts.busy_poll_microseconds);
+      net::set_option(control(), SOL_SOCKET, SO_BUSY_POLL, settings.socket_tuning.busy_poll_microseconds);
   if (!busy_polling_) notice_refusal("SO_BUSY_POLL", errno, "small messages wait for the card's interrupt");
 }
 

@@ -48,7 +48,7 @@ Sender::Sender(std::vector<net::Fd> sockets, const NetSettings& settings)
     if (settings.balance && !net::set_option(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, kRoundBytes)) {
       notice_refusal("TCP_NOTSENT_LOWAT", errno, "a flow that slows down is noticed later");
     }
-    lanes_.push_back({SendLane(socket, settings.shortcuts.zero_copy_bytes)});
+    lanes_.push_back({SendLane(socket, settings.socket_tuning.zero_copy_bytes)});
     ports += cat(lane == 0 ? "" : ",", net::to_endpoint(net::local_address(socket)).port);
   }
   log_info(cat("sending to ", peer(), ": data_ports=", ports));

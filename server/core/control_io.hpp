@@ -26,9 +26,9 @@ class Peer {
 
 enum class Level { kDebug, kInfo, kWarning, kError };
 
-class Host {
+class ControlIo {
  public:
-  virtual ~Host() = default;
+  virtual ~ControlIo() = default;
   // Makes a job's lanes for one view, and returns the id, never 0, by which workers attach to them.
   virtual uint64_t open_session(const Grant& grant) = 0;
   // Frees the lanes but leaves their connections for the workers to close: a worker that saw them end before

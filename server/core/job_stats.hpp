@@ -12,9 +12,9 @@ namespace allsum::server {
 // What a job's lanes have seen, for people: who is waited for, and who sent NaN or Inf. No result depends on
 // it. Any thread may call it. Lanes come here only with news, so a chunk that is on time and finite takes no
 // lock.
-class Insight {
+class JobStats {
  public:
-  explicit Insight(size_t world_size) : waited_(world_size) {}
+  explicit JobStats(size_t world_size) : waited_(world_size) {}
 
   size_t world_size() const { return waited_.size(); }
 

@@ -1,4 +1,4 @@
-#include "server/core/insight.hpp"
+#include "server/core/job_stats.hpp"
 
 #include <algorithm>
 
@@ -16,7 +16,7 @@ constexpr Duration kLongWait = 50ms;
 
 }  // namespace
 
-void Insight::note_wait(size_t rank, Time from, Time until) {
+void JobStats::note_wait(size_t rank, Time from, Time until) {
   const std::lock_guard lock(mutex_);
   if (until <= counted_until_) return;
   from = std::max(from, counted_until_);
@@ -27,7 +27,7 @@ void Insight::note_wait(size_t rank, Time from, Time until) {
   long_waits_.push_back({rank, from, until});
 }
 
-void Insight::note_non_finite(const proto::NonFiniteEvent& event) {
+void JobStats::note_non_finite(const proto::NonFiniteEvent& event) {
   const std::lock_guard lock(mutex_);
   // Lanes are not in step, so an earlier call may be reported later.
   proto::keep_earlier(first_, event);
@@ -35,7 +35,7 @@ void Insight::note_non_finite(const proto::NonFiniteEvent& event) {
   if (event.ranks.size() < waited_.size()) proto::keep_later(latest_, event);
 }
 
-uint64_t Insight::note_progress(uint64_t first_call, uint64_t last_call, uint64_t result_bytes) {
+uint64_t JobStats::note_progress(uint64_t first_call, uint64_t last_call, uint64_t result_bytes) {
   const std::lock_guard lock(mutex_);
   const auto calls = [this] { return first_call_ == 0 ? 0 : last_call_ - first_call_ + 1; };
   const uint64_t before = calls();
@@ -45,14 +45,14 @@ uint64_t Insight::note_progress(uint64_t first_call, uint64_t last_call, uint64_
   return calls() - before;
 }
 
-void Insight::age(Time now) {
+void JobStats::age(Time now) {
   const std::lock_guard lock(mutex_);
   if (!marks_.empty() && now - marks_.back().time < kMarkInterval) return;
   marks_.push_back({now, waited_});
   if (marks_.size() > kMarks) marks_.pop_front();
 }
 
-proto::Snapshot::Job Insight::read(Time now) const {
+proto::Snapshot::Job JobStats::read(Time now) const {
   const std::lock_guard lock(mutex_);
   const Mark mark = marks_.empty() ? Mark{now, waited_} : marks_.front();
   proto::Snapshot::Job job{{.calls = last_call_,

@@ -7,13 +7,13 @@
 
 namespace allsum::net {
 
-struct Shortcuts {
+struct SocketTuning {
   size_t zero_copy_bytes = 32 << 10;  // the smallest send that is worth pinning; 0 is off
   int busy_poll_microseconds = 50;
 };
 
 // Throws std::invalid_argument, naming the variable.
-Shortcuts shortcuts_from_environment();
+SocketTuning socket_tuning_from_environment();
 
 // Lets epoll_wait poll the card's queue for that long before it sleeps. Sockets with no card behind them cost
 // nothing. False before Linux 6.9, where only the net.core.busy_poll setting does this.

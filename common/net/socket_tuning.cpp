@@ -1,4 +1,4 @@
-#include "common/net/shortcuts.hpp"
+#include "common/net/socket_tuning.hpp"
 
 #include <sys/ioctl.h>
 
@@ -9,15 +9,15 @@
 
 namespace allsum::net {
 
-Shortcuts shortcuts_from_environment() {
-  Shortcuts shortcuts;
+SocketTuning socket_tuning_from_environment() {
+  SocketTuning socket_tuning;
   if (const auto text = config::variable("ALLSUM_NET_ZERO_COPY_BYTES"))
-    shortcuts.zero_copy_bytes = config::parse_bytes("ALLSUM_NET_ZERO_COPY_BYTES", *text);
+    socket_tuning.zero_copy_bytes = config::parse_bytes("ALLSUM_NET_ZERO_COPY_BYTES", *text);
   if (const auto text = config::variable("ALLSUM_NET_BUSY_POLL")) {
-    shortcuts.busy_poll_microseconds =
+    socket_tuning.busy_poll_microseconds =
         static_cast<int>(config::parse_integer("ALLSUM_NET_BUSY_POLL", *text, 0, 1'000'000));
   }
-  return shortcuts;
+  return socket_tuning;
 }
 
 bool poll_before_sleeping(const Fd& epoll, int microseconds) {

@@ -12,23 +12,23 @@ namespace allsum::server {
 // Accepts connections and gives each a fiber. It holds a bounded number that belong to no job, so strangers
 // can neither exhaust the reducer nor keep workers out: when it is full, the one that has dawdled longest is
 // closed. It belongs to its loop's thread.
-class Doorway {
+class Acceptor {
  public:
   // A connection's place in the doorway, held until its fiber ends or it is known to belong to a job.
-  class Pass;
-  using Serve = std::function<void(net::Fd socket, Pass& pass)>;
+  class PendingSlot;
+  using Serve = std::function<void(net::Fd socket, PendingSlot& slot)>;
 
   // `turn_away` gets connections that come when the process has no descriptor left to keep them. It must not
   // wait.
-  Doorway(EventLoop& loop, net::Fd listener, size_t capacity, Serve serve,
-          std::function<void(net::Fd)> turn_away);
+  Acceptor(EventLoop& loop, net::Fd listener, size_t capacity, Serve serve,
+           std::function<void(net::Fd)> turn_away);
 
   // The accepting fiber; it ends after close().
   void run();
   void close();
 
  private:
-  struct Guest {
+  struct PendingConnection {
     int socket;
     Time since;
     bool dawdles = false;  // it has been heard since its fair chance ended, and had nothing whole to say
@@ -43,17 +43,18 @@ class Doorway {
   size_t capacity_;
   Serve serve_;
   std::function<void(net::Fd)> turn_away_;
-  std::list<Guest> guests_;
-  Waiter* acceptor_ = nullptr;
+  std::list<PendingConnection> pending_;
+  Waiter* accepting_ = nullptr;
   bool closed_ = false;
 };
 
-class Doorway::Pass {
+class Acceptor::PendingSlot {
  public:
-  Pass(Doorway& doorway, std::list<Guest>::iterator guest) : doorway_(&doorway), guest_(guest) {}
-  Pass(const Pass&) = delete;
-  Pass& operator=(const Pass&) = delete;
-  ~Pass() { give_up(); }
+  PendingSlot(Acceptor& acceptor, std::list<PendingConnection>::iterator connection)
+      : acceptor_(&acceptor), connection_(connection) {}
+  PendingSlot(const PendingSlot&) = delete;
+  PendingSlot& operator=(const PendingSlot&) = delete;
+  ~PendingSlot() { give_up(); }
 
   // The reducer has had its turn, so from now on it is the guest that keeps it waiting.
   void renew();
@@ -62,8 +63,8 @@ class Doorway::Pass {
   void give_up();
 
  private:
-  Doorway* doorway_;
-  std::list<Guest>::iterator guest_;
+  Acceptor* acceptor_;
+  std::list<PendingConnection>::iterator connection_;
 };
 
 }  // namespace allsum::server

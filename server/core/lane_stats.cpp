@@ -1,4 +1,4 @@
-#include "server/core/lane_watch.hpp"
+#include "server/core/lane_stats.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -23,28 +23,28 @@ proto::Ranks incomplete_ranks(std::span<const ChunkReader> parts) {
   return ranks;
 }
 
-LaneWatch::LaneWatch(std::shared_ptr<Insight> insight, std::atomic<uint64_t>& calls, Clock clock)
-    : insight_(std::move(insight)), calls_(calls), clock_(clock), world_size_(insight_->world_size()) {}
+LaneStats::LaneStats(std::shared_ptr<JobStats> job_stats, std::atomic<uint64_t>& calls, Clock clock)
+    : job_stats_(std::move(job_stats)), calls_(calls), clock_(clock), world_size_(job_stats_->world_size()) {}
 
 // A wait runs from when half the ranks are here, so that one early rank does not make another look late.
-void LaneWatch::delivered(size_t rank, size_t missing) {
+void LaneStats::delivered(size_t rank, size_t missing) {
   if (missing > 0) return start_clocks(missing);
   if (!half_arrived_) return;
   if (const Time now = clock_(); now - *half_arrived_ >= kLeastWait)
-    insight_->note_wait(rank, *half_arrived_, now);
+    job_stats_->note_wait(rank, *half_arrived_, now);
 }
 
-void LaneWatch::moved_on(size_t missing) {
+void LaneStats::moved_on(size_t missing) {
   first_arrived_ = half_arrived_ = std::nullopt;
   if (missing > 0 && missing < world_size_) start_clocks(missing);
 }
 
-void LaneWatch::start_clocks(size_t missing) {
+void LaneStats::start_clocks(size_t missing) {
   if (!half_arrived_ && 2 * missing <= world_size_) half_arrived_ = clock_();
   if (!first_arrived_) first_arrived_ = half_arrived_ ? *half_arrived_ : clock_();
 }
 
-void LaneWatch::summed(std::span<const ChunkReader> parts, const proto::ChunkHeader& result,
+void LaneStats::summed(std::span<const ChunkReader> parts, const proto::ChunkHeader& result,
                        const std::byte* payload) {
   const proto::Call& call = result.call;
   if (first_call_ == 0) first_call_ = call.number;
@@ -60,19 +60,19 @@ void LaneWatch::summed(std::span<const ChunkReader> parts, const proto::ChunkHea
     if (has_non_finite(call.wire, {part.payload(), payload_bytes(part.header())}))
       event.ranks.push_back(static_cast<uint16_t>(rank));
   }
-  insight_->note_non_finite(event);
+  job_stats_->note_non_finite(event);
 }
 
-void LaneWatch::publish() {
+void LaneStats::publish() {
   if (first_call_ != 0)
-    calls_ += insight_->note_progress(first_call_, last_call_, std::exchange(result_bytes_, 0));
+    calls_ += job_stats_->note_progress(first_call_, last_call_, std::exchange(result_bytes_, 0));
 }
 
-std::optional<OpenChunk> LaneWatch::open_chunk(std::span<const ChunkReader> parts) const {
+std::optional<OpenChunk> LaneStats::open_chunk(std::span<const ChunkReader> parts) const {
   const auto ready = std::ranges::find(parts, ChunkReader::State::kReady, &ChunkReader::state);
   // A fault's header has not been checked, since only reducers send those.
   if (!first_arrived_ || ready == parts.end() || ends_lane(ready->header())) return std::nullopt;
-  OpenChunk chunk{insight_, ready->header(), clock_() - *first_arrived_, incomplete_ranks(parts)};
+  OpenChunk chunk{job_stats_, ready->header(), clock_() - *first_arrived_, incomplete_ranks(parts)};
   if (chunk.awaited.empty()) return std::nullopt;
   return chunk;
 }

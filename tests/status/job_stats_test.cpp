@@ -5,7 +5,7 @@
 
 #include "server/core/job.hpp"
 #include "server/core/lane.hpp"
-#include "server/core/lane_watch.hpp"
+#include "server/core/lane_stats.hpp"
 #include "server/core/non_finite.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/reference.hpp"
@@ -21,9 +21,9 @@ constexpr size_t kRanks = 4;
 constexpr float kInf = std::numeric_limits<float>::infinity();
 Time test_time{};
 
-struct WatchedLane {
-  explicit WatchedLane(std::shared_ptr<Insight> job = std::make_shared<Insight>(kRanks))
-      : insight(std::move(job)), watch(insight, traffic.calls, [] { return test_time; }) {
+struct LaneWithStats {
+  explicit LaneWithStats(std::shared_ptr<JobStats> job = std::make_shared<JobStats>(kRanks))
+      : job_stats(std::move(job)), watch(job_stats, traffic.calls, [] { return test_time; }) {
     for (size_t rank = 0; rank < kRanks; ++rank) lane.drop(rank);
   }
 
@@ -43,12 +43,12 @@ struct WatchedLane {
   void send_all(uint64_t call, const std::array<float, kRanks>& values) {
     for (size_t rank = 0; rank < kRanks; ++rank) send(rank, call, values[rank]);
   }
-  proto::Snapshot::Job read() const { return insight->read(test_time); }
+  proto::Snapshot::Job read() const { return job_stats->read(test_time); }
 
-  std::shared_ptr<Insight> insight;
+  std::shared_ptr<JobStats> job_stats;
   Traffic traffic;
-  LaneWatch watch;
-  Lane lane{{kRanks, 64, 4096}, traffic, &watch};
+  LaneStats watch;
+  ReducerLane lane{{kRanks, 64, 4096}, traffic, &watch};
 };
 
 TEST_CASE("one NaN or Inf is found at any place, for every bit pattern of the narrow types") {
@@ -76,9 +76,9 @@ TEST_CASE("one NaN or Inf is found at any place, for every bit pattern of the na
 }
 
 TEST_CASE("a wait goes to the last rank, from when half had arrived, and counts once for all lanes") {
-  WatchedLane one;
-  WatchedLane other(one.insight);
-  one.insight->age(test_time);
+  LaneWithStats one;
+  LaneWithStats other(one.job_stats);
+  one.job_stats->age(test_time);
   const auto both_get = [&](size_t rank, Duration later) {
     test_time += later;
     one.send(rank, 1);
@@ -104,7 +104,7 @@ TEST_CASE("a wait goes to the last rank, from when half had arrived, and counts 
   REQUIRE(waits.size() == 1);
   CHECK((waits[0].ended_ms_ago == 1000 && waits[0].ms == 3000));
 
-  for (int second = 0; second < 45; ++second) one.insight->age(test_time += 1s);
+  for (int second = 0; second < 45; ++second) one.job_stats->age(test_time += 1s);
   CHECK(one.read().ranks[2].recently_waited_us == 0);
   CHECK(one.read().ranks[2].long_waits.empty());
   CHECK(one.read().ranks[2].waited_us == 3e6);
@@ -116,7 +116,7 @@ TEST_CASE("a wait goes to the last rank, from when half had arrived, and counts 
 }
 
 TEST_CASE("ranks that have run ahead wait from when their chunk comes to the front") {
-  WatchedLane lane;
+  LaneWithStats lane;
   for (const uint64_t call : {1, 2}) {
     for (const size_t rank : {0, 2, 3}) lane.send(rank, call);
   }
@@ -128,7 +128,7 @@ TEST_CASE("ranks that have run ahead wait from when their chunk comes to the fro
 }
 
 TEST_CASE("losing a reducer counts as a failover, and new shares do not") {
-  struct World : Host, Peer {
+  struct World : ControlIo, Peer {
     uint64_t sessions = 0;
     uint64_t open_session(const Grant&) override { return ++sessions; }
     void retire_session(uint64_t) override {}
@@ -143,7 +143,7 @@ TEST_CASE("losing a reducer counts as a failover, and new shares do not") {
   } world;
   const proto::Join join{.rank_incarnation = 1, .world_size = 1, .pool_size = 2};
   Job job(world, join, {});
-  job.seat(world, join, test_time);
+  job.add_member(world, join, test_time);
   const auto enter = [&job](const proto::View& view) {
     job.on_message(0, proto::ViewAck{.view = view}, test_time);
   };
@@ -155,12 +155,12 @@ TEST_CASE("losing a reducer counts as a failover, and new shares do not") {
 }
 
 TEST_CASE("the first NaN or Inf is traced to its ranks") {
-  WatchedLane lane;
+  LaneWithStats lane;
   lane.send_all(1, {1, 2, 3, 4});
   CHECK(lane.read().state.first_non_finite.call == 0);
 
   SECTION("whichever lane reports first, and not forgotten when all ranks follow") {
-    WatchedLane slower(lane.insight);
+    LaneWithStats slower(lane.job_stats);
     lane.send_all(5, {1, 2, NAN, 4});
     lane.send_all(6, {NAN, NAN, NAN, NAN});
     slower.send_all(3, {1, -kInf, 3, 4});

@@ -6,13 +6,13 @@
 #include <span>
 
 #include "proto/chunk_reader.hpp"
-#include "server/core/insight.hpp"
+#include "server/core/job_stats.hpp"
 
 namespace allsum::server {
 
 // A chunk that some ranks have delivered and others have not.
 struct OpenChunk {
-  std::shared_ptr<const Insight> job;
+  std::shared_ptr<const JobStats> job;
   proto::ChunkHeader header;
   Duration age;
   proto::Ranks awaited;
@@ -21,14 +21,14 @@ struct OpenChunk {
 // The ranks whose next frame is not wholly here.
 proto::Ranks incomplete_ranks(std::span<const proto::ChunkReader> parts);
 
-// Looks over one lane's shoulder, and tells the job's Insight. A chunk costs it at most three readings of the
-// clock and one pass over the sum, whatever the number of ranks. It belongs to the lane's thread.
-class LaneWatch {
+// Looks over one lane's shoulder, and tells the job's JobStats. A chunk costs it at most three readings of
+// the clock and one pass over the sum, whatever the number of ranks. It belongs to the lane's thread.
+class LaneStats {
  public:
   using Clock = Time (*)();
 
   // `calls` is the reducer's count of them.
-  LaneWatch(std::shared_ptr<Insight> insight, std::atomic<uint64_t>& calls, Clock clock);
+  LaneStats(std::shared_ptr<JobStats> job_stats, std::atomic<uint64_t>& calls, Clock clock);
 
   // ---- For the lane. `missing` counts the ranks whose next chunk is not wholly here. ----
 
@@ -47,7 +47,7 @@ class LaneWatch {
  private:
   void start_clocks(size_t missing);
 
-  std::shared_ptr<Insight> insight_;
+  std::shared_ptr<JobStats> job_stats_;
   std::atomic<uint64_t>& calls_;
   Clock clock_;
   size_t world_size_;
