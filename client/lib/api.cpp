@@ -87,7 +87,7 @@ allsum_status post(allsum_comm* comm, const client::CallArguments& request, alls
 allsum_status outcome(allsum_comm* comm, allsum_ticket ticket, std::optional<allsum::Duration> limit) {
   return guarded([&] {
     require_usable(comm);
-    client::Ledger& call_queue = comm->call_queue();
+    client::CallQueue& call_queue = comm->call_queue();
     require(ticket != 0 && ticket <= call_queue.posted_calls(),
             "the ticket is not one of this communicator's");
     const proto::Status status =

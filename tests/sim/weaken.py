@@ -95,7 +95,7 @@ WEAKENINGS = {
     ),
     "a stopped rank's host is not asked": (
         "server/core/job.cpp",
-        ("if (seat.peer->host_answers()) seat.host_heard = now;", ""),
+        ("if (member.peer->host_answers()) member.host_heard = now;", ""),
     ),
     "a silent reducer's connection is closed": (
         "client/lib/core/membership.cpp",
