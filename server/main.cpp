@@ -54,11 +54,11 @@ void declare(CLI::App& app, Flags& flags) {
   app.set_version_flag("--version", "allsum-server " ALLSUM_VERSION);
 }
 
-Level parse_level(const std::string& text) {
+LogLevel parse_level(const std::string& text) {
   constexpr std::array kNames = {"debug", "info", "warning", "error"};
   const auto* name = std::find(kNames.begin(), kNames.end(), config::lower_case(text));
   if (name == kNames.end()) config::reject("--log-level", text, "debug, info, warning or error");
-  return static_cast<Level>(name - kNames.begin());
+  return static_cast<LogLevel>(name - kNames.begin());
 }
 
 bool wants_json(const std::string& format) {
@@ -88,7 +88,7 @@ ReducerSettings settings_of(const Flags& flags, const std::optional<config::Clus
                           flags.require_encryption};
   if (cluster && settings.credentials.token.empty() && !flags.no_auth) {
     settings.credentials.token = derived_token(*cluster);
-    log(Level::kInfo,
+    log(LogLevel::kInfo,
         cat("no token was given, so it is derived from ", cluster->source, " and the job's id"));
   }
   if (flags.require_encryption && settings.credentials.token.empty()) {
@@ -148,7 +148,7 @@ void serve(const Flags& flags, const sigset_t& stop_signals) {
 
   int signal = 0;
   sigwait(&stop_signals, &signal);
-  log(Level::kInfo, "handing over and shutting down");
+  log(LogLevel::kInfo, "handing over and shutting down");
   reducer.drain(kHandOverLimit);
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 
+#include "common/base/log_level.hpp"
 #include "proto/messages.hpp"
 #include "server/core/budget.hpp"
 
@@ -24,8 +25,6 @@ class Peer {
   virtual bool host_answers() const = 0;
 };
 
-enum class Level { kDebug, kInfo, kWarning, kError };
-
 class ControlIo {
  public:
   virtual ~ControlIo() = default;
@@ -38,7 +37,7 @@ class ControlIo {
   virtual uint32_t attached(uint64_t session) const = 0;
   // The ranks from which its lane lacks `chunk`, if another rank's has come. The answer may be one call old.
   virtual proto::Ranks awaited(uint64_t session, uint64_t chunk) = 0;
-  virtual void log(Level level, const std::string& line) = 0;
+  virtual void log(LogLevel level, const std::string& line) = 0;
 };
 
 }  // namespace allsum::server

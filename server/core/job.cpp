@@ -80,7 +80,7 @@ void Job::add_member(Peer& peer, const proto::Join& join, Time now) {
             .host_silence = std::chrono::milliseconds(join.host_silence_ms),
             .heard = now,
             .host_heard = now};
-  log(Level::kInfo, join.rank, "joined");
+  log(LogLevel::kInfo, join.rank, "joined");
   if (first_leave_) peer.send(*first_leave_);
   report_soon();
 }
@@ -88,7 +88,7 @@ void Job::add_member(Peer& peer, const proto::Join& join, Time now) {
 void Job::remove_member(size_t rank) {
   Member& member = members_[rank];
   if (member.presence != Presence::kLeft) {
-    if (!member.hung_up && !first_leave_) log(Level::kWarning, rank, "lost its connection");
+    if (!member.hung_up && !first_leave_) log(LogLevel::kWarning, rank, "lost its connection");
     member.presence = member.peer->host_answers() ? Presence::kClosed : Presence::kUnreachable;
   }
   member.peer = nullptr;
@@ -150,12 +150,12 @@ void Job::on_heartbeat(Member& member, const proto::Heartbeat& heartbeat, Time n
 
 void Job::on_leave(size_t rank, const proto::Leave& leave) {
   if (leave.status == proto::Status::kInProgress) {
-    log(Level::kInfo, rank, "hung up on this reducer: " + printable(leave.reason));
+    log(LogLevel::kInfo, rank, "hung up on this reducer: " + printable(leave.reason));
     members_[rank].hung_up = true;
     return;
   }
   const bool failed = leave.status != proto::Status::kOk;
-  log(failed && !first_leave_ ? Level::kWarning : Level::kInfo, rank,
+  log(failed && !first_leave_ ? LogLevel::kWarning : LogLevel::kInfo, rank,
       failed ? "left: " + printable(leave.reason) : "left");
   members_[rank].presence = Presence::kLeft;
   if (first_leave_) return;
@@ -214,7 +214,7 @@ void Job::check_silence(size_t rank, Time now) {
   const bool is_reachable = now - member.host_heard <= member.silence;
   const Presence presence = is_reachable ? Presence::kSilent : Presence::kUnreachable;
   if (std::exchange(member.presence, presence) == presence) return;
-  log(Level::kWarning, rank,
+  log(LogLevel::kWarning, rank,
       cat("has been silent for ", format_seconds(member.silence),
           is_reachable ? ", though its host answers" : ", and so has its host"));
   report_soon();
@@ -319,7 +319,7 @@ proto::Ranks Job::stalled_ranks(Time now) const {
   return ranks;
 }
 
-void Job::log(Level level, size_t rank, const std::string& event) {
+void Job::log(LogLevel level, size_t rank, const std::string& event) {
   io_.log(level, cat("job ", quote(terms_.job), ": rank ", rank, " of ", members_.size(), " at ",
                      members_[rank].peer->address(), " ", event));
 }

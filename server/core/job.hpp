@@ -80,7 +80,7 @@ class Job {
   void send_due_reports(Time now);
   proto::Report report(Time now) const;
   proto::Ranks stalled_ranks(Time now) const;
-  void log(Level level, size_t rank, const std::string& event);
+  void log(LogLevel level, size_t rank, const std::string& event);
 
   ControlIo& io_;
   proto::Join terms_;

@@ -45,7 +45,7 @@ void Registry::on_join(Peer& peer, const proto::Join& join, Time now) {
   if (const std::string problem = problem_with(join); !problem.empty())
     return refuse(peer, Status::kRefused, problem);
   // The ranks of a job that runs without this reducer ask again every few seconds.
-  const Level level = join.job_incarnation == 0 ? Level::kWarning : Level::kDebug;
+  const LogLevel level = join.job_incarnation == 0 ? LogLevel::kWarning : LogLevel::kDebug;
   auto entry = find(join);
   if (entry == entries_.end()) {
     if (const auto ending = std::ranges::find(endings_, join.job_incarnation, &Ending::job_incarnation);
@@ -174,7 +174,7 @@ void Registry::drain() {
   }
 }
 
-void Registry::refuse(Peer& peer, Status status, const std::string& reason, Level level) {
+void Registry::refuse(Peer& peer, Status status, const std::string& reason, LogLevel level) {
   ++refusals_;
   io_.log(level, cat("refused ", peer.address(), ": ", reason));
   peer.send(proto::Refusal{status, reason});

@@ -28,7 +28,8 @@ class Registry {
 
   // Tells every worker, now and later, to go on without this reducer.
   void drain();
-  void refuse(Peer& peer, proto::Status status, const std::string& reason, Level level = Level::kWarning);
+  void refuse(Peer& peer, proto::Status status, const std::string& reason,
+              LogLevel level = LogLevel::kWarning);
 
   bool draining() const { return draining_; }
   size_t jobs() const { return entries_.size(); }

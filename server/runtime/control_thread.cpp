@@ -199,14 +199,14 @@ void ControlThread::serve_rank(Connection& connection) {
   }
   const net::Stream& stream = connection.channel.stream();
   if (!stream.damaged()) return;
-  log(Level::kWarning, cat("worker ", connection.address(), ": ", stream.error()));
+  log(LogLevel::kWarning, cat("worker ", connection.address(), ": ", stream.error()));
   connection.report_damage();
   // The rank keeps its place meanwhile, or the others would be told that its process has ended.
   linger(stream.socket(), *connection.waiter);
 }
 
 void ControlThread::answer_status_request(Connection& connection) {
-  log(Level::kDebug, cat("status asked from ", connection.address()));
+  log(LogLevel::kDebug, cat("status asked from ", connection.address()));
   const proto::Snapshot state = snapshot();
   const Time deadline = net::now() + kHandshakeLimit;
   const auto send = [&](const proto::Message& message) {
@@ -238,9 +238,9 @@ void ControlThread::note_stranger(const std::string& address, const std::string&
     return;
   }
   log_allowance_ = std::max(log_allowance_, time) + 100ms;
-  log(Level::kWarning, cat("refused ", address, ": ", why));
+  log(LogLevel::kWarning, cat("refused ", address, ": ", why));
   if (const uint64_t skipped = std::exchange(unlogged_strangers_, 0))
-    log(Level::kWarning, cat(skipped, " refusals before that one were not logged"));
+    log(LogLevel::kWarning, cat(skipped, " refusals before that one were not logged"));
 }
 
 void ControlThread::keep_time() {
@@ -290,7 +290,7 @@ LaneThread& ControlThread::thread_of(const Session& session, size_t lane) {
   return *lane_threads_[(session.first_thread + lane) % lane_threads_.size()];
 }
 
-void ControlThread::log(Level level, const std::string& line) { server::log(level, line); }
+void ControlThread::log(LogLevel level, const std::string& line) { server::log(level, line); }
 
 proto::Snapshot ControlThread::snapshot() {
   const std::vector<OpenChunk> open_chunks = look_at_lanes(loop_, lane_threads_);

@@ -48,7 +48,7 @@ class ControlThread final : private ControlIo {
   void retire_session(uint64_t session) override;
   uint32_t attached(uint64_t session) const override;
   proto::Ranks awaited(uint64_t session, uint64_t chunk) override;
-  void log(Level level, const std::string& line) override;
+  void log(LogLevel level, const std::string& line) override;
   LaneThread& thread_of(const Session& session, size_t lane);
 
   void serve(net::Fd socket, Acceptor::PendingSlot& slot);

@@ -95,7 +95,7 @@ EventLoop::~EventLoop() { stop(); }  // NOLINT(bugprone-exception-escape): only 
 void EventLoop::spawn(std::function<void()> body) {
   asio::post(state_->io, [&state = *state_, body = std::move(body)]() mutable {
     const auto complain = [](const std::exception& error) {
-      log(Level::kError, cat("a fiber failed: ", error.what()));
+      log(LogLevel::kError, cat("a fiber failed: ", error.what()));
     };
     if (state.stopping) return;
     try {

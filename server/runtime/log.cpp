@@ -15,11 +15,11 @@
 namespace allsum::server {
 namespace {
 
-std::atomic<Level> least_level = Level::kInfo;
+std::atomic<LogLevel> least_level = LogLevel::kInfo;
 std::atomic<bool> writes_json = false;
 std::atomic<uint64_t> dropped_lines = 0;
 
-void write(Level level, const std::string& line) {
+void write(LogLevel level, const std::string& line) {
   if (writes_json) {
     constexpr std::array kSeverities = {"DEBUG", "INFO", "WARNING", "ERROR"};
     (void)std::fputs((config::json_log_line(kSeverities[static_cast<size_t>(level)], line) + "\n").c_str(),
@@ -38,7 +38,7 @@ void write(Level level, const std::string& line) {
 }
 
 // A collector that has stopped reading must not stop the heartbeats, so it gets one short wait and no more.
-void write_or_drop(Level level, const std::string& line) {
+void write_or_drop(LogLevel level, const std::string& line) {
   constexpr int kPatienceMs = 50;
   pollfd entry{STDERR_FILENO, POLLOUT, 0};
   if (poll(&entry, 1, dropped_lines == 0 ? kPatienceMs : 0) == 0) {
@@ -53,7 +53,7 @@ void write_or_drop(Level level, const std::string& line) {
 
 }  // namespace
 
-void set_log_level(Level least) { least_level = least; }
+void set_log_level(LogLevel least) { least_level = least; }
 
 void set_log_json(bool json) { writes_json = json; }
 
@@ -62,10 +62,10 @@ void log_last_words(const std::string& reason) {
   (void)std::fputs(((writes_json ? config::json_log_line("ERROR", line) : line) + "\n").c_str(), stderr);
 }
 
-void log(Level level, const std::string& line) {
+void log(LogLevel level, const std::string& line) {
   if (level >= least_level) write_or_drop(level, line);
 }
 
-void announce(const std::string& line) { write(Level::kInfo, line); }
+void announce(const std::string& line) { write(LogLevel::kInfo, line); }
 
 }  // namespace allsum::server

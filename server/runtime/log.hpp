@@ -7,10 +7,10 @@
 
 namespace allsum::server {
 
-void set_log_level(Level least);
+void set_log_level(LogLevel least);
 // One JSON object a line, as Cloud Logging reads them.
 void set_log_json(bool json);
-void log(Level level, const std::string& line);
+void log(LogLevel level, const std::string& line);
 // At any level: programs that start a reducer wait for these lines.
 void announce(const std::string& line);
 // Why the program cannot start, or go on.

@@ -26,7 +26,7 @@ struct LoneRank : client::ControlIo {
   void send(size_t /*reducer*/, const proto::Message& /*message*/) override {}
   void open_lanes(std::span<const client::LaneSpec> /*lanes*/) override {}
   void close_lanes() override {}
-  void log(client::Level /*level*/, const std::string& line) override { lines.push_back(line); }
+  void log(LogLevel /*level*/, const std::string& line) override { lines.push_back(line); }
 
   void run_until(Time end, const std::function<void()>& news) {
     for (; now < end; now += 100ms) {

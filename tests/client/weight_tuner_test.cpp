@@ -58,7 +58,7 @@ struct Pool {
   size_t far_away = SIZE_MAX;  // answers late, whatever its share
   std::vector<std::string> addresses{capacities.size()};
   std::string log;
-  WeightTuner tuner{addresses, [this](Level, const std::string& line) { log += line + "\n"; }};
+  WeightTuner tuner{addresses, [this](LogLevel, const std::string& line) { log += line + "\n"; }};
   std::mt19937 random{1};
   Time now{};
   int changes = 0;
@@ -117,7 +117,7 @@ TEST_CASE("a slow reducer is found on a link so fast that a whole call is in fli
   const CoreSettings settings{
       .world_size = 4, .reducers = {"r0", "r1", "r2", "r3", "r4"}, .chunk_bytes = 64 << 10, .window = 256};
   std::string log;
-  WeightTuner tuner(settings.reducers, [&](Level, const std::string& line) { log += line + "\n"; });
+  WeightTuner tuner(settings.reducers, [&](LogLevel, const std::string& line) { log += line + "\n"; });
   CallQueue call_queue(settings, {[](size_t) {}, [] {}});
   const std::vector<std::byte> buffer(call_bytes);
 

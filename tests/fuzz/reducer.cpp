@@ -112,7 +112,7 @@ class Control final : server::ControlIo {
     require(sessions_.contains(session), "only a session that is open is asked about");
     return {0};
   }
-  void log(server::Level /*level*/, const std::string& line) override { require_one_line(line); }
+  void log(LogLevel /*level*/, const std::string& line) override { require_one_line(line); }
 
   std::set<uint64_t> sessions_;
   uint64_t last_session_ = 0;

@@ -179,7 +179,7 @@ class Rank final : client::ControlIo {
     plans_.clear();
     lanes_.clear();
   }
-  void log(client::Level /*level*/, const std::string& line) override { require_one_line(line); }
+  void log(LogLevel /*level*/, const std::string& line) override { require_one_line(line); }
 
   client::CoreSettings settings_;
   client::Counters counters_{kPoolSize};

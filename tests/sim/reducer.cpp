@@ -175,7 +175,7 @@ proto::Ranks Reducer::awaited(uint64_t session, uint64_t chunk) {
   return {};
 }
 
-void Reducer::log(server::Level /*level*/, const std::string& line) {
+void Reducer::log(LogLevel /*level*/, const std::string& line) {
   stage_.trace("reducer ", index_, ": ", line);
 }
 

@@ -59,7 +59,7 @@ class Reducer final : server::ControlIo {
   void retire_session(uint64_t session) override;
   uint32_t attached(uint64_t session) const override;
   proto::Ranks awaited(uint64_t session, uint64_t chunk) override;
-  void log(server::Level level, const std::string& line) override;
+  void log(LogLevel level, const std::string& line) override;
 
   Stage& stage_;
   size_t index_;

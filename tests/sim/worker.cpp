@@ -240,8 +240,8 @@ void Worker::close_lanes() {
   if (is_recovering()) stage_.on_moment(Moment::kRecovery);
 }
 
-void Worker::log(client::Level level, const std::string& line) {
-  if (level == client::Level::kWarning) outcome_.warnings.push_back(line);
+void Worker::log(LogLevel level, const std::string& line) {
+  if (level == LogLevel::kWarning) outcome_.warnings.push_back(line);
   if (line.find("checksum") != std::string::npos) ++stage_.tally[kBadChecksums];
   if (line.find("seems to be stopped") != std::string::npos) ++stage_.tally[kStoppedRanks];
   if (line.find("host is down") != std::string::npos) ++stage_.tally[kSilentHosts];

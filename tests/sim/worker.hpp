@@ -76,7 +76,7 @@ class Worker final : client::ControlIo {
   void send(size_t reducer, const proto::Message& message) override;
   void open_lanes(std::span<const client::LaneSpec> lanes) override;
   void close_lanes() override;
-  void log(client::Level level, const std::string& line) override;
+  void log(LogLevel level, const std::string& line) override;
 
   Stage& stage_;
   size_t index_;

@@ -134,7 +134,7 @@ TEST_CASE("losing a reducer counts as a failover, and new shares do not") {
     void retire_session(uint64_t) override {}
     uint32_t attached(uint64_t) const override { return 0; }
     proto::Ranks awaited(uint64_t, uint64_t) override { return {}; }
-    void log(Level, const std::string&) override {}
+    void log(LogLevel, const std::string&) override {}
     void send(const proto::Message&) override {}
     void hang_up() override {}
     std::string address() const override { return {}; }

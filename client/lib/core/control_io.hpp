@@ -4,11 +4,10 @@
 #include <span>
 #include <string>
 
+#include "common/base/log_level.hpp"
 #include "proto/messages.hpp"
 
 namespace allsum::client {
-
-enum class Level { kWarning, kInfo };
 
 struct LaneSpec {
   size_t reducer;
@@ -39,7 +38,7 @@ class ControlIo {
   // failure would be summed for the other ranks, so this waits until they have gone.
   virtual void await_buffers() {}
 
-  virtual void log(Level level, const std::string& line) = 0;
+  virtual void log(LogLevel level, const std::string& line) = 0;
 };
 
 }  // namespace allsum::client

@@ -59,7 +59,8 @@ Membership::Membership(const CoreSettings& settings, CallQueue& call_queue, Coun
       io_(io),
       peers_(settings.reducers.size()),
       failure_detector_(settings, peers_, now),
-      weight_tuner_(settings.reducers, [&io](Level level, const std::string& line) { io.log(level, line); }),
+      weight_tuner_(settings.reducers,
+                    [&io](LogLevel level, const std::string& line) { io.log(level, line); }),
       view_(peers_.size()),
       now_(now) {}
 
@@ -79,7 +80,7 @@ void Membership::tick() {
     return end(closed, Status::kOk, news);
   }
   if (failure) return fail(*failure);
-  if (const auto warning = failure_detector_.take_warning(now_)) io_.log(Level::kWarning, *warning);
+  if (const auto warning = failure_detector_.take_warning(now_)) io_.log(LogLevel::kWarning, *warning);
 
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) tend(reducer);
   if (failure_detector_.is_stalled(now_)) on_stall(schedule_.reducer_of(progress.first_unanswered));
@@ -194,7 +195,7 @@ void Membership::on_verdict(size_t reducer, const Failure& why, Parting parting)
   const std::string reason = is_ours ? why.text : "refused the job: " + why.text;
   ReducerPeer& peer = peers_[reducer];
   if (!view_.uses(reducer) && reason != peer.trouble)
-    io_.log(Level::kWarning, cat("reducer ", settings_.reducers[reducer], " stays out of use: ", reason));
+    io_.log(LogLevel::kWarning, cat("reducer ", settings_.reducers[reducer], " stays out of use: ", reason));
   drop_connection(reducer, reason, parting);
   peer.has_refused = true;
   peer.dial_at = now_ + std::min(kRedialAfterRefusal, settings_.silence);
@@ -209,14 +210,14 @@ bool Membership::tolerate_damage(size_t reducer, const std::string& what) {
   if (peer.bad_checksums == kMostBadChecksums) return false;
   ++peer.bad_checksums;
   if (peer.state == ReducerPeer::State::kUp || what != peer.trouble)
-    io_.log(Level::kWarning, cat("reducer ", settings_.reducers[reducer], ": ", what, "; trying again"));
+    io_.log(LogLevel::kWarning, cat("reducer ", settings_.reducers[reducer], ": ", what, "; trying again"));
   return true;
 }
 
 void Membership::disconnect(size_t reducer, const std::string& why, Parting parting) {
   const bool was_up = peers_[reducer].state == ReducerPeer::State::kUp;
   drop_connection(reducer, why, parting);
-  if (std::exchange(peers_[reducer].is_out_quietly, false)) log_out_of_use(reducer, Level::kWarning);
+  if (std::exchange(peers_[reducer].is_out_quietly, false)) log_out_of_use(reducer, LogLevel::kWarning);
   if (was_up || started_) take_out(reducer, why);
 }
 
@@ -283,7 +284,7 @@ void Membership::note_turn(size_t reducer) {
     ++counters_.rejoins;
     peer.is_out_quietly = false;
     peer.trouble = kLostElsewhere;
-    return io_.log(Level::kInfo, cat("reducer ", settings_.reducers[reducer], " is in use again"));
+    return io_.log(LogLevel::kInfo, cat("reducer ", settings_.reducers[reducer], " is in use again"));
   }
 
   ++counters_.failovers;
@@ -296,10 +297,10 @@ void Membership::note_turn(size_t reducer) {
   // A rank that was cut off has given up every reducer, and they are back as soon as it is. So that is a
   // warning only if this rank loses the reducer too.
   peer.is_out_quietly = peer.trouble == kLostElsewhere && failure_detector_.has_just_missed_a_rank(now_);
-  log_out_of_use(reducer, peer.is_out_quietly ? Level::kInfo : Level::kWarning);
+  log_out_of_use(reducer, peer.is_out_quietly ? LogLevel::kInfo : LogLevel::kWarning);
 }
 
-void Membership::log_out_of_use(size_t reducer, Level level) {
+void Membership::log_out_of_use(size_t reducer, LogLevel level) {
   if (failure_detector_.has_peer_exited()) return;
   const std::string sequel = view_.in_use() == 0
                                  ? "waiting for a reducer to come back"

@@ -64,7 +64,7 @@ class Membership {
   void take_out(size_t reducer, const std::string& why);
   void adopt(const proto::View& view);
   void note_turn(size_t reducer);
-  void log_out_of_use(size_t reducer, Level level);
+  void log_out_of_use(size_t reducer, LogLevel level);
   void send_view_ack(size_t reducer);
   void send_heartbeat(size_t reducer);
   void send_heartbeats();

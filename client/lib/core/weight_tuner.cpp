@@ -192,11 +192,11 @@ void WeightTuner::settle(const proto::Weights& weights, Time now) {
     reducer.lagging_for = 0;
     if (weights[i] < settled_[i]) {
       reducer.raise.extend(now);
-      log_(Level::kWarning, cat("reducer ", addresses_[i], " is slow; it gets ",
-                                std::lround(100.0 * weights[i] / kFullWeight), "% of a full share"));
+      log_(LogLevel::kWarning, cat("reducer ", addresses_[i], " is slow; it gets ",
+                                   std::lround(100.0 * weights[i] / kFullWeight), "% of a full share"));
     } else if (weights[i] == kFullWeight && settled_[i] < kFullWeight) {
       reducer.raise = {};
-      log_(Level::kInfo, cat("reducer ", addresses_[i], " gets a full share again"));
+      log_(LogLevel::kInfo, cat("reducer ", addresses_[i], " gets a full share again"));
     }
   }
   weights_ = settled_ = weights;

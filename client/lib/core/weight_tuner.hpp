@@ -23,7 +23,7 @@ namespace allsum::client {
 // A trial that gains nothing is undone, and the next waits twice as long.
 class WeightTuner {
  public:
-  using Log = std::function<void(Level, const std::string&)>;
+  using Log = std::function<void(LogLevel, const std::string&)>;
 
   WeightTuner(std::span<const std::string> addresses, Log log);
 

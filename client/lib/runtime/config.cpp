@@ -102,7 +102,7 @@ void read_times(const allsum_options& options, CoreSettings& settings) {
   settings.host_silence =
       read_silence("ALLSUM_HOST_SILENCE", std::max(settings.host_silence, settings.silence));
   if (const Duration most = std::max(settings.timeout / 2, kLeastSilence); settings.silence > most) {
-    log(Level::kWarning,
+    log(LogLevel::kWarning,
         cat("a timeout of ", format_seconds(settings.timeout),
             " leaves no time to replace a silent reducer, so ALLSUM_SILENCE is lowered from ",
             format_seconds(settings.silence), " to ", format_seconds(most)));

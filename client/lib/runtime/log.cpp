@@ -36,11 +36,12 @@ void set_log_callback(allsum_log_callback callback, void* user) {
   delete current_sink.exchange(callback != nullptr ? new (std::nothrow) Sink{callback, user} : nullptr);
 }
 
-void log(Level level, const std::string& line, bool print_info) {
+void log(LogLevel level, const std::string& line, bool print_info) {
   const auto lock = sink_mutex.lock();
   if (const Sink* sink = current_sink) {
-    sink->callback(level == Level::kWarning ? ALLSUM_LOG_WARNING : ALLSUM_LOG_INFO, line.c_str(), sink->user);
-  } else if (level == Level::kWarning) {
+    sink->callback(level == LogLevel::kWarning ? ALLSUM_LOG_WARNING : ALLSUM_LOG_INFO, line.c_str(),
+                   sink->user);
+  } else if (level == LogLevel::kWarning) {
     print("warning: " + line);
   } else if (print_info) {
     print(line);

@@ -193,7 +193,7 @@ void SocketControlIo::await_buffers() {
   for (const auto& thread : io_threads_) thread->await_loans(deadline);
 }
 
-void SocketControlIo::log(Level level, const std::string& line) {
+void SocketControlIo::log(LogLevel level, const std::string& line) {
   client::log(level, cat("rank ", config_.settings.rank, ": ", line), config_.logs_info);
 }
 

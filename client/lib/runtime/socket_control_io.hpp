@@ -32,7 +32,7 @@ class SocketControlIo final : public ControlIo {
   void open_lanes(std::span<const LaneSpec> lanes) override;
   void close_lanes() override;
   void await_buffers() override;
-  void log(Level level, const std::string& line) override;
+  void log(LogLevel level, const std::string& line) override;
 
  private:
   struct Connection {

@@ -69,7 +69,7 @@ void warn_of_unknown_variables() {
     const std::string_view text = *entry;
     const std::string_view name = text.substr(0, text.find('='));
     if (is_unknown(name) && is_news(name))
-      log(Level::kWarning, printable(name) + " is not one of allsum's settings, and has no effect");
+      log(LogLevel::kWarning, printable(name) + " is not one of allsum's settings, and has no effect");
   }
 }
 

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace allsum {
+
+enum class LogLevel { kDebug, kInfo, kWarning, kError };
+
+}  // namespace allsum
