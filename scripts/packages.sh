@@ -2,20 +2,20 @@
 # The Debian packages that each job needs, and a way to install those that are missing. Sourced, not run.
 # shellcheck disable=SC2034
 build_packages=(g++ cmake ninja-build pkg-config libxsimd-dev libspdlog-dev libcli11-dev nlohmann-json3-dev libssl-dev
-  libxxhash-dev)
+  libxxhash-dev libfmt-dev libutfcpp-dev libcsv-dev)
 # Debian 12's default Boost is older than the 1.81 that the reducer needs.
 if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then
   build_packages+=(libboost-fiber1.81-dev)
 else
   build_packages+=(libboost-fiber-dev)
 fi
-test_packages=(catch2 python3 python3-venv python3-yaml iproute2 nftables)
+test_packages=(catch2 ccache python3 python3-venv python3-yaml iproute2 nftables)
 # For the kernels of other processors than this one.
 [[ $(uname -m) != x86_64 ]] || test_packages+=(g++-aarch64-linux-gnu qemu-user)
-lint_packages=(clang-format-19 clang-tidy-19 shellcheck python3-venv)
+lint_packages=(clang-format-22 clang-tidy-22 shellcheck pre-commit)
 gloo_packages=(libgloo-dev)
 mpi_packages=(libopenmpi-dev openmpi-bin)
-fuzz_packages=(clang-19 libclang-rt-19-dev)
+fuzz_packages=(clang-22 libclang-rt-22-dev)
 
 install_packages() {
   if ! command -v dpkg-query >/dev/null; then

@@ -1,4 +1,4 @@
-"""Runs clang-tidy on those of the given files that the build compiles, skipping any that has passed as it is.
+"""Runs clang-tidy on each compiled file that is or includes one of the given files, unless it has passed as it is.
 
 usage: tidy.py BUILD_DIR FILE...
 """
@@ -6,44 +6,43 @@ usage: tidy.py BUILD_DIR FILE...
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "allsum" / "tidy-passed"
-TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-Wno-unknown-warning-option", "--extra-arg=-Wno-error"]
+TIDY = ["clang-tidy-22", "--quiet"]
 # The analyzer's default depth would take most of CI's time.
-TIDY += [f"--extra-arg={word}" for word in ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=10000")]
-# So would the standard library's unused templates. A template is checked in the files that use it.
-DELAY_TEMPLATES = [
-    "--extra-arg=-fdelayed-template-parsing",
-    "--extra-arg=-Wno-delayed-template-parsing-in-cxx20",
-]
+FLAGS = ["-Wno-unknown-warning-option", "-Xclang", "-analyzer-config", "-Xclang", "max-nodes=10000"]
 
 
-def preprocessed(entry: dict[str, str]) -> bytes:
-    """The file with all that it includes, and its comments for NOLINT."""
-    command = shlex.split(entry["command"])
-    output = command.index("-o")
-    del command[output : output + 2]
-    source = subprocess.check_output([*command, "-E", "-P", "-C", "-dD"], cwd=entry["directory"])
-    return source.replace(bytes(ROOT), b"")
+def inputs_by_object(build: Path) -> dict[str, list[Path]]:
+    """Each object's source file and headers, as the compiler told Ninja."""
+    blocks = subprocess.check_output(["ninja", "-C", build, "-t", "deps"], text=True).split("\n\n")
+    resolve = cache(lambda line: (build / line.strip()).resolve())
+    return {block.split(":")[0]: [resolve(line) for line in block.splitlines()[1:]] for block in blocks}
 
 
-def passes(build: Path, entry: dict[str, str]) -> bool:
-    source = preprocessed(entry)
-    # xsimd's headers do not compile with their templates delayed.
-    tidy = TIDY if b"XSIMD_VERSION_MAJOR" in source else TIDY + DELAY_TEMPLATES
-    checks = subprocess.check_output([TIDY[0], "--dump-config", entry["file"], "--"])
-    record = PASSED / hashlib.sha256(source + checks + " ".join(tidy).encode()).hexdigest()
+@cache
+def digest(file: Path) -> bytes:
+    return hashlib.sha256(file.read_bytes()).digest()
+
+
+def passes(build: Path, file: str, words: list[str], inputs: list[Path]) -> bool:
+    # Clang cannot read GCC's precompiled header. Without it, a missing #include shows too.
+    flags = re.sub(r"-include \S+|-Werror|-Winvalid-pch", "", shlex.join(words[1 : words.index("-o")]))
+    command = [*TIDY, file, "--", *shlex.split(flags), *FLAGS]
+    read = [ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy", *(i for i in inputs if "cmake_pch" not in i.name)]
+    key = " ".join(command).replace(str(ROOT), "").encode() + b"".join(map(digest, read))
+    record = PASSED / hashlib.sha256(key).hexdigest()
     if record.exists():
         return True
-    result = subprocess.run(
-        [*tidy, "-p", str(build), entry["file"]], capture_output=True, text=True, check=False
-    )
+    result = subprocess.run(command, cwd=build, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
         return False
@@ -52,13 +51,18 @@ def passes(build: Path, entry: dict[str, str]) -> bool:
 
 
 def main() -> int:
-    build = Path(sys.argv[1])
-    wanted = {Path(name).resolve() for name in sys.argv[2:]}
-    entries = json.loads((build / "compile_commands.json").read_text())
-    chosen = {entry["file"]: entry for entry in entries if Path(entry["file"]).resolve() in wanted}
+    build, wanted = Path(sys.argv[1]).resolve(), {Path(name).resolve() for name in sys.argv[2:]}
+    inputs, chosen = inputs_by_object(build), {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        words = shlex.split(entry["command"])
+        read = inputs.get(words[words.index("-o") + 1], [])
+        if wanted.intersection(read) and not Path(entry["file"]).is_relative_to(build):
+            chosen[entry["file"]] = (build, entry["file"], words, read)
+    if not any(inputs.values()):
+        sys.exit(f"nothing is compiled in {build}; run scripts/build first")
     PASSED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        failures = list(pool.map(lambda entry: passes(build, entry), chosen.values())).count(False)
+        failures = list(pool.map(lambda job: passes(*job), chosen.values())).count(False)
     print(f"clang-tidy: {len(chosen)} files, {failures} with findings")
     return 1 if failures else 0
 
