@@ -1,9 +1,13 @@
 // allsum-server: reads its settings, serves until SIGTERM or SIGINT, and hands its jobs over.
+#include <fcntl.h>
 #include <malloc.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <climits>
 #include <csignal>
+#include <system_error>
 
 #include "common/base/text.hpp"
 #include "common/config/cluster.hpp"
@@ -29,6 +33,7 @@ struct Flags {
   std::string log_format = config::cluster_is_described() ? "json" : "text";
   std::optional<std::string> metrics;
   std::optional<std::string> token_file;
+  std::optional<std::string> ready_fd;
   bool no_auth = false;
   bool require_encryption = false;
 };
@@ -48,6 +53,8 @@ void declare(CLI::App& app, Flags& flags) {
          "The pool's secret, in place of ALLSUM_TOKEN or ALLSUM_TOKEN_FILE");
   option("--log-level", "LEVEL", flags.log_level, "debug, info, warning or error")->capture_default_str();
   option("--log-format", "FORMAT", flags.log_format, "text, or json with a severity")->capture_default_str();
+  option("--ready-fd", "N", flags.ready_fd,
+         "Once listening, write the address, and any of --metrics, to this descriptor as one line");
   app.add_flag("--no-auth", flags.no_auth, "Allow listening beyond loopback with no token");
   app.add_flag("--require-encryption", flags.require_encryption,
                "Refuse workers that do not set ALLSUM_ENCRYPT=1");
@@ -65,6 +72,27 @@ bool wants_json(const std::string& format) {
   const std::string word = config::lower_case(format);
   if (word != "text" && word != "json") config::reject("--log-format", format, "text or json");
   return word == "json";
+}
+
+int parse_ready_fd(const std::string& text) {
+  const int fd = static_cast<int>(config::parse_integer("--ready-fd", text, 0, INT_MAX));
+  const int mode = fcntl(fd, F_GETFL);
+  if (mode < 0 || (mode & O_ACCMODE) == O_RDONLY) {
+    config::reject("--ready-fd", text, "a descriptor that is open for writing");
+  }
+  return fd;
+}
+
+void report_ready(int fd, const std::string& addresses) {
+  if (dprintf(fd, "%s\n", addresses.c_str()) < 0) {
+    throw std::system_error(errno, std::generic_category(), cat("cannot write to --ready-fd ", fd));
+  }
+  if (fd > STDERR_FILENO) {
+    close(fd);
+  } else {
+    // A standard descriptor's number must stay taken, or a socket could get it and receive the log.
+    dup2(net::Fd(open("/dev/null", O_RDWR | O_CLOEXEC)).get(), fd);
+  }
 }
 
 size_t raise_descriptor_limit() {
@@ -128,6 +156,8 @@ net::Fd open_port_of(const config::Cluster& cluster) {
 void serve(const Flags& flags, const sigset_t& stop_signals) {
   set_log_json(wants_json(flags.log_format));
   set_log_level(parse_level(flags.log_level));
+  // Checked before anything is opened, since a descriptor of our own could take an unused number.
+  const int ready_fd = flags.ready_fd ? parse_ready_fd(*flags.ready_fd) : -1;
   const std::optional<config::Cluster> cluster = config::cluster_from_environment();
   const ReducerSettings settings = settings_of(flags, cluster);
   const bool has_token = !settings.credentials.token.empty();
@@ -137,14 +167,14 @@ void serve(const Flags& flags, const sigset_t& stop_signals) {
   net::Fd metrics =
       flags.metrics ? open_port("--metrics", *flags.metrics, proto::kDefaultPort + 1, true) : net::Fd();
 
-  const std::string metrics_line = metrics ? "metrics on " + net::to_string(net::local_address(metrics)) : "";
-  const std::string ready_line = cat("listening on ", net::to_string(net::local_address(listener)),
-                                     " (version " ALLSUM_VERSION ", protocol ", proto::kVersion, ", ",
-                                     settings.threads, " threads, ", format_bytes(settings.memory), ", ",
-                                     reduce::instruction_set(), has_token ? ", token)" : ", no token)");
+  const std::string address = net::to_string(net::local_address(listener));
+  const std::string metrics_address = metrics ? net::to_string(net::local_address(metrics)) : "";
   ControlThread reducer(settings, std::move(listener), std::move(metrics));
-  if (flags.metrics) announce(metrics_line);
-  announce(ready_line);
+  if (flags.metrics) announce("metrics on " + metrics_address);
+  announce(cat("listening on ", address, " (version " ALLSUM_VERSION ", protocol ", proto::kVersion, ", ",
+               settings.threads, " threads, ", format_bytes(settings.memory), ", ", reduce::instruction_set(),
+               has_token ? ", token)" : ", no token)"));
+  if (flags.ready_fd) report_ready(ready_fd, flags.metrics ? cat(address, " ", metrics_address) : address);
 
   int signal = 0;
   sigwait(&stop_signals, &signal);

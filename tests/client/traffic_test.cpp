@@ -65,7 +65,7 @@ TEST_CASE("beside a plain rank, an encrypted rank's traffic tells nothing of its
     return Communicator(test::options_for(reducer.address(), job, rank, 2));
   };
   auto joining = std::async(std::launch::async, join, 1);
-  reducer.process().wait_for_output(" joined");  // so rank 1 has read the environment
+  reducer.wait_for_metric("allsum_jobs", 1);  // so rank 1 has read the environment
   const test::ScopedEnvironment encrypt(test::Environment{{"ALLSUM_ENCRYPT", "1"}});
   Communicator encrypted = join(0);
   Communicator plain = joining.get();

@@ -281,12 +281,8 @@ TEST_CASE("memory for TLS is set aside whichever rank asks for it") {
 }
 
 TEST_CASE("a job that needs more connections than a reducer can open is refused") {
-  Process server({"sh", "-c", "ulimit -n 128 && exec \"$0\" --listen 127.0.0.1:0 --threads 1",
-                  built("bin/allsum-server")});
-  const std::string words = "listening on ";
-  server.wait_for_output(words);
-  const std::string rest = server.err().substr(server.err().find(words) + words.size());
-  CHECK_THROWS_WITH(Communicator(options_for(rest.substr(0, rest.find(' ')), "wide", 0, 100)),
+  const Reducer reducer({"--threads", "1"}, {}, {"prlimit", "--nofile=128"});
+  CHECK_THROWS_WITH(Communicator(options_for(reducer.address(), "wide", 0, 100)),
                     Has("needs 200 connections") && Has("limit on open files"));
 }
 

@@ -27,6 +27,15 @@ bool sums_exactly(test::Ranks& ranks, size_t count, uint64_t seed) {
   return std::ranges::count(buffers, expected) == ranks.size();
 }
 
+// Appends to `text`. Returns 0 at the end of the pipe, and -1 if more may come.
+ssize_t read_available(const net::Fd& pipe, std::string& text) {
+  for (std::array<char, 4096> block{};;) {
+    const ssize_t size = read(pipe.get(), block.data(), block.size());
+    if (size <= 0) return size;
+    text.append(block.data(), size);
+  }
+}
+
 // How often the process's own threads have gone to sleep, and the CPU time that they have had.
 std::string activity(pid_t pid) {
   std::string text;
@@ -55,6 +64,8 @@ TEST_CASE("a bad flag or variable gives one line that names it") {
       {{"--token-file", "/no/such/file"}, "--token-file"},
       {{"--log-format", "xml"}, "--log-format"},
       {{"--max-jobs", "0"}, "--max-jobs"},
+      {{"--ready-fd", "three"}, "--ready-fd"},
+      {{"--ready-fd", "999"}, "a descriptor that is open for writing"},
       {{"--require-encryption"}, "--require-encryption needs a token"},
   };
   for (auto [command, named] : cases) {
@@ -74,25 +85,34 @@ TEST_CASE("a port that is taken gives status 1, since another try may succeed") 
   CHECK_THAT(server.err(), Has(occupant.address() + ": Address already in use"));
 }
 
+TEST_CASE("--ready-fd gets the address as one line, and is then closed") {
+  std::array<int, 2> ends{};
+  REQUIRE(pipe2(ends.data(), O_NONBLOCK) == 0);
+  const net::Fd pipe(ends[0]);
+  test::Process server(
+      {test::built("bin/allsum-server"), "--listen", "127.0.0.1:0", "--ready-fd", std::to_string(ends[1])});
+  close(ends[1]);
+  std::string line;
+  test::wait_until("the end of the pipe", [&] { return read_available(pipe, line) == 0; });
+  REQUIRE(line.find_first_of(" \n") == line.size() - 1);
+  line.pop_back();
+  CHECK_NOTHROW(test::Ranks(line, 1));
+}
+
 TEST_CASE("a log that nobody reads does not stop the reducer") {
   const std::string path = std::filesystem::temp_directory_path() / test::unique_job();
   REQUIRE(mkfifo(path.c_str(), 0600) == 0);
   const net::Fd pipe(open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
-  const test::Process server(
-      {"sh", "-c", R"(exec "$0" --listen 127.0.0.1:0 2>"$1")", test::built("bin/allsum-server"), path});
+  const test::Reducer reducer({}, {}, {"sh", "-c", R"(exec "$@" 2>"$0")", path});
+  const std::string& address = reducer.address();
+  std::filesystem::remove(path);
   std::string log;
   const auto read_until = [&](const std::string& text) {
     test::wait_until(text, [&] {
-      std::array<char, 4096> block{};
-      for (ssize_t size = 0; (size = read(pipe.get(), block.data(), block.size())) > 0;)
-        log.append(block.data(), size);
+      read_available(pipe, log);
       return log.find(text) != std::string::npos;
     });
   };
-  read_until("no token)");
-  std::filesystem::remove(path);
-  const size_t start = log.find("127.0.0.1");
-  const std::string address = log.substr(start, log.find(' ', start) - start);
 
   while (write(pipe.get(), "-", 1) == 1) {
   }
@@ -105,8 +125,9 @@ TEST_CASE("a log that nobody reads does not stop the reducer") {
 TEST_CASE("it has the flags that were released") {
   test::Process server({test::built("bin/allsum-server"), "--help"});
   CHECK(server.wait() == 0);
-  for (const std::string flag : {"listen", "threads", "memory", "max-jobs", "metrics", "token-file",
-                                 "log-level", "log-format", "no-auth", "require-encryption", "version"}) {
+  for (const std::string flag :
+       {"listen", "threads", "memory", "max-jobs", "metrics", "token-file", "log-level", "log-format",
+        "ready-fd", "no-auth", "require-encryption", "version"}) {
     CHECK_THAT(server.out(), Has("--" + flag + " "));
   }
 }

@@ -5,14 +5,16 @@
 #include <array>
 #include <csignal>
 #include <iostream>
+#include <sstream>
 #include <stdexcept>
 
+#include "common/base/text.hpp"
 #include "common/net/socket.hpp"
 
 namespace allsum::test {
 
-Reducer::Reducer(std::vector<std::string> flags, Environment environment)
-    : flags_(std::move(flags)), environment_(std::move(environment)) {
+Reducer::Reducer(std::vector<std::string> flags, Environment environment, std::vector<std::string> wrapper)
+    : flags_(std::move(flags)), environment_(std::move(environment)), wrapper_(std::move(wrapper)) {
   restart();
 }
 
@@ -29,19 +31,15 @@ void Reducer::kill() {
 }
 
 void Reducer::restart() {
-  std::vector<std::string> command = {built("bin/allsum-server"), "--listen", address_, "--metrics",
-                                      "127.0.0.1:0"};
+  std::vector<std::string> command = wrapper_;
+  command.insert(command.end(), {built("bin/allsum-server"), "--listen", address_, "--metrics", "127.0.0.1:0",
+                                 "--ready-fd", "1"});
   command.insert(command.end(), flags_.begin(), flags_.end());
   process_.emplace(command, environment_);
-  address_ = address_after("listening on ");
-  metrics_address_ = address_after("metrics on ");
-}
-
-std::string Reducer::address_after(const std::string& words) {
-  process_->wait_for_output(words);
-  const std::string log = process_->err();
-  const size_t start = log.find(words) + words.size();
-  return log.substr(start, log.find_first_of(" \n", start) - start);
+  wait_until("a reducer to listen", [&] { return process_->out().ends_with('\n') || !process_->running(); });
+  if (!(std::istringstream(process_->out()) >> address_ >> metrics_address_)) {
+    throw std::runtime_error("a reducer did not start:\n" + process_->err());
+  }
 }
 
 std::string Reducer::get(const std::string& path) const {
@@ -53,6 +51,11 @@ double Reducer::metric(const std::string& name) const {
   const size_t line = page.find("\n" + name + " ");
   if (line == std::string::npos) throw std::runtime_error("no metric " + name + " in:\n" + page);
   return std::stod(page.substr(line + name.size() + 2));
+}
+
+void Reducer::wait_for_metric(const std::string& name, int64_t value) const {
+  const std::string line = cat("\n", name, " ", value, "\n");
+  wait_until("the metric" + line, [&] { return get("/metrics").find(line) != std::string::npos; });
 }
 
 Pool::Pool(int size, const std::vector<std::string>& flags, const Environment& environment) {

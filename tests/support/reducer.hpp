@@ -12,7 +12,9 @@ namespace allsum::test {
 
 class Reducer {
  public:
-  explicit Reducer(std::vector<std::string> flags = {}, Environment environment = {});
+  // `wrapper` is a command that executes its further arguments, such as {"prlimit", "--nofile=128"}.
+  explicit Reducer(std::vector<std::string> flags = {}, Environment environment = {},
+                   std::vector<std::string> wrapper = {});
   // Prints the log of a reducer in which a sanitizer found something, and aborts.
   ~Reducer();
 
@@ -24,14 +26,15 @@ class Reducer {
 
   // The value of a line of /metrics, such as "allsum_received_bytes_total".
   double metric(const std::string& name) const;
+  // Until that line exists and has `value`.
+  void wait_for_metric(const std::string& name, int64_t value) const;
   // The whole response to a GET on the metrics port.
   std::string get(const std::string& path) const;
 
  private:
-  std::string address_after(const std::string& words);
-
   std::vector<std::string> flags_;
   Environment environment_;
+  std::vector<std::string> wrapper_;
   std::optional<Process> process_;
   std::string address_ = "127.0.0.1:0";
   std::string metrics_address_;

@@ -72,6 +72,18 @@ std::pair<net::Fd, int> open_pipe() {
   return {net::Fd(ends[0]), ends[1]};
 }
 
+// Closes `pipe` at its end, so that poll stops reporting it.
+std::string read_available(net::Fd& pipe) {
+  std::string text;
+  for (std::array<char, PIPE_BUF> block{}; pipe;) {
+    const ssize_t size = read(pipe.get(), block.data(), block.size());
+    if (size < 0) break;
+    if (size == 0) pipe = {};
+    text.append(block.data(), static_cast<size_t>(size));
+  }
+  return text;
+}
+
 void redirect_to_nothing(int fd) {
   const int nothing = open("/dev/null", O_RDWR);
   if (nothing < 0 || nothing == fd) return;
@@ -140,18 +152,21 @@ pid_t Supervisor::spawn(const Variables& variables, const std::function<int()>& 
   std::exit(status);
 }
 
-std::vector<std::string> Supervisor::start_reducers(int count, const std::vector<std::string>& command,
+std::vector<std::string> Supervisor::start_reducers(int count, std::vector<std::string> command,
                                                     const Variables& variables) {
   for (int i = 0; i < count; ++i) {
     auto log = open_pipe();
+    auto ready = open_pipe();
     const pid_t pid = spawn(variables, [&]() -> int {
       redirect_to_nothing(STDIN_FILENO);
       dup2(log.second, STDOUT_FILENO);
       dup2(log.second, STDERR_FILENO);
+      command.insert(command.end(), {"--ready-fd", cat(dup(ready.second))});  // the copy survives exec
       execute(command);
     });
     close(log.second);
-    reducers_[pid].log = std::move(log.first);
+    close(ready.second);
+    reducers_[pid] = {.log = std::move(log.first), .ready = std::move(ready.first)};
   }
   const auto deadline = Clock::now() + 60s;
   const auto starting = [](const auto& entry) { return entry.second.address.empty(); };
@@ -214,13 +229,14 @@ void Supervisor::terminate(Seconds grace, bool spare_reducers) {
 
 void Supervisor::handle_events(std::chrono::milliseconds limit) {
   std::vector<pollfd> sources = {{signals_.get(), POLLIN, 0}};
-  for (const auto& [pid, reducer] : reducers_) sources.push_back({reducer.log.get(), POLLIN, 0});
+  for (const auto& [pid, reducer] : reducers_)
+    sources.insert(sources.end(), {{reducer.log.get(), POLLIN, 0}, {reducer.ready.get(), POLLIN, 0}});
   poll(sources.data(), sources.size(), static_cast<int>(limit.count()));
   if (getppid() != origin_.pid) {
     kill_descendants();
     _exit(1);
   }
-  for (auto& [pid, reducer] : reducers_) read_log(reducer);
+  for (auto& [pid, reducer] : reducers_) reducer.read_pipes();
   for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof info) > 0;) {
     if (info.ssi_signo != SIGCHLD) pass_on(static_cast<int>(info.ssi_signo), info.ssi_int != 0);
   }
@@ -247,8 +263,8 @@ void Supervisor::reap() {
     if (const auto worker = workers_.extract(pid)) worker_ended(worker.mapped(), status);
     const auto entry = reducers_.extract(pid);
     if (!entry) continue;
-    Reducer& reducer = entry.mapped();
-    read_log(reducer);
+    ReducerProcess& reducer = entry.mapped();
+    reducer.read_pipes();
     if (ending_ && shell_status(status) == 0) continue;
     if (!reducer.address.empty()) {
       say(cat("the reducer at ", reducer.address, " ", describe_end(status)));
@@ -272,23 +288,12 @@ void Supervisor::worker_ended(const std::string& name, int wait_status) {
   }
 }
 
-void Supervisor::read_log(Reducer& reducer) {
-  std::string& text = reducer.log_tail;
-  std::array<char, 4096> block{};
-  while (reducer.log) {
-    const ssize_t size = read(reducer.log.get(), block.data(), block.size());
-    if (size < 0) break;
-    if (size == 0) reducer.log = {};
-    text.append(block.data(), static_cast<size_t>(size));
-  }
-  constexpr std::string_view kReady = "listening on ";
-  const size_t ready = reducer.address.empty() ? text.find(kReady) : std::string::npos;
-  if (const size_t line_end = text.find('\n', ready); line_end != std::string::npos) {
-    const size_t start = ready + kReady.size();
-    reducer.address = text.substr(start, text.find_first_of(" \n", start) - start);
-    text.erase(0, line_end + 1);
-  }
-  if (text.size() > kLogTailBytes) text.erase(0, text.find('\n', text.size() - kLogTailBytes) + 1);
+void Supervisor::ReducerProcess::read_pipes() {
+  // The line is shorter than PIPE_BUF, so it arrives whole.
+  if (const std::string line = read_available(ready); !line.empty()) address = config::trim(line);
+  log_tail += read_available(log);
+  if (log_tail.size() > kLogTailBytes)
+    log_tail.erase(0, log_tail.find('\n', log_tail.size() - kLogTailBytes) + 1);
 }
 
 }  // namespace allsum::cli

@@ -31,7 +31,7 @@ class Supervisor {
   static int run(const std::function<int(Supervisor&)>& job);
 
   // Starts `count` times `command`, an allsum-server, and gives their addresses once all listen.
-  std::vector<std::string> start_reducers(int count, const std::vector<std::string>& command,
+  std::vector<std::string> start_reducers(int count, std::vector<std::string> command,
                                           const Variables& variables);
 
   // Calls `body` in a child. Only the first worker gets our standard input. A `name` is for reporting its
@@ -42,10 +42,13 @@ class Supervisor {
   int finish(Seconds grace);
 
  private:
-  struct Reducer {
+  struct ReducerProcess {
+    void read_pipes();
+
     net::Fd log;
+    net::Fd ready;         // its --ready-fd
     std::string log_tail;  // shown only if it fails, since the workers report all that concerns them
-    std::string address;
+    std::string address;   // empty until it listens
   };
   // What a worker would have inherited had the user started it.
   struct Origin {
@@ -61,14 +64,13 @@ class Supervisor {
   void pass_on(int signal, bool from_terminal);
   void reap();
   void worker_ended(const std::string& name, int wait_status);
-  static void read_log(Reducer& reducer);
   void terminate(Seconds grace, bool spare_reducers);
 
   Origin origin_;
   net::Fd signals_;
   net::Fd errors_;       // a pipe of the lines that children threw
   int error_sink_ = -1;  // its other end, which children keep
-  std::map<pid_t, Reducer> reducers_;
+  std::map<pid_t, ReducerProcess> reducers_;
   std::map<pid_t, std::string> workers_;
   std::optional<int> failure_;  // the exit status
   bool workers_started_ = false;
