@@ -6,8 +6,8 @@
 
 #include "client/cuda/communicator.hpp"
 
-struct allsum_cuda_comm : allsum::cuda::Communicator {
-  using Communicator::Communicator;
+struct allsum_cuda_comm : allsum::cuda::GpuCommunicator {
+  using GpuCommunicator::GpuCommunicator;
 };
 
 namespace allsum::cuda {
@@ -33,7 +33,7 @@ allsum_status guarded(const Body& body) noexcept {
   }
 }
 
-Communicator& checked(allsum_cuda_comm* comm) {
+GpuCommunicator& checked(allsum_cuda_comm* comm) {
   require(comm != nullptr, "the communicator is null");
   return *comm;
 }
@@ -75,21 +75,21 @@ void allsum_cuda_comm_destroy(allsum_cuda_comm* comm) { delete comm; }
 void allsum_cuda_comm_abort(allsum_cuda_comm* comm) {
   if (!comm) return;
   guarded([&] {
-    comm->ledger().set_exit_on_failure(false);
-    comm->ledger().fail(Failure(ALLSUM_ABORTED, "the communicator was aborted"));
+    comm->outcomes().set_exit_on_failure(false);
+    comm->outcomes().fail(Failure(ALLSUM_ABORTED, "the communicator was aborted"));
     return ALLSUM_OK;
   });
 }
 
 allsum_status allsum_cuda_comm_error(allsum_cuda_comm* comm) {
   return guarded([&] {
-    checked(comm).ledger().throw_if_failed();
+    checked(comm).outcomes().throw_if_failed();
     return ALLSUM_OK;
   });
 }
 
 void allsum_cuda_comm_set_exit_on_failure(allsum_cuda_comm* comm, int enabled) {
-  if (comm) comm->ledger().set_exit_on_failure(enabled != 0);
+  if (comm) comm->outcomes().set_exit_on_failure(enabled != 0);
 }
 
 int allsum_cuda_comm_rank(const allsum_cuda_comm* comm) { return comm ? comm->topology().rank() : -1; }
@@ -124,7 +124,7 @@ allsum_status allsum_cuda_reduce(const void* send, void* recv, size_t count, int
 }
 
 allsum_ticket allsum_cuda_last_ticket(const allsum_cuda_comm* comm) {
-  return comm ? comm->ledger().accepted() : 0;
+  return comm ? comm->outcomes().accepted() : 0;
 }
 
 allsum_status allsum_cuda_test(allsum_cuda_comm* comm, allsum_ticket ticket) {

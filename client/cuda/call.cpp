@@ -32,7 +32,7 @@ std::string describe_count(uint64_t count) { return cat(count, " elements"); }
 
 }  // namespace
 
-void validate(const Call& call, int rank, int world_size) {
+void validate(const GpuCall& call, int rank, int world_size) {
   require(call.root >= 0 && call.root < world_size, "root ", call.root, " is not in a world of ", world_size);
   require(call.count <= proto::kMaxCount, "a count of ", call.count, " is above the limit of ",
           proto::kMaxCount);
@@ -52,7 +52,7 @@ void validate(const Call& call, int rank, int world_size) {
   require(in_place || apart, "the send and receive buffers overlap, and the call is not in place");
 }
 
-Signature signature_of(const Call& call) {
+Signature signature_of(const GpuCall& call) {
   return {call.count, static_cast<uint64_t>(call.kind) | static_cast<uint64_t>(call.dtype) << 4 |
                           static_cast<uint64_t>(call.op) << 8 | static_cast<uint64_t>(call.root) << 12};
 }
@@ -61,13 +61,13 @@ std::string describe(const Signature& signature) {
   return describe_form(signature.form) + " of " + describe_count(signature.count);
 }
 
-Claim claim_of(const Signature& signature, int rank) {
+PackedSignature pack(const Signature& signature, int rank) {
   const auto count = static_cast<int64_t>(signature.count << kRankBits) | rank;
   const auto form = static_cast<int64_t>(signature.form << kRankBits) | rank;
   return {form, ~form, count, ~count};  // the greatest complement is the complement of the least
 }
 
-std::string disagreement_in(const Claim& maximum) {
+std::string disagreement_in(const PackedSignature& maximum) {
   for (const size_t field : {0, 2}) {
     const auto most = static_cast<uint64_t>(maximum[field]);
     const auto least = static_cast<uint64_t>(~maximum[field + 1]);

@@ -15,7 +15,7 @@ using proto::Kind;
 using proto::Op;
 
 // A collective on GPU buffers: the user's, or one of the NCCL steps that it is cut into.
-struct Call {
+struct GpuCall {
   Kind kind = Kind::kAllReduce;
   CUdeviceptr send = 0;
   CUdeviceptr recv = 0;
@@ -26,7 +26,7 @@ struct Call {
 };
 
 // Throws a Failure for a bad count, root or buffer.
-void validate(const Call& call, int rank, int world_size);
+void validate(const GpuCall& call, int rank, int world_size);
 
 // The part of a call that all ranks must agree on.
 struct Signature {
@@ -36,14 +36,14 @@ struct Signature {
   bool operator==(const Signature&) const = default;
 };
 
-Signature signature_of(const Call& call);
+Signature signature_of(const GpuCall& call);
 std::string describe(const Signature& signature);  // "all-reduce (float32, sum) of 5 elements"
 
 // A signature packed so that the maximum over ranks shows whether any two differ, and which. The reducers
 // compare each slice, but could not tell a call of four slices from the start of one of five.
-using Claim = std::array<int64_t, 4>;
-Claim claim_of(const Signature& signature, int rank);
+using PackedSignature = std::array<int64_t, 4>;
+PackedSignature pack(const Signature& signature, int rank);
 // Empty if the ranks agree.
-std::string disagreement_in(const Claim& maximum);
+std::string disagreement_in(const PackedSignature& maximum);
 
 }  // namespace allsum::cuda

@@ -3,44 +3,44 @@
 #include <bit>
 #include <random>
 
-#include "client/cuda/meeting.hpp"
+#include "client/cuda/bootstrap.hpp"
 #include "proto/checksum.hpp"
 
 namespace allsum::cuda {
 namespace {
 
-Introduction introduce(const Settings& settings, const Gpu& gpu) {
+PeerInfo own_info(const CudaSettings& settings, const Gpu& gpu) {
   std::random_device random;
-  Introduction self{.host = proto::digest(settings.host_id),
-                    .gpu = std::bit_cast<std::array<char, 16>>(gpu.uuid()),
-                    .slice_bytes = settings.slice_bytes,
-                    .slots = settings.slots,
-                    .gives_nccl = settings.users_nccl != nullptr,
-                    .nonce = uint64_t{random()} << 32 | random()};
+  PeerInfo self{.host = proto::digest(settings.host_id),
+                .gpu = std::bit_cast<std::array<char, 16>>(gpu.uuid()),
+                .slice_bytes = settings.slice_bytes,
+                .slots = settings.slots,
+                .gives_nccl = settings.users_nccl != nullptr,
+                .nonce = uint64_t{random()} << 32 | random()};
   settings.host_id.copy(self.host_name.data(), self.host_name.size());
   return self;
 }
 
 }  // namespace
 
-Communicator::Communicator(const Settings& settings) : gpu_(settings.device) {
+GpuCommunicator::GpuCommunicator(const CudaSettings& settings) : gpu_(settings.device) {
   const Gpu::Scope scope(gpu_);
   try {
     set_up(settings);
   } catch (const std::exception&) {
-    if (ledger_) ledger_->fail(current_failure());
-    take_apart();
+    if (outcomes_) outcomes_->fail(current_failure());
+    tear_down();
     throw;
   }
 }
 
-void Communicator::set_up(const Settings& settings) {
-  auto meeting = open_meeting(settings);
-  const std::vector<Introduction> ranks = meeting->exchange(introduce(settings, gpu_));
+void GpuCommunicator::set_up(const CudaSettings& settings) {
+  auto bootstrap = open_bootstrap(settings);
+  const std::vector<PeerInfo> ranks = bootstrap->exchange(own_info(settings, gpu_));
   const Topology& topology = topology_.emplace(ranks, settings.network.rank);
   require(settings.has_pool || topology.nodes() == 1, "the ranks are on ", topology.nodes(),
           " nodes, and ALLSUM_SERVERS is not set (`allsum run` starts a pool)");
-  const bool nodes_need_ids = topology.nodes() > 1 && topology.seats() > 1 && !settings.users_nccl;
+  const bool nodes_need_ids = topology.nodes() > 1 && topology.local_size() > 1 && !settings.users_nccl;
   require(!nodes_need_ids || !settings.nccl_id_is_fixed,
           "NCCL_COMM_ID would make the GPUs of every node meet at one address: unset it, or give your NCCL "
           "communicator in the options");
@@ -48,68 +48,68 @@ void Communicator::set_up(const Settings& settings) {
 
   // Before any rank's NCCL kernel runs: with several GPUs in a process, an allocation could wait for it.
   staging_.emplace(settings, topology);
-  const std::string board_name = cat("/allsum-", nonce, "-", topology.node());
+  const std::string shared_name = cat("/allsum-", nonce, "-", topology.node());
   ncclUniqueId id{};
-  if (topology.seats() > 1) nccl();
-  if (topology.seat() == 0) {
-    board_.emplace(topology, board_name);
-    if (topology.seats() > 1 && !settings.users_nccl) check(nccl().ncclGetUniqueId(&id), "make an id");
+  if (topology.local_size() > 1) nccl();
+  if (topology.local_rank() == 0) {
+    shared_.emplace(topology, shared_name);
+    if (topology.local_size() > 1 && !settings.users_nccl) check(nccl().ncclGetUniqueId(&id), "make an id");
   }
-  id = meeting->exchange(id)[topology.neighbour(0)];
-  if (!board_) board_.emplace(topology, board_name);
-  ledger_ = std::make_unique<Ledger>(topology.rank(), *board_, staging_->counters().finished);
-  meeting->exchange('.');  // all have opened their boards
-  board_->remove_name();
-  meeting.reset();
+  id = bootstrap->exchange(id)[topology.neighbour(0)];
+  if (!shared_) shared_.emplace(topology, shared_name);
+  outcomes_ = std::make_unique<CallOutcomes>(topology.rank(), *shared_, staging_->counters().finished);
+  bootstrap->exchange('.');  // all have opened their boards
+  shared_->remove_name();
+  bootstrap.reset();
 
   if (topology.nodes() > 1) join_rail(settings, nonce);
-  pump_.emplace(topology, *staging_, *board_, *ledger_, rail_.get(), settings.timeout);
-  if (topology.seats() > 1) node_.emplace(gpu_, *ledger_);
-  pipeline_.emplace(topology, *staging_, *ledger_, *pump_, node_ ? &*node_ : nullptr, settings.timeout);
+  proxy_.emplace(topology, *staging_, *shared_, *outcomes_, rail_.get(), settings.timeout);
+  if (topology.local_size() > 1) node_.emplace(gpu_, *outcomes_);
+  pipeline_.emplace(topology, *staging_, *outcomes_, *proxy_, node_ ? &*node_ : nullptr, settings.timeout);
   if (node_) node_->join(settings, topology, id);
   pipeline_->warm_up(settings.join_timeout);
-  ledger_->throw_if_failed();
+  outcomes_->throw_if_failed();
 
   // A fault on the GPU stops its counters, and only a CUDA call can tell that from slow work.
-  watchdog_.emplace([this] {
-    if (ledger_->failed() || ledger_->good() == ledger_->accepted()) return;
+  fault_poller_.emplace([this] {
+    if (outcomes_->failed() || outcomes_->good() == outcomes_->accepted()) return;
     const Gpu::Scope scope(gpu_);
     pipeline_->report_gpu_fault();
   });
 }
 
-void Communicator::join_rail(const Settings& settings, uint64_t nonce) {
+void GpuCommunicator::join_rail(const CudaSettings& settings, uint64_t nonce) {
   // The nonce makes the name unique. The rest is for whoever reads the reducers' logs.
-  const std::string job = cat(settings.job.substr(0, 200), "/", nonce, "/gpu-", topology_->seat());
+  const std::string job = cat(settings.job.substr(0, 200), "/", nonce, "/gpu-", topology_->local_rank());
   allsum_options options = settings.network;
   options.job = job.c_str();
   options.rank = topology_->node();
   options.world_size = topology_->nodes();
   try {
-    rail_ = join_network(options);
+    rail_ = create_host_comm(options);
   } catch (const Failure& failure) {
     throw Failure(failure.status(), topology_->with_world_ranks(failure.what()));
   }
 }
 
-Communicator::~Communicator() {
+GpuCommunicator::~GpuCommunicator() {
   const Gpu::Scope scope(gpu_);
-  take_apart();
+  tear_down();
 }
 
-void Communicator::take_apart() {
-  watchdog_.reset();
+void GpuCommunicator::tear_down() {
+  fault_poller_.reset();
   pipeline_.reset();  // the streams drain, for which they may need the next two
   node_.reset();
-  pump_.reset();
+  proxy_.reset();
   rail_.reset();
-  ledger_.reset();
-  board_.reset();
+  outcomes_.reset();
+  shared_.reset();
   staging_.reset();
 }
 
-void Communicator::queue(const Call& call, CUstream stream) {
-  ledger_->throw_if_failed();
+void GpuCommunicator::queue(const GpuCall& call, CUstream stream) {
+  outcomes_->throw_if_failed();
   const std::lock_guard lock(queueing_);
   const Gpu::Scope scope(gpu_);
   try {
@@ -117,25 +117,25 @@ void Communicator::queue(const Call& call, CUstream stream) {
     pipeline_->queue(call, stream);
   } catch (const std::exception&) {
     if (current_failure().status() == ALLSUM_INVALID_ARGUMENT) throw;
-    ledger_->fail(current_failure());
+    outcomes_->fail(current_failure());
   }
-  ledger_->throw_if_failed();
+  outcomes_->throw_if_failed();
 }
 
-bool Communicator::wait(uint64_t call, Seconds limit) {
-  require(call > 0 && call <= ledger_->accepted(), "there is no call ", call, " on this communicator");
-  for (const Patience patience; !ledger_->test(call); patience.nap()) {
-    if (patience.waited() >= limit) return false;
+bool GpuCommunicator::wait(uint64_t call, Seconds limit) {
+  require(call > 0 && call <= outcomes_->accepted(), "there is no call ", call, " on this communicator");
+  for (const PollBackoff backoff; !outcomes_->test(call); backoff.sleep()) {
+    if (backoff.waited() >= limit) return false;
   }
   return true;
 }
 
-allsum_cuda_counters Communicator::counters() const {
+allsum_cuda_counters GpuCommunicator::counters() const {
   allsum_cuda_counters counters{.size = sizeof(allsum_cuda_counters),
-                                .calls = ledger_->good(),
+                                .calls = outcomes_->good(),
                                 .pinned_bytes = staging_->pinned_bytes(),
                                 .nodes = topology_->nodes(),
-                                .gpus_per_node = topology_->seats()};
+                                .gpus_per_node = topology_->local_size()};
   pipeline_->count(counters);
   return counters;
 }

@@ -4,45 +4,45 @@
 #include <mutex>
 #include <optional>
 
-#include "client/cuda/network.hpp"
+#include "client/cuda/host_comm.hpp"
+#include "client/cuda/periodic_thread.hpp"
 #include "client/cuda/pipeline.hpp"
-#include "client/cuda/watchdog.hpp"
 
 namespace allsum::cuda {
 
-class Communicator {
+class GpuCommunicator {
  public:
-  explicit Communicator(const Settings& settings);
-  Communicator(const Communicator&) = delete;
-  Communicator& operator=(const Communicator&) = delete;
-  ~Communicator();
+  explicit GpuCommunicator(const CudaSettings& settings);
+  GpuCommunicator(const GpuCommunicator&) = delete;
+  GpuCommunicator& operator=(const GpuCommunicator&) = delete;
+  ~GpuCommunicator();
 
-  void queue(const Call& call, CUstream stream);
+  void queue(const GpuCall& call, CUstream stream);
   // Whether the call finished in time. Throws its Failure.
   bool wait(uint64_t call, Seconds limit);
 
-  Ledger& ledger() const { return *ledger_; }
+  CallOutcomes& outcomes() const { return *outcomes_; }
   const Topology& topology() const { return *topology_; }
   const allsum_comm* rail() const { return rail_.get(); }
   allsum_cuda_counters counters() const;
 
  private:
-  void set_up(const Settings& settings);
-  void join_rail(const Settings& settings, uint64_t nonce);
-  void take_apart();
+  void set_up(const CudaSettings& settings);
+  void join_rail(const CudaSettings& settings, uint64_t nonce);
+  void tear_down();
 
   Gpu gpu_;
   std::mutex queueing_;
   // In the order made.
   std::optional<Topology> topology_;
   std::optional<Staging> staging_;
-  std::optional<Board> board_;
-  std::unique_ptr<Ledger> ledger_;
-  Network rail_;
-  std::optional<Pump> pump_;
-  std::optional<NodeLink> node_;
+  std::optional<NodeSharedState> shared_;
+  std::unique_ptr<CallOutcomes> outcomes_;
+  HostComm rail_;
+  std::optional<ProxyThread> proxy_;
+  std::optional<NodeNccl> node_;
   std::optional<Pipeline> pipeline_;
-  std::optional<Watchdog> watchdog_;
+  std::optional<PeriodicThread> fault_poller_;
 };
 
 }  // namespace allsum::cuda

@@ -43,19 +43,19 @@ Gpu::Scope::~Scope() {
   if (pushed_) driver().cuCtxPopCurrent(&popped);
 }
 
-Stream make_stream() {
+GpuStream make_stream() {
   // CUDA clamps this to its highest priority, so that a slice's short kernels do not queue behind the
   // program's. Without the flag, the default stream would wait for the network with us.
   constexpr int kPriority = -100;
   CUstream stream = nullptr;
   check(driver().cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, kPriority), "create a stream");
-  return Stream(stream);
+  return GpuStream(stream);
 }
 
-Event make_event() {
+GpuEvent make_event() {
   CUevent event = nullptr;
   check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
-  return Event(event);
+  return GpuEvent(event);
 }
 
 PinnedMemory allocate_pinned(size_t bytes, const char* purpose) {

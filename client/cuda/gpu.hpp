@@ -47,13 +47,13 @@ struct Release {
   void operator()(std::byte* pinned) const { driver().cuMemFreeHost(pinned); }
   void operator()(void* on_device) const { driver().cuMemFree(reinterpret_cast<CUdeviceptr>(on_device)); }
 };
-using Stream = std::unique_ptr<CUstream_st, Release>;
-using Event = std::unique_ptr<CUevent_st, Release>;
+using GpuStream = std::unique_ptr<CUstream_st, Release>;
+using GpuEvent = std::unique_ptr<CUevent_st, Release>;
 using PinnedMemory = std::unique_ptr<std::byte, Release>;
 using DeviceMemory = std::unique_ptr<void, Release>;
 
-Stream make_stream();
-Event make_event();
+GpuStream make_stream();
+GpuEvent make_event();
 // `purpose` goes into the message of a failure.
 PinnedMemory allocate_pinned(size_t bytes, const char* purpose);
 DeviceMemory allocate_on_device(size_t bytes, const char* purpose);

@@ -14,64 +14,65 @@ void refuse_capture(CUstream stream) {
 
 }  // namespace
 
-Pipeline::Pipeline(const Topology& topology, const Staging& staging, Ledger& ledger, Pump& pump,
-                   NodeLink* node, Seconds timeout)
+Pipeline::Pipeline(const Topology& topology, const Staging& staging, CallOutcomes& outcomes,
+                   ProxyThread& proxy, NodeNccl* node, Seconds timeout)
     : topology_(topology),
       staging_(staging),
       counters_(staging.counters()),
-      ledger_(ledger),
-      pump_(pump),
+      outcomes_(outcomes),
+      proxy_(proxy),
       node_(node),
       timeout_(timeout) {
   while (staged_.size() < staging.slots()) staged_.push_back(make_event());
 }
 
 Pipeline::~Pipeline() {
-  for (const Stream* stream : {&main_, &to_host_, &from_host_}) {
-    note(driver().cuStreamSynchronize(stream->get()), "finish");  // wait: for the calls in flight
+  for (const GpuStream* stream : {&main_, &to_host_, &from_host_}) {
+    record_error(driver().cuStreamSynchronize(stream->get()), "finish");  // wait: for the calls in flight
   }
 }
 
 void Pipeline::warm_up(Seconds limit) {
   if (!node_) return;
-  const size_t most = std::min(staging_.slice_bytes(), staging_.scratch_bytes() / topology_.seats());
+  const size_t most = std::min(staging_.slice_bytes(), staging_.scratch_bytes() / topology_.local_size());
   for (const size_t count : {std::min<size_t>(most, 16), most}) {
     const CUdeviceptr all = staging_.scratch(0);
-    const CUdeviceptr mine = all + count * topology_.seat();
-    std::vector<Call> steps = {{Kind::kReduceScatter, all, mine, count},
-                               {Kind::kAllGather, mine, all, count},
-                               {Kind::kReduce, all, all, count},
-                               {Kind::kBroadcast, all, all, count}};
+    const CUdeviceptr mine = all + count * topology_.local_rank();
+    std::vector<GpuCall> steps = {{Kind::kReduceScatter, all, mine, count},
+                                  {Kind::kAllGather, mine, all, count},
+                                  {Kind::kReduce, all, all, count},
+                                  {Kind::kBroadcast, all, all, count}};
     if (topology_.nodes() == 1) steps.push_back({Kind::kAllReduce, all, all, count});
-    for (const Call& step : steps) node_->launch({&step, 1}, main_.get(), limit);
+    for (const GpuCall& step : steps) node_->launch({&step, 1}, main_.get(), limit);
   }
   finish_warm_up(limit);  // wait: so that the program's next allocation meets no spinning kernel
 }
 
 void Pipeline::finish_warm_up(Seconds limit) {
-  for (const Patience patience; driver().cuStreamQuery(main_.get()) == CUDA_ERROR_NOT_READY; patience.nap()) {
-    if (patience.waited() > limit) {
-      ledger_.fail(Failure(ALLSUM_TIMED_OUT, "NCCL's first calls on this node did not finish within ",
-                           format_seconds(limit)));
+  for (const PollBackoff backoff; driver().cuStreamQuery(main_.get()) == CUDA_ERROR_NOT_READY;
+       backoff.sleep()) {
+    if (backoff.waited() > limit) {
+      outcomes_.fail(Failure(ALLSUM_TIMED_OUT, "NCCL's first calls on this node did not finish within ",
+                             format_seconds(limit)));
     }
-    ledger_.throw_if_failed();
+    outcomes_.throw_if_failed();
   }
   report_gpu_fault();
 }
 
-void Pipeline::queue(const Call& call, CUstream stream) {
+void Pipeline::queue(const GpuCall& call, CUstream stream) {
   refuse_capture(stream);
   std::vector<Slice> slices;
   if (topology_.nodes() > 1) {
-    slices = plan(call, topology_, staging_.slice_bytes(),
-                  [this](size_t index) { return staging_.scratch(slices_ + index); });
+    slices = cut_into_slices(call, topology_, staging_.slice_bytes(),
+                             [this](size_t index) { return staging_.scratch(slices_ + index); });
   }
   const CUresult recorded = driver().cuEventRecord(handover_.get(), stream);
   require(recorded != CUDA_ERROR_INVALID_HANDLE, "the stream is not one of this communicator's GPU");
   check(recorded, "record an event");
 
-  pump_.add(call, slices);
-  const uint64_t number = ledger_.accepted();
+  proxy_.add(call, slices);
+  const uint64_t number = outcomes_.accepted();
   wait_for(handover_, main_.get());  // wait: for the program to have written its input
   raise(counters_.begun, number, main_);
   if (node_) wait_for(counters_.agreed, number, main_);  // wait: so that NCCL does not spin for a late rank
@@ -117,7 +118,7 @@ void Pipeline::unstage(const Slice& slice, uint64_t number, Dtype dtype) {
   launch(slice.after);
 }
 
-void Pipeline::within_node(const Call& call) {
+void Pipeline::within_node(const GpuCall& call) {
   if (call.count == 0) return;
   if (node_) {
     launch({&call, 1});
@@ -126,47 +127,47 @@ void Pipeline::within_node(const Call& call) {
   }
 }
 
-void Pipeline::launch(std::span<const Call> steps) {
+void Pipeline::launch(std::span<const GpuCall> steps) {
   if (steps.empty()) return;
   node_->launch(steps, main_.get(), timeout_);
   nccl_calls_ += steps.size();
 }
 
-void Pipeline::copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, const Stream& stream) {
-  note(driver().cuMemcpyAsync(to, from, bytes, stream.get()), "queue a copy");
+void Pipeline::copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, const GpuStream& stream) {
+  record_error(driver().cuMemcpyAsync(to, from, bytes, stream.get()), "queue a copy");
 }
 
-void Pipeline::record(const Event& event, const Stream& stream) {
-  note(driver().cuEventRecord(event.get(), stream.get()), "record an event");
+void Pipeline::record(const GpuEvent& event, const GpuStream& stream) {
+  record_error(driver().cuEventRecord(event.get(), stream.get()), "record an event");
 }
 
-void Pipeline::wait_for(const Event& event, CUstream stream) {
-  note(driver().cuStreamWaitEvent(stream, event.get(), CU_EVENT_WAIT_DEFAULT), "wait for an event");
+void Pipeline::wait_for(const GpuEvent& event, CUstream stream) {
+  record_error(driver().cuStreamWaitEvent(stream, event.get(), CU_EVENT_WAIT_DEFAULT), "wait for an event");
 }
 
-void Pipeline::wait_for(const Counter& counter, uint64_t count, const Stream& stream) {
-  note(driver().cuStreamWaitValue32(stream.get(), counter.address(), Counter::word_for(count),
-                                    CU_STREAM_WAIT_VALUE_GEQ),
-       "make a stream wait for the host");
+void Pipeline::wait_for(const ProgressCounter& counter, uint64_t count, const GpuStream& stream) {
+  record_error(driver().cuStreamWaitValue32(stream.get(), counter.address(), ProgressCounter::word_for(count),
+                                            CU_STREAM_WAIT_VALUE_GEQ),
+               "make a stream wait for the host");
 }
 
 // By default the write follows a fence, so the host sees the stream's earlier copies when it sees the count.
-void Pipeline::raise(const Counter& counter, uint64_t count, const Stream& stream) {
-  note(driver().cuStreamWriteValue32(stream.get(), counter.address(), Counter::word_for(count),
-                                     CU_STREAM_WRITE_VALUE_DEFAULT),
-       "make a stream signal the host");
+void Pipeline::raise(const ProgressCounter& counter, uint64_t count, const GpuStream& stream) {
+  record_error(driver().cuStreamWriteValue32(stream.get(), counter.address(),
+                                             ProgressCounter::word_for(count), CU_STREAM_WRITE_VALUE_DEFAULT),
+               "make a stream signal the host");
 }
 
 // Queueing goes on after a failure, so that the user's stream still waits for all that touches its buffers.
-void Pipeline::note(CUresult result, const char* action) {
+void Pipeline::record_error(CUresult result, const char* action) {
   if (result == CUDA_SUCCESS) return;
-  ledger_.fail(Failure(ALLSUM_SYSTEM_ERROR, "cannot ", action, ": ", describe(result)));
-  pump_.release_blindly();
+  outcomes_.fail(Failure(ALLSUM_SYSTEM_ERROR, "cannot ", action, ": ", describe(result)));
+  proxy_.release_all_slices();
 }
 
 void Pipeline::report_gpu_fault() {
   const CUresult result = driver().cuStreamQuery(main_.get());
-  if (result != CUDA_ERROR_NOT_READY) note(result, "use the GPU any more");
+  if (result != CUDA_ERROR_NOT_READY) record_error(result, "use the GPU any more");
 }
 
 void Pipeline::count(allsum_cuda_counters& counters) const {

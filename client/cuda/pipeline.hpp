@@ -14,8 +14,8 @@
 #include <atomic>
 #include <vector>
 
-#include "client/cuda/node_link.hpp"
-#include "client/cuda/pump.hpp"
+#include "client/cuda/node_nccl.hpp"
+#include "client/cuda/proxy_thread.hpp"
 
 namespace allsum::cuda {
 
@@ -23,8 +23,8 @@ namespace allsum::cuda {
 class Pipeline {
  public:
   // `node` is null for a rank that is alone on its node.
-  Pipeline(const Topology& topology, const Staging& staging, Ledger& ledger, Pump& pump, NodeLink* node,
-           Seconds timeout);
+  Pipeline(const Topology& topology, const Staging& staging, CallOutcomes& outcomes, ProxyThread& proxy,
+           NodeNccl* node, Seconds timeout);
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
   ~Pipeline();
@@ -33,7 +33,7 @@ class Pipeline {
   void warm_up(Seconds limit);
 
   // Throws only if nothing was queued. Later failures go to the ledger.
-  void queue(const Call& call, CUstream stream);
+  void queue(const GpuCall& call, CUstream stream);
 
   // Any thread may call these two.
   void report_gpu_fault();
@@ -43,28 +43,29 @@ class Pipeline {
   void finish_warm_up(Seconds limit);
   void stage(const Slice& slice, uint64_t number, Dtype dtype);
   void unstage(const Slice& slice, uint64_t number, Dtype dtype);
-  void within_node(const Call& call);
-  void launch(std::span<const Call> steps);
-  void copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, const Stream& stream);
-  void record(const Event& event, const Stream& stream);
-  void wait_for(const Event& event, CUstream stream);
-  void wait_for(const Counter& counter, uint64_t count, const Stream& stream);
-  void raise(const Counter& counter, uint64_t count, const Stream& stream);
-  void note(CUresult result, const char* action);
+  void within_node(const GpuCall& call);
+  void launch(std::span<const GpuCall> steps);
+  void copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, const GpuStream& stream);
+  void record(const GpuEvent& event, const GpuStream& stream);
+  void wait_for(const GpuEvent& event, CUstream stream);
+  void wait_for(const ProgressCounter& counter, uint64_t count, const GpuStream& stream);
+  void raise(const ProgressCounter& counter, uint64_t count, const GpuStream& stream);
+  void record_error(CUresult result, const char* action);
 
   const Topology& topology_;
   const Staging& staging_;
-  const Counters& counters_;
-  Ledger& ledger_;
-  Pump& pump_;
-  NodeLink* node_;
+  const ProgressCounters& counters_;
+  CallOutcomes& outcomes_;
+  ProxyThread& proxy_;
+  NodeNccl* node_;
   Seconds timeout_;
 
-  Stream main_ = make_stream();
-  Stream to_host_ = make_stream();
-  Stream from_host_ = make_stream();
-  Event handover_ = make_event();  // a wait keeps what the event held when it was queued, so one serves many
-  std::vector<Event> staged_;      // by slot
+  GpuStream main_ = make_stream();
+  GpuStream to_host_ = make_stream();
+  GpuStream from_host_ = make_stream();
+  GpuEvent handover_ =
+      make_event();               // a wait keeps what the event held when it was queued, so one serves many
+  std::vector<GpuEvent> staged_;  // by slot
   uint64_t slices_ = 0;
   std::atomic<uint64_t> bytes_to_host_ = 0, bytes_from_host_ = 0, nccl_calls_ = 0;
 };

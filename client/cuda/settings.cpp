@@ -70,7 +70,7 @@ void place(allsum_options& network, ncclComm* users_nccl) {
           " is not in a world of ", network.world_size);
 }
 
-void size_slots(Settings& settings, const allsum_cuda_options& options) {
+void size_slots(CudaSettings& settings, const allsum_cuda_options& options) {
   const size_t slice = bytes_from(options.slice_bytes, "ALLSUM_CUDA_SLICE", kDefaultSlice);
   const size_t memory = bytes_from(options.pinned_bytes, "ALLSUM_CUDA_MEMORY", kDefaultMemory);
   require(slice >= kSliceUnit, "ALLSUM_CUDA_SLICE is ", slice, " bytes; it must be at least ", kSliceUnit);
@@ -81,7 +81,7 @@ void size_slots(Settings& settings, const allsum_cuda_options& options) {
           "two slices of ", format_bytes(settings.slice_bytes), " (ALLSUM_CUDA_SLICE)");
 }
 
-void set_timeouts(Settings& settings) {
+void set_timeouts(CudaSettings& settings) {
   const allsum_options& network = settings.network;
   require(network.timeout_seconds >= 0 && network.join_timeout_seconds >= 0,
           "a timeout in the options is negative or not a number");
@@ -96,10 +96,10 @@ void set_timeouts(Settings& settings) {
 
 }  // namespace
 
-Settings read_settings(const allsum_options* options, const allsum_cuda_options* cuda_options) {
+CudaSettings read_settings(const allsum_options* options, const allsum_cuda_options* cuda_options) {
   const auto own =
       known_fields<allsum_cuda_options>(cuda_options, ALLSUM_CUDA_OPTIONS_INIT, "ALLSUM_CUDA_OPTIONS_INIT");
-  Settings settings;
+  CudaSettings settings;
   settings.network = known_fields<allsum_options>(options, ALLSUM_OPTIONS_INIT, "ALLSUM_OPTIONS_INIT");
   settings.job = settings.network.job ? settings.network.job : config::job_from_environment().value_or("");
   settings.has_pool = settings.network.servers || config::variable("ALLSUM_SERVERS");

@@ -4,12 +4,12 @@
 
 #include <string>
 
-#include "client/cuda/patience.hpp"
+#include "client/cuda/poll_backoff.hpp"
 
 namespace allsum::cuda {
 
 // The options with their gaps filled. Its pointers are the caller's, so it lives only during creation.
-struct Settings {
+struct CudaSettings {
   allsum_options network = ALLSUM_OPTIONS_INIT;  // rank and world_size are always set
   std::string job;                               // empty if it has no name
   bool has_pool = false;
@@ -26,6 +26,6 @@ struct Settings {
 // Pinned memory beside the slots, for the counters that the GPU and the host share.
 inline constexpr size_t kCounterBytes = 4096;
 
-Settings read_settings(const allsum_options* options, const allsum_cuda_options* cuda_options);
+CudaSettings read_settings(const allsum_options* options, const allsum_cuda_options* cuda_options);
 
 }  // namespace allsum::cuda

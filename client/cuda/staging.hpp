@@ -13,10 +13,10 @@ namespace allsum::cuda {
 
 // A count that one side raises and the other waits for. The shared word has its low 32 bits, which a stream
 // compares cyclically.
-class Counter {
+class ProgressCounter {
  public:
-  Counter() = default;
-  Counter(std::byte* word, CUdeviceptr address)
+  ProgressCounter() = default;
+  ProgressCounter(std::byte* word, CUdeviceptr address)
       : word_(reinterpret_cast<uint32_t*>(word)), address_(address) {
     set(0);
   }
@@ -37,19 +37,19 @@ class Counter {
 };
 
 // Calls and slices are counted over the communicator's life.
-struct Counters {
-  Counter begun;     // by the GPU: calls that their streams have reached
-  Counter agreed;    // by the host: calls that all ranks of the node have made alike
-  Counter staged;    // by the GPU: slices copied to their slots
-  Counter released;  // by the host: slices that all ranks of the node have back
-  Counter finished;  // by the GPU: calls
+struct ProgressCounters {
+  ProgressCounter begun;     // by the GPU: calls that their streams have reached
+  ProgressCounter agreed;    // by the host: calls that all ranks of the node have made alike
+  ProgressCounter staged;    // by the GPU: slices copied to their slots
+  ProgressCounter released;  // by the host: slices that all ranks of the node have back
+  ProgressCounter finished;  // by the GPU: calls
 };
 
 class Staging {
  public:
-  Staging(const Settings& settings, const Topology& topology);
+  Staging(const CudaSettings& settings, const Topology& topology);
 
-  const Counters& counters() const { return counters_; }
+  const ProgressCounters& counters() const { return counters_; }
   size_t slots() const { return slots_; }
   size_t slice_bytes() const { return slice_bytes_; }
   size_t pinned_bytes() const { return pinned_bytes_; }
@@ -67,7 +67,7 @@ class Staging {
   size_t pinned_bytes_;
   PinnedMemory pinned_;
   DeviceMemory scratch_;
-  Counters counters_;
+  ProgressCounters counters_;
 };
 
 }  // namespace allsum::cuda

@@ -9,11 +9,11 @@
 namespace allsum::cuda {
 namespace {
 
-std::string host_of(const Introduction& rank) {
+std::string host_of(const PeerInfo& rank) {
   return quote({rank.host_name.data(), strnlen(rank.host_name.data(), rank.host_name.size())});
 }
 
-void check_settings(const Introduction& first, const Introduction& other, int rank) {
+void check_settings(const PeerInfo& first, const PeerInfo& other, int rank) {
   if (other.slice_bytes != first.slice_bytes || other.slots != first.slots) {
     throw Failure(ALLSUM_MISMATCH, "ALLSUM_CUDA_MEMORY and ALLSUM_CUDA_SLICE give rank 0 ", first.slots,
                   " slices of ", first.slice_bytes, " bytes, and rank ", rank, " ", other.slots, " of ",
@@ -26,26 +26,26 @@ void check_settings(const Introduction& first, const Introduction& other, int ra
 
 }  // namespace
 
-Topology::Topology(std::span<const Introduction> ranks, int rank) : rank_(rank) {
+Topology::Topology(std::span<const PeerInfo> ranks, int rank) : rank_(rank) {
   std::map<uint64_t, size_t> node_of_host;
-  for (const Introduction& newcomer : ranks) {
+  for (const PeerInfo& peer : ranks) {
     const int number = world_size();
-    check_settings(ranks[0], newcomer, number);
-    const size_t node = node_of_host.try_emplace(newcomer.host, members_.size()).first->second;
+    check_settings(ranks[0], peer, number);
+    const size_t node = node_of_host.try_emplace(peer.host, members_.size()).first->second;
     if (node == members_.size()) members_.emplace_back();
     for (const int other : members_[node]) {
-      if (ranks[other].gpu != newcomer.gpu) continue;
+      if (ranks[other].gpu != peer.gpu) continue;
       throw Failure(ALLSUM_MISMATCH, "rank ", other, " and rank ", number, " use the same GPU of host ",
-                    host_of(newcomer), ": give each its own GPU, or its own NCCL_HOSTID");
+                    host_of(peer), ": give each its own GPU, or its own NCCL_HOSTID");
     }
-    places_.push_back({static_cast<int>(node), static_cast<int>(members_[node].size())});
+    positions_.push_back({static_cast<int>(node), static_cast<int>(members_[node].size())});
     members_[node].push_back(number);
   }
   for (const std::vector<int>& members : members_) {
     if (members.size() == members_[0].size()) continue;
     throw Failure(ALLSUM_MISMATCH, "nodes must have equal numbers of GPUs, but host ", host_of(ranks[0]),
-                  " (with rank 0) has ", seats(), " and host ", host_of(ranks[members[0]]), " (with rank ",
-                  members[0], ") has ", members.size());
+                  " (with rank 0) has ", local_size(), " and host ", host_of(ranks[members[0]]),
+                  " (with rank ", members[0], ") has ", members.size());
   }
 }
 
@@ -58,7 +58,7 @@ std::string Topology::with_world_ranks(std::string_view message) const {
     int node = -1;
     const char* end = std::from_chars(message.data(), message.data() + message.size(), node).ptr;
     if (node < 0 || node >= nodes()) continue;
-    result += std::to_string(rank_at(node, seat()));
+    result += std::to_string(rank_at(node, local_rank()));
     message.remove_prefix(static_cast<size_t>(end - message.data()));
   }
   return result += message;

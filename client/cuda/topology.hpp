@@ -12,7 +12,7 @@
 namespace allsum::cuda {
 
 // What each rank tells the others about itself.
-struct Introduction {
+struct PeerInfo {
   uint64_t host = 0;  // a digest of the host id
   std::array<char, 64> host_name{};
   std::array<char, 16> gpu{};
@@ -22,28 +22,28 @@ struct Introduction {
   uint64_t nonce = 0;
 };
 
-struct Place {
+struct GpuPosition {
   int node = 0;
-  int seat = 0;
+  int local_rank = 0;
 };
 
 class Topology {
  public:
   // Throws the same Failure on every rank if they cannot work together.
-  Topology(std::span<const Introduction> ranks, int rank);
+  Topology(std::span<const PeerInfo> ranks, int rank);
 
   int rank() const { return rank_; }
-  int world_size() const { return static_cast<int>(places_.size()); }
+  int world_size() const { return static_cast<int>(positions_.size()); }
   int nodes() const { return static_cast<int>(members_.size()); }
-  int seats() const { return static_cast<int>(members_[0].size()); }
-  int node() const { return place_of(rank_).node; }
-  int seat() const { return place_of(rank_).seat; }
+  int local_size() const { return static_cast<int>(members_[0].size()); }
+  int node() const { return position_of(rank_).node; }
+  int local_rank() const { return position_of(rank_).local_rank; }
 
-  Place place_of(int rank) const { return places_[static_cast<size_t>(rank)]; }
-  int rank_at(int node, int seat) const {
-    return members_[static_cast<size_t>(node)][static_cast<size_t>(seat)];
+  GpuPosition position_of(int rank) const { return positions_[static_cast<size_t>(rank)]; }
+  int rank_at(int node, int local_rank) const {
+    return members_[static_cast<size_t>(node)][static_cast<size_t>(local_rank)];
   }
-  int neighbour(int seat) const { return rank_at(node(), seat); }
+  int neighbour(int local_rank) const { return rank_at(node(), local_rank); }
 
   // To the reducers, a rank of this GPU's rail is a node's number. This puts the user's ranks in their
   // message.
@@ -51,7 +51,7 @@ class Topology {
 
  private:
   int rank_;
-  std::vector<Place> places_;
+  std::vector<GpuPosition> positions_;
   std::vector<std::vector<int>> members_;
 };
 

@@ -20,7 +20,7 @@ SOURCES = Path(__file__).resolve().parents[2] / "client" / "cuda"
 MARK = "// wait: "
 # A call of one of these is a wait, whether or not someone remembered the comment.
 WAITING_CALL = re.compile(
-    r"^\s+(if \(.*\) )?(wait_for|settle)\(|cuStreamSynchronize\(|changed_\.wait\(|!has_finished\("
+    r"^\s+(if \(.*\) )?(wait_for|wait_until_done)\(|cuStreamSynchronize\(|changed_\.wait\(|!has_finished\("
 )
 TESTS = "[waits]"
 PREAMBLE = """#include <cstdlib>

@@ -98,7 +98,7 @@ class CudaBackend final : public Backend {
   cuda::Gpu::Scope scope_{gpu_};
   cuda::DeviceMemory memory_;
   cuda::PinnedMemory bounce_ = cuda::allocate_pinned(kBounceBytes, "the benchmark");
-  cuda::Stream stream_ = cuda::make_stream();
+  cuda::GpuStream stream_ = cuda::make_stream();
   std::unique_ptr<allsum_cuda_comm, void (*)(allsum_cuda_comm*)> comm_{nullptr, allsum_cuda_comm_destroy};
   allsum_cuda_counters shape_{sizeof shape_};
   bool in_flight_ = false;

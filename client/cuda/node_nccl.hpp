@@ -12,33 +12,33 @@
 #include <thread>
 
 #include "client/cuda/call.hpp"
+#include "client/cuda/call_outcomes.hpp"
 #include "client/cuda/gpu.hpp"
-#include "client/cuda/ledger.hpp"
 
 namespace allsum::cuda {
 
-class NodeLink {
+class NodeNccl {
  public:
-  NodeLink(const Gpu& gpu, Ledger& ledger);
-  NodeLink(const NodeLink&) = delete;
-  NodeLink& operator=(const NodeLink&) = delete;
-  ~NodeLink();
+  NodeNccl(const Gpu& gpu, CallOutcomes& outcomes);
+  NodeNccl(const NodeNccl&) = delete;
+  NodeNccl& operator=(const NodeNccl&) = delete;
+  ~NodeNccl();
 
   // These two report to the ledger, and do nothing once it holds a failure.
-  void join(const Settings& settings, const Topology& topology, const ncclUniqueId& id);
+  void join(const CudaSettings& settings, const Topology& topology, const ncclUniqueId& id);
   // Returns when the steps are in the stream.
-  void launch(std::span<const Call> steps, CUstream stream, Seconds limit);
+  void launch(std::span<const GpuCall> steps, CUstream stream, Seconds limit);
 
  private:
   void run_on_thread(const std::function<void()>& task);
   void serve(const Gpu& gpu);
   void attempt(const std::function<void()>& task);
-  void settle(ncclComm_t comm, ncclResult_t result, const char* action, Seconds limit);
-  void split(const Settings& settings, const Topology& topology, ncclConfig_t& config);
+  void wait_until_done(ncclComm_t comm, ncclResult_t result, const char* action, Seconds limit);
+  void split(const CudaSettings& settings, const Topology& topology, ncclConfig_t& config);
   void abort();
   void close();
 
-  Ledger& ledger_;
+  CallOutcomes& outcomes_;
   ncclComm_t comm_ = nullptr;  // the thread's
 
   std::mutex mutex_;

@@ -10,35 +10,35 @@
 #include <mutex>
 #include <thread>
 
-#include "client/cuda/ledger.hpp"
-#include "client/cuda/plan.hpp"
+#include "client/cuda/call_outcomes.hpp"
+#include "client/cuda/slices.hpp"
 
 namespace allsum::cuda {
 
-class Pump {
+class ProxyThread {
  public:
   // `rail` is null on one node.
-  Pump(const Topology& topology, const Staging& staging, Board& board, Ledger& ledger, allsum_comm* rail,
-       Seconds timeout);
-  Pump(const Pump&) = delete;
-  Pump& operator=(const Pump&) = delete;
+  ProxyThread(const Topology& topology, const Staging& staging, NodeSharedState& shared,
+              CallOutcomes& outcomes, allsum_comm* rail, Seconds timeout);
+  ProxyThread(const ProxyThread&) = delete;
+  ProxyThread& operator=(const ProxyThread&) = delete;
   // Only when the streams are idle.
-  ~Pump();
+  ~ProxyThread();
 
   // Before the call's work is queued on the GPU, since queueing blocks when CUDA's queue is full.
-  void add(const Call& call, std::span<const Slice> slices);
+  void add(const GpuCall& call, std::span<const Slice> slices);
   // After a failure that may have kept some `staged` from being written: releases without waiting for it.
-  void release_blindly() { blind_ = true; }
+  void release_all_slices() { release_all_ = true; }
 
  private:
-  struct Errand {
+  struct ProxyOp {
     uint64_t call = 0;
     Signature signature;
     Dtype dtype{};
-    Transfer transfer;
+    RailTransfer transfer;
     bool first = false;  // of its call
-    Claim claim{};
-    allsum_ticket claim_ticket = 0;
+    PackedSignature packed{};
+    allsum_ticket packed_ticket = 0;
     allsum_ticket ticket = 0;
   };
 
@@ -51,32 +51,32 @@ class Pump {
   void release();
   void check_for_stall();
   void drain();
-  bool has_finished(const Errand& errand, allsum_ticket ticket);
-  void check_rail(const Errand& errand, allsum_status status);
+  bool has_finished(const ProxyOp& op, allsum_ticket ticket);
+  void check_rail(const ProxyOp& op, allsum_status status);
   allsum_ticket awaited_ticket() const;
 
   const Topology& topology_;
   const Staging& staging_;
-  Board& board_;
-  Ledger& ledger_;
+  NodeSharedState& shared_;
+  CallOutcomes& outcomes_;
   allsum_comm* rail_;
   Seconds timeout_;
-  std::atomic<bool> blind_ = false;
+  std::atomic<bool> release_all_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Signature> new_calls_;
-  std::vector<Errand> new_errands_;
+  std::vector<ProxyOp> new_ops_;
   bool stopping_ = false;
 
   // The thread's own. Calls: finished <= agreed <= calls. Slices: released <= returned <= posted <= staged.
   std::deque<Signature> unagreed_;
-  std::deque<Errand> errands_;  // from slice `returned_` on
+  std::deque<ProxyOp> ops_;  // from slice `returned_` on
   uint64_t calls_ = 0, begun_ = 0, agreed_ = 0, finished_ = 0;
   uint64_t staged_ = 0, posted_ = 0, returned_ = 0, released_ = 0;
   std::optional<int> absent_;  // from the call after `agreed_`
   bool draining_ = false;
-  Patience patience_;  // since the last progress
+  PollBackoff backoff_;  // since the last progress
   std::thread thread_;
 };
 

@@ -10,7 +10,7 @@
 namespace allsum::cuda {
 
 // What this GPU's rail does for a slice, in place in a slot of pinned memory.
-struct Transfer {
+struct RailTransfer {
   Kind kind = Kind::kAllReduce;  // or reduce, or broadcast
   size_t count = 0;              // 0 if other rails carry the slice
   Op op = Op::kSum;
@@ -20,18 +20,18 @@ struct Transfer {
 
 // The stages in their order. An empty list or a null address leaves one out.
 struct Slice {
-  std::vector<Call> before;  // NCCL, with seats as roots
+  std::vector<GpuCall> before;  // NCCL, with seats as roots
   CUdeviceptr from = 0;
-  Transfer transfer;
+  RailTransfer transfer;
   CUdeviceptr to = 0;
-  std::vector<Call> after;
+  std::vector<GpuCall> after;
 };
 
 // GPU memory of one slice's size that the slice with this index in the call may use.
 using ScratchFor = std::function<CUdeviceptr(size_t index)>;
 
 // Never empty, so that even a call of no elements is compared among the ranks.
-std::vector<Slice> plan(const Call& call, const Topology& topology, size_t slice_bytes,
-                        const ScratchFor& scratch);
+std::vector<Slice> cut_into_slices(const GpuCall& call, const Topology& topology, size_t slice_bytes,
+                                   const ScratchFor& scratch);
 
 }  // namespace allsum::cuda

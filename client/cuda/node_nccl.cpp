@@ -1,4 +1,4 @@
-#include "client/cuda/node_link.hpp"
+#include "client/cuda/node_nccl.hpp"
 
 #include <tuple>
 #include <utility>
@@ -11,7 +11,7 @@ namespace {
 constexpr auto kCheckInterval = std::chrono::milliseconds(20);
 constexpr Seconds kCloseLimit{10};
 
-ncclResult_t queue(const Call& step, ncclComm_t comm, CUstream stream) {
+ncclResult_t queue(const GpuCall& step, ncclComm_t comm, CUstream stream) {
   const void* send = pointer_to(step.send);
   void* recv = pointer_to(step.recv);
   const auto dtype = static_cast<ncclDataType_t>(step.dtype);
@@ -42,10 +42,10 @@ bool is_error(ncclResult_t result) { return result != ncclSuccess && result != n
 
 }  // namespace
 
-NodeLink::NodeLink(const Gpu& gpu, Ledger& ledger)
-    : ledger_(ledger), thread_(net::start_thread("allsum-nccl", [this, &gpu] { serve(gpu); })) {}
+NodeNccl::NodeNccl(const Gpu& gpu, CallOutcomes& outcomes)
+    : outcomes_(outcomes), thread_(net::start_thread("allsum-nccl", [this, &gpu] { serve(gpu); })) {}
 
-NodeLink::~NodeLink() {
+NodeNccl::~NodeNccl() {
   {
     const std::lock_guard lock(mutex_);
     ended_ = true;
@@ -54,73 +54,76 @@ NodeLink::~NodeLink() {
   thread_.join();
 }
 
-void NodeLink::join(const Settings& settings, const Topology& topology, const ncclUniqueId& id) {
+void NodeNccl::join(const CudaSettings& settings, const Topology& topology, const ncclUniqueId& id) {
   run_on_thread([&] {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     if (settings.users_nccl) return split(settings, topology, config);
     const ncclResult_t result =
-        nccl().ncclCommInitRankConfig(&comm_, topology.seats(), id, topology.seat(), &config);
-    settle(comm_, result, "connect this node's GPUs", settings.join_timeout);  // wait: for the others to join
+        nccl().ncclCommInitRankConfig(&comm_, topology.local_size(), id, topology.local_rank(), &config);
+    wait_until_done(comm_, result, "connect this node's GPUs",
+                    settings.join_timeout);  // wait: for the others to join
   });
 }
 
 // Only an abort frees a kernel whose peer has died, and an abort destroys the communicator. So ours is a
 // child.
-void NodeLink::split(const Settings& settings, const Topology& topology, ncclConfig_t& config) {
+void NodeNccl::split(const CudaSettings& settings, const Topology& topology, ncclConfig_t& config) {
   // NCCL may write the handle at any time until the split ends. If we give up on it, the cell must stay.
   auto child = std::make_unique<ncclComm_t>();
   const char* action = "split the given communicator";
   const ncclResult_t result =
-      nccl().ncclCommSplit(settings.users_nccl, topology.node(), topology.seat(), child.get(), &config);
+      nccl().ncclCommSplit(settings.users_nccl, topology.node(), topology.local_rank(), child.get(), &config);
   try {
-    settle(settings.users_nccl, result, action, settings.join_timeout);  // wait: for the child's handle
+    wait_until_done(settings.users_nccl, result, action,
+                    settings.join_timeout);  // wait: for the child's handle
   } catch (const Failure&) {
     if (!is_error(result)) std::ignore = child.release();
     throw;
   }
   comm_ = *child;
-  settle(comm_, ncclSuccess, action, settings.join_timeout);  // wait: for the child to be ready
+  wait_until_done(comm_, ncclSuccess, action, settings.join_timeout);  // wait: for the child to be ready
   int count = 0;
   // Before NCCL 2.26, a non-blocking parent points into this thread's memory until a call other than a poll.
   check(nccl().ncclCommCount(settings.users_nccl, &count), action);
   check(nccl().ncclCommCount(comm_, &count), action);
-  require(count == topology.seats(), "the given NCCL communicator has ", count, " of the ", topology.seats(),
-          " ranks of this node; it must have them all");
+  require(count == topology.local_size(), "the given NCCL communicator has ", count, " of the ",
+          topology.local_size(), " ranks of this node; it must have them all");
 }
 
-void NodeLink::launch(std::span<const Call> steps, CUstream stream, Seconds limit) {
+void NodeNccl::launch(std::span<const GpuCall> steps, CUstream stream, Seconds limit) {
   run_on_thread([&] {
     check(nccl().ncclGroupStart(), "start a group");
     ncclResult_t result = ncclSuccess;
-    for (const Call& step : steps) {
+    for (const GpuCall& step : steps) {
       if (!is_error(result)) result = queue(step, comm_, stream);
     }
     const ncclResult_t ended = nccl().ncclGroupEnd();
     if (!is_error(result)) result = ended;
-    settle(comm_, result, "launch a collective", limit);  // wait: for NCCL to put the kernel in the stream
+    wait_until_done(comm_, result, "launch a collective",
+                    limit);  // wait: for NCCL to put the kernel in the stream
   });
 }
 
 // Success does not mean that a call is over: ncclCommSplit gives it while the split still runs.
-void NodeLink::settle(ncclComm_t comm, ncclResult_t result, const char* action, Seconds limit) {
-  const Patience patience;
+void NodeNccl::wait_until_done(ncclComm_t comm, ncclResult_t result, const char* action, Seconds limit) {
+  const PollBackoff backoff;
   while (!is_error(result) && (result = state_of(comm)) == ncclInProgress) {
-    ledger_.throw_if_failed();
-    if (patience.waited() > limit) {
+    outcomes_.throw_if_failed();
+    if (backoff.waited() > limit) {
       throw Failure(ALLSUM_TIMED_OUT, "NCCL did not ", action, " within ", format_seconds(limit));
     }
     // A launch takes less time than the shortest sleep.
-    if (patience.waited() < Seconds(100e-6)) {
+    if (backoff.waited() < Seconds(100e-6)) {
       std::this_thread::yield();
     } else {
-      patience.nap();
+      backoff.sleep();
     }
   }
   check(result, action);
 }
 
-void NodeLink::run_on_thread(const std::function<void()>& task) {
+void NodeNccl::run_on_thread(const std::function<void()>& task) {
   std::unique_lock lock(mutex_);
   if (ended_) return;
   task_ = &task;
@@ -128,23 +131,23 @@ void NodeLink::run_on_thread(const std::function<void()>& task) {
   changed_.wait(lock, [this] { return !task_; });  // wait: for our thread to do it
 }
 
-void NodeLink::attempt(const std::function<void()>& task) {
-  if (ledger_.failed()) return;
+void NodeNccl::attempt(const std::function<void()>& task) {
+  if (outcomes_.failed()) return;
   try {
     task();
   } catch (const std::exception&) {
-    ledger_.fail(current_failure());
+    outcomes_.fail(current_failure());
     // At once, so that a launch that we gave up on cannot land in the stream after the end of its call.
     if (comm_) abort();
   }
 }
 
-void NodeLink::abort() {
-  if (ledger_.failed()) ledger_.let_neighbours_exit();
+void NodeNccl::abort() {
+  if (outcomes_.failed()) outcomes_.wait_for_neighbours_to_exit();
   nccl().ncclCommAbort(std::exchange(comm_, nullptr));
 }
 
-void NodeLink::serve(const Gpu& gpu) {
+void NodeNccl::serve(const Gpu& gpu) {
   const Gpu::Scope scope(gpu);
   const std::function<void()> look = [this] {
     if (comm_) check(state_of(comm_), "go on");
@@ -154,19 +157,19 @@ void NodeLink::serve(const Gpu& gpu) {
     changed_.wait_for(lock, kCheckInterval, [this] { return task_ || ended_; });
     attempt(task_ ? *task_ : look);
     task_ = nullptr;
-    if (ledger_.failed()) ended_ = true;
+    if (outcomes_.failed()) ended_ = true;
     changed_.notify_all();
   }
   lock.unlock();
   close();
 }
 
-void NodeLink::close() {
+void NodeNccl::close() {
   if (!comm_) return;
-  if (!ledger_.failed()) {
+  if (!outcomes_.failed()) {
     ncclResult_t result = nccl().ncclCommFinalize(comm_);
-    for (const Patience patience; result == ncclInProgress && patience.waited() < kCloseLimit;
-         patience.nap()) {
+    for (const PollBackoff backoff; result == ncclInProgress && backoff.waited() < kCloseLimit;
+         backoff.sleep()) {
       result = state_of(comm_);
     }
     if (result == ncclSuccess) {

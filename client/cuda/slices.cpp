@@ -1,4 +1,4 @@
-#include "client/cuda/plan.hpp"
+#include "client/cuda/slices.hpp"
 
 #include <algorithm>
 
@@ -8,10 +8,13 @@ namespace {
 // NCCL's kernels are much slower on shards that are not aligned to this.
 constexpr size_t kShardAlignment = 16;
 
-class Planner {
+class Slicer {
  public:
-  Planner(const Call& call, const Topology& topology, size_t slice_bytes, const ScratchFor& scratch)
-      : call_(call), topology_(topology), most_(slice_bytes / size_of(call.dtype)), scratch_(scratch) {
+  Slicer(const GpuCall& call, const Topology& topology, size_t slice_bytes, const ScratchFor& scratch)
+      : call_(call),
+        topology_(topology),
+        slot_elements_(slice_bytes / size_of(call.dtype)),
+        scratch_(scratch) {
     // Nodes are equal, so the average of their averages is the average. For integers it would truncate twice.
     if (call.op == Op::kAvg && call.dtype <= Dtype::kUint64) {
       call_.op = Op::kSum;
@@ -23,8 +26,8 @@ class Planner {
     if (call_.kind == Kind::kAllReduce) {
       all_reduce();
     } else {
-      for (size_t done = 0; done < call_.count; done += most_)
-        rooted(done, std::min(most_, call_.count - done));
+      for (size_t done = 0; done < call_.count; done += slot_elements_)
+        rooted(done, std::min(slot_elements_, call_.count - done));
     }
     if (slices_.empty()) slices_.emplace_back();
     return std::move(slices_);
@@ -33,14 +36,14 @@ class Planner {
  private:
   CUdeviceptr send(size_t index) const { return call_.send + index * size_of(call_.dtype); }
   CUdeviceptr recv(size_t index) const { return call_.recv + index * size_of(call_.dtype); }
-  bool alone() const { return topology_.seats() == 1; }
+  bool alone() const { return topology_.local_size() == 1; }
 
-  void add(std::vector<Call>& steps, Kind kind, CUdeviceptr from, CUdeviceptr to, size_t count,
-           int seat = 0) {
-    if (!alone()) steps.push_back({kind, from, to, count, call_.dtype, call_.op, seat});
+  void add(std::vector<GpuCall>& steps, Kind kind, CUdeviceptr from, CUdeviceptr to, size_t count,
+           int local_rank = 0) {
+    if (!alone()) steps.push_back({kind, from, to, count, call_.dtype, call_.op, local_rank});
   }
 
-  void carry(Kind kind, size_t count, int root_node, CUdeviceptr from, CUdeviceptr to) {
+  void set_transfer(Kind kind, size_t count, int root_node, CUdeviceptr from, CUdeviceptr to) {
     Slice& slice = slices_.back();
     slice.from = from;
     slice.transfer = {kind, count, call_.op, root_node, to ? divisor_ : 1};
@@ -48,23 +51,23 @@ class Planner {
   }
 
   void all_reduce() {
-    const auto seats = static_cast<size_t>(topology_.seats());
+    const auto local_size = static_cast<size_t>(topology_.local_size());
     const size_t unit = alone() ? 1 : kShardAlignment / size_of(call_.dtype);
     size_t done = 0;
-    while (const size_t shard = std::min(most_, (call_.count - done) / seats / unit * unit)) {
+    while (const size_t shard = std::min(slot_elements_, (call_.count - done) / local_size / unit * unit)) {
       Slice& slice = slices_.emplace_back();
-      const CUdeviceptr mine = recv(done + shard * topology_.seat());
+      const CUdeviceptr mine = recv(done + shard * topology_.local_rank());
       add(slice.before, Kind::kReduceScatter, send(done), mine, shard);
-      carry(Kind::kAllReduce, shard, 0, alone() ? send(done) : mine, mine);
+      set_transfer(Kind::kAllReduce, shard, 0, alone() ? send(done) : mine, mine);
       add(slice.after, Kind::kAllGather, mine, recv(done), shard);
-      done += shard * seats;
+      done += shard * local_size;
     }
     // The few elements that the GPUs do not divide go by way of the first.
-    for (; done < call_.count; done += most_) {
-      const size_t rest = std::min(most_, call_.count - done);
+    for (; done < call_.count; done += slot_elements_) {
+      const size_t rest = std::min(slot_elements_, call_.count - done);
       Slice& slice = slices_.emplace_back();
       add(slice.before, Kind::kReduce, send(done), recv(done), rest);
-      if (topology_.seat() == 0) carry(Kind::kAllReduce, rest, 0, recv(done), recv(done));
+      if (topology_.local_rank() == 0) set_transfer(Kind::kAllReduce, rest, 0, recv(done), recv(done));
       add(slice.after, Kind::kBroadcast, recv(done), recv(done), rest);
     }
   }
@@ -79,8 +82,8 @@ class Planner {
     }
     for (int node = 0; node < topology_.nodes(); ++node) {
       slices_.emplace_back();
-      for (int seat = 0; seat < topology_.seats(); ++seat) {
-        const int root = topology_.rank_at(node, seat);
+      for (int local_rank = 0; local_rank < topology_.local_size(); ++local_rank) {
+        const int root = topology_.rank_at(node, local_rank);
         const size_t block = call_.count * root + done;
         const bool scatters = call_.kind == Kind::kReduceScatter;
         with_root(root, send(scatters ? block : done), recv(scatters ? done : block), count);
@@ -90,22 +93,24 @@ class Planner {
 
   void with_root(int root, CUdeviceptr in, CUdeviceptr out, size_t count) {
     Slice& slice = slices_.back();
-    const auto [node, seat] = topology_.place_of(root);
+    const auto [node, local_rank] = topology_.position_of(root);
     const bool is_root = root == topology_.rank();
     if (reduces(call_.kind)) {
       const CUdeviceptr partial = alone() ? in : scratch_(slices_.size() - 1);
-      add(slice.before, Kind::kReduce, in, partial, count, seat);
-      if (seat == topology_.seat()) carry(Kind::kReduce, count, node, partial, is_root ? out : 0);
+      add(slice.before, Kind::kReduce, in, partial, count, local_rank);
+      if (local_rank == topology_.local_rank())
+        set_transfer(Kind::kReduce, count, node, partial, is_root ? out : 0);
     } else {
       const bool has_it = is_root && in == out;
-      if (seat == topology_.seat()) carry(Kind::kBroadcast, count, node, is_root ? in : 0, has_it ? 0 : out);
-      add(slice.after, Kind::kBroadcast, out, out, count, seat);
+      if (local_rank == topology_.local_rank())
+        set_transfer(Kind::kBroadcast, count, node, is_root ? in : 0, has_it ? 0 : out);
+      add(slice.after, Kind::kBroadcast, out, out, count, local_rank);
     }
   }
 
-  Call call_;
+  GpuCall call_;
   const Topology& topology_;
-  size_t most_;  // elements in a slot
+  size_t slot_elements_;  // elements in a slot
   const ScratchFor& scratch_;
   int divisor_ = 1;
   std::vector<Slice> slices_;
@@ -113,9 +118,9 @@ class Planner {
 
 }  // namespace
 
-std::vector<Slice> plan(const Call& call, const Topology& topology, size_t slice_bytes,
-                        const ScratchFor& scratch) {
-  return Planner(call, topology, slice_bytes, scratch).run();
+std::vector<Slice> cut_into_slices(const GpuCall& call, const Topology& topology, size_t slice_bytes,
+                                   const ScratchFor& scratch) {
+  return Slicer(call, topology, slice_bytes, scratch).run();
 }
 
 }  // namespace allsum::cuda

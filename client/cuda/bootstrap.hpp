@@ -10,19 +10,19 @@
 
 namespace allsum::cuda {
 
-class Meeting {
+class Bootstrap {
  public:
-  explicit Meeting(int world_size) : world_size_(static_cast<size_t>(world_size)) {}
-  Meeting(const Meeting&) = delete;
-  Meeting& operator=(const Meeting&) = delete;
+  explicit Bootstrap(int world_size) : world_size_(static_cast<size_t>(world_size)) {}
+  Bootstrap(const Bootstrap&) = delete;
+  Bootstrap& operator=(const Bootstrap&) = delete;
   // A rank that leaves early makes the others' next exchange fail.
-  virtual ~Meeting() = default;
+  virtual ~Bootstrap() = default;
 
   // Every rank's record, in rank order.
-  template <class Record>
-    requires std::has_unique_object_representations_v<Record>
-  std::vector<Record> exchange(const Record& mine) {
-    std::vector<Record> all(world_size_, mine);
+  template <class Value>
+    requires std::has_unique_object_representations_v<Value>
+  std::vector<Value> exchange(const Value& mine) {
+    std::vector<Value> all(world_size_, mine);
     gather(std::as_bytes(std::span(&mine, 1)), std::as_writable_bytes(std::span(all)));
     return all;
   }
@@ -34,6 +34,6 @@ class Meeting {
 };
 
 // Through the pool. Without one, on a socket that only this machine can reach.
-std::unique_ptr<Meeting> open_meeting(const Settings& settings);
+std::unique_ptr<Bootstrap> open_bootstrap(const CudaSettings& settings);
 
 }  // namespace allsum::cuda

@@ -1,4 +1,4 @@
-#include "client/cuda/meeting.hpp"
+#include "client/cuda/bootstrap.hpp"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -8,7 +8,7 @@
 #include <cerrno>
 
 #include "client/cuda/failure.hpp"
-#include "client/cuda/network.hpp"
+#include "client/cuda/host_comm.hpp"
 #include "common/config/environment.hpp"
 #include "common/net/socket.hpp"
 #include "proto/checksum.hpp"
@@ -20,12 +20,12 @@ constexpr const char* kNoPool =
     "ALLSUM_SERVERS is not set, which works only if all ranks are on one machine (`allsum run` starts a "
     "pool)";
 
-class PoolMeeting : public Meeting {
+class PoolBootstrap : public Bootstrap {
  public:
-  explicit PoolMeeting(const Settings& settings) : Meeting(settings.network.world_size) {
+  explicit PoolBootstrap(const CudaSettings& settings) : Bootstrap(settings.network.world_size) {
     allsum_options options = settings.network;
     options.timeout_seconds = settings.join_timeout.count();
-    comm_ = join_network(options);
+    comm_ = create_host_comm(options);
   }
 
  private:
@@ -35,14 +35,14 @@ class PoolMeeting : public Meeting {
     if (status != ALLSUM_OK) throw Failure(status, "while setting up the GPUs: ", allsum_last_error());
   }
 
-  Network comm_;
+  HostComm comm_;
 };
 
 // A star around rank 0. The socket's name is an abstract one, which a crash cannot leave behind.
-class LocalMeeting : public Meeting {
+class LocalBootstrap : public Bootstrap {
  public:
-  explicit LocalMeeting(const Settings& settings)
-      : Meeting(settings.network.world_size),
+  explicit LocalBootstrap(const CudaSettings& settings)
+      : Bootstrap(settings.network.world_size),
         rank_(settings.network.rank),
         limit_(settings.join_timeout),
         peers_(static_cast<size_t>(settings.network.world_size)) {
@@ -62,7 +62,7 @@ class LocalMeeting : public Meeting {
   }
 
  private:
-  struct Hello {
+  struct BootstrapHello {
     size_t rank;
     size_t world_size;
   };
@@ -86,7 +86,7 @@ class LocalMeeting : public Meeting {
   const sockaddr* address() const { return reinterpret_cast<const sockaddr*>(&address_); }
 
   void check_time(size_t awaited) const {
-    if (patience_.waited() < limit_) return;
+    if (backoff_.waited() < limit_) return;
     throw Failure(ALLSUM_TIMED_OUT, "rank ", awaited, " did not join within ", format_seconds(limit_), ". ",
                   kNoPool);
   }
@@ -105,13 +105,13 @@ class LocalMeeting : public Meeting {
       const ssize_t size = recv(socket.get(), message.data(), message.size(), MSG_TRUNC);
       if (size == std::ssize(message)) return;
       if (rank_ == 0 || size != sizeof kProgress) throw left(from);
-      patience_.restart();
+      backoff_.restart();
     }
   }
 
   // The limit is on time without progress, which only rank 0 can see.
   void report_progress() {
-    patience_.restart();
+    backoff_.restart();
     for (const net::Fd& peer : peers_) {
       if (peer) send(peer.get(), &kProgress, sizeof kProgress, MSG_NOSIGNAL);
     }
@@ -134,7 +134,7 @@ class LocalMeeting : public Meeting {
         check_time(missing);
         continue;
       }
-      Hello hello{};
+      BootstrapHello hello{};
       receive(peer, missing, std::as_writable_bytes(std::span(&hello, 1)));
       if (hello.world_size != peers_.size() || hello.rank >= peers_.size()) {
         throw Failure(ALLSUM_MISMATCH, "rank ", hello.rank, " has a world size of ", hello.world_size,
@@ -154,12 +154,12 @@ class LocalMeeting : public Meeting {
       check_time(0);
       std::this_thread::sleep_for(Seconds(0.005));
     }
-    const Hello hello{static_cast<size_t>(rank_), peers_.size()};
+    const BootstrapHello hello{static_cast<size_t>(rank_), peers_.size()};
     send_to(0, std::as_bytes(std::span(&hello, 1)));
   }
 
   void gather(std::span<const std::byte> mine, std::span<std::byte> all) override {
-    patience_.restart();
+    backoff_.restart();
     if (rank_ != 0) {
       send_to(0, mine);
       receive(peers_[0], 0, all);
@@ -174,16 +174,16 @@ class LocalMeeting : public Meeting {
 
   int rank_;
   Seconds limit_;
-  Patience patience_;
+  PollBackoff backoff_;
   sockaddr_un address_{AF_UNIX, {}};
   std::vector<net::Fd> peers_;  // by rank
 };
 
 }  // namespace
 
-std::unique_ptr<Meeting> open_meeting(const Settings& settings) {
-  if (settings.has_pool && settings.network.world_size > 1) return std::make_unique<PoolMeeting>(settings);
-  return std::make_unique<LocalMeeting>(settings);
+std::unique_ptr<Bootstrap> open_bootstrap(const CudaSettings& settings) {
+  if (settings.has_pool && settings.network.world_size > 1) return std::make_unique<PoolBootstrap>(settings);
+  return std::make_unique<LocalBootstrap>(settings);
 }
 
 }  // namespace allsum::cuda

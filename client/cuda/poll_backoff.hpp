@@ -9,12 +9,12 @@ namespace allsum::cuda {
 using Seconds = std::chrono::duration<double>;
 
 // Paces a loop that polls. A nap is a fraction of the time already waited, so it adds little to any wait.
-class Patience {
+class PollBackoff {
  public:
   void restart() { since_ = Clock::now(); }
   Seconds waited() const { return Clock::now() - since_; }
-  Seconds nap_length() const { return std::clamp(waited() / 8, Seconds(10e-6), Seconds(250e-6)); }
-  void nap() const { std::this_thread::sleep_for(nap_length()); }
+  Seconds interval() const { return std::clamp(waited() / 8, Seconds(10e-6), Seconds(250e-6)); }
+  void sleep() const { std::this_thread::sleep_for(interval()); }
 
  private:
   using Clock = std::chrono::steady_clock;

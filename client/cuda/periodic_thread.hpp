@@ -11,16 +11,16 @@
 namespace allsum::cuda {
 
 // Runs a check now and then, on a thread that nothing else depends on, so that the check may block.
-class Watchdog {
+class PeriodicThread {
  public:
-  explicit Watchdog(std::function<void()> check)
+  explicit PeriodicThread(std::function<void()> check)
       : thread_(net::start_thread("allsum-watchdog", [this, check = std::move(check)] {
-          while (!stops_soon()) check();
+          while (!wait_for_stop()) check();
         })) {}
-  Watchdog(const Watchdog&) = delete;
-  Watchdog& operator=(const Watchdog&) = delete;
+  PeriodicThread(const PeriodicThread&) = delete;
+  PeriodicThread& operator=(const PeriodicThread&) = delete;
 
-  ~Watchdog() {
+  ~PeriodicThread() {
     {
       const std::lock_guard lock(mutex_);
       stopping_ = true;
@@ -30,7 +30,7 @@ class Watchdog {
   }
 
  private:
-  bool stops_soon() {
+  bool wait_for_stop() {
     std::unique_lock lock(mutex_);
     return changed_.wait_for(lock, std::chrono::milliseconds(100), [this] { return stopping_; });
   }

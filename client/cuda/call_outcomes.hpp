@@ -8,14 +8,15 @@
 #include <mutex>
 #include <optional>
 
-#include "client/cuda/board.hpp"
+#include "client/cuda/node_shared_state.hpp"
 #include "client/cuda/staging.hpp"
 
 namespace allsum::cuda {
 
-class Ledger {
+class CallOutcomes {
  public:
-  Ledger(int rank, Board& board, const Counter& finished) : rank_(rank), board_(board), finished_(finished) {}
+  CallOutcomes(int rank, NodeSharedState& shared, const ProgressCounter& finished)
+      : rank_(rank), shared_(shared), finished_(finished) {}
 
   uint64_t accept() { return ++accepted_; }
   uint64_t accepted() const { return accepted_; }
@@ -29,7 +30,7 @@ class Ledger {
   // Whether a failure with a call unfinished ends the process, before any other thread learns of it.
   void set_exit_on_failure(bool enabled);
   // After a failure, and before an abort of NCCL, which may let the neighbours' streams go on with garbage.
-  void let_neighbours_exit();
+  void wait_for_neighbours_to_exit();
 
   // Whether the call has finished well. Throws the Failure if it never will.
   bool test(uint64_t call);
@@ -39,8 +40,8 @@ class Ledger {
   void exit_if_asked();
 
   int rank_;
-  Board& board_;
-  const Counter& finished_;
+  NodeSharedState& shared_;
+  const ProgressCounter& finished_;
   std::atomic<uint64_t> accepted_ = 0;
   std::mutex mutex_;
   uint64_t good_ = 0;

@@ -16,20 +16,20 @@
 
 namespace allsum::cuda {
 
-class Board {
+class NodeSharedState {
  public:
   // Seat 0 makes the board, and the others open it afterwards. Alone on its node, a rank keeps a private one.
-  Board(const Topology& topology, std::string name);
-  Board(const Board&) = delete;
-  Board& operator=(const Board&) = delete;
-  ~Board();
+  NodeSharedState(const Topology& topology, std::string name);
+  NodeSharedState(const NodeSharedState&) = delete;
+  NodeSharedState& operator=(const NodeSharedState&) = delete;
+  ~NodeSharedState();
 
   // Once all have opened it.
   void remove_name();
 
   // One thread calls both. If it ends in between, its process has died.
-  void take_seat();
-  void leave_seat();
+  void mark_alive();
+  void mark_gone();
 
   // A rank may announce a call once all have announced the one before.
   void announce(uint64_t call, const Signature& signature);
@@ -53,7 +53,7 @@ class Board {
 
  private:
   // All zero bits at first. Only its own rank writes it, apart from `alive` and `gone`.
-  struct alignas(64) Seat {
+  struct alignas(64) LocalRankState {
     pthread_mutex_t alive;
     std::atomic<bool> gone;
     std::atomic<bool> may_exit;
@@ -65,13 +65,15 @@ class Board {
     std::array<char, 1024> message;
   };
 
-  static bool is_gone(Seat& seat);
-  Seat& mine() const { return seats_[static_cast<size_t>(topology_.seat())]; }
-  int rank_of(const Seat& seat) const { return topology_.neighbour(static_cast<int>(&seat - seats_.data())); }
+  static bool is_gone(LocalRankState& state);
+  LocalRankState& mine() const { return states_[static_cast<size_t>(topology_.local_rank())]; }
+  int rank_of(const LocalRankState& state) const {
+    return topology_.neighbour(static_cast<int>(&state - states_.data()));
+  }
 
   const Topology& topology_;
   std::string name_;  // empty unless we have it to remove
-  std::span<Seat> seats_;
+  std::span<LocalRankState> states_;
 };
 
 }  // namespace allsum::cuda

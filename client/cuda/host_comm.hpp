@@ -8,16 +8,16 @@
 
 namespace allsum::cuda {
 
-struct LeaveNetwork {
+struct DestroyHostComm {
   void operator()(allsum_comm* comm) const { allsum_comm_destroy(comm); }
 };
-using Network = std::unique_ptr<allsum_comm, LeaveNetwork>;
+using HostComm = std::unique_ptr<allsum_comm, DestroyHostComm>;
 
-inline Network join_network(const allsum_options& options) {
+inline HostComm create_host_comm(const allsum_options& options) {
   allsum_comm* comm = nullptr;
   const allsum_status status = allsum_comm_create(&options, &comm);
   if (status != ALLSUM_OK) throw Failure(status, allsum_last_error());
-  return Network(comm);
+  return HostComm(comm);
 }
 
 }  // namespace allsum::cuda

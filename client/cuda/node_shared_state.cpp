@@ -1,0 +1,142 @@
+#include "client/cuda/node_shared_state.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "common/net/socket.hpp"
+
+namespace allsum::cuda {
+namespace {
+
+void* map_shared(const std::string& name, size_t bytes, bool create) {
+  const net::Fd file(shm_open(name.c_str(), O_RDWR | (create ? O_CREAT | O_EXCL : 0), 0600));
+  if (!file) return MAP_FAILED;
+  // A full /dev/shm then gives an error now, not SIGBUS later.
+  if (const int error = create ? posix_fallocate(file.get(), 0, static_cast<off_t>(bytes)) : 0) {
+    errno = error;
+    return MAP_FAILED;
+  }
+  return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+}
+
+}  // namespace
+
+NodeSharedState::NodeSharedState(const Topology& topology, std::string name) : topology_(topology) {
+  const auto count = static_cast<size_t>(topology.local_size());
+  const bool create = topology.local_rank() == 0;
+  void* memory = count > 1 ? map_shared(name, count * sizeof(LocalRankState), create)
+                           : mmap(nullptr, sizeof(LocalRankState), PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const int error = errno;
+  if (count > 1) name_ = std::move(name);
+  if (memory == MAP_FAILED) {
+    remove_name();
+    throw Failure(ALLSUM_SYSTEM_ERROR,
+                  "cannot share memory with the other ranks of this node: ", net::error_text(error),
+                  ". Ranks with different /dev/shm need different values of NCCL_HOSTID");
+  }
+  states_ = {static_cast<LocalRankState*>(memory), count};
+  if (!create) return;
+
+  // The kernel marks a robust mutex when its holder dies, and a forked child does not keep it held.
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+  pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+  for (LocalRankState& state : states_) pthread_mutex_init(&state.alive, &attributes);
+  pthread_mutexattr_destroy(&attributes);
+}
+
+NodeSharedState::~NodeSharedState() {
+  remove_name();
+  munmap(states_.data(), states_.size_bytes());
+}
+
+void NodeSharedState::remove_name() {
+  if (!name_.empty()) shm_unlink(name_.c_str());
+  name_.clear();
+}
+
+void NodeSharedState::mark_alive() { pthread_mutex_lock(&mine().alive); }
+
+void NodeSharedState::mark_gone() {
+  mine().gone = true;
+  pthread_mutex_unlock(&mine().alive);
+}
+
+void NodeSharedState::announce(uint64_t call, const Signature& signature) {
+  mine().signatures[call % 2] = signature;
+  mine().announced = call;
+}
+
+std::optional<int> NodeSharedState::absent_from(uint64_t call) const {
+  std::optional<int> absent;
+  for (const LocalRankState& state : states_) {
+    if (state.announced < call) {
+      if (!absent) absent = rank_of(state);
+    } else if (state.signatures[call % 2] != mine().signatures[call % 2]) {
+      throw Failure(ALLSUM_MISMATCH, "ranks disagree on call ", call, ": rank ", topology_.rank(), " has ",
+                    describe(mine().signatures[call % 2]), ", and rank ", rank_of(state), " has ",
+                    describe(state.signatures[call % 2]));
+    }
+  }
+  return absent;
+}
+
+void NodeSharedState::set_returned(uint64_t slices) { mine().returned = slices; }
+
+uint64_t NodeSharedState::returned_to_all() const {
+  uint64_t least = mine().returned;
+  for (const LocalRankState& state : states_) least = std::min(least, state.returned.load());
+  return least;
+}
+
+void NodeSharedState::set_finished(uint64_t calls) { mine().finished = calls; }
+
+bool NodeSharedState::is_gone(LocalRankState& state) {
+  const int result = pthread_mutex_trylock(&state.alive);
+  if (result == EOWNERDEAD) {
+    state.gone = true;
+    pthread_mutex_consistent(&state.alive);
+  }
+  if (result == 0 || result == EOWNERDEAD) pthread_mutex_unlock(&state.alive);
+  return state.gone;
+}
+
+std::optional<int> NodeSharedState::lost_before(uint64_t call) {
+  for (LocalRankState& state : states_) {
+    if (&state != &mine() && is_gone(state) && state.finished < call) return rank_of(state);
+  }
+  return std::nullopt;
+}
+
+void NodeSharedState::publish(const Failure& failure) {
+  std::string_view(failure.what()).copy(mine().message.data(), mine().message.size() - 1);
+  mine().status = failure.status();
+}
+
+std::optional<Failure> NodeSharedState::neighbours_failure() const {
+  for (const LocalRankState& state : states_) {
+    const allsum_status status = state.status;
+    if (status == ALLSUM_OK) continue;
+    const bool is_local_error =
+        status == ALLSUM_ABORTED || status == ALLSUM_SYSTEM_ERROR || status == ALLSUM_INVALID_ARGUMENT;
+    return Failure(is_local_error ? ALLSUM_PEER_LOST : status, "rank ", rank_of(state),
+                   " on this node reports: ", state.message.data());
+  }
+  return std::nullopt;
+}
+
+void NodeSharedState::set_may_exit(bool may_exit) { mine().may_exit = may_exit; }
+
+bool NodeSharedState::neighbour_may_exit() {
+  return std::ranges::any_of(states_, [this](LocalRankState& state) {
+    return &state != &mine() && state.may_exit && !is_gone(state);
+  });
+}
+
+}  // namespace allsum::cuda
