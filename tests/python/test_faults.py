@@ -187,7 +187,7 @@ def test_an_aborted_group_is_freed_when_the_next_is_made(tmp_path):
     meet(tmp_path)
     group.abort()
     dist.new_group()
-    assert group._router._links._main._closed
+    assert group._router._communicators._main._closed
 
 
 @pytest.mark.parametrize("where", ["all_reduce", "barrier", "backward"])

@@ -71,7 +71,7 @@ def test_tensor_parallelism():
 def test_a_reduce_scatter_and_an_all_gather_are_on_their_way_at_once(tmp_path):
     """Rank 1 holds back its all-gather's bytes by never making the call, so only a second path can finish."""
     rank, part = dist.get_rank(), torch.empty(1000)
-    links = dist.group.WORLD._router._links
+    links = dist.group.WORLD._router._communicators
     dist.reduce_scatter_tensor(part, torch.ones(2000))
     if rank == 0:
         stuck = dist.all_gather_into_tensor(torch.empty(2000), torch.ones(1000), async_op=True)

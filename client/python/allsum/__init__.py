@@ -6,7 +6,7 @@ are public.
 
 from _allsum_autoload import register as _register
 from allsum._counters import Counters, Traffic
-from allsum._counters import process_tally as _process_tally
+from allsum._counters import process_counters as _process_counters
 from allsum._native import prefix
 
 __all__ = ["Counters", "Traffic", "counters", "prefix", "register"]
@@ -19,7 +19,7 @@ def register() -> None:
 
 def counters(group: object = None) -> Counters:
     """What went where on this rank: in one process group, or else in all that the process has had."""
-    tally = _process_tally if group is None else getattr(group, "_tally", None)
-    if tally is None:
+    counter_set = _process_counters if group is None else getattr(group, "_counter_set", None)
+    if counter_set is None:
         raise TypeError(f"{group!r} is not a process group of the allsum backend")
-    return tally.read()
+    return counter_set.read()

@@ -8,7 +8,7 @@ from typing import NoReturn
 from allsum._native import prefix
 
 
-def _become(name: str) -> NoReturn:
+def _exec(name: str) -> NoReturn:
     program = prefix() / "bin" / name
     # Python ignores these, and the program and its children would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -20,8 +20,8 @@ def _become(name: str) -> NoReturn:
 
 
 def allsum() -> NoReturn:
-    _become("allsum")
+    _exec("allsum")
 
 
 def allsum_server() -> NoReturn:
-    _become("allsum-server")
+    _exec("allsum-server")

@@ -38,10 +38,10 @@ class Counters:
         )
 
 
-class Tally:
+class CounterSet:
     """Counts for one group, and passes everything on to the process's tally. Any thread may use it."""
 
-    def __init__(self, parent: "Tally | None" = None) -> None:
+    def __init__(self, parent: "CounterSet | None" = None) -> None:
         self._parent = parent
         self._lock = threading.Lock()
         self._routes: dict[Route, dict[str, Traffic]] = {"reducers": {}, "local": {}, "fallback": {}}
@@ -68,4 +68,4 @@ class Tally:
         return Counters(reducers, local, fallback, **{name: wire[name] for name in WIRE_COUNTERS})
 
 
-process_tally = Tally()
+process_counters = CounterSet()

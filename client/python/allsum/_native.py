@@ -54,7 +54,7 @@ class WireCounters(ctypes.Structure):
     )
 
 
-# What each collective takes after its two buffers and count, named as in _backend.plans.Step.
+# What each collective takes after its two buffers and count, named as in _backend.steps.Step.
 COLLECTIVES = {
     "allreduce": ("dtype", "op"),
     "reduce_scatter": ("dtype", "op"),
@@ -69,7 +69,7 @@ def prefix() -> Path:
     return Path(os.environ.get("ALLSUM_PREFIX") or Path(__file__).with_name("native"))
 
 
-def _load(path: Path, prefix_of_names: str, own: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
+def _load(path: Path, symbol_prefix: str, own: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
     """`own` gives each function's result type and then its parameters'."""
     shared: dict[str, tuple[Any, ...]] = {
         "comm_destroy": (None, c_void_p),
@@ -80,7 +80,7 @@ def _load(path: Path, prefix_of_names: str, own: dict[str, tuple[Any, ...]]) -> 
     try:
         library = ctypes.CDLL(str(path))
         for name, (result, *parameters) in (shared | own).items():
-            function = getattr(library, prefix_of_names + name)
+            function = getattr(library, symbol_prefix + name)
             function.restype, function.argtypes = result, parameters
     except (OSError, AttributeError) as error:
         raise RuntimeError(f"allsum: cannot load its library ({error}); reinstall allsum") from None

@@ -10,12 +10,12 @@ from typing import Any
 
 from torch.distributed import DistBackendError
 
-from allsum._backend.communicator import SLICE_SECONDS, Communicator
-from allsum._backend.plans import Plan
+from allsum._backend.communicator import POLL_SECONDS, Communicator
+from allsum._backend.steps import Steps
 from allsum._backend.tensors import Span, copy_back
 
 
-class Call:
+class PostedCall:
     """As it stands, one that has finished. Any thread may use it."""
 
     stream: Any = None  # the CUDA stream that it runs on
@@ -33,7 +33,7 @@ class Call:
     def wait(self, deadline: float = math.inf) -> bool:
         finished = False
         try:
-            while not (finished := self.poll(max(0, min(SLICE_SECONDS, deadline - time.monotonic())))):
+            while not (finished := self.poll(max(0, min(POLL_SECONDS, deadline - time.monotonic())))):
                 if time.monotonic() >= deadline:
                     break
         finally:
@@ -48,7 +48,7 @@ class Call:
         raise DistBackendError("allsum: only a receive has a source rank")
 
 
-def cause_of(error: DistBackendError, marker: Call | None) -> str:
+def cause_of(error: DistBackendError, marker: PostedCall | None) -> str:
     """Another rank may have given up over a disagreement that only the marker will tell of."""
     try:
         if marker:
@@ -58,13 +58,17 @@ def cause_of(error: DistBackendError, marker: Call | None) -> str:
     return str(error)
 
 
-class HostCall(Call):
+class HostCall(PostedCall):
     """Holds the plan, and so its tensors, for as long as the library may touch them."""
 
     def __init__(
-        self, communicator: Communicator, ticket: int, plan: Plan | None = None, marker: Call | None = None
+        self,
+        communicator: Communicator,
+        ticket: int,
+        steps: Steps | None = None,
+        marker: PostedCall | None = None,
     ) -> None:
-        self._communicator, self._ticket, self._plan, self._marker = communicator, ticket, plan, marker
+        self._communicator, self._ticket, self._steps, self._marker = communicator, ticket, steps, marker
         self._lock = threading.Lock()
         self._finished = False
         self._failure: str | None = None
@@ -87,12 +91,12 @@ class HostCall(Call):
         with self._lock:
             if self._finished:
                 return
-            if self._plan and not failure:
+            if self._steps and not failure:
                 try:
-                    copy_back(self._plan.copies)
+                    copy_back(self._steps.copies)
                 except RuntimeError as error:
                     failure = f"allsum: cannot write the result: {error}"
-            self._plan, self._failure, self._finished = None, failure, True
+            self._steps, self._failure, self._finished = None, failure, True
 
 
 class InFlight:
@@ -100,31 +104,31 @@ class InFlight:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._calls: deque[tuple[Call, set[int]]] = deque()
+        self._calls: deque[tuple[PostedCall, set[int]]] = deque()
         # By storage, so that thousands of calls on tensors of their own are not compared with each other.
-        self._claims: dict[int, dict[Call, list[tuple[Span, bool]]]] = {}
+        self._accesses: dict[int, dict[PostedCall, list[tuple[Span, bool]]]] = {}
 
-    def add(self, call: Call, reads: Sequence[Span] = (), writes: Sequence[Span] = ()) -> None:
+    def add(self, call: PostedCall, reads: Sequence[Span] = (), writes: Sequence[Span] = ()) -> None:
         with self._lock:
             self._calls.append((call, {span.storage for span in (*reads, *writes)}))
             for spans, written in ((reads, False), (writes, True)):
                 for span in spans:
-                    self._claims.setdefault(span.storage, {}).setdefault(call, []).append((span, written))
+                    self._accesses.setdefault(span.storage, {}).setdefault(call, []).append((span, written))
 
-    def make_way(self, reads: Sequence[Span], writes: Sequence[Span]) -> None:
+    def order_after_conflicts(self, reads: Sequence[Span], writes: Sequence[Span]) -> None:
         with self._lock:
             self._forget_ended()
-            in_the_way = [
+            conflicts = [
                 call
                 for spans, writing in ((reads, False), (writes, True))
                 for span in spans
-                for call, claims in self._claims.get(span.storage, {}).items()
-                if any((written or writing) and span.overlaps(claimed) for claimed, written in claims)
+                for call, accesses in self._accesses.get(span.storage, {}).items()
+                if any((written or writing) and span.overlaps(accessed) for accessed, written in accesses)
             ]
-        for call in in_the_way:
+        for call in conflicts:
             call.order()
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[PostedCall]:
         with self._lock:
             self._forget_ended()
             return [call for call, _ in self._calls]
@@ -133,6 +137,6 @@ class InFlight:
         while self._calls and self._calls[0][0].has_ended():
             call, storages = self._calls.popleft()
             for storage in storages:
-                del self._claims[storage][call]
-                if not self._claims[storage]:
-                    del self._claims[storage]
+                del self._accesses[storage][call]
+                if not self._accesses[storage]:
+                    del self._accesses[storage]

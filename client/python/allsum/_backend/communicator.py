@@ -9,12 +9,12 @@ from typing import Any
 
 from torch.distributed import DistBackendError
 
-from allsum._backend.plans import Step
+from allsum._backend.steps import Step
 from allsum._counters import WIRE_COUNTERS
 from allsum._native import Options, Status, WireCounters, host_library
 
 # Python runs signal handlers only between calls into C, so no such call lasts longer than this.
-SLICE_SECONDS = 0.1
+POLL_SECONDS = 0.1
 
 Explain = Callable[[int, str], Exception]  # from the library's status and text
 
@@ -22,8 +22,8 @@ Explain = Callable[[int, str], Exception]  # from the library's status and text
 class Communicator:
     """Any thread may use it, even while another closes it."""
 
-    def __init__(self, library: ctypes.CDLL, prefix_of_names: str, explain: Explain) -> None:
-        self._library, self._prefix, self._explain = library, prefix_of_names, explain
+    def __init__(self, library: ctypes.CDLL, symbol_prefix: str, explain: Explain) -> None:
+        self._library, self._prefix, self._explain = library, symbol_prefix, explain
         self._handle = c_void_p()
         self._closed = False
         self._users = 0
@@ -83,7 +83,7 @@ class Communicator:
         wanted.set()
         threading.Thread(target=join, name="allsum-join", daemon=True).start()
         try:
-            while not joined.wait(SLICE_SECONDS):
+            while not joined.wait(POLL_SECONDS):
                 pass
         except BaseException:
             wanted.clear()

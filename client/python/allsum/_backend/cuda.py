@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
-from allsum._backend.calls import Call
+from allsum._backend.calls import PostedCall
 from allsum._backend.communicator import Communicator, Explain
-from allsum._backend.plans import Plan
+from allsum._backend.steps import Steps
 from allsum._backend.tensors import Copy, copy_back
 from allsum._native import CudaOptions, Options, cuda_library
 
@@ -29,7 +29,7 @@ def read_exit_on_failure() -> bool:
     return True
 
 
-class StreamCall(Call):
+class StreamCall(PostedCall):
     """All that a stream holds by now."""
 
     def __init__(self, stream: Any) -> None:
@@ -45,10 +45,10 @@ class StreamCall(Call):
         torch.cuda.current_stream(self.stream.device).wait_event(self._event)
 
 
-def copy_on_current_stream(copies: Sequence[Copy], device: torch.device) -> Call:
+def copy_on_current_stream(copies: Sequence[Copy], device: torch.device) -> PostedCall:
     copy_back(copies)
     if device.type != "cuda":
-        return Call()
+        return PostedCall()
     stream = torch.cuda.current_stream(device)
     for _, source in copies:
         source.record_stream(stream)
@@ -87,17 +87,17 @@ class CudaCommunicator(Communicator):
             if not self._closed:
                 self._function("comm_set_exit_on_failure")(self._handle, enabled)
 
-    def run(self, plan: Plan) -> CudaCall:
+    def run(self, steps: Steps) -> CudaCall:
         self.stream.wait_stream(torch.cuda.current_stream(self.stream.device))
         # The allocator must not hand out a tensor's memory again before this stream is past the call.
-        for pair in (*((step.source, step.target) for step in plan.steps), *plan.copies):
+        for pair in (*((step.source, step.target) for step in steps), *steps.copies):
             for tensor in pair:
                 if tensor is not None:
                     tensor.record_stream(self.stream)
         with self._in_use() as handle, torch.cuda.stream(self.stream):
-            for step in plan.steps:
+            for step in steps:
                 self._call(step.kind, *step.arguments(), handle, self.stream.cuda_stream)
-            copy_back(plan.copies)
+            copy_back(steps.copies)
             return CudaCall(self, self._function("last_ticket")(handle))
 
     def _network(self) -> Any:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
-from allsum._backend.calls import Call
+from allsum._backend.calls import PostedCall
 from allsum._backend.cuda import copy_on_current_stream
 from allsum._backend.tensors import (
     Copy,
@@ -25,7 +25,7 @@ from allsum._backend.tensors import (
 )
 
 
-class ForeignCall(Call):
+class FallbackCall(PostedCall):
     """A call of Gloo's or NCCL's. Each work gets one wait, since Gloo's sends and receives allow no more."""
 
     def __init__(
@@ -39,7 +39,7 @@ class ForeignCall(Call):
         # Gloo's sends and receives finish only inside a wait for them.
         self._needs_wait = is_point_to_point
         self._lock = threading.Lock()
-        self._copying: Call | None = None
+        self._copying: PostedCall | None = None
         self._failure: RuntimeError | None = None
 
     def poll(self, seconds: float = 0) -> bool:
@@ -59,7 +59,7 @@ class ForeignCall(Call):
     def source_rank(self) -> int:
         return int(self._works[0]._source_rank())
 
-    def _finish(self, *timeout: timedelta) -> Call:
+    def _finish(self, *timeout: timedelta) -> PostedCall:
         with self._lock:
             if self._failure:
                 raise self._failure
@@ -81,7 +81,7 @@ def _replaced(value: Any, replace: Callable[[Tensor], Tensor]) -> Any:
     return replace(value) if isinstance(value, Tensor) else value
 
 
-def with_stand_ins(
+def with_temporaries(
     arguments: Sequence[Any], writes: int | None, disjoint: Sequence[Tensor]
 ) -> tuple[list[Any], list[Copy]]:
     """Replaces each tensor that is not plain, and each output by which those in `disjoint` share memory.

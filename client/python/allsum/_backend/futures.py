@@ -11,7 +11,7 @@ from collections.abc import Callable
 _GRACE_SECONDS = 1.0
 
 
-class Completers:
+class FutureThreads:
     """A thread for each unfinished future, since one's callback may wait for another. Threads are reused."""
 
     def __init__(self) -> None:
@@ -34,7 +34,7 @@ class Completers:
         with self._changed:
             self._changed.wait_for(lambda: not self._unfinished, seconds)
 
-    def hear_ctrl_c(self) -> None:
+    def watch_for_ctrl_c(self) -> None:
         """Torch waits for a future in C++, as at the end of DDP's backward pass, where Python cannot raise
         KeyboardInterrupt. Only failing the future ends that wait. Python's wakeup descriptor tells of the
         signal with no handler of ours, and is left alone if the program has a use for it.
@@ -51,11 +51,11 @@ class Completers:
         self._wakeup = writer
         threading.Thread(target=self._listen, args=[reader], name="allsum-ctrl-c", daemon=True).start()
 
-    def start_afresh(self) -> None:
+    def reset_after_fork(self) -> None:
         """For a forked child, which has none of the threads, and whose signals are not its parent's."""
         if self._wakeup is not None and (current := signal.set_wakeup_fd(-1)) != self._wakeup:
             signal.set_wakeup_fd(current)
-        Completers.__init__(self)
+        FutureThreads.__init__(self)
 
     def _serve(self) -> None:
         while True:
@@ -83,5 +83,5 @@ class Completers:
                     abort("interrupted by Ctrl-C")
 
 
-completers = Completers()
-os.register_at_fork(after_in_child=completers.start_afresh)
+future_threads = FutureThreads()
+os.register_at_fork(after_in_child=future_threads.reset_after_fork)

@@ -10,14 +10,14 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
-from allsum._backend.links import Links
-from allsum._backend.plans import Plan
+from allsum._backend.communicators import Communicators
+from allsum._backend.fallback_backends import FallbackBackends
 from allsum._backend.rendezvous import Rendezvous
-from allsum._backend.router import Request, Router, read_strict
+from allsum._backend.router import Router, TorchCall, read_strict
+from allsum._backend.steps import Steps
 from allsum._backend.uncompiled import uncompiled
-from allsum._backend.underneath import Underneath
 from allsum._backend.work import Work
-from allsum._counters import Tally, process_tally
+from allsum._counters import CounterSet, process_counters
 
 
 def _flatten(value: Any) -> Iterator[Tensor]:
@@ -54,12 +54,12 @@ def _nested(lists: Any) -> list[list[Tensor]]:
     return [list(lists)] if lists and isinstance(lists[0], Tensor) else list(lists)
 
 
-def _gather_list(plan: Plan, *tensors: Tensor) -> None:
-    plan.all_gather_list(tensors[:-1], tensors[-1])
+def _gather_list(steps: Steps, *tensors: Tensor) -> None:
+    steps.all_gather_list(tensors[:-1], tensors[-1])
 
 
-def _scatter_list(plan: Plan, *tensors: Tensor) -> None:
-    plan.reduce_scatter_list(tensors[0], tensors[1:])
+def _scatter_list(steps: Steps, *tensors: Tensor) -> None:
+    steps.reduce_scatter_list(tensors[0], tensors[1:])
 
 
 def _position(keyword: str) -> tuple[bool, bool]:
@@ -75,8 +75,8 @@ def _passed_on(collective: str, method: str, reads: int | None, writes: int | No
         names = sorted(named, key=_position)
         given = [*arguments, *(named[name] for name in names)]
         inputs, outputs = ([] if at is None else list(_flatten(given[at : at + 1])) for at in (reads, writes))
-        request = Request(collective, method, given, inputs, outputs, names=names, writes=writes)
-        return self._router.route(request)
+        torch_call = TorchCall(collective, method, given, inputs, outputs, names=names, writes=writes)
+        return self._router.route(torch_call)
 
     return call
 
@@ -102,28 +102,28 @@ class AllsumGroup(dist.ProcessGroup):
         strict = read_strict()
         self._store, self._timeout, self._left_out = store, timeout, left_out
         self._global_ranks = list(global_ranks or range(size))
-        self._tally = Tally(process_tally)
+        self._counter_set = CounterSet(process_counters)
         world = getattr(dist.group.WORLD, "_job", "")
         self._job = Rendezvous(
             store, self._global_ranks[rank], self._global_ranks, timeout, name, world
         ).join()
         # Under the new name, Gloo and NCCL find no addresses of an earlier attempt.
         own_store = dist.PrefixStore(self._job, store)
-        self._underneath = Underneath(own_store, rank, self._global_ranks, timeout, name, nccl_options)
-        self._underneath.attach(self)
-        links = Links(self._job, rank, self._global_ranks, timeout, self._tally)
-        self._router = Router(links, self._underneath, self._tally, strict, left_out)
+        self._fallback = FallbackBackends(own_store, rank, self._global_ranks, timeout, name, nccl_options)
+        self._fallback.attach(self)
+        communicators = Communicators(self._job, rank, self._global_ranks, timeout, self._counter_set)
+        self._router = Router(communicators, self._fallback, self._counter_set, strict, left_out)
 
     def getBackendName(self) -> str:
         return "allsum"
 
     def shutdown(self) -> None:
         self._router.close()
-        self._underneath.group.shutdown()
+        self._fallback.group.shutdown()
 
     def abort(self) -> None:
         self._router.abort()
-        self._underneath.group.abort()
+        self._fallback.group.abort()
 
     def split_group(
         self,
@@ -156,20 +156,20 @@ class AllsumGroup(dist.ProcessGroup):
 
     def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Any:
         opts = _options(c10d.AllreduceOptions, opts, op=op)
-        return self._in_place("all_reduce", "allreduce", tensors, opts, Plan.all_reduce)
+        return self._in_place("all_reduce", "allreduce", tensors, opts, Steps.all_reduce)
 
     def reduce(self, tensors: Any, opts: Any = None, op: Any = None, *, root: int | None = None) -> Any:
         opts = _options(c10d.ReduceOptions, opts, op=op, root=root)
-        return self._in_place("reduce", "reduce", tensors, opts, partial(Plan.reduce, root=opts.rootRank))
+        return self._in_place("reduce", "reduce", tensors, opts, partial(Steps.reduce, root=opts.rootRank))
 
     def broadcast(self, tensors: Any, opts: Any = None, *, root: int | None = None) -> Any:
         opts = _options(c10d.BroadcastOptions, opts, root=root)
-        fill = partial(Plan.broadcast, root=opts.rootRank)
+        fill = partial(Steps.broadcast, root=opts.rootRank)
         return self._in_place("broadcast", "broadcast", tensors, opts, fill)
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> Any:
         opts = _options(c10d.AllreduceCoalescedOptions, opts)
-        parts = [([tensor], Plan.all_reduce) for tensor in tensors]
+        parts = [([tensor], Steps.all_reduce) for tensor in tensors]
         return self._route("all_reduce", "allreduce_coalesced", [tensors], opts, parts)
 
     def allgather(self, output_tensors: Any, input_tensors: Any, opts: Any = None) -> Any:
@@ -185,14 +185,14 @@ class AllsumGroup(dist.ProcessGroup):
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Any:
         opts = _options(c10d.AllgatherOptions, opts)
-        parts = [([output, input], Plan.all_gather)]
+        parts = [([output, input], Steps.all_gather)]
         return self._route("all_gather", "_allgather_base", [output, input], opts, parts)
 
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Any:
         opts = _options(c10d.AllgatherOptions, opts)
-        parts = [(pair, Plan.all_gather) for pair in zip(outputs, inputs, strict=True)]
+        parts = [(pair, Steps.all_gather) for pair in zip(outputs, inputs, strict=True)]
         return self._route("all_gather", "allgather_into_tensor_coalesced", [outputs, inputs], opts, parts)
 
     def reduce_scatter(
@@ -205,14 +205,14 @@ class AllsumGroup(dist.ProcessGroup):
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Any:
         opts = _options(c10d.ReduceScatterOptions, opts)
-        parts = [([output, input], Plan.reduce_scatter)]
+        parts = [([output, input], Steps.reduce_scatter)]
         return self._route("reduce_scatter", "_reduce_scatter_base", [output, input], opts, parts)
 
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Any:
         opts = _options(c10d.ReduceScatterOptions, opts)
-        parts = [(pair, Plan.reduce_scatter) for pair in zip(outputs, inputs, strict=True)]
+        parts = [(pair, Steps.reduce_scatter) for pair in zip(outputs, inputs, strict=True)]
         return self._route(
             "reduce_scatter", "reduce_scatter_tensor_coalesced", [outputs, inputs], opts, parts
         )
@@ -262,5 +262,5 @@ class AllsumGroup(dist.ProcessGroup):
         inputs = outputs if len(tensors) == 1 else list(_flatten(tensors[1]))
         reduce_op = getattr(opts, "reduceOp", None)
         return self._router.route(
-            Request(collective, method, [*tensors, opts], inputs, outputs, parts, reduce_op)
+            TorchCall(collective, method, [*tensors, opts], inputs, outputs, parts, reduce_op)
         )

@@ -20,7 +20,7 @@ from allsum._backend.uncompiled import uncompiled
 
 
 @uncompiled
-class _Entry(dist.Work):
+class _StorageWork(dist.Work):
     def __init__(self, storage: int) -> None:
         super().__init__()
         self.storage = storage
@@ -36,7 +36,7 @@ class _Entry(dist.Work):
 
 
 _lock = threading.Lock()
-_entries: dict[int, _Entry] = {}
+_entries: dict[int, _StorageWork] = {}
 
 
 def is_enabled() -> bool:
@@ -59,7 +59,7 @@ def register(work: Any, tensors: Sequence[Tensor]) -> None:
         for tensor in filter(is_dense, tensors):
             storage = tensor.untyped_storage()._cdata
             if storage not in _entries:
-                _entries[storage] = _Entry(storage)
+                _entries[storage] = _StorageWork(storage)
                 c10d._register_work(tensor, _entries[storage])
             _entries[storage].works[work] = None
 

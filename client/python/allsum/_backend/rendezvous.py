@@ -17,11 +17,11 @@ from typing import Any, NoReturn
 
 from torch.distributed import DistBackendError
 
-_LONGEST_NAP_SECONDS = 0.1
+_LONGEST_SLEEP_SECONDS = 0.1
 
 
 @dataclass
-class _Record:
+class _Announcement:
     nonce: str
     ranks: str
     world: str  # the default group's name, if that is allsum's. No earlier attempt had the same
@@ -46,8 +46,8 @@ class Rendezvous:
         # All but the random part is for whoever reads the reducers' logs.
         launch = os.environ.get("ALLSUM_JOB") or "torch"
         nonce = f"{launch[:40]}/{group_name[:16]}-{secrets.token_hex(8)}"
-        self._own = _Record(nonce, _format_ranks(ranks), world)
-        self._seen: dict[int, _Record] = {}
+        self._own = _Announcement(nonce, _format_ranks(ranks), world)
+        self._seen: dict[int, _Announcement] = {}
         self._last_progress = time.monotonic()
 
     def join(self) -> str:
@@ -63,7 +63,7 @@ class Rendezvous:
             if (listed := _format_ranks(missing)) != self._own.missing:
                 self._own.missing = listed
                 self._publish()
-            self._nap(self._own.missing)
+            self._sleep_or_time_out(self._own.missing)
         for member in self._seen.values():
             self._answer(member, name=self._own.nonce)
         return self._own.nonce
@@ -82,12 +82,12 @@ class Rendezvous:
             if leader and leader.nonce != self._own.echo:
                 self._own.echo = leader.nonce
                 self._publish()
-            self._nap(leader.missing if leader and leader.missing else _format_ranks([rank]))
+            self._sleep_or_time_out(leader.missing if leader and leader.missing else _format_ranks([rank]))
         if "failure" in answer:
             self._give_up(answer["failure"])
         return answer["name"]
 
-    def _is_current(self, record: _Record) -> bool:
+    def _is_current(self, record: _Announcement) -> bool:
         return record.echo == self._own.nonce or record.world == self._own.world != ""
 
     def _disagreement(self, rank: int) -> str:
@@ -104,7 +104,7 @@ class Rendezvous:
                 self._answer(record, failure=failure)
         raise DistBackendError(f"allsum: {failure}")
 
-    def _nap(self, missing: str) -> None:
+    def _sleep_or_time_out(self, missing: str) -> None:
         waited = time.monotonic() - self._last_progress
         if waited > self._timeout:
             others = [rank for rank, record in self._seen.items() if record.ranks != self._own.ranks]
@@ -117,18 +117,18 @@ class Rendezvous:
                 f"allsum: ranks {missing} did not join the group of ranks {self._own.ranks} "
                 f"within {self._timeout:g} s: {cause}"
             )
-        time.sleep(min(max(waited / 8, 0.001), _LONGEST_NAP_SECONDS))
+        time.sleep(min(max(waited / 8, 0.001), _LONGEST_SLEEP_SECONDS))
 
     def _publish(self) -> None:
         self._store.set(f"allsum/rank/{self._rank}", json.dumps(asdict(self._own)))
 
-    def _read(self, rank: int) -> _Record | None:
+    def _read(self, rank: int) -> _Announcement | None:
         fields = self._get(f"allsum/rank/{rank}")
-        if fields and (record := _Record(**fields)) != self._seen.get(rank):
+        if fields and (record := _Announcement(**fields)) != self._seen.get(rank):
             self._seen[rank], self._last_progress = record, time.monotonic()
         return self._seen.get(rank)
 
-    def _answer(self, asker: _Record, **answer: str) -> None:
+    def _answer(self, asker: _Announcement, **answer: str) -> None:
         self._store.set(f"allsum/answer/{asker.nonce}", json.dumps(answer))
 
     def _read_answer(self) -> dict[str, str]:

@@ -14,24 +14,24 @@ import torch.distributed as dist
 from torch import Tensor
 
 from allsum._backend import registry, tensors
-from allsum._backend.calls import Call
-from allsum._backend.fallback import ForeignCall, reduce_scatter_on_gloo, with_stand_ins
-from allsum._backend.futures import completers
+from allsum._backend.calls import PostedCall
+from allsum._backend.communicators import Communicators
+from allsum._backend.fallback import FallbackCall, reduce_scatter_on_gloo, with_temporaries
+from allsum._backend.fallback_backends import FallbackBackends
+from allsum._backend.futures import future_threads
 from allsum._backend.lifetime import release_unused
-from allsum._backend.links import Links
-from allsum._backend.plans import Part, Plan
+from allsum._backend.steps import Part, Steps
 from allsum._backend.tensors import Copy, Span, Unsupported
-from allsum._backend.underneath import Underneath
 from allsum._backend.work import Work
-from allsum._counters import Tally
+from allsum._counters import CounterSet
 from allsum._native import has_cuda_library
 
-_EXIT_PATIENCE_SECONDS = 10
+_EXIT_WAIT_SECONDS = 10
 _POINT_TO_POINT = ("send", "recv")
 
 
 @dataclass
-class Request:
+class TorchCall:
     collective: str  # as the counters name it
     method: str  # of torch's ProcessGroup
     arguments: Sequence[Any]  # for that method
@@ -50,7 +50,7 @@ class Request:
 class _Batch:
     """What has been called between torch's start and end of coalescing."""
 
-    calls: list[Call] = field(default_factory=list)
+    calls: list[PostedCall] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
     nccl_copies: list[Copy] = field(default_factory=list)  # due after the one work that NCCL gives for all
     nccl_has_begun: bool = False
@@ -65,52 +65,59 @@ def read_strict() -> bool:
 
 class Router:
     def __init__(
-        self, links: Links, underneath: Underneath, tally: Tally, strict: bool, left_out: Collection[str]
+        self,
+        communicators: Communicators,
+        fallback: FallbackBackends,
+        counter_set: CounterSet,
+        strict: bool,
+        left_out: Collection[str],
     ) -> None:
-        self._links, self._underneath, self._tally = links, underneath, tally
+        self._communicators, self._fallback, self._counter_set = communicators, fallback, counter_set
         self._strict, self._left_out = strict, left_out
-        self._rank, self._size = underneath.group.rank(), underneath.group.size()
+        self._rank, self._size = fallback.group.rank(), fallback.group.size()
         self._last_nccl_work: Any = None
         self._batch: _Batch | None = None
         self._is_aborted = False
-        completers.hear_ctrl_c()
+        future_threads.watch_for_ctrl_c()
         for router in list(_open):
             if router._is_aborted:
                 router.close()
         _open.add(self)
 
-    def route(self, request: Request) -> Any:
-        parts = [([tensors.unwrapped(tensor) for tensor in part], fill) for part, fill in request.parts]
+    def route(self, torch_call: TorchCall) -> Any:
+        parts = [([tensors.unwrapped(tensor) for tensor in part], fill) for part, fill in torch_call.parts]
         try:
-            elements = [self._element_of(part, request.reduce_op) for part, _ in parts]
+            elements = [self._element_of(part, torch_call.reduce_op) for part, _ in parts]
             if not elements:
                 raise Unsupported("the reducers have no such collective")
         except Unsupported as reason:
-            return self._fall_back(replace(request, parts=parts), str(reason))
+            return self._fall_back(replace(torch_call, parts=parts), str(reason))
 
         device, *others = {part[0].device for part, _ in parts}
         if others:
             raise ValueError(f"allsum: one call has tensors on {device} and on {others[0]}")
-        reads, writes = _spans(request.inputs), _spans(request.outputs)
-        self._links.in_flight.make_way(reads, writes)
+        reads, writes = _spans(torch_call.inputs), _spans(torch_call.outputs)
+        self._communicators.in_flight.order_after_conflicts(reads, writes)
         if device.type == "cuda" and self._last_nccl_work is not None:
             self._last_nccl_work.wait()
             self._last_nccl_work = None
-        plan = Plan(self._rank, self._size, parts, elements)
-        call, route = self._links.run(plan, device, request.collective == "reduce_scatter", reads, writes)
-        self._tally.add(route, request.collective, request.size())
+        steps = Steps(self._rank, self._size, parts, elements)
+        call, route = self._communicators.run(
+            steps, device, torch_call.collective == "reduce_scatter", reads, writes
+        )
+        self._counter_set.add(route, torch_call.collective, torch_call.size())
         if self._batch:
             self._batch.calls.append(call)
-            self._batch.outputs += request.outputs
-        return self._work_for(call, request)
+            self._batch.outputs += torch_call.outputs
+        return self._work_for(call, torch_call)
 
     def barrier(self, timeout: timedelta) -> Work:
         # As with Gloo and NCCL, all that came before a barrier is done after it.
-        earlier = self._links.in_flight.calls()
-        self._links.synchronize_gpu()
-        call, route = self._links.barrier()
-        self._tally.add(route, "barrier", 0)
-        return Work([*earlier, call], [], self._links.fail, barrier_timeout=timeout)
+        earlier = self._communicators.in_flight.calls()
+        self._communicators.synchronize_gpu()
+        call, route = self._communicators.barrier()
+        self._counter_set.add(route, "barrier", 0)
+        return Work([*earlier, call], [], self._communicators.fail, barrier_timeout=timeout)
 
     def start_batch(self) -> None:
         self._batch = _Batch()
@@ -118,15 +125,15 @@ class Router:
     def end_batch(self, device: torch.device) -> Work:
         batch, self._batch = self._batch or _Batch(), None
         if batch.nccl_has_begun:
-            work = self._underneath.group._end_coalescing(device)
-            batch.calls.append(ForeignCall([] if work is None else [work], batch.nccl_copies, device))
-        return Work(batch.calls, batch.outputs, self._links.fail)._register(batch.outputs)
+            work = self._fallback.group._end_coalescing(device)
+            batch.calls.append(FallbackCall([] if work is None else [work], batch.nccl_copies, device))
+        return Work(batch.calls, batch.outputs, self._communicators.fail)._register(batch.outputs)
 
     def abort(self) -> None:
         """Waits for nothing. The GPU may be stuck in a group that is to be aborted next, so the freeing is
         left until this group is destroyed, another is made or the process exits.
         """
-        self._links.abort("the process group was aborted")
+        self._communicators.abort("the process group was aborted")
         self._is_aborted = True
 
     def close(self) -> None:
@@ -134,18 +141,23 @@ class Router:
             return
         _open.discard(self)
         try:
-            self._links.end(is_patient=True)
+            self._communicators.end(finish_calls=True)
         finally:
-            self._links.free()
+            self._communicators.free()
             release_unused()
         if os.environ.get("ALLSUM_LOG_LEVEL", "").lower() == "info":
-            sys.stderr.write(f"allsum: rank {self._rank} of {self._size}: {self._tally.read()}\n")
+            sys.stderr.write(f"allsum: rank {self._rank} of {self._size}: {self._counter_set.read()}\n")
 
-    def _work_for(self, call: Call, request: Request) -> Work:
-        work = Work([call], request.outputs, self._links.fail, is_gathered_list=request.method == "allgather")
+    def _work_for(self, call: PostedCall, torch_call: TorchCall) -> Work:
+        work = Work(
+            [call],
+            torch_call.outputs,
+            self._communicators.fail,
+            is_gathered_list=torch_call.method == "allgather",
+        )
         if self._batch:
             return work  # the batch's own stands for it
-        return work._register(request.inputs if request.collective == "send" else request.outputs)
+        return work._register(torch_call.inputs if torch_call.collective == "send" else torch_call.outputs)
 
     def _element_of(self, part: Sequence[Tensor], reduce_op: Any) -> tensors.Element:
         if not all(map(tensors.is_dense, part)):
@@ -168,70 +180,74 @@ class Router:
             tensors.copied_element(dtype) if reduce_op is None else tensors.reduced_element(dtype, reduce_op)
         )
 
-    def _fall_back(self, request: Request, reason: str) -> Any:
-        devices = {tensor.device for tensor in (*request.inputs, *request.outputs)}
+    def _fall_back(self, torch_call: TorchCall, reason: str) -> Any:
+        devices = {tensor.device for tensor in (*torch_call.inputs, *torch_call.outputs)}
         device = devices.pop() if devices else torch.device("cpu")
         if self._strict and self._size > 1 and device.type not in self._left_out:
             raise dist.DistBackendError(
-                f"allsum: ALLSUM_STRICT refuses to give this {request.collective} to Gloo or NCCL: {reason}"
+                f"allsum: ALLSUM_STRICT refuses to give this {torch_call.collective} to Gloo or NCCL: {reason}"
             )
-        on_nccl = device.type == "cuda" and self._underneath.has_nccl
+        on_nccl = device.type == "cuda" and self._fallback.has_nccl
         # Under capture nothing may ask after earlier calls, and torch has waited for them all.
         capturing = on_nccl and torch.cuda.is_current_stream_capturing()
         if not capturing:
-            self._links.in_flight.make_way(_spans(request.inputs), _spans(request.outputs))
-        self._links.raise_if_ended()  # or it might pass on what a failed call left in a tensor
+            self._communicators.in_flight.order_after_conflicts(
+                _spans(torch_call.inputs), _spans(torch_call.outputs)
+            )
+        self._communicators.raise_if_ended()  # or it might pass on what a failed call left in a tensor
         work = (
-            self._give_to_nccl(request, device, capturing) if on_nccl else self._give_to_gloo(request, device)
+            self._give_to_nccl(torch_call, device, capturing)
+            if on_nccl
+            else self._give_to_gloo(torch_call, device)
         )
-        self._tally.add("fallback", request.collective, request.size())
+        self._counter_set.add("fallback", torch_call.collective, torch_call.size())
         if self._batch:
-            self._batch.outputs += request.outputs
+            self._batch.outputs += torch_call.outputs
         return work
 
-    def _give_to_gloo(self, request: Request, device: torch.device) -> Any:
+    def _give_to_gloo(self, torch_call: TorchCall, device: torch.device) -> Any:
         # Torch would register Gloo's own work, and a wait for that does not copy out of stand-ins.
         with registry.disabled():
-            if request.collective == "reduce_scatter" and request.parts:
-                parts = [part for part, _ in request.parts]
-                works, copies = reduce_scatter_on_gloo(self._underneath.group, parts, request.arguments[-1])
+            if torch_call.collective == "reduce_scatter" and torch_call.parts:
+                parts = [part for part, _ in torch_call.parts]
+                works, copies = reduce_scatter_on_gloo(self._fallback.group, parts, torch_call.arguments[-1])
             else:
-                works, copies = self._pass_on(request, allows_in_place=False)
-        is_point_to_point = request.collective in _POINT_TO_POINT
-        call = ForeignCall(works, copies, device, is_point_to_point)
+                works, copies = self._pass_on(torch_call, allows_in_place=False)
+        is_point_to_point = torch_call.collective in _POINT_TO_POINT
+        call = FallbackCall(works, copies, device, is_point_to_point)
         if self._batch:
             self._batch.calls.append(call)
         # A send or receive has no place in the order of collectives.
         if not is_point_to_point:
-            self._links.in_flight.add(call, _spans(request.inputs), _spans(request.outputs))
-        return self._work_for(call, request) if copies or registry.is_enabled() else works[0]
+            self._communicators.in_flight.add(call, _spans(torch_call.inputs), _spans(torch_call.outputs))
+        return self._work_for(call, torch_call) if copies or registry.is_enabled() else works[0]
 
-    def _give_to_nccl(self, request: Request, device: torch.device, capturing: bool) -> Any:
+    def _give_to_nccl(self, torch_call: TorchCall, device: torch.device, capturing: bool) -> Any:
         if self._batch and not self._batch.nccl_has_begun:
             self._batch.nccl_has_begun = True
-            self._underneath.group._start_coalescing(device)
-        works, copies = self._pass_on(request, allows_in_place=True)
+            self._fallback.group._start_coalescing(device)
+        works, copies = self._pass_on(torch_call, allows_in_place=True)
         work = works[0] if works else None
         if self._batch:
             self._batch.nccl_copies += copies
             return work
         if copies:
-            work = self._work_for(ForeignCall(works, copies, device), request)
+            work = self._work_for(FallbackCall(works, copies, device), torch_call)
             if not works:
                 work.wait()
-        if not capturing and work is not None and request.collective not in _POINT_TO_POINT:
+        if not capturing and work is not None and torch_call.collective not in _POINT_TO_POINT:
             self._last_nccl_work = work
         return work
 
-    def _pass_on(self, request: Request, allows_in_place: bool) -> tuple[list[Any], list[Copy]]:
+    def _pass_on(self, torch_call: TorchCall, allows_in_place: bool) -> tuple[list[Any], list[Copy]]:
         """There is no work for a call that NCCL has put in the caller's own stream."""
-        inputs = () if allows_in_place or request.inputs is request.outputs else request.inputs
-        is_root = request.collective == "broadcast" and request.arguments[-1].rootRank == self._rank
-        writes = None if is_root and len(request.outputs) == 1 else request.writes
-        arguments, copies = with_stand_ins(request.arguments, writes, [*request.outputs, *inputs])
-        unnamed = len(arguments) - len(request.names)
-        named = dict(zip(request.names, arguments[unnamed:], strict=True))
-        work = getattr(self._underneath.group, request.method)(*arguments[:unnamed], **named)
+        inputs = () if allows_in_place or torch_call.inputs is torch_call.outputs else torch_call.inputs
+        is_root = torch_call.collective == "broadcast" and torch_call.arguments[-1].rootRank == self._rank
+        writes = None if is_root and len(torch_call.outputs) == 1 else torch_call.writes
+        arguments, copies = with_temporaries(torch_call.arguments, writes, [*torch_call.outputs, *inputs])
+        unnamed = len(arguments) - len(torch_call.names)
+        named = dict(zip(torch_call.names, arguments[unnamed:], strict=True))
+        work = getattr(self._fallback.group, torch_call.method)(*arguments[:unnamed], **named)
         return [] if work is None else [work], copies
 
 
@@ -247,11 +263,11 @@ def _close_all() -> None:
     """The interpreter is about to free tensors that the library may still be writing to."""
     ended_by_exception = hasattr(sys, "last_value")
     for router in list(_open):
-        router._links.end(is_patient=not ended_by_exception)
+        router._communicators.end(finish_calls=not ended_by_exception)
     for router in list(_open):
         router.close()
     # A thread that is inside torch when the interpreter ends takes the process down.
-    completers.wait_until_idle(_EXIT_PATIENCE_SECONDS)
+    future_threads.wait_until_idle(_EXIT_WAIT_SECONDS)
 
 
 os.register_at_fork(after_in_child=_open.clear)

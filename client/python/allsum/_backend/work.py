@@ -13,8 +13,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from allsum._backend import registry
-from allsum._backend.calls import Call
-from allsum._backend.futures import completers
+from allsum._backend.calls import PostedCall
+from allsum._backend.futures import future_threads
 from allsum._backend.lifetime import KeptWork
 from allsum._backend.uncompiled import uncompiled
 
@@ -38,7 +38,7 @@ def _calling_modules() -> set[str]:
 class Work(KeptWork):
     def __init__(
         self,
-        calls: Sequence[Call],
+        calls: Sequence[PostedCall],
         outputs: Sequence[Tensor],
         abort: Callable[[str], None],
         *,
@@ -136,7 +136,7 @@ class Work(KeptWork):
             if complete():
                 return future
         else:
-            completers.submit(complete, self._abort)
+            future_threads.submit(complete, self._abort)
         # In older versions set_exception only stores the exception as the value, which DDP takes for a tensor
         # and crashes on. One that is raised in a callback fails the next future in earnest.
         return future.then(lambda done: done.wait())

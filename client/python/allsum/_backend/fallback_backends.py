@@ -10,7 +10,7 @@ import torch.distributed as dist
 _Type = dist.ProcessGroup.BackendType
 
 
-class Underneath:
+class FallbackBackends:
     def __init__(
         self,
         store: Any,

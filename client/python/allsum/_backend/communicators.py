@@ -14,27 +14,32 @@ from typing import TypeVar, cast
 import torch
 from torch.distributed import DistBackendError, default_pg_timeout
 
-from allsum._backend.calls import Call, HostCall, InFlight, cause_of
+from allsum._backend.calls import HostCall, InFlight, PostedCall, cause_of
 from allsum._backend.communicator import Communicator, HostCommunicator
 from allsum._backend.cuda import CudaCommunicator, copy_on_current_stream, read_exit_on_failure
-from allsum._backend.plans import Plan
+from allsum._backend.steps import Steps
 from allsum._backend.tensors import Span
-from allsum._counters import Route, Tally
+from allsum._counters import CounterSet, Route
 from allsum._native import Options, Status
 
 Made = TypeVar("Made", bound=Communicator)
 
 
-class Links:
+class Communicators:
     """Calls on one communicator run one after another. A reduce-scatter loads only the uplink and an
     all-gather only the downlink, so reduce-scatters get a second communicator, and the two run at once.
     All but the first communicator are made on first use.
     """
 
     def __init__(
-        self, job: str, rank: int, global_ranks: Sequence[int], timeout: timedelta, tally: Tally
+        self, job: str, rank: int, global_ranks: Sequence[int], timeout: timedelta, counter_set: CounterSet
     ) -> None:
-        self._job, self._rank, self._global_ranks, self._tally = job, rank, list(global_ranks), tally
+        self._job, self._rank, self._global_ranks, self._counter_set = (
+            job,
+            rank,
+            list(global_ranks),
+            counter_set,
+        )
         # 0 leaves it to the library, which reads the variable.
         leave_timeout = timeout == default_pg_timeout and os.environ.get("ALLSUM_TIMEOUT")
         self._timeout = 0 if leave_timeout else timeout.total_seconds()
@@ -42,15 +47,15 @@ class Links:
         self._posting = threading.Lock()
         self._failure: str | None = None  # why it takes no more calls
         self._has_failed = self._has_ended = False
-        self._communicators: dict[str, Communicator] = {}
+        self._by_name: dict[str, Communicator] = {}
         self._gpu: torch.device | None = None
         self.in_flight = InFlight()
         if len(global_ranks) > 1:
             self._main = self._keep("main", HostCommunicator(self._options("main"), self._explain))
 
     def run(
-        self, plan: Plan, device: torch.device, uplink: bool, reads: Sequence[Span], writes: Sequence[Span]
-    ) -> tuple[Call, Route]:
+        self, steps: Steps, device: torch.device, uplink: bool, reads: Sequence[Span], writes: Sequence[Span]
+    ) -> tuple[PostedCall, Route]:
         self.raise_if_ended()
         if device.type == "cuda" and len(self._global_ranks) > 1:
             if self._gpu not in (None, device):
@@ -58,7 +63,7 @@ class Links:
             self._gpu = device
         with self._posting:
             try:
-                call, route = self._post(plan, device, uplink)
+                call, route = self._post(steps, device, uplink)
                 self.in_flight.add(call, reads, writes)
                 return call, route
             except DistBackendError:
@@ -68,10 +73,10 @@ class Links:
                 self.fail(f"a call was cut short by {error!r}")
                 raise
 
-    def barrier(self) -> tuple[Call, Route]:
+    def barrier(self) -> tuple[PostedCall, Route]:
         self.raise_if_ended()
         if len(self._global_ranks) == 1:
-            return Call(), "local"
+            return PostedCall(), "local"
         with self._posting:
             call = HostCall(self._main, self._main.post_barrier())
             self.in_flight.add(call)
@@ -90,7 +95,7 @@ class Links:
         the process, calls on the GPU are left to finish or fail by themselves.
         """
         self._failure = self._failure or f"allsum: {reason}"
-        for communicator in list(self._communicators.values()):
+        for communicator in list(self._by_name.values()):
             if not (self._exit_on_failure and isinstance(communicator, CudaCommunicator)):
                 communicator.abort()
 
@@ -98,17 +103,17 @@ class Links:
         """At the program's wish."""
         # First, or one communicator's abort could come back through a peer as another's failure.
         self._exit_on_failure = False
-        for communicator in list(self._communicators.values()):
+        for communicator in list(self._by_name.values()):
             if isinstance(communicator, CudaCommunicator):
                 communicator.set_exit_on_failure(False)
         self.fail(reason)
 
-    def end(self, is_patient: bool) -> None:
+    def end(self, finish_calls: bool) -> None:
         """Lets calls in flight finish, unless the group has failed or a wait for one was given up."""
         if self._has_ended:
             return
         self._has_ended = True
-        deadline = math.inf if is_patient and not self._failure else 0
+        deadline = math.inf if finish_calls and not self._failure else 0
         finished = False
         try:
             finished = all(not call.abandoned and call.wait(deadline) for call in self.in_flight.calls())
@@ -125,50 +130,50 @@ class Links:
 
     def free(self) -> None:
         """This may wait for the whole GPU, and so for other groups' calls."""
-        for communicator in list(self._communicators.values()):
+        for communicator in list(self._by_name.values()):
             communicator.close()
 
-    def _post(self, plan: Plan, device: torch.device, uplink: bool) -> tuple[Call, Route]:
+    def _post(self, steps: Steps, device: torch.device, uplink: bool) -> tuple[PostedCall, Route]:
         if len(self._global_ranks) == 1:
-            return _run_alone(plan, device), "local"
+            return _run_alone(steps, device), "local"
         if device.type == "cuda":
-            return self._run_on_gpu(plan, device, uplink)
-        return self._run_on_host(plan, uplink), "reducers"
+            return self._run_on_gpu(steps, device, uplink)
+        return self._run_on_host(steps, uplink), "reducers"
 
-    def _run_on_host(self, plan: Plan, uplink: bool) -> Call:
+    def _run_on_host(self, steps: Steps, uplink: bool) -> PostedCall:
         communicator, marker = self._main, None
         if uplink:
             # An empty twin keeps the call's place among the others, where the reducers check that all ranks
             # make the same calls. Without it, ranks that disagree would wait out the timeout.
-            twin = replace(plan.steps[0], source=None, target=None, count=0)
+            twin = replace(steps[0], source=None, target=None, count=0)
             marker = HostCall(self._main, self._main.post(twin))
             self.in_flight.add(marker)
             communicator = self._get("uplink", lambda options: HostCommunicator(options, self._explain))
         try:
-            tickets = [communicator.post(step) for step in plan.steps]
+            tickets = [communicator.post(step) for step in steps]
         except DistBackendError as error:
             raise DistBackendError(cause_of(error, marker)) from None
-        return HostCall(communicator, tickets[-1], plan, marker)
+        return HostCall(communicator, tickets[-1], steps, marker)
 
-    def _run_on_gpu(self, plan: Plan, device: torch.device, uplink: bool) -> tuple[Call, Route]:
+    def _run_on_gpu(self, steps: Steps, device: torch.device, uplink: bool) -> tuple[PostedCall, Route]:
         def make(options: Options) -> CudaCommunicator:
             communicator = CudaCommunicator(options, device, self._explain)
             communicator.set_exit_on_failure(self._exit_on_failure)
             return communicator
 
         communicator = self._get("cuda-uplink" if uplink else "cuda", make)
-        return communicator.run(plan), "reducers" if communicator.uses_reducers() else "local"
+        return communicator.run(steps), "reducers" if communicator.uses_reducers() else "local"
 
     def _get(self, name: str, make: Callable[[Options], Made]) -> Made:
-        if name not in self._communicators:
+        if name not in self._by_name:
             # Joining would wait out the timeout for a rank that has died. This names it at once.
             HostCall(self._main, self._main.post_barrier()).wait()
             self._keep(name, make(self._options(name)))
-        return cast(Made, self._communicators[name])
+        return cast(Made, self._by_name[name])
 
     def _keep(self, name: str, communicator: Made) -> Made:
-        self._communicators[name] = communicator
-        self._tally.add_wire(communicator.counters)
+        self._by_name[name] = communicator
+        self._counter_set.add_wire(communicator.counters)
         return communicator
 
     def _options(self, name: str) -> Options:
@@ -199,11 +204,11 @@ class Links:
         return f" ({', '.join(notes)})" if notes else ""
 
 
-def _run_alone(plan: Plan, device: torch.device) -> Call:
+def _run_alone(steps: Steps, device: torch.device) -> PostedCall:
     """Among one rank, every collective is a copy."""
     copies = [
         (step.target, step.source.view(step.target.shape))
-        for step in plan.steps
+        for step in steps
         if step.source is not None and step.target is not None and step.source is not step.target
     ]
-    return copy_on_current_stream([*copies, *plan.copies], device)
+    return copy_on_current_stream([*copies, *steps.copies], device)

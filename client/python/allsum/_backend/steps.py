@@ -19,7 +19,7 @@ from allsum._backend.tensors import (
 from allsum._native import COLLECTIVES
 
 # A list of tensors takes a call for each rank. For parts this small, one call and a copy cost less.
-MOST_JOINED_BYTES = 16 << 10
+MAX_JOINED_BYTES = 16 << 10
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Step:
 Part = tuple[Sequence[Tensor], Callable[..., None]]
 
 
-class Plan:
+class Steps(list[Step]):
     """The steps use the caller's own memory where it is plain and unaliased, and a stand-in for the rest.
 
     The effect is that of reading all inputs and then writing the outputs in order. Ranks may differ in layout
@@ -57,18 +57,20 @@ class Plan:
     """
 
     def __init__(self, rank: int, size: int, parts: Sequence[Part], elements: Sequence[Element]) -> None:
+        super().__init__()
         self._rank, self._size = rank, size
-        self.steps: list[Step] = []
         self.copies: list[Copy] = []  # due once the steps are done
-        self._places: list[int] = []  # by step: where in `copies` one from its target would belong
+        self._copy_positions: list[int] = []  # by step: where in `copies` one from its target would belong
         for (tensors, fill), element in zip(parts, elements, strict=True):
             self._element = element
             fill(self, *tensors)
         for index in sorted(self._steps_with_aliased_targets(), reverse=True):
-            step = self.steps[index]
+            step = self[index]
             assert step.target is not None
-            self.copies.insert(self._places[index], (step.target, stand_in := plain_like(step.target)))
-            step.target = stand_in
+            self.copies.insert(
+                self._copy_positions[index], (step.target, temporary := plain_like(step.target))
+            )
+            step.target = temporary
 
     def all_reduce(self, tensor: Tensor) -> None:
         self._add("allreduce", *self._in_place(tensor), tensor)
@@ -113,8 +115,8 @@ class Plan:
         self, kind: str, source: Tensor | None, target: Tensor | None, counted: Tensor, root: int = 0
     ) -> None:
         count = counted.nbytes // self._element.size
-        self.steps.append(Step(kind, source, target, count, self._element.dtype, self._element.op, root))
-        self._places.append(len(self.copies))
+        self.append(Step(kind, source, target, count, self._element.dtype, self._element.op, root))
+        self._copy_positions.append(len(self.copies))
 
     def _source(self, tensor: Tensor) -> Tensor:
         if self._element.factor is not None:
@@ -122,25 +124,25 @@ class Plan:
         return tensor if is_plain(tensor) else plain_copy(tensor)
 
     def _target(self, tensor: Tensor) -> Tensor:
-        return tensor if is_plain(tensor) else self._standing_in(plain_like(tensor), tensor)
+        return tensor if is_plain(tensor) else self._copy_back_from(plain_like(tensor), tensor)
 
     def _in_place(self, tensor: Tensor) -> tuple[Tensor, Tensor]:
         source = self._source(tensor)
-        return source, (tensor if is_plain(tensor) else self._standing_in(source, tensor))
+        return source, (tensor if is_plain(tensor) else self._copy_back_from(source, tensor))
 
-    def _standing_in(self, stand_in: Tensor, tensor: Tensor) -> Tensor:
+    def _copy_back_from(self, temporary: Tensor, tensor: Tensor) -> Tensor:
         check_writable(tensor)
-        self.copies.append((tensor, stand_in))
-        return stand_in
+        self.copies.append((tensor, temporary))
+        return temporary
 
     def _steps_with_aliased_targets(self) -> set[int]:
         """Steps overlap in time, so none may write what another reads or writes."""
-        if len(self.steps) == 1 and self.steps[0].source is self.steps[0].target:
+        if len(self) == 1 and self[0].source is self[0].target:
             return set()
         # Each buffer, with its step and whether that writes it.
         buffers = [(target, -1, False) for target, _ in self.copies] + [
             (tensor, index, written)
-            for index, step in enumerate(self.steps)
+            for index, step in enumerate(self)
             for tensor, written in ((step.source, False), (step.target, True))
             if tensor is not None
         ]
@@ -148,7 +150,7 @@ class Plan:
         for pair in overlapping_pairs([span_of(tensor) for tensor, _, _ in buffers]):
             writers = {buffers[at][1] for at in pair if buffers[at][2]}
             one, other = (buffers[at][1] for at in pair)
-            if writers and not (one == other and self.steps[one].is_in_place(self._rank)):
+            if writers and not (one == other and self[one].is_in_place(self._rank)):
                 aliased |= writers
         return aliased
 
@@ -172,4 +174,4 @@ class Plan:
                 f"allsum: this rank's tensor in the {role} list has {parts[self._rank].numel()} elements, "
                 f"but its own has {own.numel()}"
             )
-        return own.nbytes <= MOST_JOINED_BYTES and all(part.numel() == own.numel() for part in parts)
+        return own.nbytes <= MAX_JOINED_BYTES and all(part.numel() == own.numel() for part in parts)
