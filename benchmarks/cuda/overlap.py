@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times a call on GPU buffers against its slowest stage, on the CUDA double and the lab's links. Needs root.
+"""Times a call on GPU buffers against its slowest stage, on the fake CUDA and the lab's links. Needs root.
 
 Each node's GPUs together copy as fast as its link carries, in each direction. Stages that did not overlap
 would take three times the slowest.
@@ -25,13 +25,13 @@ def measure(build: Path, gpus: int, mbit: int, mib: int) -> dict[str, float]:
         job = {
             "ALLSUM_JOB": "overlap",
             "WORLD_SIZE": str(NODES * gpus),
-            "DOUBLE_COPY_RATE": str(mbit * 1e6 / 8 / gpus),
+            "FAKE_CUDA_COPY_RATE": str(mbit * 1e6 / 8 / gpus),
             **pool.env,
         }
         ranks = [
             cluster.start(
                 rank // gpus,
-                [build / "double" / "bin" / "cuda-check", "time", mib << 20],
+                [build / "fake_cuda" / "bin" / "cuda-check", "time", mib << 20],
                 {
                     "RANK": str(rank),
                     "LOCAL_RANK": str(rank % gpus),
@@ -54,9 +54,9 @@ def main() -> int:
     options = parser.parse_args()
     if min(*options.gpus, options.mbit, options.mib) < 1:
         parser.error("--gpus, --mbit and --mib must be at least 1")
-    if not (options.build / "double" / "bin" / "cuda-check").exists():
+    if not (options.build / "fake_cuda" / "bin" / "cuda-check").exists():
         parser.error(
-            f"{options.build} has no double/bin/cuda-check; build the tests with CUDA's and NCCL's headers"
+            f"{options.build} has no fake_cuda/bin/cuda-check; build the tests with CUDA's and NCCL's headers"
         )
     require_lab()
 

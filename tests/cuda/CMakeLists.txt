@@ -2,43 +2,43 @@ if(NOT TARGET allsum-cuda)
   return()
 endif()
 
-# ---- On the double. double/ has the build tree's layout, so the checks for real GPUs run there too. ----
-set(double ${PROJECT_BINARY_DIR}/double)
-file(MAKE_DIRECTORY ${double}/bin ${double}/lib)
-file(CREATE_LINK libcuda.so.1 ${double}/lib/libnccl.so.2 SYMBOLIC)
+# ---- On the fake CUDA. fake_cuda/ has the build tree's layout, so the checks for real GPUs run there too. ----
+set(fake_cuda ${PROJECT_BINARY_DIR}/fake_cuda)
+file(MAKE_DIRECTORY ${fake_cuda}/bin ${fake_cuda}/lib)
+file(CREATE_LINK libcuda.so.1 ${fake_cuda}/lib/libnccl.so.2 SYMBOLIC)
 foreach(program allsum allsum-server)
-  file(CREATE_LINK ../../bin/${program} ${double}/bin/${program} SYMBOLIC)
+  file(CREATE_LINK ../../bin/${program} ${fake_cuda}/bin/${program} SYMBOLIC)
 endforeach()
 
-add_library(cuda_double SHARED double/clique.cpp double/device.cpp double/driver.cpp double/memory.cpp
-                               double/nccl.cpp double/runtime.cpp)
-target_link_libraries(cuda_double PUBLIC allsum_cuda_headers PRIVATE allsum_reduce Threads::Threads rt)
-target_precompile_headers(cuda_double REUSE_FROM pch_optimised)
-set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${double}/lib)
+add_library(fake_cuda SHARED fake_cuda/clique.cpp fake_cuda/device.cpp fake_cuda/driver.cpp fake_cuda/memory.cpp
+                               fake_cuda/nccl.cpp fake_cuda/runtime.cpp)
+target_link_libraries(fake_cuda PUBLIC allsum_cuda_headers PRIVATE allsum_reduce Threads::Threads rt)
+target_precompile_headers(fake_cuda REUSE_FROM pch_optimised)
+set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${fake_cuda}/lib)
 
-allsum_library(cuda_trial SOURCES trial.cpp LINKS allsum-cuda allsum_cuda_headers allsum_test_reference)
-allsum_library(cuda_check_main SOURCES ../gpu/cuda_check.cpp LINKS cuda_trial)
+allsum_library(cuda_checked_call SOURCES checked_call.cpp LINKS allsum-cuda allsum_cuda_headers allsum_test_reference)
+allsum_library(cuda_check_main SOURCES ../gpu/cuda_check.cpp LINKS cuda_checked_call)
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
 
 allsum_test(cuda SOURCES ordering_test.cpp results_test.cpp failure_test.cpp exit_test.cpp world.cpp
-            LINKS cuda_trial cuda_double)
-allsum_program(cuda-check-on-double UNOPTIMISED SOURCES empty.cpp LINKS cuda_check_main cuda_double)
-allsum_program(train-cuda-on-double UNOPTIMISED SOURCES train_on_double.cpp LINKS allsum-cuda cuda_double)
-target_include_directories(train-cuda-on-double PRIVATE ${PROJECT_SOURCE_DIR}/client/examples)
+            LINKS cuda_checked_call fake_cuda)
+allsum_program(cuda-check-on-fake-cuda UNOPTIMISED SOURCES empty.cpp LINKS cuda_check_main fake_cuda)
+allsum_program(train-cuda-on-fake-cuda UNOPTIMISED SOURCES train_on_fake_cuda.cpp LINKS allsum-cuda fake_cuda)
+target_include_directories(train-cuda-on-fake-cuda PRIVATE ${PROJECT_SOURCE_DIR}/client/examples)
 foreach(program cuda-check train-cuda)
-  set_target_properties(${program}-on-double PROPERTIES OUTPUT_NAME ${program} RUNTIME_OUTPUT_DIRECTORY ${double}/bin)
+  set_target_properties(${program}-on-fake-cuda PROPERTIES OUTPUT_NAME ${program} RUNTIME_OUTPUT_DIRECTORY ${fake_cuda}/bin)
 endforeach()
 add_dependencies(cuda_test allsum-server)
-add_dependencies(cuda-check-on-double allsum-cli)
+add_dependencies(cuda-check-on-fake-cuda allsum-cli)
 
-allsum_command_test(cuda_programs env CHECKED_BUILD=${double} LD_LIBRARY_PATH=${double}/lib DOUBLE_GPUS=4 RANK_SECONDS=300
+allsum_command_test(cuda_programs env CHECKED_BUILD=${fake_cuda} LD_LIBRARY_PATH=${fake_cuda}/lib FAKE_CUDA_GPUS=4 RANK_SECONDS=300
                     TIMED_BYTES=8388608 bash ${PROJECT_SOURCE_DIR}/tests/gpu/check-cuda.sh)
 
 if(ALLSUM_SANITIZE)
   return()
 endif()
 
-file(GENERATE OUTPUT ${double}/link-inputs CONTENT
+file(GENERATE OUTPUT ${fake_cuda}/link-inputs CONTENT
   "$<TARGET_OBJECTS:allsum-cuda>;$<TARGET_FILE:allsum_gpu>;$<TARGET_FILE:allsum_net>;$<TARGET_FILE:allsum_config>;$<TARGET_FILE:allsum_proto>;$<TARGET_FILE:allsum_base>;$<TARGET_FILE:allsum>")
 allsum_command_test(cuda_waits python3 ${CMAKE_CURRENT_SOURCE_DIR}/remove_waits.py ${PROJECT_BINARY_DIR})
 

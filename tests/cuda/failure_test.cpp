@@ -9,7 +9,7 @@
 namespace allsum::test {
 namespace {
 
-using gpu_double::Work;
+using fake_cuda::Work;
 
 constexpr size_t kCount = 5003;
 
@@ -24,21 +24,21 @@ void expect_end(const Rank& rank, allsum_ticket call, allsum_status wanted, cons
       wanted, words);
 }
 
-// Call 1 is good. Then `strike` hits rank 1 while call 2 is stuck there.
-void fail_midway(const Shape& shape, const std::function<void(Rank&)>& strike, allsum_status status,
+// Call 1 is good. Then `inject` hits rank 1 while call 2 is stuck there.
+void fail_midway(const Shape& shape, const std::function<void(Rank&)>& inject, allsum_status status,
                  const std::string& words) {
   run(shape, [&](Rank& rank) {
-    run_trials({{{.count = 3}}}, rank.comm, rank.streams);
-    Trial trial({.count = kCount}, rank.comm);
+    run_checked_calls({{{.count = 3}}}, rank.comm, rank.streams);
+    CheckedCall call({.count = kCount}, rank.comm);
     const Work stage = shape.nodes > 1 ? Work::kToHost : Work::kCollective;
-    if (rank.rank == 1) gpu_double::hold(1, stage);
-    trial.queue(rank.streams[0]);
+    if (rank.rank == 1) fake_cuda::hold(1, stage);
+    call.queue(rank.streams[0]);
     rank.meet();
     if (rank.rank == 1) {
-      wait_until("the stage to be reached", [] { return gpu_double::activity(1).held > 0; });
-      strike(rank);
+      wait_until("the stage to be reached", [] { return fake_cuda::activity(1).held > 0; });
+      inject(rank);
       expect_failure(allsum_cuda_wait(rank.comm, 2), status, words);
-      gpu_double::resume(1, stage);
+      fake_cuda::resume(1, stage);
     }
     expect_end(rank, 2, rank.rank == 1 ? status : ALLSUM_PEER_LOST, rank.rank == 1 ? words : "rank");
     ok(allsum_cuda_test(rank.comm, 1));
@@ -54,8 +54,8 @@ TEST_CASE("an abort, a fault on a GPU and an NCCL error each end the call on eve
   const auto [nodes, gpus] = GENERATE(table<int, int>({{2, 2}, {2, 1}, {1, 2}}));
   const Shape shape{nodes, gpus};
   fail_midway(shape, [](Rank& rank) { allsum_cuda_comm_abort(rank.comm); }, ALLSUM_ABORTED, "aborted");
-  fail_midway(shape, [](Rank&) { gpu_double::fault(1); }, ALLSUM_SYSTEM_ERROR, "illegal memory access");
-  if (gpus > 1) fail_midway(shape, [](Rank&) { gpu_double::break_nccl(1); }, ALLSUM_SYSTEM_ERROR, "NCCL");
+  fail_midway(shape, [](Rank&) { fake_cuda::fault(1); }, ALLSUM_SYSTEM_ERROR, "illegal memory access");
+  if (gpus > 1) fail_midway(shape, [](Rank&) { fake_cuda::break_nccl(1); }, ALLSUM_SYSTEM_ERROR, "NCCL");
 }
 
 TEST_CASE("a CUDA call that fails in the queueing leaves no stream stuck and no wrong result good") {
@@ -67,12 +67,12 @@ TEST_CASE("a CUDA call that fails in the queueing leaves no stream stuck and no 
   if (function != "cuMemcpyAsync") return;
 #endif
   run({2, 2}, [&](Rank& rank) {
-    Trial trial({.count = 8}, rank.comm);
-    if (rank.rank == 1) gpu_double::fail_call(1, function, nth);
-    const allsum_status queued = trial.try_to_queue(rank.streams[0]);
+    CheckedCall call({.count = 8}, rank.comm);
+    if (rank.rank == 1) fake_cuda::fail_call(1, function, nth);
+    const allsum_status queued = call.try_to_queue(rank.streams[0]);
     ok(cudaStreamSynchronize(rank.streams[0]));
     if (rank.rank == 1) expect_failure(queued, ALLSUM_SYSTEM_ERROR, "out of memory");
-    if (allsum_cuda_comm_error(rank.comm) == ALLSUM_OK) trial.verify();
+    if (allsum_cuda_comm_error(rank.comm) == ALLSUM_OK) call.verify();
   });
 }
 
@@ -83,16 +83,15 @@ TEST_CASE("when the pool is lost, the result is marked and filled with NaN") {
     setup.network.timeout_seconds = 2;
   };
   run({.nodes = 2, .gpus = 1, .adjust = alone}, [&](Rank& rank) {
-    Trial trial({.count = kCount, .in_place = true}, rank.comm);
+    CheckedCall call({.count = kCount, .in_place = true}, rank.comm);
     if (rank.rank == 0) reducer.kill();
     rank.meet();
-    trial.queue(rank.streams[0]);
+    call.queue(rank.streams[0]);
     ok(cudaStreamSynchronize(rank.streams[0]));
     const allsum_status status = allsum_cuda_comm_error(rank.comm);
     expect(status == ALLSUM_POOL_LOST || status == ALLSUM_TIMED_OUT, "a lost pool");
     expect_end(rank, 1, status, "call 1, all-reduce (float32, sum) of 5003 elements");
-    expect(std::ranges::all_of(trial.result(), [](std::byte byte) { return byte == std::byte{0xff}; }),
-           "NaN");
+    expect(std::ranges::all_of(call.result(), [](std::byte byte) { return byte == std::byte{0xff}; }), "NaN");
   });
 }
 
@@ -100,29 +99,29 @@ TEST_CASE("the loss of one reducer of two changes nothing") {
   Pool reducers(2);
   const std::string servers = reducers.servers();
   run({.adjust = [&](Setup& setup) { setup.network.servers = servers.c_str(); }}, [&](Rank& rank) {
-    Trial trial({.count = 10 * kCount}, rank.comm);
-    trial.queue(rank.streams[0]);
+    CheckedCall call({.count = 10 * kCount}, rank.comm);
+    call.queue(rank.streams[0]);
     if (rank.rank == 0) reducers[0].kill();
     ok(allsum_cuda_wait(rank.comm, 1));
     ok(cudaStreamSynchronize(rank.streams[0]));
-    trial.verify();
+    call.verify();
   });
 }
 
 TEST_CASE("ranks that disagree on a call are told, even if their first slices agree", "[waits]") {
   constexpr size_t kTwoSlices = 2 * kSlice / sizeof(float);
   const auto [nodes, gpus] = GENERATE(table<int, int>({{2, 1}, {1, 2}}));
-  const auto [odd_one, words] = GENERATE(table<Recipe, std::string>({
+  const auto [odd_one, words] = GENERATE(table<CallSpec, std::string>({
       {{.count = 2 * kTwoSlices}, "1024 elements"},
       {{.count = 0}, " 0 elements"},
       {{.count = kTwoSlices, .op = Op::kMax}, "max"},
   }));
   const Shape shape{nodes, gpus};
-  const Recipe odd = odd_one;
+  const CallSpec odd = odd_one;
   const std::string named = words;
   run(shape, [&](Rank& rank) {
-    Trial trial(rank.rank == 1 ? odd : Recipe{.count = kTwoSlices}, rank.comm);
-    trial.try_to_queue(rank.streams[0]);
+    CheckedCall call(rank.rank == 1 ? odd : CallSpec{.count = kTwoSlices}, rank.comm);
+    call.try_to_queue(rank.streams[0]);
     cudaStreamSynchronize(rank.streams[0]);
     // The rank that notices first may end the rail before the other has read the comparison.
     const bool only_told = allsum_cuda_comm_error(rank.comm) == ALLSUM_PEER_LOST && shape.nodes > 1;
@@ -136,8 +135,8 @@ TEST_CASE("a rank that never makes the call, or leaves, is named") {
   const auto impatient = [&](Setup& setup) { setup.network.timeout_seconds = leaves ? 60 : 2; };
   run({.nodes = nodes, .gpus = gpus, .adjust = impatient}, [&](Rank& rank) {
     if (rank.rank == 0) {
-      Trial trial({.count = kCount}, rank.comm);
-      trial.try_to_queue(rank.streams[0]);
+      CheckedCall call({.count = kCount}, rank.comm);
+      call.try_to_queue(rank.streams[0]);
       expect_end(rank, 1, leaves ? ALLSUM_PEER_LOST : ALLSUM_TIMED_OUT, "rank 1");
     } else if (leaves) {
       allsum_cuda_comm_destroy(std::exchange(rank.comm, nullptr));
@@ -184,7 +183,7 @@ TEST_CASE("a bad call is refused by name, and the communicator goes on") {
     ok(cudaStreamDestroy(foreign));
     ok(cudaSetDevice(rank.rank));
 
-    run_trials({{{.count = 5}}}, rank.comm, rank.streams);
+    run_checked_calls({{{.count = 5}}}, rank.comm, rank.streams);
   });
 }
 
@@ -240,13 +239,13 @@ TEST_CASE("ranks that keep arriving may take longer in all than the limit on joi
     std::this_thread::sleep_for(setup.network.rank * std::chrono::milliseconds(700));
   };
   run({.nodes = 1, .gpus = 7, .adjust = one_by_one},
-      [](Rank& rank) { run_trials({{{.count = 5}}}, rank.comm, rank.streams); });
+      [](Rank& rank) { run_checked_calls({{{.count = 5}}}, rank.comm, rank.streams); });
 }
 
 TEST_CASE("a rank that cannot set up its GPU does not leave the others waiting") {
   const bool has_pool = GENERATE(true, false);
   const auto short_of_memory = [&](Setup& setup) {
-    if (setup.network.rank == 1) gpu_double::fail_call(1, "cuMemHostAlloc", 1);
+    if (setup.network.rank == 1) fake_cuda::fail_call(1, "cuMemHostAlloc", 1);
     if (!has_pool) setup.network.servers = nullptr;
   };
   const auto said = creation_outcomes({.nodes = 1, .adjust = short_of_memory});

@@ -7,15 +7,15 @@
 namespace allsum::test {
 namespace {
 
-using gpu_double::activity;
-using gpu_double::Work;
+using fake_cuda::activity;
+using fake_cuda::Work;
 
 constexpr size_t kCount = 5003;  // several turns of the ring of slots
 
-void finish(const Rank& rank, const Trial& trial) {
+void finish(const Rank& rank, const CheckedCall& call) {
   ok(cudaStreamSynchronize(rank.streams[0]));
   ok(allsum_cuda_test(rank.comm, allsum_cuda_last_ticket(rank.comm)));
-  trial.verify();
+  call.verify();
 }
 
 void expect_unfinished(const Rank& rank) {
@@ -28,25 +28,25 @@ void expect_unfinished(const Rank& rank) {
 TEST_CASE("a call returns at once, and waits for whichever stage is slow", "[waits]") {
   const Work slow = GENERATE(Work::kOnDevice, Work::kToHost, Work::kFromHost, Work::kCollective);
   run({2, 2}, [&](Rank& rank) {
-    Trial trial({.count = kCount}, rank.comm);
-    if (rank.rank == 3) gpu_double::hold(3, slow);
-    trial.queue(rank.streams[0]);
+    CheckedCall call({.count = kCount}, rank.comm);
+    if (rank.rank == 3) fake_cuda::hold(3, slow);
+    call.queue(rank.streams[0]);
     rank.meet();
     give_time_to_go_wrong();
     expect_unfinished(rank);
     rank.meet();
-    gpu_double::resume(rank.rank, slow);
-    finish(rank, trial);
+    fake_cuda::resume(rank.rank, slow);
+    finish(rank, call);
   });
 }
 
 TEST_CASE("waiting for the network holds no SM and no other stream", "[waits]") {
   // Rail 0 gets its results, and rail 1 does not, since rank 3 sends nothing.
   run({2, 2}, [](Rank& rank) {
-    Trial trial({.count = kSlice / sizeof(float) * 2}, rank.comm);
+    CheckedCall call({.count = kSlice / sizeof(float) * 2}, rank.comm);
     const Memory other = on_gpu(8);
-    if (rank.rank == 3) gpu_double::hold(3, Work::kToHost);
-    trial.queue(rank.streams[0]);
+    if (rank.rank == 3) fake_cuda::hold(3, Work::kToHost);
+    call.queue(rank.streams[0]);
     if (rank.rank == 0) {
       wait_until("rail 0 to finish", [&] {
         allsum_counters counters{sizeof counters};
@@ -60,9 +60,9 @@ TEST_CASE("waiting for the network holds no SM and no other stream", "[waits]") 
       ok(cudaMemcpyAsync(other.get(), other.get() + 4, 4, cudaMemcpyDeviceToDevice, rank.streams[1]));
       ok(cudaStreamSynchronize(rank.streams[1]));
       expect_unfinished(rank);
-      gpu_double::resume(3, Work::kToHost);
+      fake_cuda::resume(3, Work::kToHost);
     }
-    finish(rank, trial);
+    finish(rank, call);
   });
 }
 
@@ -70,11 +70,11 @@ TEST_CASE("creation leaves the GPU idle", "[waits]") {
   std::jthread timer;
   const auto slow_nccl = [&](Setup& setup) {
     if (setup.network.rank != 0) return;
-    gpu_double::hold(0, Work::kCollective);
+    fake_cuda::hold(0, Work::kCollective);
     timer = std::jthread([] {
       wait_until("NCCL's first kernel", [] { return activity(0).held > 0; });
       give_time_to_go_wrong();
-      gpu_double::resume(0, Work::kCollective);
+      fake_cuda::resume(0, Work::kCollective);
     });
   };
   run({.nodes = 1, .adjust = slow_nccl},
@@ -83,60 +83,60 @@ TEST_CASE("creation leaves the GPU idle", "[waits]") {
 
 TEST_CASE("NCCL does not spin for a rank that has not made the call", "[waits]") {
   run({1, 2}, [](Rank& rank) {
-    Trial trial({.count = kCount}, rank.comm);
-    if (rank.rank == 0) trial.queue(rank.streams[0]);
+    CheckedCall call({.count = kCount}, rank.comm);
+    if (rank.rank == 0) call.queue(rank.streams[0]);
     rank.meet();
     if (rank.rank == 1) {
       give_time_to_go_wrong();
       expect(activity(0).collectives == 0, "no NCCL kernel");
-      trial.queue(rank.streams[0]);
+      call.queue(rank.streams[0]);
     }
-    finish(rank, trial);
+    finish(rank, call);
   });
 }
 
 TEST_CASE("no stream waits for the host before the copy that the host needs has run", "[waits]") {
   run({2, 1}, [](Rank& rank) {
-    Trial trial({.count = kCount}, rank.comm);
-    gpu_double::hold(rank.rank, Work::kToHost);
-    trial.queue(rank.streams[0]);
+    CheckedCall call({.count = kCount}, rank.comm);
+    fake_cuda::hold(rank.rank, Work::kToHost);
+    call.queue(rank.streams[0]);
     give_time_to_go_wrong();
     expect(activity(rank.rank).value_waits == 0, "every order to be one that CUDA can see");
-    gpu_double::resume(rank.rank, Work::kToHost);
-    finish(rank, trial);
+    fake_cuda::resume(rank.rank, Work::kToHost);
+    finish(rank, call);
   });
 }
 
 TEST_CASE("cudaFree during a call, which holds the driver's lock until the GPU is idle, returns") {
   run({2, 2}, [](Rank& rank) {
-    Trial trial({.count = kCount}, rank.comm);
+    CheckedCall call({.count = kCount}, rank.comm);
     Memory other = on_gpu(8);
     if (rank.rank == 3) give_time_to_go_wrong();
-    trial.queue(rank.streams[0]);
+    call.queue(rank.streams[0]);
     other.reset();
-    finish(rank, trial);
+    finish(rank, call);
   });
 }
 
 TEST_CASE("destroying a communicator finishes its calls", "[waits]") {
   run({2, GENERATE(1, 2)}, [](Rank& rank) {
-    Trial trial({.count = kCount}, rank.comm);
-    trial.queue(rank.streams[0]);
+    CheckedCall call({.count = kCount}, rank.comm);
+    call.queue(rank.streams[0]);
     allsum_cuda_comm_destroy(std::exchange(rank.comm, nullptr));
     ok(cudaStreamSynchronize(rank.streams[0]));
-    trial.verify();
+    call.verify();
   });
 }
 
 TEST_CASE("time that the stream spends on the program's own work is no stall") {
   const auto impatient = [](Setup& setup) { setup.network.timeout_seconds = 0.1; };
   run({.nodes = 1, .gpus = 1, .adjust = impatient}, [](Rank& rank) {
-    Trial trial({.count = 5}, rank.comm);
-    gpu_double::hold(0, Work::kOnDevice);
-    trial.queue(rank.streams[0]);
+    CheckedCall call({.count = 5}, rank.comm);
+    fake_cuda::hold(0, Work::kOnDevice);
+    call.queue(rank.streams[0]);
     expect(allsum_cuda_wait_for(rank.comm, 1, 2.3) == ALLSUM_IN_PROGRESS, "no timeout");
-    gpu_double::resume(0, Work::kOnDevice);
-    finish(rank, trial);
+    fake_cuda::resume(0, Work::kOnDevice);
+    finish(rank, call);
   });
 }
 

@@ -1,4 +1,4 @@
-"""Removes each wait of liballsum-cuda in turn, and fails unless a test on the double then fails.
+"""Removes each wait of liballsum-cuda in turn, and fails unless a test on the fake CUDA then fails.
 
 usage: remove_waits.py BUILD_DIR [WORDS]      WORDS narrows the waits by their comments
 
@@ -42,7 +42,7 @@ def tests_fail(build: Path, library: Path, wait: str) -> str | None:
     )
     if result.returncode == 0:
         return None
-    said = [line for line in result.stderr.splitlines() if line.startswith(("FAILED", "CUDA double"))]
+    said = [line for line in result.stderr.splitlines() if line.startswith(("FAILED", "fake CUDA"))]
     said += [line.strip() for line in result.stdout.splitlines() if "FAILED" in line]
     return said[0] if said else f"the tests ended with status {result.returncode}"
 
@@ -56,7 +56,7 @@ def with_switches(source: Path) -> str:
 
 
 def build_library(build: Path, folder: Path, sources: set[Path]) -> Path:
-    inputs = (build / "double" / "link-inputs").read_text().split(";")
+    inputs = (build / "fake_cuda" / "link-inputs").read_text().split(";")
     entries = json.loads((build / "compile_commands.json").read_text())
     commands = {Path(entry["file"]).resolve(): shlex.split(entry["command"]) for entry in entries}
     command = commands[SOURCES / "pipeline.cpp"]

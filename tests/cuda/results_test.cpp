@@ -10,14 +10,14 @@ namespace allsum::test {
 namespace {
 
 void check_allreduce(Rank& rank) {
-  run_trials(allreduce_recipes(kSlice, kSlots, rank.counters().gpus_per_node), rank.comm, rank.streams);
+  run_checked_calls(allreduce_specs(kSlice, kSlots, rank.counters().gpus_per_node), rank.comm, rank.streams);
 }
 
 void check_other_collectives(Rank& rank) {
-  run_trials(other_collective_recipes(kSlice, rank.world_size), rank.comm, rank.streams);
+  run_checked_calls(other_collective_specs(kSlice, rank.world_size), rank.comm, rank.streams);
 }
 
-void check_one_call(Rank& rank) { run_trials({{{.count = 5001}}}, rank.comm, rank.streams); }
+void check_one_call(Rank& rank) { run_checked_calls({{{.count = 5001}}}, rank.comm, rank.streams); }
 
 }  // namespace
 
@@ -29,7 +29,7 @@ TEST_CASE("all-reduce is exact, with many calls in flight on two streams", "[wai
     const allsum_cuda_counters counters = rank.counters();
     expect(counters.nodes == nodes && counters.gpus_per_node == gpus, "the job's shape");
     expect(counters.calls == 15 && allsum_cuda_last_ticket(rank.comm) == 15, "15 calls");
-    expect((gpu_double::activity(rank.rank).nccl_calls == 0) == (gpus == 1), "NCCL only among several GPUs");
+    expect((fake_cuda::activity(rank.rank).nccl_calls == 0) == (gpus == 1), "NCCL only among several GPUs");
     expect((allsum_cuda_comm_network(rank.comm) == nullptr) == (nodes == 1),
            "reducers only among several nodes");
   });
@@ -48,17 +48,16 @@ TEST_CASE("ranks need not be numbered node by node") {
 }
 
 TEST_CASE("every type and operator works") {
-  std::vector<Recipe> recipes;
+  std::vector<CallSpec> specs;
   for (size_t type = 0; type < proto::kDtypeNames.size(); ++type) {
     for (size_t op = 0; op < proto::kOpNames.size(); ++op) {
-      const Recipe recipe{.count = 301, .dtype = static_cast<Dtype>(type), .op = static_cast<Op>(op)};
+      const CallSpec spec{.count = 301, .dtype = static_cast<Dtype>(type), .op = static_cast<Op>(op)};
       // A node's sum of these inputs does not fit fp8's few digits.
-      const bool rounds =
-          recipe.dtype == Dtype::kFloat8E5M2 && (recipe.op == Op::kSum || recipe.op == Op::kAvg);
-      if (!rounds) recipes.push_back(recipe);
+      const bool rounds = spec.dtype == Dtype::kFloat8E5M2 && (spec.op == Op::kSum || spec.op == Op::kAvg);
+      if (!rounds) specs.push_back(spec);
     }
   }
-  run({2, 2}, [&](Rank& rank) { run_trials(recipes, rank.comm, rank.streams); });
+  run({2, 2}, [&](Rank& rank) { run_checked_calls(specs, rank.comm, rank.streams); });
 }
 
 TEST_CASE("calls finish when all streams share one short hardware queue") {
@@ -88,12 +87,12 @@ TEST_CASE("the default stream works, from a thread that has no current GPU") {
 
 TEST_CASE("a call inside the program's own NCCL group is right") {
   run({2, 2}, [](Rank& rank) {
-    Trial trial({.count = 5001}, rank.comm);
+    CheckedCall call({.count = 5001}, rank.comm);
     ncclGroupStart();
-    trial.queue(rank.streams[0]);
+    call.queue(rank.streams[0]);
     ncclGroupEnd();
     ok(cudaStreamSynchronize(rank.streams[0]));
-    trial.verify();
+    call.verify();
   });
 }
 
@@ -123,7 +122,7 @@ TEST_CASE("the program's NCCL communicator is taken, and outlives ours", "[waits
     rank.meet();
     allsum_cuda_comm_abort(rank.comm);
     allsum_cuda_comm_destroy(std::exchange(rank.comm, nullptr));
-    expect(gpu_double::activity(rank.rank).objects == 3, "two streams and the program's communicator");
+    expect(fake_cuda::activity(rank.rank).objects == 3, "two streams and the program's communicator");
     ncclCommDestroy(users[rank.rank]);
   });
 }
@@ -148,7 +147,7 @@ TEST_CASE("the reducers see S bytes a node, whatever its number of GPUs") {
       wait_until("quiet",
                  [&] { return give_time_to_go_wrong(), std::exchange(before, traffic()) == traffic(); });
     rank.meet();
-    run_trials({{{.count = kCount}}}, rank.comm, rank.streams);
+    run_checked_calls({{{.count = kCount}}}, rank.comm, rank.streams);
     const allsum_cuda_counters counters = rank.counters();
     // The one element that the GPUs do not divide goes by way of the first.
     const size_t shard = nodes == 1 ? 0 : (kCount - 1) / gpus + (rank.rank % gpus == 0 ? 1 : 0);
@@ -171,10 +170,10 @@ TEST_CASE("the reducers see S bytes a node, whatever its number of GPUs") {
 TEST_CASE("pinned memory is fixed, and within its bound by default") {
   const auto defaults = [](Setup& setup) { setup.cuda.slice_bytes = setup.cuda.pinned_bytes = 0; };
   run({.nodes = 2, .gpus = 1, .adjust = defaults}, [](Rank& rank) {
-    const size_t at_first = gpu_double::activity(rank.rank).pinned_bytes;
+    const size_t at_first = fake_cuda::activity(rank.rank).pinned_bytes;
     expect(at_first == rank.counters().pinned_bytes && at_first <= size_t{64} << 20, "at most 64 MiB");
     check_one_call(rank);
-    expect(gpu_double::activity(rank.rank).pinned_bytes == at_first, "no more after a call");
+    expect(fake_cuda::activity(rank.rank).pinned_bytes == at_first, "no more after a call");
   });
 }
 

@@ -29,7 +29,7 @@ std::vector<std::string> run_ranks(const Shape& shape, const std::function<void(
   const std::string job = cat("cuda-test-", getpid(), "-", ++jobs);
   const std::string servers = pool().servers();
   const int world_size = shape.nodes * shape.gpus;
-  gpu_double::reset(shape.behaviour);
+  fake_cuda::reset(shape.behaviour);
   std::barrier barrier(world_size);
   std::vector<std::string> outcomes(world_size);
   std::atomic<int> running = world_size;
@@ -52,7 +52,7 @@ std::vector<std::string> run_ranks(const Shape& shape, const std::function<void(
       cudaStreamSynchronize(stream);
       cudaStreamDestroy(stream);
     }
-    if (gpu_double::activity(number).objects != 0) outcomes[number] += "something of CUDA's was left over";
+    if (fake_cuda::activity(number).objects != 0) outcomes[number] += "something of CUDA's was left over";
     --running;
   };
 

@@ -1,4 +1,4 @@
-// Jobs on the double, with a thread for each GPU, and calls on them whose results are checked.
+// Jobs on the fake CUDA, with a thread for each GPU, and calls on them whose results are checked.
 #pragma once
 
 #include <allsum/cuda.h>
@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "tests/cuda/double/double.hpp"
-#include "tests/cuda/trial.hpp"
+#include "tests/cuda/checked_call.hpp"
+#include "tests/cuda/fake_cuda/fake_cuda.hpp"
 #include "tests/support/reducer.hpp"
 
 namespace allsum::test {
@@ -26,7 +26,7 @@ struct Setup {
 struct Shape {
   int nodes = 2;
   int gpus = 2;
-  gpu_double::Behaviour behaviour;
+  fake_cuda::Behaviour behaviour;
   bool interleaved = false;                 // ranks are dealt to the nodes in turn
   std::function<void(Setup&)> adjust = {};  // on each rank's thread
 };

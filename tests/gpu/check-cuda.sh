@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # liballsum-cuda on real GPUs. One GPU plays several nodes; NCCL's part needs two, and both parts together four.
-# CI runs this on the double, with a smaller TIMED_BYTES.
+# CI runs this on the fake CUDA, with a smaller TIMED_BYTES.
 # shellcheck source=tests/gpu/common.sh
 source "$(dirname "$0")/common.sh"
 

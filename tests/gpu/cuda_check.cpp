@@ -12,7 +12,7 @@
 #include <future>
 
 #include "common/base/text.hpp"
-#include "tests/cuda/trial.hpp"
+#include "tests/cuda/checked_call.hpp"
 
 namespace allsum::test {
 namespace {
@@ -61,12 +61,12 @@ struct Rank {
 };
 
 void check_results(const Rank& self) {
-  std::vector<Recipe> recipes = allreduce_recipes(kSlice, kSlots, self.shape.gpus_per_node);
-  std::ranges::copy(other_collective_recipes(kSlice, self.world_size), std::back_inserter(recipes));
+  std::vector<CallSpec> specs = allreduce_specs(kSlice, kSlots, self.shape.gpus_per_node);
+  std::ranges::copy(other_collective_specs(kSlice, self.world_size), std::back_inserter(specs));
   for (const Dtype dtype : {Dtype::kFloat16, Dtype::kBfloat16, Dtype::kFloat64, Dtype::kUint8}) {
-    recipes.push_back({.count = 10'001, .dtype = dtype});
+    specs.push_back({.count = 10'001, .dtype = dtype});
   }
-  run_trials(recipes, self.comm, self.streams);
+  run_checked_calls(specs, self.comm, self.streams);
 
   cudaGraph_t graph = nullptr;
   ok(cudaStreamBeginCapture(self.streams[0], cudaStreamCaptureModeThreadLocal));
@@ -75,7 +75,7 @@ void check_results(const Rank& self) {
   expect(captured == ALLSUM_INVALID_ARGUMENT, "stream capture to be refused");
   if (self.rank > 0) return;
   std::printf("%d nodes of %d GPUs: %zu calls are exact\n", self.shape.nodes, self.shape.gpus_per_node,
-              recipes.size());
+              specs.size());
 }
 
 void check_threads(int count) {

@@ -5,12 +5,12 @@ import signal
 import threading
 from datetime import timedelta
 
-import gpu_double
+import fake_cuda
 import pytest
 import torch
 import torch.distributed as dist
+from fake_cuda import Stream, on_stream, to_gpu, to_host
 from forked import RankFailed
-from gpu_double import Stream, on_stream, to_gpu, to_host
 from reference import assert_equal, total, values
 from support import meet, run, wait_until
 
@@ -18,8 +18,8 @@ import allsum
 from allsum._backend.router import _close_all
 
 pytestmark = [
-    pytest.mark.skipif(not gpu_double.DRIVER.exists(), reason="the build has no CUDA double"),
-    pytest.mark.skipif(gpu_double.has_real_driver(), reason="torch would load the real driver"),
+    pytest.mark.skipif(not fake_cuda.DRIVER.exists(), reason="the build has no fake CUDA"),
+    pytest.mark.skipif(fake_cuda.has_real_driver(), reason="torch would load the real driver"),
 ]
 SHAPE = (2, 5000)
 
@@ -39,7 +39,7 @@ def connected(group=None):
 
 @pytest.mark.ranks(2, ALLSUM_STRICT="1")
 def test_every_collective():
-    gpu_double.install()
+    fake_cuda.install()
     rank = dist.get_rank()
     summed, shared, greatest, whole = (to_gpu(values(rank, SHAPE)) for _ in range(4))
     part = to_gpu(torch.zeros(1, SHAPE[1]))
@@ -61,13 +61,13 @@ def test_every_collective():
 @pytest.mark.parametrize("by_future", [False, True])
 def test_a_call_follows_its_stream_and_a_wait_holds_up_only_the_waiters(ranks, by_future):
     def body(rank):
-        gpu_double.install()
+        fake_cuda.install()
         connected()
         tensor, producer, consumer = to_gpu(torch.zeros(SHAPE)), Stream(), Stream()
         Stream.current.synchronize()
         release = producer.hold()
         with on_stream(producer):
-            work = dist.all_reduce(gpu_double.copy(tensor, to_gpu(values(rank, SHAPE))), async_op=True)
+            work = dist.all_reduce(fake_cuda.copy(tensor, to_gpu(values(rank, SHAPE))), async_op=True)
         with on_stream(consumer):
             (work.get_future() if by_future else work).wait()
             result = to_host(tensor)
@@ -95,7 +95,7 @@ def test_a_call_follows_its_stream_and_a_wait_holds_up_only_the_waiters(ranks, b
 def test_a_failure_ends_the_process_before_the_stream_goes_on(backend, fate, env, tmp_path, capfd):
     def body(rank):
         group = dist.new_group(backend="allsum", timeout=timedelta(seconds=3) if fate == "is late" else None)
-        gpu_double.install()
+        fake_cuda.install()
         connected(group)
         tensor = to_gpu(values(rank, (5 if fate == "disagrees" and rank == 1 else 4,)))
         if rank == 0:
@@ -129,7 +129,7 @@ def test_a_failure_ends_the_process_before_the_stream_goes_on(backend, fate, env
 
 def test_a_rank_with_no_call_unfinished_outlives_its_peer(tmp_path):
     def body(rank):
-        gpu_double.install()
+        fake_cuda.install()
         connected()
         meet(tmp_path)
         if rank == 1:
@@ -143,7 +143,7 @@ def test_a_rank_with_no_call_unfinished_outlives_its_peer(tmp_path):
 def test_a_stopped_rank_is_waited_for_even_at_exit(tmp_path):
     def body(rank):
         groups = [dist.new_group(), dist.new_group()]
-        gpu_double.install()
+        fake_cuda.install()
         for group in groups:
             connected(group)
         on_gpu, on_host, expected = to_gpu(values(rank, SHAPE)), values(rank, SHAPE), total(SHAPE)
@@ -177,7 +177,7 @@ def test_a_stopped_rank_is_waited_for_even_at_exit(tmp_path):
 )
 def test_a_failure_that_is_not_to_end_the_process_is_told(backend, ending, env, tmp_path, capfd):
     def body(rank):
-        gpu_double.install()
+        fake_cuda.install()
         connected()
         if rank == 1:
             meet(tmp_path / "posted")
@@ -196,7 +196,7 @@ def test_a_failure_that_is_not_to_end_the_process_is_told(backend, ending, env, 
 @pytest.mark.ranks(2)
 def test_an_abort_does_not_wait_for_a_gpu_that_is_stuck_in_another_group(tmp_path):
     groups = [dist.new_group(), dist.new_group()]
-    gpu_double.install()
+    fake_cuda.install()
     for group in groups:
         connected(group)
     meet(tmp_path / "connected")

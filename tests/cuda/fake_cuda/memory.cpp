@@ -3,9 +3,9 @@
 
 #include <cstring>
 
-#include "tests/cuda/double/device.hpp"
+#include "tests/cuda/fake_cuda/device.hpp"
 
-namespace allsum::gpu_double {
+namespace allsum::fake_cuda {
 namespace {
 
 struct Allocation {
@@ -29,7 +29,7 @@ auto holding(CUdeviceptr address) {
 }
 
 double copy_rate() {
-  const char* text = std::getenv("DOUBLE_COPY_RATE");
+  const char* text = std::getenv("FAKE_CUDA_COPY_RATE");
   return text ? std::atof(text) : 0;
 }
 
@@ -108,4 +108,4 @@ void queue_copy(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t bytes)
   });
 }
 
-}  // namespace allsum::gpu_double
+}  // namespace allsum::fake_cuda

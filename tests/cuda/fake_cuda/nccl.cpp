@@ -9,10 +9,10 @@
 #include <random>
 
 #include "common/reduce/reduce.hpp"
-#include "tests/cuda/double/clique.hpp"
+#include "tests/cuda/fake_cuda/clique.hpp"
 
 using namespace allsum;
-using namespace allsum::gpu_double;
+using namespace allsum::fake_cuda;
 
 struct ncclComm {
   ncclComm(const std::string& name, int size, int rank, Device& owner, const ncclConfig_t* config)
@@ -109,13 +109,13 @@ void reduce_among(Clique& clique, Buffers buffers, size_t bytes, ncclDataType_t 
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-const char* ncclGetErrorString(ncclResult_t) { return "an error of the double"; }
+const char* ncclGetErrorString(ncclResult_t) { return "an error of the fake CUDA"; }
 const char* ncclGetLastError(ncclComm_t) { return ""; }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   std::random_device random;
   *id = {};
-  std::snprintf(id->internal, sizeof id->internal, "/allsum-double-%x%x", random(), random());
+  std::snprintf(id->internal, sizeof id->internal, "/allsum-fake-cuda-%x%x", random(), random());
   return ncclSuccess;
 }
 

@@ -3,9 +3,9 @@
 #include <cuda_runtime_api.h>
 #pragma GCC visibility pop
 
-#include "tests/cuda/double/device.hpp"
+#include "tests/cuda/fake_cuda/device.hpp"
 
-using namespace allsum::gpu_double;
+using namespace allsum::fake_cuda;
 
 namespace {
 

@@ -1,10 +1,11 @@
 // A stand-in for the CUDA driver, the CUDA runtime and NCCL, as one library named libcuda.so.1.
 //
-// Streams are threads that pause at random. Device pointers fault when host code touches them, and the double
-// aborts on a pointer out of range or a call that the real libraries' documents forbid. It is only as right
-// as our reading of those documents.
+// Streams are threads that pause at random. Device pointers fault when host code touches them, and the fake
+// CUDA aborts on a pointer out of range or a call that the real libraries' documents forbid. It is only as
+// right as our reading of those documents.
 //
-// Programs that cannot call the functions below set DOUBLE_GPUS, and DOUBLE_COPY_RATE in bytes a second.
+// Programs that cannot call the functions below set FAKE_CUDA_GPUS, and FAKE_CUDA_COPY_RATE in bytes a
+// second.
 #pragma once
 
 #include <cuda.h>
@@ -15,7 +16,7 @@
 #include <string>
 
 #pragma GCC visibility push(default)
-namespace allsum::gpu_double {
+namespace allsum::fake_cuda {
 
 inline constexpr int kMostGpus = 16;
 
@@ -57,5 +58,5 @@ struct Activity {
 };
 Activity activity(int gpu);
 
-}  // namespace allsum::gpu_double
+}  // namespace allsum::fake_cuda
 #pragma GCC visibility pop

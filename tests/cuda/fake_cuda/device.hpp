@@ -1,4 +1,4 @@
-// The double's model of a GPU.
+// The fake CUDA's model of a GPU.
 #pragma once
 
 #include <array>
@@ -14,9 +14,9 @@
 #include <utility>
 #include <vector>
 
-#include "tests/cuda/double/double.hpp"
+#include "tests/cuda/fake_cuda/fake_cuda.hpp"
 
-namespace allsum::gpu_double {
+namespace allsum::fake_cuda {
 
 [[noreturn]] void misuse(const char* what);
 
@@ -61,11 +61,11 @@ std::byte* contents(const Device& device, Memory kind, CUdeviceptr address, size
 
 void queue_copy(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t bytes);
 
-}  // namespace allsum::gpu_double
+}  // namespace allsum::fake_cuda
 
 struct CUstream_st {
-  using Device = allsum::gpu_double::Device;
-  using Work = allsum::gpu_double::Work;
+  using Device = allsum::fake_cuda::Device;
+  using Work = allsum::fake_cuda::Work;
 
   explicit CUstream_st(Device& owner);
   ~CUstream_st();

@@ -1,4 +1,4 @@
-#include "tests/cuda/double/clique.hpp"
+#include "tests/cuda/fake_cuda/clique.hpp"
 
 #include <fcntl.h>
 #include <linux/futex.h>
@@ -9,7 +9,7 @@
 #include <climits>
 #include <cstring>
 
-namespace allsum::gpu_double {
+namespace allsum::fake_cuda {
 
 struct Clique::Shared {
   static constexpr size_t kPiece = size_t{1} << 20;
@@ -57,4 +57,4 @@ void Clique::share(const std::byte* mine, size_t bytes, const Reader& read) {
   }
 }
 
-}  // namespace allsum::gpu_double
+}  // namespace allsum::fake_cuda

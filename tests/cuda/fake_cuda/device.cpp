@@ -1,10 +1,10 @@
-#include "tests/cuda/double/device.hpp"
+#include "tests/cuda/fake_cuda/device.hpp"
 
 #include <cstdio>
 #include <cstdlib>
 #include <random>
 
-namespace allsum::gpu_double {
+namespace allsum::fake_cuda {
 namespace {
 
 constexpr int kQueueLength = 48;
@@ -20,12 +20,12 @@ auto& devices() {
 }  // namespace
 
 void misuse(const char* what) {
-  std::fprintf(stderr, "CUDA double: %s\n", what);
+  std::fprintf(stderr, "fake CUDA: %s\n", what);
   std::abort();
 }
 
 int gpu_count() {
-  const char* text = std::getenv("DOUBLE_GPUS");
+  const char* text = std::getenv("FAKE_CUDA_GPUS");
   return text ? std::atoi(text) : kMostGpus;
 }
 
@@ -105,9 +105,9 @@ Activity activity(int gpu) {
   return device_at(gpu).activity;
 }
 
-}  // namespace allsum::gpu_double
+}  // namespace allsum::fake_cuda
 
-using namespace allsum::gpu_double;
+using namespace allsum::fake_cuda;
 
 CUstream_st::CUstream_st(Device& owner) : device(owner) {
   const std::lock_guard lock(device.mutex);

@@ -6,9 +6,9 @@
 #include <span>
 #include <string>
 
-#include "tests/cuda/double/device.hpp"
+#include "tests/cuda/fake_cuda/device.hpp"
 
-namespace allsum::gpu_double {
+namespace allsum::fake_cuda {
 
 class Clique {
  public:
@@ -42,4 +42,4 @@ class Clique {
   std::atomic<bool> aborted_ = false;
 };
 
-}  // namespace allsum::gpu_double
+}  // namespace allsum::fake_cuda

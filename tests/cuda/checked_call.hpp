@@ -24,7 +24,7 @@ using Memory = std::unique_ptr<std::byte, cudaError_t (*)(void*)>;
 Memory on_gpu(size_t bytes);
 Memory pinned(size_t bytes);
 
-struct Recipe {
+struct CallSpec {
   size_t count = 0;
   Kind kind = Kind::kAllReduce;
   Dtype dtype = Dtype::kFloat32;
@@ -34,9 +34,9 @@ struct Recipe {
   uint64_t seed = 0;
 };
 
-class Trial {
+class CheckedCall {
  public:
-  Trial(const Recipe& recipe, allsum_cuda_comm* comm);
+  CheckedCall(const CallSpec& spec, allsum_cuda_comm* comm);
 
   // Queues the input's way to its buffer, the call, and the result's way back, with no wait on the host.
   void queue(cudaStream_t stream);
@@ -47,11 +47,11 @@ class Trial {
   std::span<const std::byte> result() const { return {host_.get() + recv_at_, recv_bytes_}; }
 
  private:
-  allsum_status call(cudaStream_t stream) const;
+  allsum_status queue_collective(cudaStream_t stream) const;
   reference::Bytes input_of(int rank) const;
   reference::Bytes wanted() const;
 
-  Recipe recipe_;
+  CallSpec spec_;
   allsum_cuda_comm* comm_;
   int rank_;
   int world_size_;
@@ -62,11 +62,11 @@ class Trial {
 };
 
 // Queues all on the streams in turn, then waits for them and verifies each.
-void run_trials(std::span<const Recipe> recipes, allsum_cuda_comm* comm,
-                std::span<const cudaStream_t> streams);
+void run_checked_calls(std::span<const CallSpec> specs, allsum_cuda_comm* comm,
+                       std::span<const cudaStream_t> streams);
 
 // Counts around the borders of shards, slices and the ring of slots; in place and not; sum and average.
-std::vector<Recipe> allreduce_recipes(size_t slice_bytes, size_t slots, int gpus);
-std::vector<Recipe> other_collective_recipes(size_t slice_bytes, int world_size);
+std::vector<CallSpec> allreduce_specs(size_t slice_bytes, size_t slots, int gpus);
+std::vector<CallSpec> other_collective_specs(size_t slice_bytes, int world_size);
 
 }  // namespace allsum::test

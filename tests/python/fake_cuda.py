@@ -1,4 +1,4 @@
-"""torch.cuda's streams and tensors, as far as the backend uses them, on the double of tests/cuda/double.
+"""torch.cuda's streams and tensors, as far as the backend uses them, on the fake CUDA of tests/cuda/fake_cuda.
 
 Host code that touches one of these tensors crashes, so they serve only calls that need no copy.
 """
@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 import allsum
 
-DRIVER = allsum.prefix() / "double/lib/libcuda.so.1"
+DRIVER = allsum.prefix() / "fake_cuda/lib/libcuda.so.1"
 DEVICE = torch.device("cuda", 0)
 NON_BLOCKING, GREATER_OR_EQUAL = 1, 0
 

@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
-#include "tests/cuda/double/device.hpp"
+#include "tests/cuda/fake_cuda/device.hpp"
 
-using namespace allsum::gpu_double;
+using namespace allsum::fake_cuda;
 
 struct CUevent_st {
   Device& device;
@@ -58,7 +58,7 @@ CUresult cuInit(unsigned) { return gpu_count() > 0 ? CUDA_SUCCESS : CUDA_ERROR_N
 CUresult cuGetErrorString(CUresult error, const char** text) {
   *text = error == CUDA_ERROR_ILLEGAL_ADDRESS ? "an illegal memory access"
           : error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory"
-                                              : "an error of the double";
+                                              : "an error of the fake CUDA";
   return CUDA_SUCCESS;
 }
 
@@ -137,7 +137,7 @@ CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr* address, void* memory, unsign
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** data,
                                 CUdeviceptr address) {
   if (count != 1 || *attributes != CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
-    misuse("the double knows only memory types");
+    misuse("the fake CUDA knows only memory types");
   const Memory kind = kind_of(address);
   *static_cast<unsigned*>(*data) = kind == Memory::kDevice   ? CU_MEMORYTYPE_DEVICE
                                    : kind == Memory::kPinned ? CU_MEMORYTYPE_HOST
@@ -198,7 +198,7 @@ CUresult cuStreamWaitEvent(CUstream given, CUevent event, unsigned) {
 }
 
 CUresult cuStreamWaitValue32_v2(CUstream given, CUdeviceptr address, cuuint32_t value, unsigned flags) {
-  if (flags != CU_STREAM_WAIT_VALUE_GEQ) misuse("the double waits only for greater or equal");
+  if (flags != CU_STREAM_WAIT_VALUE_GEQ) misuse("the fake CUDA waits only for greater or equal");
   return on_stream("cuStreamWaitValue32", given, [&](CUstream_st& stream) {
     stream.queue(Work::kValueWait, [=, &device = stream.device] {
       for (int nap = 20; !device.faulted && static_cast<int32_t>(word_at(device, address) - value) < 0;) {
