@@ -1,1 +1,33 @@
-# Registers the Python tests with CTest.
+# Each test_NAME.py is the CTest entry "pytest: NAME". The files of tests/python share the entry "pytest: torch",
+# since importing torch is slow. Labels: `lab` needs root, and `torch` installs PyTorch the first time.
+set(pytest_options --quiet --build=${PROJECT_BINARY_DIR})
+if(ALLSUM_STRICT)
+  list(APPEND pytest_options --no-skips)
+endif()
+
+function(allsum_pytest name environment)
+  allsum_command_test("pytest: ${name}" ${PROJECT_SOURCE_DIR}/scripts/python-env ${environment}
+                      pytest ${pytest_options} ${ARGN})
+endfunction()
+
+# The files in which each sanitizer can find something that the C++ tests cannot.
+set(sanitized_address cluster input load status)
+set(sanitized_thread cluster load)
+
+file(GLOB_RECURSE files CONFIGURE_DEPENDS test_*.py)
+list(FILTER files EXCLUDE REGEX "/tests/python/[^/]*$")
+foreach(file ${files})
+  string(REGEX REPLACE ".*/test_(.*)\\.py$" "\\1" name ${file})
+  if(ALLSUM_SANITIZE AND NOT name IN_LIST sanitized_${ALLSUM_SANITIZE})
+    continue()
+  endif()
+  allsum_pytest(${name} tools ${file})
+  if(name MATCHES "_lab$")
+    set_tests_properties("pytest: ${name}" PROPERTIES LABELS lab)
+  endif()
+endforeach()
+
+if(NOT ALLSUM_SANITIZE)
+  allsum_pytest(torch torch ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  set_tests_properties("pytest: torch" PROPERTIES LABELS torch TIMEOUT 1800 COST 1000)
+endif()

@@ -1,6 +1,6 @@
 #include <allsum/allsum.hpp>
 
-#include "benchmarks/lab/timing.hpp"
+#include "benchmarks/allreduce/timing.hpp"
 
 namespace allsum::lab {
 namespace {

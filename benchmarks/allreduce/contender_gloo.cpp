@@ -8,7 +8,7 @@
 #include <gloo/rendezvous/file_store.h>
 #include <gloo/transport/tcp/device.h>
 
-#include "benchmarks/lab/timing.hpp"
+#include "benchmarks/allreduce/timing.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/values.hpp"
 

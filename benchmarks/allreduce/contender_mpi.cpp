@@ -1,7 +1,7 @@
 // mpirun's flags choose the algorithm.
 #include <mpi.h>
 
-#include "benchmarks/lab/timing.hpp"
+#include "benchmarks/allreduce/timing.hpp"
 
 namespace allsum::lab {
 namespace {

@@ -30,7 +30,7 @@ class Race:
     programs: Path
     workers: range
     reducers: range
-    plan: str  # as benchmarks/lab/timing.hpp reads it
+    plan: str  # as benchmarks/allreduce/timing.hpp reads it
     star_chunk: int | None = None
     star_window: int | None = None
 

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <random>
 
-#include "benchmarks/lab/timing.hpp"
+#include "benchmarks/allreduce/timing.hpp"
 #include "client/cli/input/models.hpp"
 
 namespace allsum::lab {

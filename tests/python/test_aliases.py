@@ -5,8 +5,8 @@ from functools import reduce
 import pytest
 import torch
 import torch.distributed as dist
+from ranks import run
 from reference import assert_equal, of_all_ranks
-from support import run
 from torch.distributed import ReduceOp
 
 RANKS = 3

@@ -8,11 +8,12 @@ from functools import reduce
 import pytest
 import torch
 import torch.distributed as dist
+from ranks import run
 from reference import assert_equal, of_all_ranks, total, values
-from support import run, wait_until
 from torch.distributed import ReduceOp
 
 import allsum
+from support.processes import wait_until
 
 strictly = pytest.mark.ranks(3, ALLSUM_STRICT="1")
 
@@ -236,7 +237,9 @@ def test_a_call_holds_its_tensor_only_while_it_runs():
     del work
     dist.barrier()
     gc.collect()
-    wait_until(lambda: watch() is None)  # the future's thread may not have let go yet
+    wait_until(
+        "the tensor to be freed", lambda: watch() is None
+    )  # the future's thread may not have let go yet
 
 
 @strictly
@@ -295,7 +298,7 @@ def test_posting_a_reduce_scatter_on_gloo_does_not_wait_for_the_others(tmp_path)
     def body(rank):
         part = torch.empty(5)
         if rank == 1:
-            wait_until((tmp_path / "posted").exists)
+            wait_until("the file 'posted'", (tmp_path / "posted").exists)
         work = dist.reduce_scatter_tensor(part, values(rank, (10,)), async_op=True)
         (tmp_path / "posted").touch()
         dist.barrier()

@@ -10,12 +10,13 @@ import pytest
 import torch
 import torch.distributed as dist
 from fake_cuda import Stream, on_stream, to_gpu, to_host
-from forked import RankFailed
+from ranks import meet, run
 from reference import assert_equal, total, values
-from support import meet, run, wait_until
 
 import allsum
 from allsum._backend.router import _close_all
+from support.forked import RankFailed
+from support.processes import wait_until
 
 pytestmark = [
     pytest.mark.skipif(not fake_cuda.DRIVER.exists(), reason="the build has no fake CUDA"),
@@ -151,7 +152,7 @@ def test_a_stopped_rank_is_waited_for_even_at_exit(tmp_path):
             (tmp_path / str(os.getpid())).touch()
             os.kill(os.getpid(), signal.SIGSTOP)
         else:
-            stopped = int(wait_until(lambda: list(tmp_path.iterdir()))[0].name)
+            stopped = int(wait_until("the stopped rank's id", lambda: list(tmp_path.iterdir()))[0].name)
             threading.Timer(11, os.kill, [stopped, signal.SIGCONT]).start()
         dist.all_reduce(on_gpu, group=groups[0])
         dist.all_reduce(on_host, group=groups[1], async_op=True)

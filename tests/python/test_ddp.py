@@ -5,8 +5,8 @@ import contextlib
 import pytest
 import torch
 import torch.distributed as dist
+from ranks import run, same_as_gloo
 from reference import MLP_BYTES, assert_equal, fit, loss_of, mlp, trained_alone, values, weights_of
-from support import run, same_as_gloo
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import (
     ddp_zero_hook,

@@ -6,8 +6,8 @@ from functools import reduce
 import pytest
 import torch
 import torch.distributed as dist
+from ranks import run
 from reference import assert_equal, of_all_ranks, values
-from support import run
 from torch.distributed import ReduceOp
 
 RANKS, SHAPE = 3, (6, 4)

@@ -9,12 +9,13 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+from ranks import meet, run
 from reference import assert_equal, fit, loss_of, mlp, sharded, total, values
-from support import Pool, meet, run, wait_until
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 import allsum
 from allsum._backend.communicator import HostCommunicator
+from support.processes import wait_until
 
 
 @pytest.mark.parametrize("wrap", [DDP, sharded])
@@ -50,7 +51,7 @@ def test_a_subgroup_names_the_global_rank(tmp_path):
     def body(rank):
         group = dist.new_group([1, 2])
         if rank == 2:
-            wait_until((tmp_path / "joined").exists)
+            wait_until("the file 'joined'", (tmp_path / "joined").exists)
             os._exit(0)
         if rank == 1:
             (tmp_path / "joined").touch()
@@ -61,7 +62,7 @@ def test_a_subgroup_names_the_global_rank(tmp_path):
 
 
 @pytest.mark.parametrize("wrap", [DDP, sharded])
-def test_a_lost_reducer_changes_no_bit(wrap):
+def test_a_lost_reducer_changes_no_bit(wrap, processes):
     def train(rank, victim=None):
         model, steps = wrap(mlp()), iter(range(8))
 
@@ -74,8 +75,8 @@ def test_a_lost_reducer_changes_no_bit(wrap):
         )
         return fit(model, rank, steps=8), allsum.counters().failovers
 
-    with Pool(3) as pool:
-        hit = run(lambda rank: train(rank, pool.pids[0]), 3, env={"ALLSUM_SERVERS": pool.servers})
+    pool = processes.start_pool(3)
+    hit = run(lambda rank: train(rank, pool.reducers[0].popen.pid), 3, env=pool.env)
     assert_equal([weights for weights, _ in hit], [weights for weights, _ in run(train, 3)])
     assert all(failovers > 0 for _, failovers in hit)
 
@@ -141,7 +142,7 @@ def test_the_groups_timeout_names_the_late_rank(by_variable):
 def test_a_wait_that_times_out_can_be_repeated(tmp_path):
     tensor = values(dist.get_rank(), (10,))
     if dist.get_rank() == 1:
-        wait_until((tmp_path / "timed out").exists)
+        wait_until("the file 'timed out'", (tmp_path / "timed out").exists)
     work = dist.all_reduce(tensor, async_op=True)
     if dist.get_rank() == 0:
         with pytest.raises(dist.DistBackendError, match="timed out"):
@@ -196,7 +197,7 @@ def test_ctrl_c_ends_a_wait(where, tmp_path):
         model = DDP(mlp())
         fit(model, rank)
         if rank == 1:
-            return wait_until((tmp_path / "interrupted").exists)
+            return wait_until("the file 'interrupted'", (tmp_path / "interrupted").exists)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         loss = loss_of(model, rank, 0)
         waits = {"all_reduce": CALLS["sum of 4"], "barrier": dist.barrier, "backward": loss.backward}

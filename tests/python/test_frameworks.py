@@ -9,13 +9,14 @@ import deepspeed
 import lightning
 import pytest
 import torch
-from forked import fork_ranks
 from lightning.pytorch.strategies import DDPStrategy
+from ranks import same_as_gloo
 from reference import MLP_BYTES, loss_of, mlp, values, weights_of
-from support import free_port, same_as_gloo
 from transformers import BertConfig, BertForSequenceClassification, BertTokenizer, Trainer, TrainingArguments
 
 import allsum
+from support.forked import fork_ranks
+from support.processes import free_port
 
 
 @pytest.fixture(autouse=True)

@@ -12,14 +12,14 @@ from pathlib import Path
 
 import pytest
 import torch.distributed as dist
-from forked import fork_ranks
 from reference import MLP_BYTES, fit, mlp
-from support import PATIENCE, free_port
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.nn.parallel import DistributedDataParallel
 
 import allsum
 from allsum import _native
+from support.forked import fork_ranks
+from support.processes import PATIENCE, free_port
 
 SCRIPT = """
 import os, sys, torch, torch.distributed as dist

@@ -6,9 +6,11 @@ from datetime import timedelta
 
 import pytest
 import torch.distributed as dist
-from forked import fork_ranks
+from ranks import meet, run
 from reference import assert_equal, values
-from support import PATIENCE, meet, run, wait_until
+
+from support.forked import fork_ranks
+from support.processes import PATIENCE, wait_until
 
 
 def init(store, rank, size, seconds=PATIENCE):
@@ -99,7 +101,7 @@ def test_a_rank_that_the_others_left_out_of_their_group_is_told(backend, tmp_pat
             check_sum(rank, [0, 1], dist.new_group([0, 1], backend="allsum"))
             (tmp_path / "summed").touch()
             return
-        wait_until((tmp_path / "summed").exists)
+        wait_until("the file 'summed'", (tmp_path / "summed").exists)
         with pytest.raises(dist.DistBackendError, match=r"rank 2 has ranks \[0-2\], and rank 0 has \[0, 1\]"):
             dist.new_group([0, 1, 2], timedelta(seconds=1), backend="allsum")
 

@@ -5,6 +5,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch.distributed.checkpoint as checkpoint
+from ranks import meet, run
 from reference import (
     MLP_BYTES,
     assert_equal,
@@ -17,7 +18,6 @@ from reference import (
     values,
     weights_of,
 )
-from support import meet, run
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy

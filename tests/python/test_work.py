@@ -7,8 +7,8 @@ import weakref
 import pytest
 import torch
 import torch.distributed as dist
+from ranks import run
 from reference import assert_equal, of_all_ranks, total, values
-from support import run
 from torch._C._distributed_c10d import _get_work_registry_size
 from torch.distributed import ReduceOp
 from torch.distributed._functional_collectives import allow_inflight_collective_as_graph_input_ctx

@@ -10,7 +10,7 @@
 #include <stdexcept>
 #include <thread>
 
-#include "benchmarks/lab/timing.hpp"
+#include "benchmarks/allreduce/timing.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/values.hpp"
 #include "common/net/socket.hpp"

@@ -1,61 +1,36 @@
-"""Reducers and ranks for the tests."""
+"""Ranks in a process group, forked from the test's process."""
 
-import contextlib
+import importlib
 import os
-import re
-import socket
-import subprocess
 import tempfile
-import time
 from datetime import timedelta
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from forked import fork_ranks
 
 import allsum
+from support.forked import fork_ranks
+from support.processes import PATIENCE, wait_until
 
-PATIENCE = 120
+# Torch loads these on first use, which every forked rank would pay for.
+for module in (
+    "torch._dynamo",
+    "torch.distributed.fsdp",
+    "torch.distributed.tensor",
+    "allsum._backend.group",
+):
+    importlib.import_module(module)
+
 # A Gloo group ends the process if one of its own threads drops the last reference to it, as a hook's may.
 _groups = []
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.01)
-    return value
 
 
 def meet(folder, ranks=None):
     """A barrier that needs no process group."""
     folder.mkdir(exist_ok=True)
     (folder / os.environ["RANK"]).touch()
-    wait_until(lambda: len(list(folder.iterdir())) >= (ranks or int(os.environ["WORLD_SIZE"])))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-class Pool(contextlib.ExitStack):
-    def __init__(self, count):
-        super().__init__()
-        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self.pids = []
-        self.servers = ",".join(self._start(index) for index in range(count))
-
-    def _start(self, index):
-        log = self._folder / str(index)
-        command = [allsum.prefix() / "bin/allsum-server", "--listen", "127.0.0.1:0", "--threads", "1"]
-        with log.open("w") as file:
-            process = self.enter_context(subprocess.Popen(command, stderr=file))
-        self.callback(process.kill)
-        self.pids.append(process.pid)
-        return wait_until(lambda: re.search(r"listening on (\S+)\s", log.read_text()))[1]
+    wait_until("all ranks", lambda: len(list(folder.iterdir())) >= (ranks or int(os.environ["WORLD_SIZE"])))
 
 
 def run(body, count, backend="allsum", env=None, doomed=(), timeout=PATIENCE):

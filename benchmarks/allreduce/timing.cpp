@@ -1,4 +1,4 @@
-#include "benchmarks/lab/timing.hpp"
+#include "benchmarks/allreduce/timing.hpp"
 
 #include <algorithm>
 #include <chrono>
