@@ -10,18 +10,15 @@
 #include "client/cuda/libraries.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
-#include "common/config/values.hpp"
-#include "proto/limits.hpp"
+#include "common/config/settings.hpp"
 
 namespace allsum::cuda {
 namespace {
 
-// 2 MiB is enough for a copy to reach the bus's rate, and a few dozen of them cover a fast link's round trip.
-constexpr size_t kDefaultSlice = size_t{2} << 20;
-constexpr size_t kDefaultMemory = size_t{64} << 20;
+using config::kSettings;
+
 constexpr size_t kSliceUnit = 256;
 constexpr size_t kMostSlots = 256;
-constexpr Seconds kDefaultTimeout{600};
 
 // A caller built against a later header has a longer struct, whose further fields we do not know.
 template <class Options>
@@ -33,13 +30,7 @@ Options known_fields(const Options* given, Options defaults, const char* initial
   return defaults;
 }
 
-size_t bytes_from(size_t option, const char* name, size_t fallback) {
-  if (option > 0) return option;
-  const auto text = config::variable(name);
-  return text ? config::parse_bytes(name, *text) : fallback;
-}
-
-// The same facts as NCCL goes by, so that both see the same nodes.
+// A node is identified as NCCL identifies it, so that both group the ranks alike.
 std::string this_host() {
   if (auto id = config::variable("NCCL_HOSTID")) return *id;
   std::array<char, 256> name{};
@@ -49,30 +40,20 @@ std::string this_host() {
   return cat(name.data(), " ", boot);
 }
 
-config::Placement placement_in(ncclComm* comm) {
-  config::Placement placement;
-  check(nccl().ncclCommUserRank(comm, &placement.rank), "read the given communicator");
-  check(nccl().ncclCommCount(comm, &placement.world_size), "read the given communicator");
-  return placement;
-}
-
 void place(allsum_options& network, ncclComm* users_nccl) {
-  if (network.rank == -1 || network.world_size == 0) {
-    auto placement = config::placement_from_environment();
-    if (!placement && users_nccl) placement = placement_in(users_nccl);
-    require(placement.has_value(), "no rank is set: set RANK and WORLD_SIZE, or give them in the options");
-    if (network.rank == -1) network.rank = placement->rank;
-    if (network.world_size == 0) network.world_size = placement->world_size;
+  std::optional<config::Placement> in_nccl;
+  if (users_nccl) {
+    check(nccl().ncclCommUserRank(users_nccl, &in_nccl.emplace().rank), "read the given communicator");
+    check(nccl().ncclCommCount(users_nccl, &in_nccl->world_size), "read the given communicator");
   }
-  require(network.world_size > 0 && static_cast<size_t>(network.world_size) <= proto::kMaxRanks,
-          "the world size is ", network.world_size, "; it must be from 1 to ", proto::kMaxRanks);
-  require(network.rank >= 0 && network.rank < network.world_size, "rank ", network.rank,
-          " is not in a world of ", network.world_size);
+  const auto placement = config::resolve_placement({network.rank, network.world_size}, in_nccl);
+  network.rank = placement.rank;
+  network.world_size = placement.world_size;
 }
 
 void size_slots(CudaSettings& settings, const allsum_cuda_options& options) {
-  const size_t slice = bytes_from(options.slice_bytes, "ALLSUM_CUDA_SLICE", kDefaultSlice);
-  const size_t memory = bytes_from(options.pinned_bytes, "ALLSUM_CUDA_MEMORY", kDefaultMemory);
+  const size_t slice = options.slice_bytes > 0 ? options.slice_bytes : kSettings.cuda_slice.read();
+  const size_t memory = options.pinned_bytes > 0 ? options.pinned_bytes : kSettings.cuda_memory.read();
   require(slice >= kSliceUnit, "ALLSUM_CUDA_SLICE is ", slice, " bytes; it must be at least ", kSliceUnit);
   settings.slice_bytes = slice - slice % kSliceUnit;
   settings.slots =
@@ -81,28 +62,16 @@ void size_slots(CudaSettings& settings, const allsum_cuda_options& options) {
           "two slices of ", format_bytes(settings.slice_bytes), " (ALLSUM_CUDA_SLICE)");
 }
 
-void set_timeouts(CudaSettings& settings) {
-  const allsum_options& network = settings.network;
-  require(network.timeout_seconds >= 0 && network.join_timeout_seconds >= 0,
-          "a timeout in the options is negative or not a number");
-  settings.timeout = Seconds(network.timeout_seconds);
-  if (network.timeout_seconds == 0) {
-    const auto text = config::variable("ALLSUM_TIMEOUT");
-    settings.timeout = text ? config::parse_duration("ALLSUM_TIMEOUT", *text) : kDefaultTimeout;
-  }
-  settings.join_timeout =
-      network.join_timeout_seconds > 0 ? Seconds(network.join_timeout_seconds) : settings.timeout;
-}
-
 }  // namespace
 
 CudaSettings read_settings(const allsum_options* options, const allsum_cuda_options* cuda_options) {
+  allsum_warn_of_unknown_variables();  // a job on one node makes no communicator of liballsum's
   const auto own =
       known_fields<allsum_cuda_options>(cuda_options, ALLSUM_CUDA_OPTIONS_INIT, "ALLSUM_CUDA_OPTIONS_INIT");
   CudaSettings settings;
   settings.network = known_fields<allsum_options>(options, ALLSUM_OPTIONS_INIT, "ALLSUM_OPTIONS_INIT");
   settings.job = settings.network.job ? settings.network.job : config::job_from_environment().value_or("");
-  settings.has_pool = settings.network.servers || config::variable("ALLSUM_SERVERS");
+  settings.has_pool = settings.network.servers || kSettings.servers.text();
   settings.host_id = own.host_id && *own.host_id ? own.host_id : this_host();
   require(own.device >= -1, "there is no GPU ", own.device);
   settings.device = own.device;
@@ -119,7 +88,10 @@ CudaSettings read_settings(const allsum_options* options, const allsum_cuda_opti
   }
   place(settings.network, own.nccl);
   size_slots(settings, own);
-  set_timeouts(settings);
+  const auto timeouts =
+      config::resolve_timeouts(settings.network.timeout_seconds, settings.network.join_timeout_seconds);
+  settings.timeout = timeouts.call;
+  settings.join_timeout = timeouts.join;
   return settings;
 }
 

@@ -4,7 +4,7 @@ allsum_library(allsum_client_core
   LINKS allsum_proto allsum_reduce)
 
 # Apart, so that a test can see the settings that a communicator gets.
-allsum_library(allsum_client_config SOURCES runtime/config.cpp runtime/log.cpp runtime/unknown_variables.cpp
+allsum_library(allsum_client_config SOURCES runtime/runtime_settings.cpp runtime/log.cpp
   LINKS allsum_channel)
 target_include_directories(allsum_client_config PUBLIC ../include)
 

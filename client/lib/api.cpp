@@ -124,7 +124,7 @@ allsum_status allsum_comm_create(const allsum_options* options, allsum_comm** co
       require(options->size >= sizeof known, "options.size is wrong; start from ALLSUM_OPTIONS_INIT");
       known = *options;
     }
-    auto created = std::make_unique<allsum_comm>(client::read_config(known));
+    auto created = std::make_unique<allsum_comm>(client::read_runtime_settings(known));
     if (!created->wait_until_started()) return failure_of(created.get());
     *comm = created.release();
     return ALLSUM_OK;
@@ -250,6 +250,13 @@ const char* allsum_status_name(allsum_status status) {
 }
 
 const char* allsum_version(void) { return ALLSUM_VERSION; }
+
+void allsum_warn_of_unknown_variables(void) {
+  guarded([] {
+    client::warn_of_unknown_variables();
+    return ALLSUM_OK;
+  });
+}
 
 void allsum_set_log_callback(allsum_log_callback callback, void* user) {
   client::set_log_callback(callback, user);

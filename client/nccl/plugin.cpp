@@ -15,17 +15,9 @@ constexpr int kAssumedSpeed = 10'000;
 
 constinit config::PerProcess<std::optional<Plugin>> process_plugin;
 
-// liballsum warns of each unknown variable once in a process, as the first step of making a communicator.
-// Asking it for one with an empty pool takes that step alone, so a real one later repeats no warning.
-void warn_of_unknown_variables() {
-  allsum_options options = ALLSUM_OPTIONS_INIT;
-  options.servers = "";
-  allsum_comm* none = nullptr;
-  allsum_comm_create(&options, &none);
-}
-
 Plugin load() {
-  warn_of_unknown_variables();
+  // liballsum keeps the list of names that it has warned of, so a communicator made later repeats none.
+  allsum_warn_of_unknown_variables();
   Plugin plugin{read_net_settings(), find_devices()};
   for (Device& device : plugin.devices) {
     if (plugin.settings.speed != 0) device.speed = plugin.settings.speed;

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "common/config/settings.hpp"
 #include "common/net/socket_tuning.hpp"
 
 namespace allsum::nccl {
@@ -12,27 +13,27 @@ namespace allsum::nccl {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-constexpr size_t kMaxDataSockets = 16;
+constexpr size_t kMaxDataSockets = config::kSettings.net_sockets.most;
 constexpr size_t kMaxMessageBytes = size_t{1} << 30;
 
 // The sender's values rule a connection, so nodes need not agree on these.
 struct NetSettings {
-  size_t sockets = 4;
+  size_t sockets = 0;
   size_t threads = 0;
-  bool balance = true;
+  bool balance = false;
   net::SocketTuning socket_tuning;
-  size_t direct_bytes = 16 << 10;
-  bool inline_payload = true;
+  size_t direct_bytes = 0;
+  bool inline_payload = false;
   int speed = 0;  // Mbit/s; 0 asks the interface
-  Seconds peer_timeout{60};
-  Seconds accept_timeout{600};
+  Seconds peer_timeout{};
+  Seconds accept_timeout{};
 };
 
 // What the tuner's answers depend on. Nodes compare it before they use the reducers.
 struct Tuning {
-  uint64_t least_bytes = 64 << 10;
+  uint64_t least_bytes = 0;
   uint32_t reducers = 0;
-  uint32_t reducer_link_percent = 100;
+  uint32_t reducer_link_percent = 0;
 
   bool operator==(const Tuning&) const = default;
 };
@@ -41,7 +42,7 @@ struct PoolSettings {
   Tuning tuning;
   // For a pool on 127.0.0.1, such as `allsum run` starts, the sum of its ports; otherwise 0.
   uint32_t loopback_mark = 0;
-  Seconds wait{60};
+  Seconds wait{};
 };
 
 NetSettings read_net_settings();

@@ -1,5 +1,5 @@
 allsum_library(allsum_config SOURCES endpoint.cpp environment.cpp job_name.cpp launcher.cpp machine.cpp
-               per_process.cpp values.cpp LINKS allsum_proto Threads::Threads)
+               per_process.cpp settings.cpp values.cpp LINKS allsum_proto Threads::Threads)
 
 # Apart, since only the two programs read a cluster's description.
 find_package(nlohmann_json 3 REQUIRED)

@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <stdexcept>
 #include <system_error>
 
 #include "common/base/text.hpp"
+#include "common/config/settings.hpp"
 #include "common/config/values.hpp"
 
 namespace allsum::config {
@@ -19,11 +21,27 @@ std::optional<std::string> variable(const char* name) {
   return std::string(trim(value));
 }
 
+std::vector<Endpoint> pool_from_environment() {
+  const auto servers = kSettings.servers.text();
+  return servers ? parse_pool(kSettings.servers.name, *servers) : std::vector<Endpoint>();
+}
+
+Timeouts resolve_timeouts(double timeout_seconds, double join_timeout_seconds) {
+  const auto from_option = [](const char* name, double seconds) {
+    if (!(seconds > 0)) reject(name, std::to_string(seconds), "seconds above zero");
+    return std::chrono::ceil<Duration>(std::chrono::duration<double>(std::min(seconds, 1e9)));
+  };
+  const Duration call = timeout_seconds != 0 ? from_option("options.timeout_seconds", timeout_seconds)
+                                             : kSettings.timeout.read();
+  return {call, join_timeout_seconds != 0 ? from_option("options.join_timeout_seconds", join_timeout_seconds)
+                                          : call};
+}
+
 std::string token_from_environment() {
-  const auto token = variable("ALLSUM_TOKEN");
-  const auto path = variable("ALLSUM_TOKEN_FILE");
+  const auto token = kSettings.token.text();
+  const auto path = kSettings.token_file.text();
   if (!path) return token.value_or("");
-  std::string from_file = read_token_file("ALLSUM_TOKEN_FILE", *path);
+  std::string from_file = read_token_file(kSettings.token_file.name, *path);
   if (token && *token != from_file) {
     throw std::invalid_argument("ALLSUM_TOKEN and ALLSUM_TOKEN_FILE hold different tokens; set only one");
   }

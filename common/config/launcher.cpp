@@ -7,6 +7,7 @@
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/job_name.hpp"
+#include "common/config/settings.hpp"
 #include "common/config/values.hpp"
 #include "proto/limits.hpp"
 
@@ -125,8 +126,26 @@ std::optional<Placement> placement_from_environment() {
   return std::nullopt;
 }
 
+Placement resolve_placement(Placement given, std::optional<Placement> last_resort) {
+  if (given.rank == -1 || given.world_size == 0) {
+    auto found = placement_from_environment();
+    if (!found) found = last_resort;
+    if (!found) {
+      throw std::invalid_argument(
+          cat(variable("WORLD_SIZE") ? "RANK is" : "RANK and WORLD_SIZE are",
+              " not set; start this program with `allsum run -n N --`, torchrun, mpirun or srun"));
+    }
+    if (given.rank == -1) given.rank = found->rank;
+    if (given.world_size == 0) given.world_size = found->world_size;
+  }
+  parse_integer("the world size", cat(given.world_size), 1, proto::kMaxRanks);
+  if (given.rank < 0 || given.rank >= given.world_size)
+    throw std::invalid_argument(cat("rank ", given.rank, " is not in a world of ", given.world_size));
+  return given;
+}
+
 std::optional<std::string> job_from_environment(const fs::path& root) {
-  if (auto job = variable("ALLSUM_JOB")) return job;
+  if (auto job = kSettings.job.text()) return job;
   std::optional<JobName> name = name_under_torchrun(root);
   if (!name) name = name_under_mpirun(root);
   if (!name && is_one_slurm_step()) name = name_by_slurm_step(root);

@@ -15,6 +15,10 @@ struct Placement {
 // Nothing if no launcher set a rank. Throws std::invalid_argument, naming the variable, on a bad value.
 std::optional<Placement> placement_from_environment();
 
+// Checks the two fields of allsum_options. A rank of -1 or a world size of 0 comes from the launcher, or if
+// there is none from `last_resort`.
+Placement resolve_placement(Placement given, std::optional<Placement> last_resort = {});
+
 // ALLSUM_JOB, or else a name made of what tells this launch from others. `root` is as for JobName.
 std::optional<std::string> job_from_environment(const std::filesystem::path& root = "/");
 

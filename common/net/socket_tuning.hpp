@@ -1,15 +1,18 @@
-// The kernel's shortcuts that both Fast Socket and a worker's lanes take where a network card offers them.
+// Zero-copy sends and busy polling, which Fast Socket and a worker's lanes both use where the card allows.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
+#include "common/config/settings.hpp"
 #include "common/net/fd.hpp"
 
 namespace allsum::net {
 
 struct SocketTuning {
-  size_t zero_copy_bytes = 32 << 10;  // the smallest send that is worth pinning; 0 is off
-  int busy_poll_microseconds = 50;
+  // The smallest send that is worth pinning its pages for; 0 is off.
+  size_t zero_copy_bytes = config::kSettings.net_zero_copy_bytes.default_value();
+  uint32_t busy_poll_microseconds = config::kSettings.net_busy_poll.default_value();
 };
 
 // Throws std::invalid_argument, naming the variable.
@@ -17,6 +20,6 @@ SocketTuning socket_tuning_from_environment();
 
 // Lets epoll_wait poll the card's queue for that long before it sleeps. Sockets with no card behind them cost
 // nothing. False before Linux 6.9, where only the net.core.busy_poll setting does this.
-bool poll_before_sleeping(const Fd& epoll, int microseconds);
+bool poll_before_sleeping(const Fd& epoll, uint32_t microseconds);
 
 }  // namespace allsum::net

@@ -1,5 +1,5 @@
 // The settings that a communicator gets from the environment.
-#include "client/lib/runtime/config.hpp"
+#include "client/lib/runtime/runtime_settings.hpp"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,7 +16,7 @@ client::CoreSettings settings_with(test::Environment variables) {
   variables.insert(
       {{"ALLSUM_SERVERS", "127.0.0.1"}, {"ALLSUM_JOB", "j"}, {"RANK", "0"}, {"WORLD_SIZE", "1"}});
   const test::ScopedEnvironment scope(variables);
-  return client::read_config(ALLSUM_OPTIONS_INIT).settings;
+  return client::read_runtime_settings(ALLSUM_OPTIONS_INIT).settings;
 }
 
 }  // namespace

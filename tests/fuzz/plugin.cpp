@@ -116,7 +116,9 @@ void feed_connection(Input input) {
   const nccl::NetSettings settings{
       .balance = (flags & 1) != 0,
       .socket_tuning = {.zero_copy_bytes = flags & 2, .busy_poll_microseconds = 0},
-      .direct_bytes = 64};
+      .direct_bytes = 64,
+      .inline_payload = true,
+      .peer_timeout = nccl::Seconds(60)};
   std::list<std::pair<Bytes, nccl::Request*>> requests;
   End end(std::move(ours), settings);
   end.open();

@@ -94,6 +94,7 @@ TAKES(allsum_comm_reducer_counters, allsum_status, const allsum_comm*, int, alls
 TAKES(allsum_last_error, const char*, void);
 TAKES(allsum_status_name, const char*, allsum_status);
 TAKES(allsum_version, const char*, void);
+TAKES(allsum_warn_of_unknown_variables, void, void);
 TAKES(allsum_set_log_callback, void, void (*)(allsum_log_level, const char*, void*), void*);
 
 AT(allsum_cuda_options, device, 8);

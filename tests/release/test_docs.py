@@ -1,4 +1,4 @@
-"""The docs against the product: their links, variables, flags, programs and plans."""
+"""The docs against the product: their links, flags, programs and plans."""
 
 import re
 import shlex
@@ -14,16 +14,6 @@ PAGES = {page: page.read_text() for page in [REPOSITORY / "README.md", *sorted(R
 def anchors(text):
     headings = re.findall(r"^#+ (.*)", text, re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-def variables_read(*folders):
-    files = [
-        file
-        for folder in folders
-        for file in (REPOSITORY / folder).rglob("*")
-        if file.suffix in (".cpp", ".py")
-    ]
-    return {name for file in files for name in re.findall(r'"(ALLSUM_[A-Z_]+)(?<!_INIT)"', file.read_text())}
 
 
 def commands():
@@ -42,14 +32,6 @@ def test_links_lead_somewhere(page):
         target = (page.parent / path).resolve() if path else page
         assert target.exists()
         assert not anchor or anchor in anchors(PAGES[target]), f"{path}#{anchor}"
-
-
-def test_settings_lists_the_variables_that_are_read():
-    listed = set(re.findall(r"`(ALLSUM_[A-Z_]+)", PAGES[REPOSITORY / "docs" / "settings.md"]))
-    assert listed == variables_read("client", "common", "server")
-    source = (REPOSITORY / "client/lib/runtime/unknown_variables.cpp").read_text()
-    (known,) = re.findall(r"kKnown = {(.*?)}", source, re.S)
-    assert listed == {f"ALLSUM_{name}" for name in re.findall(r"\w+", known)}
 
 
 def test_flags_exist(processes):

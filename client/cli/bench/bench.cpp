@@ -10,6 +10,7 @@
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
+#include "common/config/settings.hpp"
 #include "proto/limits.hpp"
 
 namespace allsum::cli {
@@ -21,14 +22,6 @@ constexpr double kLocalJoinSeconds = 30;
 // Smaller calls show latency, so nothing is learnt from the pool's rate.
 constexpr size_t kLeastProbeBytes = size_t{1} << 20;
 constexpr size_t kMostProbeBytes = size_t{16} << 20;
-
-proto::Dtype wire_from_environment() {
-  const std::string wire = config::variable("ALLSUM_WIRE").value_or("exact");
-  if (config::lower_case(wire) == "bf16") return proto::Dtype::kBfloat16;
-  if (config::lower_case(wire) == "fp16") return proto::Dtype::kFloat16;
-  if (config::lower_case(wire) != "exact") config::reject("ALLSUM_WIRE", wire, "exact, bf16 or fp16");
-  return proto::Dtype::kFloat32;
-}
 
 // The kernel would grant the memory, and then kill someone for it.
 void require_memory(size_t bytes_each, int ranks) {
@@ -129,8 +122,8 @@ Communicator join_own_job(Options joining, Communicator& everyone, int workers) 
 }
 
 int bench(BenchOptions options) {
-  if (options.servers) setenv("ALLSUM_SERVERS", options.servers->c_str(), 1);
-  options.wire = wire_from_environment();
+  if (options.servers) setenv(config::kSettings.servers.name, options.servers->c_str(), 1);
+  options.wire = config::kSettings.wire.read();
   prepare_replay(options);
   if (options.cuda && options.jobs > 1) throw std::invalid_argument("--jobs cannot be used with --cuda");
   const bool own_pool = !pool_is_named();
@@ -162,7 +155,7 @@ int bench(BenchOptions options) {
 
   Options joining;
   if (options.timeout) joining.timeout_seconds = options.timeout->count();
-  if (!placement && !options.timeout && !config::variable("ALLSUM_TIMEOUT")) {
+  if (!placement && !options.timeout && !config::kSettings.timeout.text()) {
     joining.join_timeout_seconds = kLocalJoinSeconds;
   }
   // Outside the body, so that a rank that throws gives its reason before the others can report that it left.

@@ -7,6 +7,7 @@
 #include "client/cli/launch/launch.hpp"
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
+#include "common/config/settings.hpp"
 #include "common/net/clock.hpp"
 #include "common/net/socket.hpp"
 
@@ -24,8 +25,8 @@ bool is_ours(const net::Address& address) {
 }  // namespace
 
 std::vector<config::Endpoint> entries_on_this_machine() {
-  const auto pool = config::parse_pool("ALLSUM_SERVERS", config::variable("ALLSUM_SERVERS").value_or(""));
-  const Time deadline = net::now() + timeout_from_environment();
+  const auto pool = config::pool_from_environment();
+  const Time deadline = net::now() + config::kSettings.timeout.read();
   for (;; std::this_thread::sleep_for(500ms)) {
     std::vector<config::Endpoint> ours;
     std::string trouble;

@@ -13,10 +13,13 @@
 #include "common/config/endpoint.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/machine.hpp"
+#include "common/config/settings.hpp"
 #include "common/net/socket.hpp"
 
 namespace allsum::cli {
 namespace {
+
+using config::kSettings;
 
 constexpr int kDefaultReducers = 2;
 constexpr const char* kLoopback = "127.0.0.1";
@@ -41,13 +44,13 @@ std::vector<std::string> start_reducers(Supervisor& supervisor, int count, const
 
 // Every user of the machine can reach loopback and read command lines, hence a token, in the environment.
 Variables start_pool(Supervisor& supervisor, int reducers) {
-  Variables variables = {{"ALLSUM_TOKEN", random_hex(32)}, {"ALLSUM_TOKEN_FILE", std::nullopt}};
+  Variables variables = {{kSettings.token.name, random_hex(32)}, {kSettings.token_file.name, std::nullopt}};
   // The workers share these cores.
   const size_t threads = std::clamp<size_t>(config::usable_cpus() / 2 / reducers, 1, 4);
   std::string servers;
   for (const std::string& address : start_reducers(supervisor, reducers, {kLoopback, 0}, threads, variables))
     servers += cat(servers.empty() ? "" : ",", address);
-  variables["ALLSUM_SERVERS"] = servers;
+  variables[kSettings.servers.name] = servers;
   return variables;
 }
 
@@ -58,7 +61,7 @@ uint16_t free_port() {
 
 void start_ranks(Supervisor& supervisor, const Launch& job, Variables variables) {
   if (!job.machine) {
-    variables["ALLSUM_JOB"] = cat(config::variable("ALLSUM_JOB").value_or("run"), "-", random_hex(12));
+    variables[kSettings.job.name] = cat(kSettings.job.text().value_or("run"), "-", random_hex(12));
     variables["MASTER_ADDR"] = kLoopback;
     variables["MASTER_PORT"] = cat(free_port());
   }
@@ -81,11 +84,6 @@ std::string server_program() {
   return server;
 }
 
-Duration timeout_from_environment() {
-  return std::chrono::ceil<Duration>(
-      config::parse_duration("ALLSUM_TIMEOUT", config::variable("ALLSUM_TIMEOUT").value_or("600")));
-}
-
 int local_rank() {
   for (const char* name : {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}) {
     if (const auto text = config::variable(name))
@@ -95,9 +93,7 @@ int local_rank() {
 }
 
 bool pool_is_named() {
-  const auto servers = config::variable("ALLSUM_SERVERS");
-  if (!servers) return false;
-  config::parse_pool("ALLSUM_SERVERS", *servers);
+  if (config::pool_from_environment().empty()) return false;
   config::token_from_environment();
   return true;
 }
@@ -105,7 +101,7 @@ bool pool_is_named() {
 int launch(const Launch& job) {
   // Checked here, so that a mistake is reported once and not by every rank.
   const bool own_pool = !pool_is_named() && !job.machine;
-  timeout_from_environment();
+  kSettings.timeout.read();
   if (!own_pool && job.reducers) {
     say(job.machine ? "--reducers has no effect, since the job's description gives its pool"
                     : "--reducers has no effect, since a pool is named already");
@@ -125,7 +121,7 @@ int launch(const Launch& job) {
       start_ranks(supervisor, job, variables);
     } else {
       // On a shared pool the job may span machines, and only its launcher can name it alike on all.
-      if (own_pool && !config::variable("ALLSUM_JOB")) variables["ALLSUM_JOB"] = "run-" + random_hex(12);
+      if (own_pool && !kSettings.job.text()) variables[kSettings.job.name] = "run-" + random_hex(12);
       supervisor.start_worker("", variables, job.body);
     }
     return supervisor.finish(job.grace);

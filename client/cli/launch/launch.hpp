@@ -25,9 +25,6 @@ struct Launch {
 // Whether ALLSUM_SERVERS is set. Throws std::invalid_argument if it or the token for it is bad.
 bool pool_is_named();
 
-// ALLSUM_TIMEOUT. Throws std::invalid_argument.
-Duration timeout_from_environment();
-
 // This process's number among those that a launcher started on this machine, or 0.
 int local_rank();
 

@@ -10,6 +10,7 @@
 #include "client/cli/status/inquire.hpp"
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
+#include "common/config/settings.hpp"
 #include "common/net/address.hpp"
 #include "common/net/clock.hpp"
 #include "proto/limits.hpp"
@@ -19,6 +20,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using config::Cluster;
+using config::kSettings;
 using config::variable;
 
 // Other workers may be waiting for this one already, so a reducer that is gone for good must not hold it
@@ -52,14 +54,14 @@ void place_worker(const Cluster& cluster) {
 }
 
 void name_pool(const Cluster& cluster, const std::vector<config::Endpoint>& pool) {
-  set_default("ALLSUM_JOB", job_name(cluster));
+  set_default(kSettings.job.name, job_name(cluster));
   if (pool.empty()) return;
   // A pool that the user has named is no part of this job, and could not derive its token.
-  const bool derives = !variable("ALLSUM_SERVERS") && config::token_from_environment().empty();
-  if (derives) set("ALLSUM_TOKEN", derived_token(cluster));
+  const bool derives = !kSettings.servers.text() && config::token_from_environment().empty();
+  if (derives) set(kSettings.token.name, derived_token(cluster));
   std::string servers;
   for (const config::Endpoint& reducer : pool) servers += cat(servers.empty() ? "" : ",", to_string(reducer));
-  set("ALLSUM_SERVERS", servers);
+  set(kSettings.servers.name, servers);
 }
 
 // Why the name does not resolve; empty if it does.
@@ -95,7 +97,7 @@ std::string call_roll(std::vector<config::Endpoint>& missing, Duration limit) {
 // Until the primary's name resolves and all of `pool` answers. It may leave threads behind, so it is for a
 // process about to exec.
 void wait_for_replicas(const Cluster& cluster, const std::vector<config::Endpoint>& pool) {
-  const Duration limit = timeout_from_environment();
+  const Duration limit = kSettings.timeout.read();
   const bool speaks = local_rank() == 0;
   std::vector<config::Endpoint> missing = pool;
   const Time start = net::now();
@@ -142,8 +144,7 @@ void take_place(const Cluster& cluster, bool colocate, const std::vector<std::st
   job.machine = {static_cast<int>(cluster.index), static_cast<int>(cluster.workers.size())};
 
   // Colocated reducers need no waiting for: each starts before its machine's ranks, which the job needs too.
-  const auto named = variable("ALLSUM_SERVERS");
-  const auto apart = named ? config::parse_pool("ALLSUM_SERVERS", *named) : cluster.reducers;
+  const auto apart = kSettings.servers.text() ? config::pool_from_environment() : cluster.reducers;
   std::vector<config::Endpoint> pool = apart;
   if (colocate) {
     for (const config::Endpoint& worker : cluster.workers)
@@ -156,7 +157,7 @@ void take_place(const Cluster& cluster, bool colocate, const std::vector<std::st
       cat("worker ", cluster.index, " of ", cluster.workers.size(), ", by ", cluster.source);
   report("INFO", pool.empty()
                      ? place + "; the job has no reducers (worker pool 2), so it runs with Fast Socket alone"
-                     : cat(place, "; the reducers are ", variable("ALLSUM_SERVERS")->substr(0, 1000)));
+                     : cat(place, "; the reducers are ", kSettings.servers.text()->substr(0, 1000)));
   job.body = [cluster, apart, program]() -> int {
     wait_for_replicas(cluster, apart);
     execute(program);

@@ -7,7 +7,7 @@
 #include "client/cli/status/snapshot_reader.hpp"
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
-#include "common/config/values.hpp"
+#include "common/config/settings.hpp"
 #include "common/net/clock.hpp"
 #include "common/net/dial.hpp"
 
@@ -61,8 +61,7 @@ class Interview {
 }  // namespace
 
 net::Credentials credentials_from_environment() {
-  return {config::token_from_environment(),
-          config::parse_switch("ALLSUM_ENCRYPT", config::variable("ALLSUM_ENCRYPT").value_or("0"))};
+  return {config::token_from_environment(), config::kSettings.encrypt.read()};
 }
 
 std::vector<Answer> inquire(std::span<const config::Endpoint> pool, const net::Credentials& credentials,

@@ -10,6 +10,7 @@
 #include "client/cli/status/summary.hpp"
 #include "common/config/cluster.hpp"
 #include "common/config/environment.hpp"
+#include "common/config/settings.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -25,8 +26,8 @@ struct Options {
 };
 
 void find_pool(std::vector<config::Endpoint>& pool, net::Credentials& credentials) {
-  if (const auto servers = config::variable("ALLSUM_SERVERS"); servers && pool.empty()) {
-    pool = config::parse_pool("ALLSUM_SERVERS", *servers);  // with the user's token, as in `allsum run`
+  if (pool.empty() && config::kSettings.servers.text()) {
+    pool = config::pool_from_environment();  // with the user's token, as in `allsum run`
   } else if (pool.empty() || credentials.token.empty()) {
     if (const auto cluster = config::cluster_from_environment()) {
       if (pool.empty()) pool = cluster->reducers;

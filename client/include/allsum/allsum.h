@@ -180,6 +180,10 @@ typedef void (*allsum_log_callback)(allsum_log_level level, const char* line, vo
  * the library's threads, one line at a time, and must return soon and not call this library. */
 ALLSUM_API void allsum_set_log_callback(allsum_log_callback callback, void* user);
 
+/* Logs a warning for each ALLSUM_ variable that is not a setting, once in a process. Creating a communicator
+ * does this too. */
+ALLSUM_API void allsum_warn_of_unknown_variables(void);
+
 #ifdef __cplusplus
 }
 #endif

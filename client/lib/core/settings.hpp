@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/base/time.hpp"
+#include "common/config/settings.hpp"
 #include "proto/types.hpp"
 
 namespace allsum::client {
@@ -20,18 +21,18 @@ struct CoreSettings {
 
   // Small chunks fill a slow link's pipeline quickly. Fast links lose nothing by them, as one system call
   // moves many.
-  size_t chunk_bytes = 16 << 10;
-  size_t window = 1024;  // chunks that may be in flight, and that are kept for replay
-  size_t lanes = 4;      // to ask of each reducer
+  size_t chunk_bytes = config::kSettings.chunk.default_value();
+  size_t window = config::kSettings.window.default_value() / chunk_bytes;  // in chunks
+  size_t lanes = 4;                                                        // to ask of each reducer
   size_t io_threads = 1;
-  bool balances = true;
-  bool skips_zeros = true;
-  proto::Dtype fp32_wire = proto::Dtype::kFloat32;
+  bool balances = config::kSettings.balance.default_value();
+  bool skips_zeros = config::kSettings.skip_zeros.default_value();
+  proto::Dtype fp32_wire = config::kSettings.wire.default_value();
 
-  Duration timeout = std::chrono::seconds(600);
-  Duration join_timeout = std::chrono::seconds(600);
-  Duration silence = std::chrono::seconds(5);        // before the job goes on without a reducer
-  Duration host_silence = std::chrono::seconds(60);  // before a worker's host counts as lost
+  Duration timeout = config::kSettings.timeout.default_value();
+  Duration join_timeout = config::kSettings.timeout.default_value();
+  Duration silence = config::kSettings.silence.default_value();            // of a reducer
+  Duration host_silence = config::kSettings.host_silence.default_value();  // of a worker's host
 };
 
 }  // namespace allsum::client

@@ -8,9 +8,9 @@
 
 #include "client/lib/core/call_queue.hpp"
 #include "client/lib/core/counters.hpp"
-#include "client/lib/runtime/config.hpp"
 #include "client/lib/runtime/doorbell.hpp"
 #include "client/lib/runtime/io_thread.hpp"
+#include "client/lib/runtime/runtime_settings.hpp"
 
 namespace allsum::client {
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "client/lib/core/lane.hpp"
-#include "client/lib/runtime/config.hpp"
 #include "client/lib/runtime/doorbell.hpp"
+#include "client/lib/runtime/runtime_settings.hpp"
 #include "common/net/stream.hpp"
 #include "common/net/zero_copy.hpp"
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "client/lib/core/membership.hpp"
-#include "client/lib/runtime/config.hpp"
 #include "client/lib/runtime/io_thread.hpp"
+#include "client/lib/runtime/runtime_settings.hpp"
 #include "common/net/dial.hpp"
 
 namespace allsum::client {

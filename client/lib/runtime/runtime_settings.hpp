@@ -21,6 +21,9 @@ struct RuntimeSettings {
 
 // The options, with the environment for what they leave unset. Throws std::invalid_argument, naming the
 // setting.
-RuntimeSettings read_config(const allsum_options& options);
+RuntimeSettings read_runtime_settings(const allsum_options& options);
+
+// Once in a process for each name. A misspelt ALLSUM_ENCRYPT would otherwise leave the traffic in plain text.
+void warn_of_unknown_variables();
 
 }  // namespace allsum::client

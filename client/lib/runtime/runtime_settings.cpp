@@ -1,0 +1,166 @@
+#include "client/lib/runtime/runtime_settings.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <set>
+#include <stdexcept>
+
+#include "client/lib/runtime/log.hpp"
+#include "common/base/text.hpp"
+#include "common/config/environment.hpp"
+#include "common/config/launcher.hpp"
+#include "common/config/machine.hpp"
+#include "common/config/per_process.hpp"
+#include "common/config/settings.hpp"
+#include "common/config/values.hpp"
+
+namespace allsum::client {
+namespace {
+
+using config::kSettings;
+
+// Leaves room for the restart count and ordinal.
+constexpr size_t kMaxUsersJobName = 200;
+constexpr size_t kMaxWindow = 1 << 20;
+
+std::vector<config::Endpoint> read_pool(const allsum_options& options) {
+  if (options.servers != nullptr) return config::parse_pool("options.servers", options.servers);
+  if (auto pool = config::pool_from_environment(); !pool.empty()) return pool;
+  if (config::variable("CLUSTER_SPEC")) {
+    throw std::invalid_argument(
+        "ALLSUM_SERVERS is not set; give the job a third worker pool and start this program with `allsum run "
+        "--`, or use `allsum run --colocate --`");
+  }
+  throw std::invalid_argument(
+      "ALLSUM_SERVERS is not set; list your allsum-server machines there as HOST[:PORT],..., "
+      "or start this program with `allsum run --` to get a local pool");
+}
+
+net::Credentials read_credentials(const allsum_options& options) {
+  net::Credentials credentials{
+      options.token != nullptr ? std::string(config::trim(options.token)) : config::token_from_environment(),
+      kSettings.encrypt.read()};
+  if (credentials.encrypt && credentials.token.empty()) {
+    throw std::invalid_argument(
+        "ALLSUM_ENCRYPT needs a token as its key; set ALLSUM_TOKEN or ALLSUM_TOKEN_FILE");
+  }
+  return credentials;
+}
+
+void read_times(const allsum_options& options, CoreSettings& settings) {
+  const auto timeouts = config::resolve_timeouts(options.timeout_seconds, options.join_timeout_seconds);
+  settings.timeout = timeouts.call;
+  settings.join_timeout = timeouts.join;
+  settings.silence = kSettings.silence.read();
+  settings.host_silence =
+      kSettings.host_silence.read_or(std::max(kSettings.host_silence.default_value(), settings.silence));
+  const Duration most = std::max(settings.timeout / 2, Duration(kSettings.silence.least));
+  if (settings.silence > most) {
+    log(LogLevel::kWarning,
+        cat("a timeout of ", format_seconds(settings.timeout),
+            " leaves no time to replace a silent reducer, so ALLSUM_SILENCE is lowered from ",
+            format_seconds(settings.silence), " to ", format_seconds(most)));
+    settings.silence = most;
+  }
+}
+
+void read_chunk_and_window(CoreSettings& settings) {
+  // A call spends a few rounds, of one chunk for each reducer, filling and emptying the pipeline. Smaller
+  // chunks keep those rounds short in a large pool.
+  const size_t chunk =
+      kSettings.chunk.read_or(kSettings.chunk.default_value() / (settings.reducers.size() > 8 ? 2 : 1));
+  if (chunk % 8 != 0) config::reject(kSettings.chunk.name, *kSettings.chunk.text(), "a multiple of 8 bytes");
+  settings.chunk_bytes = chunk;
+  settings.window =
+      kSettings.window.read_or(std::min(kSettings.window.default_value(), 4096 * chunk)) / chunk;
+  if (settings.window == 0 || settings.window > kMaxWindow) {
+    config::reject(kSettings.window.name, *kSettings.window.text(),
+                   cat("the size of 1 to ", kMaxWindow, " chunks of ", format_bytes(chunk)));
+  }
+}
+
+void read_lanes_and_threads(CoreSettings& settings) {
+  // A reducer's thread takes in about 10 Gbit/s, so a rank with a 100 Gbit/s link needs ten lanes in the
+  // whole pool. The upper bound limits how many of the host process's descriptors we take.
+  const size_t pool_size = settings.reducers.size();
+  const size_t all_lanes = std::clamp<size_t>(10 * settings.world_size, 32, 256);
+  settings.lanes = kSettings.lanes.read_or(std::clamp<size_t>(all_lanes / pool_size, 4, proto::kMaxLanes));
+  const size_t threads = kSettings.threads.read_or(std::clamp<size_t>(config::usable_cpus() / 4, 1, 16));
+  settings.io_threads = std::min(threads, pool_size * settings.lanes);
+}
+
+// How many communicators a rank has made under one job name. Ranks may be threads of one process, so each has
+// its own count.
+struct Ordinal {
+  std::string job;
+  uint16_t rank = 0;
+  Ordinal* older = nullptr;
+  uint64_t next = 0;
+};
+
+// A forked child continues its parent's counts. The list grows by single stores, so it is whole at any fork.
+constinit std::atomic<Ordinal*> ordinals = nullptr;
+constinit config::PerProcessMutex ordinals_mutex;
+
+uint64_t next_ordinal(const std::string& job, uint16_t rank) {
+  const auto lock = ordinals_mutex.lock();
+  Ordinal* ordinal = ordinals;
+  while (ordinal != nullptr && (ordinal->rank != rank || ordinal->job != job)) ordinal = ordinal->older;
+  if (ordinal == nullptr) ordinals = ordinal = new Ordinal{job, rank, ordinals};
+  return ordinal->next++;
+}
+
+std::string read_job(const allsum_options& options, uint16_t rank) {
+  if (options.job != nullptr) {
+    std::string job = options.job;
+    if (job.empty() || job.size() > proto::kMaxJobName)
+      config::reject("options.job", job, "a name of 1 to 256 bytes");
+    return job;
+  }
+  const auto job = config::job_from_environment();
+  if (!job)
+    throw std::invalid_argument(
+        "ALLSUM_JOB is not set and no launcher gave the job an id; set it to a name that all ranks share");
+  if (job->size() > kMaxUsersJobName) config::reject(kSettings.job.name, *job, "a name of at most 200 bytes");
+  return cat(*job, "/", config::restarts_from_environment(), "/", next_ordinal(*job, rank));
+}
+
+constinit config::PerProcess<std::set<std::string>> already_warned_of;
+
+}  // namespace
+
+void warn_of_unknown_variables() {
+  for (const std::string& name : config::unknown_variables()) {
+    if (!already_warned_of.lock()->insert(name).second) continue;
+    log(LogLevel::kWarning, printable(name) + " is not one of allsum's settings, and has no effect");
+  }
+}
+
+RuntimeSettings read_runtime_settings(const allsum_options& options) {
+  warn_of_unknown_variables();  // first, since a misspelt name may be the cause of an error below
+  RuntimeSettings result{.pool = read_pool(options),
+                         .credentials = read_credentials(options),
+                         .socket_tuning = net::socket_tuning_from_environment(),
+                         .logs_info = kSettings.log_level.read() == LogLevel::kInfo};
+  CoreSettings& settings = result.settings;
+  for (const config::Endpoint& endpoint : result.pool) settings.reducers.push_back(to_string(endpoint));
+  const config::Placement placement = config::resolve_placement({options.rank, options.world_size});
+  settings.rank = placement.rank;
+  settings.world_size = placement.world_size;
+  read_chunk_and_window(settings);
+  read_lanes_and_threads(settings);
+  settings.balances = kSettings.balance.read();
+  // TLS does not hide the amount of traffic, which would tell how much of the data is zero.
+  settings.skips_zeros =
+      result.credentials.encrypt ? kSettings.skip_zeros.read_or(false) : kSettings.skip_zeros.read();
+  settings.fp32_wire = options.wire != nullptr
+                           ? static_cast<proto::Dtype>(kSettings.wire.parse("options.wire", options.wire))
+                           : kSettings.wire.read();
+  read_times(options, settings);
+  settings.rank_incarnation = net::random_id();
+  // Last, so that a rejected setting does not use up an ordinal.
+  settings.job = read_job(options, settings.rank);
+  return result;
+}
+
+}  // namespace allsum::client

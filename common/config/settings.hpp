@@ -1,0 +1,131 @@
+// Every ALLSUM_ variable, declared once. All the libraries and programs read theirs through kSettings, and
+// tests/config holds docs/settings.md to it.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "common/base/log_level.hpp"
+#include "common/base/time.hpp"
+#include "proto/limits.hpp"
+#include "proto/types.hpp"
+
+namespace allsum::config {
+
+// One variable. An empty value counts as unset. A bad one throws std::invalid_argument, naming the variable.
+struct Setting {
+  enum class Kind { kText, kSwitch, kCount, kSize, kTime, kWire, kLogLevel };
+
+  // Links the new setting into the list that ends at `last`.
+  constexpr Setting(const Setting*& last, const char* variable_name, Kind value_kind = Kind::kText)
+      : previous(std::exchange(last, this)), name(variable_name), kind(value_kind) {}
+  Setting(const Setting&) = delete;
+
+  std::optional<std::string> text() const;
+  // `value` as a count, bytes, nanoseconds or an enumerator. `source` names it in the error.
+  int64_t parse(std::string_view source, std::string_view value) const;
+
+  const Setting* previous;
+  const char* name;
+  Kind kind;
+  std::optional<int64_t> raw_default;  // none where the reader works the default out, or needs none
+  int64_t least = 0;
+  int64_t most = INT64_MAX;
+};
+
+template <class T, Setting::Kind kKind>
+class TypedSetting : public Setting {
+ public:
+  constexpr TypedSetting(const Setting*& last, const char* variable_name, std::optional<T> fallback,
+                         std::optional<T> low = {}, std::optional<T> high = {})
+      : Setting(last, variable_name, kKind) {
+    if (fallback) raw_default = raw(*fallback);
+    if (low) least = raw(*low);
+    if (high) most = raw(*high);
+  }
+
+  constexpr T default_value() const { return T(raw_default.value()); }
+  T read() const { return read_or(default_value()); }
+  T read_or(T fallback) const {
+    const auto value = text();
+    return value ? T(parse(name, *value)) : fallback;
+  }
+
+ private:
+  static constexpr int64_t raw(T value) {
+    if constexpr (kKind == Kind::kTime) {
+      return value.count();
+    } else {
+      return static_cast<int64_t>(value);
+    }
+  }
+};
+
+// The columns are the name, the default, and the least and the most that the variable may be set to.
+struct SettingTable {
+  using Switch = TypedSetting<bool, Setting::Kind::kSwitch>;
+  using Count = TypedSetting<uint32_t, Setting::Kind::kCount>;
+  using Size = TypedSetting<uint64_t, Setting::Kind::kSize>;
+  using Wait = TypedSetting<Duration, Setting::Kind::kTime>;
+  using ms = std::chrono::milliseconds;
+  using s = std::chrono::seconds;
+  static constexpr std::nullopt_t kComputed = std::nullopt;
+
+  std::vector<const Setting*> all() const;
+
+  const Setting* last = nullptr;
+
+  // Workers
+  Setting servers{last, "ALLSUM_SERVERS"};
+  Setting token{last, "ALLSUM_TOKEN"};
+  Setting token_file{last, "ALLSUM_TOKEN_FILE"};
+  Setting job{last, "ALLSUM_JOB"};
+  Switch encrypt{last, "ALLSUM_ENCRYPT", false};
+  Wait timeout{last, "ALLSUM_TIMEOUT", s(600)};
+  Wait silence{last, "ALLSUM_SILENCE", s(5), ms(200), s(24 * 3600)};
+  Wait host_silence{last, "ALLSUM_HOST_SILENCE", s(60), ms(200), s(24 * 3600)};
+  TypedSetting<proto::Dtype, Setting::Kind::kWire> wire{last, "ALLSUM_WIRE", proto::Dtype::kFloat32};
+  TypedSetting<LogLevel, Setting::Kind::kLogLevel> log_level{last, "ALLSUM_LOG_LEVEL", LogLevel::kWarning};
+  Size chunk{last, "ALLSUM_CHUNK", 16 << 10, proto::kMinChunkBytes, proto::kMaxChunkBytes};
+  Size window{last, "ALLSUM_WINDOW", 16 << 20};
+  Count lanes{last, "ALLSUM_LANES", kComputed, 1, proto::kMaxLanes};
+  Count threads{last, "ALLSUM_THREADS", kComputed, 1, 256};
+  Switch balance{last, "ALLSUM_BALANCE", true};
+  Switch skip_zeros{last, "ALLSUM_SKIP_ZEROS", true};
+
+  // Workers and Fast Socket
+  Size net_zero_copy_bytes{last, "ALLSUM_NET_ZERO_COPY_BYTES", 32 << 10};
+  Count net_busy_poll{last, "ALLSUM_NET_BUSY_POLL", 50, 0, 1'000'000};
+
+  // The NCCL plugin
+  Count net_sockets{last, "ALLSUM_NET_SOCKETS", 4, 1, 16};
+  Count net_threads{last, "ALLSUM_NET_THREADS", kComputed, 1, 64};
+  Switch net_balance{last, "ALLSUM_NET_BALANCE", true};
+  Size net_direct_bytes{last, "ALLSUM_NET_DIRECT_BYTES", 16 << 10};
+  Switch net_inline{last, "ALLSUM_NET_INLINE", true};
+  Count net_speed{last, "ALLSUM_NET_SPEED", kComputed, 1, 100'000'000};
+  Wait net_timeout{last, "ALLSUM_NET_TIMEOUT", s(60)};
+  Wait nccl_pool_wait{last, "ALLSUM_NCCL_POOL_WAIT", s(60)};
+  Size nccl_min_bytes{last, "ALLSUM_NCCL_MIN_BYTES", 64 << 10};
+  Count nccl_reducer_link{last, "ALLSUM_NCCL_REDUCER_LINK", 100, 1, 100'000};
+
+  // GPU buffers. A copy of 2 MiB reaches the bus's rate, and a few dozen cover a fast link's round trip.
+  Size cuda_memory{last, "ALLSUM_CUDA_MEMORY", 64 << 20};
+  Size cuda_slice{last, "ALLSUM_CUDA_SLICE", 2 << 20};
+
+  // Read by the Python package
+  Switch strict{last, "ALLSUM_STRICT", false};
+  Setting prefix{last, "ALLSUM_PREFIX"};
+};
+
+inline constexpr SettingTable kSettings;
+
+// The environment's ALLSUM_ variables that the table lacks.
+std::vector<std::string> unknown_variables();
+
+}  // namespace allsum::config
