@@ -10,12 +10,12 @@ allsum_library(allsum_bench_timed SOURCES bench/host_backend.cpp bench/measure.c
 
 allsum_library(allsum_commands UNOPTIMISED
   SOURCES command.cpp output.cpp
-          bench/bench.cpp bench/generator.cpp bench/json_report.cpp bench/options.cpp bench/pictures.cpp
+          bench/bench.cpp bench/generator.cpp bench/json_report.cpp bench/options.cpp bench/charts.cpp
           bench/replay.cpp bench/summary.cpp bench/table.cpp
-          input/models.cpp input/names.cpp input/quantity.cpp input/sheet.cpp page/page.cpp
+          input/models.cpp input/names.cpp input/quantity.cpp input/csv.cpp report/html_report.cpp
           plan/calibration.cpp plan/command.cpp plan/job_files.cpp plan/json.cpp plan/machines.cpp plan/model.cpp
-          plan/pictures.cpp plan/plan.cpp plan/text.cpp
-          status/inquire.cpp status/status.cpp
+          plan/charts.cpp plan/plan.cpp plan/text.cpp
+          status/query.cpp status/status.cpp
   LINKS allsum_bench_timed allsum_launch allsum_status_report)
 target_link_libraries(allsum_bench_timed PUBLIC allsum_commands)
 add_subdirectory(launch)

@@ -101,7 +101,7 @@ TEST_CASE("bench fails when a rank sends other values than the rest expect") {
 }
 
 // Copies its input, as a collective of one rank does, and then lets a test spoil the output.
-class SpoilingBackend final : public cli::Backend {
+class SpoilingBackend final : public cli::BenchBackend {
  public:
   using Spoil = std::function<void(std::span<std::byte>)>;
   SpoilingBackend(size_t bytes, Spoil spoil) : memory_(bytes), spoil_(std::move(spoil)) {}
@@ -112,13 +112,13 @@ class SpoilingBackend final : public cli::Backend {
   void read(size_t offset, std::span<std::byte> bytes) override {
     std::memcpy(bytes.data(), &memory_.at(offset), bytes.size());
   }
-  void post(const cli::Call& call, size_t in, size_t out) override {
+  void post(const cli::Collective& call, size_t in, size_t out) override {
     if (!spoil_) return;
     std::memmove(&memory_.at(out), &memory_.at(in), cli::whole_bytes(call, 1));
     spoil_({&memory_[out], cli::whole_bytes(call, 1)});
   }
   void wait() override {}
-  std::vector<cli::Traffic> traffic() const override { return {}; }
+  std::vector<cli::ReducerTraffic> traffic() const override { return {}; }
 
  private:
   std::vector<std::byte> memory_;
@@ -127,15 +127,15 @@ class SpoilingBackend final : public cli::Backend {
 
 TEST_CASE("the check sees one flipped bit, swapped halves and a call that did nothing") {
   const Reducer reducer;
-  Options joining;
-  joining.rank = 0;
-  joining.world_size = 1;
-  joining.servers = reducer.address().c_str();
-  joining.job = "check";
-  Communicator comm(joining);
+  Options join_options;
+  join_options.rank = 0;
+  join_options.world_size = 1;
+  join_options.servers = reducer.address().c_str();
+  join_options.job = "check";
+  Communicator comm(join_options);
 
-  const cli::Call call = {.dtype = GENERATE(Dtype::kUint8, Dtype::kBfloat16, Dtype::kFloat64),
-                          .count = 1 << 16};
+  const cli::Collective call = {.dtype = GENERATE(Dtype::kUint8, Dtype::kBfloat16, Dtype::kFloat64),
+                                .count = 1 << 16};
   const cli::BenchOptions options = {.iterations = 1};
   const auto wrong_after = [&](const SpoilingBackend::Spoil& spoil) {
     SpoilingBackend backend(cli::memory_needed(options, {&call, 1}, 1), spoil);
@@ -150,7 +150,8 @@ TEST_CASE("the check sees one flipped bit, swapped halves and a call that did no
 TEST_CASE("values differ by rank, and between positions that are 2^32 apart") {
   const auto values = [](int rank, uint64_t first) {
     std::vector<std::byte> bytes(64);
-    cli::Pattern::input({Dtype::kUint8, proto::Op::kSum, 2, 0, Dtype::kUint8}, rank).generate(first, bytes);
+    cli::TestPattern::input({Dtype::kUint8, proto::Op::kSum, 2, 0, Dtype::kUint8}, rank)
+        .generate(first, bytes);
     return bytes;
   };
   CHECK(std::set{values(0, 0), values(1, 0), values(0, uint64_t{1} << 32)}.size() == 3);

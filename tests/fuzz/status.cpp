@@ -7,8 +7,8 @@ namespace allsum::fuzz {
 namespace {
 
 // An answer is a series of pieces, and an empty one ends it.
-cli::Answer read_answer(Input& input) {
-  cli::Answer answer{.address = "a reducer"};
+cli::StatusReply read_answer(Input& input) {
+  cli::StatusReply answer{.address = "a reducer"};
   proto::MessageReader messages;
   cli::SnapshotReader reader;
   bool is_sound = true;
@@ -29,7 +29,7 @@ cli::Answer read_answer(Input& input) {
 void run(Input input) {
   const std::array before{read_answer(input), read_answer(input)};
   const std::array after{read_answer(input), read_answer(input)};
-  const cli::Summary summary = cli::summarize(before, after);
+  const cli::PoolSummary summary = cli::summarize(before, after);
   std::string text = to_text(summary);
   std::erase(text, '\n');
   require_one_line(text);

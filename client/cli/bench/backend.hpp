@@ -14,7 +14,7 @@
 namespace allsum::cli {
 
 // One collective, with `count` as the C API means it.
-struct Call {
+struct Collective {
   proto::Kind kind = proto::Kind::kAllReduce;
   proto::Dtype dtype = proto::Dtype::kFloat32;
   proto::Op op = proto::Op::kSum;
@@ -23,32 +23,32 @@ struct Call {
 };
 
 // Payload between workers and one reducer, from the workers' side.
-struct Traffic {
+struct ReducerTraffic {
   std::string address;
   uint64_t sent = 0;
   uint64_t received = 0;
 };
 
 // Owns one stretch of memory, which the caller addresses by byte offsets and never touches itself.
-class Backend {
+class BenchBackend {
  public:
-  virtual ~Backend() = default;
+  virtual ~BenchBackend() = default;
 
   virtual void write(size_t offset, std::span<const std::byte> bytes) = 0;
   virtual void read(size_t offset, std::span<std::byte> bytes) = 0;
-  virtual void post(const Call& call, size_t in, size_t out) = 0;
+  virtual void post(const Collective& call, size_t in, size_t out) = 0;
   // Until all that was posted has finished.
   virtual void wait() = 0;
   // This rank's so far, for each reducer of the pool.
-  virtual std::vector<Traffic> traffic() const = 0;
+  virtual std::vector<ReducerTraffic> traffic() const = 0;
   // 0 for host memory.
   virtual int gpus_per_node() const { return 0; }
 };
 
-std::vector<Traffic> traffic_of(const allsum_comm* comm);
+std::vector<ReducerTraffic> traffic_of(const allsum_comm* comm);
 
-std::unique_ptr<Backend> make_host_backend(Communicator& comm, size_t bytes);
+std::unique_ptr<BenchBackend> make_host_backend(Communicator& comm, size_t bytes);
 // With `own_workers`, ranks beyond this machine's number of GPUs use them again, as further nodes.
-std::unique_ptr<Backend> make_cuda_backend(const Options& joining, bool own_workers, size_t bytes);
+std::unique_ptr<BenchBackend> make_cuda_backend(const Options& join_options, bool own_workers, size_t bytes);
 
 }  // namespace allsum::cli

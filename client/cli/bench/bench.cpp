@@ -32,7 +32,7 @@ void require_memory(size_t bytes_each, int ranks) {
                                   "; lower -e, -m or --workers, or use --in-place or a narrower type"));
 }
 
-void add_row(Report& report, const Row& row) {
+void add_row(BenchReport& report, const ResultRow& row) {
   report.rows.push_back(row);
   const auto measurements = static_cast<double>(report.rows.size() * (row.out_of_place ? 2 : 1));
   const double busbw = row.in_place.busbw + (row.out_of_place ? row.out_of_place->busbw : 0);
@@ -48,77 +48,78 @@ void add_row(Report& report, const Row& row) {
   }
 }
 
-void examine_generator(const BenchOptions& options, Report& report, Communicator& everyone,
-                       Progress& progress) {
-  Generator& generator = report.generator;
-  const Row& largest = *std::ranges::max_element(report.rows, {}, &Row::bytes);
+void examine_generator(const BenchOptions& options, BenchReport& report, Communicator& all_ranks,
+                       ProgressLine& progress) {
+  LoadGenerator& generator = report.generator;
+  const ResultRow& largest = *std::ranges::max_element(report.rows, {}, &ResultRow::bytes);
   generator.cpu_share = largest.in_place.cpu_share;
   generator.gbps = largest.in_place.pool_gbps / report.machines;
   // One rank looks the names up, since all must take the same way from here.
-  int is_shared = report.machines == 1 && everyone.rank() == 0 && is_on_this_machine(report.reducers) ? 1 : 0;
-  if (report.machines == 1) everyone.broadcast(&is_shared, &is_shared, 1, 0);
+  int is_shared =
+      report.machines == 1 && all_ranks.rank() == 0 && is_on_this_machine(report.reducers) ? 1 : 0;
+  if (report.machines == 1) all_ranks.broadcast(&is_shared, &is_shared, 1, 0);
   if (is_shared != 0) {
-    generator.limit = Generator::Limit::kSharedMachine;
+    generator.limit = LoadGenerator::Limit::kSharedMachine;
     return;
   }
   if (!options.skip_probe && report.machines == 1 && !options.cuda && largest.bytes >= kLeastProbeBytes) {
     generator.probe =
-        probe_pool(everyone, report.reducers, std::min(largest.bytes, kMostProbeBytes), progress);
+        probe_pool(all_ranks, report.reducers, std::min(largest.bytes, kMostProbeBytes), progress);
     if (generator.probe) generator.gbps = std::max(generator.gbps, generator.probe->whole_gbps);
   }
   // A worker with a machine of its own is meant to fill its link.
-  const bool stands_in = report.machines == 1 || (report.machines < everyone.world_size() && !options.cuda);
+  const bool stands_in = report.machines == 1 || (report.machines < all_ranks.world_size() && !options.cuda);
   generator.limit = find_limit(generator, stands_in ? options.link_gbps : std::nullopt);
 }
 
-void publish(const BenchOptions& options, const Report& report) {
+void publish(const BenchOptions& options, const BenchReport& report) {
   if (!options.json_file.empty()) write_file("-J/--output_file", options.json_file, to_json(options, report));
   if (!options.html_file.empty()) write_file("--html", options.html_file, to_html(options, report));
   if (!options.json) print_footer(options, report);
   print(options.json ? to_json(options, report) : "");
 }
 
-// With one job, `comm` is `everyone`.
-void be_a_rank(const BenchOptions& options, const std::vector<Call>& calls, Communicator& everyone,
-               Communicator& comm, Backend& backend, bool own_pool) {
-  const bool reports = everyone.rank() == 0;
+// With one job, `comm` is `all_ranks`.
+void run_rank(const BenchOptions& options, const std::vector<Collective>& calls, Communicator& all_ranks,
+              Communicator& comm, BenchBackend& backend, bool own_pool) {
+  const bool reports = all_ranks.rank() == 0;
   const bool prints_table = reports && !options.json;
   if (reports && !options.json_file.empty()) require_writable("-J/--output_file", options.json_file);
   if (reports && !options.html_file.empty()) require_writable("--html", options.html_file);
 
-  Report report{.workers = comm.world_size(),
-                .jobs = options.jobs,
-                .machines = count_machines(everyone),
-                .gpus_per_node = backend.gpus_per_node(),
-                .own_pool = own_pool};
-  for (const Traffic& reducer : backend.traffic()) report.reducers.push_back({reducer.address});
-  Progress progress(reports);
-  Run run{options.jobs > 1 ? &everyone : nullptr, &progress};
+  BenchReport report{.workers = comm.world_size(),
+                     .jobs = options.jobs,
+                     .machines = count_machines(all_ranks),
+                     .gpus_per_node = backend.gpus_per_node(),
+                     .own_pool = own_pool};
+  for (const ReducerTraffic& reducer : backend.traffic()) report.reducers.push_back({reducer.address});
+  ProgressLine progress(reports);
+  RunContext run{options.jobs > 1 ? &all_ranks : nullptr, &progress};
   if (options.duration) {
     const size_t timings = calls.size() * (options.in_place_only && !options.replay ? 1 : 2);
     run.seconds_each = options.duration->count() / static_cast<double>(timings) / options.cycles;
   }
   if (prints_table) print_preamble(options, report);
   for (int cycle = 0; cycle < options.cycles; ++cycle) {
-    for (const Call& call : calls) {
+    for (const Collective& call : calls) {
       add_row(report, measure(options, call, backend, comm, run));
       progress.clear();
       if (prints_table) print_last_row(report);
     }
   }
-  examine_generator(options, report, everyone, progress);
+  examine_generator(options, report, all_ranks, progress);
   progress.clear();
   if (reports) publish(options, report);
-  everyone.barrier();  // a launcher ends rank 0 as soon as another rank fails
+  all_ranks.barrier();  // a launcher ends rank 0 as soon as another rank fails
   if (report.wrong != 0) throw std::runtime_error(cat(report.wrong, " values were wrong"));
 }
 
-Communicator join_own_job(Options joining, Communicator& everyone, int workers) {
-  const std::string name = cat(agree_on_name(everyone), "-job-", everyone.rank() / workers);
-  joining.job = name.c_str();
-  joining.rank = everyone.rank() % workers;
-  joining.world_size = workers;
-  return Communicator(joining);
+Communicator join_own_job(Options join_options, Communicator& all_ranks, int workers) {
+  const std::string name = cat(agree_on_name(all_ranks), "-job-", all_ranks.rank() / workers);
+  join_options.job = name.c_str();
+  join_options.rank = all_ranks.rank() % workers;
+  join_options.world_size = workers;
+  return Communicator(join_options);
 }
 
 int bench(BenchOptions options) {
@@ -149,27 +150,28 @@ int bench(BenchOptions options) {
   const int ranks = workers * options.jobs;
   if (ranks > static_cast<int>(proto::kMaxRanks))
     throw std::invalid_argument(cat("--jobs times --workers is above ", proto::kMaxRanks));
-  const std::vector<Call> calls = list_calls(options, workers);
+  const std::vector<Collective> calls = list_calls(options, workers);
   const size_t bytes = memory_needed(options, calls, workers);
   if (!options.cuda) require_memory(bytes, placement ? 1 : ranks);
 
-  Options joining;
-  if (options.timeout) joining.timeout_seconds = options.timeout->count();
+  Options join_options;
+  if (options.timeout) join_options.timeout_seconds = options.timeout->count();
   if (!placement && !options.timeout && !config::kSettings.timeout.text()) {
-    joining.join_timeout_seconds = kLocalJoinSeconds;
+    join_options.join_timeout_seconds = kLocalJoinSeconds;
   }
   // Outside the body, so that a rank that throws gives its reason before the others can report that it left.
-  std::optional<Communicator> everyone, own_job;
-  std::unique_ptr<Backend> backend;
+  std::optional<Communicator> all_ranks, own_job;
+  std::unique_ptr<BenchBackend> backend;
   const auto body = [&] {
-    everyone.emplace(joining);
+    all_ranks.emplace(join_options);
     Communicator& comm =
-        options.jobs == 1 ? *everyone : own_job.emplace(join_own_job(joining, *everyone, workers));
-    backend = options.cuda ? make_cuda_backend(joining, !placement, bytes) : make_host_backend(comm, bytes);
-    be_a_rank(options, calls, *everyone, comm, *backend, own_pool);
+        options.jobs == 1 ? *all_ranks : own_job.emplace(join_own_job(join_options, *all_ranks, workers));
+    backend =
+        options.cuda ? make_cuda_backend(join_options, !placement, bytes) : make_host_backend(comm, bytes);
+    run_rank(options, calls, *all_ranks, comm, *backend, own_pool);
     backend.reset();
     own_job.reset();
-    everyone.reset();
+    all_ranks.reset();
     return 0;
   };
   return placement ? body() : launch({.ranks = ranks, .reducers = options.reducers, .body = body});

@@ -19,12 +19,12 @@ void check_call(allsum_status status) {
   if (status != ALLSUM_OK) throw Error(status, allsum_cuda_last_error());
 }
 
-class CudaBackend final : public Backend {
+class CudaBackend final : public BenchBackend {
  public:
-  CudaBackend(const Options& joining, const allsum_cuda_options& place, size_t bytes)
+  CudaBackend(const Options& join_options, const allsum_cuda_options& place, size_t bytes)
       : gpu_(place.device), memory_(cuda::allocate_on_device(std::max<size_t>(bytes, 1), "the buffers")) {
     allsum_cuda_comm* comm = nullptr;
-    check_call(allsum_cuda_comm_create(&joining, &place, &comm));
+    check_call(allsum_cuda_comm_create(&join_options, &place, &comm));
     comm_.reset(comm);
     check_call(allsum_cuda_comm_counters(comm, &shape_));
   }
@@ -50,7 +50,7 @@ class CudaBackend final : public Backend {
     }
   }
 
-  void post(const Call& call, size_t in, size_t out) override {
+  void post(const Collective& call, size_t in, size_t out) override {
     in_flight_ = true;
     check_call(start(call, at(in), at(out)));
   }
@@ -61,9 +61,9 @@ class CudaBackend final : public Backend {
     in_flight_ = false;
   }
 
-  std::vector<Traffic> traffic() const override {
+  std::vector<ReducerTraffic> traffic() const override {
     const allsum_comm* network = allsum_cuda_comm_network(comm_.get());
-    return network ? traffic_of(network) : std::vector<Traffic>();
+    return network ? traffic_of(network) : std::vector<ReducerTraffic>();
   }
 
   int gpus_per_node() const override { return shape_.gpus_per_node; }
@@ -76,7 +76,7 @@ class CudaBackend final : public Backend {
     wait();
   }
 
-  allsum_status start(const Call& call, const void* in, void* out) const {
+  allsum_status start(const Collective& call, const void* in, void* out) const {
     const auto dtype = static_cast<int>(call.dtype);
     const auto op = static_cast<int>(call.op);
     allsum_cuda_comm* comm = comm_.get();
@@ -106,13 +106,13 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cuda_backend(const Options& joining, bool own_workers, size_t bytes) {
+std::unique_ptr<BenchBackend> make_cuda_backend(const Options& join_options, bool own_workers, size_t bytes) {
   const int gpus = cuda::count_gpus();
   const std::string node = cat("node-", local_rank() / gpus);
   allsum_cuda_options place = ALLSUM_CUDA_OPTIONS_INIT;
   place.device = local_rank() % gpus;
   if (own_workers) place.host_id = node.c_str();
-  return std::make_unique<CudaBackend>(joining, place, bytes);
+  return std::make_unique<CudaBackend>(join_options, place, bytes);
 }
 
 }  // namespace allsum::cli

@@ -52,7 +52,7 @@ double steady_gbps(Communicator& comm, std::vector<float>& buffer) {
 
 }  // namespace
 
-std::map<std::string, double> CpuWatch::wanted_seconds() {
+std::map<std::string, double> ThreadLoad::runnable_seconds() {
   std::map<std::string, double> seconds;
   std::error_code no_proc;
   for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task", no_proc)) {
@@ -63,18 +63,18 @@ std::map<std::string, double> CpuWatch::wanted_seconds() {
   return seconds;
 }
 
-double CpuWatch::busiest_share() const {
+double ThreadLoad::busiest_share() const {
   double most = 0;
-  for (const auto& [thread, seconds] : wanted_seconds()) {
+  for (const auto& [thread, seconds] : runnable_seconds()) {
     if (const auto found = before_.find(thread); found != before_.end())
       most = std::max(most, seconds - found->second);
   }
   return std::min(most / seconds_since(start_), 1.0);
 }
 
-double Probe::sum_alone_gbps() const {
+double PoolProbe::sum_alone_gbps() const {
   double sum = 0;
-  for (const Reducer& reducer : alone) sum += reducer.gbps;
+  for (const ReducerRate& reducer : alone) sum += reducer.gbps;
   return sum;
 }
 
@@ -94,22 +94,22 @@ std::string agree_on_name(Communicator& comm) {
   return cat("bench-", number);
 }
 
-std::optional<Probe> probe_pool(Communicator& comm, const std::vector<Traffic>& reducers, size_t buffer_bytes,
-                                Progress& progress) {
+std::optional<PoolProbe> probe_pool(Communicator& comm, const std::vector<ReducerTraffic>& reducers,
+                                    size_t buffer_bytes, ProgressLine& progress) {
   std::vector<float> buffer(buffer_bytes / sizeof(float), 1.0F);
   progress.show("loading the whole pool");
-  Probe probe{steady_gbps(comm, buffer)};
-  for (const Traffic& reducer : reducers) {
+  PoolProbe probe{steady_gbps(comm, buffer)};
+  for (const ReducerTraffic& reducer : reducers) {
     if (reducer.sent == 0) continue;
     progress.show(cat("loading reducer ", probe.alone.size() + 1, " of ", reducers.size(), " alone"));
     const std::string name = agree_on_name(comm);
-    Options joining;
-    joining.servers = reducer.address.c_str();
-    joining.job = name.c_str();
-    joining.timeout_seconds = kProbeJoinSeconds;
+    Options join_options;
+    join_options.servers = reducer.address.c_str();
+    join_options.job = name.c_str();
+    join_options.timeout_seconds = kProbeJoinSeconds;
     double gbps = 0;
     try {
-      Communicator alone(joining);
+      Communicator alone(join_options);
       gbps = steady_gbps(alone, buffer);
     } catch (const Error&) {
       gbps = 0;  // the run's own figures still stand
@@ -121,8 +121,8 @@ std::optional<Probe> probe_pool(Communicator& comm, const std::vector<Traffic>& 
   return probe;
 }
 
-bool is_on_this_machine(const std::vector<Traffic>& reducers) {
-  return std::ranges::all_of(reducers, [](const Traffic& reducer) {
+bool is_on_this_machine(const std::vector<ReducerTraffic>& reducers) {
+  return std::ranges::all_of(reducers, [](const ReducerTraffic& reducer) {
     const config::Endpoint endpoint = config::parse_endpoint("a reducer's address", reducer.address);
     try {
       return std::ranges::any_of(net::resolve(endpoint), net::is_loopback);
@@ -132,8 +132,8 @@ bool is_on_this_machine(const std::vector<Traffic>& reducers) {
   });
 }
 
-Generator::Limit find_limit(const Generator& generator, std::optional<double> link_gbps) {
-  using Limit = Generator::Limit;
+LoadGenerator::Limit find_limit(const LoadGenerator& generator, std::optional<double> link_gbps) {
+  using Limit = LoadGenerator::Limit;
   if (link_gbps && generator.gbps >= kFull * *link_gbps) return Limit::kLink;
   if (generator.cpu_share >= kFull) return Limit::kCpu;
   if (!generator.probe) return Limit::kUnknown;

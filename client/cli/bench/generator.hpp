@@ -13,36 +13,36 @@
 namespace allsum::cli {
 
 // How near this process's threads have been to having no time to spare, since this was made.
-class CpuWatch {
+class ThreadLoad {
  public:
   // For the busiest thread, the share of the time in which it ran or waited for a core.
   double busiest_share() const;
 
  private:
-  static std::map<std::string, double> wanted_seconds();
+  static std::map<std::string, double> runnable_seconds();
 
-  std::map<std::string, double> before_ = wanted_seconds();
+  std::map<std::string, double> before_ = runnable_seconds();
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
 // Rates of payload, from all ranks together.
-struct Probe {
-  struct Reducer {
+struct PoolProbe {
+  struct ReducerRate {
     std::string address;
     double gbps;
   };
   double whole_gbps = 0;
-  std::vector<Reducer> alone;
+  std::vector<ReducerRate> alone;
 
   double sum_alone_gbps() const;
 };
 
-struct Generator {
+struct LoadGenerator {
   enum class Limit { kUnknown, kPool, kLink, kCpu, kSharedMachine };
   Limit limit = Limit::kUnknown;
   double cpu_share = 0;  // during the largest calls
   double gbps = 0;       // the most payload that one machine sent
-  std::optional<Probe> probe;
+  std::optional<PoolProbe> probe;
 
   bool is_bottleneck() const { return limit != Limit::kUnknown && limit != Limit::kPool; }
 };
@@ -52,12 +52,12 @@ int count_machines(Communicator& comm);
 // A name for a further communicator, the same on every rank and on no other launch.
 std::string agree_on_name(Communicator& comm);
 // Loads the whole pool, and then each reducer alone. Nothing if one of them fails meanwhile.
-std::optional<Probe> probe_pool(Communicator& comm, const std::vector<Traffic>& reducers, size_t buffer_bytes,
-                                Progress& progress);
+std::optional<PoolProbe> probe_pool(Communicator& comm, const std::vector<ReducerTraffic>& reducers,
+                                    size_t buffer_bytes, ProgressLine& progress);
 
-bool is_on_this_machine(const std::vector<Traffic>& reducers);
+bool is_on_this_machine(const std::vector<ReducerTraffic>& reducers);
 
 // From all else that `generator` holds. `link_gbps` is its machine's, if the user gave that.
-Generator::Limit find_limit(const Generator& generator, std::optional<double> link_gbps);
+LoadGenerator::Limit find_limit(const LoadGenerator& generator, std::optional<double> link_gbps);
 
 }  // namespace allsum::cli

@@ -10,7 +10,7 @@
 namespace allsum::cli {
 namespace {
 
-class HostBackend final : public Backend {
+class HostBackend final : public BenchBackend {
  public:
   HostBackend(Communicator& comm, size_t bytes) : comm_(comm), size_(std::max<size_t>(bytes, 1)) {
     void* memory = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -35,7 +35,7 @@ class HostBackend final : public Backend {
     std::memcpy(bytes.data(), memory_ + offset, bytes.size());
   }
 
-  void post(const Call& call, size_t in, size_t out) override {
+  void post(const Collective& call, size_t in, size_t out) override {
     last_ = start(call, memory_ + in, memory_ + out);
   }
 
@@ -44,10 +44,10 @@ class HostBackend final : public Backend {
     last_.reset();
   }
 
-  std::vector<Traffic> traffic() const override { return traffic_of(comm_.get()); }
+  std::vector<ReducerTraffic> traffic() const override { return traffic_of(comm_.get()); }
 
  private:
-  Request start(const Call& call, const void* in, void* out) {
+  Request start(const Collective& call, const void* in, void* out) {
     const auto dtype = static_cast<allsum_dtype>(call.dtype);
     const auto op = static_cast<allsum_op>(call.op);
     switch (call.kind) {
@@ -75,10 +75,10 @@ class HostBackend final : public Backend {
 
 }  // namespace
 
-std::vector<Traffic> traffic_of(const allsum_comm* comm) {
+std::vector<ReducerTraffic> traffic_of(const allsum_comm* comm) {
   allsum_counters pool{sizeof pool};
   check(allsum_comm_counters(comm, &pool));
-  std::vector<Traffic> reducers;
+  std::vector<ReducerTraffic> reducers;
   for (int index = 0; index < pool.reducers; ++index) {
     allsum_reducer_counters counters{sizeof counters};
     check(allsum_comm_reducer_counters(comm, index, &counters));
@@ -87,7 +87,7 @@ std::vector<Traffic> traffic_of(const allsum_comm* comm) {
   return reducers;
 }
 
-std::unique_ptr<Backend> make_host_backend(Communicator& comm, size_t bytes) {
+std::unique_ptr<BenchBackend> make_host_backend(Communicator& comm, size_t bytes) {
   return std::make_unique<HostBackend>(comm, bytes);
 }
 

@@ -7,9 +7,9 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json describe(const std::vector<Traffic>& traffic) {
+Json describe(const std::vector<ReducerTraffic>& traffic) {
   Json reducers = Json::array();
-  for (const Traffic& reducer : traffic) {
+  for (const ReducerTraffic& reducer : traffic) {
     reducers.push_back({{"address", reducer.address},
                         {"bytes_sent", reducer.sent},
                         {"bytes_received", reducer.received},
@@ -39,17 +39,17 @@ Json describe(const Measurement& figures) {
   return all;
 }
 
-Json describe(const Replay& replay, size_t element_bytes) {
+Json describe(const StepReplay& replay, size_t element_bytes) {
   Json buckets = Json::array();
   for (const Bucket& bucket : replay.buckets)
     buckets.push_back({{"size", bucket.count * element_bytes}, {"gap_seconds", bucket.gap}});
   return {{"name", replay.name}, {"compute_seconds", replay.compute_seconds()}, {"buckets", buckets}};
 }
 
-Json describe(const Generator& generator) {
+Json describe(const LoadGenerator& generator) {
   constexpr std::array kLimits = {"unknown", "pool", "link", "cpu", "shared machine"};
   Json alone = Json::array();
-  for (const Probe::Reducer& reducer : generator.probe.value_or(Probe()).alone)
+  for (const PoolProbe::ReducerRate& reducer : generator.probe.value_or(PoolProbe()).alone)
     alone.push_back({{"address", reducer.address}, {"gbps", reducer.gbps}});
   return {{"is_bottleneck", generator.is_bottleneck()},
           {"limit", kLimits.at(static_cast<size_t>(generator.limit))},
@@ -58,7 +58,7 @@ Json describe(const Generator& generator) {
           {"reducers_alone", alone}};
 }
 
-Json describe(const Row& row) {
+Json describe(const ResultRow& row) {
   return {{"collective", proto::name_of(row.call.kind)},
           {"size", row.bytes},
           {"count", row.call.count},
@@ -72,9 +72,9 @@ Json describe(const Row& row) {
 
 }  // namespace
 
-std::string to_json(const BenchOptions& options, const Report& report) {
+std::string to_json(const BenchOptions& options, const BenchReport& report) {
   Json results = Json::array();
-  for (const Row& row : report.rows) results.push_back(describe(row));
+  for (const ResultRow& row : report.rows) results.push_back(describe(row));
   const Json all = {
       {"version", allsum_version()},
       {"workers", report.workers},

@@ -32,16 +32,16 @@ double bus_factor(Kind kind, int world_size) {
 }
 
 // One call, in place or not, with a slot of buffers for each of the copies that are in flight together.
-class Trial {
+class TimedCollective {
  public:
-  Trial(const BenchOptions& options, const Call& call, Mode mode, Backend& backend, Communicator& comm,
-        const Run& run)
+  TimedCollective(const BenchOptions& options, const Collective& call, Mode mode, BenchBackend& backend,
+                  Communicator& comm, const RunContext& run)
       : options_(options),
         call_(call),
         mode_(mode),
         backend_(backend),
         comm_(comm),
-        everyone_(run.all_jobs ? *run.all_jobs : comm),
+        all_ranks_(run.all_jobs ? *run.all_jobs : comm),
         run_(run) {}
 
   Measurement run() {
@@ -62,17 +62,17 @@ class Trial {
       wrong_here += count_wrong(round);
     }
     uint64_t wrong = 0;
-    everyone_.allreduce(&wrong_here, &wrong, 1);
+    all_ranks_.allreduce(&wrong_here, &wrong, 1);
     result.wrong = std::max(wrong, wrong_here);  // that sum is itself under test
     return result;
   }
 
  private:
   // Elements in the backend's memory, and the part of a pattern that they should equal.
-  struct Stretch {
+  struct BufferRange {
     size_t offset;
     size_t bytes;
-    Pattern pattern;
+    TestPattern pattern;
     uint64_t first;
   };
 
@@ -97,23 +97,24 @@ class Trial {
     return call_.op != Op::kAvg || call_.dtype <= proto::Dtype::kUint64 || std::popcount(gpus) <= 1;
   }
 
-  Pattern::Recipe recipe(int round) const {
+  TestPattern::Spec spec(int round) const {
     const bool narrowed = proto::reduces(call_.kind) && call_.dtype == proto::Dtype::kFloat32 &&
                           (call_.op == Op::kSum || call_.op == Op::kAvg);
-    const auto job = static_cast<uint64_t>(everyone_.rank() / comm_.world_size());
+    const auto job = static_cast<uint64_t>(all_ranks_.rank() / comm_.world_size());
     const uint64_t seed = (static_cast<uint64_t>(options_.seed) + job) << 32 | static_cast<uint64_t>(round);
     return {call_.dtype,  call_.op, comm_.world_size(), seed, narrowed ? options_.wire : call_.dtype,
             options_.cuda};
   }
 
   // Each slot has its own range of positions, so that no two calls in flight carry the same values.
-  void for_each_output(int round, const std::function<void(const Stretch&)>& visit) const {
+  void for_each_output(int round, const std::function<void(const BufferRange&)>& visit) const {
     if (call_.kind == Kind::kReduce && comm_.rank() != call_.root) return;
     const int parts = call_.kind == Kind::kAllGather ? comm_.world_size() : 1;
     for (int part = 0; part < parts; ++part) {
-      const Pattern pattern = proto::reduces(call_.kind)
-                                  ? Pattern::reduction(recipe(round))
-                                  : Pattern::input(recipe(round), has_root(call_.kind) ? call_.root : part);
+      const TestPattern pattern =
+          proto::reduces(call_.kind)
+              ? TestPattern::reduction(spec(round))
+              : TestPattern::input(spec(round), has_root(call_.kind) ? call_.root : part);
       const size_t skipped = call_.kind == Kind::kReduceScatter ? rank() * call_.count : 0;
       for (size_t slot = 0; slot < slots(); ++slot) {
         visit({out(slot) + static_cast<size_t>(part) * part_bytes(), part_bytes(), pattern,
@@ -122,18 +123,18 @@ class Trial {
     }
   }
 
-  void for_each_block(const Stretch& stretch,
+  void for_each_block(const BufferRange& range,
                       const std::function<void(size_t, std::span<std::byte>)>& visit) {
-    std::vector<std::byte> storage(std::min(stretch.bytes, kBlockBytes));
-    for (size_t done = 0; done < stretch.bytes; done += kBlockBytes) {
-      const std::span block(storage.data(), std::min(stretch.bytes - done, kBlockBytes));
-      stretch.pattern.generate(stretch.first + done / proto::size_of(call_.dtype), block);
-      visit(stretch.offset + done, block);
+    std::vector<std::byte> storage(std::min(range.bytes, kBlockBytes));
+    for (size_t done = 0; done < range.bytes; done += kBlockBytes) {
+      const std::span block(storage.data(), std::min(range.bytes - done, kBlockBytes));
+      range.pattern.generate(range.first + done / proto::size_of(call_.dtype), block);
+      visit(range.offset + done, block);
     }
   }
 
-  void write(const Stretch& stretch) {
-    for_each_block(stretch,
+  void write(const BufferRange& range) {
+    for_each_block(range,
                    [this](size_t offset, std::span<std::byte> block) { backend_.write(offset, block); });
   }
 
@@ -141,11 +142,11 @@ class Trial {
   void fill(int round) {
     iterations_since_fill_ = 0;
     if (!in_place_ || call_.kind == Kind::kAllGather) {
-      for_each_output(round, [this](const Stretch& right) {
+      for_each_output(round, [this](const BufferRange& right) {
         write({right.offset, right.bytes, right.pattern.inverted(), right.first});
       });
     }
-    const Pattern pattern = Pattern::input(recipe(round), comm_.rank());
+    const TestPattern pattern = TestPattern::input(spec(round), comm_.rank());
     for (size_t slot = 0; slot < slots(); ++slot) {
       write({in(slot), call_.kind == Kind::kAllGather ? part_bytes() : bytes(), pattern, slot * stride()});
     }
@@ -155,8 +156,8 @@ class Trial {
     const size_t element = proto::size_of(call_.dtype);
     std::vector<std::byte> found(std::min(bytes(), kBlockBytes));
     uint64_t wrong = 0;
-    for_each_output(round, [&](const Stretch& stretch) {
-      for_each_block(stretch, [&](size_t offset, std::span<std::byte> right) {
+    for_each_output(round, [&](const BufferRange& range) {
+      for_each_block(range, [&](size_t offset, std::span<std::byte> right) {
         backend_.read(offset, {found.data(), right.size()});
         if (std::memcmp(found.data(), right.data(), right.size()) == 0) return;
         for (size_t at = 0; at < right.size(); at += element) {
@@ -170,7 +171,7 @@ class Trial {
   // Buckets are ready by the clock, as a GPU does not wait for the network before it computes on.
   void post_buckets() {
     std::chrono::time_point<Clock, std::chrono::duration<double>> ready = Clock::now();
-    Call call = call_;
+    Collective call = call_;
     size_t offset = 0;
     for (const Bucket& bucket : options_.replay->buckets) {
       ready += std::chrono::duration<double>(bucket.gap);
@@ -194,7 +195,7 @@ class Trial {
   // Repeated in place, sums and products run to Inf, or to zeros, which would stay off the wire and flatter
   // the figures. So the inputs are written afresh, between timings, as seldom as that allows.
   bool refill_if_due() {
-    if (!in_place_ || !proto::reduces(call_.kind) || iterations_since_fill_ < safe_repeats(recipe(0)))
+    if (!in_place_ || !proto::reduces(call_.kind) || iterations_since_fill_ < safe_repeats(spec(0)))
       return false;
     fill(0);
     return true;
@@ -216,8 +217,8 @@ class Trial {
     return 1 + static_cast<uint64_t>(next / spent * static_cast<double>(done));
   }
 
-  Times run_timed() {
-    Times times;
+  DurationHistogram run_timed() {
+    DurationHistogram times;
     const Clock::time_point first = Clock::now();
     while (const uint64_t batch = next_batch(times.count(), first)) {
       for (uint64_t i = 0; i < batch; ++i) {
@@ -234,27 +235,27 @@ class Trial {
     return times;
   }
 
-  std::vector<Timing> timing_of_each_job(const Times& times) {
+  std::vector<Timing> timing_of_each_job(const DurationHistogram& times) {
     const Timing ours = {across_ranks(times.mean()), across_ranks(times.percentile(50)),
                          across_ranks(times.percentile(99)), times.count()};
     if (!run_.all_jobs) return {ours};
-    std::vector<Timing> ranks(static_cast<size_t>(everyone_.world_size())), jobs;
-    everyone_.allgather(reinterpret_cast<const uint8_t*>(&ours), reinterpret_cast<uint8_t*>(ranks.data()),
-                        sizeof ours);
+    std::vector<Timing> ranks(static_cast<size_t>(all_ranks_.world_size())), jobs;
+    all_ranks_.allgather(reinterpret_cast<const uint8_t*>(&ours), reinterpret_cast<uint8_t*>(ranks.data()),
+                         sizeof ours);
     for (size_t first = 0; first < ranks.size(); first += static_cast<size_t>(comm_.world_size()))
       jobs.push_back(ranks[first]);
     return jobs;
   }
 
   Measurement time_iterations() {
-    everyone_.barrier();
-    const std::vector<Traffic> before = backend_.traffic();
-    const CpuWatch cpu;
-    const Times times = run_timed();
+    all_ranks_.barrier();
+    const std::vector<ReducerTraffic> before = backend_.traffic();
+    const ThreadLoad cpu;
+    const DurationHistogram times = run_timed();
     Measurement result;
     result.cpu_share = cpu.busiest_share();
     result.traffic = traffic_since(before);
-    everyone_.allreduce(&result.cpu_share, &result.cpu_share, 1, ALLSUM_MAX);
+    all_ranks_.allreduce(&result.cpu_share, &result.cpu_share, 1, ALLSUM_MAX);
     result.jobs = timing_of_each_job(times);
 
     double calls_a_second = 0;
@@ -265,7 +266,8 @@ class Trial {
       result.iterations += job.iterations;
       calls_a_second += 1 / job.mean_seconds;
     }
-    for (const Traffic& reducer : result.traffic) result.wire_bytes += static_cast<double>(reducer.sent);
+    for (const ReducerTraffic& reducer : result.traffic)
+      result.wire_bytes += static_cast<double>(reducer.sent);
     result.wire_bytes /= static_cast<double>(result.iterations * slots()) * comm_.world_size();
     result.pool_gbps = result.wire_bytes * 8e-9 * comm_.world_size() * calls_a_second;
     result.algbw = static_cast<double>(bytes()) / result.mean_seconds / 1e9;
@@ -273,14 +275,14 @@ class Trial {
     return result;
   }
 
-  std::vector<Traffic> traffic_since(const std::vector<Traffic>& before) {
-    std::vector<Traffic> traffic = backend_.traffic();
+  std::vector<ReducerTraffic> traffic_since(const std::vector<ReducerTraffic>& before) {
+    std::vector<ReducerTraffic> traffic = backend_.traffic();
     std::vector<uint64_t> totals;
     for (size_t i = 0; i < traffic.size(); ++i) {
       totals.insert(totals.end(),
                     {traffic[i].sent - before[i].sent, traffic[i].received - before[i].received});
     }
-    everyone_.allreduce(totals.data(), totals.data(), totals.size());
+    all_ranks_.allreduce(totals.data(), totals.data(), totals.size());
     for (size_t i = 0; i < traffic.size(); ++i) {
       traffic[i].sent = totals[2 * i];
       traffic[i].received = totals[2 * i + 1];
@@ -301,29 +303,31 @@ class Trial {
   }
 
   const BenchOptions& options_;
-  const Call call_;
+  const Collective call_;
   const Mode mode_;
   const bool in_place_ = mode_ != Mode::kOutOfPlace;
-  Backend& backend_;
+  BenchBackend& backend_;
   Communicator& comm_;
-  Communicator& everyone_;
-  const Run run_;
+  Communicator& all_ranks_;
+  const RunContext run_;
   int iterations_since_fill_ = 0;
 };
 
 }  // namespace
 
-size_t memory_needed(const BenchOptions& options, std::span<const Call> calls, int world_size) {
+size_t memory_needed(const BenchOptions& options, std::span<const Collective> calls, int world_size) {
   size_t largest = 0;
-  for (const Call& call : calls) largest = std::max(largest, whole_bytes(call, world_size));
+  for (const Collective& call : calls) largest = std::max(largest, whole_bytes(call, world_size));
   return round_up_to_cache_line(largest) * static_cast<size_t>(options.calls_per_iteration) *
          (options.in_place_only ? 1 : 2);
 }
 
-Row measure(const BenchOptions& options, const Call& call, Backend& backend, Communicator& comm,
-            const Run& run) {
-  const auto trial = [&](Mode mode) { return Trial(options, call, mode, backend, comm, run).run(); };
-  Row row{call, whole_bytes(call, comm.world_size())};
+ResultRow measure(const BenchOptions& options, const Collective& call, BenchBackend& backend,
+                  Communicator& comm, const RunContext& run) {
+  const auto trial = [&](Mode mode) {
+    return TimedCollective(options, call, mode, backend, comm, run).run();
+  };
+  ResultRow row{call, whole_bytes(call, comm.world_size())};
   if (!options.in_place_only) row.out_of_place = trial(Mode::kOutOfPlace);
   row.in_place = trial(Mode::kInPlace);
   if (options.replay) row.step = trial(Mode::kWithGaps);

@@ -25,12 +25,12 @@ struct Measurement : Timing {
   double cpu_share = 0;   // of the busiest thread of any rank
   double algbw = 0;       // GB/s
   double busbw = 0;
-  std::optional<uint64_t> wrong;  // elements, on all ranks together; nothing if unchecked
-  std::vector<Traffic> traffic;   // of all ranks during the timed iterations
+  std::optional<uint64_t> wrong;        // elements, on all ranks together; nothing if unchecked
+  std::vector<ReducerTraffic> traffic;  // of all ranks during the timed iterations
 };
 
-struct Row {
-  Call call;
+struct ResultRow {
+  Collective call;
   size_t bytes = 0;
   std::optional<Measurement> out_of_place;
   Measurement in_place;
@@ -38,17 +38,17 @@ struct Row {
 };
 
 // What a row shares with the rest of the run.
-struct Run {
+struct RunContext {
   Communicator* all_jobs = nullptr;  // if there are several: their ranks, job after job
-  Progress* progress = nullptr;
+  ProgressLine* progress = nullptr;
   std::optional<double> seconds_each;  // of the row's timings, in place of a number of iterations
 };
 
-// What a Backend must hold for any of these calls.
-size_t memory_needed(const BenchOptions& options, std::span<const Call> calls, int world_size);
+// What a BenchBackend must hold for any of these calls.
+size_t memory_needed(const BenchOptions& options, std::span<const Collective> calls, int world_size);
 
 // `comm` lines the ranks up and gathers their figures.
-Row measure(const BenchOptions& options, const Call& call, Backend& backend, Communicator& comm,
-            const Run& run = {});
+ResultRow measure(const BenchOptions& options, const Collective& call, BenchBackend& backend,
+                  Communicator& comm, const RunContext& run = {});
 
 }  // namespace allsum::cli

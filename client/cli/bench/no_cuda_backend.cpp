@@ -5,7 +5,7 @@
 
 namespace allsum::cli {
 
-std::unique_ptr<Backend> make_cuda_backend(const Options&, bool, size_t) {
+std::unique_ptr<BenchBackend> make_cuda_backend(const Options&, bool, size_t) {
   throw std::invalid_argument(
       "--cuda cannot be used: this allsum was built without the CUDA Toolkit and NCCL");
 }

@@ -55,7 +55,7 @@ uint64_t parse_call_size(Text name, Text text) {
 }
 
 // A flag of nccl-tests that has no meaning here, so that its command lines work as they are.
-Flag neutral(const std::string& names, int value, const std::string& why) {
+Flag ignored_flag(const std::string& names, int value, const std::string& why) {
   return {names, cat(value), cat("Only ", value, ": ", why), [value, why](Text name, Text text) {
             if (config::trim(text) != cat(value)) config::reject(name, text, cat(value, ", since ", why));
           }};
@@ -165,14 +165,14 @@ std::vector<Flag> table_flags(BenchOptions& o) {
   };
 }
 
-std::vector<Flag> neutral_flags() {
+std::vector<Flag> ignored_flags() {
   return {
-      neutral("-t,--nthreads", 1, "each rank is a process"),
-      neutral("-g,--ngpus", 1, "each rank is a process"),
-      neutral("-p,--parallel_init", 0, "each rank is a process"),
-      neutral("-G,--cudagraph", 0, "calls are not captured in graphs"),
-      neutral("-R,--local_register", 0, "buffers need no registration"),
-      neutral("-C,--report_cputime", 0, "times are those of whole calls"),
+      ignored_flag("-t,--nthreads", 1, "each rank is a process"),
+      ignored_flag("-g,--ngpus", 1, "each rank is a process"),
+      ignored_flag("-p,--parallel_init", 0, "each rank is a process"),
+      ignored_flag("-G,--cudagraph", 0, "calls are not captured in graphs"),
+      ignored_flag("-R,--local_register", 0, "buffers need no registration"),
+      ignored_flag("-C,--report_cputime", 0, "times are those of whole calls"),
   };
 }
 
@@ -180,7 +180,7 @@ std::vector<Flag> neutral_flags() {
 
 std::vector<Flag> bench_flags(BenchOptions& options) {
   std::vector<Flag> flags = table_flags(options);
-  for (const auto& more : {load_flags(options), neutral_flags()})
+  for (const auto& more : {load_flags(options), ignored_flags()})
     flags.insert(flags.end(), more.begin(), more.end());
   return flags;
 }
@@ -205,13 +205,13 @@ void prepare_replay(BenchOptions& o) {
   o.in_place_only = true;
 }
 
-std::vector<Call> list_calls(const BenchOptions& options, int world_size) {
+std::vector<Collective> list_calls(const BenchOptions& options, int world_size) {
   if (options.root >= world_size) {
     config::reject("-r/--root", cat(*options.root), cat("a rank below ", world_size, ", or all"));
   }
   const std::vector<uint64_t> sizes = list_sizes(options);
-  std::vector<Call> calls;
-  const auto add_sizes = [&](Call call) {
+  std::vector<Collective> calls;
+  const auto add_sizes = [&](Collective call) {
     call.count = 1;
     const size_t unit = whole_bytes(call, world_size);
     for (const uint64_t size : sizes) {

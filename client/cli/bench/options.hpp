@@ -33,7 +33,7 @@ struct BenchOptions {
   std::optional<std::string> buckets;
   std::optional<uint64_t> bucket_bytes;
   std::optional<double> compute_seconds;
-  std::optional<Replay> replay;  // made of those four
+  std::optional<StepReplay> replay;  // made of those four
 
   int iterations = 20;
   std::optional<std::chrono::duration<double>> duration;  // of all timings together, in place of `iterations`
@@ -67,7 +67,7 @@ std::vector<Flag> bench_flags(BenchOptions& options);
 void prepare_replay(BenchOptions& options);
 
 // The rows of one cycle. Throws std::invalid_argument where the flags do not fit together.
-std::vector<Call> list_calls(const BenchOptions& options, int world_size);
+std::vector<Collective> list_calls(const BenchOptions& options, int world_size);
 
 constexpr bool has_root(proto::Kind kind) {
   return kind == proto::Kind::kBroadcast || kind == proto::Kind::kReduce;
@@ -79,7 +79,7 @@ constexpr bool is_sharded(proto::Kind kind) {
 }
 
 // The larger buffer's size, which is what nccl-tests calls the size.
-constexpr size_t whole_bytes(const Call& call, int world_size) {
+constexpr size_t whole_bytes(const Collective& call, int world_size) {
   return call.count * proto::size_of(call.dtype) *
          (is_sharded(call.kind) ? static_cast<size_t>(world_size) : 1);
 }

@@ -12,7 +12,7 @@ namespace {
 
 using proto::Dtype;
 using proto::Op;
-using Recipe = Pattern::Recipe;
+using Spec = TestPattern::Spec;
 
 constexpr bool is_integer(Dtype dtype) { return dtype <= Dtype::kUint64; }
 
@@ -21,13 +21,13 @@ constexpr uint64_t scramble(uint64_t x) {
   return (x ^ (x >> 32)) * 0xd6e8feb86659fd93;
 }
 
-uint64_t random_bits(const Recipe& recipe, int rank, size_t column) {
-  const uint64_t bits = scramble(scramble(scramble(recipe.seed + 1) + static_cast<uint64_t>(rank)) + column);
+uint64_t random_bits(const Spec& spec, int rank, size_t column) {
+  const uint64_t bits = scramble(scramble(scramble(spec.seed + 1) + static_cast<uint64_t>(rank)) + column);
   return bits ^ (bits >> 32);
 }
 
 // A binary floating-point format, for finite values within its range.
-struct Format {
+struct FloatFormat {
   int exponent_bits;
   int fraction_bits;
 
@@ -47,7 +47,7 @@ struct Format {
   }
 };
 
-Format format_of(Dtype dtype) {
+FloatFormat format_of(Dtype dtype) {
   if (dtype == Dtype::kFloat8E4M3) return {4, 3};
   if (dtype == Dtype::kFloat8E5M2) return {5, 2};
   if (dtype == Dtype::kFloat16) return {5, 10};
@@ -57,137 +57,137 @@ Format format_of(Dtype dtype) {
 }
 
 // Terms are whole multiples of a step, and too few of them are not zero for a sum to run out of digits.
-double exact_input(const Recipe& recipe, int rank, size_t column) {
-  const uint64_t bits = random_bits(recipe, rank, column);
-  const size_t turn = (static_cast<size_t>(rank) + column) % static_cast<size_t>(recipe.world_size);
+double exact_input(const Spec& spec, int rank, size_t column) {
+  const uint64_t bits = random_bits(spec, rank, column);
+  const size_t turn = (static_cast<size_t>(rank) + column) % static_cast<size_t>(spec.world_size);
   const double sign = bits & 1 ? -1 : 1;
-  if (recipe.op == Op::kProd) return turn < 6 ? std::ldexp(sign, static_cast<int>(bits / 2 % 3) - 1) : sign;
-  const uint64_t room = uint64_t{2} << format_of(recipe.wire).fraction_bits;
-  const uint64_t terms = std::min(std::bit_ceil(static_cast<uint64_t>(recipe.world_size)), room);
+  if (spec.op == Op::kProd) return turn < 6 ? std::ldexp(sign, static_cast<int>(bits / 2 % 3) - 1) : sign;
+  const uint64_t room = uint64_t{2} << format_of(spec.wire).fraction_bits;
+  const uint64_t terms = std::min(std::bit_ceil(static_cast<uint64_t>(spec.world_size)), room);
   const uint64_t steps = room / terms;
   return turn < terms ? sign * static_cast<double>(bits / 2 % steps + 1) / static_cast<double>(steps) : 0;
 }
 
 // Every digit is used, so a sum in another order gives other bits. The magnitudes keep results within fp8's
 // range at any world size: terms are at most 1, and at most six factors of a product are not 1 or -1.
-double real_input(const Recipe& recipe, int rank, size_t column) {
-  if (recipe.any_order) return exact_input(recipe, rank, column);
-  const uint64_t bits = random_bits(recipe, rank, column);
+double real_input(const Spec& spec, int rank, size_t column) {
+  if (spec.any_order) return exact_input(spec, rank, column);
+  const uint64_t bits = random_bits(spec, rank, column);
   double magnitude = std::ldexp(1 + std::ldexp(static_cast<double>(bits >> 12), -52), bits & 2 ? -1 : -2);
-  if (recipe.op == Op::kProd) {
-    const bool counts = (static_cast<size_t>(rank) + column) % static_cast<size_t>(recipe.world_size) < 6;
+  if (spec.op == Op::kProd) {
+    const bool counts = (static_cast<size_t>(rank) + column) % static_cast<size_t>(spec.world_size) < 6;
     magnitude = counts ? 2 * magnitude : 1;
   }
-  return format_of(recipe.dtype).round(bits & 1 ? -magnitude : magnitude);
+  return format_of(spec.dtype).round(bits & 1 ? -magnitude : magnitude);
 }
 
 // Factors are odd, or a product would soon wrap to zero.
-uint64_t integer_input(const Recipe& recipe, int rank, size_t column) {
-  return random_bits(recipe, rank, column) | (recipe.op == Op::kProd ? 1 : 0);
+uint64_t integer_input(const Spec& spec, int rank, size_t column) {
+  return random_bits(spec, rank, column) | (spec.op == Op::kProd ? 1 : 0);
 }
 
 template <class Accumulator>
-uint64_t fold_reals(const Recipe& recipe, size_t column) {
-  const Format wire = format_of(recipe.wire);
+uint64_t fold_reals(const Spec& spec, size_t column) {
+  const FloatFormat wire = format_of(spec.wire);
   Accumulator result = 0;
-  for (int rank = 0; rank < recipe.world_size; ++rank) {
-    const auto value = static_cast<Accumulator>(wire.round(real_input(recipe, rank, column)));
+  for (int rank = 0; rank < spec.world_size; ++rank) {
+    const auto value = static_cast<Accumulator>(wire.round(real_input(spec, rank, column)));
     if (rank == 0) {
       result = value;
-    } else if (recipe.op == Op::kMax || recipe.op == Op::kMin) {
-      result = recipe.op == Op::kMax ? std::max(result, value) : std::min(result, value);
+    } else if (spec.op == Op::kMax || spec.op == Op::kMin) {
+      result = spec.op == Op::kMax ? std::max(result, value) : std::min(result, value);
     } else {
-      result = recipe.op == Op::kProd ? result * value : result + value;
+      result = spec.op == Op::kProd ? result * value : result + value;
     }
   }
-  if (recipe.op == Op::kAvg) result /= static_cast<Accumulator>(recipe.world_size);
-  return format_of(recipe.dtype).bits(wire.round(result));
+  if (spec.op == Op::kAvg) result /= static_cast<Accumulator>(spec.world_size);
+  return format_of(spec.dtype).bits(wire.round(result));
 }
 
 template <class Integer>
-uint64_t fold_integers(const Recipe& recipe, size_t column) {
+uint64_t fold_integers(const Spec& spec, size_t column) {
   using Wide = std::conditional_t<std::is_signed_v<Integer>, int64_t, uint64_t>;
   const auto value_of = [](uint64_t bits) { return static_cast<Wide>(static_cast<Integer>(bits)); };
-  uint64_t result = integer_input(recipe, 0, column);
-  for (int rank = 1; rank < recipe.world_size; ++rank) {
-    const uint64_t bits = integer_input(recipe, rank, column);
-    if (recipe.op == Op::kMax || recipe.op == Op::kMin) {
-      if ((value_of(bits) > value_of(result)) == (recipe.op == Op::kMax)) result = bits;
+  uint64_t result = integer_input(spec, 0, column);
+  for (int rank = 1; rank < spec.world_size; ++rank) {
+    const uint64_t bits = integer_input(spec, rank, column);
+    if (spec.op == Op::kMax || spec.op == Op::kMin) {
+      if ((value_of(bits) > value_of(result)) == (spec.op == Op::kMax)) result = bits;
     } else {
-      result = recipe.op == Op::kProd ? result * bits : result + bits;
+      result = spec.op == Op::kProd ? result * bits : result + bits;
     }
   }
-  if (recipe.op != Op::kAvg) return result;
-  return static_cast<uint64_t>(value_of(result) / static_cast<Wide>(recipe.world_size));
+  if (spec.op != Op::kAvg) return result;
+  return static_cast<uint64_t>(value_of(result) / static_cast<Wide>(spec.world_size));
 }
 
-uint64_t fold(const Recipe& recipe, size_t column) {
-  switch (recipe.dtype) {
+uint64_t fold(const Spec& spec, size_t column) {
+  switch (spec.dtype) {
     case Dtype::kInt8:
-      return fold_integers<int8_t>(recipe, column);
+      return fold_integers<int8_t>(spec, column);
     case Dtype::kUint8:
-      return fold_integers<uint8_t>(recipe, column);
+      return fold_integers<uint8_t>(spec, column);
     case Dtype::kInt32:
-      return fold_integers<int32_t>(recipe, column);
+      return fold_integers<int32_t>(spec, column);
     case Dtype::kUint32:
-      return fold_integers<uint32_t>(recipe, column);
+      return fold_integers<uint32_t>(spec, column);
     case Dtype::kInt64:
-      return fold_integers<int64_t>(recipe, column);
+      return fold_integers<int64_t>(spec, column);
     case Dtype::kUint64:
-      return fold_integers<uint64_t>(recipe, column);
+      return fold_integers<uint64_t>(spec, column);
     case Dtype::kFloat64:
-      return fold_reals<double>(recipe, column);
+      return fold_reals<double>(spec, column);
     default:
-      return fold_reals<float>(recipe, column);
+      return fold_reals<float>(spec, column);
   }
 }
 
 }  // namespace
 
-Pattern Pattern::input(const Recipe& recipe, int rank) {
-  Pattern pattern(recipe.dtype);
+TestPattern TestPattern::input(const Spec& spec, int rank) {
+  TestPattern pattern(spec.dtype);
   for (size_t column = 0; column < pattern.columns_.size(); ++column) {
-    pattern.columns_[column] = is_integer(recipe.dtype)
-                                   ? integer_input(recipe, rank, column)
-                                   : format_of(recipe.dtype).bits(real_input(recipe, rank, column));
+    pattern.columns_[column] = is_integer(spec.dtype)
+                                   ? integer_input(spec, rank, column)
+                                   : format_of(spec.dtype).bits(real_input(spec, rank, column));
   }
   return pattern;
 }
 
-Pattern Pattern::reduction(const Recipe& recipe) {
-  Pattern pattern(recipe.dtype);
+TestPattern TestPattern::reduction(const Spec& spec) {
+  TestPattern pattern(spec.dtype);
   for (size_t column = 0; column < pattern.columns_.size(); ++column) {
-    pattern.columns_[column] = fold(recipe, column);
+    pattern.columns_[column] = fold(spec, column);
   }
   return pattern;
 }
 
-Pattern Pattern::inverted() const {
-  Pattern pattern = *this;
+TestPattern TestPattern::inverted() const {
+  TestPattern pattern = *this;
   for (uint64_t& bits : pattern.columns_) bits = ~bits;
   return pattern;
 }
 
 template <class Word>
-void Pattern::generate_as(uint64_t first, std::span<std::byte> out) const {
+void TestPattern::generate_as(uint64_t first, std::span<std::byte> out) const {
   for (size_t i = 0; i < out.size() / sizeof(Word); ++i) {
     const auto word = static_cast<Word>(columns_[scramble(first + i) >> (64 - kColumnBits)]);
     std::memcpy(out.data() + i * sizeof word, &word, sizeof word);
   }
 }
 
-void Pattern::generate(uint64_t first, std::span<std::byte> out) const {
+void TestPattern::generate(uint64_t first, std::span<std::byte> out) const {
   if (element_size_ == 1) generate_as<uint8_t>(first, out);
   if (element_size_ == 2) generate_as<uint16_t>(first, out);
   if (element_size_ == 4) generate_as<uint32_t>(first, out);
   if (element_size_ == 8) generate_as<uint64_t>(first, out);
 }
 
-int safe_repeats(const Recipe& recipe) {
-  if (recipe.world_size == 1 || (recipe.op != Op::kSum && recipe.op != Op::kProd)) return INT_MAX;
-  if (recipe.op == Op::kProd || is_integer(recipe.dtype)) return 1;
-  const int doublings = -format_of(recipe.wire).least_exponent();
-  return std::max(1, static_cast<int>(doublings / std::log2(recipe.world_size)));
+int safe_repeats(const Spec& spec) {
+  if (spec.world_size == 1 || (spec.op != Op::kSum && spec.op != Op::kProd)) return INT_MAX;
+  if (spec.op == Op::kProd || is_integer(spec.dtype)) return 1;
+  const int doublings = -format_of(spec.wire).least_exponent();
+  return std::max(1, static_cast<int>(doublings / std::log2(spec.world_size)));
 }
 
 }  // namespace allsum::cli

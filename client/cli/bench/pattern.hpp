@@ -14,9 +14,9 @@
 
 namespace allsum::cli {
 
-class Pattern {
+class TestPattern {
  public:
-  struct Recipe {
+  struct Spec {
     proto::Dtype dtype;
     proto::Op op;
     int world_size;
@@ -25,10 +25,10 @@ class Pattern {
     bool any_order = false;  // only values whose partial results need no rounding, for NCCL's own order
   };
 
-  static Pattern input(const Recipe& recipe, int rank);
-  static Pattern reduction(const Recipe& recipe);
+  static TestPattern input(const Spec& spec, int rank);
+  static TestPattern reduction(const Spec& spec);
   // Wrong in every element.
-  Pattern inverted() const;
+  TestPattern inverted() const;
 
   // Writes the elements from position `first` on.
   void generate(uint64_t first, std::span<std::byte> out) const;
@@ -36,7 +36,7 @@ class Pattern {
  private:
   static constexpr int kColumnBits = 10;
 
-  explicit Pattern(proto::Dtype dtype) : element_size_(proto::size_of(dtype)) {}
+  explicit TestPattern(proto::Dtype dtype) : element_size_(proto::size_of(dtype)) {}
   template <class Word>
   void generate_as(uint64_t first, std::span<std::byte> out) const;
 
@@ -45,6 +45,6 @@ class Pattern {
 };
 
 // How often the inputs can be reduced in place, each result feeding the next, and still be ordinary numbers.
-int safe_repeats(const Pattern::Recipe& recipe);
+int safe_repeats(const TestPattern::Spec& spec);
 
 }  // namespace allsum::cli

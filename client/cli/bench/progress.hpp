@@ -12,16 +12,16 @@
 namespace allsum::cli {
 
 // One line on a terminal that is rewritten as a run goes on. In a pipe or a log there is none.
-class Progress {
+class ProgressLine {
  public:
-  explicit Progress(bool wanted) {
+  explicit ProgressLine(bool wanted) {
     struct stat out{};
     const bool piped = fstat(STDOUT_FILENO, &out) == 0 && (S_ISFIFO(out.st_mode) || S_ISSOCK(out.st_mode));
     enabled_ = wanted && !piped && isatty(STDERR_FILENO) == 1 && config::variable("TERM") != "dumb";
   }
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress() { clear(); }
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine() { clear(); }
 
   bool is_due() const { return enabled_ && Clock::now() >= next_; }
 

@@ -5,8 +5,8 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "client/cli/input/csv.hpp"
 #include "client/cli/input/quantity.hpp"
-#include "client/cli/input/sheet.hpp"
 #include "common/base/text.hpp"
 #include "common/config/values.hpp"
 
@@ -19,8 +19,8 @@ constexpr double kFlopsPerSecond = 100e12;
 constexpr double kBackwardOverForward = 2;
 
 // Sizes between `separator`s, with no gaps.
-std::vector<SheetRow> bare_sizes(const std::string& text, char separator, const std::string& place) {
-  std::vector<SheetRow> rows;
+std::vector<CsvRow> bare_sizes(const std::string& text, char separator, const std::string& place) {
+  std::vector<CsvRow> rows;
   std::istringstream stream(text);
   int number = 1;
   for (std::string part; std::getline(stream, part, separator); ++number) {
@@ -30,7 +30,7 @@ std::vector<SheetRow> bare_sizes(const std::string& text, char separator, const 
   return rows;
 }
 
-std::vector<SheetRow> rows_of(const std::string& source) {
+std::vector<CsvRow> rows_of(const std::string& source) {
   const bool listed = source.find_first_of("0123456789") == 0 && access(source.c_str(), F_OK) != 0;
   if (listed && source.find(',') != std::string::npos && with_plain_number("--buckets", source) != source) {
     config::reject("--buckets", source,
@@ -40,26 +40,26 @@ std::vector<SheetRow> rows_of(const std::string& source) {
 
   const TextFile file = read_text_file("--buckets", source);
   const auto rows =
-      read_sheet(file, {{.names = {"size", "bytes", "bucket_size"}, .required = true, .numeric = true},
-                        {.names = {"gap", "compute"}, .numeric = true}});
+      read_csv(file, {{.names = {"size", "bytes", "bucket_size"}, .required = true, .numeric = true},
+                      {.names = {"gap", "compute"}, .numeric = true}});
   return rows ? *rows : bare_sizes(file.text, '\n', file.name + " has no heading `size`, and its line ");
 }
 
 }  // namespace
 
-uint64_t Replay::count() const {
+uint64_t StepReplay::count() const {
   uint64_t sum = 0;
   for (const Bucket& bucket : buckets) sum += bucket.count;
   return sum;
 }
 
-double Replay::compute_seconds() const {
+double StepReplay::compute_seconds() const {
   double sum = 0;
   for (const Bucket& bucket : buckets) sum += bucket.gap;
   return sum;
 }
 
-void Replay::set_compute_seconds(double seconds) {
+void StepReplay::set_compute_seconds(double seconds) {
   if (compute_seconds() == 0) {
     for (Bucket& bucket : buckets) bucket.gap = kBackwardOverForward * static_cast<double>(bucket.count);
     buckets[0].gap += static_cast<double>(count());
@@ -68,8 +68,8 @@ void Replay::set_compute_seconds(double seconds) {
   for (Bucket& bucket : buckets) bucket.gap *= factor;
 }
 
-Replay replay_of(const Model& model, uint64_t element_bytes, uint64_t bucket_bytes) {
-  Replay replay{model.name, {{}}};
+StepReplay replay_of(const Model& model, uint64_t element_bytes, uint64_t bucket_bytes) {
+  StepReplay replay{model.name, {{}}};
   for (size_t i = model.tensors.size(); i-- > 0;) {
     const uint64_t full =
         replay.buckets.size() == 1 ? std::min(kFirstBucketBytes, bucket_bytes) : bucket_bytes;
@@ -83,10 +83,10 @@ Replay replay_of(const Model& model, uint64_t element_bytes, uint64_t bucket_byt
   return replay;
 }
 
-Replay read_replay(const std::string& source, uint64_t element_bytes) {
-  Replay replay{source};
-  for (const SheetRow& row : rows_of(source)) {
-    const Cell &size = row[0], &gap = row[1];
+StepReplay read_replay(const std::string& source, uint64_t element_bytes) {
+  StepReplay replay{source};
+  for (const CsvRow& row : rows_of(source)) {
+    const CsvCell &size = row[0], &gap = row[1];
     const uint64_t bytes = parse_size(size.place, size.text);
     if (bytes == 0) config::reject(size.place, size.text, "a size above zero");
     replay.buckets.push_back({(bytes + element_bytes - 1) / element_bytes,

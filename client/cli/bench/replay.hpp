@@ -15,7 +15,7 @@ struct Bucket {
   double gap = 0;      // seconds of compute before it is ready
 };
 
-struct Replay {
+struct StepReplay {
   std::string name;
   std::vector<Bucket> buckets;
 
@@ -26,9 +26,9 @@ struct Replay {
 };
 
 // Fills buckets from the last tensor to the first, as PyTorch's DistributedDataParallel does.
-Replay replay_of(const Model& model, uint64_t element_bytes, uint64_t bucket_bytes);
+StepReplay replay_of(const Model& model, uint64_t element_bytes, uint64_t bucket_bytes);
 
 // `source` is a file's name, or sizes between commas. Throws std::invalid_argument.
-Replay read_replay(const std::string& source, uint64_t element_bytes);
+StepReplay read_replay(const std::string& source, uint64_t element_bytes);
 
 }  // namespace allsum::cli

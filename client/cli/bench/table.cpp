@@ -26,7 +26,7 @@ void print_columns(const std::optional<Measurement>& figures) {
 
 }  // namespace
 
-void print_preamble(const BenchOptions& options, const Report& report) {
+void print_preamble(const BenchOptions& options, const BenchReport& report) {
   std::printf(
       "# allsum %s workers: %d reducers: %zu warmup iters: %d iters: %d agg iters: %d validation: %d\n",
       allsum_version(), report.workers, report.reducers.size(), options.warmups, options.iterations,
@@ -44,9 +44,9 @@ void print_preamble(const BenchOptions& options, const Report& report) {
   std::fflush(stdout);
 }
 
-void print_last_row(const Report& report) {
-  const Row& row = report.rows.back();
-  const Call& call = row.call;
+void print_last_row(const BenchReport& report) {
+  const ResultRow& row = report.rows.back();
+  const Collective& call = row.call;
   if (report.rows.size() == 1 || report.rows[report.rows.size() - 2].call.kind != call.kind) {
     print_heading(call.kind);
   }
@@ -58,7 +58,7 @@ void print_last_row(const Report& report) {
   std::fflush(stdout);
 }
 
-void print_footer(const BenchOptions& options, const Report& report) {
+void print_footer(const BenchOptions& options, const BenchReport& report) {
   std::printf("#\n%s#\n%s#\n", aligned(percentile_table(report), "# ").c_str(),
               aligned(reducer_table(report), "# ").c_str());
   if (!report.own_pool) std::printf("# %s\n#\n", describe_generator(report).c_str());

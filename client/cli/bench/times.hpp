@@ -15,7 +15,7 @@ inline double seconds_since(Clock::time_point start) {
 }
 
 // Any number of durations in bounded memory. Percentiles are right to a thousandth.
-class Times {
+class DurationHistogram {
  public:
   void add(double seconds) {
     Bin& bin = bins_[std::lround(std::log(std::max(seconds, 1e-9)) * 1000)];

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "client/cli/command.hpp"
-#include "client/cli/status/inquire.hpp"
+#include "client/cli/status/query.hpp"
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/settings.hpp"
@@ -77,17 +77,17 @@ std::string lookup_trouble(const config::Endpoint& endpoint) {
 // Asks those that have not answered yet, drops those that do, and says what is wrong with the first of the
 // rest.
 std::string call_roll(std::vector<config::Endpoint>& missing, Duration limit) {
-  const std::vector<Answer> answers = inquire(missing, credentials_from_environment(), limit);
+  const std::vector<StatusReply> answers = query_status(missing, credentials_from_environment(), limit);
   std::vector<config::Endpoint> rest;
   std::string trouble;
   for (size_t i = 0; i < answers.size(); ++i) {
-    const Answer& answer = answers[i];
+    const StatusReply& answer = answers[i];
     if (answer.refused) {
-      throw std::runtime_error(cat("reducer ", answer.address, " refused: ", answer.trouble,
+      throw std::runtime_error(cat("reducer ", answer.address, " refused: ", answer.error,
                                    "; all worker pools need the same version, and the same token or none"));
     }
     if (answer.snapshot) continue;
-    if (rest.empty()) trouble = cat("reducer ", answer.address, " (", answer.trouble, ")");
+    if (rest.empty()) trouble = cat("reducer ", answer.address, " (", answer.error, ")");
     rest.push_back(missing[i]);
   }
   missing = rest;

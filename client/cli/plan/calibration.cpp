@@ -15,8 +15,8 @@ constexpr double kLargeBytes = 256 << 10;
 // A side that ran this near to the other's share of its nominal rate may have been the limit as well.
 constexpr double kNearly = 0.9;
 
-void take_rates(Links& links, const Measured& measured, std::vector<std::string>& notes) {
-  Measured::Call call = measured.calls.back();
+void take_rates(LinkSpeeds& links, const BenchResults& measured, std::vector<std::string>& notes) {
+  BenchResults::AllReduceTime call = measured.calls.back();
   call.seconds -= std::min(2 * links.latency, call.seconds / 2);
   const double machine_gbps = measured.machine_gbps(call) / kPayloadShare;
   const double reducer_gbps = std::max(machine_gbps * measured.machines / measured.reducers,
@@ -60,7 +60,7 @@ void take_rates(Links& links, const Measured& measured, std::vector<std::string>
 
 }  // namespace
 
-Links calibrate(Links nominal, const Measured& measured, std::vector<std::string>& notes) {
+LinkSpeeds calibrate(LinkSpeeds nominal, const BenchResults& measured, std::vector<std::string>& notes) {
   const bool has_small = !measured.calls.empty() && measured.calls.front().bytes <= kSmallBytes;
   const bool has_large = !measured.calls.empty() && measured.calls.back().bytes >= kLargeBytes;
   if (!has_small && !has_large) {

@@ -7,8 +7,8 @@
 
 namespace allsum::cli {
 
-struct Measured {
-  struct Call {
+struct BenchResults {
+  struct AllReduceTime {
     double bytes;  // that one rank put on the wire
     double seconds;
   };
@@ -20,22 +20,22 @@ struct Measured {
   bool pool_is_local = false;
   bool generator_was_limit = false;
   std::optional<double> reducer_alone_gbps;  // payload, the mean of the reducers that were probed
-  std::vector<Call> calls;                   // all-reduces, by rising size
+  std::vector<AllReduceTime> calls;          // all-reduces, by rising size
 
   // Of payload, both ways, through the link of one of the machines.
-  double machine_gbps(const Call& call) const {
+  double machine_gbps(const AllReduceTime& call) const {
     return call.bytes * 8e-9 / call.seconds * workers * jobs / machines;
   }
 };
 
 // A rate of 0 is unknown.
-struct Links {
+struct LinkSpeeds {
   double worker_gbps = 0;
   double reducer_gbps = 0;
   double latency = 0;
 };
 
 // `nominal`, with what was measured in its place. Adds to `notes` what changed and how far to trust it.
-Links calibrate(Links nominal, const Measured& measured, std::vector<std::string>& notes);
+LinkSpeeds calibrate(LinkSpeeds nominal, const BenchResults& measured, std::vector<std::string>& notes);
 
 }  // namespace allsum::cli

@@ -21,7 +21,7 @@ using Text = std::string_view;
 
 constexpr double kDefaultLatency = 50e-6;
 
-struct Side {
+struct MachineFlags {
   std::optional<std::string> type;
   std::vector<double> gbps;  // one for all machines, or one for each
   std::optional<double> price;
@@ -29,7 +29,7 @@ struct Side {
 
 struct PlanOptions {
   std::optional<int> workers, reducers;
-  Side worker, reducer;
+  MachineFlags worker, reducer;
   double latency = kDefaultLatency;
   std::optional<std::string> machines_file, calibration_file, html_file;
   std::optional<uint64_t> bytes;
@@ -69,11 +69,11 @@ std::vector<double> parse_rates(Text name, Text text) {
 }
 
 // The flags' own figures go over those of the type.
-Machine overridden(Machine machine, const Side& side) {
-  if (!side.gbps.empty())
-    machine.gbps = std::reduce(side.gbps.begin(), side.gbps.end()) / static_cast<double>(side.gbps.size());
-  if (side.price) {
-    machine.price = side.price;
+MachineType overridden(MachineType machine, const MachineFlags& flags) {
+  if (!flags.gbps.empty())
+    machine.gbps = std::reduce(flags.gbps.begin(), flags.gbps.end()) / static_cast<double>(flags.gbps.size());
+  if (flags.price) {
+    machine.price = flags.price;
     machine.date.clear();
   }
   return machine;
@@ -83,28 +83,28 @@ TextFile machines_file(const PlanOptions& options) {
   return options.machines_file ? read_text_file("--machines", *options.machines_file) : built_in_machines();
 }
 
-void choose_machines(const PlanOptions& options, Question& question) {
-  const std::vector<Machine> machines = read_machines(machines_file(options));
-  if (options.worker.type) question.worker = find_machine(machines, "--worker-type", *options.worker.type);
+void choose_machines(const PlanOptions& options, PlanInput& input) {
+  const std::vector<MachineType> machines = read_machines(machines_file(options));
+  if (options.worker.type) input.worker = find_machine(machines, "--worker-type", *options.worker.type);
   if (options.reducer.type) {
-    question.reducer = find_machine(machines, "--reducer-type", *options.reducer.type);
+    input.reducer = find_machine(machines, "--reducer-type", *options.reducer.type);
   } else if (options.worker.type && options.reducer.gbps.empty()) {
-    question.reducer = best_reducer(machines);
-    question.notes.push_back(
-        cat("Of the known types, ", question.reducer.name, " gives the most bandwidth for its price."));
+    input.reducer = best_reducer(machines);
+    input.notes.push_back(
+        cat("Of the known types, ", input.reducer.name, " gives the most bandwidth for its price."));
   }
-  question.worker = overridden(question.worker, options.worker);
-  question.reducer = overridden(question.reducer, options.reducer);
-  require(question.worker.price != 0.0, "a worker's price must be above zero");
+  input.worker = overridden(input.worker, options.worker);
+  input.reducer = overridden(input.reducer, options.reducer);
+  require(input.worker.price != 0.0, "a worker's price must be above zero");
 }
 
-void describe_cluster(const PlanOptions& options, Question& question) {
-  Links links = {question.worker.gbps, question.reducer.gbps, options.latency};
+void fill_hardware(const PlanOptions& options, PlanInput& input) {
+  LinkSpeeds links = {input.worker.gbps, input.reducer.gbps, options.latency};
   std::optional<int> workers = options.workers;
   if (options.calibration_file) {
-    const Measured& measured =
-        question.measured.emplace(read_measured(read_text_file("--calibrate", *options.calibration_file)));
-    links = calibrate(links, measured, question.calibration);
+    const BenchResults& measured =
+        input.measured.emplace(read_bench_results(read_text_file("--calibrate", *options.calibration_file)));
+    links = calibrate(links, measured, input.calibration);
     if (!workers) workers = measured.machines > 1 ? measured.machines : measured.workers;
   }
   require(workers.has_value(),
@@ -113,26 +113,26 @@ void describe_cluster(const PlanOptions& options, Question& question) {
   require(links.worker_gbps > 0, "give --worker-type or --worker-gbps");
   if (links.reducer_gbps == 0) {
     links.reducer_gbps = links.worker_gbps;
-    question.notes.emplace_back("Reducers are taken to have the workers' links. Give --reducer-gbps if not.");
+    input.notes.emplace_back("Reducers are taken to have the workers' links. Give --reducer-gbps if not.");
   }
 
   const std::vector<double>& listed = options.reducer.gbps;
-  question.reducers = options.reducers;
+  input.reducers = options.reducers;
   double fastest = links.reducer_gbps;
   if (const auto count = static_cast<int>(listed.size()); count > 1) {
     require(options.reducers.value_or(count) == count,
             cat("--reducer-gbps lists ", count, " reducers, and --reducers does not agree"));
-    question.reducers = count;
-    fastest *= std::ranges::max(listed) / question.reducer.gbps;
-    question.notes.emplace_back(
+    input.reducers = count;
+    fastest *= std::ranges::max(listed) / input.reducer.gbps;
+    input.notes.emplace_back(
         "The reducers' rate is their mean, since each gets a share that fits its speed.");
   }
-  question.cluster = {*workers,      links.worker_gbps,     links.reducer_gbps,    fastest,
-                      links.latency, question.worker.price, question.reducer.price};
+  input.hardware = {*workers,      links.worker_gbps,  links.reducer_gbps, fastest,
+                    links.latency, input.worker.price, input.reducer.price};
 }
 
-void describe_workload(const PlanOptions& options, Question& question) {
-  Workload& work = question.workload;
+void fill_workload(const PlanOptions& options, PlanInput& input) {
+  Workload& work = input.workload;
   require(!options.parameters || !options.model, "give --params or --model, not both");
   const std::optional<double> parameters =
       options.model ? static_cast<double>(options.model->parameters()) : options.parameters;
@@ -140,7 +140,7 @@ void describe_workload(const PlanOptions& options, Question& question) {
   require(options.bytes || parameters,
           "give the gradients' size: --bytes 16M, --params 340M or --model bert-large");
   if (options.bytes && options.element_bytes)
-    question.notes.emplace_back("--dtype changes nothing here, since --bytes is the size as it is sent.");
+    input.notes.emplace_back("--dtype changes nothing here, since --bytes is the size as it is sent.");
   require(options.bytes != 0U, "--bytes must be above zero");
   work.bytes =
       options.bytes ? static_cast<double>(*options.bytes) : *parameters * options.element_bytes.value_or(4);
@@ -151,7 +151,7 @@ void describe_workload(const PlanOptions& options, Question& question) {
   work.overlap = options.overlap.value_or(0);
   work.compute = options.compute_seconds;
   if (options.step_seconds) {
-    const double ring = estimate(question.cluster, work, {}).allreduce_seconds;
+    const double ring = estimate(input.hardware, work, {}).allreduce_seconds;
     require(*options.step_seconds >= ring, cat("--step-time is ", show_seconds(*options.step_seconds),
                                                ", but a ring's all-reduce alone takes ", show_seconds(ring),
                                                " here; check the size, --dtype and the workers' rate"));
@@ -167,14 +167,14 @@ int plan(const PlanOptions& options) {
     return 0;
   }
   require(!options.json || options.emit == nullptr, "give --json or --emit, not both");
-  Question question{.wants_cheapest = options.wants_cheapest};
-  choose_machines(options, question);
-  describe_cluster(options, question);
-  describe_workload(options, question);
-  require(!question.reducers || !options.wants_cheapest,
+  PlanInput input{.wants_cheapest = options.wants_cheapest};
+  choose_machines(options, input);
+  fill_hardware(options, input);
+  fill_workload(options, input);
+  require(!input.reducers || !options.wants_cheapest,
           "--goal cheapest chooses the pool, so it cannot judge a given one");
 
-  const Plan result = make_plan(question);
+  const Plan result = make_plan(input);
   const std::string output = options.emit != nullptr ? options.emit(result)
                              : options.json          ? to_json(result)
                                                      : to_text(result);

@@ -46,18 +46,18 @@ std::string scalar(const std::string& text) {
   return plain ? text : quote(text);
 }
 
-std::string type_or(const Machine& machine, const char* placeholder) {
+std::string type_or(const MachineType& machine, const char* placeholder) {
   return machine.name.empty() ? placeholder : scalar(machine.type());
 }
 
-std::string node_selector(const Machine& machine) {
+std::string node_selector(const MachineType& machine) {
   if (machine.name.empty()) return "";
   return cat("\n      nodeSelector: {node.kubernetes.io/instance-type: ", scalar(machine.type()), "}");
 }
 
 // Plain figures do not say how many GPUs a worker has.
-int gpus_of(const Machine& worker) { return worker.name.empty() ? 1 : worker.gpus; }
-int ranks_on(const Machine& worker) { return std::max(1, gpus_of(worker)); }
+int gpus_of(const MachineType& worker) { return worker.name.empty() ? 1 : worker.gpus; }
+int ranks_on(const MachineType& worker) { return std::max(1, gpus_of(worker)); }
 
 std::string heading(const Plan& plan) {
   return cat(
@@ -68,7 +68,7 @@ std::string heading(const Plan& plan) {
 }  // namespace
 
 std::string to_vertex_job(const Plan& plan) {
-  const Machine& worker = plan.worker;
+  const MachineType& worker = plan.worker;
   const char* unknown_accelerator = gpus_of(worker) > 0 ? "ACCELERATOR_TYPE" : "ACCELERATOR_TYPE_UNSPECIFIED";
   return heading(plan) +
          filled(kVertexJob,
@@ -77,7 +77,7 @@ std::string to_vertex_job(const Plan& plan) {
                   worker.accelerator.empty() ? unknown_accelerator : scalar(worker.accelerator)},
                  {"acceleratorCount: ", cat(gpus_of(worker))},
                  {"--nproc-per-node=", cat(ranks_on(worker), ", train.py]")},
-                 {"replicaCount: ", cat(plan.cluster.workers - 1)},
+                 {"replicaCount: ", cat(plan.hardware.workers - 1)},
                  {"replicaCount: ", cat(plan.dedicated.pool.dedicated)},
                  {"machineType: ", type_or(plan.reducer, "REDUCER_MACHINE_TYPE")},
                  {"# For all pools. ", "The plan's prices are on demand; SPOT asks for spot machines."},
@@ -97,7 +97,7 @@ std::string to_kubernetes(const Plan& plan) {
 
   std::string servers = "allsum-0.allsum";
   for (int i = 1; i < reducers; ++i) servers += cat(",allsum-", i, ".allsum");
-  const std::string workers = cat(plan.cluster.workers);
+  const std::string workers = cat(plan.hardware.workers);
   const std::vector<Edit> job = {{"# A training job", ", on that pool."},
                                  {"completions: ", workers},
                                  {"parallelism: ", workers},

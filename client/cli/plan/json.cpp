@@ -41,10 +41,10 @@ int count(const Json& object, const char* key) {
   return std::max(1, static_cast<int>(positive(object, key, 1e4)));
 }
 
-Measured measured_in(const Json& report) {
-  Measured measured{.workers = count(report, "workers"),
-                    .jobs = count(report, "jobs"),
-                    .machines = count(report, "machines")};
+BenchResults bench_results_in(const Json& report) {
+  BenchResults measured{.workers = count(report, "workers"),
+                        .jobs = count(report, "jobs"),
+                        .machines = count(report, "machines")};
   for (const Json& reducer : report.at("reducers")) measured.reducers += reducer.at("bytes_sent") > 0 ? 1 : 0;
   const Json& generator = report.at("generator");
   measured.pool_is_local = generator.at("limit") == "shared machine";
@@ -60,14 +60,14 @@ Measured measured_in(const Json& report) {
       continue;
     measured.calls.push_back({positive(figures, "wire_bytes"), positive(figures, "p50_seconds")});
   }
-  std::ranges::sort(measured.calls, {}, &Measured::Call::bytes);
+  std::ranges::sort(measured.calls, {}, &BenchResults::AllReduceTime::bytes);
   return measured;
 }
 
 }  // namespace
 
 std::string to_json(const Plan& plan) {
-  const Cluster& cluster = plan.cluster;
+  const Hardware& hardware = plan.hardware;
   Json pools;
   for (const Estimate& option : {plan.ring, plan.dedicated, plan.colocated, plan.mixed}) {
     pools[std::string(name_of(option.pool))] = describe(plan, option);
@@ -81,14 +81,14 @@ std::string to_json(const Plan& plan) {
                     {"advice", describe_advice(plan)},
                     {"bottleneck", name_of(plan.dedicated.bottleneck)},
                     {"reducers_for_full_links", plan.full},
-                    {"workers", cluster.workers},
+                    {"workers", hardware.workers},
                     {"worker_type", or_null(plan.worker.name)},
-                    {"worker_gbps", cluster.worker_gbps},
-                    {"worker_price", or_null(cluster.worker_price)},
+                    {"worker_gbps", hardware.worker_gbps},
+                    {"worker_price", or_null(hardware.worker_price)},
                     {"reducer_type", or_null(plan.reducer.name)},
-                    {"reducer_gbps", cluster.reducer_gbps},
-                    {"reducer_price", or_null(cluster.reducer_price)},
-                    {"latency_seconds", cluster.latency},
+                    {"reducer_gbps", hardware.reducer_gbps},
+                    {"reducer_price", or_null(hardware.reducer_price)},
+                    {"latency_seconds", hardware.latency},
                     {"bytes", static_cast<uint64_t>(plan.workload.bytes)},
                     {"compute_seconds", or_null(plan.workload.compute)},
                     {"overlap", plan.workload.overlap},
@@ -98,9 +98,9 @@ std::string to_json(const Plan& plan) {
   return all.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-Measured read_measured(const TextFile& file) {
+BenchResults read_bench_results(const TextFile& file) {
   try {
-    Measured measured = measured_in(Json::parse(file.text));
+    BenchResults measured = bench_results_in(Json::parse(file.text));
     measured.file = file.name;
     return measured;
   } catch (const std::exception& error) {

@@ -33,7 +33,7 @@ size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-int parse_devices(const Cell& cell) {
+int parse_devices(const CsvCell& cell) {
   std::string_view text = cell.text;
   // A spreadsheet may show 8 as 8.00.
   if (const size_t last = text.find_last_not_of('0'); last != text.npos && text[last] == '.')
@@ -50,29 +50,29 @@ TextFile built_in_machines() {
   };
 }
 
-std::vector<Machine> read_machines(const TextFile& file) {
+std::vector<MachineType> read_machines(const TextFile& file) {
   enum { kName, kRate, kPrice, kCpus, kGpus, kAccelerator, kDate };
   const auto rows =
-      read_sheet(file, {{.names = {"name", "machine", "machine_type", "type"}, .required = true},
-                        {.names = {"gbps", "gbit/s", "rate", "bandwidth"}, .required = true, .numeric = true},
-                        {.names = {"price", "price_per_hour", "usd/h"}, .required = true, .numeric = true},
-                        {.names = {"cpus", "vcpus"}, .numeric = true},
-                        {.names = {"gpus"}, .numeric = true},
-                        {.names = {"accelerator"}},
-                        {.names = {"date"}}});
+      read_csv(file, {{.names = {"name", "machine", "machine_type", "type"}, .required = true},
+                      {.names = {"gbps", "gbit/s", "rate", "bandwidth"}, .required = true, .numeric = true},
+                      {.names = {"price", "price_per_hour", "usd/h"}, .required = true, .numeric = true},
+                      {.names = {"cpus", "vcpus"}, .numeric = true},
+                      {.names = {"gpus"}, .numeric = true},
+                      {.names = {"accelerator"}},
+                      {.names = {"date"}}});
   if (!rows) {
     throw std::invalid_argument(file.name +
                                 " has no line with the headings name, gbps and price; "
                                 "`allsum plan --list-machines` prints an example");
   }
-  std::vector<Machine> machines;
+  std::vector<MachineType> machines;
   std::set<std::string> keys;
-  for (const SheetRow& row : *rows) {
+  for (const CsvRow& row : *rows) {
     if (row[kName].text.empty() || !keys.insert(key_of(row[kName].text)).second) {
       config::reject(row[kName].place, row[kName].text, "a name that no other line has");
     }
-    Machine& machine =
-        machines.emplace_back(Machine{row[kName].text, parse_gbps(row[kRate].place, row[kRate].text)});
+    MachineType& machine =
+        machines.emplace_back(MachineType{row[kName].text, parse_gbps(row[kRate].place, row[kRate].text)});
     if (!row[kPrice].text.empty()) machine.price = parse_price(row[kPrice].place, row[kPrice].text);
     machine.cpus = parse_devices(row[kCpus]);
     machine.gpus = parse_devices(row[kGpus]);
@@ -82,10 +82,11 @@ std::vector<Machine> read_machines(const TextFile& file) {
   return machines;
 }
 
-Machine find_machine(const std::vector<Machine>& machines, std::string_view flag, std::string_view name) {
+MachineType find_machine(const std::vector<MachineType>& machines, std::string_view flag,
+                         std::string_view name) {
   const std::string key = key_of(name.substr(0, 200));
   std::vector<std::pair<size_t, std::string>> nearest;
-  for (const Machine& machine : machines) {
+  for (const MachineType& machine : machines) {
     const std::string other = key_of(machine.name);
     if (other == key) return machine;
     // A part of a name, such as "v100", is as near as can be.
@@ -101,15 +102,15 @@ Machine find_machine(const std::vector<Machine>& machines, std::string_view flag
                      "; --list-machines has all, and any other needs only its link's rate"));
 }
 
-Machine best_reducer(const std::vector<Machine>& machines) {
-  const auto cost = [](const Machine& machine) {
+MachineType best_reducer(const std::vector<MachineType>& machines) {
+  const auto cost = [](const MachineType& machine) {
     return machine.price && machine.gpus == 0 ? *machine.price / machine.gbps : INFINITY;
   };
-  Machine best = std::ranges::min(machines, {}, cost);
+  MachineType best = std::ranges::min(machines, {}, cost);
   const double least = cost(best);
   if (std::isinf(least))
     throw std::invalid_argument("no machine type has a price and no GPU; give --reducer-type");
-  for (const Machine& machine : machines) {
+  for (const MachineType& machine : machines) {
     if (cost(machine) <= 1.01 * least && machine.gbps > best.gbps) best = machine;
   }
   return best;

@@ -6,11 +6,11 @@
 #include <string_view>
 #include <vector>
 
-#include "client/cli/input/sheet.hpp"
+#include "client/cli/input/csv.hpp"
 
 namespace allsum::cli {
 
-struct Machine {
+struct MachineType {
   std::string name;  // a cloud's machine type, and after a + whatever tells its variants apart
   double gbps = 0;
   std::optional<double> price;  // an hour
@@ -23,12 +23,13 @@ struct Machine {
 };
 
 TextFile built_in_machines();
-std::vector<Machine> read_machines(const TextFile& file);
+std::vector<MachineType> read_machines(const TextFile& file);
 
 // Throws std::invalid_argument with the nearest names.
-Machine find_machine(const std::vector<Machine>& machines, std::string_view flag, std::string_view name);
+MachineType find_machine(const std::vector<MachineType>& machines, std::string_view flag,
+                         std::string_view name);
 
 // The most bandwidth for the money. Of equals the fastest, since every worker connects to every reducer.
-Machine best_reducer(const std::vector<Machine>& machines);
+MachineType best_reducer(const std::vector<MachineType>& machines);
 
 }  // namespace allsum::cli

@@ -18,16 +18,16 @@ Transfer with_latency(Transfer transfer, double latency) {
           latency > transfer.seconds ? Bottleneck::kLatency : transfer.bottleneck};
 }
 
-Transfer around_ring(const Cluster& cluster, double bytes) {
-  const double hops = 2.0 * (cluster.workers - 1);
+Transfer around_ring(const Hardware& hardware, double bytes) {
+  const double hops = 2.0 * (hardware.workers - 1);
   return with_latency(
-      {seconds_on_link(hops * bytes / cluster.workers, cluster.worker_gbps), Bottleneck::kWorkerLinks},
-      hops * cluster.latency);
+      {seconds_on_link(hops * bytes / hardware.workers, hardware.worker_gbps), Bottleneck::kWorkerLinks},
+      hops * hardware.latency);
 }
 
 // `pool_gbps` is that of the dedicated reducers together.
-Transfer through_pool(const Cluster& cluster, double bytes, double pool_gbps, int colocated) {
-  const double n = cluster.workers, link = cluster.worker_gbps;
+Transfer through_pool(const Hardware& hardware, double bytes, double pool_gbps, int colocated) {
+  const double n = hardware.workers, link = hardware.worker_gbps;
   const double shortfall = n * link - pool_gbps;
   Transfer transfer = {seconds_on_link(bytes, link), Bottleneck::kWorkerLinks};
   if (shortfall > 1e-9 * pool_gbps && colocated == 0) {
@@ -39,7 +39,7 @@ Transfer through_pool(const Cluster& cluster, double bytes, double pool_gbps, in
     transfer.seconds *= 1 + (n - 2) * share;
     if (pool_gbps > 0) transfer.bottleneck = Bottleneck::kAllLinks;
   }
-  return with_latency(transfer, 2 * cluster.latency);
+  return with_latency(transfer, 2 * hardware.latency);
 }
 
 double step_around(const Workload& workload, double allreduce_seconds) {
@@ -49,31 +49,32 @@ double step_around(const Workload& workload, double allreduce_seconds) {
 
 }  // namespace
 
-Estimate estimate(const Cluster& cluster, const Workload& workload, Pool pool) {
-  const double pool_gbps = pool.dedicated * cluster.reducer_gbps;
-  const int colocated = pool.colocated ? cluster.workers : 0;
+Estimate estimate(const Hardware& hardware, const Workload& workload, PoolShape pool) {
+  const double pool_gbps = pool.dedicated * hardware.reducer_gbps;
+  const int colocated = pool.colocated ? hardware.workers : 0;
   const Transfer transfer = pool.dedicated + colocated == 0
-                                ? around_ring(cluster, workload.bytes)
-                                : through_pool(cluster, workload.bytes, pool_gbps, colocated);
+                                ? around_ring(hardware, workload.bytes)
+                                : through_pool(hardware, workload.bytes, pool_gbps, colocated);
   Estimate result = {pool, transfer.seconds, step_around(workload, transfer.seconds), transfer.bottleneck};
   if (result.step_seconds == workload.compute) result.bottleneck = Bottleneck::kCompute;
 
   if (pool.dedicated + colocated > 1) {
     const double left =
-        pool.dedicated > 1 ? std::max(pool_gbps - cluster.fastest_reducer_gbps, pool_gbps / 100) : 0;
+        pool.dedicated > 1 ? std::max(pool_gbps - hardware.fastest_reducer_gbps, pool_gbps / 100) : 0;
     const Transfer degraded =
-        through_pool(cluster, workload.bytes, left, colocated - (pool.dedicated == 0 ? 1 : 0));
+        through_pool(hardware, workload.bytes, left, colocated - (pool.dedicated == 0 ? 1 : 0));
     result.step_seconds_one_lost = step_around(workload, degraded.seconds);
   }
-  if (cluster.has_prices()) {
-    result.cost_per_hour = cluster.workers * *cluster.worker_price + pool.dedicated * *cluster.reducer_price;
+  if (hardware.has_prices()) {
+    result.cost_per_hour =
+        hardware.workers * *hardware.worker_price + pool.dedicated * *hardware.reducer_price;
     result.cost_per_step = *result.cost_per_hour * result.step_seconds / 3600;
   }
   return result;
 }
 
-int full_pool(const Cluster& cluster) {
-  const double exact = cluster.workers * cluster.worker_gbps / cluster.reducer_gbps;
+int full_pool(const Hardware& hardware) {
+  const double exact = hardware.workers * hardware.worker_gbps / hardware.reducer_gbps;
   return static_cast<int>(std::min(std::ceil(exact * (1 - 1e-9)), 1e9));
 }
 

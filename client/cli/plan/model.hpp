@@ -9,7 +9,7 @@ namespace allsum::cli {
 // What is left of a link's rate after Ethernet, IP and TCP headers, with Google Cloud's MTU of 8,896.
 inline constexpr double kPayloadShare = 0.99;
 
-struct Cluster {
+struct Hardware {
   int workers = 0;
   double worker_gbps = 0;
   double reducer_gbps = 0;             // the mean, since shares follow each reducer's speed
@@ -28,7 +28,7 @@ struct Workload {
 };
 
 // With no reducers of either kind, the workers form a ring.
-struct Pool {
+struct PoolShape {
   int dedicated = 0;
   bool colocated = false;  // one more on each worker's machine
 };
@@ -36,7 +36,7 @@ struct Pool {
 enum class Bottleneck { kWorkerLinks, kReducerLinks, kAllLinks, kLatency, kCompute };
 
 struct Estimate {
-  Pool pool;
+  PoolShape pool;
   double allreduce_seconds = 0;
   double step_seconds = 0;
   Bottleneck bottleneck = Bottleneck::kWorkerLinks;
@@ -45,10 +45,10 @@ struct Estimate {
   std::optional<double> cost_per_step;
 };
 
-Estimate estimate(const Cluster& cluster, const Workload& workload, Pool pool);
+Estimate estimate(const Hardware& hardware, const Workload& workload, PoolShape pool);
 
 // The fewest dedicated reducers that keep the workers' links full.
-int full_pool(const Cluster& cluster);
+int full_pool(const Hardware& hardware);
 
 // The compute time that makes a step with a ring take `step_seconds`, which is at least the ring's own time.
 double compute_within(double step_seconds, double ring_seconds, double overlap);

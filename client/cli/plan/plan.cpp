@@ -11,11 +11,11 @@ namespace {
 constexpr double kLeastGain = 1.01;
 
 // Of equals the smallest. Without prices, the smallest that gives the shortest step.
-Estimate cheapest_up_to(const Question& question, int most, bool colocated) {
+Estimate cheapest_up_to(const PlanInput& input, int most, bool colocated) {
   const auto cost = [](const Estimate& option) { return option.cost_per_step.value_or(option.step_seconds); };
   std::optional<Estimate> best;
   for (int size = colocated ? 0 : 1; size <= most; ++size) {
-    const Estimate option = estimate(question.cluster, question.workload, {size, colocated});
+    const Estimate option = estimate(input.hardware, input.workload, {size, colocated});
     if (!best || cost(option) < cost(*best) * (1 - 1e-9)) best = option;
   }
   return *best;
@@ -23,7 +23,7 @@ Estimate cheapest_up_to(const Question& question, int most, bool colocated) {
 
 Verdict judge(const Plan& plan, const Estimate& pool) {
   const Estimate& ring = plan.ring;
-  if (plan.cluster.workers == 2) return Verdict::kTwoWorkers;
+  if (plan.hardware.workers == 2) return Verdict::kTwoWorkers;
   if (ring.allreduce_seconds < kLeastGain * pool.allreduce_seconds) return Verdict::kNoFaster;
   if (ring.step_seconds < kLeastGain * pool.step_seconds) return Verdict::kHidden;
   if (!pool.cost_per_step) return Verdict::kFaster;
@@ -32,22 +32,22 @@ Verdict judge(const Plan& plan, const Estimate& pool) {
 
 }  // namespace
 
-Plan make_plan(const Question& question) {
-  const auto with = [&](Pool pool) { return estimate(question.cluster, question.workload, pool); };
-  Plan plan{question, full_pool(question.cluster)};
+Plan make_plan(const PlanInput& input) {
+  const auto with = [&](PoolShape pool) { return estimate(input.hardware, input.workload, pool); };
+  Plan plan{input, full_pool(input.hardware)};
   const int largest = std::min(plan.full, static_cast<int>(proto::kMaxReducers));
-  const Estimate cheapest_dedicated = cheapest_up_to(question, largest, false);
+  const Estimate cheapest_dedicated = cheapest_up_to(input, largest, false);
   const int size =
-      question.reducers.value_or(question.wants_cheapest ? cheapest_dedicated.pool.dedicated : largest);
+      input.reducers.value_or(input.wants_cheapest ? cheapest_dedicated.pool.dedicated : largest);
 
   plan.ring = with({});
   plan.dedicated = with({size});
   plan.colocated = with({0, true});
   // Beside a full pool, the workers' own reducers would sit idle.
   plan.mixed = with({size < plan.full ? size : (plan.full + 1) / 2, true});
-  if (question.cluster.has_prices()) {
+  if (input.hardware.has_prices()) {
     plan.cheapest = plan.ring;
-    for (const Estimate& option : {cheapest_dedicated, cheapest_up_to(question, largest, true)}) {
+    for (const Estimate& option : {cheapest_dedicated, cheapest_up_to(input, largest, true)}) {
       if (*option.cost_per_step * kLeastGain < *plan.cheapest->cost_per_step) plan.cheapest = option;
     }
   }

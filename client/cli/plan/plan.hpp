@@ -11,14 +11,14 @@
 
 namespace allsum::cli {
 
-struct Question {
-  Machine worker;  // as named or described, before any calibration
-  Machine reducer;
-  Cluster cluster;
+struct PlanInput {
+  MachineType worker;  // as named or described, before any calibration
+  MachineType reducer;
+  Hardware hardware;
   Workload workload;
   std::optional<int> reducers;  // a pool to judge
   bool wants_cheapest = false;
-  std::optional<Measured> measured;
+  std::optional<BenchResults> measured;
   std::vector<std::string> notes;        // on where the figures come from
   std::vector<std::string> calibration;  // what was measured, and how far to trust it
 };
@@ -29,7 +29,7 @@ constexpr bool is_for_pool(Verdict verdict) {
   return verdict == Verdict::kPays || verdict == Verdict::kFaster;
 }
 
-struct Plan : Question {
+struct Plan : PlanInput {
   int full = 0;  // the smallest dedicated pool that fills the workers' links, which a job may not be allowed
   Estimate ring;
   Estimate dedicated;  // the pool recommended or judged
@@ -42,6 +42,6 @@ struct Plan : Question {
   bool advises_pool() const { return is_for_pool(verdict); }
 };
 
-Plan make_plan(const Question& question);
+Plan make_plan(const PlanInput& input);
 
 }  // namespace allsum::cli

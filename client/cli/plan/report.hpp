@@ -5,18 +5,18 @@
 #include <string_view>
 #include <vector>
 
-#include "client/cli/page/page.hpp"
 #include "client/cli/plan/plan.hpp"
+#include "client/cli/report/html_report.hpp"
 
 namespace allsum::cli {
 
 // What the text and the page both say.
-std::vector<std::string> describe_question(const Plan& plan);
+std::vector<std::string> describe_input(const Plan& plan);
 std::string describe_advice(const Plan& plan);
 std::vector<std::string> describe_reasons(const Plan& plan);
 Table comparison(const Plan& plan);
 
-std::string_view name_of(Pool pool);
+std::string_view name_of(PoolShape pool);
 std::string_view name_of(Bottleneck bottleneck);
 
 std::string to_text(const Plan& plan);
@@ -26,6 +26,6 @@ std::string to_vertex_job(const Plan& plan);
 std::string to_kubernetes(const Plan& plan);
 
 // Reads what `allsum bench --json` wrote. It is here so that one file alone compiles the JSON library.
-Measured read_measured(const TextFile& file);
+BenchResults read_bench_results(const TextFile& file);
 
 }  // namespace allsum::cli

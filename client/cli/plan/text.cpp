@@ -11,13 +11,13 @@
 namespace allsum::cli {
 namespace {
 
-std::string describe(const Machine& machine, double gbps) {
+std::string describe(const MachineType& machine, double gbps) {
   return cat(machine.name, machine.name.empty() ? "" : ", ", show_gbps(gbps),
              machine.price ? cat(", ", show_number(*machine.price), " an hour") : "",
              machine.date.empty() ? "" : cat(" as of ", machine.date));
 }
 
-std::string describe(Pool pool) {
+std::string describe(PoolShape pool) {
   if (!pool.colocated) return show_count(pool.dedicated, "dedicated reducer");
   return cat("a reducer on each worker's machine",
              pool.dedicated > 0 ? cat(" and ", pool.dedicated, " dedicated") : "");
@@ -40,7 +40,7 @@ std::string break_even(const Plan& plan) {
   if (!compute) return need + "They would not, even if a step were all network.";
   if (std::isinf(*compute)) return need + "Any gain pays.";
   const double step =
-      estimate(plan.cluster, {plan.workload.bytes, compute, plan.workload.overlap}, {}).step_seconds;
+      estimate(plan.hardware, {plan.workload.bytes, compute, plan.workload.overlap}, {}).step_seconds;
   return cat(need, "They do if a step with the ring takes under ", show_seconds(step), ", of which ",
              show_seconds(*compute), " is compute.");
 }
@@ -83,7 +83,7 @@ std::string wrapped(std::string_view sentence) {
 
 }  // namespace
 
-std::string_view name_of(Pool pool) {
+std::string_view name_of(PoolShape pool) {
   if (pool.colocated) return pool.dedicated > 0 ? "mixed" : "colocated";
   return pool.dedicated > 0 ? "dedicated" : "ring";
 }
@@ -93,12 +93,12 @@ std::string_view name_of(Bottleneck bottleneck) {
   return kNames.at(static_cast<size_t>(bottleneck));
 }
 
-std::vector<std::string> describe_question(const Plan& plan) {
+std::vector<std::string> describe_input(const Plan& plan) {
   const Workload& work = plan.workload;
   std::vector<std::string> lines = {
-      cat("Workers: ", plan.cluster.workers, " x ", describe(plan.worker, plan.cluster.worker_gbps)),
-      cat("Reducers: ", describe(plan.reducer, plan.cluster.reducer_gbps)),
-      cat("Latency: ", show_seconds(plan.cluster.latency), " one way"),
+      cat("Workers: ", plan.hardware.workers, " x ", describe(plan.worker, plan.hardware.worker_gbps)),
+      cat("Reducers: ", describe(plan.reducer, plan.hardware.reducer_gbps)),
+      cat("Latency: ", show_seconds(plan.hardware.latency), " one way"),
       cat("A step: ", format_bytes(static_cast<uint64_t>(work.bytes)), " of gradients",
           work.compute ? cat(", ", show_seconds(*work.compute), " of compute, ", show_percent(work.overlap),
                              " overlap")
@@ -178,7 +178,7 @@ Table comparison(const Plan& plan) {
 
 std::string to_text(const Plan& plan) {
   std::string text;
-  for (const std::string& line : describe_question(plan)) text += wrapped(line);
+  for (const std::string& line : describe_input(plan)) text += wrapped(line);
   text += cat("\n", aligned(comparison(plan), ""), "\n", wrapped(describe_advice(plan)), "\n");
   for (const std::string& line : describe_reasons(plan)) text += wrapped(line);
   return text;

@@ -14,7 +14,7 @@ Json list(const std::vector<uint16_t>& ranks) { return ranks; }
 
 Json describe(const ReducerSummary& reducer) {
   if (!reducer.state)
-    return {{"address", reducer.address}, {"reachable", false}, {"error", printable(reducer.trouble)}};
+    return {{"address", reducer.address}, {"reachable", false}, {"error", printable(reducer.error)}};
   const proto::ReducerState& state = *reducer.state;
   return {{"address", reducer.address},
           {"reachable", true},
@@ -66,7 +66,7 @@ Json describe(const JobSummary& job) {
 
 }  // namespace
 
-std::string to_json(const Summary& summary) {
+std::string to_json(const PoolSummary& summary) {
   Json report = {{"reducers", Json::array()}, {"jobs", Json::array()}};
   for (const ReducerSummary& reducer : summary.reducers) report["reducers"].push_back(describe(reducer));
   for (const JobSummary& job : summary.jobs) report["jobs"].push_back(describe(job));

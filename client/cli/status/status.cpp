@@ -17,7 +17,7 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
-struct Options {
+struct StatusOptions {
   std::vector<config::Endpoint> pool;
   Seconds interval{1};
   Seconds timeout{5};
@@ -37,34 +37,34 @@ void find_pool(std::vector<config::Endpoint>& pool, net::Credentials& credential
   if (pool.empty()) throw std::invalid_argument("no pool is named; give --servers or set ALLSUM_SERVERS");
 }
 
-int show_status(Options options) {
+int show_status(StatusOptions options) {
   net::Credentials credentials = credentials_from_environment();
   find_pool(options.pool, credentials);
   const auto ask = [&] {
-    return inquire(options.pool, credentials, std::chrono::ceil<Duration>(options.timeout));
+    return query_status(options.pool, credentials, std::chrono::ceil<Duration>(options.timeout));
   };
-  const auto answered = [](const Answer& answer) { return answer.snapshot.has_value(); };
+  const auto answered = [](const StatusReply& reply) { return reply.snapshot.has_value(); };
   const bool redraws = options.watch && !options.json && isatty(STDOUT_FILENO) != 0;
 
-  for (std::vector<Answer> answers = ask();;) {
-    const std::vector<Answer> before = answers;
+  for (std::vector<StatusReply> replies = ask();;) {
+    const std::vector<StatusReply> before = replies;
     if (options.watch || std::ranges::any_of(before, answered)) {
       std::this_thread::sleep_for(options.interval);
-      answers = ask();
+      replies = ask();
     }
-    const Summary summary = summarize(before, answers);
+    const PoolSummary summary = summarize(before, replies);
     std::string page = options.json ? to_json(summary) : to_text(summary);
     if (redraws) page.insert(0, "\x1b[H\x1b[J");
     if (options.watch && !options.json && !redraws) page += "\n";
     print(page);
-    if (!options.watch) return std::ranges::all_of(answers, answered) ? 0 : 1;
+    if (!options.watch) return std::ranges::all_of(replies, answered) ? 0 : 1;
   }
 }
 
 }  // namespace
 
 Command status_command() {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<StatusOptions>();
   return {.name = "status",
           .summary = "Show a pool: its reducers, its jobs, and the ranks that hold them up.",
           .footer =

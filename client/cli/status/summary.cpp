@@ -18,38 +18,38 @@ constexpr double kStragglerFactor = 3;
 
 auto key_of(const JobState& job) { return std::tuple(job.job, job.job_incarnation, job.world_size); }
 
-void merge_open_call(JobState& known, const JobState& news) {
-  if (news.open_ms < kLeastOpenMs || (known.open_call != 0 && known.open_call < news.open_call)) return;
-  if (known.open_call != news.open_call) {
-    known.open_call = news.open_call;
-    known.open_call_text = news.open_call_text;
+void merge_open_call(JobState& known, const JobState& update) {
+  if (update.open_ms < kLeastOpenMs || (known.open_call != 0 && known.open_call < update.open_call)) return;
+  if (known.open_call != update.open_call) {
+    known.open_call = update.open_call;
+    known.open_call_text = update.open_call_text;
     known.open_ms = 0;
     known.awaited.clear();
   }
-  known.open_ms = std::max(known.open_ms, news.open_ms);
-  known.awaited = union_of(known.awaited, news.awaited);
+  known.open_ms = std::max(known.open_ms, update.open_ms);
+  known.awaited = union_of(known.awaited, update.awaited);
 }
 
 void merge(JobSummary& summary, const Job& job, Time taken) {
   JobState& known = summary.state;
-  const JobState& news = job.state;
+  const JobState& update = job.state;
   if (summary.ranks.empty()) {
-    known = {.job = news.job,
-             .job_incarnation = news.job_incarnation,
-             .world_size = news.world_size,
-             .pool_size = news.pool_size};
-    known.reducers_in_use = news.reducers_in_use;
-    summary.ranks.resize(news.world_size);
+    known = {.job = update.job,
+             .job_incarnation = update.job_incarnation,
+             .world_size = update.world_size,
+             .pool_size = update.pool_size};
+    known.reducers_in_use = update.reducers_in_use;
+    summary.ranks.resize(update.world_size);
   }
-  known.reducers_in_use = std::min(known.reducers_in_use, news.reducers_in_use);
-  known.calls = std::max(known.calls, news.calls);
-  known.recent_ms = std::max(known.recent_ms, news.recent_ms);
-  known.absent = union_of(known.absent, news.absent);
-  known.closed = union_of(known.closed, news.closed);
-  known.silent = union_of(known.silent, news.silent);
-  merge_open_call(known, news);
-  keep_earlier(known.first_non_finite, news.first_non_finite);
-  keep_later(known.latest_non_finite, news.latest_non_finite);
+  known.reducers_in_use = std::min(known.reducers_in_use, update.reducers_in_use);
+  known.calls = std::max(known.calls, update.calls);
+  known.recent_ms = std::max(known.recent_ms, update.recent_ms);
+  known.absent = union_of(known.absent, update.absent);
+  known.closed = union_of(known.closed, update.closed);
+  known.silent = union_of(known.silent, update.silent);
+  merge_open_call(known, update);
+  keep_earlier(known.first_non_finite, update.first_non_finite);
+  keep_later(known.latest_non_finite, update.latest_non_finite);
 
   // Reducers wait side by side, so their times do not add up.
   for (size_t index = 0; index < summary.ranks.size(); ++index) {
@@ -61,9 +61,9 @@ void merge(JobSummary& summary, const Job& job, Time taken) {
       const Time end = taken - std::chrono::milliseconds(wait.ended_ms_ago);
       rank.long_waits.emplace_back(end - std::chrono::milliseconds(wait.ms), end);
     }
-    if (news.recent_ms == 0) continue;
+    if (update.recent_ms == 0) continue;
     const double share =
-        static_cast<double>(seen.recently_waited_us) / 1e3 / static_cast<double>(news.recent_ms);
+        static_cast<double>(seen.recently_waited_us) / 1e3 / static_cast<double>(update.recent_ms);
     rank.recent_share = std::max(rank.recent_share, std::min(share, 1.0));
   }
 }
@@ -94,12 +94,12 @@ std::optional<uint16_t> straggler_of(const std::vector<RankSummary>& ranks) {
 
 }  // namespace
 
-Summary summarize(std::span<const Answer> before, std::span<const Answer> after) {
-  Summary summary;
+PoolSummary summarize(std::span<const StatusReply> before, std::span<const StatusReply> after) {
+  PoolSummary summary;
   std::map<decltype(key_of({})), JobSummary> jobs;
   for (size_t i = 0; i < after.size(); ++i) {
     ReducerSummary& reducer = summary.reducers.emplace_back();
-    reducer = {.address = after[i].address, .trouble = after[i].trouble, .refused = after[i].refused};
+    reducer = {.address = after[i].address, .error = after[i].error, .refused = after[i].refused};
     if (!after[i].snapshot) continue;
     const proto::Snapshot& now = *after[i].snapshot;
     reducer.state = now.reducer;

@@ -7,14 +7,14 @@
 #include <string>
 #include <vector>
 
-#include "client/cli/status/inquire.hpp"
+#include "client/cli/status/query.hpp"
 
 namespace allsum::cli {
 
 struct ReducerSummary {
   std::string address;
   std::optional<proto::ReducerState> state;
-  std::string trouble;
+  std::string error;
   bool refused = false;
   double received_per_second = 0;  // bytes
   double sent_per_second = 0;
@@ -40,15 +40,15 @@ struct JobSummary {
   }
 };
 
-struct Summary {
+struct PoolSummary {
   std::vector<ReducerSummary> reducers;
   std::vector<JobSummary> jobs;
 };
 
 // Two rounds of answers from the same pool. Rates come from their difference.
-Summary summarize(std::span<const Answer> before, std::span<const Answer> after);
+PoolSummary summarize(std::span<const StatusReply> before, std::span<const StatusReply> after);
 
-std::string to_text(const Summary& summary);
-std::string to_json(const Summary& summary);  // one line
+std::string to_text(const PoolSummary& summary);
+std::string to_json(const PoolSummary& summary);  // one line
 
 }  // namespace allsum::cli

@@ -18,7 +18,7 @@ std::string decimal(double value, int digits) {
 
 std::string gigabits(double bytes_per_second) { return decimal(bytes_per_second * 8e-9, 3); }
 
-std::string span_of(uint64_t milliseconds) {
+std::string show_age(uint64_t milliseconds) {
   const uint64_t seconds = milliseconds / 1000;
   if (seconds < 120) return cat(seconds, " s");
   if (seconds < 2 * 3600) return cat(seconds / 60, " min");
@@ -41,11 +41,11 @@ std::string table(const std::vector<Row>& rows) {
 
 Row row_of(const ReducerSummary& reducer) {
   if (!reducer.state)
-    return {reducer.address, (reducer.refused ? "REFUSED: " : "NO ANSWER: ") + printable(reducer.trouble)};
+    return {reducer.address, (reducer.refused ? "REFUSED: " : "NO ANSWER: ") + printable(reducer.error)};
   const proto::ReducerState& state = *reducer.state;
   return {reducer.address,
           printable(state.version),
-          span_of(state.uptime_ms),
+          show_age(state.uptime_ms),
           cat(state.jobs),
           gigabits(reducer.received_per_second),
           gigabits(reducer.sent_per_second),
@@ -55,7 +55,7 @@ Row row_of(const ReducerSummary& reducer) {
 }
 
 // "rank 1 (10.0.0.5), rank 4 (10.0.0.8) and 9 more"
-std::string who(const JobSummary& job, const proto::Ranks& ranks) {
+std::string name_ranks(const JobSummary& job, const proto::Ranks& ranks) {
   const size_t named = std::min<size_t>(ranks.size(), 4);
   std::string text;
   for (size_t i = 0; i < named; ++i) {
@@ -68,7 +68,7 @@ std::string who(const JobSummary& job, const proto::Ranks& ranks) {
 
 std::string describe(const JobSummary& job, const proto::NonFiniteEvent& event) {
   return cat("call ", event.call, ", ",
-             event.ranks.empty() ? "where finite inputs overflowed" : "from " + who(job, event.ranks));
+             event.ranks.empty() ? "where finite inputs overflowed" : "from " + name_ranks(job, event.ranks));
 }
 
 std::string describe(const JobSummary& job) {
@@ -82,15 +82,15 @@ std::string describe(const JobSummary& job) {
   text += "\n";
   if (state.open_call != 0) {
     text += cat("  call ", state.open_call, ", ", printable(state.open_call_text), ", has waited ",
-                span_of(state.open_ms), " for ", who(job, state.awaited), "\n");
+                show_age(state.open_ms), " for ", name_ranks(job, state.awaited), "\n");
   }
-  if (!state.absent.empty()) text += cat("  not joined: ", who(job, state.absent), "\n");
-  if (!state.closed.empty()) text += cat("  connection lost: ", who(job, state.closed), "\n");
-  if (!state.silent.empty()) text += cat("  silent: ", who(job, state.silent), "\n");
+  if (!state.absent.empty()) text += cat("  not joined: ", name_ranks(job, state.absent), "\n");
+  if (!state.closed.empty()) text += cat("  connection lost: ", name_ranks(job, state.closed), "\n");
+  if (!state.silent.empty()) text += cat("  silent: ", name_ranks(job, state.silent), "\n");
   if (job.straggler) {
-    text += cat("  straggler: ", who(job, {*job.straggler}), "; the others waited for it for ",
+    text += cat("  straggler: ", name_ranks(job, {*job.straggler}), "; the others waited for it for ",
                 decimal(100 * job.ranks[*job.straggler].recent_share, 0), "% of the last ",
-                span_of(state.recent_ms), "\n");
+                show_age(state.recent_ms), "\n");
   }
   if (state.first_non_finite.call != 0)
     text += cat("  first NaN or Inf: ", describe(job, state.first_non_finite), "\n");
@@ -101,7 +101,7 @@ std::string describe(const JobSummary& job) {
 
 }  // namespace
 
-std::string to_text(const Summary& summary) {
+std::string to_text(const PoolSummary& summary) {
   std::vector<Row> rows = {
       {"REDUCER", "VERSION", "UP", "JOBS", "IN Gbit/s", "OUT Gbit/s", "VIEW CHANGES", "REFUSALS", "MEMORY"}};
   for (const ReducerSummary& reducer : summary.reducers) rows.push_back(row_of(reducer));

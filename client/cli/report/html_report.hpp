@@ -40,7 +40,7 @@ Axis time_axis(std::string title);
 Axis rate_axis(std::string title);
 
 struct Chart {
-  struct Mark {
+  struct Annotation {
     Point at;
     std::string label;
   };
@@ -48,12 +48,12 @@ struct Chart {
   Axis x;
   Axis y;
   std::vector<Series> series;
-  std::optional<Mark> mark;
+  std::optional<Annotation> mark;
 };
 
-class Page {
+class HtmlReport {
  public:
-  explicit Page(std::string_view title);
+  explicit HtmlReport(std::string_view title);
 
   void verdict(std::string_view text);
   void heading(std::string_view text);

@@ -1,4 +1,4 @@
-#include "client/cli/input/sheet.hpp"
+#include "client/cli/input/csv.hpp"
 
 #include <iconv.h>
 
@@ -32,18 +32,18 @@ std::string from_utf16(const std::string& name, std::string bytes) {
   return text.substr(0, text.size() - out_left);
 }
 
-struct Record {
+struct CsvRecord {
   int line = 0;
   std::vector<std::string> fields;
   bool closed = true;  // false if the file ended inside quotes
 };
 
 // RFC 4180, except that space around a field is dropped and a line that starts with # is one field.
-std::vector<Record> split_records(Text text, char separator) {
-  std::vector<Record> records;
+std::vector<CsvRecord> split_records(Text text, char separator) {
+  std::vector<CsvRecord> records;
   int line = 1;
   for (size_t at = 0; at < text.size(); ++at, ++line) {
-    Record record{line, {""}};
+    CsvRecord record{line, {""}};
     const bool comment = text[at] == '#';
     for (; at < text.size() && (text[at] != '\n' || !record.closed); ++at) {
       const char c = text[at];
@@ -67,7 +67,7 @@ std::vector<Record> split_records(Text text, char separator) {
 }
 
 // The unit that a heading gives ("Size (MB)", "gap_ms", or none), if it is this column's.
-std::optional<std::string> unit_in(Text heading, const Column& column) {
+std::optional<std::string> unit_in(Text heading, const CsvColumn& column) {
   std::string words = config::lower_case(heading);
   std::ranges::replace(words, ' ', '_');
   for (const Text name : column.names) {
@@ -91,15 +91,15 @@ struct Heading {
 };
 using Headings = std::vector<std::optional<Heading>>;
 
-std::string place_of(const TextFile& file, const Record& record) {
+std::string place_of(const TextFile& file, const CsvRecord& record) {
   return cat(file.name, ", line ", record.line);
 }
 
-std::optional<Headings> as_headings(const TextFile& file, const Record& record,
-                                    const std::vector<Column>& columns) {
+std::optional<Headings> as_headings(const TextFile& file, const CsvRecord& record,
+                                    const std::vector<CsvColumn>& columns) {
   Headings headings;
   std::string twice;
-  for (const Column& column : columns) {
+  for (const CsvColumn& column : columns) {
     std::optional<Heading>& heading = headings.emplace_back();
     for (size_t field = 0; field < record.fields.size(); ++field) {
       const auto unit = unit_in(record.fields[field], column);
@@ -114,11 +114,11 @@ std::optional<Headings> as_headings(const TextFile& file, const Record& record,
 }
 
 // For a line that names some of the required columns only.
-std::optional<std::string> lacking_heading(const TextFile& file, const Record& record,
-                                           const std::vector<Column>& columns) {
+std::optional<std::string> lacking_heading(const TextFile& file, const CsvRecord& record,
+                                           const std::vector<CsvColumn>& columns) {
   std::optional<std::string> message;
   bool has_one = false;
-  for (const Column& column : columns) {
+  for (const CsvColumn& column : columns) {
     if (!column.required) continue;
     const bool present =
         std::ranges::any_of(record.fields, [&](Text field) { return unit_in(field, column).has_value(); });
@@ -129,9 +129,9 @@ std::optional<std::string> lacking_heading(const TextFile& file, const Record& r
 }
 
 // One number that is beyond doubt settles the others.
-Marks marks_in(const std::vector<SheetRow>& rows, const std::vector<Column>& columns, char separator) {
+Marks marks_in(const std::vector<CsvRow>& rows, const std::vector<CsvColumn>& columns, char separator) {
   bool point = false, comma = false;
-  for (const SheetRow& row : rows) {
+  for (const CsvRow& row : rows) {
     for (size_t i = 0; i < columns.size(); ++i) {
       const auto mark = columns[i].numeric ? decimal_mark_of(row[i].text) : std::nullopt;
       point = point || mark == '.';
@@ -142,11 +142,11 @@ Marks marks_in(const std::vector<SheetRow>& rows, const std::vector<Column>& col
   return comma || separator != ',' ? Marks::kUnknown : Marks::kTyped;
 }
 
-std::vector<SheetRow> read_rows(const TextFile& file, std::span<const Record> records,
-                                const Headings& headings, const std::vector<Column>& columns,
-                                char separator) {
-  std::vector<SheetRow> rows;
-  for (const Record& record : records.subspan(1)) {
+std::vector<CsvRow> read_rows(const TextFile& file, std::span<const CsvRecord> records,
+                              const Headings& headings, const std::vector<CsvColumn>& columns,
+                              char separator) {
+  std::vector<CsvRow> rows;
+  for (const CsvRecord& record : records.subspan(1)) {
     const std::string place = place_of(file, record), first = config::lower_case(record.fields[0]);
     if (!record.closed) throw std::invalid_argument(place + ": a quote is never closed");
     if (first.starts_with('#') || first.starts_with("```") || first == "total") continue;
@@ -155,7 +155,7 @@ std::vector<SheetRow> read_rows(const TextFile& file, std::span<const Record> re
                                       records[0].fields.size(),
                                       " headings; a cell that holds the separator needs quotes"));
     }
-    SheetRow& row = rows.emplace_back();
+    CsvRow& row = rows.emplace_back();
     for (size_t i = 0; i < columns.size(); ++i) {
       const bool present = headings[i] && headings[i]->field < record.fields.size();
       row.push_back(
@@ -165,9 +165,9 @@ std::vector<SheetRow> read_rows(const TextFile& file, std::span<const Record> re
   if (rows.empty()) throw std::invalid_argument(place_of(file, records[0]) + ": no rows below the headings");
 
   const Marks marks = marks_in(rows, columns, separator);
-  for (SheetRow& row : rows) {
+  for (CsvRow& row : rows) {
     for (size_t i = 0; i < columns.size(); ++i) {
-      Cell& cell = row[i];
+      CsvCell& cell = row[i];
       if (!columns[i].numeric || cell.text.empty()) continue;
       const bool bare = cell.text.back() >= '0' && cell.text.back() <= '9';
       cell.text = with_plain_number(cell.place, cell.text, marks) + (bare ? headings[i]->unit : "");
@@ -200,10 +200,10 @@ TextFile read_text_file(Text flag, const std::string& path) {
   return file;
 }
 
-std::optional<std::vector<SheetRow>> read_sheet(const TextFile& file, const std::vector<Column>& columns) {
+std::optional<std::vector<CsvRow>> read_csv(const TextFile& file, const std::vector<CsvColumn>& columns) {
   std::optional<std::string> lack;
   for (const char separator : {',', ';', '\t'}) {
-    const std::vector<Record> records = split_records(file.text, separator);
+    const std::vector<CsvRecord> records = split_records(file.text, separator);
     for (size_t first = 0; first < records.size(); ++first) {
       if (const auto headings = as_headings(file, records[first], columns)) {
         return read_rows(file, std::span(records).subspan(first), *headings, columns, separator);

@@ -1,4 +1,4 @@
-#include "client/cli/page/page.hpp"
+#include "client/cli/report/html_report.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -211,14 +211,14 @@ Axis rate_axis(std::string title) {
   return {std::move(title), Scale::kFromZero, [](double gbps) { return gbps == 0 ? "0" : show_gbps(gbps); }};
 }
 
-Page::Page(std::string_view title)
+HtmlReport::HtmlReport(std::string_view title)
     : html_(cat(kHead, element("title", title), "</head>\n<body>\n<main>\n", element("h1", title))) {}
 
-void Page::verdict(std::string_view text) { html_ += element("p", text, " class='verdict'"); }
-void Page::heading(std::string_view text) { html_ += element("h2", text); }
-void Page::paragraph(std::string_view text) { html_ += element("p", text); }
+void HtmlReport::verdict(std::string_view text) { html_ += element("p", text, " class='verdict'"); }
+void HtmlReport::heading(std::string_view text) { html_ += element("h2", text); }
+void HtmlReport::paragraph(std::string_view text) { html_ += element("p", text); }
 
-void Page::table(const Table& rows) {
+void HtmlReport::table(const Table& rows) {
   html_ += "<div class='table'><table>\n";
   for (const auto& row : rows) {
     html_ += "<tr>";
@@ -228,7 +228,7 @@ void Page::table(const Table& rows) {
   html_ += "</table></div>\n";
 }
 
-void Page::charts(const std::vector<Chart>& charts) {
+void HtmlReport::charts(const std::vector<Chart>& charts) {
   html_ += "<div class='charts'>\n";
   for (const Chart& chart : charts) html_ += draw(chart);
   html_ += "</div>\n";

@@ -12,10 +12,10 @@
 
 namespace allsum::cli {
 
-struct Answer {
+struct StatusReply {
   std::string address;
   std::optional<proto::Snapshot> snapshot;
-  std::string trouble;   // why there is no snapshot
+  std::string error;     // why there is no snapshot
   bool refused = false;  // trying again would not help
   Time began{};          // when the snapshot started to arrive
 };
@@ -24,7 +24,7 @@ struct Answer {
 net::Credentials credentials_from_environment();
 
 // Asks all reducers at once, and gives each `limit` to answer.
-std::vector<Answer> inquire(std::span<const config::Endpoint> pool, const net::Credentials& credentials,
-                            Duration limit);
+std::vector<StatusReply> query_status(std::span<const config::Endpoint> pool,
+                                      const net::Credentials& credentials, Duration limit);
 
 }  // namespace allsum::cli

@@ -13,14 +13,14 @@ using Look = Series::Look;
 constexpr size_t kMostLines = 6;
 
 // One worker's part of its machine's link, or of the most that the run got out of it.
-void add_limit(const BenchOptions& options, const Report& report, Chart& bandwidth, Chart& latency) {
+void add_limit(const BenchOptions& options, const BenchReport& report, Chart& bandwidth, Chart& latency) {
   const double gbps =
       options.link_gbps.value_or(report.generator.gbps) * report.machines / (report.workers * report.jobs);
   const std::string name =
       options.link_gbps ? "a worker's part of the link" : "highest rate seen (--link-gbps draws the link's)";
   Series rate{name, {}, 0, Look::kLimit}, time = rate;
   std::vector<double> sizes;
-  for (const Row& row : report.rows) {
+  for (const ResultRow& row : report.rows) {
     if (row.bytes > 0) sizes.push_back(static_cast<double>(row.bytes));
   }
   if (sizes.empty()) return;
@@ -36,10 +36,10 @@ void add_limit(const BenchOptions& options, const Report& report, Chart& bandwid
 
 }  // namespace
 
-std::string to_html(const BenchOptions& options, const Report& report) {
+std::string to_html(const BenchOptions& options, const BenchReport& report) {
   std::vector<std::string> kinds;
   std::map<std::string, std::multimap<size_t, const Measurement*>> rows;
-  for (const Row& row : report.rows) {
+  for (const ResultRow& row : report.rows) {
     const std::string kind = describe_call(row.call);
     if (!rows.contains(kind)) kinds.push_back(kind);
     rows[kind].emplace(row.bytes, &row.in_place);
@@ -63,9 +63,9 @@ std::string to_html(const BenchOptions& options, const Report& report) {
   }
   add_limit(options, report, bandwidth, latency);
 
-  Page page(cat("allsum bench: ", report.jobs > 1 ? cat(report.jobs, " jobs of ") : "",
-                show_count(report.workers, "worker"), ", ",
-                show_count(static_cast<int>(report.reducers.size()), "reducer")));
+  HtmlReport page(cat("allsum bench: ", report.jobs > 1 ? cat(report.jobs, " jobs of ") : "",
+                      show_count(report.workers, "worker"), ", ",
+                      show_count(static_cast<int>(report.reducers.size()), "reducer")));
   if (options.replay) page.paragraph(describe_replay(options));
   page.paragraph(options.checks == 0 ? "Results were not checked." : cat("Wrong values: ", report.wrong));
   page.verdict(describe_generator(report));

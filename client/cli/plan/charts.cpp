@@ -22,17 +22,17 @@ Chart against_pool_size(const Plan& plan, std::string title, Axis y,
   Series dedicated{"dedicated", {}, kDedicated}, mixed{"mixed (colocated at 0)", {}, kMixed};
   for (int size = 0; size <= most; ++size) {
     const auto x = static_cast<double>(size);
-    mixed.points.push_back({x, figure(estimate(plan.cluster, plan.workload, {size, true}))});
-    const double alone = figure(estimate(plan.cluster, plan.workload, {size}));
+    mixed.points.push_back({x, figure(estimate(plan.hardware, plan.workload, {size, true}))});
+    const double alone = figure(estimate(plan.hardware, plan.workload, {size}));
     if (size > 0 && alone <= ceiling) dedicated.points.push_back({x, alone});
   }
   const Series ring{
       "ring", {{0, figure(plan.ring)}, {mixed.points.back().x, figure(plan.ring)}}, kRing, Look::kDashes};
-  Chart::Mark mark = {{static_cast<double>(chosen), figure(plan.dedicated)},
-                      cat(plan.reducers ? "yours: " : "recommended: ", chosen)};
+  Chart::Annotation mark = {{static_cast<double>(chosen), figure(plan.dedicated)},
+                            cat(plan.reducers ? "yours: " : "recommended: ", chosen)};
   if (!plan.advises_pool() && !plan.reducers) {
     const int better = plan.better_size.value_or(0);
-    mark = {{static_cast<double>(better), figure(estimate(plan.cluster, plan.workload, {better}))},
+    mark = {{static_cast<double>(better), figure(estimate(plan.hardware, plan.workload, {better}))},
             cat("recommended: ", better == 0 ? "no pool" : cat(better))};
   }
   return {std::move(title),
@@ -46,11 +46,11 @@ std::vector<Chart> pool_charts(const Plan& plan) {
   const auto speed = [&plan](const Estimate& option) { return plan.ring.step_seconds / option.step_seconds; };
   const auto cost = [&plan](const Estimate& option) {
     return option.cost_per_step ? 1000 * *option.cost_per_step
-                                : (plan.cluster.workers + option.pool.dedicated) * option.step_seconds;
+                                : (plan.hardware.workers + option.pool.dedicated) * option.step_seconds;
   };
   const auto times = [](double value) { return show_number(value) + "x"; };
   const char* unit =
-      plan.cluster.has_prices() ? "cost of 1000 steps" : "machine-seconds a step (no prices given)";
+      plan.hardware.has_prices() ? "cost of 1000 steps" : "machine-seconds a step (no prices given)";
   return {against_pool_size(plan, "Speed", {"steps a second, over a ring's", Axis::Scale::kFromZero, times},
                             speed),
           against_pool_size(plan, "Cost a step", {unit, Axis::Scale::kFromZero, show_number}, cost)};
@@ -69,9 +69,9 @@ std::vector<Chart> size_charts(const Plan& plan) {
   for (uint64_t size = 1 << 10;
        size <= std::max(uint64_t{1} << 30, 2 * static_cast<uint64_t>(plan.workload.bytes)); size *= 2) {
     const auto bytes = static_cast<double>(size);
-    pool.points.push_back({bytes, estimate(plan.cluster, {bytes}, {reducers}).allreduce_seconds});
-    ring.points.push_back({bytes, estimate(plan.cluster, {bytes}, {}).allreduce_seconds});
-    limit.points.push_back({bytes, bytes * 8e-9 / plan.cluster.worker_gbps});
+    pool.points.push_back({bytes, estimate(plan.hardware, {bytes}, {reducers}).allreduce_seconds});
+    ring.points.push_back({bytes, estimate(plan.hardware, {bytes}, {}).allreduce_seconds});
+    limit.points.push_back({bytes, bytes * 8e-9 / plan.hardware.worker_gbps});
   }
   for (const Series& series : {limit, ring, pool}) add(series);
   if (plan.measured) {
@@ -80,7 +80,8 @@ std::vector<Chart> size_charts(const Plan& plan) {
                 {},
                 kMeasured,
                 Look::kDots};
-    for (const Measured::Call& call : plan.measured->calls) dots.points.push_back({call.bytes, call.seconds});
+    for (const BenchResults::AllReduceTime& call : plan.measured->calls)
+      dots.points.push_back({call.bytes, call.seconds});
     add(dots);
   }
   return {bandwidth, latency};
@@ -89,8 +90,8 @@ std::vector<Chart> size_charts(const Plan& plan) {
 }  // namespace
 
 std::string to_html(const Plan& plan) {
-  Page page(cat("allsum plan for ", plan.cluster.workers, " workers"));
-  for (const std::string& line : describe_question(plan)) page.paragraph(line);
+  HtmlReport page(cat("allsum plan for ", plan.hardware.workers, " workers"));
+  for (const std::string& line : describe_input(plan)) page.paragraph(line);
   page.verdict(describe_advice(plan));
   page.table(comparison(plan));
   for (const std::string& line : describe_reasons(plan)) page.paragraph(line);
