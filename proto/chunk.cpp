@@ -27,13 +27,14 @@ bool is_well_formed(const ChunkHeader& header, size_t world_size, size_t chunk_b
          (header.blocks & ~possible_blocks) == 0;
 }
 
-std::string describe(const Call& call) {
+std::string describe(const Call& call, const RankLabels& labels) {
   std::string text(name_of(call.kind));
   if (call.kind == Kind::kBarrier) return text;
   if (reduces(call.kind)) text += cat(" (", name_of(call.op), ")");
   text += cat(" of ", call.count, " ", name_of(call.dtype));
   if (call.wire != call.dtype) text += cat(" sent as ", name_of(call.wire));
-  if (call.kind == Kind::kBroadcast || call.kind == Kind::kReduce) text += cat(" with root ", call.root);
+  if (call.kind == Kind::kBroadcast || call.kind == Kind::kReduce)
+    text += cat(" with root ", labels.of(call.root));
   return text;
 }
 

@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "proto/blocks.hpp"
+#include "proto/ranks.hpp"
 #include "proto/types.hpp"
 
 namespace allsum::proto {
@@ -18,7 +19,7 @@ enum class Form : uint8_t {
   kNone,    // no payload: this rank gives or gets nothing here
   kInput,   // a rank's own values
   kResult,  // the result; from a worker, one that it replays for a slower rank
-  kFault,   // from a reducer, in place of a result: `bytes` of text that says how the ranks disagree
+  kFault,   // from a reducer, in place of a result: `bytes` bytes that encode a Disagreement
   kDamage   // from a reducer, in place of a result: the frame of rank `call.root` had a bad checksum
 };
 
@@ -81,6 +82,6 @@ uint32_t header_checksum_of(const ChunkHeader& header);
 bool is_well_formed(const ChunkHeader& header, size_t world_size, size_t chunk_bytes);
 
 // "all-reduce (sum) of 1000 float32"
-std::string describe(const Call& call);
+std::string describe(const Call& call, const RankLabels& labels = {});
 
 }  // namespace allsum::proto

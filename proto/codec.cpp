@@ -113,6 +113,7 @@ class Reader {
   bool get(std::vector<uint32_t>& generations) { return get_list(generations, kMaxReducers); }
   bool get(Weights& weights) { return get_list(weights, kMaxReducers); }
   bool get(std::vector<LongWait>& waits) { return get_list(waits, kMaxLongWaits); }
+  bool get(std::vector<Disagreement::Group>& groups) { return get_list(groups, Disagreement::kMaxGroups); }
   bool get(Ranks& ranks) {
     std::vector<uint8_t> bitmap;
     if (!get_list(bitmap, kMaxRanks / 8)) return false;
@@ -182,6 +183,19 @@ void append_frame(ByteSpan body, std::vector<std::byte>& out) {
   writer.put(Prefix{length, guard_for(body[0], length)});
   writer.append(body);
   writer.put(checksum(body.data(), body.size()));
+}
+
+std::vector<std::byte> encode_fault(Disagreement disagreement) {
+  for (;; disagreement.groups.pop_back()) {
+    std::vector<std::byte> payload;
+    Writer(payload).put_fields(disagreement);
+    if (payload.size() <= kMaxText) return payload;
+  }
+}
+
+std::optional<Disagreement> decode_fault(ByteSpan payload) {
+  Disagreement disagreement;
+  return Reader(payload).get_fields(disagreement) ? std::optional(disagreement) : std::nullopt;
 }
 
 std::span<std::byte> MessageReader::room() {

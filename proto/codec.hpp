@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "proto/disagreement.hpp"
 #include "proto/messages.hpp"
 
 namespace allsum::proto {
@@ -17,6 +18,11 @@ inline constexpr size_t kMaxHandshakeBytes = 512;
 void encode(const Message& message, std::vector<std::byte>& out);
 // Appends `body`, which is a message's number and fields, with its length and checksum.
 void append_frame(std::span<const std::byte> body, std::vector<std::byte>& out);
+
+// The payload of a kFault frame, of at most kMaxText bytes. The last groups are left out if they do not fit,
+// which takes thousands of ranks.
+std::vector<std::byte> encode_fault(Disagreement disagreement);
+std::optional<Disagreement> decode_fault(std::span<const std::byte> payload);
 
 // Finds messages in a byte stream. It asks for no byte beyond the current one, so the stream can switch to
 // TLS or to chunks after any of them.

@@ -3,10 +3,8 @@
 // `Message`, since its place there is its number.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
-#include <iterator>
 #include <string>
 #include <tuple>
 #include <variant>
@@ -28,18 +26,6 @@ inline constexpr uint64_t kEncrypts = 2;
 inline constexpr uint64_t kNoChunk = UINT64_MAX;
 
 using Bytes32 = std::array<uint8_t, 32>;
-
-// Ascending. On the wire it is a bitmap.
-struct Ranks : std::vector<uint16_t> {
-  using vector::vector;
-  bool contains(uint16_t rank) const { return std::binary_search(begin(), end(), rank); }
-};
-
-inline Ranks union_of(const Ranks& one, const Ranks& other) {
-  Ranks both;
-  std::ranges::set_union(one, other, std::back_inserter(both));
-  return both;
-}
 
 // ---- The handshake that starts every connection ----
 
@@ -73,7 +59,8 @@ struct Refusal {
   Status status = Status::kRefused;
   std::string reason;
   bool is_damage = false;  // no verdict: a message had a bad checksum, and the worker should dial again
-  static auto fields(auto& m) { return std::tie(m.status, m.reason, m.is_damage); }
+  Ranks ranks;             // with kMismatch, those whose Joins conflict
+  static auto fields(auto& m) { return std::tie(m.status, m.reason, m.is_damage, m.ranks); }
 };
 
 // ---- From a worker ----
@@ -103,10 +90,12 @@ struct Join {
   uint32_t silence_ms = 0;
   bool colocated = false;  // this rank is on the receiver's host
   uint32_t host_silence_ms = 60'000;
+  int32_t rank_label = -1;  // the number that messages show for this rank, if it is not `rank`
+  int shown_rank() const { return rank_label >= 0 ? rank_label : rank; }
   static auto fields(auto& m) {
     return std::tie(m.job, m.rank_incarnation, m.job_incarnation, m.rank, m.world_size, m.pool_size,
                     m.reducer, m.pool_digest, m.pool, m.chunk_bytes, m.window, m.lanes, m.silence_ms,
-                    m.colocated, m.host_silence_ms);
+                    m.colocated, m.host_silence_ms, m.rank_label);
   }
 };
 
@@ -134,7 +123,12 @@ struct Leave {
   Status status = Status::kOk;  // what the others fail with; kOk after a normal close
   uint64_t first_missing = 0;
   std::string reason;
-  static auto fields(auto& m) { return std::tie(m.status, m.first_missing, m.reason); }
+  Ranks ranks;  // these three as in Failure
+  uint16_t reducer = kNoReducer;
+  uint64_t call = 0;
+  static auto fields(auto& m) {
+    return std::tie(m.status, m.first_missing, m.reason, m.ranks, m.reducer, m.call);
+  }
 };
 
 // ---- From a reducer ----

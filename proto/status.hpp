@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include "proto/ranks.hpp"
+
 namespace allsum::proto {
 
 // The numbers of the public allsum_status.
@@ -25,10 +27,16 @@ constexpr bool is_fatal(Status status) {
   return status >= Status::kRefused && status <= Status::kSystemError;
 }
 
+inline constexpr uint16_t kNoReducer = UINT16_MAX;
+
+// `text` is for people. Code reads only the other fields, which allsum_comm_failure passes on to users.
 struct Failure {
   Status status = Status::kOk;
   std::string text;
-  bool is_damage = false;  // bytes changed on the way, so sending them again may well succeed
+  bool is_damage = false;         // bytes changed on the way, so sending them again may well succeed
+  Ranks ranks;                    // those to blame
+  uint16_t reducer = kNoReducer;  // the place in the pool of the one that refused or failed
+  uint64_t call = 0;              // the number of the call that timed out or that the ranks disagree on
 };
 
 }  // namespace allsum::proto

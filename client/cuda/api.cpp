@@ -26,10 +26,9 @@ allsum_status guarded(const Body& body) noexcept {
     return body();
   } catch (const Failure& failure) {
     return remember(failure.status(), failure.what());
-  } catch (const std::invalid_argument& error) {
-    return remember(ALLSUM_INVALID_ARGUMENT, error.what());
   } catch (const std::exception& error) {
-    return remember(ALLSUM_SYSTEM_ERROR, error.what());
+    const auto [status, text] = client::classify(error);
+    return remember(status, text);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "client/cuda/failure.hpp"
 #include "client/cuda/gpu.hpp"
+#include "client/lib/boundary.hpp"
 #include "proto/limits.hpp"
 
 namespace allsum::cuda {
@@ -37,19 +38,11 @@ void validate(const GpuCall& call, int rank, int world_size) {
   require(call.count <= proto::kMaxCount, "a count of ", call.count, " is above the limit of ",
           proto::kMaxCount);
   if (call.count == 0) return;
-  const bool sends = call.kind != Kind::kBroadcast || rank == call.root;
-  const bool receives = call.kind != Kind::kReduce || rank == call.root;
-  if (sends) check_buffer("send", call.send, call.dtype);
-  if (receives) check_buffer("receive", call.recv, call.dtype);
-  if (!sends || !receives) return;
-
-  const size_t block = call.count * size_of(call.dtype);
-  const bool scatters = call.kind == Kind::kReduceScatter;
-  const bool gathers = call.kind == Kind::kAllGather;
-  const bool in_place = call.send + (scatters ? block * rank : 0) == call.recv + (gathers ? block * rank : 0);
-  const bool apart = call.send + block * (scatters ? world_size : 1) <= call.recv ||
-                     call.recv + block * (gathers ? world_size : 1) <= call.send;
-  require(in_place || apart, "the send and receive buffers overlap, and the call is not in place");
+  const client::BufferUse use{call.kind, call.root, rank, world_size};
+  if (use.reads_input()) check_buffer("send", call.send, call.dtype);
+  if (use.writes_output()) check_buffer("receive", call.recv, call.dtype);
+  require(!use.overlap_wrongly(call.send, call.recv, call.count * size_of(call.dtype)),
+          "the send and receive buffers overlap, and the call is not in place");
 }
 
 Signature signature_of(const GpuCall& call) {

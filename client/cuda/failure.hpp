@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "client/lib/boundary.hpp"
 #include "common/base/text.hpp"
 
 namespace allsum::cuda {
@@ -28,10 +29,9 @@ inline Failure current_failure() {
     throw;
   } catch (const Failure& failure) {
     return failure;
-  } catch (const std::invalid_argument& error) {
-    return Failure(ALLSUM_INVALID_ARGUMENT, error.what());
   } catch (const std::exception& error) {
-    return Failure(ALLSUM_SYSTEM_ERROR, error.what());
+    const auto [status, text] = client::classify(error);
+    return Failure(status, text);
   }
 }
 

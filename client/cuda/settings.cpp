@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstring>
 #include <fstream>
 
 #include "client/cuda/failure.hpp"
 #include "client/cuda/libraries.hpp"
+#include "client/lib/boundary.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/settings.hpp"
@@ -18,17 +18,8 @@ namespace {
 using config::kSettings;
 
 constexpr size_t kSliceUnit = 256;
+constexpr size_t kFirstOptionsSize = 48;  // of allsum_cuda_options
 constexpr size_t kMostSlots = 256;
-
-// A caller built against a later header has a longer struct, whose further fields we do not know.
-template <class Options>
-Options known_fields(const Options* given, Options defaults, const char* initializer) {
-  if (!given) return defaults;
-  require(given->size >= sizeof(Options), "the options' size is ", given->size, ": start from ", initializer);
-  std::memcpy(&defaults, given, sizeof defaults);
-  defaults.size = sizeof defaults;
-  return defaults;
-}
 
 // A node is identified as NCCL identifies it, so that both group the ranks alike.
 std::string this_host() {
@@ -66,10 +57,10 @@ void size_slots(CudaSettings& settings, const allsum_cuda_options& options) {
 
 CudaSettings read_settings(const allsum_options* options, const allsum_cuda_options* cuda_options) {
   allsum_warn_of_unknown_variables();  // a job on one node makes no communicator of liballsum's
-  const auto own =
-      known_fields<allsum_cuda_options>(cuda_options, ALLSUM_CUDA_OPTIONS_INIT, "ALLSUM_CUDA_OPTIONS_INIT");
+  const auto own = client::read_options<allsum_cuda_options>(cuda_options, ALLSUM_CUDA_OPTIONS_INIT,
+                                                             kFirstOptionsSize, "ALLSUM_CUDA_OPTIONS_INIT");
   CudaSettings settings;
-  settings.network = known_fields<allsum_options>(options, ALLSUM_OPTIONS_INIT, "ALLSUM_OPTIONS_INIT");
+  settings.network = client::read_options(options);
   settings.job = settings.network.job ? settings.network.job : config::job_from_environment().value_or("");
   settings.has_pool = settings.network.servers || kSettings.servers.text();
   settings.host_id = own.host_id && *own.host_id ? own.host_id : this_host();

@@ -3,9 +3,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bitset>
 #include <cstring>
+#include <span>
 #include <stdexcept>
 
+#include "client/lib/boundary.hpp"
 #include "client/lib/runtime/call_arguments.hpp"
 #include "client/lib/runtime/communicator.hpp"
 #include "client/lib/runtime/log.hpp"
@@ -34,11 +37,23 @@ struct allsum_comm : client::Communicator {
 
 namespace {
 
-// A plain array: it needs no memory when memory has run out, and outlives the thread's destructors.
-thread_local std::array<char, proto::kMaxText + 256> last_error;
+// It owns no heap memory, so it works when memory has run out and after the thread's destructors have run.
+struct LastFailure {
+  allsum_status status = ALLSUM_OK;
+  std::array<char, proto::kMaxText + 256> text{};
+  std::bitset<proto::kMaxRanks> ranks;
+  std::array<char, 320> reducer{};
+  allsum_ticket call = 0;
+};
+constinit thread_local LastFailure last_failure;
+
+void copy_text(std::string_view text, std::span<char> target) {
+  target[text.copy(target.data(), target.size() - 1)] = '\0';
+}
 
 allsum_status failed(allsum_status status, std::string_view text) noexcept {
-  last_error[text.copy(last_error.data(), last_error.size() - 1)] = '\0';
+  last_failure = {.status = status};
+  copy_text(text, last_failure.text);
   return status;
 }
 
@@ -46,12 +61,9 @@ template <class Body>
 allsum_status guarded(Body body) noexcept {
   try {
     return body();
-  } catch (const std::invalid_argument& error) {
-    return failed(ALLSUM_INVALID_ARGUMENT, error.what());
-  } catch (const std::bad_alloc&) {
-    return failed(ALLSUM_SYSTEM_ERROR, "out of memory");
   } catch (const std::exception& error) {
-    return failed(ALLSUM_SYSTEM_ERROR, error.what());
+    const auto [status, text] = client::classify(error);
+    return failed(status, text);
   }
 }
 
@@ -66,7 +78,14 @@ void require_usable(const allsum_comm* comm) {
 
 allsum_status failure_of(const allsum_comm* comm) {
   const proto::Failure& failure = comm->call_queue().failure();
-  return failed(static_cast<allsum_status>(failure.status), failure.text);
+  const client::CoreSettings& settings = comm->settings();
+  failed(static_cast<allsum_status>(failure.status), failure.text);
+  // A peer may name ranks and reducers that this rank lacks, as when they disagree on the job.
+  for (const uint16_t rank : failure.ranks) last_failure.ranks[rank] = rank < settings.world_size;
+  if (failure.reducer < settings.reducers.size())
+    copy_text(settings.reducers[failure.reducer], last_failure.reducer);
+  last_failure.call = failure.call;
+  return last_failure.status;
 }
 
 allsum_status post(allsum_comm* comm, const client::CallArguments& request, allsum_ticket* ticket) {
@@ -107,7 +126,7 @@ allsum_status post_and_wait(allsum_comm* comm, const client::CallArguments& requ
 template <class Struct>
 allsum_status copy_out(Struct value, Struct* target) {
   require(target != nullptr && target->size >= sizeof target->size,
-          "set the counters' `size` before asking for them");
+          "set the struct's `size` before asking for it");
   value.size = target->size;
   std::memcpy(target, &value, std::min(sizeof value, value.size));
   return ALLSUM_OK;
@@ -119,12 +138,7 @@ allsum_status allsum_comm_create(const allsum_options* options, allsum_comm** co
   return guarded([&] {
     require(comm != nullptr, "`comm` is NULL");
     *comm = nullptr;
-    allsum_options known = ALLSUM_OPTIONS_INIT;
-    if (options != nullptr) {
-      require(options->size >= sizeof known, "options.size is wrong; start from ALLSUM_OPTIONS_INIT");
-      known = *options;
-    }
-    auto created = std::make_unique<allsum_comm>(client::read_runtime_settings(known));
+    auto created = std::make_unique<allsum_comm>(client::read_runtime_settings(client::read_options(options)));
     if (!created->wait_until_started()) return failure_of(created.get());
     *comm = created.release();
     return ALLSUM_OK;
@@ -241,7 +255,30 @@ allsum_status allsum_comm_reducer_counters(const allsum_comm* comm, int index,
   });
 }
 
-const char* allsum_last_error(void) { return last_error.data(); }
+allsum_status allsum_comm_failure(const allsum_comm* comm, allsum_failure* failure, int* ranks,
+                                  int capacity) {
+  return guarded([&] {
+    require(capacity == 0 || (capacity > 0 && ranks != nullptr), "`ranks` is NULL or `capacity` is negative");
+    if (comm != nullptr) {
+      require_usable(comm);
+      if (!comm->call_queue().has_failed()) return copy_out<allsum_failure>({.message = ""}, failure);
+      failure_of(comm);
+    }
+    int count = 0;
+    for (int rank = 0; rank < static_cast<int>(proto::kMaxRanks); ++rank) {
+      if (last_failure.ranks[rank] && ++count <= capacity) ranks[count - 1] = rank;
+    }
+    return copy_out<allsum_failure>(
+        {.status = last_failure.status,
+         .rank_count = count,
+         .reducer = last_failure.reducer[0] != '\0' ? last_failure.reducer.data() : nullptr,
+         .call = last_failure.call,
+         .message = last_failure.text.data()},
+        failure);
+  });
+}
+
+const char* allsum_last_error(void) { return last_failure.text.data(); }
 
 const char* allsum_status_name(allsum_status status) {
   constexpr std::array kNames = {"ok",        "in progress", "invalid argument", "refused", "mismatch",

@@ -65,15 +65,4 @@ std::string format_bytes(uint64_t bytes) {
 
 std::string format_seconds(std::chrono::duration<double> time) { return print("%.6g s", time.count()); }
 
-std::string format_ranks(std::span<const uint16_t> ranks) {
-  const size_t named = std::min<size_t>(ranks.size(), 8);
-  std::string result;
-  for (size_t i = 0; i < named; ++i) {
-    if (i > 0) result += i + 1 == ranks.size() ? " and " : ", ";
-    result += cat("rank ", ranks[i]);
-  }
-  if (named < ranks.size()) result += cat(" and ", ranks.size() - named, " more");
-  return result;
-}
-
 }  // namespace allsum

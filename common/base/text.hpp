@@ -4,7 +4,6 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -33,6 +32,5 @@ std::string quote(std::string_view text);
 
 std::string format_bytes(uint64_t bytes);                        // "1.5 MiB"
 std::string format_seconds(std::chrono::duration<double> time);  // "0.25 s"
-std::string format_ranks(std::span<const uint16_t> ranks);       // "rank 1, rank 2 and 9 more"
 
 }  // namespace allsum

@@ -4,8 +4,8 @@
 #include <array>
 #include <cstring>
 
-#include "common/base/text.hpp"
 #include "common/reduce/reduce.hpp"
+#include "proto/codec.hpp"
 #include "proto/limits.hpp"
 
 namespace allsum::server {
@@ -24,55 +24,18 @@ bool is_legal(const ChunkReader& part, size_t rank) {
   return (header.form != Form::kNone) == proto::contributes(header.call, rank);
 }
 
-// The ranks that sent the same header.
-struct Camp {
-  ChunkHeader header;
-  std::vector<uint16_t> ranks;
-};
-
-bool read_alike(const proto::Call& one, const proto::Call& other) {
-  return one.number == other.number && proto::describe(one) == proto::describe(other);
-}
-
-std::string describe_piece(const ChunkHeader& header) {
-  const proto::Kind kind = header.call.kind;
-  const bool has_parts = kind == proto::Kind::kReduceScatter || kind == proto::Kind::kAllGather;
-  return cat("chunk ", header.chunk, " (", size_t{header.bytes}, " bytes",
-             has_parts ? cat(" of rank ", header.call.root, "'s part)") : ")");
-}
-
-std::string describe_disagreement(std::span<const ChunkReader> parts) {
-  constexpr size_t kMostCamps = 6;
-  std::vector<Camp> camps;
-  for (size_t rank = 0; rank < parts.size(); ++rank) {
-    if (!is_legal(parts[rank], rank)) return cat("rank ", rank, " sent a malformed chunk");
-    const ChunkHeader& header = parts[rank].header();
-    const auto camp =
-        std::ranges::find_if(camps, [&](const Camp& c) { return same_chunk(c.header, header); });
-    if (camp != camps.end()) {
-      camp->ranks.push_back(static_cast<uint16_t>(rank));
-    } else if (camps.size() < kMostCamps) {
-      camps.push_back({header, {static_cast<uint16_t>(rank)}});
+ChunkHeader fault(std::span<const ChunkReader> parts, std::byte* out) {
+  proto::Disagreement disagreement;
+  for (uint16_t rank = 0; const ChunkReader& part : parts) {
+    if (is_legal(part, rank)) {
+      disagreement.add(rank++, part.header());
+    } else {
+      disagreement.malformed.push_back(rank++);
     }
   }
-  uint64_t earliest = UINT64_MAX;
-  for (const Camp& camp : camps) earliest = std::min(earliest, camp.header.call.number);
-  std::string text = cat("the ranks disagree on call ", earliest);
-  for (const Camp& camp : camps) {
-    const proto::Call& call = camp.header.call;
-    text += cat(&camp == camps.data() ? ": " : "; ", format_ranks(camp.ranks), " asked for ",
-                proto::describe(call));
-    if (call.number != earliest) text += cat(" in call ", call.number);
-    if (std::ranges::count_if(camps, [&](const Camp& c) { return read_alike(c.header.call, call); }) > 1)
-      text += " and sent " + describe_piece(camp.header);
-  }
-  return text;
-}
-
-ChunkHeader fault(std::span<const ChunkReader> parts, std::byte* out) {
-  const std::string text = describe_disagreement(parts).substr(0, proto::kMaxText);
-  std::ranges::copy(std::as_bytes(std::span(text)), out);
-  return {.bytes = static_cast<uint32_t>(text.size()), .form = Form::kFault};
+  const std::vector<std::byte> payload = proto::encode_fault(std::move(disagreement));
+  std::ranges::copy(payload, out);
+  return {.bytes = static_cast<uint32_t>(payload.size()), .form = Form::kFault};
 }
 
 }  // namespace

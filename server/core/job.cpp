@@ -42,10 +42,11 @@ bool Job::is_whole() const {
                              [](const Member& member) { return member.presence == Presence::kPresent; });
 }
 
-std::string Job::conflict_with(const proto::Join& join, const Peer& peer) const {
+std::optional<proto::Refusal> Job::conflict_with(const proto::Join& join, const Peer& peer) const {
   const auto differ = [&](const char* what, const auto& first, const auto& second) {
-    return cat("the ranks disagree on ", what, ": rank ", terms_.rank, " has ", first, " and rank ",
-               join.rank, " has ", second);
+    return mismatch(cat("the ranks disagree on ", what, ": rank ", terms_.shown_rank(), " has ", first,
+                        " and rank ", join.shown_rank(), " has ", second),
+                    proto::union_of({terms_.rank}, {join.rank}));
   };
   if (join.world_size != terms_.world_size)
     return differ("the world size", terms_.world_size, join.world_size);
@@ -59,14 +60,16 @@ std::string Job::conflict_with(const proto::Join& join, const Peer& peer) const 
                   uint64_t{join.window} * join.chunk_bytes);
   }
   if (join.reducer != terms_.reducer) {
-    return cat("two entries of ALLSUM_SERVERS lead to the same reducer: ", printable(join.pool));
+    return mismatch(cat("two entries of ALLSUM_SERVERS lead to the same reducer: ", printable(join.pool)),
+                    {});
   }
   const Member& member = members_[join.rank];
   if (member.rank_incarnation != 0 && member.rank_incarnation != join.rank_incarnation) {
-    return cat("two processes claim rank ", join.rank, ": one at ", peer.address(),
-               member.peer != nullptr ? " and one at " + member.peer->address() : "");
+    return mismatch(cat("two processes claim rank ", join.shown_rank(), ": one at ", peer.address(),
+                        member.peer != nullptr ? " and one at " + member.peer->address() : ""),
+                    {join.rank});
   }
-  return {};
+  return std::nullopt;
 }
 
 void Job::add_member(Peer& peer, const proto::Join& join, Time now) {

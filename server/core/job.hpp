@@ -10,6 +10,10 @@
 
 namespace allsum::server {
 
+inline proto::Refusal mismatch(std::string reason, proto::Ranks ranks) {
+  return {.status = proto::Status::kMismatch, .reason = std::move(reason), .ranks = std::move(ranks)};
+}
+
 // One communicator as one reducer sees it: who is here, which view they are in, and how far each has come.
 // It passes on what it sees and leaves the verdicts on lost ranks to the workers, who hear every reducer.
 class Job {
@@ -52,7 +56,7 @@ class Job {
   bool is_whole() const;
 
   // How `join` contradicts the ranks that are here; empty if it does not.
-  std::string conflict_with(const proto::Join& join, const Peer& peer) const;
+  std::optional<proto::Refusal> conflict_with(const proto::Join& join, const Peer& peer) const;
   // Takes the place of any older connection of the same process.
   void add_member(Peer& peer, const proto::Join& join, Time now);
   void remove_member(size_t rank);

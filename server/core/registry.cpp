@@ -43,7 +43,7 @@ void Registry::on_join(Peer& peer, const proto::Join& join, Time now) {
     return peer.hang_up();
   }
   if (const std::string problem = problem_with(join); !problem.empty())
-    return refuse(peer, Status::kRefused, problem);
+    return refuse(peer, {.reason = problem});
   // The ranks of a job that runs without this reducer ask again every few seconds.
   const LogLevel level = join.job_incarnation == 0 ? LogLevel::kWarning : LogLevel::kDebug;
   auto entry = find(join);
@@ -55,12 +55,12 @@ void Registry::on_join(Peer& peer, const proto::Join& join, Time now) {
     }
     const auto grant = budget_.reserve(join, peer.encrypted());
     if (const auto* reason = std::get_if<std::string>(&grant))
-      return refuse(peer, Status::kRefused, *reason, level);
+      return refuse(peer, {.reason = *reason}, level);
     entry = entries_.emplace(std::piecewise_construct, std::tie(join.job),
                              std::tie(io_, join, std::get<Grant>(grant), now));
   } else if (peer.encrypted()) {
     if (const std::string reason = budget_.cover_tls(entry->second.job.grant()); !reason.empty())
-      return refuse(peer, Status::kRefused, reason, level);
+      return refuse(peer, {.reason = reason}, level);
   }
   place(peer, entry, join, now);
   reunite(join.job);
@@ -86,18 +86,17 @@ Registry::Entries::iterator Registry::forming(const std::string& name) {
 
 void Registry::place(Peer& peer, Entries::iterator entry, const proto::Join& join, Time now) {
   Entry& record = entry->second;
-  const std::string conflict = record.job.conflict_with(join, peer);
-  if (!conflict.empty() && record.job.job_incarnation() != 0)
-    return refuse(peer, Status::kMismatch, conflict);
+  const std::optional<proto::Refusal> conflict = record.job.conflict_with(join, peer);
+  if (conflict && record.job.job_incarnation() != 0) return refuse(peer, *conflict);
 
   record.peers.push_back(&peer);
   places_[&peer] = {entry, join.rank};
   record.expected = std::max<size_t>(record.expected, join.world_size);
-  if (record.conflict.empty()) {
+  if (!record.conflict) {
     record.conflict = conflict;
     record.waiting_since = now;
   }
-  if (!record.conflict.empty()) return;
+  if (record.conflict) return;
   if (Peer* older = record.job.members()[join.rank].peer) dismiss(*older);
   record.job.add_member(peer, join, now);
 }
@@ -120,11 +119,11 @@ void Registry::on_message(Peer& peer, const proto::Message& message, Time now) {
   // A rank that only hangs up keeps this connection until its next one has joined, as a sign of life.
   const auto* leave = std::get_if<proto::Leave>(&message);
   const bool is_leaving = leave != nullptr && leave->status != Status::kInProgress;
-  if (!entry->second.conflict.empty()) {
+  if (entry->second.conflict) {
     // Another reducer's verdict has reached this rank, so the others need not wait for ours.
-    if (leave != nullptr) refuse_all(entry, entry->second.conflict);
+    if (leave != nullptr) refuse_all(entry, *entry->second.conflict);
   } else if (!entry->second.job.on_message(rank, message, now)) {
-    refuse(peer, Status::kRefused, "the worker sent a message that has no place in the protocol");
+    refuse(peer, {.reason = "the worker sent a message that has no place in the protocol"});
   } else if (is_leaving) {
     dismiss(peer);
   }
@@ -135,33 +134,34 @@ void Registry::on_closed(Peer& peer) { remove(peer); }
 void Registry::tick(Time now) {
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto entry = next++;
-    if (const std::string reason = verdict(entry, now); !reason.empty()) {
-      refuse_all(entry, reason);
+    if (const auto refusal = verdict(entry, now)) {
+      refuse_all(entry, *refusal);
       continue;
     }
-    if (!entry->second.conflict.empty()) continue;
+    if (entry->second.conflict) continue;
     entry->second.job.tick(now);
     for (Peer* peer : entry->second.job.abandoned_peers(now)) dismiss(*peer);
   }
 }
 
 // Why a forming job must be given up now; empty if it need not.
-std::string Registry::verdict(Entries::iterator entry, Time now) {
+std::optional<proto::Refusal> Registry::verdict(Entries::iterator entry, Time now) {
   const Entry& record = entry->second;
   const proto::Join& terms = record.job.terms();
   const Duration silence = std::chrono::milliseconds(terms.silence_ms);
   if (record.job.job_incarnation() != 0) return {};
-  if (!record.conflict.empty()) {
+  if (record.conflict) {
     // Well within the silence limit, since these workers get no reports meanwhile. Even with a full count it
     // waits a little: a duplicate may have been counted in place of a rank that is about to arrive.
     const Duration patience = record.peers.size() >= record.expected ? silence / 10 : silence * 3 / 4;
-    return now - record.waiting_since >= patience ? record.conflict : "";
+    return now - record.waiting_since >= patience ? record.conflict : std::nullopt;
   }
   if (now - record.waiting_since < 2 * silence) return {};
   for (auto [other, end] = entries_.equal_range(entry->first); other != end; ++other) {
     if (other->second.job.job_incarnation() != 0 && other->second.job.is_whole()) {
-      return cat("two processes claim rank ", terms.rank, ": a job named ", quote(terms.job),
-                 " is already running with all its ranks; give each job its own ALLSUM_JOB");
+      return mismatch(cat("two processes claim rank ", terms.shown_rank(), ": a job named ", quote(terms.job),
+                          " is already running with all its ranks; give each job its own ALLSUM_JOB"),
+                      {terms.rank});
     }
   }
   return {};
@@ -174,17 +174,17 @@ void Registry::drain() {
   }
 }
 
-void Registry::refuse(Peer& peer, Status status, const std::string& reason, LogLevel level) {
+void Registry::refuse(Peer& peer, const proto::Refusal& refusal, LogLevel level) {
   ++refusals_;
-  io_.log(level, cat("refused ", peer.address(), ": ", reason));
-  peer.send(proto::Refusal{status, reason});
+  io_.log(level, cat("refused ", peer.address(), ": ", refusal.reason));
+  peer.send(refusal);
   dismiss(peer);
 }
 
-void Registry::refuse_all(Entries::iterator entry, const std::string& reason) {
+void Registry::refuse_all(Entries::iterator entry, proto::Refusal refusal) {
   // Copies, since the entry goes with its last peer.
-  const std::string text = cat("job ", quote(entry->first), ": ", reason);
-  for (Peer* peer : std::vector(entry->second.peers)) refuse(*peer, Status::kMismatch, text);
+  refusal.reason = cat("job ", quote(entry->first), ": ", refusal.reason);
+  for (Peer* peer : std::vector(entry->second.peers)) refuse(*peer, refusal);
 }
 
 void Registry::dismiss(Peer& peer) {

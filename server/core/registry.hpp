@@ -3,6 +3,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -28,8 +29,7 @@ class Registry {
 
   // Tells every worker, now and later, to go on without this reducer.
   void drain();
-  void refuse(Peer& peer, proto::Status status, const std::string& reason,
-              LogLevel level = LogLevel::kWarning);
+  void refuse(Peer& peer, const proto::Refusal& refusal, LogLevel level = LogLevel::kWarning);
 
   bool draining() const { return draining_; }
   size_t jobs() const { return entries_.size(); }
@@ -46,7 +46,7 @@ class Registry {
     Job job;
     std::vector<Peer*> peers;  // seated or not
     // A forming job's first conflict. The verdict waits a while for ranks on their way, so that all hear it.
-    std::string conflict;
+    std::optional<proto::Refusal> conflict;
     size_t expected = 0;
     Time waiting_since;
   };
@@ -64,8 +64,8 @@ class Registry {
   Entries::iterator forming(const std::string& name);
   void place(Peer& peer, Entries::iterator entry, const proto::Join& join, Time now);
   void reunite(const std::string& name);
-  std::string verdict(Entries::iterator entry, Time now);
-  void refuse_all(Entries::iterator entry, const std::string& reason);
+  std::optional<proto::Refusal> verdict(Entries::iterator entry, Time now);
+  void refuse_all(Entries::iterator entry, proto::Refusal refusal);
   void remove(Peer& peer);
   void dismiss(Peer& peer);
 

@@ -158,7 +158,7 @@ void ControlThread::serve(net::Fd socket, Acceptor::PendingSlot& slot) {
   } else if (std::holds_alternative<proto::StatusRequest>(*first)) {
     answer_status_request(connection);
   } else {
-    registry_.refuse(connection, proto::Status::kRefused, "a connection must begin by joining a job");
+    registry_.refuse(connection, {.reason = "a connection must begin by joining a job"});
   }
   connection.channel.flush();
   if (connection.dismissed) shutdown(stream.socket().get(), SHUT_WR);

@@ -292,6 +292,5 @@ TEST_CASE("users' text stays one line of text") {
   CHECK(allsum::printable("gr\xc3\xbc\xc3\x9f \xe2\x9c\x93") == "gr\xc3\xbc\xc3\x9f \xe2\x9c\x93");
   CHECK(allsum::printable("a\nb\x1b[2J\xff\xc2\x85\xe2\x9c") == R"(a\x0ab\x1b[2J\xff\xc2\x85\xe2\x9c)");
   CHECK(allsum::quote(R"(say "hi" \)") == R"("say \"hi\" \\")");
-  CHECK(allsum::format_ranks(Ranks{1, 2, 5}) == "rank 1, rank 2 and rank 5");
   CHECK(allsum::format_bytes(3 << 19) == "1.5 MiB");
 }

@@ -6,15 +6,19 @@ using namespace allsum::proto;
 
 namespace {
 
+std::string hex_of(std::span<const std::byte> bytes) {
+  std::string hex;
+  for (const std::byte byte : bytes) {
+    for (const int shift : {4, 0}) hex += "0123456789abcdef"[static_cast<int>(byte) >> shift & 15];
+  }
+  return hex;
+}
+
 // Without its length and checksum. A later release may add fields at the end.
 std::string body_of(const Message& message) {
   std::vector<std::byte> wire;
   encode(message, wire);
-  std::string hex;
-  for (const std::byte byte : std::span(wire).subspan(4, wire.size() - 8)) {
-    for (const int shift : {4, 0}) hex += "0123456789abcdef"[static_cast<int>(byte) >> shift & 15];
-  }
-  return hex;
+  return hex_of(std::span(wire).subspan(4, wire.size() - 8));
 }
 
 std::optional<Message> read_body(const std::string& hex) {
@@ -59,7 +63,8 @@ TEST_CASE("the handshake") {
       "00 4153554d 0100 0200 0300000000000000" + kNonce);
   pin(Challenge{.version = 1, .features = 2, .nonce = {7, 8}}, "01 0100 0200000000000000" + kNonce);
   pin(Proof{.mac = {7, 8}}, "02" + kNonce);
-  pin(Refusal{.status = Status::kMismatch, .reason = "no", .is_damage = true}, "03 04 0200 6e6f 01");
+  pin(Refusal{.status = Status::kMismatch, .reason = "no", .is_damage = true, .ranks = {1}},
+      "03 04 0200 6e6f 01 0100 02");
 }
 
 TEST_CASE("a worker's messages") {
@@ -78,9 +83,10 @@ TEST_CASE("a worker's messages") {
            .lanes = 10,
            .silence_ms = 11,
            .colocated = true,
-           .host_silence_ms = 12},
+           .host_silence_ms = 12,
+           .rank_label = 13},
       "05 0100 6a 0100000000000000 0200000000000000 0300 0400 0500 0600 0700000000000000"
-      "0100 70 08000000 09000000 0a00 0b000000 01 0c000000");
+      "0100 70 08000000 09000000 0a00 0b000000 01 0c000000 0d000000");
   pin(ViewAck{.view = some_view(), .first_missing = 4}, "06" + kView + "0400000000000000");
   pin(Heartbeat{.first_missing = 1,
                 .next_to_send = 2,
@@ -89,8 +95,13 @@ TEST_CASE("a worker's messages") {
                 .accepts_rejoin = false,
                 .unanswered = 4},
       "07 0100000000000000 0200000000000000 0300000000000000 01 00 0400000000000000");
-  pin(Leave{.status = Status::kPeerLost, .first_missing = 1, .reason = "r"},
-      "08 05 0100000000000000 0100 72");
+  pin(Leave{.status = Status::kPeerLost,
+            .first_missing = 1,
+            .reason = "r",
+            .ranks = {2},
+            .reducer = 3,
+            .call = 4},
+      "08 05 0100000000000000 0100 72 0100 04 0300 0400000000000000");
 }
 
 TEST_CASE("a reducer's messages") {
@@ -116,6 +127,15 @@ TEST_CASE("a reducer's messages") {
       "0b 0100000000000000 0200000000000000 0300000000000000 0400000000000000"
       "0200 0102 0100 02 0100 04 0100 80 0100 40 0100 20 05000000");
   pin(GoAway{}, "0c");
+}
+
+TEST_CASE("the payload of a fault") {
+  CHECK(hex_of(encode_fault({.malformed = {1}, .groups = {{{.chunk = 7}, {0, 2}}}})) ==
+        "010002"
+        "0100"
+        "3300"
+        "07" +
+            std::string(94, '0') + "010005");
 }
 
 TEST_CASE("the messages of allsum status") {

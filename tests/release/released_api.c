@@ -48,6 +48,13 @@ AT(allsum_options, token, 32);
 AT(allsum_options, wire, 40);
 AT(allsum_options, timeout_seconds, 48);
 AT(allsum_options, join_timeout_seconds, 56);
+AT(allsum_options, rank_labels, 64);
+
+AT(allsum_failure, status, 8);
+AT(allsum_failure, rank_count, 12);
+AT(allsum_failure, reducer, 16);
+AT(allsum_failure, call, 24);
+AT(allsum_failure, message, 32);
 
 AT(allsum_counters, calls, 8);
 AT(allsum_counters, bytes_sent, 16);
@@ -91,6 +98,7 @@ TAKES(allsum_wait, allsum_status, allsum_comm*, uint64_t);
 TAKES(allsum_wait_for, allsum_status, allsum_comm*, uint64_t, double);
 TAKES(allsum_comm_counters, allsum_status, const allsum_comm*, allsum_counters*);
 TAKES(allsum_comm_reducer_counters, allsum_status, const allsum_comm*, int, allsum_reducer_counters*);
+TAKES(allsum_comm_failure, allsum_status, const allsum_comm*, allsum_failure*, int*, int);
 TAKES(allsum_last_error, const char*, void);
 TAKES(allsum_status_name, const char*, allsum_status);
 TAKES(allsum_version, const char*, void);

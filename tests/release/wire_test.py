@@ -28,7 +28,7 @@ PROOF = "02 {mac}"
 ATTACH = "04 {session} 0000 {rank}"
 JOIN = (
     "05 0300 6a6f62 {process} 0000000000000000 {rank} 0200 0100 0000 {digest} {pool}"
-    " 00400000 00040000 0100 60ea0000 01 60ea0000"
+    " 00400000 00040000 0100 60ea0000 01 60ea0000 {rank}0000"
 )
 ENTER = f"06 {VIEW} 0000000000000000"
 CLOSING_PULSE = "07 0200000000000000 0200000000000000 0200000000000000 01 01 ffffffffffffffff"
@@ -222,7 +222,7 @@ class Wire(unittest.TestCase):
         port = self.start_reducer()
         newer = self.dial(port, OPEN.replace("0200 0200", "0200 0300") + " abcdef")
         older = self.dial(port)
-        for rank, control, join in [(b"\0\0", newer, JOIN + " abcdef"), (b"\1\0", older, JOIN[:-9])]:
+        for rank, control, join in [(b"\0\0", newer, JOIN + " abcdef"), (b"\1\0", older, JOIN.rsplit(" ", 2)[0])]:
             control.say(join, process=b"\1" * 6 + rank, rank=rank, **pool_fields("reducer:1"))
             control.say(ENTER)
         self.assertEqual(newer.hear(START)["cohort"], older.hear(START)["cohort"])

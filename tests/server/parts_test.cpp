@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "common/net/stream.hpp"
+#include "proto/disagreement.hpp"
 #include "proto/limits.hpp"
 #include "server/core/combine.hpp"
 #include "server/runtime/acceptor.hpp"
@@ -28,11 +29,10 @@ std::string fault_for(const std::vector<proto::ChunkHeader>& headers) {
     std::memcpy(part.room().data(), &header, sizeof header);
     part.filled(sizeof header);
   }
-  std::string text(proto::kMaxText, ' ');
-  const auto result =
-      server::Combiner(parts.size()).combine(parts, reinterpret_cast<std::byte*>(text.data()));
+  std::vector<std::byte> payload(proto::kMaxText);
+  const auto result = server::Combiner(parts.size()).combine(parts, payload.data());
   REQUIRE(result.form == proto::Form::kFault);
-  return text.substr(0, result.bytes);
+  return proto::explain_fault({payload.data(), result.bytes}, parts.size(), {}).text;
 }
 
 // Two ends of a TLS connection that change their keys after every record.

@@ -69,9 +69,12 @@ typedef struct allsum_options {
   double timeout_seconds; /* ALLSUM_TIMEOUT: how long a call may go without progress */
   /* The same for creation. If left, it is timeout_seconds. */
   double join_timeout_seconds;
+  /* For a communicator over part of a larger job: world_size numbers, which are copied. Messages and log
+   * lines then call rank r "rank rank_labels[r]". All ranks should give the same. */
+  const int* rank_labels;
 } allsum_options;
 
-#define ALLSUM_OPTIONS_INIT {sizeof(allsum_options), -1, 0, NULL, NULL, NULL, NULL, 0.0, 0.0}
+#define ALLSUM_OPTIONS_INIT {sizeof(allsum_options), -1, 0, NULL, NULL, NULL, NULL, 0.0, 0.0, NULL}
 
 /* Both return once every rank has joined. `options` may be NULL. The n-th communicator that a process creates
  * with no job in its options meets the n-th of the other ranks. */
@@ -167,6 +170,23 @@ ALLSUM_API allsum_status allsum_comm_counters(const allsum_comm* comm, allsum_co
 /* `index` is below allsum_counters.reducers, and means the same reducer on every rank. */
 ALLSUM_API allsum_status allsum_comm_reducer_counters(const allsum_comm* comm, int index,
                                                       allsum_reducer_counters* counters);
+
+/* Set `size` to the struct's size before asking. The strings are valid until this thread's next failure or
+ * next call of allsum_comm_failure. */
+typedef struct allsum_failure {
+  size_t size;
+  allsum_status status; /* ALLSUM_OK if there is no failure */
+  int rank_count;       /* how many ranks are to blame: they are lost or late, or they disagree */
+  const char* reducer;  /* the address of the reducer that refused or failed, or NULL */
+  allsum_ticket call;   /* the call that timed out or that the ranks disagree on, or 0 */
+  const char* message;  /* as from allsum_last_error */
+} allsum_failure;
+
+/* Why `comm` has ended. If `comm` is NULL, as after a creation that failed, it gives this thread's last
+ * failure. The first `capacity` ranks to blame go to `ranks` in ascending order, as ranks of the communicator
+ * and not as labels. */
+ALLSUM_API allsum_status allsum_comm_failure(const allsum_comm* comm, allsum_failure* failure, int* ranks,
+                                             int capacity);
 
 /* This thread's last failure, for a person. Valid until the thread's next failure. */
 ALLSUM_API const char* allsum_last_error(void);

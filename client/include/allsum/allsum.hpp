@@ -8,22 +8,46 @@
 #include <cstdint>
 #include <memory>
 #include <stdexcept>
+#include <string>
 #include <type_traits>
+#include <vector>
 
 namespace allsum {
 
+// allsum_failure describes the fields.
 class Error : public std::runtime_error {
  public:
   Error(allsum_status status, const char* message) : std::runtime_error(message), status_(status) {}
+
+  // Why `comm` has ended, or with no communicator this thread's last failure.
+  static Error of(const allsum_comm* comm = nullptr) {
+    allsum_failure failure{};
+    failure.size = sizeof failure;
+    if (const allsum_status status = allsum_comm_failure(comm, &failure, nullptr, 0); status != ALLSUM_OK)
+      return {status, allsum_last_error()};
+    Error error(failure.status, failure.message);
+    error.reducer_ = failure.reducer != nullptr ? failure.reducer : "";
+    error.call_ = failure.call;
+    error.ranks_.resize(static_cast<size_t>(failure.rank_count));
+    allsum_comm_failure(comm, &failure, error.ranks_.data(), failure.rank_count);
+    return error;
+  }
+
   allsum_status status() const noexcept { return status_; }
+  const std::vector<int>& ranks() const noexcept { return ranks_; }
+  const std::string& reducer() const noexcept { return reducer_; }  // empty if none
+  allsum_ticket call() const noexcept { return call_; }
 
  private:
   allsum_status status_;
+  std::vector<int> ranks_;
+  std::string reducer_;
+  allsum_ticket call_ = 0;
 };
 
 // Throws on a failure; otherwise says whether the call has finished.
 inline bool check(allsum_status status) {
-  if (status != ALLSUM_OK && status != ALLSUM_IN_PROGRESS) throw Error(status, allsum_last_error());
+  if (status != ALLSUM_OK && status != ALLSUM_IN_PROGRESS) throw Error::of();
   return status == ALLSUM_OK;
 }
 

@@ -136,12 +136,12 @@ Task CallQueue::task_for(uint64_t chunk) {
   return task;
 }
 
-void CallQueue::note_fault(uint64_t chunk, std::string text) {
+void CallQueue::note_fault(uint64_t chunk, proto::Failure fault) {
   const std::lock_guard lock(mutex_);
   // Later lanes see the same mismatch shifted, and would describe it wrongly.
   if (chunk >= fault_chunk_) return;
   fault_chunk_ = chunk;
-  fault_ = std::move(text);
+  fault_ = std::move(fault);
   wakers_.control();
 }
 

@@ -51,7 +51,7 @@ class CallQueue {
     uint64_t calls = 0;
     bool held_back = false;                  // posted chunks are still to be offered, so no rank has finished
     std::optional<proto::Call> oldest_call;  // the first that has not finished
-    std::optional<std::string> fault;        // a reducer's verdict on that call
+    std::optional<proto::Failure> fault;     // a reducer's verdict on that call
   };
 
   CallQueue(const CoreSettings& settings, Wakers wakers);
@@ -63,7 +63,8 @@ class CallQueue {
   // kOk, kInProgress, or the status of failure().
   proto::Status test(uint64_t call) const;
   proto::Status wait(uint64_t call, std::optional<Duration> limit);
-  const proto::Failure& failure() const { return failure_; }  // fixed once any call has shown it
+  bool has_failed() const { return failed_; }
+  const proto::Failure& failure() const { return failure_; }  // only once it has failed
   uint64_t posted_calls() const { return posted_calls_; }
   uint64_t finished_calls() const { return finished_calls_; }
 
@@ -71,7 +72,7 @@ class CallQueue {
 
   // Takes the chunks whose answers are in place, and swaps this thread's new tasks into the empty `tasks`.
   void exchange(size_t io_thread, std::span<const uint64_t> answered, std::vector<Task>& tasks, Time now);
-  void note_fault(uint64_t chunk, std::string text);
+  void note_fault(uint64_t chunk, proto::Failure fault);
   ReplayBuffer& replay_buffer() { return replay_buffer_; }
 
   // ---- For the control thread ----
@@ -132,7 +133,7 @@ class CallQueue {
   uint64_t posted_ = 0;
   uint64_t hold_from_ = kNoChunk;
   uint64_t fault_chunk_ = kNoChunk;
-  std::string fault_;
+  proto::Failure fault_;
   proto::Failure failure_;
 
   // Written under the lock; test() reads them without it.

@@ -32,18 +32,53 @@ Ranks commonly_stalled(std::span<const ReducerPeer> peers, bool (*has_opinion)(c
   return ranks.value_or(Ranks());
 }
 
-std::string describe_pool(const CoreSettings& settings, std::span<const ReducerPeer> peers) {
-  std::string text = "no reducer could serve all ranks";
-  for (size_t index = 0; index < std::min(peers.size(), kMostNamed); ++index) {
-    const ReducerPeer& peer = peers[index];
-    std::vector<uint16_t> missing;
-    for (uint16_t rank = 0; peer.report && rank < settings.world_size; ++rank) {
-      if (lacks(*peer.report, rank)) missing.push_back(rank);
-    }
-    text += cat("; ", settings.reducers[index], ": ",
-                missing.empty() ? peer.trouble : "not reached by " + format_ranks(missing));
+proto::Failure explain_lost_pool(const CoreSettings& settings, std::span<const ReducerPeer> peers) {
+  proto::Failure failure{
+      .status = Status::kPoolLost, .text = "no reducer could serve all ranks", .reducer = 0};
+  for (size_t index = 0; index < peers.size(); ++index) {
+    const std::optional<Report>& report = peers[index].report;
+    const Ranks missing =
+        report ? union_of(union_of(report->absent, report->closed), report->silent) : Ranks();
+    failure.ranks = union_of(failure.ranks, missing);
+    if (index >= kMostNamed) continue;
+    failure.text +=
+        cat("; ", settings.reducers[index], ": ",
+            missing.empty() ? peers[index].trouble : "not reached by " + settings.labels.format(missing));
   }
-  return peers.size() > kMostNamed ? cat(text, "; and ", peers.size() - kMostNamed, " more") : text;
+  if (peers.size() > kMostNamed) failure.text += cat("; and ", peers.size() - kMostNamed, " more");
+  return failure;
+}
+
+proto::Failure timed_out(std::string text, Ranks ranks) {
+  return {.status = Status::kTimedOut, .text = std::move(text), .ranks = std::move(ranks)};
+}
+
+proto::Failure explain_no_start(const CoreSettings& settings, std::span<const ReducerPeer> peers) {
+  const Ranks absent = unheard_ranks(peers, &Report::absent);
+  if (absent.empty()) return explain_lost_pool(settings, peers);
+  // Labels are not numbered within this communicator, so its size would mislead beside them.
+  const std::string of_all = settings.labels.labels.empty() ? cat(" of ", settings.world_size) : "";
+  return timed_out(cat(settings.labels.format(absent), of_all, " did not join (",
+                       settings.labels.format(complement_of(absent, settings.world_size)),
+                       " did); check that all ranks have the same ALLSUM_JOB and ALLSUM_SERVERS"),
+                   absent);
+}
+
+proto::Failure explain_no_progress(const CoreSettings& settings, std::span<const ReducerPeer> peers,
+                                   uint64_t call) {
+  if (const Ranks silent = unheard_ranks(peers, &Report::silent); !silent.empty())
+    return timed_out("still waiting for " + describe_silence(settings, peers, silent), silent);
+  if (const Ranks stalled = commonly_stalled(peers, names_a_stall); !stalled.empty())
+    return timed_out(describe_stall(settings, stalled), stalled);
+  for (const ReducerPeer& peer : peers) {
+    const auto& report = peer.report;
+    const bool hears_all =
+        report && report->absent.empty() && report->closed.empty() && report->silent.empty();
+    if (hears_all && report->min_calls < call && !report->behind.empty())
+      return timed_out(cat("still waiting for ", settings.labels.format(report->behind), " to make it"),
+                       report->behind);
+  }
+  return explain_lost_pool(settings, peers);
 }
 
 }  // namespace
@@ -84,27 +119,28 @@ std::string describe_silence(const CoreSettings& settings, std::span<const Reduc
   Ranks stopped;
   Ranks unreachable;
   for (const uint16_t rank : ranks) (dark.contains(rank) ? unreachable : stopped).push_back(rank);
-  std::string text = stopped.empty() ? "" : format_ranks(stopped) + ", whose process seems to be stopped";
+  std::string text =
+      stopped.empty() ? "" : settings.labels.format(stopped) + ", whose process seems to be stopped";
   if (unreachable.empty()) return text;
-  return cat(text, text.empty() ? "" : ", and ", format_ranks(unreachable),
+  return cat(text, text.empty() ? "" : ", and ", settings.labels.format(unreachable),
              ", whose host is down or cut off from the pool", describe_blind_spot(settings, peers));
 }
 
-std::string describe_stall(const Ranks& ranks) {
-  return cat("no data gets through between ", format_ranks(ranks),
+std::string describe_stall(const CoreSettings& settings, const Ranks& ranks) {
+  return cat("no data gets through between ", settings.labels.format(ranks),
              " and the pool, though heartbeats do; check the MTU of that host and its link");
 }
 
-std::string describe_stall_at(const ReducerPeer& peer) {
+std::string describe_stall_at(const CoreSettings& settings, const ReducerPeer& peer) {
   return cat("it answers heartbeats, but no data gets through",
-             peer.stalled.empty() ? "" : " between it and " + format_ranks(peer.stalled));
+             peer.stalled.empty() ? "" : " between it and " + settings.labels.format(peer.stalled));
 }
 
 std::string describe_blind_spot(const CoreSettings& settings, std::span<const ReducerPeer> peers) {
   const auto unasked = std::ranges::find_if(peers, [](const ReducerPeer& peer) { return !peer.report; });
   if (unasked == peers.end()) return {};
-  return cat("; rank ", settings.rank, " cannot ask reducer ", settings.reducers[unasked - peers.begin()],
-             " (", unasked->trouble, ")");
+  return cat("; rank ", settings.labels.of(settings.rank), " cannot ask reducer ",
+             settings.reducers[unasked - peers.begin()], " (", unasked->trouble, ")");
 }
 
 proto::Failure explain_refusals(const CoreSettings& settings, std::span<const ReducerPeer> peers) {
@@ -112,42 +148,24 @@ proto::Failure explain_refusals(const CoreSettings& settings, std::span<const Re
   for (size_t index = 0; index < std::min(peers.size(), kMostNamed); ++index)
     text += cat(index == 0 ? "" : "; ", "reducer ", settings.reducers[index], " ", peers[index].trouble);
   if (peers.size() > kMostNamed) text += cat("; and so did the other ", peers.size() - kMostNamed);
-  return {Status::kRefused, text};
+  return {.status = Status::kRefused, .text = text, .reducer = 0};
 }
 
 proto::Failure explain_late_start(const CoreSettings& settings, std::span<const ReducerPeer> peers,
                                   Duration waited) {
-  const std::string start =
-      cat("job ", quote(settings.job), " did not start within ", format_seconds(waited), ": ");
-  const Ranks absent = unheard_ranks(peers, &Report::absent);
-  if (absent.empty()) return {Status::kPoolLost, start + describe_pool(settings, peers)};
-  std::vector<uint16_t> arrived;
-  for (uint16_t rank = 0; rank < settings.world_size; ++rank) {
-    if (!absent.contains(rank)) arrived.push_back(rank);
-  }
-  return {Status::kTimedOut, cat(start, format_ranks(absent), " of ", settings.world_size, " did not join (",
-                                 format_ranks(arrived),
-                                 " did); check that all ranks have the same ALLSUM_JOB and ALLSUM_SERVERS")};
+  proto::Failure failure = explain_no_start(settings, peers);
+  failure.text =
+      cat("job ", quote(settings.job), " did not start within ", format_seconds(waited), ": ", failure.text);
+  return failure;
 }
 
 proto::Failure explain_call_timeout(const CoreSettings& settings, std::span<const ReducerPeer> peers,
                                     const proto::Call& call) {
-  const std::string start = cat("call ", call.number, ", ", proto::describe(call), ", made no progress for ",
-                                format_seconds(settings.timeout), " (ALLSUM_TIMEOUT): ");
-  if (const Ranks silent = unheard_ranks(peers, &Report::silent); !silent.empty())
-    return {Status::kTimedOut, cat(start, "still waiting for ", describe_silence(settings, peers, silent))};
-  const Ranks stalled = commonly_stalled(peers, names_a_stall);
-  if (!stalled.empty()) return {Status::kTimedOut, start + describe_stall(stalled)};
-  for (const ReducerPeer& peer : peers) {
-    const auto& report = peer.report;
-    const bool hears_all =
-        report && report->absent.empty() && report->closed.empty() && report->silent.empty();
-    if (hears_all && report->min_calls < call.number && !report->behind.empty()) {
-      return {Status::kTimedOut,
-              cat(start, "still waiting for ", format_ranks(report->behind), " to make it")};
-    }
-  }
-  return {Status::kPoolLost, start + describe_pool(settings, peers)};
+  proto::Failure failure = explain_no_progress(settings, peers, call.number);
+  failure.text = cat("call ", call.number, ", ", describe(call, settings.labels), ", made no progress for ",
+                     format_seconds(settings.timeout), " (ALLSUM_TIMEOUT): ", failure.text);
+  failure.call = call.number;
+  return failure;
 }
 
 }  // namespace allsum::client

@@ -27,8 +27,8 @@ proto::Ranks ranks_to_blame_for_stalls(std::span<const ReducerPeer> peers);
 // "rank 2, whose process seems to be stopped"
 std::string describe_silence(const CoreSettings& settings, std::span<const ReducerPeer> peers,
                              const proto::Ranks& ranks);
-std::string describe_stall(const proto::Ranks& ranks);
-std::string describe_stall_at(const ReducerPeer& peer);
+std::string describe_stall(const CoreSettings& settings, const proto::Ranks& ranks);
+std::string describe_stall_at(const CoreSettings& settings, const ReducerPeer& peer);
 // A clause on a reducer that this rank cannot ask, since a silent rank may only be beyond a partition.
 std::string describe_blind_spot(const CoreSettings& settings, std::span<const ReducerPeer> peers);
 

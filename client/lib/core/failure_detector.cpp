@@ -30,17 +30,17 @@ FailureDetector::FailureDetector(const CoreSettings& settings, std::span<const R
 
 std::optional<Failure> FailureDetector::check(const Situation& situation, Time now) {
   if (situation.reads != last_.reads) read_at_ = now;
-  const std::optional<std::string> loss = liveness_.check(situation.has_job_incarnation, read_at_, now);
+  const std::optional<Failure> loss = liveness_.check(situation.has_job_incarnation, read_at_, now);
   observe(situation, now);
 
   const CallQueue::Progress& progress = situation.progress;
-  if (progress.fault) return Failure{Status::kMismatch, *progress.fault};
+  if (progress.fault) return progress.fault;
   if (peer_exit_) {
     const bool more_may_come = situation.running && progress.first_missing < peer_exit_->chunks_summed &&
                                now - std::max(peer_exit_->since, read_at_) <= settings_.silence;
     if (!more_may_come) return peer_exit_->failure;
   } else if (loss) {
-    return Failure{Status::kPeerLost, *loss};
+    return loss;
   }
   if (!situation.started && now - joining_moved_at_ > settings_.join_timeout)
     return explain_late_start(settings_, peers_, settings_.join_timeout);
@@ -57,7 +57,7 @@ std::optional<std::string> FailureDetector::take_warning(Time now) {
   }
   if (const proto::Ranks stalled = ranks_to_blame_for_stalls(peers_);
       !stalled.empty() && std::exchange(named_as_stalled_, stalled) != stalled) {
-    return describe_stall(stalled);
+    return describe_stall(settings_, stalled);
   }
   return liveness_.take_warning();
 }
@@ -123,8 +123,8 @@ void FailureDetector::on_report(const ReducerPeer& peer, const proto::Report& re
 
 void FailureDetector::on_leave(const proto::Leave& leave, Time now) {
   const Status status = proto::is_fatal(leave.status) ? leave.status : Status::kPeerLost;
-  if (!peer_exit_)
-    peer_exit_ = PeerExit{{status, printable(leave.reason)}, 0, now, leave.status == Status::kOk};
+  const Failure failure{status, printable(leave.reason), false, leave.ranks, leave.reducer, leave.call};
+  if (!peer_exit_) peer_exit_ = PeerExit{failure, 0, now, leave.status == Status::kOk};
   peer_exit_->chunks_summed = std::max(peer_exit_->chunks_summed, leave.first_missing);
 }
 

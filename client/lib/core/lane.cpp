@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "client/lib/core/payload.hpp"
-#include "common/base/text.hpp"
+#include "proto/disagreement.hpp"
 
 namespace allsum::client {
 namespace {
@@ -91,8 +91,8 @@ std::optional<proto::Failure> WorkerLane::received(size_t bytes, std::vector<uin
     if (answered_ == sent_) return wrong_answer();
     const Task& task = tasks_[answered_];
     if (answer.form == Form::kFault) {
-      call_queue_.note_fault(task.header.chunk,
-                             printable({reinterpret_cast<const char*>(reader_.payload()), answer.bytes}));
+      call_queue_.note_fault(task.header.chunk, proto::explain_fault({reader_.payload(), answer.bytes},
+                                                                     settings_.world_size, settings_.labels));
       continue;
     }
     if (!is_answer_to(task, answer)) return wrong_answer();

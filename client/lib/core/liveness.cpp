@@ -52,7 +52,7 @@ std::optional<Liveness::Suspicion> Liveness::suspect(bool all_have_met) const {
   return std::nullopt;
 }
 
-std::optional<std::string> Liveness::check(bool all_have_met, Time read_at, Time now) {
+std::optional<proto::Failure> Liveness::check(bool all_have_met, Time read_at, Time now) {
   silent_ = unheard_ranks(peers_, &Report::silent);
   const std::optional<Suspicion> before = std::exchange(suspicion_, suspect(all_have_met));
   std::erase_if(missing_since_, [this](const auto& entry) {
@@ -77,8 +77,10 @@ std::optional<std::string> Liveness::check(bool all_have_met, Time read_at, Time
   Ranks lost = suspicion_->ranks;
   std::erase_if(lost, [&](uint16_t rank) { return now - missing_since_[rank] <= grace; });
   if (lost.empty()) return std::nullopt;
-  return cat("lost ", format_ranks(lost), ": ", suspicion_->cause,
-             grace > kRedialGrace ? describe_blind_spot(settings_, peers_) : "");
+  return proto::Failure{.status = proto::Status::kPeerLost,
+                        .text = cat("lost ", settings_.labels.format(lost), ": ", suspicion_->cause,
+                                    grace > kRedialGrace ? describe_blind_spot(settings_, peers_) : ""),
+                        .ranks = lost};
 }
 
 std::optional<std::string> Liveness::take_warning() {

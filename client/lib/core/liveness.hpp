@@ -27,7 +27,7 @@ class Liveness {
   void on_report(const ReducerPeer& peer, const proto::Report& report, Time now);
   // Why some rank counts as lost, if one does. Before `all_have_met`, an absent rank has only not started
   // yet.
-  std::optional<std::string> check(bool all_have_met, Time read_at, Time now);
+  std::optional<proto::Failure> check(bool all_have_met, Time read_at, Time now);
 
   // Both as of the last check.
   bool has_silent_rank() const { return !silent_.empty(); }

@@ -41,6 +41,7 @@ proto::Join join_of(const CoreSettings& settings, size_t reducer, bool colocated
       .silence_ms = milliseconds_of(settings.silence),
       .colocated = colocated,
       .host_silence_ms = milliseconds_of(settings.host_silence),
+      .rank_label = settings.labels.of(settings.rank),
   };
   for (const std::string& address : settings.reducers) join.pool += (join.pool.empty() ? "" : ",") + address;
   for (const char c : join.pool) join.pool_digest = proto::mix(join.pool_digest, static_cast<uint8_t>(c));
@@ -73,11 +74,10 @@ void Membership::tick() {
   if (closing_ && (failure || failure_detector_.may_leave(progress.first_missing, now_))) {
     const Failure closed{Status::kAborted, "the communicator is closed"};
     // A rank that still waits must hear of the fault, and not blame this one for leaving.
-    if (failure && !failure_detector_.another_has_closed())
-      return end(closed, failure->status, failure->text);
-    const std::string news = cat("rank ", settings_.rank, " has left: it closed its communicator after ",
-                                 progress.calls, " calls");
-    return end(closed, Status::kOk, news);
+    if (failure && !failure_detector_.another_has_closed()) return end(closed, *failure);
+    const std::string news = cat("rank ", settings_.labels.of(settings_.rank),
+                                 " has left: it closed its communicator after ", progress.calls, " calls");
+    return end(closed, {.text = news, .ranks = {settings_.rank}});
   }
   if (failure) return fail(*failure);
   if (const auto warning = failure_detector_.take_warning(now_)) io_.log(LogLevel::kWarning, *warning);
@@ -132,14 +132,15 @@ void Membership::check_opening(size_t reducer) {
       settings_.silence + static_cast<int64_t>(settings_.world_size * settings_.lanes) * 1ms;
   if (now_ - std::max(opening_moved_at_, peer.attached_at) <= limit) return;
   peer.drops_data = now_ - peer.heard < settings_.silence / 2;
-  take_out(reducer, cat("no data connection from rank ", settings_.rank, " within ", format_seconds(limit)));
+  take_out(reducer, cat("no data connection from rank ", settings_.labels.of(settings_.rank), " within ",
+                        format_seconds(limit)));
 }
 
 void Membership::on_stall(size_t reducer) {
   // Then no reducer is to blame. New connections may take another route, or find the path mended.
   if (!ranks_stalled_everywhere(peers_).empty()) return adopt(view_.retried());
   peers_[reducer].drops_data = true;
-  take_out(reducer, describe_stall_at(peers_[reducer]));
+  take_out(reducer, describe_stall_at(settings_, peers_[reducer]));
 }
 
 void Membership::on_connected(size_t reducer, bool colocated) {
@@ -167,7 +168,7 @@ void Membership::on_message(size_t reducer, const proto::Message& message) {
     failure_detector_.on_leave(*leave, now_);
   } else if (const auto* refusal = std::get_if<proto::Refusal>(&message)) {
     const Status status = refusal->status == Status::kMismatch ? Status::kMismatch : Status::kRefused;
-    on_disconnected(reducer, {status, printable(refusal->reason)});
+    on_disconnected(reducer, {.status = status, .text = printable(refusal->reason), .ranks = refusal->ranks});
   } else {
     disconnect(
         reducer,
@@ -187,10 +188,13 @@ void Membership::on_disconnected(size_t reducer, const Failure& why) {
 // A reducer that refuses the job is no worse than a dead one, unless they all do.
 void Membership::on_verdict(size_t reducer, const Failure& why, Parting parting) {
   const bool is_ours = why.status == Status::kSystemError;
-  if (!started_ && why.status == Status::kMismatch) return fail(why);
-  if (!started_ && is_ours)
-    return give_up(
-        {why.status, cat("cannot connect to reducer ", settings_.reducers[reducer], ": ", why.text)});
+  if (!started_ && (is_ours || why.status == Status::kMismatch)) {
+    Failure failure = why;
+    failure.reducer = static_cast<uint16_t>(reducer);
+    if (!is_ours) return fail(failure);
+    failure.text = cat("cannot connect to reducer ", settings_.reducers[reducer], ": ", why.text);
+    return give_up(failure);
+  }
 
   const std::string reason = is_ours ? why.text : "refused the job: " + why.text;
   ReducerPeer& peer = peers_[reducer];
@@ -293,7 +297,8 @@ void Membership::note_turn(size_t reducer) {
       relapsed ? std::clamp(2 * peer.probation, settings_.silence / 20, 60 * settings_.silence) : 0s;
   // Each try of such a path costs the job a whole silence limit.
   if (std::exchange(peer.drops_data, false)) peer.probation = std::max(peer.probation, 4 * settings_.silence);
-  if (peer.trouble == kLostElsewhere && !peer.stalled.empty()) peer.trouble = describe_stall_at(peer);
+  if (peer.trouble == kLostElsewhere && !peer.stalled.empty())
+    peer.trouble = describe_stall_at(settings_, peer);
   // A rank that was cut off has given up every reducer, and they are back as soon as it is. So that is a
   // warning only if this rank loses the reducer too.
   peer.is_out_quietly = peer.trouble == kLostElsewhere && failure_detector_.has_just_missed_a_rank(now_);
@@ -439,19 +444,25 @@ void Membership::close() {
 }
 
 void Membership::give_up(const Failure& why) {
-  const bool is_ours_alone = why.status == Status::kAborted || why.status == Status::kSystemError;
-  end(why, is_ours_alone ? Status::kPeerLost : why.status,
-      cat("rank ", settings_.rank, " gave up: ", why.text));
+  Failure for_others = why;
+  for_others.text = cat("rank ", settings_.labels.of(settings_.rank), " gave up: ", why.text);
+  if (why.status == Status::kAborted || why.status == Status::kSystemError) {
+    for_others.status = Status::kPeerLost;
+    for_others.ranks = {settings_.rank};
+  }
+  end(why, for_others);
 }
 
-void Membership::fail(const Failure& why) { end(why, why.status, why.text); }
+void Membership::fail(const Failure& why) { end(why, why); }
 
-void Membership::end(const Failure& why, Status status_for_others, const std::string& text_for_others) {
+void Membership::end(const Failure& why, const Failure& for_others) {
   if (has_ended()) return;
   phase_ = Phase::kEnded;
   call_queue_.halt();
   io_.close_lanes();
-  const proto::Leave last_words{status_for_others, call_queue_.progress().first_missing, text_for_others};
+  const proto::Leave last_words{for_others.status,  call_queue_.progress().first_missing,
+                                for_others.text,    for_others.ranks,
+                                for_others.reducer, for_others.call};
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
     if (peers_[reducer].state == ReducerPeer::State::kUp) io_.send(reducer, last_words);
   }

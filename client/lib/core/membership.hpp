@@ -75,7 +75,7 @@ class Membership {
   void rejoin_unused_reducers();
 
   void fail(const proto::Failure& why);
-  void end(const proto::Failure& why, proto::Status status_for_others, const std::string& text_for_others);
+  void end(const proto::Failure& why, const proto::Failure& for_others);
 
   const CoreSettings& settings_;
   CallQueue& call_queue_;

@@ -7,6 +7,7 @@
 
 #include "common/base/time.hpp"
 #include "common/config/settings.hpp"
+#include "proto/ranks.hpp"
 #include "proto/types.hpp"
 
 namespace allsum::client {
@@ -16,6 +17,7 @@ struct CoreSettings {
   std::string job;  // with the restart count and ordinal, where those apply
   uint16_t rank = 0;
   uint16_t world_size = 1;
+  proto::RankLabels labels;
   std::vector<std::string> reducers;  // their addresses, in the order that all ranks share
   uint64_t rank_incarnation = 1;      // random; tells this communicator from any other that claims its rank
 

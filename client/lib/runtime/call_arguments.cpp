@@ -2,13 +2,12 @@
 
 #include <stdexcept>
 
+#include "client/lib/boundary.hpp"
 #include "common/base/text.hpp"
 #include "proto/limits.hpp"
 
 namespace allsum::client {
 namespace {
-
-using proto::Kind;
 
 template <class... Parts>
 void require(bool condition, const CallArguments& arguments, const Parts&... problem) {
@@ -16,22 +15,12 @@ void require(bool condition, const CallArguments& arguments, const Parts&... pro
 }
 
 void check_buffers(const CallArguments& arguments, size_t element_bytes, const CoreSettings& settings) {
-  const bool is_root = arguments.root == settings.rank;
-  const bool reads = arguments.kind != Kind::kBroadcast || is_root;
-  const bool writes = arguments.kind != Kind::kReduce || is_root;
-  require(!reads || arguments.in != nullptr, arguments, "`in` is NULL");
-  require(!writes || arguments.out != nullptr, arguments, "`out` is NULL");
-  if (!reads || !writes) return;
-
-  const size_t part = arguments.count * element_bytes;
-  const size_t in_parts = arguments.kind == Kind::kReduceScatter ? settings.world_size : 1;
-  const size_t out_parts = arguments.kind == Kind::kAllGather ? settings.world_size : 1;
-  const auto in = reinterpret_cast<uintptr_t>(arguments.in);
-  const auto out = reinterpret_cast<uintptr_t>(arguments.out);
-  const bool apart = in + in_parts * part <= out || out + out_parts * part <= in;
-  const bool in_place =
-      in + (in_parts > 1 ? settings.rank * part : 0) == out + (out_parts > 1 ? settings.rank * part : 0);
-  require(apart || in_place, arguments, "`in` and `out` overlap without being in place");
+  const BufferUse use{arguments.kind, arguments.root, settings.rank, settings.world_size};
+  require(!use.reads_input() || arguments.in != nullptr, arguments, "`in` is NULL");
+  require(!use.writes_output() || arguments.out != nullptr, arguments, "`out` is NULL");
+  require(!use.overlap_wrongly(reinterpret_cast<uintptr_t>(arguments.in),
+                               reinterpret_cast<uintptr_t>(arguments.out), arguments.count * element_bytes),
+          arguments, "`in` and `out` overlap without being in place");
 }
 
 }  // namespace

@@ -64,6 +64,13 @@ void read_times(const allsum_options& options, CoreSettings& settings) {
   }
 }
 
+void read_rank_labels(const allsum_options& options, CoreSettings& settings) {
+  if (options.rank_labels == nullptr) return;
+  settings.labels = {{options.rank_labels, options.rank_labels + settings.world_size}};
+  if (const int least = std::ranges::min(settings.labels.labels); least < 0)
+    config::reject("options.rank_labels", cat(least), "a number of 0 or more for each rank");
+}
+
 void read_chunk_and_window(CoreSettings& settings) {
   // A call spends a few rounds, of one chunk for each reducer, filling and emptying the pipeline. Smaller
   // chunks keep those rounds short in a large pool.
@@ -147,6 +154,7 @@ RuntimeSettings read_runtime_settings(const allsum_options& options) {
   const config::Placement placement = config::resolve_placement({options.rank, options.world_size});
   settings.rank = placement.rank;
   settings.world_size = placement.world_size;
+  read_rank_labels(options, settings);
   read_chunk_and_window(settings);
   read_lanes_and_threads(settings);
   settings.balances = kSettings.balance.read();

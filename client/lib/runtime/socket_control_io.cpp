@@ -194,7 +194,8 @@ void SocketControlIo::await_buffers() {
 }
 
 void SocketControlIo::log(LogLevel level, const std::string& line) {
-  client::log(level, cat("rank ", config_.settings.rank, ": ", line), config_.logs_info);
+  client::log(level, cat("rank ", config_.settings.labels.of(config_.settings.rank), ": ", line),
+              config_.logs_info);
 }
 
 }  // namespace allsum::client
