@@ -20,46 +20,46 @@ double seconds_since(Clock::time_point start) {
 }
 
 // The first size is a warm-up, as in nccl-tests. Every result is checked.
-void time_allreduces(Job& job, const Arguments& sizes,
+void time_allreduces(FileBootstrap& world, const Arguments& sizes,
                      const std::function<void(std::span<float>)>& allreduce) {
   for (size_t i = 0; i < sizes.size(); ++i) {
-    std::vector<float> values = make_values(job.rank(), sizes[i] / sizeof(float));
-    job.barrier();
+    std::vector<float> values = make_values(world.rank(), sizes[i] / sizeof(float));
+    world.barrier();
     const Clock::time_point start = Clock::now();
     allreduce(values);
     if (i != 0) printf("%zu %.6f\n", sizes[i], seconds_since(start));
-    job.barrier();
-    expect_sums(values, job.size());
+    world.barrier();
+    expect_sums(values, world.size());
   }
 }
 
-void ring(Job& job, const Arguments& sizes) {
-  Host host;
-  Neighbours neighbours(host, job, kRingBufferBytes);
-  job.wait_for_file("shaped");
-  time_allreduces(job, sizes, [&](std::span<float> values) { ring_allreduce(neighbours, job, values); });
+void ring(FileBootstrap& world, const Arguments& sizes) {
+  FakeNccl fake;
+  Neighbours neighbours(fake, world, kRingBufferBytes);
+  world.wait_for_file("shaped");
+  time_allreduces(world, sizes, [&](std::span<float> values) { ring_allreduce(neighbours, world, values); });
 }
 
-void chain(Job& job, const Arguments& sizes) {
+void chain(FileBootstrap& world, const Arguments& sizes) {
   const ChainShape shape;
-  Host host;
-  Comm group(host, Role::kGroup, connect_group(host, job), shape.buffer_bytes());
-  time_allreduces(job, sizes, [&](std::span<float> values) {
+  FakeNccl fake;
+  Comm group(fake, CommRole::kGroup, connect_group(fake, world), shape.buffer_bytes());
+  time_allreduces(world, sizes, [&](std::span<float> values) {
     chain_allreduce(group, shape, std::as_writable_bytes(values), proto::Dtype::kFloat32, proto::Op::kSum);
   });
 }
 
 // One connection for both directions, with Nagle's delay off.
-net::Fd bare_socket(Job& job) {
+net::Fd bare_socket(FileBootstrap& world) {
   const net::Fd listener = net::listen_on(net::resolve_numeric({"127.0.0.1", 0}).at(0));
   net::Address address = net::local_address(listener);
   Handle handle{};
   std::memcpy(handle.data(), &address.storage, address.size);
-  std::memcpy(&address.storage, job.all_gather(handle).front().data(), address.size);
+  std::memcpy(&address.storage, world.all_gather(handle).front().data(), address.size);
   net::Fd socket;
-  if (job.rank() == 1) socket = net::start_connect(address);
+  if (world.rank() == 1) socket = net::start_connect(address);
   wait_for("the bare connection", [&] { return socket || (socket = net::accept_from(listener)); });
-  job.barrier();
+  world.barrier();
   return socket;
 }
 
@@ -74,35 +74,35 @@ void keep_to_own_core(size_t rank) {
 
 // Two ranks, both spinning. Prints the median one-way time through the plugin, then through a bare socket.
 // The two take turns, so that both see the same machine.
-void ping_pong(Job& job, const Arguments& sizes) {
+void ping_pong(FileBootstrap& world, const Arguments& sizes) {
   constexpr int kTurns = 20;
   constexpr int kTrips = 200;
-  Host host;
-  Neighbours link(host, job, std::ranges::max(sizes));
-  const net::Fd bare = bare_socket(job);
-  keep_to_own_core(job.rank());
+  FakeNccl fake;
+  Neighbours peers(fake, world, std::ranges::max(sizes));
+  const net::Fd bare = bare_socket(world);
+  keep_to_own_core(world.rank());
 
   const auto finish = [](Comm& comm) {
     while (comm.in_flight() != 0) comm.test();
   };
   for (const size_t bytes : sizes) {
-    const auto out = link.next->memory().first(bytes);
-    const auto in = link.previous->memory().first(bytes);
+    const auto out = peers.next->memory().first(bytes);
+    const auto in = peers.previous->memory().first(bytes);
     const auto plugin_trip = [&] {
-      link.previous->post(in);
-      if (job.rank() == 1) finish(*link.previous);
-      link.next->post(out);
-      finish(*link.next);
-      finish(*link.previous);
+      peers.previous->post(in);
+      if (world.rank() == 1) finish(*peers.previous);
+      peers.next->post(out);
+      finish(*peers.next);
+      finish(*peers.previous);
     };
     const auto bare_receive = [&] {
       for (size_t got = 0; got < bytes;) got += nccl::bytes_moved(recv(bare.get(), &in[got], bytes - got, 0));
     };
     const auto bare_trip = [&] {
-      if (job.rank() == 1) bare_receive();
+      if (world.rank() == 1) bare_receive();
       for (size_t put = 0; put < bytes;)
         put += nccl::bytes_moved(send(bare.get(), &out[put], bytes - put, 0));
-      if (job.rank() == 0) bare_receive();
+      if (world.rank() == 0) bare_receive();
     };
     const std::array<std::function<void()>, 2> ways = {plugin_trip, bare_trip};
     std::array<std::vector<double>, 2> times;

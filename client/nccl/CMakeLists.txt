@@ -1,15 +1,15 @@
 allsum_shared_library(nccl-net-allsum
   EXPORTS ncclNetPlugin_v* ncclCollNetPlugin_v* ncclTunerPlugin_v*
   SOURCES abi.cpp devices.cpp plugin.cpp settings.cpp collnet/group.cpp collnet/tables.cpp collnet/tuner.cpp
-          fast_socket/tables.cpp fast_socket/workers.cpp
+          fast_socket/tables.cpp fast_socket/helper_threads.cpp
   LINKS allsum allsum_nccl_wire)
 install(TARGETS nccl-net-allsum LIBRARY)
 
 # All that reads another node's bytes. Apart, so that a fuzz target can run it without the worker threads.
 allsum_library(allsum_nccl_wire
-  SOURCES handshake.cpp report.cpp collnet/vote.cpp
-          fast_socket/connection.cpp fast_socket/receiver.cpp fast_socket/send_lane.cpp fast_socket/sender.cpp
-  LINKS allsum_nccl_balancer)
+  SOURCES dialer.cpp handle.cpp listener.cpp report.cpp collnet/vote.cpp
+          fast_socket/net_comm.cpp fast_socket/receiver.cpp fast_socket/stripe_writer.cpp fast_socket/sender.cpp
+  LINKS allsum_nccl_striper)
 
 # Apart, so that a test can run it against simulated flows.
-allsum_library(allsum_nccl_balancer SOURCES fast_socket/balancer.cpp LINKS allsum_net)
+allsum_library(allsum_nccl_striper SOURCES fast_socket/striper.cpp LINKS allsum_net)

@@ -123,7 +123,7 @@ std::vector<Device> find_devices() {
   for (const Filter& filter : preferences) {
     if (auto devices = select(entries, filter); !devices.empty()) return devices;
   }
-  throw Failure(
+  throw NcclError(
       abi::Result::kInvalidUsage,
       cat("no running interface has an address that fits NCCL_SOCKET_IFNAME=", quote(list.value_or("")),
           " and NCCL_SOCKET_FAMILY=", quote(config::variable("NCCL_SOCKET_FAMILY").value_or(""))));

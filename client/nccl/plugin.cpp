@@ -91,7 +91,7 @@ abi::Result reg_mr_v11(void* /*comm*/, void* data, size_t bytes, int pointer_typ
   return guarded([&] {
     if (pointer_type != abi::kHostPointer) throw std::invalid_argument("only host memory can be registered");
     // Never null, or NCCL would free the memory without calling deregMr.
-    *region = new Region{static_cast<const std::byte*>(data), bytes};
+    *region = new MemoryRegion{static_cast<const std::byte*>(data), bytes};
   });
 }
 

@@ -22,7 +22,7 @@ struct Plugin {
 };
 
 // Host memory needs no registering. This only remembers which bytes NCCL is about to free at deregMr.
-struct Region {
+struct MemoryRegion {
   const std::byte* data;
   size_t bytes;
 };

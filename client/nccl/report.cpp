@@ -29,7 +29,7 @@ void set_logger(abi::Logger logger) { current_logger = logger; }
 
 void log_info(const std::string& line) { log(abi::kLogInfo, abi::kLogInit | abi::kLogNet, line.c_str()); }
 
-void notice_refusal(const char* what, int error, const char* instead) {
+void log_refusal_once(const char* what, int error, const char* instead) {
   if (!noticed.lock()->insert(what).second) return;
   log_info(cat("the kernel refused ", what, " (", net::error_text(error), "); ", instead));
 }
@@ -37,7 +37,7 @@ void notice_refusal(const char* what, int error, const char* instead) {
 abi::Result report_exception() noexcept {
   try {
     throw;
-  } catch (const Failure& failure) {
+  } catch (const NcclError& failure) {
     return warn(failure.result(), failure.what());
   } catch (const std::invalid_argument& error) {
     return warn(abi::Result::kInvalidArgument, error.what());

@@ -8,9 +8,9 @@
 
 namespace allsum::nccl {
 
-class Failure : public std::runtime_error {
+class NcclError : public std::runtime_error {
  public:
-  Failure(abi::Result result, const std::string& reason) : std::runtime_error(reason), result_(result) {}
+  NcclError(abi::Result result, const std::string& reason) : std::runtime_error(reason), result_(result) {}
   abi::Result result() const { return result_; }
 
  private:
@@ -21,7 +21,7 @@ void set_logger(abi::Logger logger);
 void log_info(const std::string& line);
 
 // Once in the life of the process for each `what`: the kernel refused it with `error`, so `instead` happens.
-void notice_refusal(const char* what, int error, const char* instead);
+void log_refusal_once(const char* what, int error, const char* instead);
 
 // Call it in a catch block. Logs the exception as a warning and gives its code.
 abi::Result report_exception() noexcept;

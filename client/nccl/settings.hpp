@@ -30,16 +30,16 @@ struct NetSettings {
 };
 
 // What the tuner's answers depend on. Nodes compare it before they use the reducers.
-struct Tuning {
+struct TunerSettings {
   uint64_t least_bytes = 0;
   uint32_t reducers = 0;
   uint32_t reducer_link_percent = 0;
 
-  bool operator==(const Tuning&) const = default;
+  bool operator==(const TunerSettings&) const = default;
 };
 
 struct PoolSettings {
-  Tuning tuning;
+  TunerSettings tuning;
   // For a pool on 127.0.0.1, such as `allsum run` starts, the sum of its ports; otherwise 0.
   uint32_t loopback_mark = 0;
   Seconds wait{};

@@ -15,31 +15,31 @@ std::optional<std::string> Setting::text() const { return variable(name); }
 int64_t Setting::parse(std::string_view source, std::string_view value) const {
   const std::string word = lower_case(value);
   switch (kind) {
-    case Kind::kSwitch:
+    case ValueKind::kSwitch:
       return parse_switch(source, value) ? 1 : 0;
-    case Kind::kCount:
+    case ValueKind::kCount:
       return parse_integer(source, value, least, most);
-    case Kind::kSize: {
+    case ValueKind::kSize: {
       const auto bytes = static_cast<int64_t>(parse_bytes(source, value));
       if (bytes >= least && bytes <= most) return bytes;
       reject(source, value, cat("from ", format_bytes(least), " to ", format_bytes(most)));
     }
-    case Kind::kTime: {
+    case ValueKind::kTime: {
       const int64_t time = std::chrono::ceil<Duration>(parse_duration(source, value)).count();
       if (time >= least && time <= most) return time;
       reject(source, value,
              cat("from ", format_seconds(Duration(least)), " to ", format_seconds(Duration(most))));
     }
-    case Kind::kWire:
+    case ValueKind::kWire:
       if (word == "exact") return static_cast<int64_t>(proto::Dtype::kFloat32);
       if (word == "bf16" || word == "bfloat16") return static_cast<int64_t>(proto::Dtype::kBfloat16);
       if (word == "fp16" || word == "float16") return static_cast<int64_t>(proto::Dtype::kFloat16);
       reject(source, value, "exact, bf16 or fp16");
-    case Kind::kLogLevel:
+    case ValueKind::kLogLevel:
       if (word == "warning") return static_cast<int64_t>(LogLevel::kWarning);
       if (word == "info") return static_cast<int64_t>(LogLevel::kInfo);
       reject(source, value, "warning or info");
-    case Kind::kText:
+    case ValueKind::kText:
       break;
   }
   return 0;

@@ -19,10 +19,10 @@ namespace allsum::config {
 
 // One variable. An empty value counts as unset. A bad one throws std::invalid_argument, naming the variable.
 struct Setting {
-  enum class Kind { kText, kSwitch, kCount, kSize, kTime, kWire, kLogLevel };
+  enum class ValueKind { kText, kSwitch, kCount, kSize, kTime, kWire, kLogLevel };
 
   // Links the new setting into the list that ends at `last`.
-  constexpr Setting(const Setting*& last, const char* variable_name, Kind value_kind = Kind::kText)
+  constexpr Setting(const Setting*& last, const char* variable_name, ValueKind value_kind = ValueKind::kText)
       : previous(std::exchange(last, this)), name(variable_name), kind(value_kind) {}
   Setting(const Setting&) = delete;
 
@@ -32,13 +32,13 @@ struct Setting {
 
   const Setting* previous;
   const char* name;
-  Kind kind;
+  ValueKind kind;
   std::optional<int64_t> raw_default;  // none where the reader works the default out, or needs none
   int64_t least = 0;
   int64_t most = INT64_MAX;
 };
 
-template <class T, Setting::Kind kKind>
+template <class T, Setting::ValueKind kKind>
 class TypedSetting : public Setting {
  public:
   constexpr TypedSetting(const Setting*& last, const char* variable_name, std::optional<T> fallback,
@@ -58,7 +58,7 @@ class TypedSetting : public Setting {
 
  private:
   static constexpr int64_t raw(T value) {
-    if constexpr (kKind == Kind::kTime) {
+    if constexpr (kKind == ValueKind::kTime) {
       return value.count();
     } else {
       return static_cast<int64_t>(value);
@@ -68,10 +68,10 @@ class TypedSetting : public Setting {
 
 // The columns are the name, the default, and the least and the most that the variable may be set to.
 struct SettingTable {
-  using Switch = TypedSetting<bool, Setting::Kind::kSwitch>;
-  using Count = TypedSetting<uint32_t, Setting::Kind::kCount>;
-  using Size = TypedSetting<uint64_t, Setting::Kind::kSize>;
-  using Wait = TypedSetting<Duration, Setting::Kind::kTime>;
+  using Switch = TypedSetting<bool, Setting::ValueKind::kSwitch>;
+  using Count = TypedSetting<uint32_t, Setting::ValueKind::kCount>;
+  using Size = TypedSetting<uint64_t, Setting::ValueKind::kSize>;
+  using TimeSpan = TypedSetting<Duration, Setting::ValueKind::kTime>;
   using ms = std::chrono::milliseconds;
   using s = std::chrono::seconds;
   static constexpr std::nullopt_t kComputed = std::nullopt;
@@ -86,11 +86,12 @@ struct SettingTable {
   Setting token_file{last, "ALLSUM_TOKEN_FILE"};
   Setting job{last, "ALLSUM_JOB"};
   Switch encrypt{last, "ALLSUM_ENCRYPT", false};
-  Wait timeout{last, "ALLSUM_TIMEOUT", s(600)};
-  Wait silence{last, "ALLSUM_SILENCE", s(5), ms(200), s(24 * 3600)};
-  Wait host_silence{last, "ALLSUM_HOST_SILENCE", s(60), ms(200), s(24 * 3600)};
-  TypedSetting<proto::Dtype, Setting::Kind::kWire> wire{last, "ALLSUM_WIRE", proto::Dtype::kFloat32};
-  TypedSetting<LogLevel, Setting::Kind::kLogLevel> log_level{last, "ALLSUM_LOG_LEVEL", LogLevel::kWarning};
+  TimeSpan timeout{last, "ALLSUM_TIMEOUT", s(600)};
+  TimeSpan silence{last, "ALLSUM_SILENCE", s(5), ms(200), s(24 * 3600)};
+  TimeSpan host_silence{last, "ALLSUM_HOST_SILENCE", s(60), ms(200), s(24 * 3600)};
+  TypedSetting<proto::Dtype, Setting::ValueKind::kWire> wire{last, "ALLSUM_WIRE", proto::Dtype::kFloat32};
+  TypedSetting<LogLevel, Setting::ValueKind::kLogLevel> log_level{last, "ALLSUM_LOG_LEVEL",
+                                                                  LogLevel::kWarning};
   Size chunk{last, "ALLSUM_CHUNK", 16 << 10, proto::kMinChunkBytes, proto::kMaxChunkBytes};
   Size window{last, "ALLSUM_WINDOW", 16 << 20};
   Count lanes{last, "ALLSUM_LANES", kComputed, 1, proto::kMaxLanes};
@@ -109,8 +110,8 @@ struct SettingTable {
   Size net_direct_bytes{last, "ALLSUM_NET_DIRECT_BYTES", 16 << 10};
   Switch net_inline{last, "ALLSUM_NET_INLINE", true};
   Count net_speed{last, "ALLSUM_NET_SPEED", kComputed, 1, 100'000'000};
-  Wait net_timeout{last, "ALLSUM_NET_TIMEOUT", s(60)};
-  Wait nccl_pool_wait{last, "ALLSUM_NCCL_POOL_WAIT", s(60)};
+  TimeSpan net_timeout{last, "ALLSUM_NET_TIMEOUT", s(60)};
+  TimeSpan nccl_pool_wait{last, "ALLSUM_NCCL_POOL_WAIT", s(60)};
   Size nccl_min_bytes{last, "ALLSUM_NCCL_MIN_BYTES", 64 << 10};
   Count nccl_reducer_link{last, "ALLSUM_NCCL_REDUCER_LINK", 100, 1, 100'000};
 

@@ -12,6 +12,7 @@
 #include "client/nccl/collnet/vote.hpp"
 #include "client/nccl/fast_socket/receiver.hpp"
 #include "client/nccl/fast_socket/sender.hpp"
+#include "common/net/socket.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace {
@@ -24,13 +25,14 @@ std::map<int, std::function<void()>> watched;
 
 namespace allsum::nccl {
 
-Watch::Watch(const net::Fd& socket, size_t /*threads*/, std::function<void()> serve) : socket_(socket.get()) {
+SocketWatch::SocketWatch(const net::Fd& socket, size_t /*threads*/, std::function<void()> serve)
+    : socket_(socket.get()) {
   watched[socket_] = std::move(serve);
 }
-Watch::~Watch() { stop(); }
-void Watch::poke() const {}
+SocketWatch::~SocketWatch() { stop(); }
+void SocketWatch::wake() const {}
 // NOLINTNEXTLINE(readability-make-member-function-const): as the plugin declares it
-void Watch::stop() { watched.erase(socket_); }
+void SocketWatch::stop() { watched.erase(socket_); }
 
 }  // namespace allsum::nccl
 
@@ -68,7 +70,7 @@ void feed_handle(ByteView bytes) {
   pour(bytes, handle);
   try {
     require_one_line(net::to_string(nccl::Handle::read(handle.data()).address()));
-  } catch (const nccl::Failure& failure) {
+  } catch (const nccl::NcclError& failure) {
     require_one_line(failure.what());
   }
 }
@@ -76,7 +78,7 @@ void feed_handle(ByteView bytes) {
 // This node counts the votes of two others. A caller's bytes are mixed with the secret, so zeros stand for
 // it.
 void feed_vote(Input input) {
-  nccl::Member self{loopback()};
+  nccl::GroupMember self{loopback()};
   self.handle.handle = self.listener.emplace(loopback(), 2, nccl::Seconds(60)).handle();
   const std::array members{self.handle, self.handle, self.handle};
   const nccl::Secret& secret = self.handle.handle.secret;
@@ -119,7 +121,7 @@ void feed_connection(Input input) {
       .direct_bytes = 64,
       .inline_payload = true,
       .peer_timeout = nccl::Seconds(60)};
-  std::list<std::pair<Bytes, nccl::Request*>> requests;
+  std::list<std::pair<Bytes, nccl::NetRequest*>> requests;
   End end(std::move(ours), settings);
   end.open();
   try {
@@ -142,7 +144,7 @@ void feed_connection(Input input) {
         requests.erase(tested);
       }
     }
-  } catch (const nccl::Failure& failure) {
+  } catch (const nccl::NcclError& failure) {
     require_one_line(failure.what());
     require(watched.empty(), "no lane is served after an error");
   }
@@ -178,17 +180,19 @@ void run(Input input) {
 
 std::vector<Script> seeds() {
   Script receiver{kReceiver, 0};
-  receiver.step(kPost, 100).step(kPost, 128).step(kBytes, 1, with_payload(nccl::PieceHeader{1, 128, 72}, 72));
-  receiver.step(kServe, 0).step(kBytes, 0, with_payload(nccl::Record{200, 0}, 200)).step(kTest, 0);
-  receiver.step(kBytes, 0, with_payload(nccl::Record{200, 1}, 0)).step(kTest, 0).step(kServe, 0);
-  receiver.step(kBytes, 2, with_payload(nccl::PieceHeader{1, 0, 128}, 128)).step(kServe, 1).step(kTest, 0);
+  receiver.step(kPost, 100)
+      .step(kPost, 128)
+      .step(kBytes, 1, with_payload(nccl::StripeHeader{1, 128, 72}, 72));
+  receiver.step(kServe, 0).step(kBytes, 0, with_payload(nccl::MessageHeader{200, 0}, 200)).step(kTest, 0);
+  receiver.step(kBytes, 0, with_payload(nccl::MessageHeader{200, 1}, 0)).step(kTest, 0).step(kServe, 0);
+  receiver.step(kBytes, 2, with_payload(nccl::StripeHeader{1, 0, 128}, 128)).step(kServe, 1).step(kTest, 0);
   std::vector<Script> scripts{Script{kHandle}.raw(with_payload(nccl::Handle{.family = AF_INET6}, 0)),
                               votes(0), votes(5), receiver.step(kPost, 9).step(kClose, 0).step(kTest, 0)};
   for (size_t flags = 0; flags < 4; ++flags) {
     Script sender{kSender, flags};
     sender.step(kPost, 10).step(kTest, 0).step(kPost, 200).step(kPost, 255);
-    for (const size_t lane : {0, 1})
-      sender.step(kServe, lane).step(kBytes, 1 + lane, Bytes(1)).step(kServe, lane);
+    for (const size_t socket : {0, 1})
+      sender.step(kServe, socket).step(kBytes, 1 + socket, Bytes(1)).step(kServe, socket);
     scripts.push_back(sender.step(kTest, 0).step(kTest, 0));
   }
   return scripts;

@@ -3,7 +3,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "tests/nccl/driver/host.hpp"
+#include "tests/nccl/driver/fake_nccl.hpp"
 #include "tests/nccl/ranks.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/reducer.hpp"
@@ -11,7 +11,8 @@
 namespace allsum::test {
 namespace {
 
-void require_all_say(Ranks& ranks, size_t count, const std::string& way, const std::string& reason = "") {
+void require_all_say(DriverRanks& ranks, size_t count, const std::string& way,
+                     const std::string& reason = "") {
   ranks.succeed();
   for (size_t rank = 0; rank < count; ++rank) {
     CHECK(ranks[rank].out() == way + "\n");
@@ -21,16 +22,17 @@ void require_all_say(Ranks& ranks, size_t count, const std::string& way, const s
 
 TEST_CASE("every type and operator is exact, whatever the environment says of job and wire") {
   const Pool pool(2);
-  Ranks(3, {"every-type"},
-        {{"ALLSUM_SERVERS", pool.servers()}, {"DRIVER_ABI", GENERATE("7", "11")}, {"ALLSUM_WIRE", "bf16"}},
-        {{"ALLSUM_JOB", "another"}})
+  DriverRanks(
+      3, {"every-type"},
+      {{"ALLSUM_SERVERS", pool.servers()}, {"DRIVER_ABI", GENERATE("7", "11")}, {"ALLSUM_WIRE", "bf16"}},
+      {{"ALLSUM_JOB", "another"}})
       .succeed();
 }
 
 TEST_CASE("64 calls can be outstanding, and their bytes go through the reducers") {
   const Pool pool(2);
-  Ranks(3, {"chain", "1M", "32K", "8"},
-        {{"ALLSUM_SERVERS", pool.servers()}, {"DRIVER_ABI", GENERATE("7", "11")}})
+  DriverRanks(3, {"chain", "1M", "32K", "8"},
+              {{"ALLSUM_SERVERS", pool.servers()}, {"DRIVER_ABI", GENERATE("7", "11")}})
       .succeed();
   constexpr double kBytes = 3 * 2 * (4 << 20);  // ranks, groups, a message
   CHECK(pool.metric("allsum_received_bytes_total") >= kBytes);
@@ -41,7 +43,7 @@ TEST_CASE("one reducer that all can reach is enough") {
   Pool pool(3);
   pool[0].kill();
   pool[2].kill();
-  Ranks ranks(3, {"either-way"}, {{"ALLSUM_SERVERS", pool.servers()}});
+  DriverRanks ranks(3, {"either-way"}, {{"ALLSUM_SERVERS", pool.servers()}});
   require_all_say(ranks, 3, "reducers", "on 1 of 3 reducers");
 }
 
@@ -53,42 +55,43 @@ TEST_CASE("all nodes fall back to the ring together and say why") {
   const std::string because = "WARN NET/allsum: all nodes do without the reducers, because ";
   SECTION("with no reducer") {
     pool[0].kill();
-    Ranks ranks(3, {"either-way"}, good, {{"DRIVER_ABI", "7"}});
+    DriverRanks ranks(3, {"either-way"}, good, {{"DRIVER_ABI", "7"}});
     require_all_say(ranks, 3, "ring", because + "the node at 127.0.0.1 says: ");
     CHECK_THAT(ranks[1].err(), Has(pool.servers()));
   }
   SECTION("when the pool turns one node away") {
-    Ranks ranks(3, {"either-way"}, good, {{"ALLSUM_TOKEN", "some other pool's token"}});
+    DriverRanks ranks(3, {"either-way"}, good, {{"ALLSUM_TOKEN", "some other pool's token"}});
     require_all_say(ranks, 3, "ring", because);
   }
   SECTION("when each node has started a pool of its own") {
     const Pool other(1);
-    Ranks ranks(2, {"either-way"}, good, {{"ALLSUM_SERVERS", other.servers()}});
+    DriverRanks ranks(2, {"either-way"}, good, {{"ALLSUM_SERVERS", other.servers()}});
     require_all_say(ranks, 2, "ring", because + "each node has a pool of its own");
   }
   SECTION("when one node would tune differently") {
-    Ranks ranks(3, {"either-way"}, good, {{"ALLSUM_NCCL_MIN_BYTES", "1"}});
+    DriverRanks ranks(3, {"either-way"}, good, {{"ALLSUM_NCCL_MIN_BYTES", "1"}});
     require_all_say(ranks, 3, "ring", because + "nodes differ in");
   }
 }
 
 TEST_CASE("connect gives up on a node that never votes") {
   const Pool pool(1);
-  Ranks(3, {"absent-member", GENERATE("0", "2")},
-        {{"ALLSUM_SERVERS", pool.servers()}, {"ALLSUM_NCCL_POOL_WAIT", "0.3"}, {"ALLSUM_NET_TIMEOUT", "0.3"}})
+  DriverRanks(
+      3, {"absent-member", GENERATE("0", "2")},
+      {{"ALLSUM_SERVERS", pool.servers()}, {"ALLSUM_NCCL_POOL_WAIT", "0.3"}, {"ALLSUM_NET_TIMEOUT", "0.3"}})
       .succeed();
 }
 
 TEST_CASE("GPU memory is refused with the remedy, and spoils no other call") {
   const Pool pool(1);
-  Ranks ranks(2, {"refused-region"}, {{"ALLSUM_SERVERS", pool.servers()}, {"DRIVER_ABI", "7"}});
+  DriverRanks ranks(2, {"refused-region"}, {{"ALLSUM_SERVERS", pool.servers()}, {"DRIVER_ABI", "7"}});
   CHECK_THAT(ranks.succeed()[0].err(), Has("NCCL_GRAPH_REGISTER=0"));
 }
 
 TEST_CASE("an abort with calls in flight leaves the buffer alone and fails the other nodes") {
   const Pool pool(2);
-  Ranks ranks(3, {"endless-chain", "1"},
-              {{"ALLSUM_SERVERS", pool.servers()}, {"DRIVER_ABI", GENERATE("7", "11")}});
+  DriverRanks ranks(3, {"endless-chain", "1"},
+                    {{"ALLSUM_SERVERS", pool.servers()}, {"DRIVER_ABI", GENERATE("7", "11")}});
   ranks.require_status(1, 0);
   ranks.require_status(0, kRemoteError);
   ranks.require_status(2, kRemoteError);
@@ -96,7 +99,7 @@ TEST_CASE("an abort with calls in flight leaves the buffer alone and fails the o
 
 TEST_CASE("sums go on, exact, when a reducer is killed") {
   Pool pool(2);
-  Ranks ranks(3, {"chain-until-told"}, {{"ALLSUM_SERVERS", pool.servers()}});
+  DriverRanks ranks(3, {"chain-until-told"}, {{"ALLSUM_SERVERS", pool.servers()}});
   ranks[0].wait_for_output("summing");
   pool[0].kill();
   ranks.tell("killed");
@@ -105,7 +108,7 @@ TEST_CASE("sums go on, exact, when a reducer is killed") {
 
 TEST_CASE("a killed node fails the others") {
   const Pool pool(2);
-  Ranks ranks(2, {"endless-chain"}, {{"ALLSUM_SERVERS", pool.servers()}});
+  DriverRanks ranks(2, {"endless-chain"}, {{"ALLSUM_SERVERS", pool.servers()}});
   ranks[1].wait_for_output("summing");
   ranks[1].signal(SIGKILL);
   ranks.require_status(0, kRemoteError);
@@ -117,7 +120,7 @@ namespace abi = nccl::abi;
 TEST_CASE("NCCL 2.30 gets version 11's CollNet with wider properties, and no all-gather to call") {
   const ScopedEnvironment environment(
       {{"NCCL_NET_PLUGIN", installed_plugin()}, {"NCCL_SOCKET_IFNAME", "=lo"}});
-  const driver::Library library;
+  const driver::PluginLibrary library;
   auto v12 = library.table<abi::CollNetV12>("ncclCollNetPlugin_v12");
   auto v11 = library.table<abi::CollNetV11>("ncclCollNetPlugin_v11");
   abi::PropertiesV12 properties{};
@@ -199,7 +202,7 @@ class Tuners {
   }
 
   ScopedEnvironment environment_;
-  driver::Library library_;
+  driver::PluginLibrary library_;
   const abi::TunerV1& v1_ = library_.table<abi::TunerV1>("ncclTunerPlugin_v1");
   const abi::TunerV2& v2_ = library_.table<abi::TunerV2>("ncclTunerPlugin_v2");
   const abi::TunerV3& v3_ = library_.table<abi::TunerV3>("ncclTunerPlugin_v3");

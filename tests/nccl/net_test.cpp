@@ -14,39 +14,42 @@ const std::vector<std::string> kMixedMessages = {"messages", "150", "0",     "1"
                                                  "2048",     "16K", "16385", "40K", "200001"};
 
 TEST_CASE("messages of every size arrive whole and in order") {
-  Ranks(3, kMixedMessages, {{"DRIVER_ABI", GENERATE("7", "11")}}).succeed();
+  DriverRanks(3, kMixedMessages, {{"DRIVER_ABI", GENERATE("7", "11")}}).succeed();
 }
 
 TEST_CASE("nodes need not agree on settings") {
-  const Environment odd_one = GENERATE(
+  const Environment last_rank_only = GENERATE(
       Environment{
           {"ALLSUM_NET_SOCKETS", "1"}, {"ALLSUM_NET_THREADS", "1"}, {"ALLSUM_NET_DIRECT_BYTES", "1M"}},
       Environment{
           {"ALLSUM_NET_SOCKETS", "16"}, {"ALLSUM_NET_THREADS", "5"}, {"ALLSUM_NET_DIRECT_BYTES", "0"}},
       Environment{{"ALLSUM_NET_BALANCE", "off"}, {"ALLSUM_NET_INLINE", "off"}, {"DRIVER_ABI", "7"}});
-  Ranks(2, kMixedMessages, {}, odd_one).succeed();
+  DriverRanks(2, kMixedMessages, {}, last_rank_only).succeed();
 }
 
-TEST_CASE("short writes lose nothing") { Ranks(2, kMixedMessages, {{"DRIVER_KERNEL", "trickle"}}).succeed(); }
+TEST_CASE("short writes lose nothing") {
+  DriverRanks(2, kMixedMessages, {{"DRIVER_KERNEL", "trickle"}}).succeed();
+}
 
 TEST_CASE("a ring all-reduce is exact, also after the library is closed and opened again") {
-  Ranks(3, {"ring", "1", "1000", "2000003"}, {{"DRIVER_ABI", GENERATE("7", "11")}}).succeed();
+  DriverRanks(3, {"ring", "1", "1000", "2000003"}, {{"DRIVER_ABI", GENERATE("7", "11")}}).succeed();
 }
 
 TEST_CASE("several communicators in a process connect and close while others carry messages") {
-  Ranks(1, {"communicators", "3"}, {{"DRIVER_ABI", GENERATE("7", "11")}, {"ALLSUM_NET_THREADS", "2"}})
+  DriverRanks(1, {"communicators", "3"}, {{"DRIVER_ABI", GENERATE("7", "11")}, {"ALLSUM_NET_THREADS", "2"}})
       .succeed();
 }
 
 // ThreadSanitizer does not allow new threads in the child of a process that has several.
 #ifndef __SANITIZE_THREAD__
 TEST_CASE("a forked child gets workers of its own") {
-  Ranks(1, {"forked-child"}, {{"DRIVER_ABI", GENERATE("7", "11")}, {"ALLSUM_NET_THREADS", "1"}}).succeed();
+  DriverRanks(1, {"forked-child"}, {{"DRIVER_ABI", GENERATE("7", "11")}, {"ALLSUM_NET_THREADS", "1"}})
+      .succeed();
 }
 #endif
 
 TEST_CASE("the counters show each mechanism") {
-  Ranks ranks(1, {"messages", "4", "0", "100", "1M", "1M"});
+  DriverRanks ranks(1, {"messages", "4", "0", "100", "1M", "1M"});
   ranks.succeed();
   const auto bytes = ranks.counters("bytes_by_socket");
   CHECK(bytes.size() == 4);
@@ -61,12 +64,12 @@ TEST_CASE("the counters show each mechanism") {
 }
 
 TEST_CASE("with every mechanism off it splits evenly, as NCCL's sockets do") {
-  Ranks ranks(1, {"messages", "4", "1M", "100", "200", "64K"},
-              {{"ALLSUM_NET_BALANCE", "off"},
-               {"ALLSUM_NET_ZERO_COPY_BYTES", "0"},
-               {"ALLSUM_NET_DIRECT_BYTES", "0"},
-               {"ALLSUM_NET_INLINE", "off"},
-               {"ALLSUM_NET_BUSY_POLL", "0"}});
+  DriverRanks ranks(1, {"messages", "4", "1M", "100", "200", "64K"},
+                    {{"ALLSUM_NET_BALANCE", "off"},
+                     {"ALLSUM_NET_ZERO_COPY_BYTES", "0"},
+                     {"ALLSUM_NET_DIRECT_BYTES", "0"},
+                     {"ALLSUM_NET_INLINE", "off"},
+                     {"ALLSUM_NET_BUSY_POLL", "0"}});
   ranks.succeed();
   constexpr uint64_t kQuarter = 256 << 10;
   CHECK(ranks.counters("bytes_by_socket") ==
@@ -78,26 +81,27 @@ TEST_CASE("with every mechanism off it splits evenly, as NCCL's sockets do") {
 
 TEST_CASE("a slow socket is given less") {
   // A thread for each socket, so that the slow one holds up no other. An even split would give it a quarter.
-  Ranks ranks(1, {"slow-socket", "48"}, {{"ALLSUM_NET_THREADS", "8"}});
+  DriverRanks ranks(1, {"slow-socket", "48"}, {{"ALLSUM_NET_THREADS", "8"}});
   CHECK(ranks.succeed().counter("bytes_by_socket") < (48 << 20) / 8);
 }
 
 TEST_CASE("a small message leaves from the calling thread, in one write with its record") {
-  CHECK(Ranks(1, {"count-sends", "2048"}).succeed()[0].out() == "sends=1 done_at_once=1\n");
-  CHECK(Ranks(1, {"count-sends", "2048"}, {{"ALLSUM_NET_INLINE", "off"}}).succeed()[0].out() ==
+  CHECK(DriverRanks(1, {"count-sends", "2048"}).succeed()[0].out() == "sends=1 done_at_once=1\n");
+  CHECK(DriverRanks(1, {"count-sends", "2048"}, {{"ALLSUM_NET_INLINE", "off"}}).succeed()[0].out() ==
         "sends=2 done_at_once=1\n");
 }
 
 TEST_CASE("a GPU that watches a receive never sees part of a line") {
-  Ranks(1, {"watched-receive", "24M"}, {{"ALLSUM_NET_DIRECT_BYTES", "24M"}}).succeed();
+  DriverRanks(1, {"watched-receive", "24M"}, {{"ALLSUM_NET_DIRECT_BYTES", "24M"}}).succeed();
 }
 
 TEST_CASE("a zero-copy send is done only when the kernel says so") {
-  Ranks(1, {"held-notifications"}).succeed();
+  DriverRanks(1, {"held-notifications"}).succeed();
 }
 
 TEST_CASE("zero-copy is dropped where the kernel copies anyway, and only there") {
-  Ranks copied(2, {"ring", "4M"}, {{"ALLSUM_NET_BALANCE", "off"}}, {{"DRIVER_KERNEL", "true-zero-copy"}});
+  DriverRanks copied(2, {"ring", "4M"}, {{"ALLSUM_NET_BALANCE", "off"}},
+                     {{"DRIVER_KERNEL", "true-zero-copy"}});
   copied.succeed();
   CHECK(copied.counter("zero_copy_dropped", 0) == 4);
   CHECK(copied.counter("zero_copy_dropped", 1) == 0);
@@ -106,27 +110,27 @@ TEST_CASE("zero-copy is dropped where the kernel copies anyway, and only there")
 
 TEST_CASE("what the kernel refuses gives one notice and a fallback") {
   using Names = std::vector<std::string>;
-  const auto [mischief, refused] = GENERATE(table<std::string, Names>(
+  const auto [fault, refused] = GENERATE(table<std::string, Names>(
       {{"refuse-options",
         {"SO_ZEROCOPY", "SO_BUSY_POLL", "TCP_NOTSENT_LOWAT", "TCP keep-alive", "TCP_QUICKACK"}},
        {"refuse-pinning", {"to pin more pages"}},
        {"refuse-zero-copy", {"MSG_ZEROCOPY"}}}));
-  Ranks ranks(2, {"ring", "1M", "100"}, {{"DRIVER_KERNEL", mischief}});
+  DriverRanks ranks(2, {"ring", "1M", "100"}, {{"DRIVER_KERNEL", fault}});
   const std::string log = ranks.succeed()[0].err();
   for (const std::string& what : refused) {
     CHECK_THAT(log, Has("refused " + what));
     CHECK(log.find("refused " + what) == log.rfind("refused " + what));
   }
   CHECK(ranks.counter("zero_copy_sends") == 0);
-  CHECK((ranks.counter("busy_polls") == 0) == (mischief == "refuse-options"));
+  CHECK((ranks.counter("busy_polls") == 0) == (fault == "refuse-options"));
 }
 
 TEST_CASE("a message outlives a sender that has closed") {
-  Ranks(2, {"late-receiver", "1000", "300"}).succeed();
+  DriverRanks(2, {"late-receiver", "1000", "300"}).succeed();
 }
 
 TEST_CASE("a send that is larger than its receive is an error at both ends") {
-  Ranks ranks(2, {"too-large", GENERATE("100", "1M")});
+  DriverRanks ranks(2, {"too-large", GENERATE("100", "1M")});
   ranks.require_status(1, kInvalidUsage);
   CHECK_THAT(ranks[1].err(), Has("bytes to a receive of"));
   ranks.require_status(0, kRemoteError);
@@ -134,15 +138,15 @@ TEST_CASE("a send that is larger than its receive is an error at both ends") {
 
 TEST_CASE("an abort in flight leaves the buffers alone and fails the peer") {
   const size_t aborter = GENERATE(0, 1);
-  Ranks ranks(2, {"stream", GENERATE("100", "2M"), std::to_string(aborter)},
-              {{"DRIVER_ABI", aborter == 0 ? "7" : "11"}});
+  DriverRanks ranks(2, {"stream", GENERATE("100", "2M"), std::to_string(aborter)},
+                    {{"DRIVER_ABI", aborter == 0 ? "7" : "11"}});
   ranks.require_status(aborter, 0);
   ranks.require_status(1 - aborter, kRemoteError);
 }
 
 TEST_CASE("a killed peer is an error") {
   const size_t victim = GENERATE(0, 1);
-  Ranks ranks(2, {"stream", GENERATE("100", "1M")});
+  DriverRanks ranks(2, {"stream", GENERATE("100", "1M")});
   ranks[1].wait_for_output("streaming");
   ranks[victim].signal(SIGKILL);
   ranks.require_status(1 - victim, kRemoteError);
@@ -150,11 +154,11 @@ TEST_CASE("a killed peer is an error") {
 }
 
 TEST_CASE("only the holder of the secret is admitted") {
-  Ranks(1, {"strangers"}, {{"ALLSUM_NET_TIMEOUT", "2"}}).succeed();
+  DriverRanks(1, {"strangers"}, {{"ALLSUM_NET_TIMEOUT", "2"}}).succeed();
 }
 
 TEST_CASE("a peer without the plugin, with another version or gone is an error") {
-  Ranks ranks(1, {"bad-peers"}, {{"ALLSUM_TIMEOUT", "0.1"}, {"DRIVER_ABI", GENERATE("7", "11")}});
+  DriverRanks ranks(1, {"bad-peers"}, {{"ALLSUM_TIMEOUT", "0.1"}, {"DRIVER_ABI", GENERATE("7", "11")}});
   CHECK_THAT(ranks.succeed()[0].err(), Has("not using the allsum plugin") && Has("speaks version 99") &&
                                            Has("did not connect within") && Has("Connection refused"));
 }
@@ -162,7 +166,7 @@ TEST_CASE("a peer without the plugin, with another version or gone is an error")
 TEST_CASE("devices follow the settings") {
   const std::string version = GENERATE("7", "11");
   const auto devices = [&](const Environment& e) {
-    return Ranks(1, {"devices"}, {{"DRIVER_ABI", version}}, e).succeed()[0].out();
+    return DriverRanks(1, {"devices"}, {{"DRIVER_ABI", version}}, e).succeed()[0].out();
   };
   CHECK(devices({}) == "net lo speed=10000 guid=0 pci=none\n");
   CHECK(devices({{"ALLSUM_NET_SPEED", "200000"}, {"ALLSUM_SERVERS", "127.0.0.1"}}) ==
@@ -176,7 +180,7 @@ TEST_CASE("a bad setting fails init and is named") {
                                                      {"ALLSUM_NET_DIRECT_BYTES", "small", kInvalidArgument},
                                                      {"ALLSUM_NET_TIMEOUT", "0", kInvalidArgument},
                                                      {"NCCL_SOCKET_IFNAME", "=l", kInvalidUsage}}));
-  Ranks ranks(1, {"devices"}, {{name, value}});
+  DriverRanks ranks(1, {"devices"}, {{name, value}});
   ranks.require_status(0, status);
   CHECK_THAT(ranks[0].err(), Has("WARN") && Has(name));
 }
@@ -184,10 +188,10 @@ TEST_CASE("a bad setting fails init and is named") {
 TEST_CASE("a misspelt variable is pointed out once, with or without a pool") {
   const bool has_pool = GENERATE(false, true);
   const Pool pool(1);
-  Ranks ranks(3, {has_pool ? "either-way" : "devices"},
-              {{"ALLSUM_NET_SOCKET", "2"},
-               {"ALLSUM_SERVERS", has_pool ? pool.servers() : ""},
-               {"DRIVER_ABI", GENERATE("7", "11")}});
+  DriverRanks ranks(3, {has_pool ? "either-way" : "devices"},
+                    {{"ALLSUM_NET_SOCKET", "2"},
+                     {"ALLSUM_SERVERS", has_pool ? pool.servers() : ""},
+                     {"DRIVER_ABI", GENERATE("7", "11")}});
   const std::string log = ranks.succeed()[0].err();
   const std::string warning = "ALLSUM_NET_SOCKET is not one of allsum's settings";
   CHECK_THAT(log, Has(warning));

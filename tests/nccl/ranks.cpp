@@ -28,12 +28,12 @@ std::string installed_plugin() {
   return plugin;
 }
 
-Ranks::Ranks(size_t count, std::vector<std::string> scenario, const Environment& environment,
-             const Environment& odd_one) {
+DriverRanks::DriverRanks(size_t count, std::vector<std::string> scenario, const Environment& environment,
+                         const Environment& last_rank_only) {
   scenario.insert(scenario.begin(), built("bin/nccl-driver"));
   for (size_t rank = 0; rank < count; ++rank) {
     // The first value given for a name stays.
-    Environment variables = rank + 1 == count ? odd_one : Environment();
+    Environment variables = rank + 1 == count ? last_rank_only : Environment();
     variables.insert(environment.begin(), environment.end());
     variables.insert({{"RANK", std::to_string(rank)},
                       {"WORLD_SIZE", std::to_string(count)},
@@ -45,20 +45,20 @@ Ranks::Ranks(size_t count, std::vector<std::string> scenario, const Environment&
   }
 }
 
-void Ranks::require_status(size_t rank, int status) {
+void DriverRanks::require_status(size_t rank, int status) {
   const int actual = (*this)[rank].wait();
   INFO("rank " << rank << " said:\n" << (*this)[rank].err());
   REQUIRE(actual == status);
 }
 
-Ranks& Ranks::succeed() {
+DriverRanks& DriverRanks::succeed() {
   for (size_t rank = 0; rank < processes_.size(); ++rank) require_status(rank, 0);
   return *this;
 }
 
-void Ranks::tell(const std::string& name) const { std::ofstream(folder_.path() + "/" + name).flush(); }
+void DriverRanks::tell(const std::string& name) const { std::ofstream(folder_.path() + "/" + name).flush(); }
 
-std::vector<uint64_t> Ranks::counters(const std::string& name, size_t rank) {
+std::vector<uint64_t> DriverRanks::counters(const std::string& name, size_t rank) {
   const std::string log = (*this)[rank].err();
   const size_t start = log.find(" " + name + "=");
   if (start == std::string::npos) FAIL("no " << name << " in:\n" << log);

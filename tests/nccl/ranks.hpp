@@ -27,17 +27,17 @@ class TemporaryFolder {
   std::string path_;
 };
 
-class Ranks {
+class DriverRanks {
  public:
-  // The last rank also gets `odd_one`.
-  Ranks(size_t count, std::vector<std::string> scenario, const Environment& environment = {},
-        const Environment& odd_one = {});
+  // The last rank also gets `last_rank_only`.
+  DriverRanks(size_t count, std::vector<std::string> scenario, const Environment& environment = {},
+              const Environment& last_rank_only = {});
 
   Process& operator[](size_t rank) { return processes_.at(rank); }
   // Fails the test, showing the rank's log, unless it ends with this status.
   void require_status(size_t rank, int status);
-  Ranks& succeed();
-  // Makes a file for Job::has_file.
+  DriverRanks& succeed();
+  // Makes a file for FileBootstrap::has_file.
   void tell(const std::string& name) const;
 
   // The numbers after the first "NAME=" in a rank's log.

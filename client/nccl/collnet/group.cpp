@@ -31,7 +31,7 @@ void destroy_without_hanging(allsum_comm* comm) {
 }
 
 [[noreturn]] void fall_back(const std::string& reason) {
-  throw Failure(abi::Result::kSystemError, "all nodes do without the reducers, because " + reason);
+  throw NcclError(abi::Result::kSystemError, "all nodes do without the reducers, because " + reason);
 }
 
 void check(allsum_status status) {
@@ -40,7 +40,7 @@ void check(allsum_status status) {
                              : status == ALLSUM_MISMATCH       ? abi::Result::kInvalidUsage
                              : status == ALLSUM_SYSTEM_ERROR   ? abi::Result::kSystemError
                                                                : abi::Result::kRemoteError;
-  throw Failure(result, cat("an all-reduce through the reducers failed: ", allsum_last_error()));
+  throw NcclError(result, cat("an all-reduce through the reducers failed: ", allsum_last_error()));
 }
 
 std::string job_name(const Secret& group) {
@@ -78,7 +78,7 @@ bool is_supported(int dtype, int op) {
   return dtype >= 0 && dtype <= ALLSUM_FLOAT8_E5M2 && op >= 0 && op <= ALLSUM_MIN;
 }
 
-Group::Group(Member& self, std::span<const MemberHandle> members, int rank, const PoolSettings& settings)
+Group::Group(GroupMember& self, std::span<const MemberHandle> members, int rank, const PoolSettings& settings)
     : comm_(nullptr, destroy_without_hanging) {
   check_handles(members);
   const Clock::time_point start = Clock::now();
@@ -104,28 +104,28 @@ Group::Group(Member& self, std::span<const MemberHandle> members, int rank, cons
                " of ", counters.reducers, " reducers"));
 }
 
-Group::Call* Group::post(const void* in, void* out, size_t count, int dtype, int op) {
+Group::CollRequest* Group::post(const void* in, void* out, size_t count, int dtype, int op) {
   if (!is_supported(dtype, op)) {
     throw std::invalid_argument(cat("the reducers do not know type ", dtype, " with operator ", op));
   }
   const std::lock_guard lock(mutex_);
-  if (free_calls_.empty()) free_calls_.push_back(&calls_.emplace_back());
+  if (free_requests_.empty()) free_requests_.push_back(&requests_.emplace_back());
   allsum_ticket ticket = 0;
   check(allsum_iallreduce(comm_.get(), in, out, count, static_cast<allsum_dtype>(dtype),
                           static_cast<allsum_op>(op), &ticket));
   last_ticket_ = ticket;
-  Call* call = free_calls_.back();
-  free_calls_.pop_back();
-  *call = {this, ticket, count * proto::size_of(static_cast<proto::Dtype>(dtype))};
-  return call;
+  CollRequest* pending = free_requests_.back();
+  free_requests_.pop_back();
+  *pending = {this, ticket, count * proto::size_of(static_cast<proto::Dtype>(dtype))};
+  return pending;
 }
 
-bool Group::test(Call& call) {
-  const allsum_status status = allsum_test(comm_.get(), call.ticket);
+bool Group::test(CollRequest& pending) {
+  const allsum_status status = allsum_test(comm_.get(), pending.ticket);
   if (status == ALLSUM_IN_PROGRESS) return false;
   check(status);
   const std::lock_guard lock(mutex_);
-  free_calls_.push_back(&call);
+  free_requests_.push_back(&pending);
   return true;
 }
 

@@ -14,19 +14,19 @@ namespace allsum::nccl {
 
 class Group {
  public:
-  struct Call {
+  struct CollRequest {
     Group* group;
     allsum_ticket ticket;
     size_t bytes;
   };
 
   // Blocks while the members join the pool and vote. It throws on all of them or on none.
-  Group(Member& self, std::span<const MemberHandle> members, int rank, const PoolSettings& settings);
+  Group(GroupMember& self, std::span<const MemberHandle> members, int rank, const PoolSettings& settings);
 
   // Never null: NCCL would retry without testing the calls that could make room.
-  Call* post(const void* in, void* out, size_t count, int dtype, int op);
+  CollRequest* post(const void* in, void* out, size_t count, int dtype, int op);
   // Frees the call once it is done.
-  bool test(Call& call);
+  bool test(CollRequest& pending);
   // NCCL is about to free the buffer that all calls use. Unfinished ones are aborted.
   void release();
   void close();
@@ -35,8 +35,8 @@ class Group {
   std::unique_ptr<allsum_comm, void (*)(allsum_comm*)> comm_;
 
   std::mutex mutex_;
-  std::deque<Call> calls_;
-  std::vector<Call*> free_calls_;
+  std::deque<CollRequest> requests_;
+  std::vector<CollRequest*> free_requests_;
   allsum_ticket last_ticket_ = 0;
 };
 

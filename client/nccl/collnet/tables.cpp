@@ -38,7 +38,7 @@ Result devices(int* count) {
 Result listen_v7(int device, void* handle, void** member) {
   return guarded([&] {
     const Plugin& plugin = Plugin::get();
-    auto* self = new Member{plugin.device(device)};
+    auto* self = new GroupMember{plugin.device(device)};
     // A failure here would be this node's alone. It goes into the handle instead, and fails every connect
     // alike.
     guarded([&] {
@@ -61,7 +61,7 @@ Result listen_v11(void* /*context*/, int device, void* handle, void** member) {
 }
 
 Result close_listen(void* member) {
-  delete static_cast<Member*>(member);
+  delete static_cast<GroupMember*>(member);
   return Result::kSuccess;
 }
 
@@ -72,7 +72,7 @@ Result connect(void** handles, int ranks, int rank, void* member, void** group) 
       throw std::invalid_argument("connect needs a listener and a rank");
     std::vector<MemberHandle> members(static_cast<size_t>(ranks));
     for (size_t i = 0; i < members.size(); ++i) std::memcpy(&members[i], handles[i], sizeof(MemberHandle));
-    *group = new Group(*static_cast<Member*>(member), members, rank, read_pool_settings());
+    *group = new Group(*static_cast<GroupMember*>(member), members, rank, read_pool_settings());
   });
   if (result != Result::kSuccess) close_listen(member);  // NCCL closes it only after a success
   return result;
@@ -85,7 +85,7 @@ Result reduce_support(int dtype, int op, int* supported) {
 
 Result dereg_mr(void* group, void* region) {
   if (region == nullptr) return Result::kSuccess;  // one that was refused, so no call uses it
-  delete static_cast<Region*>(region);
+  delete static_cast<MemoryRegion*>(region);
   return guarded([&] { static_cast<Group*>(group)->release(); });
 }
 
@@ -95,7 +95,7 @@ Result iallreduce_v11(void* group, void* in, void* out, size_t count, int dtype,
   return guarded([&] {
     // In a CUDA graph, NCCL 2.21 to 2.23 hand over the program's buffers even though regMr refused them.
     if (in_region == nullptr || out_region == nullptr) {
-      throw Failure(
+      throw NcclError(
           Result::kInvalidUsage,
           "NCCL passed GPU memory for the reducers; set NCCL_GRAPH_REGISTER=0, or use NCCL 2.24 or later");
     }
@@ -119,9 +119,9 @@ Result iflush(void* /*group*/, void* /*data*/, int /*bytes*/, void* /*region*/, 
 Result test(void* request, int* done, int* bytes) {
   *done = 0;
   return guarded([&] {
-    auto& call = *static_cast<Group::Call*>(request);
-    if (bytes != nullptr) *bytes = static_cast<int>(call.bytes);
-    *done = call.group->test(call) ? 1 : 0;
+    auto& pending = *static_cast<Group::CollRequest*>(request);
+    if (bytes != nullptr) *bytes = static_cast<int>(pending.bytes);
+    *done = pending.group->test(pending) ? 1 : 0;
   });
 }
 

@@ -1,8 +1,8 @@
 // Tells NCCL when an all-reduce should take the reducers.
 //
 // Ranks that answered differently would hang, and only one rank a network card ever meets the pool. So an
-// answer rests on the call, the number of nodes and the Tuning settings alone, never on a measurement. If
-// nodes differ in those settings their connect fails, and NCCL then offers no CollNet to choose.
+// answer rests on the call, the number of nodes and the TunerSettings settings alone, never on a measurement.
+// If nodes differ in those settings their connect fails, and NCCL then offers no CollNet to choose.
 #include <algorithm>
 #include <optional>
 #include <span>
@@ -22,7 +22,7 @@ enum class Advice { kNone, kReducers, kTooShort, kPoolTooSmall };
 
 // With K reducers whose links are r times a node's, N nodes take max(1, N / (K r)) times as long as one link
 // needs for the message. A ring takes 2 (N - 1) / N, so two nodes never gain.
-bool pool_beats_ring(const Tuning& tuning, uint64_t nodes) {
+bool pool_beats_ring(const TunerSettings& tuning, uint64_t nodes) {
   return nodes > 2 && nodes * nodes * 100 < 2 * (nodes - 1) * tuning.reducers * tuning.reducer_link_percent;
 }
 
@@ -32,7 +32,7 @@ struct Tuner {
     return bytes < tuning.least_bytes ? Advice::kTooShort : for_long_calls;
   }
 
-  Tuning tuning;
+  TunerSettings tuning;
   bool silent = true;
   bool protocols_limited = false;
   Advice for_long_calls = Advice::kNone;

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <thread>
 
+#include "client/nccl/dialer.hpp"
 #include "client/nccl/transfer.hpp"
 #include "common/base/text.hpp"
 
@@ -18,7 +19,7 @@ struct Ballot {
   size_t received = 0;
 };
 
-void cast(const net::Fd& socket, const Objection& objection) {
+void send_ballot(const net::Fd& socket, const Objection& objection) {
   Ballot ballot;
   if (objection) objection->copy(ballot.text.data(), ballot.text.size() - 1);
   // One that is lost counts as an objection at the other end.
@@ -56,7 +57,8 @@ std::string name_of(const MemberHandle& member) {
   return "the node at " + net::to_endpoint(member.handle.address()).host;
 }
 
-Objection tally(Listener& listener, std::span<const MemberHandle> voters, Objection verdict, Seconds limit) {
+Objection count_votes(Listener& listener, std::span<const MemberHandle> voters, Objection verdict,
+                      Seconds limit) {
   std::vector<net::Fd>& sockets = listener.sockets();
   std::vector<Ballot> ballots(voters.size());
   const auto has_voted = [&](size_t i) { return ballots[i].received == ballots[i].text.size(); };
@@ -74,19 +76,19 @@ Objection tally(Listener& listener, std::span<const MemberHandle> voters, Object
     verdict = has_voted(i) && !has_left(i) ? objection_in(ballots[i]) : name_of(voters[i]) + " did not vote";
   }
   for (const net::Fd& socket : sockets) {
-    if (socket) cast(socket, verdict);
+    if (socket) send_ballot(socket, verdict);
   }
   return verdict;
 }
 
-Objection ask(const Member& self, std::span<const MemberHandle> members, size_t place, const Objection& own,
-              Seconds limit) {
+Objection vote_and_await_verdict(const GroupMember& self, std::span<const MemberHandle> members, size_t place,
+                                 const Objection& own, Seconds limit) {
   const Clock::time_point start = Clock::now();
   Dialer dialer(self.device, members.front().handle, place - 1, place - 1, members.size() - 1, limit);
   const net::Fd& socket = dialer.sockets().front();
   Ballot verdict;
   if (wait_until(start, limit, [&] { return dialer.advance(); })) {
-    cast(socket, own);
+    send_ballot(socket, own);
     if (wait_until(start, limit, [&] { return read_more(socket, verdict); })) return objection_in(verdict);
   }
   return name_of(members.front()) + " gave no verdict";
@@ -94,19 +96,19 @@ Objection ask(const Member& self, std::span<const MemberHandle> members, size_t 
 
 }  // namespace
 
-Objection vote(Member& self, std::span<const MemberHandle> members, const Objection& own, Seconds limit,
+Objection vote(GroupMember& self, std::span<const MemberHandle> members, const Objection& own, Seconds limit,
                Seconds grace) {
   // NCCL's rank will not do: it numbers nodes, and the handles are in the order of the GPUs' ranks.
   const auto found = std::ranges::find(members, self.handle.group, &MemberHandle::group);
   if (found == members.end()) return "this node's handle is not among the group's";
   const auto place = static_cast<size_t>(found - members.begin());
-  Objection signed_own = own ? cat(name_of(self.handle), " says: ", *own) : Objection();
+  Objection own_with_name = own ? cat(name_of(self.handle), " says: ", *own) : Objection();
   try {
-    if (place == 0) return tally(*self.listener, members.subspan(1), signed_own, limit);
-    return ask(self, members, place, signed_own, limit + grace);
+    if (place == 0) return count_votes(*self.listener, members.subspan(1), own_with_name, limit);
+    return vote_and_await_verdict(self, members, place, own_with_name, limit + grace);
   } catch (const std::exception& error) {
-    return signed_own ? signed_own
-                      : cat("the vote at ", name_of(members.front()), " broke off: ", error.what());
+    return own_with_name ? own_with_name
+                         : cat("the vote at ", name_of(members.front()), " broke off: ", error.what());
   }
 }
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "client/nccl/handshake.hpp"
+#include "client/nccl/listener.hpp"
 
 namespace allsum::nccl {
 
@@ -14,11 +14,11 @@ namespace allsum::nccl {
 struct MemberHandle {
   Handle handle;
   Secret group;  // the first member's names the job. It is not the secret, since reducers show job names
-  Tuning tuning;
+  TunerSettings tuning;
   uint32_t loopback_mark;
 };
 
-struct Member {
+struct GroupMember {
   const Device& device;
   MemberHandle handle;
   std::optional<Listener> listener;
@@ -30,7 +30,7 @@ using Objection = std::optional<std::string>;
 // Every member calls it, and all get the same answer: the first objection, a member's silence being one.
 // The first handle's owner counts the votes. It waits for `limit`, and the others `grace` longer for its
 // verdict.
-Objection vote(Member& self, std::span<const MemberHandle> members, const Objection& own, Seconds limit,
+Objection vote(GroupMember& self, std::span<const MemberHandle> members, const Objection& own, Seconds limit,
                Seconds grace);
 
 }  // namespace allsum::nccl

@@ -14,47 +14,47 @@
 namespace allsum::nccl {
 
 Receiver::Receiver(std::vector<net::Fd> sockets, const NetSettings& settings)
-    : Connection(std::move(sockets), settings), lanes_(lanes()) {
+    : NetComm(std::move(sockets), settings), readers_(data_socket_count()) {
   if (settings.socket_tuning.busy_poll_microseconds == 0) return;
   // Only the control socket: NCCL's thread spins on it anyway, and with this each read also polls the card.
   busy_polling_ =
       net::set_option(control(), SOL_SOCKET, SO_BUSY_POLL, settings.socket_tuning.busy_poll_microseconds);
-  if (!busy_polling_) notice_refusal("SO_BUSY_POLL", errno, "small messages wait for the card's interrupt");
+  if (!busy_polling_) log_refusal_once("SO_BUSY_POLL", errno, "small messages wait for the card's interrupt");
 }
 
-void Receiver::start(const Request& /*request*/) { use_buffered(); }
+void Receiver::start(const NetRequest& /*request*/) { use_buffered(); }
 
-std::optional<size_t> Receiver::advance(const Request& request) {
+std::optional<size_t> Receiver::advance(const NetRequest& request) {
   if (!is_done(request) && std::exchange(ack_owed_, false)) acknowledge();
   // NCCL tests only its oldest request, so this reads the later ones' records too.
-  while (!is_done(request) && recorded_ < posted() && fill_buffer()) use_buffered();
-  const std::exception_ptr lanes_failure = lane_failure();
-  const Message& message = messages_[slot(request.number)];
+  while (!is_done(request) && control_done_ < posted() && fill_buffer()) use_buffered();
+  const std::exception_ptr data_failure = helper_failure();
+  const IncomingMessage& message = messages_[slot(request.number)];
   if (is_done(request)) return message.bytes;
   // What was sent before the sender closed is still delivered, so only a socket that is needed can fail it.
-  if (request.number >= recorded_) {
+  if (request.number >= control_done_) {
     if (control_failure_) std::rethrow_exception(control_failure_);
-  } else if (lanes_failure && message.arrived < message.bytes) {
-    std::rethrow_exception(lanes_failure);
+  } else if (data_failure && message.arrived < message.bytes) {
+    std::rethrow_exception(data_failure);
   }
   return std::nullopt;
 }
 
-bool Receiver::is_done(const Request& request) const {
-  const Message& message = messages_[slot(request.number)];
-  return request.number < recorded_ && (!message.spread || message.receipted == message.bytes);
+bool Receiver::is_done(const NetRequest& request) const {
+  const IncomingMessage& message = messages_[slot(request.number)];
+  return request.number < control_done_ && (!message.spread || message.acknowledged == message.bytes);
 }
 
 void Receiver::use_buffered() {
-  for (; recorded_ < posted(); ++recorded_) {
-    if (announced_ == recorded_) {
-      Record record{};
-      if (buffer_end_ - buffer_begin_ < sizeof record) return;
-      std::memcpy(&record, &buffer_[buffer_begin_], sizeof record);
-      buffer_begin_ += sizeof record;
-      announce(record);
+  for (; control_done_ < posted(); ++control_done_) {
+    if (headers_read_ == control_done_) {
+      MessageHeader header{};
+      if (buffer_end_ - buffer_begin_ < sizeof header) return;
+      std::memcpy(&header, &buffer_[buffer_begin_], sizeof header);
+      buffer_begin_ += sizeof header;
+      match_header(header);
     }
-    Message& message = messages_[slot(recorded_)];
+    IncomingMessage& message = messages_[slot(control_done_)];
     if (message.spread) continue;
     const size_t buffered = buffer_end_ - buffer_begin_;
     const size_t missing = message.bytes - message.arrived;
@@ -66,24 +66,24 @@ void Receiver::use_buffered() {
   }
 }
 
-void Receiver::announce(const Record& record) {
-  const Request& receive = request(announced_);
-  if (record.bytes > receive.bytes) {
-    throw Failure(abi::Result::kInvalidUsage,
-                  cat("the peer at ", peer(), " sent ", record.bytes, " bytes to a receive of ",
-                      receive.bytes, "; the ranks' calls or NCCL settings differ"));
+void Receiver::match_header(const MessageHeader& header) {
+  const NetRequest& receive = request(headers_read_);
+  if (header.bytes > receive.bytes) {
+    throw NcclError(abi::Result::kInvalidUsage,
+                    cat("the peer at ", peer(), " sent ", header.bytes, " bytes to a receive of ",
+                        receive.bytes, "; the ranks' calls or NCCL settings differ"));
   }
   std::unique_lock lock(matching_);
-  Message& message = messages_[slot(announced_++)];
+  IncomingMessage& message = messages_[slot(headers_read_++)];
   message.data = receive.data;
-  message.bytes = record.bytes;
-  message.spread = record.spread != 0;
+  message.bytes = header.bytes;
+  message.spread = header.spread != 0;
   message.unclaimed = message.spread ? message.bytes : 0;
   message.arrived = 0;
-  message.receipted = 0;
-  const LaneSet waiting = std::exchange(waiting_, 0);
+  message.acknowledged = 0;
+  const SocketSet waiting = std::exchange(waiting_, 0);
   lock.unlock();
-  poke(waiting);
+  wake(waiting);
 }
 
 bool Receiver::fill_buffer() {
@@ -113,49 +113,50 @@ void Receiver::acknowledge() {
                           net::set_option(control(), IPPROTO_TCP, TCP_QUICKACK, 0))) {
     return;
   }
-  notice_refusal("TCP_QUICKACK", errno, "small messages take a little longer");
+  log_refusal_once("TCP_QUICKACK", errno, "small messages take a little longer");
   delaying_acks_ = false;
 }
 
 void Receiver::serve(size_t index) {
-  Lane& lane = lanes_[index];
-  const int socket = lane_socket(index).get();
+  StripeReader& reader = readers_[index];
+  const int socket = data_socket(index).get();
   const auto read_into = [&](std::byte* data, size_t bytes) {
     const size_t moved = bytes_moved(recv(socket, data, bytes, 0));
-    lane.read += moved;
+    reader.read += moved;
     return moved != 0;
   };
   while (true) {
-    while (lane.read < sizeof lane.header) {
-      if (!read_into(reinterpret_cast<std::byte*>(&lane.header) + lane.read, sizeof lane.header - lane.read))
+    while (reader.read < sizeof reader.header) {
+      if (!read_into(reinterpret_cast<std::byte*>(&reader.header) + reader.read,
+                     sizeof reader.header - reader.read))
         return;
     }
-    if (lane.message == nullptr) lane.message = claim(index, lane.header);
-    if (lane.message == nullptr) return;
-    const size_t bytes = lane.header.bytes;
-    if (lane.read < sizeof lane.header + bytes) {
-      while (lane.read < sizeof lane.header + bytes) {
-        const size_t done = lane.read - sizeof lane.header;
-        if (!read_into(lane.message->data + lane.header.offset + done, bytes - done)) return;
+    if (reader.message == nullptr) reader.message = claim(index, reader.header);
+    if (reader.message == nullptr) return;
+    const size_t bytes = reader.header.bytes;
+    if (reader.read < sizeof reader.header + bytes) {
+      while (reader.read < sizeof reader.header + bytes) {
+        const size_t done = reader.read - sizeof reader.header;
+        if (!read_into(reader.message->data + reader.header.offset + done, bytes - done)) return;
       }
-      lane.message->arrived += bytes;
+      reader.message->arrived += bytes;
     }
     // If the sender has gone, the piece is good all the same.
     const char receipt = 0;
     if (send(socket, &receipt, 1, MSG_NOSIGNAL) < 0 && errno == EAGAIN) return;
-    lane.message->receipted += bytes;
-    lane = {};
+    reader.message->acknowledged += bytes;
+    reader = {};
   }
 }
 
-Receiver::Message* Receiver::claim(size_t lane, const PieceHeader& header) {
+Receiver::IncomingMessage* Receiver::claim(size_t index, const StripeHeader& header) {
   const std::lock_guard lock(matching_);
-  if (header.message >= announced_) {
-    waiting_ |= LaneSet{1} << lane;
+  if (header.message >= headers_read_) {
+    waiting_ |= SocketSet{1} << index;
     return nullptr;
   }
-  Message& message = messages_[slot(header.message)];
-  if (announced_ - header.message > messages_.size() || header.bytes == 0 ||
+  IncomingMessage& message = messages_[slot(header.message)];
+  if (headers_read_ - header.message > messages_.size() || header.bytes == 0 ||
       header.bytes > message.unclaimed || size_t{header.offset} + header.bytes > message.bytes) {
     throw std::system_error(EPROTO, std::generic_category());
   }
@@ -164,7 +165,7 @@ Receiver::Message* Receiver::claim(size_t lane, const PieceHeader& header) {
 }
 
 std::string Receiver::counters() const {
-  return cat("received from ", peer(), ": messages=", recorded_, " busy_polls=", busy_polls_);
+  return cat("received from ", peer(), ": messages=", control_done_, " busy_polls=", busy_polls_);
 }
 
 }  // namespace allsum::nccl

@@ -18,7 +18,7 @@ namespace {
 // no more than this unsent either, so bytes are tied to a socket as late as they can be.
 constexpr size_t kRoundBytes = 256 << 10;
 // The smallest piece that NCCL's own sockets cut.
-constexpr size_t kLeastEvenPiece = 64 << 10;
+constexpr size_t kMinEvenStripe = 64 << 10;
 
 // For a message this small, joining the two here costs less than having the kernel gather them.
 constexpr size_t kJoinedBytes = 2 << 10;
@@ -26,140 +26,144 @@ constexpr size_t kJoinedBytes = 2 << 10;
 // Far longer than a packet waits in a host that still works.
 constexpr std::chrono::seconds kRecallLimit(5);
 
-ssize_t send_record(int socket, const Record& record, std::span<const std::byte> payload, size_t written) {
+ssize_t send_header(int socket, const MessageHeader& header, std::span<const std::byte> payload,
+                    size_t written) {
   if (written != 0 || payload.size() > kJoinedBytes) {
-    auto parts = rest_of(record, payload, written);
+    auto parts = rest_of(header, payload, written);
     const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
     return sendmsg(socket, &message, MSG_NOSIGNAL);
   }
-  std::array<std::byte, sizeof record + kJoinedBytes> joined;
-  std::memcpy(joined.data(), &record, sizeof record);
-  std::ranges::copy(payload, joined.begin() + sizeof record);
-  return send(socket, joined.data(), sizeof record + payload.size(), MSG_NOSIGNAL);
+  std::array<std::byte, sizeof header + kJoinedBytes> joined;
+  std::memcpy(joined.data(), &header, sizeof header);
+  std::ranges::copy(payload, joined.begin() + sizeof header);
+  return send(socket, joined.data(), sizeof header + payload.size(), MSG_NOSIGNAL);
 }
 
 }  // namespace
 
 Sender::Sender(std::vector<net::Fd> sockets, const NetSettings& settings)
-    : Connection(std::move(sockets), settings), balancer_(lanes()) {
+    : NetComm(std::move(sockets), settings), striper_(data_socket_count()) {
   std::string ports;
-  for (size_t lane = 0; lane < lanes(); ++lane) {
-    const net::Fd& socket = lane_socket(lane);
+  for (size_t index = 0; index < data_socket_count(); ++index) {
+    const net::Fd& socket = data_socket(index);
     if (settings.balance && !net::set_option(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, kRoundBytes)) {
-      notice_refusal("TCP_NOTSENT_LOWAT", errno, "a flow that slows down is noticed later");
+      log_refusal_once("TCP_NOTSENT_LOWAT", errno, "a flow that slows down is noticed later");
     }
-    lanes_.push_back({SendLane(socket, settings.socket_tuning.zero_copy_bytes)});
-    ports += cat(lane == 0 ? "" : ",", net::to_endpoint(net::local_address(socket)).port);
+    data_sockets_.push_back({StripeWriter(socket, settings.socket_tuning.zero_copy_bytes)});
+    ports += cat(index == 0 ? "" : ",", net::to_endpoint(net::local_address(socket)).port);
   }
   log_info(cat("sending to ", peer(), ": data_ports=", ports));
 }
 
-void Sender::start(const Request& request) {
+void Sender::start(const NetRequest& request) {
   if (request.bytes > kMaxMessageBytes) {
-    throw Failure(abi::Result::kInvalidArgument,
-                  cat("a message of ", request.bytes, " bytes is over the limit of ", kMaxMessageBytes));
+    throw NcclError(abi::Result::kInvalidArgument,
+                    cat("a message of ", request.bytes, " bytes is over the limit of ", kMaxMessageBytes));
   }
   write_control();
   if (!is_spread(request)) return;
   ++spread_messages_;
   std::atomic<size_t>& unfinished = unfinished_bytes_[slot(request.number)];
   unfinished = request.bytes;
-  std::unique_lock lock(dealing_);
-  undealt_.push_back({{request.number, 0, static_cast<uint32_t>(request.bytes)}, request.data, &unfinished});
-  const LaneSet dealt = settings().balance ? deal_by_progress() : deal_evenly();
+  std::unique_lock lock(striping_);
+  unassigned_.push_back(
+      {{request.number, 0, static_cast<uint32_t>(request.bytes)}, request.data, &unfinished});
+  const SocketSet assigned = settings().balance ? stripe_by_progress() : stripe_evenly();
   lock.unlock();
-  poke(dealt);
+  wake(assigned);
 }
 
-std::optional<size_t> Sender::advance(const Request& request) {
+std::optional<size_t> Sender::advance(const NetRequest& request) {
   write_control();
-  if (request.number < recorded_ && unfinished_bytes_[slot(request.number)] == 0) return request.bytes;
-  if (const std::exception_ptr failure = lane_failure()) std::rethrow_exception(failure);
+  if (request.number < control_done_ && unfinished_bytes_[slot(request.number)] == 0) return request.bytes;
+  if (const std::exception_ptr failure = helper_failure()) std::rethrow_exception(failure);
   return std::nullopt;
 }
 
 void Sender::write_control() {
-  while (recorded_ < posted()) {
-    const Request& next = request(recorded_);
+  while (control_done_ < posted()) {
+    const NetRequest& next = request(control_done_);
     const bool spread = is_spread(next);
-    const Record record{static_cast<uint32_t>(next.bytes), spread ? 1U : 0U};
+    const MessageHeader header{static_cast<uint32_t>(next.bytes), spread ? 1U : 0U};
     const std::span<const std::byte> payload(next.data, spread ? 0 : next.bytes);
-    const bool record_alone = !settings().inline_payload && record_written_ < sizeof record;
+    const bool header_alone = !settings().inline_payload && control_written_ < sizeof header;
     const size_t moved = bytes_moved(
-        send_record(control().get(), record, record_alone ? payload.first(0) : payload, record_written_));
+        send_header(control().get(), header, header_alone ? payload.first(0) : payload, control_written_));
     if (moved == 0) return;
-    record_written_ += moved;
-    if (record_written_ < sizeof record + payload.size()) continue;
+    control_written_ += moved;
+    if (control_written_ < sizeof header + payload.size()) continue;
     if (!spread) ++direct_messages_;
     if (!payload.empty() && settings().inline_payload) ++inline_messages_;
-    record_written_ = 0;
-    ++recorded_;
+    control_written_ = 0;
+    ++control_done_;
   }
 }
 
 void Sender::serve(size_t index) {
-  Lane& lane = lanes_[index];
-  size_t receipts = lane.io.read();
-  lane.io.check();
+  DataSocket& socket = data_sockets_[index];
+  size_t receipts = socket.writer.read();
+  socket.writer.check();
   do {
-    LaneSet dealt = 0;
+    SocketSet assigned = 0;
     {
-      const std::lock_guard lock(dealing_);
-      lane.has_unwritten = lane.io.has_unwritten() || !lane.inbox.empty();
+      const std::lock_guard lock(striping_);
+      socket.has_unwritten = socket.writer.has_unwritten() || !socket.inbox.empty();
       if (settings().balance) {
-        if (receipts != 0) balancer_.delivered(index, std::exchange(receipts, 0), Clock::now());
-        dealt = deal_by_progress();
+        if (receipts != 0) striper_.delivered(index, std::exchange(receipts, 0), Clock::now());
+        assigned = stripe_by_progress();
       }
-      for (const Piece& piece : lane.inbox) lane.io.add(piece);
-      lane.inbox.clear();
+      for (const Stripe& stripe : socket.inbox) socket.writer.add(stripe);
+      socket.inbox.clear();
     }
-    poke(dealt & ~(LaneSet{1} << index));
-  } while (lane.io.has_unwritten() && lane.io.write());
+    wake(assigned & ~(SocketSet{1} << index));
+  } while (socket.writer.has_unwritten() && socket.writer.write());
 }
 
-Connection::LaneSet Sender::deal_by_progress() {
-  LaneSet dealt = 0;
-  while (!undealt_.empty()) {
+NetComm::SocketSet Sender::stripe_by_progress() {
+  SocketSet assigned = 0;
+  while (!unassigned_.empty()) {
     const Clock::time_point now = Clock::now();
-    const auto shares =
-        balancer_.split(std::min<size_t>(undealt_.front().header.bytes, kRoundBytes * lanes()), now);
+    const auto shares = striper_.split(
+        std::min<size_t>(unassigned_.front().header.bytes, kRoundBytes * data_socket_count()), now);
     bool wanted = false;
-    for (size_t lane = 0; lane < lanes(); ++lane) wanted |= shares[lane] != 0 && !lanes_[lane].has_unwritten;
+    for (size_t index = 0; index < data_socket_count(); ++index)
+      wanted |= shares[index] != 0 && !data_sockets_[index].has_unwritten;
     if (!wanted) break;
-    balancer_.deal(shares, now);
-    for (size_t lane = 0; lane < lanes(); ++lane) {
-      if (shares[lane] != 0) dealt |= give(lane, shares[lane]);
+    striper_.assign(shares, now);
+    for (size_t index = 0; index < data_socket_count(); ++index) {
+      if (shares[index] != 0) assigned |= cut_stripe(index, shares[index]);
     }
   }
-  return dealt;
+  return assigned;
 }
 
-Connection::LaneSet Sender::deal_evenly() {
-  const size_t share = (undealt_.front().header.bytes + lanes() - 1) / lanes();
-  const size_t piece = std::max(kLeastEvenPiece, whole_lines(share + kLineBytes - 1));
-  LaneSet dealt = 0;
-  while (!undealt_.empty()) {
-    dealt |= give(next_in_turn_++ % lanes(), std::min<size_t>(piece, undealt_.front().header.bytes));
+NetComm::SocketSet Sender::stripe_evenly() {
+  const size_t share = (unassigned_.front().header.bytes + data_socket_count() - 1) / data_socket_count();
+  const size_t stripe = std::max(kMinEvenStripe, whole_lines(share + kLineBytes - 1));
+  SocketSet assigned = 0;
+  while (!unassigned_.empty()) {
+    assigned |= cut_stripe(next_in_turn_++ % data_socket_count(),
+                           std::min<size_t>(stripe, unassigned_.front().header.bytes));
   }
-  return dealt;
+  return assigned;
 }
 
-Connection::LaneSet Sender::give(size_t lane, size_t bytes) {
-  Piece& rest = undealt_.front();
+NetComm::SocketSet Sender::cut_stripe(size_t index, size_t bytes) {
+  Stripe& rest = unassigned_.front();
   const auto taken = static_cast<uint32_t>(bytes);
-  lanes_[lane].inbox.emplace_back(rest).header.bytes = taken;
-  lanes_[lane].has_unwritten = true;
+  data_sockets_[index].inbox.emplace_back(rest).header.bytes = taken;
+  data_sockets_[index].has_unwritten = true;
   rest.data += taken;
   rest.header.offset += taken;
   rest.header.bytes -= taken;
-  if (rest.header.bytes == 0) undealt_.pop_front();
-  return LaneSet{1} << lane;
+  if (rest.header.bytes == 0) unassigned_.pop_front();
+  return SocketSet{1} << index;
 }
 
-void Sender::take_back_pages() {
-  for (Lane& lane : lanes_) lane.io.zero_copy().recall();
+void Sender::recall_zero_copy_pages() {
+  for (DataSocket& socket : data_sockets_) socket.writer.zero_copy().recall();
   const Time deadline = net::now() + kRecallLimit;
-  for (Lane& lane : lanes_) lane.io.zero_copy().await_return(deadline);
+  for (DataSocket& socket : data_sockets_) socket.writer.zero_copy().await_return(deadline);
 }
 
 std::string Sender::counters() const {
@@ -167,11 +171,11 @@ std::string Sender::counters() const {
   uint64_t confirmed = 0;
   uint64_t dropped = 0;
   std::string bytes;
-  for (const Lane& lane : lanes_) {
-    bytes += cat(bytes.empty() ? "" : ",", lane.io.bytes());
-    sends += lane.io.zero_copy().sends();
-    confirmed += lane.io.zero_copy().confirmed();
-    dropped += lane.io.zero_copy().was_dropped() ? 1 : 0;
+  for (const DataSocket& socket : data_sockets_) {
+    bytes += cat(bytes.empty() ? "" : ",", socket.writer.bytes());
+    sends += socket.writer.zero_copy().sends();
+    confirmed += socket.writer.zero_copy().confirmed();
+    dropped += socket.writer.zero_copy().was_dropped() ? 1 : 0;
   }
   return cat("sent to ", peer(), ": spread_messages=", spread_messages_, " bytes_by_socket=", bytes,
              " zero_copy_sends=", sends, " zero_copy_confirmed=", confirmed, " zero_copy_dropped=", dropped,

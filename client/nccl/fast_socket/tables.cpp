@@ -3,9 +3,10 @@
 #include <map>
 #include <memory>
 
+#include "client/nccl/dialer.hpp"
 #include "client/nccl/fast_socket/receiver.hpp"
 #include "client/nccl/fast_socket/sender.hpp"
-#include "client/nccl/handshake.hpp"
+#include "client/nccl/listener.hpp"
 #include "common/base/text.hpp"
 #include "common/config/per_process.hpp"
 
@@ -14,14 +15,14 @@ namespace {
 
 using abi::Result;
 
-struct Acceptor {
+struct ListenComm {
   Listener listener;
   std::optional<Clock::time_point> waiting_since;
 };
 
 // Connections being made. NCCL calls connect until it succeeds and has no call to give one up, so they are
 // kept here, by their handles' secrets, where those left by an abort can be found and closed.
-class Dialers {
+class PendingDials {
  public:
   // Empty until the sockets are ready.
   std::vector<net::Fd> advance(const Device& device, const Handle& handle, const NetSettings& settings) {
@@ -49,12 +50,12 @@ class Dialers {
   int communicators_ = 0;
 };
 
-constinit config::PerProcess<Dialers> process_dialers;
+constinit config::PerProcess<PendingDials> pending_dials;
 
-Connection& connection(void* comm) { return *static_cast<Connection*>(comm); }
+NetComm& connection(void* comm) { return *static_cast<NetComm*>(comm); }
 
 template <class End>
-Connection* open_connection(std::vector<net::Fd> sockets) {
+NetComm* open_connection(std::vector<net::Fd> sockets) {
   auto end = std::make_unique<End>(std::move(sockets), Plugin::get().settings);
   try {
     end->open();
@@ -76,7 +77,7 @@ Result init_v11(void** context, uint64_t /*comm_id*/, void* /*config*/, abi::Log
   set_logger(logger);
   return guarded([&] {
     Plugin::get();
-    const auto dialers = process_dialers.lock();
+    const auto dialers = pending_dials.lock();
     dialers->add_communicator();
     *context = &*dialers;
   });
@@ -85,7 +86,7 @@ Result init_v11(void** context, uint64_t /*comm_id*/, void* /*config*/, abi::Log
 // The context may be null, since some versions of NCCL call it after a failed init, or a parent process's.
 Result finalize(void* context) {
   return guarded([&] {
-    const auto dialers = process_dialers.lock();
+    const auto dialers = pending_dials.lock();
     if (context == &*dialers) dialers->remove_communicator();
   });
 }
@@ -94,19 +95,19 @@ Result devices(int* count) {
   return guarded([&] { *count = static_cast<int>(Plugin::get().devices.size()); });
 }
 
-Result listen_v7(int device, void* handle, void** acceptor) {
+Result listen_v7(int device, void* handle, void** listen_comm) {
   return guarded([&] {
     const Plugin& plugin = Plugin::get();
     auto* made =
-        new Acceptor{Listener(plugin.device(device), kMaxDataSockets + 1, plugin.settings.peer_timeout)};
+        new ListenComm{Listener(plugin.device(device), kMaxDataSockets + 1, plugin.settings.peer_timeout)};
     std::memset(handle, 0, abi::kHandleBytes);
     std::memcpy(handle, &made->listener.handle(), sizeof(Handle));
-    *acceptor = made;
+    *listen_comm = made;
   });
 }
 
-Result listen_v11(void* /*context*/, int device, void* handle, void** acceptor) {
-  return listen_v7(device, handle, acceptor);
+Result listen_v11(void* /*context*/, int device, void* handle, void** listen_comm) {
+  return listen_v7(device, handle, listen_comm);
 }
 
 Result connect_v7(int device, void* handle, void** sender, void** /*offload*/) {
@@ -114,7 +115,7 @@ Result connect_v7(int device, void* handle, void** sender, void** /*offload*/) {
   return guarded([&] {
     const Plugin& plugin = Plugin::get();
     auto sockets =
-        process_dialers.lock()->advance(plugin.device(device), Handle::read(handle), plugin.settings);
+        pending_dials.lock()->advance(plugin.device(device), Handle::read(handle), plugin.settings);
     if (!sockets.empty()) *sender = open_connection<Sender>(std::move(sockets));
   });
 }
@@ -126,23 +127,23 @@ Result connect_v11(void* /*context*/, int device, void* handle, void** sender, v
 Result accept(void* listener, void** receiver, void** /*offload*/) {
   *receiver = nullptr;
   return guarded([&] {
-    Acceptor& acceptor = *static_cast<Acceptor*>(listener);
-    if (acceptor.listener.advance()) {
-      *receiver = open_connection<Receiver>(std::move(acceptor.listener.sockets()));
+    ListenComm& listen_comm = *static_cast<ListenComm*>(listener);
+    if (listen_comm.listener.advance()) {
+      *receiver = open_connection<Receiver>(std::move(listen_comm.listener.sockets()));
       return;
     }
-    if (!acceptor.waiting_since) acceptor.waiting_since = Clock::now();
+    if (!listen_comm.waiting_since) listen_comm.waiting_since = Clock::now();
     const Seconds limit = Plugin::get().settings.accept_timeout;
-    if (Clock::now() - *acceptor.waiting_since > limit) {
-      throw Failure(Result::kRemoteError,
-                    cat("a peer did not connect within ", format_seconds(limit),
-                        " (ALLSUM_TIMEOUT); it has failed, cannot reach this node or lacks the plugin"));
+    if (Clock::now() - *listen_comm.waiting_since > limit) {
+      throw NcclError(Result::kRemoteError,
+                      cat("a peer did not connect within ", format_seconds(limit),
+                          " (ALLSUM_TIMEOUT); it has failed, cannot reach this node or lacks the plugin"));
     }
   });
 }
 
 Result dereg_mr(void* comm, void* region) {
-  const std::unique_ptr<Region> owned(static_cast<Region*>(region));
+  const std::unique_ptr<MemoryRegion> owned(static_cast<MemoryRegion*>(region));
   return guarded([&] {
     if (owned) connection(comm).release(*owned);
   });
@@ -185,7 +186,7 @@ Result iflush(void* /*receiver*/, int /*n*/, void** /*data*/, int* /*bytes*/, vo
 Result test(void* pointer, int* done, int* bytes) {
   *done = 0;
   return guarded([&] {
-    Request& request = *static_cast<Request*>(pointer);
+    NetRequest& request = *static_cast<NetRequest*>(pointer);
     if (request.connection == nullptr) throw std::invalid_argument("a finished request was tested again");
     const std::optional<size_t> size = request.connection->test(request);
     *done = size ? 1 : 0;
@@ -194,14 +195,14 @@ Result test(void* pointer, int* done, int* bytes) {
 }
 
 Result close_connection(void* comm) {
-  const std::unique_ptr<Connection> owned(static_cast<Connection*>(comm));
+  const std::unique_ptr<NetComm> owned(static_cast<NetComm*>(comm));
   return guarded([&] {
     if (owned) owned->close();
   });
 }
 
 Result close_listen(void* listener) {
-  delete static_cast<Acceptor*>(listener);
+  delete static_cast<ListenComm*>(listener);
   return Result::kSuccess;
 }
 

@@ -1,9 +1,9 @@
 // What a Fast Socket connection carries. It is one way, over a control socket and some data sockets.
 //
-// Every message has a Record on the control socket. A small message's payload follows its record there. A
-// large one is cut into pieces, each a PieceHeader and its bytes on a data socket, and the receiver answers
-// each piece with one byte on that socket: its receipt. Receipts show the sender each socket's true progress,
-// which the kernel's buffers would hide.
+// Every message has a MessageHeader on the control socket. A small message's payload follows its record
+// there. A large one is cut into pieces, each a StripeHeader and its bytes on a data socket, and the receiver
+// answers each piece with one byte on that socket: its receipt. Receipts show the sender each socket's true
+// progress, which the kernel's buffers would hide.
 #pragma once
 
 #include <bit>
@@ -19,17 +19,17 @@ static_assert(std::endian::native == std::endian::little, "integers go on the wi
 constexpr size_t kLineBytes = 128;
 constexpr size_t whole_lines(size_t bytes) { return bytes - bytes % kLineBytes; }
 
-struct Record {
+struct MessageHeader {
   uint32_t bytes;
   uint32_t spread;  // 1 if the payload comes in pieces
 };
-static_assert(sizeof(Record) == 8);
+static_assert(sizeof(MessageHeader) == 8);
 
-struct PieceHeader {
+struct StripeHeader {
   uint64_t message;  // counted from 0 over all of the connection's messages
   uint32_t offset;
   uint32_t bytes;
 };
-static_assert(sizeof(PieceHeader) == 16);
+static_assert(sizeof(StripeHeader) == 16);
 
 }  // namespace allsum::nccl

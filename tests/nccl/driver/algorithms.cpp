@@ -84,8 +84,8 @@ void expect_sums(std::span<const float> sums, size_t ranks) {
   }
 }
 
-void ring_allreduce(Neighbours& ring, const Job& job, std::span<float> values) {
-  const size_t n = job.size();
+void ring_allreduce(Neighbours& ring, const FileBootstrap& world, std::span<float> values) {
+  const size_t n = world.size();
   const size_t last_step = 2 * (n - 1);
   const size_t loop_count = n * kSlicesInChunk * kSlotBytes / sizeof(float);
   const size_t loops = (values.size() + loop_count - 1) / loop_count;
@@ -94,7 +94,7 @@ void ring_allreduce(Neighbours& ring, const Job& job, std::span<float> values) {
     const auto part = clipped(values, loop * loop_count, loop_count);
     const size_t slice_count = (part.size() + n * kSlicesInChunk - 1) / (n * kSlicesInChunk);
     for (size_t step = 0; step <= last_step; ++step) {
-      const size_t chunk = (job.rank() + 2 * n - step) % n;
+      const size_t chunk = (world.rank() + 2 * n - step) % n;
       for (size_t slice = 0; slice < kSlicesInChunk; ++slice) {
         const auto piece = clipped(part, (chunk * kSlicesInChunk + slice) * slice_count, slice_count);
         if (step > 0) proxy.receive_into(piece, step < n);

@@ -15,7 +15,7 @@ void expect_sums(std::span<const float> sums, size_t ranks);
 // One channel of Ring with the Simple protocol: a 4 MiB buffer a connection, holding four messages of up to
 // 1 MiB. Each message is sent on only once it has been received and summed. `values` is summed in place.
 constexpr size_t kRingBufferBytes = 4 << 20;
-void ring_allreduce(Neighbours& ring, const Job& job, std::span<float> values);
+void ring_allreduce(Neighbours& ring, const FileBootstrap& world, std::span<float> values);
 
 // CollNetChain: eight steps deep in each queue, every call padded to the same size with whatever the buffer
 // held.

@@ -5,13 +5,13 @@
 
 namespace allsum::driver {
 
-Comm::Comm(Host& host, Role role, void* comm, size_t bytes)
-    : host_(host), role_(role), comm_(comm), memory_(bytes) {
-  for (void*& region : regions_) region = host.reg_mr(table(), comm, memory_);
+Comm::Comm(FakeNccl& fake, CommRole role, void* comm, size_t bytes)
+    : fake_(fake), role_(role), comm_(comm), memory_(bytes) {
+  for (void*& region : regions_) region = fake.reg_mr(table(), comm, memory_);
 }
 
 Comm::~Comm() {
-  host_.dereg_mr(table(), comm_, regions_[0]);
+  fake_.dereg_mr(table(), comm_, regions_[0]);
   if (std::ranges::any_of(queues_, [](const auto& queue) { return !queue.empty(); })) {
     constexpr std::byte kFreed{0xfd};
     const std::vector untouched(memory_.size(), kFreed);
@@ -23,29 +23,29 @@ Comm::~Comm() {
     }
   }
   memory_ = std::vector<std::byte>();
-  host_.dereg_mr(table(), comm_, regions_[1]);
-  if (role_ == Role::kSender) host_.close_send(comm_);
-  if (role_ == Role::kReceiver) host_.close_recv(comm_);
-  if (role_ == Role::kGroup) host_.close_group(comm_);
+  fake_.dereg_mr(table(), comm_, regions_[1]);
+  if (role_ == CommRole::kSender) fake_.close_send(comm_);
+  if (role_ == CommRole::kReceiver) fake_.close_recv(comm_);
+  if (role_ == CommRole::kGroup) fake_.close_group(comm_);
 }
 
 bool Comm::post(std::span<std::byte> data) {
-  void* request =
-      role_ == Role::kSender ? host_.isend(comm_, data, regions_[0]) : host_.irecv(comm_, data, regions_[0]);
+  void* request = role_ == CommRole::kSender ? fake_.isend(comm_, data, regions_[0])
+                                             : fake_.irecv(comm_, data, regions_[0]);
   expect(request != nullptr || in_flight() >= abi::kMaxRequests, "room for 32 requests");
   if (request != nullptr) queues_[0].push_back(request);
   return request != nullptr;
 }
 
 void Comm::post_allreduce(size_t queue, void* in, void* out, size_t count, int dtype, int op) {
-  void* request = host_.iallreduce(comm_, in, out, count, dtype, op, regions_[0]);
+  void* request = fake_.iallreduce(comm_, in, out, count, dtype, op, regions_[0]);
   expect(request != nullptr, "a request, since NCCL would retry without testing");
   queues_.at(queue).push_back(request);
 }
 
 std::optional<size_t> Comm::test(size_t queue) {
   if (in_flight(queue) == 0) return std::nullopt;
-  const std::optional<size_t> bytes = host_.test(table(), queues_[queue].front());
+  const std::optional<size_t> bytes = fake_.test(table(), queues_[queue].front());
   if (bytes) queues_[queue].pop_front();
   return bytes;
 }
@@ -56,36 +56,37 @@ size_t Comm::wait() {
   return *bytes;
 }
 
-Neighbours::Neighbours(Host& host, Job& job, size_t bytes)
+Neighbours::Neighbours(FakeNccl& fake, FileBootstrap& world, size_t bytes)
     : Neighbours(
-          host, [&](const Handle& mine) { return job.all_gather(mine)[(job.rank() + 1) % job.size()]; },
+          fake, [&](const Handle& mine) { return world.all_gather(mine)[(world.rank() + 1) % world.size()]; },
           bytes) {}
 
-Neighbours::Neighbours(Host& host, const std::function<Handle(const Handle&)>& exchange, size_t bytes) {
+Neighbours::Neighbours(FakeNccl& fake, const std::function<Handle(const Handle&)>& exchange, size_t bytes) {
   Handle mine{};
-  void* listener = host.listen(Table::kNet, mine);
-  expect(host.accept(listener) == nullptr, "accept to return at once when nobody has called");
+  void* listener = fake.listen(Table::kNet, mine);
+  expect(fake.accept(listener) == nullptr, "accept to return at once when nobody has called");
   Handle theirs = exchange(mine);
   try {
     // One thread drives both, so a plugin that blocked in either would deadlock the ring.
     wait_for("connections", [&] {
-      if (void* comm = next ? nullptr : host.connect(theirs)) next.emplace(host, Role::kSender, comm, bytes);
-      if (void* comm = previous ? nullptr : host.accept(listener))
-        previous.emplace(host, Role::kReceiver, comm, bytes);
+      if (void* comm = next ? nullptr : fake.connect(theirs))
+        next.emplace(fake, CommRole::kSender, comm, bytes);
+      if (void* comm = previous ? nullptr : fake.accept(listener))
+        previous.emplace(fake, CommRole::kReceiver, comm, bytes);
       return next && previous;
     });
   } catch (...) {
-    host.close_listen(Table::kNet, listener);
+    fake.close_listen(Table::kNet, listener);
     throw;
   }
-  host.close_listen(Table::kNet, listener);
+  fake.close_listen(Table::kNet, listener);
 }
 
-void* connect_group(Host& host, Job& job) {
-  expect(!host.devices(Table::kCollNet).empty(), "a CollNet device");
+void* connect_group(FakeNccl& fake, FileBootstrap& world) {
+  expect(!fake.devices(Table::kCollNet).empty(), "a CollNet device");
   Handle mine{};
-  void* listener = host.listen(Table::kCollNet, mine);
-  return host.connect_group(job.all_gather(mine), static_cast<int>(member_of(job)), listener);
+  void* listener = fake.listen(Table::kCollNet, mine);
+  return fake.connect_group(world.all_gather(mine), static_cast<int>(member_of(world)), listener);
 }
 
 }  // namespace allsum::driver

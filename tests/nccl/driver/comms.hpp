@@ -3,17 +3,17 @@
 
 #include <deque>
 
-#include "tests/nccl/driver/job.hpp"
+#include "tests/nccl/driver/bootstrap.hpp"
 
 namespace allsum::driver {
 
-enum class Role { kSender, kReceiver, kGroup };
+enum class CommRole { kSender, kReceiver, kGroup };
 
 // A comm and the memory registered with it. Teardown frees the memory right after the first deregMr, and with
 // requests abandoned first makes sure that nothing writes to it any more.
 class Comm {
  public:
-  Comm(Host& host, Role role, void* comm, size_t bytes);
+  Comm(FakeNccl& fake, CommRole role, void* comm, size_t bytes);
   Comm(const Comm&) = delete;
   Comm& operator=(const Comm&) = delete;
   ~Comm();
@@ -31,10 +31,10 @@ class Comm {
   size_t wait();
 
  private:
-  Table table() const { return role_ == Role::kGroup ? Table::kCollNet : Table::kNet; }
+  Table table() const { return role_ == CommRole::kGroup ? Table::kCollNet : Table::kNet; }
 
-  Host& host_;
-  Role role_;
+  FakeNccl& fake_;
+  CommRole role_;
   void* comm_;
   std::vector<std::byte> memory_;
   std::array<void*, 2> regions_{};
@@ -43,16 +43,16 @@ class Comm {
 
 // To the next rank and from the previous one; a lone rank talks to itself.
 struct Neighbours {
-  Neighbours(Host& host, Job& job, size_t bytes);
+  Neighbours(FakeNccl& fake, FileBootstrap& world, size_t bytes);
   // `exchange` gives the next rank's handle for ours.
-  Neighbours(Host& host, const std::function<Handle(const Handle&)>& exchange, size_t bytes);
+  Neighbours(FakeNccl& fake, const std::function<Handle(const Handle&)>& exchange, size_t bytes);
 
   std::optional<Comm> next;
   std::optional<Comm> previous;
 };
 
 // Members are numbered in the reverse of their handles' order, as when ranks interleave across nodes.
-void* connect_group(Host& host, Job& job);
-inline size_t member_of(const Job& job) { return job.size() - 1 - job.rank(); }
+void* connect_group(FakeNccl& fake, FileBootstrap& world);
+inline size_t member_of(const FileBootstrap& world) { return world.size() - 1 - world.rank(); }
 
 }  // namespace allsum::driver

@@ -8,10 +8,11 @@
 #include <future>
 #include <random>
 
-#include "client/nccl/handshake.hpp"
+#include "client/nccl/handle.hpp"
+#include "common/net/socket.hpp"
 #include "tests/nccl/driver/algorithms.hpp"
-#include "tests/nccl/driver/kernel.hpp"
 #include "tests/nccl/driver/scenarios.hpp"
+#include "tests/nccl/driver/socket_faults.hpp"
 
 namespace allsum::driver {
 namespace {
@@ -32,21 +33,21 @@ bool same(std::span<const std::byte> one, std::span<const std::byte> other) {
          (one.empty() || std::memcmp(one.data(), other.data(), one.size()) == 0);
 }
 
-void print_devices(Job& /*job*/, const Arguments& /*arguments*/) {
-  Host host;
-  for (const std::string& line : host.devices(Table::kNet)) printf("net %s\n", line.c_str());
-  for (const std::string& line : host.devices(Table::kCollNet)) printf("collnet %s\n", line.c_str());
+void print_devices(FileBootstrap& /*world*/, const Arguments& /*arguments*/) {
+  FakeNccl fake;
+  for (const std::string& line : fake.devices(Table::kNet)) printf("net %s\n", line.c_str());
+  for (const std::string& line : fake.devices(Table::kCollNet)) printf("collnet %s\n", line.c_str());
 }
 
 // COUNT SIZE...: messages of those sizes in a seeded order, as many in flight as the plugin takes, into
 // receives that are larger. A sent buffer is overwritten the moment that it is done.
-void messages(Job& job, const Arguments& arguments) {
+void messages(FileBootstrap& world, const Arguments& arguments) {
   constexpr size_t kSlots = abi::kMaxRequests + 1;
   const size_t count = arguments.at(0);
   const std::span sizes = std::span(arguments).subspan(1);
   const size_t room = std::ranges::max(sizes) + 3;
-  const size_t previous = (job.rank() + job.size() - 1) % job.size();
-  const auto ours = noise(job.rank(), room + count);
+  const size_t previous = (world.rank() + world.size() - 1) % world.size();
+  const auto ours = noise(world.rank(), room + count);
   const auto theirs = noise(previous, room + count);
   const std::vector untouched(room, kUntouched);
   const auto message = [&](const std::vector<std::byte>& source, size_t number) {
@@ -57,8 +58,8 @@ void messages(Job& job, const Arguments& arguments) {
     return comm.memory().subspan(number % kSlots * room, room);
   };
 
-  Host host;
-  Neighbours ring(host, job, kSlots * room);
+  FakeNccl fake;
+  Neighbours ring(fake, world, kSlots * room);
   Comm& out = *ring.next;
   Comm& in = *ring.previous;
   std::ranges::copy(message(ours, 0), slot(out, 0).begin());
@@ -83,17 +84,17 @@ void messages(Job& job, const Arguments& arguments) {
 }
 
 // COUNT...: an all-reduce of each, on a communicator of its own, so the library is loaded again each time.
-void ring(Job& job, const Arguments& arguments) {
+void ring(FileBootstrap& world, const Arguments& arguments) {
   const auto open_descriptors = [] {
     return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
   };
   const auto before = open_descriptors();
   for (const size_t count : arguments) {
-    Host host;
-    Neighbours neighbours(host, job, kRingBufferBytes);
-    std::vector<float> values = make_values(job.rank(), count);
-    ring_allreduce(neighbours, job, values);
-    expect_sums(values, job.size());
+    FakeNccl fake;
+    Neighbours neighbours(fake, world, kRingBufferBytes);
+    std::vector<float> values = make_values(world.rank(), count);
+    ring_allreduce(neighbours, world, values);
+    expect_sums(values, world.size());
   }
   expect(open_descriptors() == before, "every descriptor to be closed");
 }
@@ -110,11 +111,11 @@ void send_to_self(Neighbours& self, size_t seed) {
 // NCCL makes most connections at first use, on its service thread, while its progress thread uses others.
 void connect_while_sending(size_t seed) {
   constexpr size_t kBytes = 100'000;
-  Host host;
-  Neighbours steady(host, std::identity(), kBytes);
-  auto connecting = std::async(std::launch::async, [&host, seed] {
+  FakeNccl fake;
+  Neighbours steady(fake, std::identity(), kBytes);
+  auto connecting = std::async(std::launch::async, [&fake, seed] {
     for (size_t number = seed; number < seed + 10; ++number) {
-      Neighbours fresh(host, std::identity(), kBytes);
+      Neighbours fresh(fake, std::identity(), kBytes);
       send_to_self(fresh, number);
     }
   });
@@ -125,7 +126,7 @@ void connect_while_sending(size_t seed) {
 }
 
 // COUNT: that many communicators at once, as in a process with several GPUs.
-void communicators(Job& /*job*/, const Arguments& arguments) {
+void communicators(FileBootstrap& /*world*/, const Arguments& arguments) {
   std::vector<std::future<void>> gpus(arguments.at(0));
   for (size_t i = 0; i < gpus.size(); ++i)
     gpus[i] = std::async(std::launch::async, connect_while_sending, i << 20);
@@ -133,9 +134,9 @@ void communicators(Job& /*job*/, const Arguments& arguments) {
 }
 
 // A child connects, though its parent had workers running at the fork.
-void forked_child(Job& /*job*/, const Arguments& /*arguments*/) {
-  Host host;
-  Neighbours parents(host, std::identity(), 100'000);
+void forked_child(FileBootstrap& /*world*/, const Arguments& /*arguments*/) {
+  FakeNccl fake;
+  Neighbours parents(fake, std::identity(), 100'000);
   send_to_self(parents, 1);
   const pid_t child = fork();
   if (child == 0) {
@@ -148,13 +149,13 @@ void forked_child(Job& /*job*/, const Arguments& /*arguments*/) {
 }
 
 // BYTES: rank 0 sends to rank 1 until something fails. With ABORTER, that rank tears down in mid-stream.
-void stream(Job& job, const Arguments& arguments) {
+void stream(FileBootstrap& world, const Arguments& arguments) {
   const size_t bytes = arguments.at(0);
-  const bool aborts = arguments.size() > 1 && arguments[1] == job.rank();
-  Host host;
-  Neighbours ring(host, job, 4 * bytes);
-  job.barrier();
-  Comm& comm = job.rank() == 0 ? *ring.next : *ring.previous;
+  const bool aborts = arguments.size() > 1 && arguments[1] == world.rank();
+  FakeNccl fake;
+  Neighbours ring(fake, world, 4 * bytes);
+  world.barrier();
+  Comm& comm = world.rank() == 0 ? *ring.next : *ring.previous;
   for (size_t number = 0; !aborts || number < 20; ++number) {
     if (comm.in_flight() == 4) comm.wait();
     comm.post(comm.memory().subspan(number % 4 * bytes, bytes));
@@ -164,26 +165,26 @@ void stream(Job& job, const Arguments& arguments) {
 }
 
 // BYTES: rank 0 sends that much to a receive one byte smaller, and then goes on sending.
-void too_large(Job& job, const Arguments& arguments) {
-  Host host;
-  Neighbours ring(host, job, arguments.at(0));
-  job.barrier();
-  Comm& comm = job.rank() == 0 ? *ring.next : *ring.previous;
+void too_large(FileBootstrap& world, const Arguments& arguments) {
+  FakeNccl fake;
+  Neighbours ring(fake, world, arguments.at(0));
+  world.barrier();
+  Comm& comm = world.rank() == 0 ? *ring.next : *ring.previous;
   while (true) {
-    comm.post(comm.memory().subspan(job.rank()));
+    comm.post(comm.memory().subspan(world.rank()));
     comm.wait();
-    expect(job.rank() == 0, "the receive to fail");
+    expect(world.rank() == 0, "the receive to fail");
   }
 }
 
 // BYTES MILLISECONDS: rank 1 posts its receive that late. If the send can finish first, rank 0 has closed by
 // then.
-void late_receiver(Job& job, const Arguments& arguments) {
+void late_receiver(FileBootstrap& world, const Arguments& arguments) {
   const auto message = noise(7, arguments.at(0));
-  Host host;
-  Neighbours ring(host, job, message.size());
-  job.barrier();
-  if (job.rank() == 0) {
+  FakeNccl fake;
+  Neighbours ring(fake, world, message.size());
+  world.barrier();
+  if (world.rank() == 0) {
     std::ranges::copy(message, ring.next->memory().begin());
     ring.next->post(ring.next->memory());
     ring.next->wait();
@@ -195,17 +196,17 @@ void late_receiver(Job& job, const Arguments& arguments) {
 }
 
 // BYTES: prints how many system calls the calling thread sent one message with.
-void count_sends(Job& job, const Arguments& arguments) {
-  Host host;
-  Neighbours self(host, job, arguments.at(0));
+void count_sends(FileBootstrap& world, const Arguments& arguments) {
+  FakeNccl fake;
+  Neighbours self(fake, world, arguments.at(0));
   self.next->post(self.next->memory());
   const int sends = sends_by_this_thread();
   printf("sends=%d done_at_once=%d\n", sends, self.next->test() ? 1 : 0);
 }
 
-void held_notifications(Job& job, const Arguments& /*arguments*/) {
-  Host host;
-  Neighbours self(host, job, kMiB);
+void held_notifications(FileBootstrap& world, const Arguments& /*arguments*/) {
+  FakeNccl fake;
+  Neighbours self(fake, world, kMiB);
   hold_notifications(true);
   self.next->post(self.next->memory());
   self.previous->post(self.previous->memory());
@@ -218,9 +219,9 @@ void held_notifications(Job& job, const Arguments& /*arguments*/) {
 
 // COUNT: messages of 1 MiB. The first data socket takes ten times as long over its piece of each as the
 // others did over theirs, so it is the slow one however fast or busy the machine is.
-void slow_socket(Job& job, const Arguments& arguments) {
-  Host host;
-  Neighbours self(host, job, kMiB);
+void slow_socket(FileBootstrap& world, const Arguments& arguments) {
+  FakeNccl fake;
+  Neighbours self(fake, world, kMiB);
   for (size_t number = 0; number < arguments.at(0); ++number) {
     const auto start = std::chrono::steady_clock::now();
     hold_first_data_socket(true);
@@ -235,9 +236,9 @@ void slow_socket(Job& job, const Arguments& arguments) {
 }
 
 // BYTES: looks into a receive before it is done, as the GPU does in NCCL's LL protocols.
-void watched_receive(Job& job, const Arguments& arguments) {
-  Host host;
-  Neighbours self(host, job, arguments.at(0));
+void watched_receive(FileBootstrap& world, const Arguments& arguments) {
+  FakeNccl fake;
+  Neighbours self(fake, world, arguments.at(0));
   const auto watched = self.previous->memory();
   std::ranges::fill(watched, kUntouched);
   self.next->post(self.next->memory());
@@ -260,10 +261,10 @@ bool is_closed(const net::Fd& socket) {
 }
 
 // Callers without the secret are dropped, and the one with it is then served.
-void strangers(Job& /*job*/, const Arguments& /*arguments*/) {
-  Host host;
+void wrong_secret(FileBootstrap& /*world*/, const Arguments& /*arguments*/) {
+  FakeNccl fake;
   Handle handle{};
-  void* listener = host.listen(Table::kNet, handle);
+  void* listener = fake.listen(Table::kNet, handle);
   nccl::Handle fields;
   std::memcpy(static_cast<void*>(&fields), handle.data(), sizeof fields);
   const net::Address address = net::resolve_numeric({"127.0.0.1", ntohs(fields.port)}).at(0);
@@ -283,17 +284,17 @@ void strangers(Job& /*job*/, const Arguments& /*arguments*/) {
              [&] { return send(caller.get(), words.data(), words.size(), MSG_NOSIGNAL) >= 0; });
   }
   wait_for("strangers to be dropped", [&] {
-    expect(host.accept(listener) == nullptr, "no connection from strangers");
+    expect(fake.accept(listener) == nullptr, "no connection from strangers");
     std::erase_if(callers, is_closed);
     return callers.empty();
   });
 
   void* comm = nullptr;
-  wait_for("connect", [&] { return (comm = host.connect(handle)) != nullptr; });
-  Comm out(host, Role::kSender, comm, kMiB);
-  wait_for("accept", [&] { return (comm = host.accept(listener)) != nullptr; });
-  Comm in(host, Role::kReceiver, comm, kMiB);
-  host.close_listen(Table::kNet, listener);
+  wait_for("connect", [&] { return (comm = fake.connect(handle)) != nullptr; });
+  Comm out(fake, CommRole::kSender, comm, kMiB);
+  wait_for("accept", [&] { return (comm = fake.accept(listener)) != nullptr; });
+  Comm in(fake, CommRole::kReceiver, comm, kMiB);
+  fake.close_listen(Table::kNet, listener);
   std::ranges::copy(noise(1, kMiB), out.memory().begin());
   out.post(out.memory());
   in.post(in.memory());
@@ -301,13 +302,13 @@ void strangers(Job& /*job*/, const Arguments& /*arguments*/) {
 }
 
 // Each of these must be an error and not a hang.
-void bad_peers(Job& /*job*/, const Arguments& /*arguments*/) {
-  Host host;
+void bad_peers(FileBootstrap& /*world*/, const Arguments& /*arguments*/) {
+  FakeNccl fake;
   const auto error_from = [&](Handle handle) {
-    return error_of([&] { wait_for("an error", [&] { return host.connect(handle) != nullptr; }); });
+    return error_of([&] { wait_for("an error", [&] { return fake.connect(handle) != nullptr; }); });
   };
   Handle handle{};
-  void* listener = host.listen(Table::kNet, handle);
+  void* listener = fake.listen(Table::kNet, handle);
   sa_family_t family = 0;
   std::memcpy(&family, handle.data(), sizeof family);
   expect(family != AF_INET && family != AF_INET6, "a handle that NCCL's own sockets refuse");
@@ -316,10 +317,10 @@ void bad_peers(Job& /*job*/, const Arguments& /*arguments*/) {
   Handle newer = handle;
   newer[offsetof(nccl::Handle, version)] = std::byte{99};
   expect(error_from(newer) == abi::Result::kInvalidUsage, "another version to be refused");
-  expect(error_of([&] { wait_for("an error", [&] { return host.accept(listener) != nullptr; }); }) ==
+  expect(error_of([&] { wait_for("an error", [&] { return fake.accept(listener) != nullptr; }); }) ==
              abi::Result::kRemoteError,
          "accept to give up");
-  host.close_listen(Table::kNet, listener);
+  fake.close_listen(Table::kNet, listener);
   expect(error_from(handle) == abi::Result::kRemoteError, "connect to notice that the listener has gone");
 }
 
@@ -338,7 +339,7 @@ Scenarios net_scenarios() {
           {"held-notifications", held_notifications},
           {"slow-socket", slow_socket},
           {"watched-receive", watched_receive},
-          {"strangers", strangers},
+          {"strangers", wrong_secret},
           {"bad-peers", bad_peers}};
 }
 

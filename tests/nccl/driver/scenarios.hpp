@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tests/nccl/driver/job.hpp"
+#include "tests/nccl/driver/bootstrap.hpp"
 
 namespace allsum::driver {
 

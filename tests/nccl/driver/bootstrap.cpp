@@ -1,4 +1,4 @@
-#include "tests/nccl/driver/job.hpp"
+#include "tests/nccl/driver/bootstrap.hpp"
 
 #include <algorithm>
 #include <cstdio>
@@ -21,14 +21,14 @@ void wait_for(const char* what, const std::function<bool()>& condition) {
   }
 }
 
-Job::Job() : folder_(config::variable("DRIVER_FOLDER").value_or(".")) {
+FileBootstrap::FileBootstrap() : folder_(config::variable("DRIVER_FOLDER").value_or(".")) {
   if (const auto placement = config::placement_from_environment()) {
     rank_ = static_cast<size_t>(placement->rank);
     size_ = static_cast<size_t>(placement->world_size);
   }
 }
 
-std::vector<Handle> Job::all_gather(const Handle& mine) {
+std::vector<Handle> FileBootstrap::all_gather(const Handle& mine) {
   ++round_;
   const auto name = [&](size_t rank) { return cat(round_, "-", rank); };
   const auto draft = folder_ / (name(rank_) + ".draft");
@@ -42,7 +42,7 @@ std::vector<Handle> Job::all_gather(const Handle& mine) {
   return all;
 }
 
-void Job::wait_for_file(const std::string& name) const {
+void FileBootstrap::wait_for_file(const std::string& name) const {
   wait_for("the other ranks", [&] { return std::filesystem::exists(folder_ / name); });
 }
 
@@ -54,8 +54,8 @@ int run_scenario(const Scenarios& scenarios, int argc, char** argv) {
     expect(found != scenarios.end(), "a scenario's name as the first argument");
     Arguments arguments;
     for (int i = 2; i < argc; ++i) arguments.push_back(config::parse_bytes("an argument", argv[i]));
-    Job job;
-    found->second(job, arguments);
+    FileBootstrap world;
+    found->second(world, arguments);
     return 0;
   } catch (const PluginError& error) {
     fprintf(stderr, "%s\n", error.what());

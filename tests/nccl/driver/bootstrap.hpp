@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/nccl/driver/host.hpp"
+#include "tests/nccl/driver/fake_nccl.hpp"
 
 namespace allsum::driver {
 
@@ -15,9 +15,9 @@ void idle();
 // Idles until `condition` holds, for two minutes at most.
 void wait_for(const char* what, const std::function<bool()>& condition);
 
-class Job {
+class FileBootstrap {
  public:
-  Job();
+  FileBootstrap();
 
   size_t rank() const { return rank_; }
   size_t size() const { return size_; }
@@ -37,7 +37,7 @@ class Job {
 // A main(): runs the scenario that the first argument names. An error from the plugin gives status 10 + its
 // code.
 using Arguments = std::vector<size_t>;
-using Scenario = void (*)(Job& job, const Arguments& arguments);
+using Scenario = void (*)(FileBootstrap& world, const Arguments& arguments);
 using Scenarios = std::vector<std::pair<std::string, Scenario>>;
 int run_scenario(const Scenarios& scenarios, int argc, char** argv);
 

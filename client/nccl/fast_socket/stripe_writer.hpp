@@ -11,20 +11,20 @@
 
 namespace allsum::nccl {
 
-struct Piece {
-  PieceHeader header;
+struct Stripe {
+  StripeHeader header;
   const std::byte* data;
   // The message's count. The piece is taken off it when it has its receipt and the kernel has let go of it.
   std::atomic<size_t>* unfinished_bytes;
 };
 
-class SendLane {
+class StripeWriter {
  public:
   // Pieces of at least `zero_copy_bytes` are sent without a copy; 0 means none.
-  SendLane(const net::Fd& socket, size_t zero_copy_bytes);
+  StripeWriter(const net::Fd& socket, size_t zero_copy_bytes);
 
-  void add(const Piece& piece) { entries_.push_back({piece}); }
-  bool has_unwritten() const { return written_ < entries_.size(); }
+  void add(const Stripe& stripe) { queue_.push_back({stripe}); }
+  bool has_unwritten() const { return written_ < queue_.size(); }
   // False if the socket filled up first.
   bool write();
   // Takes in the receiver's receipts and the kernel's notifications. Returns the number of receipts.
@@ -37,8 +37,8 @@ class SendLane {
   const net::ZeroCopy& zero_copy() const { return zero_copy_; }
 
  private:
-  struct Entry {
-    Piece piece;
+  struct QueuedStripe {
+    Stripe stripe;
     size_t written = 0;  // with the header
     // The kernel numbers a socket's zero-copy sends, and a piece's are consecutive.
     uint32_t first_send = 0;
@@ -46,16 +46,16 @@ class SendLane {
     uint32_t confirmed = 0;
   };
 
-  size_t write_some(Entry& entry);
+  size_t write_some(QueuedStripe& entry);
   size_t read_receipts();
   void confirm(net::ZeroCopy::Range range);
 
   int socket_;
   net::ZeroCopy zero_copy_;
-  std::deque<Entry> entries_;  // never moved, since the kernel may be reading a header in place
-  size_t written_ = 0;         // entries, from the front
-  size_t receipted_ = 0;
-  std::exception_ptr ended_;
+  std::deque<QueuedStripe> queue_;  // never moved, since the kernel may be reading a header in place
+  size_t written_ = 0;              // entries, from the front
+  size_t acknowledged_ = 0;
+  std::exception_ptr socket_error_;
   uint64_t bytes_ = 0;
 };
 

@@ -1,4 +1,4 @@
-#include "client/nccl/fast_socket/connection.hpp"
+#include "client/nccl/fast_socket/net_comm.hpp"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -21,7 +21,7 @@ void keep_alive(const net::Fd& socket, Seconds timeout) {
       !net::set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval) ||
       !net::set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, kProbes) ||
       !net::set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1)) {
-    notice_refusal("TCP keep-alive", errno, "a peer that vanishes may go unnoticed");
+    log_refusal_once("TCP keep-alive", errno, "a peer that vanishes may go unnoticed");
   }
 }
 
@@ -35,38 +35,38 @@ bool is_silent(const net::Fd& socket, Seconds timeout) {
 
 }  // namespace
 
-Connection::Connection(std::vector<net::Fd> sockets, const NetSettings& settings)
+NetComm::NetComm(std::vector<net::Fd> sockets, const NetSettings& settings)
     : settings_(settings),
       sockets_(std::move(sockets)),
-      lanes_(sockets_.size() - 1),
+      data_socket_count_(sockets_.size() - 1),
       peer_(net::to_string(net::peer_address(control()))) {
   for (const net::Fd& socket : sockets_) keep_alive(socket, settings.peer_timeout);
 }
 
-void Connection::open() {
-  for (size_t lane = 0; lane < lanes_; ++lane) {
-    watches_.emplace_back(lane_socket(lane), settings_.threads,
-                          [this, lane] { serve_or_note_failure(lane); });
+void NetComm::open() {
+  for (size_t index = 0; index < data_socket_count_; ++index) {
+    watches_.emplace_back(data_socket(index), settings_.threads,
+                          [this, index] { serve_or_note_failure(index); });
   }
 }
 
-Request* Connection::post(void* data, size_t bytes) {
-  const std::lock_guard lock(calls_);
-  if (ended_) throw Failure(*ended_);
-  Request& request = requests_[slot(posted_)];
+NetRequest* NetComm::post(void* data, size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (error_) throw NcclError(*error_);
+  NetRequest& request = requests_[slot(posted_)];
   if (request.connection != nullptr) return nullptr;
   request = {this, posted_++, static_cast<std::byte*>(data), bytes};
   try {
     start(request);
   } catch (...) {
-    end_with_current_exception();
+    fail_with_current_exception();
   }
   return &request;
 }
 
-std::optional<size_t> Connection::test(Request& request) {
-  const std::lock_guard lock(calls_);
-  if (ended_) throw Failure(*ended_);
+std::optional<size_t> NetComm::test(NetRequest& request) {
+  const std::lock_guard lock(mutex_);
+  if (error_) throw NcclError(*error_);
   try {
     const std::optional<size_t> bytes = advance(request);
     if (bytes) {
@@ -76,46 +76,46 @@ std::optional<size_t> Connection::test(Request& request) {
     }
     return bytes;
   } catch (...) {
-    end_with_current_exception();
+    fail_with_current_exception();
   }
 }
 
-void Connection::release(const Region& region) {
-  const std::lock_guard lock(calls_);
-  const auto uses_region = [&](const Request& r) {
+void NetComm::release(const MemoryRegion& region) {
+  const std::lock_guard lock(mutex_);
+  const auto uses_region = [&](const NetRequest& r) {
     return r.connection != nullptr && r.data < region.data + region.bytes && region.data < r.data + r.bytes;
   };
-  if (ended_ || std::ranges::none_of(requests_, uses_region)) return;
+  if (error_ || std::ranges::none_of(requests_, uses_region)) return;
   reset_sockets();
-  ended_.emplace(abi::Result::kInvalidUsage, "a buffer was deregistered while a message used it");
+  error_.emplace(abi::Result::kInvalidUsage, "a buffer was deregistered while a message used it");
 }
 
-void Connection::close() {
-  const std::lock_guard lock(calls_);
-  stop_workers();
-  if (std::ranges::any_of(requests_, [](const Request& r) { return r.connection != nullptr; }))
+void NetComm::close() {
+  const std::lock_guard lock(mutex_);
+  stop_helpers();
+  if (std::ranges::any_of(requests_, [](const NetRequest& r) { return r.connection != nullptr; }))
     reset_sockets();
   log_info(counters());
 }
 
-void Connection::poke(LaneSet lanes) const {
-  for (size_t lane = 0; lanes != 0; ++lane, lanes >>= 1) {
-    if ((lanes & 1) != 0) watches_[lane].poke();
+void NetComm::wake(SocketSet sockets) const {
+  for (size_t index = 0; sockets != 0; ++index, sockets >>= 1) {
+    if ((sockets & 1) != 0) watches_[index].wake();
   }
 }
 
-void Connection::serve_or_note_failure(size_t lane) noexcept {
+void NetComm::serve_or_note_failure(size_t index) noexcept {
   try {
-    serve(lane);
+    serve(index);
   } catch (...) {
-    std::call_once(lane_failure_once_, [this] {
-      lane_failure_ = std::current_exception();
-      lane_failed_ = true;
+    std::call_once(helper_failure_once_, [this] {
+      helper_failure_ = std::current_exception();
+      helper_failed_ = true;
     });
   }
 }
 
-void Connection::check_peer_answers() {
+void NetComm::check_peer_answers() {
   const Clock::time_point now = Clock::now();
   if (now - last_check_ < std::chrono::seconds(1)) return;
   last_check_ = now;
@@ -125,31 +125,31 @@ void Connection::check_peer_answers() {
   }
 }
 
-void Connection::end_with_current_exception() {
+void NetComm::fail_with_current_exception() {
   reset_sockets();
   try {
     throw;
-  } catch (const Failure& failure) {
-    ended_ = failure;
+  } catch (const NcclError& failure) {
+    error_ = failure;
   } catch (const std::system_error& error) {
-    ended_.emplace(abi::Result::kRemoteError, cat("lost the peer at ", peer_, ": ", error.what()));
+    error_.emplace(abi::Result::kRemoteError, cat("lost the peer at ", peer_, ": ", error.what()));
   } catch (const std::exception& error) {
-    ended_.emplace(abi::Result::kSystemError, error.what());
+    error_.emplace(abi::Result::kSystemError, error.what());
   }
-  throw Failure(*ended_);
+  throw NcclError(*error_);
 }
 
-void Connection::stop_workers() {
+void NetComm::stop_helpers() {
   // All stop before any goes, since one lane's worker pokes the others.
-  for (Watch& watch : watches_) watch.stop();
+  for (SocketWatch& watch : watches_) watch.stop();
   watches_.clear();
 }
 
 // A reset tells the peer at once.
-void Connection::reset_sockets() {
+void NetComm::reset_sockets() {
   if (sockets_.empty()) return;
-  stop_workers();
-  take_back_pages();
+  stop_helpers();
+  recall_zero_copy_pages();
   const linger at_once{.l_onoff = 1, .l_linger = 0};
   for (const net::Fd& socket : sockets_)
     setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);

@@ -9,28 +9,28 @@
 
 namespace allsum::nccl {
 
-class Worker;
+class HelperThread;
 
 // Has one worker call `serve` whenever the socket's state changes. `serve` must not throw, and is not called
 // again for readiness that it left unused.
-class Watch {
+class SocketWatch {
  public:
-  struct Task;
+  struct Handler;
 
-  Watch(const net::Fd& socket, size_t threads, std::function<void()> serve);
-  Watch(const Watch&) = delete;
-  Watch& operator=(const Watch&) = delete;
-  ~Watch();
+  SocketWatch(const net::Fd& socket, size_t threads, std::function<void()> serve);
+  SocketWatch(const SocketWatch&) = delete;
+  SocketWatch& operator=(const SocketWatch&) = delete;
+  ~SocketWatch();
 
   // From any thread: has `serve` called as soon as the socket is readable or writable.
-  void poke() const;
+  void wake() const;
   // Once it returns, `serve` is not running and never runs again.
   void stop();
 
  private:
   int socket_;
-  std::shared_ptr<Worker> worker_;
-  std::shared_ptr<Task> task_;
+  std::shared_ptr<HelperThread> helper_;
+  std::shared_ptr<Handler> handler_;
 };
 
 }  // namespace allsum::nccl

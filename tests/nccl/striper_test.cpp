@@ -1,5 +1,5 @@
 // The balancer against simulated flows, with two messages of 1 MiB in flight as in NCCL's ring.
-#include "client/nccl/fast_socket/balancer.hpp"
+#include "client/nccl/fast_socket/striper.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -16,11 +16,11 @@ Clock::time_point at(double seconds) {
   return Clock::time_point(std::chrono::duration_cast<Clock::duration>(Seconds(seconds)));
 }
 
-class Flows {
+class SimulatedFlows {
  public:
   // Like a rate limiter, an idle flow saves up for `burst` bytes that then pass at once.
-  explicit Flows(size_t count, double burst = 0)
-      : balancer_(count), burst_(burst), due_(count), paid_until_(count) {}
+  explicit SimulatedFlows(size_t count, double burst = 0)
+      : striper_(count), burst_(burst), due_(count), paid_until_(count) {}
 
   void pause(double seconds) {
     advance_to(std::ranges::max(finishes_));
@@ -36,14 +36,14 @@ class Flows {
         advance_to(finishes_.front());
         finishes_.pop_front();
       }
-      const Balancer::Shares shares = balancer_.split(kMessage, at(now_));
-      balancer_.deal(shares, at(now_));
+      const Striper::Shares shares = striper_.split(kMessage, at(now_));
+      striper_.assign(shares, at(now_));
       double& finish = finishes_.emplace_back(now_);
-      for (size_t lane = 0; lane < rates.size(); ++lane) {
-        if (shares[lane] == 0) continue;
-        double& paid = paid_until_[lane];
-        paid = std::max(paid, now_ - burst_ / rates[lane]) + static_cast<double>(shares[lane]) / rates[lane];
-        finish = std::max(finish, due_[lane].emplace_back(std::max(paid, now_)));
+      for (size_t flow = 0; flow < rates.size(); ++flow) {
+        if (shares[flow] == 0) continue;
+        double& paid = paid_until_[flow];
+        paid = std::max(paid, now_ - burst_ / rates[flow]) + static_cast<double>(shares[flow]) / rates[flow];
+        finish = std::max(finish, due_[flow].emplace_back(std::max(paid, now_)));
       }
     }
     return static_cast<double>(messages * kMessage) / (now_ - start) /
@@ -53,14 +53,14 @@ class Flows {
  private:
   void advance_to(double time) {
     now_ = std::max(now_, time);
-    for (size_t lane = 0; lane < due_.size(); ++lane) {
-      for (auto& due = due_[lane]; !due.empty() && due.front() <= now_; due.pop_front()) {
-        balancer_.delivered(lane, 1, at(due.front()));
+    for (size_t flow = 0; flow < due_.size(); ++flow) {
+      for (auto& due = due_[flow]; !due.empty() && due.front() <= now_; due.pop_front()) {
+        striper_.delivered(flow, 1, at(due.front()));
       }
     }
   }
 
-  Balancer balancer_;
+  Striper striper_;
   double burst_;
   std::vector<std::deque<double>> due_;
   std::vector<double> paid_until_;
@@ -70,7 +70,7 @@ class Flows {
 
 TEST_CASE("the balancer follows flows whose rates change") {
   const double r = GENERATE(1e7, 3e9);
-  Flows flows(4);
+  SimulatedFlows flows(4);
   for (const std::vector<double>& rates : std::vector<std::vector<double>>{
            {r, r, r, r}, {r / 4, r, r, r}, {r, r, r / 4, r / 2}, {r, r / 100, r, r}, {r, r, r, r}}) {
     CAPTURE(rates);
@@ -81,7 +81,7 @@ TEST_CASE("the balancer follows flows whose rates change") {
 
 TEST_CASE("a slow flow's burst after a pause is not taken for its rate") {
   const double r = GENERATE(1e7, 3e9);
-  Flows flows(4, GENERATE(64e3, 128e3, 512e3));
+  SimulatedFlows flows(4, GENERATE(64e3, 128e3, 512e3));
   const std::vector<double> rates = {r / 4, r, r, r};
   flows.run(rates, 100);
   for (int call = 0; call < 10; ++call) {
@@ -91,30 +91,30 @@ TEST_CASE("a slow flow's burst after a pause is not taken for its rate") {
 }
 
 TEST_CASE("a stalled lane gets no more") {
-  Balancer balancer(2);
-  balancer.deal(balancer.split(kMessage, at(0)), at(0));
-  balancer.delivered(1, 1, at(0.001));
-  CHECK(balancer.split(kMessage, at(0.1))[0] == 0);
+  Striper striper(2);
+  striper.assign(striper.split(kMessage, at(0)), at(0));
+  striper.delivered(1, 1, at(0.001));
+  CHECK(striper.split(kMessage, at(0.1))[0] == 0);
 }
 
 TEST_CASE("shares always add up, and cut no line of LL128 in two") {
   std::mt19937 random(1);
-  for (size_t lanes = 1; lanes <= kMaxDataSockets; ++lanes) {
-    Balancer balancer(lanes);
-    std::vector<size_t> pending(lanes);
+  for (size_t flows = 1; flows <= kMaxDataSockets; ++flows) {
+    Striper striper(flows);
+    std::vector<size_t> pending(flows);
     double now = 0;
     for (int i = 0; i < 200; ++i) {
-      const size_t bytes = 1 + (random() % (lanes * kMessage) >> random() % 16);
+      const size_t bytes = 1 + (random() % (flows * kMessage) >> random() % 16);
       now += 1e-9 * static_cast<double>(random() >> random() % 32);
-      const Balancer::Shares shares = balancer.split(bytes, at(now));
-      REQUIRE(std::accumulate(shares.begin(), shares.begin() + static_cast<int>(lanes), size_t{0}) == bytes);
-      balancer.deal(shares, at(now));
+      const Striper::Shares shares = striper.split(bytes, at(now));
+      REQUIRE(std::accumulate(shares.begin(), shares.begin() + static_cast<int>(flows), size_t{0}) == bytes);
+      striper.assign(shares, at(now));
       size_t offset = 0;
-      for (size_t lane = 0; lane < lanes; ++lane) {
-        if (shares[lane] != 0) REQUIRE(std::exchange(offset, offset + shares[lane]) % 128 == 0);
-        pending[lane] += shares[lane] != 0 ? 1 : 0;
-        if (pending[lane] != 0 && random() % 2 == 0)
-          balancer.delivered(lane, std::exchange(pending[lane], 0), at(now));
+      for (size_t flow = 0; flow < flows; ++flow) {
+        if (shares[flow] != 0) REQUIRE(std::exchange(offset, offset + shares[flow]) % 128 == 0);
+        pending[flow] += shares[flow] != 0 ? 1 : 0;
+        if (pending[flow] != 0 && random() % 2 == 0)
+          striper.delivered(flow, std::exchange(pending[flow], 0), at(now));
       }
     }
   }

@@ -34,12 +34,12 @@ void expect(bool condition, const char* what);
 abi::Result error_of(const std::function<void()>& call);
 
 // Opens the plugin that NCCL_NET_PLUGIN gives by name or by path, with NCCL's flags.
-class Library {
+class PluginLibrary {
  public:
-  Library();
-  Library(const Library&) = delete;
-  Library& operator=(const Library&) = delete;
-  ~Library();
+  PluginLibrary();
+  PluginLibrary(const PluginLibrary&) = delete;
+  PluginLibrary& operator=(const PluginLibrary&) = delete;
+  ~PluginLibrary();
 
   template <class Table>
   const Table& table(const char* name) const {
@@ -58,12 +58,12 @@ class Library {
 enum class Table { kNet, kCollNet };
 
 // One communicator. The version, 7 or 11, comes from DRIVER_ABI.
-class Host {
+class FakeNccl {
  public:
-  Host();
-  Host(const Host&) = delete;
-  Host& operator=(const Host&) = delete;
-  ~Host();
+  FakeNccl();
+  FakeNccl(const FakeNccl&) = delete;
+  FakeNccl& operator=(const FakeNccl&) = delete;
+  ~FakeNccl();
 
   // Each is described in a line, after its fixed fields have been checked.
   std::vector<std::string> devices(Table table);
@@ -100,7 +100,7 @@ class Host {
   void on_service_thread(std::function<void()> call);
   void serve();
 
-  Library library_;
+  PluginLibrary library_;
   const abi::NetV7* net7_ = nullptr;
   const abi::NetV11* net11_ = nullptr;
   const abi::CollNetV7* collnet7_ = nullptr;

@@ -1,4 +1,4 @@
-#include "tests/nccl/driver/host.hpp"
+#include "tests/nccl/driver/fake_nccl.hpp"
 
 #include <dlfcn.h>
 
@@ -56,16 +56,16 @@ abi::Result error_of(const std::function<void()>& call) {
   return abi::Result::kSuccess;
 }
 
-Library::Library() {
+PluginLibrary::PluginLibrary() {
   const std::string name = config::variable("NCCL_NET_PLUGIN").value_or("allsum");
   const std::string file = name.find('/') == std::string::npos ? "libnccl-net-" + name + ".so" : name;
   library_ = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library_ == nullptr) throw std::runtime_error(dlerror());
 }
 
-Library::~Library() { dlclose(library_); }
+PluginLibrary::~PluginLibrary() { dlclose(library_); }
 
-void* Library::symbol(const char* name) const {
+void* PluginLibrary::symbol(const char* name) const {
   void* found = dlsym(library_, name);
   expect(found != nullptr, name);
   return found;
@@ -82,22 +82,22 @@ void print_log(int level, unsigned long /*flags*/, const char* /*file*/, int /*l
 }
 
 template <class Body>
-void Host::net(const Body& body) {
+void FakeNccl::net(const Body& body) {
   net7_ != nullptr ? body(*net7_) : body(*net11_);
 }
 
 template <class Body>
-void Host::collnet(const Body& body) {
+void FakeNccl::collnet(const Body& body) {
   expect(collnet7_ != nullptr || collnet11_ != nullptr, "CollNet to have started");
   collnet7_ != nullptr ? body(*collnet7_) : body(*collnet11_);
 }
 
 template <class Body>
-void Host::either(Table table, const Body& body) {
+void FakeNccl::either(Table table, const Body& body) {
   table == Table::kNet ? net(body) : collnet(body);
 }
 
-Host::Host() {
+FakeNccl::FakeNccl() {
   // A CollNet that fails to start is dropped, and the net table stays.
   if (config::variable("DRIVER_ABI") == "7") {
     net7_ = &library_.table<abi::NetV7>("ncclNetPlugin_v7");
@@ -116,14 +116,14 @@ Host::Host() {
   service_ = std::thread([this] { serve(); });
 }
 
-Host::~Host() {
+FakeNccl::~FakeNccl() {
   on_service_thread([this] { quit_ = true; });
   service_.join();
   if (net11_ != nullptr) net11_->finalize(net_context_);
   if (collnet11_ != nullptr) collnet11_->finalize(collnet_context_);
 }
 
-void Host::on_service_thread(std::function<void()> call) {
+void FakeNccl::on_service_thread(std::function<void()> call) {
   std::unique_lock lock(mutex_);
   task_ = std::packaged_task<void()>(std::move(call));
   std::future<void> outcome = task_.get_future();
@@ -132,7 +132,7 @@ void Host::on_service_thread(std::function<void()> call) {
   outcome.get();
 }
 
-void Host::serve() {
+void FakeNccl::serve() {
   std::unique_lock lock(mutex_);
   while (!quit_) {
     changed_.wait(lock, [this] { return task_.valid(); });
@@ -142,7 +142,7 @@ void Host::serve() {
   }
 }
 
-std::vector<std::string> Host::devices(Table table) {
+std::vector<std::string> FakeNccl::devices(Table table) {
   std::vector<std::string> lines;
   if (table == Table::kCollNet && collnet7_ == nullptr && collnet11_ == nullptr) return lines;
   either(table, [&](const auto& t) {
@@ -154,7 +154,7 @@ std::vector<std::string> Host::devices(Table table) {
   return lines;
 }
 
-void* Host::listen(Table table, Handle& handle) {
+void* FakeNccl::listen(Table table, Handle& handle) {
   void* listener = nullptr;
   on_service_thread([&] {
     either(table, [&]<class T>(const T& t) {
@@ -168,11 +168,11 @@ void* Host::listen(Table table, Handle& handle) {
   return listener;
 }
 
-void Host::close_listen(Table table, void* listener) {
+void FakeNccl::close_listen(Table table, void* listener) {
   on_service_thread([&] { either(table, [&](const auto& t) { check(t.close_listen(listener)); }); });
 }
 
-void* Host::reg_mr(Table table, void* comm, std::span<std::byte> memory) {
+void* FakeNccl::reg_mr(Table table, void* comm, std::span<std::byte> memory) {
   void* region = nullptr;
   const auto bytes = static_cast<int>(memory.size());
   on_service_thread([&] {
@@ -183,18 +183,18 @@ void* Host::reg_mr(Table table, void* comm, std::span<std::byte> memory) {
   return region;
 }
 
-void Host::dereg_mr(Table table, void* comm, void* region) {
+void FakeNccl::dereg_mr(Table table, void* comm, void* region) {
   on_service_thread([&] { either(table, [&](const auto& t) { check(t.dereg_mr(comm, region)); }); });
 }
 
-std::optional<size_t> Host::test(Table table, void* request) {
+std::optional<size_t> FakeNccl::test(Table table, void* request) {
   int done = -1;
   int bytes = -1;
   either(table, [&](const auto& t) { check(t.test(request, &done, &bytes)); });
   return done != 0 ? std::optional(static_cast<size_t>(bytes)) : std::nullopt;
 }
 
-void* Host::connect(Handle& handle) {
+void* FakeNccl::connect(Handle& handle) {
   void* sender = nullptr;
   void* offload = nullptr;
   on_service_thread([&] {
@@ -204,14 +204,14 @@ void* Host::connect(Handle& handle) {
   return sender;
 }
 
-void* Host::accept(void* listener) {
+void* FakeNccl::accept(void* listener) {
   void* receiver = nullptr;
   void* offload = nullptr;
   on_service_thread([&] { net([&](const auto& t) { check(t.accept(listener, &receiver, &offload)); }); });
   return receiver;
 }
 
-void* Host::isend(void* sender, std::span<std::byte> data, void* region) {
+void* FakeNccl::isend(void* sender, std::span<std::byte> data, void* region) {
   void* request = nullptr;
   check(net7_ != nullptr
             ? net7_->isend(sender, data.data(), static_cast<int>(data.size()), 0, region, &request)
@@ -219,7 +219,7 @@ void* Host::isend(void* sender, std::span<std::byte> data, void* region) {
   return request;
 }
 
-void* Host::irecv(void* receiver, std::span<std::byte> data, void* region) {
+void* FakeNccl::irecv(void* receiver, std::span<std::byte> data, void* region) {
   void* const hint = reinterpret_cast<void*>(1);  // "completion is optional"
   void* request = hint;
   void* pointer = data.data();
@@ -233,15 +233,15 @@ void* Host::irecv(void* receiver, std::span<std::byte> data, void* region) {
   return request;
 }
 
-void Host::close_send(void* sender) {
+void FakeNccl::close_send(void* sender) {
   on_service_thread([&] { net([&](const auto& t) { check(t.close_send(sender)); }); });
 }
 
-void Host::close_recv(void* receiver) {
+void FakeNccl::close_recv(void* receiver) {
   on_service_thread([&] { net([&](const auto& t) { check(t.close_recv(receiver)); }); });
 }
 
-void* Host::connect_group(std::vector<Handle> handles, int rank, void* listener) {
+void* FakeNccl::connect_group(std::vector<Handle> handles, int rank, void* listener) {
   std::vector<void*> pointers;
   pointers.reserve(handles.size());
   for (Handle& handle : handles) pointers.push_back(handle.data());
@@ -256,13 +256,13 @@ void* Host::connect_group(std::vector<Handle> handles, int rank, void* listener)
   return group;
 }
 
-bool Host::supports(int dtype, int op) {
+bool FakeNccl::supports(int dtype, int op) {
   int supported = -1;
   collnet([&](const auto& t) { check(t.reduce_support(dtype, op, &supported)); });
   return supported != 0;
 }
 
-void* Host::iallreduce(void* group, void* in, void* out, size_t count, int dtype, int op, void* region) {
+void* FakeNccl::iallreduce(void* group, void* in, void* out, size_t count, int dtype, int op, void* region) {
   void* request = nullptr;
   collnet([&](const auto& t) {
     check(t.iallreduce(group, in, out, static_cast<int>(count), dtype, op, region, region, &request));
@@ -270,7 +270,7 @@ void* Host::iallreduce(void* group, void* in, void* out, size_t count, int dtype
   return request;
 }
 
-void Host::close_group(void* group) {
+void FakeNccl::close_group(void* group) {
   on_service_thread([&] { collnet([&](const auto& t) { check(t.close_coll(group)); }); });
 }
 

@@ -10,32 +10,32 @@
 
 namespace allsum::nccl {
 
-class Balancer {
+class Striper {
  public:
   using Shares = std::array<size_t, kMaxDataSockets>;
 
-  explicit Balancer(size_t lanes) : lanes_(lanes) {}
+  explicit Striper(size_t flows) : flows_(flows) {}
 
   // The shares add up to `bytes`, and all but the last are whole lines. A lane that is too far behind, or
   // would get only a sliver, gets none.
   Shares split(size_t bytes, Clock::time_point now) const;
-  void deal(const Shares& shares, Clock::time_point now);
+  void assign(const Shares& shares, Clock::time_point now);
   // The receipts for a lane's oldest pieces have come.
-  void delivered(size_t index, size_t pieces, Clock::time_point now);
+  void delivered(size_t index, size_t stripes, Clock::time_point now);
 
  private:
-  struct Lane {
-    std::deque<size_t> pieces;
+  struct Flow {
+    std::deque<size_t> stripes;
     Clock::time_point since;  // when it began on its oldest piece, or fell idle
     double rate = 0;          // bytes a second; 0 until it has delivered something
     bool rate_is_stale = true;
   };
 
-  static double seconds_behind(const Lane& lane, double rate, Clock::time_point now);
-  static bool has_rested(const Lane& lane, Clock::time_point now);
+  static double backlog_seconds(const Flow& flow, double rate, Clock::time_point now);
+  static bool is_due_for_probe(const Flow& flow, Clock::time_point now);
   double fastest() const;
 
-  std::vector<Lane> lanes_;
+  std::vector<Flow> flows_;
 };
 
 }  // namespace allsum::nccl

@@ -1,4 +1,4 @@
-#include "tests/nccl/driver/kernel.hpp"
+#include "tests/nccl/driver/socket_faults.hpp"
 
 #include <dlfcn.h>
 #include <netinet/in.h>
@@ -14,7 +14,7 @@
 // After <ctime>, which it needs and does not include.
 #include <linux/errqueue.h>
 
-#include "client/nccl/handshake.hpp"
+#include "client/nccl/handle.hpp"
 
 namespace {
 
@@ -24,9 +24,9 @@ std::atomic<bool> socket_held{false};
 std::atomic<size_t> offered{0};
 thread_local int sends = 0;
 
-bool mischief_is(std::string_view name) {
-  static const char* const mischief = std::getenv("DRIVER_KERNEL");
-  return mischief != nullptr && mischief == name;
+bool fault_is(std::string_view name) {
+  static const char* const fault = std::getenv("DRIVER_KERNEL");
+  return fault != nullptr && fault == name;
 }
 
 template <class Function>
@@ -59,7 +59,7 @@ int setsockopt(int fd, int level, int option, const void* value, socklen_t size)
   const bool optional =
       (level == IPPROTO_TCP && (option == TCP_NOTSENT_LOWAT || option == TCP_QUICKACK)) ||
       (level == SOL_SOCKET && (option == SO_ZEROCOPY || option == SO_BUSY_POLL || option == SO_KEEPALIVE));
-  if (optional && mischief_is("refuse-options")) return fail_with(EPERM);
+  if (optional && fault_is("refuse-options")) return fail_with(EPERM);
   // Older kernels let only an administrator busy poll. The tests should count alike on all.
   if (level == SOL_SOCKET && option == SO_BUSY_POLL) return real(fd, level, option, value, size), 0;
   return real(fd, level, option, value, size);
@@ -68,13 +68,13 @@ int setsockopt(int fd, int level, int option, const void* value, socklen_t size)
 ssize_t sendmsg(int fd, const msghdr* message, int flags) {
   static auto* const real = next<decltype(sendmsg)>("sendmsg");
   ++sends;
-  if ((flags & MSG_ZEROCOPY) != 0 && mischief_is("refuse-pinning")) return fail_with(ENOBUFS);
-  if ((flags & MSG_ZEROCOPY) != 0 && mischief_is("refuse-zero-copy")) return fail_with(EFAULT);
+  if ((flags & MSG_ZEROCOPY) != 0 && fault_is("refuse-pinning")) return fail_with(ENOBUFS);
+  if ((flags & MSG_ZEROCOPY) != 0 && fault_is("refuse-zero-copy")) return fail_with(EFAULT);
   if (socket_held && fd == first_data_socket) {
     for (const iovec& part : std::span(message->msg_iov, message->msg_iovlen)) offered += part.iov_len;
     socket_held.wait(true);
   }
-  if (!mischief_is("trickle")) {
+  if (!fault_is("trickle")) {
     const ssize_t result = real(fd, message, flags);
     if (result > 0) offered += static_cast<size_t>(result);
     return result;
@@ -92,7 +92,7 @@ ssize_t send(int fd, const void* data, size_t bytes, int flags) {
   static auto* const real = next<decltype(send)>("send");
   ++sends;
   // A hello always fits in its new socket.
-  const bool shorten = mischief_is("trickle") && bytes != sizeof(allsum::nccl::Hello);
+  const bool shorten = fault_is("trickle") && bytes != sizeof(allsum::nccl::Hello);
   return real(fd, data, shorten ? bytes / 3 + 1 : bytes, flags);
 }
 
@@ -101,7 +101,7 @@ ssize_t recvmsg(int fd, msghdr* message, int flags) {
   if ((flags & MSG_ERRQUEUE) == 0) return real(fd, message, flags);
   if (notifications_held) return fail_with(EAGAIN);
   const ssize_t result = real(fd, message, flags);
-  if (result >= 0 && mischief_is("true-zero-copy")) {
+  if (result >= 0 && fault_is("true-zero-copy")) {
     reinterpret_cast<sock_extended_err*>(CMSG_DATA(CMSG_FIRSTHDR(message)))->ee_code = 0;
   }
   return result;

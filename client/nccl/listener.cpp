@@ -1,0 +1,80 @@
+#include "client/nccl/listener.hpp"
+
+#include <netinet/in.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+
+#include "common/net/socket.hpp"
+
+namespace allsum::nccl {
+namespace {
+
+constexpr size_t kMaxPending = 64;
+
+void put_address(const net::Address& address, Handle& handle) {
+  handle.family = static_cast<uint8_t>(address.storage.ss_family);
+  if (handle.family == AF_INET) {
+    const auto& v4 = reinterpret_cast<const sockaddr_in&>(address.storage);
+    handle.port = v4.sin_port;
+    std::memcpy(handle.host.data(), &v4.sin_addr, sizeof v4.sin_addr);
+  } else {
+    const auto& v6 = reinterpret_cast<const sockaddr_in6&>(address.storage);
+    handle.port = v6.sin6_port;
+    std::memcpy(handle.host.data(), &v6.sin6_addr, sizeof v6.sin6_addr);
+  }
+}
+
+// Takes as long wherever they differ.
+bool same_secret(const Secret& one, const Secret& other) {
+  unsigned difference = 0;
+  for (size_t i = 0; i < one.size(); ++i) difference |= one[i] ^ other[i];
+  return difference == 0;
+}
+
+}  // namespace
+
+Listener::Listener(const Device& device, size_t most_sockets, Seconds hello_timeout)
+    : listener_(net::listen_on(device.address)), most_sockets_(most_sockets), hello_timeout_(hello_timeout) {
+  put_address(net::local_address(listener_), handle_);
+  handle_.secret = random_secret();
+}
+
+bool Listener::advance() {
+  // A bounded number at a time, so that a flood can neither hold NCCL's thread nor use up its descriptors.
+  for (size_t i = 0; i < kMaxPending; ++i) {
+    net::Fd socket = net::accept_from(listener_);
+    if (!socket && (errno == EMFILE || errno == ENFILE)) {
+      throw std::system_error(errno, std::generic_category(), "cannot accept a connection");
+    }
+    if (!socket) break;
+    pending_.push_back({std::move(socket), Clock::now()});
+  }
+  for (PendingSocket& pending : pending_) read_hello(pending);
+  std::erase_if(pending_,
+                [&](const PendingSocket& c) { return !c.socket || Clock::now() - c.since > hello_timeout_; });
+  while (pending_.size() > kMaxPending + most_sockets_) pending_.pop_front();
+  return !sockets_.empty() && std::ranges::all_of(sockets_, [](const net::Fd& fd) { return bool(fd); });
+}
+
+void Listener::read_hello(PendingSocket& pending) {
+  auto* rest = reinterpret_cast<char*>(&pending.hello) + pending.received;
+  const ssize_t got = recv(pending.socket.get(), rest, sizeof(Hello) - pending.received, 0);
+  if (got < 0 && (errno == EAGAIN || errno == EINTR)) return;
+  if (got > 0) pending.received += static_cast<size_t>(got);
+  if (got > 0 && pending.received < sizeof(Hello)) return;
+  net::Fd socket = std::move(pending.socket);
+  if (got <= 0 || !admits(pending.hello)) return;
+  sockets_.resize(pending.hello.count);
+  sockets_[pending.hello.index] = std::move(socket);
+}
+
+bool Listener::admits(const Hello& hello) const {
+  if (!same_secret(hello.secret, handle_.secret)) return false;
+  if (hello.count > most_sockets_ || hello.index >= hello.count) return false;
+  return sockets_.empty() || (sockets_.size() == hello.count && !sockets_[hello.index]);
+}
+
+}  // namespace allsum::nccl
