@@ -10,7 +10,7 @@
 #include <system_error>
 
 #include "common/base/text.hpp"
-#include "common/config/cluster.hpp"
+#include "common/config/cluster_spec.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/machine.hpp"
 #include "common/config/values.hpp"
@@ -104,7 +104,7 @@ size_t raise_descriptor_limit() {
   return limit.rlim_cur;
 }
 
-ReducerSettings settings_of(const Flags& flags, const std::optional<config::Cluster>& cluster) {
+ReducerSettings settings_of(const Flags& flags, const std::optional<config::ClusterSpec>& cluster) {
   ReducerSettings settings;
   settings.threads = config::parse_integer("--threads", flags.threads, 1, 1024);
   settings.memory = config::parse_bytes("--memory", flags.memory);
@@ -143,8 +143,8 @@ net::Fd open_port(const char* flag, const std::string& text, uint16_t default_po
 }
 
 // On every address, since this replica's own name may not resolve yet.
-net::Fd open_port_of(const config::Cluster& cluster) {
-  if (cluster.role != config::Cluster::Role::kReducer) {
+net::Fd open_port_of(const config::ClusterSpec& cluster) {
+  if (cluster.role != config::ClusterSpec::Role::kReducer) {
     throw std::invalid_argument(cat("task.type in ", cluster.source,
                                     " is not the reducers' pool; put this image in the third worker pool "
                                     "(workerpool2), or pass --listen"));
@@ -158,7 +158,7 @@ void serve(const Flags& flags, const sigset_t& stop_signals) {
   set_log_level(parse_level(flags.log_level));
   // Checked before anything is opened, since a descriptor of our own could take an unused number.
   const int ready_fd = flags.ready_fd ? parse_ready_fd(*flags.ready_fd) : -1;
-  const std::optional<config::Cluster> cluster = config::cluster_from_environment();
+  const std::optional<config::ClusterSpec> cluster = config::cluster_from_environment();
   const ReducerSettings settings = settings_of(flags, cluster);
   const bool has_token = !settings.credentials.token.empty();
   net::Fd listener = cluster && !flags.listen ? open_port_of(*cluster)

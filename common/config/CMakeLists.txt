@@ -1,7 +1,9 @@
 allsum_library(allsum_config SOURCES endpoint.cpp environment.cpp job_name.cpp launcher.cpp machine.cpp
                per_process.cpp settings.cpp values.cpp LINKS allsum_proto Threads::Threads)
+find_package(utf8cpp REQUIRED)
+target_link_libraries(allsum_config PRIVATE utf8cpp)
 
-# Apart, since only the two programs read a cluster's description.
+# A library of its own, so that the libraries loaded into users' processes need no JSON.
 find_package(nlohmann_json 3 REQUIRED)
-allsum_library(allsum_cluster UNOPTIMISED SOURCES cluster.cpp LINKS allsum_config)
+allsum_library(allsum_cluster UNOPTIMISED SOURCES cluster_spec.cpp derived_token.cpp json_log.cpp LINKS allsum_config)
 target_link_libraries(allsum_cluster PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto)

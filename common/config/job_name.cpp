@@ -41,8 +41,7 @@ std::optional<in6_addr> numeric_address(const std::string& host) {
   return address;
 }
 
-// Judged by the text and never resolved, because a real name often resolves to 127.0.1.1 on the host that
-// bears it.
+// Decided from the text without resolving it, because a host often resolves its own real name to 127.0.1.1.
 bool is_loopback(const std::string& name) {
   if (const auto address = numeric_address(name)) {
     // Linux connects an unspecified address to loopback.
@@ -60,8 +59,8 @@ std::string first_word(const fs::path& path) {
   return word;
 }
 
-// Empty outside Kubernetes. A pod with no service account has it only in its search domain,
-// NAMESPACE.svc.DOMAIN.
+// The pod's namespace, or empty outside Kubernetes. A pod with no service account shows it only in its DNS
+// search domain, NAMESPACE.svc.DOMAIN.
 std::string kubernetes_namespace(const fs::path& root) {
   std::string word = first_word(root / "var/run/secrets/kubernetes.io/serviceaccount/namespace");
   if (!word.empty()) return word;
@@ -89,8 +88,8 @@ void JobName::add_variable(const char* name) {
   if (const auto value = variable(name)) add(name, *value);
 }
 
-// No one fact is enough: cloned VMs share a host name, containers a boot id, and all hosts the number of
-// their first network namespace.
+// No single fact identifies a host: cloned VMs share a host name, containers share a boot id, and the first
+// network namespace has the same number on all hosts.
 void JobName::add_this_host() {
   if (host_) return;
   utsname system{};
@@ -109,7 +108,8 @@ void JobName::add_scope_of(std::string_view host) {
     add_this_host();
     return;
   }
-  // An address or a service's full name means the same in all namespaces, so its job may span them.
+  // An address or a service's full name means the same in every Kubernetes namespace, so the job may span
+  // several.
   if (numeric_address(name) || (name + ".").find(".svc.") != std::string::npos) return;
   if (const std::string space = kubernetes_namespace(root_); !space.empty()) add("namespace", space);
 }

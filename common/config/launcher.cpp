@@ -24,7 +24,8 @@ bool is_on_one_node() {
   return variable("GROUP_WORLD_SIZE") == "1" || are_equal("LOCAL_WORLD_SIZE", "WORLD_SIZE");
 }
 
-// Whether one srun started all ranks. A step of one task says nothing, as each rank may have its own.
+// Whether one srun started all ranks. A step of one task does not count, since each rank may have its own
+// step.
 bool is_one_slurm_step() {
   const auto tasks = variable(variable("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS");
   if (!variable("SLURM_STEP_ID") || !tasks || tasks == "1" || variable("OMPI_COMM_WORLD_RANK")) return false;
@@ -43,8 +44,8 @@ std::optional<Master> master_from_environment() {
   return Master{*host, cat("master-", *host, ":", *port)};
 }
 
-// For ranks that come from RANK and WORLD_SIZE. Whatever set those may have started a job on each node of an
-// outer launcher's, so that launcher's id is not enough.
+// For ranks that come from RANK and WORLD_SIZE. An outer launcher may have started a separate job of this
+// kind on each node, so its id alone does not tell the jobs apart.
 void add_inner_launch(JobName& name) {
   if (const auto master = master_from_environment()) {
     if (name.label() != master->label) name.add("master", master->label);
@@ -53,8 +54,8 @@ void add_inner_launch(JobName& name) {
   if (is_on_one_node()) name.add_this_host();
 }
 
-// People reuse an --rdzv-id, but two launches cannot both listen at one master's address. The ids of outer
-// launchers are left out, since each node's torchrun may have an srun or a Slurm job of its own.
+// An --rdzv-id is often reused, so the master's address is added: two launches cannot both listen there. The
+// ids of outer launchers are left out, since each node's torchrun may have an srun or a Slurm job of its own.
 std::optional<JobName> name_under_torchrun(const fs::path& root) {
   const auto run = variable("TORCHELASTIC_RUN_ID");
   const auto master = master_from_environment();
@@ -99,7 +100,7 @@ std::optional<JobName> name_by_slurm_step(const fs::path& root) {
   if (variable("WORLD_SIZE")) add_inner_launch(name);
   name.add_variable("SLURM_CLUSTER_NAME");
   name.add_variable("MASTER_PORT");        // each task may start ranks of several jobs
-  name.add_variable("SLURM_SUBMIT_HOST");  // many clusters keep the name that their installer gave them
+  name.add_variable("SLURM_SUBMIT_HOST");  // many clusters keep the default cluster name
   return name;
 }
 

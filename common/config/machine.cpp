@@ -13,8 +13,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// This process's cgroup and those above it, for version 2 and for version 1's `controller`. Any may set a
-// limit.
+// The folders of this process's cgroup and its ancestors, in cgroup v2 and in v1's `controller`. Each of them
+// may set a limit.
 std::vector<fs::path> cgroups(const fs::path& root, const std::string& controller) {
   std::vector<fs::path> folders;
   std::ifstream list(root / "proc/self/cgroup");

@@ -13,7 +13,7 @@
 
 namespace allsum::config {
 
-// Changes in a forked child, which has none of its parent's threads or connections.
+// A number that changes in a forked child, which has none of its parent's threads or connections.
 uint64_t fork_generation();
 
 // A T and its mutex, made on first use in each process and never destroyed, since threads and the host's
@@ -52,7 +52,8 @@ class PerProcess {
   std::atomic<State*> state_ = nullptr;
 };
 
-// For data that a child inherits, which must then change by single atomic stores.
+// A mutex for data that a forked child inherits. That data must change by single atomic stores, since the
+// child may see it at any moment.
 using PerProcessMutex = PerProcess<std::monostate>;
 
 }  // namespace allsum::config

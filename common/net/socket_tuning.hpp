@@ -18,8 +18,8 @@ struct SocketTuning {
 // Throws std::invalid_argument, naming the variable.
 SocketTuning socket_tuning_from_environment();
 
-// Lets epoll_wait poll the card's queue for that long before it sleeps. Sockets with no card behind them cost
-// nothing. False before Linux 6.9, where only the net.core.busy_poll setting does this.
+// Lets epoll_wait poll the card's queue for that long before it sleeps; this costs nothing on sockets with no
+// card. Returns false before Linux 6.9, where only the net.core.busy_poll sysctl can do this.
 bool poll_before_sleeping(const Fd& epoll, uint32_t microseconds);
 
 }  // namespace allsum::net

@@ -10,7 +10,7 @@
 #include <cstdio>
 
 #include "common/base/text.hpp"
-#include "common/config/cluster.hpp"
+#include "common/config/json_log.hpp"
 
 namespace allsum::server {
 namespace {

@@ -76,8 +76,12 @@ TEST_CASE("a token file reads the same however it was saved") {
   for (const char* content : {"secret", "secret\n", "\xef\xbb\xbfsecret\r\n\r\n"}) {
     CHECK(read_token_file("F", folder.write("token", content)) == "secret");
   }
-  CHECK_THROWS_WITH(read_token_file("F", folder.write("token", "\n")), Has("is empty"));
-  CHECK_THROWS_WITH(read_token_file("F", folder.write("token", "\xff\xfes")), Has("UTF-16"));
+  CHECK(read_token_file("F", folder.write("token", "\uff21\u00e4\nb\n")) == "\uff21\u00e4\nb");
+  for (const char* blank : {"\n", "\xef\xbb\xbf\r\n"})
+    CHECK_THROWS_WITH(read_token_file("F", folder.write("token", blank)), Has("is empty"));
+  for (const char* not_utf8 : {"\xff\xfes", "\xfe\xffs", "s\xe4"})
+    CHECK_THROWS_WITH(read_token_file("F", folder.write("token", not_utf8)),
+                      Has("not UTF-8") && Has("UTF-16"));
   CHECK_THROWS_WITH(read_token_file("F", folder.path / "none"), Has("No such file"));
   const ScopedEnvironment both(
       {{"ALLSUM_TOKEN", "one"}, {"ALLSUM_TOKEN_FILE", folder.write("token", "two")}});

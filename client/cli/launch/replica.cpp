@@ -10,6 +10,7 @@
 #include "client/cli/status/query.hpp"
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
+#include "common/config/json_log.hpp"
 #include "common/config/settings.hpp"
 #include "common/net/address.hpp"
 #include "common/net/clock.hpp"
@@ -19,7 +20,7 @@ namespace allsum::cli {
 namespace {
 
 using namespace std::chrono_literals;
-using config::Cluster;
+using config::ClusterSpec;
 using config::kSettings;
 using config::variable;
 
@@ -38,7 +39,7 @@ void set_default(const char* name, const std::string& value) {
   if (!variable(name)) set(name, value);
 }
 
-void place_worker(const Cluster& cluster) {
+void place_worker(const ClusterSpec& cluster) {
   // Under torchrun the ranks are right already, and count more than replicas.
   if (variable("TORCHELASTIC_RUN_ID")) return;
   const config::Endpoint& primary = cluster.workers.front();
@@ -53,7 +54,7 @@ void place_worker(const Cluster& cluster) {
   set_default("PET_MASTER_PORT", *variable("MASTER_PORT"));
 }
 
-void name_pool(const Cluster& cluster, const std::vector<config::Endpoint>& pool) {
+void name_pool(const ClusterSpec& cluster, const std::vector<config::Endpoint>& pool) {
   set_default(kSettings.job.name, job_name(cluster));
   if (pool.empty()) return;
   // A pool that the user has named is no part of this job, and could not derive its token.
@@ -96,7 +97,7 @@ std::string call_roll(std::vector<config::Endpoint>& missing, Duration limit) {
 
 // Until the primary's name resolves and all of `pool` answers. It may leave threads behind, so it is for a
 // process about to exec.
-void wait_for_replicas(const Cluster& cluster, const std::vector<config::Endpoint>& pool) {
+void wait_for_replicas(const ClusterSpec& cluster, const std::vector<config::Endpoint>& pool) {
   const Duration limit = kSettings.timeout.read();
   const bool speaks = local_rank() == 0;
   std::vector<config::Endpoint> missing = pool;
@@ -129,10 +130,11 @@ void wait_for_replicas(const Cluster& cluster, const std::vector<config::Endpoin
 
 }  // namespace
 
-void take_place(const Cluster& cluster, bool colocate, const std::vector<std::string>& program, Launch& job) {
-  if (cluster.role == Cluster::Role::kReducer) execute({server_program()});
+void take_place(const ClusterSpec& cluster, bool colocate, const std::vector<std::string>& program,
+                Launch& job) {
+  if (cluster.role == ClusterSpec::Role::kReducer) execute({server_program()});
   if (const auto tf_config = variable("TF_CONFIG")) set("TF_CONFIG", config::without_reducers(*tf_config));
-  if (cluster.role == Cluster::Role::kEvaluator) {
+  if (cluster.role == ClusterSpec::Role::kEvaluator) {
     report("INFO", "this replica is an evaluator, and takes no part in the all-reduce");
     execute(program);
   }

@@ -8,7 +8,7 @@
 #include "client/cli/command.hpp"
 #include "client/cli/output.hpp"
 #include "client/cli/status/summary.hpp"
-#include "common/config/cluster.hpp"
+#include "common/config/cluster_spec.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/settings.hpp"
 

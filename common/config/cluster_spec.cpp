@@ -1,10 +1,6 @@
-#include "common/config/cluster.hpp"
+#include "common/config/cluster_spec.hpp"
 
-#include <openssl/sha.h>
-
-#include <algorithm>
 #include <array>
-#include <chrono>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <stdexcept>
@@ -22,10 +18,10 @@ using nlohmann::json;
 constexpr uint16_t kVertexPort = 2222;
 
 // Vertex AI's worker pools, by position.
-enum Pool : size_t { kPrimary, kWorkers, kReducers, kEvaluators, kPools };
+enum WorkerPool : size_t { kPrimary, kWorkers, kReducers, kEvaluators, kPools };
 
 // TF_CONFIG has TensorFlow's names, and CLUSTER_SPEC may have them too.
-std::optional<Pool> pool_named(std::string_view name) {
+std::optional<WorkerPool> pool_named(std::string_view name) {
   if (name == "workerpool0" || name == "chief" || name == "master") return kPrimary;
   if (name == "workerpool1" || name == "worker") return kWorkers;
   if (name == "workerpool2" || name == "ps") return kReducers;
@@ -33,8 +29,8 @@ std::optional<Pool> pool_named(std::string_view name) {
   return std::nullopt;
 }
 
-// A value, and the way to it for messages.
-struct Node {
+// A JSON value with its path, which error messages show.
+struct JsonField {
   const json& value;
   std::string variable;
   std::string path;
@@ -48,7 +44,7 @@ struct Node {
         cat(name(), " is ", printable(shown.substr(0, 200)), "; expected ", expected));
   }
 
-  Node operator[](const std::string& key) const {
+  JsonField operator[](const std::string& key) const {
     expect(value.is_object(), "an object");
     const std::string inner = path.empty() ? key : cat(path, ".", key);
     if (!value.contains(key)) throw std::invalid_argument(cat(variable, " has no key ", inner));
@@ -57,7 +53,7 @@ struct Node {
 };
 
 json parse(const std::string& variable, std::string_view text) {
-  // Writing a value out again recurses.
+  // The depth is limited because json::dump recurses, and could overflow the stack.
   const auto limit_depth = [&variable](int depth, json::parse_event_t, const json&) {
     if (depth > 100) throw std::invalid_argument(variable + " is nested more than 100 deep");
     return true;
@@ -71,23 +67,23 @@ json parse(const std::string& variable, std::string_view text) {
   }
 }
 
-void read_hosts(const Node& list, std::vector<Endpoint>& hosts) {
+void read_hosts(const JsonField& list, std::vector<Endpoint>& hosts) {
   list.expect(list.value.is_array() || list.value.is_null(), "a list of HOST:PORT");
   for (size_t i = 0; i < list.value.size(); ++i) {
-    const Node entry{list.value[i], list.variable, cat(list.path, "[", i, "]")};
+    const JsonField entry{list.value[i], list.variable, cat(list.path, "[", i, "]")};
     entry.expect(entry.value.is_string(), "HOST:PORT");
     hosts.push_back(parse_endpoint(entry.name(), entry.value.get_ref<const std::string&>(), kVertexPort));
     entry.expect(hosts.back().port != 0, "a port from 1 to 65535");
   }
 }
 
-std::array<std::vector<Endpoint>, kPools> read_pools(const Node& cluster) {
+std::array<std::vector<Endpoint>, kPools> read_pools(const JsonField& cluster) {
   cluster.expect(cluster.value.is_object(), "an object");
   std::array<std::vector<Endpoint>, kPools> pools;
   for (const auto& item : cluster.value.items()) {
     const auto pool = pool_named(item.key());
     if (!pool) continue;
-    const Node list = cluster[item.key()];
+    const JsonField list = cluster[item.key()];
     if (!pools[*pool].empty() && !list.value.empty())
       throw std::invalid_argument(cat(list.name(), " is a second list for worker pool ", size_t{*pool}));
     read_hosts(list, pools[*pool]);
@@ -102,28 +98,28 @@ std::array<std::vector<Endpoint>, kPools> read_pools(const Node& cluster) {
   return pools;
 }
 
-Cluster read_cluster(const Node& spec) {
+ClusterSpec read_cluster(const JsonField& spec) {
   const auto pools = read_pools(spec["cluster"]);
-  Cluster cluster{.source = spec.variable, .workers = pools[kPrimary], .reducers = pools[kReducers]};
+  ClusterSpec cluster{.source = spec.variable, .workers = pools[kPrimary], .reducers = pools[kReducers]};
   cluster.workers.insert(cluster.workers.end(), pools[kWorkers].begin(), pools[kWorkers].end());
 
-  const Node type = spec["task"]["type"];
+  const JsonField type = spec["task"]["type"];
   const auto pool =
       type.value.is_string() ? pool_named(type.value.get_ref<const std::string&>()) : std::nullopt;
   type.expect(pool.has_value(), "workerpool0 to workerpool3, chief, master, worker, ps or evaluator");
-  if (*pool == kEvaluators) {  // which TF_CONFIG does not list
-    cluster.role = Cluster::Role::kEvaluator;
+  if (*pool == kEvaluators) {  // TF_CONFIG does not list evaluators under `cluster`
+    cluster.role = ClusterSpec::Role::kEvaluator;
     return cluster;
   }
   type.expect(!pools[*pool].empty(), "a pool that has replicas under cluster");
 
-  const Node index = spec["task"]["index"];
+  const JsonField index = spec["task"]["index"];
   index.expect(index.value.is_number() || index.value.is_string(), "a whole number");
   cluster.index = parse_integer(index.name(),
                                 index.value.is_string() ? index.value.get<std::string>() : index.value.dump(),
                                 0, static_cast<int64_t>(pools[*pool].size()) - 1);
   if (*pool == kWorkers) cluster.index += pools[kPrimary].size();
-  if (*pool == kReducers) cluster.role = Cluster::Role::kReducer;
+  if (*pool == kReducers) cluster.role = ClusterSpec::Role::kReducer;
   return cluster;
 }
 
@@ -131,7 +127,7 @@ Cluster read_cluster(const Node& spec) {
 
 bool cluster_is_described() { return variable("CLUSTER_SPEC") || variable("TF_CONFIG"); }
 
-std::optional<Cluster> cluster_from_environment() {
+std::optional<ClusterSpec> cluster_from_environment() {
   if (const auto text = variable("CLUSTER_SPEC"))
     return read_cluster({parse("CLUSTER_SPEC", *text), "CLUSTER_SPEC"});
   const json spec = parse("TF_CONFIG", variable("TF_CONFIG").value_or("{}"));
@@ -145,7 +141,7 @@ std::string without_reducers(std::string_view tf_config) {
   return spec.dump();
 }
 
-std::string job_name(const Cluster& cluster) {
+std::string job_name(const ClusterSpec& cluster) {
   const auto id = variable("CLOUD_ML_JOB_ID");
   const std::string& primary = cluster.workers.front().host;
   JobName name("vertex-" + id.value_or(primary));
@@ -156,28 +152,6 @@ std::string job_name(const Cluster& cluster) {
     if (cluster.workers.size() == 1) name.add_this_host();
   }
   return name.text();
-}
-
-std::string derived_token(const Cluster& cluster) {
-  std::string facts = cat("allsum token 1\n", variable("CLOUD_ML_JOB_ID").value_or(""), "\n");
-  for (const auto* hosts : {&cluster.workers, &cluster.reducers}) {
-    for (const Endpoint& host : *hosts) facts += to_string(host) + "\n";
-  }
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  if (SHA256(reinterpret_cast<const unsigned char*>(facts.data()), facts.size(), digest.data()) == nullptr)
-    throw std::runtime_error("OpenSSL cannot compute SHA-256");
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string token;
-  for (const unsigned char byte : digest) token += {kDigits[byte >> 4], kDigits[byte & 15]};
-  return token;
-}
-
-std::string json_log_line(std::string_view severity, std::string_view message) {
-  using namespace std::chrono_literals;
-  const auto time = std::chrono::system_clock::now().time_since_epoch();
-  // printable() leaves only quotes and backslashes for JSON to escape.
-  return cat(R"({"severity":")", severity, R"(","message":)", quote(printable(message)),
-             R"(,"timestampSeconds":)", time / 1s, R"(,"timestampNanos":)", time % 1s / 1ns, "}");
 }
 
 }  // namespace allsum::config

@@ -10,7 +10,7 @@
 
 namespace allsum::config {
 
-struct Cluster {
+struct ClusterSpec {
   enum class Role { kWorker, kReducer, kEvaluator };
 
   std::string source;             // the variable that it came from
@@ -20,19 +20,17 @@ struct Cluster {
   size_t index = 0;  // this replica's place among the workers, or among the reducers
 };
 
-// Whether CLUSTER_SPEC or TF_CONFIG is set, however well.
+// Whether CLUSTER_SPEC or TF_CONFIG is set, even to something invalid.
 bool cluster_is_described();
 
 // These throw std::invalid_argument, naming the key at fault.
-std::optional<Cluster> cluster_from_environment();
+std::optional<ClusterSpec> cluster_from_environment();
 // A TF_CONFIG without its `ps` tasks, for which TensorFlow would wait.
 std::string without_reducers(std::string_view tf_config);
 
-std::string job_name(const Cluster& cluster);
-// For a pool that could be given none. Whoever can read the job's description can work it out too.
-std::string derived_token(const Cluster& cluster);
-
-// One line, without its end, as Cloud Logging reads it. `severity` is DEBUG, INFO, WARNING or ERROR.
-std::string json_log_line(std::string_view severity, std::string_view message);
+std::string job_name(const ClusterSpec& cluster);
+// The token of a pool that was given none, a digest of the job's description. Anyone who can read that
+// description can compute it too.
+std::string derived_token(const ClusterSpec& cluster);
 
 }  // namespace allsum::config
