@@ -69,11 +69,6 @@ static_assert([] {
 }());
 
 static_assert([] {
-  using T = TunerV1;
-  return sizeof(T) == 32 && AT(name, 0) && AT(init, 8) && AT(get_coll_info, 16) && AT(destroy, 24);
-}());
-
-static_assert([] {
   using T = TunerV2;
   return sizeof(T) == 32 && AT(name, 0) && AT(init, 8) && AT(get_coll_info, 16) && AT(destroy, 24);
 }());

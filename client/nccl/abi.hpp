@@ -186,14 +186,6 @@ struct CollNetWithContext {
 using CollNetV11 = CollNetWithContext<PropertiesV11>;
 using CollNetV12 = CollNetWithContext<PropertiesV12>;
 
-struct TunerV1 {
-  const char* name;
-  Result (*init)(size_t ranks, size_t nodes, Logger logger);
-  Result (*get_coll_info)(int function, size_t bytes, int collnet_ok, int nvls_ok, int pipelined,
-                          int* algorithm, int* protocol, int* channels);
-  Result (*destroy)();
-};
-
 struct TunerV2 {
   const char* name;
   Result (*init)(size_t ranks, size_t nodes, Logger logger, void** context);

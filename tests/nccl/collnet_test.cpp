@@ -147,23 +147,13 @@ class Tuners {
     driver::check(v2_.init(8 * nodes, nodes, quiet, &contexts_[0]));
     driver::check(v3_.init(8 * nodes, nodes, quiet, &contexts_[1]));
     driver::check(v6_.init(&contexts_[2], 1, 8 * nodes, nodes, quiet, nullptr, nullptr));
-    driver::check(v1_.init(8 * nodes, nodes, quiet));
   }
   Tuners(const Tuners&) = delete;
   Tuners& operator=(const Tuners&) = delete;
   ~Tuners() {
-    v1_.destroy();
     v2_.destroy(contexts_[0]);
     v3_.destroy(contexts_[1]);
     v6_.destroy(contexts_[2]);
-  }
-
-  Choice v1(size_t bytes) const {
-    Choice choice = kLeftToNccl;
-    int channels = 0;
-    driver::check(
-        v1_.get_coll_info(abi::kAllReduce, bytes, 1, 0, 1, &choice.first, &choice.second, &channels));
-    return choice;
   }
 
   Choice v2(size_t bytes, bool collnet_ok = true, int function = abi::kAllReduce) const {
@@ -203,7 +193,6 @@ class Tuners {
 
   ScopedEnvironment environment_;
   driver::PluginLibrary library_;
-  const abi::TunerV1& v1_ = library_.table<abi::TunerV1>("ncclTunerPlugin_v1");
   const abi::TunerV2& v2_ = library_.table<abi::TunerV2>("ncclTunerPlugin_v2");
   const abi::TunerV3& v3_ = library_.table<abi::TunerV3>("ncclTunerPlugin_v3");
   const abi::TunerV6& v6_ = library_.table<abi::TunerV6>("ncclTunerPlugin_v6");
@@ -220,8 +209,6 @@ TEST_CASE("the tuner takes the reducers when they are the faster way") {
     CHECK(tuners.v2(kLong - 1) == kTree);
     CHECK(tuners.v2(kLong, false) == kLeftToNccl);
     CHECK(tuners.v2(kLong, true, 2) == kLeftToNccl);
-    CHECK(tuners.v1(kLong - 1) == kTree);
-    CHECK(tuners.v1(kLong) == kLeftToNccl);
     CHECK(tuners.cheapest(kLong, ring_looks_best) == abi::kCollNetChain);
     CHECK(tuners.cheapest(kLong - 1, chain_looks_best) == abi::kRing);
     CHECK(tuners.cheapest(kLong, {{abi::kRing, 1}, {abi::kCollNetChain, 3}, {abi::kNvls, 2}}) == abi::kNvls);

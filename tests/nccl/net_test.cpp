@@ -203,9 +203,8 @@ TEST_CASE("the library exports only its tables and needs no CUDA") {
   Process symbols({"nm", "--dynamic", "--defined-only", "--format=just-symbols", installed_plugin()});
   REQUIRE(symbols.wait() == 0);
   CHECK(symbols.out() ==
-        "ncclCollNetPlugin_v11\nncclCollNetPlugin_v12\nncclCollNetPlugin_v7\nncclNetPlugin_"
-        "v11\nncclNetPlugin_v7\n"
-        "ncclTunerPlugin_v1\nncclTunerPlugin_v2\nncclTunerPlugin_v3\nncclTunerPlugin_v6\n");
+        "ncclCollNetPlugin_v11\nncclCollNetPlugin_v12\nncclCollNetPlugin_v7\nncclNetPlugin_v11\n"
+        "ncclNetPlugin_v7\nncclTunerPlugin_v2\nncclTunerPlugin_v3\nncclTunerPlugin_v6\n");
   Process needs({"readelf", "--dynamic", installed_plugin()});
   REQUIRE(needs.wait() == 0);
   CHECK_THAT(needs.out(), Has("NODELETE") && Has("$ORIGIN") && !Has("libcuda") && !Has("libnccl.so"));

@@ -1,17 +1,12 @@
 // Tells NCCL when an all-reduce should take the reducers.
 //
-// Ranks that answered differently would hang, and only one rank a network card ever meets the pool. So an
-// answer rests on the call, the number of nodes and the TunerSettings settings alone, never on a measurement.
-// If nodes differ in those settings their connect fails, and NCCL then offers no CollNet to choose.
-#include <algorithm>
-#include <optional>
-#include <span>
-
+// Ranks that answered differently would hang, and only one rank for each network card ever talks to the pool.
+// So the answer depends only on the call, the number of nodes and TunerSettings, never on a measurement. If
+// nodes differ in those settings their connect fails, and NCCL then has no CollNet to choose.
 #include "client/nccl/plugin.hpp"
 #include "client/nccl/report.hpp"
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
-#include "common/config/per_process.hpp"
 
 namespace allsum::nccl {
 namespace {
@@ -38,20 +33,16 @@ struct Tuner {
   Advice for_long_calls = Advice::kNone;
 };
 
-// Bad settings leave it silent. They have switched CollNet off already, and an error here would end the job.
-Tuner read_tuner() {
-  Tuner tuner{.protocols_limited = config::variable("NCCL_PROTO").has_value()};
-  guarded([&] {
-    tuner.tuning = read_pool_settings().tuning;
-    tuner.silent = tuner.tuning.reducers == 0 || config::variable("NCCL_ALGO");
-  });
-  return tuner;
-}
-
 Result init(size_t /*ranks*/, size_t nodes, abi::Logger logger, void** context) {
   set_logger(logger);
   return guarded([&] {
-    Tuner tuner = read_tuner();
+    Tuner tuner{.protocols_limited = config::variable("NCCL_PROTO").has_value()};
+    // Bad settings leave the tuner silent. They have switched CollNet off already, and an error from here
+    // would end the job.
+    guarded([&] {
+      tuner.tuning = read_pool_settings().tuning;
+      tuner.silent = tuner.tuning.reducers == 0 || config::variable("NCCL_ALGO");
+    });
     const bool gains = pool_beats_ring(tuner.tuning, nodes);
     tuner.for_long_calls = gains ? Advice::kReducers : Advice::kPoolTooSmall;
     if (!tuner.silent && nodes > 1) {
@@ -73,7 +64,7 @@ Result destroy(void* context) {
   return Result::kSuccess;
 }
 
-// Versions 1 and 2 can keep NCCL off an algorithm only by naming another.
+// Version 2 can keep NCCL off an algorithm only by naming another.
 Result choose_v2(void* context, int function, size_t bytes, int collnet_ok, int /*nvls_ok*/,
                  int /*pipelined*/, int* algorithm, int* protocol, int* /*channels*/) {
   const Tuner& tuner = *static_cast<const Tuner*>(context);
@@ -86,30 +77,6 @@ Result choose_v2(void* context, int function, size_t bytes, int collnet_ok, int 
   return Result::kSuccess;
 }
 
-constinit config::PerProcess<std::optional<Tuner>> process_tuner;
-
-// Version 1 does not say which communicator is asking, and ranks belong to different ones. So it cannot use
-// the number of nodes, and only keeps short calls off the reducers.
-Tuner& tuner_v1() {
-  const auto tuner = process_tuner.lock();
-  if (!*tuner) *tuner = read_tuner();
-  return **tuner;
-}
-
-Result init_v1(size_t /*ranks*/, size_t /*nodes*/, abi::Logger logger) {
-  set_logger(logger);
-  tuner_v1();
-  return Result::kSuccess;
-}
-
-Result choose_v1(int function, size_t bytes, int collnet_ok, int nvls_ok, int pipelined, int* algorithm,
-                 int* protocol, int* channels) {
-  return choose_v2(&tuner_v1(), function, bytes, collnet_ok, nvls_ok, pipelined, algorithm, protocol,
-                   channels);
-}
-
-Result destroy_v1() { return Result::kSuccess; }
-
 // NCCL takes the cheapest entry that is not negative.
 Result choose_v3(void* context, int function, size_t bytes, int /*pipelined*/, float* costs, int algorithms,
                  int protocols, int* /*channels*/) {
@@ -117,10 +84,11 @@ Result choose_v3(void* context, int function, size_t bytes, int /*pipelined*/, f
   if (advice == Advice::kNone || algorithms <= abi::kNvls || protocols <= abi::kSimple)
     return Result::kSuccess;
   const auto cost = [&](int algorithm) -> float& { return costs[algorithm * protocols + abi::kSimple]; };
-  // Without CollNet, NVLS stays within a node and is none of our business.
+  // Without CollNet, NVLS stays within a node and never uses the reducers.
   if (cost(abi::kCollNetChain) < 0 && cost(abi::kCollNetDirect) < 0) return Result::kSuccess;
 
-  // Dearer than any real cost, yet below NCCL's bound, so that it still serves if nothing else does.
+  // Higher than any real cost but below NCCL's own bound, so NCCL can still choose it if nothing else is
+  // possible.
   constexpr float kLastResort = 3e9F;
   float* cheapest = nullptr;
   for (const int algorithm : {abi::kCollNetChain, abi::kCollNetDirect, abi::kNvls}) {
@@ -139,8 +107,8 @@ Result choose_v6(void* context, int function, size_t bytes, int pipelined, float
 
 }  // namespace
 
+// There is no version 1, for NCCL 2.19 and 2.20: its calls do not say which communicator is asking.
 extern "C" {
-[[gnu::visibility("default")]] abi::TunerV1 ncclTunerPlugin_v1{kPluginName, init_v1, choose_v1, destroy_v1};
 [[gnu::visibility("default")]] abi::TunerV2 ncclTunerPlugin_v2{kPluginName, init, choose_v2, destroy};
 [[gnu::visibility("default")]] abi::TunerV3 ncclTunerPlugin_v3{kPluginName, init, choose_v3, destroy};
 [[gnu::visibility("default")]] abi::TunerV6 ncclTunerPlugin_v6{kPluginName, init_v6, choose_v6, destroy};
