@@ -7,7 +7,7 @@ install(TARGETS nccl-net-allsum LIBRARY)
 
 # All that reads another node's bytes. Apart, so that a fuzz target can run it without the worker threads.
 allsum_library(allsum_nccl_wire
-  SOURCES dialer.cpp handle.cpp listener.cpp report.cpp collnet/vote.cpp
+  SOURCES dialer.cpp listener.cpp report.cpp collnet/vote.cpp
           fast_socket/net_comm.cpp fast_socket/receiver.cpp fast_socket/stripe_writer.cpp fast_socket/sender.cpp
   LINKS allsum_nccl_striper)
 

@@ -25,11 +25,8 @@ static_assert([] {
 
 static_assert([] {
   using T = PropertiesV12;
-  return sizeof(T) == 128 && AT(name, 0) && AT(pci_path, 8) && AT(guid, 16) && AT(pointer_support, 24) &&
-         AT(registration_is_global, 28) && AT(force_flush, 32) && AT(speed, 36) && AT(port, 40) &&
-         AT(latency, 44) && AT(max_comms, 48) && AT(max_receives, 52) && AT(device_type, 56) &&
-         AT(device_version, 60) && AT(merged_count, 64) && AT(merged, 68) && AT(max_p2p_bytes, 104) &&
-         AT(max_collective_bytes, 112) && AT(max_multi_request_size, 120) && AT(rail, 124) && AT(plane, 126);
+  return sizeof(T) == 128 && AT(merged, 68) && AT(max_p2p_bytes, 104) && AT(max_collective_bytes, 112) &&
+         AT(max_multi_request_size, 120) && AT(rail, 124) && AT(plane, 126);
 }());
 
 static_assert([] {

@@ -44,7 +44,8 @@ struct PropertiesV7 {
   int device_version;
 };
 
-struct PropertiesV11 {
+template <size_t kMaxMerged>
+struct PropertiesWithLimits {
   const char* name;
   const char* pci_path;
   uint64_t guid;
@@ -59,34 +60,15 @@ struct PropertiesV11 {
   int device_type;
   int device_version;
   int merged_count;
-  int merged[4];
+  int merged[kMaxMerged];
   size_t max_p2p_bytes;
   size_t max_collective_bytes;
   int max_multi_request_size;
-};
-
-struct PropertiesV12 {
-  const char* name;
-  const char* pci_path;
-  uint64_t guid;
-  int pointer_support;
-  int registration_is_global;
-  int force_flush;
-  int speed;
-  int port;
-  float latency;
-  int max_comms;
-  int max_receives;
-  int device_type;
-  int device_version;
-  int merged_count;
-  int merged[8];
-  size_t max_p2p_bytes;
-  size_t max_collective_bytes;
-  int max_multi_request_size;
-  int16_t rail;  // -1 for none
+  int16_t rail;  // -1 for none. In version 11 these two are the struct's trailing padding
   int16_t plane;
 };
+using PropertiesV11 = PropertiesWithLimits<4>;
+using PropertiesV12 = PropertiesWithLimits<8>;
 
 // A member that only plugins for GPU memory or for offload fill in. NCCL checks it for null or never calls
 // it.

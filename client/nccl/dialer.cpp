@@ -7,7 +7,6 @@
 
 #include "client/nccl/report.hpp"
 #include "common/base/text.hpp"
-#include "common/net/socket.hpp"
 
 namespace allsum::nccl {
 

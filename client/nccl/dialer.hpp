@@ -1,10 +1,9 @@
+// The connecting side: opens sockets to a Listener's handle without blocking.
 #pragma once
 
 #include <vector>
 
-#include "client/nccl/devices.hpp"
-#include "client/nccl/handle.hpp"
-#include "client/nccl/settings.hpp"
+#include "client/nccl/listener.hpp"
 
 namespace allsum::nccl {
 

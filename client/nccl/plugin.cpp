@@ -49,6 +49,7 @@ Properties properties_with_limits(int index) {
   properties.max_p2p_bytes = kMaxMessageBytes;
   properties.max_collective_bytes = kMaxMessageBytes;
   properties.max_multi_request_size = 1;
+  properties.rail = properties.plane = -1;
   return properties;
 }
 
@@ -76,10 +77,7 @@ abi::Result get_properties_v11(int device, abi::PropertiesV11* properties) {
 }
 
 abi::Result get_properties_v12(int device, abi::PropertiesV12* properties) {
-  return guarded([&] {
-    *properties = properties_with_limits<abi::PropertiesV12>(device);
-    properties->rail = properties->plane = -1;
-  });
+  return guarded([&] { *properties = properties_with_limits<abi::PropertiesV12>(device); });
 }
 
 abi::Result reg_mr_v7(void* comm, void* data, int bytes, int pointer_type, void** region) {

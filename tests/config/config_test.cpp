@@ -3,14 +3,14 @@
 #include "common/config/launcher.hpp"
 #include "common/config/machine.hpp"
 #include "common/config/values.hpp"
-#include "tests/config/folder.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/process.hpp"
+#include "tests/support/temporary_folder.hpp"
 
 using namespace allsum::config;
 using allsum::test::Environment;
-using allsum::test::Folder;
 using allsum::test::ScopedEnvironment;
+using allsum::test::TemporaryFolder;
 
 namespace {
 
@@ -72,7 +72,7 @@ TEST_CASE("torchrun's restart count is used only where all ranks have the same")
 }
 
 TEST_CASE("a token file reads the same however it was saved") {
-  const Folder folder;
+  const TemporaryFolder folder;
   for (const char* content : {"secret", "secret\n", "\xef\xbb\xbfsecret\r\n\r\n"}) {
     CHECK(read_token_file("F", folder.write("token", content)) == "secret");
   }
@@ -82,14 +82,14 @@ TEST_CASE("a token file reads the same however it was saved") {
   for (const char* not_utf8 : {"\xff\xfes", "\xfe\xffs", "s\xe4"})
     CHECK_THROWS_WITH(read_token_file("F", folder.write("token", not_utf8)),
                       Has("not UTF-8") && Has("UTF-16"));
-  CHECK_THROWS_WITH(read_token_file("F", folder.path / "none"), Has("No such file"));
+  CHECK_THROWS_WITH(read_token_file("F", folder.path + "/none"), Has("No such file"));
   const ScopedEnvironment both(
       {{"ALLSUM_TOKEN", "one"}, {"ALLSUM_TOKEN_FILE", folder.write("token", "two")}});
   CHECK_THROWS_WITH(token_from_environment(), Has("different tokens"));
 }
 
 TEST_CASE("a container's limits count, from either version of cgroups") {
-  const Folder root;
+  const TemporaryFolder root;
   root.write("proc/self/cgroup", "0::/pod/box\n");
   root.write("sys/fs/cgroup/pod/box/memory.max", "max\n");
   root.write("sys/fs/cgroup/pod/box/cpu.max", "max 100000\n");

@@ -1,13 +1,13 @@
 // Two launches get two names, and the ranks of one launch get one.
 #include "common/config/launcher.hpp"
-#include "tests/config/folder.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/process.hpp"
+#include "tests/support/temporary_folder.hpp"
 
 using namespace allsum::config;
 using allsum::test::Environment;
-using allsum::test::Folder;
 using allsum::test::ScopedEnvironment;
+using allsum::test::TemporaryFolder;
 
 namespace {
 
@@ -47,7 +47,7 @@ Environment mpirun(const std::string& local_size) {
 // On a host that has only this file.
 std::string name(const Environment& variables, const std::string& file = kBootId,
                  const std::string& content = "") {
-  const Folder root;
+  const TemporaryFolder root;
   root.write(file, content);
   const ScopedEnvironment scope(variables);
   return job_from_environment(root.path).value_or("no job");

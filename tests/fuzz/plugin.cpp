@@ -12,7 +12,6 @@
 #include "client/nccl/collnet/vote.hpp"
 #include "client/nccl/fast_socket/receiver.hpp"
 #include "client/nccl/fast_socket/sender.hpp"
-#include "common/net/socket.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace {

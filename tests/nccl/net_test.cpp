@@ -42,7 +42,7 @@ TEST_CASE("several communicators in a process connect and close while others car
 
 // ThreadSanitizer does not allow new threads in the child of a process that has several.
 #ifndef __SANITIZE_THREAD__
-TEST_CASE("a forked child gets workers of its own") {
+TEST_CASE("a forked child gets helper threads of its own") {
   DriverRanks(1, {"forked-child"}, {{"DRIVER_ABI", GENERATE("7", "11")}, {"ALLSUM_NET_THREADS", "1"}})
       .succeed();
 }
@@ -85,7 +85,7 @@ TEST_CASE("a slow socket is given less") {
   CHECK(ranks.succeed().counter("bytes_by_socket") < (48 << 20) / 8);
 }
 
-TEST_CASE("a small message leaves from the calling thread, in one write with its record") {
+TEST_CASE("a small message leaves from the calling thread, in one write with its header") {
   CHECK(DriverRanks(1, {"count-sends", "2048"}).succeed()[0].out() == "sends=1 done_at_once=1\n");
   CHECK(DriverRanks(1, {"count-sends", "2048"}, {{"ALLSUM_NET_INLINE", "off"}}).succeed()[0].out() ==
         "sends=2 done_at_once=1\n");
@@ -126,7 +126,7 @@ TEST_CASE("what the kernel refuses gives one notice and a fallback") {
 }
 
 TEST_CASE("a message outlives a sender that has closed") {
-  DriverRanks(2, {"late-receiver", "1000", "300"}).succeed();
+  DriverRanks(2, {"late-receiver", "1000"}).succeed();
 }
 
 TEST_CASE("a send that is larger than its receive is an error at both ends") {

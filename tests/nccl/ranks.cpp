@@ -1,27 +1,17 @@
 #include "tests/nccl/ranks.hpp"
 
-#include <cstdlib>
-#include <fstream>
+#include <filesystem>
 #include <sstream>
 
 #include "tests/support/catch.hpp"
 
 namespace allsum::test {
 
-TemporaryFolder::TemporaryFolder() : path_(std::filesystem::temp_directory_path() / "allsum-nccl-XXXXXX") {
-  if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot make " + path_);
-}
-
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
-
 std::string installed_plugin() {
   static const TemporaryFolder prefix;
-  std::string plugin = prefix.path() + "/" ALLSUM_LIBDIR "/libnccl-net-allsum.so";
+  std::string plugin = prefix.path + "/" ALLSUM_LIBDIR "/libnccl-net-allsum.so";
   if (std::filesystem::exists(plugin)) return plugin;
-  Process install({ALLSUM_CMAKE, "--install", built("client/nccl"), "--prefix", prefix.path()});
+  Process install({ALLSUM_CMAKE, "--install", built("client/nccl"), "--prefix", prefix.path});
   if (install.wait() != 0) FAIL(install.err());
   std::filesystem::copy_file(built("lib/liballsum.so.0"),
                              std::filesystem::path(plugin).replace_filename("liballsum.so.0"));
@@ -37,7 +27,7 @@ DriverRanks::DriverRanks(size_t count, std::vector<std::string> scenario, const 
     variables.insert(environment.begin(), environment.end());
     variables.insert({{"RANK", std::to_string(rank)},
                       {"WORLD_SIZE", std::to_string(count)},
-                      {"DRIVER_FOLDER", folder_.path()},
+                      {"DRIVER_FOLDER", folder_.path},
                       {"ALLSUM_SERVERS", ""},
                       {"NCCL_NET_PLUGIN", installed_plugin()},
                       {"NCCL_SOCKET_IFNAME", "=lo"}});
@@ -55,8 +45,6 @@ DriverRanks& DriverRanks::succeed() {
   for (size_t rank = 0; rank < processes_.size(); ++rank) require_status(rank, 0);
   return *this;
 }
-
-void DriverRanks::tell(const std::string& name) const { std::ofstream(folder_.path() + "/" + name).flush(); }
 
 std::vector<uint64_t> DriverRanks::counters(const std::string& name, size_t rank) {
   const std::string log = (*this)[rank].err();

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <deque>
-#include <filesystem>
 
 #include "tests/support/process.hpp"
+#include "tests/support/temporary_folder.hpp"
 
 namespace allsum::test {
 
@@ -13,19 +13,6 @@ constexpr int kInvalidArgument = 14, kInvalidUsage = 15, kRemoteError = 16;
 
 // Installs the plugin in a temporary prefix, once, with liballsum beside it.
 std::string installed_plugin();
-
-class TemporaryFolder {
- public:
-  TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder();
-
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
 
 class DriverRanks {
  public:
@@ -38,7 +25,7 @@ class DriverRanks {
   void require_status(size_t rank, int status);
   DriverRanks& succeed();
   // Makes a file for FileBootstrap::has_file.
-  void tell(const std::string& name) const;
+  void tell(const std::string& name) const { folder_.write(name); }
 
   // The numbers after the first "NAME=" in a rank's log.
   std::vector<uint64_t> counters(const std::string& name, size_t rank = 0);

@@ -1,6 +1,4 @@
 // What `allsum run` tells NCCL.
-#include <fstream>
-
 #include "tests/cli/command_line.hpp"
 #include "tests/nccl/ranks.hpp"
 
@@ -10,8 +8,8 @@ namespace {
 // The program's NCCL variables, for a user with these and with `file` as NCCL's own.
 std::string variables_under_run(Environment users, const std::string& file = "") {
   const TemporaryFolder home;
-  std::ofstream(home.path() + "/.nccl.conf") << file;
-  users.insert({{"HOME", home.path()}, {"ALLSUM_SERVERS", "127.0.0.1:1"}});
+  home.write(".nccl.conf", file);
+  users.insert({{"HOME", home.path}, {"ALLSUM_SERVERS", "127.0.0.1:1"}});
   const std::string script =
       "echo ${NCCL_NET_PLUGIN:--} ${NCCL_NET:--} ${NCCL_COLLNET_ENABLE:--} ${NCCL_TUNER_PLUGIN:--} "
       "${NCCL_DEBUG:--}";
@@ -38,7 +36,7 @@ TEST_CASE("run sets NCCL's variables, and never over the user's own") {
 TEST_CASE("under run, a program finds the plugin and the pool with no setting of its own") {
   const TemporaryFolder folder;
   CHECK(succeeds(allsum_with("run -n 3 --", {built("bin/nccl-driver"), "either-way"}),
-                 {{"DRIVER_FOLDER", folder.path()}, {"NCCL_SOCKET_IFNAME", "=lo"}}) ==
+                 {{"DRIVER_FOLDER", folder.path}, {"NCCL_SOCKET_IFNAME", "=lo"}}) ==
         "reducers\nreducers\nreducers\n");
 }
 

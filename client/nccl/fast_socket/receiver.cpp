@@ -119,6 +119,7 @@ void Receiver::acknowledge() {
 
 void Receiver::serve(size_t index) {
   StripeReader& reader = readers_[index];
+  reader.thread.check();
   const int socket = data_socket(index).get();
   const auto read_into = [&](std::byte* data, size_t bytes) {
     const size_t moved = bytes_moved(recv(socket, data, bytes, 0));
@@ -145,7 +146,8 @@ void Receiver::serve(size_t index) {
     const char receipt = 0;
     if (send(socket, &receipt, 1, MSG_NOSIGNAL) < 0 && errno == EAGAIN) return;
     reader.message->acknowledged += bytes;
-    reader = {};
+    reader.read = 0;
+    reader.message = nullptr;
   }
 }
 

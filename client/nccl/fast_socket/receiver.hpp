@@ -2,6 +2,7 @@
 
 #include "client/nccl/fast_socket/net_comm.hpp"
 #include "client/nccl/fast_socket/wire.hpp"
+#include "common/base/thread_checker.hpp"
 
 namespace allsum::nccl {
 
@@ -24,6 +25,7 @@ class Receiver final : public NetComm {
 
   // Its worker's.
   struct StripeReader {
+    ThreadChecker thread;
     StripeHeader header{};
     size_t read = 0;                     // of the header and the piece
     IncomingMessage* message = nullptr;  // once the piece has been matched

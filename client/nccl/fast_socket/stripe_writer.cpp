@@ -37,6 +37,7 @@ size_t StripeWriter::write_some(QueuedStripe& entry) {
 }
 
 size_t StripeWriter::read() {
+  thread_.check();
   const size_t receipts = read_receipts();
   while (const auto range = zero_copy_.take_confirmation()) confirm(*range);
   for (; acknowledged_ > 0 && queue_.front().confirmed == queue_.front().sends; --acknowledged_, --written_) {
@@ -48,6 +49,7 @@ size_t StripeWriter::read() {
 }
 
 void StripeWriter::check() const {
+  thread_.check();
   if (socket_error_ && acknowledged_ < queue_.size()) std::rethrow_exception(socket_error_);
 }
 

@@ -7,6 +7,7 @@
 #include <exception>
 
 #include "client/nccl/fast_socket/wire.hpp"
+#include "common/base/thread_checker.hpp"
 #include "common/net/zero_copy.hpp"
 
 namespace allsum::nccl {
@@ -23,7 +24,10 @@ class StripeWriter {
   // Pieces of at least `zero_copy_bytes` are sent without a copy; 0 means none.
   StripeWriter(const net::Fd& socket, size_t zero_copy_bytes);
 
-  void add(const Stripe& stripe) { queue_.push_back({stripe}); }
+  void add(const Stripe& stripe) {
+    thread_.check();
+    queue_.push_back({stripe});
+  }
   bool has_unwritten() const { return written_ < queue_.size(); }
   // False if the socket filled up first.
   bool write();
@@ -50,6 +54,7 @@ class StripeWriter {
   size_t read_receipts();
   void confirm(net::ZeroCopy::Range range);
 
+  ThreadChecker thread_;
   int socket_;
   net::ZeroCopy zero_copy_;
   std::deque<QueuedStripe> queue_;  // never moved, since the kernel may be reading a header in place

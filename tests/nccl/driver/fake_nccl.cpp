@@ -5,6 +5,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
+#include <future>
 
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
@@ -113,33 +114,16 @@ FakeNccl::FakeNccl() {
     collnet11_ = &library_.table<abi::CollNetV11>("ncclCollNetPlugin_v11");
     if (collnet11_->init(&collnet_context_, 1, print_log) != abi::Result::kSuccess) collnet11_ = nullptr;
   }
-  service_ = std::thread([this] { serve(); });
 }
 
 FakeNccl::~FakeNccl() {
-  on_service_thread([this] { quit_ = true; });
-  service_.join();
   if (net11_ != nullptr) net11_->finalize(net_context_);
   if (collnet11_ != nullptr) collnet11_->finalize(collnet_context_);
 }
 
-void FakeNccl::on_service_thread(std::function<void()> call) {
-  std::unique_lock lock(mutex_);
-  task_ = std::packaged_task<void()>(std::move(call));
-  std::future<void> outcome = task_.get_future();
-  changed_.notify_all();
-  changed_.wait(lock, [this] { return !task_.valid(); });
-  outcome.get();
-}
-
-void FakeNccl::serve() {
-  std::unique_lock lock(mutex_);
-  while (!quit_) {
-    changed_.wait(lock, [this] { return task_.valid(); });
-    task_();
-    task_ = {};
-    changed_.notify_all();
-  }
+void FakeNccl::on_service_thread(const std::function<void()>& call) {
+  const std::lock_guard one_at_a_time(service_mutex_);
+  std::async(std::launch::async, call).get();
 }
 
 std::vector<std::string> FakeNccl::devices(Table table) {

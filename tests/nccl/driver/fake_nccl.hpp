@@ -3,9 +3,7 @@
 #pragma once
 
 #include <array>
-#include <condition_variable>
 #include <functional>
-#include <future>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -97,8 +95,7 @@ class FakeNccl {
   template <class Body>
   void either(Table table, const Body& body);
 
-  void on_service_thread(std::function<void()> call);
-  void serve();
+  void on_service_thread(const std::function<void()>& call);
 
   PluginLibrary library_;
   const abi::NetV7* net7_ = nullptr;
@@ -107,12 +104,7 @@ class FakeNccl {
   const abi::CollNetV11* collnet11_ = nullptr;
   void* net_context_ = nullptr;
   void* collnet_context_ = nullptr;
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::packaged_task<void()> task_;
-  bool quit_ = false;
-  std::thread service_;
+  std::mutex service_mutex_;
 };
 
 }  // namespace allsum::driver

@@ -8,8 +8,7 @@
 #include <future>
 #include <random>
 
-#include "client/nccl/handle.hpp"
-#include "common/net/socket.hpp"
+#include "client/nccl/listener.hpp"
 #include "tests/nccl/driver/algorithms.hpp"
 #include "tests/nccl/driver/scenarios.hpp"
 #include "tests/nccl/driver/socket_faults.hpp"
@@ -177,8 +176,7 @@ void too_large(FileBootstrap& world, const Arguments& arguments) {
   }
 }
 
-// BYTES MILLISECONDS: rank 1 posts its receive that late. If the send can finish first, rank 0 has closed by
-// then.
+// BYTES [MILLISECONDS]: rank 1 posts its receive that late or, with no time given, once rank 0 has closed.
 void late_receiver(FileBootstrap& world, const Arguments& arguments) {
   const auto message = noise(7, arguments.at(0));
   FakeNccl fake;
@@ -188,9 +186,11 @@ void late_receiver(FileBootstrap& world, const Arguments& arguments) {
     std::ranges::copy(message, ring.next->memory().begin());
     ring.next->post(ring.next->memory());
     ring.next->wait();
-    return;
+    ring.next.reset();
   }
-  std::this_thread::sleep_for(std::chrono::milliseconds(arguments.at(1)));
+  if (arguments.size() == 1) world.barrier();
+  if (world.rank() == 0) return;
+  if (arguments.size() > 1) std::this_thread::sleep_for(std::chrono::milliseconds(arguments[1]));
   ring.previous->post(ring.previous->memory());
   expect(same(ring.previous->memory().first(ring.previous->wait()), message), "the bytes that were sent");
 }

@@ -14,7 +14,7 @@
 // After <ctime>, which it needs and does not include.
 #include <linux/errqueue.h>
 
-#include "client/nccl/handle.hpp"
+#include "client/nccl/listener.hpp"
 
 namespace {
 
