@@ -5,11 +5,11 @@ allsum_shared_library(nccl-net-allsum
   LINKS allsum allsum_nccl_wire)
 install(TARGETS nccl-net-allsum LIBRARY)
 
-# All that reads another node's bytes. Apart, so that a fuzz target can run it without the worker threads.
+# Everything that reads another node's bytes, so that a fuzz target can link it without the helper threads.
 allsum_library(allsum_nccl_wire
   SOURCES dialer.cpp listener.cpp report.cpp collnet/vote.cpp
           fast_socket/net_comm.cpp fast_socket/receiver.cpp fast_socket/stripe_writer.cpp fast_socket/sender.cpp
   LINKS allsum_nccl_striper)
 
-# Apart, so that a test can run it against simulated flows.
+# A library of its own, so that a test can run it against simulated flows.
 allsum_library(allsum_nccl_striper SOURCES fast_socket/striper.cpp LINKS allsum_net)

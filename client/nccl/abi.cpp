@@ -1,4 +1,5 @@
-// Pins the layout of abi.hpp to NCCL's on 64-bit Linux. A slip would otherwise show only on a GPU.
+// The sizes and offsets that NCCL's headers give on 64-bit Linux. The test driver shares abi.hpp with the
+// plugin, so without these a reordered member would show only under the real NCCL.
 #include "client/nccl/abi.hpp"
 
 #define AT(member, offset) (offsetof(T, member) == (offset))

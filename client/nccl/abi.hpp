@@ -70,8 +70,7 @@ struct PropertiesWithLimits {
 using PropertiesV11 = PropertiesWithLimits<4>;
 using PropertiesV12 = PropertiesWithLimits<8>;
 
-// A member that only plugins for GPU memory or for offload fill in. NCCL checks it for null or never calls
-// it.
+// A member for GPU memory or offload, which we leave null. NCCL checks for that or never calls it.
 using Unused = void (*)();
 
 struct NetV7 {

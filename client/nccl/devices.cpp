@@ -29,7 +29,7 @@ int wanted_family() {
   const auto family = config::variable("NCCL_SOCKET_FAMILY");
   if (family == "AF_INET") return AF_INET;
   if (family == "AF_INET6") return AF_INET6;
-  return AF_UNSPEC;  // NCCL ignores other values, and its own sockets should land where ours do
+  return AF_UNSPEC;  // as in NCCL, whose own sockets should use the same interfaces as ours
 }
 
 // Prefixes between commas. A leading ^ inverts the list, and then = asks for whole names.

@@ -31,7 +31,7 @@ bool Dialer::advance() {
       return false;
     }
     if (const int error = net::connect_error(socket); error != 0) fail(error);
-    // A new socket's buffer always has room for it.
+    // A new socket's buffer always has room for a Hello, so the write is never short.
     if (send(socket.get(), &next_hello_, sizeof next_hello_, MSG_NOSIGNAL) < 0) fail(errno);
   }
   return true;

@@ -12,7 +12,7 @@ class Dialer {
   // Opens the sockets from `first` up to `last`, of `count` in all.
   Dialer(const Device& device, const Handle& handle, size_t first, size_t last, size_t count, Seconds limit);
 
-  // True once all have said hello. It does not wait for the listener, whose thread may be busy.
+  // True once every socket has sent its Hello. It does not wait for the listener, whose thread may be busy.
   bool advance();
   bool expired() const { return Clock::now() - started_ > limit_; }
   std::vector<net::Fd>& sockets() { return sockets_; }

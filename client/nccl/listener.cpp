@@ -29,7 +29,7 @@ void put_address(const net::Address& address, Handle& handle) {
   }
 }
 
-// Takes as long wherever they differ.
+// In constant time, so that timing does not reveal where they differ.
 bool same_secret(const Secret& one, const Secret& other) {
   unsigned difference = 0;
   for (size_t i = 0; i < one.size(); ++i) difference |= one[i] ^ other[i];
@@ -84,7 +84,7 @@ Listener::Listener(const Device& device, size_t most_sockets, Seconds hello_time
 }
 
 bool Listener::advance() {
-  // A bounded number at a time, so that a flood can neither hold NCCL's thread nor use up its descriptors.
+  // Accept a bounded number, so that a flood can neither hold up NCCL's thread nor use up its descriptors.
   for (size_t i = 0; i < kMaxPending; ++i) {
     net::Fd socket = net::accept_from(listener_);
     if (!socket && (errno == EMFILE || errno == ENFILE)) {

@@ -16,20 +16,20 @@ namespace allsum::nccl {
 using Secret = std::array<uint8_t, 16>;
 Secret random_secret();
 
-// NCCL's own sockets, on a node without the plugin, read a handle as an address and, from byte 40, their own
-// state. They find no address family in the magic and zeros after it, so they fail rather than hang.
+// On a node without the plugin, NCCL's socket transport reads a handle as an address and, from byte 40, its
+// own state. The magic is no address family and the rest is zero, so that transport fails instead of hanging.
 struct Handle {
   static constexpr uint32_t kMagic = 0x4d55'5341;
-  static constexpr uint8_t kVersion = 1;  // of everything that two plugins say to each other
+  static constexpr uint8_t kVersion = 1;  // covers every message between two plugins
 
-  // Throws if it is another network's or another version's.
+  // Throws if the handle comes from another NCCL network or another version of the plugin.
   static Handle read(const void* bytes);
-  // A link-local address needs this node's number for the link.
+  // `scope_id` is the local interface's index, which a link-local IPv6 address needs.
   net::Address address(unsigned scope_id = 0) const;
 
   uint32_t magic = kMagic;
   uint8_t version = kVersion;
-  uint8_t family = 0;  // 0 if its maker could not listen
+  uint8_t family = 0;  // 0 if listening failed
   uint16_t port = 0;
   std::array<uint8_t, 16> host{};
   Secret secret{};
@@ -45,11 +45,11 @@ struct Hello {
 
 class Listener {
  public:
-  // A caller that has not said hello after `hello_timeout` is dropped.
+  // A socket that has sent no Hello after `hello_timeout` is dropped.
   Listener(const Device& device, size_t most_sockets, Seconds hello_timeout);
 
   const Handle& handle() const { return handle_; }
-  // Admits who has called. True once every socket is there.
+  // Accepts new sockets and reads their Hellos. True once all the expected sockets are admitted.
   bool advance();
   // By index; those not yet admitted are empty.
   std::vector<net::Fd>& sockets() { return sockets_; }

@@ -12,7 +12,7 @@ namespace allsum::nccl {
 
 constexpr const char* kPluginName = "allsum";
 
-// Read by the first call that succeeds and never changed or freed, since NCCL keeps pointers into it.
+// Made by the first get() that succeeds and never changed or freed, since NCCL keeps pointers into it.
 struct Plugin {
   static const Plugin& get();
   const Device& device(int index) const;
@@ -27,7 +27,7 @@ struct MemoryRegion {
   size_t bytes;
 };
 
-// Members of both tables.
+// Functions that the net and CollNet tables both use.
 abi::Result get_properties_v7(int device, abi::PropertiesV7* properties);
 abi::Result get_properties_v11(int device, abi::PropertiesV11* properties);
 abi::Result get_properties_v12(int device, abi::PropertiesV12* properties);

@@ -20,7 +20,7 @@ class NcclError : public std::runtime_error {
 void set_logger(abi::Logger logger);
 void log_info(const std::string& line);
 
-// Once in the life of the process for each `what`: the kernel refused it with `error`, so `instead` happens.
+// Logs, once in a process for each `what`, that the kernel refused it with `error` and `instead` happens.
 void log_refusal_once(const char* what, int error, const char* instead);
 
 // Call it in a catch block. Logs the exception as a warning and gives its code.

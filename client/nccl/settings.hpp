@@ -16,7 +16,7 @@ using Seconds = std::chrono::duration<double>;
 constexpr size_t kMaxDataSockets = config::kSettings.net_sockets.most;
 constexpr size_t kMaxMessageBytes = size_t{1} << 30;
 
-// The sender's values rule a connection, so nodes need not agree on these.
+// The sender's values decide how a connection works, so nodes need not agree on these.
 struct NetSettings {
   size_t sockets = 0;
   size_t threads = 0;
@@ -40,7 +40,7 @@ struct TunerSettings {
 
 struct PoolSettings {
   TunerSettings tuning;
-  // For a pool on 127.0.0.1, such as `allsum run` starts, the sum of its ports; otherwise 0.
+  // Tells apart the private pools that `allsum run` starts on 127.0.0.1: the sum of their ports. Otherwise 0.
   uint32_t loopback_mark = 0;
   Seconds wait{};
 };

@@ -1,4 +1,4 @@
-// Everything that the NCCL plugin reads from another node: handles, hellos, votes, records, pieces and
+// Everything that the NCCL plugin reads from another node: handles, hellos, votes, headers, stripes and
 // receipts.
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -16,8 +16,7 @@
 
 namespace {
 
-// The script says when each lane is served, in place of the plugin's worker threads, so that a finding
-// replays.
+// The script says when each data socket is served, in place of the helper threads, so that a finding replays.
 std::map<int, std::function<void()>> watched;
 
 }  // namespace
@@ -145,7 +144,7 @@ void feed_connection(Input input) {
     }
   } catch (const nccl::NcclError& failure) {
     require_one_line(failure.what());
-    require(watched.empty(), "no lane is served after an error");
+    require(watched.empty(), "no data socket is served after an error");
   }
   theirs = {};
   end.close();

@@ -6,7 +6,7 @@ add_dependencies(allsum_nccl_driver nccl-net-allsum)
 allsum_program(nccl-driver
   SOURCES driver/collnet_scenarios.cpp driver/socket_faults.cpp driver/main.cpp driver/net_scenarios.cpp
   LINKS allsum_nccl_driver allsum_test_reference)
-# So that the plugin finds kernel.cpp's functions before libc's.
+# So that the plugin finds socket_faults.cpp's functions before libc's.
 set_target_properties(nccl-driver PROPERTIES ENABLE_EXPORTS ON)
 
 allsum_test(nccl SOURCES striper_test.cpp collnet_test.cpp net_test.cpp ranks.cpp run_test.cpp

@@ -1,4 +1,4 @@
-// The balancer against simulated flows, with two messages of 1 MiB in flight as in NCCL's ring.
+// The striper against simulated flows, with two messages of 1 MiB in flight as in NCCL's ring.
 #include "client/nccl/fast_socket/striper.hpp"
 
 #include <algorithm>
@@ -68,7 +68,7 @@ class SimulatedFlows {
   double now_ = 0;
 };
 
-TEST_CASE("the balancer follows flows whose rates change") {
+TEST_CASE("the striper follows flows whose rates change") {
   const double r = GENERATE(1e7, 3e9);
   SimulatedFlows flows(4);
   for (const std::vector<double>& rates : std::vector<std::vector<double>>{
@@ -90,7 +90,7 @@ TEST_CASE("a slow flow's burst after a pause is not taken for its rate") {
   }
 }
 
-TEST_CASE("a stalled lane gets no more") {
+TEST_CASE("a stalled flow gets no more") {
   Striper striper(2);
   striper.assign(striper.split(kMessage, at(0)), at(0));
   striper.delivered(1, 1, at(0.001));

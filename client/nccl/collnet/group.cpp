@@ -11,8 +11,8 @@
 namespace allsum::nccl {
 namespace {
 
-// Destroying a communicator stays until the other nodes hold their results, which is short unless one is
-// frozen. Then it goes on in the background, since NCCL's teardown must not wait for a peer.
+// allsum_comm_destroy waits until the other nodes have their results, which is quick unless one is frozen.
+// NCCL's teardown must not wait for a peer, so after five seconds it is left to finish in the background.
 void destroy_without_hanging(allsum_comm* comm) {
   const auto done = std::make_shared<std::promise<void>>();
   std::thread destroyer;
@@ -49,7 +49,7 @@ std::string job_name(const Secret& group) {
   return name;
 }
 
-// All members see the same handles, so these need no vote.
+// All members see the same handles and reach the same conclusion, so these checks need no vote.
 void check_handles(std::span<const MemberHandle> members) {
   for (const MemberHandle& member : members) {
     Handle::read(&member.handle);
@@ -131,7 +131,8 @@ bool Group::test(CollRequest& pending) {
 
 void Group::release() {
   const std::lock_guard lock(mutex_);
-  // Calls finish in order. With none left, an abort could only fail a slower node's last ones.
+  // Calls finish in order, so the last ticket tells whether any is unfinished. If none is, an abort would
+  // only fail the last calls of a slower node.
   if (last_ticket_ != 0 && allsum_test(comm_.get(), last_ticket_) != ALLSUM_OK)
     allsum_comm_abort(comm_.get());
 }

@@ -23,9 +23,9 @@ class Group {
   // Blocks while the members join the pool and vote. It throws on all of them or on none.
   Group(GroupMember& self, std::span<const MemberHandle> members, int rank, const PoolSettings& settings);
 
-  // Never null: NCCL would retry without testing the calls that could make room.
+  // Never null: NCCL would retry without testing the earlier requests that could make room.
   CollRequest* post(const void* in, void* out, size_t count, int dtype, int op);
-  // Frees the call once it is done.
+  // True once the request is done, which also frees it.
   bool test(CollRequest& pending);
   // NCCL is about to free the buffer that all calls use. Unfinished ones are aborted.
   void release();

@@ -39,8 +39,8 @@ Result listen_v7(int device, void* handle, void** member) {
   return guarded([&] {
     const Plugin& plugin = Plugin::get();
     auto* self = new GroupMember{plugin.device(device)};
-    // A failure here would be this node's alone. It goes into the handle instead, and fails every connect
-    // alike.
+    // An error returned from here would reach only this node, and the others would hang. So a failure leaves
+    // the handle without an address, which makes connect fail on every node.
     guarded([&] {
       self->handle.group = random_secret();
       const PoolSettings pool = read_pool_settings();
@@ -84,7 +84,7 @@ Result reduce_support(int dtype, int op, int* supported) {
 }
 
 Result dereg_mr(void* group, void* region) {
-  if (region == nullptr) return Result::kSuccess;  // one that was refused, so no call uses it
+  if (region == nullptr) return Result::kSuccess;  // regMr refused it, so no call uses it
   delete static_cast<MemoryRegion*>(region);
   return guarded([&] { static_cast<Group*>(group)->release(); });
 }

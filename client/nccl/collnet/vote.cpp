@@ -22,11 +22,11 @@ struct Ballot {
 void send_ballot(const net::Fd& socket, const Objection& objection) {
   Ballot ballot;
   if (objection) objection->copy(ballot.text.data(), ballot.text.size() - 1);
-  // One that is lost counts as an objection at the other end.
+  // If the send fails, the other end counts the missing ballot as an objection.
   send(socket.get(), ballot.text.data(), ballot.text.size(), MSG_NOSIGNAL);
 }
 
-// True once it is whole. Throws if the socket ends first.
+// True once the ballot is complete. Throws if the socket closes first.
 bool read_more(const net::Fd& socket, Ballot& ballot) {
   const size_t missing = ballot.text.size() - ballot.received;
   if (missing != 0)
@@ -63,7 +63,7 @@ Objection count_votes(Listener& listener, std::span<const MemberHandle> voters, 
   std::vector<Ballot> ballots(voters.size());
   const auto has_voted = [&](size_t i) { return ballots[i].received == ballots[i].text.size(); };
   const auto has_left = [&](size_t i) { return i < sockets.size() && sockets[i] && has_hung_up(sockets[i]); };
-  // Even after an objection it waits for everyone, so that everyone hears the reason.
+  // Wait for every member even after an objection, so that all of them can be told the reason.
   wait_until(Clock::now(), limit, [&] {
     listener.advance();
     bool all = true;
@@ -98,7 +98,8 @@ Objection vote_and_await_verdict(const GroupMember& self, std::span<const Member
 
 Objection vote(GroupMember& self, std::span<const MemberHandle> members, const Objection& own, Seconds limit,
                Seconds grace) {
-  // NCCL's rank will not do: it numbers nodes, and the handles are in the order of the GPUs' ranks.
+  // Find our place by our handle. NCCL's rank numbers the nodes, but the handles are in the order of the
+  // GPUs' ranks.
   const auto found = std::ranges::find(members, self.handle.group, &MemberHandle::group);
   if (found == members.end()) return "this node's handle is not among the group's";
   const auto place = static_cast<size_t>(found - members.begin());

@@ -13,7 +13,7 @@ namespace allsum::nccl {
 // What a member hands out through NCCL. All members see all of them, in one order.
 struct MemberHandle {
   Handle handle;
-  Secret group;  // the first member's names the job. It is not the secret, since reducers show job names
+  Secret group;  // random; the first member's names the job. Not the handle's secret: job names are public
   TunerSettings tuning;
   uint32_t loopback_mark;
 };
@@ -27,9 +27,9 @@ struct GroupMember {
 // Why the reducers cannot be used; nothing if they can.
 using Objection = std::optional<std::string>;
 
-// Every member calls it, and all get the same answer: the first objection, a member's silence being one.
-// The first handle's owner counts the votes. It waits for `limit`, and the others `grace` longer for its
-// verdict.
+// Every member calls this, and all get the same answer: the first objection. A member that does not vote
+// counts as objecting. The first member counts the votes and waits for them up to `limit`; the others wait
+// `grace` longer for its verdict.
 Objection vote(GroupMember& self, std::span<const MemberHandle> members, const Objection& own, Seconds limit,
                Seconds grace);
 

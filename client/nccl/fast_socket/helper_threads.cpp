@@ -34,7 +34,7 @@ constinit config::PerProcess<HelperPool> process_helpers;
 
 class HelperThread {
  public:
-  // The workers take sockets in turn.
+  // Sockets are assigned to the threads round robin.
   static std::shared_ptr<HelperThread> next(size_t threads) {
     const auto pool = process_helpers.lock();
     pool->slots.resize(threads);

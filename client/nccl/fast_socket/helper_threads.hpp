@@ -1,5 +1,5 @@
-// The threads that move large messages. All of a process's connections share them, because NCCL opens a
-// connection for each channel and peer. They run while any socket is watched.
+// Helper threads move large messages over the data sockets. All of a process's connections share them,
+// because NCCL opens a connection for each channel and peer. A thread runs while it has a socket to watch.
 #pragma once
 
 #include <functional>
@@ -11,8 +11,8 @@ namespace allsum::nccl {
 
 class HelperThread;
 
-// Has one worker call `serve` whenever the socket's state changes. `serve` must not throw, and is not called
-// again for readiness that it left unused.
+// Has one helper thread call `serve` whenever the socket's state changes. The events are edge-triggered, so
+// `serve` is not called again for readiness that it left unused. It must not throw.
 class SocketWatch {
  public:
   struct Handler;

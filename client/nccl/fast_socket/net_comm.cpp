@@ -12,8 +12,8 @@
 namespace allsum::nccl {
 namespace {
 
-// A living peer may leave our data unread for as long as it likes, so TCP_USER_TIMEOUT will not do: it also
-// ends a connection whose window stays closed. Idle sockets are probed, and is_silent() covers the busy ones.
+// Keep-alive notices a vanished peer on an idle socket, and is_silent() on a busy one. TCP_USER_TIMEOUT will
+// not do: it also ends a connection whose peer is alive but leaves our data unread, which NCCL allows.
 void keep_alive(const net::Fd& socket, Seconds timeout) {
   constexpr int kProbes = 3;
   const int interval = static_cast<int>(std::clamp(timeout.count() / (kProbes + 1), 1.0, 32767.0));
@@ -140,12 +140,12 @@ void NetComm::fail_with_current_exception() {
 }
 
 void NetComm::stop_helpers() {
-  // All stop before any goes, since one lane's worker pokes the others.
+  // Stop all watches before destroying any, since one socket's helper thread wakes the others.
   for (SocketWatch& watch : watches_) watch.stop();
   watches_.clear();
 }
 
-// A reset tells the peer at once.
+// Closes with a TCP reset, so that the peer fails at once.
 void NetComm::reset_sockets() {
   if (sockets_.empty()) return;
   stop_helpers();

@@ -1,7 +1,7 @@
-// What both ends of a Fast Socket connection have: sockets, a ring of requests and one way to end.
+// One end of a Fast Socket connection, NCCL's "comm": its sockets, a ring of requests and its first error.
 //
 // NCCL's threads call the public members, one at a time under a lock, and do the control socket's I/O
-// themselves. Each data socket, a lane, is served by one worker thread.
+// themselves. Each data socket is served by one helper thread.
 #pragma once
 
 #include <array>
@@ -29,16 +29,16 @@ struct NetRequest {
 
 class NetComm {
  public:
-  using SocketSet = uint32_t;  // a bit for each
+  using SocketSet = uint32_t;  // a bit for each data socket
   static_assert(kMaxDataSockets <= 32);
 
   NetComm(const NetComm&) = delete;
   NetComm& operator=(const NetComm&) = delete;
   virtual ~NetComm() = default;
 
-  // Starts the workers. Call close() afterwards, even if it throws.
+  // Hands the data sockets to the helper threads. Call close() afterwards, even if it throws.
   void open();
-  // Null if too many are in flight.
+  // Null if too many requests are in flight.
   NetRequest* post(void* data, size_t bytes);
   // Advances every request. Once this one is done, gives the message's size and frees the request.
   std::optional<size_t> test(NetRequest& request);
@@ -62,14 +62,14 @@ class NetComm {
   size_t data_socket_count() const { return data_socket_count_; }
   void wake(SocketSet sockets) const;
 
-  // The first thing that a worker's serve() threw, or null.
+  // The first exception that serve() threw on a helper thread, or null.
   std::exception_ptr helper_failure() const { return helper_failed_ ? helper_failure_ : nullptr; }
 
  private:
   virtual void start(const NetRequest& request) = 0;
   virtual std::optional<size_t> advance(const NetRequest& request) = 0;
   virtual void serve(size_t index) = 0;
-  // Before a reset, so that what NCCL writes to its buffers next is not sent as part of a message.
+  // Called before a reset, so that the kernel does not send what NCCL writes to its buffers afterwards.
   virtual void recall_zero_copy_pages() {}
   virtual std::string counters() const = 0;
 

@@ -26,12 +26,13 @@ void Receiver::start(const NetRequest& /*request*/) { use_buffered(); }
 
 std::optional<size_t> Receiver::advance(const NetRequest& request) {
   if (!is_done(request) && std::exchange(ack_owed_, false)) acknowledge();
-  // NCCL tests only its oldest request, so this reads the later ones' records too.
+  // NCCL tests only its oldest request, so this also reads the headers of later ones.
   while (!is_done(request) && control_done_ < posted() && fill_buffer()) use_buffered();
   const std::exception_ptr data_failure = helper_failure();
   const IncomingMessage& message = messages_[slot(request.number)];
   if (is_done(request)) return message.bytes;
-  // What was sent before the sender closed is still delivered, so only a socket that is needed can fail it.
+  // Data sent before the sender closed is still delivered, so a socket's error fails only a request that
+  // needs it.
   if (request.number >= control_done_) {
     if (control_failure_) std::rethrow_exception(control_failure_);
   } else if (data_failure && message.arrived < message.bytes) {
@@ -88,7 +89,7 @@ void Receiver::match_header(const MessageHeader& header) {
 
 bool Receiver::fill_buffer() {
   if (control_failure_) return false;
-  // At most part of a record or of a line is left.
+  // At most part of a header or of a line is left in the buffer.
   buffer_end_ -= buffer_begin_;
   std::memmove(buffer_.data(), buffer_.data() + std::exchange(buffer_begin_, 0), buffer_end_);
   if (busy_polling_) ++busy_polls_;
@@ -104,11 +105,11 @@ bool Receiver::fill_buffer() {
   }
 }
 
-// A connection is one way, so there is no reply for TCP's acknowledgement to ride on, and the kernel would
-// send it from inside the read that NCCL is waiting for. It is held back until NCCL next has to wait, and no
-// longer: the sender's window may be waiting for it.
+// Sends TCP's pending ACK. A connection is one way, so no reply carries the ACK, and the kernel would send it
+// from inside the read that NCCL is waiting for. We delay it until NCCL next has to wait, and no longer,
+// since the sender's window may depend on it.
 void Receiver::acknowledge() {
-  // The first sends what is pending, and the second goes back to delaying.
+  // Setting the option sends the pending ACK, and clearing it delays the next.
   if (!delaying_acks_ || (net::set_option(control(), IPPROTO_TCP, TCP_QUICKACK, 1) &&
                           net::set_option(control(), IPPROTO_TCP, TCP_QUICKACK, 0))) {
     return;
@@ -142,7 +143,7 @@ void Receiver::serve(size_t index) {
       }
       reader.message->arrived += bytes;
     }
-    // If the sender has gone, the piece is good all the same.
+    // Other errors are ignored: the stripe has arrived even if the sender has gone.
     const char receipt = 0;
     if (send(socket, &receipt, 1, MSG_NOSIGNAL) < 0 && errno == EAGAIN) return;
     reader.message->acknowledged += bytes;

@@ -11,24 +11,26 @@ class Receiver final : public NetComm {
   Receiver(std::vector<net::Fd> sockets, const NetSettings& settings);
 
  private:
-  // What a message's record said. Only payload is ever written to `data`: the GPU may be watching it.
+  // A posted receive whose header has come. Only payload is ever written to `data`: the GPU may be watching
+  // it.
   struct IncomingMessage {
     std::byte* data = nullptr;
     size_t bytes = 0;
     bool spread = false;
-    size_t unclaimed = 0;  // by pieces; under matching_
-    // The sender may close once it has every receipt, and this process may exit once the message is done.
-    // So a message is safe from a closing sender before its receipts go, and done only after.
+    size_t unclaimed = 0;  // bytes that no stripe has claimed yet; under matching_
+    // Bytes read, and bytes whose receipts have been sent. The sender may close once it has every receipt, so
+    // a closed socket is no error once all has arrived. This process may exit once the message is done, so it
+    // is done only when all is acknowledged.
     std::atomic<size_t> arrived{0};
     std::atomic<size_t> acknowledged{0};
   };
 
-  // Its worker's.
+  // The stripe being read from one data socket. It belongs to that socket's helper thread.
   struct StripeReader {
     ThreadChecker thread;
     StripeHeader header{};
-    size_t read = 0;                     // of the header and the piece
-    IncomingMessage* message = nullptr;  // once the piece has been matched
+    size_t read = 0;                     // of the header and the stripe
+    IncomingMessage* message = nullptr;  // once the stripe has been matched
   };
 
   void start(const NetRequest& request) override;
@@ -43,7 +45,7 @@ class Receiver final : public NetComm {
   void acknowledge();
   IncomingMessage* claim(size_t index, const StripeHeader& header);
 
-  // NCCL's thread. A record and its payload come out of the kernel in one read.
+  // For NCCL's thread. The control socket is buffered, so that one read brings a header and its payload.
   std::array<std::byte, 32 << 10> buffer_;
   size_t buffer_begin_ = 0;
   size_t buffer_end_ = 0;
@@ -58,8 +60,8 @@ class Receiver final : public NetComm {
 
   std::mutex matching_;
   std::array<IncomingMessage, abi::kMaxRequests> messages_;
-  uint64_t headers_read_ = 0;  // messages whose records have been read
-  SocketSet waiting_ = 0;      // lanes whose next piece came before its record
+  uint64_t headers_read_ = 0;  // messages whose headers have been read
+  SocketSet waiting_ = 0;      // data sockets whose next stripe came before its message's header
 };
 
 }  // namespace allsum::nccl

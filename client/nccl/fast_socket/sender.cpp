@@ -14,16 +14,18 @@
 namespace allsum::nccl {
 namespace {
 
-// A long message is dealt in rounds of this much a lane, each when a lane runs out of work. The kernel holds
-// no more than this unsent either, so bytes are tied to a socket as late as they can be.
+// A long message is striped in rounds of this much for each socket, and a round starts when a socket runs out
+// of work. The kernel holds no more than this unsent either, so bytes are tied to a socket as late as
+// possible.
 constexpr size_t kRoundBytes = 256 << 10;
-// The smallest piece that NCCL's own sockets cut.
+// The smallest stripe that NCCL's own sockets cut.
 constexpr size_t kMinEvenStripe = 64 << 10;
 
-// For a message this small, joining the two here costs less than having the kernel gather them.
+// Up to this size, copying the header and payload into one buffer costs less than having the kernel gather
+// them.
 constexpr size_t kJoinedBytes = 2 << 10;
 
-// Far longer than a packet waits in a host that still works.
+// How long to wait for the kernel to release zero-copy pages: far longer than a working host holds a packet.
 constexpr std::chrono::seconds kRecallLimit(5);
 
 ssize_t send_header(int socket, const MessageHeader& header, std::span<const std::byte> payload,

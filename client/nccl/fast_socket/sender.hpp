@@ -12,9 +12,9 @@ class Sender final : public NetComm {
 
  private:
   struct DataSocket {
-    StripeWriter writer;         // its worker's
+    StripeWriter writer;         // for its helper thread only
     std::vector<Stripe> inbox;   // under striping_
-    bool has_unwritten = false;  // likewise
+    bool has_unwritten = false;  // under striping_
   };
 
   void start(const NetRequest& request) override;
@@ -26,12 +26,12 @@ class Sender final : public NetComm {
   bool is_spread(const NetRequest& request) const { return request.bytes > settings().direct_bytes; }
   void write_control();
 
-  // Under striping_. They return the lanes that got a piece.
+  // Called under striping_. They return the data sockets that got a stripe.
   SocketSet stripe_by_progress();
   SocketSet stripe_evenly();
   SocketSet cut_stripe(size_t index, size_t bytes);
 
-  // NCCL's thread.
+  // For NCCL's thread.
   uint64_t control_done_ = 0;  // messages that the control socket is done with
   size_t control_written_ = 0;
   uint64_t spread_messages_ = 0;

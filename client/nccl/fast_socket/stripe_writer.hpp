@@ -1,4 +1,5 @@
-// The sending end of one data socket. It belongs to the socket's worker thread.
+// The sending end of one data socket. It belongs to the socket's helper thread, but may be inspected once
+// that has stopped.
 #pragma once
 
 #include <atomic>
@@ -15,13 +16,14 @@ namespace allsum::nccl {
 struct Stripe {
   StripeHeader header;
   const std::byte* data;
-  // The message's count. The piece is taken off it when it has its receipt and the kernel has let go of it.
+  // Shared by the message's stripes. Each subtracts its size once it has its receipt and the kernel has
+  // released its pages.
   std::atomic<size_t>* unfinished_bytes;
 };
 
 class StripeWriter {
  public:
-  // Pieces of at least `zero_copy_bytes` are sent without a copy; 0 means none.
+  // Stripes of at least `zero_copy_bytes` are sent without a copy; 0 means none.
   StripeWriter(const net::Fd& socket, size_t zero_copy_bytes);
 
   void add(const Stripe& stripe) {
@@ -33,7 +35,7 @@ class StripeWriter {
   bool write();
   // Takes in the receiver's receipts and the kernel's notifications. Returns the number of receipts.
   size_t read();
-  // Throws if the socket has ended with a piece undelivered. A receiver that has everything may close.
+  // Throws if the socket has closed with a stripe undelivered. A receiver that has everything may close.
   void check() const;
 
   uint64_t bytes() const { return bytes_; }
@@ -44,7 +46,7 @@ class StripeWriter {
   struct QueuedStripe {
     Stripe stripe;
     size_t written = 0;  // with the header
-    // The kernel numbers a socket's zero-copy sends, and a piece's are consecutive.
+    // The kernel numbers a socket's zero-copy sends, and those of one stripe are consecutive.
     uint32_t first_send = 0;
     uint32_t sends = 0;
     uint32_t confirmed = 0;
@@ -58,7 +60,7 @@ class StripeWriter {
   int socket_;
   net::ZeroCopy zero_copy_;
   std::deque<QueuedStripe> queue_;  // never moved, since the kernel may be reading a header in place
-  size_t written_ = 0;              // entries, from the front
+  size_t written_ = 0;              // stripes, from the front of the queue
   size_t acknowledged_ = 0;
   std::exception_ptr socket_error_;
   uint64_t bytes_ = 0;

@@ -11,20 +11,20 @@
 namespace allsum::nccl {
 namespace {
 
-// Below this a piece costs more in system calls than it saves.
+// A smaller stripe costs more in system calls than it saves.
 constexpr double kMinStripe = 16 << 10;
-// Before any lane has been measured. Only the ratios between lanes matter then.
+// The rate assumed before any flow has been measured. Only the ratios between flows matter then.
 constexpr double kInitialRate = 1e9;
-// A rate is an average over about this many bytes. Samples count by their length, because a rate limiter lets
-// a short piece through at once after a rest.
+// A rate is averaged over about this many bytes. Samples are weighted by their size, because a rate limiter
+// lets a short stripe through at once after an idle period.
 constexpr double kAveragingBytes = 2 << 20;
 // One sample moves a rate's logarithm by at most this, so a pause at the receiver is not taken for a slow
 // flow.
 constexpr double kLargestStep = 0.5;
-// One quick piece brings a rested lane back into use, at no more than this part of the fastest lane's rate.
+// After one fast probe, an unused flow is credited with at most this fraction of the fastest flow's rate.
 constexpr double kMaxRateAfterProbe = 0.25;
-// A lane that is too slow to be used is tried again with one small piece, after resting this many times as
-// long as that piece should take. So trials cost little even if the lane is as slow as before.
+// A flow that is too slow to be used is probed with one small stripe, after idling this many times as long as
+// that stripe should take. So probes cost little even if the flow is as slow as before.
 constexpr double kProbeIntervalFactor = 50;
 constexpr double kMaxProbeIntervalSeconds = 10;
 
@@ -35,7 +35,7 @@ struct Allocation {
   double share;
 };
 
-// Sets the shares at which all finish together. Those of lanes that are too far behind come out negative.
+// Sets the shares with which all flows finish together. A flow that is too far behind gets a negative one.
 void equalize(std::span<Allocation> allocations, double bytes) {
   double rate = 0;
   for (const Allocation& a : allocations) {
@@ -110,7 +110,8 @@ void Striper::delivered(size_t index, size_t stripes, Clock::time_point now) {
 
 double Striper::backlog_seconds(const Flow& flow, double rate, Clock::time_point now) {
   if (flow.stripes.empty()) return 0;
-  // A piece that is overdue is expected to take as long again, so a stalled lane falls ever further behind.
+  // An overdue stripe is expected to take as long again as it is late, so a stalled flow's backlog keeps
+  // growing.
   const double oldest_due_in =
       static_cast<double>(flow.stripes.front()) / rate - Seconds(now - flow.since).count();
   return std::abs(oldest_due_in) + std::accumulate(flow.stripes.begin() + 1, flow.stripes.end(), 0.0) / rate;

@@ -1,5 +1,5 @@
-// Shares bytes among lanes so that all of them should finish at the same moment. No I/O and no clock of its
-// own.
+// Divides a message among a connection's TCP flows, one for each data socket, so that all should finish
+// together. It does no I/O and reads no clock.
 #pragma once
 
 #include <array>
@@ -16,18 +16,18 @@ class Striper {
 
   explicit Striper(size_t flows) : flows_(flows) {}
 
-  // The shares add up to `bytes`, and all but the last are whole lines. A lane that is too far behind, or
-  // would get only a sliver, gets none.
+  // The shares add up to `bytes`, and all but the last are whole lines (see kLineBytes). A flow that is too
+  // far behind, or whose stripe would be too small, gets none.
   Shares split(size_t bytes, Clock::time_point now) const;
   void assign(const Shares& shares, Clock::time_point now);
-  // The receipts for a lane's oldest pieces have come.
+  // The receipts for a flow's oldest `stripes` have come.
   void delivered(size_t index, size_t stripes, Clock::time_point now);
 
  private:
   struct Flow {
-    std::deque<size_t> stripes;
-    Clock::time_point since;  // when it began on its oldest piece, or fell idle
-    double rate = 0;          // bytes a second; 0 until it has delivered something
+    std::deque<size_t> stripes;  // the sizes of those in flight
+    Clock::time_point since;     // when it started on its oldest stripe, or fell idle
+    double rate = 0;             // bytes a second; 0 until it has delivered something
     bool rate_is_stale = true;
   };
 

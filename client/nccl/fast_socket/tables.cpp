@@ -20,8 +20,8 @@ struct ListenComm {
   std::optional<Clock::time_point> waiting_since;
 };
 
-// Connections being made. NCCL calls connect until it succeeds and has no call to give one up, so they are
-// kept here, by their handles' secrets, where those left by an abort can be found and closed.
+// Connections being made, by their handles' secrets. NCCL calls connect until it succeeds and has no call to
+// give up, so those abandoned by an abort must be found and closed here.
 class PendingDials {
  public:
   // Empty until the sockets are ready.

@@ -1,8 +1,8 @@
 // What a Fast Socket connection carries. It is one way, over a control socket and some data sockets.
 //
-// Every message has a MessageHeader on the control socket. A small message's payload follows its record
-// there. A large one is cut into pieces, each a StripeHeader and its bytes on a data socket, and the receiver
-// answers each piece with one byte on that socket: its receipt. Receipts show the sender each socket's true
+// Every message has a MessageHeader on the control socket, and a small message's payload follows it there. A
+// large one is cut into stripes, each a StripeHeader and its bytes on a data socket. The receiver answers
+// each stripe with a receipt of one byte on that socket. Receipts show the sender each socket's true
 // progress, which the kernel's buffers would hide.
 #pragma once
 
@@ -15,13 +15,13 @@ namespace allsum::nccl {
 static_assert(std::endian::native == std::endian::little, "integers go on the wire as they lie in memory");
 
 // In NCCL's LL and LL128 protocols the GPU does not wait for a receive to finish. It takes a line's data as
-// soon as it sees the flag at the line's end. So no line may be split between two pieces or two copies.
+// soon as it sees the flag at the line's end. So no line may be split between two stripes or two copies.
 constexpr size_t kLineBytes = 128;
 constexpr size_t whole_lines(size_t bytes) { return bytes - bytes % kLineBytes; }
 
 struct MessageHeader {
   uint32_t bytes;
-  uint32_t spread;  // 1 if the payload comes in pieces
+  uint32_t spread;  // 1 if the payload comes in stripes
 };
 static_assert(sizeof(MessageHeader) == 8);
 

@@ -1,5 +1,5 @@
-// Stands where NCCL does: loads the plugin, and calls either ABI version from the threads that NCCL would.
-// Set-up and teardown run on a service thread; the caller's own thread is the progress thread.
+// A stand-in for NCCL: it loads the plugin and calls either ABI version. As in NCCL, set-up and teardown run
+// on another thread than the transfers, which run on the caller's.
 #pragma once
 
 #include <array>
@@ -63,7 +63,7 @@ class FakeNccl {
   FakeNccl& operator=(const FakeNccl&) = delete;
   ~FakeNccl();
 
-  // Each is described in a line, after its fixed fields have been checked.
+  // One line for each device. Fields that never vary are checked, not shown.
   std::vector<std::string> devices(Table table);
 
   void* listen(Table table, Handle& handle);

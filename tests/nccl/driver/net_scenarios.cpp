@@ -132,7 +132,7 @@ void communicators(FileBootstrap& /*world*/, const Arguments& arguments) {
   for (auto& gpu : gpus) gpu.get();
 }
 
-// A child connects, though its parent had workers running at the fork.
+// A forked child connects, though its parent had helper threads running at the fork.
 void forked_child(FileBootstrap& /*world*/, const Arguments& /*arguments*/) {
   FakeNccl fake;
   Neighbours parents(fake, std::identity(), 100'000);
@@ -217,7 +217,7 @@ void held_notifications(FileBootstrap& world, const Arguments& /*arguments*/) {
   self.next->wait();
 }
 
-// COUNT: messages of 1 MiB. The first data socket takes ten times as long over its piece of each as the
+// COUNT: messages of 1 MiB. The first data socket takes ten times as long over its stripe of each as the
 // others did over theirs, so it is the slow one however fast or busy the machine is.
 void slow_socket(FileBootstrap& world, const Arguments& arguments) {
   FakeNccl fake;
@@ -260,7 +260,7 @@ bool is_closed(const net::Fd& socket) {
   return recv(socket.get(), &byte, 1, 0) == 0 || errno == ECONNRESET || errno == EPIPE;
 }
 
-// Callers without the secret are dropped, and the one with it is then served.
+// Sockets without the secret are dropped, and the peer that has it is then served.
 void wrong_secret(FileBootstrap& /*world*/, const Arguments& /*arguments*/) {
   FakeNccl fake;
   Handle handle{};

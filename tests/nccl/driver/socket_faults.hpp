@@ -1,4 +1,4 @@
-// Makes the kernel misbehave, by standing between the plugin and libc. DRIVER_KERNEL names the mischief:
+// Injects faults by intercepting the plugin's socket calls to libc. DRIVER_KERNEL names the fault:
 //
 //   refuse-options    every optional socket option fails
 //   refuse-pinning    zero-copy sends fail with ENOBUFS
@@ -15,7 +15,7 @@ namespace allsum::driver {
 void hold_notifications(bool held);
 // While held, a send on the first data socket blocks.
 void hold_first_data_socket(bool held);
-// What sendmsg has taken since that was last called, and what it is blocked on.
+// The bytes that sendmsg has taken or is blocked on, since hold_first_data_socket was last called.
 size_t bytes_offered();
 // The calls of send and sendmsg that this thread has made.
 int sends_by_this_thread();
