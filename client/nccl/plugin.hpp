@@ -34,4 +34,10 @@ abi::Result get_properties_v12(int device, abi::PropertiesV12* properties);
 abi::Result reg_mr_v7(void* comm, void* data, int bytes, int pointer_type, void** region);
 abi::Result reg_mr_v11(void* comm, void* data, size_t bytes, int pointer_type, void** region);
 
+// Version 11 of a function that differs from version 7 only by a leading context, which we do not need.
+template <auto kVersion7, class... Arguments>
+abi::Result with_unused_context(void* /*context*/, Arguments... arguments) {
+  return kVersion7(arguments...);
+}
+
 }  // namespace allsum::nccl

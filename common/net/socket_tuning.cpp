@@ -2,6 +2,8 @@
 
 #include <sys/ioctl.h>
 
+#include "common/config/settings.hpp"
+
 namespace allsum::net {
 
 SocketTuning socket_tuning_from_environment() {

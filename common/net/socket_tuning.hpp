@@ -4,15 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "common/config/settings.hpp"
 #include "common/net/fd.hpp"
 
 namespace allsum::net {
 
 struct SocketTuning {
-  // The smallest send that is worth pinning its pages for; 0 is off.
-  size_t zero_copy_bytes = config::kSettings.net_zero_copy_bytes.default_value();
-  uint32_t busy_poll_microseconds = config::kSettings.net_busy_poll.default_value();
+  size_t zero_copy_bytes = 0;  // the smallest send that is worth pinning its pages for; 0 is off
+  uint32_t busy_poll_microseconds = 0;
 };
 
 // Throws std::invalid_argument, naming the variable.

@@ -56,10 +56,6 @@ Result listen_v7(int device, void* handle, void** member) {
   });
 }
 
-Result listen_v11(void* /*context*/, int device, void* handle, void** member) {
-  return listen_v7(device, handle, member);
-}
-
 Result close_listen(void* member) {
   delete static_cast<GroupMember*>(member);
   return Result::kSuccess;
@@ -139,7 +135,7 @@ constexpr abi::CollNetWithContext<Properties> with_context(Result (*get_properti
       .init = init_v11,
       .devices = devices,
       .get_properties = get_properties,
-      .listen = listen_v11,
+      .listen = with_unused_context<listen_v7>,
       .connect = connect,
       .reduce_support = reduce_support,
       .reg_mr = reg_mr_v11,

@@ -26,14 +26,11 @@ class PendingDials {
  public:
   // Empty until the sockets are ready.
   std::vector<net::Fd> advance(const Device& device, const Handle& handle, const NetSettings& settings) {
-    auto entry = dialers_.extract(handle.secret);
-    if (entry.empty()) {
+    if (!dialers_.contains(handle.secret))
       std::erase_if(dialers_, [](const auto& other) { return other.second.expired(); });
-      entry = dialers_.extract(dialers_
-                                   .try_emplace(handle.secret, device, handle, 0, settings.sockets,
-                                                settings.sockets + 1, settings.peer_timeout)
-                                   .first);
-    }
+    const auto place = dialers_.try_emplace(handle.secret, device, handle, 0, settings.sockets,
+                                            settings.sockets + 1, settings.peer_timeout);
+    auto entry = dialers_.extract(place.first);  // so that a dialer that throws is dropped
     if (entry.mapped().advance()) return std::move(entry.mapped().sockets());
     dialers_.insert(std::move(entry));
     return {};
@@ -106,10 +103,6 @@ Result listen_v7(int device, void* handle, void** listen_comm) {
   });
 }
 
-Result listen_v11(void* /*context*/, int device, void* handle, void** listen_comm) {
-  return listen_v7(device, handle, listen_comm);
-}
-
 Result connect_v7(int device, void* handle, void** sender, void** /*offload*/) {
   *sender = nullptr;
   return guarded([&] {
@@ -118,10 +111,6 @@ Result connect_v7(int device, void* handle, void** sender, void** /*offload*/) {
         pending_dials.lock()->advance(plugin.device(device), Handle::read(handle), plugin.settings);
     if (!sockets.empty()) *sender = open_connection<Sender>(std::move(sockets));
   });
-}
-
-Result connect_v11(void* /*context*/, int device, void* handle, void** sender, void** offload) {
-  return connect_v7(device, handle, sender, offload);
 }
 
 Result accept(void* listener, void** receiver, void** /*offload*/) {
@@ -234,8 +223,8 @@ extern "C" {
     .init = init_v11,
     .devices = devices,
     .get_properties = get_properties_v11,
-    .listen = listen_v11,
-    .connect = connect_v11,
+    .listen = with_unused_context<listen_v7>,
+    .connect = with_unused_context<connect_v7>,
     .accept = accept,
     .reg_mr = reg_mr_v11,
     .dereg_mr = dereg_mr,
