@@ -40,9 +40,8 @@ bool same_secret(const Secret& one, const Secret& other) {
 
 Secret random_secret() {
   Secret secret;
-  while (getrandom(secret.data(), secret.size(), 0) < 0) {
-    if (errno != EINTR) throw std::system_error(errno, std::generic_category(), "cannot get random bytes");
-  }
+  if (getentropy(secret.data(), secret.size()) != 0)
+    throw std::system_error(errno, std::generic_category(), "cannot get random bytes");
   return secret;
 }
 

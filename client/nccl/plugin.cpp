@@ -4,7 +4,6 @@
 
 #include <optional>
 
-#include "client/nccl/report.hpp"
 #include "common/base/text.hpp"
 #include "common/config/per_process.hpp"
 
@@ -29,30 +28,6 @@ Plugin load() {
   return plugin;
 }
 
-template <class Properties>
-Properties common_properties(int index) {
-  const Device& device = Plugin::get().device(index);
-  return {.name = device.name.c_str(),
-          .pci_path = device.pci_path.empty() ? nullptr : device.pci_path.c_str(),
-          .guid = static_cast<uint64_t>(index),
-          .pointer_support = abi::kHostPointer,
-          .speed = device.speed,
-          .max_comms = 65536,
-          .max_receives = 1};
-}
-
-template <class Properties>
-Properties properties_with_limits(int index) {
-  auto properties = common_properties<Properties>(index);
-  properties.merged_count = 1;
-  properties.merged[0] = index;
-  properties.max_p2p_bytes = kMaxMessageBytes;
-  properties.max_collective_bytes = kMaxMessageBytes;
-  properties.max_multi_request_size = 1;
-  properties.rail = properties.plane = -1;
-  return properties;
-}
-
 }  // namespace
 
 const Plugin& Plugin::get() {
@@ -66,18 +41,6 @@ const Device& Plugin::device(int index) const {
     throw std::invalid_argument(cat("there is no device ", index, " among ", devices.size()));
   }
   return devices[static_cast<size_t>(index)];
-}
-
-abi::Result get_properties_v7(int device, abi::PropertiesV7* properties) {
-  return guarded([&] { *properties = common_properties<abi::PropertiesV7>(device); });
-}
-
-abi::Result get_properties_v11(int device, abi::PropertiesV11* properties) {
-  return guarded([&] { *properties = properties_with_limits<abi::PropertiesV11>(device); });
-}
-
-abi::Result get_properties_v12(int device, abi::PropertiesV12* properties) {
-  return guarded([&] { *properties = properties_with_limits<abi::PropertiesV12>(device); });
 }
 
 abi::Result reg_mr_v7(void* comm, void* data, int bytes, int pointer_type, void** region) {

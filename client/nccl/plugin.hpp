@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstddef>
+#include <type_traits>
 #include <vector>
 
 #include "client/nccl/abi.hpp"
 #include "client/nccl/devices.hpp"
+#include "client/nccl/report.hpp"
 #include "client/nccl/settings.hpp"
 
 namespace allsum::nccl {
@@ -28,9 +30,27 @@ struct MemoryRegion {
 };
 
 // Functions that the net and CollNet tables both use.
-abi::Result get_properties_v7(int device, abi::PropertiesV7* properties);
-abi::Result get_properties_v11(int device, abi::PropertiesV11* properties);
-abi::Result get_properties_v12(int device, abi::PropertiesV12* properties);
+template <class Properties>
+abi::Result get_properties(int index, Properties* properties) {
+  return guarded([&] {
+    const Device& device = Plugin::get().device(index);
+    *properties = {.name = device.name.c_str(),
+                   .pci_path = device.pci_path.empty() ? nullptr : device.pci_path.c_str(),
+                   .guid = static_cast<uint64_t>(index),
+                   .pointer_support = abi::kHostPointer,
+                   .speed = device.speed,
+                   .max_comms = 65536,
+                   .max_receives = 1};
+    if constexpr (!std::is_same_v<Properties, abi::PropertiesV7>) {
+      properties->merged_count = 1;
+      properties->merged[0] = index;
+      properties->max_p2p_bytes = properties->max_collective_bytes = kMaxMessageBytes;
+      properties->max_multi_request_size = 1;
+      properties->rail = properties->plane = -1;
+    }
+  });
+}
+
 abi::Result reg_mr_v7(void* comm, void* data, int bytes, int pointer_type, void** region);
 abi::Result reg_mr_v11(void* comm, void* data, size_t bytes, int pointer_type, void** region);
 

@@ -32,24 +32,18 @@ bool is_one_slurm_step() {
   return !variable("WORLD_SIZE") || variable("WORLD_SIZE") == tasks;
 }
 
-struct Master {
-  std::string host;
-  std::string label;
-};
-
-std::optional<Master> master_from_environment() {
+std::optional<std::string> master_label() {
   const auto host = variable("MASTER_ADDR");
   const auto port = variable("MASTER_PORT");
-  if (!host || !port) return std::nullopt;
-  return Master{*host, cat("master-", *host, ":", *port)};
+  return host && port ? std::optional(cat("master-", *host, ":", *port)) : std::nullopt;
 }
 
 // For ranks that come from RANK and WORLD_SIZE. An outer launcher may have started a separate job of this
 // kind on each node, so its id alone does not tell the jobs apart.
 void add_inner_launch(JobName& name) {
-  if (const auto master = master_from_environment()) {
-    if (name.label() != master->label) name.add("master", master->label);
-    name.add_scope_of(master->host);
+  if (const auto master = master_label()) {
+    if (name.label() != *master) name.add("master", *master);
+    name.add_scope_of(*variable("MASTER_ADDR"));
   }
   if (is_on_one_node()) name.add_this_host();
 }
@@ -58,10 +52,10 @@ void add_inner_launch(JobName& name) {
 // ids of outer launchers are left out, since each node's torchrun may have an srun or a Slurm job of its own.
 std::optional<JobName> name_under_torchrun(const fs::path& root) {
   const auto run = variable("TORCHELASTIC_RUN_ID");
-  const auto master = master_from_environment();
+  const auto master = master_label();
   // "none" is what torchrun gives every job that was started without --rdzv-id.
   if (!run || (run == "none" && !master)) return std::nullopt;
-  JobName name(run == "none" ? master->label : "torchrun-" + *run, root);
+  JobName name(run == "none" ? *master : "torchrun-" + *run, root);
   add_inner_launch(name);
   name.add_variable("SLURM_CLUSTER_NAME");
   return name;
@@ -84,9 +78,9 @@ std::optional<JobName> name_under_mpirun(const fs::path& root) {
 
 // Without torchrun nothing need listen at the master's address, so two Slurm jobs may have the same.
 std::optional<JobName> name_by_master(const fs::path& root) {
-  const auto master = master_from_environment();
+  const auto master = master_label();
   if (!master) return std::nullopt;
-  JobName name(master->label, root);
+  JobName name(*master, root);
   add_inner_launch(name);
   name.add_variable("SLURM_CLUSTER_NAME");
   name.add_variable("SLURM_JOB_ID");

@@ -57,13 +57,8 @@ class TypedSetting : public Setting {
   }
 
  private:
-  static constexpr int64_t raw(T value) {
-    if constexpr (kKind == ValueKind::kTime) {
-      return value.count();
-    } else {
-      return static_cast<int64_t>(value);
-    }
-  }
+  static constexpr int64_t raw(Duration value) { return value.count(); }
+  static constexpr int64_t raw(auto value) { return static_cast<int64_t>(value); }
 };
 
 // The columns are the name, the default, and the least and the most that the variable may be set to.

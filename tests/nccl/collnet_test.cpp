@@ -144,9 +144,9 @@ class Tuners {
  public:
   Tuners(size_t nodes, size_t reducers, const Environment& settings = {})
       : environment_(variables(reducers, settings)) {
-    driver::check(v2_.init(8 * nodes, nodes, quiet, &contexts_[0]));
-    driver::check(v3_.init(8 * nodes, nodes, quiet, &contexts_[1]));
-    driver::check(v6_.init(&contexts_[2], 1, 8 * nodes, nodes, quiet, nullptr, nullptr));
+    driver::check(v2_.init(8 * nodes, nodes, driver::print_log, &contexts_[0]));
+    driver::check(v3_.init(8 * nodes, nodes, driver::print_log, &contexts_[1]));
+    driver::check(v6_.init(&contexts_[2], 1, 8 * nodes, nodes, driver::print_log, nullptr, nullptr));
   }
   Tuners(const Tuners&) = delete;
   Tuners& operator=(const Tuners&) = delete;
@@ -181,9 +181,6 @@ class Tuners {
   }
 
  private:
-  static void quiet(int /*level*/, unsigned long /*flags*/, const char* /*file*/, int /*line*/,
-                    const char* /*format*/, ...) {}
-
   static Environment variables(size_t reducers, Environment settings) {
     std::string servers;
     for (size_t i = 1; i <= reducers; ++i) servers += "127.0.0.1:" + std::to_string(i) + ",";

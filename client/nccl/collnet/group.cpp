@@ -3,7 +3,6 @@
 #include <future>
 
 #include "client/nccl/plugin.hpp"
-#include "client/nccl/report.hpp"
 #include "common/base/text.hpp"
 #include "common/net/thread.hpp"
 #include "proto/types.hpp"
@@ -109,15 +108,12 @@ Group::CollRequest* Group::post(const void* in, void* out, size_t count, int dty
     throw std::invalid_argument(cat("the reducers do not know type ", dtype, " with operator ", op));
   }
   const std::lock_guard lock(mutex_);
-  if (free_requests_.empty()) free_requests_.push_back(&requests_.emplace_back());
   allsum_ticket ticket = 0;
   check(allsum_iallreduce(comm_.get(), in, out, count, static_cast<allsum_dtype>(dtype),
                           static_cast<allsum_op>(op), &ticket));
   last_ticket_ = ticket;
-  CollRequest* pending = free_requests_.back();
-  free_requests_.pop_back();
-  *pending = {this, ticket, count * proto::size_of(static_cast<proto::Dtype>(dtype))};
-  return pending;
+  return &requests_.emplace_back(
+      CollRequest{this, ticket, count * proto::size_of(static_cast<proto::Dtype>(dtype))});
 }
 
 bool Group::test(CollRequest& pending) {
@@ -125,7 +121,7 @@ bool Group::test(CollRequest& pending) {
   if (status == ALLSUM_IN_PROGRESS) return false;
   check(status);
   const std::lock_guard lock(mutex_);
-  free_requests_.push_back(&pending);
+  requests_.remove_if([&](const CollRequest& request) { return &request == &pending; });
   return true;
 }
 

@@ -3,10 +3,9 @@
 
 #include <allsum/allsum.h>
 
-#include <deque>
+#include <list>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 #include "client/nccl/collnet/vote.hpp"
 
@@ -35,8 +34,7 @@ class Group {
   std::unique_ptr<allsum_comm, void (*)(allsum_comm*)> comm_;
 
   std::mutex mutex_;
-  std::deque<CollRequest> requests_;
-  std::vector<CollRequest*> free_requests_;
+  std::list<CollRequest> requests_;
   allsum_ticket last_ticket_ = 0;
 };
 

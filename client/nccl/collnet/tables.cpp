@@ -3,7 +3,6 @@
 
 #include "client/nccl/collnet/group.hpp"
 #include "client/nccl/plugin.hpp"
-#include "client/nccl/report.hpp"
 
 namespace allsum::nccl {
 namespace {
@@ -129,7 +128,7 @@ Result close_coll(void* group) {
 }
 
 template <class Properties>
-constexpr abi::CollNetWithContext<Properties> with_context(Result (*get_properties)(int, Properties*)) {
+constexpr abi::CollNetWithContext<Properties> with_context() {
   return {
       .name = kPluginName,
       .init = init_v11,
@@ -156,7 +155,7 @@ extern "C" {
     .name = kPluginName,
     .init = init_v7,
     .devices = devices,
-    .get_properties = get_properties_v7,
+    .get_properties = get_properties,
     .listen = listen_v7,
     .connect = connect,
     .reduce_support = reduce_support,
@@ -170,12 +169,12 @@ extern "C" {
 };
 
 [[gnu::visibility("default")]] constinit abi::CollNetV11 ncclCollNetPlugin_v11 =
-    with_context(get_properties_v11);
+    with_context<abi::PropertiesV11>();
 
 // NCCL 2.30 wraps a v11 table's all-gather and reduce-scatter even when they are null, and would then choose
 // and call them. It takes a v12 table as it is.
 [[gnu::visibility("default")]] constinit abi::CollNetV12 ncclCollNetPlugin_v12 =
-    with_context(get_properties_v12);
+    with_context<abi::PropertiesV12>();
 }
 
 }  // namespace allsum::nccl

@@ -4,7 +4,6 @@
 // So the answer depends only on the call, the number of nodes and TunerSettings, never on a measurement. If
 // nodes differ in those settings their connect fails, and NCCL then has no CollNet to choose.
 #include "client/nccl/plugin.hpp"
-#include "client/nccl/report.hpp"
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 
@@ -23,32 +22,30 @@ bool pool_beats_ring(const TunerSettings& tuning, uint64_t nodes) {
 
 struct Tuner {
   Advice advise(int function, size_t bytes) const {
-    if (function != abi::kAllReduce || silent) return Advice::kNone;
+    if (function != abi::kAllReduce || for_long_calls == Advice::kNone) return Advice::kNone;
     return bytes < tuning.least_bytes ? Advice::kTooShort : for_long_calls;
   }
 
   TunerSettings tuning;
-  bool silent = true;
   bool protocols_limited = false;
-  Advice for_long_calls = Advice::kNone;
+  Advice for_long_calls = Advice::kNone;  // kNone leaves every call to NCCL
 };
 
 Result init(size_t /*ranks*/, size_t nodes, abi::Logger logger, void** context) {
   set_logger(logger);
   return guarded([&] {
     Tuner tuner{.protocols_limited = config::variable("NCCL_PROTO").has_value()};
-    // Bad settings leave the tuner silent. They have switched CollNet off already, and an error from here
+    // Bad settings count as no pool. They have switched CollNet off already, and an error from here
     // would end the job.
-    guarded([&] {
-      tuner.tuning = read_pool_settings().tuning;
-      tuner.silent = tuner.tuning.reducers == 0 || config::variable("NCCL_ALGO");
-    });
-    const bool gains = pool_beats_ring(tuner.tuning, nodes);
-    tuner.for_long_calls = gains ? Advice::kReducers : Advice::kPoolTooSmall;
-    if (!tuner.silent && nodes > 1) {
-      log_info(cat("with ", nodes, " nodes and ", tuner.tuning.reducers, " reducers, ",
-                   gains ? "all-reduce takes the reducers from " + format_bytes(tuner.tuning.least_bytes)
-                         : "a ring is at least as fast, so all-reduce stays off the reducers"));
+    guarded([&] { tuner.tuning = read_pool_settings().tuning; });
+    if (tuner.tuning.reducers != 0 && !config::variable("NCCL_ALGO")) {
+      const bool gains = pool_beats_ring(tuner.tuning, nodes);
+      tuner.for_long_calls = gains ? Advice::kReducers : Advice::kPoolTooSmall;
+      const std::string choice =
+          gains ? "all-reduce takes the reducers from " + format_bytes(tuner.tuning.least_bytes)
+                : "a ring is at least as fast, so all-reduce stays off the reducers";
+      if (nodes > 1)
+        log_info(cat("with ", nodes, " nodes and ", tuner.tuning.reducers, " reducers, ", choice));
     }
     *context = new Tuner(tuner);
   });

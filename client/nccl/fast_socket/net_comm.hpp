@@ -14,7 +14,6 @@
 
 #include "client/nccl/fast_socket/helper_threads.hpp"
 #include "client/nccl/plugin.hpp"
-#include "client/nccl/report.hpp"
 
 namespace allsum::nccl {
 
