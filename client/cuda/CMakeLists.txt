@@ -27,7 +27,7 @@ message(STATUS "Building liballsum-cuda with the headers of CUDA ${CUDAToolkit_V
 add_library(allsum_cuda_headers INTERFACE)
 target_include_directories(allsum_cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 
-# `allsum bench --cuda` reaches the GPU through this too.
+# Separate from the shared library, since `allsum bench --cuda` links it too.
 allsum_library(allsum_gpu SOURCES gpu.cpp libraries.cpp LINKS allsum allsum_cuda_headers allsum_proto ${CMAKE_DL_LIBS})
 
 allsum_shared_library(allsum-cuda

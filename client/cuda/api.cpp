@@ -1,4 +1,4 @@
-// The C boundary: it checks what a type cannot, and turns exceptions into statuses.
+// The C API: checks the arguments, and turns exceptions into statuses.
 #include <allsum/cuda.h>
 
 #include <cstdio>

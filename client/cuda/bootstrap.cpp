@@ -38,7 +38,7 @@ class PoolBootstrap : public Bootstrap {
   HostComm comm_;
 };
 
-// A star around rank 0. The socket's name is an abstract one, which a crash cannot leave behind.
+// Every rank connects to rank 0. The socket has an abstract name, which a crash cannot leave behind.
 class LocalBootstrap : public Bootstrap {
  public:
   explicit LocalBootstrap(const CudaSettings& settings)
@@ -67,7 +67,7 @@ class LocalBootstrap : public Bootstrap {
     size_t world_size;
   };
 
-  // Rank 0's other messages hold a record for each rank, and so are longer.
+  // Rank 0's keep-alive. Its length tells it from a gathered result, which has a value for each rank.
   static constexpr char kProgress = '+';
 
   static net::Fd open_socket() {
@@ -76,7 +76,7 @@ class LocalBootstrap : public Bootstrap {
     return socket;
   }
 
-  // Abstract names have no permissions.
+  // An abstract socket has no file permissions, so the peer's user has to be checked.
   static bool is_our_user(const net::Fd& socket) {
     ucred peer{};
     socklen_t size = sizeof peer;
@@ -109,7 +109,7 @@ class LocalBootstrap : public Bootstrap {
     }
   }
 
-  // The limit is on time without progress, which only rank 0 can see.
+  // The join timeout counts time without progress. Only rank 0 sees ranks arrive, so it tells the others.
   void report_progress() {
     backoff_.restart();
     for (const net::Fd& peer : peers_) {

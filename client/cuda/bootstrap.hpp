@@ -1,4 +1,4 @@
-// How the ranks talk while a communicator is being made.
+// The all-gather by which ranks exchange small values while a communicator is being created.
 #pragma once
 
 #include <memory>
@@ -18,7 +18,7 @@ class Bootstrap {
   // A rank that leaves early makes the others' next exchange fail.
   virtual ~Bootstrap() = default;
 
-  // Every rank's record, in rank order.
+  // Returns every rank's value, in rank order.
   template <class Value>
     requires std::has_unique_object_representations_v<Value>
   std::vector<Value> exchange(const Value& mine) {
@@ -33,7 +33,7 @@ class Bootstrap {
   size_t world_size_;
 };
 
-// Through the pool. Without one, on a socket that only this machine can reach.
+// Exchanges go through the pool or, if there is none, through a Unix socket.
 std::unique_ptr<Bootstrap> open_bootstrap(const CudaSettings& settings);
 
 }  // namespace allsum::cuda

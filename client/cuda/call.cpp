@@ -57,7 +57,7 @@ std::string describe(const Signature& signature) {
 PackedSignature pack(const Signature& signature, int rank) {
   const auto count = static_cast<int64_t>(signature.count << kRankBits) | rank;
   const auto form = static_cast<int64_t>(signature.form << kRankBits) | rank;
-  return {form, ~form, count, ~count};  // the greatest complement is the complement of the least
+  return {form, ~form, count, ~count};  // the maximum of ~x gives the minimum of x
 }
 
 std::string disagreement_in(const PackedSignature& maximum) {

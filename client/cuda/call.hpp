@@ -39,11 +39,11 @@ struct Signature {
 Signature signature_of(const GpuCall& call);
 std::string describe(const Signature& signature);  // "all-reduce (float32, sum) of 5 elements"
 
-// A signature packed so that the maximum over ranks shows whether any two differ, and which. The reducers
-// compare each slice, but could not tell a call of four slices from the start of one of five.
+// A signature and a rank, packed so that an all-reduce with max shows whether two ranks differ, and which.
+// The reducers compare only single slices, so they cannot tell a call of four slices from one of five.
 using PackedSignature = std::array<int64_t, 4>;
 PackedSignature pack(const Signature& signature, int rank);
-// Empty if the ranks agree.
+// Describes the difference. Empty if the ranks agree.
 std::string disagreement_in(const PackedSignature& maximum);
 
 }  // namespace allsum::cuda

@@ -10,14 +10,14 @@
 namespace allsum::cuda {
 namespace {
 
-// A neighbour that is stopped must not hold up an abort for long.
+// The longest that an NCCL abort waits for a neighbour to exit, since its process may be stopped.
 constexpr Seconds kGraceForNeighbours{2};
 
 }  // namespace
 
 void CallOutcomes::refresh() {
   if (failure_) return;
-  const uint64_t finished = finished_.read(good_);  // before the look at the board
+  const uint64_t finished = finished_.read(good_);  // read first: a failure may spoil later calls
   failure_ = shared_.neighbours_failure();
   if (failure_) return exit_if_asked();
   if (finished == good_) return;
@@ -51,7 +51,7 @@ void CallOutcomes::exit_if_asked() {
   if (!exit_on_failure_ || good_ == accepted_) return shared_.set_may_exit(false);
   const std::string line = cat("allsum: ending the process of rank ", rank_,
                                " before its GPU uses a failed call's result: ", failure_->what(), "\n");
-  // Neither stdio nor exit handlers: they may wait for a thread that waits for the stream.
+  // Avoid stdio and exit handlers, which may wait for a thread that is waiting for the stream.
   std::ignore = write(STDERR_FILENO, line.data(), line.size());
   std::_Exit(EXIT_FAILURE);
 }
@@ -68,7 +68,7 @@ bool CallOutcomes::failed() {
 }
 
 void CallOutcomes::throw_if_failed() {
-  if (failed()) throw Failure(*failure_);  // it does not change once set
+  if (failed()) throw Failure(*failure_);  // failure_ never changes once set, so no lock is needed
 }
 
 bool CallOutcomes::test(uint64_t call) {

@@ -1,7 +1,7 @@
 // The outcome of every call. Any thread may use it, and it never calls CUDA.
 //
-// A call is good if the GPU is seen to have finished it before anything on the node is seen to have failed.
-// Whatever can spoil a result (an abort, a stream released early) is done only after fail().
+// A call is good if the GPU is seen to finish it before any failure on the node is seen. That is sound
+// because anything that can spoil a result (an NCCL abort, an early release) is done only after fail().
 #pragma once
 
 #include <atomic>
@@ -20,16 +20,16 @@ class CallOutcomes {
 
   uint64_t accept() { return ++accepted_; }
   uint64_t accepted() const { return accepted_; }
-  uint64_t good();  // calls, from the first
+  uint64_t good();  // how many calls have finished well
 
-  // The first one stays.
+  // Only the first failure is kept.
   void fail(const Failure& failure);
   bool failed();
   void throw_if_failed();
 
-  // Whether a failure with a call unfinished ends the process, before any other thread learns of it.
+  // If enabled, a failure with a call unfinished ends the process before any other thread learns of it.
   void set_exit_on_failure(bool enabled);
-  // After a failure, and before an abort of NCCL, which may let the neighbours' streams go on with garbage.
+  // Call this before aborting NCCL, which may let the neighbours' streams go on with garbage.
   void wait_for_neighbours_to_exit();
 
   // Whether the call has finished well. Throws the Failure if it never will.

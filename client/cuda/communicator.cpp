@@ -46,7 +46,7 @@ void GpuCommunicator::set_up(const CudaSettings& settings) {
           "communicator in the options");
   const uint64_t nonce = ranks[0].nonce;
 
-  // Before any rank's NCCL kernel runs: with several GPUs in a process, an allocation could wait for it.
+  // Allocate before any NCCL kernel runs: with several GPUs in a process, an allocation could wait for one.
   staging_.emplace(settings, topology);
   const std::string shared_name = cat("/allsum-", nonce, "-", topology.node());
   ncclUniqueId id{};
@@ -58,7 +58,7 @@ void GpuCommunicator::set_up(const CudaSettings& settings) {
   id = bootstrap->exchange(id)[topology.neighbour(0)];
   if (!shared_) shared_.emplace(topology, shared_name);
   outcomes_ = std::make_unique<CallOutcomes>(topology.rank(), *shared_, staging_->counters().finished);
-  bootstrap->exchange('.');  // all have opened their boards
+  bootstrap->exchange('.');  // a barrier: every rank has opened its node's shared state
   shared_->remove_name();
   bootstrap.reset();
 
@@ -70,7 +70,7 @@ void GpuCommunicator::set_up(const CudaSettings& settings) {
   pipeline_->warm_up(settings.join_timeout);
   outcomes_->throw_if_failed();
 
-  // A fault on the GPU stops its counters, and only a CUDA call can tell that from slow work.
+  // A GPU fault only stops the progress counters. It takes a CUDA call to tell that from slow work.
   fault_poller_.emplace([this] {
     if (outcomes_->failed() || outcomes_->good() == outcomes_->accepted()) return;
     const Gpu::Scope scope(gpu_);
@@ -79,7 +79,7 @@ void GpuCommunicator::set_up(const CudaSettings& settings) {
 }
 
 void GpuCommunicator::join_rail(const CudaSettings& settings, uint64_t nonce) {
-  // The nonce makes the name unique. The rest is for whoever reads the reducers' logs.
+  // The nonce makes the job's name unique. The other parts help whoever reads the reducers' logs.
   const std::string job = cat(settings.job.substr(0, 200), "/", nonce, "/gpu-", topology_->local_rank());
   allsum_options options = settings.network;
   options.job = job.c_str();
@@ -99,7 +99,7 @@ GpuCommunicator::~GpuCommunicator() {
 
 void GpuCommunicator::tear_down() {
   fault_poller_.reset();
-  pipeline_.reset();  // the streams drain, for which they may need the next two
+  pipeline_.reset();  // waits for its streams, which may still need NCCL and the proxy thread
   node_.reset();
   proxy_.reset();
   rail_.reset();

@@ -1,4 +1,4 @@
-// Puts the parts of one rank together, and takes them apart in the right order.
+// One rank's communicator. It owns the parts below, and creates and destroys them in a safe order.
 #pragma once
 
 #include <mutex>
@@ -18,7 +18,7 @@ class GpuCommunicator {
   ~GpuCommunicator();
 
   void queue(const GpuCall& call, CUstream stream);
-  // Whether the call finished in time. Throws its Failure.
+  // Returns whether the call finished within `limit`. Throws if it failed.
   bool wait(uint64_t call, Seconds limit);
 
   CallOutcomes& outcomes() const { return *outcomes_; }
@@ -33,7 +33,7 @@ class GpuCommunicator {
 
   Gpu gpu_;
   std::mutex queueing_;
-  // In the order made.
+  // In order of creation.
   std::optional<Topology> topology_;
   std::optional<Staging> staging_;
   std::optional<NodeSharedState> shared_;

@@ -16,7 +16,7 @@ Gpu::Gpu(int ordinal) {
   if (ordinal < 0) {
     CUcontext current = nullptr;
     check(driver().cuCtxGetCurrent(&current), "find the current GPU");
-    ordinal = 0;  // the runtime's choice for a thread that has made none
+    ordinal = 0;  // the CUDA runtime's default for a thread with no context
     if (current) check(driver().cuCtxGetDevice(&ordinal), "find the current GPU");
   }
   const CUresult found = driver().cuDeviceGet(&device_, ordinal);
@@ -45,7 +45,7 @@ Gpu::Scope::~Scope() {
 
 GpuStream make_stream() {
   // CUDA clamps this to its highest priority, so that a slice's short kernels do not queue behind the
-  // program's. Without the flag, the default stream would wait for the network with us.
+  // program's. The stream is non-blocking, or the default stream would wait for the network with it.
   constexpr int kPriority = -100;
   CUstream stream = nullptr;
   check(driver().cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, kPriority), "create a stream");

@@ -1,4 +1,4 @@
-// One GPU's context, and owners for what the library makes in it.
+// One GPU's context, and RAII handles for the streams, events and memory in it.
 #pragma once
 
 #include <memory>
@@ -7,7 +7,7 @@
 
 namespace allsum::cuda {
 
-// At least one, or it throws.
+// Throws if there is no GPU.
 int count_gpus();
 
 // Holds a GPU's primary context, which is the one that the CUDA runtime and NCCL use.
@@ -21,8 +21,8 @@ class Gpu {
 
   CUuuid uuid() const;
 
-  // Makes the context current, and keeps our calls from spoiling a graph that some stream is capturing. The
-  // thread gets its own state back at the end of the scope.
+  // Makes the context current, and relaxes the capture mode so that our calls do not invalidate a CUDA graph
+  // that another stream is capturing. The destructor restores both.
   class Scope {
    public:
     explicit Scope(const Gpu& gpu) noexcept;
@@ -31,7 +31,7 @@ class Gpu {
     ~Scope();
 
    private:
-    bool pushed_;  // if not, the calls that follow report why
+    bool pushed_;  // false if the push failed, which the next CUDA call reports
     CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 
@@ -40,7 +40,7 @@ class Gpu {
   CUcontext context_ = nullptr;
 };
 
-// These are made and released within a Gpu::Scope.
+// These handles must be created and destroyed within a Gpu::Scope.
 struct Release {
   void operator()(CUstream stream) const { driver().cuStreamDestroy(stream); }
   void operator()(CUevent event) const { driver().cuEventDestroy(event); }

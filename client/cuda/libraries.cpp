@@ -15,7 +15,7 @@ void find(void* library, const char* name, const char* requirement, Function& fu
   if (!function) throw Failure(ALLSUM_SYSTEM_ERROR, name, " is missing: GPU buffers need ", requirement);
 }
 
-// By way of a second macro, so that the name is the versioned one whose type the header gave.
+// The second macro lets cuda.h's own macros expand first, so that dlsym gets the versioned name.
 #define ALLSUM_TEXT(name) #name
 #define ALLSUM_FIND(function) find(library, ALLSUM_TEXT(function), requirement, table.function);
 
@@ -29,8 +29,8 @@ Driver load_driver() {
 }
 
 Nccl load_nccl() {
-  // The first covers an NCCL under another file name, or inside the program. dlopen gives a copy that is
-  // already loaded, even privately as Python does it, before it looks on disk.
+  // The global lookup finds an NCCL that has another file name or is linked into the program. Failing that,
+  // dlopen prefers a copy that is already loaded, even with RTLD_LOCAL as in Python, to one on disk.
   void* library = RTLD_DEFAULT;
   if (!dlsym(RTLD_DEFAULT, "ncclAllReduce")) {
     library = dlopen(kNcclFile, RTLD_NOW);

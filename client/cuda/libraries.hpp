@@ -1,5 +1,5 @@
-// Every CUDA and NCCL function that the library calls. Both are found at run time. The driver's interface is
-// the same under CUDA 12 and 13, where the runtime's is not, and the NCCL must be the host process's own.
+// Every CUDA and NCCL function that the library calls, looked up at run time. It uses the driver API, which
+// is the same under CUDA 12 and 13, unlike the runtime API. NCCL must be the host process's own copy.
 #pragma once
 
 #include <cuda.h>
@@ -47,7 +47,7 @@ bool process_has_nccl();
 
 std::string describe(CUresult result);
 
-// Throw a Failure that says what could not be done.
+// On an error, these throw "cannot `action`" with the cause.
 void check(CUresult result, const char* action);
 void check(ncclResult_t result, const char* action);
 

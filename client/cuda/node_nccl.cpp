@@ -61,30 +61,28 @@ void NodeNccl::join(const CudaSettings& settings, const Topology& topology, cons
     if (settings.users_nccl) return split(settings, topology, config);
     const ncclResult_t result =
         nccl().ncclCommInitRankConfig(&comm_, topology.local_size(), id, topology.local_rank(), &config);
-    wait_until_done(comm_, result, "connect this node's GPUs",
-                    settings.join_timeout);  // wait: for the others to join
+    await(comm_, result, "connect this node's GPUs", settings.join_timeout);  // wait: for the others to join
   });
 }
 
-// Only an abort frees a kernel whose peer has died, and an abort destroys the communicator. So ours is a
-// child.
+// Only an abort frees a kernel whose peer has died, and it destroys the communicator. So we split our own off
+// the user's.
 void NodeNccl::split(const CudaSettings& settings, const Topology& topology, ncclConfig_t& config) {
-  // NCCL may write the handle at any time until the split ends. If we give up on it, the cell must stay.
+  // NCCL may write the handle at any time until the split ends. If we stop waiting, its memory is leaked.
   auto child = std::make_unique<ncclComm_t>();
   const char* action = "split the given communicator";
   const ncclResult_t result =
       nccl().ncclCommSplit(settings.users_nccl, topology.node(), topology.local_rank(), child.get(), &config);
   try {
-    wait_until_done(settings.users_nccl, result, action,
-                    settings.join_timeout);  // wait: for the child's handle
+    await(settings.users_nccl, result, action, settings.join_timeout);  // wait: for the child's handle
   } catch (const Failure&) {
     if (!is_error(result)) std::ignore = child.release();
     throw;
   }
   comm_ = *child;
-  wait_until_done(comm_, ncclSuccess, action, settings.join_timeout);  // wait: for the child to be ready
+  await(comm_, ncclSuccess, action, settings.join_timeout);  // wait: for the child to be ready
   int count = 0;
-  // Before NCCL 2.26, a non-blocking parent points into this thread's memory until a call other than a poll.
+  // Before NCCL 2.26, a non-blocking parent points into this thread's memory until its next non-polling call.
   check(nccl().ncclCommCount(settings.users_nccl, &count), action);
   check(nccl().ncclCommCount(comm_, &count), action);
   require(count == topology.local_size(), "the given NCCL communicator has ", count, " of the ",
@@ -100,20 +98,20 @@ void NodeNccl::launch(std::span<const GpuCall> steps, CUstream stream, Seconds l
     }
     const ncclResult_t ended = nccl().ncclGroupEnd();
     if (!is_error(result)) result = ended;
-    wait_until_done(comm_, result, "launch a collective",
-                    limit);  // wait: for NCCL to put the kernel in the stream
+    await(comm_, result, "launch a collective", limit);  // wait: for the kernel to be in the stream
   });
 }
 
-// Success does not mean that a call is over: ncclCommSplit gives it while the split still runs.
-void NodeNccl::wait_until_done(ncclComm_t comm, ncclResult_t result, const char* action, Seconds limit) {
+// Polls even after ncclSuccess, which ncclCommSplit returns while the split is still running.
+void NodeNccl::await(ncclComm_t comm, ncclResult_t result, const char* action, Seconds limit) {
+  thread_checker_.check();
   const PollBackoff backoff;
   while (!is_error(result) && (result = state_of(comm)) == ncclInProgress) {
     outcomes_.throw_if_failed();
     if (backoff.waited() > limit) {
       throw Failure(ALLSUM_TIMED_OUT, "NCCL did not ", action, " within ", format_seconds(limit));
     }
-    // A launch takes less time than the shortest sleep.
+    // Spin at first, since a launch takes less time than the shortest sleep.
     if (backoff.waited() < Seconds(100e-6)) {
       std::this_thread::yield();
     } else {
@@ -128,21 +126,23 @@ void NodeNccl::run_on_thread(const std::function<void()>& task) {
   if (ended_) return;
   task_ = &task;
   changed_.notify_all();
-  changed_.wait(lock, [this] { return !task_; });  // wait: for our thread to do it
+  changed_.wait(lock, [this] { return !task_; });  // wait: for the NCCL thread to run the task
 }
 
 void NodeNccl::attempt(const std::function<void()>& task) {
+  thread_checker_.check();
   if (outcomes_.failed()) return;
   try {
     task();
   } catch (const std::exception&) {
     outcomes_.fail(current_failure());
-    // At once, so that a launch that we gave up on cannot land in the stream after the end of its call.
+    // Abort now, so that a launch that timed out cannot reach the stream after its call has ended.
     if (comm_) abort();
   }
 }
 
 void NodeNccl::abort() {
+  thread_checker_.check();
   if (outcomes_.failed()) outcomes_.wait_for_neighbours_to_exit();
   nccl().ncclCommAbort(std::exchange(comm_, nullptr));
 }

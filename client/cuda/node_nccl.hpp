@@ -1,7 +1,7 @@
 // The NCCL communicator of a node's GPUs.
 //
-// It is a non-blocking one, and one thread of ours makes every call on it. NCCL allows an abort only on those
-// terms. It also keeps our launches out of an ncclGroupStart that the caller has open, which would hold them
+// It is non-blocking, and one thread of ours makes every call on it, because NCCL allows an abort only then.
+// The thread also keeps our launches out of an ncclGroupStart that the caller has open, which would hold them
 // back until after the copies that depend on them.
 #pragma once
 
@@ -14,6 +14,7 @@
 #include "client/cuda/call.hpp"
 #include "client/cuda/call_outcomes.hpp"
 #include "client/cuda/gpu.hpp"
+#include "common/base/thread_checker.hpp"
 
 namespace allsum::cuda {
 
@@ -24,7 +25,7 @@ class NodeNccl {
   NodeNccl& operator=(const NodeNccl&) = delete;
   ~NodeNccl();
 
-  // These two report to the ledger, and do nothing once it holds a failure.
+  // These two record errors in the CallOutcomes, and do nothing once a failure is recorded.
   void join(const CudaSettings& settings, const Topology& topology, const ncclUniqueId& id);
   // Returns when the steps are in the stream.
   void launch(std::span<const GpuCall> steps, CUstream stream, Seconds limit);
@@ -33,13 +34,14 @@ class NodeNccl {
   void run_on_thread(const std::function<void()>& task);
   void serve(const Gpu& gpu);
   void attempt(const std::function<void()>& task);
-  void wait_until_done(ncclComm_t comm, ncclResult_t result, const char* action, Seconds limit);
+  void await(ncclComm_t comm, ncclResult_t result, const char* action, Seconds limit);
   void split(const CudaSettings& settings, const Topology& topology, ncclConfig_t& config);
   void abort();
   void close();
 
   CallOutcomes& outcomes_;
-  ncclComm_t comm_ = nullptr;  // the thread's
+  ThreadChecker thread_checker_;
+  ncclComm_t comm_ = nullptr;  // used by `thread_` only
 
   std::mutex mutex_;
   std::condition_variable changed_;

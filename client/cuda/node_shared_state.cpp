@@ -15,7 +15,7 @@ namespace {
 void* map_shared(const std::string& name, size_t bytes, bool create) {
   const net::Fd file(shm_open(name.c_str(), O_RDWR | (create ? O_CREAT | O_EXCL : 0), 0600));
   if (!file) return MAP_FAILED;
-  // A full /dev/shm then gives an error now, not SIGBUS later.
+  // Allocating the pages now turns a full /dev/shm into an error here, not a SIGBUS later.
   if (const int error = create ? posix_fallocate(file.get(), 0, static_cast<off_t>(bytes)) : 0) {
     errno = error;
     return MAP_FAILED;
@@ -61,14 +61,19 @@ void NodeSharedState::remove_name() {
   name_.clear();
 }
 
-void NodeSharedState::mark_alive() { pthread_mutex_lock(&mine().alive); }
+void NodeSharedState::mark_alive() {
+  proxy_thread_.check();
+  pthread_mutex_lock(&mine().alive);
+}
 
 void NodeSharedState::mark_gone() {
+  proxy_thread_.check();
   mine().gone = true;
   pthread_mutex_unlock(&mine().alive);
 }
 
 void NodeSharedState::announce(uint64_t call, const Signature& signature) {
+  proxy_thread_.check();
   mine().signatures[call % 2] = signature;
   mine().announced = call;
 }

@@ -1,5 +1,5 @@
-// Shared memory in which the ranks of a node see one another's progress and failures. NCCL tells neither: its
-// kernels spin until every GPU arrives, and one that is aborted may hand its neighbours garbage as a result.
+// Shared memory in which the ranks of a node see one another's progress and failures. NCCL reports neither:
+// its kernels spin until every GPU arrives, and an aborted one may give the other GPUs garbage as a result.
 #pragma once
 
 #include <pthread.h>
@@ -13,21 +13,22 @@
 #include "client/cuda/call.hpp"
 #include "client/cuda/failure.hpp"
 #include "client/cuda/topology.hpp"
+#include "common/base/thread_checker.hpp"
 
 namespace allsum::cuda {
 
 class NodeSharedState {
  public:
-  // Seat 0 makes the board, and the others open it afterwards. Alone on its node, a rank keeps a private one.
+  // Local rank 0 creates the segment, and the others open it afterwards. A lone rank uses private memory.
   NodeSharedState(const Topology& topology, std::string name);
   NodeSharedState(const NodeSharedState&) = delete;
   NodeSharedState& operator=(const NodeSharedState&) = delete;
   ~NodeSharedState();
 
-  // Once all have opened it.
+  // Unlinks the segment, so that a crash leaves nothing in /dev/shm. All ranks must have opened it.
   void remove_name();
 
-  // One thread calls both. If it ends in between, its process has died.
+  // One thread must call both. If that thread ends in between, the neighbours take the rank for dead.
   void mark_alive();
   void mark_gone();
 
@@ -36,23 +37,23 @@ class NodeSharedState {
   // A rank that has not announced the call. Throws a Failure if one has announced something else.
   std::optional<int> absent_from(uint64_t call) const;
 
-  void set_returned(uint64_t slices);  // that this rank has back from the network
+  void set_returned(uint64_t slices);  // how many have come back to this rank from the reducers
   uint64_t returned_to_all() const;
 
   void set_finished(uint64_t calls);
   // A rank that died or left without finishing the call.
   std::optional<int> lost_before(uint64_t call);
 
-  // At most once, and before anything that could spoil a neighbour's result.
+  // Call this at most once, and before anything that could spoil a neighbour's result.
   void publish(const Failure& failure);
   std::optional<Failure> neighbours_failure() const;
 
-  // Set while this rank is to end its process on a failure, and has not yet seen one.
+  // The flag is set while this rank has exit-on-failure enabled and has not yet seen a failure.
   void set_may_exit(bool may_exit);
   bool neighbour_may_exit();
 
  private:
-  // All zero bits at first. Only its own rank writes it, apart from `alive` and `gone`.
+  // Starts as zero bytes. Only its own rank writes it, apart from `alive` and `gone`.
   struct alignas(64) LocalRankState {
     pthread_mutex_t alive;
     std::atomic<bool> gone;
@@ -72,8 +73,9 @@ class NodeSharedState {
   }
 
   const Topology& topology_;
-  std::string name_;  // empty unless we have it to remove
+  std::string name_;  // empty once the segment is unlinked, or if the memory is private
   std::span<LocalRankState> states_;
+  ThreadChecker proxy_thread_;  // holds `alive`, and writes `signatures`
 };
 
 }  // namespace allsum::cuda

@@ -10,7 +10,7 @@
 
 namespace allsum::cuda {
 
-// Runs a check now and then, on a thread that nothing else depends on, so that the check may block.
+// Runs a check every 100 ms on a thread of its own, so that the check may block.
 class PeriodicThread {
  public:
   explicit PeriodicThread(std::function<void()> check)

@@ -78,7 +78,7 @@ void Pipeline::queue(const GpuCall& call, CUstream stream) {
   if (node_) wait_for(counters_.agreed, number, main_);  // wait: so that NCCL does not spin for a late rank
   if (slices.empty()) within_node(call);
 
-  // Unstaging a slice makes `main` wait for it, and that is what frees its slot for the slice staged next.
+  // Unstaging a slice makes `main` wait for it, which frees its slot for the next slice to be staged.
   const size_t lead = std::min(staging_.slots(), slices.size());
   for (size_t index = 0; index < slices.size() + lead; ++index) {
     if (index >= lead) unstage(slices[index - lead], slices_ + index - lead, call.dtype);
@@ -105,7 +105,7 @@ void Pipeline::stage(const Slice& slice, uint64_t number, Dtype dtype) {
 }
 
 void Pipeline::unstage(const Slice& slice, uint64_t number, Dtype dtype) {
-  // The counter implies this order, but CUDA cannot see that, and might run the two the wrong way round.
+  // The `released` counter implies this order, but CUDA cannot see that and might schedule the wait first.
   wait_for(staged_[number % staged_.size()], from_host_.get());  // wait: as cuStreamWaitValue32 requires
   wait_for(counters_.released, number + 1, from_host_);          // wait: for the network
   if (slice.to) {
@@ -151,14 +151,14 @@ void Pipeline::wait_for(const ProgressCounter& counter, uint64_t count, const Gp
                "make a stream wait for the host");
 }
 
-// By default the write follows a fence, so the host sees the stream's earlier copies when it sees the count.
+// The default flag puts a fence before the write, so a host that sees the count also sees the earlier copies.
 void Pipeline::raise(const ProgressCounter& counter, uint64_t count, const GpuStream& stream) {
   record_error(driver().cuStreamWriteValue32(stream.get(), counter.address(),
                                              ProgressCounter::word_for(count), CU_STREAM_WRITE_VALUE_DEFAULT),
                "make a stream signal the host");
 }
 
-// Queueing goes on after a failure, so that the user's stream still waits for all that touches its buffers.
+// Does not throw: queueing must go on, so that the user's stream waits for all work on its buffers.
 void Pipeline::record_error(CUresult result, const char* action) {
   if (result == CUDA_SUCCESS) return;
   outcomes_.fail(Failure(ALLSUM_SYSTEM_ERROR, "cannot ", action, ": ", describe(result)));

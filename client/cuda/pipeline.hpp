@@ -5,7 +5,7 @@
 //   to host                           └ copy, raise `staged` ┐        │
 //   from host                                                └ wait for `released`, copy
 //
-// Nothing waits for work that is queued later. So it still completes when streams share a hardware queue, and
+// Nothing waits for work that is queued later. So a call completes when streams share a hardware queue, and
 // when the program synchronizes the whole GPU. A wait for a counter uses no SM and no callback thread.
 #pragma once
 
@@ -19,7 +19,7 @@
 
 namespace allsum::cuda {
 
-// For one thread at a time, within a Gpu::Scope.
+// Callers hold the communicator's lock and a Gpu::Scope.
 class Pipeline {
  public:
   // `node` is null for a rank that is alone on its node.
@@ -29,10 +29,10 @@ class Pipeline {
   Pipeline& operator=(const Pipeline&) = delete;
   ~Pipeline();
 
-  // NCCL connects GPUs at the first use of an algorithm, and waits for the other ranks as it does so.
+  // Runs each collective once, since NCCL blocks to connect the GPUs at the first use of an algorithm.
   void warm_up(Seconds limit);
 
-  // Throws only if nothing was queued. Later failures go to the ledger.
+  // Throws only if nothing was queued. Later errors are recorded in the CallOutcomes.
   void queue(const GpuCall& call, CUstream stream);
 
   // Any thread may call these two.
@@ -63,8 +63,8 @@ class Pipeline {
   GpuStream main_ = make_stream();
   GpuStream to_host_ = make_stream();
   GpuStream from_host_ = make_stream();
-  GpuEvent handover_ =
-      make_event();               // a wait keeps what the event held when it was queued, so one serves many
+  // One event serves every handover between streams, since a wait captures the event's state when queued.
+  GpuEvent handover_ = make_event();
   std::vector<GpuEvent> staged_;  // by slot
   uint64_t slices_ = 0;
   std::atomic<uint64_t> bytes_to_host_ = 0, bytes_from_host_ = 0, nccl_calls_ = 0;

@@ -8,7 +8,7 @@ namespace allsum::cuda {
 
 using Seconds = std::chrono::duration<double>;
 
-// Paces a loop that polls. A nap is a fraction of the time already waited, so it adds little to any wait.
+// Paces a polling loop. Each sleep is a fraction of the time already waited, so it adds little latency.
 class PollBackoff {
  public:
   void restart() { since_ = Clock::now(); }

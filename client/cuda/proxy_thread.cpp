@@ -7,9 +7,9 @@
 namespace allsum::cuda {
 namespace {
 
-// A neighbour may exit the moment its own GPU has finished a call, which is no loss to us.
+// A neighbour may exit as soon as its own GPU has finished a call. Ours gets this long to finish it too.
 constexpr Seconds kGraceForExit{0.5};
-// The reducers know more about a stall, so a neighbour who is waiting for them gets to speak first.
+// Added to the timeout, so that a neighbour that waits for the reducers fails first, with a better diagnosis.
 constexpr Seconds kGraceForReducers{2};
 
 template <class Integer>
@@ -67,7 +67,7 @@ ProxyThread::~ProxyThread() {
 void ProxyThread::add(const GpuCall& call, std::span<const Slice> slices) {
   const Signature signature = signature_of(call);
   const std::lock_guard lock(mutex_);
-  new_ops_.reserve(new_ops_.size() + slices.size());  // so that the call is added whole or not at all
+  new_ops_.reserve(new_ops_.size() + slices.size());  // a bad_alloc must not leave half a call
   new_calls_.push_back(signature);
   const uint64_t number = outcomes_.accept();
   for (const Slice& slice : slices) {
@@ -94,9 +94,10 @@ void ProxyThread::serve() {
 }
 
 bool ProxyThread::take_new_work() {
+  thread_checker_.check();
   std::unique_lock lock(mutex_);
   if (finished_ == calls_) {
-    // An idle rank still has to pass a neighbour's failure on to its rail.
+    // Wake up even when idle, to pass a neighbour's failure on to this rank's rail.
     changed_.wait_for(lock, std::chrono::milliseconds(100),
                       [this] { return stopping_ || !new_calls_.empty(); });
     backoff_.restart();
@@ -110,6 +111,7 @@ bool ProxyThread::take_new_work() {
 }
 
 void ProxyThread::step() {
+  thread_checker_.check();
   const auto progress = [this] { return begun_ + agreed_ + finished_ + posted_ + returned_ + released_; };
   const uint64_t before = progress();
   // The GPU may already be at a call that we have not taken yet.
@@ -172,11 +174,11 @@ void ProxyThread::collect() {
   }
 }
 
-// A GPU that went on alone would spin in NCCL's kernel while its neighbour waits for the network.
+// Releases a slice only when all local ranks have it back, or a GPU would spin in NCCL's all-gather
+// meanwhile.
 void ProxyThread::release() {
   uint64_t ready = returned_;
-  ready =
-      std::min(ready, shared_.returned_to_all());  // wait: for the node's other ranks to have their shards
+  ready = std::min(ready, shared_.returned_to_all());  // wait: for the neighbours' shards
   if (ready > released_) staging_.counters().released.set(released_ = ready);
 }
 
@@ -193,7 +195,7 @@ bool ProxyThread::has_finished(const ProxyOp& op, allsum_ticket ticket) {
 
 void ProxyThread::check_rail(const ProxyOp& op, allsum_status status) {
   if (status == ALLSUM_OK) return;
-  // When our neighbour dies, the other nodes abort, and that news may come first.
+  // A neighbour's death makes the other nodes abort, and their abort may arrive first. Report the real cause.
   if (const auto rank = shared_.lost_before(op.call)) throw lost(*rank, op.call);
   throw Failure(status == ALLSUM_INVALID_ARGUMENT ? ALLSUM_SYSTEM_ERROR : status, "call ", op.call, ", ",
                 describe(op.signature),
@@ -205,7 +207,7 @@ void ProxyThread::check_for_stall() {
   const uint64_t call = finished_ + 1;
   if (waited < kGraceForExit || call > calls_) return;
   if (const auto rank = shared_.lost_before(call)) throw lost(*rank, call);
-  // The program's own work in the stream is not ours to time, and liballsum times its calls.
+  // No timeout applies while the stream runs the program's own work, and liballsum times the rail's calls.
   if (begun_ < call || awaited_ticket()) return;
   const bool not_made = absent_ && agreed_ < call;
   if (waited < timeout_ + (not_made ? Seconds(0) : kGraceForReducers)) return;
@@ -215,9 +217,10 @@ void ProxyThread::check_for_stall() {
   throw Failure(ALLSUM_TIMED_OUT, "call ", call, " made no progress on the GPUs of this node for ", limit);
 }
 
-// Lets the streams run through. A result that never came is replaced by all one bits, a NaN in every
-// floating-point type, so that a program that checks nothing does not train on its own gradients as the sum.
+// After a failure, releases the streams. A missing result is filled with one bits, a NaN in every
+// floating-point type, so that a program that checks nothing does not take its own gradients for the sum.
 void ProxyThread::drain() {
+  thread_checker_.check();
   if (rail_ && !draining_) allsum_comm_abort(rail_);
   draining_ = true;
   const ProgressCounters& counters = staging_.counters();
@@ -230,7 +233,7 @@ void ProxyThread::drain() {
   }
   counters.released.set(released_);
   finished_ = std::min(counters.finished.read(finished_), calls_);
-  // A GPU that has failed never finishes.
+  // A faulted GPU never finishes, so poll slowly after the first second.
   std::this_thread::sleep_for(backoff_.waited() < Seconds(1) ? backoff_.interval() : Seconds(0.01));
 }
 

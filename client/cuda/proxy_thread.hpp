@@ -1,8 +1,8 @@
-// The host's half of the pipeline: a thread that takes staged slices to the reducers and releases the
+// The host's half of the pipeline: a thread that sends staged slices to the reducers and releases the
 // results.
 //
-// It never calls CUDA or NCCL. cudaFree, or the first launch of a kernel, may wait for the GPU to go idle
-// while holding a lock that other CUDA calls need, and the GPU may be waiting for this thread.
+// It never calls CUDA or NCCL, which could deadlock. cudaFree, or a kernel's first launch, may wait for an
+// idle GPU while holding a lock that other CUDA calls need, and the GPU may be waiting for this thread.
 #pragma once
 
 #include <condition_variable>
@@ -12,6 +12,7 @@
 
 #include "client/cuda/call_outcomes.hpp"
 #include "client/cuda/slices.hpp"
+#include "common/base/thread_checker.hpp"
 
 namespace allsum::cuda {
 
@@ -22,12 +23,12 @@ class ProxyThread {
               CallOutcomes& outcomes, allsum_comm* rail, Seconds timeout);
   ProxyThread(const ProxyThread&) = delete;
   ProxyThread& operator=(const ProxyThread&) = delete;
-  // Only when the streams are idle.
+  // The pipeline's streams must be idle by now.
   ~ProxyThread();
 
-  // Before the call's work is queued on the GPU, since queueing blocks when CUDA's queue is full.
+  // Call this before queueing the call's GPU work, since queueing blocks when CUDA's queue is full.
   void add(const GpuCall& call, std::span<const Slice> slices);
-  // After a failure that may have kept some `staged` from being written: releases without waiting for it.
+  // Releases slices without waiting for `staged`, which the GPU may never write after a failed CUDA call.
   void release_all_slices() { release_all_ = true; }
 
  private:
@@ -36,7 +37,7 @@ class ProxyThread {
     Signature signature;
     Dtype dtype{};
     RailTransfer transfer;
-    bool first = false;  // of its call
+    bool first = false;  // the call's first slice, with which the nodes compare its signature
     PackedSignature packed{};
     allsum_ticket packed_ticket = 0;
     allsum_ticket ticket = 0;
@@ -69,12 +70,14 @@ class ProxyThread {
   std::vector<ProxyOp> new_ops_;
   bool stopping_ = false;
 
-  // The thread's own. Calls: finished <= agreed <= calls. Slices: released <= returned <= posted <= staged.
+  // Used by the proxy thread only.
+  // Calls: finished <= agreed <= calls. Slices: released <= returned <= posted <= staged.
+  ThreadChecker thread_checker_;
   std::deque<Signature> unagreed_;
   std::deque<ProxyOp> ops_;  // from slice `returned_` on
   uint64_t calls_ = 0, begun_ = 0, agreed_ = 0, finished_ = 0;
   uint64_t staged_ = 0, posted_ = 0, returned_ = 0, released_ = 0;
-  std::optional<int> absent_;  // from the call after `agreed_`
+  std::optional<int> absent_;  // a local rank that has yet to make call `agreed_` + 1
   bool draining_ = false;
   PollBackoff backoff_;  // since the last progress
   std::thread thread_;

@@ -15,7 +15,8 @@ class Slicer {
         topology_(topology),
         slot_elements_(slice_bytes / size_of(call.dtype)),
         scratch_(scratch) {
-    // Nodes are equal, so the average of their averages is the average. For integers it would truncate twice.
+    // Nodes have equal sizes, so averaging their averages is right. Integers would be truncated twice,
+    // though.
     if (call.op == Op::kAvg && call.dtype <= Dtype::kUint64) {
       call_.op = Op::kSum;
       divisor_ = topology.world_size();
@@ -62,7 +63,7 @@ class Slicer {
       add(slice.after, Kind::kAllGather, mine, recv(done), shard);
       done += shard * local_size;
     }
-    // The few elements that the GPUs do not divide go by way of the first.
+    // The remainder, which does not divide among the GPUs, goes through local rank 0.
     for (; done < call_.count; done += slot_elements_) {
       const size_t rest = std::min(slot_elements_, call_.count - done);
       Slice& slice = slices_.emplace_back();
@@ -110,7 +111,7 @@ class Slicer {
 
   GpuCall call_;
   const Topology& topology_;
-  size_t slot_elements_;  // elements in a slot
+  size_t slot_elements_;
   const ScratchFor& scratch_;
   int divisor_ = 1;
   std::vector<Slice> slices_;

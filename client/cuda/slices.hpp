@@ -1,4 +1,4 @@
-// Cuts a call among several nodes into slices. Every rank gets the same number of them.
+// Cuts a call that spans several nodes into slices. Every rank gets the same number of slices.
 #pragma once
 
 #include <functional>
@@ -15,22 +15,22 @@ struct RailTransfer {
   size_t count = 0;              // 0 if other rails carry the slice
   Op op = Op::kSum;
   int root_node = 0;
-  int divisor = 1;  // for the result, in an average of integers
+  int divisor = 1;  // applied on the host, for an average of integers
 };
 
-// The stages in their order. An empty list or a null address leaves one out.
+// A slice's stages, in order. An empty list or a null address skips that stage.
 struct Slice {
-  std::vector<GpuCall> before;  // NCCL, with seats as roots
+  std::vector<GpuCall> before;  // NCCL calls, whose roots are local ranks
   CUdeviceptr from = 0;
   RailTransfer transfer;
   CUdeviceptr to = 0;
   std::vector<GpuCall> after;
 };
 
-// GPU memory of one slice's size that the slice with this index in the call may use.
+// Returns the GPU scratch memory, of one slice's size, for the call's slice with this index.
 using ScratchFor = std::function<CUdeviceptr(size_t index)>;
 
-// Never empty, so that even a call of no elements is compared among the ranks.
+// Returns at least one slice, so that the ranks compare even a call of no elements.
 std::vector<Slice> cut_into_slices(const GpuCall& call, const Topology& topology, size_t slice_bytes,
                                    const ScratchFor& scratch);
 

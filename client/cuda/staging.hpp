@@ -1,5 +1,4 @@
-// The memory that slices pass through. The GPU and the host tell each other how far they are by counters in
-// it.
+// The memory that slices pass through, and the counters in it by which the GPU and the host report progress.
 #pragma once
 
 #include <atomic>
@@ -11,8 +10,8 @@
 
 namespace allsum::cuda {
 
-// A count that one side raises and the other waits for. The shared word has its low 32 bits, which a stream
-// compares cyclically.
+// A count that one side raises and the other waits for. The shared word holds its low 32 bits, which
+// cuStreamWaitValue32 compares with wrap-around.
 class ProgressCounter {
  public:
   ProgressCounter() = default;
@@ -21,12 +20,12 @@ class ProgressCounter {
     set(0);
   }
 
-  // The word starts just short of wrapping, so that every short run crosses that point too.
+  // The word starts 8 short of wrapping, so that even a short test exercises the wrap-around.
   static uint32_t word_for(uint64_t count) { return static_cast<uint32_t>(count - 8); }
   CUdeviceptr address() const { return address_; }
 
   void set(uint64_t count) const { std::atomic_ref(*word_).store(word_for(count)); }
-  // Given a count that it has reached.
+  // Widens the word to 64 bits, given an earlier value of the count.
   uint64_t read(uint64_t reached) const {
     return reached + (std::atomic_ref(*word_).load() - word_for(reached));
   }
@@ -56,7 +55,7 @@ class Staging {
   size_t scratch_bytes() const { return slots_ * slice_bytes_; }
 
   std::byte* slot(uint64_t slice) const { return pinned_.get() + kCounterBytes + offset(slice); }
-  // On the GPU. There is none for a rank that is alone on its node.
+  // GPU memory for NCCL's partial results. A rank that is alone on its node has none.
   CUdeviceptr scratch(uint64_t slice) const { return address_of(scratch_.get()) + offset(slice); }
 
  private:

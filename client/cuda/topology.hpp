@@ -1,5 +1,5 @@
-// Which ranks share a node. Nodes are numbered by their lowest rank, and a node's seats in rank order. The
-// GPUs that have the same seat on every node make a rail, which is one job to the reducers.
+// Which ranks share a node. Nodes are ordered by their lowest rank, and a node's local ranks by rank. The
+// GPUs with the same local rank on every node form a rail, which is one job on the reducers.
 #pragma once
 
 #include <array>

@@ -53,7 +53,7 @@ struct Layer {
     return result;
   }
 
-  // Takes the loss's slope at the outputs, sets `gradient`, and gives the slope at the inputs.
+  // Takes the loss's derivative at the outputs, sets `gradient`, and returns the derivative at the inputs.
   Batch backward(const Batch& slope) {
     gradient.assign(weights.size(), 0);
     Batch result(slope.size(), Vector(inputs));

@@ -54,7 +54,7 @@ __global__ void forward(Shape shape, const float* weights, const float* in, floa
   out[block() * shape.outputs + thread()] = sum;
 }
 
-// Against what the network has to learn: the mean squared error, and its slope at each prediction.
+// Computes the mean squared error against the target function, and its derivative at each prediction.
 __global__ void compare(const float* data, const float* predictions, float* slope, float* loss) {
   *loss = 0;
   for (int n = 0; n < kBatchSize; ++n) {
@@ -98,7 +98,7 @@ void launch(cudaStream_t stream, int blocks, int threads, void (*kernel)(Paramet
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
-// It lasts until the program ends.
+// The memory is never freed: it is used until the program ends.
 float* on_gpu(int count) {
   void* memory = nullptr;
   check(cudaMalloc(&memory, count * sizeof(float)));
@@ -142,7 +142,7 @@ struct Trainer {
     check(cudaMemcpyAsync(values, host.data(), count * sizeof(float), cudaMemcpyHostToDevice, compute));
   }
 
-  // A failure lets the stream go on, so ask for it before believing what is read.
+  // A failure also releases the stream, so check for one before trusting the values.
   std::vector<float> read(const float* values, int count) const {
     std::vector<float> host(count);
     check(cudaMemcpyAsync(host.data(), values, count * sizeof(float), cudaMemcpyDeviceToHost, compute));

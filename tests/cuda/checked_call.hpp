@@ -1,5 +1,5 @@
-// One call on GPU buffers and the check of its result. It uses only the CUDA runtime, so it serves on the
-// double and on a GPU alike. Everything here throws std::runtime_error, and so may run on any thread.
+// One call on GPU buffers and the check of its result. It uses only the CUDA runtime, so it runs on the fake
+// CUDA and on a GPU alike. Failures throw std::runtime_error, not Catch2's, so any thread may use it.
 #pragma once
 
 #include <allsum/cuda.h>
@@ -38,11 +38,11 @@ class CheckedCall {
  public:
   CheckedCall(const CallSpec& spec, allsum_cuda_comm* comm);
 
-  // Queues the input's way to its buffer, the call, and the result's way back, with no wait on the host.
+  // Queues the input's copy to the GPU, the call, and the result's copy back, with no wait on the host.
   void queue(cudaStream_t stream);
-  // The same, giving the call's status.
+  // Like queue(), but returns the call's status.
   allsum_status try_to_queue(cudaStream_t stream);
-  // After the stream has finished: the result, and that nothing around it or in the input has changed.
+  // Checks the result, and that no other byte has changed. The stream must have finished.
   void verify() const;
   std::span<const std::byte> result() const { return {host_.get() + recv_at_, recv_bytes_}; }
 
@@ -55,7 +55,7 @@ class CheckedCall {
   allsum_cuda_comm* comm_;
   int rank_;
   int world_size_;
-  // One stretch holds both buffers, between margins.
+  // One allocation holds both buffers, with guard margins around them.
   size_t send_at_, recv_at_, recv_bytes_;
   reference::Bytes before_;
   Memory host_, spare_, device_;

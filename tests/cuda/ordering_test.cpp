@@ -10,7 +10,7 @@ namespace {
 using fake_cuda::activity;
 using fake_cuda::Work;
 
-constexpr size_t kCount = 5003;  // several turns of the ring of slots
+constexpr size_t kCount = 5003;  // enough slices to reuse each slot several times
 
 void finish(const Rank& rank, const CheckedCall& call) {
   ok(cudaStreamSynchronize(rank.streams[0]));

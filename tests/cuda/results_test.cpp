@@ -149,7 +149,7 @@ TEST_CASE("the reducers see S bytes a node, whatever its number of GPUs") {
     rank.meet();
     run_checked_calls({{{.count = kCount}}}, rank.comm, rank.streams);
     const allsum_cuda_counters counters = rank.counters();
-    // The one element that the GPUs do not divide goes by way of the first.
+    // The odd element, which does not divide among the GPUs, goes through local rank 0.
     const size_t shard = nodes == 1 ? 0 : (kCount - 1) / gpus + (rank.rank % gpus == 0 ? 1 : 0);
     expect(counters.bytes_to_host == shard * sizeof(float), "a shard to the host");
     expect(counters.bytes_from_host == shard * sizeof(float), "a shard from the host");

@@ -1,4 +1,4 @@
-// Jobs on the fake CUDA, with a thread for each GPU, and calls on them whose results are checked.
+// Runs jobs on the fake CUDA, with a thread for each rank.
 #pragma once
 
 #include <allsum/cuda.h>
@@ -54,7 +54,7 @@ std::vector<std::string> creation_outcomes(const Shape& shape);
 // Throws unless the status is the one wanted and the message has the words.
 void expect_failure(allsum_status actual, allsum_status wanted, const std::string& words);
 
-// Long enough for something that is free to run to have done so. A short one could only hide a fault.
+// Sleeps before a check that something has not happened. Load can make that check miss a bug, but not fail.
 void give_time_to_go_wrong();
 
 }  // namespace allsum::test

@@ -27,7 +27,7 @@ check_shape() { # NODES GPUS_EACH
 check_shape 1 1
 check_shape 2 1
 CUDA_DEVICE_MAX_CONNECTIONS=1 check_shape 3 1
-seats=1
+local_size=1
 if ((gpus >= 2)); then
   ALLSUM_SERVERS='' check_shape 1 2
   ALLSUM_JOB=threads-$$ timeout "${RANK_SECONDS:-60}" "$check" threads 2
@@ -35,28 +35,28 @@ else
   echo "not checked: NCCL inside a node, which needs two GPUs"
 fi
 if ((gpus >= 4)); then
-  seats=2
+  local_size=2
   check_shape 2 2
 else
   echo "not checked: NCCL and the reducers together, which needs four GPUs"
 fi
 
-on_nodes 2 "$seats" "$CHECKED_BUILD/bin/train-cuda"
+on_nodes 2 "$local_size" "$CHECKED_BUILD/bin/train-cuda"
 grep 'weights are equal' "$scratch/rank-0.log"
 awk '/loss/ { if (!first) first = $4; last = $4 } END { print "loss", first, "to", last; exit !(last < first / 2) }' \
   "$scratch/rank-0.log" || fail "the example did not learn"
 
-"$CHECKED_BUILD/bin/allsum" bench --cuda --workers "$((2 * seats))" --collective all -n 1 -w 0 --sizes 40K \
+"$CHECKED_BUILD/bin/allsum" bench --cuda --workers "$((2 * local_size))" --collective all -n 1 -w 0 --sizes 40K \
   >"$scratch/bench.log" || fail "allsum bench --cuda: $(cat "$scratch/bench.log")"
 # NCCL has fp8 only on some GPUs.
-on_nodes 2 "$seats" "$CHECKED_BUILD/bin/allsum" bench --cuda -d int8,int64,half,bfloat16,float,double -o all \
+on_nodes 2 "$local_size" "$CHECKED_BUILD/bin/allsum" bench --cuda -d int8,int64,half,bfloat16,float,double -o all \
   -n 1 -w 0 --sizes 8K --in-place
-grep "nodes: 2 GPUs in each: $seats" "$scratch/rank-0.log"
+grep "nodes: 2 GPUs in each: $local_size" "$scratch/rank-0.log"
 grep 'Out of bounds values : 0 OK' "$scratch/rank-0.log"
 
 before=$(reducer_metric allsum_received_bytes_total)
-on_nodes 2 "$seats" "$check" time "$bytes"
-echo "Seconds for a call on 2 nodes of $seats GPUs, beside the plain copies of a GPU's shard and the link alone:"
+on_nodes 2 "$local_size" "$check" time "$bytes"
+echo "Seconds for a call on 2 nodes of $local_size GPUs, beside the plain copies of a GPU's shard and the link alone:"
 grep '"call"' "$scratch/rank-0.log"
 # Three calls, and three on host memory for the link's time, from each of two nodes.
 received=$(($(reducer_metric allsum_received_bytes_total) - before))

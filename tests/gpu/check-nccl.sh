@@ -14,8 +14,8 @@ every_rank_logged() { # PATTERN
   done
 }
 
-# The programs check their own values. This checks the way that their bytes took.
-expect_way() { # reducers|ring TITLE COMMAND...
+# The programs check their own values. This checks which route their bytes took.
+expect_route() { # reducers|ring TITLE COMMAND...
   local received sent bytes
   received=$(reducer_metric allsum_received_bytes_total)
   sent=$(reducer_metric allsum_sent_bytes_total)
@@ -42,16 +42,16 @@ export NCCL_NET_PLUGIN=allsum NCCL_NET=allsum NCCL_NET_PLUGIN_REF_COUNT=1
 export NCCL_TUNER_PLUGIN=libnccl-net-allsum.so NCCL_COLLNET_ENABLE=1
 export NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,NET
 
-expect_way ring 'Fast Socket alone' env -u ALLSUM_SERVERS "$program"
-expect_way reducers 'the reducers, chosen by the tuner' "$program"
-expect_way reducers 'the reducers for every size, 16 channels' \
+expect_route ring 'Fast Socket alone' env -u ALLSUM_SERVERS "$program"
+expect_route reducers 'the reducers, chosen by the tuner' "$program"
+expect_route reducers 'the reducers for every size, 16 channels' \
   env ALLSUM_NCCL_MIN_BYTES=0 NCCL_MIN_NCHANNELS=16 "$program"
-expect_way ring 'a pool that turns the job away' \
+expect_route ring 'a pool that turns the job away' \
   env ALLSUM_TOKEN=not-the-token-of-this-pool ALLSUM_NCCL_POOL_WAIT=2 "$program"
 every_rank_logged 'all nodes do without the reducers'
 
 if python3 -c 'import torch; assert torch.cuda.is_available() and torch.distributed.is_nccl_available()' 2>/dev/null; then
-  expect_way reducers 'PyTorch DDP' python3 "$(dirname "$0")/nccl_ddp.py"
+  expect_route reducers 'PyTorch DDP' python3 "$(dirname "$0")/nccl_ddp.py"
 else
   echo 'skipped: PyTorch DDP, since python3 has no PyTorch with CUDA and NCCL'
 fi

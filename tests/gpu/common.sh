@@ -19,24 +19,17 @@ skip() {
   exit 77
 }
 
-address_after() { # WORDS LOG
-  local try
-  for ((try = 0; try < 300; try++)); do
-    ! grep -oP -m1 "$1 \K\S+" "$2" || return 0
-    sleep 0.1
-  done
-  fail "a reducer did not start: $(cat "$2")"
-}
-
 # Starts COUNT reducers on loopback and exports ALLSUM_SERVERS. They end with the check.
 start_reducers() { # COUNT
-  local i log servers=''
+  local i address metrics servers=''
   unset ALLSUM_TOKEN ALLSUM_TOKEN_FILE
   for ((i = 0; i < $1; i++)); do
-    log=$(mktemp -p "$scratch")
-    "$CHECKED_BUILD/bin/allsum-server" --listen 127.0.0.1:0 --metrics 127.0.0.1:0 --threads 2 2>"$log" &
-    servers+=$(address_after 'listening on' "$log"),
-    metrics_addresses+=("$(address_after 'metrics on' "$log")")
+    mkfifo "$scratch/ready-$i"
+    "$CHECKED_BUILD/bin/allsum-server" --listen 127.0.0.1:0 --metrics 127.0.0.1:0 --threads 2 --ready-fd 3 \
+      2>"$scratch/reducer-$i.log" 3>"$scratch/ready-$i" &
+    read -r address metrics <"$scratch/ready-$i" || fail "a reducer did not start: $(cat "$scratch/reducer-$i.log")"
+    servers+=$address,
+    metrics_addresses+=("$metrics")
   done
   export ALLSUM_SERVERS=${servers%,}
 }

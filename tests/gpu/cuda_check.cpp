@@ -1,5 +1,4 @@
-// One rank of tests/gpu/check-cuda.sh and benchmarks/cuda/overlap.py. It is built for real GPUs and for the
-// double.
+// One rank of tests/gpu/check-cuda.sh and benchmarks/cuda/overlap.py. It is built for real and fake CUDA.
 //
 //   cuda-check gpus         print how many GPUs there are
 //   cuda-check results      check every collective, and the refusal of stream capture
@@ -118,7 +117,7 @@ double seconds_for(const std::function<void()>& prepare, const std::function<voi
 
 // The ranks must be numbered node by node.
 void time_stages(const Rank& self, size_t bytes) {
-  const int seats = self.shape.gpus_per_node;
+  const int local_size = self.shape.gpus_per_node;
   const size_t count = bytes / sizeof(float);
   const Memory device = on_gpu(bytes);
   const Memory pinned_memory = pinned(bytes);
@@ -137,12 +136,13 @@ void time_stages(const Rank& self, size_t bytes) {
   };
 
   fill();
-  const double from_host = seconds_for(line_up, [&] { copy(device.get(), host.data(), bytes / seats); });
-  const double to_host = seconds_for(line_up, [&] { copy(host.data(), device.get(), bytes / seats); });
-  const std::string job = cat(std::getenv("ALLSUM_JOB"), "-host-", self.rank % seats);
+  const double from_host = seconds_for(line_up, [&] { copy(device.get(), host.data(), bytes / local_size); });
+  const double to_host = seconds_for(line_up, [&] { copy(host.data(), device.get(), bytes / local_size); });
+  const std::string job = cat(std::getenv("ALLSUM_JOB"), "-host-", self.rank % local_size);
   Communicator rail(
-      allsum_options{sizeof(allsum_options), self.rank / seats, self.shape.nodes, nullptr, job.c_str()});
-  const double link = seconds_for(line_up, [&] { rail.allreduce(host.data(), host.data(), count / seats); });
+      allsum_options{sizeof(allsum_options), self.rank / local_size, self.shape.nodes, nullptr, job.c_str()});
+  const double link =
+      seconds_for(line_up, [&] { rail.allreduce(host.data(), host.data(), count / local_size); });
 
   fill();
   const Memory result = on_gpu(bytes);

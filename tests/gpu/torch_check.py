@@ -100,7 +100,7 @@ def fallback():
 
 
 def lost_rank():
-    # Not a barrier, which the first to leave it could fail for the other.
+    # Not dist.barrier: rank 1 could leave it and exit while rank 0 is still inside.
     store.set(f"ready {RANK}", "")
     store.wait(["ready 0", "ready 1"])
     if RANK == 1:

@@ -1,4 +1,4 @@
-"""torch.cuda's streams and tensors, as far as the backend uses them, on the fake CUDA of tests/cuda/fake_cuda.
+"""The parts of torch.cuda that the backend uses, on the fake driver of tests/cuda/fake_cuda.
 
 Host code that touches one of these tensors crashes, so they serve only calls that need no copy.
 """
@@ -117,7 +117,7 @@ def to_gpu(tensor):
 
 
 def to_host(tensor):
-    """It is there once the current stream has got this far."""
+    """The copy is valid once the current stream has been synchronized."""
     return copy(pinned(tensor), tensor)
 
 

@@ -1,4 +1,4 @@
-"""The backend's CUDA path and liballsum-cuda, on doubles of the driver and of torch.cuda."""
+"""The backend's CUDA path and liballsum-cuda, on fakes of the driver and of torch.cuda."""
 
 import os
 import signal

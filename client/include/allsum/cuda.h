@@ -18,7 +18,7 @@ struct ncclComm;    /* what ncclComm_t points to */
 
 typedef struct allsum_cuda_comm allsum_cuda_comm;
 
-/* Start from ALLSUM_CUDA_OPTIONS_INIT. A field left as it is there comes from what is named beside it. */
+/* Start from ALLSUM_CUDA_OPTIONS_INIT. Each field's comment gives the source of its default. */
 typedef struct allsum_cuda_options {
   size_t size; /* sizeof(allsum_cuda_options), so that the struct can grow */
   int device;  /* the GPU of `nccl`, or else the calling thread's current one */
@@ -92,14 +92,14 @@ ALLSUM_API allsum_status allsum_cuda_test(allsum_cuda_comm* comm, allsum_ticket 
 ALLSUM_API allsum_status allsum_cuda_wait(allsum_cuda_comm* comm, allsum_ticket ticket);
 ALLSUM_API allsum_status allsum_cuda_wait_for(allsum_cuda_comm* comm, allsum_ticket ticket, double seconds);
 
-/* ---- Seeing what happens ---- */
+/* ---- Counters and errors ---- */
 
 /* Set `size` to the struct's size before asking. */
 typedef struct allsum_cuda_counters {
   size_t size;
   uint64_t calls;           /* finished and good */
-  uint64_t bytes_to_host;   /* copies queued from this GPU, for the reducers */
-  uint64_t bytes_from_host; /* and back */
+  uint64_t bytes_to_host;   /* copies queued from this GPU to pinned memory */
+  uint64_t bytes_from_host; /* copies queued in the other direction */
   uint64_t nccl_calls;      /* collectives queued inside the node */
   uint64_t pinned_bytes;
   int nodes;
@@ -108,11 +108,11 @@ typedef struct allsum_cuda_counters {
 
 ALLSUM_API allsum_status allsum_cuda_comm_counters(allsum_cuda_comm* comm, allsum_cuda_counters* counters);
 
-/* This GPU's link to the reducers, for allsum_comm_counters and allsum_comm_reducer_counters. NULL if all
+/* This GPU's host communicator, for allsum_comm_counters and allsum_comm_reducer_counters. NULL if all
  * ranks share one node. Valid until `comm` is destroyed. */
 ALLSUM_API const allsum_comm* allsum_cuda_comm_network(const allsum_cuda_comm* comm);
 
-/* This thread's last failure in a function of this header, for a person. */
+/* The message of this thread's last failure in a function of this header. */
 ALLSUM_API const char* allsum_cuda_last_error(void);
 
 #ifdef __cplusplus

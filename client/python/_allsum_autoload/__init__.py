@@ -1,7 +1,7 @@
-"""Tells torch the name "allsum".
+"""Registers the backend's name with torch.
 
-This runs in every `import torch`, where an exception would break torch for the whole environment. So it
-stands apart from the package, and loads nothing of allsum until a group is made.
+This runs in every `import torch`, where an exception would break torch for the whole environment. So it is
+separate from the package, and imports nothing of allsum until a group is made.
 """
 
 import contextlib
@@ -12,8 +12,8 @@ from typing import Any
 def _create_group(options: Any, backend_options: object) -> object:
     from allsum._backend.group import AllsumGroup
 
-    # Torch hands the whole group to a backend like this one, and passes on nothing of what a string such as
-    # "cpu:allsum,cuda:nccl" chose for the other devices.
+    # Torch gives a Python backend the whole group, without saying what a string such as
+    # "cpu:allsum,cuda:nccl" chose for the other devices. That is read from the caller's frame.
     config = sys._getframe(1).f_locals.get("backend_config")
     chosen = getattr(config, "device_backend_map", {})
     return AllsumGroup(

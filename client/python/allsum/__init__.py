@@ -18,7 +18,7 @@ def register() -> None:
 
 
 def counters(group: object = None) -> Counters:
-    """What went where on this rank: in one process group, or else in all that the process has had."""
+    """This rank's traffic by route, in one process group or else in all that the process has had."""
     counter_set = _process_counters if group is None else getattr(group, "_counter_set", None)
     if counter_set is None:
         raise TypeError(f"{group!r} is not a process group of the allsum backend")

@@ -1,4 +1,4 @@
-"""The commands that pip puts on the PATH. Each becomes the native program of its name."""
+"""The commands that pip puts on the PATH. Each execs the native program of the same name."""
 
 import os
 import signal

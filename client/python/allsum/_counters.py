@@ -1,4 +1,4 @@
-"""Which bytes went where."""
+"""Counts of calls and bytes, by route and collective."""
 
 import threading
 from collections import Counter
@@ -39,7 +39,7 @@ class Counters:
 
 
 class CounterSet:
-    """Counts for one group, and passes everything on to the process's tally. Any thread may use it."""
+    """One group's counts, which are also added to the process's. Any thread may use it."""
 
     def __init__(self, parent: "CounterSet | None" = None) -> None:
         self._parent = parent

@@ -22,11 +22,11 @@ class Clique {
   int rank() const { return rank_; }
   bool all_joined() const;
 
-  // Shows every rank each one's bytes, a piece at a time. `mine` may be null.
+  // An all-gather: calls `read` with every rank's bytes, a piece at a time. `mine` may be null.
   using Reader = std::function<void(std::span<const std::byte* const> by_rank, size_t offset, size_t bytes)>;
   void share(const std::byte* mine, size_t bytes, const Reader& read);
 
-  // As NCCL's kernels do, this rank then stops waiting but still signals, so its peers may get garbage.
+  // Like an aborted NCCL kernel, this rank stops waiting but still signals, so its peers may get garbage.
   void abort() { aborted_ = true; }
 
  private:

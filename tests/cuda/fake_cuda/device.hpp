@@ -56,7 +56,7 @@ enum class Memory { kUnknown, kDevice, kPinned };
 Memory kind_of(CUdeviceptr address);
 CUdeviceptr allocate(Device& device, Memory kind, size_t bytes);
 void release(Device& device, CUdeviceptr address);
-// Where the bytes really are. They must lie within one live allocation of this device.
+// Translates a pointer to the host memory behind it. The range must lie in one allocation of this device.
 std::byte* contents(const Device& device, Memory kind, CUdeviceptr address, size_t bytes);
 
 void queue_copy(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t bytes);

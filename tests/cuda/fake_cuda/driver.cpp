@@ -40,7 +40,7 @@ std::atomic_ref<uint32_t> word_at(const Device& device, CUdeviceptr address) {
   return std::atomic_ref(*reinterpret_cast<uint32_t*>(contents(device, Memory::kPinned, address, 4)));
 }
 
-// The documents say that freeing may synchronize, not that it does. So only cuMemFree does it here.
+// CUDA's documents say only that freeing may synchronize. Here cuMemFree does and cuMemFreeHost does not.
 CUresult free_memory(CUdeviceptr address, bool synchronize) {
   if (contexts().empty()) return CUDA_ERROR_INVALID_CONTEXT;
   Device& device = *contexts().back();
@@ -161,7 +161,7 @@ CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int) {
   });
 }
 
-// The real one returns at once and lets the work finish, which a thread of ours could not outlive.
+// The real one lets queued work finish. The fake cannot, since the stream object owns the thread.
 CUresult cuStreamDestroy_v2(CUstream stream) {
   if (!stream->device.faulted && !stream->idle()) misuse("a stream was destroyed with work in it");
   count_objects(stream->device, -1);

@@ -27,7 +27,7 @@ struct Behaviour {
   bool one_queue = false;
 };
 
-// Also undoes every hold and fault. Only while no stream exists.
+// Sets the behaviour, and undoes every hold and fault. No stream may exist.
 void reset(const Behaviour& next = {});
 
 enum class Work { kToHost, kFromHost, kOnDevice, kCollective, kValueWait, kOther };
@@ -44,7 +44,7 @@ void launch(CUstream stream, std::function<void(const Translate& translate)> ker
 void fault(int gpu);
 // The GPU's `nth` call of a driver function, from now, fails and does nothing.
 void fail_call(int gpu, const std::string& function, int nth);
-// What ncclCommGetAsyncError will report there.
+// From now on, ncclCommGetAsyncError reports an error on this GPU.
 void break_nccl(int gpu);
 
 struct Activity {
@@ -52,7 +52,7 @@ struct Activity {
   int held = 0;         // streams stopped by hold()
   int value_waits = 0;  // streams inside cuStreamWaitValue32's wait
   int collectives = 0;  // NCCL kernels running now, each of which would hold SMs
-  int nccl_calls = 0;   // of any function on a communicator, ever
+  int nccl_calls = 0;   // all so far
   int objects = 0;      // allocations, streams, events, communicators and context references alive
   size_t pinned_bytes = 0;
 };

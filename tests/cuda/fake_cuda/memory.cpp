@@ -1,4 +1,4 @@
-// A device pointer leads to pages that allow no access. Its contents are kept elsewhere.
+// A device pointer points to PROT_NONE pages, so host code faults on it. Its contents are kept elsewhere.
 #include <sys/mman.h>
 
 #include <cstring>

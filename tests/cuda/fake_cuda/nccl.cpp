@@ -25,7 +25,7 @@ struct ncclComm {
     device.update([this] { --device.activity.objects; });
   }
 
-  // Does it now if the communicator blocks.
+  // Defers `work` to a later poll, or runs it now if the communicator is blocking.
   ncclResult_t start(std::function<void()> work) {
     deferred.push_back(std::move(work));
     polls_left = 2;
@@ -55,8 +55,8 @@ struct ncclComm {
   int splits = 0;
   bool tied_to_splitter = false;  // to the thread that split it, as in NCCL 2.19 to 2.25
   std::vector<std::function<void()>> deferred;
-  std::shared_ptr<int> kernels = std::make_shared<int>();  // each queued one has a copy
-  std::mutex last_kernel;                                  // held by the one that runs
+  std::shared_ptr<int> kernels = std::make_shared<int>();  // each queued kernel holds a reference
+  std::mutex last_kernel;                                  // held by the running kernel
 };
 
 namespace {

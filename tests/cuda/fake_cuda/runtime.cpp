@@ -42,7 +42,7 @@ cudaError_t cudaMallocHost(void** memory, size_t bytes) {
 cudaError_t cudaFree(void* memory) { return as_runtime(cuMemFree(address(memory))); }
 cudaError_t cudaFreeHost(void* memory) { return as_runtime(cuMemFreeHost(memory)); }
 
-// With pageable memory the real one has finished with the host's side when it returns.
+// With pageable memory, the real one is done with the host buffer when it returns, so this one synchronizes.
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {
   if (bytes == 0) return cudaSuccess;
   const CUresult result = enter("cudaMemcpyAsync", [&](Device& device) {

@@ -1,6 +1,6 @@
 """The torch.distributed backend.
 
-A call comes in at `group`, is turned into the library's steps by `plans`, and is posted by `links` on one of
-the group's communicators. `calls` follows it from there, and `work` is the handle that torch gets back. What
-the reducers cannot do goes through `fallback` to `underneath`.
+A call enters at `group`, and `router` picks its route. `steps` turns it into calls of the library, which
+`communicators` posts. `calls` tracks it until it ends, and `work` is the handle that torch gets back. A call
+that the reducers do not support goes through `fallback` to Gloo or NCCL (`fallback_backends`).
 """

@@ -16,13 +16,13 @@ from allsum._backend.tensors import Span, copy_back
 
 
 class PostedCall:
-    """As it stands, one that has finished. Any thread may use it."""
+    """A call that has been posted. The base class is one that finished at once. Any thread may use it."""
 
     stream: Any = None  # the CUDA stream that it runs on
-    abandoned = False  # a wait for it was cut short, so nobody should wait for it again unasked
+    abandoned = False  # a wait for it timed out or was interrupted, so closing the group does not wait
 
     def poll(self, seconds: float = 0) -> bool:
-        """Whether the result is in the caller's tensors within that time. Raises a failure."""
+        """Whether the result is in the caller's tensors within `seconds`. Raises if the call failed."""
         return True
 
     def has_ended(self) -> bool:
@@ -41,7 +41,7 @@ class PostedCall:
         return finished
 
     def order(self) -> None:
-        """Makes what the caller does next come after this call."""
+        """Orders the caller's next work after this call: by blocking, or on a GPU by a stream wait."""
         self.wait()
 
     def source_rank(self) -> int:
@@ -49,7 +49,7 @@ class PostedCall:
 
 
 def cause_of(error: DistBackendError, marker: PostedCall | None) -> str:
-    """Another rank may have given up over a disagreement that only the marker will tell of."""
+    """Prefers the marker's error. A peer may have aborted over a mismatch that only the marker reports."""
     try:
         if marker:
             marker.wait(time.monotonic() + 1)
@@ -59,7 +59,7 @@ def cause_of(error: DistBackendError, marker: PostedCall | None) -> str:
 
 
 class HostCall(PostedCall):
-    """Holds the plan, and so its tensors, for as long as the library may touch them."""
+    """A call of liballsum. It holds the steps, and so their tensors, while the library may touch them."""
 
     def __init__(
         self,
@@ -100,12 +100,12 @@ class HostCall(PostedCall):
 
 
 class InFlight:
-    """A call owns its tensors until it ends, so one that needs any of them has to come after it."""
+    """The unfinished calls and the memory that each uses, so that a conflicting call can wait for them."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._calls: deque[tuple[PostedCall, set[int]]] = deque()
-        # By storage, so that thousands of calls on tensors of their own are not compared with each other.
+        # Keyed by storage, so that thousands of calls on separate tensors are not compared with each other.
         self._accesses: dict[int, dict[PostedCall, list[tuple[Span, bool]]]] = {}
 
     def add(self, call: PostedCall, reads: Sequence[Span] = (), writes: Sequence[Span] = ()) -> None:

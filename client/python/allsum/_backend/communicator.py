@@ -16,7 +16,7 @@ from allsum._native import Options, Status, WireCounters, host_library
 # Python runs signal handlers only between calls into C, so no such call lasts longer than this.
 POLL_SECONDS = 0.1
 
-Explain = Callable[[int, str], Exception]  # from the library's status and text
+Explain = Callable[[int, str], Exception]  # makes the exception for a failure of the library's
 
 
 class Communicator:
@@ -66,7 +66,7 @@ class Communicator:
         return self._handle
 
     def _create(self, *options: ctypes.Structure) -> None:
-        """Joins on another thread, since the library's wait for the other ranks is deaf to Ctrl-C."""
+        """Joins on another thread, since Ctrl-C cannot interrupt the library's wait for the other ranks."""
         errors: list[Exception] = []
         wanted, joined = threading.Event(), threading.Event()
 

@@ -1,4 +1,4 @@
-"""A group's communicators, from joining to parting."""
+"""A process group's communicators: creating them, posting calls, and ending them."""
 
 import math
 import os
@@ -40,7 +40,7 @@ class Communicators:
             list(global_ranks),
             counter_set,
         )
-        # 0 leaves it to the library, which reads the variable.
+        # A timeout of 0 makes the library read ALLSUM_TIMEOUT.
         leave_timeout = timeout == default_pg_timeout and os.environ.get("ALLSUM_TIMEOUT")
         self._timeout = 0 if leave_timeout else timeout.total_seconds()
         self._exit_on_failure = read_exit_on_failure()
@@ -69,7 +69,7 @@ class Communicators:
             except DistBackendError:
                 raise
             except BaseException as error:
-                # Part of the plan may be in flight, with nobody left to hold its tensors.
+                # Some steps may be in flight, and nothing would keep their tensors alive.
                 self.fail(f"a call was cut short by {error!r}")
                 raise
 
@@ -91,8 +91,8 @@ class Communicators:
             torch.cuda.current_stream(self._gpu).synchronize()
 
     def fail(self, reason: str) -> None:
-        """Ends the group. An abort would let a stream go on with a bad result, so where a failure is to end
-        the process, calls on the GPU are left to finish or fail by themselves.
+        """Ends the group. With exit-on-failure, CUDA calls are left to finish or fail by themselves, since an
+        abort would let their stream go on with a bad result.
         """
         self._failure = self._failure or f"allsum: {reason}"
         for communicator in list(self._by_name.values()):
@@ -100,8 +100,9 @@ class Communicators:
                 communicator.abort()
 
     def abort(self, reason: str) -> None:
-        """At the program's wish."""
-        # First, or one communicator's abort could come back through a peer as another's failure.
+        """Ends the group at the program's request, which never ends the process."""
+        # Disable exit-on-failure first: one communicator's abort can return through a peer as another's
+        # failure.
         self._exit_on_failure = False
         for communicator in list(self._by_name.values()):
             if isinstance(communicator, CudaCommunicator):
@@ -118,14 +119,14 @@ class Communicators:
         try:
             finished = all(not call.abandoned and call.wait(deadline) for call in self.in_flight.calls())
         except RuntimeError:
-            pass  # it is there for whoever waits for that call
+            pass  # whoever waits for that call gets the error
         finally:
             if not finished:
                 self.abort("the process group was destroyed with calls in flight")
-            self.in_flight.calls()  # each takes note of its outcome while it still can
+            self.in_flight.calls()  # each call stores its outcome before its communicator is freed
             self._failure = self._failure or "allsum: the process group has been destroyed"
             if self._gpu is not None and self._has_failed:
-                # No wait holds up the host, and there is no later call to raise this.
+                # A wait on the GPU does not block the host, and no later call is left to raise the failure.
                 sys.stderr.write(f"{self._failure}; the last results on {self._gpu} may be wrong\n")
 
     def free(self) -> None:
@@ -143,8 +144,9 @@ class Communicators:
     def _run_on_host(self, steps: Steps, uplink: bool) -> PostedCall:
         communicator, marker = self._main, None
         if uplink:
-            # An empty twin keeps the call's place among the others, where the reducers check that all ranks
-            # make the same calls. Without it, ranks that disagree would wait out the timeout.
+            # An empty copy of the call, the marker, goes on the main communicator, so that the reducers can
+            # check that all ranks make the same calls. Without it, ranks that disagree would wait out the
+            # timeout.
             twin = replace(steps[0], source=None, target=None, count=0)
             marker = HostCall(self._main, self._main.post(twin))
             self.in_flight.add(marker)
@@ -166,7 +168,7 @@ class Communicators:
 
     def _get(self, name: str, make: Callable[[Options], Made]) -> Made:
         if name not in self._by_name:
-            # Joining would wait out the timeout for a rank that has died. This names it at once.
+            # Joining would wait out the timeout for a rank that has died. A barrier names it at once.
             HostCall(self._main, self._main.post_barrier()).wait()
             self._keep(name, make(self._options(name)))
         return cast(Made, self._by_name[name])
@@ -182,14 +184,14 @@ class Communicators:
         return Options(sizeof(Options), self._rank, size, job=job, timeout_seconds=self._timeout)
 
     def _explain(self, status: int, text: str) -> Exception:
-        """The first failure, or else a mismatch, ends the group and stands for all that follow."""
+        """The group keeps its first failure, unless a mismatch follows, and reports that from then on."""
         if status == Status.INVALID_ARGUMENT:
             return ValueError(f"allsum: {text}")
         self._has_failed = True
         if not self._failure or status == Status.MISMATCH:
             self._failure = f"allsum: {text}{self._name_globally(text)}"
         if status == Status.MISMATCH:
-            self.fail(text)  # only one of the communicators can see this for itself
+            self.fail(text)  # the other communicators cannot see the mismatch
         return cast(Exception, DistBackendError(self._failure))
 
     def _name_globally(self, text: str) -> str:
@@ -205,7 +207,7 @@ class Communicators:
 
 
 def _run_alone(steps: Steps, device: torch.device) -> PostedCall:
-    """Among one rank, every collective is a copy."""
+    """In a group of one rank, every collective is a copy."""
     copies = [
         (step.target, step.source.view(step.target.shape))
         for step in steps

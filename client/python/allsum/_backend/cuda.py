@@ -1,7 +1,7 @@
 """CUDA tensors, by the rules of torch's NCCL backend. This has not run on a GPU.
 
-A call runs on a stream of the communicator's own, after all that the caller's stream held when it was made.
-Waiting for it holds up the waiter's stream and not the host.
+A call runs on the communicator's own stream, after the work that was in the caller's stream when it was made.
+Waiting for it blocks the waiter's stream and not the host.
 """
 
 import os
@@ -30,7 +30,7 @@ def read_exit_on_failure() -> bool:
 
 
 class StreamCall(PostedCall):
-    """All that a stream holds by now."""
+    """The work that has been queued on a stream so far."""
 
     def __init__(self, stream: Any) -> None:
         self.stream, self._event = stream, stream.record_event()
@@ -64,12 +64,12 @@ class CudaCall(StreamCall):
     def poll(self, seconds: float = 0) -> bool:
         if not self._is_good and self._communicator.wait(self._ticket, seconds):
             self._is_good = True
-        # The copies out of stand-ins come after the library's part.
+        # The event also covers the copies out of temporaries, which follow the library's call.
         return self._is_good and super().poll(seconds)
 
     def order(self) -> None:
         super().order()
-        # A failure may let the stream go on, so one that is known by now must not pass in silence.
+        # A failure also releases the stream, so raise one that is already known.
         if not self._is_good:
             self._communicator.wait(self._ticket, 0)
 
@@ -77,8 +77,8 @@ class CudaCall(StreamCall):
 class CudaCommunicator(Communicator):
     def __init__(self, options: Options, device: torch.device, explain: Explain) -> None:
         super().__init__(cuda_library(), "allsum_cuda_", explain)
-        # Torch deals its streams out in turn from a small pool for each priority. The usual priority's are
-        # shared with the program's own, whose work would queue behind a call that waits for the network.
+        # Torch hands out streams round robin from a small pool for each priority. At the default priority we
+        # would share one with the program, whose work would queue behind a call that waits for the network.
         self.stream = torch.cuda.Stream(device, priority=-1)
         self._create(options, CudaOptions(sizeof(CudaOptions), device.index))
 

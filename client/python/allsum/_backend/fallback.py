@@ -1,4 +1,4 @@
-"""Makes a call safe to give to Gloo or NCCL, which may read and write any tensor as if it were plain."""
+"""Prepares a call for Gloo or NCCL, which may treat any tensor as contiguous and unaliased."""
 
 import math
 import threading
@@ -84,9 +84,9 @@ def _replaced(value: Any, replace: Callable[[Tensor], Tensor]) -> Any:
 def with_temporaries(
     arguments: Sequence[Any], writes: int | None, disjoint: Sequence[Tensor]
 ) -> tuple[list[Any], list[Copy]]:
-    """Replaces each tensor that is not plain, and each output by which those in `disjoint` share memory.
+    """Puts temporaries in place of tensors that are not plain, and of outputs that overlap in `disjoint`.
 
-    `writes` indexes the argument that holds the outputs. Also gives the copies that are due afterwards.
+    `writes` indexes the argument that holds the outputs. Also returns the copies that are due afterwards.
     """
     dense = [tensor for tensor in map(unwrapped, disjoint) if is_dense(tensor)]
     spans = list(map(span_of, dense))
@@ -102,7 +102,7 @@ def with_temporaries(
         if not is_dense(tensor) or (is_plain(tensor) and span_of(tensor) not in shared):
             return tensor
         check_writable(tensor)
-        # With the old values, since a call may read its output or write only a part of it.
+        # The temporary gets the old values, since a call may read its output or write only a part of it.
         copies.append((tensor, plain_copy(tensor)))
         return copies[-1][1]
 
@@ -115,8 +115,9 @@ def with_temporaries(
 def reduce_scatter_on_gloo(
     group: Any, parts: Sequence[Sequence[Tensor]], options: Any
 ) -> tuple[list[Any], list[Copy]]:
-    """Gloo's own is an all-reduce too, but it writes its output again in every wait, and in torch 2.8 it sums
-    whatever the operator. Each part is an output and then its input, whole or as a tensor for each rank.
+    """A reduce-scatter as an all-reduce and a copy. Each part is an output and then its input or inputs.
+
+    Gloo's own is an all-reduce too, but it rewrites its output in every wait, and in torch 2.8 always sums.
     """
     rank, size = group.rank(), group.size()
     wholes, copies = [], []

@@ -1,4 +1,4 @@
-"""Threads that complete torch's futures, and the way that Ctrl-C gets through to a wait for one."""
+"""Threads that complete torch's futures, and Ctrl-C during a wait for a future."""
 
 import os
 import queue
@@ -35,9 +35,10 @@ class FutureThreads:
             self._changed.wait_for(lambda: not self._unfinished, seconds)
 
     def watch_for_ctrl_c(self) -> None:
-        """Torch waits for a future in C++, as at the end of DDP's backward pass, where Python cannot raise
-        KeyboardInterrupt. Only failing the future ends that wait. Python's wakeup descriptor tells of the
-        signal with no handler of ours, and is left alone if the program has a use for it.
+        """Makes Ctrl-C fail the unfinished futures, which alone ends a wait in C++ such as DDP's.
+
+        Python's wakeup descriptor reports the signal without a handler of ours. If the program already uses
+        that descriptor, this does nothing.
         """
         if self._wakeup is not None or threading.current_thread() is not threading.main_thread():
             return
@@ -52,7 +53,7 @@ class FutureThreads:
         threading.Thread(target=self._listen, args=[reader], name="allsum-ctrl-c", daemon=True).start()
 
     def reset_after_fork(self) -> None:
-        """For a forked child, which has none of the threads, and whose signals are not its parent's."""
+        """A forked child has none of the threads, and its signals must not reach the parent's listener."""
         if self._wakeup is not None and (current := signal.set_wakeup_fd(-1)) != self._wakeup:
             signal.set_wakeup_fd(current)
         FutureThreads.__init__(self)

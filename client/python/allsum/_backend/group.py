@@ -107,7 +107,7 @@ class AllsumGroup(dist.ProcessGroup):
         self._job = Rendezvous(
             store, self._global_ranks[rank], self._global_ranks, timeout, name, world
         ).join()
-        # Under the new name, Gloo and NCCL find no addresses of an earlier attempt.
+        # The prefix is unique to this attempt, so Gloo and NCCL cannot read an earlier attempt's addresses.
         own_store = dist.PrefixStore(self._job, store)
         self._fallback = FallbackBackends(own_store, rank, self._global_ranks, timeout, name, nccl_options)
         self._fallback.attach(self)
@@ -134,7 +134,7 @@ class AllsumGroup(dist.ProcessGroup):
         group_desc: str | None = None,
         device_types: object = None,
     ) -> "AllsumGroup | None":
-        """Torch's own would split only what lies underneath."""
+        """Torch's own method would split only the fallback backends."""
         if self.rank() not in ranks:
             return None
         name = group_name or f"{self.group_name}:split:{ranks}"
@@ -226,7 +226,7 @@ class AllsumGroup(dist.ProcessGroup):
     def end_coalescing(self, device: torch.device) -> Work:
         return self._router.end_batch(device)
 
-    # A name that is missed here would go to Gloo in silence.
+    # Other names of the same methods. One that is missing here would go to Gloo unnoticed.
     _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     _reduce_scatter_base = reduce_scatter_single
@@ -234,7 +234,7 @@ class AllsumGroup(dist.ProcessGroup):
     _start_coalescing = start_coalescing
     _end_coalescing = end_coalescing
 
-    # ---- Counted, and passed on ----
+    # ---- Counted, and given to Gloo or NCCL ----
 
     gather = _passed_on("gather", "gather", reads=1, writes=0)
     gather_single = gather_into_tensor = _passed_on("gather", "gather_single", reads=1, writes=0)

@@ -24,8 +24,8 @@ class KeptWork(dist.Work):
             _dropped.add(self)
 
     def _is_held_by_cpp(self) -> bool:
-        # Torch has no call that tells. A pybind11 object begins with the address of its C++ object, where
-        # c10::intrusive_ptr's count follows the vtable pointer. One reference is the Python object's.
+        # Torch has no API for this. A pybind11 object begins with the address of its C++ object, in which
+        # c10::intrusive_ptr's count follows the vtable pointer. One reference is the Python object's own.
         address = ctypes.c_void_p.from_address(id(self) + object.__basicsize__).value
         return address is not None and ctypes.c_uint32.from_address(address + _POINTER_BYTES).value > 1
 

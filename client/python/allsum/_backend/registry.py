@@ -1,7 +1,7 @@
 """Torch's registry of work, in which `wait_tensor` looks up a tensor's storage.
 
-Torch fills it below the methods that this backend overrides, so the backend has to. Only `wait_tensor` takes
-entries out, all of a storage's at once. So a storage has one entry here, which stands for all its works.
+Torch registers work inside the methods that this backend overrides, so the backend must do it. Only
+`wait_tensor` removes entries, all of a storage's at once, so each storage gets one entry for all its works.
 """
 
 import threading

@@ -1,8 +1,8 @@
-"""How a group's ranks agree, through torch's store, on who they are and on a name of their own.
+"""How a group's ranks agree, through torch's store, on the members and on a unique job name.
 
 The store may hold records of an earlier attempt or group under the same keys. So each rank draws a nonce. The
 leader, which is the group's rank 0, admits a member once that has echoed the leader's nonce, and answers
-under a key made of the member's. The leader's nonce then names the group.
+under a key made of the member's nonce. The leader's nonce then names the job.
 """
 
 import json
@@ -24,9 +24,9 @@ _LONGEST_SLEEP_SECONDS = 0.1
 class _Announcement:
     nonce: str
     ranks: str
-    world: str  # the default group's name, if that is allsum's. No earlier attempt had the same
-    echo: str = ""  # a member's: the leader's nonce
-    missing: str = ""  # the leader's: whom it waits for
+    world: str  # the default group's job name, if it is allsum's; unique to this attempt
+    echo: str = ""  # set by a member: the leader's nonce
+    missing: str = ""  # set by the leader: the ranks that it still waits for
     failure: str = ""  # for ranks that come after this one has given up
 
 
@@ -43,7 +43,7 @@ class Rendezvous:
         self, store: Any, rank: int, ranks: Sequence[int], timeout: timedelta, group_name: str, world: str
     ) -> None:
         self._store, self._rank, self._ranks, self._timeout = store, rank, ranks, timeout.total_seconds()
-        # All but the random part is for whoever reads the reducers' logs.
+        # The random part makes the name unique. The rest helps whoever reads the reducers' logs.
         launch = os.environ.get("ALLSUM_JOB") or "torch"
         nonce = f"{launch[:40]}/{group_name[:16]}-{secrets.token_hex(8)}"
         self._own = _Announcement(nonce, _format_ranks(ranks), world)

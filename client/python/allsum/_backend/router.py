@@ -1,4 +1,4 @@
-"""Sends each of a group's calls to the reducers or to what lies underneath, and counts it."""
+"""Sends each of a group's calls to the reducers or to the fallback backends, and counts it."""
 
 import atexit
 import os
@@ -48,7 +48,7 @@ class TorchCall:
 
 @dataclass
 class _Batch:
-    """What has been called between torch's start and end of coalescing."""
+    """The calls made between torch's start and end of coalescing."""
 
     calls: list[PostedCall] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
@@ -112,7 +112,7 @@ class Router:
         return self._work_for(call, torch_call)
 
     def barrier(self, timeout: timedelta) -> Work:
-        # As with Gloo and NCCL, all that came before a barrier is done after it.
+        # As with Gloo and NCCL, a barrier also waits for every earlier call.
         earlier = self._communicators.in_flight.calls()
         self._communicators.synchronize_gpu()
         call, route = self._communicators.barrier()
@@ -130,8 +130,8 @@ class Router:
         return Work(batch.calls, batch.outputs, self._communicators.fail)._register(batch.outputs)
 
     def abort(self) -> None:
-        """Waits for nothing. The GPU may be stuck in a group that is to be aborted next, so the freeing is
-        left until this group is destroyed, another is made or the process exits.
+        """Does not free the communicators, which waits for a GPU that may be stuck in another group's call.
+        They are freed when this group is destroyed, another is made or the process exits.
         """
         self._communicators.abort("the process group was aborted")
         self._is_aborted = True
@@ -156,7 +156,7 @@ class Router:
             is_gathered_list=torch_call.method == "allgather",
         )
         if self._batch:
-            return work  # the batch's own stands for it
+            return work  # end_batch registers one work for the whole batch
         return work._register(torch_call.inputs if torch_call.collective == "send" else torch_call.outputs)
 
     def _element_of(self, part: Sequence[Tensor], reduce_op: Any) -> tensors.Element:
@@ -184,17 +184,16 @@ class Router:
         devices = {tensor.device for tensor in (*torch_call.inputs, *torch_call.outputs)}
         device = devices.pop() if devices else torch.device("cpu")
         if self._strict and self._size > 1 and device.type not in self._left_out:
-            raise dist.DistBackendError(
-                f"allsum: ALLSUM_STRICT refuses to give this {torch_call.collective} to Gloo or NCCL: {reason}"
-            )
+            refusal = f"ALLSUM_STRICT refuses to give this {torch_call.collective} to Gloo or NCCL"
+            raise dist.DistBackendError(f"allsum: {refusal}: {reason}")
         on_nccl = device.type == "cuda" and self._fallback.has_nccl
-        # Under capture nothing may ask after earlier calls, and torch has waited for them all.
+        # Querying earlier calls is illegal during graph capture, and torch has already waited for them.
         capturing = on_nccl and torch.cuda.is_current_stream_capturing()
         if not capturing:
             self._communicators.in_flight.order_after_conflicts(
                 _spans(torch_call.inputs), _spans(torch_call.outputs)
             )
-        self._communicators.raise_if_ended()  # or it might pass on what a failed call left in a tensor
+        self._communicators.raise_if_ended()  # a failed call may have left garbage in these tensors
         work = (
             self._give_to_nccl(torch_call, device, capturing)
             if on_nccl
@@ -206,7 +205,7 @@ class Router:
         return work
 
     def _give_to_gloo(self, torch_call: TorchCall, device: torch.device) -> Any:
-        # Torch would register Gloo's own work, and a wait for that does not copy out of stand-ins.
+        # Torch would register Gloo's own work, whose wait does not copy out of the temporaries.
         with registry.disabled():
             if torch_call.collective == "reduce_scatter" and torch_call.parts:
                 parts = [part for part, _ in torch_call.parts]
@@ -240,7 +239,7 @@ class Router:
         return work
 
     def _pass_on(self, torch_call: TorchCall, allows_in_place: bool) -> tuple[list[Any], list[Copy]]:
-        """There is no work for a call that NCCL has put in the caller's own stream."""
+        """Calls Gloo or NCCL. NCCL returns no work for a call that it ran on the caller's own stream."""
         inputs = () if allows_in_place or torch_call.inputs is torch_call.outputs else torch_call.inputs
         is_root = torch_call.collective == "broadcast" and torch_call.arguments[-1].rootRank == self._rank
         writes = None if is_root and len(torch_call.outputs) == 1 else torch_call.writes
@@ -260,13 +259,13 @@ _open: set[Router] = set()
 
 @atexit.register
 def _close_all() -> None:
-    """The interpreter is about to free tensors that the library may still be writing to."""
+    """Closes every group before the interpreter frees tensors that the library may still be writing to."""
     ended_by_exception = hasattr(sys, "last_value")
     for router in list(_open):
         router._communicators.end(finish_calls=not ended_by_exception)
     for router in list(_open):
         router.close()
-    # A thread that is inside torch when the interpreter ends takes the process down.
+    # A thread that is still inside torch when the interpreter ends would crash the process.
     future_threads.wait_until_idle(_EXIT_WAIT_SECONDS)
 
 

@@ -18,7 +18,7 @@ from allsum._backend.tensors import (
 )
 from allsum._native import COLLECTIVES
 
-# A list of tensors takes a call for each rank. For parts this small, one call and a copy cost less.
+# A list of tensors normally takes a call for each rank. Up to this size, one call and a copy cost less.
 MAX_JOINED_BYTES = 16 << 10
 
 
@@ -45,12 +45,12 @@ class Step:
         return bool(part.data_ptr() == whole.data_ptr() + offset)
 
 
-# One of the collectives that a call stands for: its tensors, and the method of Plan that takes them.
+# One collective of a possibly coalesced call: its tensors, and the method of Steps that takes them.
 Part = tuple[Sequence[Tensor], Callable[..., None]]
 
 
 class Steps(list[Step]):
-    """The steps use the caller's own memory where it is plain and unaliased, and a stand-in for the rest.
+    """The library calls for one torch call. A tensor that is not plain, or is aliased, gets a temporary.
 
     The effect is that of reading all inputs and then writing the outputs in order. Ranks may differ in layout
     and in aliases, so neither changes the steps that the reducers see.
@@ -60,7 +60,7 @@ class Steps(list[Step]):
         super().__init__()
         self._rank, self._size = rank, size
         self.copies: list[Copy] = []  # due once the steps are done
-        self._copy_positions: list[int] = []  # by step: where in `copies` one from its target would belong
+        self._copy_positions: list[int] = []  # for each step, where a copy-back of its target would go
         for (tensors, fill), element in zip(parts, elements, strict=True):
             self._element = element
             fill(self, *tensors)
@@ -139,7 +139,7 @@ class Steps(list[Step]):
         """Steps overlap in time, so none may write what another reads or writes."""
         if len(self) == 1 and self[0].source is self[0].target:
             return set()
-        # Each buffer, with its step and whether that writes it.
+        # (tensor, index of its step, whether the step writes it)
         buffers = [(target, -1, False) for target, _ in self.copies] + [
             (tensor, index, written)
             for index, step in enumerate(self)
@@ -166,7 +166,7 @@ class Steps(list[Step]):
             )
 
     def _check_list_and_join(self, role: str, parts: Sequence[Tensor], own: Tensor) -> bool:
-        """Gives whether to join the parts into one call."""
+        """Checks the list, and returns whether to join its parts into one call."""
         if len(parts) != self._size:
             raise ValueError(f"allsum: the {role} list has {len(parts)} tensors for {self._size} ranks")
         if parts[self._rank].numel() != own.numel():

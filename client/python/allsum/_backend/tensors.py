@@ -1,4 +1,4 @@
-"""What the library can take of torch's tensors and operators."""
+"""Maps torch's types, operators and tensor layouts to what the library takes."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ _BOOL_OPS = {"SUM": MAX, "MAX": MAX, "BOR": MAX, "PRODUCT": MIN, "MIN": MIN, "BA
 
 
 class Unsupported(Exception):
-    """The reducers cannot do this call. All ranks must agree on that, so it never rests on strides."""
+    """The reducers cannot do this call. All ranks must decide alike, so it never depends on strides."""
 
 
 class Element(NamedTuple):
@@ -44,7 +44,7 @@ class Element(NamedTuple):
 
 
 def copied_element(dtype: torch.dtype) -> Element:
-    # The true type, where there is one, lets the reducers notice ranks that disagree on it.
+    # Passing the real type, if the library has it, lets the reducers notice ranks that disagree on it.
     if dtype in _DTYPES and dtype.itemsize > 1:
         return Element(_DTYPES[dtype], dtype.itemsize)
     return Element(UINT8, 1)
@@ -73,7 +73,7 @@ def unwrapped(tensor: Tensor) -> Tensor:
 
 
 def is_dense(tensor: Tensor) -> bool:
-    """Whether it is an array in memory of its own, which DTensors and sparse tensors, say, are not."""
+    """Whether it is a strided array with its own storage, unlike a DTensor or a sparse tensor."""
     return (
         tensor.layout == torch.strided
         and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
@@ -113,7 +113,7 @@ def span_of(tensor: Tensor) -> Span:
 
 
 def overlapping_pairs(spans: Sequence[Span]) -> Iterator[tuple[int, int]]:
-    """Their indices. It sorts, since a coalesced call may have thousands of tensors."""
+    """The indices of spans that overlap. It sorts first, since a coalesced call may have thousands."""
     earlier: list[int] = []
     for index in sorted(range(len(spans)), key=lambda at: spans[at].start):
         if spans[index].start < spans[index].end:
@@ -147,7 +147,7 @@ def plain_copy(tensor: Tensor) -> Tensor:
 
 def copy_back(copies: Sequence[Copy]) -> None:
     if copies:
-        # Any thread may get here, and the tensors may be parameters or made for inference.
+        # Grad mode is per thread, and the targets may be parameters or inference tensors.
         with torch.inference_mode():
             for target, source in copies:
                 target.copy_(source)

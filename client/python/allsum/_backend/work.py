@@ -18,8 +18,8 @@ from allsum._backend.futures import future_threads
 from allsum._backend.lifetime import KeptWork
 from allsum._backend.uncompiled import uncompiled
 
-# These hooks of torch's start collectives from a future's callbacks. With several buckets, the ranks make
-# them in one order only if each callback runs at once on the hook's own thread, as it does under NCCL.
+# These DDP hooks start collectives from a future's callbacks. With several buckets, all ranks make them in
+# the same order only if each callback runs at once on the hook's own thread, as it does under NCCL.
 _HOOKS = "torch.distributed.algorithms.ddp_comm_hooks."
 _QUANTIZING_HOOKS = _HOOKS + "quantization_hooks"
 _CHAINING_HOOKS = {_HOOKS + "powerSGD_hook", _HOOKS + "ddp_zero_hook", _QUANTIZING_HOOKS}
@@ -52,7 +52,7 @@ class Work(KeptWork):
         self._registered: Sequence[Tensor] = ()
 
     def _register(self, tensors: Sequence[Tensor]) -> "Work":
-        """So that `wait_tensor` on any of them waits for this."""
+        """Makes `wait_tensor` on any of these tensors wait for this work."""
         if registry.is_enabled():
             self._registered = tensors
             registry.register(self, tensors)
@@ -64,7 +64,7 @@ class Work(KeptWork):
         return True
 
     def _wait(self, timeout: timedelta = timedelta(0)) -> None:
-        # Torch's words for no limit are zero and less.
+        # To torch, a timeout of zero or less means no limit.
         seconds = (timeout or self._barrier_timeout or timedelta(0)).total_seconds()
         deadline = time.monotonic() + seconds if seconds > 0 else math.inf
         for call in self._calls:
@@ -131,12 +131,12 @@ class Work(KeptWork):
             # A CUDA future is complete at once. It records the current stream, and its users wait for that.
             with torch.cuda.stream(self._calls[-1].stream if self._calls else None):
                 if complete():
-                    return future  # a callback would hold up one of the streams that the program draws on
+                    return future  # `then` would block a stream from the pool that the program uses
         elif self.is_completed() or callers & _CHAINING_HOOKS:
             if complete():
                 return future
         else:
             future_threads.submit(complete, self._abort)
         # In older versions set_exception only stores the exception as the value, which DDP takes for a tensor
-        # and crashes on. One that is raised in a callback fails the next future in earnest.
+        # and crashes on. An exception raised in a callback does fail the chained future.
         return future.then(lambda done: done.wait())
