@@ -1,7 +1,6 @@
 // The C API: checks the arguments, and turns exceptions into statuses.
 #include <allsum/cuda.h>
 
-#include <cstdio>
 #include <limits>
 
 #include "client/cuda/communicator.hpp"
@@ -13,22 +12,15 @@ struct allsum_cuda_comm : allsum::cuda::GpuCommunicator {
 namespace allsum::cuda {
 namespace {
 
-thread_local std::array<char, 2048> last_error;
-
-allsum_status remember(allsum_status status, const char* message) noexcept {
-  std::snprintf(last_error.data(), last_error.size(), "%s", message);
-  return status;
-}
+constinit thread_local client::FailureRecord last_failure;
 
 template <class Body>
 allsum_status guarded(const Body& body) noexcept {
   try {
     return body();
-  } catch (const Failure& failure) {
-    return remember(failure.status(), failure.what());
-  } catch (const std::exception& error) {
-    const auto [status, text] = client::classify(error);
-    return remember(status, text);
+  } catch (const std::exception&) {
+    last_failure = current_failure();
+    return last_failure.status;
   }
 }
 
@@ -75,7 +67,7 @@ void allsum_cuda_comm_abort(allsum_cuda_comm* comm) {
   if (!comm) return;
   guarded([&] {
     comm->outcomes().set_exit_on_failure(false);
-    comm->outcomes().fail(Failure(ALLSUM_ABORTED, "the communicator was aborted"));
+    comm->outcomes().fail(GpuFailure(ALLSUM_ABORTED, "the communicator was aborted"));
     return ALLSUM_OK;
   });
 }
@@ -84,6 +76,14 @@ allsum_status allsum_cuda_comm_error(allsum_cuda_comm* comm) {
   return guarded([&] {
     checked(comm).outcomes().throw_if_failed();
     return ALLSUM_OK;
+  });
+}
+
+allsum_status allsum_cuda_comm_failure(allsum_cuda_comm* comm, allsum_failure* failure, int* ranks,
+                                       int capacity) {
+  return guarded([&] {
+    const bool is_healthy = comm && allsum_cuda_comm_error(comm) == ALLSUM_OK;
+    return (is_healthy ? allsum::client::kNoFailure : last_failure).report(failure, ranks, capacity);
   });
 }
 
@@ -142,18 +142,11 @@ allsum_status allsum_cuda_wait_for(allsum_cuda_comm* comm, allsum_ticket ticket,
 }
 
 allsum_status allsum_cuda_comm_counters(allsum_cuda_comm* comm, allsum_cuda_counters* counters) {
-  return guarded([&] {
-    require(counters && counters->size >= sizeof *counters,
-            "the counters are null, or their size is not set");
-    const size_t size = counters->size;
-    *counters = checked(comm).counters();
-    counters->size = size;
-    return ALLSUM_OK;
-  });
+  return guarded([&] { return allsum::client::copy_out(checked(comm).counters(), counters); });
 }
 
 const allsum_comm* allsum_cuda_comm_network(const allsum_cuda_comm* comm) {
   return comm ? comm->rail() : nullptr;
 }
 
-const char* allsum_cuda_last_error(void) { return last_error.data(); }
+const char* allsum_cuda_last_error(void) { return last_failure.text.data(); }

@@ -8,7 +8,6 @@
 #include <cerrno>
 
 #include "client/cuda/failure.hpp"
-#include "client/cuda/host_comm.hpp"
 #include "common/config/environment.hpp"
 #include "common/net/socket.hpp"
 #include "proto/checksum.hpp"
@@ -22,20 +21,15 @@ constexpr const char* kNoPool =
 
 class PoolBootstrap : public Bootstrap {
  public:
-  explicit PoolBootstrap(const CudaSettings& settings) : Bootstrap(settings.network.world_size) {
-    allsum_options options = settings.network;
-    options.timeout_seconds = settings.join_timeout.count();
-    comm_ = create_host_comm(options);
-  }
+  explicit PoolBootstrap(const allsum_options& options) : Bootstrap(options.world_size), comm_(options) {}
 
  private:
   void gather(std::span<const std::byte> mine, std::span<std::byte> all) override {
-    const allsum_status status =
-        allsum_allgather(comm_.get(), mine.data(), all.data(), mine.size(), ALLSUM_UINT8);
-    if (status != ALLSUM_OK) throw Failure(status, "while setting up the GPUs: ", allsum_last_error());
+    if (allsum_allgather(comm_.get(), mine.data(), all.data(), mine.size(), ALLSUM_UINT8) != ALLSUM_OK)
+      throw GpuFailure(Error::of(), "while setting up the GPUs: ");
   }
 
-  HostComm comm_;
+  Communicator comm_;
 };
 
 // Every rank connects to rank 0. The socket has an abstract name, which a crash cannot leave behind.
@@ -45,11 +39,11 @@ class LocalBootstrap : public Bootstrap {
       : Bootstrap(settings.network.world_size),
         rank_(settings.network.rank),
         limit_(settings.join_timeout),
-        peers_(static_cast<size_t>(settings.network.world_size)) {
-    if (peers_.size() == 1) return;
+        peers_(world_size_) {
+    if (world_size_ == 1) return;
     for (const char* name : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"}) {
       const auto here = config::variable(name);
-      require(!here || std::atoi(here->c_str()) >= settings.network.world_size, kNoPool);
+      require(!here || std::atoi(here->c_str()) >= world_size_, kNoPool);
     }
     require(!settings.job.empty(), "the job has no name: set ALLSUM_JOB, or give one in the options");
     cat("allsum-", geteuid(), "-", proto::digest(settings.job))
@@ -63,8 +57,8 @@ class LocalBootstrap : public Bootstrap {
 
  private:
   struct BootstrapHello {
-    size_t rank;
-    size_t world_size;
+    int rank;
+    int world_size;
   };
 
   // Rank 0's keep-alive. Its length tells it from a gathered result, which has a value for each rank.
@@ -72,7 +66,7 @@ class LocalBootstrap : public Bootstrap {
 
   static net::Fd open_socket() {
     net::Fd socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    if (!socket) throw Failure(ALLSUM_SYSTEM_ERROR, "cannot open a socket: ", net::error_text(errno));
+    if (!socket) throw GpuFailure(ALLSUM_SYSTEM_ERROR, "cannot open a socket: ", net::error_text(errno));
     return socket;
   }
 
@@ -85,21 +79,23 @@ class LocalBootstrap : public Bootstrap {
 
   const sockaddr* address() const { return reinterpret_cast<const sockaddr*>(&address_); }
 
-  void check_time(size_t awaited) const {
+  void check_time(int awaited) const {
     if (backoff_.waited() < limit_) return;
-    throw Failure(ALLSUM_TIMED_OUT, "rank ", awaited, " did not join within ", format_seconds(limit_), ". ",
-                  kNoPool);
+    throw GpuFailure(ALLSUM_TIMED_OUT, "rank ", awaited, " did not join within ", format_seconds(limit_),
+                     ". ", kNoPool)
+        .blaming({awaited});
   }
 
-  void await_input(const net::Fd& socket, size_t awaited) const {
+  void await_input(const net::Fd& socket, int awaited) const {
     for (pollfd entry{socket.get(), POLLIN, 0}; poll(&entry, 1, 100) <= 0;) check_time(awaited);
   }
 
-  static Failure left(size_t rank) {
-    return Failure(ALLSUM_PEER_LOST, "rank ", rank, " left while the GPUs were being set up");
+  static GpuFailure left(int rank) {
+    return GpuFailure(ALLSUM_PEER_LOST, "rank ", rank, " left while the GPUs were being set up")
+        .blaming({rank});
   }
 
-  void receive(const net::Fd& socket, size_t from, std::span<std::byte> message) {
+  void receive(const net::Fd& socket, int from, std::span<std::byte> message) {
     while (true) {
       await_input(socket, from);
       const ssize_t size = recv(socket.get(), message.data(), message.size(), MSG_TRUNC);
@@ -117,17 +113,18 @@ class LocalBootstrap : public Bootstrap {
     }
   }
 
-  void send_to(size_t rank, std::span<const std::byte> message) const {
+  void send_to(int rank, std::span<const std::byte> message) const {
     if (send(peers_[rank].get(), message.data(), message.size(), MSG_NOSIGNAL) < 0) throw left(rank);
   }
 
   void admit_others() {
     const net::Fd listener = open_socket();
     if (bind(listener.get(), address(), sizeof address_) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
-      throw Failure(ALLSUM_MISMATCH,
-                    "cannot be rank 0 of this job on this machine: ", net::error_text(errno));
+      throw GpuFailure(ALLSUM_MISMATCH,
+                       "cannot be rank 0 of this job on this machine: ", net::error_text(errno))
+          .blaming({0});
     }
-    for (size_t missing = 1; missing < peers_.size();) {
+    for (int missing = 1; missing < world_size_;) {
       await_input(listener, missing);
       net::Fd peer(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
       if (!peer || !is_our_user(peer)) {
@@ -136,14 +133,16 @@ class LocalBootstrap : public Bootstrap {
       }
       BootstrapHello hello{};
       receive(peer, missing, std::as_writable_bytes(std::span(&hello, 1)));
-      if (hello.world_size != peers_.size() || hello.rank >= peers_.size()) {
-        throw Failure(ALLSUM_MISMATCH, "rank ", hello.rank, " has a world size of ", hello.world_size,
-                      ", and rank 0 of ", peers_.size());
+      if (hello.world_size != world_size_ || hello.rank < 0 || hello.rank >= world_size_) {
+        throw GpuFailure(ALLSUM_MISMATCH, "rank ", hello.rank, " has a world size of ", hello.world_size,
+                         ", and rank 0 of ", world_size_)
+            .blaming({0});
       }
-      if (peers_[hello.rank]) throw Failure(ALLSUM_MISMATCH, "rank ", hello.rank, " joined twice");
+      if (peers_[hello.rank])
+        throw GpuFailure(ALLSUM_MISMATCH, "rank ", hello.rank, " joined twice").blaming({hello.rank});
       peers_[hello.rank] = std::move(peer);
       report_progress();
-      while (missing < peers_.size() && peers_[missing]) ++missing;
+      while (missing < world_size_ && peers_[missing]) ++missing;
     }
   }
 
@@ -154,7 +153,7 @@ class LocalBootstrap : public Bootstrap {
       check_time(0);
       std::this_thread::sleep_for(Seconds(0.005));
     }
-    const BootstrapHello hello{static_cast<size_t>(rank_), peers_.size()};
+    const BootstrapHello hello{rank_, world_size_};
     send_to(0, std::as_bytes(std::span(&hello, 1)));
   }
 
@@ -165,11 +164,11 @@ class LocalBootstrap : public Bootstrap {
       receive(peers_[0], 0, all);
       return;
     }
-    for (size_t rank = 1; rank < peers_.size(); ++rank) {
+    for (int rank = 1; rank < world_size_; ++rank) {
       receive(peers_[rank], rank, all.subspan(rank * mine.size(), mine.size()));
       report_progress();
     }
-    for (size_t rank = 1; rank < peers_.size(); ++rank) send_to(rank, all);
+    for (int rank = 1; rank < world_size_; ++rank) send_to(rank, all);
   }
 
   int rank_;
@@ -182,8 +181,10 @@ class LocalBootstrap : public Bootstrap {
 }  // namespace
 
 std::unique_ptr<Bootstrap> open_bootstrap(const CudaSettings& settings) {
-  if (settings.has_pool && settings.network.world_size > 1) return std::make_unique<PoolBootstrap>(settings);
-  return std::make_unique<LocalBootstrap>(settings);
+  allsum_options options = settings.network;
+  if (!settings.has_pool || options.world_size == 1) return std::make_unique<LocalBootstrap>(settings);
+  options.timeout_seconds = settings.join_timeout.count();
+  return std::make_unique<PoolBootstrap>(options);
 }
 
 }  // namespace allsum::cuda

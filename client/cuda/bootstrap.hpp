@@ -12,7 +12,7 @@ namespace allsum::cuda {
 
 class Bootstrap {
  public:
-  explicit Bootstrap(int world_size) : world_size_(static_cast<size_t>(world_size)) {}
+  explicit Bootstrap(int world_size) : world_size_(world_size) {}
   Bootstrap(const Bootstrap&) = delete;
   Bootstrap& operator=(const Bootstrap&) = delete;
   // A rank that leaves early makes the others' next exchange fail.
@@ -27,10 +27,11 @@ class Bootstrap {
     return all;
   }
 
+ protected:
+  const int world_size_;
+
  private:
   virtual void gather(std::span<const std::byte> mine, std::span<std::byte> all) = 0;
-
-  size_t world_size_;
 };
 
 // Exchanges go through the pool or, if there is none, through a Unix socket.

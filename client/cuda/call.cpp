@@ -60,16 +60,22 @@ PackedSignature pack(const Signature& signature, int rank) {
   return {form, ~form, count, ~count};  // the maximum of ~x gives the minimum of x
 }
 
-std::string disagreement_in(const PackedSignature& maximum) {
+void throw_mismatch(uint64_t call, int rank, const std::string& has, int other,
+                    const std::string& other_has) {
+  throw GpuFailure(ALLSUM_MISMATCH, "ranks disagree on call ", call, ": rank ", rank, " has ", has,
+                   ", and rank ", other, " has ", other_has)
+      .blaming({rank, other}, call);
+}
+
+void check_agreement(const PackedSignature& maximum, uint64_t call) {
   for (const size_t field : {0, 2}) {
     const auto most = static_cast<uint64_t>(maximum[field]);
     const auto least = static_cast<uint64_t>(~maximum[field + 1]);
     if (most >> kRankBits == least >> kRankBits) continue;
     const auto words = field == 0 ? describe_form : describe_count;
-    return cat("rank ", least & kRankMask, " has ", words(least >> kRankBits), ", and rank ",
-               most & kRankMask, " has ", words(most >> kRankBits));
+    throw_mismatch(call, static_cast<int>(least & kRankMask), words(least >> kRankBits),
+                   static_cast<int>(most & kRankMask), words(most >> kRankBits));
   }
-  return "";
 }
 
 }  // namespace allsum::cuda

@@ -25,7 +25,7 @@ struct GpuCall {
   int root = 0;
 };
 
-// Throws a Failure for a bad count, root or buffer.
+// Throws a GpuFailure for a bad count, root or buffer.
 void validate(const GpuCall& call, int rank, int world_size);
 
 // The part of a call that all ranks must agree on.
@@ -43,7 +43,9 @@ std::string describe(const Signature& signature);  // "all-reduce (float32, sum)
 // The reducers compare only single slices, so they cannot tell a call of four slices from one of five.
 using PackedSignature = std::array<int64_t, 4>;
 PackedSignature pack(const Signature& signature, int rank);
-// Describes the difference. Empty if the ranks agree.
-std::string disagreement_in(const PackedSignature& maximum);
+// Throws a GpuFailure if the ranks disagree on the call with this number.
+void check_agreement(const PackedSignature& maximum, uint64_t call);
+[[noreturn]] void throw_mismatch(uint64_t call, int rank, const std::string& has, int other,
+                                 const std::string& other_has);
 
 }  // namespace allsum::cuda

@@ -31,7 +31,7 @@ uint64_t CallOutcomes::good() {
   return good_;
 }
 
-void CallOutcomes::fail(const Failure& failure) {
+void CallOutcomes::fail(const GpuFailure& failure) {
   const std::lock_guard lock(mutex_);
   refresh();
   if (failure_) return;
@@ -68,13 +68,13 @@ bool CallOutcomes::failed() {
 }
 
 void CallOutcomes::throw_if_failed() {
-  if (failed()) throw Failure(*failure_);  // failure_ never changes once set, so no lock is needed
+  if (failed()) throw GpuFailure(*failure_);  // failure_ never changes once set, so no lock is needed
 }
 
 bool CallOutcomes::test(uint64_t call) {
   const std::lock_guard lock(mutex_);
   refresh();
-  if (call > good_ && failure_) throw Failure(*failure_);
+  if (call > good_ && failure_) throw GpuFailure(*failure_);
   return call <= good_;
 }
 

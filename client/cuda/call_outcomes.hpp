@@ -23,7 +23,7 @@ class CallOutcomes {
   uint64_t good();  // how many calls have finished well
 
   // Only the first failure is kept.
-  void fail(const Failure& failure);
+  void fail(const GpuFailure& failure);
   bool failed();
   void throw_if_failed();
 
@@ -32,7 +32,7 @@ class CallOutcomes {
   // Call this before aborting NCCL, which may let the neighbours' streams go on with garbage.
   void wait_for_neighbours_to_exit();
 
-  // Whether the call has finished well. Throws the Failure if it never will.
+  // Whether the call has finished well. Throws the GpuFailure if it never will.
   bool test(uint64_t call);
 
  private:
@@ -46,7 +46,7 @@ class CallOutcomes {
   std::mutex mutex_;
   uint64_t good_ = 0;
   bool exit_on_failure_ = false;
-  std::optional<Failure> failure_;
+  std::optional<GpuFailure> failure_;
 };
 
 }  // namespace allsum::cuda

@@ -35,6 +35,7 @@ GpuCommunicator::GpuCommunicator(const CudaSettings& settings) : gpu_(settings.d
 }
 
 void GpuCommunicator::set_up(const CudaSettings& settings) {
+  require(!settings.network.rank_labels, "options.rank_labels is not supported with GPU buffers");
   auto bootstrap = open_bootstrap(settings);
   const std::vector<PeerInfo> ranks = bootstrap->exchange(own_info(settings, gpu_));
   const Topology& topology = topology_.emplace(ranks, settings.network.rank);
@@ -63,7 +64,7 @@ void GpuCommunicator::set_up(const CudaSettings& settings) {
   bootstrap.reset();
 
   if (topology.nodes() > 1) join_rail(settings, nonce);
-  proxy_.emplace(topology, *staging_, *shared_, *outcomes_, rail_.get(), settings.timeout);
+  proxy_.emplace(topology, *staging_, *shared_, *outcomes_, rail(), settings.timeout);
   if (topology.local_size() > 1) node_.emplace(gpu_, *outcomes_);
   pipeline_.emplace(topology, *staging_, *outcomes_, *proxy_, node_ ? &*node_ : nullptr, settings.timeout);
   if (node_) node_->join(settings, topology, id);
@@ -85,10 +86,11 @@ void GpuCommunicator::join_rail(const CudaSettings& settings, uint64_t nonce) {
   options.job = job.c_str();
   options.rank = topology_->node();
   options.world_size = topology_->nodes();
+  options.rank_labels = topology_->rail().data();
   try {
-    rail_ = create_host_comm(options);
-  } catch (const Failure& failure) {
-    throw Failure(failure.status(), topology_->with_world_ranks(failure.what()));
+    rail_.emplace(options);
+  } catch (const Error& error) {
+    throw GpuFailure(error, "", topology_->rail());
   }
 }
 
@@ -116,7 +118,7 @@ void GpuCommunicator::queue(const GpuCall& call, CUstream stream) {
     validate(call, topology_->rank(), topology_->world_size());
     pipeline_->queue(call, stream);
   } catch (const std::exception&) {
-    if (current_failure().status() == ALLSUM_INVALID_ARGUMENT) throw;
+    if (current_failure().status == ALLSUM_INVALID_ARGUMENT) throw;
     outcomes_->fail(current_failure());
   }
   outcomes_->throw_if_failed();

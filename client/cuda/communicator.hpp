@@ -4,7 +4,6 @@
 #include <mutex>
 #include <optional>
 
-#include "client/cuda/host_comm.hpp"
 #include "client/cuda/periodic_thread.hpp"
 #include "client/cuda/pipeline.hpp"
 
@@ -23,7 +22,7 @@ class GpuCommunicator {
 
   CallOutcomes& outcomes() const { return *outcomes_; }
   const Topology& topology() const { return *topology_; }
-  const allsum_comm* rail() const { return rail_.get(); }
+  allsum_comm* rail() const { return rail_ ? rail_->get() : nullptr; }
   allsum_cuda_counters counters() const;
 
  private:
@@ -38,7 +37,7 @@ class GpuCommunicator {
   std::optional<Staging> staging_;
   std::optional<NodeSharedState> shared_;
   std::unique_ptr<CallOutcomes> outcomes_;
-  HostComm rail_;
+  std::optional<Communicator> rail_;
   std::optional<ProxyThread> proxy_;
   std::optional<NodeNccl> node_;
   std::optional<Pipeline> pipeline_;

@@ -1,43 +1,54 @@
 #pragma once
 
-#include <allsum/allsum.h>
-
-#include <stdexcept>
-#include <string>
+#include <allsum/allsum.hpp>
+#include <cstdio>
+#include <span>
 
 #include "client/lib/boundary.hpp"
 #include "common/base/text.hpp"
 
 namespace allsum::cuda {
 
-// What the C API turns into a status and a message. std::invalid_argument stands for ALLSUM_INVALID_ARGUMENT.
-class Failure : public std::runtime_error {
- public:
+// The library's exception, which the C API turns into a status and an allsum_failure.
+struct GpuFailure : std::exception, client::FailureRecord {
+  explicit GpuFailure(const FailureRecord& record) : FailureRecord(record) {}
   template <class... Parts>
-  explicit Failure(allsum_status status, const Parts&... parts)
-      : std::runtime_error(cat(parts...)), status_(status) {}
+  explicit GpuFailure(allsum_status code, const Parts&... parts) : FailureRecord(of(code, cat(parts...))) {}
 
-  allsum_status status() const { return status_; }
+  // From a failure of liballsum. `users_ranks` maps its ranks to the user's, if they differ.
+  explicit GpuFailure(const Error& error, const char* prefix = "", std::span<const int> users_ranks = {})
+      : FailureRecord{.status = error.status()} {
+    std::snprintf(text.data(), text.size(), "%s%s", prefix, error.what());
+    client::copy_text(error.reducer(), reducer);
+    for (const int rank : error.ranks()) ranks[users_ranks.empty() ? rank : users_ranks[rank]] = true;
+  }
 
- private:
-  allsum_status status_;
+  GpuFailure blaming(std::initializer_list<int> blamed, allsum_ticket failed_call = 0) && {
+    for (const int rank : blamed) ranks[rank] = true;
+    call = failed_call;
+    return *this;
+  }
+
+  const char* what() const noexcept override { return text.data(); }
 };
 
-// The exception being handled, as a Failure.
-inline Failure current_failure() {
+// The exception being handled, as a GpuFailure. It allocates nothing.
+inline GpuFailure current_failure() {
   try {
     throw;
-  } catch (const Failure& failure) {
+  } catch (const GpuFailure& failure) {
     return failure;
+  } catch (const Error& error) {
+    return GpuFailure(error);
   } catch (const std::exception& error) {
     const auto [status, text] = client::classify(error);
-    return Failure(status, text);
+    return GpuFailure(client::FailureRecord::of(status, text));
   }
 }
 
 template <class... Parts>
 void require(bool condition, const Parts&... complaint) {
-  if (!condition) throw Failure(ALLSUM_INVALID_ARGUMENT, complaint...);
+  if (!condition) throw GpuFailure(ALLSUM_INVALID_ARGUMENT, complaint...);
 }
 
 }  // namespace allsum::cuda

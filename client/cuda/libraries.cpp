@@ -12,7 +12,7 @@ constexpr const char* kNcclFile = "libnccl.so.2";
 template <class Function>
 void find(void* library, const char* name, const char* requirement, Function& function) {
   function = reinterpret_cast<Function>(dlsym(library, name));
-  if (!function) throw Failure(ALLSUM_SYSTEM_ERROR, name, " is missing: GPU buffers need ", requirement);
+  if (!function) throw GpuFailure(ALLSUM_SYSTEM_ERROR, name, " is missing: GPU buffers need ", requirement);
 }
 
 // The second macro lets cuda.h's own macros expand first, so that dlsym gets the versioned name.
@@ -21,7 +21,7 @@ void find(void* library, const char* name, const char* requirement, Function& fu
 
 Driver load_driver() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW);
-  if (!library) throw Failure(ALLSUM_SYSTEM_ERROR, "GPU buffers need the NVIDIA driver: ", dlerror());
+  if (!library) throw GpuFailure(ALLSUM_SYSTEM_ERROR, "GPU buffers need the NVIDIA driver: ", dlerror());
   const char* requirement = "a driver for CUDA 12 or later";
   Driver table{};
   ALLSUM_DRIVER_FUNCTIONS(ALLSUM_FIND)
@@ -34,7 +34,7 @@ Nccl load_nccl() {
   void* library = RTLD_DEFAULT;
   if (!dlsym(RTLD_DEFAULT, "ncclAllReduce")) {
     library = dlopen(kNcclFile, RTLD_NOW);
-    if (!library) throw Failure(ALLSUM_SYSTEM_ERROR, "several GPUs in a node need NCCL: ", dlerror());
+    if (!library) throw GpuFailure(ALLSUM_SYSTEM_ERROR, "several GPUs in a node need NCCL: ", dlerror());
   }
   const char* requirement = "NCCL 2.18 or later";
   Nccl table{};
@@ -65,14 +65,15 @@ std::string describe(CUresult result) {
 }
 
 void check(CUresult result, const char* action) {
-  if (result != CUDA_SUCCESS) throw Failure(ALLSUM_SYSTEM_ERROR, "cannot ", action, ": ", describe(result));
+  if (result != CUDA_SUCCESS)
+    throw GpuFailure(ALLSUM_SYSTEM_ERROR, "cannot ", action, ": ", describe(result));
 }
 
 void check(ncclResult_t result, const char* action) {
   if (result == ncclSuccess) return;
   const char* detail = nccl().ncclGetLastError(nullptr);
-  throw Failure(ALLSUM_SYSTEM_ERROR, "NCCL cannot ", action, ": ", nccl().ncclGetErrorString(result),
-                detail && *detail ? ": " + printable(detail) : "");
+  throw GpuFailure(ALLSUM_SYSTEM_ERROR, "NCCL cannot ", action, ": ", nccl().ncclGetErrorString(result),
+                   detail && *detail ? ": " + printable(detail) : "");
 }
 
 }  // namespace allsum::cuda

@@ -40,7 +40,7 @@ struct Nccl {
 };
 #undef ALLSUM_POINTER_TO
 
-// Each loads its library on first use, or throws a Failure that says what is missing.
+// Each loads its library on first use, or throws a GpuFailure that says what is missing.
 const Driver& driver();
 const Nccl& nccl();
 bool process_has_nccl();

@@ -75,7 +75,7 @@ void NodeNccl::split(const CudaSettings& settings, const Topology& topology, ncc
       nccl().ncclCommSplit(settings.users_nccl, topology.node(), topology.local_rank(), child.get(), &config);
   try {
     await(settings.users_nccl, result, action, settings.join_timeout);  // wait: for the child's handle
-  } catch (const Failure&) {
+  } catch (const GpuFailure&) {
     if (!is_error(result)) std::ignore = child.release();
     throw;
   }
@@ -109,7 +109,7 @@ void NodeNccl::await(ncclComm_t comm, ncclResult_t result, const char* action, S
   while (!is_error(result) && (result = state_of(comm)) == ncclInProgress) {
     outcomes_.throw_if_failed();
     if (backoff.waited() > limit) {
-      throw Failure(ALLSUM_TIMED_OUT, "NCCL did not ", action, " within ", format_seconds(limit));
+      throw GpuFailure(ALLSUM_TIMED_OUT, "NCCL did not ", action, " within ", format_seconds(limit));
     }
     // Spin at first, since a launch takes less time than the shortest sleep.
     if (backoff.waited() < Seconds(100e-6)) {

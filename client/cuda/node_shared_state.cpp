@@ -35,9 +35,9 @@ NodeSharedState::NodeSharedState(const Topology& topology, std::string name) : t
   if (count > 1) name_ = std::move(name);
   if (memory == MAP_FAILED) {
     remove_name();
-    throw Failure(ALLSUM_SYSTEM_ERROR,
-                  "cannot share memory with the other ranks of this node: ", net::error_text(error),
-                  ". Ranks with different /dev/shm need different values of NCCL_HOSTID");
+    throw GpuFailure(ALLSUM_SYSTEM_ERROR,
+                     "cannot share memory with the other ranks of this node: ", net::error_text(error),
+                     ". Ranks with different /dev/shm need different values of NCCL_HOSTID");
   }
   states_ = {static_cast<LocalRankState*>(memory), count};
   if (!create) return;
@@ -84,9 +84,8 @@ std::optional<int> NodeSharedState::absent_from(uint64_t call) const {
     if (state.announced < call) {
       if (!absent) absent = rank_of(state);
     } else if (state.signatures[call % 2] != mine().signatures[call % 2]) {
-      throw Failure(ALLSUM_MISMATCH, "ranks disagree on call ", call, ": rank ", topology_.rank(), " has ",
-                    describe(mine().signatures[call % 2]), ", and rank ", rank_of(state), " has ",
-                    describe(state.signatures[call % 2]));
+      throw_mismatch(call, topology_.rank(), describe(mine().signatures[call % 2]), rank_of(state),
+                     describe(state.signatures[call % 2]));
     }
   }
   return absent;
@@ -119,19 +118,22 @@ std::optional<int> NodeSharedState::lost_before(uint64_t call) {
   return std::nullopt;
 }
 
-void NodeSharedState::publish(const Failure& failure) {
-  std::string_view(failure.what()).copy(mine().message.data(), mine().message.size() - 1);
-  mine().status = failure.status();
+void NodeSharedState::publish(const GpuFailure& failure) {
+  mine().failure = failure;
+  mine().failed = true;
 }
 
-std::optional<Failure> NodeSharedState::neighbours_failure() const {
+std::optional<GpuFailure> NodeSharedState::neighbours_failure() const {
   for (const LocalRankState& state : states_) {
-    const allsum_status status = state.status;
-    if (status == ALLSUM_OK) continue;
-    const bool is_local_error =
-        status == ALLSUM_ABORTED || status == ALLSUM_SYSTEM_ERROR || status == ALLSUM_INVALID_ARGUMENT;
-    return Failure(is_local_error ? ALLSUM_PEER_LOST : status, "rank ", rank_of(state),
-                   " on this node reports: ", state.message.data());
+    if (!state.failed) continue;
+    const allsum_status status = state.failure.status;
+    const std::string text =
+        cat("rank ", rank_of(state), " on this node reports: ", state.failure.text.data());
+    if (status == ALLSUM_ABORTED || status == ALLSUM_SYSTEM_ERROR || status == ALLSUM_INVALID_ARGUMENT)
+      return GpuFailure(ALLSUM_PEER_LOST, text).blaming({rank_of(state)});
+    GpuFailure failure(state.failure);
+    client::copy_text(text, failure.text);
+    return failure;
   }
   return std::nullopt;
 }

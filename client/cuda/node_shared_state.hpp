@@ -34,7 +34,7 @@ class NodeSharedState {
 
   // A rank may announce a call once all have announced the one before.
   void announce(uint64_t call, const Signature& signature);
-  // A rank that has not announced the call. Throws a Failure if one has announced something else.
+  // A rank that has not announced the call. Throws a GpuFailure if one has announced something else.
   std::optional<int> absent_from(uint64_t call) const;
 
   void set_returned(uint64_t slices);  // how many have come back to this rank from the reducers
@@ -45,8 +45,8 @@ class NodeSharedState {
   std::optional<int> lost_before(uint64_t call);
 
   // Call this at most once, and before anything that could spoil a neighbour's result.
-  void publish(const Failure& failure);
-  std::optional<Failure> neighbours_failure() const;
+  void publish(const GpuFailure& failure);
+  std::optional<GpuFailure> neighbours_failure() const;
 
   // The flag is set while this rank has exit-on-failure enabled and has not yet seen a failure.
   void set_may_exit(bool may_exit);
@@ -62,8 +62,8 @@ class NodeSharedState {
     std::array<Signature, 2> signatures;  // by the call's parity
     std::atomic<uint64_t> returned;
     std::atomic<uint64_t> finished;
-    std::atomic<allsum_status> status;
-    std::array<char, 1024> message;
+    std::atomic<bool> failed;
+    client::FailureRecord failure;  // valid once `failed` is set
   };
 
   static bool is_gone(LocalRankState& state);

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <chrono>
-#include <condition_variable>
 #include <functional>
-#include <mutex>
+#include <future>
 #include <thread>
 
 #include "common/net/thread.hpp"
@@ -14,30 +12,20 @@ namespace allsum::cuda {
 class PeriodicThread {
  public:
   explicit PeriodicThread(std::function<void()> check)
-      : thread_(net::start_thread("allsum-watchdog", [this, check = std::move(check)] {
-          while (!wait_for_stop()) check();
-        })) {}
+      : thread_(net::start_thread(
+            "allsum-watchdog", [check = std::move(check), stopped = stop_.get_future().share()] {
+              while (stopped.wait_for(std::chrono::milliseconds(100)) == std::future_status::timeout) check();
+            })) {}
   PeriodicThread(const PeriodicThread&) = delete;
   PeriodicThread& operator=(const PeriodicThread&) = delete;
 
   ~PeriodicThread() {
-    {
-      const std::lock_guard lock(mutex_);
-      stopping_ = true;
-    }
-    changed_.notify_one();
+    stop_.set_value();
     thread_.join();
   }
 
  private:
-  bool wait_for_stop() {
-    std::unique_lock lock(mutex_);
-    return changed_.wait_for(lock, std::chrono::milliseconds(100), [this] { return stopping_; });
-  }
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  bool stopping_ = false;
+  std::promise<void> stop_;
   std::thread thread_;
 };
 

@@ -52,8 +52,8 @@ void Pipeline::finish_warm_up(Seconds limit) {
   for (const PollBackoff backoff; driver().cuStreamQuery(main_.get()) == CUDA_ERROR_NOT_READY;
        backoff.sleep()) {
     if (backoff.waited() > limit) {
-      outcomes_.fail(Failure(ALLSUM_TIMED_OUT, "NCCL's first calls on this node did not finish within ",
-                             format_seconds(limit)));
+      outcomes_.fail(GpuFailure(ALLSUM_TIMED_OUT, "NCCL's first calls on this node did not finish within ",
+                                format_seconds(limit)));
     }
     outcomes_.throw_if_failed();
   }
@@ -161,7 +161,7 @@ void Pipeline::raise(const ProgressCounter& counter, uint64_t count, const GpuSt
 // Does not throw: queueing must go on, so that the user's stream waits for all work on its buffers.
 void Pipeline::record_error(CUresult result, const char* action) {
   if (result == CUDA_SUCCESS) return;
-  outcomes_.fail(Failure(ALLSUM_SYSTEM_ERROR, "cannot ", action, ": ", describe(result)));
+  outcomes_.fail(GpuFailure(ALLSUM_SYSTEM_ERROR, "cannot ", action, ": ", describe(result)));
   proxy_.release_all_slices();
 }
 

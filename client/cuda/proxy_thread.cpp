@@ -39,8 +39,10 @@ allsum_status start(allsum_comm* rail, const RailTransfer& transfer, Dtype type,
   return allsum_iallreduce(rail, slot, slot, transfer.count, dtype, op, ticket);
 }
 
-Failure lost(int rank, uint64_t call) {
-  return Failure(ALLSUM_PEER_LOST, "rank ", rank, " on this node died or left before finishing call ", call);
+GpuFailure lost(int rank, uint64_t call) {
+  return GpuFailure(ALLSUM_PEER_LOST, "rank ", rank, " on this node died or left before finishing call ",
+                    call)
+      .blaming({rank});
 }
 
 }  // namespace
@@ -161,9 +163,7 @@ void ProxyThread::collect() {
     ProxyOp& op = ops_.front();
     if (op.first) {
       if (!has_finished(op, op.packed_ticket)) return;  // wait: for the nodes to compare the call
-      if (const std::string difference = disagreement_in(op.packed); !difference.empty()) {
-        throw Failure(ALLSUM_MISMATCH, "ranks disagree on call ", op.call, ": ", difference);
-      }
+      check_agreement(op.packed, op.call);
       op.first = false;
     }
     if (op.ticket && !has_finished(op, op.ticket)) return;  // wait: for the reducers' result
@@ -197,9 +197,12 @@ void ProxyThread::check_rail(const ProxyOp& op, allsum_status status) {
   if (status == ALLSUM_OK) return;
   // A neighbour's death makes the other nodes abort, and their abort may arrive first. Report the real cause.
   if (const auto rank = shared_.lost_before(op.call)) throw lost(*rank, op.call);
-  throw Failure(status == ALLSUM_INVALID_ARGUMENT ? ALLSUM_SYSTEM_ERROR : status, "call ", op.call, ", ",
-                describe(op.signature),
-                ", failed between nodes: ", topology_.with_world_ranks(allsum_last_error()));
+  const Error error = Error::of();
+  const std::string prefix = cat("call ", op.call, ", ", describe(op.signature), ", failed between nodes: ");
+  GpuFailure failure(error, prefix.c_str(), topology_.rail());
+  if (status == ALLSUM_INVALID_ARGUMENT) failure.status = ALLSUM_SYSTEM_ERROR;
+  // The rail numbers its own calls, of which there are several for each of the user's.
+  throw std::move(failure).blaming({}, error.call() ? op.call : 0);
 }
 
 void ProxyThread::check_for_stall() {
@@ -213,8 +216,10 @@ void ProxyThread::check_for_stall() {
   if (waited < timeout_ + (not_made ? Seconds(0) : kGraceForReducers)) return;
   const std::string limit = format_seconds(timeout_);
   if (not_made)
-    throw Failure(ALLSUM_TIMED_OUT, "rank ", *absent_, " did not make call ", call, " within ", limit);
-  throw Failure(ALLSUM_TIMED_OUT, "call ", call, " made no progress on the GPUs of this node for ", limit);
+    throw GpuFailure(ALLSUM_TIMED_OUT, "rank ", *absent_, " did not make call ", call, " within ", limit)
+        .blaming({*absent_}, call);
+  throw GpuFailure(ALLSUM_TIMED_OUT, "call ", call, " made no progress on the GPUs of this node for ", limit)
+      .blaming({}, call);
 }
 
 // After a failure, releases the streams. A missing result is filled with one bits, a NaN in every

@@ -1,6 +1,5 @@
 #include "client/cuda/topology.hpp"
 
-#include <charconv>
 #include <cstring>
 #include <map>
 
@@ -15,12 +14,14 @@ std::string host_of(const PeerInfo& rank) {
 
 void check_settings(const PeerInfo& first, const PeerInfo& other, int rank) {
   if (other.slice_bytes != first.slice_bytes || other.slots != first.slots) {
-    throw Failure(ALLSUM_MISMATCH, "ALLSUM_CUDA_MEMORY and ALLSUM_CUDA_SLICE give rank 0 ", first.slots,
-                  " slices of ", first.slice_bytes, " bytes, and rank ", rank, " ", other.slots, " of ",
-                  other.slice_bytes);
+    throw GpuFailure(ALLSUM_MISMATCH, "ALLSUM_CUDA_MEMORY and ALLSUM_CUDA_SLICE give rank 0 ", first.slots,
+                     " slices of ", first.slice_bytes, " bytes, and rank ", rank, " ", other.slots, " of ",
+                     other.slice_bytes)
+        .blaming({0, rank});
   }
   if (other.gives_nccl != first.gives_nccl) {
-    throw Failure(ALLSUM_MISMATCH, "only one of rank 0 and rank ", rank, " gave an NCCL communicator");
+    throw GpuFailure(ALLSUM_MISMATCH, "only one of rank 0 and rank ", rank, " gave an NCCL communicator")
+        .blaming({0, rank});
   }
 }
 
@@ -35,33 +36,21 @@ Topology::Topology(std::span<const PeerInfo> ranks, int rank) : rank_(rank) {
     if (node == members_.size()) members_.emplace_back();
     for (const int other : members_[node]) {
       if (ranks[other].gpu != peer.gpu) continue;
-      throw Failure(ALLSUM_MISMATCH, "rank ", other, " and rank ", number, " use the same GPU of host ",
-                    host_of(peer), ": give each its own GPU, or its own NCCL_HOSTID");
+      throw GpuFailure(ALLSUM_MISMATCH, "rank ", other, " and rank ", number, " use the same GPU of host ",
+                       host_of(peer), ": give each its own GPU, or its own NCCL_HOSTID")
+          .blaming({other, number});
     }
     positions_.push_back({static_cast<int>(node), static_cast<int>(members_[node].size())});
     members_[node].push_back(number);
   }
   for (const std::vector<int>& members : members_) {
     if (members.size() == members_[0].size()) continue;
-    throw Failure(ALLSUM_MISMATCH, "nodes must have equal numbers of GPUs, but host ", host_of(ranks[0]),
-                  " (with rank 0) has ", local_size(), " and host ", host_of(ranks[members[0]]),
-                  " (with rank ", members[0], ") has ", members.size());
+    throw GpuFailure(ALLSUM_MISMATCH, "nodes must have equal numbers of GPUs, but host ", host_of(ranks[0]),
+                     " (with rank 0) has ", local_size(), " and host ", host_of(ranks[members[0]]),
+                     " (with rank ", members[0], ") has ", members.size())
+        .blaming({0, members[0]});
   }
-}
-
-std::string Topology::with_world_ranks(std::string_view message) const {
-  constexpr std::string_view kWord = "rank ";
-  std::string result;
-  for (size_t at = message.find(kWord); at != std::string_view::npos; at = message.find(kWord)) {
-    result += message.substr(0, at + kWord.size());
-    message.remove_prefix(at + kWord.size());
-    int node = -1;
-    const char* end = std::from_chars(message.data(), message.data() + message.size(), node).ptr;
-    if (node < 0 || node >= nodes()) continue;
-    result += std::to_string(rank_at(node, local_rank()));
-    message.remove_prefix(static_cast<size_t>(end - message.data()));
-  }
-  return result += message;
+  for (const std::vector<int>& members : members_) rail_.push_back(members[local_rank()]);
 }
 
 }  // namespace allsum::cuda

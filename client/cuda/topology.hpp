@@ -5,8 +5,6 @@
 #include <array>
 #include <cstdint>
 #include <span>
-#include <string>
-#include <string_view>
 #include <vector>
 
 namespace allsum::cuda {
@@ -29,7 +27,7 @@ struct GpuPosition {
 
 class Topology {
  public:
-  // Throws the same Failure on every rank if they cannot work together.
+  // Throws the same GpuFailure on every rank if they cannot work together.
   Topology(std::span<const PeerInfo> ranks, int rank);
 
   int rank() const { return rank_; }
@@ -44,15 +42,14 @@ class Topology {
     return members_[static_cast<size_t>(node)][static_cast<size_t>(local_rank)];
   }
   int neighbour(int local_rank) const { return rank_at(node(), local_rank); }
-
-  // To the reducers, a rank of this GPU's rail is a node's number. This puts the user's ranks in their
-  // message.
-  std::string with_world_ranks(std::string_view message) const;
+  // The ranks of this GPU's rail, by node. To the reducers, a node's number is its rank in the rail.
+  const std::vector<int>& rail() const { return rail_; }
 
  private:
   int rank_;
   std::vector<GpuPosition> positions_;
   std::vector<std::vector<int>> members_;
+  std::vector<int> rail_;
 };
 
 }  // namespace allsum::cuda

@@ -3,9 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bitset>
-#include <cstring>
-#include <span>
 #include <stdexcept>
 
 #include "client/lib/boundary.hpp"
@@ -18,6 +15,8 @@
 
 namespace client = allsum::client;
 namespace proto = allsum::proto;
+using client::copy_out;
+using client::copy_text;
 using proto::Kind;
 
 static_assert(ALLSUM_SYSTEM_ERROR == static_cast<int>(proto::Status::kSystemError));
@@ -37,23 +36,10 @@ struct allsum_comm : client::Communicator {
 
 namespace {
 
-// It owns no heap memory, so it works when memory has run out and after the thread's destructors have run.
-struct LastFailure {
-  allsum_status status = ALLSUM_OK;
-  std::array<char, proto::kMaxText + 256> text{};
-  std::bitset<proto::kMaxRanks> ranks;
-  std::array<char, 320> reducer{};
-  allsum_ticket call = 0;
-};
-constinit thread_local LastFailure last_failure;
-
-void copy_text(std::string_view text, std::span<char> target) {
-  target[text.copy(target.data(), target.size() - 1)] = '\0';
-}
+constinit thread_local client::FailureRecord last_failure;
 
 allsum_status failed(allsum_status status, std::string_view text) noexcept {
-  last_failure = {.status = status};
-  copy_text(text, last_failure.text);
+  last_failure = client::FailureRecord::of(status, text);
   return status;
 }
 
@@ -122,23 +108,14 @@ allsum_status post_and_wait(allsum_comm* comm, const client::CallArguments& requ
   return status == ALLSUM_OK ? outcome(comm, ticket, std::nullopt) : status;
 }
 
-// The caller's struct may be an older, shorter one or a newer, longer one.
-template <class Struct>
-allsum_status copy_out(Struct value, Struct* target) {
-  require(target != nullptr && target->size >= sizeof target->size,
-          "set the struct's `size` before asking for it");
-  value.size = target->size;
-  std::memcpy(target, &value, std::min(sizeof value, value.size));
-  return ALLSUM_OK;
-}
-
 }  // namespace
 
 allsum_status allsum_comm_create(const allsum_options* options, allsum_comm** comm) {
   return guarded([&] {
     require(comm != nullptr, "`comm` is NULL");
     *comm = nullptr;
-    auto created = std::make_unique<allsum_comm>(client::read_runtime_settings(client::read_options(options)));
+    auto created =
+        std::make_unique<allsum_comm>(client::read_runtime_settings(client::read_options(options)));
     if (!created->wait_until_started()) return failure_of(created.get());
     *comm = created.release();
     return ALLSUM_OK;
@@ -258,23 +235,12 @@ allsum_status allsum_comm_reducer_counters(const allsum_comm* comm, int index,
 allsum_status allsum_comm_failure(const allsum_comm* comm, allsum_failure* failure, int* ranks,
                                   int capacity) {
   return guarded([&] {
-    require(capacity == 0 || (capacity > 0 && ranks != nullptr), "`ranks` is NULL or `capacity` is negative");
     if (comm != nullptr) {
       require_usable(comm);
-      if (!comm->call_queue().has_failed()) return copy_out<allsum_failure>({.message = ""}, failure);
+      if (!comm->call_queue().has_failed()) return client::kNoFailure.report(failure, ranks, capacity);
       failure_of(comm);
     }
-    int count = 0;
-    for (int rank = 0; rank < static_cast<int>(proto::kMaxRanks); ++rank) {
-      if (last_failure.ranks[rank] && ++count <= capacity) ranks[count - 1] = rank;
-    }
-    return copy_out<allsum_failure>(
-        {.status = last_failure.status,
-         .rank_count = count,
-         .reducer = last_failure.reducer[0] != '\0' ? last_failure.reducer.data() : nullptr,
-         .call = last_failure.call,
-         .message = last_failure.text.data()},
-        failure);
+    return last_failure.report(failure, ranks, capacity);
   });
 }
 

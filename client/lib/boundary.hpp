@@ -4,11 +4,15 @@
 #include <allsum/allsum.h>
 
 #include <algorithm>
+#include <array>
+#include <bitset>
 #include <cstring>
 #include <new>
+#include <span>
 #include <stdexcept>
 
 #include "common/base/text.hpp"
+#include "proto/limits.hpp"
 #include "proto/types.hpp"
 
 namespace allsum::client {
@@ -44,6 +48,49 @@ inline allsum_options read_options(const allsum_options* given) {
   return read_options<allsum_options>(given, ALLSUM_OPTIONS_INIT, offsetof(allsum_options, rank_labels),
                                       "ALLSUM_OPTIONS_INIT");
 }
+
+// The caller's struct may be an older, shorter one or a newer, longer one.
+template <class Struct>
+allsum_status copy_out(Struct value, Struct* target) {
+  if (target == nullptr || target->size < sizeof target->size)
+    throw std::invalid_argument("set the struct's `size` before asking for it");
+  value.size = target->size;
+  std::memcpy(target, &value, std::min(sizeof value, value.size));
+  return ALLSUM_OK;
+}
+
+inline void copy_text(std::string_view text, std::span<char> target) {
+  target[text.copy(target.data(), target.size() - 1)] = '\0';
+}
+
+// What an allsum_failure points into. It owns no heap memory, so it works when memory has run out, after the
+// thread's destructors have run, and in shared memory.
+struct FailureRecord {
+  allsum_status status = ALLSUM_OK;
+  std::array<char, proto::kMaxText + 256> text{};
+  std::bitset<proto::kMaxRanks> ranks;
+  std::array<char, 320> reducer{};
+  allsum_ticket call = 0;
+
+  static FailureRecord of(allsum_status status, std::string_view text) {
+    FailureRecord record{.status = status};
+    copy_text(text, record.text);
+    return record;
+  }
+
+  // Takes the arguments of allsum_comm_failure.
+  allsum_status report(allsum_failure* failure, int* blamed, int capacity) const {
+    if (capacity < 0 || (capacity > 0 && blamed == nullptr))
+      throw std::invalid_argument("`ranks` is NULL or `capacity` is negative");
+    int count = 0;
+    for (int rank = 0; rank < static_cast<int>(proto::kMaxRanks); ++rank) {
+      if (ranks[rank] && ++count <= capacity) blamed[count - 1] = rank;
+    }
+    return copy_out<allsum_failure>(
+        {0, status, count, reducer[0] ? reducer.data() : nullptr, call, text.data()}, failure);
+  }
+};
+inline constexpr FailureRecord kNoFailure;
 
 // How one rank's call uses its two buffers.
 struct BufferUse {

@@ -11,8 +11,6 @@
 namespace allsum::test {
 namespace {
 
-using fake_cuda::Work;
-
 // What the child wrote to stderr, and then its exit status.
 std::string run_in_child(const Shape& shape, const std::function<void(Rank&)>& body) {
   pool();  // so that the reducers are the parent's
@@ -37,43 +35,29 @@ std::string run_in_child(const Shape& shape, const std::function<void(Rank&)>& b
   return said + "status " + std::to_string(WIFEXITED(status) ? WEXITSTATUS(status) : -1);
 }
 
-// `inject` hits rank 1 while a call is stuck there. Only the rank `guarded` is to end the process.
-std::string fail_midway(const Shape& shape, int guarded, const std::function<void(Rank&)>& inject) {
-  return run_in_child(shape, [&](Rank& rank) {
-    allsum_cuda_comm_set_exit_on_failure(rank.comm, rank.rank == guarded);
-    CheckedCall call({.count = 5003}, rank.comm);
-    const Work stage = shape.nodes > 1 ? Work::kToHost : Work::kCollective;
-    if (rank.rank == 1) fake_cuda::hold(1, stage);
-    call.queue(rank.streams[0]);
-    rank.meet();
-    if (rank.rank == 1) {
-      wait_until("the stage to be reached", [] { return fake_cuda::activity(1).held > 0; });
-      inject(rank);
-      allsum_cuda_wait(rank.comm, 1);
-      fake_cuda::resume(1, stage);
-    }
-    if (cudaStreamSynchronize(rank.streams[0]) == cudaSuccess && rank.rank == guarded) {
-      std::fputs("the stream went on\n", stderr);
-    }
-  });
-}
-
-void abort_own(Rank& rank) { allsum_cuda_comm_abort(rank.comm); }
-
 }  // namespace
 
 TEST_CASE("a failure ends the process before the stream goes on, if the program asked for that") {
   const auto [nodes, gpus] = GENERATE(table<int, int>({{2, 2}, {2, 1}, {1, 2}}));
   const Shape shape{nodes, gpus};
+  // Only the rank `guarded` asks to end the process.
+  const auto output = [&](int guarded, void (*inject)(Rank&)) {
+    return run_in_child(shape, [&](Rank& rank) {
+      allsum_cuda_comm_set_exit_on_failure(rank.comm, rank.rank == guarded);
+      CheckedCall call({.count = 5003}, rank.comm);
+      fail_midway(rank, call, inject);
+      if (cudaStreamSynchronize(rank.streams[0]) == cudaSuccess && rank.rank == guarded)
+        std::fputs("the stream went on\n", stderr);
+    });
+  };
   const auto check_ended = [&](int guarded, void (*inject)(Rank&), const std::string& cause) {
-    CHECK_THAT(fail_midway(shape, guarded, inject),
-               Has("ending the process of rank " + std::to_string(guarded)) && Has(cause) &&
-                   Has("status 1") && !Has("went on"));
+    CHECK_THAT(output(guarded, inject), Has("ending the process of rank " + std::to_string(guarded)) &&
+                                            Has(cause) && Has("status 1") && !Has("went on"));
   };
   check_ended(0, abort_own, "rank 1");
-  check_ended(1, [](Rank&) { fake_cuda::fault(1); }, "illegal memory");
-  if (gpus > 1) check_ended(1, [](Rank&) { fake_cuda::break_nccl(1); }, "NCCL");
-  CHECK_THAT(fail_midway(shape, 1, abort_own), Has("the stream went on") && Has("status 0"));
+  check_ended(1, fault_gpu, "illegal memory");
+  if (gpus > 1) check_ended(1, break_nccl, "NCCL");
+  CHECK_THAT(output(1, abort_own), Has("the stream went on") && Has("status 0"));
 }
 
 TEST_CASE("a failure with no call unfinished leaves the process alone") {

@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <cmath>
-#include <csignal>
 #include <thread>
 
 #include "tests/cuda/world.hpp"
@@ -8,8 +6,6 @@
 
 namespace allsum::test {
 namespace {
-
-using fake_cuda::Work;
 
 constexpr size_t kCount = 5003;
 
@@ -22,40 +18,29 @@ void expect_end(const Rank& rank, allsum_ticket call, allsum_status wanted, cons
   expect_failure(
       allsum_cuda_allreduce(nullptr, nullptr, 0, ALLSUM_FLOAT32, ALLSUM_SUM, rank.comm, rank.streams[0]),
       wanted, words);
+  expect(describe_failure(nullptr) == describe_failure(rank.comm), "the communicator to keep its failure");
 }
-
-// Call 1 is good. Then `inject` hits rank 1 while call 2 is stuck there.
-void fail_midway(const Shape& shape, const std::function<void(Rank&)>& inject, allsum_status status,
-                 const std::string& words) {
-  run(shape, [&](Rank& rank) {
-    run_checked_calls({{{.count = 3}}}, rank.comm, rank.streams);
-    CheckedCall call({.count = kCount}, rank.comm);
-    const Work stage = shape.nodes > 1 ? Work::kToHost : Work::kCollective;
-    if (rank.rank == 1) fake_cuda::hold(1, stage);
-    call.queue(rank.streams[0]);
-    rank.meet();
-    if (rank.rank == 1) {
-      wait_until("the stage to be reached", [] { return fake_cuda::activity(1).held > 0; });
-      inject(rank);
-      expect_failure(allsum_cuda_wait(rank.comm, 2), status, words);
-      fake_cuda::resume(1, stage);
-    }
-    expect_end(rank, 2, rank.rank == 1 ? status : ALLSUM_PEER_LOST, rank.rank == 1 ? words : "rank");
-    ok(allsum_cuda_test(rank.comm, 1));
-    expect(rank.counters().calls == 1, "one good call");
-  });
-}
-
-std::string outcome(allsum_status status) { return std::to_string(status) + ": "; }
 
 }  // namespace
 
 TEST_CASE("an abort, a fault on a GPU and an NCCL error each end the call on every rank") {
   const auto [nodes, gpus] = GENERATE(table<int, int>({{2, 2}, {2, 1}, {1, 2}}));
   const Shape shape{nodes, gpus};
-  fail_midway(shape, [](Rank& rank) { allsum_cuda_comm_abort(rank.comm); }, ALLSUM_ABORTED, "aborted");
-  fail_midway(shape, [](Rank&) { fake_cuda::fault(1); }, ALLSUM_SYSTEM_ERROR, "illegal memory access");
-  if (gpus > 1) fail_midway(shape, [](Rank&) { fake_cuda::break_nccl(1); }, ALLSUM_SYSTEM_ERROR, "NCCL");
+  const auto check = [&](void (*inject)(Rank&), allsum_status status, const std::string& words) {
+    run(shape, [&](Rank& rank) {
+      run_checked_calls({{{.count = 3}}}, rank.comm, rank.streams);
+      CheckedCall call({.count = kCount}, rank.comm);
+      fail_midway(rank, call, inject);
+      // Ranks 2 and 3 may hear of it through rank 0, which then gives up too.
+      const std::string blamed = rank.rank == 0 ? "ranks [1]" : "rank ";
+      expect_end(rank, 2, rank.rank == 1 ? status : ALLSUM_PEER_LOST, rank.rank == 1 ? words : blamed);
+      ok(allsum_cuda_test(rank.comm, 1));
+      expect(rank.counters().calls == 1, "one good call");
+    });
+  };
+  check(abort_own, ALLSUM_ABORTED, "was aborted");
+  check(fault_gpu, ALLSUM_SYSTEM_ERROR, "illegal memory access");
+  if (gpus > 1) check(break_nccl, ALLSUM_SYSTEM_ERROR, "NCCL");
 }
 
 TEST_CASE("a CUDA call that fails in the queueing leaves no stream stuck and no wrong result good") {
@@ -91,6 +76,7 @@ TEST_CASE("when the pool is lost, the result is marked and filled with NaN") {
     const allsum_status status = allsum_cuda_comm_error(rank.comm);
     expect(status == ALLSUM_POOL_LOST || status == ALLSUM_TIMED_OUT, "a lost pool");
     expect_end(rank, 1, status, "call 1, all-reduce (float32, sum) of 5003 elements");
+    if (status == ALLSUM_POOL_LOST) expect_end(rank, 1, status, "call 1, reducer " + reducer.address());
     expect(std::ranges::all_of(call.result(), [](std::byte byte) { return byte == std::byte{0xff}; }), "NaN");
   });
 }
@@ -126,6 +112,7 @@ TEST_CASE("ranks that disagree on a call are told, even if their first slices ag
     // The rank that notices first may end the rail before the other has read the comparison.
     const bool only_told = allsum_cuda_comm_error(rank.comm) == ALLSUM_PEER_LOST && shape.nodes > 1;
     expect_end(rank, 1, only_told ? ALLSUM_PEER_LOST : ALLSUM_MISMATCH, only_told ? "rank" : named);
+    if (!only_told) expect_end(rank, 1, ALLSUM_MISMATCH, "1], call 1, reducer none");
   });
 }
 
@@ -137,7 +124,8 @@ TEST_CASE("a rank that never makes the call, or leaves, is named") {
     if (rank.rank == 0) {
       CheckedCall call({.count = kCount}, rank.comm);
       call.try_to_queue(rank.streams[0]);
-      expect_end(rank, 1, leaves ? ALLSUM_PEER_LOST : ALLSUM_TIMED_OUT, "rank 1");
+      expect_end(rank, 1, leaves ? ALLSUM_PEER_LOST : ALLSUM_TIMED_OUT,
+                 leaves ? "ranks [1], call 0" : "ranks [1], call 1");
     } else if (leaves) {
       allsum_cuda_comm_destroy(std::exchange(rank.comm, nullptr));
     }
@@ -190,7 +178,7 @@ TEST_CASE("a bad call is refused by name, and the communicator goes on") {
 TEST_CASE("jobs that cannot work are refused by name on every rank") {
   const auto refused = [](const Shape& shape, allsum_status status, const std::string& words) {
     for (const std::string& said : creation_outcomes(shape))
-      CHECK_THAT(said, Has(outcome(status)) && Has(words));
+      CHECK_THAT(said, Has(allsum_status_name(status) + std::string(", ranks")) && Has(words));
   };
   const auto on_rank_3 = [](void (*change)(Setup&)) {
     return Shape{.adjust = [=](Setup& setup) {
@@ -202,7 +190,7 @@ TEST_CASE("jobs that cannot work are refused by name on every rank") {
       R"(equal numbers of GPUs, but host "node-0" (with rank 0) has 3 and host "node-1" (with rank 2) has 1)");
   refused(on_rank_3([](Setup& setup) { setup.cuda.slice_bytes /= 2; }), ALLSUM_MISMATCH, "ALLSUM_CUDA_SLICE");
   refused({.nodes = 1, .adjust = [](Setup& setup) { setup.cuda.device = 5; }}, ALLSUM_MISMATCH,
-          "rank 0 and rank 1 use the same GPU");
+          "[0 1], call 0, reducer none: rank 0 and rank 1 use the same GPU");
   refused({.adjust = [](Setup& setup) { setup.network.servers = nullptr; }}, ALLSUM_INVALID_ARGUMENT,
           "on 2 nodes, and ALLSUM_SERVERS is not set");
   {
@@ -213,23 +201,40 @@ TEST_CASE("jobs that cannot work are refused by name on every rank") {
   }
 
   const auto alone = [](void (*change)(Setup&)) { return Shape{.nodes = 1, .gpus = 1, .adjust = change}; };
-  refused(alone([](Setup& setup) { setup.cuda.device = 99; }), ALLSUM_INVALID_ARGUMENT, "no GPU 99");
-  refused(alone([](Setup& setup) { setup.cuda.pinned_bytes = 5000; }), ALLSUM_INVALID_ARGUMENT,
-          "ALLSUM_CUDA_MEMORY");
-  refused(alone([](Setup& setup) { setup.cuda.slice_bytes = 8; }), ALLSUM_INVALID_ARGUMENT,
-          "ALLSUM_CUDA_SLICE");
-  refused(alone([](Setup& setup) { setup.cuda.size = 0; }), ALLSUM_INVALID_ARGUMENT,
-          "ALLSUM_CUDA_OPTIONS_INIT");
-  refused(alone([](Setup& setup) { setup.network.rank = -1; }), ALLSUM_INVALID_ARGUMENT, "RANK");
-  refused(alone([](Setup& setup) { setup.network.rank = 1; }), ALLSUM_INVALID_ARGUMENT,
-          "rank 1 is not in a world of 1");
+  const auto invalid = [&](void (*change)(Setup&), const std::string& words) {
+    refused(alone(change), ALLSUM_INVALID_ARGUMENT, words);
+  };
+  invalid([](Setup& setup) { setup.cuda.device = 99; }, "no GPU 99");
+  invalid([](Setup& setup) { setup.cuda.pinned_bytes = 5000; }, "ALLSUM_CUDA_MEMORY");
+  invalid([](Setup& setup) { setup.cuda.slice_bytes = 8; }, "ALLSUM_CUDA_SLICE");
+  invalid([](Setup& setup) { setup.cuda.size = 0; }, "ALLSUM_CUDA_OPTIONS_INIT");
+  invalid([](Setup& setup) { setup.network.rank = -1; }, "RANK");
+  invalid([](Setup& setup) { setup.network.rank = 1; }, "rank 1 is not in a world of 1");
+  invalid([](Setup& setup) { setup.network.rank_labels = &setup.network.rank; }, "rank_labels");
   refused(alone([](Setup& setup) {
             setup.network = {sizeof(allsum_options), 0, 2, nullptr, setup.network.job, nullptr, nullptr, 0.1};
           }),
-          ALLSUM_TIMED_OUT, "rank 1 did not join within 0.1 s. ALLSUM_SERVERS is not set");
+          ALLSUM_TIMED_OUT,
+          "[1], call 0, reducer none: rank 1 did not join within 0.1 s. ALLSUM_SERVERS is not set");
   const ScopedEnvironment bad(Environment{{"ALLSUM_CUDA_MEMORY", "lots"}});
-  refused(alone([](Setup& setup) { setup.cuda.pinned_bytes = 0; }), ALLSUM_INVALID_ARGUMENT,
-          "ALLSUM_CUDA_MEMORY");
+  invalid([](Setup& setup) { setup.cuda.pinned_bytes = 0; }, "ALLSUM_CUDA_MEMORY");
+}
+
+TEST_CASE("a rail's failure names the user's ranks, and leaves the job's name as it is") {
+  // Rank 4, which is rank 2 of rail 0, spoils its own options after the bootstrap and so never joins the
+  // rail.
+  std::string wire = "bf16";
+  const auto spoil = [&](int gpu, const std::string& function) {
+    if (gpu == 4 && function == "cuMemHostAlloc") wire[0] = '?';
+  };
+  const auto adjust = [&](Setup& setup) {
+    setup.network.job = "rank 1 of mine";
+    setup.network.join_timeout_seconds = 10;
+    setup.network.wire = setup.network.rank == 4 ? wire.c_str() : "bf16";
+  };
+  CHECK_THAT(creation_outcomes({.nodes = 3, .behaviour = {.on_call = spoil}, .adjust = adjust})[0],
+             Has("timed out, ranks [4], call 0, reducer none: job \"rank 1 of mine/") &&
+                 Has("rank 4 did not join (rank 0 and rank 2 did)"));
 }
 
 TEST_CASE("ranks that keep arriving may take longer in all than the limit on joining") {
@@ -249,8 +254,8 @@ TEST_CASE("a rank that cannot set up its GPU does not leave the others waiting")
     if (!has_pool) setup.network.servers = nullptr;
   };
   const auto said = creation_outcomes({.nodes = 1, .adjust = short_of_memory});
-  CHECK_THAT(said[0], Has(outcome(ALLSUM_PEER_LOST)) && Has("rank 1"));
-  CHECK_THAT(said[1], Has(outcome(ALLSUM_SYSTEM_ERROR)) && Has("pinned memory"));
+  CHECK_THAT(said[0], Has("peer lost, ranks [1]") && Has("rank 1"));
+  CHECK_THAT(said[1], Has("system error, ranks []") && Has("pinned memory"));
 }
 
 }  // namespace allsum::test

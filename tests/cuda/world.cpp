@@ -44,7 +44,7 @@ std::vector<std::string> run_ranks(const Shape& shape, const std::function<void(
     for (CUstream& stream : rank.streams) cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
     if (shape.adjust) shape.adjust(setup);
     const allsum_status status = allsum_cuda_comm_create(&setup.network, &setup.cuda, &rank.comm);
-    if (status != ALLSUM_OK) outcomes[number] = cat(static_cast<int>(status), ": ", allsum_cuda_last_error());
+    if (status != ALLSUM_OK) outcomes[number] = describe_failure(nullptr);
     rank.meet();
     if (status == ALLSUM_OK) body(rank);
     allsum_cuda_comm_destroy(rank.comm);
@@ -84,12 +84,34 @@ void run(const Shape& shape, const std::function<void(Rank&)>& body) {
   for (const std::string& outcome : run_ranks(shape, body)) REQUIRE(outcome == "");  // NOLINT: shows the text
 }
 
+void fail_midway(Rank& rank, CheckedCall& call, void (*inject)(Rank&)) {
+  const auto stage = rank.counters().nodes > 1 ? fake_cuda::Work::kToHost : fake_cuda::Work::kCollective;
+  if (rank.rank == 1) fake_cuda::hold(1, stage);
+  call.queue(rank.streams[0]);
+  rank.meet();
+  if (rank.rank != 1) return;
+  wait_until("the stage to be reached", [] { return fake_cuda::activity(1).held > 0; });
+  inject(rank);
+  allsum_cuda_wait(rank.comm, allsum_cuda_last_ticket(rank.comm));
+  fake_cuda::resume(1, stage);
+}
+
+std::string describe_failure(allsum_cuda_comm* comm) {
+  allsum_failure failure{sizeof failure};
+  std::array<int, fake_cuda::kMostGpus> ranks{};
+  ok(allsum_cuda_comm_failure(comm, &failure, ranks.data(), ranks.size()));
+  std::string list;
+  for (int i = 0; i < failure.rank_count; ++i) list += cat(i > 0 ? " " : "", ranks[i]);
+  return cat(allsum_status_name(failure.status), ", ranks [", list, "], call ", failure.call, ", reducer ",
+             failure.reducer ? failure.reducer : "none", ": ", failure.message);
+}
+
 std::vector<std::string> creation_outcomes(const Shape& shape) {
   return run_ranks(shape, [](Rank&) {});
 }
 
 void expect_failure(allsum_status actual, allsum_status wanted, const std::string& words) {
-  const std::string message = actual > ALLSUM_IN_PROGRESS ? allsum_cuda_last_error() : "";
+  const std::string message = actual > ALLSUM_IN_PROGRESS ? describe_failure(nullptr) : "";
   expect(actual == wanted && message.find(words) != std::string::npos,
          cat(allsum_status_name(wanted), " with '", words, "', but got ", allsum_status_name(actual), ": ",
              message));

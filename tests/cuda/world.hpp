@@ -5,7 +5,6 @@
 
 #include <barrier>
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -48,10 +47,18 @@ Pool& pool();
 // Runs `body` on every rank. Fails the test if one throws, or if anything of CUDA's is left over.
 void run(const Shape& shape, const std::function<void(Rank&)>& body);
 
-// How creation ends on each rank: empty, or the status's number, a colon and the message.
+// Runs `inject` on rank 1 while `call`, which every rank queues, is stuck on that rank's GPU.
+void fail_midway(Rank& rank, CheckedCall& call, void (*inject)(Rank&));
+inline void abort_own(Rank& rank) { allsum_cuda_comm_abort(rank.comm); }
+inline void fault_gpu(Rank& rank) { fake_cuda::fault(rank.rank); }
+inline void break_nccl(Rank& rank) { fake_cuda::break_nccl(rank.rank); }
+
+// allsum_cuda_comm_failure as "mismatch, ranks [0 1], call 2, reducer none: the message".
+std::string describe_failure(allsum_cuda_comm* comm);
+// How creation ends on each rank: empty, or as describe_failure gives it.
 std::vector<std::string> creation_outcomes(const Shape& shape);
 
-// Throws unless the status is the one wanted and the message has the words.
+// Throws unless the status is the one wanted and describe_failure has the words.
 void expect_failure(allsum_status actual, allsum_status wanted, const std::string& words);
 
 // Sleeps before a check that something has not happened. Load can make that check miss a bug, but not fail.

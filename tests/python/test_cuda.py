@@ -31,11 +31,12 @@ def fetched(*tensors):
     return copies
 
 
-def connected(group=None):
-    """A group's first call on the GPU waits for the other ranks."""
-    dist.all_reduce(to_gpu(torch.ones(1)), group=group)
-    dist.barrier(group)
-    return group
+def connected(*groups):
+    """Installs the fakes, and makes each group's first call on the GPU, which waits for the other ranks."""
+    fake_cuda.install()
+    for group in groups or [None]:
+        dist.all_reduce(to_gpu(torch.ones(1)), group=group)
+        dist.barrier(group)
 
 
 @pytest.mark.ranks(2, ALLSUM_STRICT="1")
@@ -62,7 +63,6 @@ def test_every_collective():
 @pytest.mark.parametrize("by_future", [False, True])
 def test_a_call_follows_its_stream_and_a_wait_holds_up_only_the_waiters(ranks, by_future):
     def body(rank):
-        fake_cuda.install()
         connected()
         tensor, producer, consumer = to_gpu(torch.zeros(SHAPE)), Stream(), Stream()
         Stream.current.synchronize()
@@ -96,7 +96,6 @@ def test_a_call_follows_its_stream_and_a_wait_holds_up_only_the_waiters(ranks, b
 def test_a_failure_ends_the_process_before_the_stream_goes_on(backend, fate, env, tmp_path, capfd):
     def body(rank):
         group = dist.new_group(backend="allsum", timeout=timedelta(seconds=3) if fate == "is late" else None)
-        fake_cuda.install()
         connected(group)
         tensor = to_gpu(values(rank, (5 if fate == "disagrees" and rank == 1 else 4,)))
         if rank == 0:
@@ -130,7 +129,6 @@ def test_a_failure_ends_the_process_before_the_stream_goes_on(backend, fate, env
 
 def test_a_rank_with_no_call_unfinished_outlives_its_peer(tmp_path):
     def body(rank):
-        fake_cuda.install()
         connected()
         meet(tmp_path)
         if rank == 1:
@@ -144,9 +142,7 @@ def test_a_rank_with_no_call_unfinished_outlives_its_peer(tmp_path):
 def test_a_stopped_rank_is_waited_for_even_at_exit(tmp_path):
     def body(rank):
         groups = [dist.new_group(), dist.new_group()]
-        fake_cuda.install()
-        for group in groups:
-            connected(group)
+        connected(*groups)
         on_gpu, on_host, expected = to_gpu(values(rank, SHAPE)), values(rank, SHAPE), total(SHAPE)
         if rank == 1:
             (tmp_path / str(os.getpid())).touch()
@@ -178,7 +174,6 @@ def test_a_stopped_rank_is_waited_for_even_at_exit(tmp_path):
 )
 def test_a_failure_that_is_not_to_end_the_process_is_told(backend, ending, env, tmp_path, capfd):
     def body(rank):
-        fake_cuda.install()
         connected()
         if rank == 1:
             meet(tmp_path / "posted")
@@ -194,12 +189,24 @@ def test_a_failure_that_is_not_to_end_the_process_is_told(backend, ending, env, 
     assert "the last results on cuda:0 may be wrong" in capfd.readouterr().err
 
 
+@pytest.mark.ranks(3, TORCH_NCCL_ASYNC_ERROR_HANDLING="2")
+def test_a_failure_on_the_gpu_carries_global_ranks(tmp_path):
+    group = dist.new_group([1, 2])
+    if dist.get_rank() == 0:
+        return
+    connected(group)
+    meet(tmp_path, 2)
+    if dist.get_rank() == 2:
+        return group.abort()
+    with pytest.raises(dist.DistBackendError, match="global rank 2") as caught:
+        dist.all_reduce(to_gpu(torch.ones(4)), group=group, async_op=True).wait(timedelta(minutes=2))
+    assert caught.value.ranks == (2,)
+
+
 @pytest.mark.ranks(2)
 def test_an_abort_does_not_wait_for_a_gpu_that_is_stuck_in_another_group(tmp_path):
     groups = [dist.new_group(), dist.new_group()]
-    fake_cuda.install()
-    for group in groups:
-        connected(group)
+    connected(*groups)
     meet(tmp_path / "connected")
     if dist.get_rank() == 0:
         stuck = dist.all_reduce(to_gpu(torch.ones(4)), group=groups[0], async_op=True)

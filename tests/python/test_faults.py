@@ -55,10 +55,26 @@ def test_a_subgroup_names_the_global_rank(tmp_path):
             os._exit(0)
         if rank == 1:
             (tmp_path / "joined").touch()
-            with pytest.raises(dist.DistBackendError, match="rank 1 of this group is global rank 2"):
+            with pytest.raises(
+                dist.DistBackendError, match="rank 1 of this group is global rank 2"
+            ) as caught:
                 dist.reduce_scatter_tensor(torch.empty(1), torch.ones(2), group=group)
+            assert vars(caught.value) == {"ranks": (2,), "reducer": None, "call": None}
 
     run(body, 3, doomed=[2])
+
+
+@pytest.mark.ranks(3)
+def test_a_refusal_carries_its_reducer():
+    os.environ["ALLSUM_TOKEN"] = "a token that this pool lacks"
+    if dist.get_rank() == 0:
+        dist.new_group([1, 2])
+    else:
+        with pytest.raises(dist.DistBackendError, match="token") as caught:
+            dist.new_group([1, 2])
+        assert caught.value.reducer in os.environ["ALLSUM_SERVERS"].split(",")
+        assert caught.value.ranks == () and "global rank" not in str(caught.value)
+    dist.barrier()
 
 
 @pytest.mark.parametrize("wrap", [DDP, sharded])
@@ -133,8 +149,9 @@ def test_the_groups_timeout_names_the_late_rank(by_variable):
     os.environ["ALLSUM_TIMEOUT"] = "5" if by_variable else "1h"
     group = dist.new_group(timeout=None if by_variable else timedelta(seconds=5))
     if dist.get_rank() == 0:
-        with pytest.raises(dist.DistBackendError, match="waiting for rank 1"):
+        with pytest.raises(dist.DistBackendError, match="waiting for rank 1") as caught:
             dist.all_reduce(torch.ones(1), group=group)
+        assert (caught.value.ranks, caught.value.call) == ((1,), 1)
     dist.barrier()
 
 

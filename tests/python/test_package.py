@@ -117,6 +117,7 @@ def test_the_ctypes_structures_match_the_headers(tmp_path):
     structures = {
         "allsum_options": _native.Options,
         "allsum_cuda_options": _native.CudaOptions,
+        "allsum_failure": _native.Failure,
         "allsum_counters": _native.WireCounters,
     }
     lines = ["#include <allsum/cuda.h>"]

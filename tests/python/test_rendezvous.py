@@ -110,7 +110,8 @@ def test_a_rank_that_the_others_left_out_of_their_group_is_told(backend, tmp_pat
 
 def test_ranks_that_disagree_on_the_world_size_are_told(tmp_path):
     def body(rank):
-        with pytest.raises(dist.DistBackendError, match="disagree on who is in their group"):
+        with pytest.raises(dist.DistBackendError, match="disagree on who is in their group") as caught:
             init(tmp_path / "store", rank, 2 + rank)
+        assert caught.value.ranks == (0, 1)
 
     fork_ranks(body, 2)

@@ -1,6 +1,7 @@
 """A call's handle in the hands of torch's C++: `wait_tensor`, and a Work that Python has dropped."""
 
 import gc
+import importlib
 import time
 import weakref
 
@@ -13,6 +14,8 @@ from torch._C._distributed_c10d import _get_work_registry_size
 from torch.distributed import ReduceOp
 from torch.distributed._functional_collectives import allow_inflight_collective_as_graph_input_ctx
 from torch.nn.parallel import DistributedDataParallel as DDP
+
+from allsum._backend.work import _CHAINING_HOOKS
 
 wait_tensor = torch.ops._c10d_functional.wait_tensor
 
@@ -110,3 +113,9 @@ def test_a_work_lives_as_long_as_cpp_holds_it_and_no_longer():
         dist.barrier()
         gc.collect()
         assert watch() is None
+
+
+@pytest.mark.parametrize("name", sorted(_CHAINING_HOOKS))
+def test_torch_has_the_hook_modules_that_get_future_looks_for_in_the_stack(name):
+    members = vars(importlib.import_module(name)).values()
+    assert any(getattr(member, "__module__", None) == name for member in members), "it only re-exports"

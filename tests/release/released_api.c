@@ -128,6 +128,7 @@ TAKES(allsum_cuda_comm_create_from_env, allsum_status, allsum_cuda_comm**);
 TAKES(allsum_cuda_comm_destroy, void, allsum_cuda_comm*);
 TAKES(allsum_cuda_comm_abort, void, allsum_cuda_comm*);
 TAKES(allsum_cuda_comm_error, allsum_status, allsum_cuda_comm*);
+TAKES(allsum_cuda_comm_failure, allsum_status, allsum_cuda_comm*, allsum_failure*, int*, int);
 TAKES(allsum_cuda_comm_set_exit_on_failure, void, allsum_cuda_comm*, int);
 TAKES(allsum_cuda_comm_rank, int, const allsum_cuda_comm*);
 TAKES(allsum_cuda_comm_world_size, int, const allsum_cuda_comm*);

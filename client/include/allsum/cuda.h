@@ -51,6 +51,11 @@ ALLSUM_API void allsum_cuda_comm_abort(allsum_cuda_comm* comm);
  * ask this after synchronizing: ALLSUM_OK then means that every call that the stream has passed is good. */
 ALLSUM_API allsum_status allsum_cuda_comm_error(allsum_cuda_comm* comm);
 
+/* As allsum_comm_failure: why `comm` has ended or, if it is NULL, this thread's last failure in this header.
+ */
+ALLSUM_API allsum_status allsum_cuda_comm_failure(allsum_cuda_comm* comm, allsum_failure* failure, int* ranks,
+                                                  int capacity);
+
 /* For a program that does not ask allsum_cuda_comm_error before it uses a result. While `enabled` is not 0, a
  * failure with a call unfinished prints one line and ends the process with _exit(1), before any stream goes
  * on. This rank's own allsum_cuda_comm_abort does not. It is off at first. */

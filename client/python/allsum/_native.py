@@ -27,6 +27,7 @@ class Options(ctypes.Structure):
         ("wire", c_char_p),
         ("timeout_seconds", c_double),
         ("join_timeout_seconds", c_double),
+        ("rank_labels", POINTER(c_int)),
     )
 
 
@@ -38,6 +39,17 @@ class CudaOptions(ctypes.Structure):
         ("host_id", c_char_p),
         ("pinned_bytes", c_size_t),
         ("slice_bytes", c_size_t),
+    )
+
+
+class Failure(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("status", c_int),
+        ("rank_count", c_int),
+        ("reducer", c_char_p),
+        ("call", c_uint64),
+        ("message", c_char_p),
     )
 
 
@@ -75,7 +87,7 @@ def _load(path: Path, symbol_prefix: str, own: dict[str, tuple[Any, ...]]) -> ct
         "comm_destroy": (None, c_void_p),
         "comm_abort": (None, c_void_p),
         "wait_for": (c_int, c_void_p, c_uint64, c_double),
-        "last_error": (c_char_p,),
+        "comm_failure": (c_int, c_void_p, POINTER(Failure), POINTER(c_int), c_int),
     }
     try:
         library = ctypes.CDLL(str(path))

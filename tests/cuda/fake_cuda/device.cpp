@@ -59,6 +59,7 @@ std::vector<Device*>& contexts() {
 CUresult enter(const char* function, const std::function<CUresult(Device&)>& body) {
   if (contexts().empty()) return CUDA_ERROR_INVALID_CONTEXT;
   Device& device = *contexts().back();
+  if (behaviour.on_call) behaviour.on_call(device.ordinal(), function);
   const std::lock_guard driver(device.driver_lock);
   {
     const std::lock_guard lock(device.mutex);

@@ -25,6 +25,8 @@ struct Behaviour {
   // All of a GPU's work runs in the order queued, and a full queue blocks the caller, as with
   // CUDA_DEVICE_MAX_CONNECTIONS=1.
   bool one_queue = false;
+  // Runs on the calling thread, at the start of each driver function that fail_call() can fail.
+  std::function<void(int gpu, const std::string& function)> on_call = {};
 };
 
 // Sets the behaviour, and undoes every hold and fault. No stream may exist.

@@ -6,11 +6,13 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
 from torch.distributed import DistBackendError
 
 from allsum._backend.communicator import POLL_SECONDS, Communicator
+from allsum._backend.errors import backend_error
 from allsum._backend.steps import Steps
 from allsum._backend.tensors import Span, copy_back
 
@@ -45,33 +47,29 @@ class PostedCall:
         self.wait()
 
     def source_rank(self) -> int:
-        raise DistBackendError("allsum: only a receive has a source rank")
+        raise backend_error("only a receive has a source rank")
 
 
-def cause_of(error: DistBackendError, marker: PostedCall | None) -> str:
+def cause_of(error: Exception, marker: PostedCall | None) -> Exception:
     """Prefers the marker's error. A peer may have aborted over a mismatch that only the marker reports."""
     try:
         if marker:
             marker.wait(time.monotonic() + 1)
     except DistBackendError as cause:
-        return str(cause)
-    return str(error)
+        error = cause
+    return copy(error)
 
 
 class HostCall(PostedCall):
     """A call of liballsum. It holds the steps, and so their tensors, while the library may touch them."""
 
     def __init__(
-        self,
-        communicator: Communicator,
-        ticket: int,
-        steps: Steps | None = None,
-        marker: PostedCall | None = None,
+        self, owner: Communicator, ticket: int, steps: Steps | None = None, marker: PostedCall | None = None
     ) -> None:
-        self._communicator, self._ticket, self._steps, self._marker = communicator, ticket, steps, marker
+        self._communicator, self._ticket, self._steps, self._marker = owner, ticket, steps, marker
         self._lock = threading.Lock()
         self._finished = False
-        self._failure: str | None = None
+        self._failure: Exception | None = None
 
     def poll(self, seconds: float = 0) -> bool:
         if not self._finished:
@@ -84,10 +82,10 @@ class HostCall(PostedCall):
             except DistBackendError as error:
                 self._finish(cause_of(error, self._marker))
         if self._failure:
-            raise DistBackendError(self._failure)
+            raise copy(self._failure)
         return True
 
-    def _finish(self, failure: str | None) -> None:
+    def _finish(self, failure: Exception | None) -> None:
         with self._lock:
             if self._finished:
                 return
@@ -95,7 +93,7 @@ class HostCall(PostedCall):
                 try:
                     copy_back(self._steps.copies)
                 except RuntimeError as error:
-                    failure = f"allsum: cannot write the result: {error}"
+                    failure = backend_error(f"cannot write the result: {error}")
             self._steps, self._failure, self._finished = None, failure, True
 
 

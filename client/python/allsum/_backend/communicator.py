@@ -4,19 +4,18 @@ import ctypes
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from ctypes import byref, c_uint64, c_void_p, sizeof
+from ctypes import byref, c_int, c_uint64, c_void_p, sizeof
 from typing import Any
 
-from torch.distributed import DistBackendError
-
+from allsum._backend.errors import backend_error
 from allsum._backend.steps import Step
 from allsum._counters import WIRE_COUNTERS
-from allsum._native import Options, Status, WireCounters, host_library
+from allsum._native import Failure, Options, Status, WireCounters, host_library
 
 # Python runs signal handlers only between calls into C, so no such call lasts longer than this.
 POLL_SECONDS = 0.1
 
-Explain = Callable[[int, str], Exception]  # makes the exception for a failure of the library's
+Explain = Callable[[Failure, list[int]], Exception]  # makes the exception for a failure and its ranks
 
 
 class Communicator:
@@ -48,9 +47,7 @@ class Communicator:
             return bool(self._network())
 
     def abort(self) -> None:
-        with self._changed:
-            if not self._closed:
-                self._function("comm_abort")(self._handle)
+        self._call_if_open("comm_abort")
 
     def close(self) -> None:
         with self._changed:
@@ -68,7 +65,7 @@ class Communicator:
     def _create(self, *options: ctypes.Structure) -> None:
         """Joins on another thread, since Ctrl-C cannot interrupt the library's wait for the other ranks."""
         errors: list[Exception] = []
-        wanted, joined = threading.Event(), threading.Event()
+        abandoned, joined = threading.Event(), threading.Event()
 
         def join() -> None:
             try:
@@ -76,17 +73,16 @@ class Communicator:
             except Exception as error:
                 errors.append(error)
             joined.set()
-            if not errors and not wanted.is_set():
+            if not errors and abandoned.is_set():
                 self.abort()
                 self.close()
 
-        wanted.set()
         threading.Thread(target=join, name="allsum-join", daemon=True).start()
         try:
             while not joined.wait(POLL_SECONDS):
                 pass
         except BaseException:
-            wanted.clear()
+            abandoned.set()
             raise
         if errors:
             raise errors[0]
@@ -97,14 +93,23 @@ class Communicator:
     def _call(self, name: str, *arguments: object) -> int:
         status: int = self._function(name)(*arguments)
         if status > Status.IN_PROGRESS:
-            raise self._explain(status, self._function("last_error")().decode(errors="replace"))
+            failure = Failure(sizeof(Failure))
+            self._function("comm_failure")(None, failure, None, 0)
+            ranks = (c_int * failure.rank_count)()
+            self._function("comm_failure")(None, failure, ranks, len(ranks))
+            raise self._explain(failure, list(ranks))
         return status
+
+    def _call_if_open(self, name: str, *arguments: object) -> None:
+        with self._changed:
+            if not self._closed:
+                self._function(name)(self._handle, *arguments)
 
     @contextmanager
     def _in_use(self) -> Iterator[c_void_p]:
         with self._changed:
             if self._closed:
-                raise DistBackendError("allsum: the process group has been destroyed")
+                raise backend_error("the process group has been destroyed")
             self._users += 1
         try:
             yield self._handle

@@ -2,10 +2,10 @@
 
 import math
 import os
-import re
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from copy import copy
 from ctypes import sizeof
 from dataclasses import replace
 from datetime import timedelta
@@ -17,12 +17,14 @@ from torch.distributed import DistBackendError, default_pg_timeout
 from allsum._backend.calls import HostCall, InFlight, PostedCall, cause_of
 from allsum._backend.communicator import Communicator, HostCommunicator
 from allsum._backend.cuda import CudaCommunicator, copy_on_current_stream, read_exit_on_failure
+from allsum._backend.errors import backend_error
 from allsum._backend.steps import Steps
 from allsum._backend.tensors import Span
 from allsum._counters import CounterSet, Route
-from allsum._native import Options, Status
+from allsum._native import Failure, Options, Status
 
 Made = TypeVar("Made", bound=Communicator)
+_MAX_RANKS_IN_MESSAGE = 8
 
 
 class Communicators:
@@ -34,18 +36,14 @@ class Communicators:
     def __init__(
         self, job: str, rank: int, global_ranks: Sequence[int], timeout: timedelta, counter_set: CounterSet
     ) -> None:
-        self._job, self._rank, self._global_ranks, self._counter_set = (
-            job,
-            rank,
-            list(global_ranks),
-            counter_set,
-        )
+        self._job, self._rank, self._global_ranks = job, rank, list(global_ranks)
+        self._counter_set = counter_set
         # A timeout of 0 makes the library read ALLSUM_TIMEOUT.
         leave_timeout = timeout == default_pg_timeout and os.environ.get("ALLSUM_TIMEOUT")
         self._timeout = 0 if leave_timeout else timeout.total_seconds()
         self._exit_on_failure = read_exit_on_failure()
         self._posting = threading.Lock()
-        self._failure: str | None = None  # why it takes no more calls
+        self._failure: Exception | None = None  # why it takes no more calls
         self._has_failed = self._has_ended = False
         self._by_name: dict[str, Communicator] = {}
         self._gpu: torch.device | None = None
@@ -84,7 +82,7 @@ class Communicators:
 
     def raise_if_ended(self) -> None:
         if self._failure:
-            raise DistBackendError(self._failure)
+            raise copy(self._failure)
 
     def synchronize_gpu(self) -> None:
         if self._gpu is not None:
@@ -94,15 +92,14 @@ class Communicators:
         """Ends the group. With exit-on-failure, CUDA calls are left to finish or fail by themselves, since an
         abort would let their stream go on with a bad result.
         """
-        self._failure = self._failure or f"allsum: {reason}"
+        self._failure = self._failure or backend_error(reason)
         for communicator in list(self._by_name.values()):
             if not (self._exit_on_failure and isinstance(communicator, CudaCommunicator)):
                 communicator.abort()
 
     def abort(self, reason: str) -> None:
         """Ends the group at the program's request, which never ends the process."""
-        # Disable exit-on-failure first: one communicator's abort can return through a peer as another's
-        # failure.
+        # Before any abort, since one communicator's abort can come back through a peer as another's failure.
         self._exit_on_failure = False
         for communicator in list(self._by_name.values()):
             if isinstance(communicator, CudaCommunicator):
@@ -124,7 +121,7 @@ class Communicators:
             if not finished:
                 self.abort("the process group was destroyed with calls in flight")
             self.in_flight.calls()  # each call stores its outcome before its communicator is freed
-            self._failure = self._failure or "allsum: the process group has been destroyed"
+            self._failure = self._failure or backend_error("the process group has been destroyed")
             if self._gpu is not None and self._has_failed:
                 # A wait on the GPU does not block the host, and no later call is left to raise the failure.
                 sys.stderr.write(f"{self._failure}; the last results on {self._gpu} may be wrong\n")
@@ -144,17 +141,16 @@ class Communicators:
     def _run_on_host(self, steps: Steps, uplink: bool) -> PostedCall:
         communicator, marker = self._main, None
         if uplink:
-            # An empty copy of the call, the marker, goes on the main communicator, so that the reducers can
-            # check that all ranks make the same calls. Without it, ranks that disagree would wait out the
-            # timeout.
-            twin = replace(steps[0], source=None, target=None, count=0)
-            marker = HostCall(self._main, self._main.post(twin))
+            # An empty copy of the call, the marker, goes on the main communicator, where the reducers compare
+            # it with the other ranks' calls. Otherwise ranks that disagree would wait out the timeout.
+            empty = replace(steps[0], source=None, target=None, count=0)
+            marker = HostCall(self._main, self._main.post(empty))
             self.in_flight.add(marker)
             communicator = self._get("uplink", lambda options: HostCommunicator(options, self._explain))
         try:
             tickets = [communicator.post(step) for step in steps]
         except DistBackendError as error:
-            raise DistBackendError(cause_of(error, marker)) from None
+            raise cause_of(error, marker) from None
         return HostCall(communicator, tickets[-1], steps, marker)
 
     def _run_on_gpu(self, steps: Steps, device: torch.device, uplink: bool) -> tuple[PostedCall, Route]:
@@ -183,27 +179,22 @@ class Communicators:
         size = len(self._global_ranks)
         return Options(sizeof(Options), self._rank, size, job=job, timeout_seconds=self._timeout)
 
-    def _explain(self, status: int, text: str) -> Exception:
+    def _explain(self, failure: Failure, ranks: list[int]) -> Exception:
         """The group keeps its first failure, unless a mismatch follows, and reports that from then on."""
-        if status == Status.INVALID_ARGUMENT:
+        text = failure.message.decode(errors="replace")
+        if failure.status == Status.INVALID_ARGUMENT:
             return ValueError(f"allsum: {text}")
         self._has_failed = True
-        if not self._failure or status == Status.MISMATCH:
-            self._failure = f"allsum: {text}{self._name_globally(text)}"
-        if status == Status.MISMATCH:
+        if not self._failure or failure.status == Status.MISMATCH:
+            blamed = {rank: self._global_ranks[rank] for rank in ranks}
+            if blamed and self._global_ranks != list(range(len(self._global_ranks))):
+                notes = [f"rank {rank} of this group is global rank {blamed[rank]}" for rank in ranks]
+                text += f" ({', '.join(notes[:_MAX_RANKS_IN_MESSAGE])})"
+            reducer = failure.reducer and failure.reducer.decode(errors="replace")
+            self._failure = backend_error(text, blamed.values(), reducer, failure.call)
+        if failure.status == Status.MISMATCH:
             self.fail(text)  # the other communicators cannot see the mismatch
-        return cast(Exception, DistBackendError(self._failure))
-
-    def _name_globally(self, text: str) -> str:
-        ranks = self._global_ranks
-        if ranks == list(range(len(ranks))):
-            return ""
-        lists = re.findall(r"\branks? (\d+(?:(?:, | and |-| to )\d+)*)", text)
-        named = sorted({int(number) for found in lists for number in re.findall(r"\d+", found)})
-        notes = [
-            f"rank {rank} of this group is global rank {ranks[rank]}" for rank in named if rank < len(ranks)
-        ]
-        return f" ({', '.join(notes)})" if notes else ""
+        return copy(self._failure)
 
 
 def _run_alone(steps: Steps, device: torch.device) -> PostedCall:

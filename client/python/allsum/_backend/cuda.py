@@ -83,9 +83,7 @@ class CudaCommunicator(Communicator):
         self._create(options, CudaOptions(sizeof(CudaOptions), device.index))
 
     def set_exit_on_failure(self, enabled: bool) -> None:
-        with self._changed:
-            if not self._closed:
-                self._function("comm_set_exit_on_failure")(self._handle, enabled)
+        self._call_if_open("comm_set_exit_on_failure", enabled)
 
     def run(self, steps: Steps) -> CudaCall:
         self.stream.wait_stream(torch.cuda.current_stream(self.stream.device))

@@ -10,12 +10,12 @@ import os
 import secrets
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from itertools import groupby
 from typing import Any, NoReturn
 
-from torch.distributed import DistBackendError
+from allsum._backend.errors import backend_error
 
 _LONGEST_SLEEP_SECONDS = 0.1
 
@@ -26,14 +26,19 @@ class _Announcement:
     ranks: str
     world: str  # the default group's job name, if it is allsum's; unique to this attempt
     echo: str = ""  # set by a member: the leader's nonce
-    missing: str = ""  # set by the leader: the ranks that it still waits for
-    failure: str = ""  # for ranks that come after this one has given up
+    missing: list[list[int]] = field(default_factory=list)  # set by the leader: the runs that it waits for
+    failure: dict[str, Any] = field(default_factory=dict)  # for ranks that come after this one gave up
 
 
-def _format_ranks(ranks: Sequence[int]) -> str:
-    """Such as "[0-3, 8]", which keeps a large group's records short."""
+def _runs(ranks: Sequence[int]) -> list[list[int]]:
+    """The first and last of each run of consecutive ranks, which keeps a large group's records short."""
     runs = [[rank for _, rank in run] for _, run in groupby(enumerate(ranks), lambda at: at[1] - at[0])]
-    return f"[{', '.join(f'{run[0]}-{run[-1]}' if len(run) > 2 else str(run)[1:-1] for run in runs)}]"
+    return [[run[0], run[-1]] for run in runs]
+
+
+def _format(runs: list[list[int]]) -> str:
+    parts = [f"{a}-{b}" if b > a + 1 else f"{a}, {b}" if b > a else str(a) for a, b in runs]
+    return f"[{', '.join(parts)}]"
 
 
 class Rendezvous:
@@ -46,7 +51,7 @@ class Rendezvous:
         # The random part makes the name unique. The rest helps whoever reads the reducers' logs.
         launch = os.environ.get("ALLSUM_JOB") or "torch"
         nonce = f"{launch[:40]}/{group_name[:16]}-{secrets.token_hex(8)}"
-        self._own = _Announcement(nonce, _format_ranks(ranks), world)
+        self._own = _Announcement(nonce, _format(_runs(ranks)), world)
         self._seen: dict[int, _Announcement] = {}
         self._last_progress = time.monotonic()
 
@@ -59,9 +64,9 @@ class Rendezvous:
         missing = list(self._ranks[1:])
         while missing := [rank for rank in missing if not self._admit(rank)]:
             if answer := self._read_answer():
-                self._give_up(answer["failure"])
-            if (listed := _format_ranks(missing)) != self._own.missing:
-                self._own.missing = listed
+                self._give_up(**answer["failure"])
+            if (runs := _runs(missing)) != self._own.missing:
+                self._own.missing = runs
                 self._publish()
             self._sleep_or_time_out(self._own.missing)
         for member in self._seen.values():
@@ -71,51 +76,51 @@ class Rendezvous:
     def _admit(self, rank: int) -> bool:
         member = self._read(rank)
         if member and self._is_current(member) and member.ranks != self._own.ranks:
-            self._give_up(self._disagreement(rank))
+            self._give_up(**self._disagreement(rank))
         return member is not None and member.echo == self._own.nonce
 
     def _follow(self, rank: int) -> str:
         while not (answer := self._read_answer()):
             leader = self._read(rank)
             if leader and self._is_current(leader) and (leader.failure or leader.ranks != self._own.ranks):
-                self._give_up(leader.failure or self._disagreement(rank))
+                self._give_up(**leader.failure or self._disagreement(rank))
             if leader and leader.nonce != self._own.echo:
                 self._own.echo = leader.nonce
                 self._publish()
-            self._sleep_or_time_out(leader.missing if leader and leader.missing else _format_ranks([rank]))
+            self._sleep_or_time_out(leader.missing if leader and leader.missing else _runs([rank]))
         if "failure" in answer:
-            self._give_up(answer["failure"])
-        return answer["name"]
+            self._give_up(**answer["failure"])
+        return str(answer["name"])
 
     def _is_current(self, record: _Announcement) -> bool:
         return record.echo == self._own.nonce or record.world == self._own.world != ""
 
-    def _disagreement(self, rank: int) -> str:
-        return (
-            f"the ranks disagree on who is in their group: rank {self._rank} has ranks {self._own.ranks}, "
-            f"and rank {rank} has {self._seen[rank].ranks}"
-        )
+    def _disagreement(self, rank: int) -> dict[str, Any]:
+        """The arguments of backend_error."""
+        lists = f"rank {self._rank} has ranks {self._own.ranks}, and rank {rank} has {self._seen[rank].ranks}"
+        return {"text": f"the ranks disagree on who is in their group: {lists}", "ranks": [self._rank, rank]}
 
-    def _give_up(self, failure: str) -> NoReturn:
+    def _give_up(self, **failure: Any) -> NoReturn:
         self._own.failure = failure
         self._publish()
         for rank in self._ranks if self._rank == self._ranks[0] else self._ranks[:1]:
             if rank != self._rank and (record := self._read(rank)):
                 self._answer(record, failure=failure)
-        raise DistBackendError(f"allsum: {failure}")
+        raise backend_error(**failure)
 
-    def _sleep_or_time_out(self, missing: str) -> None:
+    def _sleep_or_time_out(self, missing: list[list[int]]) -> None:
         waited = time.monotonic() - self._last_progress
         if waited > self._timeout:
             others = [rank for rank, record in self._seen.items() if record.ranks != self._own.ranks]
             cause = (
-                f"unless an earlier attempt left that record, {self._disagreement(others[0])}"
+                f"unless an earlier attempt left that record, {self._disagreement(others[0])['text']}"
                 if others
                 else "they are late, or the ranks disagree on who is in their group"
             )
-            raise DistBackendError(
-                f"allsum: ranks {missing} did not join the group of ranks {self._own.ranks} "
-                f"within {self._timeout:g} s: {cause}"
+            raise backend_error(
+                f"ranks {_format(missing)} did not join the group of ranks {self._own.ranks} "
+                f"within {self._timeout:g} s: {cause}",
+                (rank for first, last in missing for rank in range(first, last + 1)),
             )
         time.sleep(min(max(waited / 8, 0.001), _LONGEST_SLEEP_SECONDS))
 
@@ -128,11 +133,11 @@ class Rendezvous:
             self._seen[rank], self._last_progress = record, time.monotonic()
         return self._seen.get(rank)
 
-    def _answer(self, asker: _Announcement, **answer: str) -> None:
+    def _answer(self, asker: _Announcement, **answer: object) -> None:
         self._store.set(f"allsum/answer/{asker.nonce}", json.dumps(answer))
 
-    def _read_answer(self) -> dict[str, str]:
+    def _read_answer(self) -> dict[str, Any]:
         return self._get(f"allsum/answer/{self._own.nonce}")
 
-    def _get(self, key: str) -> dict[str, str]:
+    def _get(self, key: str) -> dict[str, Any]:
         return dict(json.loads(self._store.get(key))) if self._store.check([key]) else {}

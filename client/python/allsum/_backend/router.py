@@ -10,12 +10,12 @@ from datetime import timedelta
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from allsum._backend import registry, tensors
 from allsum._backend.calls import PostedCall
 from allsum._backend.communicators import Communicators
+from allsum._backend.errors import backend_error
 from allsum._backend.fallback import FallbackCall, reduce_scatter_on_gloo, with_temporaries
 from allsum._backend.fallback_backends import FallbackBackends
 from allsum._backend.futures import future_threads
@@ -184,8 +184,8 @@ class Router:
         devices = {tensor.device for tensor in (*torch_call.inputs, *torch_call.outputs)}
         device = devices.pop() if devices else torch.device("cpu")
         if self._strict and self._size > 1 and device.type not in self._left_out:
-            refusal = f"ALLSUM_STRICT refuses to give this {torch_call.collective} to Gloo or NCCL"
-            raise dist.DistBackendError(f"allsum: {refusal}: {reason}")
+            name = torch_call.collective
+            raise backend_error(f"ALLSUM_STRICT refuses to give this {name} to Gloo or NCCL: {reason}")
         on_nccl = device.type == "cuda" and self._fallback.has_nccl
         # Querying earlier calls is illegal during graph capture, and torch has already waited for them.
         capturing = on_nccl and torch.cuda.is_current_stream_capturing()

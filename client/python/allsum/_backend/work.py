@@ -9,11 +9,11 @@ from types import FrameType
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from allsum._backend import registry
 from allsum._backend.calls import PostedCall
+from allsum._backend.errors import backend_error
 from allsum._backend.futures import future_threads
 from allsum._backend.lifetime import KeptWork
 from allsum._backend.uncompiled import uncompiled
@@ -69,9 +69,7 @@ class Work(KeptWork):
         deadline = time.monotonic() + seconds if seconds > 0 else math.inf
         for call in self._calls:
             if (seconds > 0 or self._barrier_timeout is not None) and not call.wait(deadline):
-                raise dist.DistBackendError(
-                    f"allsum: the call timed out after {seconds:g} s, and is still in flight"
-                )
+                raise backend_error(f"the call timed out after {seconds:g} s, and is still in flight")
             call.order()
 
     def synchronize(self) -> None:
