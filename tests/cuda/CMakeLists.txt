@@ -11,18 +11,17 @@ foreach(program allsum allsum-server)
 endforeach()
 
 add_library(fake_cuda SHARED fake_cuda/clique.cpp fake_cuda/device.cpp fake_cuda/driver.cpp fake_cuda/memory.cpp
-                               fake_cuda/nccl.cpp fake_cuda/runtime.cpp)
+                             fake_cuda/nccl.cpp fake_cuda/runtime.cpp)
 target_link_libraries(fake_cuda PUBLIC allsum_cuda_headers PRIVATE allsum_reduce Threads::Threads rt)
 target_precompile_headers(fake_cuda REUSE_FROM pch_optimised)
 set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${fake_cuda}/lib)
 
 allsum_library(cuda_checked_call SOURCES checked_call.cpp LINKS allsum-cuda allsum_cuda_headers allsum_test_reference)
 allsum_library(cuda_check_main SOURCES ../gpu/cuda_check.cpp LINKS cuda_checked_call)
-file(CONFIGURE OUTPUT empty.cpp CONTENT "")
 
 allsum_test(cuda SOURCES ordering_test.cpp results_test.cpp failure_test.cpp exit_test.cpp world.cpp
             LINKS cuda_checked_call fake_cuda)
-allsum_program(cuda-check-on-fake-cuda UNOPTIMISED SOURCES empty.cpp LINKS cuda_check_main fake_cuda)
+allsum_program(cuda-check-on-fake-cuda UNOPTIMISED SOURCES ${PROJECT_BINARY_DIR}/empty.cpp LINKS cuda_check_main fake_cuda)
 allsum_program(train-cuda-on-fake-cuda UNOPTIMISED SOURCES train_on_fake_cuda.cpp LINKS allsum-cuda fake_cuda)
 target_include_directories(train-cuda-on-fake-cuda PRIVATE ${PROJECT_SOURCE_DIR}/client/examples)
 foreach(program cuda-check train-cuda)
@@ -38,13 +37,18 @@ if(ALLSUM_SANITIZE)
   return()
 endif()
 
-file(GENERATE OUTPUT ${fake_cuda}/link-inputs CONTENT
-  "$<TARGET_OBJECTS:allsum-cuda>;$<TARGET_FILE:allsum_gpu>;$<TARGET_FILE:allsum_net>;$<TARGET_FILE:allsum_config>;$<TARGET_FILE:allsum_proto>;$<TARGET_FILE:allsum_base>;$<TARGET_FILE:allsum>")
-allsum_command_test(cuda_waits python3 ${CMAKE_CURRENT_SOURCE_DIR}/remove_waits.py ${PROJECT_BINARY_DIR})
+# A copy of the library in which remove_waits.py can switch off each wait.
+set(script ${CMAKE_CURRENT_SOURCE_DIR}/remove_waits.py)
+get_target_property(sources allsum-cuda SOURCES)
+list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/client/cuda/)
+add_custom_command(OUTPUT switched.cpp COMMAND python3 ${script} generate switched.cpp ${sources} DEPENDS ${script} ${sources})
+allsum_shared_library(cuda_waits UNOPTIMISED EXPORTS allsum_cuda_* SOURCES switched.cpp LINKS allsum_gpu allsum_net rt)
+set_target_properties(cuda_waits PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${fake_cuda}/lib)
+allsum_command_test(cuda_waits python3 ${script} run ${PROJECT_BINARY_DIR})
 
 # ---- Against the real libraries ----
 find_package(CUDAToolkit REQUIRED QUIET)
-allsum_program(cuda-check UNOPTIMISED SOURCES empty.cpp LINKS cuda_check_main CUDA::cudart)
+allsum_program(cuda-check UNOPTIMISED SOURCES ${PROJECT_BINARY_DIR}/empty.cpp LINKS cuda_check_main CUDA::cudart)
 
 find_library(NCCL_LIBRARY nccl HINTS ${NCCL_INCLUDE_DIR}/../lib ${CUDAToolkit_LIBRARY_DIR})
 if(NCCL_LIBRARY AND TARGET CUDA::cuda_driver)
