@@ -1,6 +1,6 @@
 allsum_library(allsum_lab_timing SOURCES timing.cpp LINKS allsum_config)
 allsum_program(star_floor SOURCES star_floor.cpp LINKS allsum_lab_timing allsum_net)
-# The floor must not lose time to a scalar loop.
+# -O3 vectorises its summing loop, which would otherwise make the baseline too slow.
 set_source_files_properties(star_floor.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
 allsum_program(contender_allsum SOURCES contender_allsum.cpp LINKS allsum_lab_timing allsum)

@@ -5,13 +5,13 @@ import argparse
 import json
 import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "lab"))
-from building import build
-from cluster import Cluster, LabError, require_lab
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 from contenders import CONTENDERS, Race
+
+from support.lab.building import at_least, make_parser, prepare, run_main
+from support.lab.cluster import Cluster
 
 DEFAULT_CONTENDERS = "allsum,star,gloo-ring,gloo-ring-chunked,mpi-ring,mpi-default"
 
@@ -32,15 +32,6 @@ def sizes(text: str) -> list[int]:
     return list(dict.fromkeys(size(part) for part in text.split(",")))
 
 
-def at_least(least: int) -> Callable[[str], int]:
-    def whole_number(text: str) -> int:
-        if not text.isdigit() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} on")
-        return int(text)
-
-    return whole_number
-
-
 def contenders(text: str) -> list[str]:
     chosen = []
     for word in map(str.strip, text.split(",")):
@@ -52,7 +43,7 @@ def contenders(text: str) -> list[str]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     add = parser.add_argument
     add("--workers", type=at_least(2), default=8, help="default 8")
     add("--reducers", type=at_least(1), help="default: as many as workers")
@@ -68,7 +59,6 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--star-chunk", type=size, help="the bare star's chunk (default: from the link and the delay)")
     add("--star-window", type=at_least(1), help="its chunks in flight on each connection (likewise)")
-    add("--programs", type=Path, help="take the programs from this folder; install and build nothing")
     add("--json", action="store_true", help="print JSON in place of the table")
     arguments = parser.parse_args()
     arguments.reducers = arguments.reducers or arguments.workers
@@ -79,7 +69,7 @@ def link_seconds(size_bytes: int, mbit: int) -> float:
     return size_bytes * 8 / (mbit * 1e6)
 
 
-def make_plan(arguments: argparse.Namespace) -> str:
+def make_steps(arguments: argparse.Namespace) -> str:
     def calls(size_bytes: int) -> int:
         seconds = link_seconds(size_bytes, arguments.mbit or 10_000) + 2e-6 * int(arguments.delay_us)
         return int(arguments.calls or min(max(int(1 / seconds), 3), 60))
@@ -87,14 +77,14 @@ def make_plan(arguments: argparse.Namespace) -> str:
     return ",".join(f"{size_bytes}x{calls(size_bytes)}" for size_bytes in arguments.sizes)
 
 
-def measure(arguments: argparse.Namespace, programs: Path) -> Times:
+def measure(arguments: argparse.Namespace) -> Times:
     """A contender's time is that of its slowest rank."""
     times: Times = {size_bytes: {} for size_bytes in arguments.sizes}
     hosts = arguments.workers + arguments.reducers
     with Cluster(hosts, arguments.mbit, arguments.delay_us) as cluster:
         workers, reducers = range(arguments.workers), range(arguments.workers, hosts)
-        plan = make_plan(arguments)
-        race = Race(cluster, programs, workers, reducers, plan, arguments.star_chunk, arguments.star_window)
+        steps = make_steps(arguments)
+        race = Race(cluster, workers, reducers, steps, arguments.star_chunk, arguments.star_window)
         for name in arguments.contenders:
             print(f"running {name}", file=sys.stderr)
             for size_bytes, seconds in race.time(name).items():
@@ -120,16 +110,13 @@ def print_table(arguments: argparse.Namespace, times: Times) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
-    require_lab()
     chosen = [CONTENDERS[name] for name in arguments.contenders]
-    programs = arguments.programs or build(
+    prepare(
+        arguments,
         sorted({target for contender in chosen for target in contender.targets}),
         sorted({packages for contender in chosen for packages in contender.package_lists}),
     )
-    try:
-        times = measure(arguments, programs.resolve())
-    except LabError as error:
-        sys.exit(str(error))
+    times = measure(arguments)
     if arguments.json:
         shape = {name: getattr(arguments, name) for name in ("workers", "reducers", "mbit", "delay_us")}
         results = [{"bytes": size_bytes, "seconds": row} for size_bytes, row in times.items()]
@@ -139,4 +126,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_main(main)

@@ -7,7 +7,7 @@ namespace {
 
 void run(const std::vector<std::string>& arguments) {
   Communicator comm;
-  run_plan(parse_plan(arguments[0]), comm.rank(), comm.world_size(), [&](std::span<float> data) {
+  run_steps(parse_steps(arguments[0]), comm.rank(), comm.world_size(), [&](std::span<float> data) {
     return [&comm, data] { comm.allreduce(data.data(), data.data(), data.size()); };
   });
 }
@@ -15,4 +15,6 @@ void run(const std::vector<std::string>& arguments) {
 }  // namespace
 }  // namespace allsum::lab
 
-int main(int argc, char** argv) { return allsum::lab::guarded_main(argc, argv, 1, "PLAN", allsum::lab::run); }
+int main(int argc, char** argv) {
+  return allsum::lab::guarded_main(argc, argv, 1, "STEPS", allsum::lab::run);
+}

@@ -60,7 +60,7 @@ void run(const std::vector<std::string>& arguments) {
 
   // Kept to the end, since a slower rank may still write to the buffers that they registered.
   std::vector<std::function<void()>> algorithms;
-  run_plan(parse_plan(arguments[0]), place.rank, place.world_size, [&](std::span<float> data) {
+  run_steps(parse_steps(arguments[0]), place.rank, place.world_size, [&](std::span<float> data) {
     return algorithms.emplace_back(prepare(arguments[1], context, data));
   });
   gloo::BarrierOptions everyone(context);
@@ -71,5 +71,5 @@ void run(const std::vector<std::string>& arguments) {
 }  // namespace allsum::lab
 
 int main(int argc, char** argv) {
-  return allsum::lab::guarded_main(argc, argv, 3, "PLAN ALGORITHM EMPTY_FOLDER", allsum::lab::run);
+  return allsum::lab::guarded_main(argc, argv, 3, "STEPS ALGORITHM EMPTY_FOLDER", allsum::lab::run);
 }

@@ -12,7 +12,7 @@ void run(const std::vector<std::string>& arguments) {
   MPI_Init(nullptr, nullptr);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &world_size);
-  run_plan(parse_plan(arguments[0]), rank, world_size, [](std::span<float> data) {
+  run_steps(parse_steps(arguments[0]), rank, world_size, [](std::span<float> data) {
     return [data] {
       MPI_Allreduce(MPI_IN_PLACE, data.data(), static_cast<int>(data.size()), MPI_FLOAT, MPI_SUM,
                     MPI_COMM_WORLD);
@@ -24,4 +24,6 @@ void run(const std::vector<std::string>& arguments) {
 }  // namespace
 }  // namespace allsum::lab
 
-int main(int argc, char** argv) { return allsum::lab::guarded_main(argc, argv, 1, "PLAN", allsum::lab::run); }
+int main(int argc, char** argv) {
+  return allsum::lab::guarded_main(argc, argv, 1, "STEPS", allsum::lab::run);
+}

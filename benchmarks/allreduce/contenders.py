@@ -7,9 +7,10 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-from cluster import LAB, Cluster, LabError, finish
+from support.lab.cluster import LAB, Cluster
+from support.paths import build
+from support.processes import HarnessError, finish
 
 TIMEOUT_SECONDS = 3600
 
@@ -20,17 +21,16 @@ def slowest(printed: Sequence[str], ranks: int) -> dict[int, float]:
     for size, seconds in re.findall(r"^(\d+) ([\d.]+)$", "\n".join(printed), re.MULTILINE):
         times.setdefault(int(size), []).append(float(seconds))
     if {len(by_rank) for by_rank in times.values()} != {ranks}:
-        raise LabError(f"expected a time for each size from each of {ranks} ranks, and got {times}")
+        raise HarnessError(f"expected a time for each size from each of {ranks} ranks, and got {times}")
     return {size: max(by_rank) for size, by_rank in times.items()}
 
 
 @dataclass
 class Race:
     cluster: Cluster
-    programs: Path
     workers: range
     reducers: range
-    plan: str  # as benchmarks/allreduce/timing.hpp reads it
+    steps: str  # as benchmarks/allreduce/timing.hpp reads it
     star_chunk: int | None = None
     star_window: int | None = None
 
@@ -47,8 +47,8 @@ class Contender:
 
 
 def run_allsum(race: Race) -> list[str]:
-    pool = race.cluster.start_pool(race.programs / "allsum-server", race.reducers)
-    ranks = race.cluster.start_ranks([race.programs / "contender_allsum", race.plan], race.workers, pool.env)
+    pool = race.cluster.start_pool(race.reducers)
+    ranks = race.cluster.start_ranks([build.program("contender_allsum"), race.steps], race.workers, pool.env)
     printed = finish(ranks, TIMEOUT_SECONDS)
     pool.kill()
     return printed
@@ -66,9 +66,9 @@ def star_shape(race: Race) -> tuple[int, int]:
 
 
 def run_star(race: Race) -> list[str]:
-    program = race.programs / "star_floor"
+    program = build.program("star_floor")
     addresses = [race.cluster.address(host) for host in race.reducers]
-    shape: list[str | int] = [race.plan, len(race.workers), *star_shape(race), *addresses]
+    shape: list[str | int] = [race.steps, len(race.workers), *star_shape(race), *addresses]
     servers = race.cluster.start_ranks([program, "server", *shape], race.reducers)
     workers = race.cluster.start_ranks([program, "worker", *shape], race.workers)
     return finish(workers + servers, TIMEOUT_SECONDS)
@@ -77,7 +77,7 @@ def run_star(race: Race) -> list[str]:
 def run_gloo(algorithm: str, race: Race) -> list[str]:
     store = tempfile.mkdtemp(dir=race.cluster.folder)
     ranks = race.cluster.start_ranks(
-        [race.programs / "contender_gloo", race.plan, algorithm, store], race.workers
+        [build.program("contender_gloo"), race.steps, algorithm, store], race.workers
     )
     return finish(ranks, TIMEOUT_SECONDS)
 
@@ -102,7 +102,7 @@ def run_mpi(algorithm: int, race: Race) -> list[str]:
     }
     command = ["mpirun.openmpi", "--allow-run-as-root", "--bind-to", "none", "--host", ",".join(hosts)]
     command += [word for name, value in settings.items() for word in ("--mca", name, value)]
-    command += [str(race.programs / "contender_mpi"), race.plan]
+    command += [str(build.program("contender_mpi")), race.steps]
     return [race.cluster.run(0, command, {"TMPDIR": str(race.cluster.folder)}, TIMEOUT_SECONDS)]
 
 

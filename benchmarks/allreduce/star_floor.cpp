@@ -1,7 +1,7 @@
-// The least a star all-reduce can do: no headers, no checks, no faults, float32 only.
-// It shows what the lab allows, so that the product's cost over it can be seen.
-// Servers and workers get RANK and WORLD_SIZE, each within their own kind, and the same arguments:
-//   star_floor server|worker PLAN WORKERS CHUNK_BYTES WINDOW_CHUNKS SERVER_ADDRESS...
+// The bare star: an all-reduce through summing servers with no headers, checks or fault handling, for float32
+// only. Its time is the best that the lab allows, so the difference from it is allsum's overhead. Servers and
+// workers get RANK and WORLD_SIZE, each within their own kind, and the same arguments:
+//   star_floor server|worker STEPS WORKERS CHUNK_BYTES WINDOW_CHUNKS SERVER_ADDRESS...
 #include <poll.h>
 
 #include <algorithm>
@@ -23,7 +23,7 @@ constexpr int kPatienceMs = 120'000;
 constexpr size_t kLeastShardCount = 256;  // a smaller call goes to fewer servers
 
 struct Star {
-  std::vector<Step> plan;
+  std::vector<Step> steps;
   size_t workers;
   size_t chunk;
   size_t window;  // in bytes
@@ -77,7 +77,7 @@ class Server {
     }
   }
 
-  // The sums are a ring as long as the window, so a worker has read a chunk before it can be overwritten.
+  // `sums_` is a ring buffer as long as the window, so every worker has read a sum before it is overwritten.
   void serve(size_t shard) {
     std::vector<size_t> got(star_.workers);
     std::vector<size_t> sent(star_.workers);
@@ -151,7 +151,7 @@ void run(const std::vector<std::string>& arguments) {
     return static_cast<size_t>(config::parse_integer(name, arguments[index], 1, 1 << 30));
   };
   const size_t chunk = (number("CHUNK_BYTES", 3) + 3) / 4 * 4;
-  Star star{parse_plan(arguments[1]), number("WORKERS", 2), chunk, chunk * number("WINDOW_CHUNKS", 4)};
+  Star star{parse_steps(arguments[1]), number("WORKERS", 2), chunk, chunk * number("WINDOW_CHUNKS", 4)};
   for (const std::string& host : std::span(arguments).subspan(5)) {
     star.servers.push_back(net::resolve(config::parse_endpoint("SERVER_ADDRESS", host, kPort)).at(0));
   }
@@ -160,7 +160,7 @@ void run(const std::vector<std::string>& arguments) {
   if (arguments[0] == "server") {
     const auto index = static_cast<size_t>(place.rank);
     Server server(star, star.servers.at(index));
-    for (const Step& step : star.plan) {
+    for (const Step& step : star.steps) {
       const size_t shard = star.shard_start(step.count, index + 1) - star.shard_start(step.count, index);
       for (int call = 0; call <= step.timed_calls; ++call) server.serve(shard);
     }
@@ -168,8 +168,8 @@ void run(const std::vector<std::string>& arguments) {
   }
   std::vector<net::Fd> servers(star.servers.size());
   std::ranges::transform(star.servers, servers.begin(), connect_to);
-  run_plan(star.plan, place.rank, place.world_size,
-           [&](std::span<float> data) { return [&, data] { allreduce(star, servers, data); }; });
+  run_steps(star.steps, place.rank, place.world_size,
+            [&](std::span<float> data) { return [&, data] { allreduce(star, servers, data); }; });
 }
 
 }  // namespace
@@ -177,6 +177,6 @@ void run(const std::vector<std::string>& arguments) {
 
 int main(int argc, char** argv) {
   return allsum::lab::guarded_main(argc, argv, 6,
-                                   "server|worker PLAN WORKERS CHUNK_BYTES WINDOW_CHUNKS SERVER_ADDRESS...",
+                                   "server|worker STEPS WORKERS CHUNK_BYTES WINDOW_CHUNKS SERVER_ADDRESS...",
                                    allsum::lab::run);
 }

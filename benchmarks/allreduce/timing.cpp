@@ -15,7 +15,8 @@
 namespace allsum::lab {
 namespace {
 
-// Small whole numbers, so that every order of addition gives the same sum. None is zero.
+// Small whole numbers, so that every order of addition gives the same sum. None is zero, which allsum would
+// skip.
 int position_part(size_t position) { return 1 + static_cast<int>(position * 0x9e3779b97f4a7c15 >> 56); }
 
 void fill(std::span<float> data, int rank) {
@@ -50,21 +51,21 @@ double typical(std::span<const double> seconds) {
 
 }  // namespace
 
-std::vector<Step> parse_plan(const std::string& text) {
-  std::vector<Step> plan;
-  std::istringstream steps(text);
-  for (std::string bytes, calls; std::getline(steps, bytes, 'x') && std::getline(steps, calls, ',');) {
-    plan.push_back({std::max<size_t>(config::parse_bytes("a step's size", bytes) / sizeof(float), 1),
-                    static_cast<int>(config::parse_integer("a step's calls", calls, 1, 1'000'000))});
+std::vector<Step> parse_steps(const std::string& text) {
+  std::vector<Step> steps;
+  std::istringstream stream(text);
+  for (std::string bytes, calls; std::getline(stream, bytes, 'x') && std::getline(stream, calls, ',');) {
+    steps.push_back({std::max<size_t>(config::parse_bytes("a step's size", bytes) / sizeof(float), 1),
+                     static_cast<int>(config::parse_integer("a step's calls", calls, 1, 1'000'000))});
   }
-  if (plan.empty()) config::reject("the plan", text, "steps such as 1024x50,16777216x3");
-  return plan;
+  if (steps.empty()) config::reject("the steps", text, "steps such as 1024x50,16777216x3");
+  return steps;
 }
 
-void run_plan(const std::vector<Step>& plan, int rank, int world_size, const Contender& contender) {
+void run_steps(const std::vector<Step>& steps, int rank, int world_size, const Contender& contender) {
   // Each call multiplies the values by the world size; they must stay finite.
   const auto calls_per_fill = static_cast<size_t>(100 / std::log2(world_size + 1));
-  for (const Step& step : plan) {
+  for (const Step& step : steps) {
     std::vector<float> data(step.count);
     const std::function<void()> allreduce = contender(data);
     fill(data, rank);

@@ -16,13 +16,13 @@ struct Step {
 };
 
 // "BYTESxCALLS,...", such as "1024x50,16777216x3".
-std::vector<Step> parse_plan(const std::string& text);
+std::vector<Step> parse_steps(const std::string& text);
 
 // Given a buffer, gives the function that sums it over all ranks, in place.
 using Contender = std::function<std::function<void()>(std::span<float>)>;
 
 // Prints "BYTES SECONDS_A_CALL" for each step. Throws on a wrong sum.
-void run_plan(const std::vector<Step>& plan, int rank, int world_size, const Contender& contender);
+void run_steps(const std::vector<Step>& steps, int rank, int world_size, const Contender& contender);
 
 // For a main function: calls `body` with the arguments, of which there must be `least`, and reports what it
 // throws.

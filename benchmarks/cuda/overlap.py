@@ -5,23 +5,24 @@ Each node's GPUs together copy as fast as its link carries, in each direction. S
 would take three times the slowest.
 """
 
-import argparse
 import json
 import sys
 from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(REPOSITORY / "benchmarks" / "lab"))
-from cluster import Cluster, LabError, finish, require_lab  # noqa: E402
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
+from support.lab.building import at_least, make_parser, prepare, run_main
+from support.lab.cluster import Cluster
+from support.paths import build
+from support.processes import finish
 
 NODES = 2
 STAGES = ("copy_to_host", "link", "copy_from_host")
 TARGET = 1.2
 
 
-def measure(build: Path, gpus: int, mbit: int, mib: int) -> dict[str, float]:
+def measure(gpus: int, mbit: int, mib: int) -> dict[str, float]:
     with Cluster(hosts=2 * NODES, mbit=mbit) as cluster:
-        pool = cluster.start_pool(build / "bin" / "allsum-server", hosts=range(NODES, 2 * NODES))
+        pool = cluster.start_pool(hosts=range(NODES, 2 * NODES))
         job = {
             "ALLSUM_JOB": "overlap",
             "WORLD_SIZE": str(NODES * gpus),
@@ -31,7 +32,7 @@ def measure(build: Path, gpus: int, mbit: int, mib: int) -> dict[str, float]:
         ranks = [
             cluster.start(
                 rank // gpus,
-                [build / "fake_cuda" / "bin" / "cuda-check", "time", mib << 20],
+                [build.folder / "fake_cuda" / "bin" / "cuda-check", "time", mib << 20],
                 {
                     "RANK": str(rank),
                     "LOCAL_RANK": str(rank % gpus),
@@ -46,24 +47,19 @@ def measure(build: Path, gpus: int, mbit: int, mib: int) -> dict[str, float]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=REPOSITORY / "build")
-    parser.add_argument("--gpus", type=int, nargs="+", default=[1, 2, 4], help="in each of the two nodes")
-    parser.add_argument("--mbit", type=int, default=1000, help="each link's rate")
-    parser.add_argument("--mib", type=int, default=256, help="the call's size")
+    parser = make_parser(__doc__)
+    parser.add_argument(
+        "--gpus", type=at_least(1), nargs="+", default=[1, 2, 4], help="in each of the two nodes"
+    )
+    parser.add_argument("--mbit", type=at_least(1), default=1000, help="each link's rate")
+    parser.add_argument("--mib", type=at_least(1), default=256, help="the call's size")
     options = parser.parse_args()
-    if min(*options.gpus, options.mbit, options.mib) < 1:
-        parser.error("--gpus, --mbit and --mib must be at least 1")
-    if not (options.build / "fake_cuda" / "bin" / "cuda-check").exists():
-        parser.error(
-            f"{options.build} has no fake_cuda/bin/cuda-check; build the tests with CUDA's and NCCL's headers"
-        )
-    require_lab()
+    prepare(options, ["allsum-server", "cuda-check-on-fake-cuda"])
 
     print("GPUs a node   to host (s)   link (s)   from host (s)   call (s)   call / slowest")
     worst = 0.0
     for gpus in options.gpus:
-        seconds = measure(options.build.resolve(), gpus, options.mbit, options.mib)
+        seconds = measure(gpus, options.mbit, options.mib)
         to_host, link, from_host = (seconds[stage] for stage in STAGES)
         ratio = seconds["call"] / max(to_host, link, from_host)
         worst = max(worst, ratio)
@@ -76,7 +72,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except LabError as error:
-        sys.exit(f"overlap: {error}")
+    run_main(main)

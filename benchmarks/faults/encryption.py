@@ -8,7 +8,11 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from rig import Cluster, LabError, finish, parser, programs_for, require_lab
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
+from support.lab.building import at_least, make_parser, prepare, run_main
+from support.lab.cluster import Cluster
+from support.paths import build
+from support.processes import finish
 
 WORKERS = 2
 REDUCERS = 2
@@ -34,10 +38,10 @@ def children_cpu() -> float:
     return times.children_user + times.children_system
 
 
-def measure(cluster: Cluster, programs: Path, row: Row, encrypt: bool) -> Cost:
+def measure(cluster: Cluster, row: Row, encrypt: bool) -> Cost:
     hosts = range(WORKERS, WORKERS + REDUCERS)
-    pool = cluster.start_pool(programs / "allsum-server", hosts, env={"ALLSUM_ENCRYPT": str(int(encrypt))})
-    bench: list[str | Path | int] = [programs / "allsum", "bench", "--in-place", "--json"]
+    pool = cluster.start_pool(hosts, env={"ALLSUM_ENCRYPT": str(int(encrypt))})
+    bench: list[str | Path | int] = [build.program("allsum"), "bench", "--in-place", "--json"]
     bench += ["--sizes", row.size, "-n", row.calls]
     report = json.loads(finish(cluster.start_ranks(bench, range(WORKERS), pool.env))[0])
     before = children_cpu()
@@ -46,20 +50,17 @@ def measure(cluster: Cluster, programs: Path, row: Row, encrypt: bool) -> Cost:
 
 
 def main() -> None:
-    arguments = parser(__doc__)
-    arguments.add_argument("--runs", type=int, default=3, help="of each row, with and without in turn")
+    arguments = make_parser(__doc__)
+    arguments.add_argument(
+        "--runs", type=at_least(1), default=3, help="of each row, with and without in turn"
+    )
     options = arguments.parse_args()
-    if options.runs < 1:
-        arguments.error("--runs must be at least 1")
-    require_lab()
-    programs = programs_for(options, "allsum-cli")
+    prepare(options, ["allsum-server", "allsum-cli"])
 
     print(f"{'Mbit/s':>10}{'bytes':>10}{'plain ms':>10}{'TLS ms':>10}{'ratio':>7}  of the reducers' CPU")
     for row in ROWS:
         with Cluster(WORKERS + REDUCERS, row.mbit) as cluster:
-            runs = [
-                [measure(cluster, programs, row, on) for on in (False, True)] for _ in range(options.runs)
-            ]
+            runs = [[measure(cluster, row, on) for on in (False, True)] for _ in range(options.runs)]
         plain, tls = (Cost(*map(median, zip(*side, strict=True))) for side in zip(*runs, strict=True))
         print(
             f"{row.mbit or 'unlimited':>10}{row.size:10}{plain.seconds * 1e3:10.3f}{tls.seconds * 1e3:10.3f}"
@@ -69,7 +70,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except LabError as error:
-        sys.exit(f"FAILED: {error}")
+    run_main(main)

@@ -4,23 +4,22 @@
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from signal import SIGCONT, SIGSTOP, SIGTERM, SIGUSR2
 from statistics import median
 from typing import NamedTuple
 
-from rig import (
-    Cluster,
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
+from support.lab.building import at_least, make_parser, prepare, run_main
+from support.lab.cluster import Cluster
+from support.lab.harness import (
     Job,
-    LabError,
-    Process,
     Report,
-    finish,
-    last_words,
-    parser,
-    programs_for,
+    expect,
+    failure_times,
     reports,
-    require_lab,
 )
+from support.processes import finish
 
 WORKERS = 4
 REDUCERS = 3
@@ -29,77 +28,55 @@ STOP_SECONDS = 10
 OUTAGE_SECONDS = 7
 
 
-def expect(condition: bool, what: str, process: Process) -> None:
-    if not condition:
-        raise LabError(f"expected {what} from {process.name}: {process.err()}")
-
-
-def pause_with(job: Job, reducers_left: int, failovers: int = 1) -> float:
-    """The longest step of any rank, once the counters and the warnings show the expected recovery."""
-    job.wait_for_reducers(reducers_left)
-    for worker, report in zip(job.workers, job.stop(), strict=True):
-        expect(report["failovers"] == failovers, f"{failovers} failovers", worker)
-        expect(worker.err().count("is out of use") == failovers, f"{failovers} warnings", worker)
-    return job.longest_step()
-
-
-def time_to_error(job: Job, since: float, text: str = f"lost rank {VICTIM}") -> float:
-    others = [worker for rank, worker in enumerate(job.workers) if rank != VICTIM]
-    last = max(last_words(worker)["failed_at"] for worker in others)
-    for worker in others:
-        expect(text in worker.err().splitlines()[-1], repr(text), worker)
-    return last - since
-
-
 def no_fault(job: Job) -> float:
     time.sleep(1)
-    return pause_with(job, REDUCERS, failovers=0)
+    return job.expect_recovery(REDUCERS, failovers=0)
 
 
 def kill_reducer(job: Job) -> float:
     job.reducers[VICTIM].kill()
-    return pause_with(job, REDUCERS - 1)
+    return job.expect_recovery(REDUCERS - 1)
 
 
 def terminate_reducer(job: Job) -> float:
     job.reducers[VICTIM].popen.send_signal(SIGTERM)
     finish([job.reducers[VICTIM]], 60)
-    return pause_with(job, REDUCERS - 1)
+    return job.expect_recovery(REDUCERS - 1)
 
 
 def restart_reducer(job: Job) -> float:
     job.reducers[VICTIM].kill()
     job.wait_for_reducers(REDUCERS - 1)
     job.restart_reducer(VICTIM)
-    return pause_with(job, REDUCERS)
+    return job.expect_recovery(REDUCERS)
 
 
 def kill_two_reducers(job: Job) -> float:
     job.reducers[VICTIM].kill()
     time.sleep(0.002)
     job.reducers[0].kill()
-    return pause_with(job, REDUCERS - 2, failovers=2)
+    return job.expect_recovery(REDUCERS - 2, failovers=2)
 
 
 def freeze_reducer(job: Job) -> float:
     job.reducers[VICTIM].popen.send_signal(SIGSTOP)
-    return pause_with(job, REDUCERS - 1)
+    return job.expect_recovery(REDUCERS - 1)
 
 
 def cut_reducer(job: Job) -> float:
     job.cluster.cut(job.reducer_hosts[VICTIM])
-    return pause_with(job, REDUCERS - 1)
+    return job.expect_recovery(REDUCERS - 1)
 
 
 def cut_one_path(job: Job) -> float:
     job.cluster.cut(job.reducer_hosts[VICTIM], job.worker_hosts[1])
-    return pause_with(job, REDUCERS - 1)
+    return job.expect_recovery(REDUCERS - 1)
 
 
 def kill_worker(job: Job) -> float:
     start = time.monotonic()
     job.workers[VICTIM].kill()
-    return time_to_error(job, start)
+    return job.expect_loss(VICTIM) - start
 
 
 def stop_worker(job: Job) -> float:
@@ -107,7 +84,7 @@ def stop_worker(job: Job) -> float:
     time.sleep(STOP_SECONDS)
     job.workers[VICTIM].popen.send_signal(SIGCONT)
     expect(f"rank {VICTIM}, whose process seems" in job.workers[0].err(), "a warning", job.workers[0])
-    return pause_with(job, REDUCERS, failovers=0) - STOP_SECONDS
+    return job.expect_recovery(REDUCERS, failovers=0) - STOP_SECONDS
 
 
 def interrupt_worker(job: Job) -> float:
@@ -123,7 +100,7 @@ def interrupt_worker(job: Job) -> float:
 def cut_worker(job: Job) -> float:
     start = time.monotonic()
     job.cluster.cut(job.worker_hosts[VICTIM])
-    return time_to_error(job, start)
+    return job.expect_loss(VICTIM) - start
 
 
 def abort(job: Job) -> float:
@@ -133,7 +110,7 @@ def abort(job: Job) -> float:
     worker = job.workers[VICTIM]
     start = time.monotonic()
     worker.popen.send_signal(SIGUSR2)
-    times = last_words(worker)
+    times = failure_times(worker)
     expect("was aborted" in worker.err(), "an abort", worker)
     return max(times["failed_at"], times["aborted_at"]) - start
 
@@ -167,15 +144,12 @@ COUNTERS = ("failovers", "rejoins", "chunks_replayed", "partial_chunks_dropped")
 
 
 def main() -> int:
-    arguments = parser(__doc__)
-    arguments.add_argument("--runs", type=int, default=3, help="of each fault, each with a new job")
+    arguments = make_parser(__doc__)
+    arguments.add_argument("--runs", type=at_least(1), default=3, help="of each fault, each with a new job")
     arguments.add_argument("--mbit", type=int, default=200, help="the rate of each link")
     arguments.add_argument("--encrypt", action="store_true")
     options = arguments.parse_args()
-    if options.runs < 1:
-        arguments.error("--runs must be at least 1")
-    require_lab()
-    programs = programs_for(options)
+    prepare(options, ["allsum-server", "checked-worker"])
     env = {
         "ALLSUM_TIMEOUT": "30m",
         "ALLSUM_SILENCE": "",
@@ -193,7 +167,7 @@ def main() -> int:
         last_reports: list[Report] = []
         for _ in range(options.runs):
             with Cluster(WORKERS + REDUCERS, options.mbit) as cluster:
-                job = Job(cluster, programs, WORKERS, REDUCERS, env).start()
+                job = Job(cluster, WORKERS, REDUCERS, env).start()
                 times.append(fault.run(job))
                 last_reports += [reports(worker)[-1] for worker in job.workers]
         missed = max(times) >= fault.limit
@@ -206,7 +180,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except LabError as error:
-        sys.exit(f"FAILED: {error}")
+    run_main(main)

@@ -12,19 +12,15 @@ from pathlib import Path
 from signal import SIGCONT, SIGSTOP, SIGTERM
 from typing import NamedTuple
 
-from rig import (
-    Cluster,
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
+from support.lab.building import make_parser, prepare, run_main
+from support.lab.cluster import Cluster
+from support.lab.harness import (
     Job,
-    LabError,
     Loopback,
-    Process,
-    finish,
     latest,
-    parser,
-    programs_for,
-    require_lab,
-    wait_until,
 )
+from support.processes import HarnessError, Process, finish, wait_until
 
 WORKERS = 4
 REDUCERS = 4
@@ -104,7 +100,7 @@ class Faults:
         self.job.cluster.mend(host)
 
     def _stay_silent(self) -> None:
-        """Some silences end before they are noticed, and some just as they are."""
+        """Waits about the silence limit, so that some faults heal just before or as they are detected."""
         time.sleep(self.random.uniform(0.7, 1.6) * SILENCE)
 
 
@@ -126,10 +122,10 @@ def show_usage(samples: list[dict[str, Usage]]) -> bool:
 
 
 def soak(cluster: Cluster, options: argparse.Namespace) -> bool:
-    # A small record, since its pages only become resident as they are first used.
+    # A large window means a large replay buffer, which looks like a leak as its pages become resident.
     env = {"ALLSUM_SILENCE": str(SILENCE), "ALLSUM_TIMEOUT": "60", "ALLSUM_WINDOW": "2M"}
     env["ALLSUM_ENCRYPT"] = str(int(options.encrypt))
-    job = Job(cluster, options.programs, WORKERS, REDUCERS, env).start()
+    job = Job(cluster, WORKERS, REDUCERS, env).start()
     faults = Faults(job, options.seed)
     watched = {"reducer 0": job.reducers[0], **{f"rank {r}": worker for r, worker in enumerate(job.workers)}}
     counts: Counter[str] = Counter()
@@ -142,7 +138,7 @@ def soak(cluster: Cluster, options: argparse.Namespace) -> bool:
         job.wait_for_reducers(REDUCERS, timeout=180)
         samples.append({name: usage(process) for name, process in watched.items()})
         if any(latest(worker)["wrong"] for worker in job.workers):
-            raise LabError("".join(worker.err() for worker in job.workers))
+            raise HarnessError("".join(worker.err() for worker in job.workers))
         if len(samples) % 20 == 0:
             print(f"{time.monotonic() - start:.0f} s: {len(samples)} faults", flush=True)
         time.sleep(faults.random.uniform(0, 1))
@@ -158,7 +154,7 @@ def soak(cluster: Cluster, options: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    arguments = parser(__doc__)
+    arguments = make_parser(__doc__)
     arguments.add_argument("--minutes", type=float, default=30)
     arguments.add_argument("--mbit", type=int, default=50, help="the rate of each link in the lab")
     arguments.add_argument("--seed", type=int, default=1)
@@ -167,19 +163,13 @@ def main() -> int:
     options = arguments.parse_args()
     if options.minutes <= 0:
         arguments.error("--minutes must be above zero")
-    if not options.loopback:
-        require_lab()
-    options.programs = programs_for(options)
+    prepare(options, ["allsum-server", "checked-worker"], lab=not options.loopback)
     hosts = WORKERS + REDUCERS
-    try:
-        with Loopback(hosts) if options.loopback else Cluster(hosts, options.mbit) as cluster:
-            flat = soak(cluster, options)
-    except LabError as error:
-        print(f"FAILED: {error}")
-        return 1
+    with Loopback(hosts) if options.loopback else Cluster(hosts, options.mbit) as cluster:
+        flat = soak(cluster, options)
     print("passed" if flat else "FAILED: memory or descriptors grew")
     return 0 if flat else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_main(main)

@@ -4,17 +4,19 @@
 Needs root, for the lab. docs/performance.md has the method.
 """
 
-import argparse
 import re
 import statistics
 import sys
-import tempfile
 from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(REPOSITORY / "benchmarks" / "lab"))
-from building import build  # noqa: E402
-from cluster import Cluster, Process, finish, require_lab  # noqa: E402
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
+from support.lab.building import make_parser, prepare, run_main
+from support.lab.cluster import Cluster
+from support.lab.harness import (
+    start_nccl_ranks,
+)
+from support.paths import build
+from support.processes import Command, Process, finish
 
 MIB = 1 << 20
 RING_RANKS = 3
@@ -31,8 +33,8 @@ BASELINE = FAST_SOCKET | {
 
 
 class Bench:
-    def __init__(self, folder: Path, sizes: list[int], congestion: str | None) -> None:
-        self.build, self.sizes, self.congestion = folder, sizes, congestion
+    def __init__(self, sizes: list[int], congestion: str | None) -> None:
+        self.sizes, self.congestion = sizes, congestion
         self.missed = False
 
     def judge(self, figure: str, met: bool) -> str:
@@ -42,16 +44,8 @@ class Bench:
     def start(
         self, cluster: Cluster, hosts: list[int], scenario: list[str | int], env: dict[str, str]
     ) -> tuple[list[Process], Path]:
-        folder = Path(tempfile.mkdtemp(dir=cluster.folder))
-        plugin = self.build / "lib" / "libnccl-net-allsum.so"
-        variables = {
-            "DRIVER_FOLDER": str(folder),
-            "NCCL_NET_PLUGIN": str(plugin),
-            "NCCL_SOCKET_IFNAME": "eth0",
-        }
-        return cluster.start_ranks(
-            [self.build / "bin" / "nccl-bench", *scenario], hosts, variables | env
-        ), folder
+        command: Command = [build.program("nccl-bench"), *scenario]
+        return start_nccl_ranks(cluster, command, hosts, {"NCCL_SOCKET_IFNAME": "eth0", **env})
 
     def ring_seconds(self, flows: list[float], settings: dict[str, str]) -> list[float]:
         """Holds each data socket of each rank to its rate, outside the plugin, once its port is known."""
@@ -117,7 +111,7 @@ class Bench:
         nodes, mbit, size = 4, 200, 32 * MIB
         print(f"CollNet, {nodes} nodes and {nodes} reducers at {mbit} Mbit/s, 256 KiB calls, eight in flight")
         with Cluster(2 * nodes, mbit) as cluster:
-            pool = cluster.start_pool(self.build / "bin" / "allsum-server", range(nodes, 2 * nodes))
+            pool = cluster.start_pool(range(nodes, 2 * nodes))
             ranks, _ = self.start(cluster, [*range(nodes)], ["chain", 4 * MIB, size, size, size], pool.env)
             seconds = statistics.median(slowest(finish(ranks)))
         share = size * 8e-6 / seconds / mbit
@@ -137,21 +131,19 @@ def slowest(outputs: list[str]) -> list[float]:
 
 def main() -> int:
     parts = ["uneven", "even", "latency", "collnet"]
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--build", type=Path, help="take the programs from this build folder; build nothing")
     parser.add_argument(
         "--mib", type=int, nargs="+", default=[64, 256, 1024], help="the ring's message sizes"
     )
     parser.add_argument("--congestion", help="the ring's TCP congestion control (default: the system's)")
     arguments = parser.parse_args()
-    require_lab()
-    folder = arguments.build or build(["nccl-bench", "allsum-server"]).parent
-    bench = Bench(folder.resolve(), [mib * MIB for mib in arguments.mib], arguments.congestion)
+    prepare(arguments, ["nccl-bench", "allsum-server"])
+    bench = Bench([mib * MIB for mib in arguments.mib], arguments.congestion)
     for part in arguments.only:
         getattr(bench, part)()
     return int(bench.missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_main(main)

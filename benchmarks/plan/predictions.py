@@ -1,18 +1,19 @@
 #!/usr/bin/env python3
 """Sets what `allsum plan` predicts beside what the lab measures, for allsum and Gloo's ring. Needs root."""
 
-import argparse
 import json
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "lab"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "allreduce"))
-from building import build
-from cluster import Cluster, LabError, require_lab
 from contenders import Race
+
+from support.lab.building import make_parser, prepare, run_main
+from support.lab.cluster import Cluster
+from support.paths import build
 
 TOLERANCE = 0.10
 CALLS = 9  # enough for an uneven pool to find its shares
@@ -45,9 +46,9 @@ SHAPES = [
 ]
 
 
-def predict(shape: Shape, programs: Path) -> tuple[float, float]:
+def predict(shape: Shape) -> tuple[float, float]:
     """Seconds for allsum and for the ring, from nominal rates alone."""
-    command = [str(programs / "allsum"), "plan", "--json", "--bytes", str(shape.size)]
+    command = [str(build.program("allsum")), "plan", "--json", "--bytes", str(shape.size)]
     command += ["--workers", str(len(shape.workers)), "--worker-gbps", f"{min(shape.workers)}M"]
     if shape.reducers:
         command += ["--reducer-gbps", "+".join(f"{mbit}M" for mbit in shape.reducers)]
@@ -59,7 +60,7 @@ def predict(shape: Shape, programs: Path) -> tuple[float, float]:
     return plan["pools"][kind]["allreduce_seconds"], plan["ring_seconds"]
 
 
-def measure(shape: Shape, programs: Path) -> tuple[float, float]:
+def measure(shape: Shape) -> tuple[float, float]:
     """The same, each for its slowest rank."""
     links = shape.workers + shape.reducers
     workers = range(len(shape.workers))
@@ -68,7 +69,7 @@ def measure(shape: Shape, programs: Path) -> tuple[float, float]:
         for host, mbit in enumerate(links):
             if mbit != links[0]:
                 cluster.set_rate(host, mbit)
-        race = Race(cluster, programs, workers, reducers, f"{shape.size}x{CALLS}")
+        race = Race(cluster, workers, reducers, f"{shape.size}x{CALLS}")
         return race.time("allsum")[shape.size], race.time("gloo-ring")[shape.size]
 
 
@@ -77,25 +78,19 @@ def describe(links: list[int]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("rows", nargs="*", type=int, help=f"from 1 to {len(SHAPES)} (default: all)")
-    parser.add_argument("--programs", type=Path, help="take the programs from this folder; build nothing")
     arguments = parser.parse_args()
     if not all(1 <= row <= len(SHAPES) for row in arguments.rows):
         parser.error(f"rows are from 1 to {len(SHAPES)}")
-    require_lab()
-    programs = arguments.programs or build(
-        ["allsum-cli", "contender_allsum", "contender_gloo"], ["gloo_packages"]
-    )
+    prepare(arguments, ["allsum-cli", "contender_allsum", "contender_gloo"], ["gloo_packages"])
 
     print("| Shape | Workers | Spare hosts | Plan: pool | allsum | Error | Plan: ring | Gloo | Error |")
     print("|---" * 9 + "|")
     worst = 0.0
     for shape in [SHAPES[row - 1] for row in arguments.rows] or SHAPES:
         cells = [shape.name, describe(shape.workers), describe(shape.reducers)]
-        for predicted, measured in zip(
-            predict(shape, programs), measure(shape, programs.resolve()), strict=True
-        ):
+        for predicted, measured in zip(predict(shape), measure(shape), strict=True):
             error = predicted / measured - 1
             worst = max(worst, abs(error))
             cells += [f"{predicted * 1000:.0f}", f"{measured * 1000:.0f}", f"{error:+.1%}"]
@@ -105,7 +100,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except LabError as error:
-        sys.exit(str(error))
+    run_main(main)

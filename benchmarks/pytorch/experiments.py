@@ -7,17 +7,17 @@ import secrets
 import statistics
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
 import workloads
-from cluster import Cluster, LabError
-from forked import fork_ranks
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from workloads import Training
 
 import allsum
+from support.forked import fork_ranks
+from support.lab.cluster import Cluster
+from support.processes import HarnessError
 
 DUPLEX_BYTES = 16 << 20
 
@@ -37,9 +37,9 @@ def mean_losses(ranks: list[Training]) -> list[float]:
 
 
 class Experiments:
-    def __init__(self, cluster: Cluster, server: Path, workers: int, steps: int) -> None:
-        self._cluster, self._server, self._workers, self._steps = cluster, server, workers, steps
-        self._pool = cluster.start_pool(server, range(workers, cluster.hosts))
+    def __init__(self, cluster: Cluster, workers: int, steps: int) -> None:
+        self._cluster, self._workers, self._steps = cluster, workers, steps
+        self._pool = cluster.start_pool(range(workers, cluster.hosts))
         self._exact_gradient = workloads.exact_first_gradient(workers)
         allsum.register()
         warnings.simplefilter("ignore", FutureWarning)  # for the collectives' names that every torch has
@@ -60,7 +60,7 @@ class Experiments:
             f"losses differ by at most {gap:.1e} of their value; {skipped:.2%} of bytes were skipped as zeros"
         )
         if gap > 1e-5:
-            raise LabError("the losses differ by more than rounding")
+            raise HarnessError("the losses differ by more than rounding")
 
     def half(self) -> None:
         print("\nDDP at half width")
@@ -72,13 +72,11 @@ class Experiments:
         calm = self._undisturbed
         hit = self._train("allsum", victim=self._pool.reducers[0].popen.pid)
         if not all(rank.counters.failovers for rank in hit):
-            raise LabError("a rank did not notice the kill")
+            raise HarnessError("a rank did not notice the kill")
         if {rank.weights_digest for rank in calm + hit} != {calm[0].weights_digest}:
-            raise LabError("the weights differ after a reducer was killed")
+            raise HarnessError("the weights differ after a reducer was killed")
         print("\nWith a reducer killed in mid-step, every rank ends with the same weights as without")
-        self._pool.reducers[:1] = self._cluster.start_pool(
-            self._server, [self._workers], env=self._pool.env
-        ).reducers
+        self._pool.reducers[:1] = self._cluster.start_pool([self._workers], env=self._pool.env).reducers
 
     def duplex(self) -> None:
         link = self._link_seconds(DUPLEX_BYTES)

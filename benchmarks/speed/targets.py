@@ -1,17 +1,19 @@
 #!/usr/bin/env python3
 """Measures allsum against its speed targets in the lab, and exits 1 if it misses any. Needs root."""
 
-import argparse
+import dataclasses
+import json
+import subprocess
 import sys
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "lab"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "allreduce"))
-from building import build
-from charts import draw_charts
-from cluster import LabError, require_lab
 from contenders import CONTENDERS
 from rows import ROWS, Figure, Session
+
+from support.lab.building import make_parser, prepare, run_main
+from support.paths import REPOSITORY
 
 
 def describe(figure: Figure) -> str:
@@ -22,26 +24,37 @@ def describe(figure: Figure) -> str:
     return f"{line}{target:<14}{'met' if figure.is_met() else 'MISSED'}"
 
 
+def draw_charts(session: Session, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, figures in dataclasses.asdict(session).items():
+        if figures:
+            (folder / f"{name}.json").write_text(json.dumps(figures) + "\n")
+    command = [
+        REPOSITORY / "scripts/python-env",
+        "tools",
+        "python",
+        Path(__file__).with_name("charts.py"),
+        folder,
+    ]
+    subprocess.run(list(map(str, command)), check=True)
+
+
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = make_parser(__doc__)
     parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS)} (default: all)")
     parser.add_argument("--charts", type=Path, help="draw the rows `link` and `sizes` in this folder")
-    parser.add_argument("--programs", type=Path, help="take the programs from this folder; build nothing")
     arguments = parser.parse_args()
     for name in set(arguments.rows) - set(ROWS):
         parser.error(f"{name!r} is none of {', '.join(ROWS)}")
-    require_lab()
     targets = {"speed_workload", *(target for each in CONTENDERS.values() for target in each.targets)}
-    programs = arguments.programs or build(sorted(targets), ["gloo_packages", "mpi_packages"])
+    prepare(arguments, sorted(targets), ["gloo_packages", "mpi_packages"])
 
-    session, missed = Session(programs.resolve()), False
+    session, missed = Session(), False
     try:
         for name in arguments.rows or ROWS:
             for figure in ROWS[name](session):
                 print(describe(figure), flush=True)
                 missed = missed or not figure.is_met()
-    except LabError as error:
-        sys.exit(str(error))
     finally:
         if arguments.charts:
             draw_charts(session, arguments.charts)
@@ -49,4 +62,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_main(main)

@@ -26,6 +26,11 @@ for module in (
 _groups = []
 
 
+def wait_for(file):
+    """Waits for another rank to touch it."""
+    wait_until(f"the file {file.name!r}", file.exists)
+
+
 def meet(folder, ranks=None):
     """A barrier that needs no process group."""
     folder.mkdir(exist_ok=True)

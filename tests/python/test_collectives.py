@@ -8,7 +8,7 @@ from functools import reduce
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import run
+from ranks import run, wait_for
 from reference import assert_equal, of_all_ranks, total, values
 from torch.distributed import ReduceOp
 
@@ -298,7 +298,7 @@ def test_posting_a_reduce_scatter_on_gloo_does_not_wait_for_the_others(tmp_path)
     def body(rank):
         part = torch.empty(5)
         if rank == 1:
-            wait_until("the file 'posted'", (tmp_path / "posted").exists)
+            wait_for(tmp_path / "posted")
         work = dist.reduce_scatter_tensor(part, values(rank, (10,)), async_op=True)
         (tmp_path / "posted").touch()
         dist.barrier()

@@ -2,14 +2,15 @@
 
 import os
 import signal
+import sys
 import threading
-import time
+import traceback
 from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import meet, run
+from ranks import meet, run, wait_for
 from reference import assert_equal, fit, loss_of, mlp, sharded, total, values
 from torch.nn.parallel import DistributedDataParallel as DDP
 
@@ -18,31 +19,41 @@ from allsum._backend.communicator import HostCommunicator
 from support.processes import wait_until
 
 
-@pytest.mark.parametrize("wrap", [DDP, sharded])
-def test_a_lost_rank_is_named(wrap, tmp_path):
+def is_inside(function):
+    """Whether any thread is."""
+    stacks = [traceback.walk_stack(top) for top in sys._current_frames().values()]
+    return any(frame.f_code is function.__code__ for stack in stacks for frame, _ in stack)
+
+
+def once(what, condition, action):
+    """Acts on another thread, so that this one is free to block."""
+    threading.Thread(target=lambda: wait_until(what, condition) and action(), daemon=True).start()
+
+
+def with_timeout(model):
+    return DDP(model, process_group=dist.new_group(timeout=timedelta(seconds=5)))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "fault", "message"),
+    [
+        (DDP, signal.SIGKILL, "lost rank 1"),
+        (sharded, signal.SIGKILL, "lost rank 1"),
+        (with_timeout, signal.SIGSTOP, "rank 1"),
+    ],
+)
+def test_a_rank_that_is_lost_or_stays_stopped_is_named(wrap, fault, message, tmp_path):
     def train(rank):
         model = wrap(mlp())
         fit(model, rank)
         meet(tmp_path)
         if rank == 1:
-            os.kill(os.getpid(), signal.SIGKILL)
-        with pytest.raises(RuntimeError, match="lost rank 1"):
+            os.kill(os.getpid(), fault)
+        with pytest.raises(RuntimeError, match=message):
             loss_of(model, rank, 0).backward()
-        with pytest.raises(dist.DistBackendError, match="lost rank 1"):
-            dist.barrier()
-
-    run(train, 3, doomed=[1])
-
-
-def test_a_rank_that_stays_stopped_is_named(tmp_path):
-    def train(rank):
-        model = DDP(mlp(), process_group=dist.new_group(timeout=timedelta(seconds=5)))
-        fit(model, rank)
-        meet(tmp_path)
-        if rank == 1:
-            os.kill(os.getpid(), signal.SIGSTOP)
-        with pytest.raises(RuntimeError, match="rank 1"):
-            loss_of(model, rank, 0).backward()
+        if fault == signal.SIGKILL:
+            with pytest.raises(dist.DistBackendError, match=message):
+                dist.barrier()
 
     run(train, 3, doomed=[1])
 
@@ -51,7 +62,7 @@ def test_a_subgroup_names_the_global_rank(tmp_path):
     def body(rank):
         group = dist.new_group([1, 2])
         if rank == 2:
-            wait_until("the file 'joined'", (tmp_path / "joined").exists)
+            wait_for(tmp_path / "joined")
             os._exit(0)
         if rank == 1:
             (tmp_path / "joined").touch()
@@ -107,39 +118,29 @@ CALLS = {
 }
 
 
+@pytest.mark.ranks(2)
 @pytest.mark.parametrize(
-    "calls",
+    ("calls", "is_held_up"),
     [
-        ("sum of 4", "sum of 5"),
-        ("sum of 4", "sum of integers"),
-        ("sum of 4", "barrier"),
-        ("sum of 4", "scatter of 4"),
-        ("scatter of 4", "scatter of 6"),
+        (("sum of 4", "sum of 5"), False),
+        (("sum of 4", "sum of integers"), False),
+        (("sum of 4", "barrier"), False),
+        (("sum of 4", "scatter of 4"), False),
+        (("sum of 4", "scatter of 4"), True),
+        (("scatter of 4", "scatter of 6"), False),
     ],
     ids=str,
 )
-def test_ranks_that_disagree_are_told(calls):
-    def body(rank):
-        CALLS["scatter of 4"]()  # so that both communicators exist
-        dist.barrier()
-        with pytest.raises(dist.DistBackendError, match=r"rank 0.*rank 1|rank 1.*rank 0"):
-            CALLS[calls[rank]]()
-
-    run(body, 2)
-
-
-def test_a_disagreement_is_named_on_a_rank_that_is_held_up_in_mid_call():
-    def body(rank):
-        CALLS["scatter of 4"]()
-        dist.barrier()
-        if rank == 1:
-            post = HostCommunicator.post
-            # By its second post, the other rank has seen the first and ended both communicators.
-            HostCommunicator.post = lambda *arguments: (post(*arguments), time.sleep(0.5))[0]
-        with pytest.raises(dist.DistBackendError, match="the ranks disagree"):
-            CALLS["scatter of 4" if rank == 1 else "sum of 4"]()
-
-    run(body, 2)
+def test_ranks_that_disagree_are_told(calls, is_held_up, tmp_path):
+    CALLS["scatter of 4"]()  # so that both communicators exist
+    dist.barrier()
+    if is_held_up and dist.get_rank() == 1:
+        # A scatter is two posts. The second waits until rank 0 has failed and ended both communicators.
+        post = HostCommunicator.post
+        HostCommunicator.post = lambda *arguments: (post(*arguments), wait_for(tmp_path / "told"))[0]
+    with pytest.raises(dist.DistBackendError, match=r"the ranks disagree.*(rank 0.*rank 1|rank 1.*rank 0)"):
+        CALLS[calls[dist.get_rank()]]()
+    (tmp_path / "told").touch()
 
 
 @pytest.mark.ranks(2)
@@ -159,7 +160,7 @@ def test_the_groups_timeout_names_the_late_rank(by_variable):
 def test_a_wait_that_times_out_can_be_repeated(tmp_path):
     tensor = values(dist.get_rank(), (10,))
     if dist.get_rank() == 1:
-        wait_until("the file 'timed out'", (tmp_path / "timed out").exists)
+        wait_for(tmp_path / "timed out")
     work = dist.all_reduce(tensor, async_op=True)
     if dist.get_rank() == 0:
         with pytest.raises(dist.DistBackendError, match="timed out"):
@@ -174,12 +175,12 @@ def test_a_wait_that_times_out_can_be_repeated(tmp_path):
 def test_destroying_a_group_lets_a_call_with_a_future_finish(tmp_path):
     tensor, expected = values(dist.get_rank(), (10,)), total((10,))
     if dist.get_rank() == 1:
-        meet(tmp_path)
-        time.sleep(0.5)  # rank 0 is destroying its group by now
+        wait_for(tmp_path / "destroying")
     future = dist.all_reduce(tensor, async_op=True).get_future()
     if dist.get_rank() == 0:
-        meet(tmp_path)
-        time.sleep(0.1)  # a thread is waiting for the call by now
+        wait_until("a thread to wait for the call", lambda: is_inside(HostCommunicator.wait))
+        shutdown = type(dist.group.WORLD).shutdown
+        once("the shutdown", lambda: is_inside(shutdown), (tmp_path / "destroying").touch)
     dist.destroy_process_group()
     assert_equal(future.wait(), [expected])
 
@@ -214,12 +215,20 @@ def test_ctrl_c_ends_a_wait(where, tmp_path):
         model = DDP(mlp())
         fit(model, rank)
         if rank == 1:
-            return wait_until("the file 'interrupted'", (tmp_path / "interrupted").exists)
+            return wait_for(tmp_path / "interrupted")
         signal.signal(signal.SIGINT, signal.default_int_handler)
         loss = loss_of(model, rank, 0)
         waits = {"all_reduce": CALLS["sum of 4"], "barrier": dist.barrier, "backward": loss.backward}
+
+        def is_blocked():
+            """In a backward pass a future's thread waits for the call, and the main thread waits in C++."""
+            innermost = sys._current_frames()[threading.main_thread().ident].f_code.co_name
+            return is_inside(HostCommunicator.wait) and (
+                where != "backward" or innermost == "_engine_run_backward"
+            )
+
         with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+            once("the wait", is_blocked, lambda: os.kill(os.getpid(), signal.SIGINT))
             try:
                 waits[where]()
             except RuntimeError as error:

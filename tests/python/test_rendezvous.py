@@ -1,16 +1,20 @@
 """A group's name at the reducers, and ranks that disagree on who is in their group."""
 
+import contextlib
+import itertools
 import os
 import time
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 import torch.distributed as dist
-from ranks import meet, run
+from ranks import meet, run, wait_for
 from reference import assert_equal, values
 
+from allsum._backend.rendezvous import Rendezvous
 from support.forked import fork_ranks
-from support.processes import PATIENCE, wait_until
+from support.processes import PATIENCE
 
 
 def init(store, rank, size, seconds=PATIENCE):
@@ -18,6 +22,23 @@ def init(store, rank, size, seconds=PATIENCE):
     dist.init_process_group(
         "allsum", store=store, rank=rank, world_size=size, timeout=timedelta(seconds=seconds)
     )
+
+
+@contextlib.contextmanager
+def after(others, own, step):
+    """Starts the block once each of the others is waiting in its own rendezvous, or has finished it."""
+    for other in others:
+        wait_for(step.with_suffix(f".{other}"))
+    arrived, sleep = step.with_suffix(f".{own}").touch, Rendezvous._sleep_or_time_out
+    with mock.patch.object(
+        Rendezvous, "_sleep_or_time_out", lambda *arguments: (arrived(), sleep(*arguments))
+    ):
+        yield
+    arrived()
+
+
+def one_late(late, rank, size, step):
+    return after(set(range(size)) - {late} if rank == late else [], rank, step)
 
 
 def check_sum(own, seeds, group=None):
@@ -31,8 +52,8 @@ def test_two_jobs_with_the_same_variables_keep_their_own_sums(tmp_path):
         """They start in turns: rank 0 of each, and then rank 1 of each."""
         os.environ.update(MASTER_ADDR="localhost", MASTER_PORT="29500", ALLSUM_JOB="same")
         rank, job = divmod(index, 2)
-        time.sleep(0.1 * index)
-        init(tmp_path / f"store-{job}", rank, 2)
+        with after(range(index), index, tmp_path / "init"):
+            init(tmp_path / f"store-{job}", rank, 2)
         check_sum(index, [job, job + 2])
         dist.barrier()
         dist.destroy_process_group()
@@ -44,10 +65,10 @@ def test_a_restart_takes_nothing_from_what_earlier_attempts_left_in_the_store(tm
     def attempt(size, late, members):
         def body(rank):
             os.environ.update(RANK=str(rank), ALLSUM_JOB="same")
-            time.sleep(0.3 * (rank == late))
-            init(tmp_path / "store", rank, size)
-            time.sleep(0.3 * (rank == late))
-            group = dist.new_group(members)
+            with one_late(late, rank, size, tmp_path / f"init-{size}-{late}"):
+                init(tmp_path / "store", rank, size)
+            with one_late(late, rank, size, tmp_path / f"group-{size}-{late}"):
+                group = dist.new_group(members)
             check_sum(rank, range(size))
             if rank in members:
                 check_sum(rank, members, group)
@@ -64,7 +85,7 @@ def test_ranks_that_keep_arriving_may_take_longer_in_all_than_the_timeout(tmp_pa
     def body(rank):
         os.environ["RANK"] = str(rank)
         meet(tmp_path / "started", 5)
-        time.sleep(1.2 * rank)
+        time.sleep(1.2 * rank)  # each gap is within the timeout, and their sum is not
         init(tmp_path / "store", rank, 5, seconds=4)
         check_sum(rank, range(5))
         meet(tmp_path / "done", 5)
@@ -73,25 +94,23 @@ def test_ranks_that_keep_arriving_may_take_longer_in_all_than_the_timeout(tmp_pa
 
 
 @pytest.mark.ranks(4)
-def test_ranks_that_disagree_on_their_group_are_told():
-    rank = dist.get_rank()
-    for lists in (
+def test_ranks_that_disagree_on_their_group_are_told(tmp_path):
+    rank, message = dist.get_rank(), r"disagree on who is in their group: rank \d has"
+    disagreements = [
         [[0, 1, 2], [0, 1, 3], [0, 1, 2], [0, 1, 3]],
         [[0, 1], [0, 1, 2], [0, 1, 2], [0]],
         [[0, 1, 2, 3], [0, 1, 2, 3], [0, 1, 2, 3], [1, 2, 3]],
         [[0, 1], [1, 2], [0, 2], [0]],
         [[0, 1], [0, 2], [0, 2], [0]],
-    ):
-        for late in (0, 2):
-            time.sleep(0.1 * (rank == late))
-            if rank in lists[rank]:
-                with pytest.raises(
-                    dist.DistBackendError, match=r"disagree on who is in their group: rank \d has"
-                ):
-                    dist.new_group(lists[rank])
-            else:
-                dist.new_group(lists[rank])
-            check_sum(rank, range(4))
+    ]
+    for step, (lists, late) in enumerate(itertools.product(disagreements, (0, 2))):
+        told = pytest.raises(dist.DistBackendError, match=message)
+        with (
+            one_late(late, rank, 4, tmp_path / str(step)),
+            told if rank in lists[rank] else contextlib.nullcontext(),
+        ):
+            dist.new_group(lists[rank])
+        check_sum(rank, range(4))
 
 
 @pytest.mark.parametrize("backend", ["allsum", "gloo"])
@@ -101,7 +120,7 @@ def test_a_rank_that_the_others_left_out_of_their_group_is_told(backend, tmp_pat
             check_sum(rank, [0, 1], dist.new_group([0, 1], backend="allsum"))
             (tmp_path / "summed").touch()
             return
-        wait_until("the file 'summed'", (tmp_path / "summed").exists)
+        wait_for(tmp_path / "summed")
         with pytest.raises(dist.DistBackendError, match=r"rank 2 has ranks \[0-2\], and rank 0 has \[0, 1\]"):
             dist.new_group([0, 1, 2], timedelta(seconds=1), backend="allsum")
 

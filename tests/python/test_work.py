@@ -2,13 +2,13 @@
 
 import gc
 import importlib
-import time
+import itertools
 import weakref
 
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import run
+from ranks import run, wait_for
 from reference import assert_equal, of_all_ranks, total, values
 from torch._C._distributed_c10d import _get_work_registry_size
 from torch.distributed import ReduceOp
@@ -50,14 +50,17 @@ def async_calls():
 
 
 @pytest.mark.ranks(2)
-def test_wait_tensor_waits_for_every_async_call():
-    rank = dist.get_rank()
+def test_wait_tensor_waits_for_every_async_call(tmp_path):
+    rank, cases = dist.get_rank(), itertools.count()
     for call, expected in async_calls():
         for stride, by_tensor in ((1, True), (2, True), (2, False)):
             out = values(rank, (4,), torch.int64).repeat_interleave(stride)[::stride]
-            time.sleep(0.02 * rank)
+            posted = tmp_path / str(next(cases))
+            if rank == 1:
+                wait_for(posted)
             with allow_inflight_collective_as_graph_input_ctx():
                 work = call(out)
+                posted.touch()
                 if by_tensor:
                     seen = wait_tensor(out).clone()
                 work.wait()

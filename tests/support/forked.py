@@ -9,8 +9,10 @@ from collections.abc import Callable, Collection
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from support.processes import HarnessError
 
-class RankFailed(Exception):
+
+class RankFailed(HarnessError):
     pass
 
 

@@ -29,13 +29,13 @@ class HarnessError(Exception):
     pass
 
 
-def wait_until(what: str, condition: Callable[[], T], timeout: float = PATIENCE) -> T:
-    """Gives the first true value of `condition`."""
+def wait_until(what: str, condition: Callable[[], T], timeout: float = PATIENCE, pause: float = 0.02) -> T:
+    """Gives the first true value of `condition`. One that starts a process deserves a longer pause."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise HarnessError(f"waited {timeout:g} s for {what}")
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 
@@ -179,11 +179,11 @@ class Processes(contextlib.ExitStack):
         self,
         flags: Command = ("--threads", 1),
         env: Environment | None = None,
-        listen: str = "127.0.0.1:0",
+        listen: str | None = "127.0.0.1:0",
         under: Command = (),
     ) -> Reducer:
-        command = [*under, build.program("allsum-server"), "--listen", listen, *flags]
-        reducer = Reducer(f"the reducer on {listen}", command, env, self._next_log())
+        command = [*under, build.program("allsum-server"), *(["--listen", listen] if listen else []), *flags]
+        reducer = Reducer("allsum-server", command, env, self._next_log())
         self.callback(reducer.kill)
         return reducer
 

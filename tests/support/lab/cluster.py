@@ -8,11 +8,10 @@ import secrets
 import shlex
 import signal
 import subprocess
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from support.processes import SKIPPED, Command, Environment, HarnessError, Pool, Process, Processes, finish
+from support.processes import Command, Environment, HarnessError, Pool, Process, Processes, Reducer, finish
 
 LAB = Path(__file__).resolve().with_name("lab")
 REDUCER_PORT = 29600
@@ -24,13 +23,6 @@ def why_no_lab() -> str | None:
         return "the lab needs root"
     probe = subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True, check=False)
     return "the lab needs network namespaces, which are not allowed here" if probe.returncode else None
-
-
-def require_lab() -> None:
-    """Says why and exits with SKIPPED where the lab cannot run."""
-    if reason := why_no_lab():
-        print(f"skipped: {reason}", file=sys.stderr)
-        sys.exit(SKIPPED)
 
 
 class Cluster:
@@ -61,7 +53,7 @@ class Cluster:
         self._cleanup.close()
 
     def address(self, host: int) -> str:
-        return self._lab("addr", host).strip()
+        return f"198.18.{host // 250}.{host % 250 + 1}"  # as `lab addr` prints it
 
     def set_rate(self, host: int, mbit: int) -> None:
         self._lab("rate", host, mbit)
@@ -87,12 +79,16 @@ class Cluster:
     def run(self, host: int, command: Command, env: Environment | None = None, timeout: float = 600) -> str:
         return finish([self.start(host, command, env)], timeout)[0]
 
+    def start_reducer(
+        self, host: int, listen: str, flags: Command = (), env: Environment | None = None
+    ) -> Reducer:
+        return self._processes.start_reducer(flags, env, listen, self._on(host))
+
     def start_pool(self, hosts: Iterable[int], flags: Command = (), env: Environment | None = None) -> Pool:
         """Returns once all listen. To restart a reducer, call this for its host with the pool's `env`."""
         env = {"ALLSUM_TOKEN": secrets.token_hex(16), **(env or {})}
         reducers = [
-            self._processes.start_reducer(flags, env, f"{self.address(host)}:{REDUCER_PORT}", self._on(host))
-            for host in hosts
+            self.start_reducer(host, f"{self.address(host)}:{REDUCER_PORT}", flags, env) for host in hosts
         ]
         return Pool.of(reducers, env)
 

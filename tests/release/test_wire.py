@@ -1,7 +1,6 @@
 """Version 2 of the protocol as recorded bytes, and what a peer of version 1 is told.
 
 The recording is played to the real server as two workers, and to the real library as a reducer.
-usage: wire_test.py BUILD
 """
 
 import ctypes
@@ -10,15 +9,14 @@ import os
 import re
 import socket
 import struct
-import subprocess
-import sys
-import unittest
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-BUILD = Path(sys.argv[1])
+import pytest
+
+from support.paths import build
+from support.processes import PATIENCE
+
 TOKEN = "recorded"
-PATIENCE = 60
 
 # In hex, without their lengths and checksums. A name in braces stands for what differs from run to run.
 VIEW = "1100  0100 00000000  00000000  0100 80  00000000"
@@ -27,13 +25,13 @@ CHALLENGE = "01 0200 0300000000000000 {nonce}"
 PROOF = "02 {mac}"
 ATTACH = "04 {session} 0000 {rank}"
 JOIN = (
-    "05 0300 6a6f62 {process} 0000000000000000 {rank} 0200 0100 0000 {digest} {pool}"
+    "05 0300 6a6f62 {rank_incarnation} 0000000000000000 {rank} 0200 0100 0000 {digest} {pool}"
     " 00400000 00040000 0100 60ea0000 01 60ea0000 {rank}0000"
 )
-ENTER = f"06 {VIEW} 0000000000000000"
-CLOSING_PULSE = "07 0200000000000000 0200000000000000 0200000000000000 01 01 ffffffffffffffff"
+VIEW_ACK = f"06 {VIEW} 0000000000000000"
+CLOSING_HEARTBEAT = "07 0200000000000000 0200000000000000 0200000000000000 01 01 ffffffffffffffff"
 LEAVE = "08 00 0200000000000000"  # and a reason, whose words are free
-START = f"0a {VIEW} {{cohort}} {{session}} 0000000000000000 0100 0200"
+START = f"0a {VIEW} {{job_incarnation}} {{session}} 0000000000000000 0100 0200"
 FIRST_REPORT = "0b 0000000000000000 0000000000000000 0000000000000000 0000000000000000 0000 0000 0000 0000"
 ALL_DONE_REPORT = "0b 0200000000000000 0200000000000000 0200000000000000 0200000000000000 0000 0000 0000 0000"
 
@@ -51,7 +49,7 @@ ANSWERED = [
     [SUMMED, f"{BROADCAST} 00 00000000"],
 ]
 
-SIZES = {"nonce": 32, "mac": 32, "session": 8, "cohort": 8, "process": 8}
+SIZES = {"nonce": 32, "mac": 32, "session": 8, "job_incarnation": 8, "rank_incarnation": 8}
 
 
 XXH3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
@@ -154,7 +152,7 @@ def pool_fields(address):
 
 
 def run_rank_zero():
-    library = ctypes.CDLL(str(BUILD / "lib" / "liballsum.so"))
+    library = ctypes.CDLL(str(build.library("liballsum.so")))
     comm, size = ctypes.c_void_p(), ctypes.c_size_t
     integers, floats = (ctypes.c_int32 * 17)(*[1] * 8, *[0] * 8, 7), (ctypes.c_float * 2)()
     job = ctypes.create_string_buffer(b"job")
@@ -168,112 +166,115 @@ def run_rank_zero():
     return list(integers), list(floats)
 
 
-class Wire(unittest.TestCase):
-    def dial(self, port, opening=OPEN):
-        peer = Peer(self.enterContext(socket.create_connection(("127.0.0.1", port), PATIENCE)))
-        transcript = peer.say(opening, nonce=os.urandom(32))
-        transcript += peer.hear(CHALLENGE.replace("0300000000000000", "." * 16))["message"]
-        peer.say(PROOF, mac=proof(b"worker", transcript))
-        peer.hear(PROOF, mac=proof(b"reducer", transcript))
-        peer.tls_key = hmac.digest(TOKEN.encode(), b"tls key" + transcript, "sha256")
-        return peer
+def dial(port, opening=OPEN):
+    peer = Peer(socket.create_connection(("127.0.0.1", port), PATIENCE))
+    transcript = peer.say(opening, nonce=os.urandom(32))
+    transcript += peer.hear(CHALLENGE.replace("0300000000000000", "." * 16))["message"]
+    peer.say(PROOF, mac=proof(b"worker", transcript))
+    peer.hear(PROOF, mac=proof(b"reducer", transcript))
+    peer.tls_key = hmac.digest(TOKEN.encode(), b"tls key" + transcript, "sha256")
+    return peer
 
-    def accept(self, listener, challenge=CHALLENGE):
-        peer = Peer(self.enterContext(listener.accept()[0]))
-        transcript = peer.hear(OPEN.replace("0200 0100000000000000", "." * 20))["message"]
-        transcript += peer.say(challenge, nonce=os.urandom(32))
-        peer.hear(PROOF, mac=proof(b"worker", transcript))
-        peer.say(PROOF, mac=proof(b"reducer", transcript))
-        return peer
 
-    def start_reducer(self):
-        command = [BUILD / "bin" / "allsum-server", "--listen", "127.0.0.1:0"]
-        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        server = self.enterContext(subprocess.Popen(command, env={"ALLSUM_TOKEN": TOKEN}, **output))
-        self.addCleanup(server.kill)
-        return int(re.search(r"listening on 127.0.0.1:(\d+)", server.stdout.readline())[1])
+def accept(listener, challenge=CHALLENGE):
+    peer = Peer(listener.accept()[0])
+    transcript = peer.hear(OPEN.replace("0200 0100000000000000", "." * 20))["message"]
+    transcript += peer.say(challenge, nonce=os.urandom(32))
+    peer.hear(PROOF, mac=proof(b"worker", transcript))
+    peer.say(PROOF, mac=proof(b"reducer", transcript))
+    return peer
 
-    def test_the_reducer_speaks_tls_under_the_derived_key(self):
-        peer = self.dial(self.start_reducer(), OPEN.replace("0100000000000000", "0300000000000000"))
-        answer = ask_in_tls(peer.connection, peer.tls_key, framed(b"\x0d"))
-        self.assertEqual(answer[4:5].hex(), "0e")
 
-    def test_the_reducer_serves_recorded_workers(self):
-        port = self.start_reducer()
-        ranks = [struct.pack("<H", rank) for rank in range(2)]
-        controls, lanes = [self.dial(port) for _ in ranks], [self.dial(port) for _ in ranks]
-        for rank, control in zip(ranks, controls, strict=True):
-            control.say(JOIN, process=b"\1" * 6 + rank, rank=rank, **pool_fields("reducer:1"))
-            control.say(ENTER)
-        for rank, control, lane, chunks in zip(ranks, controls, lanes, SENT, strict=True):
-            lane.say(ATTACH, session=control.hear(START)["session"], rank=rank)
-            for chunk in chunks:
-                lane.say_chunk(chunk)
-        for lane, chunks in zip(lanes, ANSWERED, strict=True):
-            for chunk in chunks:
-                lane.hear_chunk(chunk)
-        for control in controls:
-            control.say(CLOSING_PULSE)
-        controls[0].hear(ALL_DONE_REPORT)
-        controls[0].say(LEAVE + " 0000")
-        controls[1].hear(LEAVE)
+@pytest.fixture
+def port(processes):
+    """A real reducer's."""
+    return int(processes.start_reducer(env={"ALLSUM_TOKEN": TOKEN}).address.split(":")[1])
 
-    def test_a_newer_worker_with_a_longer_open_and_an_older_one_with_a_shorter_join_get_in(self):
-        port = self.start_reducer()
-        newer = self.dial(port, OPEN.replace("0200 0200", "0200 0300") + " abcdef")
-        older = self.dial(port)
-        for rank, control, join in [(b"\0\0", newer, JOIN + " abcdef"), (b"\1\0", older, JOIN.rsplit(" ", 2)[0])]:
-            control.say(join, process=b"\1" * 6 + rank, rank=rank, **pool_fields("reducer:1"))
-            control.say(ENTER)
-        self.assertEqual(newer.hear(START)["cohort"], older.hear(START)["cohort"])
 
-    def test_a_worker_of_version_1_is_told_to_upgrade(self):
-        peer = Peer(self.enterContext(socket.create_connection(("127.0.0.1", self.start_reducer()))))
-        opening = OPEN.replace("0200 0200", "0100 0100").format(nonce="00" * 32)
-        peer.connection.sendall(framed_as_in_version_1(bytes.fromhex(opening)))
-        body = peer.read(struct.unpack("<I", peer.read(4))[0])
-        number, status, size = struct.unpack_from("<BBH", body)
-        self.assertEqual((number, status), (3, 3))
-        self.assertEqual(
-            body[4 : 4 + size].decode(),
-            "the worker speaks protocol version 1, and the reducer version 2; upgrade allsum on the workers",
-        )
-
-    def test_the_library_shows_why_a_reducer_of_version_1_refuses_it(self):
-        listener, address, outcome = self.start_library()
-        peer = Peer(self.enterContext(listener.accept()[0]))
-        opening = peer.read(struct.unpack("<I", peer.read(4))[0])
-        self.assertEqual(struct.unpack_from("<B4sHH", opening), (0, b"ASUM", 2, 2))
-        reason = b"the worker speaks protocol versions 2 to 2, and the reducer version 1"
-        peer.connection.sendall(framed_as_in_version_1(struct.pack("<BBH", 3, 3, len(reason)) + reason))
-        self.assertEqual(outcome.result(PATIENCE), f"reducer {address} refused the job: {reason.decode()}")
-
-    def start_library(self):
-        listener = self.enterContext(socket.create_server(("127.0.0.1", 0)))
+@pytest.fixture
+def library(monkeypatch):
+    """Runs rank 0 on a thread. Gives the listener that it dials, its address, and the rank's outcome."""
+    with ThreadPoolExecutor() as thread, socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(PATIENCE)
         address = f"127.0.0.1:{listener.getsockname()[1]}"
-        os.environ.update(ALLSUM_SERVERS=address, ALLSUM_TOKEN=TOKEN, ALLSUM_LANES="1")
-        os.environ.update(ALLSUM_SILENCE="60", ALLSUM_TIMEOUT="120")
-        return listener, address, self.enterContext(ThreadPoolExecutor()).submit(run_rank_zero)
-
-    def test_the_library_works_with_a_recorded_reducer(self):
-        listener, address, outcome = self.start_library()
-        session = b"\1" * 8
-        control = self.accept(listener, CHALLENGE + " abcdef")  # as a newer reducer's may be
-        control.hear(JOIN, rank=bytes(2), **pool_fields(address))
-        control.hear(ENTER)
-        control.say(FIRST_REPORT)
-        control.say(START, cohort=b"\3" * 8, session=session)
-        lane = self.accept(listener)
-        lane.hear(ATTACH, session=session, rank=bytes(2))
-        for sent, answer in zip(SENT[0], ANSWERED[0], strict=True):
-            lane.hear_chunk(sent)
-            lane.say_chunk(answer)
-        control.hear(CLOSING_PULSE)
-        control.say(ALL_DONE_REPORT)
-        control.hear(LEAVE)
-        self.assertEqual(outcome.result(PATIENCE), ([1] * 8 + [2] * 8 + [4], [1.5, -2.0]))
+        settings = {"SERVERS": address, "TOKEN": TOKEN, "LANES": "1", "SILENCE": "60", "TIMEOUT": "120"}
+        for name, value in settings.items():
+            monkeypatch.setenv(f"ALLSUM_{name}", value)
+        yield listener, address, thread.submit(run_rank_zero)
 
 
-if __name__ == "__main__":
-    unittest.main(argv=sys.argv[:1])
+def test_the_reducer_speaks_tls_under_the_derived_key(port):
+    peer = dial(port, OPEN.replace("0100000000000000", "0300000000000000"))
+    answer = ask_in_tls(peer.connection, peer.tls_key, framed(b"\x0d"))
+    assert answer[4:5].hex() == "0e"
+
+
+def test_the_reducer_serves_recorded_workers(port):
+    ranks = [struct.pack("<H", rank) for rank in range(2)]
+    controls, lanes = [dial(port) for _ in ranks], [dial(port) for _ in ranks]
+    for rank, control in zip(ranks, controls, strict=True):
+        control.say(JOIN, rank_incarnation=b"\1" * 6 + rank, rank=rank, **pool_fields("reducer:1"))
+        control.say(VIEW_ACK)
+    for rank, control, lane, chunks in zip(ranks, controls, lanes, SENT, strict=True):
+        lane.say(ATTACH, session=control.hear(START)["session"], rank=rank)
+        for chunk in chunks:
+            lane.say_chunk(chunk)
+    for lane, chunks in zip(lanes, ANSWERED, strict=True):
+        for chunk in chunks:
+            lane.hear_chunk(chunk)
+    for control in controls:
+        control.say(CLOSING_HEARTBEAT)
+    controls[0].hear(ALL_DONE_REPORT)
+    controls[0].say(LEAVE + " 0000")
+    controls[1].hear(LEAVE)
+
+
+def test_a_newer_worker_with_a_longer_open_and_an_older_one_with_a_shorter_join_get_in(port):
+    newer = dial(port, OPEN.replace("0200 0200", "0200 0300") + " abcdef")
+    older = dial(port)
+    for rank, control, join in [(b"\0\0", newer, JOIN + " abcdef"), (b"\1\0", older, JOIN.rsplit(" ", 2)[0])]:
+        control.say(join, rank_incarnation=b"\1" * 6 + rank, rank=rank, **pool_fields("reducer:1"))
+        control.say(VIEW_ACK)
+    assert newer.hear(START)["job_incarnation"] == older.hear(START)["job_incarnation"]
+
+
+def test_a_worker_of_version_1_is_told_to_upgrade(port):
+    peer = Peer(socket.create_connection(("127.0.0.1", port)))
+    opening = OPEN.replace("0200 0200", "0100 0100").format(nonce="00" * 32)
+    peer.connection.sendall(framed_as_in_version_1(bytes.fromhex(opening)))
+    body = peer.read(struct.unpack("<I", peer.read(4))[0])
+    number, status, size = struct.unpack_from("<BBH", body)
+    assert (number, status) == (3, 3)
+    assert (
+        body[4 : 4 + size].decode()
+        == "the worker speaks protocol version 1, and the reducer version 2; upgrade allsum on the workers"
+    )
+
+
+def test_the_library_shows_why_a_reducer_of_version_1_refuses_it(library):
+    listener, address, outcome = library
+    peer = Peer(listener.accept()[0])
+    opening = peer.read(struct.unpack("<I", peer.read(4))[0])
+    assert struct.unpack_from("<B4sHH", opening) == (0, b"ASUM", 2, 2)
+    reason = b"the worker speaks protocol versions 2 to 2, and the reducer version 1"
+    peer.connection.sendall(framed_as_in_version_1(struct.pack("<BBH", 3, 3, len(reason)) + reason))
+    assert outcome.result(PATIENCE) == f"reducer {address} refused the job: {reason.decode()}"
+
+
+def test_the_library_works_with_a_recorded_reducer(library):
+    listener, address, outcome = library
+    session = b"\1" * 8
+    control = accept(listener, CHALLENGE + " abcdef")  # as a newer reducer's may be
+    control.hear(JOIN, rank=bytes(2), **pool_fields(address))
+    control.hear(VIEW_ACK)
+    control.say(FIRST_REPORT)
+    control.say(START, job_incarnation=b"\3" * 8, session=session)
+    lane = accept(listener)
+    lane.hear(ATTACH, session=session, rank=bytes(2))
+    for sent, answer in zip(SENT[0], ANSWERED[0], strict=True):
+        lane.hear_chunk(sent)
+        lane.say_chunk(answer)
+    control.hear(CLOSING_HEARTBEAT)
+    control.say(ALL_DONE_REPORT)
+    control.hear(LEAVE)
+    assert outcome.result(PATIENCE) == ([1] * 8 + [2] * 8 + [4], [1.5, -2.0])

@@ -2,19 +2,26 @@
 
 import json
 
-from support import ALLSUM, BENCH, SERVER
-from vertex_job import VertexJob
+import pytest
+from deployment import ALLSUM, BENCH, SERVER, VertexJob
 
-from cluster import Cluster, finish, require_lab  # isort: skip
+from support.lab.cluster import Cluster
+from support.processes import finish
 
 
 def uses_every_reducer(workers, count):
     report = json.loads(finish(workers, 120)[0])
-    assert (report["workers"], report["wrong"]) == (len(workers), 0), report
-    assert [reducer["bytes_sent"] > 0 for reducer in report["reducers"]] == [True] * count, report
+    assert (report["workers"], report["wrong"]) == (len(workers), 0)
+    assert [reducer["bytes_sent"] > 0 for reducer in report["reducers"]] == [True] * count
 
 
-def workers_wait_for_names_and_colocate(lab):
+@pytest.fixture
+def lab():
+    with Cluster(hosts=4) as cluster:
+        yield cluster
+
+
+def test_workers_wait_for_names_and_colocate(lab):
     job = VertexJob(lab, workers=3, reducers=1)
     command = [ALLSUM, "run", "--colocate", "--", *BENCH]
     last = job.start(2, command)
@@ -25,19 +32,12 @@ def workers_wait_for_names_and_colocate(lab):
     assert reducer.running()
 
 
-def each_machine_finds_itself_in_the_pool(lab):
-    pool = lab.start_pool(SERVER, [3]).env
+def test_each_machine_finds_itself_in_the_pool(lab):
+    pool = lab.start_pool([3]).env
     command = [ALLSUM, "run", "--colocate", "--", *BENCH]
     unlisted = lab.start(0, command, pool)
-    assert unlisted.wait() == 2 and "no entry of ALLSUM_SERVERS" in unlisted.err(), unlisted.err()
+    assert unlisted.wait() == 2 and "no entry of ALLSUM_SERVERS" in unlisted.err()
     pool["ALLSUM_SERVERS"] += "".join(f",{lab.address(host)}" for host in range(3))
     unguarded = lab.start(0, command, {**pool, "ALLSUM_TOKEN": ""})
-    assert unguarded.wait() == 2 and "needs a token" in unguarded.err(), unguarded.err()
+    assert unguarded.wait() == 2 and "needs a token" in unguarded.err()
     uses_every_reducer(lab.start_ranks(command, range(3), pool), 4)
-
-
-if __name__ == "__main__":
-    require_lab()
-    with Cluster(hosts=4) as lab:
-        workers_wait_for_names_and_colocate(lab)
-        each_machine_finds_itself_in_the_pool(lab)

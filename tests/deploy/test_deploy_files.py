@@ -1,0 +1,138 @@
+"""The files in deploy/, read by their platforms' own types, schemas and linters. All offline."""
+
+import configparser
+import contextlib
+import io
+import json
+import os
+import re
+import runpy
+import shlex
+import shutil
+from unittest import mock
+
+import kubernetes_validate
+import pytest
+import yaml
+from deployment import ALLSUM, BENCH
+from google.cloud import aiplatform_v1
+
+from support.paths import REPOSITORY
+
+DEPLOY = REPOSITORY / "deploy"
+
+
+def documents(path):
+    return list(yaml.safe_load_all((DEPLOY / path).read_text()))
+
+
+@pytest.fixture
+def offline():
+    with contextlib.ExitStack() as guards:
+        for name in (
+            "google.auth.default",
+            "socket.socket.connect",
+            "google.cloud.aiplatform_v1.JobServiceClient",
+        ):
+            guards.enter_context(mock.patch(name, side_effect=AssertionError(f"{name} was called")))
+        yield
+
+
+def dry_run(flags):
+    words = f"submit.py --dry-run --project PROJECT --region REGION {flags}".split()
+    with mock.patch("sys.argv", words), contextlib.redirect_stdout(io.StringIO()) as out:
+        runpy.run_path(str(DEPLOY / "vertex" / "submit.py"), run_name="__main__")
+    return aiplatform_v1.CustomJob.from_json(out.getvalue()).job_spec
+
+
+def test_the_yaml_and_the_script_describe_the_same_job(offline):
+    job = aiplatform_v1.CustomJobSpec.from_json(json.dumps(documents("vertex/job.yaml")[0]))
+    flags = f"--workers 8 --reducers 25 --spot --network {job.network}"
+    assert job == dry_run(f"{flags} -- torchrun --nproc-per-node=8 train.py")
+    primary, _, reducers = (pool.container_spec for pool in job.worker_pool_specs)
+    assert list(primary.command) == ["allsum", "run", "--"]
+    assert not (reducers.command or reducers.args or reducers.env)
+
+
+def test_with_one_worker_the_reducers_are_still_pool_2(offline):
+    pools = dry_run("--workers 1 --reducers 3 -- train").worker_pool_specs
+    assert [pool.replica_count for pool in pools] == [1, 0, 3]
+
+
+def serves_with(processes, tmp_path, flags):
+    """The flags start a reducer, once their addresses and token are ours."""
+    (tmp_path / "token").write_text("secret\n")
+    ours = [re.sub(r"[\d.]+:2960\d", "127.0.0.1:0", flag) for flag in flags]
+    ours = [re.sub(r"[^=]*/token$", f"{tmp_path}/token", flag) for flag in ours]
+    reducer = processes.start_reducer(ours, listen=None)
+    assert reducer.metrics
+    status = [ALLSUM, "status", "--interval=1ms", "--servers", reducer.address]
+    processes.run(status, {"ALLSUM_TOKEN": "secret"})
+
+
+def test_the_dockerfiles_pass_hadolint(processes):
+    processes.run(
+        ["hadolint", *(DEPLOY / "images" / f"{name}.Dockerfile" for name in ("reducer", "trainer"))]
+    )
+
+
+def test_the_images_have_the_projects_version(processes):
+    version = processes.run([ALLSUM, "--version"]).out().split()[1]
+    text = "".join(path.read_text() for path in [*DEPLOY.glob("*/*.yaml"), *DEPLOY.glob("*/*.py")])
+    assert set(re.findall(r'(?:server:|trainer:|VERSION = ")([\d.]+)', text)) == {version}
+
+
+def test_the_kubernetes_files_fit_the_schemas_and_each_other(processes, tmp_path):
+    pool, job = documents("kubernetes/pool.yaml"), documents("kubernetes/job.yaml")
+    for document in pool + job:
+        kubernetes_validate.validate(document, "1.33", strict=True)
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate({**pool[0], "spec": {"clusterIp": "None"}}, "1.33", strict=True)
+
+    service, reducers, budget, policy = (document["spec"] for document in pool)
+    labels = reducers["template"]["metadata"]["labels"]
+    selectors = [
+        service["selector"],
+        budget["selector"]["matchLabels"],
+        policy["podSelector"]["matchLabels"],
+    ]
+    assert selectors == [labels] * 3
+    worker = job[1]["spec"]["template"]
+    assert policy["ingress"][0]["from"][0]["podSelector"]["matchLabels"] == worker["metadata"]["labels"]
+    names = [
+        f"{pool[1]['metadata']['name']}-{i}.{reducers['serviceName']}" for i in range(reducers["replicas"])
+    ]
+    assert {"name": "ALLSUM_SERVERS", "value": ",".join(names)} in worker["spec"]["containers"][0]["env"]
+    job_name = {"name": "ALLSUM_JOB", "value": "$(JOB_NAME)-$(JOB_UID)"}
+    assert job_name in worker["spec"]["containers"][0]["env"]
+    serves_with(processes, tmp_path, reducers["template"]["spec"]["containers"][0]["args"])
+
+
+def test_the_systemd_unit_starts_a_reducer_and_is_hardened(processes, tmp_path):
+    path = DEPLOY / "systemd" / "allsum-server.service"
+    unit = configparser.ConfigParser(strict=False, interpolation=None)
+    unit.read(path)
+    flags = shlex.split(unit["Service"]["Environment"])[0].removeprefix("ALLSUM_FLAGS=")
+    serves_with(processes, tmp_path, unit["Service"]["ExecStart"].replace("$ALLSUM_FLAGS", flags).split()[1:])
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("systemd-analyze is not installed")
+    processes.run(["systemd-analyze", "security", "--offline=true", "--threshold=15", path])
+
+
+def test_the_slurm_script_runs_a_job_under_stand_ins_for_srun_and_scontrol(processes, tmp_path):
+    stand_ins = {
+        "scontrol": 'echo "$3"',
+        "srun": """group=$1; while [[ $1 == --* ]]; do shift; done
+            [[ $group == --het-group=0 ]] || exec "${@/0.0.0.0/127.0.0.1}"
+            SLURM_PROCID=1 SLURM_NTASKS=2 "$@" & SLURM_PROCID=0 SLURM_NTASKS=2 "$@" && wait $!""",
+    }
+    for name, text in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    nodes = {f"SLURM_JOB_NODELIST_HET_GROUP_{group}": "localhost" for group in (0, 1)}
+    path = f"{tmp_path}:{ALLSUM.parent}:{os.environ['PATH']}"
+    command = ["bash", DEPLOY / "slurm" / "job.sbatch", *BENCH]
+    job = processes.run(command, {"PATH": path, "SLURM_JOB_ID": str(os.getpid()), **nodes})
+    report = json.loads(job.out())
+    assert (report["workers"], report["wrong"], report["own_pool"]) == (2, 0, False)
+    assert "shutting down" in job.err()
