@@ -95,14 +95,14 @@ size_t Stream::read(std::span<std::byte> into) {
   return count_or_fail(result);
 }
 
-size_t Stream::write(std::span<const iovec> parts, ZeroCopy* lender) {
+size_t Stream::write(std::span<const iovec> parts, ZeroCopy* zero_copy) {
   if (failed() && (tls_ || !damaged_)) return 0;
   if (tls_) return write_tls(parts);
   msghdr message{};
   message.msg_iov = const_cast<iovec*>(parts.data());
   message.msg_iovlen = parts.size();
-  return count_or_fail(lender != nullptr ? lender->send(message)
-                                         : sendmsg(socket_.get(), &message, MSG_NOSIGNAL));
+  return count_or_fail(zero_copy != nullptr ? zero_copy->send(message)
+                                            : sendmsg(socket_.get(), &message, MSG_NOSIGNAL));
 }
 
 size_t Stream::count_or_fail(ssize_t result) {

@@ -30,8 +30,8 @@ class Stream {
   // Both return the bytes moved. Fewer than asked for means that the socket must be waited on, or has failed.
   // A short write must be followed by one that starts with the bytes left over.
   size_t read(std::span<std::byte> into);
-  // `lender` is for parts that stay as they are until they have been delivered.
-  size_t write(std::span<const iovec> parts, ZeroCopy* lender = nullptr);
+  // `zero_copy` is for parts that stay as they are until they have been delivered.
+  size_t write(std::span<const iovec> parts, ZeroCopy* zero_copy = nullptr);
 
   // The first error sticks. The peer's closing counts as one.
   bool failed() const { return !error_.empty(); }

@@ -51,20 +51,20 @@ std::optional<ZeroCopy::Range> ZeroCopy::take_confirmation() {
     if (recvmsg(socket_, &message, MSG_ERRQUEUE) < 0) break;
     const cmsghdr* part = CMSG_FIRSTHDR(&message);
     if (part == nullptr) continue;
-    sock_extended_err news{};
-    std::memcpy(&news, CMSG_DATA(part), sizeof news);
-    if (news.ee_origin != SO_EE_ORIGIN_ZEROCOPY) continue;
-    confirmed_ += news.ee_data - news.ee_info + 1;
+    sock_extended_err notification{};
+    std::memcpy(&notification, CMSG_DATA(part), sizeof notification);
+    if (notification.ee_origin != SO_EE_ORIGIN_ZEROCOPY) continue;
+    confirmed_ += notification.ee_data - notification.ee_info + 1;
     // Loopback and cards that cannot gather make the kernel copy after all, at a higher cost than a plain
     // send.
-    if ((news.ee_code & SO_EE_CODE_ZEROCOPY_COPIED) != 0) dropped_ = true;
-    return Range{news.ee_info, news.ee_data};
+    if ((notification.ee_code & SO_EE_CODE_ZEROCOPY_COPIED) != 0) dropped_ = true;
+    return Range{notification.ee_info, notification.ee_data};
   }
   return std::nullopt;
 }
 
 bool ZeroCopy::recall() {
-  if (is_all_back()) return false;
+  if (is_all_confirmed()) return false;
   // Unlike close(), this empties the send queue and keeps the socket, where the confirmations arrive.
   const sockaddr nowhere{.sa_family = AF_UNSPEC};
   [[maybe_unused]] const int result = connect(socket_, &nowhere, sizeof nowhere);
@@ -73,11 +73,11 @@ bool ZeroCopy::recall() {
 
 bool ZeroCopy::await_return(Time deadline) {
   // A socket that has ended is always ready, so poll() would not wait.
-  while (!is_all_back() && now() < deadline) std::this_thread::sleep_for(std::chrono::microseconds(200));
+  while (!is_all_confirmed() && now() < deadline) std::this_thread::sleep_for(std::chrono::microseconds(200));
   return confirmed_ == sends_;
 }
 
-bool ZeroCopy::is_all_back() {
+bool ZeroCopy::is_all_confirmed() {
   while (take_confirmation()) {
   }
   return confirmed_ == sends_;

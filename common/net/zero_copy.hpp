@@ -44,7 +44,7 @@ class ZeroCopy {
 
  private:
   void refused(const char* what, int error, const char* instead) const;
-  bool is_all_back();
+  bool is_all_confirmed();
 
   int socket_;
   size_t least_bytes_;

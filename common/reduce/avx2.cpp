@@ -20,12 +20,12 @@ struct Avx2 {
     return _mm_packus_epi32(_mm256_castsi256_si128(codes), _mm256_extracti128_si256(codes, 1));
   }
 
-  static __m256i load_lanes(const std::byte* at, uint16_t) { return _mm256_cvtepu16_epi32(load_half(at)); }
-  static __m256i load_lanes(const std::byte* at, uint8_t) { return _mm256_cvtepu8_epi32(_mm_loadu_si64(at)); }
+  static __m256i load_codes(const std::byte* at, uint16_t) { return _mm256_cvtepu16_epi32(load_half(at)); }
+  static __m256i load_codes(const std::byte* at, uint8_t) { return _mm256_cvtepu8_epi32(_mm_loadu_si64(at)); }
   static __m256 load_fp16(const std::byte* at) { return _mm256_cvtph_ps(load_half(at)); }
 
-  static void store_lanes(std::byte* at, __m256i codes, uint16_t) { store_half(at, to_words(codes)); }
-  static void store_lanes(std::byte* at, __m256i codes, uint8_t) {
+  static void store_codes(std::byte* at, __m256i codes, uint16_t) { store_half(at, to_words(codes)); }
+  static void store_codes(std::byte* at, __m256i codes, uint8_t) {
     const __m128i words = to_words(codes);
     _mm_storeu_si64(at, _mm_packus_epi16(words, words));
   }

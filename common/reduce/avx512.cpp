@@ -10,16 +10,16 @@ struct Avx512 {
   using Arch = xsimd::avx512bw;
   static constexpr bool kConvertsFp16 = true;
 
-  static __m512i load_lanes(const std::byte* at, uint16_t) { return _mm512_cvtepu16_epi32(load_half(at)); }
-  static __m512i load_lanes(const std::byte* at, uint8_t) {
+  static __m512i load_codes(const std::byte* at, uint16_t) { return _mm512_cvtepu16_epi32(load_half(at)); }
+  static __m512i load_codes(const std::byte* at, uint8_t) {
     return _mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i_u*>(at)));
   }
   static __m512 load_fp16(const std::byte* at) { return _mm512_cvtph_ps(load_half(at)); }
 
-  static void store_lanes(std::byte* at, __m512i codes, uint16_t) {
+  static void store_codes(std::byte* at, __m512i codes, uint16_t) {
     store_half(at, _mm512_cvtepi32_epi16(codes));
   }
-  static void store_lanes(std::byte* at, __m512i codes, uint8_t) {
+  static void store_codes(std::byte* at, __m512i codes, uint8_t) {
     _mm_storeu_si128(reinterpret_cast<__m128i_u*>(at), _mm512_cvtepi32_epi8(codes));
   }
   static void store_fp16(std::byte* at, __m512 values) {

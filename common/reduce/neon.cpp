@@ -21,16 +21,16 @@ struct Neon {
     std::memcpy(at, &bits, sizeof(bits));
   }
 
-  static int32x4_t load_lanes(const std::byte* at, uint16_t) {
+  static int32x4_t load_codes(const std::byte* at, uint16_t) {
     return vreinterpretq_s32_u32(vmovl_u16(read<uint16x4_t>(at)));
   }
-  static int32x4_t load_lanes(const std::byte* at, uint8_t) {
+  static int32x4_t load_codes(const std::byte* at, uint8_t) {
     return vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(read<uint32_t>(at))))));
   }
   static float32x4_t load_fp16(const std::byte* at) { return vcvt_f32_f16(read<float16x4_t>(at)); }
 
-  static void store_lanes(std::byte* at, int32x4_t codes, uint16_t) { write(at, vmovn_s32(codes)); }
-  static void store_lanes(std::byte* at, int32x4_t codes, uint8_t) {
+  static void store_codes(std::byte* at, int32x4_t codes, uint16_t) { write(at, vmovn_s32(codes)); }
+  static void store_codes(std::byte* at, int32x4_t codes, uint8_t) {
     const int16x4_t words = vmovn_s32(codes);
     write(at, vget_lane_u32(vreinterpret_u32_s8(vmovn_s16(vcombine_s16(words, words))), 0));
   }

@@ -10,22 +10,22 @@ struct Sse2 {
   using Arch = xsimd::sse2;
   static constexpr bool kConvertsFp16 = false;
 
-  static __m128i load_lanes(const std::byte* at, uint16_t) {
+  static __m128i load_codes(const std::byte* at, uint16_t) {
     return _mm_unpacklo_epi16(_mm_loadu_si64(at), _mm_setzero_si128());
   }
-  static __m128i load_lanes(const std::byte* at, uint8_t) {
+  static __m128i load_codes(const std::byte* at, uint8_t) {
     int32_t codes = 0;
     std::memcpy(&codes, at, sizeof(codes));
     const __m128i zero = _mm_setzero_si128();
     return _mm_unpacklo_epi16(_mm_unpacklo_epi8(_mm_cvtsi32_si128(codes), zero), zero);
   }
 
-  static void store_lanes(std::byte* at, __m128i codes, uint16_t) {
+  static void store_codes(std::byte* at, __m128i codes, uint16_t) {
     // The only pack from 32 bits saturates as signed, so the codes are made signed first.
     const __m128i extended = _mm_srai_epi32(_mm_slli_epi32(codes, 16), 16);
     _mm_storeu_si64(at, _mm_packs_epi32(extended, extended));
   }
-  static void store_lanes(std::byte* at, __m128i codes, uint8_t) {
+  static void store_codes(std::byte* at, __m128i codes, uint8_t) {
     const __m128i words = _mm_packs_epi32(codes, codes);
     const int32_t packed = _mm_cvtsi128_si32(_mm_packus_epi16(words, words));
     std::memcpy(at, &packed, sizeof(packed));

@@ -1,7 +1,7 @@
 // How each element type gets into a vector of accumulators and back.
 //
 // `Isa` names an xsimd architecture as Arch and supplies what xsimd has no portable form of:
-//   load_lanes(at, Stored{}), store_lanes(at, codes, Stored{})   8 or 16 bits in memory, 32 in each lane
+//   load_codes(at, Stored{}), store_codes(at, codes, Stored{})   8 or 16 bits in memory, 32 in each lane
 //   load_fp16(at), store_fp16(at, floats)                        if the processor converts fp16
 #pragma once
 
@@ -40,7 +40,7 @@ struct Narrow {
     if constexpr (kInHardware) {
       return Isa::load_fp16(at);
     } else {
-      return decode(Isa::load_lanes(at, Stored{}));
+      return decode(Isa::load_codes(at, Stored{}));
     }
   }
 
@@ -48,7 +48,7 @@ struct Narrow {
     if constexpr (kInHardware) {
       Isa::store_fp16(at, values);
     } else {
-      Isa::store_lanes(at, encode(values), Stored{});
+      Isa::store_codes(at, encode(values), Stored{});
     }
   }
 

@@ -144,7 +144,7 @@ class KernelsFor {
   using Op = proto::Op;
   using Floats = Plain<Isa, float>;
 
-  struct Plan {
+  struct FoldLoop {
     void (*run)(Sweep);
     size_t element_bytes;
     size_t block_bytes;
@@ -152,78 +152,79 @@ class KernelsFor {
 
   // Signed integers add and multiply as unsigned ones, which wrap.
   template <class Format, class Wrapping = Format>
-  static Plan plan_for(Op op) {
-    Plan plan = {run<Isa, Wrapping, Add>, Format::kBytes / Format::Batch::size,
-                 kBlockVectors * Format::kBytes};
-    if (op == Op::kProd) plan.run = run<Isa, Wrapping, Multiply>;
-    if (op == Op::kMax) plan.run = run<Isa, Format, Max>;
-    if (op == Op::kMin) plan.run = run<Isa, Format, Min>;
-    return plan;
+  static FoldLoop loop_for(Op op) {
+    FoldLoop loop = {run<Isa, Wrapping, Add>, Format::kBytes / Format::Batch::size,
+                     kBlockVectors * Format::kBytes};
+    if (op == Op::kProd) loop.run = run<Isa, Wrapping, Multiply>;
+    if (op == Op::kMax) loop.run = run<Isa, Format, Max>;
+    if (op == Op::kMin) loop.run = run<Isa, Format, Min>;
+    return loop;
   }
 
-  static Plan plan_for(Dtype dtype, Op op) {
+  static FoldLoop loop_for(Dtype dtype, Op op) {
     switch (dtype) {
       case Dtype::kInt8:
-        return plan_for<Plain<Isa, int8_t>, Plain<Isa, uint8_t>>(op);
+        return loop_for<Plain<Isa, int8_t>, Plain<Isa, uint8_t>>(op);
       case Dtype::kUint8:
-        return plan_for<Plain<Isa, uint8_t>>(op);
+        return loop_for<Plain<Isa, uint8_t>>(op);
       case Dtype::kInt32:
-        return plan_for<Plain<Isa, int32_t>, Plain<Isa, uint32_t>>(op);
+        return loop_for<Plain<Isa, int32_t>, Plain<Isa, uint32_t>>(op);
       case Dtype::kUint32:
-        return plan_for<Plain<Isa, uint32_t>>(op);
+        return loop_for<Plain<Isa, uint32_t>>(op);
       case Dtype::kInt64:
-        return plan_for<Plain<Isa, int64_t>, Plain<Isa, uint64_t>>(op);
+        return loop_for<Plain<Isa, int64_t>, Plain<Isa, uint64_t>>(op);
       case Dtype::kUint64:
-        return plan_for<Plain<Isa, uint64_t>>(op);
+        return loop_for<Plain<Isa, uint64_t>>(op);
       case Dtype::kFloat16:
-        return plan_for<Narrow<Isa, Fp16>>(op);
+        return loop_for<Narrow<Isa, Fp16>>(op);
       case Dtype::kFloat32:
-        return plan_for<Floats>(op);
+        return loop_for<Floats>(op);
       case Dtype::kFloat64:
-        return plan_for<Plain<Isa, double>>(op);
+        return loop_for<Plain<Isa, double>>(op);
       case Dtype::kBfloat16:
-        return plan_for<Narrow<Isa, Bf16>>(op);
+        return loop_for<Narrow<Isa, Bf16>>(op);
       case Dtype::kFloat8E4M3:
-        return plan_for<Narrow<Isa, E4M3>>(op);
+        return loop_for<Narrow<Isa, E4M3>>(op);
       case Dtype::kFloat8E5M2:
-        return plan_for<Narrow<Isa, E5M2>>(op);
+        return loop_for<Narrow<Isa, E5M2>>(op);
     }
     __builtin_unreachable();
   }
 
   static void fold(Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out,
                    size_t count) {
-    const Plan plan = plan_for(dtype, op);
-    const size_t bytes = count * plan.element_bytes;
-    if (bytes < plan.block_bytes) return kScalar.fold(dtype, op, inputs, input_count, out, count);
+    const FoldLoop loop = loop_for(dtype, op);
+    const size_t bytes = count * loop.element_bytes;
+    if (bytes < loop.block_bytes) return kScalar.fold(dtype, op, inputs, input_count, out, count);
 
     alignas(64) std::byte tile[kTileBytes];
     const size_t divisor = op == Op::kAvg ? input_count : 1;
     const auto fold_between = [&](size_t begin, size_t end) {
       for (size_t first = 0; first < input_count; first += kGroupInputs) {
         const bool is_last = input_count - first <= kGroupInputs;
-        plan.run({inputs + first, is_last ? input_count - first : kGroupInputs, begin, end, tile, first == 0,
+        loop.run({inputs + first, is_last ? input_count - first : kGroupInputs, begin, end, tile, first == 0,
                   is_last ? out : nullptr, divisor});
       }
     };
 
-    const size_t whole = bytes - bytes % plan.block_bytes;
-    const size_t step = kTileBytes / (kBlockVectors * Floats::kBytes) * plan.block_bytes;
+    const size_t whole = bytes - bytes % loop.block_bytes;
+    const size_t step = kTileBytes / (kBlockVectors * Floats::kBytes) * loop.block_bytes;
     for (size_t at = 0; at < whole; at += step) fold_between(at, whole - at < step ? whole : at + step);
     // The output overlaps no input, so the last block may go over elements that are already done.
-    if (whole < bytes) fold_between(bytes - plan.block_bytes, bytes);
+    if (whole < bytes) fold_between(bytes - loop.block_bytes, bytes);
     if (op == Op::kAvg) divide_integers(dtype, out, count, input_count);
   }
 
   // Takes at least one vector's worth.
   template <class From, class To>
   ALLSUM_INLINE_CALLEES static void convert(const std::byte* in, std::byte* out, size_t count) {
-    constexpr size_t kLanes = Floats::Batch::size;
+    constexpr size_t kPerVector = Floats::Batch::size;
     const auto convert_at = [&](size_t index) {
-      To::store(out + index * (To::kBytes / kLanes), From::load(in + index * (From::kBytes / kLanes)));
+      To::store(out + index * (To::kBytes / kPerVector),
+                From::load(in + index * (From::kBytes / kPerVector)));
     };
-    for (size_t index = 0; index + kLanes < count; index += kLanes) convert_at(index);
-    convert_at(count - kLanes);
+    for (size_t index = 0; index + kPerVector < count; index += kPerVector) convert_at(index);
+    convert_at(count - kPerVector);
   }
 
   static void narrow(Dtype half, const std::byte* in, std::byte* out, size_t count) {

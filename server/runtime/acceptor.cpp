@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // For a guest's next step in the handshake.
-constexpr Duration kFairChance = 1s;
+constexpr Duration kStepLimit = 1s;
 constexpr Duration kRetry = 20ms;
 
 net::Fd open_spare() { return net::Fd(open("/", O_RDONLY | O_CLOEXEC)); }
@@ -23,12 +23,12 @@ net::Fd open_spare() { return net::Fd(open("/", O_RDONLY | O_CLOEXEC)); }
 }  // namespace
 
 Acceptor::Acceptor(EventLoop& loop, net::Fd listener, size_t capacity, Serve serve,
-                   std::function<void(net::Fd)> turn_away)
+                   std::function<void(net::Fd)> reject)
     : loop_(loop),
       listener_(std::move(listener)),
       capacity_(capacity),
       serve_(std::move(serve)),
-      turn_away_(std::move(turn_away)) {}
+      reject_(std::move(reject)) {}
 
 void Acceptor::run() {
   const net::Fd listener = std::move(listener_);
@@ -49,7 +49,7 @@ void Acceptor::run() {
       waiter.readable = false;
     } else if (errno == EMFILE || errno == ENFILE) {
       spare = {};
-      if (net::Fd unwanted = net::accept_from(listener)) turn_away_(std::move(unwanted));
+      if (net::Fd unwanted = net::accept_from(listener)) reject_(std::move(unwanted));
       spare = open_spare();
       pause = true;
     } else {
@@ -74,25 +74,25 @@ void Acceptor::admit(net::Fd socket) {
 
 void Acceptor::evict_oldest() {
   const auto oldest = std::ranges::find(pending_, false, &PendingConnection::evicted);
-  if (oldest == pending_.end() || net::now() - oldest->since < kFairChance) return;
+  if (oldest == pending_.end() || net::now() - oldest->since < kStepLimit) return;
   // When a large job connects, it is this thread that is behind, and the guest's answer lies unread.
-  if (pollfd entry{oldest->socket, POLLIN, 0}; !oldest->dawdles && poll(&entry, 1, 0) == 1)
+  if (pollfd entry{oldest->socket, POLLIN, 0}; !oldest->is_stalled && poll(&entry, 1, 0) == 1)
     return pending_.splice(pending_.end(), pending_, oldest);
   oldest->evicted = true;
   shutdown(oldest->socket, SHUT_RDWR);
 }
 
-void Acceptor::PendingSlot::renew() {
+void Acceptor::PendingSlot::note_progress() {
   connection_->since = net::now();
-  connection_->dawdles = false;
+  connection_->is_stalled = false;
   acceptor_->pending_.splice(acceptor_->pending_.end(), acceptor_->pending_, connection_);
 }
 
-void Acceptor::PendingSlot::note_no_step() {
-  connection_->dawdles = net::now() - connection_->since >= kFairChance;
+void Acceptor::PendingSlot::note_stall() {
+  connection_->is_stalled = net::now() - connection_->since >= kStepLimit;
 }
 
-void Acceptor::PendingSlot::give_up() {
+void Acceptor::PendingSlot::release() {
   if (acceptor_ == nullptr) return;
   const bool was_full = acceptor_->pending_.size() >= acceptor_->capacity_;
   acceptor_->pending_.erase(connection_);

@@ -18,10 +18,10 @@ class Acceptor {
   class PendingSlot;
   using Serve = std::function<void(net::Fd socket, PendingSlot& slot)>;
 
-  // `turn_away` gets connections that come when the process has no descriptor left to keep them. It must not
+  // `reject` gets connections that come when the process has no descriptor left to keep them. It must not
   // wait.
   Acceptor(EventLoop& loop, net::Fd listener, size_t capacity, Serve serve,
-           std::function<void(net::Fd)> turn_away);
+           std::function<void(net::Fd)> reject);
 
   // The accepting fiber; it ends after close().
   void run();
@@ -31,7 +31,7 @@ class Acceptor {
   struct PendingConnection {
     int socket;
     Time since;
-    bool dawdles = false;  // it has been heard since its fair chance ended, and had nothing whole to say
+    bool is_stalled = false;  // it has been heard since its fair chance ended, and had nothing whole to say
     bool evicted = false;
   };
 
@@ -42,7 +42,7 @@ class Acceptor {
   net::Fd listener_;
   size_t capacity_;
   Serve serve_;
-  std::function<void(net::Fd)> turn_away_;
+  std::function<void(net::Fd)> reject_;
   std::list<PendingConnection> pending_;
   Waiter* accepting_ = nullptr;
   bool closed_ = false;
@@ -54,13 +54,13 @@ class Acceptor::PendingSlot {
       : acceptor_(&acceptor), connection_(connection) {}
   PendingSlot(const PendingSlot&) = delete;
   PendingSlot& operator=(const PendingSlot&) = delete;
-  ~PendingSlot() { give_up(); }
+  ~PendingSlot() { release(); }
 
   // The reducer has had its turn, so from now on it is the guest that keeps it waiting.
-  void renew();
+  void note_progress();
   // All that the guest has sent is read, and it makes no step.
-  void note_no_step();
-  void give_up();
+  void note_stall();
+  void release();
 
  private:
   Acceptor* acceptor_;

@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 
 constexpr Duration kHandshakeLimit = 10s;
 constexpr Duration kTick = 50ms;
-constexpr size_t kScrapers = 8;
+constexpr size_t kMetricsConnections = 8;
 constexpr uint64_t kProgramBytes = 12 << 20;
 
 size_t acceptor_capacity(const ReducerSettings& settings) {
@@ -25,10 +25,10 @@ size_t acceptor_capacity(const ReducerSettings& settings) {
 }
 
 Limits limits_of(const ReducerSettings& settings) {
-  const size_t guests = acceptor_capacity(settings) + kScrapers;
-  const size_t own_descriptors = 8 + 3 * (settings.threads + 1) + guests;
+  const size_t pending = acceptor_capacity(settings) + kMetricsConnections;
+  const size_t own_descriptors = 8 + 3 * (settings.threads + 1) + pending;
   return {.memory = settings.memory,
-          .overhead = std::min(settings.memory / 2, kProgramBytes + guests * kConnectionBytes),
+          .overhead = std::min(settings.memory / 2, kProgramBytes + pending * kConnectionBytes),
           .connections = settings.descriptors - std::min(settings.descriptors, own_descriptors),
           .jobs = settings.jobs,
           .lanes = std::min(settings.threads, proto::kMaxLanes)};
@@ -36,9 +36,9 @@ Limits limits_of(const ReducerSettings& settings) {
 
 }  // namespace
 
-class ControlThread::Connection final : public Peer {
+class ControlThread::AcceptedConnection final : public Peer {
  public:
-  Connection(EventLoop& loop, net::Fd socket)
+  AcceptedConnection(EventLoop& loop, net::Fd socket)
       : channel(std::move(socket)),
         waiter(std::in_place, loop, channel.stream().socket()),
         address_(net::to_string(net::peer_address(channel.stream().socket()))) {}
@@ -50,7 +50,7 @@ class ControlThread::Connection final : public Peer {
     if (channel.has_unsent() || channel.stream().failed()) waiter->wake();
   }
   void hang_up() override {
-    dismissed = true;
+    hung_up = true;
     waiter->wake();
   }
   std::string address() const override { return address_; }
@@ -70,7 +70,7 @@ class ControlThread::Connection final : public Peer {
 
   // The next message. Nothing once the connection has failed or been dismissed, or the deadline has passed.
   std::optional<proto::Message> next(Time deadline) {
-    while (!dismissed) {
+    while (!hung_up) {
       channel.flush();
       if (auto message = channel.receive()) return message;
       if (!wait(channel.has_unsent(), deadline)) break;
@@ -86,8 +86,8 @@ class ControlThread::Connection final : public Peer {
 
   net::Channel channel;
   std::optional<Waiter> waiter;
-  bool is_proven = false;  // it has passed the handshake
-  bool dismissed = false;
+  bool is_authenticated = false;  // it has passed the handshake
+  bool hung_up = false;
 
  private:
   std::string address_;
@@ -99,18 +99,18 @@ ControlThread::ControlThread(const ReducerSettings& settings, net::Fd listener, 
       acceptor_(
           loop_, std::move(listener), acceptor_capacity(settings),
           [this](net::Fd socket, Acceptor::PendingSlot& slot) { serve(std::move(socket), slot); },
-          [this](net::Fd socket) { turn_away(std::move(socket)); }) {
+          [this](net::Fd socket) { reject(std::move(socket)); }) {
   for (size_t i = 0; i < settings.threads; ++i) lane_threads_.push_back(std::make_unique<LaneThread>());
   if (metrics_listener) {
     metrics_acceptor_.emplace(
-        loop_, std::move(metrics_listener), kScrapers,
+        loop_, std::move(metrics_listener), kMetricsConnections,
         [this](net::Fd socket, Acceptor::PendingSlot&) {
           serve_http(loop_, std::move(socket), {[this] { return snapshot(); }, registry_.draining()});
         },
         [](net::Fd) {});
     loop_.spawn([this] { metrics_acceptor_->run(); });
   }
-  loop_.spawn([this] { keep_time(); });
+  loop_.spawn([this] { run_ticks(); });
   loop_.spawn([this] { acceptor_.run(); });
 }
 
@@ -131,26 +131,26 @@ void ControlThread::drain(Duration limit) {
 }
 
 void ControlThread::serve(net::Fd socket, Acceptor::PendingSlot& slot) {
-  Connection connection(loop_, std::move(socket));
+  AcceptedConnection connection(loop_, std::move(socket));
   net::Stream& stream = connection.channel.stream();
-  const std::optional<proto::Message> first = greet(connection, slot);
+  const std::optional<proto::Message> first = read_first_message(connection, slot);
   if (!first) {
     if (!stream.damaged()) return;
     connection.report_damage();
     // A worker may still be writing, and could meet a closed connection before it has read why.
-    connection.dismissed = !connection.is_proven;
+    connection.hung_up = !connection.is_authenticated;
   } else if (const auto* join = std::get_if<proto::Join>(&*first)) {
     // However this fiber ends, the registry must not keep a pointer to its connection.
-    const auto forget = [this](Connection* ended) { registry_.on_closed(*ended); };
-    const std::unique_ptr<Connection, decltype(forget)> registration(&connection, forget);
+    const auto forget = [this](AcceptedConnection* ended) { registry_.on_closed(*ended); };
+    const std::unique_ptr<AcceptedConnection, decltype(forget)> registration(&connection, forget);
     registry_.on_join(connection, *join, now());
-    if (!connection.dismissed) slot.give_up();
+    if (!connection.hung_up) slot.release();
     serve_rank(connection);
   } else if (const auto* attach = std::get_if<proto::Attach>(&*first)) {
     const auto found = sessions_.find(attach->session);
     if (found != sessions_.end() && attach->lane < found->second.grant.lanes &&
         attach->rank < found->second.grant.shape.world_size) {
-      slot.give_up();
+      slot.release();
       ++found->second.attached;
       connection.waiter.reset();
       return thread_of(found->second, attach->lane).attach(attach->session, attach->rank, std::move(stream));
@@ -161,38 +161,39 @@ void ControlThread::serve(net::Fd socket, Acceptor::PendingSlot& slot) {
     registry_.refuse(connection, {.reason = "a connection must begin by joining a job"});
   }
   connection.channel.flush();
-  if (connection.dismissed) shutdown(stream.socket().get(), SHUT_WR);
+  if (connection.hung_up) shutdown(stream.socket().get(), SHUT_WR);
   if (!stream.failed() || !first) linger(stream.socket(), *connection.waiter);
 }
 
 // The handshake, and the message that says what the connection is for.
-std::optional<proto::Message> ControlThread::greet(Connection& connection, Acceptor::PendingSlot& slot) {
+std::optional<proto::Message> ControlThread::read_first_message(AcceptedConnection& connection,
+                                                                Acceptor::PendingSlot& slot) {
   Time deadline = net::now() + kHandshakeLimit;
   net::Handshake handshake(net::Side::kReducer, settings_.credentials);
   for (auto before = handshake.stage(); !handshake.advance(connection.channel); before = handshake.stage()) {
     if (handshake.stage() != before) deadline = net::now() + kHandshakeLimit;
     // Until the token is proven only whole messages count, so a trickle of bytes holds no place.
     if (handshake.stage() != before || before >= net::Handshake::Stage::kProven) {
-      slot.renew();
+      slot.note_progress();
     } else {
-      slot.note_no_step();
+      slot.note_stall();
     }
     if (connection.wait(handshake.wants_write(connection.channel), deadline)) continue;
     const net::Stream& stream = connection.channel.stream();
     // A port check, or a worker that has changed its mind, is no news.
     if (!stream.ended_by_peer())
-      note_stranger(connection.address(), stream.failed() ? stream.error() : "no handshake in time");
+      log_failed_handshake(connection.address(), stream.failed() ? stream.error() : "no handshake in time");
     return std::nullopt;
   }
-  slot.renew();
-  connection.is_proven = true;
+  slot.note_progress();
+  connection.is_authenticated = true;
   return connection.next(net::now() + kHandshakeLimit);
 }
 
-void ControlThread::serve_rank(Connection& connection) {
+void ControlThread::serve_rank(AcceptedConnection& connection) {
   // A stopped rank cannot dial again, so only this connection can show that its host is back.
   net::keep_asking(connection.channel.stream().socket());
-  if (timekeeper_ != nullptr) timekeeper_->wake();
+  if (ticker_ != nullptr) ticker_->wake();
   while (const auto message = connection.next(kNever)) {
     registry_.on_message(connection, *message, now());
     EventLoop::yield();
@@ -205,7 +206,7 @@ void ControlThread::serve_rank(Connection& connection) {
   linger(stream.socket(), *connection.waiter);
 }
 
-void ControlThread::answer_status_request(Connection& connection) {
+void ControlThread::answer_status_request(AcceptedConnection& connection) {
   log(LogLevel::kDebug, cat("status asked from ", connection.address()));
   const proto::Snapshot state = snapshot();
   const Time deadline = net::now() + kHandshakeLimit;
@@ -221,36 +222,36 @@ void ControlThread::answer_status_request(Connection& connection) {
   }
 }
 
-void ControlThread::turn_away(net::Fd socket) {
+void ControlThread::reject(net::Fd socket) {
   const std::string why = cat("it is out of file descriptors (its limit is ", settings_.descriptors, ")");
-  note_stranger(net::to_string(net::peer_address(socket)), why);
+  log_failed_handshake(net::to_string(net::peer_address(socket)), why);
   net::Channel channel(std::move(socket));
   channel.receive();  // unread bytes would turn the close into a reset
   channel.send(proto::Refusal{proto::Status::kRefused, why});
 }
 
 // Anyone can cause these lines, so after a burst of 100 they are held to ten a second.
-void ControlThread::note_stranger(const std::string& address, const std::string& why) {
+void ControlThread::log_failed_handshake(const std::string& address, const std::string& why) {
   ++failed_handshakes_;
   const Time time = net::now();
-  if (log_allowance_ > time + 10s) {
-    ++unlogged_strangers_;
+  if (log_paced_until_ > time + 10s) {
+    ++unlogged_failures_;
     return;
   }
-  log_allowance_ = std::max(log_allowance_, time) + 100ms;
+  log_paced_until_ = std::max(log_paced_until_, time) + 100ms;
   log(LogLevel::kWarning, cat("refused ", address, ": ", why));
-  if (const uint64_t skipped = std::exchange(unlogged_strangers_, 0))
+  if (const uint64_t skipped = std::exchange(unlogged_failures_, 0))
     log(LogLevel::kWarning, cat(skipped, " refusals before that one were not logged"));
 }
 
-void ControlThread::keep_time() {
+void ControlThread::run_ticks() {
   Waiter waiter(loop_);
-  timekeeper_ = &waiter;
+  ticker_ = &waiter;
   while (registry_.jobs() == 0 ? waiter.wait() : waiter.sleep(kTick)) {
     registry_.tick(now());
     registry_.for_each_job([time = net::now()](const Job& job) { job.grant().job_stats->age(time); });
   }
-  timekeeper_ = nullptr;
+  ticker_ = nullptr;
 }
 
 Time ControlThread::now() { return awake_.at(net::now()); }
@@ -273,15 +274,15 @@ uint32_t ControlThread::attached(uint64_t session) const { return sessions_.at(s
 
 proto::Ranks ControlThread::awaited(uint64_t session, uint64_t chunk) {
   Session& entry = sessions_.at(session);
-  entry.looks.resize(entry.grant.lanes);
+  entry.open_chunk_queries.resize(entry.grant.lanes);
   proto::Ranks ranks;
-  for (size_t lane = 0; lane < entry.looks.size(); ++lane) {
-    std::future<std::vector<OpenChunk>>& look = entry.looks[lane];
-    if (look.valid() && look.wait_for(0s) != std::future_status::ready) continue;
-    for (const OpenChunk& open : look.valid() ? look.get() : std::vector<OpenChunk>()) {
+  for (size_t lane = 0; lane < entry.open_chunk_queries.size(); ++lane) {
+    std::future<std::vector<OpenChunk>>& query = entry.open_chunk_queries[lane];
+    if (query.valid() && query.wait_for(0s) != std::future_status::ready) continue;
+    for (const OpenChunk& open : query.valid() ? query.get() : std::vector<OpenChunk>()) {
       if (open.job == entry.grant.job_stats && open.header.chunk == chunk) ranks = open.awaited;
     }
-    look = thread_of(entry, lane).look();
+    query = thread_of(entry, lane).query_open_chunks();
   }
   return ranks;
 }
@@ -293,7 +294,7 @@ LaneThread& ControlThread::thread_of(const Session& session, size_t lane) {
 void ControlThread::log(LogLevel level, const std::string& line) { server::log(level, line); }
 
 proto::Snapshot ControlThread::snapshot() {
-  const std::vector<OpenChunk> open_chunks = look_at_lanes(loop_, lane_threads_);
+  const std::vector<OpenChunk> open_chunks = collect_open_chunks(loop_, lane_threads_);
   proto::Snapshot state = take_snapshot(registry_, lane_threads_, open_chunks);
   state.reducer.instance = instance_;
   state.reducer.uptime_ms = (net::now() - started_) / 1ms;

@@ -36,12 +36,13 @@ class ControlThread final : private ControlIo {
   void drain(Duration limit);
 
  private:
-  class Connection;
+  class AcceptedConnection;
   struct Session {
     Grant grant;
     size_t first_thread;
     uint32_t attached = 0;
-    std::vector<std::future<std::vector<OpenChunk>>> looks;  // at its lanes, while a chunk is overdue
+    std::vector<std::future<std::vector<OpenChunk>>>
+        open_chunk_queries;  // at its lanes, while a chunk is overdue
   };
 
   uint64_t open_session(const Grant& grant) override;
@@ -52,12 +53,13 @@ class ControlThread final : private ControlIo {
   LaneThread& thread_of(const Session& session, size_t lane);
 
   void serve(net::Fd socket, Acceptor::PendingSlot& slot);
-  std::optional<proto::Message> greet(Connection& connection, Acceptor::PendingSlot& slot);
-  void serve_rank(Connection& connection);
-  void answer_status_request(Connection& connection);
-  void turn_away(net::Fd socket);
-  void note_stranger(const std::string& address, const std::string& why);
-  void keep_time();
+  std::optional<proto::Message> read_first_message(AcceptedConnection& connection,
+                                                   Acceptor::PendingSlot& slot);
+  void serve_rank(AcceptedConnection& connection);
+  void answer_status_request(AcceptedConnection& connection);
+  void reject(net::Fd socket);
+  void log_failed_handshake(const std::string& address, const std::string& why);
+  void run_ticks();
   Time now();
   proto::Snapshot snapshot();
 
@@ -69,10 +71,10 @@ class ControlThread final : private ControlIo {
   size_t next_thread_ = 0;
   Registry registry_;
   AwakeTime awake_;
-  Waiter* timekeeper_ = nullptr;
+  Waiter* ticker_ = nullptr;
   uint64_t failed_handshakes_ = 0;
-  uint64_t unlogged_strangers_ = 0;
-  Time log_allowance_{};
+  uint64_t unlogged_failures_ = 0;
+  Time log_paced_until_{};
   EventLoop loop_{"allsum-control"};
   Acceptor acceptor_;
   std::optional<Acceptor> metrics_acceptor_;

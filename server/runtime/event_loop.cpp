@@ -94,17 +94,17 @@ EventLoop::~EventLoop() { stop(); }  // NOLINT(bugprone-exception-escape): only 
 
 void EventLoop::spawn(std::function<void()> body) {
   asio::post(state_->io, [&state = *state_, body = std::move(body)]() mutable {
-    const auto complain = [](const std::exception& error) {
+    const auto log_failure = [](const std::exception& error) {
       log(LogLevel::kError, cat("a fiber failed: ", error.what()));
     };
     if (state.stopping) return;
     try {
       fibers::fiber(std::allocator_arg, fibers::fixedsize_stack(kStackBytes),
-                    [&state, complain, body = std::move(body)]() mutable {
+                    [&state, log_failure, body = std::move(body)]() mutable {
                       try {
                         std::exchange(body, nullptr)();
                       } catch (const std::exception& error) {
-                        complain(error);
+                        log_failure(error);
                       }
                       --state.fibers;
                       if (state.stopping) state.fiber_ended.notify_one();
@@ -112,7 +112,7 @@ void EventLoop::spawn(std::function<void()> body) {
           .detach();
       ++state.fibers;
     } catch (const std::exception& error) {
-      complain(error);
+      log_failure(error);
     }
   });
 }

@@ -15,7 +15,7 @@ constexpr std::chrono::seconds kLingerLimit(10);
 
 // One read and one write at most, so that every rank of the lane has its turn. True if that let a chunk be
 // summed.
-bool take_turn(ReducerLane& lane, size_t rank, net::Stream& stream, Waiter& waiter) {
+bool serve_once(ReducerLane& lane, size_t rank, net::Stream& stream, Waiter& waiter) {
   if (const std::span<std::byte> room = lane.room(rank); waiter.readable && !room.empty()) {
     const size_t bytes = stream.read(room);
     waiter.readable = bytes == room.size();
@@ -37,7 +37,7 @@ bool take_turn(ReducerLane& lane, size_t rank, net::Stream& stream, Waiter& wait
 
 }  // namespace
 
-void LaneThread::Served::wake_all() {
+void LaneThread::ServedLane::wake_all() {
   for (Waiter* fiber : fibers) {
     if (fiber != nullptr) fiber->wake();
   }
@@ -45,7 +45,7 @@ void LaneThread::Served::wake_all() {
 
 void LaneThread::open(uint64_t session, const Grant& grant) {
   loop_.spawn([this, session, grant] {
-    auto served = std::make_shared<Served>();
+    auto served = std::make_shared<ServedLane>();
     served->stats.emplace(grant.job_stats, traffic_.calls, net::now);
     served->lane.emplace(grant.shape, traffic_, &*served->stats);
     served->fibers.resize(grant.shape.world_size);
@@ -58,7 +58,7 @@ void LaneThread::attach(uint64_t session, size_t rank, net::Stream stream) {
   loop_.spawn([this, session, rank, shared = std::make_shared<net::Stream>(std::move(stream))] {
     const auto found = lanes_.find(session);
     if (found == lanes_.end() || found->second->attached[rank]) return;
-    const std::shared_ptr<Served> served = found->second;
+    const std::shared_ptr<ServedLane> served = found->second;
     served->attached[rank] = true;
     serve(*served, rank, *shared);
   });
@@ -74,7 +74,7 @@ void LaneThread::retire(uint64_t session) {
   });
 }
 
-std::future<std::vector<OpenChunk>> LaneThread::look() {
+std::future<std::vector<OpenChunk>> LaneThread::query_open_chunks() {
   const auto answer = std::make_shared<std::promise<std::vector<OpenChunk>>>();
   auto future = answer->get_future();
   loop_.spawn([this, answer] {
@@ -88,14 +88,14 @@ std::future<std::vector<OpenChunk>> LaneThread::look() {
   return future;
 }
 
-void LaneThread::serve(Served& served, size_t rank, net::Stream& stream) {
+void LaneThread::serve(ServedLane& served, size_t rank, net::Stream& stream) {
   Waiter waiter(loop_, stream.socket());
   const std::unique_ptr<Waiter*, void (*)(Waiter**)> entry(&served.fibers[rank],
                                                            [](Waiter** place) { *place = nullptr; });
   while (served.lane) {
     ReducerLane& lane = *served.lane;
     *entry = nullptr;  // it needs no waking for its own work
-    if (take_turn(lane, rank, stream, waiter)) served.wake_all();
+    if (serve_once(lane, rank, stream, waiter)) served.wake_all();
     *entry = &waiter;
     if (stream.damaged()) break;  // the worker must get to read TLS's alert
     if (stream.failed()) return;

@@ -24,12 +24,12 @@ class LaneThread {
   void attach(uint64_t session, size_t rank, net::Stream stream);
   void retire(uint64_t session);
   // Brings the jobs' Insights up to date, and gives the chunks that lanes are waiting on.
-  std::future<std::vector<OpenChunk>> look();
+  std::future<std::vector<OpenChunk>> query_open_chunks();
 
   const Traffic& traffic() const { return traffic_; }
 
  private:
-  struct Served {
+  struct ServedLane {
     std::optional<LaneStats> stats;
     std::optional<ReducerLane> lane;  // empty once retired
     std::vector<Waiter*> fibers;
@@ -38,10 +38,10 @@ class LaneThread {
     void wake_all();
   };
 
-  void serve(Served& served, size_t rank, net::Stream& stream);
+  void serve(ServedLane& served, size_t rank, net::Stream& stream);
 
   Traffic traffic_;
-  std::map<uint64_t, std::shared_ptr<Served>> lanes_;
+  std::map<uint64_t, std::shared_ptr<ServedLane>> lanes_;
   EventLoop loop_{"allsum-lane"};
 };
 

@@ -57,7 +57,7 @@ void set_log_level(LogLevel least) { least_level = least; }
 
 void set_log_json(bool json) { writes_json = json; }
 
-void log_last_words(const std::string& reason) {
+void log_fatal(const std::string& reason) {
   const std::string line = "allsum-server: " + printable(reason);
   (void)std::fputs(((writes_json ? config::json_log_line("ERROR", line) : line) + "\n").c_str(), stderr);
 }

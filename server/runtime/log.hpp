@@ -14,6 +14,6 @@ void log(LogLevel level, const std::string& line);
 // At any level: programs that start a reducer wait for these lines.
 void announce(const std::string& line);
 // Why the program cannot start, or go on.
-void log_last_words(const std::string& reason);
+void log_fatal(const std::string& reason);
 
 }  // namespace allsum::server

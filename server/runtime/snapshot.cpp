@@ -35,9 +35,9 @@ proto::Snapshot::Job describe(const Job& job, const OpenChunk* open) {
 
 }  // namespace
 
-std::vector<OpenChunk> look_at_lanes(EventLoop& loop, LaneThreads threads) {
+std::vector<OpenChunk> collect_open_chunks(EventLoop& loop, LaneThreads threads) {
   std::vector<std::future<std::vector<OpenChunk>>> answers;
-  for (const auto& thread : threads) answers.push_back(thread->look());
+  for (const auto& thread : threads) answers.push_back(thread->query_open_chunks());
 
   std::vector<OpenChunk> chunks;
   Waiter waiter(loop);

@@ -26,7 +26,7 @@ std::string read_file(const std::filesystem::path& path) {
 }
 
 // A variable that every process of one job inherits, by which they can be found.
-class Family {
+class MarkedProcesses {
  public:
   Environment mark() const { return {{"ALLSUM_TEST_FAMILY", name_}}; }
 
@@ -99,36 +99,36 @@ TEST_CASE("run passes on a signal and waits for the ranks to act on it") {
 
 TEST_CASE("a failed rank's status is run's, and the other ranks are ended even if they resist") {
   const auto [ending, status] = GENERATE(table<std::string, int>({{"exit 7", 7}, {"kill -9 $$", 137}}));
-  const Family family;
+  const MarkedProcesses processes;
   const std::string script = "trap '' TERM; " + kLeaveDaemon + "[ $RANK != 1 ] || " + ending + "; sleep 300";
-  Process run(run_script("-n 3 --grace 100ms", script), family.mark());
+  Process run(run_script("-n 3 --grace 100ms", script), processes.mark());
   CHECK(run.wait() == status);
   CHECK_THAT(run.err(), Has("rank 1 "));
-  CHECK(family.command_lines().empty());
+  CHECK(processes.command_lines().empty());
 }
 
 TEST_CASE("run leaves no process behind after a success") {
-  const Family family;
-  succeeds(run_script("-n 2 --grace 100ms", kLeaveDaemon), family.mark());
-  CHECK(family.command_lines().empty());
+  const MarkedProcesses processes;
+  succeeds(run_script("-n 2 --grace 100ms", kLeaveDaemon), processes.mark());
+  CHECK(processes.command_lines().empty());
 }
 
 TEST_CASE("run leaves no process behind when it is killed") {
   const std::string victim = GENERATE("command", "its process group", "supervisor");
   CAPTURE(victim);
-  const Family family;
+  const MarkedProcesses processes;
   Words command = run_script("-n 2", kLeaveDaemon + "echo $PPID $ALLSUM_TOKEN; sleep 300");
   command.insert(command.begin(), "setsid");
-  Process run(command, family.mark());
+  Process run(command, processes.mark());
   wait_for_lines(run, 2);
   const Words said = split(run.out());
   // The command, the supervisor, two reducers, two ranks and their two daemons.
-  wait_until("the whole family", [&] { return family.command_lines().size() >= 8; });
-  for (const std::string& line : family.command_lines()) CHECK_THAT(line, !Has(said.at(1)));
+  wait_until("the whole family", [&] { return processes.command_lines().size() >= 8; });
+  for (const std::string& line : processes.command_lines()) CHECK_THAT(line, !Has(said.at(1)));
 
   kill(victim == "command" ? run.pid() : victim == "supervisor" ? std::stoi(said[0]) : -run.pid(), SIGKILL);
   CHECK(run.wait() == 137);
-  wait_until("the family to end", [&] { return family.command_lines().empty(); });
+  wait_until("the family to end", [&] { return processes.command_lines().empty(); });
 }
 
 TEST_CASE("the example's loss falls and its weights stay equal, with nothing on standard error") {

@@ -1,6 +1,6 @@
 // A bit changes between a worker and a reducer, and the job neither dies of it nor gets a wrong sum.
 #include "proto/chunk.hpp"
-#include "tests/faults/scene.hpp"
+#include "tests/faults/fixtures.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace allsum;
@@ -24,7 +24,7 @@ TEST_CASE("a flipped bit in any byte of a handshake or first message costs one w
   const Relay::Direction direction = GENERATE(Relay::kUp, Relay::kDown);
   const Reducer reducer({"--threads", "1"}, {{"ALLSUM_TOKEN", "secret"}});
   const ScopedEnvironment token(Environment{{"ALLSUM_TOKEN", "secret"}});
-  const Table table(1);
+  const InputTable table(1);
   for (size_t offset = 0; offset < 140; ++offset) {
     // Each bit of the first length, since no guard covers that.
     for (const size_t bit :
@@ -34,7 +34,7 @@ TEST_CASE("a flipped bit in any byte of a handshake or first message costs one w
       Relay relay(reducer.address());
       relay.flip({.connection = connection, .direction = direction, .offset = offset, .bit = bit});
       Ranks ranks(relay.address(), 1);
-      Round(ranks, table, {100}).finish();
+      CallOnAllRanks(ranks, table, {100}).finish();
       check_resent(ranks, warnings, relay);
     }
   }

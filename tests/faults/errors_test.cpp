@@ -2,7 +2,7 @@
 #include <csignal>
 
 #include "common/base/text.hpp"
-#include "tests/faults/scene.hpp"
+#include "tests/faults/fixtures.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace allsum;
@@ -53,15 +53,15 @@ TEST_CASE("a killed worker fails the others whatever the timeout, and its replac
 }
 
 TEST_CASE("a worker that dies idle, or while it alone holds a result, is named") {
-  const std::string habit = GENERATE("die-before-calling", "die-after-calling");
-  CAPTURE(habit);
+  const std::string scenario = GENERATE("die-before-calling", "die-after-calling");
+  CAPTURE(scenario);
   RelayedPool pool(2);
   const std::string job = unique_job();
-  const Process host({built("bin/guest-host"), habit}, rank_environment(pool.servers(), job, 0, 2));
+  const Process app({built("bin/awkward-app"), scenario}, rank_environment(pool.servers(), job, 0, 2));
   for (const size_t index : {0, 1}) pool.relay(index).block({.rank = 1, .lanes_only = true});
   const Outcome outcome = outcome_of([&] {
     Communicator comm = join_with(rank_environment(pool.servers(), job, 1, 2));
-    CheckedCall(comm, Table(2), {5000}).finish();
+    CheckedCall(comm, InputTable(2), {5000}).finish();
   });
   check_all_told({outcome}, ALLSUM_PEER_LOST, {"rank 0"});
 }
@@ -194,7 +194,7 @@ TEST_CASE("when the whole pool is gone the error names its addresses") {
   Ranks ranks(pool.servers(), 2, short_timeout);
   pool[0].kill();
   pool[1].kill();
-  Round round(ranks, Table(2), {5000});
+  CallOnAllRanks round(ranks, InputTable(2), {5000});
   const Outcome joining = outcome_of([&] { Ranks(pool.servers(), 1, short_timeout); });
   auto outcomes = round.outcomes();
   outcomes.push_back(joining);
@@ -207,7 +207,7 @@ TEST_CASE("abort ends a call that a frozen pool holds up, and the buffer is not 
   Pool pool(2);
   Ranks ranks(pool.servers(), 3, [](Options& options) { options.timeout_seconds = 3600; });
   for (const size_t index : {0, 1}) pool[index].process().signal(SIGSTOP);
-  Round round(ranks, Table(3), {1 << 20});
+  CallOnAllRanks round(ranks, InputTable(3), {1 << 20});
   auto outcomes = std::async(std::launch::async, [&] { return round.outcomes(); });
   sleep_for(0.2);
   ranks[2].abort();

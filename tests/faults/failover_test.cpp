@@ -1,7 +1,7 @@
 // A reducer is lost in the middle of a call, and the same call finishes with the same bits.
 #include <csignal>
 
-#include "tests/faults/scene.hpp"
+#include "tests/faults/fixtures.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace allsum;
@@ -27,9 +27,9 @@ TEST_CASE("a reducer is killed with a chunk half delivered, in a call far larger
   RelayedPool pool(3);
   Ranks ranks(pool.servers(), 4);
   check_allreduce(ranks);
-  const Table table(4);
+  const InputTable table(4);
   pool.relay(0).hold_answers(1, 1'000'001);
-  Round round(ranks, table, {2 << 20});
+  CallOnAllRanks round(ranks, table, {2 << 20});
   const std::string victim = pool.relay(0).address();
   wait_until("rank 1 to fall behind", [&] { return pool.relay(0).has_held_answers(); });
   wait_until("rank 0 to get ahead",
@@ -52,12 +52,12 @@ TEST_CASE("ranks that have returned and reused their buffers supply what a slowe
   Ranks ranks(pool.servers(), 3);
   check_allreduce(ranks);
   // An average shows whether a replayed result is divided again.
-  const Table table(3, proto::Dtype::kFloat32, proto::Op::kAvg);
+  const InputTable table(3, proto::Dtype::kFloat32, proto::Op::kAvg);
   pool.hold_answers(1);
-  Round first(ranks, table, {.count = 7, .kind = kind, .root = kind == Kind::kReduce ? 1 : 2});
+  CallOnAllRanks first(ranks, table, {.count = 7, .kind = kind, .root = kind == Kind::kReduce ? 1 : 2});
   first.finish(0);
   first.finish(2);
-  Round second(ranks, table, {.count = 50'000, .kind = kind, .offset = 99});
+  CallOnAllRanks second(ranks, table, {.count = 50'000, .kind = kind, .offset = 99});
   pool[0].kill();
 
   first.finish();
@@ -94,7 +94,7 @@ TEST_CASE("after a failover the rest of the pool shares a model's tensors, and t
   Ranks ranks(pool.servers(), 2);
   pool[3].kill();
   wait_for_reducers(ranks, 3);
-  const Table table(2);
+  const InputTable table(2);
   // The tensors of one layer of a small BERT; then single numbers.
   const std::vector<size_t> layer = {65'536, 256, 65'536, 256,     65'536, 256,     65'536,
                                      256,    256, 256,    262'144, 1024,   262'144, 256};
@@ -102,7 +102,7 @@ TEST_CASE("after a failover the rest of the pool shares a model's tensors, and t
     std::array<double, 3> bytes{};
     for (size_t index = 0; index < 3; ++index)
       bytes[index] = -static_cast<double>(bytes_from(ranks[0], pool[index].address()));
-    for (const size_t count : counts) Round(ranks, table, {count}).finish();
+    for (const size_t count : counts) CallOnAllRanks(ranks, table, {count}).finish();
     for (size_t index = 0; index < 3; ++index)
       bytes[index] += static_cast<double>(bytes_from(ranks[0], pool[index].address()));
     CHECK(std::ranges::max(bytes) < 1.05 * std::ranges::min(bytes));
@@ -115,7 +115,7 @@ TEST_CASE("a rank that is asleep or closing still supplies the last result") {
   Ranks ranks(pool.servers(), 2);
   check_allreduce(ranks);
   pool.hold_answers(1);
-  Round round(ranks, Table(2), {5000});
+  CallOnAllRanks round(ranks, InputTable(2), {5000});
   round.finish(0);
   const auto closing = std::async(std::launch::async, [&] {
     if (is_closing) ranks.destroy(0);
@@ -148,7 +148,7 @@ TEST_CASE("a frozen reducer is replaced, and its stale sums do no harm when it t
   const Warnings warnings;
   Pool pool(2);
   Ranks ranks(pool.servers(), 3);
-  Load load(ranks);
+  BackgroundLoad load(ranks);
   pool[1].process().signal(SIGSTOP);
   wait_for_reducers(ranks, 1);
   load.wait_for_progress();
@@ -169,7 +169,7 @@ TEST_CASE("all ranks leave a reducer whose path to one of them fails in one dire
   const Warnings warnings;
   RelayedPool pool(2);
   Ranks ranks(pool.servers(), 3);
-  Load load(ranks);
+  BackgroundLoad load(ranks);
   pool.relay(0).block({.rank = 2, .direction = direction});
   wait_for_reducers(ranks, 1);
   for (int time = 0; time < 10; ++time) {
@@ -199,7 +199,7 @@ TEST_CASE("a second reducer is killed while the job recovers from the first") {
   Ranks ranks(pool.servers(), 3);
   check_allreduce(ranks);
   pool.hold_answers(1);
-  Round round(ranks, Table(3), {20'000});
+  CallOnAllRanks round(ranks, InputTable(3), {20'000});
   round.finish(0);
   // So the replay cannot reach rank 1 either.
   for (const size_t index : {1, 2}) pool.relay(index).block({.rank = 1, .lanes_only = true});
@@ -207,7 +207,7 @@ TEST_CASE("a second reducer is killed while the job recovers from the first") {
   wait_until("the replay", [&] { return ranks[0].counters().chunks_replayed > 0; });
   pool[1].kill();
   wait_for_reducers(ranks, 1);
-  pool.relay(2).mend();
+  pool.relay(2).unblock();
 
   round.finish();
   CHECK(ranks[1].counters().failovers == 2);
@@ -230,11 +230,11 @@ TEST_CASE("of fifty jobs on little memory, those admitted outlive a kill and a s
   CHECK(jobs.size() >= 5);
   CHECK(jobs.size() < 50);
 
-  const Table table(2);
-  std::deque<Round> rounds;
+  const InputTable table(2);
+  std::deque<CallOnAllRanks> rounds;
   for (Ranks& job : jobs) rounds.emplace_back(job, table, Shape{100'000});
   pool[0].kill();
-  for (Round& round : rounds) round.finish();
+  for (CallOnAllRanks& round : rounds) round.finish();
   for (Ranks& job : jobs) wait_for_reducers(job, 1);
   CHECK(pool[1].metric("allsum_memory_reserved_bytes") <= pool[1].metric("allsum_memory_limit_bytes"));
 }
@@ -243,7 +243,7 @@ TEST_CASE("two communicators that are called in opposite orders both recover") {
   Pool pool(2);
   Ranks one(pool.servers(), 2);
   Ranks other(pool.servers(), 2);
-  const Table table(2);
+  const InputTable table(2);
   const Shape shape{1 << 20};
   std::deque<CheckedCall> calls;
   calls.emplace_back(one[0], table, shape);

@@ -1,7 +1,7 @@
 // Reducers come and go, and a job uses those that are there.
 #include <csignal>
 
-#include "tests/faults/scene.hpp"
+#include "tests/faults/fixtures.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace allsum;
@@ -21,7 +21,7 @@ TEST_CASE("a reducer that is restarted at once carries traffic again unaided") {
   const Warnings warnings;
   Pool pool(pool_size);
   Ranks ranks(pool.servers(), 4);
-  Load load(ranks);
+  BackgroundLoad load(ranks);
   pool[0].kill();
   pool[0].restart();
   wait_for_traffic(pool[0]);
@@ -41,7 +41,7 @@ TEST_CASE("a pool of one comes back after several silence limits, with a result 
   Ranks ranks(pool.servers(), 3);
   check_allreduce(ranks);
   pool.hold_answers(2);
-  Round round(ranks, Table(3), {5000});
+  CallOnAllRanks round(ranks, InputTable(3), {5000});
   round.finish(0);
   pool[0].kill();
   sleep_for(5);
@@ -56,7 +56,7 @@ TEST_CASE("a whole pool is upgraded under load, one reducer at a time") {
   const Warnings warnings;
   Pool pool(pool_size);
   Ranks ranks(pool.servers(), 3);
-  Load load(ranks);
+  BackgroundLoad load(ranks);
   for (int index = 0; index < pool_size; ++index) {
     pool[index].process().signal(SIGTERM);
     CHECK(pool[index].process().wait() == 0);
@@ -76,7 +76,7 @@ TEST_CASE("a reducer that keeps dying is taken back ever more slowly, and the jo
   const Warnings quiet;
   Pool pool(2);
   Ranks ranks(pool.servers(), 2);
-  Load load(ranks);
+  BackgroundLoad load(ranks);
   for (uint64_t restart = 0; restart < kRestarts; ++restart) {
     pool[0].kill();
     pool[0].restart();
@@ -129,10 +129,10 @@ TEST_CASE("a rank that is slow to reconnect is not taken for dead") {
   pool.relay(0).block({.rank = 1, .direction = Relay::kUp});
   if (pool_size > 1) pool.relay(1).block({.rank = 1, .direction = Relay::kUp, .lanes_only = true});
   pool[0].restart();
-  Round round(ranks, Table(3), {100'000});
+  CallOnAllRanks round(ranks, InputTable(3), {100'000});
   sleep_for(3);  // past the time in which a dead rank is reported
   CHECK(ranks[0].counters().calls == 1);
-  for (int index = 0; index < pool_size; ++index) pool.relay(index).mend();
+  for (int index = 0; index < pool_size; ++index) pool.relay(index).unblock();
   round.finish();
   wait_for_reducers(ranks, pool_size);
 }
@@ -146,7 +146,7 @@ TEST_CASE("a rank that has hung up on its only reducer and is slow to dial again
   pool.relay(0).block({.rank = 1, .direction = Relay::kDown});
   wait_until("rank 1 to hang up", [&] { return ranks[1].counters().failovers == 1; });
   sleep_for(1.4);  // past the time in which a rank whose connections have closed is reported
-  pool.relay(0).mend();
+  pool.relay(0).unblock();
   check_allreduce(ranks);
   CHECK(ranks[0].counters().rejoins == 1);
 }

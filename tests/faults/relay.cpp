@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "tests/faults/caller.hpp"
+#include "tests/faults/raw_connection.hpp"
 #include "tests/support/process.hpp"
 
 namespace allsum::test {
@@ -43,7 +43,7 @@ void Relay::block(const Block& block) {
   blocks_.push_back(block);
 }
 
-void Relay::mend() {
+void Relay::unblock() {
   const std::lock_guard lock(mutex_);
   blocks_.clear();
   accepting_ = true;
@@ -150,12 +150,12 @@ void Relay::move_bytes(Connection& connection, Direction direction) {
 }
 
 void Relay::identify(Connection& connection, std::string_view bytes) {
-  while (!bytes.empty() && !connection.rank && !connection.greeting.room().empty()) {
-    const std::span<std::byte> room = connection.greeting.room();
+  while (!bytes.empty() && !connection.rank && !connection.first_messages.room().empty()) {
+    const std::span<std::byte> room = connection.first_messages.room();
     const size_t size = std::min(room.size(), bytes.size());
     std::memcpy(room.data(), bytes.data(), size);
     bytes.remove_prefix(size);
-    const std::optional<proto::Message> message = connection.greeting.filled(size);
+    const std::optional<proto::Message> message = connection.first_messages.filled(size);
     if (!message) continue;
     if (const auto* join = std::get_if<proto::Join>(&*message)) connection.rank = join->rank;
     if (const auto* attach = std::get_if<proto::Attach>(&*message)) connection.rank = attach->rank;

@@ -41,10 +41,10 @@ class Relay {
   // On the lanes that `rank` has now, only `bytes` more come down. Later lanes are left alone.
   void hold_answers(int rank, size_t bytes = 0);
   bool has_held_answers() const;
-  // Applies to later connections too, until mend().
+  // Applies to later connections too, until unblock().
   void block(const Block& block);
   void hold_new_connections() { accepting_ = false; }
-  void mend();
+  void unblock();
   void flip(const Flip& flip);
   // So far into what the rank's idle lane carries next.
   void flip_on_lane(int rank, Direction direction, size_t offset);
@@ -66,7 +66,7 @@ class Relay {
   struct Connection {
     size_t serial = 0;
     std::array<Flow, 2> flows;
-    proto::MessageReader greeting;
+    proto::MessageReader first_messages;
     std::optional<int> rank;
     bool is_lane = false;
   };

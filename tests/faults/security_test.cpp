@@ -9,8 +9,8 @@
 
 #include "common/base/text.hpp"
 #include "proto/chunk.hpp"
-#include "tests/faults/caller.hpp"
-#include "tests/faults/scene.hpp"
+#include "tests/faults/fixtures.hpp"
+#include "tests/faults/raw_connection.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace allsum;
@@ -93,7 +93,7 @@ TEST_CASE("the token never crosses the wire, and a recorded handshake is of no u
   check_allreduce(ranks);
   CHECK_FALSE(carried(pool.relay(0), kToken));
 
-  Caller replayer(pool[0].address());
+  RawConnection replayer(pool[0].address());
   replayer.send_bytes(pool.relay(0).recording(Relay::kUp).at(0));
   CHECK_THAT(replayer.await<proto::Refusal>().reason, Has("wrong token"));
   check_allreduce(ranks);
@@ -102,7 +102,7 @@ TEST_CASE("the token never crosses the wire, and a recorded handshake is of no u
 TEST_CASE("a worker tells nothing to a reducer that cannot prove the token") {
   const net::Fd listener = net::listen_on(address_of("127.0.0.1:0"));
   auto told = std::async(std::launch::async, [&listener] {
-    Caller impostor(listener);
+    RawConnection impostor(listener);
     impostor.await<proto::Open>();
     impostor.send(proto::Challenge{.features = proto::kHasToken});
     impostor.send(impostor.await<proto::Proof>());  // the worker's own proof is the best that it has
@@ -120,8 +120,8 @@ TEST_CASE("with encryption, and only with it, neither values nor the job's name 
   pool.relay(0).start_recording();
   const std::string job = unique_job();
   Ranks ranks(pool.servers(), 2, {}, job);
-  const Table table(2, proto::Dtype::kInt64);
-  Round(ranks, table, {100'000}).finish();
+  const InputTable table(2, proto::Dtype::kInt64);
+  CallOnAllRanks(ranks, table, {100'000}).finish();
   CHECK(carried(pool.relay(0), sample_of(table.inputs[1])) == !encrypts);
   CHECK(carried(pool.relay(0), sample_of(table.folded)) == !encrypts);
   CHECK(carried(pool.relay(0), job) == !encrypts);
@@ -144,7 +144,7 @@ TEST_CASE("strangers are shown out, silent ones at a deadline, and a job does no
   std::ranges::generate(noise, [random = std::mt19937(7)]() mutable { return static_cast<char>(random()); });
   const std::vector<std::string> openings = {
       "", "\x21\x00"s, "GET / HTTP/1.1\r\n\r\n", "\xff\xff\xff\xff", "\x01\x00\x00\x00\xee"s, noise};
-  std::deque<Caller> strangers;
+  std::deque<RawConnection> strangers;
   for (const std::string& bytes : openings) {
     strangers.emplace_back(reducer.address()).send_bytes(bytes);
     strangers.emplace_back(reducer.address()).shake_hands();
@@ -156,7 +156,7 @@ TEST_CASE("strangers are shown out, silent ones at a deadline, and a job does no
     strangers.back().send(too_early);
   }
   check_allreduce(ranks);
-  for (Caller& stranger : strangers) stranger.await_close();
+  for (RawConnection& stranger : strangers) stranger.await_close();
   check_allreduce(ranks);
   CHECK(ranks[0].counters().failovers == 0);
   CHECK_THAT(reducer.process().err(), Has("no handshake in time") && Has("does not speak allsum's protocol"));
@@ -164,7 +164,7 @@ TEST_CASE("strangers are shown out, silent ones at a deadline, and a job does no
 
 TEST_CASE("before the handshake a reducer makes no room for a long message") {
   Reducer reducer;
-  Caller stranger(reducer.address());
+  RawConnection stranger(reducer.address());
   stranger.send_bytes("\x00\x04\x00\x00"s);  // 1,024 bytes are to follow, as a worker's Join may have
   stranger.await_close();
   CHECK_NOTHROW(reducer.process().wait_for_output("does not speak allsum's protocol"));
@@ -174,14 +174,14 @@ TEST_CASE("a crowd of connections that are silent or very slow keeps no worker o
   const bool trickles = GENERATE(false, true);
   CAPTURE(trickles);
   Reducer reducer({"--memory", "32M"});
-  std::deque<Caller> crowd;
+  std::deque<RawConnection> crowd;
   for (int count = 0; count < 80; ++count) {
     crowd.emplace_back(reducer.address());
     if (trickles) crowd.back().send_bytes("\xc8\x00\x00\x00"s);  // a message of 200 bytes is to follow
   }
   auto joining = std::async(std::launch::async, [&] { return Ranks(reducer.address(), 2); });
   while (joining.wait_for(Seconds(0.3)) != std::future_status::ready) {
-    for (Caller& caller : crowd) caller.send_bytes(trickles ? "x" : "");
+    for (RawConnection& caller : crowd) caller.send_bytes(trickles ? "x" : "");
   }
   // Room was made for the workers; they did not have to wait for the crowd's deadline.
   CHECK_THAT(reducer.process().err(), !Has("no handshake in time"));
@@ -192,8 +192,8 @@ TEST_CASE("a crowd of connections that are silent or very slow keeps no worker o
 
 TEST_CASE("a reducer that is slow itself does not show a waiting worker out to make room") {
   Reducer reducer({"--memory", "32M"});
-  Caller worker(reducer.address());
-  std::deque<Caller> crowd;
+  RawConnection worker(reducer.address());
+  std::deque<RawConnection> crowd;
   for (int count = 0; count < 200; ++count) crowd.emplace_back(reducer.address());
   sleep_for(0.1);
   reducer.process().signal(SIGSTOP);
@@ -210,11 +210,11 @@ TEST_CASE("a reducer that is slow itself does not show a waiting worker out to m
 TEST_CASE("a malformed chunk ends only the job that sent it") {
   const Reducer reducer;
   Ranks bystanders(reducer.address(), 2);
-  Caller control(reducer.address());
+  RawConnection control(reducer.address());
   control.shake_hands();
   control.send(lone_join());
   control.send(proto::ViewAck{proto::View(1)});
-  Caller lane(reducer.address());
+  RawConnection lane(reducer.address());
   lane.shake_hands();
   lane.send(proto::Attach{control.await<proto::Start>().session});
   proto::ChunkHeader header{.call = {.root = 7}, .form = proto::Form::kInput};
@@ -229,7 +229,7 @@ TEST_CASE("a malformed chunk ends only the job that sent it") {
 
 TEST_CASE("a worker of another protocol version is told so") {
   const Reducer reducer;
-  Caller caller(reducer.address());
+  RawConnection caller(reducer.address());
   caller.send(proto::Open{.oldest_version = 900, .newest_version = 901});
   CHECK_THAT(caller.await<proto::Refusal>().reason,
              Has("versions 900 to 901") && Has("upgrade allsum on the reducers"));
@@ -240,7 +240,7 @@ TEST_CASE("a job past a limit is refused with the limit") {
   const auto reason = [&](const std::function<void(proto::Join&)>& change) {
     proto::Join join = lone_join();
     change(join);
-    Caller caller(reducer.address());
+    RawConnection caller(reducer.address());
     caller.shake_hands();
     caller.send(join);
     return caller.await<proto::Refusal>().reason;
@@ -298,7 +298,7 @@ TEST_CASE("out of descriptors, a reducer refuses without spinning, serves its jo
   REQUIRE(prlimit(pid, RLIMIT_NOFILE, &tight, nullptr) == 0);
 
   CHECK_THAT(refusal(reducer.address()), Has("out of file descriptors"));
-  std::deque<Caller> crowd;
+  std::deque<RawConnection> crowd;
   for (int count = 0; count < 50; ++count) crowd.emplace_back(reducer.address());
   const double cpu_before = cpu_seconds(reducer);
   sleep_for(2);

@@ -15,10 +15,10 @@ using proto::Op;
 using reference::Bytes;
 
 void append(Bytes& to, const Bytes& values, size_t first, size_t count) {
-  const size_t width = values.size() / Table::kLength;
+  const size_t width = values.size() / InputTable::kLength;
   size_t filled = to.size();
   to.resize(filled + count * width);
-  for (size_t at = first % Table::kLength * width; filled < to.size(); at = 0) {
+  for (size_t at = first % InputTable::kLength * width; filled < to.size(); at = 0) {
     const size_t bytes = std::min(to.size() - filled, values.size() - at);
     std::memcpy(&to[filled], &values[at], bytes);
     filled += bytes;
@@ -27,13 +27,13 @@ void append(Bytes& to, const Bytes& values, size_t first, size_t count) {
 
 }  // namespace
 
-Table::Table(size_t world_size, Dtype type, Op operation)
+InputTable::InputTable(size_t world_size, Dtype type, Op operation)
     : dtype(type),
       op(operation),
       inputs(reference::make_inputs(dtype, world_size, kLength)),
       folded(reference::fold(dtype, op, inputs)) {}
 
-CheckedCall::CheckedCall(Communicator& comm, const Table& table, const Shape& shape)
+CheckedCall::CheckedCall(Communicator& comm, const InputTable& table, const Shape& shape)
     : comm_(comm), dtype_(table.dtype) {
   const auto [count, kind, offset, root] = shape;
   const auto dtype = static_cast<allsum_dtype>(table.dtype);
@@ -87,8 +87,8 @@ std::string CheckedCall::finish() {
 }
 
 Workload::Workload(size_t world_size, size_t most_bytes)
-    : tables_{Table(world_size), Table(world_size, Dtype::kBfloat16, Op::kAvg),
-              Table(world_size, Dtype::kInt64, Op::kSum)},
+    : tables_{InputTable(world_size), InputTable(world_size, Dtype::kBfloat16, Op::kAvg),
+              InputTable(world_size, Dtype::kInt64, Op::kSum)},
       most_bytes_(most_bytes) {}
 
 std::string Workload::step(Communicator& comm, uint64_t number) const {
@@ -98,13 +98,13 @@ std::string Workload::step(Communicator& comm, uint64_t number) const {
   const size_t ranks = comm.world_size();
   std::deque<CheckedCall> calls;
   for (size_t left = 1 + random() % 3; left > 0; --left) {
-    const Table& table = tables_[random() % tables_.size()];
+    const InputTable& table = tables_[random() % tables_.size()];
     const Kind kind = kKinds[random() % kKinds.size()];
     const size_t parts = kind == Kind::kReduceScatter || kind == Kind::kAllGather ? ranks : 1;
     const size_t most = random() % 4 == 0 ? 8 : most_bytes_ / size_of(table.dtype) / parts;
-    calls.emplace_back(
-        comm, table,
-        Shape{random() % (most + 1), kind, random() % Table::kLength, static_cast<int>(random() % ranks)});
+    calls.emplace_back(comm, table,
+                       Shape{random() % (most + 1), kind, random() % InputTable::kLength,
+                             static_cast<int>(random() % ranks)});
   }
   std::string first_difference;
   for (CheckedCall& call : calls) {

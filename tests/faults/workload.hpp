@@ -12,12 +12,12 @@ namespace allsum::test {
 
 // Every rank's values and their fold by the plain reference. Calls read them round and round from some
 // offset.
-struct Table {
+struct InputTable {
   // Prime, so that a chunk in the wrong place does not match.
   static constexpr size_t kLength = 16381;
 
-  explicit Table(size_t world_size, proto::Dtype type = proto::Dtype::kFloat32,
-                 proto::Op operation = proto::Op::kSum);
+  explicit InputTable(size_t world_size, proto::Dtype type = proto::Dtype::kFloat32,
+                      proto::Op operation = proto::Op::kSum);
 
   proto::Dtype dtype;
   proto::Op op;
@@ -35,7 +35,7 @@ struct Shape {
 // One rank's part in a call, posted when it is made.
 class CheckedCall {
  public:
-  CheckedCall(Communicator& comm, const Table& table, const Shape& shape);
+  CheckedCall(Communicator& comm, const InputTable& table, const Shape& shape);
   CheckedCall(const CheckedCall&) = delete;
   CheckedCall& operator=(const CheckedCall&) = delete;
   // Aborts the communicator if the call may still be using the buffer.
@@ -65,7 +65,7 @@ class Workload {
   std::string step(Communicator& comm, uint64_t number) const;
 
  private:
-  std::vector<Table> tables_;
+  std::vector<InputTable> tables_;
   size_t most_bytes_;
 };
 

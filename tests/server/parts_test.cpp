@@ -95,17 +95,17 @@ TEST_CASE("one caller's network error does not get the next one turned away") {
   net::Fd listener = net::listen_on(net::resolve_numeric({"127.0.0.1", 0}).at(0));
   const net::Fd caller = net::start_connect(net::local_address(listener));
   std::atomic<int> served = 0;
-  std::atomic<int> turned_away = 0;
+  std::atomic<int> rejected = 0;
   server::EventLoop loop("test");
   server::Acceptor acceptor(
       loop, std::move(listener), 4, [&](net::Fd, server::Acceptor::PendingSlot&) { ++served; },
-      [&](net::Fd) { ++turned_away; });
+      [&](net::Fd) { ++rejected; });
   next_accept_error = EHOSTUNREACH;
   loop.spawn([&] { acceptor.run(); });
-  CHECK_NOTHROW(test::wait_until("the caller to be accepted", [&] { return served + turned_away > 0; }));
+  CHECK_NOTHROW(test::wait_until("the caller to be accepted", [&] { return served + rejected > 0; }));
   loop.stop();
   CHECK(next_accept_error == 0);
-  CHECK(turned_away == 0);
+  CHECK(rejected == 0);
 }
 
 TEST_CASE("TLS changes its keys in both directions, and reads while it cannot write") {

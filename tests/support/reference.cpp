@@ -35,9 +35,9 @@ void put(Dtype dtype, Bytes& array, size_t index, uint64_t bits) {
 }
 
 // A type of 8 or 16 bits as the list of its magnitudes. Rounding is a search for the nearest.
-class Ladder {
+class MagnitudeTable {
  public:
-  Ladder(int exponent_bits, int mantissa_bits, bool has_infinity)
+  MagnitudeTable(int exponent_bits, int mantissa_bits, bool has_infinity)
       : sign_(size_t{1} << (exponent_bits + mantissa_bits)), beyond_(has_infinity ? kInfinity : kNan) {
     const int bias = (1 << (exponent_bits - 1)) - 1;
     const int per_exponent = 1 << mantissa_bits;
@@ -45,23 +45,24 @@ class Ladder {
     for (int code = 0; code <= finite; ++code) {
       const int exponent = code / per_exponent;
       const double fraction = static_cast<double>(code % per_exponent) / per_exponent;
-      rungs_.push_back(exponent == 0 ? std::ldexp(fraction, 1 - bias)
-                                     : std::ldexp(1 + fraction, exponent - bias));
+      magnitudes_.push_back(exponent == 0 ? std::ldexp(fraction, 1 - bias)
+                                          : std::ldexp(1 + fraction, exponent - bias));
     }
   }
 
   double value(uint64_t bits) const {
     const size_t code = bits % sign_;
-    const double magnitude = code < top() ? rungs_[code] : code == top() ? beyond_ : kNan;
+    const double magnitude = code < top() ? magnitudes_[code] : code == top() ? beyond_ : kNan;
     return bits >= sign_ ? -magnitude : magnitude;
   }
 
   uint64_t nearest(double value) const {
     if (std::isnan(value)) return sign_ - 1;
     const double magnitude = std::fabs(value);
-    size_t code = std::min<size_t>(std::ranges::lower_bound(rungs_, magnitude) - rungs_.begin(), top());
+    size_t code =
+        std::min<size_t>(std::ranges::lower_bound(magnitudes_, magnitude) - magnitudes_.begin(), top());
     if (code > 0) {
-      const double middle = (rungs_[code - 1] + rungs_[code]) / 2;
+      const double middle = (magnitudes_[code - 1] + magnitudes_[code]) / 2;
       if (magnitude < middle || (magnitude == middle && code % 2 == 1)) --code;
     }
     return std::signbit(value) ? sign_ + code : code;
@@ -69,15 +70,15 @@ class Ladder {
 
  private:
   // The top rung is where the next finite value would be. What rounds to it has overflowed.
-  size_t top() const { return rungs_.size() - 1; }
+  size_t top() const { return magnitudes_.size() - 1; }
 
   size_t sign_;
   double beyond_;
-  std::vector<double> rungs_;
+  std::vector<double> magnitudes_;
 };
 
-const Ladder& ladder(Dtype dtype) {
-  static const Ladder fp16(5, 10, true), bf16(8, 7, true), e4m3(4, 3, false), e5m2(5, 2, true);
+const MagnitudeTable& magnitudes_of(Dtype dtype) {
+  static const MagnitudeTable fp16(5, 10, true), bf16(8, 7, true), e4m3(4, 3, false), e5m2(5, 2, true);
   if (size_of(dtype) == 2) return dtype == Dtype::kFloat16 ? fp16 : bf16;
   return dtype == Dtype::kFloat8E4M3 ? e4m3 : e5m2;
 }
@@ -85,13 +86,13 @@ const Ladder& ladder(Dtype dtype) {
 double decode(Dtype dtype, uint64_t bits) {
   if (dtype == Dtype::kFloat64) return std::bit_cast<double>(bits);
   if (dtype == Dtype::kFloat32) return std::bit_cast<float>(static_cast<uint32_t>(bits));
-  return ladder(dtype).value(bits);
+  return magnitudes_of(dtype).value(bits);
 }
 
 uint64_t encode(Dtype dtype, double value) {
   if (dtype == Dtype::kFloat64) return std::bit_cast<uint64_t>(value);
   if (dtype == Dtype::kFloat32) return std::bit_cast<uint32_t>(static_cast<float>(value));
-  return ladder(dtype).nearest(value);
+  return magnitudes_of(dtype).nearest(value);
 }
 
 template <class Accumulator>

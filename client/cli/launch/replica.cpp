@@ -39,7 +39,7 @@ void set_default(const char* name, const std::string& value) {
   if (!variable(name)) set(name, value);
 }
 
-void place_worker(const ClusterSpec& cluster) {
+void set_rank_variables(const ClusterSpec& cluster) {
   // Under torchrun the ranks are right already, and count more than replicas.
   if (variable("TORCHELASTIC_RUN_ID")) return;
   const config::Endpoint& primary = cluster.workers.front();
@@ -54,7 +54,7 @@ void place_worker(const ClusterSpec& cluster) {
   set_default("PET_MASTER_PORT", *variable("MASTER_PORT"));
 }
 
-void name_pool(const ClusterSpec& cluster, const std::vector<config::Endpoint>& pool) {
+void set_pool_variables(const ClusterSpec& cluster, const std::vector<config::Endpoint>& pool) {
   set_default(kSettings.job.name, job_name(cluster));
   if (pool.empty()) return;
   // A pool that the user has named is no part of this job, and could not derive its token.
@@ -66,7 +66,7 @@ void name_pool(const ClusterSpec& cluster, const std::vector<config::Endpoint>& 
 }
 
 // Why the name does not resolve; empty if it does.
-std::string lookup_trouble(const config::Endpoint& endpoint) {
+std::string lookup_error(const config::Endpoint& endpoint) {
   try {
     net::resolve(endpoint);
     return {};
@@ -77,7 +77,7 @@ std::string lookup_trouble(const config::Endpoint& endpoint) {
 
 // Asks those that have not answered yet, drops those that do, and says what is wrong with the first of the
 // rest.
-std::string call_roll(std::vector<config::Endpoint>& missing, Duration limit) {
+std::string drop_answering_reducers(std::vector<config::Endpoint>& missing, Duration limit) {
   const std::vector<StatusReply> answers = query_status(missing, credentials_from_environment(), limit);
   std::vector<config::Endpoint> rest;
   std::string trouble;
@@ -99,14 +99,14 @@ std::string call_roll(std::vector<config::Endpoint>& missing, Duration limit) {
 // process about to exec.
 void wait_for_replicas(const ClusterSpec& cluster, const std::vector<config::Endpoint>& pool) {
   const Duration limit = kSettings.timeout.read();
-  const bool speaks = local_rank() == 0;
+  const bool logs = local_rank() == 0;
   std::vector<config::Endpoint> missing = pool;
   const Time start = net::now();
   Time last_arrival = start;
-  for (Time next_word = start;; std::this_thread::sleep_for(500ms)) {
+  for (Time next_log = start;; std::this_thread::sleep_for(500ms)) {
     const size_t were_missing = missing.size();
-    const std::string reducers = call_roll(missing, std::min<Duration>(limit, 10s));
-    const std::string primary = cluster.workers.size() > 1 ? lookup_trouble(cluster.workers.front()) : "";
+    const std::string reducers = drop_answering_reducers(missing, std::min<Duration>(limit, 10s));
+    const std::string primary = cluster.workers.size() > 1 ? lookup_error(cluster.workers.front()) : "";
     if (reducers.empty() && primary.empty()) return;
     const std::string awaited = primary.empty() ? reducers : cat("the primary (", primary, ")");
 
@@ -117,21 +117,21 @@ void wait_for_replicas(const ClusterSpec& cluster, const std::vector<config::End
       throw std::runtime_error(cat("waited ", format_seconds(limit), " (ALLSUM_TIMEOUT) for ", awaited));
     }
     if (has_pool && primary.empty() && now - last_arrival >= std::min(limit / 10, kLateReducerWait)) {
-      if (speaks)
+      if (logs)
         report("WARNING", cat("starting without ", awaited, "; reducers that come later are taken in"));
       return;
     }
-    if (speaks && now >= next_word) {
+    if (logs && now >= next_log) {
       report("INFO", "waiting for " + awaited);
-      next_word = now + 30s;
+      next_log = now + 30s;
     }
   }
 }
 
 }  // namespace
 
-void take_place(const ClusterSpec& cluster, bool colocate, const std::vector<std::string>& program,
-                Launch& job) {
+void set_up_replica(const ClusterSpec& cluster, bool colocate, const std::vector<std::string>& program,
+                    Launch& job) {
   if (cluster.role == ClusterSpec::Role::kReducer) execute({server_program()});
   if (const auto tf_config = variable("TF_CONFIG")) set("TF_CONFIG", config::without_reducers(*tf_config));
   if (cluster.role == ClusterSpec::Role::kEvaluator) {
@@ -142,26 +142,26 @@ void take_place(const ClusterSpec& cluster, bool colocate, const std::vector<std
     throw std::invalid_argument(cat(cluster.workers.size(), " workers with -n ", *job.ranks,
                                     " make more than ", proto::kMaxRanks, " ranks"));
   }
-  place_worker(cluster);
+  set_rank_variables(cluster);
   job.machine = {static_cast<int>(cluster.index), static_cast<int>(cluster.workers.size())};
 
   // Colocated reducers need no waiting for: each starts before its machine's ranks, which the job needs too.
-  const auto apart = kSettings.servers.text() ? config::pool_from_environment() : cluster.reducers;
-  std::vector<config::Endpoint> pool = apart;
+  const auto dedicated = kSettings.servers.text() ? config::pool_from_environment() : cluster.reducers;
+  std::vector<config::Endpoint> pool = dedicated;
   if (colocate) {
     for (const config::Endpoint& worker : cluster.workers)
       pool.push_back({cluster.workers.size() > 1 ? worker.host : "127.0.0.1", proto::kDefaultPort});
-    job.colocated = {pool[apart.size() + cluster.index]};
+    job.colocated = {pool[dedicated.size() + cluster.index]};
   }
-  name_pool(cluster, pool);
+  set_pool_variables(cluster, pool);
 
   const std::string place =
       cat("worker ", cluster.index, " of ", cluster.workers.size(), ", by ", cluster.source);
   report("INFO", pool.empty()
                      ? place + "; the job has no reducers (worker pool 2), so it runs with Fast Socket alone"
                      : cat(place, "; the reducers are ", kSettings.servers.text()->substr(0, 1000)));
-  job.body = [cluster, apart, program]() -> int {
-    wait_for_replicas(cluster, apart);
+  job.body = [cluster, dedicated, program]() -> int {
+    wait_for_replicas(cluster, dedicated);
     execute(program);
   };
 }

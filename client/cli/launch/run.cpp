@@ -43,7 +43,7 @@ int run(Launch job, bool colocate, const std::vector<std::string>& program) {
   if (program.empty()) throw std::invalid_argument("no program to run; try: allsum run -n 4 -- PROGRAM");
   job.body = [&program]() -> int { execute(program); };
   if (const auto cluster = config::cluster_from_environment()) {
-    take_place(*cluster, colocate, program, job);
+    set_up_replica(*cluster, colocate, program, job);
   } else if (!pool_is_named()) {
     if (!job.ranks) check_for_other_ranks(colocate);
     if (colocate && !job.reducers) job.reducers = 1;

@@ -238,12 +238,12 @@ void Supervisor::handle_events(std::chrono::milliseconds limit) {
   }
   for (auto& [pid, reducer] : reducers_) reducer.read_pipes();
   for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof info) > 0;) {
-    if (info.ssi_signo != SIGCHLD) pass_on(static_cast<int>(info.ssi_signo), info.ssi_int != 0);
+    if (info.ssi_signo != SIGCHLD) forward_signal(static_cast<int>(info.ssi_signo), info.ssi_int != 0);
   }
   reap();
 }
 
-void Supervisor::pass_on(int signal, bool from_terminal) {
+void Supervisor::forward_signal(int signal, bool from_terminal) {
   struct sigaction inherited{};
   sigaction(signal, nullptr, &inherited);
   // Under nohup, say, a signal is no request to end.

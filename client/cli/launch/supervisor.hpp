@@ -61,7 +61,7 @@ class Supervisor {
 
   pid_t spawn(const Variables& variables, const std::function<int()>& body);
   void handle_events(std::chrono::milliseconds limit);
-  void pass_on(int signal, bool from_terminal);
+  void forward_signal(int signal, bool from_terminal);
   void reap();
   void worker_ended(const std::string& name, int wait_status);
   void terminate(Seconds grace, bool spare_reducers);

@@ -33,9 +33,9 @@ class RelayedPool {
 };
 
 // The same checked call, posted on every rank.
-class Round {
+class CallOnAllRanks {
  public:
-  Round(Ranks& ranks, const Table& table, const Shape& shape);
+  CallOnAllRanks(Ranks& ranks, const InputTable& table, const Shape& shape);
 
   CheckedCall& operator[](size_t rank) { return calls_[rank]; }
   // Throws if a call fails or a value is wrong.
@@ -55,10 +55,10 @@ void wait_for_reducers(Ranks& ranks, int count);
 uint64_t bytes_from(const Communicator& comm, const std::string& address);
 
 // Runs the workload on every rank in the background.
-class Load {
+class BackgroundLoad {
  public:
-  explicit Load(Ranks& ranks);
-  ~Load();
+  explicit BackgroundLoad(Ranks& ranks);
+  ~BackgroundLoad();
 
   // These throw if a rank has failed or seen a wrong value.
   void wait_for_progress();

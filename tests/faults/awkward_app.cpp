@@ -1,4 +1,4 @@
-// guest-host HABIT: a rank whose process does something awkward around its calls. Each call is a checked
+// awkward-app HABIT: a rank whose process does something awkward around its calls. Each call is a checked
 // all-reduce of kCount values. It exits with 0 if the library bore it.
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -36,7 +36,7 @@ void require(bool condition, const std::string& what) {
 }
 
 void call(Communicator& comm) {
-  const std::string difference = CheckedCall(comm, Table(comm.world_size()), {kCount}).finish();
+  const std::string difference = CheckedCall(comm, InputTable(comm.world_size()), {kCount}).finish();
   require(difference.empty(), "the result is right; " + difference);
 }
 
@@ -61,7 +61,7 @@ void in_child(const std::function<int()>& body) {
 
 void fork_children() {
   Communicator comm;
-  CheckedCall in_flight(comm, Table(comm.world_size()), {kCount});
+  CheckedCall in_flight(comm, InputTable(comm.world_size()), {kCount});
   in_child([&] {
     const bool refused = allsum_barrier(comm.get()) == ALLSUM_INVALID_ARGUMENT;
     allsum_comm_abort(comm.get());
@@ -159,7 +159,7 @@ void exit_after_calling() {
 
 void exit_while_calling() {
   Communicator comm;
-  const CheckedCall never_matched(comm, Table(comm.world_size()), {kCount});
+  const CheckedCall never_matched(comm, InputTable(comm.world_size()), {kCount});
   std::exit(0);
 }
 
@@ -305,7 +305,7 @@ extern "C" __attribute__((visibility("default"))) int getaddrinfo(const char* na
 
 int main(int argc, char** argv) try {
   using namespace allsum::test;
-  const std::map<std::string, std::function<void()>> habits = {
+  const std::map<std::string, std::function<void()>> scenarios = {
       {"fork", fork_children},
       {"use-in-forked-child", use_in_forked_child},
       {"fork-beside-blocked-callback", fork_beside_blocked_callback},
@@ -325,7 +325,7 @@ int main(int argc, char** argv) try {
       {"flush-to-zero", flush_to_zero},
       {"forbid-socket-options", forbid_socket_options},
       {"run-out-of-descriptors", run_out_of_descriptors}};
-  habits.at(argc == 2 ? argv[1] : "")();
+  scenarios.at(argc == 2 ? argv[1] : "")();
 } catch (const std::exception& error) {
   std::cout << error.what() << '\n';
   return 1;

@@ -1,7 +1,7 @@
 // What a job waits out: ranks that are stopped or slow to come, and reducers that will not have it.
 #include <csignal>
 
-#include "tests/faults/scene.hpp"
+#include "tests/faults/fixtures.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace allsum;
@@ -59,7 +59,7 @@ TEST_CASE("reducers that are reclaimed one after another while a rank is late do
   const Warnings quiet;
   Pool pool(kPoolSize);
   Ranks ranks(pool.servers(), 2);
-  const Table table(2);
+  const InputTable table(2);
   // Each new view is sent the same chunk, and then a reducer dies.
   CheckedCall early(ranks[0], table, {100});
   uint64_t sent = 0;
@@ -128,14 +128,14 @@ TEST_CASE("a rank whose heartbeats pass and whose data does not is named, and no
   Ranks ranks(pool.servers(), 3);
   for (const size_t index : {0, 1})
     pool.relay(index).block({.rank = 1, .direction = direction, .lanes_only = true});
-  Round round(ranks, Table(3), {20'000});
+  CallOnAllRanks round(ranks, InputTable(3), {20'000});
   for (int rank = 0; rank < ranks.size(); ++rank) {
     wait_until("a warning", [&] { return !warnings.of_rank(rank).empty(); });
     CHECK_THAT(warnings.of_rank(rank)[0],
                Has("no data gets through between rank 1 and the pool") && Has("MTU"));
   }
   sleep_for(2.5);  // past the time at which a reducer would be given up
-  for (const size_t index : {0, 1}) pool.relay(index).mend();
+  for (const size_t index : {0, 1}) pool.relay(index).unblock();
   round.finish();
   CHECK(ranks[0].counters().failovers == 0);
 }

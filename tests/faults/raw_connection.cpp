@@ -1,4 +1,4 @@
-#include "tests/faults/caller.hpp"
+#include "tests/faults/raw_connection.hpp"
 
 #include <poll.h>
 
@@ -28,18 +28,18 @@ net::Address address_of(const std::string& text) {
   return net::resolve(config::parse_endpoint("address", text)).front();
 }
 
-Caller::Caller(const std::string& address) : channel_(net::start_connect(address_of(address))) {
+RawConnection::RawConnection(const std::string& address) : channel_(net::start_connect(address_of(address))) {
   await_event(channel_.stream().socket(), POLLOUT);
 }
 
-Caller::Caller(const net::Fd& listener) : channel_(next_connection(listener)) {}
+RawConnection::RawConnection(const net::Fd& listener) : channel_(next_connection(listener)) {}
 
-void Caller::shake_hands(const std::string& token) {
+void RawConnection::shake_hands(const std::string& token) {
   net::Handshake handshake(net::Side::kWorker, {token});
   while (!handshake.advance(channel_)) await_more(channel_.stream());
 }
 
-void Caller::send_bytes(std::string_view bytes) {
+void RawConnection::send_bytes(std::string_view bytes) {
   while (!bytes.empty() && !channel_.stream().failed()) {
     await_event(channel_.stream().socket(), POLLOUT);
     const iovec part{const_cast<char*>(bytes.data()), bytes.size()};
@@ -47,26 +47,26 @@ void Caller::send_bytes(std::string_view bytes) {
   }
 }
 
-proto::Message Caller::next() {
+proto::Message RawConnection::next() {
   for (;;) {
     if (auto message = channel_.receive()) return *message;
     await_more(channel_.stream());
   }
 }
 
-std::string Caller::next_bytes() {
+std::string RawConnection::next_bytes() {
   std::array<char, 4096> block{};
   await_more(channel_.stream());
   return {block.data(), channel_.stream().read(std::as_writable_bytes(std::span(block)))};
 }
 
-std::string Caller::await_close() {
+std::string RawConnection::await_close() {
   std::string received;
   while (!channel_.stream().failed()) received += next_bytes();
   return received;
 }
 
-void Caller::await_text(const std::string& text) {
+void RawConnection::await_text(const std::string& text) {
   for (std::string received; received.find(text) == std::string::npos;) received += next_bytes();
 }
 

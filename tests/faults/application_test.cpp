@@ -1,7 +1,7 @@
 // The library under whatever its host process does. host.cpp has the habits.
 #include <csignal>
 
-#include "tests/faults/scene.hpp"
+#include "tests/faults/fixtures.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace allsum;
@@ -12,12 +12,12 @@ namespace {
 std::deque<Process> start_pair(const std::vector<std::string>& command, const std::string& servers,
                                const Environment& extra = {}) {
   const std::string job = unique_job();
-  std::deque<Process> hosts;
-  for (const int rank : {0, 1}) hosts.emplace_back(command, rank_environment(servers, job, rank, 2, extra));
-  return hosts;
+  std::deque<Process> apps;
+  for (const int rank : {0, 1}) apps.emplace_back(command, rank_environment(servers, job, rank, 2, extra));
+  return apps;
 }
 
-std::vector<std::string> host(const std::string& habit) { return {built("bin/guest-host"), habit}; }
+std::vector<std::string> app(const std::string& scenario) { return {built("bin/awkward-app"), scenario}; }
 
 // A forked child has none of its parent's threads, so LeakSanitizer takes what they hold for lost.
 Environment without_leak_check() { return {{"LSAN_OPTIONS", "detect_leaks=0"}}; }
@@ -29,9 +29,9 @@ void check_ends_well(Process& process) {
 }
 
 // Rank 0 is a host process, and rank 1 is here.
-struct Mixed {
-  Mixed(const std::string& habit, const std::string& servers, const Environment& extra = {})
-      : rank0(host(habit), rank_environment(servers, job, 0, 2, extra)),
+struct MixedJob {
+  MixedJob(const std::string& scenario, const std::string& servers, const Environment& extra = {})
+      : rank0(app(scenario), rank_environment(servers, job, 0, 2, extra)),
         rank1(join_with(rank_environment(servers, job, 1, 2))) {}
 
   std::string job = unique_job();
@@ -42,13 +42,13 @@ struct Mixed {
 }  // namespace
 
 TEST_CASE("a host forks, spawns, flushes subnormals, or destroys its communicator after main") {
-  const std::string habit = GENERATE("fork", "flush-to-zero", "destroy-after-main");
-  CAPTURE(habit);
+  const std::string scenario = GENERATE("fork", "flush-to-zero", "destroy-after-main");
+  CAPTURE(scenario);
   // OpenSSL has an exit hook of its own.
   const ScopedEnvironment secure({{"ALLSUM_TOKEN", "secret"}, {"ALLSUM_ENCRYPT", "1"}});
   const Pool pool(2);
   for (Process& process :
-       start_pair(host(habit), pool.servers(), habit == "fork" ? without_leak_check() : Environment{})) {
+       start_pair(app(scenario), pool.servers(), scenario == "fork" ? without_leak_check() : Environment{})) {
     check_ends_well(process);
     CHECK_THAT(process.err(), !Has("allsum"));
   }
@@ -57,54 +57,54 @@ TEST_CASE("a host forks, spawns, flushes subnormals, or destroys its communicato
 // ThreadSanitizer does not allow new threads in the child of a process that has several.
 #ifndef __SANITIZE_THREAD__
 TEST_CASE("a forked child makes a communicator of its own, wherever the log callback was at the fork") {
-  const std::string habit =
+  const std::string scenario =
       GENERATE("use-in-forked-child", "fork-beside-blocked-callback", "fork-in-callback");
-  CAPTURE(habit);
+  CAPTURE(scenario);
   const Pool pool(2);
-  for (Process& process : start_pair(host(habit), pool.servers(), without_leak_check()))
+  for (Process& process : start_pair(app(scenario), pool.servers(), without_leak_check()))
     check_ends_well(process);
 }
 #endif
 
 TEST_CASE("a failover does not hurt or block a host, whatever it did with its signals and descriptors") {
-  const std::string habit = GENERATE("take-signals", "keep-default-signals", "close-standard-descriptors",
-                                     "fill-stderr", "break-stderr", "forbid-socket-options");
-  CAPTURE(habit);
+  const std::string scenario = GENERATE("take-signals", "keep-default-signals", "close-standard-descriptors",
+                                        "fill-stderr", "break-stderr", "forbid-socket-options");
+  CAPTURE(scenario);
   // OpenSSL writes to sockets in its own way, which can raise SIGPIPE.
   const Environment secure = {{"ALLSUM_TOKEN", "secret"}, {"ALLSUM_ENCRYPT", "1"}};
   Pool pool(2, {}, secure);
-  auto hosts = start_pair(host(habit), pool.servers(), secure);
-  for (Process& process : hosts) process.wait_for_output("ready");
+  auto apps = start_pair(app(scenario), pool.servers(), secure);
+  for (Process& process : apps) process.wait_for_output("ready");
   pool[0].kill();
-  for (Process& process : hosts) check_ends_well(process);
+  for (Process& process : apps) check_ends_well(process);
 }
 
 TEST_CASE("a host that exits without destroying stays until a slower rank has its result") {
   RelayedPool pool(2);
-  Mixed job("exit-after-calling", pool.servers());
+  MixedJob job("exit-after-calling", pool.servers());
   for (const size_t index : {0, 1}) pool.relay(index).block({.rank = 1, .lanes_only = true});
-  CheckedCall call(job.rank1, Table(2), {5000});
+  CheckedCall call(job.rank1, InputTable(2), {5000});
   job.rank0.wait_for_output("exiting");
   sleep_for(0.3);
   CHECK(job.rank0.running());
   // What the reducers held is lost, so the result can only come from the exiting process.
   pool[0].kill();
   wait_until("the failover", [&] { return job.rank1.counters().failovers == 1; });
-  pool.relay(1).mend();
+  pool.relay(1).unblock();
   CHECK(call.finish().empty());
   check_ends_well(job.rank0);
 }
 
 TEST_CASE("a host that exits with a call in flight is not held up, and the others are told") {
   const Pool pool(2);
-  Mixed job("exit-while-calling", pool.servers());
+  MixedJob job("exit-while-calling", pool.servers());
   check_ends_well(job.rank0);
   CHECK_THROWS_WITH(job.rank1.barrier(), Has("rank 0") && Has("exiting"));
 }
 
 TEST_CASE("a forked child does not keep a dead worker's connections alive") {
   const Pool pool(2);
-  Mixed job("die-leaving-a-child", pool.servers(), {{"ALLSUM_SILENCE", "5m"}});
+  MixedJob job("die-leaving-a-child", pool.servers(), {{"ALLSUM_SILENCE", "5m"}});
   job.rank0.wait();
   CHECK_THROWS_WITH(job.rank1.barrier(), Has("lost rank 0: the process has ended"));
   CHECK(kill(std::stoi(job.rank0.out()), SIGKILL) == 0);
@@ -114,13 +114,12 @@ TEST_CASE("a host whose resolver takes longer than the silence limit still finds
   const Reducer reducer;
   const std::string by_name = "localhost" + reducer.address().substr(reducer.address().find(':'));
   const Environment settings = {{"ALLSUM_SILENCE", "2"}, {"ALLSUM_TIMEOUT", "60"}};
-  for (Process& process : start_pair(host("resolve-slowly"), by_name, settings)) check_ends_well(process);
+  for (Process& process : start_pair(app("resolve-slowly"), by_name, settings)) check_ends_well(process);
 }
 
 TEST_CASE("a host unloads the library with a communicator open, and loads it again") {
   const Pool pool(1);
-  for (Process& process :
-       start_pair({built("bin/unloading-host"), built("lib/liballsum.so")}, pool.servers()))
+  for (Process& process : start_pair({built("bin/unloading-app"), built("lib/liballsum.so")}, pool.servers()))
     check_ends_well(process);
 }
 
@@ -128,7 +127,7 @@ TEST_CASE("a host unloads the library with a communicator open, and loads it aga
 #ifndef __SANITIZE_ADDRESS__
 TEST_CASE("a host that is out of descriptors is told so") {
   const Pool pool(2);
-  Process process(host("run-out-of-descriptors"), rank_environment(pool.servers(), unique_job(), 0, 1));
+  Process process(app("run-out-of-descriptors"), rank_environment(pool.servers(), unique_job(), 0, 1));
   check_ends_well(process);
 }
 #endif

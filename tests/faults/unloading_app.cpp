@@ -1,4 +1,4 @@
-// unloading-host LIBRARY: a rank that loads the library, leaves a communicator open, and unloads it.
+// unloading-app LIBRARY: a rank that loads the library, leaves a communicator open, and unloads it.
 #include <allsum/allsum.h>
 #include <dlfcn.h>
 #include <unistd.h>

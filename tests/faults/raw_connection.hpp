@@ -11,11 +11,11 @@ namespace allsum::test {
 
 net::Address address_of(const std::string& text);
 
-class Caller {
+class RawConnection {
  public:
-  explicit Caller(const std::string& address);
+  explicit RawConnection(const std::string& address);
   // Takes the next connection, to play the reducer.
-  explicit Caller(const net::Fd& listener);
+  explicit RawConnection(const net::Fd& listener);
 
   void shake_hands(const std::string& token = "");
   void send(const proto::Message& message) { channel_.send(message); }

@@ -1,4 +1,4 @@
-#include "tests/faults/scene.hpp"
+#include "tests/faults/fixtures.hpp"
 
 #include <stdexcept>
 
@@ -36,23 +36,23 @@ void RelayedPool::hold_answers(int rank) {
   for (Relay& relay : relays_) relay.hold_answers(rank);
 }
 
-Round::Round(Ranks& ranks, const Table& table, const Shape& shape) {
+CallOnAllRanks::CallOnAllRanks(Ranks& ranks, const InputTable& table, const Shape& shape) {
   for (int rank = 0; rank < ranks.size(); ++rank) calls_.emplace_back(ranks[rank], table, shape);
 }
 
-void Round::finish(size_t rank) { require_same(calls_[rank].finish(), rank); }
+void CallOnAllRanks::finish(size_t rank) { require_same(calls_[rank].finish(), rank); }
 
-void Round::finish() {
+void CallOnAllRanks::finish() {
   for (size_t rank = 0; rank < calls_.size(); ++rank) {
     if (calls_[rank].is_pending()) finish(rank);
   }
 }
 
-std::vector<Outcome> Round::outcomes() {
+std::vector<Outcome> CallOnAllRanks::outcomes() {
   return on_each_rank(static_cast<int>(calls_.size()), [this](int rank) { finish(rank); });
 }
 
-void check_allreduce(Ranks& ranks) { Round(ranks, Table(ranks.size()), {100'000}).finish(); }
+void check_allreduce(Ranks& ranks) { CallOnAllRanks(ranks, InputTable(ranks.size()), {100'000}).finish(); }
 
 void wait_for_reducers(Ranks& ranks, int count) {
   for (int rank = 0; rank < ranks.size(); ++rank) {
@@ -67,7 +67,7 @@ uint64_t bytes_from(const Communicator& comm, const std::string& address) {
   return comm.reducer_counters(index).bytes_received;
 }
 
-Load::Load(Ranks& ranks) : workload_(ranks.size(), 256 << 10) {
+BackgroundLoad::BackgroundLoad(Ranks& ranks) : workload_(ranks.size(), 256 << 10) {
   const auto work = [this](Communicator& comm, int rank) {
     std::string first_difference;
     int32_t stop = 0;
@@ -84,19 +84,19 @@ Load::Load(Ranks& ranks) : workload_(ranks.size(), 256 << 10) {
   wait_for_progress();
 }
 
-Load::~Load() {
+BackgroundLoad::~BackgroundLoad() {
   stopping_ = true;
   running_.wait();
 }
 
-void Load::wait_for_progress() {
+void BackgroundLoad::wait_for_progress() {
   wait_until("the job to go on", [this, target = steps_ + 5] {
     if (running_.wait_for(Seconds(0)) == std::future_status::ready) running_.get();
     return steps_ >= target;
   });
 }
 
-void Load::finish() {
+void BackgroundLoad::finish() {
   stopping_ = true;
   running_.get();
 }
