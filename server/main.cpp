@@ -23,7 +23,7 @@ namespace {
 
 constexpr std::chrono::seconds kHandOverLimit(2);
 
-// As typed. Our own parsers read them, so that flags and variables take the same forms.
+// The flags as text. common/config's parsers read them, so that flags and variables accept the same forms.
 struct Flags {
   std::optional<std::string> listen;
   std::string threads = cat(std::min<size_t>(config::usable_cpus(), 64));
@@ -62,10 +62,9 @@ void declare(CLI::App& app, Flags& flags) {
 }
 
 LogLevel parse_level(const std::string& text) {
-  constexpr std::array kNames = {"debug", "info", "warning", "error"};
-  const auto* name = std::find(kNames.begin(), kNames.end(), config::lower_case(text));
-  if (name == kNames.end()) config::reject("--log-level", text, "debug, info, warning or error");
-  return static_cast<LogLevel>(name - kNames.begin());
+  const auto* name = std::find(kLogLevelNames.begin(), kLogLevelNames.end(), config::lower_case(text));
+  if (name == kLogLevelNames.end()) config::reject("--log-level", text, "debug, info, warning or error");
+  return static_cast<LogLevel>(name - kLogLevelNames.begin());
 }
 
 bool wants_json(const std::string& format) {
@@ -142,7 +141,7 @@ net::Fd open_port(const char* flag, const std::string& text, uint16_t default_po
   }
 }
 
-// On every address, since this replica's own name may not resolve yet.
+// Listens on every address, since this replica's own name may not resolve yet.
 net::Fd open_port_of(const config::ClusterSpec& cluster) {
   if (cluster.role != config::ClusterSpec::Role::kReducer) {
     throw std::invalid_argument(cat("task.type in ", cluster.source,
@@ -170,8 +169,8 @@ void serve(const Flags& flags, const sigset_t& stop_signals) {
   const std::string address = net::to_string(net::local_address(listener));
   const std::string metrics_address = metrics ? net::to_string(net::local_address(metrics)) : "";
   ControlThread reducer(settings, std::move(listener), std::move(metrics));
-  if (flags.metrics) announce("metrics on " + metrics_address);
-  announce(cat("listening on ", address, " (version " ALLSUM_VERSION ", protocol ", proto::kVersion, ", ",
+  if (flags.metrics) log(LogLevel::kInfo, "metrics on " + metrics_address);
+  log(LogLevel::kInfo, cat("listening on ", address, " (version " ALLSUM_VERSION ", protocol ", proto::kVersion, ", ",
                settings.threads, " threads, ", format_bytes(settings.memory), ", ", reduce::instruction_set(),
                has_token ? ", token)" : ", no token)"));
   if (flags.ready_fd) report_ready(ready_fd, flags.metrics ? cat(address, " ", metrics_address) : address);
@@ -186,7 +185,8 @@ void serve(const Flags& flags, const sigset_t& stop_signals) {
 }  // namespace allsum::server
 
 int main(int argc, char** argv) try {
-  // Blocked signals wait for sigwait even in process 1, which would otherwise never see them.
+  // The signals are blocked and taken with sigwait. That also works in process 1, which ignores signals that
+  // have no handler.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
   sigaddset(&stop_signals, SIGTERM);

@@ -1,4 +1,4 @@
-// The state machines read no clock: they are told the time, counted from any origin.
+// The state machines read no clock. Their callers pass them the time, counted from any origin.
 #pragma once
 
 #include <algorithm>
@@ -9,8 +9,8 @@ namespace allsum {
 using Duration = std::chrono::nanoseconds;
 using Time = Duration;
 
-// Time during which this process was running. After a SIGSTOP or a paused VM its peers' messages are
-// still unread, and it must not take them for silent.
+// A clock that counts only the time in which this process was running. After a SIGSTOP or a paused VM, its
+// peers' messages are still unread, and the peers must not be judged silent for that.
 class AwakeTime {
  public:
   // To be called at least every 100 ms while anything depends on it.

@@ -16,7 +16,7 @@ class Channel {
   Stream& stream() { return stream_; }
   const Stream& stream() const { return stream_; }
 
-  // Until then a stranger can make it hold no more than a handshake's worth.
+  // Lifts the limit on a message's size, which before authentication is just enough for the handshake.
   void trust_peer() { reader_.set_limit(proto::kMaxMessageBytes); }
 
   // Sends what it can and keeps the rest for flush().
@@ -24,7 +24,7 @@ class Channel {
   void flush();
   bool has_unsent() const { return !unsent_.empty(); }
 
-  // Nothing means that the socket must be waited on, or has failed.
+  // Empty if the socket must be waited on, or has failed.
   std::optional<proto::Message> receive();
   // The bytes of the message that receive() has just given.
   std::span<const std::byte> received_frame() const { return reader_.frame(); }

@@ -12,8 +12,7 @@ namespace {
 
 using proto::Status;
 
-// The system's resolver can block for many seconds and cannot be interrupted, so it gets a thread that nobody
-// joins.
+// getaddrinfo can block for many seconds and cannot be interrupted, so it runs on a detached thread.
 std::future<std::vector<Address>> look_up(const config::Endpoint& endpoint) {
   const auto task =
       std::make_shared<std::packaged_task<std::vector<Address>()>>([endpoint] { return resolve(endpoint); });
@@ -86,8 +85,8 @@ void Dial::try_next_address() {
     }
     last_error_ = errno;
   }
-  const bool is_ours = last_error_ == EMFILE || last_error_ == ENFILE;
-  failure_ = {is_ours ? Status::kSystemError : Status::kPoolLost, error_text(last_error_)};
+  const bool is_local_error = last_error_ == EMFILE || last_error_ == ENFILE;
+  failure_ = {is_local_error ? Status::kSystemError : Status::kPoolLost, error_text(last_error_)};
 }
 
 }  // namespace allsum::net

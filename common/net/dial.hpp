@@ -11,11 +11,11 @@
 
 namespace allsum::net {
 
-// One try at a connection to a reducer, from its name to the end of the handshake, without ever blocking.
+// One attempt to connect to a reducer, from resolving its name to the end of the handshake. It never blocks.
 class Dial {
  public:
-  // What a try that is given up leaves to the next. Otherwise a slow resolver, or a name whose first address
-  // is silent, would use up the time of every try.
+  // What an abandoned attempt passes to the next. Without it a slow resolver, or a name whose first address
+  // does not answer, would make every attempt time out.
   struct Leftover {
     std::future<std::vector<Address>> lookup;
     size_t first_address = 0;
@@ -25,7 +25,7 @@ class Dial {
   Dial(const config::Endpoint& endpoint, Credentials credentials, Leftover leftover);
   Dial(const Address& address, Credentials credentials);
 
-  // True once the channel is ready. To be called when poll_entry() is, or now and then while that has no
+  // True once the channel is ready. Call it when poll_entry() is ready, or periodically while that has no
   // descriptor.
   bool advance();
   pollfd poll_entry() const;

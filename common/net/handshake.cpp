@@ -2,25 +2,16 @@
 
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
-#include <openssl/rand.h>
 
 #include <algorithm>
 #include <iterator>
 #include <stdexcept>
 
+#include "common/base/random.hpp"
 #include "common/base/text.hpp"
 
 namespace allsum::net {
 namespace {
-
-template <class T>
-T random_value() {
-  T value{};
-  if (RAND_bytes(reinterpret_cast<unsigned char*>(&value), sizeof value) != 1) {
-    throw std::runtime_error("OpenSSL has no source of random numbers");
-  }
-  return value;
-}
 
 std::string_view proof_purpose(Side side) { return side == Side::kWorker ? "worker proof" : "reducer proof"; }
 
@@ -75,8 +66,8 @@ void Handshake::on_message(Channel& channel, const proto::Message& message) {
 
 void Handshake::on_open(Channel& channel, const proto::Open& open) {
   const bool is_allsum = open.magic == proto::kMagic;
-  // The versions may be what was damaged. A worker of this version then dials again, and any other prints
-  // them.
+  // If the checksum is bad, the version fields may be what was damaged. The refusal says so: a worker of this
+  // version then dials again, and a worker of another version prints the reason.
   if (is_allsum && (open.oldest_version > proto::kVersion || open.newest_version < proto::kVersion))
     return refuse(channel, describe_versions(open), !open.is_verified);
   if (!open.is_verified) return channel.stream().fail_as_damaged("its first message has a bad checksum");
@@ -138,7 +129,8 @@ uint64_t Handshake::own_features() const {
   return (credentials_.token.empty() ? 0 : proto::kHasToken) | (credentials_.encrypt ? proto::kEncrypts : 0);
 }
 
-// Covers both opening messages, so nobody in between can replay a proof or strip the wish for TLS.
+// The MAC covers Open and Challenge, so a man in the middle can neither replay a proof nor remove the request
+// for TLS.
 proto::Bytes32 Handshake::sign(std::string_view purpose) const {
   const auto label = std::as_bytes(std::span(purpose));
   std::vector<std::byte> transcript(label.begin(), label.end());

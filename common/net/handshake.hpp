@@ -16,8 +16,8 @@ struct Credentials {
 uint64_t random_id();  // never 0
 
 // The start of every connection: the two sides agree on a version, prove that they hold the token without
-// sending it, and switch to TLS if the worker asks. The worker proves first, so a stranger who dials learns
-// nothing to guess the token from.
+// sending it, and switch to TLS if the worker asks. The worker proves first, so an unauthenticated caller
+// receives nothing from which to guess the token.
 class Handshake {
  public:
   enum class Stage { kStart, kAwaitOpen, kAwaitChallenge, kAwaitProof, kProven, kSecuring };
@@ -31,7 +31,7 @@ class Handshake {
   }
 
   Stage stage() const { return stage_; }
-  // Whether the failure was a verdict, which trying again would not change.
+  // Whether the failure was a refusal, which a retry would not change.
   bool refused() const { return refused_; }
 
  private:

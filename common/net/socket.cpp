@@ -20,7 +20,8 @@ Fd without_delay(int fd) {
 
 Fd open_socket(const Address& address) {
   Fd socket = without_delay(::socket(address.storage.ss_family, SOCK_STREAM | kSocketFlags, 0));
-  // Also on sockets that dial, whose port may be the one that a reducer on this host is about to bind.
+  // Outgoing sockets get it too, since their port may be the one that a reducer on this host is about to
+  // bind.
   if (socket) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   return socket;
 }
@@ -75,16 +76,18 @@ bool stays_on_host(const Fd& socket) {
   return is_loopback(peer) || to_endpoint(peer).host == to_endpoint(local_address(socket)).host;
 }
 
-bool is_unacknowledged(const Fd& socket) {
+bool is_unacknowledged(const Fd& socket, std::chrono::duration<double> at_least) {
   tcp_info info{};
   socklen_t size = sizeof info;
   if (getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return false;
-  // A host whose window is closed answers each probe, and each retransmission that it has no room for.
+  if (std::chrono::milliseconds(info.tcpi_last_ack_recv) < at_least) return false;
+  // A live host with a closed window acknowledges each probe and each retransmission, so retransmissions
+  // count only if no acknowledgement has followed the last one.
   return info.tcpi_probes >= 2 ||
          (info.tcpi_retransmits > 0 && info.tcpi_last_ack_recv > info.tcpi_last_data_sent);
 }
 
-void keep_asking(const Fd& socket) {
+void keep_retransmitting(const Fd& socket) {
   constexpr int kRtoMaxMs = 44;  // TCP_RTO_MAX_MS, which the headers of the systems that we build on lack
   if (set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, INT_MAX))
     set_option(socket, IPPROTO_TCP, kRtoMaxMs, 4000);

@@ -18,8 +18,6 @@
 namespace allsum::net {
 namespace {
 
-constexpr const char* kClosed = "the connection was closed";
-
 bool has_room(const Fd& socket) {
   pollfd entry{socket.get(), POLLOUT, 0};
   return poll(&entry, 1, 0) == 1;
@@ -42,7 +40,7 @@ SSL_CTX* make_context() {
   SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
   SSL_CTX_set_psk_client_callback(context, [](SSL* ssl, const char*, char* identity, unsigned identity_room,
                                               unsigned char* key, unsigned room) {
-    (void)std::snprintf(identity, identity_room, "allsum");
+    OPENSSL_strlcpy(identity, "allsum", identity_room);
     return give_key(ssl, key, room);
   });
   SSL_CTX_set_psk_server_callback(context, [](SSL* ssl, const char*, unsigned char* key, unsigned room) {
@@ -74,29 +72,27 @@ Stream::Stream(Stream&& other) noexcept = default;
 Stream& Stream::operator=(Stream&& other) noexcept = default;
 Stream::~Stream() = default;
 
-void Stream::fail(std::string why) {
-  if (!failed()) error_ = std::move(why);
+void Stream::fail(Cause cause, std::string why) {
+  if (failed()) return;
+  cause_ = cause;
+  error_ = std::move(why);
 }
 
-void Stream::fail_as_damaged(std::string why) {
-  if (!failed()) damaged_ = true;
-  fail(std::move(why));
-}
-
-bool Stream::ended_by_peer() const {
-  return error_ == kClosed || error_ == error_text(ECONNRESET) || error_ == error_text(EPIPE);
+void Stream::fail_with(int error) {
+  fail(error == 0 || error == ECONNRESET || error == EPIPE ? Cause::kEndedByPeer : Cause::kOther,
+       error == 0 ? "the connection was closed" : error_text(error));
 }
 
 size_t Stream::read(std::span<std::byte> into) {
   if (failed() || into.empty()) return 0;
   if (tls_) return read_tls(into);
   const ssize_t result = recv(socket_.get(), into.data(), into.size(), 0);
-  if (result == 0) fail(kClosed);
+  if (result == 0) fail_with(0);
   return count_or_fail(result);
 }
 
 size_t Stream::write(std::span<const iovec> parts, ZeroCopy* zero_copy) {
-  if (failed() && (tls_ || !damaged_)) return 0;
+  if (failed() && (tls_ || !damaged())) return 0;
   if (tls_) return write_tls(parts);
   msghdr message{};
   message.msg_iov = const_cast<iovec*>(parts.data());
@@ -107,7 +103,7 @@ size_t Stream::write(std::span<const iovec> parts, ZeroCopy* zero_copy) {
 
 size_t Stream::count_or_fail(ssize_t result) {
   if (result >= 0) return static_cast<size_t>(result);
-  if (errno != EAGAIN && errno != EINTR) fail(error_text(errno));
+  if (errno != EAGAIN && errno != EINTR) fail_with(errno);
   return 0;
 }
 
@@ -174,7 +170,8 @@ size_t Stream::write_tls(std::span<const iovec> parts) {
     }
     tls_->unsent = 0;
     total += size;
-    // OpenSSL reads nothing until it has sent the update, and the peer may be waiting for us to read.
+    // The key changes only when the socket has room: OpenSSL reads nothing until it has sent the update, and
+    // the peer may be waiting for us to read.
     if (++tls_->records >= tls_->records_per_key && has_room(socket_)) {
       SSL_key_update(tls_->ssl.get(), SSL_KEY_UPDATE_NOT_REQUESTED);
       tls_->records = 0;
@@ -192,7 +189,7 @@ void Stream::check_tls(int result) {
     fail_as_damaged(
         cat("TLS found a bad checksum or record: ", reason != nullptr ? reason : "no reason given"));
   } else if (error != SSL_ERROR_WANT_READ && error != SSL_ERROR_WANT_WRITE) {
-    fail(error == SSL_ERROR_SYSCALL && system_error != 0 ? error_text(system_error) : kClosed);
+    fail_with(error == SSL_ERROR_SYSCALL ? system_error : 0);
   }
 }
 

@@ -5,8 +5,8 @@
 
 namespace allsum::net {
 
-// A thread that takes none of the host process's signals and none of its floating-point modes.
-// `name` is a literal of at most 15 characters.
+// Starts a thread with signals blocked and the default floating-point environment, whatever the calling
+// application has set. `name` is a literal of at most 15 characters.
 std::thread start_thread(const char* name, std::function<void()> body);
 
 }  // namespace allsum::net

@@ -55,8 +55,8 @@ std::optional<ZeroCopy::Range> ZeroCopy::take_confirmation() {
     std::memcpy(&notification, CMSG_DATA(part), sizeof notification);
     if (notification.ee_origin != SO_EE_ORIGIN_ZEROCOPY) continue;
     confirmed_ += notification.ee_data - notification.ee_info + 1;
-    // Loopback and cards that cannot gather make the kernel copy after all, at a higher cost than a plain
-    // send.
+    // On loopback, and on cards without scatter-gather, the kernel copies anyway, at a higher cost than a
+    // plain send.
     if ((notification.ee_code & SO_EE_CODE_ZEROCOPY_COPIED) != 0) dropped_ = true;
     return Range{notification.ee_info, notification.ee_data};
   }
@@ -72,7 +72,7 @@ bool ZeroCopy::recall() {
 }
 
 bool ZeroCopy::await_return(Time deadline) {
-  // A socket that has ended is always ready, so poll() would not wait.
+  // This sleeps, since poll() returns at once on a disconnected socket.
   while (!is_all_confirmed() && now() < deadline) std::this_thread::sleep_for(std::chrono::microseconds(200));
   return confirmed_ == sends_;
 }

@@ -11,11 +11,11 @@
 
 namespace allsum::net {
 
-// Sends on one socket that lend their pages to the kernel (MSG_ZEROCOPY). The kernel numbers them from 0, and
-// says when it has let go of each. Where it refuses, or copies after all, they become plain sends.
+// MSG_ZEROCOPY sends on one socket. The kernel numbers them from 0, pins their pages, and confirms each when
+// it has released them. If it refuses, or reports that it copied anyway, later sends are plain ones.
 class ZeroCopy {
  public:
-  // Told what the kernel refused, the error, and what happens instead.
+  // Called with what the kernel refused, the error, and what happens instead.
   using Notice = void (*)(const char* what, int error, const char* instead);
 
   // Ranges can come out of order, and the numbers wrap.
@@ -24,16 +24,16 @@ class ZeroCopy {
     uint32_t last;
   };
 
-  // Sends of at least `least_bytes` are lent; 0 means none. The socket must outlive this.
+  // Sends of at least `least_bytes` are zero-copy; 0 means none. The socket must outlive this.
   ZeroCopy(const Fd& socket, size_t least_bytes, Notice notice = nullptr);
 
   // As sendmsg. If that raises sends(), the bytes must stay as they are until they have been delivered.
   ssize_t send(const msghdr& message);
-  // The next sends that the kernel has let go of. It announces them with POLLERR.
+  // The next range of sends whose pages the kernel has released. It announces them with POLLERR.
   std::optional<Range> take_confirmation();
 
-  // Ends the connection if anything is still lent, since a closed socket would go on sending from those
-  // pages. False if nothing is.
+  // Aborts the connection if any send is unconfirmed, since a closed socket would go on sending from those
+  // pages. False if there is none.
   bool recall();
   // After recall(): waits for the packets that the network card has already taken. False at the deadline.
   bool await_return(Time deadline);

@@ -17,6 +17,7 @@ struct Kernels {
                std::byte* out, size_t count);
   void (*narrow)(proto::Dtype half, const std::byte* in, std::byte* out, size_t count);
   void (*widen)(proto::Dtype half, const std::byte* in, std::byte* out, size_t count);
+  bool (*has_non_finite)(proto::Dtype dtype, const std::byte* values, size_t count);
 };
 
 // Those for another architecture than the build's are not defined.

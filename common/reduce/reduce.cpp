@@ -11,7 +11,8 @@
 namespace allsum::reduce {
 namespace {
 
-// Threads that race here choose alike. A guarded static could be left locked in a forked child.
+// An atomic, since the lock of a guarded static could be left held in a forked child. Threads that race here
+// make the same choice.
 const Kernels& chosen() {
   static constinit std::atomic<const Kernels*> kernels = nullptr;
   if (kernels == nullptr) kernels = &choose(candidates());
@@ -67,6 +68,10 @@ void narrow(proto::Dtype half, const std::byte* in, std::byte* out, size_t count
 
 void widen(proto::Dtype half, const std::byte* in, std::byte* out, size_t count) {
   chosen().widen(half, in, out, count);
+}
+
+bool has_non_finite(proto::Dtype dtype, const std::byte* values, size_t count) {
+  return chosen().has_non_finite(dtype, values, count);
 }
 
 std::string_view instruction_set() { return chosen().name; }

@@ -1,4 +1,4 @@
-// One element at a time: for other processors, for very short inputs, and as the self-check's standard.
+// The scalar kernels: for other processors, for very short inputs, and as the self-check's reference.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -98,15 +98,29 @@ void fold_as(Op op, const std::byte* const* inputs, size_t input_count, std::byt
   }
 }
 
-void fold(Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out,
-          size_t count) {
-  constexpr std::array kByDtype = {
-      fold_as<Plain<int8_t>>,  fold_as<Plain<uint8_t>>,  fold_as<Plain<int32_t>>, fold_as<Plain<uint32_t>>,
-      fold_as<Plain<int64_t>>, fold_as<Plain<uint64_t>>, fold_as<Narrow<Fp16>>,   fold_as<Plain<float>>,
-      fold_as<Plain<double>>,  fold_as<Narrow<Bf16>>,    fold_as<Narrow<E4M3>>,   fold_as<Narrow<E5M2>>};
-  static_assert(kByDtype.size() == proto::kDtypeNames.size());
-  kByDtype[static_cast<size_t>(dtype)](op, inputs, input_count, out, count);
+template <class Format>
+bool has_non_finite_as(const std::byte* values, size_t count) {
+  for (size_t index = 0; index < count; ++index) {
+    if (!std::isfinite(Format::load(values, index))) return true;
+  }
+  return false;
+}
+
+template <class... Format>
+struct FunctionTables {
+  static_assert(sizeof...(Format) == proto::kDtypeNames.size());
+  static constexpr std::array kFold = {fold_as<Format>...};
+  static constexpr std::array kHasNonFinite = {has_non_finite_as<Format>...};
+};
+using ByDtype = FunctionTables<Plain<int8_t>, Plain<uint8_t>, Plain<int32_t>, Plain<uint32_t>, Plain<int64_t>, Plain<uint64_t>, Narrow<Fp16>, Plain<float>, Plain<double>, Narrow<Bf16>, Narrow<E4M3>, Narrow<E5M2>>;
+
+void fold(Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out, size_t count) {
+  ByDtype::kFold[static_cast<size_t>(dtype)](op, inputs, input_count, out, count);
   if (op == Op::kAvg) divide_integers(dtype, out, count, input_count);
+}
+
+bool has_non_finite(Dtype dtype, const std::byte* values, size_t count) {
+  return ByDtype::kHasNonFinite[static_cast<size_t>(dtype)](values, count);
 }
 
 template <class From, class To>
@@ -164,6 +178,6 @@ void divide_integers(Dtype dtype, std::byte* sums, size_t count, size_t divisor)
   }
 }
 
-constinit const Kernels kScalar = {"scalar", fold, narrow, widen};
+constinit const Kernels kScalar = {"scalar", fold, narrow, widen, has_non_finite};
 
 }  // namespace allsum::reduce

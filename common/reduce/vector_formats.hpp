@@ -1,7 +1,7 @@
 // How each element type gets into a vector of accumulators and back.
 //
 // `Isa` names an xsimd architecture as Arch and supplies what xsimd has no portable form of:
-//   load_codes(at, Stored{}), store_codes(at, codes, Stored{})   8 or 16 bits in memory, 32 in each lane
+//   load_codes(at, Stored{}), store_codes(at, codes, Stored{})   8 or 16 bits in memory, 32 in a vector
 //   load_fp16(at), store_fp16(at, floats)                        if the processor converts fp16
 #pragma once
 

@@ -64,16 +64,16 @@ struct Max {
 // A block is this many vectors, whose accumulators stay in registers while a group of inputs is folded into
 // them.
 inline constexpr size_t kBlockVectors = 8;
-// Prefetchers follow only so many streams, so more inputs are taken a group at a time. Between groups the
-// accumulators wait, unrounded, in a tile small enough for the first-level cache.
+// Hardware prefetchers follow only a few streams, so more inputs than this are folded a group at a time.
+// Between groups the accumulators are kept, unrounded, in a tile that fits the L1 cache.
 inline constexpr size_t kGroupInputs = 8;
 inline constexpr size_t kTileBytes = 16384;
-// Without asking ahead, the narrow types' loops keep too few reads in flight. Much further ahead is slower
-// again.
+// Without software prefetch, the narrow types' loops keep too few reads in flight. A much longer distance is
+// slower again.
 inline constexpr size_t kPrefetchBytes = 256;
 inline constexpr size_t kCacheLineBytes = 64;
 
-// One group's visit to the whole blocks between two byte offsets.
+// One pass of a group of inputs over the whole blocks between two byte offsets.
 struct Sweep {
   const std::byte* const* inputs;
   size_t input_count;
@@ -81,8 +81,8 @@ struct Sweep {
   size_t end;
   std::byte* tile;
   bool is_first;
-  std::byte* out;  // null but for the last group
-  size_t divisor;  // 1 but for a floating-point average
+  std::byte* out;  // null except for the last group
+  size_t divisor;  // 1 except for a floating-point average
 };
 
 template <class Isa, class Format, class Operator>
@@ -134,10 +134,27 @@ ALLSUM_INLINE_CALLEES void run(const Sweep sweep) {
   }
 }
 
+// A value is NaN or Inf when its exponent is all ones. Adding 1 to such an exponent carries into the sign bit, so a mask, an add and an or test a whole vector of any type. The masks repeat to fill 64 bits.
+struct ExponentMasks {
+  consteval ExponentMasks(unsigned width, unsigned exponent_bits) : element_bytes(width / 8) {
+    for (unsigned end = width; end <= 64; end += width) {
+      sign |= uint64_t{1} << (end - 1);
+      lowest_bit |= uint64_t{1} << (end - 1 - exponent_bits);
+    }
+  }
+
+  size_t element_bytes;
+  uint64_t sign = 0;
+  uint64_t lowest_bit = 0;
+};
+
+// In Dtype's order, from kFloat16. e4m3 has no Inf, and its NaN has all seven bits below the sign set.
+inline constexpr ExponentMasks kExponentMasks[] = {{16, 5}, {32, 8}, {64, 11}, {16, 8}, {8, 7}, {8, 5}};
+
 template <class Isa>
 class KernelsFor {
  public:
-  static consteval Kernels named(const char* name) { return {name, fold, narrow, widen}; }
+  static consteval Kernels named(const char* name) { return {name, fold, narrow, widen, has_non_finite}; }
 
  private:
   using Dtype = proto::Dtype;
@@ -215,7 +232,7 @@ class KernelsFor {
     if (op == Op::kAvg) divide_integers(dtype, out, count, input_count);
   }
 
-  // Takes at least one vector's worth.
+  // `count` must be at least one vector.
   template <class From, class To>
   ALLSUM_INLINE_CALLEES static void convert(const std::byte* in, std::byte* out, size_t count) {
     constexpr size_t kPerVector = Floats::Batch::size;
@@ -237,6 +254,26 @@ class KernelsFor {
     if (count < Floats::Batch::size) return kScalar.widen(half, in, out, count);
     if (half == Dtype::kFloat16) return convert<Narrow<Isa, Fp16>, Floats>(in, out, count);
     convert<Narrow<Isa, Bf16>, Floats>(in, out, count);
+  }
+
+  ALLSUM_INLINE_CALLEES static bool has_non_finite(Dtype dtype, const std::byte* values, size_t count) {
+    using Words = Plain<Isa, uint64_t>;
+    using Batch = typename Words::Batch;
+    if (dtype < Dtype::kFloat16) return false;
+    const ExponentMasks masks = kExponentMasks[static_cast<size_t>(dtype) - static_cast<size_t>(Dtype::kFloat16)];
+    const size_t bytes = count * masks.element_bytes;
+    if (bytes < Words::kBytes) return kScalar.has_non_finite(dtype, values, count);
+
+    const Batch exponent(masks.sign - masks.lowest_bit);
+    const Batch lowest_bit(masks.lowest_bit);
+    const auto carries_at = [&](size_t at) { return (Words::load(values + at) & exponent) + lowest_bit; };
+    Batch carries = carries_at(bytes - Words::kBytes);
+    for (size_t at = 0; at + Words::kBytes < bytes; at += Words::kBytes) carries |= carries_at(at);
+    uint64_t words[Batch::size];
+    Words::store(reinterpret_cast<std::byte*>(words), carries);
+    uint64_t all = 0;
+    for (const uint64_t word : words) all |= word;
+    return (all & masks.sign) != 0;
   }
 };
 

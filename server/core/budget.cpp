@@ -3,15 +3,15 @@
 #include <algorithm>
 
 #include "common/base/text.hpp"
-#include "server/core/job_stats.hpp"
 
 namespace allsum::server {
 namespace {
 
-// Enough for a system call to be worth its cost, and little enough to stay in cache until it is summed.
+// A lane buffer of this size is large enough to be worth a system call, and small enough to stay in cache
+// until it is summed.
 constexpr size_t kBestBufferBytes = 256 << 10;
 
-Grant price(const proto::Join& job, bool encrypted, size_t lanes, size_t frames) {
+Grant size_grant(const proto::Join& job, bool encrypted, size_t lanes, size_t frames) {
   const size_t buffer_bytes = frames * proto::ChunkReader::largest_frame(job.chunk_bytes);
   const size_t connections = job.world_size * (lanes + 1);
   const uint64_t memory = lanes * (job.world_size + 1) * buffer_bytes +
@@ -22,14 +22,16 @@ Grant price(const proto::Join& job, bool encrypted, size_t lanes, size_t frames)
 }  // namespace
 
 std::variant<Grant, std::string> Budget::reserve(const proto::Join& job, bool encrypted) {
+  thread_.check();
   if (jobs_ >= limits_.jobs) return cat("it already serves ", jobs_, " jobs, which is its --max-jobs");
   const size_t free_connections = limits_.connections - connections_;
 
   size_t lanes = std::min<size_t>(job.lanes, limits_.lanes);
   size_t frames = std::clamp<size_t>(kBestBufferBytes / proto::ChunkReader::largest_frame(job.chunk_bytes), 1,
                                      job.window);
-  Grant grant = price(job, encrypted, lanes, frames);
-  // Comfort may take half of what is left, so that later jobs fit too. Buffers shrink first, then lanes go.
+  Grant grant = size_grant(job, encrypted, lanes, frames);
+  // Above its minimum, a job may use at most half of the free memory and connections, so that later jobs fit
+  // too. Its buffers shrink first, and then it gets fewer lanes.
   while ((grant.memory > free_memory() / 2 || grant.connections > free_connections / 2) &&
          lanes * frames > 1) {
     if (lanes > 1 && (frames <= 4 || grant.connections > free_connections / 2)) {
@@ -39,7 +41,7 @@ std::variant<Grant, std::string> Budget::reserve(const proto::Join& job, bool en
     } else {
       break;
     }
-    grant = price(job, encrypted, lanes, frames);
+    grant = size_grant(job, encrypted, lanes, frames);
   }
 
   if (std::string lack = lack_of_memory(grant, grant.memory, "of memory"); !lack.empty()) return lack;
@@ -51,7 +53,6 @@ std::variant<Grant, std::string> Budget::reserve(const proto::Join& job, bool en
   memory_ += grant.memory;
   connections_ += grant.connections;
   ++jobs_;
-  grant.job_stats = std::make_shared<JobStats>(job.world_size);
   return grant;
 }
 
@@ -73,6 +74,7 @@ std::string Budget::lack_of_memory(const Grant& grant, uint64_t bytes, const cha
 }
 
 void Budget::release(const Grant& grant) {
+  thread_.check();
   memory_ -= grant.memory;
   connections_ -= grant.connections;
   --jobs_;

@@ -2,17 +2,17 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <variant>
 
+#include "common/base/thread_checker.hpp"
 #include "proto/messages.hpp"
 #include "server/core/lane.hpp"
 
 namespace allsum::server {
 
-// A connection's share of memory beyond its lane buffer: the touched part of a fiber's stack, messages, TLS
-// state.
+// A connection's memory besides its lane buffer: the touched part of a fiber's stack, and its messages. An
+// encrypted one needs OpenSSL's buffers too.
 inline constexpr uint64_t kConnectionBytes = 32 << 10;
 inline constexpr uint64_t kTlsBytes = 80 << 10;
 
@@ -24,26 +24,25 @@ struct Limits {
   size_t lanes = 0;  // for one job
 };
 
-class JobStats;
-
+// What is reserved for one job.
 struct Grant {
   LaneShape shape;
   size_t lanes = 0;
   uint64_t memory = 0;
   size_t connections = 0;
   bool covers_tls = false;
-  std::shared_ptr<JobStats> job_stats;  // where the job's lanes note what they see, in every view
 };
 
-// Sets aside all that a job can ever need when it first shows up, so that no job waits on another's memory.
+// Admission control. It reserves all that a job can ever need when the job's first rank joins, so that no job
+// waits for another's memory. It belongs to the Registry's thread.
 class Budget {
  public:
   explicit Budget(const Limits& limits) : limits_(limits) {}
 
   // A grant, or why there is none.
   std::variant<Grant, std::string> reserve(const proto::Join& job, bool encrypted);
-  // Adds TLS to a grant whose first rank had none, since each rank chooses for itself. Empty, or why it
-  // cannot.
+  // Adds memory for TLS to a grant whose first rank was not encrypted, since each rank chooses for itself.
+  // Empty, or why it cannot.
   std::string cover_tls(Grant& grant);
   void release(const Grant& grant);
 
@@ -58,6 +57,7 @@ class Budget {
   uint64_t memory_ = 0;
   size_t connections_ = 0;
   size_t jobs_ = 0;
+  ThreadChecker thread_;
 };
 
 }  // namespace allsum::server

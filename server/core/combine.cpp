@@ -65,7 +65,8 @@ ChunkHeader Combiner::combine(std::span<const ChunkReader> parts, std::byte* out
   return result;
 }
 
-// Dense chunks are one run. Where no rank has a block, every operator gives zero bits again.
+// Folds each run of blocks that the same ranks have sent; a dense chunk is one run. A block that no rank sent
+// is left out of the result, since every operator maps zeros to zero.
 uint32_t Combiner::fold(std::span<const ChunkReader> parts, std::byte* out) {
   const ChunkHeader& header = parts[0].header();
   uint32_t present = 0;

@@ -2,20 +2,19 @@
 
 #include <cstddef>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "proto/chunk_reader.hpp"
 
 namespace allsum::server {
 
-// Turns every rank's frame of one chunk into its result. `parts` has each rank's reader, none incomplete.
+// Turns every rank's frame of one chunk into the chunk's result.
 class Combiner {
  public:
   explicit Combiner(size_t world_size) : cursors_(world_size), inputs_(world_size) {}
 
-  // Writes the payload to `out` and returns its header, which ends the lane if a part is damaged or the parts
-  // do not belong together.
+  // `parts` has each rank's reader, none of them incomplete. Writes the payload to `out` and returns its
+  // header, which ends the lane if a part is damaged or the parts do not belong together.
   proto::ChunkHeader combine(std::span<const proto::ChunkReader> parts, std::byte* out);
 
  private:

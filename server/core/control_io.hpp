@@ -1,8 +1,9 @@
-// What the reducer's control logic needs from the world: from the runtime, or from the simulator.
-// None of these may call back into the Registry.
+// The I/O that the reducer's control logic needs, which the runtime and the simulator each implement. None of
+// these functions may call back into the Registry.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "common/base/log_level.hpp"
@@ -10,6 +11,8 @@
 #include "server/core/budget.hpp"
 
 namespace allsum::server {
+
+class JobStats;
 
 // A worker's control connection.
 class Peer {
@@ -29,13 +32,14 @@ class ControlIo {
  public:
   virtual ~ControlIo() = default;
   // Makes a job's lanes for one view, and returns the id, never 0, by which workers attach to them.
-  virtual uint64_t open_session(const Grant& grant) = 0;
+  virtual uint64_t open_session(const Grant& grant, const std::shared_ptr<JobStats>& stats) = 0;
   // Frees the lanes but leaves their connections for the workers to close: a worker that saw them end before
   // it heard of the new view would blame this reducer.
   virtual void retire_session(uint64_t session) = 0;
-  // The lane connections that a session has got so far.
+  // How many lane connections have attached to the session.
   virtual uint32_t attached(uint64_t session) const = 0;
-  // The ranks from which its lane lacks `chunk`, if another rank's has come. The answer may be one call old.
+  // The ranks that have not sent `chunk` to its lane, if another rank has. The answer may date from the
+  // previous call of this function.
   virtual proto::Ranks awaited(uint64_t session, uint64_t chunk) = 0;
   virtual void log(LogLevel level, const std::string& line) = 0;
 };

@@ -4,16 +4,18 @@
 #include <utility>
 
 #include "common/base/text.hpp"
+#include "server/core/job_stats.hpp"
 
 namespace allsum::server {
 namespace {
 
-// Workers believe that a rank has ended only if they hear it again, and must know within 2 s.
+// The interval between reports while a rank's connection is closed. Workers believe that a rank has ended
+// only when a second report confirms it, and must know within 2 s.
 constexpr Duration kAlarmInterval = std::chrono::milliseconds(300);
-// A connection outlasts the other ranks' verdict on it by this many silence limits.
+// A silent rank's connection is kept for this many silence limits after the other ranks have given up on it.
 constexpr int kSilencesKept = 3;
 
-// Of each rank's process, taken from `spares` where `members` does not know it.
+// A digest of the ranks' incarnations. One that `members` lacks is taken from `spares`.
 uint64_t digest_of(const std::vector<Job::Member>& members, const std::vector<Job::Member>& spares) {
   uint64_t digest = 0;
   for (size_t rank = 0; rank < members.size(); ++rank) {
@@ -29,6 +31,7 @@ Job::Job(ControlIo& io, proto::Join first, const Grant& grant)
     : io_(io),
       terms_(std::move(first)),
       grant_(grant),
+      stats_(std::make_shared<JobStats>(terms_.world_size)),
       job_incarnation_(terms_.job_incarnation),
       view_(terms_.pool_size),
       members_(terms_.world_size) {}
@@ -73,6 +76,7 @@ std::optional<proto::Refusal> Job::conflict_with(const proto::Join& join, const 
 }
 
 void Job::add_member(Peer& peer, const proto::Join& join, Time now) {
+  thread_.check();
   Member& member = members_[join.rank];
   member = {.peer = &peer,
             .rank_incarnation = join.rank_incarnation,
@@ -96,12 +100,13 @@ void Job::remove_member(size_t rank) {
   }
   member.peer = nullptr;
   member.entered_at.reset();
-  // Before the job starts, a restarted process may still take the place.
+  // Before the job starts, a restarted process may still join as this rank.
   if (job_incarnation_ == 0) member = {};
   report_soon();
 }
 
 bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
+  thread_.check();
   Member& member = members_[rank];
   member.heard = member.host_heard = now;
   if (member.is_silent()) {
@@ -135,7 +140,8 @@ void Job::on_view_ack(Member& member, const proto::ViewAck& view_ack) {
 }
 
 void Job::on_heartbeat(Member& member, const proto::Heartbeat& heartbeat, Time now) {
-  // A closing rank waits on this news, so it does not wait for the next tick.
+  // A closing rank waits to hear that the others have caught up, so that is reported at once and not at the
+  // next tick.
   const bool starts_closing = heartbeat.closing && heartbeat.first_missing > closing_at_;
   const bool catches_up =
       member.heartbeat.first_missing < closing_at_ && heartbeat.first_missing >= closing_at_;
@@ -169,7 +175,7 @@ void Job::on_leave(size_t rank, const proto::Leave& leave) {
 void Job::adopt(const proto::View& view) {
   if (start_) {
     io_.retire_session(start_->session);
-    if (view.generations != view_.generations) ++view_changes_;  // new shares alone are no failover
+    if (view.generations != view_.generations) ++view_changes_;  // a change of weights alone is no failover
   }
   view_ = view;
   start_.reset();
@@ -186,7 +192,7 @@ void Job::start_or_rejoin() {
   if (start_ || first_leave_ || !std::ranges::all_of(members_, has_entered)) return;
   if (job_incarnation_ == 0) job_incarnation_ = digest_of(members_, members_);
   if (view_.uses(terms_.reducer)) {
-    const uint64_t session = io_.open_session(grant_);
+    const uint64_t session = io_.open_session(grant_, stats_);
     const uint64_t first_chunk = *std::ranges::min_element(members_, {}, &Member::entered_at)->entered_at;
     start_ = proto::Start{view_,
                           job_incarnation_,
@@ -197,19 +203,20 @@ void Job::start_or_rejoin() {
     broadcast(*start_);
   } else if (std::ranges::all_of(members_,
                                  [](const Member& member) { return member.heartbeat.accepts_rejoin; })) {
-    // Every rank can reach this reducer again, so it takes itself back. It needs no memory of the past for
-    // that.
+    // Every rank can reach this reducer again, so it puts itself back into the view. This needs no state from
+    // before, and so works after a restart.
     adopt(view_.toggled(terms_.reducer));
   }
 }
 
 void Job::tick(Time now) {
+  thread_.check();
   for (size_t rank = 0; rank < members_.size(); ++rank) check_silence(rank, now);
   check_progress(now);
   send_due_reports(now);
 }
 
-// The reports that still go to a silent rank are the probes that its host acknowledges.
+// Reports are still sent to a silent rank, and TCP's acknowledgements of them show whether its host is up.
 void Job::check_silence(size_t rank, Time now) {
   Member& member = members_[rank];
   if (member.peer == nullptr || now - member.heard <= member.silence) return;
@@ -235,7 +242,7 @@ void Job::check_progress(Time now) {
 }
 
 std::vector<Peer*> Job::abandoned_peers(Time now) const {
-  // A stopped rank keeps its place in a running job for as long as its host answers.
+  // A stopped rank stays in a running job for as long as its host answers.
   const bool is_running = job_incarnation_ != 0 && !first_leave_;
   std::vector<Peer*> peers;
   for (const Member& member : members_) {
@@ -307,8 +314,8 @@ proto::Report Job::report(Time now) const {
   return report;
 }
 
-// If some ranks have the oldest chunk's answer, the way to the others drops data. If none has, the way from
-// those that the lane waits for does.
+// The ranks whose path to this reducer seems to drop data. If some ranks have the oldest chunk's answer, they
+// are the others. If none has, they are the ranks that the lane is waiting for.
 proto::Ranks Job::stalled_ranks(Time now) const {
   const Duration silence = std::chrono::milliseconds(terms_.silence_ms);
   if (oldest_chunk_ == proto::kNoChunk || now - oldest_since_ < silence / 2) return {};

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "common/base/thread_checker.hpp"
 #include "common/base/time.hpp"
 #include "proto/messages.hpp"
 #include "server/core/control_io.hpp"
@@ -14,8 +16,9 @@ inline proto::Refusal mismatch(std::string reason, proto::Ranks ranks) {
   return {.status = proto::Status::kMismatch, .reason = std::move(reason), .ranks = std::move(ranks)};
 }
 
-// One communicator as one reducer sees it: who is here, which view they are in, and how far each has come.
-// It passes on what it sees and leaves the verdicts on lost ranks to the workers, who hear every reducer.
+// One communicator as one reducer sees it: which ranks have joined, which view they are in, and how far each
+// has come. It only reports what it sees. The workers, who hear from every reducer, decide whether a rank is
+// lost. It belongs to the Registry's thread.
 class Job {
  public:
   // A silent rank sends no heartbeats. The host of an unreachable one does not acknowledge packets either.
@@ -43,9 +46,11 @@ class Job {
   Job& operator=(const Job&) = delete;
   ~Job();
 
+  // The first rank's Join, with which the other ranks' must agree.
   const proto::Join& terms() const { return terms_; }
   const Grant& grant() const { return grant_; }
   Grant& grant() { return grant_; }
+  const std::shared_ptr<JobStats>& stats() const { return stats_; }
   const std::vector<Member>& members() const { return members_; }
   const std::optional<proto::Leave>& first_leave() const { return first_leave_; }
   const proto::View& view() const { return view_; }
@@ -55,20 +60,21 @@ class Job {
   uint64_t job_incarnation() const { return job_incarnation_; }
   bool is_whole() const;
 
-  // How `join` contradicts the ranks that are here; empty if it does not.
+  // How `join` contradicts the ranks that have joined, if it does.
   std::optional<proto::Refusal> conflict_with(const proto::Join& join, const Peer& peer) const;
-  // Takes the place of any older connection of the same process.
+  // Replaces any older connection of the same rank incarnation.
   void add_member(Peer& peer, const proto::Join& join, Time now);
   void remove_member(size_t rank);
 
-  // False if the message has no place here.
+  // False if a worker may not send this message.
   bool on_message(size_t rank, const proto::Message& message, Time now);
   void tick(Time now);
   // The connections of silent ranks that nobody waits for any more.
   std::vector<Peer*> abandoned_peers(Time now) const;
 
-  // Whether ranks of `forming` are what this started job lacks: they missed the Start that the others got.
-  // If so they are known from now on, and land here when they dial again.
+  // Whether the ranks of `forming` are the ones that this started job lacks, which happens when they missed
+  // the Start that the others got. If so it records their incarnations, so that they join this job when they
+  // dial again.
   bool claim_missing_ranks(const Job& forming);
 
  private:
@@ -89,15 +95,18 @@ class Job {
   ControlIo& io_;
   proto::Join terms_;
   Grant grant_;
+  std::shared_ptr<JobStats> stats_;  // shared with the lanes of every view
   uint64_t job_incarnation_;
   proto::View view_;
   std::vector<Member> members_;
   std::optional<proto::Start> start_;  // of this view, with the session that serves it
   uint64_t view_changes_ = 0;
-  uint64_t closing_at_ = 0;
-  uint64_t oldest_chunk_ = proto::kNoChunk;  // that all ranks have offered here and some have not got back
+  uint64_t closing_at_ = 0;  // the highest `first_missing` of a rank that is closing
+  // The first chunk that every rank has sent to this reducer and some rank has no answer for.
+  uint64_t oldest_chunk_ = proto::kNoChunk;
   Time oldest_since_{};
   std::optional<proto::Leave> first_leave_;
+  ThreadChecker thread_;
 };
 
 }  // namespace allsum::server

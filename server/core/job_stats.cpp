@@ -9,9 +9,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kMarkInterval = 10s;
-constexpr size_t kMarks = 4;
-// Well above the error with which `allsum status` can line up two reducers' times.
+constexpr Duration kSampleInterval = 10s;
+constexpr size_t kSamplesKept = 4;
+// Waits this long are reported one by one, so that `allsum status` can merge those of several reducers. The
+// limit is well above its error in aligning their clocks.
 constexpr Duration kLongWait = 50ms;
 
 }  // namespace
@@ -31,7 +32,7 @@ void JobStats::note_non_finite(const proto::NonFiniteEvent& event) {
   const std::lock_guard lock(mutex_);
   // Lanes are not in step, so an earlier call may be reported later.
   proto::keep_earlier(first_, event);
-  // Once the weights are spoilt every rank sends NaN, which says nothing about where it began.
+  // Once the model's weights are NaN every rank sends NaN, which does not show where it began.
   if (event.ranks.size() < waited_.size()) proto::keep_later(latest_, event);
 }
 
@@ -47,31 +48,31 @@ uint64_t JobStats::note_progress(uint64_t first_call, uint64_t last_call, uint64
 
 void JobStats::age(Time now) {
   const std::lock_guard lock(mutex_);
-  if (!marks_.empty() && now - marks_.back().time < kMarkInterval) return;
-  marks_.push_back({now, waited_});
-  if (marks_.size() > kMarks) marks_.pop_front();
+  if (!samples_.empty() && now - samples_.back().time < kSampleInterval) return;
+  samples_.push_back({now, waited_});
+  if (samples_.size() > kSamplesKept) samples_.pop_front();
 }
 
 proto::Snapshot::Job JobStats::read(Time now) const {
   const std::lock_guard lock(mutex_);
-  const Mark mark = marks_.empty() ? Mark{now, waited_} : marks_.front();
+  const WaitSample oldest = samples_.empty() ? WaitSample{now, waited_} : samples_.front();
   proto::Snapshot::Job job{{.calls = last_call_,
                             .result_bytes = result_bytes_,
-                            .recent_ms = static_cast<uint64_t>((now - mark.time) / 1ms),
+                            .recent_ms = static_cast<uint64_t>((now - oldest.time) / 1ms),
                             .first_non_finite = first_,
                             .latest_non_finite = latest_}};
   for (size_t rank = 0; rank < waited_.size(); ++rank) {
-    // A wait counts when it ends, and may have begun before the mark.
-    const Duration recently = std::min(waited_[rank] - mark.waited[rank], now - mark.time);
+    // A wait counts when it ends, and may have begun before the oldest sample.
+    const Duration recently = std::min(waited_[rank] - oldest.waited[rank], now - oldest.time);
     job.ranks.push_back({.waited_us = static_cast<uint64_t>(waited_[rank] / 1us),
                          .recently_waited_us = static_cast<uint64_t>(recently / 1us)});
   }
   for (const Wait& wait : long_waits_) {
-    if (wait.until <= mark.time) continue;
+    if (wait.until <= oldest.time) continue;
     // A lane may have read the clock after our caller did.
     job.ranks[wait.rank].long_waits.push_back(
         {static_cast<uint32_t>((now - std::min(wait.until, now)) / 1ms),
-         static_cast<uint32_t>((wait.until - std::max(wait.from, mark.time)) / 1ms)});
+         static_cast<uint32_t>((wait.until - std::max(wait.from, oldest.time)) / 1ms)});
   }
   return job;
 }

@@ -9,28 +9,29 @@
 
 namespace allsum::server {
 
-// What a job's lanes have seen, for people: who is waited for, and who sent NaN or Inf. No result depends on
-// it. Any thread may call it. Lanes come here only with news, so a chunk that is on time and finite takes no
-// lock.
+// A job's statistics for `allsum status` and the metrics: which ranks the others wait for, and which sent NaN
+// or Inf. No result depends on them. Any thread may call it. Lanes call it only for a late or non-finite
+// chunk, so an ordinary chunk takes no lock.
 class JobStats {
  public:
   explicit JobStats(size_t world_size) : waited_(world_size) {}
 
   size_t world_size() const { return waited_.size(); }
 
-  // Lanes wait side by side, so time that one has reported already does not count again.
+  // Several lanes wait for a rank at once, so an interval that one has reported is not counted again.
   void note_wait(size_t rank, Time from, Time until);
   void note_non_finite(const proto::NonFiniteEvent& event);
-  // Gives the number of calls that are new.
+  // Returns how many of these calls no lane had reported before.
   uint64_t note_progress(uint64_t first_call, uint64_t last_call, uint64_t result_bytes);
 
-  // To be called every second or so. It keeps "recently" to the last 30 to 40 seconds.
+  // Call it every second or so. It moves the start of the "recent" interval, which covers the last 30 to 40
+  // seconds.
   void age(Time now);
   // Fills in only the fields that come from lanes.
   proto::Snapshot::Job read(Time now) const;
 
  private:
-  struct Mark {
+  struct WaitSample {
     Time time;
     std::vector<Duration> waited;
   };
@@ -44,7 +45,7 @@ class JobStats {
   mutable std::mutex mutex_;
   std::vector<Duration> waited_;  // for each rank
   Time counted_until_{};
-  std::deque<Mark> marks_;
+  std::deque<WaitSample> samples_;
   std::deque<Wait> long_waits_;
   proto::NonFiniteEvent first_;
   proto::NonFiniteEvent latest_;

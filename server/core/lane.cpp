@@ -13,7 +13,7 @@ bool is_incomplete(const proto::ChunkReader& input) {
 
 }  // namespace
 
-const proto::ChunkHeader& ReducerLane::Result::header_for(size_t rank) const {
+const proto::ChunkHeader& ReducerLane::ResultSlot::header_for(size_t rank) const {
   return ends_lane(header) || proto::receives(header.call, rank) ? header : receipt;
 }
 
@@ -36,6 +36,7 @@ ReducerLane::ReducerLane(const LaneShape& shape, Traffic& traffic, LaneStats* st
 }
 
 void ReducerLane::received(size_t rank, size_t bytes) {
+  thread_.check();
   const bool was_incomplete = is_incomplete(inputs_[rank]);
   inputs_[rank].filled(bytes);
   if (!was_incomplete || is_incomplete(inputs_[rank])) return;
@@ -44,11 +45,12 @@ void ReducerLane::received(size_t rank, size_t bytes) {
 }
 
 bool ReducerLane::advance() {
+  thread_.check();
   const uint64_t before = produced_;
   uint64_t received_bytes = 0;
   uint64_t sent_bytes = 0;
   while (incomplete_ == 0 && !faulted_ && result(produced_).unsent_to == 0) {
-    Result& next = result(produced_++);
+    ResultSlot& next = result(produced_++);
     next.header = next.receipt = combiner_.combine(inputs_, next.payload);
     next.receipt.form = proto::Form::kNone;
     next.receipt.blocks = 0;
@@ -66,7 +68,7 @@ bool ReducerLane::advance() {
     }
   }
   if (produced_ == before) return false;
-  if (stats_ != nullptr) stats_->moved_on(incomplete_);
+  if (stats_ != nullptr) stats_->advanced(incomplete_);
   traffic_.received_bytes.fetch_add(received_bytes, std::memory_order_relaxed);
   traffic_.sent_bytes.fetch_add(sent_bytes, std::memory_order_relaxed);
   traffic_.chunks.fetch_add(produced_ - before, std::memory_order_relaxed);
@@ -89,6 +91,7 @@ std::span<iovec> ReducerLane::outgoing(size_t rank, std::span<iovec> parts) {
 }
 
 void ReducerLane::sent(size_t rank, size_t bytes) {
+  thread_.check();
   Output& output = outputs_[rank];
   for (output.offset += bytes; output.next < produced_; ++output.next) {
     const size_t frame = proto::kHeaderBytes + payload_bytes(result(output.next).header_for(rank));

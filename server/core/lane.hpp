@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "common/base/thread_checker.hpp"
 #include "proto/chunk_reader.hpp"
 #include "server/core/combine.hpp"
 
@@ -55,11 +56,11 @@ class ReducerLane {
   std::span<const proto::ChunkReader> inputs() const { return inputs_; }
 
  private:
-  struct Result {
+  struct ResultSlot {
     proto::ChunkHeader header;
-    proto::ChunkHeader receipt;  // for ranks that do not receive this chunk
+    proto::ChunkHeader receipt;  // a header without payload, for ranks that do not receive this chunk
     std::byte* payload = nullptr;
-    size_t unsent_to = 0;  // ranks
+    size_t unsent_to = 0;  // how many ranks it has yet to be sent to
 
     const proto::ChunkHeader& header_for(size_t rank) const;
   };
@@ -69,19 +70,20 @@ class ReducerLane {
   };
   static constexpr uint64_t kDropped = UINT64_MAX;
 
-  Result& result(uint64_t number) { return results_[number % results_.size()]; }
+  ResultSlot& result(uint64_t number) { return results_[number % results_.size()]; }
 
   Traffic& traffic_;
   LaneStats* stats_;
   Combiner combiner_;
   std::vector<proto::ChunkReader> inputs_;
   std::vector<Output> outputs_;
-  std::vector<Result> results_;
+  std::vector<ResultSlot> results_;
   std::unique_ptr<std::byte[]> payloads_;
   size_t incomplete_;  // ranks whose next frame is not wholly here
-  size_t listeners_;
+  size_t listeners_;  // ranks that have not been dropped
   uint64_t produced_ = 0;
   bool faulted_ = false;
+  ThreadChecker thread_;
 };
 
 }  // namespace allsum::server

@@ -3,15 +3,19 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/core/non_finite.hpp"
+#include "common/reduce/reduce.hpp"
 
 namespace allsum::server {
 namespace {
 
 using proto::ChunkReader;
 
-// Shorter ones say more about the order in which this thread reads its sockets than about the ranks.
+// Shorter waits say more about the order in which this thread reads its sockets than about the ranks.
 constexpr std::chrono::milliseconds kLeastWait(1);
+
+bool has_non_finite(const proto::ChunkHeader& header, const std::byte* payload) {
+  return reduce::has_non_finite(header.call.wire, payload, payload_bytes(header) / size_of(header.call.wire));
+}
 
 }  // namespace
 
@@ -34,7 +38,7 @@ void LaneStats::delivered(size_t rank, size_t missing) {
     job_stats_->note_wait(rank, *half_arrived_, now);
 }
 
-void LaneStats::moved_on(size_t missing) {
+void LaneStats::advanced(size_t missing) {
   first_arrived_ = half_arrived_ = std::nullopt;
   if (missing > 0 && missing < world_size_) start_clocks(missing);
 }
@@ -46,31 +50,33 @@ void LaneStats::start_clocks(size_t missing) {
 
 void LaneStats::summed(std::span<const ChunkReader> parts, const proto::ChunkHeader& result,
                        const std::byte* payload) {
+  thread_.check();
   const proto::Call& call = result.call;
   if (first_call_ == 0) first_call_ = call.number;
   last_call_ = std::max(last_call_, call.number);
   result_bytes_ += result.bytes;
-  if (!reduces(call.kind) || !has_non_finite(call.wire, {payload, payload_bytes(result)})) return;
+  if (!reduces(call.kind) || !has_non_finite(result, payload)) return;
 
   proto::NonFiniteEvent event{call.number};
   for (size_t rank = 0; rank < parts.size(); ++rank) {
     const ChunkReader& part = parts[rank];
     // A sum that is replayed after a failover no longer shows whose values went into it.
     if (part.header().form != proto::Form::kInput) return;
-    if (has_non_finite(call.wire, {part.payload(), payload_bytes(part.header())}))
+    if (has_non_finite(part.header(), part.payload()))
       event.ranks.push_back(static_cast<uint16_t>(rank));
   }
   job_stats_->note_non_finite(event);
 }
 
 void LaneStats::publish() {
+  thread_.check();
   if (first_call_ != 0)
     calls_ += job_stats_->note_progress(first_call_, last_call_, std::exchange(result_bytes_, 0));
 }
 
 std::optional<OpenChunk> LaneStats::open_chunk(std::span<const ChunkReader> parts) const {
   const auto ready = std::ranges::find(parts, ChunkReader::State::kReady, &ChunkReader::state);
-  // A fault's header has not been checked, since only reducers send those.
+  // A header that ends the lane is skipped: only reducers may send one, so its call has not been validated.
   if (!first_arrived_ || ready == parts.end() || ends_lane(ready->header())) return std::nullopt;
   OpenChunk chunk{job_stats_, ready->header(), clock_() - *first_arrived_, incomplete_ranks(parts)};
   if (chunk.awaited.empty()) return std::nullopt;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "common/base/thread_checker.hpp"
 #include "proto/chunk_reader.hpp"
 #include "server/core/job_stats.hpp"
 
@@ -21,13 +22,13 @@ struct OpenChunk {
 // The ranks whose next frame is not wholly here.
 proto::Ranks incomplete_ranks(std::span<const proto::ChunkReader> parts);
 
-// Looks over one lane's shoulder, and tells the job's JobStats. A chunk costs it at most three readings of
-// the clock and one pass over the sum, whatever the number of ranks. It belongs to the lane's thread.
+// Observes one lane and reports to the job's JobStats. A chunk costs at most three readings of the clock and
+// one pass over the sum, whatever the number of ranks. It belongs to the lane's thread.
 class LaneStats {
  public:
   using Clock = Time (*)();
 
-  // `calls` is the reducer's count of them.
+  // `calls` is the reducer's counter of calls served.
   LaneStats(std::shared_ptr<JobStats> job_stats, std::atomic<uint64_t>& calls, Clock clock);
 
   // ---- For the lane. `missing` counts the ranks whose next chunk is not wholly here. ----
@@ -36,11 +37,12 @@ class LaneStats {
   void summed(std::span<const proto::ChunkReader> parts, const proto::ChunkHeader& result,
               const std::byte* payload);
   // After one or more chunks were summed.
-  void moved_on(size_t missing);
+  void advanced(size_t missing);
 
-  // ---- For its owner ----
+  // ---- For the thread that serves the lane ----
 
-  // Hands over the counts of calls and bytes, which are kept here until someone asks.
+  // Adds the counts of calls and bytes to JobStats. They are kept here until then, so that a chunk takes no
+  // lock.
   void publish();
   std::optional<OpenChunk> open_chunk(std::span<const proto::ChunkReader> parts) const;
 
@@ -57,6 +59,7 @@ class LaneStats {
   uint64_t first_call_ = 0;
   uint64_t last_call_ = 0;
   uint64_t result_bytes_ = 0;
+  ThreadChecker thread_;
 };
 
 }  // namespace allsum::server

@@ -38,13 +38,15 @@ std::string problem_with(const proto::Join& join) {
 }  // namespace
 
 void Registry::on_join(Peer& peer, const proto::Join& join, Time now) {
+  thread_.check();
   if (draining_) {
     peer.send(proto::GoAway{});
     return peer.hang_up();
   }
   if (const std::string problem = problem_with(join); !problem.empty())
     return refuse(peer, {.reason = problem});
-  // The ranks of a job that runs without this reducer ask again every few seconds.
+  // A started job that runs without this reducer asks again every few seconds, so its refusals are logged at
+  // debug level.
   const LogLevel level = join.job_incarnation == 0 ? LogLevel::kWarning : LogLevel::kDebug;
   auto entry = find(join);
   if (entry == entries_.end()) {
@@ -101,6 +103,7 @@ void Registry::place(Peer& peer, Entries::iterator entry, const proto::Join& joi
   record.job.add_member(peer, join, now);
 }
 
+// If the forming job of this name is the missing part of a started one, makes its ranks dial again to join that.
 void Registry::reunite(const std::string& name) {
   const auto fresh = forming(name);
   if (fresh == entries_.end()) return;
@@ -113,14 +116,16 @@ void Registry::reunite(const std::string& name) {
 }
 
 void Registry::on_message(Peer& peer, const proto::Message& message, Time now) {
+  thread_.check();
   const auto found = places_.find(&peer);
   if (found == places_.end()) return;
   const auto [entry, rank] = found->second;
-  // A rank that only hangs up keeps this connection until its next one has joined, as a sign of life.
+  // A rank that hangs up in order to dial again keeps this connection until the new one has joined, to show
+  // that it is alive.
   const auto* leave = std::get_if<proto::Leave>(&message);
   const bool is_leaving = leave != nullptr && leave->status != Status::kInProgress;
   if (entry->second.conflict) {
-    // Another reducer's verdict has reached this rank, so the others need not wait for ours.
+    // Another reducer's refusal has reached this rank, so ours need not be delayed any longer.
     if (leave != nullptr) refuse_all(entry, *entry->second.conflict);
   } else if (!entry->second.job.on_message(rank, message, now)) {
     refuse(peer, {.reason = "the worker sent a message that has no place in the protocol"});
@@ -132,6 +137,7 @@ void Registry::on_message(Peer& peer, const proto::Message& message, Time now) {
 void Registry::on_closed(Peer& peer) { remove(peer); }
 
 void Registry::tick(Time now) {
+  thread_.check();
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto entry = next++;
     if (const auto refusal = verdict(entry, now)) {
@@ -144,15 +150,16 @@ void Registry::tick(Time now) {
   }
 }
 
-// Why a forming job must be given up now; empty if it need not.
+// Why a forming job must be refused now, if it must.
 std::optional<proto::Refusal> Registry::verdict(Entries::iterator entry, Time now) {
   const Entry& record = entry->second;
   const proto::Join& terms = record.job.terms();
   const Duration silence = std::chrono::milliseconds(terms.silence_ms);
   if (record.job.job_incarnation() != 0) return {};
   if (record.conflict) {
-    // Well within the silence limit, since these workers get no reports meanwhile. Even with a full count it
-    // waits a little: a duplicate may have been counted in place of a rank that is about to arrive.
+    // The delay is well within the silence limit, since these workers get no reports meanwhile. There is a
+    // short one even when the count of ranks is full: a duplicate may have been counted in place of a rank
+    // that is about to arrive.
     const Duration patience = record.peers.size() >= record.expected ? silence / 10 : silence * 3 / 4;
     return now - record.waiting_since >= patience ? record.conflict : std::nullopt;
   }
@@ -168,6 +175,7 @@ std::optional<proto::Refusal> Registry::verdict(Entries::iterator entry, Time no
 }
 
 void Registry::drain() {
+  thread_.check();
   draining_ = true;
   for (const auto& [name, entry] : entries_) {
     for (Peer* peer : entry.peers) peer->send(proto::GoAway{});
@@ -182,7 +190,7 @@ void Registry::refuse(Peer& peer, const proto::Refusal& refusal, LogLevel level)
 }
 
 void Registry::refuse_all(Entries::iterator entry, proto::Refusal refusal) {
-  // Copies, since the entry goes with its last peer.
+  // The refusal and the list of peers are copies, since the entry is erased with its last peer.
   refusal.reason = cat("job ", quote(entry->first), ": ", refusal.reason);
   for (Peer* peer : std::vector(entry->second.peers)) refuse(*peer, refusal);
 }
@@ -193,6 +201,7 @@ void Registry::dismiss(Peer& peer) {
 }
 
 void Registry::remove(Peer& peer) {
+  thread_.check();
   const auto place = places_.extract(&peer);
   if (!place) return;
   const auto [entry, rank] = place.mapped();

@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "common/base/thread_checker.hpp"
 #include "server/core/budget.hpp"
 #include "server/core/job.hpp"
 
@@ -44,10 +45,11 @@ class Registry {
         : job(io, first, grant), waiting_since(now) {}
 
     Job job;
-    std::vector<Peer*> peers;  // seated or not
-    // A forming job's first conflict. The verdict waits a while for ranks on their way, so that all hear it.
+    std::vector<Peer*> peers;  // its members, and those that wait to be told of a conflict
+    // A forming job's first conflict. The refusal is delayed for ranks that are on their way, so that all get
+    // it.
     std::optional<proto::Refusal> conflict;
-    size_t expected = 0;
+    size_t expected = 0;  // the largest world size that a rank has given
     Time waiting_since;
   };
   using Entries = std::multimap<std::string, Entry>;
@@ -77,6 +79,7 @@ class Registry {
   uint64_t refusals_ = 0;
   uint64_t past_view_changes_ = 0;
   bool draining_ = false;
+  ThreadChecker thread_;
 };
 
 }  // namespace allsum::server

@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// For a guest's next step in the handshake.
+// A pending connection is evicted only if its next step in the handshake has taken this long.
 constexpr Duration kStepLimit = 1s;
 constexpr Duration kRetry = 20ms;
 
@@ -31,9 +31,10 @@ Acceptor::Acceptor(EventLoop& loop, net::Fd listener, size_t capacity, Serve ser
       reject_(std::move(reject)) {}
 
 void Acceptor::run() {
+  loop_.thread().check();
   const net::Fd listener = std::move(listener_);
-  // Given up for a moment when descriptors run out, so that a caller can be told why instead of being left to
-  // wait.
+  // A spare descriptor, closed for a moment when descriptors run out, so that a caller can be accepted and
+  // told why.
   net::Fd spare = open_spare();
   Waiter waiter(loop_, listener);
   accepting_ = &waiter;
@@ -61,6 +62,7 @@ void Acceptor::run() {
 }
 
 void Acceptor::close() {
+  loop_.thread().check();
   closed_ = true;
   if (accepting_ != nullptr) accepting_->wake();
 }
@@ -75,7 +77,7 @@ void Acceptor::admit(net::Fd socket) {
 void Acceptor::evict_oldest() {
   const auto oldest = std::ranges::find(pending_, false, &PendingConnection::evicted);
   if (oldest == pending_.end() || net::now() - oldest->since < kStepLimit) return;
-  // When a large job connects, it is this thread that is behind, and the guest's answer lies unread.
+  // Unread bytes mean that this thread is behind and not the peer, as happens when a large job connects.
   if (pollfd entry{oldest->socket, POLLIN, 0}; !oldest->is_stalled && poll(&entry, 1, 0) == 1)
     return pending_.splice(pending_.end(), pending_, oldest);
   oldest->evicted = true;

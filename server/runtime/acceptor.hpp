@@ -2,24 +2,22 @@
 
 #include <functional>
 #include <list>
-#include <string>
 
 #include "common/net/socket.hpp"
 #include "server/runtime/event_loop.hpp"
 
 namespace allsum::server {
 
-// Accepts connections and gives each a fiber. It holds a bounded number that belong to no job, so strangers
-// can neither exhaust the reducer nor keep workers out: when it is full, the one that has dawdled longest is
-// closed. It belongs to its loop's thread.
+// Accepts connections and gives each a fiber. A connection is pending until it belongs to a job. Their number
+// is bounded, so that they cannot exhaust the reducer. At the bound, the one that has made no progress for
+// longest is closed, so that they cannot keep workers out either. It belongs to its loop's thread.
 class Acceptor {
  public:
-  // A connection's place in the doorway, held until its fiber ends or it is known to belong to a job.
+  // Counts one connection as pending, until it is released or the connection's fiber ends.
   class PendingSlot;
   using Serve = std::function<void(net::Fd socket, PendingSlot& slot)>;
 
-  // `reject` gets connections that come when the process has no descriptor left to keep them. It must not
-  // wait.
+  // `reject` gets the connections that arrive while the process is out of descriptors. It must not wait.
   Acceptor(EventLoop& loop, net::Fd listener, size_t capacity, Serve serve,
            std::function<void(net::Fd)> reject);
 
@@ -30,8 +28,8 @@ class Acceptor {
  private:
   struct PendingConnection {
     int socket;
-    Time since;
-    bool is_stalled = false;  // it has been heard since its fair chance ended, and had nothing whole to say
+    Time since;  // its last progress
+    bool is_stalled = false;  // it was drained after its time ran out, and had no whole message
     bool evicted = false;
   };
 
@@ -56,9 +54,9 @@ class Acceptor::PendingSlot {
   PendingSlot& operator=(const PendingSlot&) = delete;
   ~PendingSlot() { release(); }
 
-  // The reducer has had its turn, so from now on it is the guest that keeps it waiting.
+  // The handshake has advanced, so the time allowed for the peer's next step starts again.
   void note_progress();
-  // All that the guest has sent is read, and it makes no step.
+  // The socket is drained and the handshake has not advanced.
   void note_stall();
   void release();
 

@@ -44,7 +44,7 @@ class ControlThread::AcceptedConnection final : public Peer {
         address_(net::to_string(net::peer_address(channel.stream().socket()))) {}
 
   void send(const proto::Message& message) override {
-    // A stopped worker reads nothing, and each report replaces the one before.
+    // Reports are not queued: each replaces the one before, and a stopped worker would let them pile up.
     if (channel.has_unsent() && std::holds_alternative<proto::Report>(message)) return;
     channel.send(message);
     if (channel.has_unsent() || channel.stream().failed()) waiter->wake();
@@ -61,14 +61,14 @@ class ControlThread::AcceptedConnection final : public Peer {
                                                 : !net::is_unacknowledged(stream.socket());
   }
 
-  // Asks the worker to dial again. On a lane it expects chunks, and takes this for one with a bad checksum,
-  // so the message must be no shorter than a chunk's header.
+  // Asks the worker to dial again. On a lane the worker expects chunks and reads this as one with a bad
+  // checksum, so the message must be at least as long as a chunk's header.
   void report_damage() {
     channel.send(
         proto::Refusal{proto::Status::kRefused, "a message reached the reducer with a bad checksum", true});
   }
 
-  // The next message. Nothing once the connection has failed or been dismissed, or the deadline has passed.
+  // The next message. Empty once the connection has failed or been hung up on, or the deadline has passed.
   std::optional<proto::Message> next(Time deadline) {
     while (!hung_up) {
       channel.flush();
@@ -137,7 +137,8 @@ void ControlThread::serve(net::Fd socket, Acceptor::PendingSlot& slot) {
   if (!first) {
     if (!stream.damaged()) return;
     connection.report_damage();
-    // A worker may still be writing, and could meet a closed connection before it has read why.
+    // An authenticated worker may still be writing, and could see the connection closed before it has read
+    // why. So only the others are hung up on.
     connection.hung_up = !connection.is_authenticated;
   } else if (const auto* join = std::get_if<proto::Join>(&*first)) {
     // However this fiber ends, the registry must not keep a pointer to its connection.
@@ -165,14 +166,15 @@ void ControlThread::serve(net::Fd socket, Acceptor::PendingSlot& slot) {
   if (!stream.failed() || !first) linger(stream.socket(), *connection.waiter);
 }
 
-// The handshake, and the message that says what the connection is for.
+// Runs the handshake, and returns the message that says what the connection is for.
 std::optional<proto::Message> ControlThread::read_first_message(AcceptedConnection& connection,
                                                                 Acceptor::PendingSlot& slot) {
   Time deadline = net::now() + kHandshakeLimit;
   net::Handshake handshake(net::Side::kReducer, settings_.credentials);
   for (auto before = handshake.stage(); !handshake.advance(connection.channel); before = handshake.stage()) {
     if (handshake.stage() != before) deadline = net::now() + kHandshakeLimit;
-    // Until the token is proven only whole messages count, so a trickle of bytes holds no place.
+    // Before authentication only whole messages count as progress, so a peer that trickles bytes is still
+    // evicted.
     if (handshake.stage() != before || before >= net::Handshake::Stage::kProven) {
       slot.note_progress();
     } else {
@@ -180,7 +182,7 @@ std::optional<proto::Message> ControlThread::read_first_message(AcceptedConnecti
     }
     if (connection.wait(handshake.wants_write(connection.channel), deadline)) continue;
     const net::Stream& stream = connection.channel.stream();
-    // A port check, or a worker that has changed its mind, is no news.
+    // A peer that just closes, such as a port probe or a worker that gave up its attempt, is not logged.
     if (!stream.ended_by_peer())
       log_failed_handshake(connection.address(), stream.failed() ? stream.error() : "no handshake in time");
     return std::nullopt;
@@ -192,7 +194,7 @@ std::optional<proto::Message> ControlThread::read_first_message(AcceptedConnecti
 
 void ControlThread::serve_rank(AcceptedConnection& connection) {
   // A stopped rank cannot dial again, so only this connection can show that its host is back.
-  net::keep_asking(connection.channel.stream().socket());
+  net::keep_retransmitting(connection.channel.stream().socket());
   if (ticker_ != nullptr) ticker_->wake();
   while (const auto message = connection.next(kNever)) {
     registry_.on_message(connection, *message, now());
@@ -202,7 +204,7 @@ void ControlThread::serve_rank(AcceptedConnection& connection) {
   if (!stream.damaged()) return;
   log(LogLevel::kWarning, cat("worker ", connection.address(), ": ", stream.error()));
   connection.report_damage();
-  // The rank keeps its place meanwhile, or the others would be told that its process has ended.
+  // The rank stays a member while it dials again, or the others would be told that its process has ended.
   linger(stream.socket(), *connection.waiter);
 }
 
@@ -249,18 +251,19 @@ void ControlThread::run_ticks() {
   ticker_ = &waiter;
   while (registry_.jobs() == 0 ? waiter.wait() : waiter.sleep(kTick)) {
     registry_.tick(now());
-    registry_.for_each_job([time = net::now()](const Job& job) { job.grant().job_stats->age(time); });
+    registry_.for_each_job([time = net::now()](const Job& job) { job.stats()->age(time); });
   }
   ticker_ = nullptr;
 }
 
 Time ControlThread::now() { return awake_.at(net::now()); }
 
-uint64_t ControlThread::open_session(const Grant& grant) {
+uint64_t ControlThread::open_session(const Grant& grant, const std::shared_ptr<JobStats>& stats) {
+  loop_.thread().check();
   const uint64_t id = net::random_id();
-  const Session& session = sessions_[id] = {grant, next_thread_};
+  const Session& session = sessions_[id] = {grant, stats, next_thread_};
   next_thread_ += grant.lanes;
-  for (size_t lane = 0; lane < grant.lanes; ++lane) thread_of(session, lane).open(id, grant);
+  for (size_t lane = 0; lane < grant.lanes; ++lane) thread_of(session, lane).open(id, grant.shape, stats);
   return id;
 }
 
@@ -280,7 +283,7 @@ proto::Ranks ControlThread::awaited(uint64_t session, uint64_t chunk) {
     std::future<std::vector<OpenChunk>>& query = entry.open_chunk_queries[lane];
     if (query.valid() && query.wait_for(0s) != std::future_status::ready) continue;
     for (const OpenChunk& open : query.valid() ? query.get() : std::vector<OpenChunk>()) {
-      if (open.job == entry.grant.job_stats && open.header.chunk == chunk) ranks = open.awaited;
+      if (open.job == entry.stats && open.header.chunk == chunk) ranks = open.awaited;
     }
     query = thread_of(entry, lane).query_open_chunks();
   }
@@ -294,6 +297,7 @@ LaneThread& ControlThread::thread_of(const Session& session, size_t lane) {
 void ControlThread::log(LogLevel level, const std::string& line) { server::log(level, line); }
 
 proto::Snapshot ControlThread::snapshot() {
+  loop_.thread().check();
   const std::vector<OpenChunk> open_chunks = collect_open_chunks(loop_, lane_threads_);
   proto::Snapshot state = take_snapshot(registry_, lane_threads_, open_chunks);
   state.reducer.instance = instance_;

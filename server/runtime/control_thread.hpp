@@ -39,13 +39,14 @@ class ControlThread final : private ControlIo {
   class AcceptedConnection;
   struct Session {
     Grant grant;
+    std::shared_ptr<JobStats> stats;
     size_t first_thread;
     uint32_t attached = 0;
     std::vector<std::future<std::vector<OpenChunk>>>
-        open_chunk_queries;  // at its lanes, while a chunk is overdue
+        open_chunk_queries;  // one a lane, while a chunk is overdue
   };
 
-  uint64_t open_session(const Grant& grant) override;
+  uint64_t open_session(const Grant& grant, const std::shared_ptr<JobStats>& stats) override;
   void retire_session(uint64_t session) override;
   uint32_t attached(uint64_t session) const override;
   proto::Ranks awaited(uint64_t session, uint64_t chunk) override;

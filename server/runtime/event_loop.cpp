@@ -30,8 +30,7 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t kStackBytes = 256 << 10;
 
 // Round robin, with Asio's handlers run on the dispatcher fiber. They may wake fibers but must never block.
-// NOLINTBEGIN(bugprone-exception-escape): Asio throws here only when memory has run out, which ends the
-// process
+// NOLINTBEGIN(bugprone-exception-escape): Asio throws here only when memory has run out
 class IoScheduler final : public fibers::algo::algorithm {
  public:
   explicit IoScheduler(asio::io_context& io) : io_(io) {}
@@ -79,11 +78,13 @@ struct EventLoop::State {
   size_t fibers = 0;
   bool stopping = false;
   fibers::condition_variable_any fiber_ended;
+  ThreadChecker owner;
   std::thread thread;
 };
 
 EventLoop::EventLoop(const char* name) : state_(std::make_unique<State>()) {
   state_->thread = net::start_thread(name, [&state = *state_] {
+    state.owner.check();
     fibers::use_scheduling_algorithm<IoScheduler>(state.io);
     NoLock no_lock;
     state.fiber_ended.wait(no_lock, [&] { return state.stopping && state.fibers == 0; });
@@ -128,6 +129,8 @@ void EventLoop::stop() {
 
 void EventLoop::yield() { boost::this_fiber::yield(); }
 
+const ThreadChecker& EventLoop::thread() const { return state_->owner; }
+
 // Shared with Asio's handlers, which may run after the Waiter has gone.
 struct Waiter::State {
   EventLoop::State& loop;
@@ -150,6 +153,7 @@ Waiter::~Waiter() {
 }
 
 bool Waiter::wait(Time deadline) {
+  state_->loop.owner.check();
   const auto watch = [this](asio::posix::descriptor_base::wait_type event, bool Waiter::* ready,
                             bool State::* watching) {
     if (this->*ready || std::exchange((*state_).*watching, true)) return;
@@ -187,6 +191,7 @@ bool Waiter::sleep(Duration time) {
 bool Waiter::stopping() const { return state_->loop.stopping; }
 
 void Waiter::wake() {
+  state_->loop.owner.check();
   if (!std::exchange(state_->woken, true)) state_->wakeup.notify_one();
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "common/base/thread_checker.hpp"
 #include "common/base/time.hpp"
 #include "common/net/fd.hpp"
 
@@ -28,13 +29,16 @@ class EventLoop {
   // Lets this thread's other fibers and its I/O have a turn.
   static void yield();
 
+  // Owned by the loop's thread, for classes that only its fibers may use.
+  const ThreadChecker& thread() const;
+
  private:
   friend class Waiter;
   struct State;
   std::unique_ptr<State> state_;
 };
 
-// How one fiber waits for a socket, a time, or a word from another fiber of its loop.
+// How one fiber waits for a socket, a time, or a wake-up from another fiber of its loop.
 class Waiter {
  public:
   explicit Waiter(EventLoop& loop);
@@ -46,11 +50,11 @@ class Waiter {
   bool readable = true;
   bool writable = true;
 
-  // Until a cleared flag is set, wake() is called or has been, or the deadline passes.
-  // False at the deadline and when the loop is stopping.
+  // Waits until a cleared flag is set, wake() is or has been called, or the deadline passes. False at the
+  // deadline and when the loop is stopping.
   bool wait(Time deadline = kNever);
   void wake();
-  // For the whole time, whoever calls wake(). False when the loop is stopping.
+  // Waits for the whole time, even if wake() is called. False when the loop is stopping.
   bool sleep(Duration time);
   bool stopping() const;
 

@@ -12,7 +12,7 @@ constexpr std::chrono::seconds kRequestLimit(5);
 
 }  // namespace
 
-void serve_http(EventLoop& loop, net::Fd socket, const Pages& pages) {
+void serve_http(EventLoop& loop, net::Fd socket, const HttpPages& pages) {
   net::Stream stream(std::move(socket));
   Waiter waiter(loop, stream.socket());
   const Time deadline = net::now() + kRequestLimit;

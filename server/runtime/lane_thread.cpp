@@ -13,8 +13,7 @@ namespace {
 
 constexpr std::chrono::seconds kLingerLimit(10);
 
-// One read and one write at most, so that every rank of the lane has its turn. True if that let a chunk be
-// summed.
+// Does at most one read and one write, so that the lane serves its ranks fairly. True if a chunk was summed.
 bool serve_once(ReducerLane& lane, size_t rank, net::Stream& stream, Waiter& waiter) {
   if (const std::span<std::byte> room = lane.room(rank); waiter.readable && !room.empty()) {
     const size_t bytes = stream.read(room);
@@ -43,13 +42,13 @@ void LaneThread::ServedLane::wake_all() {
   }
 }
 
-void LaneThread::open(uint64_t session, const Grant& grant) {
-  loop_.spawn([this, session, grant] {
+void LaneThread::open(uint64_t session, const LaneShape& shape, const std::shared_ptr<JobStats>& stats) {
+  loop_.spawn([this, session, shape, stats] {
     auto served = std::make_shared<ServedLane>();
-    served->stats.emplace(grant.job_stats, traffic_.calls, net::now);
-    served->lane.emplace(grant.shape, traffic_, &*served->stats);
-    served->fibers.resize(grant.shape.world_size);
-    served->attached.resize(grant.shape.world_size);
+    served->stats.emplace(stats, traffic_.calls, net::now);
+    served->lane.emplace(shape, traffic_, &*served->stats);
+    served->fibers.resize(shape.world_size);
+    served->attached.resize(shape.world_size);
     lanes_[session] = served;
   });
 }
@@ -94,7 +93,7 @@ void LaneThread::serve(ServedLane& served, size_t rank, net::Stream& stream) {
                                                            [](Waiter** place) { *place = nullptr; });
   while (served.lane) {
     ReducerLane& lane = *served.lane;
-    *entry = nullptr;  // it needs no waking for its own work
+    *entry = nullptr;  // so that wake_all() skips this fiber
     if (serve_once(lane, rank, stream, waiter)) served.wake_all();
     *entry = &waiter;
     if (stream.damaged()) break;  // the worker must get to read TLS's alert

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/net/stream.hpp"
-#include "server/core/budget.hpp"
+#include "server/core/lane.hpp"
 #include "server/core/lane_stats.hpp"
 #include "server/runtime/event_loop.hpp"
 
@@ -20,10 +20,10 @@ class LaneThread {
   ~LaneThread() { loop_.stop(); }
 
   // A session has at most one lane on each thread.
-  void open(uint64_t session, const Grant& grant);
+  void open(uint64_t session, const LaneShape& shape, const std::shared_ptr<JobStats>& stats);
   void attach(uint64_t session, size_t rank, net::Stream stream);
   void retire(uint64_t session);
-  // Brings the jobs' Insights up to date, and gives the chunks that lanes are waiting on.
+  // Brings each job's JobStats up to date, and gives the chunks that the lanes are waiting on.
   std::future<std::vector<OpenChunk>> query_open_chunks();
 
   const Traffic& traffic() const { return traffic_; }
@@ -45,8 +45,8 @@ class LaneThread {
   EventLoop loop_{"allsum-lane"};
 };
 
-// Discards what comes until the peer closes, for a bounded time. Closing first could reset the connection and
-// lose our last words, or make a worker think that this reducer has died.
+// Discards input until the peer closes, for a bounded time. Closing first could reset the connection and lose
+// our last message, or make a worker think that this reducer has died.
 void linger(const net::Fd& socket, Waiter& waiter);
 
 }  // namespace allsum::server

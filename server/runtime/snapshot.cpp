@@ -10,7 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 proto::Snapshot::Job describe(const Job& job, const OpenChunk* open) {
-  proto::Snapshot::Job result = job.grant().job_stats->read(net::now());
+  proto::Snapshot::Job result = job.stats()->read(net::now());
   proto::JobState& state = result.state;
   state.job = job.terms().job;
   state.job_incarnation = job.job_incarnation();
@@ -73,7 +73,7 @@ proto::Snapshot take_snapshot(const Registry& registry, LaneThreads threads,
     if (known == nullptr || chunk.header.chunk < known->header.chunk) known = &chunk;
   }
   registry.for_each_job(
-      [&](const Job& job) { snapshot.jobs.push_back(describe(job, oldest[job.grant().job_stats.get()])); });
+      [&](const Job& job) { snapshot.jobs.push_back(describe(job, oldest[job.stats().get()])); });
   return snapshot;
 }
 

@@ -13,7 +13,7 @@ namespace allsum::server {
 
 using LaneThreads = std::span<const std::unique_ptr<LaneThread>>;
 
-// Other fibers run meanwhile. A thread that takes more than a second is left out.
+// Queries every lane thread, while other fibers run. A thread that takes more than a second is left out.
 std::vector<OpenChunk> collect_open_chunks(EventLoop& loop, LaneThreads threads);
 
 proto::Snapshot take_snapshot(const Registry& registry, LaneThreads threads,

@@ -1,7 +1,6 @@
 // A request to the --metrics port, on a reducer with a job whose name also came from the network.
-#include "server/core/metrics.hpp"
-
 #include "common/base/text.hpp"
+#include "server/core/http_pages.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace allsum::fuzz {

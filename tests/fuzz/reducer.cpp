@@ -98,7 +98,7 @@ class Control final : server::ControlIo {
     connection.reset();
   }
 
-  uint64_t open_session(const server::Grant& grant) override {
+  uint64_t open_session(const server::Grant& grant, const std::shared_ptr<server::JobStats>& /*stats*/) override {
     require(
         grant.lanes > 0 && grant.lanes * grant.shape.world_size * grant.shape.buffer_bytes <= grant.memory,
         "a session's buffers were paid for");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <set>
@@ -207,6 +208,27 @@ std::string compare_conversions(KernelSets sets) {
         compare_conversion(sets, Dtype::kFloat32, half, reference::make_input(Dtype::kFloat32, 0, 999));
   }
   return failures;
+}
+
+std::string compare_non_finite_scans(KernelSets sets) {
+  return for_each_dtype([&](Dtype dtype) -> std::string {
+    const size_t size = size_of(dtype);
+    const size_t top_bytes = std::min<size_t>(size, 2);
+    for (uint32_t top = 0; top < 1U << 8 * top_bytes; top += dtype < Dtype::kFloat16 ? 255 : 1) {
+      // The values are misaligned, and the counts leave every kind of tail.
+      const size_t count = 1 + top % 151;
+      Bytes bytes(1 + count * size, std::byte{0x3b});
+      const std::span value = std::span(bytes).subspan(1 + top / 7 % count * size, size);
+      std::memcpy(value.last(top_bytes).data(), &top, top_bytes);
+      double wide = 0;
+      if (dtype >= Dtype::kFloat16) std::memcpy(&wide, reference::convert(dtype, Dtype::kFloat64, value).data(), sizeof wide);
+      for (const reduce::Candidate& set : sets) {
+        if (set.kernels->has_non_finite(dtype, &bytes[1], count) == std::isfinite(wide) || set.kernels->has_non_finite(dtype, nullptr, 0))
+          return cat(set.kernels->name, " scan of ", name_of(dtype), " is wrong for the top bits ", top, "\n");
+      }
+    }
+    return {};
+  });
 }
 
 }  // namespace allsum::test

@@ -2,6 +2,7 @@
 // emulator. Each returns a line for each case that differs.
 #pragma once
 
+#include <array>
 #include <span>
 #include <string>
 
@@ -23,5 +24,10 @@ std::string compare_values(KernelSets sets);
 
 // Widening all 16-bit values, and narrowing them and the fp32 values on and beside each rounding border.
 std::string compare_conversions(KernelSets sets);
+
+// The search for NaN and Inf, with every pattern of a value's top 16 bits at some place among finite values.
+std::string compare_non_finite_scans(KernelSets sets);
+
+inline constexpr std::array kComparisons = {compare_counts, compare_input_counts, compare_values, compare_conversions, compare_non_finite_scans};
 
 }  // namespace allsum::test

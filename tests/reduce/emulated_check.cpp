@@ -18,8 +18,7 @@ int main(int argc, char** argv) {
   std::string failures = reduce::passes_self_check(kernels) ? "" : "the self-check failed\n";
   if (argc > 2) {
     const std::vector<reduce::Candidate> sets = {{&kernels, false}};
-    failures += test::compare_counts(sets) + test::compare_input_counts(sets) + test::compare_values(sets) +
-                test::compare_conversions(sets);
+    for (const auto compare : test::kComparisons) failures += compare(sets);
   }
   std::fputs(failures.c_str(), stderr);
   return failures.empty() ? 0 : 1;

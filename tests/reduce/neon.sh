@@ -19,8 +19,8 @@ objects=()
 for source in common/reduce/{reduce,scalar,self_check,neon}.cpp tests/support/reference.cpp \
   tests/reduce/{comparisons,emulated_check}.cpp; do
   objects+=("$work/$(basename "$source").o")
-  ${CMAKE_CXX_COMPILER_LAUNCHER:-} aarch64-linux-gnu-g++ -std=c++20 -O2 -ffp-contract=off -Wall -Wextra -Wshadow \
+  $(command -v ccache) aarch64-linux-gnu-g++ -std=c++20 -O2 -ffp-contract=off -Wall -Wextra -Wshadow \
     -I. -isystem "$work/include" -c "$source" -o "${objects[-1]}"
 done
 aarch64-linux-gnu-g++ -static "${objects[@]}" -o "$work/check"
-qemu-aarch64 "$work/check" neon --thorough
+qemu-aarch64 -cpu cortex-a53 "$work/check" neon --thorough

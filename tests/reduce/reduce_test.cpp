@@ -46,7 +46,7 @@ void check_fold(Dtype dtype, Op op, const std::vector<uint64_t>& values, uint64_
 }
 
 TEST_CASE("every instruction set of this machine matches the reference") {
-  for (const auto compare : {compare_counts, compare_input_counts, compare_values, compare_conversions}) {
+  for (const auto compare : kComparisons) {
     const std::string failures = compare(reduce::candidates());
     INFO(failures);
     CHECK(failures.empty());
@@ -111,7 +111,7 @@ TEST_CASE("the public functions use the best instruction set") {
       "public",
       [](Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out,
          size_t count) { reduce::fold(dtype, op, {inputs, input_count}, out, count); },
-      reduce::narrow, reduce::widen};
+      reduce::narrow, reduce::widen, reduce::has_non_finite};
   CHECK(reduce::passes_self_check(through_api));
 }
 
@@ -151,6 +151,9 @@ TEST_CASE("the self-check notices a lost NaN and a wrong conversion") {
     wrong.narrow = [](Dtype, const std::byte* in, std::byte* out, size_t count) {
       kScalar.narrow(Dtype::kFloat16, in, out, count);
     };
+  }
+  SECTION("the scan") {
+    wrong.has_non_finite = [](Dtype, const std::byte*, size_t) { return false; };
   }
   SECTION("widening") {
     wrong.widen = [](Dtype half, const std::byte* in, std::byte* out, size_t count) {

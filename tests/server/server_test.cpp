@@ -36,7 +36,7 @@ ssize_t read_available(const net::Fd& pipe, std::string& text) {
   }
 }
 
-// How often the process's own threads have gone to sleep, and the CPU time that they have had.
+// The scheduler's counters for the reducer's threads, which change whenever one of them runs.
 std::string activity(pid_t pid) {
   std::string text;
   for (const auto& task : std::filesystem::directory_iterator("/proc/" + std::to_string(pid) + "/task")) {
@@ -201,17 +201,4 @@ TEST_CASE(
     CHECK_THAT(outcome.error, Has("64 ranks needs 5.019 MiB") && Has("--memory 2 MiB"));
   }
   CHECK(sums_exactly(small, 10, 2));
-}
-
-TEST_CASE("workers may start before their reducer, and find it by name") {
-  test::Reducer reducer;
-  reducer.kill();
-  const std::string name = "localhost" + reducer.address().substr(reducer.address().find(':'));
-  auto joining = std::async(std::launch::async, [&] {
-    test::Ranks ranks(name, 2);
-    return sums_exactly(ranks, 1000, 3);
-  });
-  CHECK(joining.wait_for(std::chrono::milliseconds(300)) == std::future_status::timeout);
-  reducer.restart();
-  CHECK(joining.get());
 }

@@ -1,4 +1,4 @@
-// What a lane notices, with a clock that the test turns.
+// A lane's and a job's statistics, with a clock that the test advances.
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -6,9 +6,7 @@
 #include "server/core/job.hpp"
 #include "server/core/lane.hpp"
 #include "server/core/lane_stats.hpp"
-#include "server/core/non_finite.hpp"
 #include "tests/support/catch.hpp"
-#include "tests/support/reference.hpp"
 
 namespace allsum::server {
 namespace {
@@ -23,7 +21,7 @@ Time test_time{};
 
 struct LaneWithStats {
   explicit LaneWithStats(std::shared_ptr<JobStats> job = std::make_shared<JobStats>(kRanks))
-      : job_stats(std::move(job)), watch(job_stats, traffic.calls, [] { return test_time; }) {
+      : job_stats(std::move(job)), stats(job_stats, traffic.calls, [] { return test_time; }) {
     for (size_t rank = 0; rank < kRanks; ++rank) lane.drop(rank);
   }
 
@@ -47,33 +45,9 @@ struct LaneWithStats {
 
   std::shared_ptr<JobStats> job_stats;
   Traffic traffic;
-  LaneStats watch;
-  ReducerLane lane{{kRanks, 64, 4096}, traffic, &watch};
+  LaneStats stats;
+  ReducerLane lane{{kRanks, 64, 4096}, traffic, &stats};
 };
-
-TEST_CASE("one NaN or Inf is found at any place, for every bit pattern of the narrow types") {
-  for (const Dtype dtype : {Dtype::kFloat16, Dtype::kBfloat16, Dtype::kFloat8E4M3, Dtype::kFloat8E5M2,
-                            Dtype::kFloat32, Dtype::kFloat64}) {
-    const size_t size = size_of(dtype);
-    const size_t top_bytes = std::min<size_t>(size, 2);
-    size_t wrong = 0;
-    for (uint32_t top = 0; top < 1U << 8 * top_bytes; ++top) {
-      // Starts off its alignment, and the lengths leave every kind of tail.
-      const size_t count = 1 + top % 151;
-      reference::Bytes bytes(1 + count * size, std::byte{0x3b});
-      const std::span values = std::span(bytes).subspan(1);
-      const std::span value = values.subspan(top / 7 % count * size, size);
-      std::memcpy(value.last(top_bytes).data(), &top, top_bytes);
-      double wide = 0;
-      std::memcpy(&wide, reference::convert(dtype, Dtype::kFloat64, value).data(), sizeof wide);
-      wrong += has_non_finite(dtype, values) == std::isfinite(wide) ? 1 : 0;
-    }
-    INFO(name_of(dtype));
-    CHECK(wrong == 0);
-  }
-  CHECK_FALSE(has_non_finite(Dtype::kInt32, reference::Bytes(64, std::byte{0xff})));
-  CHECK_FALSE(has_non_finite(Dtype::kFloat32, {}));
-}
 
 TEST_CASE("a wait goes to the last rank, from when half had arrived, and counts once for all lanes") {
   LaneWithStats one;
@@ -88,14 +62,14 @@ TEST_CASE("a wait goes to the last rank, from when half had arrived, and counts 
   both_get(3, 5s);
   both_get(1, 1s);
 
-  const auto open = one.watch.open_chunk(one.lane.inputs());
+  const auto open = one.stats.open_chunk(one.lane.inputs());
   REQUIRE(open);
   CHECK(open->header.call.number == 1);
   CHECK(open->age == 6s);
   CHECK(open->awaited == Ranks{2});
 
   both_get(2, 2s);
-  CHECK_FALSE(one.watch.open_chunk(one.lane.inputs()));
+  CHECK_FALSE(one.stats.open_chunk(one.lane.inputs()));
   for (size_t rank = 0; rank < kRanks; ++rank)
     CHECK(one.read().ranks[rank].waited_us == (rank == 2 ? 3e6 : 0));
   CHECK(one.read().ranks[2].recently_waited_us == 3e6);
@@ -109,8 +83,8 @@ TEST_CASE("a wait goes to the last rank, from when half had arrived, and counts 
   CHECK(one.read().ranks[2].long_waits.empty());
   CHECK(one.read().ranks[2].waited_us == 3e6);
 
-  one.watch.publish();
-  other.watch.publish();
+  one.stats.publish();
+  other.stats.publish();
   CHECK(one.traffic.calls + other.traffic.calls == 1);
   CHECK(one.read().state.result_bytes == 8);
 }
@@ -128,9 +102,9 @@ TEST_CASE("ranks that have run ahead wait from when their chunk comes to the fro
 }
 
 TEST_CASE("losing a reducer counts as a failover, and new shares do not") {
-  struct World : ControlIo, Peer {
+  struct FakeIo : ControlIo, Peer {
     uint64_t sessions = 0;
-    uint64_t open_session(const Grant&) override { return ++sessions; }
+    uint64_t open_session(const Grant&, const std::shared_ptr<JobStats>&) override { return ++sessions; }
     void retire_session(uint64_t) override {}
     uint32_t attached(uint64_t) const override { return 0; }
     proto::Ranks awaited(uint64_t, uint64_t) override { return {}; }
@@ -140,16 +114,16 @@ TEST_CASE("losing a reducer counts as a failover, and new shares do not") {
     std::string address() const override { return {}; }
     bool encrypted() const override { return false; }
     bool host_answers() const override { return true; }
-  } world;
+  } io;
   const proto::Join join{.rank_incarnation = 1, .world_size = 1, .pool_size = 2};
-  Job job(world, join, {});
-  job.add_member(world, join, test_time);
+  Job job(io, join, {});
+  job.add_member(io, join, test_time);
   const auto enter = [&job](const proto::View& view) {
     job.on_message(0, proto::ViewAck{.view = view}, test_time);
   };
   enter(job.view());
   enter(job.view().with_weights({128, 50}));
-  CHECK((world.sessions == 2 && job.view_changes() == 0));
+  CHECK((io.sessions == 2 && job.view_changes() == 0));
   enter(job.view().toggled(1));
   CHECK(job.view_changes() == 1);
 }

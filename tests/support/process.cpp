@@ -86,7 +86,9 @@ Process::~Process() {
 }
 
 void Process::signal(int number) const {
-  if (!status_) kill(pid_, number);
+  if (status_) return;
+  kill(pid_, number);
+  if (siginfo_t info{}; number == SIGSTOP) waitid(P_PID, pid_, &info, WSTOPPED | WEXITED | WNOWAIT);
 }
 
 bool Process::running() {

@@ -31,6 +31,7 @@ class Process {
   ~Process();
 
   pid_t pid() const { return pid_; }
+  // With SIGSTOP it returns once every thread has stopped.
   void signal(int number) const;
   bool running();
   // The exit status, or 128 plus the signal that ended it.

@@ -23,8 +23,7 @@ struct Outcome {
   std::string error;
 };
 
-// Runs body(rank) for all ranks at once. Catch2's assertions are not for other threads, so keep them out of
-// it.
+// Runs body(rank) for all ranks at once. Catch2's assertions are not thread-safe, so `body` must have none.
 inline std::vector<Outcome> on_each_rank(int ranks, const std::function<void(int)>& body) {
   std::vector<std::future<Outcome>> running(ranks);
   for (int rank = 0; rank < ranks; ++rank) {

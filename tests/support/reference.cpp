@@ -20,18 +20,21 @@ static_assert(std::endian::native == std::endian::little);
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-bool is_float(Dtype dtype) { return proto::name_of(dtype).find("float") != std::string_view::npos; }
-bool is_signed_integer(Dtype dtype) { return proto::name_of(dtype).starts_with("int"); }
+bool is_float(Dtype dtype) { return dtype >= Dtype::kFloat16; }
+bool is_signed_integer(Dtype dtype) { return dtype == Dtype::kInt8 || dtype == Dtype::kInt32 || dtype == Dtype::kInt64; }
 uint64_t sign_bit(Dtype dtype) { return uint64_t{1} << (8 * size_of(dtype) - 1); }
 
+// Byte by byte, since a call to memcpy for each element is several times slower under QEMU.
 uint64_t get(Dtype dtype, std::span<const std::byte> array, size_t index) {
+  const size_t size = size_of(dtype);
   uint64_t bits = 0;
-  std::memcpy(&bits, &array[index * size_of(dtype)], size_of(dtype));
+  for (size_t i = 0; i < size; ++i) bits |= static_cast<uint64_t>(array[index * size + i]) << 8 * i;
   return bits;
 }
 
 void put(Dtype dtype, Bytes& array, size_t index, uint64_t bits) {
-  std::memcpy(&array[index * size_of(dtype)], &bits, size_of(dtype));
+  const size_t size = size_of(dtype);
+  for (size_t i = 0; i < size; ++i) array[index * size + i] = static_cast<std::byte>(bits >> 8 * i);
 }
 
 // A type of 8 or 16 bits as the list of its magnitudes. Rounding is a search for the nearest.
@@ -69,7 +72,7 @@ class MagnitudeTable {
   }
 
  private:
-  // The top rung is where the next finite value would be. What rounds to it has overflowed.
+  // The last entry is where the next finite value would be. What rounds to it has overflowed.
   size_t top() const { return magnitudes_.size() - 1; }
 
   size_t sign_;
@@ -220,6 +223,7 @@ Bytes convert(Dtype from, Dtype to, std::span<const std::byte> in) {
 }
 
 std::string difference(Dtype dtype, std::span<const std::byte> actual, std::span<const std::byte> expected) {
+  if (actual.size() == expected.size() && (actual.empty() || std::memcmp(actual.data(), expected.data(), actual.size()) == 0)) return {};
   std::ostringstream text;
   if (actual.size() != expected.size()) {
     text << actual.size() << " bytes, expected " << expected.size();

@@ -32,7 +32,7 @@ pid_t parent_of(const std::filesystem::path& process) {
 
 }  // namespace
 
-// Not every kernel has /proc/self/task/*/children.
+// Scans all of /proc, since not every kernel has /proc/self/task/*/children.
 std::set<pid_t> children() {
   std::set<pid_t> found;
   const pid_t self = getpid();
@@ -45,7 +45,7 @@ std::set<pid_t> children() {
 }
 
 void kill_descendants(const std::set<pid_t>& spared) {
-  // One that has changed its user, or is stuck in a driver, may never go.
+  // There is a deadline, since a process that has changed its user, or is stuck in a driver, may never end.
   const auto deadline = std::chrono::steady_clock::now() + 30s;
   while (std::chrono::steady_clock::now() < deadline) {
     std::set<pid_t> left = children();

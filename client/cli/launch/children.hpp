@@ -1,5 +1,5 @@
-// This process's children. Only direct children are ever signalled: until we reap one, its id cannot pass to
-// a stranger. A subreaper reaches the rest all the same, since each orphan becomes its child.
+// Helpers for this process's children. Only direct children are signalled, since a child's id cannot be
+// reused until we reap it. A subreaper still reaches all descendants, because each orphan becomes its child.
 #pragma once
 
 #include <sys/types.h>

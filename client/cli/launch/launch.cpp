@@ -1,14 +1,14 @@
 #include "client/cli/launch/launch.hpp"
 
-#include <sys/random.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
-#include <system_error>
 
 #include "client/cli/command.hpp"
 #include "client/cli/launch/colocate.hpp"
+#include "common/base/random.hpp"
 #include "common/base/text.hpp"
 #include "common/config/endpoint.hpp"
 #include "common/config/environment.hpp"
@@ -24,13 +24,9 @@ using config::kSettings;
 constexpr int kDefaultReducers = 2;
 constexpr const char* kLoopback = "127.0.0.1";
 
-std::string random_hex(size_t digits) {
-  std::string text(digits, '\0');
-  if (getentropy(text.data(), text.size()) != 0) {
-    throw std::system_error(errno, std::generic_category(), "cannot get random bytes");
-  }
-  for (char& c : text) c = "0123456789abcdef"[c & 15];
-  return text;
+template <size_t kBytes>
+std::string random_hex() {
+  return to_hex(random_value<std::array<uint8_t, kBytes>>());
 }
 
 std::vector<std::string> start_reducers(Supervisor& supervisor, int count, const config::Endpoint& address,
@@ -42,9 +38,10 @@ std::vector<std::string> start_reducers(Supervisor& supervisor, int count, const
       variables);
 }
 
-// Every user of the machine can reach loopback and read command lines, hence a token, in the environment.
+// Any user of the machine can connect to loopback, so the pool gets a token. It is passed in the environment,
+// since they can also read command lines.
 Variables start_pool(Supervisor& supervisor, int reducers) {
-  Variables variables = {{kSettings.token.name, random_hex(32)}, {kSettings.token_file.name, std::nullopt}};
+  Variables variables = {{kSettings.token.name, random_hex<16>()}, {kSettings.token_file.name, std::nullopt}};
   // The workers share these cores.
   const size_t threads = std::clamp<size_t>(config::usable_cpus() / 2 / reducers, 1, 4);
   std::string servers;
@@ -61,7 +58,7 @@ uint16_t free_port() {
 
 void start_ranks(Supervisor& supervisor, const Launch& job, Variables variables) {
   if (!job.machine) {
-    variables[kSettings.job.name] = cat(kSettings.job.text().value_or("run"), "-", random_hex(12));
+    variables[kSettings.job.name] = cat(kSettings.job.text().value_or("run"), "-", random_hex<6>());
     variables["MASTER_ADDR"] = kLoopback;
     variables["MASTER_PORT"] = cat(free_port());
   }
@@ -108,7 +105,8 @@ int launch(const Launch& job) {
   }
   std::vector<config::Endpoint> colocated;
   for (const config::Endpoint& entry : job.colocated) {
-    // Another launcher may run this command several times on a machine.
+    // Another launcher may run this command once for each local rank, and only one of them may start the
+    // reducers.
     if (local_rank() == 0) colocated.push_back(listening_address(entry));
   }
 
@@ -120,8 +118,9 @@ int launch(const Launch& job) {
     if (job.ranks) {
       start_ranks(supervisor, job, variables);
     } else {
-      // On a shared pool the job may span machines, and only its launcher can name it alike on all.
-      if (own_pool && !kSettings.job.text()) variables[kSettings.job.name] = "run-" + random_hex(12);
+      // A job on a shared pool gets no name here: it may span machines, and only its launcher can give all of
+      // them the same one.
+      if (own_pool && !kSettings.job.text()) variables[kSettings.job.name] = "run-" + random_hex<6>();
       supervisor.start_worker("", variables, job.body);
     }
     return supervisor.finish(job.grace);

@@ -16,7 +16,7 @@ namespace {
 
 constexpr const char* kPluginFile = "libnccl-net-allsum.so";
 
-// Beside liballsum, in a build tree, an install and a wheel alike.
+// The plugin is beside liballsum in a build tree, an install and a wheel alike.
 std::optional<std::string> plugin_folder() {
   Dl_info library{};
   if (dladdr(allsum_version(), &library) == 0) return std::nullopt;
@@ -26,7 +26,8 @@ std::optional<std::string> plugin_folder() {
   return folder.string();
 }
 
-// NCCL's files yield to the environment, so a variable that we set would hide the user's line there.
+// The user's value of an NCCL variable, from the environment or NCCL's configuration files. The environment
+// overrides those files, so a variable that we set would hide the user's line there.
 std::optional<std::string> users_value(const std::string& name) {
   if (auto value = config::variable(name.c_str())) return value;
   const std::string own_file =
@@ -64,7 +65,7 @@ Variables nccl_variables() {
                          {"NCCL_NET_PLUGIN_REF_COUNT", "1"}, {"NCCL_COLLNET_ENABLE", "1"},
                          {"NCCL_TUNER_PLUGIN", kPluginFile}, {"NCCL_DEBUG", "WARN"}};
   std::erase_if(variables, [](const auto& entry) { return users_value(entry.first).has_value(); });
-  // Last, so that the user's folders still win. An empty entry would mean the current folder.
+  // Our folder goes last, so that the user's folders still win. An empty entry would mean the current folder.
   const auto path = config::variable("LD_LIBRARY_PATH");
   variables["LD_LIBRARY_PATH"] = path ? cat(*path, ":", *folder) : *folder;
   return variables;

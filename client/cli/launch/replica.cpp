@@ -24,8 +24,8 @@ using config::ClusterSpec;
 using config::kSettings;
 using config::variable;
 
-// Other workers may be waiting for this one already, so a reducer that is gone for good must not hold it
-// long.
+// How long to wait for more reducers once some have answered. It is short, since other workers may already be
+// waiting for this one and a reducer may be gone for good.
 constexpr Duration kLateReducerWait = 60s;
 
 // Cloud Logging would show a plain line on standard error as an error.
@@ -40,7 +40,7 @@ void set_default(const char* name, const std::string& value) {
 }
 
 void set_rank_variables(const ClusterSpec& cluster) {
-  // Under torchrun the ranks are right already, and count more than replicas.
+  // Under torchrun these are already right, and count processes instead of replicas.
   if (variable("TORCHELASTIC_RUN_ID")) return;
   const config::Endpoint& primary = cluster.workers.front();
   set("WORLD_SIZE", cat(cluster.workers.size()));
@@ -75,8 +75,7 @@ std::string lookup_error(const config::Endpoint& endpoint) {
   }
 }
 
-// Asks those that have not answered yet, drops those that do, and says what is wrong with the first of the
-// rest.
+// Removes the reducers that answer from `missing`, and describes the error of the first one that is left.
 std::string drop_answering_reducers(std::vector<config::Endpoint>& missing, Duration limit) {
   const std::vector<StatusReply> answers = query_status(missing, credentials_from_environment(), limit);
   std::vector<config::Endpoint> rest;
@@ -95,8 +94,8 @@ std::string drop_answering_reducers(std::vector<config::Endpoint>& missing, Dura
   return rest.size() > 1 ? cat(trouble, " and ", rest.size() - 1, " more") : trouble;
 }
 
-// Until the primary's name resolves and all of `pool` answers. It may leave threads behind, so it is for a
-// process about to exec.
+// Waits until the primary's name resolves and all of `pool` answers. It may leave threads behind, so it is
+// only for a process that is about to exec.
 void wait_for_replicas(const ClusterSpec& cluster, const std::vector<config::Endpoint>& pool) {
   const Duration limit = kSettings.timeout.read();
   const bool logs = local_rank() == 0;
@@ -145,7 +144,8 @@ void set_up_replica(const ClusterSpec& cluster, bool colocate, const std::vector
   set_rank_variables(cluster);
   job.machine = {static_cast<int>(cluster.index), static_cast<int>(cluster.workers.size())};
 
-  // Colocated reducers need no waiting for: each starts before its machine's ranks, which the job needs too.
+  // Only dedicated reducers are waited for. A colocated one starts before its machine's ranks, and the job
+  // waits for those anyway.
   const auto dedicated = kSettings.servers.text() ? config::pool_from_environment() : cluster.reducers;
   std::vector<config::Endpoint> pool = dedicated;
   if (colocate) {

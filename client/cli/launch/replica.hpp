@@ -9,9 +9,10 @@
 
 namespace allsum::cli {
 
-// Names the pool in this process's environment, and corrects what Vertex AI has put there. A reducer's
-// replica becomes allsum-server, and an evaluator's becomes `program`, so it returns only on a worker. There
-// it gives `job` a body that waits for the other replicas and then becomes `program`.
+// Sets the pool's variables in this process's environment, and corrects the ranks that Vertex AI has put
+// there. A reducer's replica executes allsum-server and an evaluator's executes `program`, so this returns
+// only on a worker. There it gives `job` a body that waits for the other replicas and then executes
+// `program`.
 void set_up_replica(const config::ClusterSpec& cluster, bool colocate, const std::vector<std::string>& program,
                     Launch& job);
 

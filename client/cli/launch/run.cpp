@@ -13,26 +13,28 @@
 namespace allsum::cli {
 namespace {
 
-// For a command that is about to start a pool that only this machine can reach.
+// Warns if this command, which is about to start a pool on loopback, is one of several ranks of another
+// launcher.
 void check_for_other_ranks(bool colocate) {
   const auto outer = config::placement_from_environment();
   if (!outer || outer->world_size == 1) return;
   const std::string place = cat("this is rank ", outer->rank, " of ", outer->world_size);
   if (colocate)
     throw std::invalid_argument(place + ", so --colocate needs the workers' machines in ALLSUM_SERVERS");
-  // No error, since a Slurm batch script has a rank too.
+  // Only a warning, since a Slurm batch script has a rank too.
   say(place +
       ", and the other ranks will not find the reducers that it starts; to share a pool, set ALLSUM_SERVERS "
       "or put `allsum run --` before the launcher");
 }
 
-// Not on rank 0, which a Slurm batch script is too.
+// Warns if -n is used under another launcher's ranks. Rank 0 is not warned, since a Slurm batch script is
+// rank 0 too.
 void check_for_other_jobs() {
   std::optional<config::Placement> outer;
   try {
     outer = config::placement_from_environment();
   } catch (const std::invalid_argument&) {
-    return;  // the ranks get their own in its place
+    return;  // -n replaces these variables anyway
   }
   if (!outer || outer->rank == 0) return;
   say(cat("this is rank ", outer->rank, " of ", outer->world_size,

@@ -40,7 +40,8 @@ void die_of_interrupt() {
   raise(SIGINT);
 }
 
-// The life of the process that the user started. A relayed signal's value says if it came from the keyboard.
+// The main loop of the process that the user started. A relayed signal's value says whether it came from the
+// terminal.
 int relay(pid_t supervisor, const std::set<pid_t>& inherited_children) {
   const sigset_t watched = watched_signals();
   for (bool interrupted = false;;) {
@@ -64,7 +65,8 @@ int relay(pid_t supervisor, const std::set<pid_t>& inherited_children) {
   }
 }
 
-// Reading never blocks. The writing end is for a child, and so is no Fd.
+// Returns the non-blocking read end and the write end. The write end is a plain int, since a forked child
+// closes every Fd.
 std::pair<net::Fd, int> open_pipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
@@ -94,14 +96,14 @@ void redirect_to_nothing(int fd) {
 }  // namespace
 
 int Supervisor::run(const std::function<int(Supervisor&)>& job) {
-  // Otherwise one of our pipes could land on a closed standard descriptor.
+  // Closed standard descriptors are filled, or one of our pipes could take their numbers.
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(fd, F_GETFD) < 0) redirect_to_nothing(fd);
   }
   Origin origin{.pid = getpid(), .group = getpgrp()};
   sigset_t blocked = watched_signals();
-  sigaddset(&blocked, SIGPIPE);  // a closed or
-  sigaddset(&blocked, SIGTTOU);  // foreign standard error must not stop the clean-up
+  // Writing to a closed pipe, or to the terminal from a background group, must not stop the clean-up.
+  for (const int number : {SIGPIPE, SIGTTOU}) sigaddset(&blocked, number);
   sigprocmask(SIG_BLOCK, &blocked, &origin.mask);
   signal(SIGCHLD, SIG_DFL);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -246,7 +248,7 @@ void Supervisor::handle_events(std::chrono::milliseconds limit) {
 void Supervisor::forward_signal(int signal, bool from_terminal) {
   struct sigaction inherited{};
   sigaction(signal, nullptr, &inherited);
-  // Under nohup, say, a signal is no request to end.
+  // A signal that we inherited as ignored, as under nohup, is not a request to end.
   if (signal != SIGUSR1 && signal != SIGUSR2 && inherited.sa_handler != SIG_IGN) {
     interrupted_ = true;
     if (!workers_started_) failure_ = 128 + signal;

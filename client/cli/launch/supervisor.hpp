@@ -22,7 +22,7 @@
 namespace allsum::cli {
 
 using Seconds = std::chrono::duration<double>;
-// Changes to our environment. Nothing as the value removes a variable.
+// Changes to our environment. An empty optional removes a variable.
 using Variables = std::map<std::string, std::optional<std::string>>;
 
 class Supervisor {
@@ -68,7 +68,7 @@ class Supervisor {
 
   Origin origin_;
   net::Fd signals_;
-  net::Fd errors_;       // a pipe of the lines that children threw
+  net::Fd errors_;       // a pipe of the texts of children's exceptions
   int error_sink_ = -1;  // its other end, which children keep
   std::map<pid_t, ReducerProcess> reducers_;
   std::map<pid_t, std::string> workers_;
