@@ -1,4 +1,4 @@
-// The library under whatever its host process does. host.cpp has the habits.
+// The library inside an application that does awkward things. awkward_app.cpp has the scenarios.
 #include <csignal>
 
 #include "tests/faults/fixtures.hpp"
@@ -28,7 +28,7 @@ void check_ends_well(Process& process) {
   CHECK(status == 0);
 }
 
-// Rank 0 is a host process, and rank 1 is here.
+// Rank 0 is an awkward-app, and rank 1 is here.
 struct MixedJob {
   MixedJob(const std::string& scenario, const std::string& servers, const Environment& extra = {})
       : rank0(app(scenario), rank_environment(servers, job, 0, 2, extra)),
@@ -41,7 +41,7 @@ struct MixedJob {
 
 }  // namespace
 
-TEST_CASE("a host forks, spawns, flushes subnormals, or destroys its communicator after main") {
+TEST_CASE("an application forks, spawns, flushes subnormals, or destroys its communicator after main") {
   const std::string scenario = GENERATE("fork", "flush-to-zero", "destroy-after-main");
   CAPTURE(scenario);
   // OpenSSL has an exit hook of its own.
@@ -66,7 +66,7 @@ TEST_CASE("a forked child makes a communicator of its own, wherever the log call
 }
 #endif
 
-TEST_CASE("a failover does not hurt or block a host, whatever it did with its signals and descriptors") {
+TEST_CASE("a failover does not hurt or block an application, whatever it did with its signals and descriptors") {
   const std::string scenario = GENERATE("take-signals", "keep-default-signals", "close-standard-descriptors",
                                         "fill-stderr", "break-stderr", "forbid-socket-options");
   CAPTURE(scenario);
@@ -79,13 +79,12 @@ TEST_CASE("a failover does not hurt or block a host, whatever it did with its si
   for (Process& process : apps) check_ends_well(process);
 }
 
-TEST_CASE("a host that exits without destroying stays until a slower rank has its result") {
+TEST_CASE("an application that exits without destroying stays until a slower rank has its result") {
   RelayedPool pool(2);
   MixedJob job("exit-after-calling", pool.servers());
-  for (const size_t index : {0, 1}) pool.relay(index).block({.rank = 1, .lanes_only = true});
+  pool.block({.rank = 1, .lanes_only = true});
   CheckedCall call(job.rank1, InputTable(2), {5000});
-  job.rank0.wait_for_output("exiting");
-  sleep_for(0.3);
+  wait_until("rank 0 to be exiting", [&] { return pool.relay(0).has_seen_closing(); });
   CHECK(job.rank0.running());
   // What the reducers held is lost, so the result can only come from the exiting process.
   pool[0].kill();
@@ -95,7 +94,7 @@ TEST_CASE("a host that exits without destroying stays until a slower rank has it
   check_ends_well(job.rank0);
 }
 
-TEST_CASE("a host that exits with a call in flight is not held up, and the others are told") {
+TEST_CASE("an application that exits with a call in flight is not held up, and the others are told") {
   const Pool pool(2);
   MixedJob job("exit-while-calling", pool.servers());
   check_ends_well(job.rank0);
@@ -110,14 +109,14 @@ TEST_CASE("a forked child does not keep a dead worker's connections alive") {
   CHECK(kill(std::stoi(job.rank0.out()), SIGKILL) == 0);
 }
 
-TEST_CASE("a host whose resolver takes longer than the silence limit still finds its reducer") {
+TEST_CASE("an application whose resolver takes longer than the silence limit still finds its reducer") {
   const Reducer reducer;
   const std::string by_name = "localhost" + reducer.address().substr(reducer.address().find(':'));
   const Environment settings = {{"ALLSUM_SILENCE", "2"}, {"ALLSUM_TIMEOUT", "60"}};
   for (Process& process : start_pair(app("resolve-slowly"), by_name, settings)) check_ends_well(process);
 }
 
-TEST_CASE("a host unloads the library with a communicator open, and loads it again") {
+TEST_CASE("an application unloads the library with a communicator open, and loads it again") {
   const Pool pool(1);
   for (Process& process : start_pair({built("bin/unloading-app"), built("lib/liballsum.so")}, pool.servers()))
     check_ends_well(process);
@@ -125,7 +124,7 @@ TEST_CASE("a host unloads the library with a communicator open, and loads it aga
 
 // UBSan needs descriptors of its own to check an exception's type.
 #ifndef __SANITIZE_ADDRESS__
-TEST_CASE("a host that is out of descriptors is told so") {
+TEST_CASE("an application that is out of descriptors is told so") {
   const Pool pool(2);
   Process process(app("run-out-of-descriptors"), rank_environment(pool.servers(), unique_job(), 0, 1));
   check_ends_well(process);

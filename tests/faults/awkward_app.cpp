@@ -1,5 +1,5 @@
-// awkward-app HABIT: a rank whose process does something awkward around its calls. Each call is a checked
-// all-reduce of kCount values. It exits with 0 if the library bore it.
+// awkward-app SCENARIO: a rank whose process does something awkward around its calls. Each call is a checked
+// all-reduce of kCount values. It exits with 0 if the library coped.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -40,7 +40,7 @@ void call(Communicator& comm) {
   require(difference.empty(), "the result is right; " + difference);
 }
 
-// The test kills a reducer once it sees the word.
+// The test kills a reducer once this has printed "ready".
 void call_across_failover(Communicator& comm, int output = STDOUT_FILENO) {
   call(comm);
   require(write(output, "ready\n", 6) == 6, "it can print");
@@ -153,7 +153,6 @@ void die_leaving_a_child() {
 void exit_after_calling() {
   Communicator comm;
   call(comm);
-  std::cout << "exiting\n" << std::flush;
   std::exit(0);
 }
 
@@ -182,7 +181,7 @@ void take_signals() {
   setitimer(ITIMER_REAL, &often, nullptr);
   Communicator comm;
   call_across_failover(comm);
-  require(alarms > 0 && !alarm_on_library_thread, "only the host's thread takes its signals");
+  require(alarms > 0 && !alarm_on_library_thread, "only the application's thread takes its signals");
 }
 
 void keep_default_signals() {
@@ -237,7 +236,7 @@ void flush_to_zero() {
   comm.allreduce(bits.data(), bits.data(), kCount, ALLSUM_FLOAT32, ALLSUM_SUM);
   require(bits == std::vector<uint32_t>(kCount, 3 << 16), "subnormals are kept");
   const volatile float tiny = 1e-38F;
-  require(tiny / 1024 == 0, "the host's mode is as it was");
+  require(tiny / 1024 == 0, "the application's mode is as it was");
 }
 
 void forbid_socket_options() {

@@ -26,7 +26,7 @@ TEST_CASE("a flipped bit in any byte of a handshake or first message costs one w
   const ScopedEnvironment token(Environment{{"ALLSUM_TOKEN", "secret"}});
   const InputTable table(1);
   for (size_t offset = 0; offset < 140; ++offset) {
-    // Each bit of the first length, since no guard covers that.
+    // Each bit of the first length, since no checksum covers that.
     for (const size_t bit :
          offset < 2 ? std::vector<size_t>{0, 1, 2, 3, 4, 5, 6, 7} : std::vector{offset % 8}) {
       CAPTURE(connection, direction, offset, bit);
@@ -47,8 +47,7 @@ TEST_CASE("a flipped bit in a chunk's header, block mask or values is sent again
   CAPTURE(direction, offset);
   const Warnings warnings;
   RelayedPool pool(2);
-  Ranks ranks(pool.servers(), 3);
-  check_allreduce(ranks);
+  Ranks ranks = running_job(pool.servers(), 3);
   pool.relay(0).flip_on_lane(1, direction, offset);
   check_allreduce(ranks);
   check_resent(ranks, warnings, pool.relay(0));
@@ -61,8 +60,7 @@ TEST_CASE("under encryption a flipped bit is sent again too") {
   const Warnings warnings;
   RelayedPool pool(1);
   pool.relay(0).flip({.connection = 1, .direction = direction, .offset = 5000});
-  Ranks ranks(pool.servers(), 1);
-  check_allreduce(ranks);
+  Ranks ranks = running_job(pool.servers(), 1);
   check_resent(ranks, warnings, pool.relay(0));
 }
 

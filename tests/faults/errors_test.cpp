@@ -30,10 +30,6 @@ std::vector<Outcome> join_with_odd_one(const std::string& servers, int world_siz
   });
 }
 
-Outcome outcome_of(const std::function<void()>& body) {
-  return on_each_rank(1, [&](int) { body(); })[0];
-}
-
 }  // namespace
 
 TEST_CASE("a killed worker fails the others whatever the timeout, and its replacement is kept out") {
@@ -41,8 +37,7 @@ TEST_CASE("a killed worker fails the others whatever the timeout, and its replac
   const std::string job = unique_job();
   auto workers = start_workers(pool.servers(), job, 4, {{"ALLSUM_TIMEOUT", "30m"}});
   workers[2].signal(SIGKILL);
-  Process replacement({built("bin/checked-worker")},
-                      rank_environment(pool.servers(), job, 2, 4, {{"ALLSUM_TIMEOUT", "2"}}));
+  WorkerProcess replacement(pool.servers(), job, 2, 4, {{"ALLSUM_TIMEOUT", "2"}});
   for (const int rank : {0, 1, 3}) {
     CHECK(workers[rank].wait() == 3);
     CHECK_THAT(workers[rank].err(), Has("peer lost: lost rank 2") && !Has("warning"));
@@ -58,7 +53,7 @@ TEST_CASE("a worker that dies idle, or while it alone holds a result, is named")
   RelayedPool pool(2);
   const std::string job = unique_job();
   const Process app({built("bin/awkward-app"), scenario}, rank_environment(pool.servers(), job, 0, 2));
-  for (const size_t index : {0, 1}) pool.relay(index).block({.rank = 1, .lanes_only = true});
+  pool.block({.rank = 1, .lanes_only = true});
   const Outcome outcome = outcome_of([&] {
     Communicator comm = join_with(rank_environment(pool.servers(), job, 1, 2));
     CheckedCall(comm, InputTable(2), {5000}).finish();
@@ -68,8 +63,7 @@ TEST_CASE("a worker that dies idle, or while it alone holds a result, is named")
 
 TEST_CASE("a rank that closes while the others go on is named") {
   Pool pool(2);
-  Ranks ranks(pool.servers(), 4);
-  check_allreduce(ranks);
+  Ranks ranks = running_job(pool.servers(), 4);
   ranks.destroy(1);
   auto outcomes = ranks.attempt([](Communicator& comm, int) { comm.barrier(); });
   outcomes.erase(outcomes.begin() + 1);
@@ -165,19 +159,28 @@ TEST_CASE("a rank with another job name is missed, and both sides say who came")
   check_all_told({outcomes[2]}, ALLSUM_TIMED_OUT, {"did not join (rank 2 did)", jobs[1]});
 }
 
-TEST_CASE("idling is harmless and a slow rank is waited for, until the timeout says who is missing") {
+TEST_CASE("a call times out and names the missing rank, while an idle job and a patient one go on") {
   const ScopedEnvironment silence(kShortSilence);
   Pool pool(2);
-  Ranks ranks(pool.servers(), 4, [](Options& options) { options.timeout_seconds = 5; });
-  sleep_for(5.5);
-  const auto outcomes = ranks.attempt([](Communicator& comm, int rank) {
-    if (rank == 3) sleep_for(3);
+  const auto short_timeout = [](Options& options) { options.timeout_seconds = 4; };
+  Ranks idle(pool.servers(), 2, short_timeout);
+  Ranks patient(pool.servers(), 2);
+  const InputTable table(2);
+  CheckedCall early(patient[0], table, {100});
+
+  Ranks stuck(pool.servers(), 4, short_timeout);
+  const auto outcomes = stuck.attempt([](Communicator& comm, int rank) {
     for (int call = 1; call <= (rank == 3 ? 99 : 100); ++call) comm.barrier();
   });
   CHECK(outcomes[3].status == ALLSUM_OK);
-  check_all_told({outcomes[0], outcomes[1], outcomes[2], outcome_of([&] { ranks[3].barrier(); })},
+  check_all_told({outcomes[0], outcomes[1], outcomes[2], outcome_of([&] { stuck[3].barrier(); })},
                  ALLSUM_TIMED_OUT, {"call 100", "waiting for rank 3"});
-  CHECK(ranks[0].counters().failovers == 0);
+
+  // By now one job has idled for longer than its timeout, and the other has waited past the silence limit.
+  check_allreduce(idle);
+  CHECK(CheckedCall(patient[1], table, {100}).finish().empty());
+  CHECK(early.finish().empty());
+  for (Ranks* job : {&idle, &patient, &stuck}) CHECK((*job)[0].counters().failovers == 0);
 }
 
 TEST_CASE("a timeout below the silence limit lowers that limit, and says so") {
@@ -194,9 +197,9 @@ TEST_CASE("when the whole pool is gone the error names its addresses") {
   Ranks ranks(pool.servers(), 2, short_timeout);
   pool[0].kill();
   pool[1].kill();
-  CallOnAllRanks round(ranks, InputTable(2), {5000});
+  CallOnAllRanks call(ranks, InputTable(2), {5000});
   const Outcome joining = outcome_of([&] { Ranks(pool.servers(), 1, short_timeout); });
-  auto outcomes = round.outcomes();
+  auto outcomes = call.outcomes();
   outcomes.push_back(joining);
   check_all_told(outcomes, ALLSUM_POOL_LOST, {pool[0].address() + ": Connection refused", pool[1].address()});
 }
@@ -207,17 +210,17 @@ TEST_CASE("abort ends a call that a frozen pool holds up, and the buffer is not 
   Pool pool(2);
   Ranks ranks(pool.servers(), 3, [](Options& options) { options.timeout_seconds = 3600; });
   for (const size_t index : {0, 1}) pool[index].process().signal(SIGSTOP);
-  CallOnAllRanks round(ranks, InputTable(3), {1 << 20});
-  auto outcomes = std::async(std::launch::async, [&] { return round.outcomes(); });
-  sleep_for(0.2);
+  CallOnAllRanks call(ranks, InputTable(3), {1 << 20});
+  auto outcomes = std::async(std::launch::async, [&] { return call.outcomes(); });
+  wait_until("the call to be in flight", [&] { return ranks[2].counters().bytes_sent > 0; });
   ranks[2].abort();
-  const reference::Bytes at_abort = round[2].buffer();
+  const reference::Bytes at_abort = call[2].buffer();
   for (const size_t index : {0, 1}) pool[index].process().signal(SIGCONT);
 
   const std::vector<Outcome> told = outcomes.get();
   check_all_told({told[0], told[1]}, ALLSUM_PEER_LOST, {"rank 2"});
   check_all_told({told[2], outcome_of([&] { ranks[2].barrier(); })}, ALLSUM_ABORTED, {"aborted"});
-  CHECK((round[2].buffer() == at_abort));
+  CHECK((call[2].buffer() == at_abort));
 }
 
 TEST_CASE("a relaunch under the same name never mixes with what is left of the last run") {
@@ -233,14 +236,14 @@ TEST_CASE("a relaunch under the same name never mixes with what is left of the l
     reducer.restart();
   }
   // The new rank 0 is offered the old rank 1 before the new one comes.
-  Process first({built("bin/checked-worker")}, rank_environment(reducer.address(), job, 0, 2));
-  wait_until("the new rank 0", [&] { return reducer.metric("allsum_jobs") == (restarts_pool ? 1 : 2); });
+  WorkerProcess first(reducer.address(), job, 0, 2);
+  reducer.wait_for_metric("allsum_jobs", restarts_pool ? 1 : 2);
   old[1].signal(SIGCONT);
   CHECK(old[1].wait() == 3);
   CHECK_THAT(old[1].err(), Has("rank 0"));
   CHECK(first.out().empty());
 
-  Process second({built("bin/checked-worker")}, rank_environment(reducer.address(), job, 1, 2));
+  WorkerProcess second(reducer.address(), job, 1, 2);
   first.wait_for_output("calls=");
   first.signal(SIGUSR1);
   CHECK(first.wait() == 0);
@@ -250,8 +253,8 @@ TEST_CASE("a relaunch under the same name never mixes with what is left of the l
 TEST_CASE("a leftover that never got to start is kept apart by the launcher's restart count") {
   Reducer reducer;
   const std::string job = unique_job();
-  Process leftover({built("bin/checked-worker")}, rank_environment(reducer.address(), job, 1, 2));
-  wait_until("the leftover", [&] { return reducer.metric("allsum_jobs") == 1; });
+  WorkerProcess leftover(reducer.address(), job, 1, 2);
+  reducer.wait_for_metric("allsum_jobs", 1);
   const auto workers = start_workers(reducer.address(), job, 2, {{"TORCHELASTIC_RESTART_COUNT", "1"}});
   CHECK(leftover.running());
   CHECK(leftover.out().empty());

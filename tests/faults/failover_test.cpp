@@ -21,23 +21,21 @@ void check_one_warning(Ranks& ranks, const Warnings& warnings, const std::string
 
 }  // namespace
 
-TEST_CASE("a reducer is killed with a chunk half delivered, in a call far larger than the record") {
+TEST_CASE("a reducer is killed with a chunk half delivered, in a call far larger than the replay buffer") {
   const ScopedEnvironment small(Environment{{"ALLSUM_WINDOW", "512K"}});
   const Warnings warnings;
   RelayedPool pool(3);
-  Ranks ranks(pool.servers(), 4);
-  check_allreduce(ranks);
+  Ranks ranks = running_job(pool.servers(), 4);
   const InputTable table(4);
   pool.relay(0).hold_answers(1, 1'000'001);
-  CallOnAllRanks round(ranks, table, {2 << 20});
+  CallOnAllRanks call(ranks, table, {2 << 20});
   const std::string victim = pool.relay(0).address();
-  wait_until("rank 1 to fall behind", [&] { return pool.relay(0).has_held_answers(); });
+  wait_until("rank 1 to read half a chunk", [&] { return pool.relay(0).has_held_answers(); });
   wait_until("rank 0 to get ahead",
              [&] { return bytes_from(ranks[0], victim) > bytes_from(ranks[1], victim); });
-  sleep_for(0.2);  // for rank 1 to read the piece
   pool[0].kill();
 
-  round.finish();
+  call.finish();
   check_one_warning(ranks, warnings, victim);
   CHECK(ranks[0].counters().chunks_replayed > 0);
   CHECK(ranks[1].counters().partial_chunks_dropped > 0);
@@ -49,8 +47,7 @@ TEST_CASE("ranks that have returned and reused their buffers supply what a slowe
                              Kind::kReduce, Kind::kBarrier);
   CAPTURE(kind);
   RelayedPool pool(2);
-  Ranks ranks(pool.servers(), 3);
-  check_allreduce(ranks);
+  Ranks ranks = running_job(pool.servers(), 3);
   // An average shows whether a replayed result is divided again.
   const InputTable table(3, proto::Dtype::kFloat32, proto::Op::kAvg);
   pool.hold_answers(1);
@@ -73,8 +70,7 @@ TEST_CASE("half-width sums that would overflow on the way, Inf, NaN and subnorma
                                                     {0xfb53, 0x3c00, 0x7e00, 1},
                                                     {0xfb53, 0x3c00, 0x3c00, 1}}};
   RelayedPool pool(2);
-  Ranks ranks(pool.servers(), 4);
-  check_allreduce(ranks);
+  Ranks ranks = running_job(pool.servers(), 4);
   pool.hold_answers(1);
   ranks.run([&](Communicator& comm, int rank) {
     comm.allreduce(values[rank].data(), values[rank].data(), 4, ALLSUM_FLOAT16, ALLSUM_SUM);
@@ -112,32 +108,30 @@ TEST_CASE("after a failover the rest of the pool shares a model's tensors, and t
 TEST_CASE("a rank that is asleep or closing still supplies the last result") {
   const bool is_closing = GENERATE(false, true);
   RelayedPool pool(2);
-  Ranks ranks(pool.servers(), 2);
-  check_allreduce(ranks);
+  Ranks ranks = running_job(pool.servers(), 2);
   pool.hold_answers(1);
-  CallOnAllRanks round(ranks, InputTable(2), {5000});
-  round.finish(0);
+  CallOnAllRanks call(ranks, InputTable(2), {5000});
+  call.finish(0);
   const auto closing = std::async(std::launch::async, [&] {
     if (is_closing) ranks.destroy(0);
   });
-  sleep_for(0.3);
+  wait_until("rank 0 to be closing", [&] { return pool.relay(1).has_seen_closing() == is_closing; });
   CHECK(ranks[1].counters().calls == 1);
   pool[1].kill();
 
-  round.finish(1);
+  call.finish(1);
   CHECK(ranks[1].counters().failovers == 1);
   CHECK(closing.wait_for(Seconds(60)) == std::future_status::ready);
 }
 
 TEST_CASE("closing ends although the only reducer dies between two ranks' closes") {
   const ScopedEnvironment silence(kShortSilence);
-  Reducer reducer;
-  Ranks ranks(reducer.address(), 2);
-  check_allreduce(ranks);
-  reducer.process().signal(SIGSTOP);
+  RelayedPool pool(1);
+  Ranks ranks = running_job(pool.servers(), 2);
+  pool[0].process().signal(SIGSTOP);
   const auto first = std::async(std::launch::async, [&] { ranks.destroy(0); });
-  sleep_for(0.1);
-  reducer.kill();
+  wait_until("rank 0 to be closing", [&] { return pool.relay(0).has_seen_closing(); });
+  pool[0].kill();
   const auto second = std::async(std::launch::async, [&] { ranks.destroy(1); });
   CHECK(first.wait_for(Seconds(30)) == std::future_status::ready);
   CHECK(second.wait_for(Seconds(30)) == std::future_status::ready);
@@ -172,11 +166,9 @@ TEST_CASE("all ranks leave a reducer whose path to one of them fails in one dire
   BackgroundLoad load(ranks);
   pool.relay(0).block({.rank = 2, .direction = direction});
   wait_for_reducers(ranks, 1);
-  for (int time = 0; time < 10; ++time) {
-    load.wait_for_progress();
-    sleep_for(0.1);
-  }
+  load.wait_for_progress();
   load.finish();
+  sleep_for(1);  // five heartbeats, in which the other ranks must not bring the reducer back
   check_one_warning(ranks, warnings, pool.relay(0).address());
   CHECK(ranks[0].counters().rejoins == 0);
 }
@@ -186,9 +178,8 @@ TEST_CASE("a path that passes handshakes and heartbeats but no data is dropped, 
   const Warnings warnings;
   RelayedPool pool(2);
   pool.relay(1).block({.direction = Relay::kUp, .lanes_only = true});
-  Ranks ranks(pool.servers(), 2);
-  check_allreduce(ranks);
-  sleep_for(1);
+  Ranks ranks = running_job(pool.servers(), 2);
+  sleep_for(1);  // five heartbeats, in which the reducer must not be taken back
   check_allreduce(ranks);
   check_one_warning(ranks, warnings, pool.relay(1).address());
   CHECK_THAT(warnings.all(), Has("no data gets through"));
@@ -196,20 +187,19 @@ TEST_CASE("a path that passes handshakes and heartbeats but no data is dropped, 
 
 TEST_CASE("a second reducer is killed while the job recovers from the first") {
   RelayedPool pool(3);
-  Ranks ranks(pool.servers(), 3);
-  check_allreduce(ranks);
+  Ranks ranks = running_job(pool.servers(), 3);
   pool.hold_answers(1);
-  CallOnAllRanks round(ranks, InputTable(3), {20'000});
-  round.finish(0);
+  CallOnAllRanks call(ranks, InputTable(3), {20'000});
+  call.finish(0);
   // So the replay cannot reach rank 1 either.
-  for (const size_t index : {1, 2}) pool.relay(index).block({.rank = 1, .lanes_only = true});
+  pool.block({.rank = 1, .lanes_only = true});
   pool[0].kill();
   wait_until("the replay", [&] { return ranks[0].counters().chunks_replayed > 0; });
   pool[1].kill();
   wait_for_reducers(ranks, 1);
   pool.relay(2).unblock();
 
-  round.finish();
+  call.finish();
   CHECK(ranks[1].counters().failovers == 2);
 }
 
@@ -231,10 +221,10 @@ TEST_CASE("of fifty jobs on little memory, those admitted outlive a kill and a s
   CHECK(jobs.size() < 50);
 
   const InputTable table(2);
-  std::deque<CallOnAllRanks> rounds;
-  for (Ranks& job : jobs) rounds.emplace_back(job, table, Shape{100'000});
+  std::deque<CallOnAllRanks> calls;
+  for (Ranks& job : jobs) calls.emplace_back(job, table, Shape{100'000});
   pool[0].kill();
-  for (CallOnAllRanks& round : rounds) round.finish();
+  for (CallOnAllRanks& call : calls) call.finish();
   for (Ranks& job : jobs) wait_for_reducers(job, 1);
   CHECK(pool[1].metric("allsum_memory_reserved_bytes") <= pool[1].metric("allsum_memory_limit_bytes"));
 }

@@ -11,7 +11,7 @@ void require_same(const std::string& difference, size_t rank) {
   if (!difference.empty()) throw std::runtime_error(cat("rank ", rank, " has a wrong value: ", difference));
 }
 
-// One lane for each rank, so that a relay's byte counts mean one thing.
+// One lane for each rank, so that a rank and a direction name one stream of a relay.
 std::vector<std::string> with_one_thread(std::vector<std::string> flags) {
   flags.insert(flags.end(), {"--threads", "1"});
   return flags;
@@ -36,6 +36,14 @@ void RelayedPool::hold_answers(int rank) {
   for (Relay& relay : relays_) relay.hold_answers(rank);
 }
 
+void RelayedPool::block(const Relay::Block& block) {
+  for (Relay& relay : relays_) relay.block(block);
+}
+
+void RelayedPool::unblock() {
+  for (Relay& relay : relays_) relay.unblock();
+}
+
 CallOnAllRanks::CallOnAllRanks(Ranks& ranks, const InputTable& table, const Shape& shape) {
   for (int rank = 0; rank < ranks.size(); ++rank) calls_.emplace_back(ranks[rank], table, shape);
 }
@@ -53,6 +61,14 @@ std::vector<Outcome> CallOnAllRanks::outcomes() {
 }
 
 void check_allreduce(Ranks& ranks) { CallOnAllRanks(ranks, InputTable(ranks.size()), {100'000}).finish(); }
+
+Ranks running_job(const std::string& servers, int size) {
+  Ranks ranks(servers, size);
+  check_allreduce(ranks);
+  return ranks;
+}
+
+Outcome outcome_of(const std::function<void()>& body) { return on_each_rank(1, [&](int) { body(); })[0]; }
 
 void wait_for_reducers(Ranks& ranks, int count) {
   for (int rank = 0; rank < ranks.size(); ++rank) {
@@ -144,13 +160,10 @@ Communicator join_with(const Environment& environment) {
   return Communicator(options);
 }
 
-std::deque<Process> start_workers(const std::string& servers, const std::string& job, int world_size,
+std::deque<WorkerProcess> start_workers(const std::string& servers, const std::string& job, int world_size,
                                   const Environment& extra) {
-  std::deque<Process> workers;
-  for (int rank = 0; rank < world_size; ++rank) {
-    workers.emplace_back(std::vector{built("bin/checked-worker")},
-                         rank_environment(servers, job, rank, world_size, extra));
-  }
+  std::deque<WorkerProcess> workers;
+  for (int rank = 0; rank < world_size; ++rank) workers.emplace_back(servers, job, rank, world_size, extra);
   for (Process& worker : workers) worker.wait_for_output("calls=");
   return workers;
 }

@@ -13,9 +13,10 @@
 
 namespace allsum::test {
 
-// For tests that wait for silence. Less could be mistaken on a loaded machine.
+// For tests that wait for the silence limit. A shorter one could expire by accident on a loaded machine.
 inline const Environment kShortSilence = {{"ALLSUM_SILENCE", "2"}};
 
+// Only for letting one of the product's time limits pass. To wait for a state, use wait_until.
 void sleep_for(double seconds);
 
 class RelayedPool {
@@ -25,7 +26,10 @@ class RelayedPool {
   Reducer& operator[](size_t index) { return pool_[index]; }
   Relay& relay(size_t index) { return relays_[index]; }
   std::string servers() const;
+  // These do the same on every relay.
   void hold_answers(int rank);
+  void block(const Relay::Block& block);
+  void unblock();
 
  private:
   Pool pool_;
@@ -49,9 +53,12 @@ class CallOnAllRanks {
 
 // An all-reduce over all reducers. Throws unless every rank gets the right values.
 void check_allreduce(Ranks& ranks);
+// A job that has made one all-reduce, so that all its lanes are open.
+Ranks running_job(const std::string& servers, int size);
+Outcome outcome_of(const std::function<void()>& body);
 // Until every rank has that many in use.
 void wait_for_reducers(Ranks& ranks, int count);
-// Of the reducer at `address`, by this rank's counters.
+// The bytes that this rank has received from the reducer at `address`.
 uint64_t bytes_from(const Communicator& comm, const std::string& address);
 
 // Runs the workload on every rank in the background.
@@ -92,8 +99,13 @@ Environment rank_environment(const std::string& servers, const std::string& job,
 // Joins as a process with these variables would, so that it meets ranks that are processes.
 Communicator join_with(const Environment& environment);
 
+struct WorkerProcess : Process {
+  WorkerProcess(const std::string& servers, const std::string& job, int rank, int world_size, const Environment& extra = {})
+      : Process({built("bin/checked-worker")}, rank_environment(servers, job, rank, world_size, extra)) {}
+};
+
 // A checked-worker process for each rank, all making calls by the time it returns.
-std::deque<Process> start_workers(const std::string& servers, const std::string& job, int world_size,
+std::deque<WorkerProcess> start_workers(const std::string& servers, const std::string& job, int world_size,
                                   const Environment& extra = {});
 
 }  // namespace allsum::test

@@ -34,9 +34,8 @@ RawConnection::RawConnection(const std::string& address) : channel_(net::start_c
 
 RawConnection::RawConnection(const net::Fd& listener) : channel_(next_connection(listener)) {}
 
-void RawConnection::shake_hands(const std::string& token) {
-  net::Handshake handshake(net::Side::kWorker, {token});
-  while (!handshake.advance(channel_)) await_more(channel_.stream());
+void RawConnection::shake_hands() {
+  while (!handshake_.advance(channel_)) await_more(channel_.stream());
 }
 
 void RawConnection::send_bytes(std::string_view bytes) {

@@ -17,7 +17,9 @@ class RawConnection {
   // Takes the next connection, to play the reducer.
   explicit RawConnection(const net::Fd& listener);
 
-  void shake_hands(const std::string& token = "");
+  // Sends the first message of a handshake with no token. shake_hands() goes on from there, or from the start.
+  void send_open() { handshake_.advance(channel_); }
+  void shake_hands();
   void send(const proto::Message& message) { channel_.send(message); }
   void send_bytes(std::string_view bytes);
 
@@ -38,6 +40,7 @@ class RawConnection {
   std::string next_bytes();
 
   net::Channel channel_;
+  net::Handshake handshake_{net::Side::kWorker, {}};
 };
 
 }  // namespace allsum::test

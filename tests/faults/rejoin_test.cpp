@@ -1,6 +1,8 @@
 // Reducers come and go, and a job uses those that are there.
 #include <csignal>
+#include <cstring>
 
+#include "common/net/clock.hpp"
 #include "tests/faults/fixtures.hpp"
 #include "tests/support/catch.hpp"
 
@@ -38,15 +40,14 @@ TEST_CASE("a reducer that is restarted at once carries traffic again unaided") {
 TEST_CASE("a pool of one comes back after several silence limits, with a result to replay") {
   const ScopedEnvironment silence(kShortSilence);
   RelayedPool pool(1);
-  Ranks ranks(pool.servers(), 3);
-  check_allreduce(ranks);
+  Ranks ranks = running_job(pool.servers(), 3);
   pool.hold_answers(2);
-  CallOnAllRanks round(ranks, InputTable(3), {5000});
-  round.finish(0);
+  CallOnAllRanks call(ranks, InputTable(3), {5000});
+  call.finish(0);
   pool[0].kill();
-  sleep_for(5);
+  sleep_for(4.5);  // past two silence limits
   pool[0].restart();
-  round.finish();
+  call.finish();
   CHECK(ranks[0].counters().chunks_replayed > 0);
 }
 
@@ -72,20 +73,21 @@ TEST_CASE("a whole pool is upgraded under load, one reducer at a time") {
 }
 
 TEST_CASE("a reducer that keeps dying is taken back ever more slowly, and the job advances") {
-  constexpr uint64_t kRestarts = 15;
   const Warnings quiet;
   Pool pool(2);
   Ranks ranks(pool.servers(), 2);
-  BackgroundLoad load(ranks);
-  for (uint64_t restart = 0; restart < kRestarts; ++restart) {
+  uint64_t rejoins = 0;
+  // From its second loss on it stays out for a twentieth of the silence limit of 5 s, and then twice as long each time.
+  for (const double least_seconds_out : {0.0, 0.25, 0.5, 1.0}) {
+    const Time killed_at = net::now();
     pool[0].kill();
+    check_allreduce(ranks);
     pool[0].restart();
-    sleep_for(0.2);
-    load.wait_for_progress();
+    ++rejoins;
+    for (const int rank : {0, 1}) wait_until("the reducer to be back", [&] { return ranks[rank].counters().rejoins == rejoins; });
+    CHECK(net::now() - killed_at >= Seconds(least_seconds_out));
   }
-  load.finish();
-  CHECK(ranks[0].counters().rejoins > 0);
-  CHECK(ranks[0].counters().rejoins <= kRestarts / 2);
+  check_allreduce(ranks);
 }
 
 TEST_CASE("a job starts while part of its pool is down or frozen, and takes the rest when it comes") {
@@ -93,8 +95,7 @@ TEST_CASE("a job starts while part of its pool is down or frozen, and takes the 
   Pool pool(3);
   pool[0].kill();
   pool[2].process().signal(SIGSTOP);
-  Ranks ranks(pool.servers(), 3);
-  check_allreduce(ranks);
+  Ranks ranks = running_job(pool.servers(), 3);
   CHECK(ranks[0].counters().reducers_in_use == 1);
   CHECK_THAT(warnings.all(), Has(pool[0].address()) && Has(pool[2].address()));
 
@@ -106,12 +107,13 @@ TEST_CASE("a job starts while part of its pool is down or frozen, and takes the 
   CHECK(bytes_from(ranks[1], pool[2].address()) > 0);
 }
 
-TEST_CASE("workers that start before their pool wait for it") {
-  Reducer reducer;
-  reducer.kill();
-  auto joining = std::async(std::launch::async, [address = reducer.address()] { return Ranks(address, 2); });
-  sleep_for(0.5);
-  reducer.restart();
+TEST_CASE("workers that start before their pool wait for it, and find it by name") {
+  RelayedPool pool(1);
+  pool[0].kill();
+  const std::string name = "localhost" + pool.relay(0).address().substr(std::strlen("127.0.0.1"));
+  auto joining = std::async(std::launch::async, [&name] { return Ranks(name, 2); });
+  wait_until("several failed attempts", [&] { return pool.relay(0).connections_accepted() >= 6; });
+  pool[0].restart();
   Ranks ranks = joining.get();
   check_allreduce(ranks);
   CHECK(ranks[0].counters().failovers == 0);
@@ -122,26 +124,24 @@ TEST_CASE("a rank that is slow to reconnect is not taken for dead") {
   CAPTURE(pool_size);
   const Warnings quiet;
   RelayedPool pool(pool_size);
-  Ranks ranks(pool.servers(), 3);
-  check_allreduce(ranks);
+  Ranks ranks = running_job(pool.servers(), 3);
   pool[0].kill();
   wait_for_reducers(ranks, pool_size - 1);
   pool.relay(0).block({.rank = 1, .direction = Relay::kUp});
   if (pool_size > 1) pool.relay(1).block({.rank = 1, .direction = Relay::kUp, .lanes_only = true});
   pool[0].restart();
-  CallOnAllRanks round(ranks, InputTable(3), {100'000});
+  CallOnAllRanks call(ranks, InputTable(3), {100'000});
   sleep_for(3);  // past the time in which a dead rank is reported
   CHECK(ranks[0].counters().calls == 1);
-  for (int index = 0; index < pool_size; ++index) pool.relay(index).unblock();
-  round.finish();
+  pool.unblock();
+  call.finish();
   wait_for_reducers(ranks, pool_size);
 }
 
 TEST_CASE("a rank that has hung up on its only reducer and is slow to dial again is not taken for dead") {
   const Warnings quiet;
   RelayedPool pool(1);
-  Ranks ranks(pool.servers(), 2);
-  check_allreduce(ranks);
+  Ranks ranks = running_job(pool.servers(), 2);
   pool.relay(0).hold_new_connections();
   pool.relay(0).block({.rank = 1, .direction = Relay::kDown});
   wait_until("rank 1 to hang up", [&] { return ranks[1].counters().failovers == 1; });

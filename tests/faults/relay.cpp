@@ -1,15 +1,33 @@
 #include "tests/faults/relay.hpp"
 
 #include <poll.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 
 #include "tests/faults/raw_connection.hpp"
 #include "tests/support/process.hpp"
 
 namespace allsum::test {
+namespace {
+
+// For an IPv4 connection within this host. Each line of the table starts "N: LOCAL:PORT REMOTE:PORT STATE UNACKED:UNREAD".
+bool peer_has_read_all(const net::Fd& socket) {
+  const unsigned ours = net::to_endpoint(net::local_address(socket)).port;
+  const unsigned theirs = net::to_endpoint(net::peer_address(socket)).port;
+  if (int unacknowledged = 0; ioctl(socket.get(), TIOCOUTQ, &unacknowledged) != 0 || unacknowledged > 0) return false;
+  std::ifstream table("/proc/net/tcp");
+  const auto after_colon = [](const std::string& field) { return std::strtoul(&field[field.find(':') + 1], nullptr, 16); };
+  for (std::string number, local, remote, state, queues, rest; std::getline(table, rest) && table >> number >> local >> remote >> state >> queues;) {
+    if (after_colon(local) == theirs && after_colon(remote) == ours) return after_colon(queues) == 0;
+  }
+  return false;
+}
+
+}  // namespace
 
 Relay::Relay(const std::string& reducer)
     : reducer_(address_of(reducer)),
@@ -34,7 +52,7 @@ void Relay::hold_answers(int rank, size_t bytes) {
 bool Relay::has_held_answers() const {
   const std::lock_guard lock(mutex_);
   return std::ranges::any_of(connections_, [](const Connection& connection) {
-    return connection.flows[kDown].allowance == 0 && connection.flows[kDown].unsent.empty();
+    return connection.flows[kDown].allowance == 0 && connection.flows[kDown].unsent.empty() && peer_has_read_all(connection.flows[kUp].from);
   });
 }
 
@@ -135,7 +153,7 @@ void Relay::move_bytes(Connection& connection, Direction direction) {
     flow.unsent.assign(block.data(), static_cast<size_t>(size));
     flow.allowance -= flow.unsent.size();
     if (flow.recording != nullptr) *flow.recording += flow.unsent;
-    if (direction == kUp) identify(connection, flow.unsent);
+    if (direction == kUp) read_messages(connection, flow.unsent);
     if (flip_ && flip_->connection == connection.serial && flip_->direction == direction &&
         flip_->offset - flow.carried < flow.unsent.size()) {
       char& byte = flow.unsent[flip_->offset - flow.carried];
@@ -149,16 +167,17 @@ void Relay::move_bytes(Connection& connection, Direction direction) {
   if (sent >= 0 || errno != EAGAIN) flow.unsent.erase(0, static_cast<size_t>(sent));
 }
 
-void Relay::identify(Connection& connection, std::string_view bytes) {
-  while (!bytes.empty() && !connection.rank && !connection.first_messages.room().empty()) {
-    const std::span<std::byte> room = connection.first_messages.room();
+void Relay::read_messages(Connection& connection, std::string_view bytes) {
+  while (!bytes.empty() && !connection.is_lane && !connection.messages.room().empty()) {
+    const std::span<std::byte> room = connection.messages.room();
     const size_t size = std::min(room.size(), bytes.size());
     std::memcpy(room.data(), bytes.data(), size);
     bytes.remove_prefix(size);
-    const std::optional<proto::Message> message = connection.first_messages.filled(size);
+    const std::optional<proto::Message> message = connection.messages.filled(size);
     if (!message) continue;
     if (const auto* join = std::get_if<proto::Join>(&*message)) connection.rank = join->rank;
     if (const auto* attach = std::get_if<proto::Attach>(&*message)) connection.rank = attach->rank;
+    if (const auto* heartbeat = std::get_if<proto::Heartbeat>(&*message); heartbeat && heartbeat->closing) has_seen_closing_ = true;
     connection.is_lane = std::holds_alternative<proto::Attach>(*message);
   }
 }

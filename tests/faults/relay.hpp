@@ -19,7 +19,8 @@ class Relay {
   enum Direction { kUp, kDown };  // up is towards the reducer
   static constexpr int kEveryRank = -1;
 
-  // It learns a connection's rank from the message after the handshake, so that much always gets through.
+  // The relay learns a connection's rank from the message after the handshake, so a block applies only from
+  // there.
   struct Block {
     int rank = kEveryRank;
     Direction direction = kDown;
@@ -40,15 +41,20 @@ class Relay {
 
   // On the lanes that `rank` has now, only `bytes` more come down. Later lanes are left alone.
   void hold_answers(int rank, size_t bytes = 0);
+  // Whether such a lane has used up its bytes, and the rank has read them all.
   bool has_held_answers() const;
   // Applies to later connections too, until unblock().
   void block(const Block& block);
   void hold_new_connections() { accepting_ = false; }
   void unblock();
   void flip(const Flip& flip);
-  // So far into what the rank's idle lane carries next.
+  // Flips a bit `offset` bytes into what the rank's lane, which must be idle, carries next.
   void flip_on_lane(int rank, Direction direction, size_t offset);
   bool has_flip_pending() const;
+
+  size_t connections_accepted() const { return accepted_; }
+  // Whether a heartbeat has said that its rank is closing.
+  bool has_seen_closing() const { return has_seen_closing_; }
 
   void start_recording();
   // What each connection has carried in one direction.
@@ -66,7 +72,7 @@ class Relay {
   struct Connection {
     size_t serial = 0;
     std::array<Flow, 2> flows;
-    proto::MessageReader first_messages;
+    proto::MessageReader messages;  // from the worker, until it turns out to be a lane
     std::optional<int> rank;
     bool is_lane = false;
   };
@@ -75,13 +81,14 @@ class Relay {
   void accept();
   bool is_blocked(const Connection& connection, Direction direction) const;
   void move_bytes(Connection& connection, Direction direction);
-  static void identify(Connection& connection, std::string_view bytes);
+  void read_messages(Connection& connection, std::string_view bytes);
 
   net::Address reducer_;
   net::Fd listener_;
   mutable std::mutex mutex_;
   std::list<Connection> connections_;
-  size_t accepted_ = 0;
+  std::atomic<size_t> accepted_ = 0;
+  std::atomic<bool> has_seen_closing_ = false;
   std::vector<Block> blocks_;
   std::optional<Flip> flip_;
   std::optional<std::array<std::list<std::string>, 2>> recordings_;

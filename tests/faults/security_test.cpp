@@ -24,8 +24,7 @@ Environment with_token() { return {{"ALLSUM_TOKEN", kToken}}; }
 
 // Why a job of one was refused.
 std::string refusal(const std::string& servers, const char* token = nullptr) {
-  const Outcome outcome = on_each_rank(
-      1, [&](int) { Ranks(servers, 1, [token](Options& options) { options.token = token; }); })[0];
+  const Outcome outcome = outcome_of([&] { Ranks(servers, 1, [token](Options& options) { options.token = token; }); });
   INFO(outcome.error);
   CHECK(outcome.status == ALLSUM_REFUSED);
   return outcome.error;
@@ -61,12 +60,18 @@ std::string proc_file(Reducer& reducer, const std::string& name) {
   return text.str();
 }
 
-double cpu_seconds(Reducer& reducer) {
-  clockid_t clock = 0;
-  timespec time{};
-  REQUIRE(clock_getcpuclockid(reducer.process().pid(), &clock) == 0);
-  clock_gettime(clock, &time);
-  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
+// How often the thread that accepts connections has gone to sleep, which a spinning one never does.
+uint64_t control_thread_sleeps(Reducer& reducer) {
+  for (const auto& task : std::filesystem::directory_iterator(cat("/proc/", reducer.process().pid(), "/task"))) {
+    const std::string status = proc_file(reducer, cat("task/", task.path().filename().string(), "/status"));
+    if (!status.starts_with("Name:\tallsum-control")) continue;
+    return std::stoull(status.substr(status.find(':', status.find("\nvoluntary_ctxt_switches")) + 1));
+  }
+  throw std::runtime_error("the reducer has no control thread");
+}
+
+ptrdiff_t open_descriptors(Reducer& reducer) {
+  return std::distance(std::filesystem::directory_iterator(cat("/proc/", reducer.process().pid(), "/fd")), {});
 }
 
 }  // namespace
@@ -89,8 +94,7 @@ TEST_CASE("the token never crosses the wire, and a recorded handshake is of no u
   const ScopedEnvironment token(with_token());
   RelayedPool pool(1);
   pool.relay(0).start_recording();
-  Ranks ranks(pool.servers(), 2);
-  check_allreduce(ranks);
+  Ranks ranks = running_job(pool.servers(), 2);
   CHECK_FALSE(carried(pool.relay(0), kToken));
 
   RawConnection replayer(pool[0].address());
@@ -137,7 +141,7 @@ TEST_CASE("a reducer that requires encryption refuses a worker without it") {
   check_allreduce(ranks);
 }
 
-TEST_CASE("strangers are shown out, silent ones at a deadline, and a job does not notice") {
+TEST_CASE("strangers are disconnected, silent ones at a deadline, and a job does not notice") {
   Reducer reducer;
   Ranks ranks(reducer.address(), 2);
   std::string noise(100'000, '\0');
@@ -190,21 +194,21 @@ TEST_CASE("a crowd of connections that are silent or very slow keeps no worker o
   CHECK(ranks[0].counters().failovers == 0);
 }
 
-TEST_CASE("a reducer that is slow itself does not show a waiting worker out to make room") {
+TEST_CASE("a reducer that is slow itself does not evict a waiting worker to make room") {
+  constexpr int kMostPending = 64;  // with this --memory
   Reducer reducer({"--memory", "32M"});
+  const ptrdiff_t before = open_descriptors(reducer);
   RawConnection worker(reducer.address());
   std::deque<RawConnection> crowd;
-  for (int count = 0; count < 200; ++count) crowd.emplace_back(reducer.address());
-  sleep_for(0.1);
+  for (int count = 0; count < kMostPending + 10; ++count) crowd.emplace_back(reducer.address());
+  wait_until("the reducer to be full", [&] { return open_descriptors(reducer) >= before + kMostPending; });
   reducer.process().signal(SIGSTOP);
-  auto greeting = std::async(std::launch::async, [&] {
-    worker.shake_hands();
-    worker.send(lone_join());
-    worker.await<proto::Report>();
-  });
-  sleep_for(1.5);
+  worker.send_open();
+  sleep_for(1.1);  // past the time that a pending connection has for a step
   reducer.process().signal(SIGCONT);
-  CHECK_NOTHROW(greeting.get());
+  worker.shake_hands();
+  worker.send(lone_join());
+  CHECK_NOTHROW(worker.await<proto::Report>());
 }
 
 TEST_CASE("a malformed chunk ends only the job that sent it") {
@@ -255,21 +259,19 @@ TEST_CASE("a job past a limit is refused with the limit") {
   std::optional<Ranks> first(std::in_place, reducer.address(), 1);
   CHECK_THAT(refusal(reducer.address()), Has("--max-jobs"));
   first.reset();
-  wait_until("the first job to go", [&] { return reducer.metric("allsum_jobs") == 0; });
+  reducer.wait_for_metric("allsum_jobs", 0);
   Ranks next(reducer.address(), 1);
 }
 
 TEST_CASE("memory for TLS is set aside whichever rank asks for it") {
   const Reducer reducer({"--threads", "1"}, with_token());
   const auto reserved_with = [&](std::array<const char*, 2> encrypts) {
-    wait_until("the last job to go", [&] { return reducer.metric("allsum_jobs") == 0; });
+    reducer.wait_for_metric("allsum_jobs", 0);
     const std::string job = unique_job();
-    std::deque<Process> workers;
+    std::deque<WorkerProcess> workers;
     for (const int rank : {0, 1}) {
-      workers.emplace_back(std::vector{built("bin/checked-worker")},
-                           rank_environment(reducer.address(), job, rank, 2,
-                                            {{"ALLSUM_TOKEN", kToken}, {"ALLSUM_ENCRYPT", encrypts[rank]}}));
-      wait_until("the first rank", [&] { return reducer.metric("allsum_jobs") == 1; });
+      workers.emplace_back(reducer.address(), job, rank, 2, Environment{{"ALLSUM_TOKEN", kToken}, {"ALLSUM_ENCRYPT", encrypts[rank]}});
+      reducer.wait_for_metric("allsum_jobs", 1);
     }
     workers[1].wait_for_output("calls=");
     return reducer.metric("allsum_memory_reserved_bytes");
@@ -288,8 +290,7 @@ TEST_CASE("a job that needs more connections than a reducer can open is refused"
 
 TEST_CASE("out of descriptors, a reducer refuses without spinning, serves its jobs, and recovers") {
   Reducer reducer;
-  Ranks ranks(reducer.address(), 2);
-  check_allreduce(ranks);
+  Ranks ranks = running_job(reducer.address(), 2);
   const pid_t pid = reducer.process().pid();
   rlimit before{};
   REQUIRE(prlimit(pid, RLIMIT_NOFILE, nullptr, &before) == 0);
@@ -300,21 +301,18 @@ TEST_CASE("out of descriptors, a reducer refuses without spinning, serves its jo
   CHECK_THAT(refusal(reducer.address()), Has("out of file descriptors"));
   std::deque<RawConnection> crowd;
   for (int count = 0; count < 50; ++count) crowd.emplace_back(reducer.address());
-  const double cpu_before = cpu_seconds(reducer);
-  sleep_for(2);
-  CHECK(cpu_seconds(reducer) - cpu_before < 0.2);
+  const uint64_t sleeps = control_thread_sleeps(reducer);
+  wait_until("the reducer to sleep between callers", [&] { return control_thread_sleeps(reducer) > sleeps + 50; });
   check_allreduce(ranks);
 
   REQUIRE(prlimit(pid, RLIMIT_NOFILE, &before, nullptr) == 0);
-  Ranks later(reducer.address(), 2);
-  check_allreduce(later);
+  Ranks later = running_job(reducer.address(), 2);
 }
 
 TEST_CASE("a job's name stays text in logs, metrics and errors") {
   const std::string name = "a\"} 1\nforged_metric 7\r\x1b[2J{}%s%n\\\xff";
   Reducer reducer;
   const Ranks ranks(reducer.address(), 1, {}, name);
-  reducer.process().wait_for_output("joined");
   CHECK_THAT(reducer.process().err(),
              Has(R"(job "a\"} 1\x0aforged_metric 7\x0d\x1b[2J{}%s%n\\\xff": rank 0)"));
   CHECK_THAT(reducer.get("/metrics"),

@@ -9,7 +9,13 @@ using namespace allsum::test;
 
 namespace {
 
-Environment short_limits() { return {{"ALLSUM_SILENCE", "2"}, {"ALLSUM_HOST_SILENCE", "2"}}; }
+// A job of three whose rank 2 has just been stopped.
+std::deque<WorkerProcess> job_with_stopped_rank(const Pool& pool, Environment settings = {}) {
+  settings.insert({{"ALLSUM_SILENCE", "2"}, {"ALLSUM_HOST_SILENCE", "2"}});
+  auto workers = start_workers(pool.servers(), unique_job(), 3, settings);
+  workers[2].signal(SIGSTOP);
+  return workers;
+}
 
 }  // namespace
 
@@ -17,8 +23,7 @@ TEST_CASE("a stopped rank is named and waited for, for longer than a host may be
   const bool loses_reducer = GENERATE(false, true);
   CAPTURE(loses_reducer);
   Pool pool(2);
-  auto workers = start_workers(pool.servers(), unique_job(), 3, short_limits());
-  workers[2].signal(SIGSTOP);
+  auto workers = job_with_stopped_rank(pool);
   for (const int rank : {0, 1}) workers[rank].wait_for_output("rank 2, whose process seems to be stopped");
   if (loses_reducer) pool[0].kill();
   sleep_for(7);  // past the time for which a reducer keeps a silent host's connection
@@ -30,10 +35,7 @@ TEST_CASE("a stopped rank is named and waited for, for longer than a host may be
 
 TEST_CASE("a rank that stays stopped is named at the call's timeout, and learns why when it goes on") {
   Pool pool(2);
-  Environment settings = short_limits();
-  settings["ALLSUM_TIMEOUT"] = "6";
-  auto workers = start_workers(pool.servers(), unique_job(), 3, settings);
-  workers[2].signal(SIGSTOP);
+  auto workers = job_with_stopped_rank(pool, {{"ALLSUM_TIMEOUT", "6"}});
   workers[0].wait();
   workers[1].wait();
   workers[2].signal(SIGCONT);
@@ -45,13 +47,11 @@ TEST_CASE("a rank that stays stopped is named at the call's timeout, and learns 
 
 TEST_CASE("a stopped rank that is then killed is reported as ended") {
   Pool pool(2);
-  auto workers = start_workers(pool.servers(), unique_job(), 2,
-                               {{"ALLSUM_SILENCE", "2"}, {"ALLSUM_HOST_SILENCE", "1h"}});
-  workers[1].signal(SIGSTOP);
+  auto workers = job_with_stopped_rank(pool, {{"ALLSUM_HOST_SILENCE", "1h"}});
   workers[0].wait_for_output("seems to be stopped");
-  workers[1].signal(SIGKILL);
+  workers[2].signal(SIGKILL);
   CHECK(workers[0].wait() == 3);
-  CHECK_THAT(workers[0].err(), Has("lost rank 1: the process has ended"));
+  CHECK_THAT(workers[0].err(), Has("lost rank 2: the process has ended"));
 }
 
 TEST_CASE("reducers that are reclaimed one after another while a rank is late do not end the job") {
@@ -93,7 +93,7 @@ TEST_CASE("a job starts without reducers that are full or have another token, an
   }
   SECTION("none is") {
     const Outcome outcome =
-        on_each_rank(1, [&](int) { Ranks(full.address() + "," + stale.address(), 1); })[0];
+        outcome_of([&] { Ranks(full.address() + "," + stale.address(), 1); });
     CHECK(outcome.status == ALLSUM_REFUSED);
     CHECK_THAT(outcome.error,
                Has(full.address()) && Has("--max-jobs") && Has(stale.address()) && Has("wrong token"));
@@ -105,17 +105,12 @@ TEST_CASE("a reducer that had room for only the later ranks serves the job all t
   Pool pool(2, {"--max-jobs", "1"});
   std::optional<Ranks> occupant(std::in_place, pool[0].address(), 1);
   const std::string job = unique_job();
-  std::deque<Process> workers;
-  const auto start = [&](int rank) {
-    workers.emplace_back(std::vector{built("bin/checked-worker")},
-                         rank_environment(pool.servers(), job, rank, 2));
-  };
-  start(0);
-  pool[0].process().wait_for_output("--max-jobs");
+  WorkerProcess first(pool.servers(), job, 0, 2);
+  wait_until("a refusal", [&] { return pool[0].metric("allsum_refusals_total") > 0; });
   occupant.reset();
-  wait_until("room", [&] { return pool[0].metric("allsum_jobs") == 0; });
-  start(1);
-  workers[0].wait_for_output("reducers_in_use=2");
+  pool[0].wait_for_metric("allsum_jobs", 0);
+  const WorkerProcess second(pool.servers(), job, 1, 2);
+  first.wait_for_output("reducers_in_use=2");
   CHECK(pool[0].metric("allsum_jobs") == 1);
 }
 
@@ -126,16 +121,15 @@ TEST_CASE("a rank whose heartbeats pass and whose data does not is named, and no
   const Warnings warnings;
   RelayedPool pool(2);
   Ranks ranks(pool.servers(), 3);
-  for (const size_t index : {0, 1})
-    pool.relay(index).block({.rank = 1, .direction = direction, .lanes_only = true});
-  CallOnAllRanks round(ranks, InputTable(3), {20'000});
+  pool.block({.rank = 1, .direction = direction, .lanes_only = true});
+  CallOnAllRanks call(ranks, InputTable(3), {20'000});
   for (int rank = 0; rank < ranks.size(); ++rank) {
     wait_until("a warning", [&] { return !warnings.of_rank(rank).empty(); });
     CHECK_THAT(warnings.of_rank(rank)[0],
                Has("no data gets through between rank 1 and the pool") && Has("MTU"));
   }
   sleep_for(2.5);  // past the time at which a reducer would be given up
-  for (const size_t index : {0, 1}) pool.relay(index).unblock();
-  round.finish();
+  pool.unblock();
+  call.finish();
   CHECK(ranks[0].counters().failovers == 0);
 }

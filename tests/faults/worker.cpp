@@ -29,11 +29,11 @@ sigset_t commands() {
   return signals;
 }
 
-// Takes one command, on a thread of its own.
-class Listener {
+// Waits for SIGUSR1 or SIGUSR2.
+class SignalThread {
  public:
-  explicit Listener(Communicator& comm) : thread_([this, &comm] { listen(comm); }) {}
-  ~Listener() {
+  explicit SignalThread(Communicator& comm) : thread_([this, &comm] { listen(comm); }) {}
+  ~SignalThread() {
     kill(getpid(), SIGUSR1);
     thread_.join();
   }
@@ -68,7 +68,7 @@ void report(const Communicator& comm, uint64_t wrong, double longest_step) {
 
 int work(size_t most_bytes) {
   Communicator comm;
-  const Listener listener(comm);
+  const SignalThread signal_thread(comm);
   const Workload workload(comm.world_size(), most_bytes);
   comm.barrier();
 
@@ -82,7 +82,7 @@ int work(size_t most_bytes) {
       ++wrong;
       std::cerr << cat("wrong result in step ", step, ": ", difference, "\n");
     }
-    stop = listener.asked_to_stop() ? 1 : 0;
+    stop = signal_thread.asked_to_stop() ? 1 : 0;
     comm.allreduce(&stop, &stop, 1, ALLSUM_MAX);
     longest_step = std::max(longest_step, now() - start);
     if (stop == 0 && now() - reported_at < kReportInterval) continue;

@@ -79,9 +79,7 @@ CheckedCall::~CheckedCall() {
 std::string CheckedCall::finish() {
   std::exchange(request_, std::nullopt)->wait();
   const auto result = std::span(buffer_).subspan(result_at_, expected_.size());
-  // The reference's comparison is slow, and only needed where NaNs differ.
-  const bool is_same = result.empty() || std::memcmp(result.data(), expected_.data(), result.size()) == 0;
-  std::string difference = is_same ? "" : reference::difference(dtype_, result, expected_);
+  std::string difference = reference::difference(dtype_, result, expected_);
   std::ranges::fill(buffer_, std::byte{0x5a});
   return difference;
 }

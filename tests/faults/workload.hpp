@@ -1,4 +1,4 @@
-// Calls in place whose results are known, cheap enough to make and check all day.
+// In-place calls whose results are known in advance, so that they are cheap to check.
 #pragma once
 
 #include <allsum/allsum.hpp>
@@ -10,8 +10,7 @@
 
 namespace allsum::test {
 
-// Every rank's values and their fold by the plain reference. Calls read them round and round from some
-// offset.
+// Every rank's input and their fold by the reference. A call reads them cyclically from some offset.
 struct InputTable {
   // Prime, so that a chunk in the wrong place does not match.
   static constexpr size_t kLength = 16381;
