@@ -170,9 +170,10 @@ void serve(const Flags& flags, const sigset_t& stop_signals) {
   const std::string metrics_address = metrics ? net::to_string(net::local_address(metrics)) : "";
   ControlThread reducer(settings, std::move(listener), std::move(metrics));
   if (flags.metrics) log(LogLevel::kInfo, "metrics on " + metrics_address);
-  log(LogLevel::kInfo, cat("listening on ", address, " (version " ALLSUM_VERSION ", protocol ", proto::kVersion, ", ",
-               settings.threads, " threads, ", format_bytes(settings.memory), ", ", reduce::instruction_set(),
-               has_token ? ", token)" : ", no token)"));
+  log(LogLevel::kInfo,
+      cat("listening on ", address, " (version " ALLSUM_VERSION ", protocol ", proto::kVersion, ", ",
+          settings.threads, " threads, ", format_bytes(settings.memory), ", ", reduce::instruction_set(),
+          has_token ? ", token)" : ", no token)"));
   if (flags.ready_fd) report_ready(ready_fd, flags.metrics ? cat(address, " ", metrics_address) : address);
 
   int signal = 0;

@@ -56,6 +56,8 @@ std::string format_bytes(uint64_t bytes) {
   return fmt::format("{:.4g}{}", value, kUnits[unit]);
 }
 
-std::string format_seconds(std::chrono::duration<double> time) { return fmt::format("{:.6g} s", time.count()); }
+std::string format_seconds(std::chrono::duration<double> time) {
+  return fmt::format("{:.6g} s", time.count());
+}
 
 }  // namespace allsum

@@ -112,9 +112,12 @@ struct FunctionTables {
   static constexpr std::array kFold = {fold_as<Format>...};
   static constexpr std::array kHasNonFinite = {has_non_finite_as<Format>...};
 };
-using ByDtype = FunctionTables<Plain<int8_t>, Plain<uint8_t>, Plain<int32_t>, Plain<uint32_t>, Plain<int64_t>, Plain<uint64_t>, Narrow<Fp16>, Plain<float>, Plain<double>, Narrow<Bf16>, Narrow<E4M3>, Narrow<E5M2>>;
+using ByDtype = FunctionTables<Plain<int8_t>, Plain<uint8_t>, Plain<int32_t>, Plain<uint32_t>, Plain<int64_t>,
+                               Plain<uint64_t>, Narrow<Fp16>, Plain<float>, Plain<double>, Narrow<Bf16>,
+                               Narrow<E4M3>, Narrow<E5M2>>;
 
-void fold(Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out, size_t count) {
+void fold(Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out,
+          size_t count) {
   ByDtype::kFold[static_cast<size_t>(dtype)](op, inputs, input_count, out, count);
   if (op == Op::kAvg) divide_integers(dtype, out, count, input_count);
 }

@@ -76,7 +76,8 @@ bool folds_and_scans_agree(const Kernels& kernels, std::span<const std::byte* co
   for (size_t type = 0; type < proto::kDtypeNames.size(); ++type) {
     const auto dtype = static_cast<Dtype>(type);
     const size_t count = kSampleBytes / proto::size_of(dtype);
-    if (kernels.has_non_finite(dtype, inputs[0], count) != kScalar.has_non_finite(dtype, inputs[0], count)) return false;
+    if (kernels.has_non_finite(dtype, inputs[0], count) != kScalar.has_non_finite(dtype, inputs[0], count))
+      return false;
     for (size_t op = 0; op < proto::kOpNames.size(); ++op) {
       const auto fold = [&](const Kernels& with, std::byte* out) {
         with.fold(dtype, static_cast<Op>(op), inputs.data(), inputs.size(), out, count);

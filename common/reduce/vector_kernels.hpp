@@ -134,7 +134,8 @@ ALLSUM_INLINE_CALLEES void run(const Sweep sweep) {
   }
 }
 
-// A value is NaN or Inf when its exponent is all ones. Adding 1 to such an exponent carries into the sign bit, so a mask, an add and an or test a whole vector of any type. The masks repeat to fill 64 bits.
+// A value is NaN or Inf when its exponent is all ones. Adding 1 to such an exponent carries into the sign
+// bit, so a mask, an add and an or test a whole vector of any type. The masks repeat to fill 64 bits.
 struct ExponentMasks {
   consteval ExponentMasks(unsigned width, unsigned exponent_bits) : element_bytes(width / 8) {
     for (unsigned end = width; end <= 64; end += width) {
@@ -260,7 +261,8 @@ class KernelsFor {
     using Words = Plain<Isa, uint64_t>;
     using Batch = typename Words::Batch;
     if (dtype < Dtype::kFloat16) return false;
-    const ExponentMasks masks = kExponentMasks[static_cast<size_t>(dtype) - static_cast<size_t>(Dtype::kFloat16)];
+    const ExponentMasks masks =
+        kExponentMasks[static_cast<size_t>(dtype) - static_cast<size_t>(Dtype::kFloat16)];
     const size_t bytes = count * masks.element_bytes;
     if (bytes < Words::kBytes) return kScalar.has_non_finite(dtype, values, count);
 

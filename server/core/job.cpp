@@ -11,7 +11,7 @@ namespace {
 
 // The interval between reports while a rank's connection is closed. Workers believe that a rank has ended
 // only when a second report confirms it, and must know within 2 s.
-constexpr Duration kAlarmInterval = std::chrono::milliseconds(300);
+constexpr Duration kLostRankReportInterval = std::chrono::milliseconds(300);
 // A silent rank's connection is kept for this many silence limits after the other ranks have given up on it.
 constexpr int kSilencesKept = 3;
 
@@ -40,7 +40,7 @@ Job::~Job() {
   if (start_) io_.retire_session(start_->session);
 }
 
-bool Job::is_whole() const {
+bool Job::has_all_ranks() const {
   return std::ranges::all_of(members_,
                              [](const Member& member) { return member.presence == Presence::kPresent; });
 }
@@ -284,7 +284,7 @@ void Job::send_due_reports(Time now) {
     member.peer->send(*message);
     const bool has_lost_a_rank = !std::get<proto::Report>(*message).closed.empty();
     const Duration interval = proto::heartbeat_interval(member.silence);
-    member.report_due = now + (has_lost_a_rank ? std::min(interval, kAlarmInterval) : interval);
+    member.report_due = now + (has_lost_a_rank ? std::min(interval, kLostRankReportInterval) : interval);
   }
 }
 

@@ -58,7 +58,7 @@ class Job {
 
   // 0 while the job is forming. Once it is set, no new process can join.
   uint64_t job_incarnation() const { return job_incarnation_; }
-  bool is_whole() const;
+  bool has_all_ranks() const;
 
   // How `join` contradicts the ranks that have joined, if it does.
   std::optional<proto::Refusal> conflict_with(const proto::Join& join, const Peer& peer) const;

@@ -17,7 +17,7 @@ const proto::ChunkHeader& ReducerLane::ResultSlot::header_for(size_t rank) const
   return ends_lane(header) || proto::receives(header.call, rank) ? header : receipt;
 }
 
-ReducerLane::ReducerLane(const LaneShape& shape, Traffic& traffic, LaneStats* stats)
+ReducerLane::ReducerLane(const LaneShape& shape, TrafficCounters& traffic, LaneStats* stats)
     : traffic_(traffic),
       stats_(stats),
       combiner_(shape.world_size),

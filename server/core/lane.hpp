@@ -23,7 +23,7 @@ struct LaneShape {
 };
 
 // Written by lanes, read by any thread. Bytes are payload.
-struct Traffic {
+struct TrafficCounters {
   std::atomic<uint64_t> received_bytes = 0;
   std::atomic<uint64_t> sent_bytes = 0;
   std::atomic<uint64_t> chunks = 0;
@@ -37,7 +37,7 @@ struct Traffic {
 // slowest rank always has room, so the lane never waits on itself. It belongs to one thread.
 class ReducerLane {
  public:
-  ReducerLane(const LaneShape& shape, Traffic& traffic, LaneStats* stats = nullptr);
+  ReducerLane(const LaneShape& shape, TrafficCounters& traffic, LaneStats* stats = nullptr);
 
   std::span<std::byte> room(size_t rank) { return inputs_[rank].room(); }
   void received(size_t rank, size_t bytes);
@@ -72,7 +72,7 @@ class ReducerLane {
 
   ResultSlot& result(uint64_t number) { return results_[number % results_.size()]; }
 
-  Traffic& traffic_;
+  TrafficCounters& traffic_;
   LaneStats* stats_;
   Combiner combiner_;
   std::vector<proto::ChunkReader> inputs_;
@@ -80,7 +80,7 @@ class ReducerLane {
   std::vector<ResultSlot> results_;
   std::unique_ptr<std::byte[]> payloads_;
   size_t incomplete_;  // ranks whose next frame is not wholly here
-  size_t listeners_;  // ranks that have not been dropped
+  size_t listeners_;   // ranks that have not been dropped
   uint64_t produced_ = 0;
   bool faulted_ = false;
   ThreadChecker thread_;

@@ -62,8 +62,7 @@ void LaneStats::summed(std::span<const ChunkReader> parts, const proto::ChunkHea
     const ChunkReader& part = parts[rank];
     // A sum that is replayed after a failover no longer shows whose values went into it.
     if (part.header().form != proto::Form::kInput) return;
-    if (has_non_finite(part.header(), part.payload()))
-      event.ranks.push_back(static_cast<uint16_t>(rank));
+    if (has_non_finite(part.header(), part.payload())) event.ranks.push_back(static_cast<uint16_t>(rank));
   }
   job_stats_->note_non_finite(event);
 }

@@ -12,14 +12,20 @@ namespace {
 // A label's value. quote() escapes the backslashes that printable() has made, as the format requires.
 std::string label(std::string_view text) { return quote(printable(text)); }
 
-std::string seconds(uint64_t microseconds) { return fmt::format("{}.{:06}", microseconds / 1'000'000, microseconds % 1'000'000); }
+std::string seconds(uint64_t microseconds) {
+  return fmt::format("{}.{:06}", microseconds / 1'000'000, microseconds % 1'000'000);
+}
 
 // The heading and the samples of one metric.
 struct MetricFamily {
   MetricFamily(std::string_view metric, std::string_view help)
-      : name(metric), text(cat("# HELP ", name, " ", help, "\n# TYPE ", name, name.ends_with("_total") ? " counter\n" : " gauge\n")) {}
+      : name(metric),
+        text(cat("# HELP ", name, " ", help, "\n# TYPE ", name,
+                 name.ends_with("_total") ? " counter\n" : " gauge\n")) {}
 
-  void add(const std::string& labels, const std::string& value) { text += cat(name, "{", labels, "} ", value, "\n"); }
+  void add(const std::string& labels, const std::string& value) {
+    text += cat(name, "{", labels, "} ", value, "\n");
+  }
 
   std::string_view name;
   std::string text;
@@ -32,13 +38,15 @@ std::string metric(std::string_view name, std::string_view help, uint64_t value)
 std::string job_metrics(const std::vector<proto::Snapshot::Job>& jobs) {
   MetricFamily ranks("allsum_job_ranks", "Ranks that are connected, by communicator.");
   MetricFamily world_size("allsum_job_world_size", "Ranks that the job has.");
-  MetricFamily reducers_out("allsum_job_reducers_out", "Reducers of its pool that the job is running without.");
+  MetricFamily reducers_out("allsum_job_reducers_out",
+                            "Reducers of its pool that the job is running without.");
   MetricFamily bytes("allsum_job_result_bytes_total", "The size of the job's results from this reducer.");
-  MetricFamily stalled("allsum_job_stalled_seconds", "The age of the oldest chunk that only some ranks have sent.");
+  MetricFamily stalled("allsum_job_stalled_seconds",
+                       "The age of the oldest chunk that only some ranks have sent.");
   MetricFamily waits("allsum_rank_wait_seconds_total", "How long the other ranks have waited for this one.");
   MetricFamily awaited("allsum_rank_awaited", "1 for a rank that has held up a chunk for a second or more.");
   MetricFamily non_finite("allsum_rank_first_non_finite_call",
-                    "For the ranks that sent the job's first NaN or Inf, the number of that call.");
+                          "For the ranks that sent the job's first NaN or Inf, the number of that call.");
 
   // A series must not appear twice, so of jobs with one name only the newest, which comes last, is shown.
   std::map<std::string, const proto::Snapshot::Job*> newest;

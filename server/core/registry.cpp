@@ -10,7 +10,7 @@ namespace {
 
 using proto::Status;
 
-constexpr size_t kEndingsKept = 256;
+constexpr size_t kEndedJobsKept = 256;
 
 std::string problem_with(const proto::Join& join) {
   const auto outside = [](const char* what, uint64_t value, uint64_t least, uint64_t most) {
@@ -50,9 +50,9 @@ void Registry::on_join(Peer& peer, const proto::Join& join, Time now) {
   const LogLevel level = join.job_incarnation == 0 ? LogLevel::kWarning : LogLevel::kDebug;
   auto entry = find(join);
   if (entry == entries_.end()) {
-    if (const auto ending = std::ranges::find(endings_, join.job_incarnation, &Ending::job_incarnation);
-        ending != endings_.end()) {
-      peer.send(ending->leave);
+    if (const auto ended = std::ranges::find(ended_jobs_, join.job_incarnation, &EndedJob::job_incarnation);
+        ended != ended_jobs_.end()) {
+      peer.send(ended->leave);
       return peer.hang_up();
     }
     const auto grant = budget_.reserve(join, peer.encrypted());
@@ -64,8 +64,8 @@ void Registry::on_join(Peer& peer, const proto::Join& join, Time now) {
     if (const std::string reason = budget_.cover_tls(entry->second.job.grant()); !reason.empty())
       return refuse(peer, {.reason = reason}, level);
   }
-  place(peer, entry, join, now);
-  reunite(join.job);
+  add_peer(peer, entry, join, now);
+  merge_forming_job(join.job);
 }
 
 Registry::Entries::iterator Registry::find(const proto::Join& join) {
@@ -86,39 +86,40 @@ Registry::Entries::iterator Registry::forming(const std::string& name) {
   return entries_.end();
 }
 
-void Registry::place(Peer& peer, Entries::iterator entry, const proto::Join& join, Time now) {
-  Entry& record = entry->second;
-  const std::optional<proto::Refusal> conflict = record.job.conflict_with(join, peer);
-  if (conflict && record.job.job_incarnation() != 0) return refuse(peer, *conflict);
+void Registry::add_peer(Peer& peer, Entries::iterator entry, const proto::Join& join, Time now) {
+  JobEntry& state = entry->second;
+  const std::optional<proto::Refusal> conflict = state.job.conflict_with(join, peer);
+  if (conflict && state.job.job_incarnation() != 0) return refuse(peer, *conflict);
 
-  record.peers.push_back(&peer);
-  places_[&peer] = {entry, join.rank};
-  record.expected = std::max<size_t>(record.expected, join.world_size);
-  if (!record.conflict) {
-    record.conflict = conflict;
-    record.waiting_since = now;
+  state.peers.push_back(&peer);
+  locations_[&peer] = {entry, join.rank};
+  state.expected = std::max<size_t>(state.expected, join.world_size);
+  if (!state.conflict) {
+    state.conflict = conflict;
+    state.waiting_since = now;
   }
-  if (record.conflict) return;
-  if (Peer* older = record.job.members()[join.rank].peer) dismiss(*older);
-  record.job.add_member(peer, join, now);
+  if (state.conflict) return;
+  if (Peer* older = state.job.members()[join.rank].peer) disconnect(*older);
+  state.job.add_member(peer, join, now);
 }
 
-// If the forming job of this name is the missing part of a started one, makes its ranks dial again to join that.
-void Registry::reunite(const std::string& name) {
+// If the forming job of this name is the missing part of a started one, makes its ranks dial again to join
+// that.
+void Registry::merge_forming_job(const std::string& name) {
   const auto fresh = forming(name);
   if (fresh == entries_.end()) return;
   for (auto [entry, end] = entries_.equal_range(name); entry != end; ++entry) {
     Job& job = entry->second.job;
     if (job.job_incarnation() == 0 || !job.claim_missing_ranks(fresh->second.job)) continue;
-    for (Peer* peer : std::vector(fresh->second.peers)) dismiss(*peer);
+    for (Peer* peer : std::vector(fresh->second.peers)) disconnect(*peer);
     return;
   }
 }
 
 void Registry::on_message(Peer& peer, const proto::Message& message, Time now) {
   thread_.check();
-  const auto found = places_.find(&peer);
-  if (found == places_.end()) return;
+  const auto found = locations_.find(&peer);
+  if (found == locations_.end()) return;
   const auto [entry, rank] = found->second;
   // A rank that hangs up in order to dial again keeps this connection until the new one has joined, to show
   // that it is alive.
@@ -130,7 +131,7 @@ void Registry::on_message(Peer& peer, const proto::Message& message, Time now) {
   } else if (!entry->second.job.on_message(rank, message, now)) {
     refuse(peer, {.reason = "the worker sent a message that has no place in the protocol"});
   } else if (is_leaving) {
-    dismiss(peer);
+    disconnect(peer);
   }
 }
 
@@ -140,32 +141,32 @@ void Registry::tick(Time now) {
   thread_.check();
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto entry = next++;
-    if (const auto refusal = verdict(entry, now)) {
+    if (const auto refusal = due_refusal(entry, now)) {
       refuse_all(entry, *refusal);
       continue;
     }
     if (entry->second.conflict) continue;
     entry->second.job.tick(now);
-    for (Peer* peer : entry->second.job.abandoned_peers(now)) dismiss(*peer);
+    for (Peer* peer : entry->second.job.abandoned_peers(now)) disconnect(*peer);
   }
 }
 
 // Why a forming job must be refused now, if it must.
-std::optional<proto::Refusal> Registry::verdict(Entries::iterator entry, Time now) {
-  const Entry& record = entry->second;
-  const proto::Join& terms = record.job.terms();
+std::optional<proto::Refusal> Registry::due_refusal(Entries::iterator entry, Time now) {
+  const JobEntry& state = entry->second;
+  const proto::Join& terms = state.job.terms();
   const Duration silence = std::chrono::milliseconds(terms.silence_ms);
-  if (record.job.job_incarnation() != 0) return {};
-  if (record.conflict) {
+  if (state.job.job_incarnation() != 0) return {};
+  if (state.conflict) {
     // The delay is well within the silence limit, since these workers get no reports meanwhile. There is a
     // short one even when the count of ranks is full: a duplicate may have been counted in place of a rank
     // that is about to arrive.
-    const Duration patience = record.peers.size() >= record.expected ? silence / 10 : silence * 3 / 4;
-    return now - record.waiting_since >= patience ? record.conflict : std::nullopt;
+    const Duration delay = state.peers.size() >= state.expected ? silence / 10 : silence * 3 / 4;
+    return now - state.waiting_since >= delay ? state.conflict : std::nullopt;
   }
-  if (now - record.waiting_since < 2 * silence) return {};
+  if (now - state.waiting_since < 2 * silence) return {};
   for (auto [other, end] = entries_.equal_range(entry->first); other != end; ++other) {
-    if (other->second.job.job_incarnation() != 0 && other->second.job.is_whole()) {
+    if (other->second.job.job_incarnation() != 0 && other->second.job.has_all_ranks()) {
       return mismatch(cat("two processes claim rank ", terms.shown_rank(), ": a job named ", quote(terms.job),
                           " is already running with all its ranks; give each job its own ALLSUM_JOB"),
                       {terms.rank});
@@ -186,7 +187,7 @@ void Registry::refuse(Peer& peer, const proto::Refusal& refusal, LogLevel level)
   ++refusals_;
   io_.log(level, cat("refused ", peer.address(), ": ", refusal.reason));
   peer.send(refusal);
-  dismiss(peer);
+  disconnect(peer);
 }
 
 void Registry::refuse_all(Entries::iterator entry, proto::Refusal refusal) {
@@ -195,24 +196,24 @@ void Registry::refuse_all(Entries::iterator entry, proto::Refusal refusal) {
   for (Peer* peer : std::vector(entry->second.peers)) refuse(*peer, refusal);
 }
 
-void Registry::dismiss(Peer& peer) {
+void Registry::disconnect(Peer& peer) {
   remove(peer);
   peer.hang_up();
 }
 
 void Registry::remove(Peer& peer) {
   thread_.check();
-  const auto place = places_.extract(&peer);
-  if (!place) return;
-  const auto [entry, rank] = place.mapped();
+  const auto location = locations_.extract(&peer);
+  if (!location) return;
+  const auto [entry, rank] = location.mapped();
   Job& job = entry->second.job;
   if (rank < job.members().size() && job.members()[rank].peer == &peer) job.remove_member(rank);
   std::erase(entry->second.peers, &peer);
   if (!entry->second.peers.empty()) return;
 
   if (job.job_incarnation() != 0 && job.first_leave()) {
-    endings_.push_back({job.job_incarnation(), *job.first_leave()});
-    if (endings_.size() > kEndingsKept) endings_.pop_front();
+    ended_jobs_.push_back({job.job_incarnation(), *job.first_leave()});
+    if (ended_jobs_.size() > kEndedJobsKept) ended_jobs_.pop_front();
   }
   past_view_changes_ += job.view_changes();
   budget_.release(job.grant());

@@ -40,8 +40,8 @@ class Registry {
   uint64_t view_changes() const;
 
  private:
-  struct Entry {
-    Entry(ControlIo& io, const proto::Join& first, const Grant& grant, Time now)
+  struct JobEntry {
+    JobEntry(ControlIo& io, const proto::Join& first, const Grant& grant, Time now)
         : job(io, first, grant), waiting_since(now) {}
 
     Job job;
@@ -52,30 +52,30 @@ class Registry {
     size_t expected = 0;  // the largest world size that a rank has given
     Time waiting_since;
   };
-  using Entries = std::multimap<std::string, Entry>;
-  struct Place {
+  using Entries = std::multimap<std::string, JobEntry>;
+  struct PeerLocation {
     Entries::iterator entry;
     size_t rank;
   };
-  struct Ending {
+  struct EndedJob {
     uint64_t job_incarnation;
     proto::Leave leave;
   };
 
   Entries::iterator find(const proto::Join& join);
   Entries::iterator forming(const std::string& name);
-  void place(Peer& peer, Entries::iterator entry, const proto::Join& join, Time now);
-  void reunite(const std::string& name);
-  std::optional<proto::Refusal> verdict(Entries::iterator entry, Time now);
+  void add_peer(Peer& peer, Entries::iterator entry, const proto::Join& join, Time now);
+  void merge_forming_job(const std::string& name);
+  std::optional<proto::Refusal> due_refusal(Entries::iterator entry, Time now);
   void refuse_all(Entries::iterator entry, proto::Refusal refusal);
   void remove(Peer& peer);
-  void dismiss(Peer& peer);
+  void disconnect(Peer& peer);
 
   ControlIo& io_;
   Budget budget_;
   Entries entries_;
-  std::unordered_map<const Peer*, Place> places_;
-  std::deque<Ending> endings_;  // for a rank that comes back after the others have gone
+  std::unordered_map<const Peer*, PeerLocation> locations_;
+  std::deque<EndedJob> ended_jobs_;  // for a rank that comes back after the others have gone
   uint64_t refusals_ = 0;
   uint64_t past_view_changes_ = 0;
   bool draining_ = false;

@@ -28,7 +28,7 @@ class Acceptor {
  private:
   struct PendingConnection {
     int socket;
-    Time since;  // its last progress
+    Time since;               // its last progress
     bool is_stalled = false;  // it was drained after its time ran out, and had no whole message
     bool evicted = false;
   };

@@ -26,7 +26,7 @@ class LaneThread {
   // Brings each job's JobStats up to date, and gives the chunks that the lanes are waiting on.
   std::future<std::vector<OpenChunk>> query_open_chunks();
 
-  const Traffic& traffic() const { return traffic_; }
+  const TrafficCounters& traffic() const { return traffic_; }
 
  private:
   struct ServedLane {
@@ -40,7 +40,7 @@ class LaneThread {
 
   void serve(ServedLane& served, size_t rank, net::Stream& stream);
 
-  Traffic traffic_;
+  TrafficCounters traffic_;
   std::map<uint64_t, std::shared_ptr<ServedLane>> lanes_;
   EventLoop loop_{"allsum-lane"};
 };

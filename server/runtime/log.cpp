@@ -29,7 +29,8 @@ std::string format_line(LogLevel level, const std::string& message) {
   std::tm local{};
   clock_gettime(CLOCK_REALTIME, &now);
   localtime_r(&now.tv_sec, &local);
-  return fmt::format("{:%Y-%m-%d %H:%M:%S}.{:03} allsum-server {}: {}", local, now.tv_nsec / 1'000'000, kLogLevelNames[static_cast<size_t>(level)], message);
+  return fmt::format("{:%Y-%m-%d %H:%M:%S}.{:03} allsum-server {}: {}", local, now.tv_nsec / 1'000'000,
+                     kLogLevelNames[static_cast<size_t>(level)], message);
 }
 
 }  // namespace
@@ -43,7 +44,8 @@ void log_fatal(const std::string& reason) {
   write_line(writes_json ? format_line(LogLevel::kError, line) : line);
 }
 
-// A collector that has stopped reading must not delay heartbeats, so only the first dropped line waits for it.
+// A collector that has stopped reading must not delay heartbeats, so only the first dropped line waits for
+// it.
 void log(LogLevel level, std::string line) {
   if (level < least_level) return;
   constexpr int kWaitMs = 50;
@@ -52,7 +54,8 @@ void log(LogLevel level, std::string line) {
     return;
   }
   // On the same line, since the pipe may have room for only one.
-  if (const uint64_t dropped = dropped_lines.exchange(0)) line += cat(" (", dropped, " earlier lines were dropped: nobody read the log)");
+  if (const uint64_t dropped = dropped_lines.exchange(0))
+    line += cat(" (", dropped, " earlier lines were dropped: nobody read the log)");
   write_line(format_line(level, line));
 }
 

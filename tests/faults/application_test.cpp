@@ -66,7 +66,8 @@ TEST_CASE("a forked child makes a communicator of its own, wherever the log call
 }
 #endif
 
-TEST_CASE("a failover does not hurt or block an application, whatever it did with its signals and descriptors") {
+TEST_CASE(
+    "a failover does not hurt or block an application, whatever it did with its signals and descriptors") {
   const std::string scenario = GENERATE("take-signals", "keep-default-signals", "close-standard-descriptors",
                                         "fill-stderr", "break-stderr", "forbid-socket-options");
   CAPTURE(scenario);

@@ -68,7 +68,9 @@ Ranks running_job(const std::string& servers, int size) {
   return ranks;
 }
 
-Outcome outcome_of(const std::function<void()>& body) { return on_each_rank(1, [&](int) { body(); })[0]; }
+Outcome outcome_of(const std::function<void()>& body) {
+  return on_each_rank(1, [&](int) { body(); })[0];
+}
 
 void wait_for_reducers(Ranks& ranks, int count) {
   for (int rank = 0; rank < ranks.size(); ++rank) {
@@ -161,7 +163,7 @@ Communicator join_with(const Environment& environment) {
 }
 
 std::deque<WorkerProcess> start_workers(const std::string& servers, const std::string& job, int world_size,
-                                  const Environment& extra) {
+                                        const Environment& extra) {
   std::deque<WorkerProcess> workers;
   for (int rank = 0; rank < world_size; ++rank) workers.emplace_back(servers, job, rank, world_size, extra);
   for (Process& worker : workers) worker.wait_for_output("calls=");

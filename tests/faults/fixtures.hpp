@@ -100,12 +100,13 @@ Environment rank_environment(const std::string& servers, const std::string& job,
 Communicator join_with(const Environment& environment);
 
 struct WorkerProcess : Process {
-  WorkerProcess(const std::string& servers, const std::string& job, int rank, int world_size, const Environment& extra = {})
+  WorkerProcess(const std::string& servers, const std::string& job, int rank, int world_size,
+                const Environment& extra = {})
       : Process({built("bin/checked-worker")}, rank_environment(servers, job, rank, world_size, extra)) {}
 };
 
 // A checked-worker process for each rank, all making calls by the time it returns.
 std::deque<WorkerProcess> start_workers(const std::string& servers, const std::string& job, int world_size,
-                                  const Environment& extra = {});
+                                        const Environment& extra = {});
 
 }  // namespace allsum::test

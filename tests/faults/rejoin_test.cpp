@@ -77,14 +77,16 @@ TEST_CASE("a reducer that keeps dying is taken back ever more slowly, and the jo
   Pool pool(2);
   Ranks ranks(pool.servers(), 2);
   uint64_t rejoins = 0;
-  // From its second loss on it stays out for a twentieth of the silence limit of 5 s, and then twice as long each time.
+  // From its second loss on it stays out for a twentieth of the silence limit of 5 s, and then twice as long
+  // each time.
   for (const double least_seconds_out : {0.0, 0.25, 0.5, 1.0}) {
     const Time killed_at = net::now();
     pool[0].kill();
     check_allreduce(ranks);
     pool[0].restart();
     ++rejoins;
-    for (const int rank : {0, 1}) wait_until("the reducer to be back", [&] { return ranks[rank].counters().rejoins == rejoins; });
+    for (const int rank : {0, 1})
+      wait_until("the reducer to be back", [&] { return ranks[rank].counters().rejoins == rejoins; });
     CHECK(net::now() - killed_at >= Seconds(least_seconds_out));
   }
   check_allreduce(ranks);

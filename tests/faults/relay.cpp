@@ -14,14 +14,19 @@
 namespace allsum::test {
 namespace {
 
-// For an IPv4 connection within this host. Each line of the table starts "N: LOCAL:PORT REMOTE:PORT STATE UNACKED:UNREAD".
+// For an IPv4 connection within this host. Each line of the table starts "N: LOCAL:PORT REMOTE:PORT STATE
+// UNACKED:UNREAD".
 bool peer_has_read_all(const net::Fd& socket) {
   const unsigned ours = net::to_endpoint(net::local_address(socket)).port;
   const unsigned theirs = net::to_endpoint(net::peer_address(socket)).port;
-  if (int unacknowledged = 0; ioctl(socket.get(), TIOCOUTQ, &unacknowledged) != 0 || unacknowledged > 0) return false;
+  if (int unacknowledged = 0; ioctl(socket.get(), TIOCOUTQ, &unacknowledged) != 0 || unacknowledged > 0)
+    return false;
   std::ifstream table("/proc/net/tcp");
-  const auto after_colon = [](const std::string& field) { return std::strtoul(&field[field.find(':') + 1], nullptr, 16); };
-  for (std::string number, local, remote, state, queues, rest; std::getline(table, rest) && table >> number >> local >> remote >> state >> queues;) {
+  const auto after_colon = [](const std::string& field) {
+    return std::strtoul(&field[field.find(':') + 1], nullptr, 16);
+  };
+  for (std::string number, local, remote, state, queues, rest;
+       std::getline(table, rest) && table >> number >> local >> remote >> state >> queues;) {
     if (after_colon(local) == theirs && after_colon(remote) == ours) return after_colon(queues) == 0;
   }
   return false;
@@ -52,7 +57,8 @@ void Relay::hold_answers(int rank, size_t bytes) {
 bool Relay::has_held_answers() const {
   const std::lock_guard lock(mutex_);
   return std::ranges::any_of(connections_, [](const Connection& connection) {
-    return connection.flows[kDown].allowance == 0 && connection.flows[kDown].unsent.empty() && peer_has_read_all(connection.flows[kUp].from);
+    return connection.flows[kDown].allowance == 0 && connection.flows[kDown].unsent.empty() &&
+           peer_has_read_all(connection.flows[kUp].from);
   });
 }
 
@@ -177,7 +183,8 @@ void Relay::read_messages(Connection& connection, std::string_view bytes) {
     if (!message) continue;
     if (const auto* join = std::get_if<proto::Join>(&*message)) connection.rank = join->rank;
     if (const auto* attach = std::get_if<proto::Attach>(&*message)) connection.rank = attach->rank;
-    if (const auto* heartbeat = std::get_if<proto::Heartbeat>(&*message); heartbeat && heartbeat->closing) has_seen_closing_ = true;
+    if (const auto* heartbeat = std::get_if<proto::Heartbeat>(&*message); heartbeat && heartbeat->closing)
+      has_seen_closing_ = true;
     connection.is_lane = std::holds_alternative<proto::Attach>(*message);
   }
 }

@@ -24,7 +24,8 @@ Environment with_token() { return {{"ALLSUM_TOKEN", kToken}}; }
 
 // Why a job of one was refused.
 std::string refusal(const std::string& servers, const char* token = nullptr) {
-  const Outcome outcome = outcome_of([&] { Ranks(servers, 1, [token](Options& options) { options.token = token; }); });
+  const Outcome outcome =
+      outcome_of([&] { Ranks(servers, 1, [token](Options& options) { options.token = token; }); });
   INFO(outcome.error);
   CHECK(outcome.status == ALLSUM_REFUSED);
   return outcome.error;
@@ -62,7 +63,8 @@ std::string proc_file(Reducer& reducer, const std::string& name) {
 
 // How often the thread that accepts connections has gone to sleep, which a spinning one never does.
 uint64_t control_thread_sleeps(Reducer& reducer) {
-  for (const auto& task : std::filesystem::directory_iterator(cat("/proc/", reducer.process().pid(), "/task"))) {
+  for (const auto& task :
+       std::filesystem::directory_iterator(cat("/proc/", reducer.process().pid(), "/task"))) {
     const std::string status = proc_file(reducer, cat("task/", task.path().filename().string(), "/status"));
     if (!status.starts_with("Name:\tallsum-control")) continue;
     return std::stoull(status.substr(status.find(':', status.find("\nvoluntary_ctxt_switches")) + 1));
@@ -71,7 +73,8 @@ uint64_t control_thread_sleeps(Reducer& reducer) {
 }
 
 ptrdiff_t open_descriptors(Reducer& reducer) {
-  return std::distance(std::filesystem::directory_iterator(cat("/proc/", reducer.process().pid(), "/fd")), {});
+  return std::distance(std::filesystem::directory_iterator(cat("/proc/", reducer.process().pid(), "/fd")),
+                       {});
 }
 
 }  // namespace
@@ -270,7 +273,8 @@ TEST_CASE("memory for TLS is set aside whichever rank asks for it") {
     const std::string job = unique_job();
     std::deque<WorkerProcess> workers;
     for (const int rank : {0, 1}) {
-      workers.emplace_back(reducer.address(), job, rank, 2, Environment{{"ALLSUM_TOKEN", kToken}, {"ALLSUM_ENCRYPT", encrypts[rank]}});
+      workers.emplace_back(reducer.address(), job, rank, 2,
+                           Environment{{"ALLSUM_TOKEN", kToken}, {"ALLSUM_ENCRYPT", encrypts[rank]}});
       reducer.wait_for_metric("allsum_jobs", 1);
     }
     workers[1].wait_for_output("calls=");
@@ -302,7 +306,8 @@ TEST_CASE("out of descriptors, a reducer refuses without spinning, serves its jo
   std::deque<RawConnection> crowd;
   for (int count = 0; count < 50; ++count) crowd.emplace_back(reducer.address());
   const uint64_t sleeps = control_thread_sleeps(reducer);
-  wait_until("the reducer to sleep between callers", [&] { return control_thread_sleeps(reducer) > sleeps + 50; });
+  wait_until("the reducer to sleep between callers",
+             [&] { return control_thread_sleeps(reducer) > sleeps + 50; });
   check_allreduce(ranks);
 
   REQUIRE(prlimit(pid, RLIMIT_NOFILE, &before, nullptr) == 0);

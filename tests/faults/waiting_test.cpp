@@ -92,8 +92,7 @@ TEST_CASE("a job starts without reducers that are full or have another token, an
     check_allreduce(ranks);
   }
   SECTION("none is") {
-    const Outcome outcome =
-        outcome_of([&] { Ranks(full.address() + "," + stale.address(), 1); });
+    const Outcome outcome = outcome_of([&] { Ranks(full.address() + "," + stale.address(), 1); });
     CHECK(outcome.status == ALLSUM_REFUSED);
     CHECK_THAT(outcome.error,
                Has(full.address()) && Has("--max-jobs") && Has(stale.address()) && Has("wrong token"));

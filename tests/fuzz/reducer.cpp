@@ -98,7 +98,8 @@ class Control final : server::ControlIo {
     connection.reset();
   }
 
-  uint64_t open_session(const server::Grant& grant, const std::shared_ptr<server::JobStats>& /*stats*/) override {
+  uint64_t open_session(const server::Grant& grant,
+                        const std::shared_ptr<server::JobStats>& /*stats*/) override {
     require(
         grant.lanes > 0 && grant.lanes * grant.shape.world_size * grant.shape.buffer_bytes <= grant.memory,
         "a session's buffers were paid for");
@@ -142,7 +143,7 @@ void feed_lane(Input input) {
   const size_t world_size = 1 + input.number() % 8;
   const size_t chunk_bytes = 8 + 16 * input.number();
   const size_t frames = 1 + input.number() % 3;
-  server::Traffic traffic;
+  server::TrafficCounters traffic;
   server::LaneStats watch(std::make_shared<server::JobStats>(world_size), traffic.calls,
                           [] { return Time{}; });
   server::ReducerLane lane({world_size, chunk_bytes, frames * proto::ChunkReader::largest_frame(chunk_bytes)},

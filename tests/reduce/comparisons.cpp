@@ -221,10 +221,13 @@ std::string compare_non_finite_scans(KernelSets sets) {
       const std::span value = std::span(bytes).subspan(1 + top / 7 % count * size, size);
       std::memcpy(value.last(top_bytes).data(), &top, top_bytes);
       double wide = 0;
-      if (dtype >= Dtype::kFloat16) std::memcpy(&wide, reference::convert(dtype, Dtype::kFloat64, value).data(), sizeof wide);
+      if (dtype >= Dtype::kFloat16)
+        std::memcpy(&wide, reference::convert(dtype, Dtype::kFloat64, value).data(), sizeof wide);
       for (const reduce::Candidate& set : sets) {
-        if (set.kernels->has_non_finite(dtype, &bytes[1], count) == std::isfinite(wide) || set.kernels->has_non_finite(dtype, nullptr, 0))
-          return cat(set.kernels->name, " scan of ", name_of(dtype), " is wrong for the top bits ", top, "\n");
+        if (set.kernels->has_non_finite(dtype, &bytes[1], count) == std::isfinite(wide) ||
+            set.kernels->has_non_finite(dtype, nullptr, 0))
+          return cat(set.kernels->name, " scan of ", name_of(dtype), " is wrong for the top bits ", top,
+                     "\n");
       }
     }
     return {};

@@ -28,6 +28,7 @@ std::string compare_conversions(KernelSets sets);
 // The search for NaN and Inf, with every pattern of a value's top 16 bits at some place among finite values.
 std::string compare_non_finite_scans(KernelSets sets);
 
-inline constexpr std::array kComparisons = {compare_counts, compare_input_counts, compare_values, compare_conversions, compare_non_finite_scans};
+inline constexpr std::array kComparisons = {compare_counts, compare_input_counts, compare_values,
+                                            compare_conversions, compare_non_finite_scans};
 
 }  // namespace allsum::test

@@ -142,7 +142,8 @@ bool Reducer::take_turn(server::ReducerLane& lane, size_t rank, Socket& socket) 
   return lane.advance() || more;
 }
 
-uint64_t Reducer::open_session(const server::Grant& grant, const std::shared_ptr<server::JobStats>& /*stats*/) {
+uint64_t Reducer::open_session(const server::Grant& grant,
+                               const std::shared_ptr<server::JobStats>& /*stats*/) {
   const uint64_t session = stage_.clock.random.next() | 1;
   for (size_t lane = 0; lane < grant.lanes; ++lane) sessions_[session].emplace_back(grant.shape, traffic_);
   return session;

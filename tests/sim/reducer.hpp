@@ -38,7 +38,7 @@ class Reducer final : server::ControlIo {
     bool dismissed = false;
   };
   struct Served {
-    Served(const server::LaneShape& shape, server::Traffic& traffic)
+    Served(const server::LaneShape& shape, server::TrafficCounters& traffic)
         : lane(shape, traffic), sockets(shape.world_size) {}
     server::ReducerLane lane;
     std::vector<Socket> sockets;
@@ -66,7 +66,7 @@ class Reducer final : server::ControlIo {
   server::Limits limits_;
   Actor control_;
   Actor lane_thread_;
-  server::Traffic traffic_;
+  server::TrafficCounters traffic_;
 
   Time starts_at_{};
   Time tick_due_{};

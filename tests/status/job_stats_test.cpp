@@ -44,7 +44,7 @@ struct LaneWithStats {
   proto::Snapshot::Job read() const { return job_stats->read(test_time); }
 
   std::shared_ptr<JobStats> job_stats;
-  Traffic traffic;
+  TrafficCounters traffic;
   LaneStats stats;
   ReducerLane lane{{kRanks, 64, 4096}, traffic, &stats};
 };

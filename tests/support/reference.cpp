@@ -21,7 +21,9 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 bool is_float(Dtype dtype) { return dtype >= Dtype::kFloat16; }
-bool is_signed_integer(Dtype dtype) { return dtype == Dtype::kInt8 || dtype == Dtype::kInt32 || dtype == Dtype::kInt64; }
+bool is_signed_integer(Dtype dtype) {
+  return dtype == Dtype::kInt8 || dtype == Dtype::kInt32 || dtype == Dtype::kInt64;
+}
 uint64_t sign_bit(Dtype dtype) { return uint64_t{1} << (8 * size_of(dtype) - 1); }
 
 // Byte by byte, since a call to memcpy for each element is several times slower under QEMU.
@@ -223,7 +225,9 @@ Bytes convert(Dtype from, Dtype to, std::span<const std::byte> in) {
 }
 
 std::string difference(Dtype dtype, std::span<const std::byte> actual, std::span<const std::byte> expected) {
-  if (actual.size() == expected.size() && (actual.empty() || std::memcmp(actual.data(), expected.data(), actual.size()) == 0)) return {};
+  if (actual.size() == expected.size() &&
+      (actual.empty() || std::memcmp(actual.data(), expected.data(), actual.size()) == 0))
+    return {};
   std::ostringstream text;
   if (actual.size() != expected.size()) {
     text << actual.size() << " bytes, expected " << expected.size();
