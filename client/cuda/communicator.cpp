@@ -1,22 +1,21 @@
 #include "client/cuda/communicator.hpp"
 
 #include <bit>
-#include <random>
 
 #include "client/cuda/bootstrap.hpp"
+#include "common/base/random.hpp"
 #include "proto/checksum.hpp"
 
 namespace allsum::cuda {
 namespace {
 
 PeerInfo own_info(const CudaSettings& settings, const Gpu& gpu) {
-  std::random_device random;
   PeerInfo self{.host = proto::digest(settings.host_id),
                 .gpu = std::bit_cast<std::array<char, 16>>(gpu.uuid()),
                 .slice_bytes = settings.slice_bytes,
                 .slots = settings.slots,
                 .gives_nccl = settings.users_nccl != nullptr,
-                .nonce = uint64_t{random()} << 32 | random()};
+                .nonce = random_value<uint64_t>()};
   settings.host_id.copy(self.host_name.data(), self.host_name.size());
   return self;
 }

@@ -1,7 +1,6 @@
 #include "client/nccl/listener.hpp"
 
 #include <netinet/in.h>
-#include <sys/random.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -9,6 +8,7 @@
 #include <system_error>
 
 #include "client/nccl/report.hpp"
+#include "common/base/random.hpp"
 #include "common/base/text.hpp"
 
 namespace allsum::nccl {
@@ -37,13 +37,6 @@ bool same_secret(const Secret& one, const Secret& other) {
 }
 
 }  // namespace
-
-Secret random_secret() {
-  Secret secret;
-  if (getentropy(secret.data(), secret.size()) != 0)
-    throw std::system_error(errno, std::generic_category(), "cannot get random bytes");
-  return secret;
-}
 
 Handle Handle::read(const void* bytes) {
   Handle handle;
@@ -79,7 +72,7 @@ net::Address Handle::address(unsigned scope_id) const {
 Listener::Listener(const Device& device, size_t most_sockets, Seconds hello_timeout)
     : listener_(net::listen_on(device.address)), most_sockets_(most_sockets), hello_timeout_(hello_timeout) {
   put_address(net::local_address(listener_), handle_);
-  handle_.secret = random_secret();
+  handle_.secret = random_value<Secret>();
 }
 
 bool Listener::advance() {

@@ -14,7 +14,6 @@
 namespace allsum::nccl {
 
 using Secret = std::array<uint8_t, 16>;
-Secret random_secret();
 
 // On a node without the plugin, NCCL's socket transport reads a handle as an address and, from byte 40, its
 // own state. The magic is no address family and the rest is zero, so that transport fails instead of hanging.

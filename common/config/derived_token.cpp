@@ -17,10 +17,7 @@ std::string derived_token(const ClusterSpec& cluster) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   if (SHA256(reinterpret_cast<const unsigned char*>(facts.data()), facts.size(), digest.data()) == nullptr)
     throw std::runtime_error("OpenSSL cannot compute SHA-256");
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string token;
-  for (const unsigned char byte : digest) token += {kDigits[byte >> 4], kDigits[byte & 15]};
-  return token;
+  return to_hex(digest);
 }
 
 }  // namespace allsum::config

@@ -1,9 +1,13 @@
 #include "common/config/job_name.hpp"
 
+#include <endian.h>
+
 #include <arpa/inet.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
+#include <array>
+#include <bit>
 
 #include <cstring>
 #include <fstream>
@@ -72,10 +76,7 @@ std::string kubernetes_namespace(const fs::path& root) {
 
 // In hexadecimal.
 std::string digest(std::string_view text) {
-  const uint64_t hash = proto::digest(text);
-  std::string digits;
-  for (int shift = 60; shift >= 0; shift -= 4) digits += "0123456789abcdef"[(hash >> shift) & 15];
-  return digits;
+  return to_hex(std::bit_cast<std::array<uint8_t, 8>>(htobe64(proto::digest(text))));
 }
 
 }  // namespace

@@ -27,6 +27,8 @@ std::string describe_versions(const proto::Open& open) {
 
 uint64_t random_id() { return random_value<uint64_t>() | 1; }
 
+void initialise_openssl() { OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, nullptr); }
+
 Handshake::Handshake(Side side, Credentials credentials)
     : side_(side),
       credentials_(std::move(credentials)),

@@ -15,6 +15,9 @@ struct Credentials {
 
 uint64_t random_id();  // never 0
 
+// Makes OpenSSL register its exit hook now, so that a hook registered later can still use OpenSSL.
+void initialise_openssl();
+
 // The start of every connection: the two sides agree on a version, prove that they hold the token without
 // sending it, and switch to TLS if the worker asks. The worker proves first, so an unauthenticated caller
 // receives nothing from which to guess the token.

@@ -53,20 +53,17 @@ proto::Message RawConnection::next() {
   }
 }
 
-std::string RawConnection::next_bytes() {
-  std::array<char, 4096> block{};
-  await_more(channel_.stream());
-  return {block.data(), channel_.stream().read(std::as_writable_bytes(std::span(block)))};
-}
-
 std::string RawConnection::await_close() {
   std::string received;
-  while (!channel_.stream().failed()) received += next_bytes();
+  for (std::array<char, 4096> block{}; !channel_.stream().failed();) {
+    await_more(channel_.stream());
+    received.append(block.data(), channel_.stream().read(std::as_writable_bytes(std::span(block))));
+  }
   return received;
 }
 
-void RawConnection::await_text(const std::string& text) {
-  for (std::string received; received.find(text) == std::string::npos;) received += next_bytes();
+void RawConnection::read_exactly(std::span<std::byte> into) {
+  for (; !into.empty(); into = into.subspan(channel_.stream().read(into))) await_more(channel_.stream());
 }
 
 }  // namespace allsum::test

@@ -34,11 +34,10 @@ class RawConnection {
   }
   // Returns what came until then.
   std::string await_close();
-  void await_text(const std::string& text);
+  void read_exactly(std::span<std::byte> into);
 
  private:
   proto::Message next();
-  std::string next_bytes();
 
   net::Channel channel_;
   net::Handshake handshake_{net::Side::kWorker, {}};

@@ -227,7 +227,10 @@ TEST_CASE("a malformed chunk ends only the job that sent it") {
   proto::ChunkHeader header{.call = {.root = 7}, .form = proto::Form::kInput};
   seal(header, nullptr);
   lane.send_bytes({reinterpret_cast<const char*>(&header), sizeof header});
-  CHECK_NOTHROW(lane.await_text("rank 0 sent a malformed chunk"));
+  lane.read_exactly(std::as_writable_bytes(std::span(&header, 1)));
+  std::vector<std::byte> fault(header.bytes);
+  lane.read_exactly(fault);
+  CHECK(proto::decode_fault(fault).value().malformed == proto::Ranks{0});
   check_allreduce(bystanders);
   control.send(proto::Open{});
   CHECK_THAT(control.await<proto::Refusal>().reason, Has("no place in the protocol"));

@@ -85,7 +85,7 @@ TEST_CASE("a port that is taken gives status 1, since another try may succeed") 
   CHECK_THAT(server.err(), Has(occupant.address() + ": Address already in use"));
 }
 
-TEST_CASE("--ready-fd gets the address as one line, and is then closed") {
+TEST_CASE("it writes its address to --ready-fd as one line, and closes that") {
   std::array<int, 2> ends{};
   REQUIRE(pipe2(ends.data(), O_NONBLOCK) == 0);
   const net::Fd pipe(ends[0]);

@@ -6,10 +6,10 @@
 #include <array>
 #include <filesystem>
 #include <fstream>
-#include <random>
 #include <set>
 
 #include "client/cli/bench/times.hpp"
+#include "common/base/random.hpp"
 #include "common/base/text.hpp"
 #include "common/net/address.hpp"
 
@@ -88,8 +88,7 @@ int count_machines(Communicator& comm) {
 }
 
 std::string agree_on_name(Communicator& comm) {
-  std::random_device random;
-  uint64_t number = uint64_t{random()} << 32 | random();
+  uint64_t number = random_value<uint64_t>();
   comm.broadcast(&number, &number, 1, 0);
   return cat("bench-", number);
 }

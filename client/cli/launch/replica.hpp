@@ -13,7 +13,7 @@ namespace allsum::cli {
 // there. A reducer's replica executes allsum-server and an evaluator's executes `program`, so this returns
 // only on a worker. There it gives `job` a body that waits for the other replicas and then executes
 // `program`.
-void set_up_replica(const config::ClusterSpec& cluster, bool colocate, const std::vector<std::string>& program,
-                    Launch& job);
+void set_up_replica(const config::ClusterSpec& cluster, bool colocate,
+                    const std::vector<std::string>& program, Launch& job);
 
 }  // namespace allsum::cli

@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "common/net/handshake.hpp"
+
 namespace allsum::client {
 namespace {
 
@@ -28,7 +30,7 @@ void close_all() {
 
 void enrol(Communicator& communicator) {
   const auto roll = process_roll.lock();
-  // By now OpenSSL has registered its own exit hook, so ours runs first.
+  net::initialise_openssl();  // exit hooks run in reverse order, and ours may dial
   if (!roll->hooked) roll->hooked = std::atexit(close_all) == 0;
   roll->communicators.push_back(&communicator);
 }

@@ -42,11 +42,7 @@ void check(allsum_status status) {
   throw NcclError(result, cat("an all-reduce through the reducers failed: ", allsum_last_error()));
 }
 
-std::string job_name(const Secret& group) {
-  std::string name = "nccl-";
-  for (const uint8_t byte : group) name += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
-  return name;
-}
+std::string job_name(const Secret& group) { return "nccl-" + to_hex(group); }
 
 // All members see the same handles and reach the same conclusion, so these checks need no vote.
 void check_handles(std::span<const MemberHandle> members) {

@@ -3,6 +3,7 @@
 
 #include "client/nccl/collnet/group.hpp"
 #include "client/nccl/plugin.hpp"
+#include "common/base/random.hpp"
 
 namespace allsum::nccl {
 namespace {
@@ -41,7 +42,7 @@ Result listen_v7(int device, void* handle, void** member) {
     // An error returned from here would reach only this node, and the others would hang. So a failure leaves
     // the handle without an address, which makes connect fail on every node.
     guarded([&] {
-      self->handle.group = random_secret();
+      self->handle.group = random_value<Secret>();
       const PoolSettings pool = read_pool_settings();
       self->handle.tuning = pool.tuning;
       self->handle.loopback_mark = pool.loopback_mark;

@@ -12,8 +12,9 @@
 namespace allsum::nccl {
 namespace {
 
-// Keep-alive notices a vanished peer on an idle socket, and is_silent() on a busy one. TCP_USER_TIMEOUT will
-// not do: it also ends a connection whose peer is alive but leaves our data unread, which NCCL allows.
+// Keep-alive notices a vanished peer on an idle socket, and is_unacknowledged() on a busy one.
+// TCP_USER_TIMEOUT will not do: it also ends a connection whose peer is alive but leaves our data unread,
+// which NCCL allows.
 void keep_alive(const net::Fd& socket, Seconds timeout) {
   constexpr int kProbes = 3;
   const int interval = static_cast<int>(std::clamp(timeout.count() / (kProbes + 1), 1.0, 32767.0));
@@ -23,14 +24,6 @@ void keep_alive(const net::Fd& socket, Seconds timeout) {
       !net::set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1)) {
     log_refusal_once("TCP keep-alive", errno, "a peer that vanishes may go unnoticed");
   }
-}
-
-bool is_silent(const net::Fd& socket, Seconds timeout) {
-  tcp_info info{};
-  socklen_t size = sizeof info;
-  if (getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return false;
-  const bool asked_twice = info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2;
-  return asked_twice && std::chrono::milliseconds(info.tcpi_last_ack_recv) > timeout;
 }
 
 }  // namespace
@@ -120,7 +113,7 @@ void NetComm::check_peer_answers() {
   if (now - last_check_ < std::chrono::seconds(1)) return;
   last_check_ = now;
   for (const net::Fd& socket : sockets_) {
-    if (is_silent(socket, settings_.peer_timeout))
+    if (net::is_unacknowledged(socket, settings_.peer_timeout))
       throw std::system_error(ETIMEDOUT, std::generic_category());
   }
 }
