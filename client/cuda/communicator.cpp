@@ -22,15 +22,14 @@ PeerInfo own_info(const CudaSettings& settings, const Gpu& gpu) {
 
 }  // namespace
 
-GpuCommunicator::GpuCommunicator(const CudaSettings& settings) : gpu_(settings.device) {
-  const Gpu::Scope scope(gpu_);
+GpuCommunicator::GpuCommunicator(const CudaSettings& settings) : gpu_(settings.device), scope_(gpu_) {
   try {
     set_up(settings);
   } catch (const std::exception&) {
     if (outcomes_) outcomes_->fail(current_failure());
-    tear_down();
     throw;
   }
+  scope_.reset();
 }
 
 void GpuCommunicator::set_up(const CudaSettings& settings) {
@@ -91,22 +90,6 @@ void GpuCommunicator::join_rail(const CudaSettings& settings, uint64_t nonce) {
   } catch (const Error& error) {
     throw GpuFailure(error, "", topology_->rail());
   }
-}
-
-GpuCommunicator::~GpuCommunicator() {
-  const Gpu::Scope scope(gpu_);
-  tear_down();
-}
-
-void GpuCommunicator::tear_down() {
-  fault_poller_.reset();
-  pipeline_.reset();  // waits for its streams, which may still need NCCL and the proxy thread
-  node_.reset();
-  proxy_.reset();
-  rail_.reset();
-  outcomes_.reset();
-  shared_.reset();
-  staging_.reset();
 }
 
 void GpuCommunicator::queue(const GpuCall& call, CUstream stream) {

@@ -14,7 +14,7 @@ class GpuCommunicator {
   explicit GpuCommunicator(const CudaSettings& settings);
   GpuCommunicator(const GpuCommunicator&) = delete;
   GpuCommunicator& operator=(const GpuCommunicator&) = delete;
-  ~GpuCommunicator();
+  ~GpuCommunicator() { scope_.emplace(gpu_); }
 
   void queue(const GpuCall& call, CUstream stream);
   // Returns whether the call finished within `limit`. Throws if it failed.
@@ -28,11 +28,11 @@ class GpuCommunicator {
  private:
   void set_up(const CudaSettings& settings);
   void join_rail(const CudaSettings& settings, uint64_t nonce);
-  void tear_down();
 
   Gpu gpu_;
   std::mutex queueing_;
-  // In order of creation.
+  std::optional<Gpu::Scope> scope_;  // set while the parts below are created or destroyed
+  // Each part may use those above it. The pipeline's destructor needs the threads to finish its calls.
   std::optional<Topology> topology_;
   std::optional<Staging> staging_;
   std::optional<NodeSharedState> shared_;

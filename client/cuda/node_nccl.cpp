@@ -161,23 +161,15 @@ void NodeNccl::serve(const Gpu& gpu) {
     changed_.notify_all();
   }
   lock.unlock();
-  close();
-}
-
-void NodeNccl::close() {
   if (!comm_) return;
-  if (!outcomes_.failed()) {
-    ncclResult_t result = nccl().ncclCommFinalize(comm_);
-    for (const PollBackoff backoff; result == ncclInProgress && backoff.waited() < kCloseLimit;
-         backoff.sleep()) {
-      result = state_of(comm_);
-    }
-    if (result == ncclSuccess) {
-      nccl().ncclCommDestroy(comm_);
-      return;
-    }
+  try {
+    outcomes_.throw_if_failed();
+    const ncclResult_t result = nccl().ncclCommFinalize(comm_);
+    await(comm_, result, "finalize", kCloseLimit);  // wait: for NCCL to finalize
+    nccl().ncclCommDestroy(comm_);
+  } catch (const std::exception&) {
+    abort();
   }
-  abort();
 }
 
 }  // namespace allsum::cuda

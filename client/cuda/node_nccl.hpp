@@ -37,7 +37,6 @@ class NodeNccl {
   void await(ncclComm_t comm, ncclResult_t result, const char* action, Seconds limit);
   void split(const CudaSettings& settings, const Topology& topology, ncclConfig_t& config);
   void abort();
-  void close();
 
   CallOutcomes& outcomes_;
   ThreadChecker thread_checker_;

@@ -111,7 +111,7 @@ TEST_CASE("cudaFree during a call, which holds the driver's lock until the GPU i
   run({2, 2}, [](Rank& rank) {
     CheckedCall call({.count = kCount}, rank.comm);
     Memory other = on_gpu(8);
-    if (rank.rank == 3) give_time_to_go_wrong();
+    if (rank.rank == 3) wait_until("rank 0 to be in cudaFree", [] { return activity(0).frees > 0; });
     call.queue(rank.streams[0]);
     other.reset();
     finish(rank, call);

@@ -1,6 +1,5 @@
 #include <nccl.h>
 
-#include <cstdio>
 #include <thread>
 
 #include "tests/cuda/world.hpp"
@@ -141,11 +140,11 @@ TEST_CASE("the reducers see S bytes a node, whatever its number of GPUs") {
     setup.cuda.pinned_bytes *= 16;
   };
   run({.nodes = nodes, .gpus = gpus, .adjust = larger_slices}, [&](Rank& rank) {
-    std::array<double, 2> before{};
-    // A reducer may count a reply a moment after a rank has it.
+    // Once the bootstrap's job has ended, all of its bytes are counted and only the rails are left.
+    const int rails = nodes == 1 ? 0 : gpus;
     if (rank.rank == 0)
-      wait_until("quiet",
-                 [&] { return give_time_to_go_wrong(), std::exchange(before, traffic()) == traffic(); });
+      wait_until("only the rails", [&] { return pool().metric("allsum_jobs") == 2 * rails; });
+    const auto before = rank.rank == 0 ? traffic() : std::array{0.0, 0.0};
     rank.meet();
     run_checked_calls({{{.count = kCount}}}, rank.comm, rank.streams);
     const allsum_cuda_counters counters = rank.counters();
@@ -161,8 +160,6 @@ TEST_CASE("the reducers see S bytes a node, whatever its number of GPUs") {
       const double carried = traffic()[way] - before[way];
       expect(carried >= wanted && carried <= wanted * 1.01,
              std::to_string(wanted) + " bytes, not " + std::to_string(carried));
-      std::printf("%d nodes of %d GPUs: the reducers %s %.4f S a node\n", nodes, gpus,
-                  way == 0 ? "received" : "sent", carried / nodes / (kCount * sizeof(float)));
     }
   });
 }

@@ -23,8 +23,9 @@ std::string running_test;
   std::_Exit(1);
 }
 
-// Gives each rank's outcome of creation.
-std::vector<std::string> run_ranks(const Shape& shape, const std::function<void(Rank&)>& body) {
+}  // namespace
+
+std::vector<std::string> creation_outcomes(const Shape& shape, const std::function<void(Rank&)>& body) {
   static int jobs = 0;
   const std::string job = cat("cuda-test-", getpid(), "-", ++jobs);
   const std::string servers = pool().servers();
@@ -46,7 +47,7 @@ std::vector<std::string> run_ranks(const Shape& shape, const std::function<void(
     const allsum_status status = allsum_cuda_comm_create(&setup.network, &setup.cuda, &rank.comm);
     if (status != ALLSUM_OK) outcomes[number] = describe_failure(nullptr);
     rank.meet();
-    if (status == ALLSUM_OK) body(rank);
+    if (status == ALLSUM_OK && body) body(rank);
     allsum_cuda_comm_destroy(rank.comm);
     for (CUstream stream : rank.streams) {
       cudaStreamSynchronize(stream);
@@ -67,8 +68,6 @@ std::vector<std::string> run_ranks(const Shape& shape, const std::function<void(
   return outcomes;
 }
 
-}  // namespace
-
 allsum_cuda_counters Rank::counters() const {
   allsum_cuda_counters result{sizeof result};
   ok(allsum_cuda_comm_counters(comm, &result));
@@ -81,7 +80,8 @@ Pool& pool() {
 }
 
 void run(const Shape& shape, const std::function<void(Rank&)>& body) {
-  for (const std::string& outcome : run_ranks(shape, body)) REQUIRE(outcome == "");  // NOLINT: shows the text
+  for (const auto& outcome : creation_outcomes(shape, body))
+    REQUIRE(outcome == "");  // NOLINT: shows the text
 }
 
 void fail_midway(Rank& rank, CheckedCall& call, void (*inject)(Rank&)) {
@@ -104,10 +104,6 @@ std::string describe_failure(allsum_cuda_comm* comm) {
   for (int i = 0; i < failure.rank_count; ++i) list += cat(i > 0 ? " " : "", ranks[i]);
   return cat(allsum_status_name(failure.status), ", ranks [", list, "], call ", failure.call, ", reducer ",
              failure.reducer ? failure.reducer : "none", ": ", failure.message);
-}
-
-std::vector<std::string> creation_outcomes(const Shape& shape) {
-  return run_ranks(shape, [](Rank&) {});
 }
 
 void expect_failure(allsum_status actual, allsum_status wanted, const std::string& words) {

@@ -56,7 +56,7 @@ inline void break_nccl(Rank& rank) { fake_cuda::break_nccl(rank.rank); }
 // allsum_cuda_comm_failure as "mismatch, ranks [0 1], call 2, reducer none: the message".
 std::string describe_failure(allsum_cuda_comm* comm);
 // How creation ends on each rank: empty, or as describe_failure gives it.
-std::vector<std::string> creation_outcomes(const Shape& shape);
+std::vector<std::string> creation_outcomes(const Shape& shape, const std::function<void(Rank&)>& body = {});
 
 // Throws unless the status is the one wanted and describe_failure has the words.
 void expect_failure(allsum_status actual, allsum_status wanted, const std::string& words);

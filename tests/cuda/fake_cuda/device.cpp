@@ -41,7 +41,9 @@ void Device::update(const std::function<void()>& change) {
 
 void Device::synchronize() {
   std::unique_lock lock(mutex);
+  ++activity.frees;
   changed.wait(lock, [this] { return activity.queued == 0; });
+  --activity.frees;
 }
 
 CUstream Device::resolve(CUstream stream) {

@@ -52,6 +52,7 @@ void break_nccl(int gpu);
 struct Activity {
   int queued = 0;       // unfinished work of any kind
   int held = 0;         // streams stopped by hold()
+  int frees = 0;        // calls of cuMemFree that wait for the GPU to go idle
   int value_waits = 0;  // streams inside cuStreamWaitValue32's wait
   int collectives = 0;  // NCCL kernels running now, each of which would hold SMs
   int nccl_calls = 0;   // all so far

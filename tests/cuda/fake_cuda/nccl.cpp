@@ -178,6 +178,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  if (!comm->deferred.empty()) misuse("a communicator was destroyed while still in progress");
   if (comm->tied_to_splitter) misuse("a communicator still points into the thread that split it");
   delete comm;
   return ncclSuccess;
