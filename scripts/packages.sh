@@ -2,14 +2,14 @@
 # The Debian packages that each job needs, and a way to install those that are missing. Sourced, not run.
 # shellcheck disable=SC2034
 build_packages=(g++ cmake ninja-build pkg-config libxsimd-dev libcli11-dev nlohmann-json3-dev libssl-dev
-  libxxhash-dev libfmt-dev libutfcpp-dev libcsv-dev)
+  libxxhash-dev libfmt-dev libutfcpp-dev libcsv-dev rapidjson-dev)
 # Debian 12's default Boost is older than the 1.81 that the reducer needs.
 if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then
   build_packages+=(libboost-fiber1.81-dev)
 else
   build_packages+=(libboost-fiber-dev)
 fi
-test_packages=(catch2 ccache python3 python3-venv python3-yaml iproute2 nftables)
+test_packages=(catch2 ccache python3 python3-venv python3-yaml iproute2 nftables openmpi-bin)
 # For the kernels of other processors than this one.
 [[ $(uname -m) != x86_64 ]] || test_packages+=(g++-aarch64-linux-gnu qemu-user)
 lint_packages=(clang-format-22 clang-tidy-22 shellcheck pre-commit)

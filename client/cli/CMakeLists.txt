@@ -1,26 +1,29 @@
 find_package(CLI11 REQUIRED)
+find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3 REQUIRED)
+find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
+find_library(CSV_LIBRARY NAMES libcsv.a csv REQUIRED)
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/encodedstream.h REQUIRED) # only for its decoder of UTF-8 and UTF-16
 
-# Apart, so that a fuzz target can link it.
+# A library of its own, so that a fuzz target can link it.
 allsum_library(allsum_status_report UNOPTIMISED SOURCES status/json.cpp status/summary.cpp status/text.cpp
-               LINKS allsum_net nlohmann_json::nlohmann_json)
+               LINKS allsum_net fmt::fmt nlohmann_json::nlohmann_json)
 
-# The part of `allsum bench` that runs while the clock does.
+# The part of `allsum bench` that runs while calls are timed, and so is optimised.
 allsum_library(allsum_bench_timed SOURCES bench/host_backend.cpp bench/measure.cpp bench/pattern.cpp LINKS allsum allsum_net)
 
 allsum_library(allsum_commands UNOPTIMISED
-  SOURCES command.cpp output.cpp
-          bench/bench.cpp bench/generator.cpp bench/json_report.cpp bench/options.cpp bench/charts.cpp
-          bench/replay.cpp bench/summary.cpp bench/table.cpp
-          input/models.cpp input/names.cpp input/quantity.cpp input/csv.cpp report/html_report.cpp
-          plan/calibration.cpp plan/command.cpp plan/job_files.cpp plan/json.cpp plan/machines.cpp plan/model.cpp
-          plan/charts.cpp plan/plan.cpp plan/text.cpp
-          status/query.cpp status/status.cpp
-  LINKS allsum_bench_timed allsum_launch allsum_status_report)
+  SOURCES command.cpp json.cpp output.cpp report/chart.cpp report/display.cpp report/html_report.cpp
+          bench/bench.cpp bench/charts.cpp bench/generator.cpp bench/options.cpp bench/replay.cpp bench/summary.cpp
+          bench/table.cpp input/csv.cpp input/models.cpp input/names.cpp input/quantity.cpp input/text_file.cpp
+          plan/calibration.cpp plan/charts.cpp plan/command.cpp plan/job_files.cpp plan/machines.cpp plan/model.cpp
+          plan/plan.cpp plan/text.cpp status/query.cpp status/status.cpp
+  LINKS allsum_bench_timed allsum_launch allsum_status_report ${CSV_LIBRARY})
+target_include_directories(allsum_commands SYSTEM PRIVATE ${CSV_INCLUDE_DIR} ${RAPIDJSON_INCLUDE_DIR})
 target_link_libraries(allsum_bench_timed PUBLIC allsum_commands)
 add_subdirectory(launch)
 
-# Neither library links CUDA's, so the command starts on a machine without them.
+# These two load the CUDA driver and NCCL at run time, so the command still starts on a machine without them.
 if(TARGET allsum-cuda)
   target_sources(allsum_bench_timed PRIVATE bench/cuda_backend.cpp)
   target_link_libraries(allsum_bench_timed PRIVATE allsum-cuda allsum_gpu)
@@ -32,11 +35,10 @@ allsum_program(allsum-cli UNOPTIMISED SOURCES main.cpp LINKS allsum_commands CLI
 set_target_properties(allsum-cli PROPERTIES OUTPUT_NAME allsum)
 add_dependencies(allsum-cli allsum-server)
 
-# Makes each file a string literal that sources get by #include "FILE.inc".
-foreach(file client/cli/plan/machine-types.csv deploy/kubernetes/job.yaml deploy/kubernetes/pool.yaml
-             deploy/vertex/job.yaml)
-  file(READ ${PROJECT_SOURCE_DIR}/${file} text)
+# Turns each of these files in plan/ into a string literal, which a source gets by #include "FILE.inc".
+foreach(file machine-types.csv templates/kubernetes-job.yaml.in templates/kubernetes-pool.yaml.in templates/vertex-job.yaml.in)
+  file(READ plan/${file} text)
   file(CONFIGURE OUTPUT embedded/${file}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS plan/${file})
 endforeach()
 target_include_directories(allsum_commands PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)

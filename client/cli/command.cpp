@@ -2,10 +2,8 @@
 
 #include <allsum/allsum.hpp>
 #include <cstdio>
-#include <stdexcept>
 
 #include "client/cli/launch/children.hpp"
-#include "common/base/text.hpp"
 
 namespace allsum::cli {
 

@@ -1,12 +1,14 @@
-// What a subcommand tells main.cpp about itself. That keeps CLI11, which is slow to compile, in one file.
+// Subcommands describe their flags in plain structs, so that only main.cpp compiles the slow CLI11.
 #pragma once
 
 #include <exception>
 #include <functional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "common/base/text.hpp"
 #include "common/config/values.hpp"
 
 namespace allsum::cli {
@@ -34,7 +36,7 @@ Command plan_command();
 Command run_command();
 Command status_command();
 
-// These three give a Flag's `take`. `target` may be an optional.
+// These three make a Flag's `take`, which stores the value in `target`. That may be an optional.
 template <class Target>
 auto take_integer(Target& target, int least, int most) {
   return [&target, least, most](std::string_view name, std::string_view text) {
@@ -53,6 +55,12 @@ auto take_with(Target& target, Parser parse) {
 
 // One line on standard error, after "allsum: ".
 void say(std::string_view line);
+
+// Refuses a flag or an input: throws std::invalid_argument unless `condition` holds.
+template <class... Parts>
+void require(bool condition, const Parts&... problem) {
+  if (!condition) throw std::invalid_argument(cat(problem...));
+}
 
 inline constexpr int kBadUsage = 2;
 // kBadUsage for a bad flag, variable or input, a shell's status for a program that cannot start, else 1.

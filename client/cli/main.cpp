@@ -2,10 +2,8 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <stdexcept>
 
 #include "client/cli/command.hpp"
-#include "common/base/text.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -31,9 +29,8 @@ void declare(CLI::App& app, const Command& command) {
 
 // The program starts after "--", or at the first word that is not one of our flags.
 std::vector<std::string> program_from(std::vector<std::string> unparsed, std::span<char*> from_dashes) {
-  if (!unparsed.empty() && unparsed[0].starts_with('-')) {
-    throw std::invalid_argument(cat("unknown argument ", quote(unparsed[0]), "; see --help"));
-  }
+  if (!unparsed.empty())
+    require(!unparsed[0].starts_with('-'), "unknown argument ", quote(unparsed[0]), "; see --help");
   if (unparsed.empty() && !from_dashes.empty()) from_dashes = from_dashes.subspan(1);
   unparsed.insert(unparsed.end(), from_dashes.begin(), from_dashes.end());
   return unparsed;
@@ -51,7 +48,7 @@ int dispatch(std::span<char*> words) {
   const std::string_view first = words.size() > 1 ? words[1] : "";
   const auto command = std::ranges::find(commands, first, &Command::name);
   const bool takes_program = command != commands.end() && command->takes_program;
-  // CLI11's versions differ in what they make of "--", so it never sees one that starts a program.
+  // CLI11's versions differ in how they treat "--", so it is given only the words before a program's.
   const auto dashes = takes_program ? std::ranges::find(words, std::string_view("--")) : words.end();
   try {
     app.parse(static_cast<int>(dashes - words.begin()), words.data());

@@ -2,7 +2,6 @@
 
 #include <charconv>
 #include <cmath>
-#include <optional>
 #include <stdexcept>
 
 #include "common/base/text.hpp"
@@ -10,37 +9,38 @@
 namespace allsum::config {
 namespace {
 
-struct Quantity {
-  double number;
-  std::string unit;
+struct Unit {
+  Dimension dimension;
+  std::string_view spellings;  // in lower case, separated by spaces
+  double scale;
 };
 
-// from_chars, unlike strtod, ignores the host process's locale.
-std::optional<Quantity> split_quantity(std::string_view text) {
-  text = trim(text);
-  double number = 0;
-  const auto [rest, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || !std::isfinite(number) || std::signbit(number)) return std::nullopt;
-  return Quantity{number, lower_case(trim({rest, text.end()}))};
-}
-
-std::optional<double> bytes_per(std::string_view unit) {
-  if (unit.empty() || unit == "b") return 1;
-  const size_t power = std::string_view("kmgt").find(unit[0]);
-  unit.remove_prefix(1);
-  if (power == std::string_view::npos || !(unit.empty() || unit == "b" || unit == "i" || unit == "ib")) {
-    return std::nullopt;
-  }
-  return std::pow(1024.0, power + 1);
-}
-
-std::optional<double> seconds_per(std::string_view unit) {
-  if (unit.empty() || unit == "s") return 1;
-  if (unit == "ms") return 1e-3;
-  if (unit == "m" || unit == "min") return 60;
-  if (unit == "h") return 3600;
-  return std::nullopt;
-}
+// Every unit of every flag, variable and table cell. Sizes are powers of 1024, as in nccl-tests.
+constexpr Unit kUnits[] = {
+    {Dimension::kBytes, "b byte bytes", 1},
+    {Dimension::kBytes, "k kb ki kib kbyte kbytes kibyte kibytes", 0x1p10},
+    {Dimension::kBytes, "m mb mi mib mbyte mbytes mibyte mibytes", 0x1p20},
+    {Dimension::kBytes, "g gb gi gib gbyte gbytes gibyte gibytes", 0x1p30},
+    {Dimension::kBytes, "t tb ti tib tbyte tbytes tibyte tibytes", 0x1p40},
+    {Dimension::kSeconds, "ns", 1e-9},
+    {Dimension::kSeconds, "us µs μs usec", 1e-6},
+    {Dimension::kSeconds, "ms msec", 1e-3},
+    {Dimension::kSeconds, "s sec secs second seconds", 1},
+    {Dimension::kSeconds, "m min", 60},
+    {Dimension::kSeconds, "h", 3600},
+    {Dimension::kGbps, "k kb kbit kbps kb/s kbit/s kbits/s kbits/sec", 1e-6},
+    {Dimension::kGbps, "m mb mbit mbps mb/s mbit/s mbits/s mbits/sec", 1e-3},
+    {Dimension::kGbps, "g gb gbit gbps gb/s gbit/s gbits/s gbits/sec gbe gige", 1},
+    {Dimension::kGbps, "t tb tbit tbps tb/s tbit/s tbits/s tbits/sec", 1e3},
+    {Dimension::kGbps, "mib/s", 0x1p20 / 1e9},
+    {Dimension::kGbps, "gib/s", 0x1p30 / 1e9},
+    {Dimension::kCount, "k thousand", 1e3},
+    {Dimension::kCount, "m million", 1e6},
+    {Dimension::kCount, "b bn g billion", 1e9},
+    {Dimension::kCount, "t trillion", 1e12},
+    {Dimension::kShare, "%", 0.01},
+    {Dimension::kPerHour, "/h /hr /hour perhour anhour", 1},
+};
 
 }  // namespace
 
@@ -59,6 +59,10 @@ std::string lower_case(std::string_view text) {
   return result;
 }
 
+bool has_word(std::string_view words, std::string_view word) {
+  return cat(" ", words, " ").find(cat(" ", word, " ")) != std::string::npos;
+}
+
 void reject(std::string_view name, std::string_view text, std::string_view expected) {
   throw std::invalid_argument(cat(name, " is ", quote(text.substr(0, 200)), "; expected ", expected));
 }
@@ -73,22 +77,34 @@ int64_t parse_integer(std::string_view name, std::string_view text, int64_t leas
   return value;
 }
 
-uint64_t parse_bytes(std::string_view name, std::string_view text) {
-  const auto quantity = split_quantity(text);
-  const auto scale = quantity ? bytes_per(quantity->unit) : std::nullopt;
-  const double bytes = scale ? quantity->number * *scale : 0;
-  if (!scale || bytes > 0x1p53 || (*scale == 1 && bytes != std::floor(bytes))) {
-    reject(name, text, "a size such as 4096, 64K, 16M or 1.5G");
+double read_quantity(std::string_view text, Dimension dimension) {
+  text = trim(text);
+  double number = 0;
+  // from_chars, unlike strtod, ignores the host process's locale.
+  const auto [rest, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || std::signbit(number)) return NAN;
+  // Only the capital B tells a rate in bytes from one in bits.
+  if (text.ends_with("B/s") || text.ends_with("Bps")) number *= 8;
+  std::string word = lower_case(trim({rest, text.end()}));
+  std::erase(word, ' ');
+  double scale = word.empty() ? 1 : NAN;
+  for (const Unit& unit : kUnits) {
+    if (unit.dimension == dimension && has_word(unit.spellings, word)) scale = unit.scale;
   }
-  return static_cast<uint64_t>(bytes);
+  const bool splits_a_byte = dimension == Dimension::kBytes && scale == 1 && number != std::floor(number);
+  return splits_a_byte ? NAN : number * scale;
+}
+
+uint64_t parse_bytes(std::string_view name, std::string_view text) {
+  const double bytes = read_quantity(text, Dimension::kBytes);
+  if (bytes <= 0x1p53) return static_cast<uint64_t>(bytes);
+  reject(name, text, "a size such as 4096, 64K, 16M or 1.5G");
 }
 
 std::chrono::duration<double> parse_duration(std::string_view name, std::string_view text) {
-  const auto quantity = split_quantity(text);
-  const auto scale = quantity ? seconds_per(quantity->unit) : std::nullopt;
-  const double seconds = scale ? quantity->number * *scale : 0;
-  if (seconds <= 0 || seconds > 1e9) reject(name, text, "seconds above zero, or a time such as 250ms or 10m");
-  return std::chrono::duration<double>(seconds);
+  const double seconds = read_quantity(text, Dimension::kSeconds);
+  if (seconds > 0 && seconds <= 1e9) return std::chrono::duration<double>(seconds);
+  reject(name, text, "seconds above zero, or a time such as 250ms or 10m");
 }
 
 bool parse_switch(std::string_view name, std::string_view text) {

@@ -1,4 +1,4 @@
-# A training job of four machines on the pool of pool.yaml.
+# A training job on the reducers of the StatefulSet "allsum".
 apiVersion: v1
 kind: Service
 metadata:

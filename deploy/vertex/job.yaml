@@ -27,7 +27,7 @@ serviceAccount: allsum-training@PROJECT.iam.gserviceaccount.com
 # A network that is peered with Vertex AI. It takes the project's number, not its id.
 network: projects/PROJECT_NUMBER/global/networks/NETWORK
 scheduling:
-  # For all pools. STANDARD asks for on-demand machines.
+  # For all pools: SPOT, or STANDARD for on-demand machines, whose prices `allsum plan` uses.
   strategy: SPOT
   # Leave this off: the job goes on while a reducer restarts.
   restartJobOnWorkerRestart: false

@@ -29,7 +29,7 @@ struct ReducerTraffic {
   uint64_t received = 0;
 };
 
-// Owns one stretch of memory, which the caller addresses by byte offsets and never touches itself.
+// Owns one block of host or GPU memory. The caller addresses it by byte offsets, through `write` and `read`.
 class BenchBackend {
  public:
   virtual ~BenchBackend() = default;
@@ -37,9 +37,9 @@ class BenchBackend {
   virtual void write(size_t offset, std::span<const std::byte> bytes) = 0;
   virtual void read(size_t offset, std::span<std::byte> bytes) = 0;
   virtual void post(const Collective& call, size_t in, size_t out) = 0;
-  // Until all that was posted has finished.
+  // Waits for every call that was posted.
   virtual void wait() = 0;
-  // This rank's so far, for each reducer of the pool.
+  // This rank's totals so far, for each reducer.
   virtual std::vector<ReducerTraffic> traffic() const = 0;
   // 0 for host memory.
   virtual int gpus_per_node() const { return 0; }
@@ -48,7 +48,7 @@ class BenchBackend {
 std::vector<ReducerTraffic> traffic_of(const allsum_comm* comm);
 
 std::unique_ptr<BenchBackend> make_host_backend(Communicator& comm, size_t bytes);
-// With `own_workers`, ranks beyond this machine's number of GPUs use them again, as further nodes.
+// With `own_workers`, ranks that outnumber this machine's GPUs share them, and pose as further nodes.
 std::unique_ptr<BenchBackend> make_cuda_backend(const Options& join_options, bool own_workers, size_t bytes);
 
 }  // namespace allsum::cli

@@ -2,13 +2,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "client/cli/bench/report.hpp"
 #include "client/cli/launch/launch.hpp"
 #include "client/cli/output.hpp"
-#include "common/base/text.hpp"
-#include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/settings.hpp"
 #include "proto/limits.hpp"
@@ -17,19 +14,18 @@ namespace allsum::cli {
 namespace {
 
 constexpr int kDefaultWorkers = 4;
-// With all ranks on this machine there is no slow starter to wait for, only perhaps a mistyped address.
+// When this command starts all ranks itself, a long wait to join can only mean a wrong address.
 constexpr double kLocalJoinSeconds = 30;
-// Smaller calls show latency, so nothing is learnt from the pool's rate.
+// Latency dominates smaller calls, so they say nothing about the pool's rate.
 constexpr size_t kLeastProbeBytes = size_t{1} << 20;
 constexpr size_t kMostProbeBytes = size_t{16} << 20;
 
-// The kernel would grant the memory, and then kill someone for it.
+// Checked beforehand, since Linux overcommits: mmap would succeed and the OOM killer would strike later.
 void require_memory(size_t bytes_each, int ranks) {
   const auto installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  if (bytes_each <= installed / static_cast<size_t>(ranks)) return;
-  throw std::invalid_argument(cat("the buffers need ", ranks, " x ", format_bytes(bytes_each),
-                                  " and this machine has ", format_bytes(installed),
-                                  "; lower -e, -m or --workers, or use --in-place or a narrower type"));
+  require(bytes_each <= installed / static_cast<size_t>(ranks), "the buffers need ", ranks, " x ",
+          format_bytes(bytes_each), " and this machine has ", format_bytes(installed),
+          "; lower -e, -m or --workers, or use --in-place or a narrower type");
 }
 
 void add_row(BenchReport& report, const ResultRow& row) {
@@ -54,7 +50,7 @@ void examine_generator(const BenchOptions& options, BenchReport& report, Communi
   const ResultRow& largest = *std::ranges::max_element(report.rows, {}, &ResultRow::bytes);
   generator.cpu_share = largest.in_place.cpu_share;
   generator.gbps = largest.in_place.pool_gbps / report.machines;
-  // One rank looks the names up, since all must take the same way from here.
+  // Only rank 0 resolves the reducers' names, since all ranks must take the same branch below.
   int is_shared =
       report.machines == 1 && all_ranks.rank() == 0 && is_on_this_machine(report.reducers) ? 1 : 0;
   if (report.machines == 1) all_ranks.broadcast(&is_shared, &is_shared, 1, 0);
@@ -67,7 +63,7 @@ void examine_generator(const BenchOptions& options, BenchReport& report, Communi
         probe_pool(all_ranks, report.reducers, std::min(largest.bytes, kMostProbeBytes), progress);
     if (generator.probe) generator.gbps = std::max(generator.gbps, generator.probe->whole_gbps);
   }
-  // A worker with a machine of its own is meant to fill its link.
+  // A full link is a fault of the generator only where one machine stands in for several workers.
   const bool stands_in = report.machines == 1 || (report.machines < all_ranks.world_size() && !options.cuda);
   generator.limit = find_limit(generator, stands_in ? options.link_gbps : std::nullopt);
 }
@@ -75,11 +71,10 @@ void examine_generator(const BenchOptions& options, BenchReport& report, Communi
 void publish(const BenchOptions& options, const BenchReport& report) {
   if (!options.json_file.empty()) write_file("-J/--output_file", options.json_file, to_json(options, report));
   if (!options.html_file.empty()) write_file("--html", options.html_file, to_html(options, report));
-  if (!options.json) print_footer(options, report);
-  print(options.json ? to_json(options, report) : "");
+  print(options.json ? to_json(options, report) : table_footer(options, report));
 }
 
-// With one job, `comm` is `all_ranks`.
+// `comm` is this rank's job, which is `all_ranks` unless there are several jobs.
 void run_rank(const BenchOptions& options, const std::vector<Collective>& calls, Communicator& all_ranks,
               Communicator& comm, BenchBackend& backend, bool own_pool) {
   const bool reports = all_ranks.rank() == 0;
@@ -99,18 +94,18 @@ void run_rank(const BenchOptions& options, const std::vector<Collective>& calls,
     const size_t timings = calls.size() * (options.in_place_only && !options.replay ? 1 : 2);
     run.seconds_each = options.duration->count() / static_cast<double>(timings) / options.cycles;
   }
-  if (prints_table) print_preamble(options, report);
+  if (prints_table) print(table_preamble(options, report));
   for (int cycle = 0; cycle < options.cycles; ++cycle) {
     for (const Collective& call : calls) {
       add_row(report, measure(options, call, backend, comm, run));
       progress.clear();
-      if (prints_table) print_last_row(report);
+      if (prints_table) print(table_last_row(report));
     }
   }
   examine_generator(options, report, all_ranks, progress);
   progress.clear();
   if (reports) publish(options, report);
-  all_ranks.barrier();  // a launcher ends rank 0 as soon as another rank fails
+  all_ranks.barrier();  // rank 0 must report first: a launcher ends it once another rank fails
   if (report.wrong != 0) throw std::runtime_error(cat(report.wrong, " values were wrong"));
 }
 
@@ -126,30 +121,25 @@ int bench(BenchOptions options) {
   if (options.servers) setenv(config::kSettings.servers.name, options.servers->c_str(), 1);
   options.wire = config::kSettings.wire.read();
   prepare_replay(options);
-  if (options.cuda && options.jobs > 1) throw std::invalid_argument("--jobs cannot be used with --cuda");
+  require(!options.cuda || options.jobs == 1, "--jobs cannot be used with --cuda");
   const bool own_pool = !pool_is_named();
   auto placement = config::placement_from_environment();
-  // A shell under `srun --pty` is rank 0 of 1, with no other rank to wait for it.
+  // A shell under `srun --pty` is rank 0 of 1, and may start workers of its own.
   if (placement && placement->world_size == 1 && (own_pool || options.workers)) placement.reset();
   if (placement) {
     const std::string rank =
         cat("the environment makes this rank ", placement->rank, " of ", placement->world_size);
-    if (own_pool) {
-      throw std::invalid_argument(
-          rank + ", but names no pool; set ALLSUM_SERVERS, or put `allsum run --` before the launcher");
-    }
-    if (options.reducers || (options.workers && *options.workers * options.jobs != placement->world_size)) {
-      throw std::invalid_argument(
-          cat(options.reducers ? "--reducers" : "--workers", " cannot be used: ", rank));
-    }
-    if (placement->world_size % options.jobs != 0)
-      throw std::invalid_argument("--jobs must divide the ranks evenly: " + rank);
+    require(!own_pool, rank,
+            ", but names no pool; set ALLSUM_SERVERS, or put `allsum run --` before the launcher");
+    require(!options.reducers, "--reducers cannot be used: ", rank);
+    require(!options.workers || *options.workers * options.jobs == placement->world_size,
+            "--workers cannot be used: ", rank);
+    require(placement->world_size % options.jobs == 0, "--jobs must divide the ranks evenly: ", rank);
   }
   const int workers =
       placement ? placement->world_size / options.jobs : options.workers.value_or(kDefaultWorkers);
   const int ranks = workers * options.jobs;
-  if (ranks > static_cast<int>(proto::kMaxRanks))
-    throw std::invalid_argument(cat("--jobs times --workers is above ", proto::kMaxRanks));
+  require(ranks <= static_cast<int>(proto::kMaxRanks), "--jobs times --workers is above ", proto::kMaxRanks);
   const std::vector<Collective> calls = list_calls(options, workers);
   const size_t bytes = memory_needed(options, calls, workers);
   if (!options.cuda) require_memory(bytes, placement ? 1 : ranks);
@@ -159,7 +149,7 @@ int bench(BenchOptions options) {
   if (!placement && !options.timeout && !config::kSettings.timeout.text()) {
     join_options.join_timeout_seconds = kLocalJoinSeconds;
   }
-  // Outside the body, so that a rank that throws gives its reason before the others can report that it left.
+  // These outlive `body`, so that a rank that throws prints its reason before its peers see it leave.
   std::optional<Communicator> all_ranks, own_job;
   std::unique_ptr<BenchBackend> backend;
   const auto body = [&] {

@@ -2,7 +2,7 @@
 #include <map>
 
 #include "client/cli/bench/report.hpp"
-#include "client/cli/input/quantity.hpp"
+#include "client/cli/report/html_report.hpp"
 #include "common/base/text.hpp"
 
 namespace allsum::cli {
@@ -12,7 +12,7 @@ using Look = Series::Look;
 
 constexpr size_t kMostLines = 6;
 
-// One worker's part of its machine's link, or of the most that the run got out of it.
+// Draws one worker's share of its machine's link. Without --link-gbps, it uses the highest rate seen.
 void add_limit(const BenchOptions& options, const BenchReport& report, Chart& bandwidth, Chart& latency) {
   const double gbps =
       options.link_gbps.value_or(report.generator.gbps) * report.machines / (report.workers * report.jobs);
@@ -45,8 +45,8 @@ std::string to_html(const BenchOptions& options, const BenchReport& report) {
     rows[kind].emplace(row.bytes, &row.in_place);
   }
 
-  Chart bandwidth{"Bandwidth", size_axis(), rate_axis("size over time, for one worker")};
-  Chart latency{"Latency", size_axis(), time_axis("time of one call")};
+  Chart bandwidth = bandwidth_chart("size over time, for one worker");
+  Chart latency = latency_chart("time of one call");
   for (size_t i = 0; i < std::min(kinds.size(), kMostLines); ++i) {
     Series rate{kinds[i], {}, static_cast<int>(i), Look::kLineAndDots}, median = rate;
     Series tail{"p99", {}, 1, Look::kLineAndDots};
@@ -65,7 +65,7 @@ std::string to_html(const BenchOptions& options, const BenchReport& report) {
 
   HtmlReport page(cat("allsum bench: ", report.jobs > 1 ? cat(report.jobs, " jobs of ") : "",
                       show_count(report.workers, "worker"), ", ",
-                      show_count(static_cast<int>(report.reducers.size()), "reducer")));
+                      show_count(report.reducers.size(), "reducer")));
   if (options.replay) page.paragraph(describe_replay(options));
   page.paragraph(options.checks == 0 ? "Results were not checked." : cat("Wrong values: ", report.wrong));
   page.verdict(describe_generator(report));

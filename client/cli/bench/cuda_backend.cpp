@@ -31,7 +31,7 @@ class CudaBackend final : public BenchBackend {
   CudaBackend(const CudaBackend&) = delete;
   CudaBackend& operator=(const CudaBackend&) = delete;
   ~CudaBackend() override {
-    if (in_flight_) allsum_cuda_comm_abort(comm_.get());  // an exception left them
+    if (in_flight_) allsum_cuda_comm_abort(comm_.get());  // an exception left calls in flight
   }
 
   void write(size_t offset, std::span<const std::byte> bytes) override {

@@ -16,13 +16,14 @@
 namespace allsum::cli {
 namespace {
 
-constexpr double kFull = 0.88;           // of a thread's time, or of a link
-constexpr double kUnusedReserve = 1.25;  // the reducers' rates alone, added up, over the whole pool's
+constexpr double kSaturated = 0.88;  // the share of a thread's time, or of a link's rate, that counts as all
+// If the reducers' rates alone add up to this many times the whole pool's, a shared link holds them back.
+constexpr double kUnusedReserve = 1.25;
 constexpr double kProbeSeconds = 0.3;
 constexpr double kProbeJoinSeconds = 10;
 constexpr size_t kProbeCalls = 4;  // in flight
 
-// The slowest rank's time for so many elements. A maximum leaves the values as they are, so none turns zero.
+// The slowest rank's time to reduce `elements`. With ALLSUM_MAX no value turns zero and stays off the wire.
 double time_elements(Communicator& comm, std::vector<float>& buffer, size_t elements) {
   const size_t count = std::min(buffer.size(), elements) / kProbeCalls;
   std::array<std::optional<Request>, kProbeCalls> calls;
@@ -41,7 +42,7 @@ double time_elements(Communicator& comm, std::vector<float>& buffer, size_t elem
   return seconds;
 }
 
-// Sends more and more, until it takes long enough to show a steady rate on any link.
+// Repeats with more data until a pass lasts kProbeSeconds, so that the rate is steady on any link.
 double steady_gbps(Communicator& comm, std::vector<float>& buffer) {
   for (double elements = 16 << 10;;) {
     const double seconds = time_elements(comm, buffer, static_cast<size_t>(elements));
@@ -111,7 +112,7 @@ std::optional<PoolProbe> probe_pool(Communicator& comm, const std::vector<Reduce
       Communicator alone(join_options);
       gbps = steady_gbps(alone, buffer);
     } catch (const Error&) {
-      gbps = 0;  // the run's own figures still stand
+      gbps = 0;  // a failed probe does not fail the run
     }
     comm.allreduce(&gbps, &gbps, 1, ALLSUM_MIN);
     if (gbps == 0) return std::nullopt;
@@ -133,10 +134,9 @@ bool is_on_this_machine(const std::vector<ReducerTraffic>& reducers) {
 
 LoadGenerator::Limit find_limit(const LoadGenerator& generator, std::optional<double> link_gbps) {
   using Limit = LoadGenerator::Limit;
-  if (link_gbps && generator.gbps >= kFull * *link_gbps) return Limit::kLink;
-  if (generator.cpu_share >= kFull) return Limit::kCpu;
+  if (link_gbps && generator.gbps >= kSaturated * *link_gbps) return Limit::kLink;
+  if (generator.cpu_share >= kSaturated) return Limit::kCpu;
   if (!generator.probe) return Limit::kUnknown;
-  // If the reducers do more one by one than together, what they share holds them back.
   if (generator.probe->sum_alone_gbps() >= kUnusedReserve * generator.gbps) return Limit::kLink;
   return generator.probe->alone.size() > 1 || link_gbps ? Limit::kPool : Limit::kUnknown;
 }

@@ -1,4 +1,4 @@
-// Whether a run measured the pool, or only the machine that ran the workers.
+// Finds whether a run's bottleneck was the pool or the load generator, the machine that ran the workers.
 #pragma once
 
 #include <chrono>
@@ -12,7 +12,7 @@
 
 namespace allsum::cli {
 
-// How near this process's threads have been to having no time to spare, since this was made.
+// Measures the CPU load of this process's threads, from its construction on.
 class ThreadLoad {
  public:
   // For the busiest thread, the share of the time in which it ran or waited for a core.
@@ -25,7 +25,7 @@ class ThreadLoad {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-// Rates of payload, from all ranks together.
+// Payload rates from all ranks together: into the whole pool, and into each reducer alone.
 struct PoolProbe {
   struct ReducerRate {
     std::string address;
@@ -49,15 +49,15 @@ struct LoadGenerator {
 
 // All ranks of `comm` call these three together.
 int count_machines(Communicator& comm);
-// A name for a further communicator, the same on every rank and on no other launch.
+// Returns a random job name for a further communicator, the same on every rank.
 std::string agree_on_name(Communicator& comm);
-// Loads the whole pool, and then each reducer alone. Nothing if one of them fails meanwhile.
+// Loads the whole pool, and then each reducer alone. Returns nothing if a reducer fails meanwhile.
 std::optional<PoolProbe> probe_pool(Communicator& comm, const std::vector<ReducerTraffic>& reducers,
                                     size_t buffer_bytes, ProgressLine& progress);
 
 bool is_on_this_machine(const std::vector<ReducerTraffic>& reducers);
 
-// From all else that `generator` holds. `link_gbps` is its machine's, if the user gave that.
+// Decides from the generator's other fields. `link_gbps` is its machine's link rate, if the user gave one.
 LoadGenerator::Limit find_limit(const LoadGenerator& generator, std::optional<double> link_gbps);
 
 }  // namespace allsum::cli

@@ -9,7 +9,7 @@
 #include "client/cli/bench/generator.hpp"
 #include "client/cli/bench/pattern.hpp"
 #include "client/cli/bench/times.hpp"
-#include "client/cli/input/quantity.hpp"
+#include "client/cli/report/display.hpp"
 #include "common/base/text.hpp"
 
 namespace allsum::cli {
@@ -31,7 +31,7 @@ double bus_factor(Kind kind, int world_size) {
   return is_sharded(kind) ? share : 1;
 }
 
-// One call, in place or not, with a slot of buffers for each of the copies that are in flight together.
+// Times and checks one collective in one mode. Each call in flight has its own slot of buffers.
 class TimedCollective {
  public:
   TimedCollective(const BenchOptions& options, const Collective& call, Mode mode, BenchBackend& backend,
@@ -63,7 +63,7 @@ class TimedCollective {
     }
     uint64_t wrong = 0;
     all_ranks_.allreduce(&wrong_here, &wrong, 1);
-    result.wrong = std::max(wrong, wrong_here);  // that sum is itself under test
+    result.wrong = std::max(wrong, wrong_here);  // the all-reduce that sums them may itself be wrong
     return result;
   }
 
@@ -98,6 +98,7 @@ class TimedCollective {
   }
 
   TestPattern::Spec spec(int round) const {
+    // This repeats the library's rule on purpose: sharing it would hide a call that is wrongly narrowed.
     const bool narrowed = proto::reduces(call_.kind) && call_.dtype == proto::Dtype::kFloat32 &&
                           (call_.op == Op::kSum || call_.op == Op::kAvg);
     const auto job = static_cast<uint64_t>(all_ranks_.rank() / comm_.world_size());
@@ -138,7 +139,7 @@ class TimedCollective {
                    [this](size_t offset, std::span<std::byte> block) { backend_.write(offset, block); });
   }
 
-  // Outputs that no input covers start wrong, so that a call that does nothing cannot pass.
+  // Writes the inputs. Other outputs are set to wrong values, so that a call that does nothing cannot pass.
   void fill(int round) {
     iterations_since_fill_ = 0;
     if (!in_place_ || call_.kind == Kind::kAllGather) {
@@ -168,7 +169,7 @@ class TimedCollective {
     return wrong;
   }
 
-  // Buckets are ready by the clock, as a GPU does not wait for the network before it computes on.
+  // Posts each bucket at a fixed time, since a GPU computes the next one without waiting for the network.
   void post_buckets() {
     std::chrono::time_point<Clock, std::chrono::duration<double>> ready = Clock::now();
     Collective call = call_;
@@ -206,7 +207,8 @@ class TimedCollective {
       run_.progress->show(cat(format_bytes(bytes()), ": ", state));
   }
 
-  // 0 once the time is up. The ranks agree on this seldom, so that nearly all calls run back to back.
+  // The number of iterations to run next, or 0 at the end. Under --duration the ranks must agree on the time
+  // left, so batches are long enough for nearly all calls to run back to back.
   uint64_t next_batch(uint64_t done, Clock::time_point start) {
     if (!run_.seconds_each) return static_cast<uint64_t>(options_.iterations) - done;
     if (done == 0) return 1;

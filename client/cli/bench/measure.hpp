@@ -20,7 +20,7 @@ struct Timing {
 // With several jobs, the mean and p50 are averaged over them, and p99 is the worst one's.
 struct Measurement : Timing {
   std::vector<Timing> jobs;
-  double wire_bytes = 0;  // that a rank sent for one call
+  double wire_bytes = 0;  // what one rank sent for one call
   double pool_gbps = 0;   // of payload from all ranks
   double cpu_share = 0;   // of the busiest thread of any rank
   double algbw = 0;       // GB/s
@@ -37,17 +37,17 @@ struct ResultRow {
   std::optional<Measurement> step;  // a replay with its gaps; `in_place` has it without
 };
 
-// What a row shares with the rest of the run.
+// What all rows of a run share.
 struct RunContext {
-  Communicator* all_jobs = nullptr;  // if there are several: their ranks, job after job
+  Communicator* all_jobs = nullptr;  // with several jobs, the ranks of all of them, job after job
   ProgressLine* progress = nullptr;
-  std::optional<double> seconds_each;  // of the row's timings, in place of a number of iterations
+  std::optional<double> seconds_each;  // how long to time each mode, in place of a number of iterations
 };
 
-// What a BenchBackend must hold for any of these calls.
+// The bytes that a BenchBackend needs for the largest of `calls`.
 size_t memory_needed(const BenchOptions& options, std::span<const Collective> calls, int world_size);
 
-// `comm` lines the ranks up and gathers their figures.
+// The timed calls go through `backend`. `comm` synchronises the ranks and gathers their figures.
 ResultRow measure(const BenchOptions& options, const Collective& call, BenchBackend& backend,
                   Communicator& comm, const RunContext& run = {});
 

@@ -1,4 +1,4 @@
-// In place of cuda_backend.cpp, in a build without liballsum-cuda.
+// Replaces cuda_backend.cpp in a build without liballsum-cuda.
 #include <stdexcept>
 
 #include "client/cli/bench/backend.hpp"

@@ -1,11 +1,9 @@
 #include "client/cli/bench/options.hpp"
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "client/cli/input/names.hpp"
 #include "client/cli/input/quantity.hpp"
-#include "common/base/text.hpp"
 #include "common/config/endpoint.hpp"
 #include "proto/limits.hpp"
 
@@ -20,21 +18,12 @@ constexpr uint64_t kDefaultBytes = uint64_t{32} << 20;
 constexpr uint64_t kDefaultBucketBytes = uint64_t{25} << 20;  // as in PyTorch
 constexpr size_t kMaxRows = 100'000;
 
-std::vector<Text> split_at_commas(Text text) {
-  std::vector<Text> parts;
-  for (size_t comma = 0; comma != Text::npos; text.remove_prefix(comma == Text::npos ? 0 : comma + 1)) {
-    comma = text.find(',');
-    parts.push_back(text.substr(0, comma));
-  }
-  return parts;
-}
-
-// `find` knows further names.
+// Takes one of `names`, several between commas, or "all". `find` replaces the lookup, to allow aliases.
 template <class Enum>
 auto take_choices(std::vector<Enum>& target, Names names, std::optional<Enum> (*find)(Text) = nullptr) {
   return [&target, names, find](Text name, Text text) {
     target.clear();
-    for (const Text part : split_at_commas(text)) {
+    for (const Text part : split_at(',', text)) {
       if (plain_name(part) == "all") {
         for (size_t i = 0; i < names.size(); ++i) target.push_back(static_cast<Enum>(i));
       } else if (const auto choice = find != nullptr ? find(part) : find_name<Enum>(names, part)) {
@@ -54,7 +43,7 @@ uint64_t parse_call_size(Text name, Text text) {
   return bytes;
 }
 
-// A flag of nccl-tests that has no meaning here, so that its command lines work as they are.
+// A flag of nccl-tests that means nothing here. It is accepted so that their command lines run unchanged.
 Flag ignored_flag(const std::string& names, int value, const std::string& why) {
   return {names, cat(value), cat("Only ", value, ": ", why), [value, why](Text name, Text text) {
             if (config::trim(text) != cat(value)) config::reject(name, text, cat(value, ", since ", why));
@@ -64,14 +53,13 @@ Flag ignored_flag(const std::string& names, int value, const std::string& why) {
 std::vector<uint64_t> list_sizes(const BenchOptions& options) {
   if (options.replay) return {options.replay->count() * proto::size_of(options.dtypes[0])};
   if (!options.listed_sizes.empty()) {
-    if (options.min_bytes || options.max_bytes)
-      throw std::invalid_argument("give --sizes or -b and -e, not both");
+    require(!options.min_bytes && !options.max_bytes, "give --sizes or -b and -e, not both");
     return options.listed_sizes;
   }
   const uint64_t first =
       options.min_bytes.value_or(std::min(kDefaultBytes, options.max_bytes.value_or(kDefaultBytes)));
   const uint64_t last = options.max_bytes.value_or(std::max(kDefaultBytes, first));
-  if (first > last) throw std::invalid_argument(cat("-b (", first, " bytes) is above -e (", last, " bytes)"));
+  require(first <= last, "-b (", first, " bytes) is above -e (", last, " bytes)");
   std::vector<uint64_t> sizes;
   const auto factor = static_cast<uint64_t>(options.step_factor);
   for (uint64_t size = first; size <= last && sizes.size() <= kMaxRows;) {
@@ -125,7 +113,7 @@ std::vector<Flag> table_flags(BenchOptions& o) {
        take_integer(o.step_factor, 1, kMillion)},
       {"--sizes", "LIST", "Sizes between commas, in place of -b and -e",
        [&o](Text name, Text text) {
-         for (const Text part : split_at_commas(text)) {
+         for (const Text part : split_at(',', text)) {
            if (part.size() >= 3 && part[0] == '0' && part[1] >= '0' && part[1] <= '9') {
              config::reject(name, text, "commas between sizes only, and none within a number");
            }
@@ -186,18 +174,14 @@ std::vector<Flag> bench_flags(BenchOptions& options) {
 }
 
 void prepare_replay(BenchOptions& o) {
-  if (o.bucket_bytes && !o.model) throw std::invalid_argument("--bucket-size needs --model");
-  if (!o.model && !o.buckets) {
-    if (o.compute_seconds) throw std::invalid_argument("--compute-time needs --model or --buckets");
-    return;
-  }
-  if (o.model && o.buckets) throw std::invalid_argument("give --model or --buckets, not both");
-  if (o.min_bytes || o.max_bytes || !o.listed_sizes.empty() || o.calls_per_iteration > 1 ||
-      o.dtypes.size() > 1 || o.ops.size() > 1 || o.kinds != std::vector{proto::Kind::kAllReduce}) {
-    throw std::invalid_argument(
-        "a replay is all-reduces of one type and operator, so it takes no -b, -e, --sizes, -m or "
-        "--collective");
-  }
+  require(!o.bucket_bytes || o.model, "--bucket-size needs --model");
+  require(!o.compute_seconds || o.model || o.buckets, "--compute-time needs --model or --buckets");
+  if (!o.model && !o.buckets) return;
+  require(!o.model || !o.buckets, "give --model or --buckets, not both");
+  require(
+      !o.min_bytes && !o.max_bytes && o.listed_sizes.empty() && o.calls_per_iteration == 1 &&
+          o.dtypes.size() == 1 && o.ops.size() == 1 && o.kinds == std::vector{proto::Kind::kAllReduce},
+      "a replay is all-reduces of one type and operator, so it takes no -b, -e, --sizes, -m or --collective");
   const size_t element = proto::size_of(o.dtypes[0]);
   o.replay = o.model ? replay_of(*o.model, element, o.bucket_bytes.value_or(kDefaultBucketBytes))
                      : read_replay(*o.buckets, element);
@@ -218,9 +202,7 @@ std::vector<Collective> list_calls(const BenchOptions& options, int world_size) 
       call.count = size / unit;
       calls.push_back(call);
     }
-    if (calls.size() > kMaxRows) {
-      throw std::invalid_argument(cat("these flags ask for over ", kMaxRows, " rows; use -f or a larger -i"));
-    }
+    require(calls.size() <= kMaxRows, "these flags ask for over ", kMaxRows, " rows; use -f or a larger -i");
   };
   for (const proto::Kind kind : options.kinds) {
     if (kind == proto::Kind::kBarrier) {

@@ -33,7 +33,7 @@ struct BenchOptions {
   std::optional<std::string> buckets;
   std::optional<uint64_t> bucket_bytes;
   std::optional<double> compute_seconds;
-  std::optional<StepReplay> replay;  // made of those four
+  std::optional<StepReplay> replay;  // made from the four above
 
   int iterations = 20;
   std::optional<std::chrono::duration<double>> duration;  // of all timings together, in place of `iterations`
@@ -44,7 +44,7 @@ struct BenchOptions {
   int seed = 0;
   bool blocking = false;
   AcrossRanks across_ranks = AcrossRanks::kMean;
-  proto::Dtype wire = proto::Dtype::kFloat32;  // of fp32 sums and averages
+  proto::Dtype wire = proto::Dtype::kFloat32;  // ALLSUM_WIRE, which applies to fp32 sums and averages
 
   std::optional<int> workers;
   int jobs = 1;
@@ -60,7 +60,7 @@ struct BenchOptions {
   std::string html_file;
 };
 
-// They write to `options`.
+// The flags store their values in `options`.
 std::vector<Flag> bench_flags(BenchOptions& options);
 
 // Fills `options.replay` if the flags ask for one. Throws std::invalid_argument.

@@ -56,20 +56,22 @@ FloatFormat format_of(Dtype dtype) {
   return {11, 52};
 }
 
-// Terms are whole multiples of a step, and too few of them are not zero for a sum to run out of digits.
+// An input whose sums are exact in any order. Terms are multiples of one step, and so few ranks have a
+// non-zero term that no partial sum needs more digits than the wire's type has.
 double exact_input(const Spec& spec, int rank, size_t column) {
   const uint64_t bits = random_bits(spec, rank, column);
-  const size_t turn = (static_cast<size_t>(rank) + column) % static_cast<size_t>(spec.world_size);
+  const size_t position = (static_cast<size_t>(rank) + column) % static_cast<size_t>(spec.world_size);
   const double sign = bits & 1 ? -1 : 1;
-  if (spec.op == Op::kProd) return turn < 6 ? std::ldexp(sign, static_cast<int>(bits / 2 % 3) - 1) : sign;
+  if (spec.op == Op::kProd) return position < 6 ? std::ldexp(sign, static_cast<int>(bits / 2 % 3) - 1) : sign;
   const uint64_t room = uint64_t{2} << format_of(spec.wire).fraction_bits;
   const uint64_t terms = std::min(std::bit_ceil(static_cast<uint64_t>(spec.world_size)), room);
   const uint64_t steps = room / terms;
-  return turn < terms ? sign * static_cast<double>(bits / 2 % steps + 1) / static_cast<double>(steps) : 0;
+  return position < terms ? sign * static_cast<double>(bits / 2 % steps + 1) / static_cast<double>(steps) : 0;
 }
 
-// Every digit is used, so a sum in another order gives other bits. The magnitudes keep results within fp8's
-// range at any world size: terms are at most 1, and at most six factors of a product are not 1 or -1.
+// An input that uses every digit, so that a sum in the wrong order gives other bits. The magnitudes keep
+// results within fp8's range at any world size: terms are at most 1, and at most six factors of a product are
+// not 1 or -1.
 double real_input(const Spec& spec, int rank, size_t column) {
   if (spec.any_order) return exact_input(spec, rank, column);
   const uint64_t bits = random_bits(spec, rank, column);

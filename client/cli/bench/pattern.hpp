@@ -22,12 +22,12 @@ class TestPattern {
     int world_size;
     uint64_t seed;
     proto::Dtype wire;       // `dtype`, or the narrower type that its values are rounded to on the way
-    bool any_order = false;  // only values whose partial results need no rounding, for NCCL's own order
+    bool any_order = false;  // use values that never need rounding, since NCCL adds in its own order
   };
 
   static TestPattern input(const Spec& spec, int rank);
   static TestPattern reduction(const Spec& spec);
-  // Wrong in every element.
+  // A pattern that differs from this one in every element.
   TestPattern inverted() const;
 
   // Writes the elements from position `first` on.
@@ -44,7 +44,7 @@ class TestPattern {
   std::array<uint64_t, size_t{1} << kColumnBits> columns_{};  // each element's bits
 };
 
-// How often the inputs can be reduced in place, each result feeding the next, and still be ordinary numbers.
+// How often the inputs can be reduced in place, each result feeding the next, before they reach Inf or zero.
 int safe_repeats(const TestPattern::Spec& spec);
 
 }  // namespace allsum::cli

@@ -27,12 +27,12 @@ class ProgressLine {
 
   void show(const std::string& line) {
     if (!enabled_) return;
-    std::fprintf(stderr, "\r%.78s\033[K", line.c_str());
+    std::fputs(("\r" + line + "\033[K").c_str(), stderr);
     shown_ = true;
     next_ = Clock::now() + std::chrono::milliseconds(200);
   }
 
-  // Before anything else is printed.
+  // Call this before printing anything else.
   void clear() {
     if (shown_) std::fputs("\r\033[K", stderr);
     shown_ = false;

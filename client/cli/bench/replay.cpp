@@ -2,32 +2,34 @@
 
 #include <unistd.h>
 
-#include <sstream>
-#include <stdexcept>
+#include <algorithm>
 
+#include "client/cli/command.hpp"
 #include "client/cli/input/csv.hpp"
+#include "client/cli/input/names.hpp"
 #include "client/cli/input/quantity.hpp"
-#include "common/base/text.hpp"
-#include "common/config/values.hpp"
 
 namespace allsum::cli {
 namespace {
 
-constexpr uint64_t kFirstBucketBytes = uint64_t{1} << 20;
-// An assumption, about a third of an A100's peak in bf16. --compute-time puts the user's own figure there.
+constexpr uint64_t kFirstBucketBytes = uint64_t{1} << 20;  // as in PyTorch
+// The assumed GPU speed, about a third of an A100's peak in bf16. --compute-time replaces the assumption.
 constexpr double kFlopsPerSecond = 100e12;
 constexpr double kBackwardOverForward = 2;
 
-// Sizes between `separator`s, with no gaps.
-std::vector<CsvRow> bare_sizes(const std::string& text, char separator, const std::string& place) {
+// A list of sizes with no headings and no gaps. `place` starts each one's name in messages.
+std::vector<CsvRow> bare_sizes(std::string_view text, char separator, const std::string& place) {
   std::vector<CsvRow> rows;
-  std::istringstream stream(text);
-  int number = 1;
-  for (std::string part; std::getline(stream, part, separator); ++number) {
-    const std::string size(config::trim(part));
-    if (!size.empty() && !size.starts_with('#')) rows.push_back({{cat(place, number), size}, {}});
+  int number = 0;
+  for (const std::string_view part : split_at(separator, text)) {
+    const CsvCell size{cat(place, ++number), std::string(config::trim(part))};
+    if (!size.text.empty() && !size.text.starts_with('#')) rows.push_back({size, {}});
   }
   return rows;
+}
+
+double size_as_summand(std::string_view name, std::string_view text) {
+  return static_cast<double>(parse_size(name, text));
 }
 
 std::vector<CsvRow> rows_of(const std::string& source) {
@@ -39,9 +41,11 @@ std::vector<CsvRow> rows_of(const std::string& source) {
   if (listed) return bare_sizes(source, ',', "--buckets names no file, and its size ");
 
   const TextFile file = read_text_file("--buckets", source);
-  const auto rows =
-      read_csv(file, {{.names = {"size", "bytes", "bucket_size"}, .required = true, .numeric = true},
-                      {.names = {"gap", "compute"}, .numeric = true}});
+  const auto rows = read_csv(file, {{.names = {"size", "bytes", "bucket_size"},
+                                     .required = true,
+                                     .numeric = true,
+                                     .parse_summand = size_as_summand},
+                                    {.names = {"gap", "compute"}, .numeric = true}});
   return rows ? *rows : bare_sizes(file.text, '\n', file.name + " has no heading `size`, and its line ");
 }
 
@@ -92,9 +96,8 @@ StepReplay read_replay(const std::string& source, uint64_t element_bytes) {
     replay.buckets.push_back({(bytes + element_bytes - 1) / element_bytes,
                               gap.text.empty() ? 0 : parse_seconds_with_unit(gap.place, gap.text)});
   }
-  if (replay.buckets.empty() || replay.buckets.size() > 100'000) {
-    throw std::invalid_argument(cat("--buckets: ", quote(source), " must list from 1 to 100000 sizes"));
-  }
+  require(!replay.buckets.empty() && replay.buckets.size() <= 100'000, "--buckets: ", quote(source),
+          " must list from 1 to 100000 sizes");
   return replay;
 }
 

@@ -21,7 +21,7 @@ struct StepReplay {
 
   uint64_t count() const;
   double compute_seconds() const;
-  // Stretches the gaps to this sum. If there are none, it makes them from the buckets' sizes.
+  // Scales the gaps to this sum. If all are zero, it first derives them from the buckets' sizes.
   void set_compute_seconds(double seconds);
 };
 

@@ -1,4 +1,4 @@
-// allsum bench's results, as nccl-tests' table, as JSON and as a page.
+// allsum bench's results, as nccl-tests' table, as JSON and as HTML.
 #pragma once
 
 #include <string>
@@ -7,7 +7,7 @@
 #include "client/cli/bench/generator.hpp"
 #include "client/cli/bench/measure.hpp"
 #include "client/cli/input/names.hpp"
-#include "client/cli/report/html_report.hpp"
+#include "client/cli/report/display.hpp"
 
 namespace allsum::cli {
 
@@ -32,7 +32,7 @@ inline std::string_view op_name(const Collective& call) {
 }
 inline int shown_root(const Collective& call) { return has_root(call.kind) ? call.root : -1; }
 
-// What the text and the page both say.
+// What the text and the HTML report both say.
 std::string describe_call(const Collective& call);
 std::string describe_replay(const BenchOptions& options);
 std::string describe_generator(const BenchReport& report);
@@ -40,10 +40,10 @@ Table percentile_table(const BenchReport& report);
 Table reducer_table(const BenchReport& report);
 double share_of(const ReducerTraffic& reducer, const std::vector<ReducerTraffic>& all);
 
-// The table goes to standard output piece by piece, as the rows come.
-void print_preamble(const BenchOptions& options, const BenchReport& report);
-void print_last_row(const BenchReport& report);
-void print_footer(const BenchOptions& options, const BenchReport& report);
+// The table comes in pieces, so that each row is printed as soon as it is measured.
+std::string table_preamble(const BenchOptions& options, const BenchReport& report);
+std::string table_last_row(const BenchReport& report);
+std::string table_footer(const BenchOptions& options, const BenchReport& report);
 
 std::string to_html(const BenchOptions& options, const BenchReport& report);
 std::string to_json(const BenchOptions& options, const BenchReport& report);

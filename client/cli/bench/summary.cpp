@@ -1,8 +1,7 @@
-// What the text and the page say beyond nccl-tests' columns.
+// What the text and the HTML report say beyond nccl-tests' columns.
 #include <algorithm>
 
 #include "client/cli/bench/report.hpp"
-#include "client/cli/input/quantity.hpp"
 #include "common/base/text.hpp"
 
 namespace allsum::cli {
@@ -17,8 +16,8 @@ std::string describe_call(const Collective& call) {
 std::string describe_replay(const BenchOptions& options) {
   const StepReplay& replay = *options.replay;
   return cat(replay.name, ": ", format_bytes(replay.count() * proto::size_of(options.dtypes[0])), " in ",
-             show_count(static_cast<int>(replay.buckets.size()), "bucket"), ", with ",
-             show_seconds(replay.compute_seconds()), " of compute a step");
+             show_count(replay.buckets.size(), "bucket"), ", with ", show_seconds(replay.compute_seconds()),
+             " of compute a step");
 }
 
 std::string describe_generator(const BenchReport& report) {

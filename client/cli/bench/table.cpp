@@ -1,4 +1,4 @@
-#include <cstdio>
+#include <fmt/core.h>
 
 #include "client/cli/bench/report.hpp"
 #include "common/base/text.hpp"
@@ -6,65 +6,59 @@
 namespace allsum::cli {
 namespace {
 
-void print_heading(proto::Kind kind) {
-  std::printf("#\n# %-52s%25s%35s\n", std::string(proto::name_of(kind)).c_str(), "out-of-place", "in-place");
-  std::printf("#%11s  %12s  %8s  %6s  %6s", "size", "count", "type", "redop", "root");
-  for (int i = 0; i < 2; ++i) std::printf("  %10s  %7s  %7s  %7s", "time", "algbw", "busbw", "#wrong");
-  std::printf("\n#%11s  %12s%26s", "(B)", "(elements)", "");
-  std::printf("  %10s  %7s  %7s%9s  %10s  %7s  %7s\n", "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(GB/s)",
-              "(GB/s)");
+// nccl-tests' layout: a line describes the call, and then has figures out of place and in place.
+constexpr char kCallCells[] = "{:>11}  {:>12}  {:>8}  {:>6}  {:>6}";
+constexpr char kFigureCells[] = "  {:>10}  {:>7}  {:>7}  {:>7}";
+
+std::string heading(proto::Kind kind) {
+  const std::string names = fmt::format(kFigureCells, "time", "algbw", "busbw", "#wrong");
+  const std::string units = fmt::format(kFigureCells, "(us)", "(GB/s)", "(GB/s)", "");
+  return cat(fmt::format("#\n# {:<52}{:>25}{:>35}\n#", proto::name_of(kind), "out-of-place", "in-place"),
+             fmt::format(kCallCells, "size", "count", "type", "redop", "root"), names, names, "\n#",
+             fmt::format(kCallCells, "(B)", "(elements)", "", "", ""), units,
+             units.substr(0, units.rfind(')') + 1), "\n");
 }
 
-void print_columns(const std::optional<Measurement>& figures) {
-  if (!figures) {
-    std::printf("  %10s  %7s  %7s  %7s", "N/A", "N/A", "N/A", "N/A");
-    return;
-  }
-  std::printf("  %10.1f  %7.3f  %7.3f  %7s", figures->mean_seconds * 1e6, figures->algbw, figures->busbw,
-              figures->wrong ? cat(*figures->wrong).c_str() : "N/A");
+std::string cells(const std::optional<Measurement>& figures) {
+  if (!figures) return fmt::format(kFigureCells, "N/A", "N/A", "N/A", "N/A");
+  return fmt::format("  {:10.1f}  {:7.3f}  {:7.3f}  {:>7}", figures->mean_seconds * 1e6, figures->algbw,
+                     figures->busbw, figures->wrong ? cat(*figures->wrong) : "N/A");
 }
 
 }  // namespace
 
-void print_preamble(const BenchOptions& options, const BenchReport& report) {
-  std::printf(
-      "# allsum %s workers: %d reducers: %zu warmup iters: %d iters: %d agg iters: %d validation: %d\n",
+std::string table_preamble(const BenchOptions& options, const BenchReport& report) {
+  std::string text = fmt::format(
+      "# allsum {} workers: {} reducers: {} warmup iters: {} iters: {} agg iters: {} validation: {}\n",
       allsum_version(), report.workers, report.reducers.size(), options.warmups, options.iterations,
       options.calls_per_iteration, options.checks);
-  if (report.gpus_per_node > 0) {
-    std::printf("# GPU buffers, nodes: %d GPUs in each: %d\n", report.workers / report.gpus_per_node,
-                report.gpus_per_node);
-  }
-  if (report.jobs > 1) std::printf("# %d such jobs at once\n", report.jobs);
+  if (const int gpus = report.gpus_per_node; gpus > 0)
+    text += cat("# GPU buffers, nodes: ", report.workers / gpus, " GPUs in each: ", gpus, "\n");
+  if (report.jobs > 1) text += cat("# ", report.jobs, " such jobs at once\n");
   if (options.duration)
-    std::printf("# For %s, in place of those iters\n", format_seconds(*options.duration).c_str());
-  if (options.replay) std::printf("# Replay of %s\n", printable(describe_replay(options)).c_str());
+    text += cat("# For ", format_seconds(*options.duration), ", in place of those iters\n");
+  if (options.replay) text += cat("# Replay of ", printable(describe_replay(options)), "\n");
   if (report.own_pool)
-    std::puts("# All of them share this machine, so the figures show its CPU and no network.");
-  std::fflush(stdout);
+    text += "# All of them share this machine, so the figures show its CPU and no network.\n";
+  return text;
 }
 
-void print_last_row(const BenchReport& report) {
+std::string table_last_row(const BenchReport& report) {
   const ResultRow& row = report.rows.back();
   const Collective& call = row.call;
-  if (report.rows.size() == 1 || report.rows[report.rows.size() - 2].call.kind != call.kind) {
-    print_heading(call.kind);
-  }
-  std::printf("%12zu  %12zu  %8s  %6s  %6d", row.bytes, call.count, std::string(type_name(call)).c_str(),
-              std::string(op_name(call)).c_str(), shown_root(call));
-  print_columns(row.out_of_place);
-  print_columns(row.in_place);
-  std::putchar('\n');
-  std::fflush(stdout);
+  const bool is_new_kind =
+      report.rows.size() == 1 || report.rows[report.rows.size() - 2].call.kind != call.kind;
+  return cat(is_new_kind ? heading(call.kind) : "", " ",
+             fmt::format(kCallCells, row.bytes, call.count, type_name(call), op_name(call), shown_root(call)),
+             cells(row.out_of_place), cells(row.in_place), "\n");
 }
 
-void print_footer(const BenchOptions& options, const BenchReport& report) {
-  std::printf("#\n%s#\n%s#\n", aligned(percentile_table(report), "# ").c_str(),
-              aligned(reducer_table(report), "# ").c_str());
-  if (!report.own_pool) std::printf("# %s\n#\n", describe_generator(report).c_str());
+std::string table_footer(const BenchOptions& options, const BenchReport& report) {
   const std::string verdict = cat(report.wrong, report.wrong == 0 ? " OK" : " FAILED");
-  std::printf("# Out of bounds values : %s\n", options.checks == 0 ? "not checked" : verdict.c_str());
-  std::printf("# Avg bus bandwidth    : %g\n#\n", report.average_busbw);
+  return fmt::format("#\n{}#\n{}#\n{}# Out of bounds values : {}\n# Avg bus bandwidth    : {:g}\n#\n",
+                     aligned(percentile_table(report), "# "), aligned(reducer_table(report), "# "),
+                     report.own_pool ? "" : cat("# ", describe_generator(report), "\n#\n"),
+                     options.checks == 0 ? "not checked" : verdict, report.average_busbw);
 }
 
 }  // namespace allsum::cli

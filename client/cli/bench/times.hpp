@@ -14,7 +14,7 @@ inline double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-// Any number of durations in bounded memory. Percentiles are right to a thousandth.
+// A histogram with logarithmic bins, so memory stays bounded. Percentiles are accurate to 0.1%.
 class DurationHistogram {
  public:
   void add(double seconds) {

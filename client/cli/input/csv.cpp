@@ -1,72 +1,72 @@
 #include "client/cli/input/csv.hpp"
 
-#include <iconv.h>
+#include <csv.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <memory>
-#include <stdexcept>
+#include <cmath>
+#include <span>
 
+#include "client/cli/command.hpp"
+#include "client/cli/input/names.hpp"
 #include "client/cli/input/quantity.hpp"
-#include "common/base/text.hpp"
-#include "common/config/values.hpp"
-#include "common/net/socket.hpp"
 
 namespace allsum::cli {
 namespace {
 
 using Text = std::string_view;
 
-constexpr size_t kMaxFileBytes = size_t{16} << 20;
-
-std::string from_utf16(const std::string& name, std::string bytes) {
-  std::string text(bytes.size() * 2, '\0');
-  char *in = bytes.data(), *out = text.data();
-  size_t in_left = bytes.size(), out_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) != -1) {
-    iconv(converter, &in, &in_left, &out, &out_left);
-    iconv_close(converter);
-  }
-  if (in_left != 0) throw std::invalid_argument(name + " cannot be read as UTF-16; save it as UTF-8");
-  return text.substr(0, text.size() - out_left);
-}
+constexpr Text kTotalWords =
+    "total totals subtotal sum summe zwischensumme gesamt gesamtsumme insgesamt somme totale totaal "
+    "suma summa soma Итого итого Всего 合计 合計 总计 합계 Σ";
+constexpr double kRounding = 0.01;  // how far a total may be off, since sheets save what they show
+constexpr Text kFormulaErrors = "#REF! #N/A #VALUE! #DIV/0! #NAME? #NUM! #NULL!";
 
 struct CsvRecord {
-  int line = 0;
+  std::string place;  // file and line
   std::vector<std::string> fields;
-  bool closed = true;  // false if the file ended inside quotes
+  bool is_complete = false;  // false if a quote was never closed
+  size_t lines = 0;
 };
 
-// RFC 4180, except that space around a field is dropped and a line that starts with # is one field.
-std::vector<CsvRecord> split_records(Text text, char separator) {
+// Splits the record that starts `lines` with libcsv. Returns nothing if its first line breaks RFC 4180.
+std::optional<CsvRecord> parse_record(std::span<const Text> lines, char separator, char quote_mark) {
+  const auto on_field = [](void* data, size_t size, void* record) {
+    static_cast<CsvRecord*>(record)->fields.emplace_back(config::trim({static_cast<char*>(data), size}));
+  };
+  const auto on_end = [](int, void* record) { static_cast<CsvRecord*>(record)->is_complete = true; };
+  csv_parser parser{};
+  csv_init(&parser, CSV_STRICT | CSV_REPALL_NL);
+  csv_set_delim(&parser, separator);
+  csv_set_quote(&parser, quote_mark);
+  CsvRecord record;
+  while (!record.is_complete && record.lines < lines.size() && csv_error(&parser) == CSV_SUCCESS) {
+    const std::string line = cat(lines[record.lines++], "\n");
+    csv_parse(&parser, line.data(), line.size(), on_field, on_end, &record);
+  }
+  const bool is_malformed = record.lines == 1 && csv_error(&parser) != CSV_SUCCESS;
+  csv_free(&parser);
+  return is_malformed ? std::nullopt : std::optional(record);
+}
+
+// Leaves out empty records, and the empty fields at a record's end.
+std::vector<CsvRecord> split_records(const TextFile& file, char separator) {
+  const std::vector<Text> lines = split_at('\n', file.text);
   std::vector<CsvRecord> records;
-  int line = 1;
-  for (size_t at = 0; at < text.size(); ++at, ++line) {
-    CsvRecord record{line, {""}};
-    const bool comment = text[at] == '#';
-    for (; at < text.size() && (text[at] != '\n' || !record.closed); ++at) {
-      const char c = text[at];
-      std::string& field = record.fields.back();
-      if (c == '\n') ++line;
-      if (!record.closed && text.substr(at, 2) == "\"\"") {
-        field += text[++at];
-      } else if (c == '"' && !comment && (!record.closed || config::trim(field).empty())) {
-        record.closed = !record.closed;
-      } else if (c == separator && record.closed && !comment) {
-        record.fields.emplace_back();
-      } else {
-        field += c;
-      }
-    }
-    for (std::string& field : record.fields) field = std::string(config::trim(field));
-    while (record.closed && !record.fields.empty() && record.fields.back().empty()) record.fields.pop_back();
-    if (!record.fields.empty()) records.push_back(record);
+  for (size_t at = 0; at < lines.size();) {
+    // A quote in a comment must not take in the lines below, and a stray one, as in 5" disk, is only text.
+    const bool is_comment = lines[at].starts_with('#');
+    const auto rest = std::span(lines).subspan(at, is_comment ? 1 : lines.size() - at);
+    std::optional<CsvRecord> record = parse_record(rest, separator, '"');
+    if (!record || (is_comment && !record->is_complete)) record = parse_record(rest, separator, '\0');
+    record->place = cat(file.name, ", line ", at + 1);
+    at += record->lines;
+    while (!record->fields.empty() && record->fields.back().empty()) record->fields.pop_back();
+    if (!record->fields.empty() || !record->is_complete) records.push_back(*record);
   }
   return records;
 }
 
-// The unit that a heading gives ("Size (MB)", "gap_ms", or none), if it is this column's.
+// If `heading` names the column, returns its unit: "MB" for "Size (MB)", "ms" for "gap_ms", "" for "gap".
 std::optional<std::string> unit_in(Text heading, const CsvColumn& column) {
   std::string words = config::lower_case(heading);
   std::ranges::replace(words, ' ', '_');
@@ -77,141 +77,179 @@ std::optional<std::string> unit_in(Text heading, const CsvColumn& column) {
     if ((rest.starts_with('(') && rest.ends_with(')')) || (rest.starts_with('[') && rest.ends_with(']'))) {
       return std::string(rest.substr(1, rest.size() - 2));
     }
-    for (const Text unit :
-         {"bytes", "kb", "kib", "mb", "mib", "gb", "gib", "us", "ms", "s", "gbps", "mbps", "usd"}) {
+    // Not every unit can be a suffix: gap_min is a minimum.
+    for (const Text unit : split_at(' ', "bytes kb kib mb mib gb gib us ms s gbps mbps usd")) {
       if (words == cat(name, "_", unit)) return std::string(unit);
     }
   }
   return std::nullopt;
 }
 
-struct Heading {
-  size_t field;
-  std::string unit;
+// The rows below one record of headings.
+class TableReader {
+ public:
+  TableReader(const CsvRecord& headings, const std::vector<CsvColumn>& columns)
+      : headings_(headings), columns_(columns) {
+    for (const CsvColumn& column : columns) {
+      std::vector<size_t>& found = fields_.emplace_back();
+      for (size_t field = 0; field < headings.fields.size(); ++field) {
+        if (unit_in(headings.fields[field], column)) found.push_back(field);
+      }
+      if (column.parse_summand != nullptr) summed_ = fields_.size() - 1;
+    }
+  }
+
+  // The required columns that have a heading, or those that lack one.
+  std::vector<Text> required_columns(bool present) const {
+    std::vector<Text> names;
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      if (columns_[i].required && fields_[i].empty() != present) names.push_back(columns_[i].names[0]);
+    }
+    return names;
+  }
+
+  std::vector<CsvRow> read(std::span<const CsvRecord> below, char separator) {
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      require(fields_[i].size() <= 1, headings_.place, ": two columns give the ", columns_[i].names[0]);
+      if (fields_[i].empty() && columns_[i].numeric) warn_of_near_heading(columns_[i].names[0]);
+    }
+    std::vector<CsvRecord> records;
+    for (const CsvRecord& record : below) {
+      require(record.is_complete, record.place, ": a quote is never closed");
+      if (is_comment(record)) continue;
+      require(record.fields.size() <= headings_.fields.size(), record.place, ": ", record.fields.size(),
+              " cells under ", headings_.fields.size(),
+              " headings; a cell that holds the separator needs quotes");
+      records.push_back(record);
+    }
+    find_decimal_mark(records, separator);
+    std::vector<CsvRow> rows = without_totals(records);
+    require(!rows.empty(), headings_.place, ": no rows below the headings");
+    return rows;
+  }
+
+ private:
+  Text field(const CsvRecord& record, size_t column) const {
+    const bool present = !fields_[column].empty() && fields_[column][0] < record.fields.size();
+    return present ? Text(record.fields[fields_[column][0]]) : Text();
+  }
+
+  CsvCell cell(const CsvRecord& record, size_t column) const {
+    CsvCell cell{cat(record.place, ": ", columns_[column].names[0]), std::string(field(record, column)),
+                 std::string(field(headings_, column))};
+    if (!columns_[column].numeric || cell.text.empty()) return cell;
+    const std::string unit = ends_in_digit(cell.text) ? *unit_in(cell.heading, columns_[column]) : "";
+    cell.text = with_plain_number(cell.place, cell.text, marks_) + unit;
+    return cell;
+  }
+
+  // A # also starts a label, such as the layer #1, but only in a column that is not read.
+  bool is_comment(const CsvRecord& record) const {
+    const std::string& first = record.fields[0];
+    if (!first.starts_with('#') || config::has_word(kFormulaErrors, first)) return first.starts_with("```");
+    const bool could_be_row = std::ranges::count(fields_, std::vector<size_t>{0}) == 0 &&
+                              field(record, summed_).find_first_of("0123456789") != Text::npos;
+    if (could_be_row && ends_in_digit(first.substr(0, 2))) return false;
+    if (could_be_row) say(record.place + " is left out as a comment; if it is a row, remove its #");
+    return true;
+  }
+
+  // An optional column whose heading is not understood would otherwise be left out in silence.
+  void warn_of_near_heading(Text name) const {
+    for (const std::string& heading : headings_.fields) {
+      if (!config::lower_case(heading).starts_with(name)) continue;
+      say(cat(headings_.place, ": column ", quote(heading), " is not read; to use it, call it ", name));
+    }
+  }
+
+  static bool says_total(const CsvRecord& record) {
+    return std::ranges::any_of(record.fields, [](Text text) {
+      const std::string label = config::lower_case(text.substr(0, text.find(':')));
+      return std::ranges::any_of(split_at(' ', label),
+                                 [](Text word) { return config::has_word(kTotalWords, word); });
+    });
+  }
+
+  // Takes the file's decimal mark from any cell that shows it unambiguously.
+  void find_decimal_mark(const std::vector<CsvRecord>& records, char separator) {
+    std::string seen;
+    for (const CsvRecord& record : records) {
+      for (size_t i = 0; i < columns_.size(); ++i) {
+        if (columns_[i].numeric) seen += decimal_mark_of(field(record, i)).value_or(' ');
+      }
+    }
+    const bool point = seen.find('.') != Text::npos, comma = seen.find(',') != Text::npos;
+    if (point != comma) marks_ = point ? Marks::kDecimalPoint : Marks::kDecimalComma;
+    if (point == comma) marks_ = comma || separator != ',' ? Marks::kUnknown : Marks::kTyped;
+  }
+
+  // NaN if there is none. The caller's own parser complains about that, unless the row is a total.
+  double summand(const CsvRecord& record) const {
+    try {
+      return columns_[summed_].parse_summand("", cell(record, summed_).text);
+    } catch (const std::invalid_argument&) {
+      return NAN;
+    }
+  }
+
+  // A row is a total if its label and its figure both say so. Where only one does, it is kept with a warning.
+  std::vector<CsvRow> without_totals(const std::vector<CsvRecord>& records) const {
+    // A word that most rows have, such as the operator "sum", labels no total.
+    const bool uses_labels = 2 * std::ranges::count_if(records, says_total) <= std::ssize(records);
+    const auto is_labelled = [&](const CsvRecord& record) { return uses_labels && says_total(record); };
+    double sum_of_all = 0, sum_of_section = 0, section_rows = 0;  // a section ends at a subtotal
+    for (const CsvRecord& record : records) sum_of_all += is_labelled(record) ? 0 : summand(record);
+
+    std::vector<CsvRow> rows;
+    for (const CsvRecord& record : records) {
+      const double value = summand(record);
+      const auto equals = [value](double sum) { return std::abs(value - sum) <= kRounding * sum; };
+      if (is_labelled(record) &&
+          (std::isnan(value) || equals(sum_of_all) || (section_rows > 1 && equals(sum_of_section)))) {
+        say(record.place + " is left out as a total; if it is a row, give it another name");
+        sum_of_section = section_rows = 0;
+        continue;
+      }
+      if (is_labelled(record) ||
+          (&record == &records.back() && rows.size() > 1 && equals(sum_of_all - value))) {
+        say(record.place + " is kept as a row; if it is a total, delete it");
+      }
+      if (is_labelled(record)) sum_of_all += value;
+      sum_of_section += value;
+      ++section_rows;
+      CsvRow& row = rows.emplace_back();
+      for (size_t i = 0; i < columns_.size(); ++i) row.push_back(cell(record, i));
+    }
+    return rows;
+  }
+
+  const CsvRecord& headings_;
+  const std::vector<CsvColumn>& columns_;
+  std::vector<std::vector<size_t>> fields_;  // for each column, the fields whose heading names it
+  size_t summed_ = 0;
+  Marks marks_ = Marks::kUnknown;
 };
-using Headings = std::vector<std::optional<Heading>>;
-
-std::string place_of(const TextFile& file, const CsvRecord& record) {
-  return cat(file.name, ", line ", record.line);
-}
-
-std::optional<Headings> as_headings(const TextFile& file, const CsvRecord& record,
-                                    const std::vector<CsvColumn>& columns) {
-  Headings headings;
-  std::string twice;
-  for (const CsvColumn& column : columns) {
-    std::optional<Heading>& heading = headings.emplace_back();
-    for (size_t field = 0; field < record.fields.size(); ++field) {
-      const auto unit = unit_in(record.fields[field], column);
-      if (unit && heading) twice = column.names[0];
-      if (unit) heading = Heading{field, *unit};
-    }
-    if (column.required && !heading) return std::nullopt;
-  }
-  if (!twice.empty())
-    throw std::invalid_argument(cat(place_of(file, record), ": two columns give the ", twice));
-  return headings;
-}
-
-// For a line that names some of the required columns only.
-std::optional<std::string> lacking_heading(const TextFile& file, const CsvRecord& record,
-                                           const std::vector<CsvColumn>& columns) {
-  std::optional<std::string> message;
-  bool has_one = false;
-  for (const CsvColumn& column : columns) {
-    if (!column.required) continue;
-    const bool present =
-        std::ranges::any_of(record.fields, [&](Text field) { return unit_in(field, column).has_value(); });
-    has_one = has_one || present;
-    if (!present) message = cat(place_of(file, record), ": no column has the heading ", column.names[0]);
-  }
-  return has_one ? message : std::nullopt;
-}
-
-// One number that is beyond doubt settles the others.
-Marks marks_in(const std::vector<CsvRow>& rows, const std::vector<CsvColumn>& columns, char separator) {
-  bool point = false, comma = false;
-  for (const CsvRow& row : rows) {
-    for (size_t i = 0; i < columns.size(); ++i) {
-      const auto mark = columns[i].numeric ? decimal_mark_of(row[i].text) : std::nullopt;
-      point = point || mark == '.';
-      comma = comma || mark == ',';
-    }
-  }
-  if (point != comma) return point ? Marks::kDecimalPoint : Marks::kDecimalComma;
-  return comma || separator != ',' ? Marks::kUnknown : Marks::kTyped;
-}
-
-std::vector<CsvRow> read_rows(const TextFile& file, std::span<const CsvRecord> records,
-                              const Headings& headings, const std::vector<CsvColumn>& columns,
-                              char separator) {
-  std::vector<CsvRow> rows;
-  for (const CsvRecord& record : records.subspan(1)) {
-    const std::string place = place_of(file, record), first = config::lower_case(record.fields[0]);
-    if (!record.closed) throw std::invalid_argument(place + ": a quote is never closed");
-    if (first.starts_with('#') || first.starts_with("```") || first == "total") continue;
-    if (record.fields.size() > records[0].fields.size()) {
-      throw std::invalid_argument(cat(place, ": ", record.fields.size(), " cells under ",
-                                      records[0].fields.size(),
-                                      " headings; a cell that holds the separator needs quotes"));
-    }
-    CsvRow& row = rows.emplace_back();
-    for (size_t i = 0; i < columns.size(); ++i) {
-      const bool present = headings[i] && headings[i]->field < record.fields.size();
-      row.push_back(
-          {cat(place, ": ", columns[i].names[0]), present ? record.fields[headings[i]->field] : ""});
-    }
-  }
-  if (rows.empty()) throw std::invalid_argument(place_of(file, records[0]) + ": no rows below the headings");
-
-  const Marks marks = marks_in(rows, columns, separator);
-  for (CsvRow& row : rows) {
-    for (size_t i = 0; i < columns.size(); ++i) {
-      CsvCell& cell = row[i];
-      if (!columns[i].numeric || cell.text.empty()) continue;
-      const bool bare = cell.text.back() >= '0' && cell.text.back() <= '9';
-      cell.text = with_plain_number(cell.place, cell.text, marks) + (bare ? headings[i]->unit : "");
-    }
-  }
-  return rows;
-}
 
 }  // namespace
 
-TextFile read_text_file(Text flag, const std::string& path) {
-  TextFile file{quote(path)};
-  std::string bytes(kMaxFileBytes + 1, '\0');
-  const std::unique_ptr<FILE, int (*)(FILE*)> stream(std::fopen(path.c_str(), "rb"), std::fclose);
-  if (stream) bytes.resize(std::fread(bytes.data(), 1, bytes.size(), stream.get()));
-  if (!stream || std::ferror(stream.get()) != 0) {
-    throw std::invalid_argument(cat(flag, ": cannot read ", file.name, ": ", net::error_text(errno)));
-  }
-  if (bytes.size() > kMaxFileBytes)
-    throw std::invalid_argument(cat(flag, ": ", file.name, " is over 16 MiB"));
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) bytes = from_utf16(file.name, bytes);
-  if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
-  if (bytes.find('\0') != Text::npos) {
-    throw std::invalid_argument(cat(flag, ": ", file.name, " is not UTF-8 text; save a workbook as CSV"));
-  }
-  if (config::trim(bytes).empty()) throw std::invalid_argument(cat(flag, ": ", file.name, " is empty"));
-  for (size_t at = 0; at < bytes.size(); ++at) {
-    if (bytes[at] != '\r' || bytes[at + 1] != '\n') file.text += bytes[at] == '\r' ? '\n' : bytes[at];
-  }
-  return file;
-}
-
 std::optional<std::vector<CsvRow>> read_csv(const TextFile& file, const std::vector<CsvColumn>& columns) {
-  std::optional<std::string> lack;
+  std::string problem;
+  // The separator is the one that splits some line into the required headings.
   for (const char separator : {',', ';', '\t'}) {
-    const std::vector<CsvRecord> records = split_records(file.text, separator);
-    for (size_t first = 0; first < records.size(); ++first) {
-      if (const auto headings = as_headings(file, records[first], columns)) {
-        return read_rows(file, std::span(records).subspan(first), *headings, columns, separator);
+    const std::vector<CsvRecord> records = split_records(file, separator);
+    for (size_t i = 0; i < records.size(); ++i) {
+      const CsvRecord& record = records[i];
+      // A lone # is the heading of a column of row numbers.
+      if (!record.is_complete || (record.fields[0].starts_with('#') && record.fields[0] != "#")) continue;
+      TableReader table(record, columns);
+      const std::vector<Text> missing = table.required_columns(false);
+      if (missing.empty()) return table.read(std::span(records).subspan(i + 1), separator);
+      if (problem.empty() && !table.required_columns(true).empty()) {
+        problem = cat(record.place, ": no column has the heading ", missing.back());
       }
-      if (!lack) lack = lacking_heading(file, records[first], columns);
     }
   }
-  if (lack) throw std::invalid_argument(*lack);
+  require(problem.empty(), problem);
   return std::nullopt;
 }
 

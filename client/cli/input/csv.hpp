@@ -1,4 +1,4 @@
-// Tables in text files, however a spreadsheet or an editor saved them. Every failure is a
+// Reads tables as spreadsheets and editors save them; docs/planning.md has the rules. Every failure is a
 // std::invalid_argument that names the file, and the line if there is one.
 #pragma once
 
@@ -7,31 +7,28 @@
 #include <string_view>
 #include <vector>
 
+#include "client/cli/input/text_file.hpp"
+
 namespace allsum::cli {
-
-struct TextFile {
-  std::string name;  // for messages
-  std::string text;  // UTF-8, with \n for every line end
-};
-
-TextFile read_text_file(std::string_view flag, const std::string& path);
 
 struct CsvColumn {
   std::vector<std::string_view> names;  // in lower case; messages use the first
   bool required = false;
   bool numeric = false;
+  // Set on one required column, whose values tell a row of totals from an ordinary row.
+  double (*parse_summand)(std::string_view name, std::string_view text) = nullptr;
 };
 
 struct CsvCell {
   std::string place;  // file, line and column, as a parser's `name`
-  std::string text;   // a number is plain, and has the heading's unit if it had none of its own
+  std::string text;  // a number has no thousands separators, and has the heading's unit unless it had its own
+  std::string heading;
 };
 
-// One cell for each of the columns asked for.
-using CsvRow = std::vector<CsvCell>;
+using CsvRow = std::vector<CsvCell>;  // one cell for each column that was asked for
 
-// The rows below the first line that names all required columns, or nothing if no line does. Other columns,
-// empty rows, rows that start with # and a row of totals are left out.
+// The rows below the first line that names all required columns, or nothing if no line does. Leaves out empty
+// rows, comments and totals, and says so on standard error wherever that could be a mistake.
 std::optional<std::vector<CsvRow>> read_csv(const TextFile& file, const std::vector<CsvColumn>& columns);
 
 }  // namespace allsum::cli

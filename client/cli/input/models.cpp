@@ -6,7 +6,7 @@
 namespace allsum::cli {
 namespace {
 
-// A weight and the vectors that go with it. `uses` is how often a batch multiplies by each of its elements.
+// Adds a weight matrix and its bias and norm `vectors`. A batch multiplies by each weight `uses` times.
 void add_layer(Model& model, uint64_t inputs, uint64_t outputs, uint64_t uses, int vectors) {
   model.tensors.push_back({inputs * outputs, 2.0 * static_cast<double>(inputs * outputs * uses)});
   for (int i = 0; i < vectors; ++i) model.tensors.push_back({outputs, 0});

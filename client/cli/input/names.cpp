@@ -23,6 +23,14 @@ std::optional<Dtype> find_dtype(std::string_view text) {
   return nccls ? nccls : find_name<Dtype>(proto::kDtypeNames, word);
 }
 
+std::vector<std::string_view> split_at(char separator, std::string_view text) {
+  std::vector<std::string_view> parts;
+  for (size_t start = 0; start <= text.size(); start += parts.back().size() + 1) {
+    parts.push_back(text.substr(start, text.find(separator, start) - start));
+  }
+  return parts;
+}
+
 std::string parse_path(std::string_view name, std::string_view text) {
   if (text.empty()) config::reject(name, text, "a file's name");
   return std::string(text);

@@ -1,4 +1,4 @@
-// Names as people type them: all-reduce, all_reduce and AllReduce are one.
+// Names as people type them: all-reduce, all_reduce and AllReduce are the same.
 #pragma once
 
 #include <array>
@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "proto/types.hpp"
 
@@ -16,7 +17,7 @@ inline constexpr std::array<std::string_view, 12> kNcclTypeNames = {"int8",   "u
                                                                     "int64",  "uint64",   "half",   "float",
                                                                     "double", "bfloat16", "f8e4m3", "f8e5m2"};
 
-// In lower case, with nothing between its words.
+// In lower case, without hyphens, underscores and spaces.
 std::string plain_name(std::string_view text);
 
 // `names` are in the order of the enum.
@@ -30,6 +31,9 @@ std::optional<Enum> find_name(std::span<const std::string_view> names, std::stri
 
 // By any of its names: half, float16 or fp16.
 std::optional<proto::Dtype> find_dtype(std::string_view text);
+
+// Keeps empty parts.
+std::vector<std::string_view> split_at(char separator, std::string_view text);
 
 // Throws std::invalid_argument if it is empty.
 std::string parse_path(std::string_view name, std::string_view text);

@@ -1,11 +1,8 @@
 #include "client/cli/input/quantity.hpp"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <cmath>
-#include <cstdio>
-#include <initializer_list>
+#include <utility>
 #include <vector>
 
 #include "common/base/text.hpp"
@@ -14,9 +11,12 @@
 namespace allsum::cli {
 namespace {
 
+using config::Dimension;
 using Text = std::string_view;
 
 constexpr Text kDigits = "0123456789";
+constexpr std::pair<Text, Text> kCurrencies[] = {{"us$", "USD"}, {"usd", "USD"}, {"$", "USD"}, {"eur", "EUR"},
+                                                 {"€", "EUR"},   {"gbp", "GBP"}, {"£", "GBP"}};
 
 void replace_all(std::string& text, Text from, Text to) {
   for (size_t at = 0; (at = text.find(from, at)) != Text::npos; at += to.size()) {
@@ -24,7 +24,7 @@ void replace_all(std::string& text, Text from, Text to) {
   }
 }
 
-// "$1,234.5/h" is "$", the groups 1, 234 and 5 with the marks ",.", and "/h".
+// A number split at its marks: "$1,234.5/h" is "$", the groups 1, 234 and 5, the marks ",." and "/h".
 struct Numeral {
   std::string before;
   std::vector<std::string> groups;
@@ -50,7 +50,7 @@ struct Numeral {
     after = rest;
   }
 
-  // Whether the first `count` marks can stand between thousands.
+  // Whether the first `count` marks could be thousands separators.
   bool groups_thousands(size_t count) const {
     if (count > 0 && (groups[0].empty() || groups[0].size() > 3 || groups[0][0] == '0')) return false;
     for (size_t i = 0; i < count; ++i) {
@@ -66,36 +66,8 @@ struct Numeral {
   }
 };
 
-struct Quantity {
-  double number = NAN;
-  std::string unit;  // without spaces
-};
-
-Quantity split(Text name, Text typed) {
-  const std::string text = with_plain_number(name, typed);
-  Quantity quantity;
-  const char* end = text.data() + text.size();
-  quantity.unit.assign(std::from_chars(text.data(), end, quantity.number).ptr, end);
-  std::erase(quantity.unit, ' ');
-  return quantity;
-}
-
-struct Unit {
-  Text names;  // between spaces
-  double scale;
-};
-
-// NaN, which is in no range, if the unit is not among `units`.
-double scaled(const Quantity& quantity, std::initializer_list<Unit> units) {
-  if (quantity.unit.empty()) return quantity.number;
-  const std::string word = cat(" ", config::lower_case(quantity.unit), " ");
-  for (const Unit& unit : units) {
-    if (cat(" ", unit.names, " ").find(word) != Text::npos) return quantity.number * unit.scale;
-  }
-  return NAN;
-}
-
-double within(double value, double least, double most, Text name, Text text, Text expected) {
+double parse_within(Dimension dimension, double least, double most, Text name, Text text, Text expected) {
+  const double value = config::read_quantity(with_plain_number(name, text), dimension);
   if (value >= least && value <= most) return value;
   config::reject(name, text, expected);
 }
@@ -111,7 +83,8 @@ std::optional<char> decimal_mark_of(Text text) {
 std::string with_plain_number(Text name, Text text, Marks marks) {
   const Numeral numeral(text);
   bool fraction = numeral.can_have_fraction();
-  if (!fraction && !numeral.can_be_whole()) return std::string(text);  // for the caller to reject
+  if (!fraction && !numeral.can_be_whole())
+    return std::string(text);  // malformed: the caller's parser rejects it
   if (fraction && numeral.can_be_whole()) {
     const bool comma = numeral.marks == ",";
     if (marks == Marks::kUnknown || (marks == Marks::kTyped && comma)) {
@@ -128,85 +101,50 @@ std::string with_plain_number(Text name, Text text, Marks marks) {
 }
 
 uint64_t parse_size(Text name, Text text) {
-  std::string plain = config::lower_case(with_plain_number(name, text));
-  for (const Text word : {"bytes", "byte"}) replace_all(plain, word, "b");
-  const uint64_t bytes = config::parse_bytes(name, plain);
+  const uint64_t bytes = config::parse_bytes(name, with_plain_number(name, text));
   if (bytes > uint64_t{1} << 44) config::reject(name, text, "at most 16T");
   return bytes;
 }
 
 double parse_count(Text name, Text text) {
-  const double count =
-      scaled(split(name, text),
-             {{"k thousand", 1e3}, {"m million", 1e6}, {"b bn g billion", 1e9}, {"t trillion", 1e12}});
-  return std::round(within(count, 1, 1e14, name, text, "a count such as 340M, 1.5B or 25557032"));
+  return std::round(
+      parse_within(Dimension::kCount, 1, 1e14, name, text, "a count such as 340M, 1.5B or 25557032"));
 }
 
 double parse_gbps(Text name, Text text) {
-  Quantity rate = split(name, text);
-  // Only the capital tells gigabytes from gigabits.
-  if (rate.unit.ends_with("B/s") || rate.unit.ends_with("Bps")) rate.number *= 8;
-  const double gbps = scaled(rate, {{"k kb kbit kbps kb/s kbit/s kbits/s kbits/sec", 1e-6},
-                                    {"m mb mbit mbps mb/s mbit/s mbits/s mbits/sec", 1e-3},
-                                    {"g gb gbit gbps gb/s gbit/s gbits/s gbits/sec gbe gige", 1},
-                                    {"t tb tbit tbps tb/s tbit/s tbits/s tbits/sec", 1e3},
-                                    {"mib/s", 0x1p20 / 1e9},
-                                    {"gib/s", 0x1p30 / 1e9}});
-  if (rate.unit.ends_with('B')) config::reject(name, text, "Gbit/s for bits or GB/s for bytes");
-  return within(gbps, 1e-6, 1e5, name, text, "a rate such as 100 (Gbit/s), 200 Mbit/s or 12.5 GB/s");
-}
-
-double parse_price(Text name, Text text) {
-  std::string bare = config::lower_case(text);
-  for (const Text currency : {"us$", "usd", "eur", "gbp", "$", "€", "£"}) replace_all(bare, currency, "");
-  const double price = scaled(split(name, bare), {{"/h /hr /hour perhour anhour", 1}});
-  return within(price, 0, 1e9, name, text, "a price for one hour, such as 0.57");
+  if (config::trim(text).ends_with('B')) config::reject(name, text, "Gbit/s for bits or GB/s for bytes");
+  return parse_within(Dimension::kGbps, 1e-6, 1e5, name, text,
+                      "a rate such as 100 (Gbit/s), 200 Mbit/s or 12.5 GB/s");
 }
 
 double parse_share(Text name, Text text) {
-  return within(scaled(split(name, text), {{"%", 0.01}}), 0, 1, name, text,
-                "from 0 to 1, or from 0% to 100%");
+  return parse_within(Dimension::kShare, 0, 1, name, text, "from 0 to 1, or from 0% to 100%");
 }
 
 double parse_seconds(Text name, Text text) {
-  const double seconds = scaled(split(name, text), {{"ns", 1e-9},
-                                                    {"us µs μs usec", 1e-6},
-                                                    {"ms msec", 1e-3},
-                                                    {"s sec secs second seconds", 1},
-                                                    {"m min", 60},
-                                                    {"h", 3600}});
-  return within(seconds, 0, 1e7, name, text, "a time such as 1.5s, 250ms or 50us");
+  return parse_within(Dimension::kSeconds, 0, 1e7, name, text, "a time such as 1.5s, 250ms or 50us");
 }
 
 double parse_seconds_with_unit(Text name, Text text) {
   const double seconds = parse_seconds(name, text);
-  if (seconds > 0 && split(name, text).unit.empty())
+  if (seconds > 0 && ends_in_digit(config::trim(text)))
     config::reject(name, text, "a unit with it: us, ms or s");
   return seconds;
 }
 
-std::string show_number(double value) {
-  const int decimals =
-      value == 0 ? 0 : std::max(0, 2 - static_cast<int>(std::floor(std::log10(std::abs(value)))));
-  std::array<char, 40> buffer{};
-  (void)std::snprintf(buffer.data(), buffer.size(), "%.*f", decimals, value);
-  std::string text = buffer.data();
-  if (decimals > 0) text.erase(text.find_last_not_of('0') + 1);
-  if (text.ends_with('.')) text.pop_back();
-  return text;
+Text currency_in(Text text) {
+  const std::string lower = config::lower_case(text);
+  const auto* first =
+      std::ranges::min_element(kCurrencies, {}, [&](auto each) { return lower.find(each.first); });
+  return lower.find(first->first) == Text::npos ? "" : first->second;
 }
 
-std::string show_seconds(double seconds) {
-  if (seconds == 0 || seconds >= 1) return show_number(seconds) + " s";
-  return seconds >= 1e-3 ? show_number(seconds * 1e3) + " ms" : show_number(seconds * 1e6) + " us";
+Price parse_price(Text name, Text text) {
+  std::string bare = config::lower_case(text);
+  for (const auto& [spelling, code] : kCurrencies) replace_all(bare, spelling, "");
+  const double amount = config::read_quantity(with_plain_number(name, bare), Dimension::kPerHour);
+  if (amount <= 1e9) return {amount, currency_in(text), std::string(name)};
+  config::reject(name, text, "a price for one hour, such as 0.57");
 }
-
-std::string show_gbps(double gbps) {
-  return gbps >= 1 ? show_number(gbps) + " Gbit/s" : show_number(gbps * 1e3) + " Mbit/s";
-}
-
-std::string show_percent(double share) { return show_number(std::round(share * 1000) / 10) + "%"; }
-
-std::string show_count(int count, Text noun) { return cat(count, " ", noun, count == 1 ? "" : "s"); }
 
 }  // namespace allsum::cli

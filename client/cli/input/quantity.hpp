@@ -1,5 +1,5 @@
-// Figures as people type them, and as we show them. Each parser throws std::invalid_argument with one line
-// that starts with `name`.
+// Numbers as people type them, with thousands separators and decimal commas. Units are common/config/values'.
+// Each parser throws std::invalid_argument with one line that starts with `name`.
 #pragma once
 
 #include <cstdint>
@@ -9,15 +9,18 @@
 
 namespace allsum::cli {
 
-// What to make of 1.600 and 1,600. All other numbers show by themselves which mark is the decimal one.
+// How to read 1.600 and 1,600, the only forms that do not show which mark is the decimal one.
 enum class Marks {
-  kTyped,         // 1.6, and an error
-  kDecimalPoint,  // 1.6 and 1600
-  kDecimalComma,  // 1600 and 1.6
-  kUnknown        // two errors
+  kTyped,         // as 1.6, and as an error
+  kDecimalPoint,  // as 1.6 and 1600
+  kDecimalComma,  // as 1600 and 1.6
+  kUnknown        // both as errors
 };
 
-// The decimal mark of the number that starts `text`, if it has one beyond doubt.
+inline bool ends_in_digit(std::string_view text) {
+  return !text.empty() && text.back() >= '0' && text.back() <= '9';
+}
+// The decimal mark of the first number in `text`, if it has one that cannot be a thousands separator.
 std::optional<char> decimal_mark_of(std::string_view text);
 // `text` with its number in the form of a C literal: "1.234,5 Mbit/s" gives "1234.5 Mbit/s".
 std::string with_plain_number(std::string_view name, std::string_view text, Marks marks = Marks::kTyped);
@@ -25,16 +28,18 @@ std::string with_plain_number(std::string_view name, std::string_view text, Mark
 uint64_t parse_size(std::string_view name, std::string_view text);   // "16M", "1.5 GiB", "1,048,576"
 double parse_count(std::string_view name, std::string_view text);    // "340M", "1.5B", "7 billion"
 double parse_gbps(std::string_view name, std::string_view text);     // "100", "200 Mbit/s", "12.5 GB/s"
-double parse_price(std::string_view name, std::string_view text);    // "0.57", "$29.39/h"
 double parse_share(std::string_view name, std::string_view text);    // "0.65", "65%"
 double parse_seconds(std::string_view name, std::string_view text);  // "1.2", "250ms", "50 us", "0"
-// The same for times so short that nobody could tell what a bare number means.
+// Refuses a bare number, for times so short that it could mean seconds, milliseconds or microseconds.
 double parse_seconds_with_unit(std::string_view name, std::string_view text);
 
-std::string show_number(double value);  // three digits, or all that are before the point
-std::string show_seconds(double seconds);
-std::string show_gbps(double gbps);
-std::string show_percent(double share);
-std::string show_count(int count, std::string_view noun);  // "1 reducer", "2 reducers"
+struct Price {
+  double per_hour;
+  std::string_view currency;  // "USD", "EUR" or "GBP", or empty if none was given
+  std::string source;         // the flag or cell, for messages
+};
+
+std::string_view currency_in(std::string_view text);              // the first that it names
+Price parse_price(std::string_view name, std::string_view text);  // "0.57", "$29.39/h"
 
 }  // namespace allsum::cli

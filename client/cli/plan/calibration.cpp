@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "client/cli/input/quantity.hpp"
 #include "client/cli/plan/model.hpp"
+#include "client/cli/report/display.hpp"
 #include "common/base/text.hpp"
 
 namespace allsum::cli {
@@ -12,7 +12,7 @@ namespace {
 
 constexpr double kSmallBytes = 4 << 10;
 constexpr double kLargeBytes = 256 << 10;
-// A side that ran this near to the other's share of its nominal rate may have been the limit as well.
+// Workers or reducers count as the bottleneck if their links are this nearly as busy as the other side's.
 constexpr double kNearly = 0.9;
 
 void take_rates(LinkSpeeds& links, const BenchResults& measured, std::vector<std::string>& notes) {
@@ -32,7 +32,7 @@ void take_rates(LinkSpeeds& links, const BenchResults& measured, std::vector<std
     }
   };
 
-  if (measured.machines == 1) {  // a load generator, whose link is no worker's
+  if (measured.machines == 1) {  // a load generator, whose link says nothing about a real worker's
     if (links.worker_gbps == 0) {
       links.worker_gbps = machine_gbps / (measured.workers * measured.jobs);
       notes.push_back(cat("One machine ran all the workers, and each got ", show_gbps(links.worker_gbps),

@@ -1,4 +1,4 @@
-// What a run of allsum bench says about a cluster.
+// Replaces nominal link rates and latency with what a run of allsum bench measured.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@ namespace allsum::cli {
 
 struct BenchResults {
   struct AllReduceTime {
-    double bytes;  // that one rank put on the wire
+    double bytes;  // what one rank sent
     double seconds;
   };
   std::string file;  // for messages
@@ -22,7 +22,7 @@ struct BenchResults {
   std::optional<double> reducer_alone_gbps;  // payload, the mean of the reducers that were probed
   std::vector<AllReduceTime> calls;          // all-reduces, by rising size
 
-  // Of payload, both ways, through the link of one of the machines.
+  // The payload rate, in each direction, on one machine's link.
   double machine_gbps(const AllReduceTime& call) const {
     return call.bytes * 8e-9 / call.seconds * workers * jobs / machines;
   }
@@ -35,7 +35,7 @@ struct LinkSpeeds {
   double latency = 0;
 };
 
-// `nominal`, with what was measured in its place. Adds to `notes` what changed and how far to trust it.
+// Returns `nominal` with the measured figures put in. Adds to `notes` what changed and how far to trust it.
 LinkSpeeds calibrate(LinkSpeeds nominal, const BenchResults& measured, std::vector<std::string>& notes);
 
 }  // namespace allsum::cli

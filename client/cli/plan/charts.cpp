@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "client/cli/input/quantity.hpp"
 #include "client/cli/plan/report.hpp"
+#include "client/cli/report/html_report.hpp"
 #include "common/base/text.hpp"
 #include "proto/limits.hpp"
 
@@ -12,7 +12,7 @@ using Look = Series::Look;
 
 enum Colour { kDedicated, kRing, kMixed, kMeasured };
 
-// Dedicated pools that are far too small are left out, since their cost would flatten the rest.
+// Leaves out dedicated pools that are far too small, whose figures would flatten the other curves.
 Chart against_pool_size(const Plan& plan, std::string title, Axis y,
                         const std::function<double(const Estimate&)>& figure) {
   const int chosen = plan.dedicated.pool.dedicated;
@@ -57,8 +57,8 @@ std::vector<Chart> pool_charts(const Plan& plan) {
 }
 
 std::vector<Chart> size_charts(const Plan& plan) {
-  Chart bandwidth{"Bandwidth", size_axis(), rate_axis("size over time")};
-  Chart latency{"Latency", size_axis(), time_axis("time of one all-reduce")};
+  Chart bandwidth = bandwidth_chart("size over time");
+  Chart latency = latency_chart("time of one all-reduce");
   const auto add = [&](const Series& times) {
     latency.series.push_back(times);
     for (Point& point : bandwidth.series.emplace_back(times).points) point.y = point.x * 8e-9 / point.y;

@@ -1,17 +1,15 @@
-// allsum plan's flags, and the question that they ask.
+// allsum plan's flags, and how they become a PlanInput.
 #include "client/cli/command.hpp"
 
 #include <algorithm>
 #include <memory>
 #include <numeric>
-#include <stdexcept>
 
 #include "client/cli/input/models.hpp"
 #include "client/cli/input/names.hpp"
 #include "client/cli/input/quantity.hpp"
 #include "client/cli/output.hpp"
 #include "client/cli/plan/report.hpp"
-#include "common/base/text.hpp"
 #include "proto/limits.hpp"
 
 namespace allsum::cli {
@@ -24,7 +22,7 @@ constexpr double kDefaultLatency = 50e-6;
 struct MachineFlags {
   std::optional<std::string> type;
   std::vector<double> gbps;  // one for all machines, or one for each
-  std::optional<double> price;
+  std::optional<Price> price;
 };
 
 struct PlanOptions {
@@ -39,10 +37,6 @@ struct PlanOptions {
   std::string (*emit)(const Plan&) = nullptr;
 };
 
-void require(bool condition, const std::string& message) {
-  if (!condition) throw std::invalid_argument(message);
-}
-
 std::string as_typed(Text, Text text) { return std::string(text); }
 
 double parse_element_bytes(Text name, Text text) {
@@ -55,9 +49,7 @@ std::vector<double> parse_rates(Text name, Text text) {
   if (text.find(',') != Text::npos)
     config::reject(name, text, "no comma: 2.5 for a fraction, 4x32+16 for unequal machines");
   std::vector<double> rates;
-  for (size_t start = 0, end = 0; end != Text::npos; start = end + 1) {
-    end = text.find('+', start);
-    const Text part = text.substr(start, end - start);
+  for (const Text part : split_at('+', text)) {
     const size_t times = part.find('x');
     const auto count =
         times == Text::npos ? 1 : config::parse_integer(name, part.substr(0, times), 1, proto::kMaxReducers);
@@ -68,7 +60,7 @@ std::vector<double> parse_rates(Text name, Text text) {
   return rates;
 }
 
-// The flags' own figures go over those of the type.
+// A rate or a price from the flags replaces the machine type's own.
 MachineType overridden(MachineType machine, const MachineFlags& flags) {
   if (!flags.gbps.empty())
     machine.gbps = std::reduce(flags.gbps.begin(), flags.gbps.end()) / static_cast<double>(flags.gbps.size());
@@ -95,7 +87,9 @@ void choose_machines(const PlanOptions& options, PlanInput& input) {
   }
   input.worker = overridden(input.worker, options.worker);
   input.reducer = overridden(input.reducer, options.reducer);
-  require(input.worker.price != 0.0, "a worker's price must be above zero");
+  require(input.worker.hourly_price() != 0.0, "a worker's price must be above zero");
+  require_same_currency(input.worker, input.reducer,
+                        "give --worker-price and --reducer-price in one currency");
 }
 
 void fill_hardware(const PlanOptions& options, PlanInput& input) {
@@ -120,15 +114,15 @@ void fill_hardware(const PlanOptions& options, PlanInput& input) {
   input.reducers = options.reducers;
   double fastest = links.reducer_gbps;
   if (const auto count = static_cast<int>(listed.size()); count > 1) {
-    require(options.reducers.value_or(count) == count,
-            cat("--reducer-gbps lists ", count, " reducers, and --reducers does not agree"));
+    require(options.reducers.value_or(count) == count, "--reducer-gbps lists ", count,
+            " reducers, and --reducers does not agree");
     input.reducers = count;
     fastest *= std::ranges::max(listed) / input.reducer.gbps;
     input.notes.emplace_back(
         "The reducers' rate is their mean, since each gets a share that fits its speed.");
   }
-  input.hardware = {*workers,      links.worker_gbps,  links.reducer_gbps, fastest,
-                    links.latency, input.worker.price, input.reducer.price};
+  input.hardware = {*workers,      links.worker_gbps,           links.reducer_gbps,          fastest,
+                    links.latency, input.worker.hourly_price(), input.reducer.hourly_price()};
 }
 
 void fill_workload(const PlanOptions& options, PlanInput& input) {
@@ -152,9 +146,9 @@ void fill_workload(const PlanOptions& options, PlanInput& input) {
   work.compute = options.compute_seconds;
   if (options.step_seconds) {
     const double ring = estimate(input.hardware, work, {}).allreduce_seconds;
-    require(*options.step_seconds >= ring, cat("--step-time is ", show_seconds(*options.step_seconds),
-                                               ", but a ring's all-reduce alone takes ", show_seconds(ring),
-                                               " here; check the size, --dtype and the workers' rate"));
+    require(*options.step_seconds >= ring, "--step-time is ", show_seconds(*options.step_seconds),
+            ", but a ring's all-reduce alone takes ", show_seconds(ring),
+            " here; check the size, --dtype and the workers' rate");
     work.compute = compute_within(*options.step_seconds, ring, work.overlap);
   }
 }

@@ -1,15 +1,12 @@
 #include "client/cli/plan/machines.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <set>
-#include <stdexcept>
 #include <utility>
 
-#include "client/cli/input/quantity.hpp"
-#include "common/base/text.hpp"
-#include "common/config/values.hpp"
+#include "client/cli/command.hpp"
+#include "client/cli/input/csv.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -33,7 +30,7 @@ size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-int parse_devices(const CsvCell& cell) {
+int parse_device_count(const CsvCell& cell) {
   std::string_view text = cell.text;
   // A spreadsheet may show 8 as 8.00.
   if (const size_t last = text.find_last_not_of('0'); last != text.npos && text[last] == '.')
@@ -46,7 +43,7 @@ int parse_devices(const CsvCell& cell) {
 TextFile built_in_machines() {
   return {
       "the built-in machine types",
-#include "client/cli/plan/machine-types.csv.inc"
+#include "machine-types.csv.inc"
   };
 }
 
@@ -54,17 +51,18 @@ std::vector<MachineType> read_machines(const TextFile& file) {
   enum { kName, kRate, kPrice, kCpus, kGpus, kAccelerator, kDate };
   const auto rows =
       read_csv(file, {{.names = {"name", "machine", "machine_type", "type"}, .required = true},
-                      {.names = {"gbps", "gbit/s", "rate", "bandwidth"}, .required = true, .numeric = true},
+                      {.names = {"gbps", "gbit/s", "rate", "bandwidth"},
+                       .required = true,
+                       .numeric = true,
+                       .parse_summand = parse_gbps},
                       {.names = {"price", "price_per_hour", "usd/h"}, .required = true, .numeric = true},
                       {.names = {"cpus", "vcpus"}, .numeric = true},
                       {.names = {"gpus"}, .numeric = true},
                       {.names = {"accelerator"}},
                       {.names = {"date"}}});
-  if (!rows) {
-    throw std::invalid_argument(file.name +
-                                " has no line with the headings name, gbps and price; "
-                                "`allsum plan --list-machines` prints an example");
-  }
+  require(
+      rows.has_value(), file.name,
+      " has no line with the headings name, gbps and price; `allsum plan --list-machines` prints an example");
   std::vector<MachineType> machines;
   std::set<std::string> keys;
   for (const CsvRow& row : *rows) {
@@ -73,9 +71,12 @@ std::vector<MachineType> read_machines(const TextFile& file) {
     }
     MachineType& machine =
         machines.emplace_back(MachineType{row[kName].text, parse_gbps(row[kRate].place, row[kRate].text)});
-    if (!row[kPrice].text.empty()) machine.price = parse_price(row[kPrice].place, row[kPrice].text);
-    machine.cpus = parse_devices(row[kCpus]);
-    machine.gpus = parse_devices(row[kGpus]);
+    if (const CsvCell& price = row[kPrice]; !price.text.empty()) {
+      machine.price = parse_price(price.place, price.text);
+      if (machine.price->currency.empty()) machine.price->currency = currency_in(price.heading);
+    }
+    machine.cpus = parse_device_count(row[kCpus]);
+    machine.gpus = parse_device_count(row[kGpus]);
     machine.accelerator = row[kAccelerator].text;
     machine.date = row[kDate].text;
   }
@@ -89,7 +90,7 @@ MachineType find_machine(const std::vector<MachineType>& machines, std::string_v
   for (const MachineType& machine : machines) {
     const std::string other = key_of(machine.name);
     if (other == key) return machine;
-    // A part of a name, such as "v100", is as near as can be.
+    // A part of a name, such as "v100", counts as the nearest match.
     const bool part = cat(other, " ", key_of(machine.accelerator)).find(key) != std::string::npos;
     nearest.emplace_back(part ? 0 : edit_distance(key, other), machine.name);
   }
@@ -102,15 +103,23 @@ MachineType find_machine(const std::vector<MachineType>& machines, std::string_v
                      "; --list-machines has all, and any other needs only its link's rate"));
 }
 
+void require_same_currency(const MachineType& one, const MachineType& other, std::string_view remedy) {
+  if (!one.price || !other.price || one.price->currency.empty() || other.price->currency.empty()) return;
+  require(one.price->currency == other.price->currency, one.price->source, " is in ", one.price->currency,
+          " and ", other.price->source, " is in ", other.price->currency, "; ", remedy);
+}
+
 MachineType best_reducer(const std::vector<MachineType>& machines) {
-  const auto cost = [](const MachineType& machine) {
-    return machine.price && machine.gpus == 0 ? *machine.price / machine.gbps : INFINITY;
-  };
-  MachineType best = std::ranges::min(machines, {}, cost);
+  std::vector<MachineType> candidates = machines;
+  std::erase_if(candidates, [](const MachineType& machine) { return !machine.price || machine.gpus > 0; });
+  require(!candidates.empty(), "no machine type has a price and no GPU; give --reducer-type");
+  const auto cost = [](const MachineType& machine) { return machine.price->per_hour / machine.gbps; };
+  const MachineType with_currency =
+      std::ranges::max(candidates, {}, [](const auto& machine) { return machine.price->currency; });
+  MachineType best = std::ranges::min(candidates, {}, cost);
   const double least = cost(best);
-  if (std::isinf(least))
-    throw std::invalid_argument("no machine type has a price and no GPU; give --reducer-type");
-  for (const MachineType& machine : machines) {
+  for (const MachineType& machine : candidates) {
+    require_same_currency(with_currency, machine, "give all prices in one currency, or give --reducer-type");
     if (cost(machine) <= 1.01 * least && machine.gbps > best.gbps) best = machine;
   }
   return best;

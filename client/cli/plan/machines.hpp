@@ -6,20 +6,22 @@
 #include <string_view>
 #include <vector>
 
-#include "client/cli/input/csv.hpp"
+#include "client/cli/input/quantity.hpp"
+#include "client/cli/input/text_file.hpp"
 
 namespace allsum::cli {
 
 struct MachineType {
   std::string name;  // a cloud's machine type, and after a + whatever tells its variants apart
   double gbps = 0;
-  std::optional<double> price;  // an hour
-  int cpus = 0;                 // 0 if unknown
+  std::optional<Price> price;
+  int cpus = 0;  // 0 if unknown
   int gpus = 0;
   std::string accelerator;  // as Vertex AI names it
   std::string date;         // of the price, as the file has it
 
   std::string type() const { return name.substr(0, name.find('+')); }
+  std::optional<double> hourly_price() const { return price ? std::optional(price->per_hour) : std::nullopt; }
 };
 
 TextFile built_in_machines();
@@ -29,7 +31,11 @@ std::vector<MachineType> read_machines(const TextFile& file);
 MachineType find_machine(const std::vector<MachineType>& machines, std::string_view flag,
                          std::string_view name);
 
-// The most bandwidth for the money. Of equals the fastest, since every worker connects to every reducer.
+// Throws std::invalid_argument if the two prices name different currencies. `remedy` ends the message.
+void require_same_currency(const MachineType& one, const MachineType& other, std::string_view remedy);
+
+// The type with the most bandwidth for its price. Among equals it is the fastest, which makes the pool
+// smaller: every worker connects to every reducer.
 MachineType best_reducer(const std::vector<MachineType>& machines);
 
 }  // namespace allsum::cli

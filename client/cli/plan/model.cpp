@@ -25,7 +25,7 @@ Transfer around_ring(const Hardware& hardware, double bytes) {
       hops * hardware.latency);
 }
 
-// `pool_gbps` is that of the dedicated reducers together.
+// `pool_gbps` is the sum of the dedicated reducers' link rates.
 Transfer through_pool(const Hardware& hardware, double bytes, double pool_gbps, int colocated) {
   const double n = hardware.workers, link = hardware.worker_gbps;
   const double shortfall = n * link - pool_gbps;
@@ -33,8 +33,8 @@ Transfer through_pool(const Hardware& hardware, double bytes, double pool_gbps, 
   if (shortfall > 1e-9 * pool_gbps && colocated == 0) {
     transfer = {seconds_on_link(n * bytes, pool_gbps), Bottleneck::kReducerLinks};
   } else if (shortfall > 1e-9 * pool_gbps) {
-    // A worker that sums a share does not send it, but returns it to the n - 1 others. At this share its
-    // link and the dedicated reducers' finish together.
+    // A worker does not send the share that its own reducer sums, but sends that result to the n - 1 others.
+    // With this share, the workers' links and the dedicated reducers' links finish at the same time.
     const double share = shortfall / ((n - 2) * pool_gbps + n * colocated * link);
     transfer.seconds *= 1 + (n - 2) * share;
     if (pool_gbps > 0) transfer.bottleneck = Bottleneck::kAllLinks;
@@ -84,13 +84,13 @@ double compute_within(double step_seconds, double ring_seconds, double overlap) 
 }
 
 std::optional<double> break_even_compute(const Estimate& ring, const Estimate& pool, double overlap) {
-  const double dearer = *pool.cost_per_hour / *ring.cost_per_hour;
-  const double margin = ring.allreduce_seconds - dearer * pool.allreduce_seconds;
+  const double cost_ratio = *pool.cost_per_hour / *ring.cost_per_hour;
+  const double margin = ring.allreduce_seconds - cost_ratio * pool.allreduce_seconds;
   if (margin <= 1e-9 * ring.allreduce_seconds) return std::nullopt;
-  if (dearer == 1) return INFINITY;
+  if (cost_ratio == 1) return INFINITY;
   // The first bound holds once the pool's all-reduce is hidden, and the second while it still shows.
-  const double once_hidden = ring.allreduce_seconds / (dearer - 1 + overlap);
-  return overlap == 1 ? once_hidden : std::min(once_hidden, margin / ((dearer - 1) * (1 - overlap)));
+  const double once_hidden = ring.allreduce_seconds / (cost_ratio - 1 + overlap);
+  return overlap == 1 ? once_hidden : std::min(once_hidden, margin / ((cost_ratio - 1) * (1 - overlap)));
 }
 
 }  // namespace allsum::cli

@@ -13,7 +13,7 @@ struct Hardware {
   int workers = 0;
   double worker_gbps = 0;
   double reducer_gbps = 0;             // the mean, since shares follow each reducer's speed
-  double fastest_reducer_gbps = 0;     // whose loss costs most
+  double fastest_reducer_gbps = 0;     // losing this one costs the most
   double latency = 0;                  // seconds, one way
   std::optional<double> worker_price;  // an hour
   std::optional<double> reducer_price;
@@ -23,7 +23,7 @@ struct Hardware {
 
 struct Workload {
   double bytes = 0;
-  std::optional<double> compute;  // seconds a step. Unknown, a step is all network, which favours a pool most
+  std::optional<double> compute;  // seconds a step; if unknown, a step is taken to be all network
   double overlap = 0;             // the share of `compute` behind which an all-reduce can hide
 };
 
@@ -40,7 +40,7 @@ struct Estimate {
   double allreduce_seconds = 0;
   double step_seconds = 0;
   Bottleneck bottleneck = Bottleneck::kWorkerLinks;
-  std::optional<double> step_seconds_one_lost;  // nothing if there is no reducer to lose, or no other
+  std::optional<double> step_seconds_one_lost;  // nothing with fewer than two reducers
   std::optional<double> cost_per_hour;
   std::optional<double> cost_per_step;
 };

@@ -10,7 +10,7 @@ namespace {
 // A smaller gain is within the model's error, and not worth running a pool for.
 constexpr double kLeastGain = 1.01;
 
-// Of equals the smallest. Without prices, the smallest that gives the shortest step.
+// The smallest pool with the cheapest step or, without prices, with the shortest step.
 Estimate cheapest_up_to(const PlanInput& input, int most, bool colocated) {
   const auto cost = [](const Estimate& option) { return option.cost_per_step.value_or(option.step_seconds); };
   std::optional<Estimate> best;

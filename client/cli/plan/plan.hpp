@@ -1,4 +1,4 @@
-// allsum plan: from the user's question to the pools compared and the advice.
+// allsum plan: compares a ring with three kinds of pool, and decides on the advice.
 #pragma once
 
 #include <optional>
@@ -30,12 +30,12 @@ constexpr bool is_for_pool(Verdict verdict) {
 }
 
 struct Plan : PlanInput {
-  int full = 0;  // the smallest dedicated pool that fills the workers' links, which a job may not be allowed
+  int full = 0;  // the smallest dedicated pool that fills the workers' links; it may exceed kMaxReducers
   Estimate ring;
   Estimate dedicated;  // the pool recommended or judged
   Estimate colocated;
   Estimate mixed;
-  std::optional<Estimate> cheapest;  // a step, of all pools and the ring
+  std::optional<Estimate> cheapest;  // the pool of any kind, or the ring, with the cheapest step
   std::optional<int> better_size;    // a dedicated pool that pays where `dedicated` does not
   Verdict verdict = Verdict::kPays;
 

@@ -1,4 +1,4 @@
-// A plan as text, JSON, a page and a job file.
+// A plan as text, JSON, HTML and a job file.
 #pragma once
 
 #include <string>
@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "client/cli/plan/plan.hpp"
-#include "client/cli/report/html_report.hpp"
+#include "client/cli/report/display.hpp"
 
 namespace allsum::cli {
 
-// What the text and the page both say.
+// What the text and the HTML report both say.
 std::vector<std::string> describe_input(const Plan& plan);
 std::string describe_advice(const Plan& plan);
 std::vector<std::string> describe_reasons(const Plan& plan);
@@ -25,7 +25,7 @@ std::string to_html(const Plan& plan);
 std::string to_vertex_job(const Plan& plan);
 std::string to_kubernetes(const Plan& plan);
 
-// Reads what `allsum bench --json` wrote. It is here so that one file alone compiles the JSON library.
+// Reads what `allsum bench --json` wrote.  Throws std::invalid_argument.
 BenchResults read_bench_results(const TextFile& file);
 
 }  // namespace allsum::cli

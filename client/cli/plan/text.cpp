@@ -3,7 +3,6 @@
 #include <sstream>
 #include <utility>
 
-#include "client/cli/input/quantity.hpp"
 #include "client/cli/plan/report.hpp"
 #include "common/base/text.hpp"
 #include "proto/limits.hpp"
@@ -13,7 +12,7 @@ namespace {
 
 std::string describe(const MachineType& machine, double gbps) {
   return cat(machine.name, machine.name.empty() ? "" : ", ", show_gbps(gbps),
-             machine.price ? cat(", ", show_number(*machine.price), " an hour") : "",
+             machine.price ? cat(", ", show_number(machine.price->per_hour), " an hour") : "",
              machine.date.empty() ? "" : cat(" as of ", machine.date));
 }
 

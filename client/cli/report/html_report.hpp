@@ -1,56 +1,15 @@
-// One HTML page with charts, which needs no other file and runs no script. All text given here stays text.
 #pragma once
 
-#include <functional>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "client/cli/report/chart.hpp"
+#include "client/cli/report/display.hpp"
+
 namespace allsum::cli {
 
-// The first row holds the headings.
-using Table = std::vector<std::vector<std::string>>;
-
-// For a terminal: the first column to the left and the others to the right, each line after `prefix`.
-std::string aligned(const Table& table, std::string_view prefix);
-
-struct Point {
-  double x;
-  double y;
-};
-
-struct Series {
-  enum class Look { kLine, kDots, kLineAndDots, kDashes, kLimit };
-  std::string name;
-  std::vector<Point> points;
-  int colour = 0;
-  Look look = Look::kLine;
-};
-
-struct Axis {
-  enum class Scale { kFromZero, kCount, kPowersOfTen, kPowersOfTwo };
-  std::string title;
-  Scale scale;
-  std::function<std::string(double)> show;
-};
-
-Axis size_axis();
-Axis time_axis(std::string title);
-Axis rate_axis(std::string title);
-
-struct Chart {
-  struct Annotation {
-    Point at;
-    std::string label;
-  };
-  std::string title;
-  Axis x;
-  Axis y;
-  std::vector<Series> series;
-  std::optional<Annotation> mark;
-};
-
+// One HTML page that needs no other file and runs no script. It escapes all text that it is given.
 class HtmlReport {
  public:
   explicit HtmlReport(std::string_view title);

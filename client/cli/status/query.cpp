@@ -14,7 +14,7 @@
 namespace allsum::cli {
 namespace {
 
-// One reducer, from its name to the end of its answer.
+// Dials one reducer, sends a StatusRequest and reads the reply, without blocking.
 class StatusQuery {
  public:
   StatusQuery(const config::Endpoint& endpoint, const net::Credentials& credentials)

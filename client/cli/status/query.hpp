@@ -20,7 +20,7 @@ struct StatusReply {
   Time began{};          // when the snapshot started to arrive
 };
 
-// The token, and ALLSUM_ENCRYPT. Throws std::invalid_argument.
+// Reads the token and ALLSUM_ENCRYPT. Throws std::invalid_argument.
 net::Credentials credentials_from_environment();
 
 // Asks all reducers at once, and gives each `limit` to answer.

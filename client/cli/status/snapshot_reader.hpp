@@ -6,7 +6,7 @@
 
 namespace allsum::cli {
 
-// Puts the messages that answer an StatusRequest together.
+// Assembles a Snapshot from the messages that answer a StatusRequest.
 class SnapshotReader {
  public:
   // False if the message is out of place. After the last one it fills in `whole`.

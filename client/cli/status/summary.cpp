@@ -10,9 +10,9 @@ namespace {
 using proto::JobState;
 using Job = proto::Snapshot::Job;
 
-// Every chunk is open for a moment.
+// Every call waits briefly for its last rank, so only a longer wait is reported.
 constexpr uint64_t kLeastOpenMs = 1000;
-// Someone is always last, so a straggler must cost real time and stand out from the rest.
+// Some rank is always last, so a straggler must cost real time and stand out from the rest.
 constexpr double kLeastStragglerShare = 0.1;
 constexpr double kStragglerFactor = 3;
 
@@ -51,7 +51,7 @@ void merge(JobSummary& summary, const Job& job, Time taken) {
   keep_earlier(known.first_non_finite, update.first_non_finite);
   keep_later(known.latest_non_finite, update.latest_non_finite);
 
-  // Reducers wait side by side, so their times do not add up.
+  // Reducers wait for a rank at the same time, so take the longest wait and not the sum.
   for (size_t index = 0; index < summary.ranks.size(); ++index) {
     RankSummary& rank = summary.ranks[index];
     const proto::RankState& seen = job.ranks[index];
@@ -121,7 +121,7 @@ PoolSummary summarize(std::span<const StatusReply> before, std::span<const Statu
       if (was == nullptr) continue;
       JobSummary& merged = jobs[key_of(job.state)];
       merged.bytes_per_second += rate(was->result_bytes, job.state.result_bytes);
-      // A reducer that has only just been taken into use has no call to count from.
+      // A reducer that the job has only just begun to use had no call number in the first round.
       if (was->calls != 0)
         merged.calls_per_second = std::max(merged.calls_per_second, rate(was->calls, job.state.calls));
     }

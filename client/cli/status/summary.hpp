@@ -1,4 +1,4 @@
-// A pool at a glance, put together from what each reducer has seen of it.
+// Merges the reducers' snapshots into one summary of the pool and its jobs.
 #pragma once
 
 #include <cstdint>
@@ -23,12 +23,12 @@ struct ReducerSummary {
 struct RankSummary {
   std::string host;  // empty unless it is connected
   double waited_seconds = 0;
-  double recent_share = 0;                        // of the recent time, for which the others waited for it
-  std::vector<std::pair<Time, Time>> long_waits;  // all reducers', on our clock
+  double recent_share = 0;                        // the share of the recent time that others waited for it
+  std::vector<std::pair<Time, Time>> long_waits;  // from all reducers, on this machine's clock
 };
 
 struct JobSummary {
-  // The reducers' views of it, merged. It has an open call only once that has waited for a second.
+  // Merged from all reducers. It names an open call only once that call has waited for a second.
   proto::JobState state;
   std::vector<RankSummary> ranks;
   std::optional<uint16_t> straggler;
@@ -45,7 +45,7 @@ struct PoolSummary {
   std::vector<JobSummary> jobs;
 };
 
-// Two rounds of answers from the same pool. Rates come from their difference.
+// Takes two rounds of replies from the same pool. Rates come from their difference.
 PoolSummary summarize(std::span<const StatusReply> before, std::span<const StatusReply> after);
 
 std::string to_text(const PoolSummary& summary);

@@ -1,6 +1,6 @@
+#include <fmt/core.h>
+
 #include <algorithm>
-#include <array>
-#include <cstdio>
 
 #include "client/cli/status/summary.hpp"
 #include "common/base/text.hpp"
@@ -10,13 +10,7 @@ namespace {
 
 using Row = std::vector<std::string>;
 
-std::string decimal(double value, int digits) {
-  std::array<char, 64> text{};
-  (void)std::snprintf(text.data(), text.size(), "%.*f", digits, value);
-  return text.data();
-}
-
-std::string gigabits(double bytes_per_second) { return decimal(bytes_per_second * 8e-9, 3); }
+std::string gigabits(double bytes_per_second) { return fmt::format("{:.3f}", bytes_per_second * 8e-9); }
 
 std::string show_age(uint64_t milliseconds) {
   const uint64_t seconds = milliseconds / 1000;
@@ -25,7 +19,7 @@ std::string show_age(uint64_t milliseconds) {
   return seconds < 48 * 3600 ? cat(seconds / 3600, " h") : cat(seconds / 86400, " days");
 }
 
-// A row's last cell takes no part in the widths, so that it can hold a long message.
+// Aligns the columns left. A row's last cell widens no column, so that it can hold a long error message.
 std::string table(const std::vector<Row>& rows) {
   std::vector<size_t> widths(rows[0].size());
   for (const Row& row : rows) {
@@ -33,7 +27,7 @@ std::string table(const std::vector<Row>& rows) {
   }
   std::string text;
   for (const Row& row : rows) {
-    for (size_t i = 0; i + 1 < row.size(); ++i) text += row[i] + std::string(widths[i] - row[i].size(), ' ');
+    for (size_t i = 0; i + 1 < row.size(); ++i) text += fmt::format("{:<{}}", row[i], widths[i]);
     text += row.back() + "\n";
   }
   return text;
@@ -75,9 +69,8 @@ std::string describe(const JobSummary& job) {
   const proto::JobState& state = job.state;
   std::string text = cat("\njob ", quote(state.job), ": ", job.phase(), ", ", state.world_size, " ranks");
   if (state.job_incarnation != 0) {
-    text +=
-        cat(" on ", state.reducers_in_use, " of ", state.pool_size, " reducers, at call ", state.calls, ", ",
-            decimal(job.calls_per_second, 1), " calls/s, ", gigabits(job.bytes_per_second), " Gbit/s");
+    text += fmt::format(" on {} of {} reducers, at call {}, {:.1f} calls/s, {} Gbit/s", state.reducers_in_use,
+                        state.pool_size, state.calls, job.calls_per_second, gigabits(job.bytes_per_second));
   }
   text += "\n";
   if (state.open_call != 0) {
@@ -88,9 +81,9 @@ std::string describe(const JobSummary& job) {
   if (!state.closed.empty()) text += cat("  connection lost: ", name_ranks(job, state.closed), "\n");
   if (!state.silent.empty()) text += cat("  silent: ", name_ranks(job, state.silent), "\n");
   if (job.straggler) {
-    text += cat("  straggler: ", name_ranks(job, {*job.straggler}), "; the others waited for it for ",
-                decimal(100 * job.ranks[*job.straggler].recent_share, 0), "% of the last ",
-                show_age(state.recent_ms), "\n");
+    text += fmt::format("  straggler: {}; the others waited for it for {:.0f}% of the last {}\n",
+                        name_ranks(job, {*job.straggler}), 100 * job.ranks[*job.straggler].recent_share,
+                        show_age(state.recent_ms));
   }
   if (state.first_non_finite.call != 0)
     text += cat("  first NaN or Inf: ", describe(job, state.first_non_finite), "\n");
