@@ -1,3 +1,5 @@
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -72,8 +74,8 @@ TEST_CASE("bench runs its workers on a named pool and reports each reducer's byt
 
 TEST_CASE("bench is one worker under mpirun") {
   if (Process({"sh", "-c", "command -v mpirun.openmpi"}).wait() != 0) {
-    WARN("skipped: Open MPI is not installed");
-    return;
+    std::puts("skipped: Open MPI is not installed");
+    std::exit(77);
   }
   const Reducer reducer;
   Words command =
