@@ -14,9 +14,9 @@ namespace {
 using ByteSpan = std::span<const std::byte>;
 
 template <class T>
-concept Record = requires(T& value) { T::fields(value); };
+concept HasFields = requires(T& value) { T::fields(value); };
 template <class T>
-concept Plain = std::is_trivially_copyable_v<T> && !Record<T>;
+concept Plain = std::is_trivially_copyable_v<T> && !HasFields<T>;
 
 // The guard is the length's complement. Without it a damaged length would have the reader wait for bytes that
 // never come.
@@ -49,15 +49,15 @@ class Writer {
  public:
   explicit Writer(std::vector<std::byte>& out) : out_(out) {}
 
-  void put_fields(const Record auto& record) {
-    std::apply([&](const auto&... field) { (put(field), ...); }, record.fields(record));
+  void put_fields(const HasFields auto& value) {
+    std::apply([&](const auto&... field) { (put(field), ...); }, value.fields(value));
   }
 
   void put(const Plain auto& value) { append(std::as_bytes(std::span(&value, 1))); }
   // With a length in front, so that it can gain fields wherever it stands.
-  void put(const Record auto& record) {
+  void put(const HasFields auto& value) {
     std::vector<std::byte> bytes;
-    Writer(bytes).put_fields(record);
+    Writer(bytes).put_fields(value);
     put(bytes);
   }
   void put(const std::string& text) { put_list(std::string_view(text).substr(0, kMaxText)); }
@@ -88,9 +88,9 @@ class Reader {
   explicit Reader(ByteSpan bytes) : rest_(bytes) {}
 
   // Fields that an older peer lacks keep their defaults, and those that a newer one adds are left unread.
-  bool get_fields(Record auto& record) {
+  bool get_fields(HasFields auto& value) {
     return std::apply([&](auto&... field) { return ((rest_.empty() || get(field)) && ...); },
-                      record.fields(record));
+                      value.fields(value));
   }
 
  private:
@@ -107,13 +107,15 @@ class Reader {
     flag = byte != 0;
     return true;
   }
-  bool get(Record auto& record) { return get_nested(record); }
+  bool get(HasFields auto& value) { return get_nested(value); }
   bool get(View& view) { return get_nested(view) && view.weights.size() == view.size(); }
   bool get(std::string& text) { return get_list(text, kMaxText); }
   bool get(std::vector<uint32_t>& generations) { return get_list(generations, kMaxReducers); }
   bool get(Weights& weights) { return get_list(weights, kMaxReducers); }
   bool get(std::vector<LongWait>& waits) { return get_list(waits, kMaxLongWaits); }
-  bool get(std::vector<Disagreement::Group>& groups) { return get_list(groups, Disagreement::kMaxGroups); }
+  bool get(std::vector<Disagreement::HeaderGroup>& groups) {
+    return get_list(groups, Disagreement::kMaxGroups);
+  }
   bool get(Ranks& ranks) {
     std::vector<uint8_t> bitmap;
     if (!get_list(bitmap, kMaxRanks / 8)) return false;
@@ -123,12 +125,12 @@ class Reader {
     return true;
   }
 
-  bool get_nested(Record auto& record) {
+  bool get_nested(HasFields auto& value) {
     uint16_t size = 0;
     if (!get(size) || size > rest_.size()) return false;
     Reader inner(rest_.first(size));
     rest_ = rest_.subspan(size);
-    return inner.get_fields(record);
+    return inner.get_fields(value);
   }
 
   bool get_list(auto& items, size_t most) {

@@ -7,7 +7,7 @@
 namespace allsum::proto {
 namespace {
 
-using Group = Disagreement::Group;
+using HeaderGroup = Disagreement::HeaderGroup;
 
 std::string describe_chunk(const ChunkHeader& header, const RankLabels& labels) {
   const bool has_parts = header.call.kind == Kind::kReduceScatter || header.call.kind == Kind::kAllGather;
@@ -15,14 +15,15 @@ std::string describe_chunk(const ChunkHeader& header, const RankLabels& labels) 
              has_parts ? cat(" of rank ", labels.of(header.call.root), "'s part)") : ")");
 }
 
-std::string describe_groups(std::span<const Group> groups, uint64_t first_call, const RankLabels& labels) {
+std::string describe_groups(std::span<const HeaderGroup> groups, uint64_t first_call,
+                            const RankLabels& labels) {
   std::string text = cat("the ranks disagree on call ", first_call);
-  for (const Group& group : groups) {
+  for (const HeaderGroup& group : groups) {
     const Call& call = group.header.call;
     text += cat(&group == groups.data() ? ": " : "; ", labels.format(group.ranks), " asked for ",
                 describe(call, labels));
     if (call.number != first_call) text += cat(" in call ", call.number);
-    const auto reads_the_same = [&](const Group& other) {
+    const auto reads_the_same = [&](const HeaderGroup& other) {
       return other.header.call.number == call.number &&
              describe(other.header.call, labels) == describe(call, labels);
     };
@@ -36,7 +37,7 @@ std::string describe_groups(std::span<const Group> groups, uint64_t first_call, 
 
 void Disagreement::add(uint16_t rank, const ChunkHeader& header) {
   const auto group =
-      std::ranges::find_if(groups, [&](const Group& each) { return same_chunk(each.header, header); });
+      std::ranges::find_if(groups, [&](const HeaderGroup& each) { return same_chunk(each.header, header); });
   if (group != groups.end()) {
     group->ranks.push_back(rank);
   } else if (groups.size() < kMaxGroups) {
@@ -51,16 +52,16 @@ Failure explain_fault(std::span<const std::byte> payload, size_t world_size, con
             .text = labels.format(malformed) + " sent a malformed chunk",
             .ranks = malformed};
   }
-  const auto is_valid_group = [world_size](const Group& group) {
+  const auto is_valid_group = [world_size](const HeaderGroup& group) {
     return !ends_lane(group.header) && is_well_formed(group.header, world_size, kMaxChunkBytes);
   };
   if (groups.empty() || !std::ranges::all_of(groups, is_valid_group))
     return {Status::kMismatch, "a reducer found that the ranks disagree, and its account is malformed"};
 
   uint64_t first_call = UINT64_MAX;
-  for (const Group& group : groups) first_call = std::min(first_call, group.header.call.number);
+  for (const HeaderGroup& group : groups) first_call = std::min(first_call, group.header.call.number);
   const auto largest =
-      std::ranges::max_element(groups, {}, [](const Group& group) { return group.ranks.size(); });
+      std::ranges::max_element(groups, {}, [](const HeaderGroup& group) { return group.ranks.size(); });
   return {.status = Status::kMismatch,
           .text = describe_groups(groups, first_call, labels),
           .ranks = complement_of(largest->ranks, world_size),

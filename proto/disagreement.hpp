@@ -13,7 +13,7 @@ namespace allsum::proto {
 // sends only these facts, and each worker words them with its own rank labels.
 struct Disagreement {
   // The ranks that sent the same header.
-  struct Group {
+  struct HeaderGroup {
     ChunkHeader header;
     Ranks ranks;
     static auto fields(auto& m) { return std::tie(m.header, m.ranks); }
@@ -21,7 +21,7 @@ struct Disagreement {
   static constexpr size_t kMaxGroups = 6;
 
   Ranks malformed;  // ranks whose frame breaks the protocol
-  std::vector<Group> groups;
+  std::vector<HeaderGroup> groups;
   static auto fields(auto& m) { return std::tie(m.malformed, m.groups); }
 
   // Ranks must be added in ascending order.

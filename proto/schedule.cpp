@@ -21,13 +21,13 @@ size_t even_chunk_bytes(uint64_t call_bytes, size_t pool_size, size_t chunk_byte
 }
 
 // In lowest terms, and at most kFullWeight. Only whole numbers are used, so that every rank gets the same.
-std::vector<uint64_t> shares_of(const std::vector<Schedule::Reducer>& pool, size_t worker_hosts) {
+std::vector<uint64_t> shares_of(const std::vector<Schedule::Target>& pool, size_t worker_hosts) {
   // A colocated reducer's traffic shares a worker's link. With N workers' hosts and k spare ones, all links
   // are equally full when it gets N - k for a spare one's N + m - 2, where m are colocated. It always gets a
   // little, so that its speed is known should the spare ones prove slow.
   uint64_t colocated = 0;
   uint64_t spare = 0;
-  for (const Schedule::Reducer& reducer : pool)
+  for (const Schedule::Target& reducer : pool)
     (reducer.colocated ? colocated : spare) += reducer.lanes > 0 ? 1 : 0;
   const uint64_t for_spare = 64 * std::max<uint64_t>(worker_hosts + colocated, 3) - 128;
   const uint64_t for_colocated =
@@ -35,7 +35,7 @@ std::vector<uint64_t> shares_of(const std::vector<Schedule::Reducer>& pool, size
 
   std::vector<uint64_t> shares;
   shares.reserve(pool.size());
-  for (const Schedule::Reducer& reducer : pool) {
+  for (const Schedule::Target& reducer : pool) {
     const uint64_t weight = reducer.lanes > 0 ? std::max<uint8_t>(reducer.weight, 1) : 0;
     shares.push_back(weight * (reducer.colocated ? for_colocated : for_spare));
   }
@@ -59,30 +59,32 @@ CallLayout::CallLayout(const Call& call, size_t world_size, size_t pool_size, si
             size_of(call.wire)),
       chunks_(std::max<uint64_t>(1, divide_up(count_, step_) * parts_)) {}
 
-CallLayout::Piece CallLayout::piece(uint64_t index) const {
+CallLayout::Extent CallLayout::extent(uint64_t index) const {
   // The ranks' parts are interleaved, so that all their links work at once.
   const uint64_t offset = index / parts_ * step_;
   return {static_cast<uint16_t>(root_ + index % parts_), offset, std::min<uint64_t>(step_, count_ - offset)};
 }
 
-Schedule::Schedule(const std::vector<Reducer>& pool, size_t worker_hosts) {
+Schedule::Schedule(const std::vector<Target>& pool, size_t worker_hosts) {
   const std::vector<uint64_t> shares = shares_of(pool, worker_hosts);
   uint16_t first_lane = 0;
   for (size_t reducer = 0; reducer < pool.size(); ++reducer) {
     const auto lanes = static_cast<uint16_t>(pool[reducer].lanes);
     const auto share = static_cast<uint16_t>(shares[reducer]);
     for (uint16_t ordinal = 0; ordinal < share; ++ordinal)
-      deals_.push_back({static_cast<uint16_t>(reducer), first_lane, lanes, share, ordinal});
+      pattern_.push_back({static_cast<uint16_t>(reducer), first_lane, lanes, share, ordinal});
     first_lane += lanes;
   }
   // A place's position is this over its share. Each reducer starts at its own phase, so that those with equal
   // small shares do not come in a bunch.
-  const auto step = [&](const Deal& deal) { return 2 * (deal.ordinal * pool.size() + deal.reducer) + 1; };
-  std::ranges::sort(deals_, [&](const Deal& one, const Deal& other) {
+  const auto step = [&](const Assignment& assignment) {
+    return 2 * (assignment.ordinal * pool.size() + assignment.reducer) + 1;
+  };
+  std::ranges::sort(pattern_, [&](const Assignment& one, const Assignment& other) {
     return std::pair(step(one) * other.share, one.reducer) <
            std::pair(step(other) * one.share, other.reducer);
   });
-  width_ = divide_up(deals_.size(), std::ranges::max(shares));
+  width_ = divide_up(pattern_.size(), std::ranges::max(shares));
 }
 
 }  // namespace allsum::proto

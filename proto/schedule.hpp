@@ -14,7 +14,7 @@ namespace allsum::proto {
 // replayed on any of them.
 class CallLayout {
  public:
-  struct Piece {
+  struct Extent {
     uint16_t root;
     uint64_t offset;  // in elements, within the root's part if the call has one for each rank
     size_t count;
@@ -24,7 +24,7 @@ class CallLayout {
 
   // At least one: an empty call is still matched against the other ranks'.
   uint64_t chunks() const { return chunks_; }
-  Piece piece(uint64_t index) const;
+  Extent extent(uint64_t index) const;
 
  private:
   uint64_t count_;
@@ -38,7 +38,7 @@ class CallLayout {
 // in turn. Lanes are numbered from 0, reducer by reducer.
 class Schedule {
  public:
-  struct Reducer {
+  struct Target {
     size_t lanes = 0;  // 0 if it is out
     uint8_t weight = kFullWeight;
     bool colocated = false;
@@ -46,26 +46,27 @@ class Schedule {
 
   Schedule() = default;
   // At least one of the pool is in use.
-  Schedule(const std::vector<Reducer>& pool, size_t worker_hosts);
+  Schedule(const std::vector<Target>& pool, size_t worker_hosts);
 
   // How many reducers the pool is worth: the chunks in which the busiest has one.
   size_t width() const { return width_; }
-  size_t reducer_of(uint64_t chunk) const { return deals_[chunk % deals_.size()].reducer; }
+  size_t reducer_of(uint64_t chunk) const { return pattern_[chunk % pattern_.size()].reducer; }
   size_t lane_of(uint64_t chunk) const {
-    const Deal& deal = deals_[chunk % deals_.size()];
-    return deal.first_lane + (chunk / deals_.size() * deal.share + deal.ordinal) % deal.lanes;
+    const Assignment& assignment = pattern_[chunk % pattern_.size()];
+    return assignment.first_lane +
+           (chunk / pattern_.size() * assignment.share + assignment.ordinal) % assignment.lanes;
   }
 
  private:
   // One place in the pattern, which repeats.
-  struct Deal {
+  struct Assignment {
     uint16_t reducer;
     uint16_t first_lane;
     uint16_t lanes;
     uint16_t share;    // the reducer's places
     uint16_t ordinal;  // which of those this is
   };
-  std::vector<Deal> deals_;
+  std::vector<Assignment> pattern_;
   size_t width_ = 0;
 };
 

@@ -9,7 +9,7 @@ allsum_library(allsum_client_config SOURCES runtime/runtime_settings.cpp runtime
 target_include_directories(allsum_client_config PUBLIC ../include)
 
 allsum_shared_library(allsum EXPORTS "allsum_*"
-  SOURCES api.cpp runtime/communicator.cpp runtime/io_thread.cpp runtime/socket_control_io.cpp runtime/process.cpp
+  SOURCES api.cpp runtime/communicator.cpp runtime/io_thread.cpp runtime/socket_control_io.cpp runtime/exit_hook.cpp
           runtime/call_arguments.cpp
   LINKS allsum_client_config allsum_client_core)
 target_include_directories(allsum PUBLIC

@@ -8,8 +8,8 @@
 #include "client/lib/boundary.hpp"
 #include "client/lib/runtime/call_arguments.hpp"
 #include "client/lib/runtime/communicator.hpp"
+#include "client/lib/runtime/exit_hook.hpp"
 #include "client/lib/runtime/log.hpp"
-#include "client/lib/runtime/process.hpp"
 #include "common/base/text.hpp"
 #include "proto/limits.hpp"
 
@@ -25,9 +25,9 @@ static_assert(ALLSUM_AVG == static_cast<int>(proto::Op::kAvg));
 
 struct allsum_comm : client::Communicator {
   explicit allsum_comm(client::RuntimeSettings config) : Communicator(std::move(config)) {
-    client::enrol(*this);
+    client::add_to_exit_hook(*this);
   }
-  ~allsum_comm() { client::withdraw(*this); }
+  ~allsum_comm() { client::remove_from_exit_hook(*this); }
 
   bool is_inherited() const { return generation != client::fork_generation(); }
 
@@ -74,13 +74,13 @@ allsum_status failure_of(const allsum_comm* comm) {
   return last_failure.status;
 }
 
-allsum_status post(allsum_comm* comm, const client::CallArguments& request, allsum_ticket* ticket) {
+allsum_status post(allsum_comm* comm, const client::CallArguments& arguments, allsum_ticket* ticket) {
   return guarded([&] {
     require_usable(comm);
     require(ticket != nullptr, "`ticket` is NULL");
-    const proto::Call call = to_call(request, comm->settings());
+    const proto::Call call = to_call(arguments, comm->settings());
     try {
-      *ticket = comm->call_queue().post(call, request.in, request.out);
+      *ticket = comm->call_queue().post(call, arguments.in, arguments.out);
     } catch (const std::bad_alloc&) {
       comm->abort();  // the call may be half posted, and this status promises that no buffer is in use
       throw;
@@ -102,9 +102,9 @@ allsum_status outcome(allsum_comm* comm, allsum_ticket ticket, std::optional<all
   });
 }
 
-allsum_status post_and_wait(allsum_comm* comm, const client::CallArguments& request) {
+allsum_status post_and_wait(allsum_comm* comm, const client::CallArguments& arguments) {
   allsum_ticket ticket = 0;
-  const allsum_status status = post(comm, request, &ticket);
+  const allsum_status status = post(comm, arguments, &ticket);
   return status == ALLSUM_OK ? outcome(comm, ticket, std::nullopt) : status;
 }
 
@@ -199,7 +199,7 @@ allsum_status allsum_wait_for(allsum_comm* comm, allsum_ticket ticket, double se
 allsum_status allsum_comm_counters(const allsum_comm* comm, allsum_counters* counters) {
   return guarded([&] {
     require_usable(comm);
-    const client::Counters& own = comm->counters();
+    const client::CommCounters& own = comm->counters();
     allsum_counters result{.calls = comm->call_queue().finished_calls(),
                            .zero_bytes_skipped = own.zero_bytes_skipped,
                            .failovers = own.failovers,
@@ -208,7 +208,7 @@ allsum_status allsum_comm_counters(const allsum_comm* comm, allsum_counters* cou
                            .partial_chunks_dropped = own.partial_chunks_dropped,
                            .reducers = static_cast<int>(own.reducers.size()),
                            .zero_copy_sends = own.zero_copy_sends};
-    for (const client::Counters::Reducer& reducer : own.reducers) {
+    for (const client::CommCounters::PerReducer& reducer : own.reducers) {
       result.bytes_sent += reducer.bytes_sent;
       result.bytes_received += reducer.bytes_received;
       result.reducers_in_use += reducer.in_use ? 1 : 0;
@@ -223,7 +223,7 @@ allsum_status allsum_comm_reducer_counters(const allsum_comm* comm, int index,
     require_usable(comm);
     const auto place = static_cast<size_t>(index);
     require(place < comm->counters().reducers.size(), "`index` is outside the pool");
-    const client::Counters::Reducer& reducer = comm->counters().reducers[place];
+    const client::CommCounters::PerReducer& reducer = comm->counters().reducers[place];
     return copy_out<allsum_reducer_counters>({.address = comm->settings().reducers[place].c_str(),
                                               .bytes_sent = reducer.bytes_sent,
                                               .bytes_received = reducer.bytes_received,

@@ -13,7 +13,7 @@ struct LoneRank : client::ControlIo {
       : settings{.job = "j", .world_size = 3, .reducers = std::move(pool), .join_timeout = 60s} {}
 
   client::CoreSettings settings;
-  client::Counters counters{settings.reducers.size()};
+  client::CommCounters counters{settings.reducers.size()};
   client::CallQueue call_queue{settings, {[](size_t) {}, [] {}}};
   client::Membership membership{settings, call_queue, counters, *this, {}};
   Time now{};

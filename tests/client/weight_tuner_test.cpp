@@ -18,8 +18,8 @@ using namespace std::chrono_literals;
 namespace {
 
 // Capacities are in parts of a worker's link. All that is in flight queues at the bottleneck.
-struct Pool {
-  explicit Pool(std::vector<double> links) : capacities(std::move(links)) {
+struct PoolModel {
+  explicit PoolModel(std::vector<double> links) : capacities(std::move(links)) {
     for (size_t i = 0; i < capacities.size(); ++i) addresses[i] = "r" + std::to_string(i);
   }
 
@@ -67,14 +67,14 @@ struct Pool {
 }  // namespace
 
 TEST_CASE("an even pool is left alone") {
-  Pool pool(std::vector<double>(4, GENERATE(0.1, 0.3)));
+  PoolModel pool(std::vector<double>(4, GENERATE(0.1, 0.3)));
   pool.run(10min);
   CHECK(pool.changes == 0);
   CHECK(pool.log.empty());
 }
 
 TEST_CASE("a slow reducer is named, gets a share that it can carry, and gets it back when it recovers") {
-  Pool pool({0.15, 0.15, GENERATE(0.004, 0.015, 0.07), 0.15, 0.15});
+  PoolModel pool({0.15, 0.15, GENERATE(0.004, 0.015, 0.07), 0.15, 0.15});
   pool.run(3s);
   CHECK(pool.run(10min) > 0.95);
   CHECK_THAT(pool.log, Catch::Matchers::StartsWith("reducer r2 is slow"));
@@ -95,7 +95,7 @@ TEST_CASE("uneven pools come near their best") {
   for (int run = 0; run < 60; ++run) {
     std::vector<double> links(2 + random() % 10);
     for (double& link : links) link = std::array{0.01, 0.05, 0.2, 0.2}[random() % 4];
-    Pool pool(links);
+    PoolModel pool(links);
     pool.run(2min);
     CAPTURE(links, pool.log);
     CHECK(pool.run(2min) > 0.8);
@@ -103,7 +103,7 @@ TEST_CASE("uneven pools come near their best") {
 }
 
 TEST_CASE("a reducer that only looks slow keeps its share, and is tried ever more rarely") {
-  Pool pool(std::vector<double>(4, 0.3));
+  PoolModel pool(std::vector<double>(4, 0.3));
   pool.far_away = 1;
   CHECK(pool.run(30min) > 0.99);
   CHECK(pool.changes < 80);
@@ -128,7 +128,7 @@ TEST_CASE("a slow reducer is found on a link so fast that a whole call is in fli
     if (const auto sample = call_queue.take_sample()) tuner.on_sample(*sample, now);
     if (weights != tuner.weights()) {
       weights = tuner.weights();
-      std::vector<proto::Schedule::Reducer> pool;
+      std::vector<proto::Schedule::Target> pool;
       for (const uint8_t weight : weights) pool.push_back({1, weight});
       call_queue.resume(call_queue.progress().first_missing, proto::Schedule(pool, settings.world_size),
                         100us);
@@ -140,9 +140,9 @@ TEST_CASE("a slow reducer is found on a link so fast that a whole call is in fli
     std::vector<uint64_t> answered;
     call_queue.post({.count = call_bytes}, buffer.data(), const_cast<std::byte*>(buffer.data()));
     for (;;) {
-      std::vector<Task> tasks;
+      std::vector<ChunkTask> tasks;
       call_queue.exchange(0, answered, tasks, now);
-      for (const Task& task : tasks) {
+      for (const ChunkTask& task : tasks) {
         const auto time_at = [&](double rate) { return Duration(int64_t(task.header.bytes / rate * 1e9)); };
         link_busy_until = std::max(link_busy_until, now) + time_at(kLink);
         busy_until[task.lane] = std::max(busy_until[task.lane], link_busy_until) + time_at(rates[task.lane]);
@@ -161,15 +161,15 @@ TEST_CASE("a slow reducer is found on a link so fast that a whole call is in fli
 
 TEST_CASE("calls that are held for a change of shares go once that is called off") {
   const CoreSettings settings{.reducers = {"r0"}};
-  int nudges = 0;
-  CallQueue call_queue(settings, {[](size_t) {}, [&] { ++nudges; }});
+  int wakes = 0;
+  CallQueue call_queue(settings, {[](size_t) {}, [&] { ++wakes; }});
   call_queue.resume(0, proto::Schedule({{.lanes = 1}}, 1), 100us);
   const auto post = [&] { call_queue.post({.kind = proto::Kind::kBarrier}, nullptr, nullptr); };
   post();
   call_queue.hold_later_calls(true);
-  CHECK_FALSE(call_queue.progress().held_back);
+  CHECK_FALSE(call_queue.progress().has_backlog);
   post();
-  CHECK((nudges == 1 && call_queue.progress().next_to_send == 1 && call_queue.progress().held_back));
+  CHECK((wakes == 1 && call_queue.progress().next_to_send == 1 && call_queue.progress().has_backlog));
   call_queue.hold_later_calls(false);
   CHECK(call_queue.progress().next_to_send == 2);
 }

@@ -50,13 +50,13 @@ std::vector<Script> handshake_seeds(Side side, size_t part) {
                                      : proto::Open{.features = features};
     scripts.push_back(Script{part, features, 0}.raw(encoded(first)).raw(encoded(proto::Proof{})));
   }
-  for (size_t generations = 0; generations < kMostTurns; ++generations) {
+  for (size_t turns = 0; turns < kMostTurns; ++turns) {
     scripts.push_back(
-        Script{part, proto::kHasToken, generations}.raw(encoded(proto::Refusal{.reason = "no\nroom"})));
+        Script{part, proto::kHasToken, turns}.raw(encoded(proto::Refusal{.reason = "no\nroom"})));
   }
   // The head of a TLS record, after the proofs and after TLS's own handshake.
-  for (const size_t generations : {size_t{3}, kMostTurns - 1}) {
-    scripts.push_back({part, proto::kHasToken | proto::kEncrypts, generations, 22, 3, 3, 0, 4, 1, 0, 0, 0});
+  for (const size_t turns : {size_t{3}, kMostTurns - 1}) {
+    scripts.push_back({part, proto::kHasToken | proto::kEncrypts, turns, 22, 3, 3, 0, 4, 1, 0, 0, 0});
   }
   return scripts;
 }

@@ -41,10 +41,10 @@ class Control final : server::ControlIo {
  public:
   Control() {
     proto::Join join = join_of(0, 1);
-    join.job = kInnocent;
+    join.job = kBystander;
     join.silence_ms = UINT32_MAX;
-    registry_.on_join(innocent_, join, now_);
-    registry_.on_message(innocent_, proto::ViewAck{proto::View(2)}, now_);
+    registry_.on_join(bystander_, join, now_);
+    registry_.on_message(bystander_, proto::ViewAck{proto::View(2)}, now_);
     require(sessions_.size() == 1, "an honest job starts");
   }
 
@@ -63,16 +63,16 @@ class Control final : server::ControlIo {
       }
     }
     for (auto& each : connections_) close(each);
-    require(!innocent_.dismissed && innocent_.messages[proto::Message(proto::Leave{}).index()] == 0 &&
+    require(!bystander_.dismissed && bystander_.messages[proto::Message(proto::Leave{}).index()] == 0 &&
                 sessions_ == std::set<uint64_t>{1},
             "another job is left alone");
-    registry_.on_closed(innocent_);
+    registry_.on_closed(bystander_);
     require(registry_.jobs() == 0 && registry_.budget().reserved_memory() == 0 && sessions_.empty(),
             "all that a job held is given back");
   }
 
  private:
-  static constexpr std::string_view kInnocent = "innocent";
+  static constexpr std::string_view kBystander = "innocent";
   static constexpr uint64_t kMemory = 64 << 20;
 
   void feed(std::unique_ptr<Connection>& connection, ByteView bytes) {
@@ -84,7 +84,7 @@ class Control final : server::ControlIo {
       const auto* join = std::get_if<proto::Join>(&*message);
       if (std::exchange(connection->joined, true)) {
         registry_.on_message(*connection, *message, now_);
-      } else if (join != nullptr && join->job != kInnocent) {
+      } else if (join != nullptr && join->job != kBystander) {
         registry_.on_join(*connection, *join, now_);
       } else {
         return close(connection);
@@ -118,7 +118,7 @@ class Control final : server::ControlIo {
   std::set<uint64_t> sessions_;
   uint64_t last_session_ = 0;
   Time now_{};
-  Connection innocent_;
+  Connection bystander_;
   std::array<std::unique_ptr<Connection>, 6> connections_;
   server::Registry registry_{*this, {.memory = kMemory, .connections = 10000, .jobs = 4, .lanes = 4}};
 };
@@ -144,10 +144,10 @@ void feed_lane(Input input) {
   const size_t chunk_bytes = 8 + 16 * input.number();
   const size_t frames = 1 + input.number() % 3;
   server::TrafficCounters traffic;
-  server::LaneStats watch(std::make_shared<server::JobStats>(world_size), traffic.calls,
+  server::LaneStats stats(std::make_shared<server::JobStats>(world_size), traffic.calls,
                           [] { return Time{}; });
   server::ReducerLane lane({world_size, chunk_bytes, frames * proto::ChunkReader::largest_frame(chunk_bytes)},
-                           traffic, &watch);
+                           traffic, &stats);
   std::vector<proto::ChunkReader> workers;
   workers.reserve(world_size);
   for (size_t rank = 0; rank < world_size; ++rank) workers.emplace_back(world_size, chunk_bytes, 0);
@@ -165,7 +165,7 @@ void feed_lane(Input input) {
       if (action == kClose) lane.drop(rank);
     }
     lane.advance();
-    watch.publish();
+    stats.publish();
   }
 }
 

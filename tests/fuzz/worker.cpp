@@ -53,12 +53,12 @@ class Rank final : client::ControlIo {
       if (action == kControlBytes) feed_control(reducer, resealed_message(piece));
       if (action == kLaneBytes && !lanes_.empty()) feed_lane(lanes_[subject % lanes_.size()], piece);
       if (action == kAnswer && !lanes_.empty()) answer(lanes_[subject % lanes_.size()], piece);
-      if (action == kConnect && std::exchange(links_[reducer].dialling, false)) {
-        links_[reducer].reader.emplace();
+      if (action == kConnect && std::exchange(controls_[reducer].dialling, false)) {
+        controls_[reducer].reader.emplace();
         membership_.on_connected(reducer, subject >= 128);
       }
-      if (action == kBreak && links_[reducer].reader) membership_.on_disconnected(reducer, kTrouble);
-      if (action == kOpen && !plans_.empty()) open();
+      if (action == kBreak && controls_[reducer].reader) membership_.on_disconnected(reducer, kTrouble);
+      if (action == kOpen && !lane_specs_.empty()) open_planned_lanes();
       if (action == kPost) post(Input(piece));
       if (action == kWait) membership_.set_time(now_ += subject * 10ms);
       if (action == kClose && buffers_.empty()) membership_.close();
@@ -69,12 +69,12 @@ class Rank final : client::ControlIo {
   }
 
  private:
-  struct Link {
+  struct ControlConnection {
     bool dialling = false;
     std::optional<proto::MessageReader> reader;
   };
-  struct Wire {
-    Wire(Rank& rank, size_t reducer) : lane(rank.settings_, rank.call_queue_, rank.counters_, reducer) {}
+  struct OpenLane {
+    OpenLane(Rank& rank, size_t reducer) : lane(rank.settings_, rank.call_queue_, rank.counters_, reducer) {}
     client::WorkerLane lane;
     std::deque<proto::ChunkHeader> asked;
   };
@@ -85,7 +85,7 @@ class Rank final : client::ControlIo {
   static inline const proto::Failure kTrouble{Status::kPoolLost, "trouble"};
 
   void feed_control(size_t reducer, ByteView bytes) {
-    std::optional<proto::MessageReader>& reader = links_[reducer].reader;
+    std::optional<proto::MessageReader>& reader = controls_[reducer].reader;
     while (reader && !bytes.empty()) {
       const auto message = reader->filled(pour(bytes, reader->room()));
       if (reader->state() != proto::MessageReader::State::kSound)
@@ -94,31 +94,32 @@ class Rank final : client::ControlIo {
     }
   }
 
-  void feed_lane(Wire& wire, ByteView piece) {
+  void feed_lane(OpenLane& open, ByteView piece) {
     const Bytes chunk = resealed_chunk(piece);
     ByteView bytes = chunk;
     std::vector<uint64_t> answered;
-    const auto failure = wire.lane.received(pour(bytes, wire.lane.room()), answered);
+    const auto failure = open.lane.received(pour(bytes, open.lane.room()), answered);
     exchange(answered);
-    if (failure) membership_.on_lane_lost(wire.lane.reducer(), *failure);
+    if (failure) membership_.on_lane_lost(open.lane.reducer(), *failure);
   }
 
-  // The right answer with the bits of `lie` flipped, so that the fuzzer need not guess a header to get near
+  // The right answer with the bits of `flips` flipped, so that the fuzzer need not guess a header to get near
   // one.
-  void answer(Wire& wire, ByteView lie) {
-    if (wire.asked.empty()) return;
-    proto::ChunkHeader header = wire.asked.front();
-    wire.asked.pop_front();
+  void answer(OpenLane& open, ByteView flips) {
+    if (open.asked.empty()) return;
+    proto::ChunkHeader header = open.asked.front();
+    open.asked.pop_front();
     const bool receives = proto::receives(header.call, settings_.rank);
     header.form = receives ? proto::Form::kResult : proto::Form::kNone;
     header.blocks = receives ? proto::all_blocks(header.bytes) : 0;
     Bytes bytes = frame(header);
-    for (size_t i = 0; i < std::min(lie.size(), bytes.size()); ++i) bytes[i] ^= lie[i];
-    feed_lane(wire, bytes);
+    for (size_t i = 0; i < std::min(flips.size(), bytes.size()); ++i) bytes[i] ^= flips[i];
+    feed_lane(open, bytes);
   }
 
-  void open() {
-    for (const client::LaneSpec& plan : std::exchange(plans_, {})) lanes_.emplace_back(*this, plan.reducer);
+  void open_planned_lanes() {
+    for (const client::LaneSpec& spec : std::exchange(lane_specs_, {}))
+      lanes_.emplace_back(*this, spec.reducer);
     membership_.on_lanes_open(1ms);
   }
 
@@ -137,15 +138,15 @@ class Rank final : client::ControlIo {
   }
 
   void exchange(std::span<const uint64_t> answered) {
-    std::vector<client::Task> tasks;
+    std::vector<client::ChunkTask> tasks;
     call_queue_.exchange(0, answered, tasks, now_);
-    for (const client::Task& task : tasks) {
+    for (const client::ChunkTask& task : tasks) {
       require(task.lane < lanes_.size(), "a chunk goes to a lane that exists");
       lanes_[task.lane].lane.add(task);
       lanes_[task.lane].asked.push_back(task.header);
     }
-    for (Wire& wire : lanes_) {
-      while (wire.lane.has_outgoing()) wire.lane.sent(copy_out(wire.lane.outgoing()));
+    for (OpenLane& open : lanes_) {
+      while (open.lane.has_outgoing()) open.lane.sent(copy_out(open.lane.outgoing()));
     }
     while (buffers_.size() > call_queue_.posted_calls() - call_queue_.finished_calls()) buffers_.pop_front();
   }
@@ -164,31 +165,31 @@ class Rank final : client::ControlIo {
     membership_.tick();
   }
 
-  void dial(size_t reducer) override { links_.at(reducer) = {.dialling = true}; }
-  void hang_up(size_t reducer) override { links_.at(reducer) = {}; }
+  void dial(size_t reducer) override { controls_.at(reducer) = {.dialling = true}; }
+  void hang_up(size_t reducer) override { controls_.at(reducer) = {}; }
   void park(size_t reducer) override { hang_up(reducer); }
   void close_parked(size_t /*reducer*/) override {}
   void send(size_t reducer, const proto::Message& message) override {
-    require(links_.at(reducer).reader.has_value(), "messages go only where there is a connection");
+    require(controls_.at(reducer).reader.has_value(), "messages go only where there is a connection");
     require(encoded(message).size() <= proto::kMaxMessageBytes, "a reducer can read what it is sent");
   }
   void open_lanes(std::span<const client::LaneSpec> lanes) override {
-    plans_.assign(lanes.begin(), lanes.end());
+    lane_specs_.assign(lanes.begin(), lanes.end());
   }
   void close_lanes() override {
-    plans_.clear();
+    lane_specs_.clear();
     lanes_.clear();
   }
   void log(LogLevel /*level*/, const std::string& line) override { require_one_line(line); }
 
   client::CoreSettings settings_;
-  client::Counters counters_{kPoolSize};
+  client::CommCounters counters_{kPoolSize};
   client::CallQueue call_queue_{settings_, {[](size_t) {}, [] {}}};
   Time now_{};
   client::Membership membership_{settings_, call_queue_, counters_, *this, now_};
-  std::array<Link, kPoolSize> links_;
-  std::vector<client::LaneSpec> plans_;
-  std::deque<Wire> lanes_;
+  std::array<ControlConnection, kPoolSize> controls_;
+  std::vector<client::LaneSpec> lane_specs_;
+  std::deque<OpenLane> lanes_;
   std::deque<Buffers> buffers_;
   Bytes sink_;
 };

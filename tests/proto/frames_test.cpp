@@ -22,7 +22,7 @@ void scramble(T& value, Random& random) {
     for (size_t rank = random() % 9; rank < kMaxRanks; rank += 1 + random() % 900) value.push_back(rank);
   } else if constexpr (std::is_same_v<T, View>) {
     value = View(random() % 40);
-    for (uint32_t& turn : value.generations) scramble(turn, random);
+    for (uint32_t& generation : value.generations) scramble(generation, random);
     scramble(value.retries, random);
   } else if constexpr (std::is_same_v<T, NonFiniteEvent>) {
     scramble(value.call, random);
@@ -147,10 +147,10 @@ TEST_CASE("no flipped bit in a message goes unnoticed, or leaves the reader wait
     Bytes wire;
     encode(random_message(number, random), wire);
     for (size_t bit = 0; bit < 8 * std::min<size_t>(wire.size(), 100); ++bit) {
-      Bytes toggled = wire;
-      toggled[bit / 8] ^= std::byte{1} << bit % 8;
+      Bytes damaged = wire;
+      damaged[bit / 8] ^= std::byte{1} << bit % 8;
       MessageReader reader;
-      const std::vector<Message> read = read_all(toggled, reader, random);
+      const std::vector<Message> read = read_all(damaged, reader, random);
       CAPTURE(number, bit);
       REQUIRE((read.empty() ? reader.state() == State::kDamaged : !std::get<Open>(read[0]).is_verified));
     }
@@ -231,9 +231,9 @@ TEST_CASE("no flipped bit in a chunk goes unnoticed, or leaves the reader waitin
   };
   REQUIRE(state_of(wire) == ChunkReader::State::kReady);
   for (size_t bit = 0; bit < 8 * wire.size(); ++bit) {
-    Bytes toggled = wire;
-    toggled[bit / 8] ^= std::byte{1} << bit % 8;
-    REQUIRE(state_of(toggled) == ChunkReader::State::kDamaged);
+    Bytes damaged = wire;
+    damaged[bit / 8] ^= std::byte{1} << bit % 8;
+    REQUIRE(state_of(damaged) == ChunkReader::State::kDamaged);
   }
 }
 

@@ -28,10 +28,10 @@ TEST_CASE("the chunks of a call cover each element once") {
     std::vector<uint64_t> covered(has_parts ? world : 1);
     bool sound = layout.chunks() >= 1;
     for (uint64_t index = 0; index < layout.chunks(); ++index) {
-      const CallLayout::Piece piece = layout.piece(index);
-      sound = sound && piece.offset == covered.at(piece.root) &&
-              piece.count * size_of(dtype) <= chunk_bytes && (piece.count > 0 || call.count == 0);
-      covered[piece.root] += piece.count;
+      const CallLayout::Extent extent = layout.extent(index);
+      sound = sound && extent.offset == covered.at(extent.root) &&
+              extent.count * size_of(dtype) <= chunk_bytes && (extent.count > 0 || call.count == 0);
+      covered[extent.root] += extent.count;
     }
     CAPTURE(run);
     REQUIRE(sound);
@@ -42,7 +42,7 @@ TEST_CASE("the chunks of a call cover each element once") {
 TEST_CASE("a count past 2^32 is cut without overflow") {
   const Call call{.count = (uint64_t{1} << 40) + 3, .dtype = Dtype::kFloat64, .wire = Dtype::kFloat64};
   const CallLayout layout(call, 8, 7, 16 << 10);
-  const CallLayout::Piece last = layout.piece(layout.chunks() - 1);
+  const CallLayout::Extent last = layout.extent(layout.chunks() - 1);
   CHECK(last.offset + last.count == call.count);
 }
 
@@ -56,7 +56,7 @@ TEST_CASE("every reducer in use carries its share of a call, over all its lanes"
     for (size_t reducer = 0; reducer < lanes.size(); ++reducer)
       owners.resize(owners.size() + lanes[reducer], reducer);
 
-    std::vector<Schedule::Reducer> pool(lanes.size());
+    std::vector<Schedule::Target> pool(lanes.size());
     for (size_t reducer = 0; reducer < lanes.size(); ++reducer) pool[reducer].lanes = lanes[reducer];
     const Schedule schedule(pool, 4);
     std::vector<size_t> per_lane(owners.size());
@@ -74,7 +74,7 @@ TEST_CASE("every reducer in use carries its share of a call, over all its lanes"
 TEST_CASE("shares follow the speeds over any stretch of chunks") {
   std::mt19937_64 random(4);
   for (int run = 0; run < 100; ++run) {
-    std::vector<Schedule::Reducer> pool(2 + random() % 9);
+    std::vector<Schedule::Target> pool(2 + random() % 9);
     for (auto& reducer : pool) reducer = {1 + random() % 3, static_cast<uint8_t>(1 + random() % kFullWeight)};
     pool[random() % pool.size()].weight = kFullWeight;
     double total = 0;
@@ -93,7 +93,7 @@ TEST_CASE("shares follow the speeds over any stretch of chunks") {
 TEST_CASE("colocated and spare reducers fill all links alike") {
   const size_t workers = GENERATE(2, 3, 8, 32);
   for (size_t spares = 0; spares <= workers; ++spares) {
-    std::vector<Schedule::Reducer> pool(workers, {.lanes = 1, .colocated = true});
+    std::vector<Schedule::Target> pool(workers, {.lanes = 1, .colocated = true});
     pool.resize(workers + spares, {.lanes = 1});
     const Schedule schedule(pool, workers);
     constexpr uint64_t kChunks = 50'000;
@@ -114,7 +114,7 @@ TEST_CASE("a call that is a little over a whole round is still spread evenly") {
   const Call call{.count = 9 * 16384};
   const CallLayout layout(call, 8, 8, 16384);
   CHECK(layout.chunks() == 16);
-  CHECK(layout.piece(0).count == layout.piece(15).count);
+  CHECK(layout.extent(0).count == layout.extent(15).count);
 }
 
 TEST_CASE("ranks of every release cut and deal as protocol version 1 does") {
@@ -122,15 +122,15 @@ TEST_CASE("ranks of every release cut and deal as protocol version 1 does") {
   uint64_t digest = 0;
   for (int run = 0; run < 200; ++run) {
     const size_t world_size = 1 + random() % 20;
-    std::vector<Schedule::Reducer> pool(1 + random() % 20);
-    for (Schedule::Reducer& reducer : pool)
+    std::vector<Schedule::Target> pool(1 + random() % 20);
+    for (Schedule::Target& reducer : pool)
       reducer = {random() % 5, static_cast<uint8_t>(1 + random() % kFullWeight), random() % 3 == 0};
     pool[0].lanes = 2;
     const Schedule schedule(pool, world_size);
     const Call call{.count = random() % 300'000, .kind = Kind(random() % 5), .wire = Dtype(random() % 12)};
     const CallLayout layout(call, world_size, pool.size(), 16384);
     for (uint64_t chunk = 0; chunk < layout.chunks(); ++chunk) {
-      const auto [root, offset, count] = layout.piece(chunk);
+      const auto [root, offset, count] = layout.extent(chunk);
       digest = mix(mix(mix(mix(digest, root), offset), count), schedule.lane_of(chunk));
     }
   }

@@ -1,5 +1,5 @@
 allsum_program(simulator
-  SOURCES arithmetic.cpp buffers.cpp main.cpp network.cpp plan.cpp reducer.cpp run.cpp worker.cpp
+  SOURCES arithmetic.cpp buffers.cpp main.cpp network.cpp scenario.cpp reducer.cpp run.cpp worker.cpp
   LINKS allsum_client_core allsum_server_core allsum_test_reference)
 
 # The linker's name for reduce::fold. If its signature changes, the link fails.

@@ -5,7 +5,7 @@
 
 #include "common/base/text.hpp"
 #include "tests/sim/arithmetic.hpp"
-#include "tests/sim/tally.hpp"
+#include "tests/sim/coverage.hpp"
 
 namespace allsum::sim {
 namespace {
@@ -46,7 +46,7 @@ const Bytes& result_table(const proto::Call& call, size_t world_size) {
 
 }  // namespace
 
-Buffers::Buffers(const Step& step, size_t rank, size_t world_size)
+Buffers::Buffers(const CallSpec& step, size_t rank, size_t world_size)
     : step_(step), rank_(rank), world_size_(world_size) {
   const proto::Call& call = step.call;
   const std::byte* values = input_table(call.dtype, rank).data() + step.offset * size_of(call.dtype);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tests/sim/plan.hpp"
+#include "tests/sim/scenario.hpp"
 #include "tests/support/reference.hpp"
 
 namespace allsum::sim {
@@ -11,7 +11,7 @@ inline constexpr size_t kTableElements = 4096;
 // One rank's memory for one call.
 class Buffers {
  public:
-  Buffers(const Step& step, size_t rank, size_t world_size);
+  Buffers(const CallSpec& step, size_t rank, size_t world_size);
 
   const std::byte* in() const { return step_.in_place ? memory_.data() + in_offset_ : input_.data(); }
   std::byte* out() { return memory_.data() + out_offset_; }
@@ -26,7 +26,7 @@ class Buffers {
  private:
   size_t bytes_of(proto::Kind has_a_part_per_rank) const;
 
-  Step step_;
+  CallSpec step_;
   size_t rank_;
   size_t world_size_;
   reference::Bytes input_;

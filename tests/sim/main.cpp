@@ -32,14 +32,14 @@ void on_crash(int signal) {
 
 class Batch {
  public:
-  std::optional<Summary> play(const Plan& plan, const std::string& name, bool verbose = false) {
-    current = cat("FAILED ", name, " (", plan.story, "): crash\n");
-    ++stories_[plan.story];
+  std::optional<Summary> play(const Scenario& scenario, const std::string& name, bool verbose = false) {
+    current = cat("FAILED ", name, " (", scenario.family, "): crash\n");
+    ++families_[scenario.family];
     try {
-      return run(plan, tally_, verbose);
+      return run(scenario, coverage_, verbose);
     } catch (const std::exception& error) {
       ++failures_;
-      std::puts(cat("FAILED ", name, " (", plan.story, "): ", error.what()).c_str());
+      std::puts(cat("FAILED ", name, " (", scenario.family, "): ", error.what()).c_str());
       return std::nullopt;
     }
   }
@@ -47,11 +47,12 @@ class Batch {
   bool has_seen_enough() const { return failures_ >= kMostShown; }
 
   int report(std::span<const Path> required) {
-    for (const auto& [story, runs] : stories_) std::puts(cat(runs, " runs: ", story).c_str());
-    for (size_t path = 0; path < kPaths; ++path) std::puts(cat(tally_[path], " ", kPathNames[path]).c_str());
+    for (const auto& [family, runs] : families_) std::puts(cat(runs, " runs: ", family).c_str());
+    for (size_t path = 0; path < kPaths; ++path)
+      std::puts(cat(coverage_[path], " ", kPathNames[path]).c_str());
     if (failures_ > 0) return 1;
     for (const Path path : required) {
-      if (tally_[path] > 0) continue;
+      if (coverage_[path] > 0) continue;
       std::puts(cat("UNTESTED: there were no ", kPathNames[path]).c_str());
       return 1;
     }
@@ -59,15 +60,15 @@ class Batch {
   }
 
  private:
-  Tally tally_{};
-  std::map<std::string_view, uint64_t> stories_;
+  Coverage coverage_{};
+  std::map<std::string_view, uint64_t> families_;
   size_t failures_ = 0;
 };
 
 int random_runs(uint64_t count, uint64_t first_seed) {
   Batch batch;
   for (uint64_t seed = first_seed; seed - first_seed < count && !batch.has_seen_enough(); ++seed) {
-    batch.play(random_plan(seed), cat("seed ", seed));
+    batch.play(random_scenario(seed), cat("seed ", seed));
   }
   std::vector<Path> required;
   for (size_t path = 0; count >= kRunsForAllPaths && path < kPaths; ++path)
@@ -76,27 +77,29 @@ int random_runs(uint64_t count, uint64_t first_seed) {
 }
 
 int replay(uint64_t seed) {
-  const Plan plan = random_plan(seed);
-  const allsum::client::CoreSettings& settings = plan.settings();
-  std::puts(cat(plan.story, ": ", settings.world_size, " ranks, ", plan.pool_size(), " reducers, ",
-                plan.roles[0].steps.size(), " calls, chunks of ", settings.chunk_bytes, " bytes, window ",
-                settings.window, ", silence ", allsum::format_seconds(settings.silence))
+  const Scenario scenario = random_scenario(seed);
+  const allsum::client::CoreSettings& settings = scenario.settings();
+  std::puts(cat(scenario.family, ": ", settings.world_size, " ranks, ", scenario.pool_size(), " reducers, ",
+                scenario.workers[0].steps.size(), " calls, chunks of ", settings.chunk_bytes,
+                " bytes, window ", settings.window, ", silence ", allsum::format_seconds(settings.silence))
                 .c_str());
-  return Batch().play(plan, cat("seed ", seed), true) ? 0 : 1;
+  return Batch().play(scenario, cat("seed ", seed), true) ? 0 : 1;
 }
 
 int at_each_byte(Fault::Kind kind, std::span<const Path> required) {
   Batch batch;
   for (const size_t pool_size : {1, 2}) {
-    Plan plan = small_plan(pool_size);
-    plan.expected.blames_no_reducer = kind == Fault::kFlip;
-    const size_t connections = batch.play(plan, "no fault").value_or(Summary{}).connections;
+    Scenario scenario = small_scenario(pool_size);
+    scenario.expected.blames_no_reducer = kind == Fault::kFlip;
+    const size_t connections = batch.play(scenario, "no fault").value_or(Summary{}).connections;
     for (size_t pipe = 0; pipe < 2 * connections; ++pipe) {
       // Until the fault would come after the pipe's last byte.
       for (size_t offset = 0; !batch.has_seen_enough(); ++offset) {
-        plan.faults = {
-            {.kind = kind, .fuse = Fuse{.bytes = offset, .connection = pipe / 2, .direction = pipe % 2}}};
-        const auto summary = batch.play(plan, cat("pool of ", pool_size, ", pipe ", pipe, ", byte ", offset));
+        scenario.faults = {
+            {.kind = kind,
+             .trigger = ByteTrigger{.bytes = offset, .connection = pipe / 2, .direction = pipe % 2}}};
+        const auto summary =
+            batch.play(scenario, cat("pool of ", pool_size, ", pipe ", pipe, ", byte ", offset));
         if (summary && summary->faults == 0) break;
       }
     }

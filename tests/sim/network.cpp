@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "proto/chunk.hpp"
-#include "tests/sim/tally.hpp"
+#include "tests/sim/coverage.hpp"
 
 namespace allsum::sim {
 
@@ -55,7 +55,7 @@ size_t Socket::read(std::span<std::byte> into) {
 
   size_t bytes = std::min(into.size(), pipe.arrived - pipe.taken);
   if (bytes > 0) {
-    bytes = network_->burn(connection_, incoming_, bytes);
+    bytes = network_->count_down(connection_, incoming_, bytes);
     pipe.copy_loans();
     std::memcpy(into.data(), &pipe.bytes[pipe.taken], bytes);
     if (pipe.flipped_byte - pipe.taken < bytes) {
@@ -77,7 +77,7 @@ size_t Socket::read(std::span<std::byte> into) {
   return bytes;
 }
 
-size_t Socket::write(std::span<const iovec> parts, bool lends) {
+size_t Socket::write(std::span<const iovec> parts, bool zero_copy) {
   Clock& clock = network_->clock_;
   if (connection_->is_reset && std::max(in().ends_at, blocked_until()) <= clock.now) failed_ = true;
   if (failed_) return 0;
@@ -89,7 +89,7 @@ size_t Socket::write(std::span<const iovec> parts, bool lends) {
   for (const iovec& part : parts) {
     const auto* data = static_cast<const std::byte*>(part.iov_base);
     const std::span memory(data, std::min(part.iov_len, limit - pipe.bytes.size()));
-    if (lends && !memory.empty()) pipe.loans.push_back({pipe.bytes.size(), memory});
+    if (zero_copy && !memory.empty()) pipe.loans.push_back({pipe.bytes.size(), memory});
     pipe.bytes.insert(pipe.bytes.end(), memory.begin(), memory.end());
   }
   const size_t bytes = pipe.bytes.size() - start;
@@ -143,7 +143,7 @@ bool Socket::is_greeted() {
   return greeted_ = greeted_ || read({&greeting, 1}) == 1;
 }
 
-Network::Network(Clock& clock, size_t workers, size_t reducers, size_t chunk_bytes)
+SimNetwork::SimNetwork(Clock& clock, size_t workers, size_t reducers, size_t chunk_bytes)
     : clock_(clock), routes_(workers * reducers), listeners_(reducers) {
   Random& random = clock.random;
   const Duration farthest = random.pick<Duration>({20us, 200us, 3ms});
@@ -154,7 +154,7 @@ Network::Network(Clock& clock, size_t workers, size_t reducers, size_t chunk_byt
   }
 }
 
-Socket Network::dial(size_t worker, size_t reducer, Layer layer, Actor& owner) {
+Socket SimNetwork::dial(size_t worker, size_t reducer, Layer layer, Actor& owner) {
   const auto connection = std::make_shared<Connection>(
       Connection{connections_++, worker, reducer, &route(worker, reducer), layer});
   for (Connection::Pipe& pipe : connection->pipes) {
@@ -168,7 +168,7 @@ Socket Network::dial(size_t worker, size_t reducer, Layer layer, Actor& owner) {
   return socket;
 }
 
-void Network::block(size_t worker, size_t reducer, size_t direction, Layer from, Duration length) {
+void SimNetwork::block(size_t worker, size_t reducer, size_t direction, Layer from, Duration length) {
   for (const size_t way : {kToReducer, kToWorker}) {
     if (direction != kAny && direction != way) continue;
     for (Time& until : std::span(route(worker, reducer).blocked_until[way]).subspan(from)) {
@@ -177,7 +177,7 @@ void Network::block(size_t worker, size_t reducer, size_t direction, Layer from,
   }
 }
 
-void Network::reset(Connection& connection) {
+void SimNetwork::reset(Connection& connection) {
   connection.is_reset = true;
   for (const size_t direction : {kToReducer, kToWorker}) {
     connection.pipes[direction].arrived = connection.pipes[direction].taken;
@@ -185,38 +185,40 @@ void Network::reset(Connection& connection) {
   }
 }
 
-void Network::flip_a_bit(const Spark& place) {
+void SimNetwork::flip_a_bit(const TriggerPoint& place) {
   Connection::Pipe& pipe = place.connection->pipes[place.direction];
   pipe.flipped_byte = std::max<size_t>(pipe.taken, 1);  // the first stands for the handshake
   pipe.flipped_bit = std::byte{1} << clock_.random.below(8);
 }
 
-void Network::end(Connection& connection, size_t direction, bool abruptly) {
+void SimNetwork::end(Connection& connection, size_t direction, bool abruptly) {
   Connection::Pipe& pipe = connection.pipes[direction];
   if (abruptly) pipe.segments.resize(pipe.next_segment);
   pipe.ends_at = std::min(pipe.ends_at, clock_.now + connection.route->latency);
   if (pipe.reader != nullptr) pipe.reader->wake_at(pipe.ends_at);
 }
 
-void Network::light(const Fuse& fuse, Actor& watcher) {
-  fuse_ = fuse;
+void SimNetwork::set_trigger(const ByteTrigger& trigger, Actor& watcher) {
+  trigger_ = trigger;
   watcher_ = &watcher;
 }
 
-size_t Network::burn(const std::shared_ptr<Connection>& connection, Direction direction, size_t bytes) {
-  if (spark_.connection) return 0;
-  if (!fuse_) return bytes;
+size_t SimNetwork::count_down(const std::shared_ptr<Connection>& connection, Direction direction,
+                              size_t bytes) {
+  if (fired_at_.connection) return 0;
+  if (!trigger_) return bytes;
   const auto matches = [](size_t wanted, size_t actual) { return wanted == kAny || wanted == actual; };
-  const bool is_watched = fuse_->connection == kAny ? fuse_->chunks == (connection->layer == kChunks)
-                                                    : fuse_->connection == connection->serial;
-  if (!is_watched || !matches(fuse_->reducer, connection->reducer) || !matches(fuse_->direction, direction)) {
+  const bool is_watched = trigger_->connection == kAny ? trigger_->chunks == (connection->layer == kChunks)
+                                                       : trigger_->connection == connection->serial;
+  if (!is_watched || !matches(trigger_->reducer, connection->reducer) ||
+      !matches(trigger_->direction, direction)) {
     return bytes;
   }
-  bytes = std::min(bytes, fuse_->bytes);
-  fuse_->bytes -= bytes;
-  if (fuse_->bytes == 0) {
-    fuse_.reset();
-    spark_ = {connection, direction};
+  bytes = std::min(bytes, trigger_->bytes);
+  trigger_->bytes -= bytes;
+  if (trigger_->bytes == 0) {
+    trigger_.reset();
+    fired_at_ = {connection, direction};
     watcher_->wake();
   }
   return bytes;

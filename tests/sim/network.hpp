@@ -63,7 +63,7 @@ struct Connection {
 };
 
 // Burns down as the bytes that it watches are read, and stops all reading at the very byte where it ends.
-struct Fuse {
+struct ByteTrigger {
   size_t bytes = 0;
   bool chunks = true;  // or all other bytes
   size_t reducer = kAny;
@@ -72,18 +72,18 @@ struct Fuse {
 };
 
 // Where a fuse ended.
-struct Spark {
+struct TriggerPoint {
   std::shared_ptr<Connection> connection;
   Direction direction = kToReducer;
 };
 
-class Network;
+class SimNetwork;
 
 // One end of a connection. It closes when it goes.
 class Socket {
  public:
   Socket() = default;
-  Socket(Network& network, std::shared_ptr<Connection> connection, Direction incoming)
+  Socket(SimNetwork& network, std::shared_ptr<Connection> connection, Direction incoming)
       : network_(&network), connection_(std::move(connection)), incoming_(incoming) {}
   Socket(Socket&& other) noexcept { *this = std::move(other); }
   Socket& operator=(Socket&& other) noexcept;
@@ -100,7 +100,7 @@ class Socket {
 
   // As net::Stream. The owner is woken when it is worth trying again.
   size_t read(std::span<std::byte> into);
-  size_t write(std::span<const iovec> parts, bool lends = false);
+  size_t write(std::span<const iovec> parts, bool zero_copy = false);
 
   // As net::Channel. One byte each way stands for the handshake.
   void send(const proto::Message& message);
@@ -114,7 +114,7 @@ class Socket {
   Connection::Pipe& out() const { return connection_->pipes[1 - incoming_]; }
   Time blocked_until() const { return connection_->route->blocked_until[incoming_][connection_->layer]; }
 
-  Network* network_ = nullptr;
+  SimNetwork* network_ = nullptr;
   std::shared_ptr<Connection> connection_;
   Direction incoming_ = kToWorker;
   bool failed_ = false;
@@ -122,12 +122,12 @@ class Socket {
   bool greeted_ = false;
 };
 
-class Network {
+class SimNetwork {
  public:
   // It takes the reducer's end, or lets it close.
   using Listener = std::function<void(Socket)>;
 
-  Network(Clock& clock, size_t workers, size_t reducers, size_t chunk_bytes);
+  SimNetwork(Clock& clock, size_t workers, size_t reducers, size_t chunk_bytes);
 
   void listen(size_t reducer, Listener listener) { listeners_[reducer] = std::move(listener); }
   Socket dial(size_t worker, size_t reducer, Layer layer, Actor& owner);
@@ -137,16 +137,16 @@ class Network {
   void block(size_t worker, size_t reducer, size_t direction, Layer from, Duration length);
   void reset(Connection& connection);
   // In the next byte to be read there.
-  void flip_a_bit(const Spark& place);
+  void flip_a_bit(const TriggerPoint& place);
   size_t flips() const { return flips_; }  // that were read
 
-  // `watcher` is woken when it has burnt down, and must then take_spark().
-  void light(const Fuse& fuse, Actor& watcher);
-  Spark take_spark() { return std::exchange(spark_, {}); }
+  // `watcher` is woken when it has burnt down, and must then take_trigger_point().
+  void set_trigger(const ByteTrigger& trigger, Actor& watcher);
+  TriggerPoint take_trigger_point() { return std::exchange(fired_at_, {}); }
 
  private:
   friend class Socket;
-  size_t burn(const std::shared_ptr<Connection>& connection, Direction direction, size_t bytes);
+  size_t count_down(const std::shared_ptr<Connection>& connection, Direction direction, size_t bytes);
   void end(Connection& connection, size_t direction, bool abruptly);
 
   Clock& clock_;
@@ -154,9 +154,9 @@ class Network {
   std::vector<Listener> listeners_;
   size_t connections_ = 0;
   std::vector<std::byte> encoded_;
-  std::optional<Fuse> fuse_;
+  std::optional<ByteTrigger> trigger_;
   Actor* watcher_ = nullptr;
-  Spark spark_;
+  TriggerPoint fired_at_;
   size_t flips_ = 0;
 };
 

@@ -17,52 +17,52 @@ void discard_input(Socket& socket) {
 
 }  // namespace
 
-Reducer::Reducer(Stage& stage, size_t index)
-    : stage_(stage),
+SimReducer::SimReducer(Simulation& sim, size_t index)
+    : sim_(sim),
       index_(index),
-      limits_(stage.plan.limits[index]),
-      control_(stage.clock, stage.some_lag(), [this] { run_control(); }),
-      lane_thread_(stage.clock, index == stage.plan.slow_reducer ? kSlowLag : stage.some_lag(),
+      limits_(sim.scenario.limits[index]),
+      control_(sim.clock, sim.some_lag(), [this] { run_control(); }),
+      lane_thread_(sim.clock, index == sim.scenario.slow_reducer ? kSlowLag : sim.some_lag(),
                    [this] { run_lanes(); }) {
   registry_.emplace(static_cast<ControlIo&>(*this), limits_);
-  stage.network.listen(index, [this](Socket socket) {
+  sim.network.listen(index, [this](Socket socket) {
     if (is_up() && drained_by_ == kNever) pending_.emplace_back(std::move(socket)).socket.hand_to(control_);
   });
 }
 
-void Reducer::kill(Duration outage) {
+void SimReducer::kill(Duration outage) {
   registry_.reset();
-  const bool abruptly = stage_.clock.random.one_in(2);
+  const bool abruptly = sim_.clock.random.one_in(2);
   for (PendingConnection& connection : pending_) connection.socket.close(abruptly);
   for (Lingering& each : lingering_) each.socket.close(abruptly);
   pending_.clear();
   lingering_.clear();
   drained_by_ = kNever;
-  starts_at_ = stage_.clock.now + outage;
+  starts_at_ = sim_.clock.now + outage;
   freeze(outage);
 }
 
-void Reducer::drain(Duration outage) {
+void SimReducer::drain(Duration outage) {
   if (!is_up()) return;
-  drained_by_ = stage_.clock.now + kDrainLimit;
+  drained_by_ = sim_.clock.now + kDrainLimit;
   outage_after_drain_ = outage;
   registry_->drain();
   control_.wake();
 }
 
-void Reducer::freeze(Duration length) {
+void SimReducer::freeze(Duration length) {
   for (Actor* actor : {&control_, &lane_thread_})
-    actor->freeze_until(std::max(starts_at_, stage_.clock.now + length));
+    actor->freeze_until(std::max(starts_at_, sim_.clock.now + length));
 }
 
-void Reducer::run_control() {
+void SimReducer::run_control() {
   if (!is_up()) registry_.emplace(static_cast<ControlIo&>(*this), limits_);
-  const Time real = stage_.clock.now;
+  const Time real = sim_.clock.now;
   const Time now = awake_.at(real);
   for (PendingConnection& connection : pending_) serve(connection, now);
   if (real >= tick_due_) {
     registry_->tick(now);
-    tick_due_ = real + stage_.tick;
+    tick_due_ = real + sim_.tick;
   }
   pending_.remove_if([this](PendingConnection& connection) {
     if (connection.socket && !connection.dismissed && !connection.socket.failed()) return false;
@@ -78,7 +78,7 @@ void Reducer::run_control() {
   if (registry_->jobs() > 0) control_.wake_at(tick_due_);
 }
 
-void Reducer::serve(PendingConnection& connection, Time now) {
+void SimReducer::serve(PendingConnection& connection, Time now) {
   if (!connection.socket.is_greeted()) return;
   if (!std::exchange(connection.answered, true)) connection.socket.greet();
   if (connection.socket.is_damaged()) return discard_input(connection.socket);
@@ -89,8 +89,8 @@ void Reducer::serve(PendingConnection& connection, Time now) {
       return control_.wake();
     }
     if (!message) return;
-    if (const auto* wish = std::get_if<proto::Attach>(&*message))
-      return attach(std::move(connection.socket), *wish);
+    if (const auto* request = std::get_if<proto::Attach>(&*message))
+      return attach(std::move(connection.socket), *request);
     if (std::exchange(connection.joined, true)) {
       registry_->on_message(connection, *message, now);
     } else {
@@ -99,7 +99,7 @@ void Reducer::serve(PendingConnection& connection, Time now) {
   }
 }
 
-void Reducer::attach(Socket socket, const proto::Attach& attach) {
+void SimReducer::attach(Socket socket, const proto::Attach& attach) {
   socket.connection().layer = kChunks;
   const auto found = sessions_.find(attach.session);
   if (found == sessions_.end()) return linger(std::move(socket));
@@ -109,27 +109,27 @@ void Reducer::attach(Socket socket, const proto::Attach& attach) {
   place.hand_to(lane_thread_);
 }
 
-void Reducer::linger(Socket socket) {
+void SimReducer::linger(Socket socket) {
   socket.hand_to(control_);
-  lingering_.push_back({std::move(socket), stage_.clock.now + kLingerLimit});
+  lingering_.push_back({std::move(socket), sim_.clock.now + kLingerLimit});
 }
 
-void Reducer::run_lanes() {
+void SimReducer::run_lanes() {
   for (auto& [session, lanes] : sessions_) {
-    for (Served& served : lanes) {
-      const size_t first = stage_.clock.random.below(served.sockets.size());
-      for (size_t turn = 0; turn < served.sockets.size(); ++turn) {
-        const size_t rank = (first + turn) % served.sockets.size();
+    for (ServedLane& served : lanes) {
+      const size_t first = sim_.clock.random.below(served.sockets.size());
+      for (size_t offset = 0; offset < served.sockets.size(); ++offset) {
+        const size_t rank = (first + offset) % served.sockets.size();
         Socket& socket = served.sockets[rank];
-        if (socket && !socket.failed() && take_turn(served.lane, rank, socket)) lane_thread_.wake();
+        if (socket && !socket.failed() && serve_rank(served.lane, rank, socket)) lane_thread_.wake();
       }
     }
   }
 }
 
 // True if there may be more to do that no socket will announce.
-bool Reducer::take_turn(server::ReducerLane& lane, size_t rank, Socket& socket) {
-  if (lane.room(rank).empty()) ++stage_.tally[kFullReducerBuffers];
+bool SimReducer::serve_rank(server::ReducerLane& lane, size_t rank, Socket& socket) {
+  if (lane.room(rank).empty()) ++sim_.coverage[kFullReducerBuffers];
   if (const size_t bytes = socket.read(lane.room(rank))) lane.received(rank, bytes);
   bool more = lane.advance();
   if (lane.has_outgoing(rank)) {
@@ -142,15 +142,15 @@ bool Reducer::take_turn(server::ReducerLane& lane, size_t rank, Socket& socket) 
   return lane.advance() || more;
 }
 
-uint64_t Reducer::open_session(const server::Grant& grant,
+uint64_t SimReducer::open_session(const server::Grant& grant,
                                const std::shared_ptr<server::JobStats>& /*stats*/) {
-  const uint64_t session = stage_.clock.random.next() | 1;
+  const uint64_t session = sim_.clock.random.next() | 1;
   for (size_t lane = 0; lane < grant.lanes; ++lane) sessions_[session].emplace_back(grant.shape, traffic_);
   return session;
 }
 
-void Reducer::retire_session(uint64_t session) {
-  for (Served& served : sessions_.at(session)) {
+void SimReducer::retire_session(uint64_t session) {
+  for (ServedLane& served : sessions_.at(session)) {
     for (Socket& socket : served.sockets) {
       if (socket) linger(std::move(socket));
     }
@@ -158,15 +158,15 @@ void Reducer::retire_session(uint64_t session) {
   sessions_.erase(session);
 }
 
-uint32_t Reducer::attached(uint64_t session) const {
+uint32_t SimReducer::attached(uint64_t session) const {
   uint32_t count = 0;
-  for (const Served& served : sessions_.at(session))
+  for (const ServedLane& served : sessions_.at(session))
     count += std::ranges::count_if(served.sockets, &Socket::operator bool);
   return count;
 }
 
-proto::Ranks Reducer::awaited(uint64_t session, uint64_t chunk) {
-  for (const Served& served : sessions_.at(session)) {
+proto::Ranks SimReducer::awaited(uint64_t session, uint64_t chunk) {
+  for (const ServedLane& served : sessions_.at(session)) {
     const auto holds_chunk = [chunk](const proto::ChunkReader& part) {
       return part.state() == proto::ChunkReader::State::kReady && part.header().chunk == chunk;
     };
@@ -176,8 +176,8 @@ proto::Ranks Reducer::awaited(uint64_t session, uint64_t chunk) {
   return {};
 }
 
-void Reducer::log(LogLevel /*level*/, const std::string& line) {
-  stage_.trace("reducer ", index_, ": ", line);
+void SimReducer::log(LogLevel /*level*/, const std::string& line) {
+  sim_.trace("reducer ", index_, ": ", line);
 }
 
 }  // namespace allsum::sim

@@ -5,15 +5,15 @@
 #include <map>
 
 #include "server/core/registry.hpp"
-#include "tests/sim/stage.hpp"
+#include "tests/sim/simulation.hpp"
 
 namespace allsum::sim {
 
 // A reducer's machine: the real Registry and Lanes, driven as server/runtime drives them.
-class Reducer final : server::ControlIo {
+class SimReducer final : server::ControlIo {
  public:
-  Reducer(Stage& stage, size_t index);
-  ~Reducer() override { registry_.reset(); }
+  SimReducer(Simulation& sim, size_t index);
+  ~SimReducer() override { registry_.reset(); }
 
   // Each is followed by a new process after `outage`, which may be kNever.
   void kill(Duration outage);
@@ -37,8 +37,8 @@ class Reducer final : server::ControlIo {
     bool joined = false;
     bool dismissed = false;
   };
-  struct Served {
-    Served(const server::LaneShape& shape, server::TrafficCounters& traffic)
+  struct ServedLane {
+    ServedLane(const server::LaneShape& shape, server::TrafficCounters& traffic)
         : lane(shape, traffic), sockets(shape.world_size) {}
     server::ReducerLane lane;
     std::vector<Socket> sockets;
@@ -53,7 +53,7 @@ class Reducer final : server::ControlIo {
   void attach(Socket socket, const proto::Attach& attach);
   void linger(Socket socket);
   void run_lanes();
-  bool take_turn(server::ReducerLane& lane, size_t rank, Socket& socket);
+  bool serve_rank(server::ReducerLane& lane, size_t rank, Socket& socket);
 
   uint64_t open_session(const server::Grant& grant, const std::shared_ptr<server::JobStats>& stats) override;
   void retire_session(uint64_t session) override;
@@ -61,7 +61,7 @@ class Reducer final : server::ControlIo {
   proto::Ranks awaited(uint64_t session, uint64_t chunk) override;
   void log(LogLevel level, const std::string& line) override;
 
-  Stage& stage_;
+  Simulation& sim_;
   size_t index_;
   server::Limits limits_;
   Actor control_;
@@ -75,7 +75,7 @@ class Reducer final : server::ControlIo {
   AwakeTime awake_;
   std::list<PendingConnection> pending_;
   std::list<Lingering> lingering_;
-  std::map<uint64_t, std::list<Served>> sessions_;
+  std::map<uint64_t, std::list<ServedLane>> sessions_;
   std::optional<server::Registry> registry_;
 };
 

@@ -11,8 +11,8 @@ using proto::Status;
 
 // Well short of the timeout of a job that must survive.
 constexpr Time kHang = 500s;
-constexpr std::array kFaultNames = {"kill", "drain",  "freeze", "reset",      "partition",
-                                    "kill", "freeze", "abort",  "new shares", "flipped bit"};
+constexpr std::array kFaultNames = {"kill", "drain",  "freeze", "reset",       "partition",
+                                    "kill", "freeze", "abort",  "new weights", "flipped bit"};
 
 bool mentions(const proto::Failure& failure, std::string_view words) {
   return failure.text.find(words) != std::string::npos;
@@ -20,57 +20,59 @@ bool mentions(const proto::Failure& failure, std::string_view words) {
 
 class Run {
  public:
-  Run(const Plan& plan, Tally& tally, bool verbose) : plan_(plan), stage_(plan, tally, verbose) {
-    arithmetic = {.drifts = plan.drifts};
-    while (reducers_.size() < plan.pool_size()) {
-      reducers_.push_back(std::make_unique<Reducer>(stage_, reducers_.size()));
+  Run(const Scenario& scenario, Coverage& coverage, bool verbose)
+      : scenario_(scenario), sim_(scenario, coverage, verbose) {
+    arithmetic = {.drifts = scenario.drifts};
+    while (reducers_.size() < scenario.pool_size()) {
+      reducers_.push_back(std::make_unique<SimReducer>(sim_, reducers_.size()));
     }
-    for (const Role& role : plan.roles)
-      workers_.push_back(std::make_unique<Worker>(stage_, workers_.size(), role));
-    stage_.on_moment = [this](Moment moment) { arm(moment); };
+    for (const WorkerSpec& spec : scenario.workers)
+      workers_.push_back(std::make_unique<SimWorker>(sim_, workers_.size(), spec));
+    sim_.on_moment = [this](Moment moment) { arm(moment); };
     arm(Moment::kAtOnce);
   }
   // Closing a socket wakes the actor at its other end, so none may be open when the first actor goes.
   ~Run() {
-    stage_.verbose = false;
+    sim_.verbose = false;
     for (const auto& reducer : reducers_) reducer->kill(kNever);
   }
 
   Summary play() {
     for (const auto& worker : workers_) {
       while (!worker->outcome().is_over) {
-        if (!stage_.clock.step(kHang)) throw Violation("hang: a worker never ended");
+        if (!sim_.clock.step(kHang)) throw Violation("hang: a worker never ended");
       }
     }
     for (size_t index = 0; index < workers_.size(); ++index) {
       workers_[index]->finish();
       compare_results(index);
-      if (plan_.roles[index].is_judged) judge(index);
+      if (scenario_.workers[index].is_judged) judge(index);
     }
     judge_warnings();
-    return {struck_, stage_.network.connections()};
+    return {injected_, sim_.network.connections()};
   }
 
  private:
   void arm(Moment moment) {
-    if (armed_ || struck_ == plan_.faults.size() || plan_.faults[struck_].moment != moment) return;
+    if (armed_ || injected_ == scenario_.faults.size() || scenario_.faults[injected_].moment != moment)
+      return;
     armed_ = true;
-    const Fault& fault = plan_.faults[struck_];
-    if (fault.fuse) return stage_.network.light(*fault.fuse, saboteur_);
-    saboteur_.wake_at(strikes_at_ = stage_.clock.now + fault.delay);
+    const Fault& fault = scenario_.faults[injected_];
+    if (fault.trigger) return sim_.network.set_trigger(*fault.trigger, injector_);
+    injector_.wake_at(injects_at_ = sim_.clock.now + fault.delay);
   }
 
-  void sabotage() {
-    const Fault& fault = plan_.faults[struck_];
-    if (strikes_at_ == kNever) {
-      spark_ = stage_.network.take_spark();
-      strikes_at_ = stage_.clock.now + fault.delay;
+  void inject_when_due() {
+    const Fault& fault = scenario_.faults[injected_];
+    if (injects_at_ == kNever) {
+      fired_at_ = sim_.network.take_trigger_point();
+      injects_at_ = sim_.clock.now + fault.delay;
     }
-    if (stage_.clock.now < strikes_at_) return saboteur_.wake_at(strikes_at_);
+    if (sim_.clock.now < injects_at_) return injector_.wake_at(injects_at_);
     note(fault);
-    strike(fault);
-    ++struck_;
-    strikes_at_ = kNever;
+    inject(fault);
+    ++injected_;
+    injects_at_ = kNever;
     armed_ = false;
     arm(Moment::kAtOnce);
   }
@@ -79,25 +81,25 @@ class Run {
     const auto is_closing = [](const auto& worker) {
       return worker->outcome().closing_at != kNever && !worker->outcome().is_over;
     };
-    ++stage_.tally[kFaults];
-    if (std::ranges::any_of(workers_, &Worker::is_recovering)) ++stage_.tally[kFaultsInRecovery];
-    if (std::ranges::any_of(workers_, is_closing)) ++stage_.tally[kFaultsInClose];
-    first_fault_at_ = std::min(first_fault_at_, stage_.clock.now);
-    if (!stage_.verbose) return;
+    ++sim_.coverage[kFaults];
+    if (std::ranges::any_of(workers_, &SimWorker::is_recovering)) ++sim_.coverage[kFaultsInRecovery];
+    if (std::ranges::any_of(workers_, is_closing)) ++sim_.coverage[kFaultsInClose];
+    first_fault_at_ = std::min(first_fault_at_, sim_.clock.now);
+    if (!sim_.verbose) return;
     const auto detail = [](const char* name, size_t value) {
       return value == kAny ? "" : cat(", ", name, " ", value);
     };
     const Connection* hit =
-        fault.kind == Fault::kReset || fault.kind == Fault::kFlip ? spark_.connection.get() : nullptr;
-    stage_.trace("FAULT: ", kFaultNames[fault.kind],
-                 detail("worker", hit != nullptr ? hit->worker : fault.worker),
-                 detail("reducer", hit != nullptr ? hit->reducer : fault.reducer),
-                 detail("direction", hit != nullptr ? spark_.direction : fault.direction),
-                 detail("layer", hit != nullptr ? hit->layer : fault.layer),
-                 fault.length == kNever ? "" : ", for " + format_seconds(fault.length));
+        fault.kind == Fault::kReset || fault.kind == Fault::kFlip ? fired_at_.connection.get() : nullptr;
+    sim_.trace("FAULT: ", kFaultNames[fault.kind],
+               detail("worker", hit != nullptr ? hit->worker : fault.worker),
+               detail("reducer", hit != nullptr ? hit->reducer : fault.reducer),
+               detail("direction", hit != nullptr ? fired_at_.direction : fault.direction),
+               detail("layer", hit != nullptr ? hit->layer : fault.layer),
+               fault.length == kNever ? "" : ", for " + format_seconds(fault.length));
   }
 
-  void strike(const Fault& fault) {
+  void inject(const Fault& fault) {
     switch (fault.kind) {
       case Fault::kKill:
         return reducers_[fault.reducer]->kill(fault.length);
@@ -106,9 +108,9 @@ class Run {
       case Fault::kFreeze:
         return reducers_[fault.reducer]->freeze(fault.length);
       case Fault::kReset:
-        return stage_.network.reset(*spark_.connection);
+        return sim_.network.reset(*fired_at_.connection);
       case Fault::kFlip:
-        return stage_.network.flip_a_bit(spark_);
+        return sim_.network.flip_a_bit(fired_at_);
       case Fault::kPartition:
         return partition(fault);
       case Fault::kKillWorker:
@@ -117,8 +119,8 @@ class Run {
         return workers_[fault.worker]->freeze(fault.length);
       case Fault::kAbort:
         return workers_[fault.worker]->abort();
-      case Fault::kReshare:
-        return workers_[0]->reshare();
+      case Fault::kChangeWeights:
+        return workers_[0]->change_weights();
     }
   }
 
@@ -127,14 +129,14 @@ class Run {
       for (size_t reducer = 0; reducer < reducers_.size(); ++reducer) {
         if ((fault.worker == kAny || fault.worker == worker) &&
             (fault.reducer == kAny || fault.reducer == reducer)) {
-          stage_.network.block(worker, reducer, fault.direction, fault.layer, fault.length);
+          sim_.network.block(worker, reducer, fault.direction, fault.layer, fault.length);
         }
       }
     }
   }
 
   void compare_results(size_t index) const {
-    const Expectation& expected = plan_.expected;
+    const Expectation& expected = scenario_.expected;
     const std::vector<uint64_t>& ours = workers_[index]->outcome().digests;
     if (ours.size() > expected.most_calls.value_or(kAny))
       throw Violation("a call returned that not all ranks made");
@@ -145,8 +147,8 @@ class Run {
         throw Violation(cat("wrong result: the ranks got different bits in call ", one - ours.begin() + 1));
       }
       const bool binds =
-          expected.returns >= (plan_.roles[other].is_judged ? Returns::kAlike : Returns::kAsOnCulprit);
-      if (binds && plan_.roles[index].is_judged && ours.size() < theirs.size()) {
+          expected.returns >= (scenario_.workers[other].is_judged ? Returns::kAlike : Returns::kAsOnCulprit);
+      if (binds && scenario_.workers[index].is_judged && ours.size() < theirs.size()) {
         throw Violation(
             cat("worker ", index, " failed call ", ours.size() + 1, ", whose sums were all made"));
       }
@@ -154,10 +156,10 @@ class Run {
   }
 
   void judge(size_t index) {
-    const Expectation& expected = plan_.expected;
-    const Worker::Outcome& outcome = workers_[index]->outcome();
+    const Expectation& expected = scenario_.expected;
+    const SimWorker::Outcome& outcome = workers_[index]->outcome();
     const auto blame = [index](const auto&... parts) { throw Violation(cat("worker ", index, parts...)); };
-    if (struck_ > 0 && outcome.ended_at - first_fault_at_ > expected.within) {
+    if (injected_ > 0 && outcome.ended_at - first_fault_at_ > expected.within) {
       blame(" took ", format_seconds(outcome.ended_at - first_fault_at_), " to end");
     }
     if (outcome.longest_pause > expected.longest_pause)
@@ -170,7 +172,7 @@ class Run {
     if (failure.status != expected.status || !std::ranges::all_of(expected.words, is_said)) {
       blame(" failed with status ", static_cast<int>(failure.status), ": ", failure.text);
     }
-    ++stage_.tally[kErrorsNamed];
+    ++sim_.coverage[kErrorsNamed];
   }
 
   void judge_warnings() const {
@@ -178,40 +180,42 @@ class Run {
     for (const auto& worker : workers_) {
       for (const std::string& line : worker->outcome().warnings) {
         bad_checksums += line.find("checksum; trying") != std::string::npos ? 1 : 0;
-        if (plan_.expected.blames_no_reducer && line.find("is out of use") != std::string::npos)
+        if (scenario_.expected.blames_no_reducer && line.find("is out of use") != std::string::npos)
           throw Violation("a sound reducer was blamed: " + line);
       }
     }
-    if (bad_checksums > stage_.network.flips()) throw Violation("there were more warnings than flipped bits");
+    if (bad_checksums > sim_.network.flips()) throw Violation("there were more warnings than flipped bits");
   }
 
   // The one way in which the protocol gives up a job that more patience would have saved.
   bool is_beyond_the_promise() const {
     return std::ranges::any_of(workers_, [this](const auto& worker) {
-      const Worker::Outcome& outcome = worker->outcome();
-      if (outcome.failure || plan_.expected.outlasts_closing) return false;
+      const SimWorker::Outcome& outcome = worker->outcome();
+      if (outcome.failure || scenario_.expected.outlasts_closing) return false;
       // A closing rank stays for a bounded time only. That covers any one fault that leaves a reducer.
       return outcome.closing_at != kNever &&
-             outcome.ended_at - outcome.closing_at >= plan_.settings().silence &&
-             (struck_ > 1 || plan_.pool_size() == 1) && plan_.expected.status == Status::kOk;
+             outcome.ended_at - outcome.closing_at >= scenario_.settings().silence &&
+             (injected_ > 1 || scenario_.pool_size() == 1) && scenario_.expected.status == Status::kOk;
     });
   }
 
-  const Plan& plan_;
-  Stage stage_;
-  Actor saboteur_{stage_.clock, Duration::zero(), [this] { sabotage(); }};
-  std::vector<std::unique_ptr<Reducer>> reducers_;
-  std::vector<std::unique_ptr<Worker>> workers_;
+  const Scenario& scenario_;
+  Simulation sim_;
+  Actor injector_{sim_.clock, Duration::zero(), [this] { inject_when_due(); }};
+  std::vector<std::unique_ptr<SimReducer>> reducers_;
+  std::vector<std::unique_ptr<SimWorker>> workers_;
 
-  size_t struck_ = 0;
+  size_t injected_ = 0;
   bool armed_ = false;
-  Time strikes_at_ = kNever;
+  Time injects_at_ = kNever;
   Time first_fault_at_ = kNever;
-  Spark spark_;
+  TriggerPoint fired_at_;
 };
 
 }  // namespace
 
-Summary run(const Plan& plan, Tally& tally, bool verbose) { return Run(plan, tally, verbose).play(); }
+Summary run(const Scenario& scenario, Coverage& coverage, bool verbose) {
+  return Run(scenario, coverage, verbose).play();
+}
 
 }  // namespace allsum::sim

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tests/sim/plan.hpp"
-#include "tests/sim/tally.hpp"
+#include "tests/sim/coverage.hpp"
+#include "tests/sim/scenario.hpp"
 
 namespace allsum::sim {
 
@@ -11,6 +11,6 @@ struct Summary {
 };
 
 // Plays a plan to its end, and throws Violation unless it ends as expected.
-Summary run(const Plan& plan, Tally& tally, bool verbose);
+Summary run(const Scenario& scenario, Coverage& coverage, bool verbose);
 
 }  // namespace allsum::sim

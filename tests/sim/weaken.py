@@ -30,7 +30,7 @@ WEAKENINGS = {
         (
             "  if (2 * answered_ >= tasks_.size()) {",
             """  if (answered_ < sent_ && reader_.holds_part_of_a_frame()) {
-                   const Task& task = tasks_[answered_];
+                   const ChunkTask& task = tasks_[answered_];
                    const auto held = reader_.room().data() - reader_.payload();
                    const bool is_plain = task.header.call.wire == task.header.call.dtype &&
                                          reader_.header().blocks == proto::all_blocks(task.header.bytes);
@@ -47,8 +47,8 @@ WEAKENINGS = {
         "client/lib/core/call_queue.cpp",
         ("#include <algorithm>", "#include <algorithm>\n#include <map>"),
         (
-            "Task task = task_for(next_to_send_);",
-            """Task task = task_for(next_to_send_);
+            "ChunkTask task = task_for(next_to_send_);",
+            """ChunkTask task = task_for(next_to_send_);
                static std::map<std::pair<CallQueue*, uint64_t>, std::byte*> outputs;
                if (!task.replay) outputs[{this, next_to_send_}] = task.output;
                if (task.header.form == proto::Form::kResult && task.header.call.wire == task.header.call.dtype &&
@@ -99,7 +99,7 @@ WEAKENINGS = {
     ),
     "a silent reducer's connection is closed": (
         "client/lib/core/membership.cpp",
-        ("was_up && parting == Parting::kPark", "false"),
+        ("was_up && disposal == Disposal::kPark", "false"),
     ),
     "old lanes are read after a change of view": (
         "client/lib/core/membership.cpp",

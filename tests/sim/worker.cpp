@@ -12,13 +12,13 @@ const proto::Failure kDamaged{Status::kPoolLost, "a message had a bad checksum",
 
 }  // namespace
 
-Worker::Worker(Stage& stage, size_t index, const Role& role)
-    : stage_(stage),
+SimWorker::SimWorker(Simulation& sim, size_t index, const WorkerSpec& spec)
+    : sim_(sim),
       index_(index),
-      role_(role),
-      settings_(role.settings),
-      program_(stage.clock, stage.some_lag(), [this] { run_program(); }),
-      control_(stage.clock, stage.some_lag(), [this] { run_control(); }),
+      spec_(spec),
+      settings_(spec.settings),
+      program_(sim.clock, sim.some_lag(), [this] { run_program(); }),
+      control_(sim.clock, sim.some_lag(), [this] { run_control(); }),
       counters_(settings_.reducers.size()),
       call_queue_(settings_,
                   {[this](size_t thread) { io_threads_[thread]->wake(); }, [this] { control_.wake(); }}),
@@ -27,49 +27,49 @@ Worker::Worker(Stage& stage, size_t index, const Role& role)
       parked_(controls_.size()) {
   for (size_t thread = 0; thread < settings_.io_threads; ++thread) {
     io_threads_.push_back(
-        std::make_unique<Actor>(stage.clock, stage.some_lag(), [this, thread] { run_io(thread); }));
+        std::make_unique<Actor>(sim.clock, sim.some_lag(), [this, thread] { run_io(thread); }));
   }
-  buffers_.reserve(role.steps.size());
-  control_.wake_at(role.starts_at);
+  buffers_.reserve(spec.steps.size());
+  control_.wake_at(spec.starts_at);
 }
 
 // ---- What happens to the process ----
 
-void Worker::kill() {
+void SimWorker::kill() {
   freeze(kNever);
-  for (Control& control : controls_) control.socket.close(stage_.clock.random.one_in(2));
-  for (const auto& wire : wires_) wire->socket.close(stage_.clock.random.one_in(2));
+  for (Control& control : controls_) control.socket.close(sim_.clock.random.one_in(2));
+  for (const auto& open : lanes_) open->socket.close(sim_.clock.random.one_in(2));
   openings_.clear();
   parked_.clear();
 }
 
-void Worker::freeze(Duration length) {
+void SimWorker::freeze(Duration length) {
   if (outcome_.is_over) return;
-  const Time until = stage_.clock.now + length;
+  const Time until = sim_.clock.now + length;
   program_.freeze_until(until);
-  control_.freeze_until(std::max(until, role_.starts_at));
+  control_.freeze_until(std::max(until, spec_.starts_at));
   for (const auto& thread : io_threads_) thread->freeze_until(until);
   outcome_.is_over = length == kNever;
 }
 
-void Worker::abort() {
-  wish_ = Wish::kAbort;
+void SimWorker::abort() {
+  stop_request_ = StopRequest::kAbort;
   control_.wake();
 }
 
-void Worker::reshare() {
-  reshares_ = true;
+void SimWorker::change_weights() {
+  changes_weights_ = true;
   control_.wake();
 }
 
-void Worker::finish() {
-  Tally& tally = stage_.tally;
-  tally[kFailovers] += counters_.failovers;
-  tally[kRejoins] += counters_.rejoins;
-  tally[kChunksReplayed] += counters_.chunks_replayed;
-  tally[kDriftingReplays] += arithmetic.drifts ? counters_.chunks_replayed.load() : 0;
-  tally[kPartialChunksDropped] += counters_.partial_chunks_dropped;
-  tally[kZeroBytesSkipped] += counters_.zero_bytes_skipped;
+void SimWorker::finish() {
+  Coverage& coverage = sim_.coverage;
+  coverage[kFailovers] += counters_.failovers;
+  coverage[kRejoins] += counters_.rejoins;
+  coverage[kChunksReplayed] += counters_.chunks_replayed;
+  coverage[kDriftingReplays] += arithmetic.drifts ? counters_.chunks_replayed.load() : 0;
+  coverage[kPartialChunksDropped] += counters_.partial_chunks_dropped;
+  coverage[kZeroBytesSkipped] += counters_.zero_bytes_skipped;
   for (size_t call = 0; call < (outcome_.failure ? buffers_.size() : outcome_.digests.size()); ++call) {
     if (!buffers_[call].is_untouched())
       throw Violation(cat("a buffer was written after call ", call + 1, " returned"));
@@ -78,74 +78,75 @@ void Worker::finish() {
 
 // ---- The user's program ----
 
-void Worker::run_program() {
+void SimWorker::run_program() {
   if (outcome_.is_over) return;
   collect_calls();
   const size_t returned = outcome_.digests.size();
   if (membership_.has_ended()) {
     outcome_.is_over = true;
-    if (membership_.has_started() && returned == role_.steps.size()) return;
+    if (membership_.has_started() && returned == spec_.steps.size()) return;
     outcome_.failure = call_queue_.failure();
     for (Buffers& buffers : std::span(buffers_).subspan(returned)) buffers.scribble();
     return;
   }
   if (!membership_.has_started()) return;
 
-  const Time now = stage_.clock.now;
-  while (buffers_.size() < std::min(role_.steps.size(), returned + role_.calls_in_flight)) {
-    const Step& step = role_.steps[buffers_.size()];
-    if (!nap_ends_at_) nap_ends_at_ = now + step.nap;
-    if (now < *nap_ends_at_) return program_.wake_at(*nap_ends_at_);
-    nap_ends_at_.reset();
+  const Time now = sim_.clock.now;
+  while (buffers_.size() < std::min(spec_.steps.size(), returned + spec_.calls_in_flight)) {
+    const CallSpec& step = spec_.steps[buffers_.size()];
+    if (!pause_ends_at_) pause_ends_at_ = now + step.pause;
+    if (now < *pause_ends_at_) return program_.wake_at(*pause_ends_at_);
+    pause_ends_at_.reset();
     if (buffers_.size() == returned) moved_at_ = now;
     Buffers& buffers = buffers_.emplace_back(step, settings_.rank, settings_.world_size);
     call_queue_.post(step.call, buffers.in(), buffers.out());
   }
-  if (returned < role_.steps.size() || wish_ != Wish::kNone) return;
-  stage_.trace("worker ", index_, role_.aborts ? " aborts" : " closes");
-  wish_ = role_.aborts ? Wish::kAbort : Wish::kClose;
+  if (returned < spec_.steps.size() || stop_request_ != StopRequest::kNone) return;
+  sim_.trace("worker ", index_, spec_.aborts ? " aborts" : " closes");
+  stop_request_ = spec_.aborts ? StopRequest::kAbort : StopRequest::kClose;
   outcome_.closing_at = now;
   control_.wake();
-  stage_.on_moment(Moment::kClose);
+  sim_.on_moment(Moment::kClose);
 }
 
-void Worker::collect_calls() {
+void SimWorker::collect_calls() {
   while (call_queue_.test(outcome_.digests.size() + 1) == Status::kOk) {
     Buffers& buffers = buffers_.at(outcome_.digests.size());
     outcome_.digests.push_back(buffers.check());
     buffers.scribble();
-    stage_.trace("worker ", index_, ": call ", outcome_.digests.size(), " returns");
+    sim_.trace("worker ", index_, ": call ", outcome_.digests.size(), " returns");
   }
 }
 
 // ---- The control thread ----
 
-void Worker::run_control() {
+void SimWorker::run_control() {
   if (membership_.has_ended()) return;
   const bool had_started = membership_.has_started();
-  membership_.set_time(awake_.at(stage_.clock.now));
+  membership_.set_time(awake_.at(sim_.clock.now));
   for (size_t reducer = 0; reducer < controls_.size(); ++reducer) deliver_control(reducer);
   deliver_lanes();
-  if (reshares_) deliver_shares();
+  if (changes_weights_) deliver_weights();
   if (const auto lost = std::exchange(lost_lane_, std::nullopt))
     membership_.on_lane_lost(lost->first, lost->second);
-  if (wish_ == Wish::kClose) membership_.close();
-  if (wish_ == Wish::kAbort) membership_.give_up({Status::kAborted, "the communicator was aborted"});
+  if (stop_request_ == StopRequest::kClose) membership_.close();
+  if (stop_request_ == StopRequest::kAbort)
+    membership_.give_up({Status::kAborted, "the communicator was aborted"});
   membership_.tick();
   if (membership_.has_started() != had_started || membership_.has_ended()) program_.wake();
-  if (!membership_.has_ended()) return control_.wake_at(stage_.clock.now + stage_.tick);
-  stage_.trace("worker ", index_, " ends: ", call_queue_.failure().text);
-  outcome_.ended_at = stage_.clock.now;
+  if (!membership_.has_ended()) return control_.wake_at(sim_.clock.now + sim_.tick);
+  sim_.trace("worker ", index_, " ends: ", call_queue_.failure().text);
+  outcome_.ended_at = sim_.clock.now;
   controls_.clear();
   parked_.clear();
 }
 
 // Any call to `membership_` may hang up on this reducer.
-void Worker::deliver_control(size_t reducer) {
+void SimWorker::deliver_control(size_t reducer) {
   Control& control = controls_[reducer];
   if (control.socket && !control.is_up && control.socket.is_greeted()) {
     control.is_up = true;
-    membership_.on_connected(reducer, reducer == settings_.rank && reducer < stage_.plan.colocated);
+    membership_.on_connected(reducer, reducer == settings_.rank && reducer < sim_.scenario.colocated);
   }
   while (control.is_up) {
     const std::optional<proto::Message> message = control.socket.receive(control.reader);
@@ -156,106 +157,108 @@ void Worker::deliver_control(size_t reducer) {
   if (control.socket && control.socket.failed()) membership_.on_disconnected(reducer, kClosed);
 }
 
-void Worker::deliver_lanes() {
+void SimWorker::deliver_lanes() {
   if (openings_.empty()) return;
   Duration round_trip{};
-  for (Opening& lane : openings_) {
+  for (OpeningLane& lane : openings_) {
     if (!lane.is_open && lane.socket.is_greeted()) {
       lane.is_open = true;
-      lane.socket.send(lane.plan.attach);
-      membership_.on_lane_open(lane.plan.reducer);
+      lane.socket.send(lane.spec.attach);
+      membership_.on_lane_open(lane.spec.reducer);
     }
     if (lane.is_open && lane.socket.receive(lane.reader))
       throw Violation("a lane spoke before it was sent a chunk");
-    if (lane.socket.is_damaged()) return membership_.on_lane_lost(lane.plan.reducer, kDamaged);
-    if (lane.socket.failed()) return membership_.on_lane_lost(lane.plan.reducer, kClosed);
+    if (lane.socket.is_damaged()) return membership_.on_lane_lost(lane.spec.reducer, kDamaged);
+    if (lane.socket.failed()) return membership_.on_lane_lost(lane.spec.reducer, kClosed);
     round_trip = std::max(round_trip, 2 * lane.socket.connection().route->latency);
   }
-  if (!std::ranges::all_of(openings_, &Opening::is_open)) return;
-  if (call_queue_.progress().first_missing != entered_.first_missing) {
+  if (!std::ranges::all_of(openings_, &OpeningLane::is_open)) return;
+  if (call_queue_.progress().first_missing != last_view_ack_.first_missing) {
     throw Violation(cat("rank ", settings_.rank, " took a result between entering a view and starting it"));
   }
-  for (Opening& lane : std::exchange(openings_, {})) {
-    lane.socket.hand_to(*io_threads_[wires_.size() % io_threads_.size()]);
-    wires_.push_back(std::make_unique<Wire>(*this, std::move(lane)));
+  for (OpeningLane& lane : std::exchange(openings_, {})) {
+    lane.socket.hand_to(*io_threads_[lanes_.size() % io_threads_.size()]);
+    lanes_.push_back(std::make_unique<OpenLane>(*this, std::move(lane)));
   }
   membership_.on_lanes_open(round_trip);
 }
 
-void Worker::deliver_shares() {
+void SimWorker::deliver_weights() {
   const auto control = std::ranges::find_if(controls_, &Control::is_up);
-  if (control == controls_.end() || wires_.empty()) return;
-  reshares_ = false;
+  if (control == controls_.end() || lanes_.empty()) return;
+  changes_weights_ = false;
   proto::Weights weights(controls_.size());
   for (uint8_t& weight : weights)
-    weight = stage_.clock.random.pick<uint8_t>({1, 32, 64, 85, proto::kFullWeight});
-  membership_.on_message(control - controls_.begin(), proto::NewView{entered_.view.with_weights(weights)});
+    weight = sim_.clock.random.pick<uint8_t>({1, 32, 64, 85, proto::kFullWeight});
+  membership_.on_message(control - controls_.begin(),
+                         proto::NewView{last_view_ack_.view.with_weights(weights)});
 }
 
-void Worker::dial(size_t reducer) {
-  controls_[reducer] = {stage_.network.dial(index_, reducer, kControl, control_)};
+void SimWorker::dial(size_t reducer) {
+  controls_[reducer] = {sim_.network.dial(index_, reducer, kControl, control_)};
 }
 
-void Worker::hang_up(size_t reducer) {
-  controls_[reducer].socket.close(stage_.clock.random.one_in(2));
+void SimWorker::hang_up(size_t reducer) {
+  controls_[reducer].socket.close(sim_.clock.random.one_in(2));
   controls_[reducer].is_up = false;
 }
 
-void Worker::park(size_t reducer) {
+void SimWorker::park(size_t reducer) {
   if (parked_[reducer].size() == 2) parked_[reducer].pop_back();
   parked_[reducer].push_back(std::move(controls_[reducer].socket));
   controls_[reducer].is_up = false;
 }
 
-void Worker::send(size_t reducer, const proto::Message& message) {
+void SimWorker::send(size_t reducer, const proto::Message& message) {
   if (!controls_[reducer].is_up) throw Violation("a message was sent where there is no connection");
   if (const auto* view_ack = std::get_if<proto::ViewAck>(&message)) {
-    if (index_ == 0 && view_ack->view.revision != entered_.view.revision) ++stage_.tally[kSharesChanged];
-    entered_ = *view_ack;
-    if (stage_.verbose) {
+    if (index_ == 0 && view_ack->view.revision != last_view_ack_.view.revision)
+      ++sim_.coverage[kWeightsChanged];
+    last_view_ack_ = *view_ack;
+    if (sim_.verbose) {
       std::string generations;
-      for (const uint32_t turn : view_ack->view.generations) generations += cat(" ", turn);
-      stage_.trace("worker ", index_, " tells reducer ", reducer, ": view", generations, ", shares ",
-                   view_ack->view.revision, ", retries ", view_ack->view.retries, ", done ",
-                   view_ack->first_missing);
+      for (const uint32_t generation : view_ack->view.generations) generations += cat(" ", generation);
+      sim_.trace("worker ", index_, " tells reducer ", reducer, ": view", generations, ", weights ",
+                 view_ack->view.revision, ", retries ", view_ack->view.retries, ", first missing ",
+                 view_ack->first_missing);
     }
   }
   controls_[reducer].socket.send(message);
 }
 
-void Worker::open_lanes(std::span<const client::LaneSpec> lanes) {
-  for (const client::LaneSpec& plan : lanes) {
-    openings_.push_back({stage_.network.dial(index_, plan.reducer, kLaneHandshake, control_), plan});
+void SimWorker::open_lanes(std::span<const client::LaneSpec> lanes) {
+  for (const client::LaneSpec& lane : lanes) {
+    openings_.push_back({sim_.network.dial(index_, lane.reducer, kLaneHandshake, control_), lane});
   }
 }
 
-void Worker::close_lanes() {
-  Random& random = stage_.clock.random;
+void SimWorker::close_lanes() {
+  Random& random = sim_.clock.random;
   // An I/O thread may be in the middle of a round, which the real close waits for.
   if (random.one_in(2)) run_io(random.below(io_threads_.size()));
-  for (const auto& wire : wires_) wire->socket.close(random.one_in(2));
-  wires_.clear();
+  for (const auto& open : lanes_) open->socket.close(random.one_in(2));
+  lanes_.clear();
   openings_.clear();
   lost_lane_.reset();
-  if (is_recovering()) stage_.on_moment(Moment::kRecovery);
+  if (is_recovering()) sim_.on_moment(Moment::kRecovery);
 }
 
-void Worker::log(LogLevel level, const std::string& line) {
+void SimWorker::log(LogLevel level, const std::string& line) {
   if (level == LogLevel::kWarning) outcome_.warnings.push_back(line);
-  if (line.find("checksum") != std::string::npos) ++stage_.tally[kBadChecksums];
-  if (line.find("seems to be stopped") != std::string::npos) ++stage_.tally[kStoppedRanks];
-  if (line.find("host is down") != std::string::npos) ++stage_.tally[kSilentHosts];
-  if (line.find("no data gets through") != std::string::npos) ++stage_.tally[kStalledLanes];
-  if (line.find("is slow") != std::string::npos) ++stage_.tally[kSlowReducers];
-  stage_.trace("worker ", index_, ": ", line);
+  if (line.find("checksum") != std::string::npos) ++sim_.coverage[kBadChecksums];
+  if (line.find("seems to be stopped") != std::string::npos) ++sim_.coverage[kStoppedRanks];
+  if (line.find("host is down") != std::string::npos) ++sim_.coverage[kSilentHosts];
+  if (line.find("no data gets through") != std::string::npos) ++sim_.coverage[kStalledLanes];
+  if (line.find("is slow") != std::string::npos) ++sim_.coverage[kSlowReducers];
+  sim_.trace("worker ", index_, ": ", line);
 }
 
 // ---- The I/O threads ----
 
-void Worker::run_io(size_t thread) {
-  const Time now = stage_.clock.now;
-  for (size_t number = thread; number < wires_.size(); number += io_threads_.size()) {
-    auto& [lane, socket, failure] = *wires_[number];
+void SimWorker::run_io(size_t thread) {
+  const Time now = sim_.clock.now;
+  for (size_t number = thread; number < lanes_.size(); number += io_threads_.size()) {
+    auto& [lane, socket, failure] = *lanes_[number];
     const size_t bytes = failure ? 0 : socket.read(lane.room());
     if (bytes > 0) failure = lane.received(bytes, answered_);
     if (failure && !failure->is_damage) throw Violation("a reducer answered with the wrong chunk");
@@ -266,18 +269,18 @@ void Worker::run_io(size_t thread) {
   const uint64_t finished = call_queue_.finished_calls();
   call_queue_.exchange(thread, answered_, tasks_, now);
   if (call_queue_.finished_calls() != finished) program_.wake();
-  for (const client::Task& task : tasks_) {
+  for (const client::ChunkTask& task : tasks_) {
     if (task.replay) note_replay(task);
-    wires_.at(task.lane)->lane.add(task);
+    lanes_.at(task.lane)->lane.add(task);
   }
   answered_.clear();
   tasks_.clear();
 
-  for (size_t number = thread; number < wires_.size(); number += io_threads_.size()) {
-    auto& [lane, socket, failure] = *wires_[number];
+  for (size_t number = thread; number < lanes_.size(); number += io_threads_.size()) {
+    auto& [lane, socket, failure] = *lanes_[number];
     while (lane.has_outgoing()) {
       const std::span<const iovec> parts = lane.outgoing();
-      if (!lane.sent(socket.write(parts, role_.lends && lane.outgoing_is_lasting()))) break;
+      if (!lane.sent(socket.write(parts, spec_.zero_copy && lane.outgoing_is_stable()))) break;
     }
     if ((!failure && !socket.failed()) || lost_lane_) continue;
     lost_lane_ = {lane.reducer(), failure.value_or(kClosed)};
@@ -285,11 +288,11 @@ void Worker::run_io(size_t thread) {
   }
 }
 
-void Worker::note_replay(const client::Task& task) {
-  if (entered_.view.revision > 0) ++stage_.tally[kReplaysUnderNewShares];
-  if (task.header.call.number <= outcome_.digests.size()) ++stage_.tally[kReplaysAfterReturn];
-  if (settings_.window > 1 && task.header.chunk + settings_.window == entered_.first_missing)
-    ++stage_.tally[kWholeWindowsReplayed];
+void SimWorker::note_replay(const client::ChunkTask& task) {
+  if (last_view_ack_.view.revision > 0) ++sim_.coverage[kReplaysUnderNewShares];
+  if (task.header.call.number <= outcome_.digests.size()) ++sim_.coverage[kReplaysAfterReturn];
+  if (settings_.window > 1 && task.header.chunk + settings_.window == last_view_ack_.first_missing)
+    ++sim_.coverage[kWholeWindowsReplayed];
 }
 
 }  // namespace allsum::sim

@@ -5,13 +5,13 @@
 #include "client/lib/core/lane.hpp"
 #include "client/lib/core/membership.hpp"
 #include "tests/sim/buffers.hpp"
-#include "tests/sim/stage.hpp"
+#include "tests/sim/simulation.hpp"
 
 namespace allsum::sim {
 
 // A worker's process: a user's program on the real Membership, CallQueue and Lanes, which are driven as
 // client/lib/runtime drives them.
-class Worker final : client::ControlIo {
+class SimWorker final : client::ControlIo {
  public:
   struct Outcome {
     std::vector<uint64_t> digests;          // one for each call that returned
@@ -23,37 +23,37 @@ class Worker final : client::ControlIo {
     bool is_over = false;
   };
 
-  Worker(Stage& stage, size_t index, const Role& role);
+  SimWorker(Simulation& sim, size_t index, const WorkerSpec& spec);
 
   void kill();
   void freeze(Duration length);
   void abort();
   // Arbitrary shares, at a moment that the WeightTuner would seldom hit.
-  void reshare();
+  void change_weights();
 
   const Outcome& outcome() const { return outcome_; }
   bool is_recovering() const {
-    return membership_.has_started() && !membership_.has_ended() && wires_.empty();
+    return membership_.has_started() && !membership_.has_ended() && lanes_.empty();
   }
   // Adds its counters to the tally, and checks that the buffers that it got back were left alone.
   void finish();
 
  private:
-  enum class Wish { kNone, kClose, kAbort };
+  enum class StopRequest { kNone, kClose, kAbort };
   struct Control {
     Socket socket;
     proto::MessageReader reader;
     bool is_up = false;
   };
-  struct Opening {
+  struct OpeningLane {
     Socket socket;
-    client::LaneSpec plan;
+    client::LaneSpec spec;
     proto::MessageReader reader;
     bool is_open = false;
   };
-  struct Wire {
-    Wire(Worker& worker, Opening opening)
-        : lane(worker.settings_, worker.call_queue_, worker.counters_, opening.plan.reducer),
+  struct OpenLane {
+    OpenLane(SimWorker& worker, OpeningLane opening)
+        : lane(worker.settings_, worker.call_queue_, worker.counters_, opening.spec.reducer),
           socket(std::move(opening.socket)) {}
     client::WorkerLane lane;
     Socket socket;
@@ -65,9 +65,9 @@ class Worker final : client::ControlIo {
   void run_control();
   void deliver_control(size_t reducer);
   void deliver_lanes();
-  void deliver_shares();
+  void deliver_weights();
   void run_io(size_t thread);
-  void note_replay(const client::Task& task);
+  void note_replay(const client::ChunkTask& task);
 
   void dial(size_t reducer) override;
   void hang_up(size_t reducer) override;
@@ -78,31 +78,31 @@ class Worker final : client::ControlIo {
   void close_lanes() override;
   void log(LogLevel level, const std::string& line) override;
 
-  Stage& stage_;
+  Simulation& sim_;
   size_t index_;
-  const Role& role_;
+  const WorkerSpec& spec_;
   const client::CoreSettings& settings_;
   Actor program_;
   Actor control_;
   std::vector<std::unique_ptr<Actor>> io_threads_;
-  client::Counters counters_;
+  client::CommCounters counters_;
   client::CallQueue call_queue_;
   AwakeTime awake_;
   client::Membership membership_;
 
   std::vector<Control> controls_;
   std::vector<std::vector<Socket>> parked_;
-  std::vector<Opening> openings_;
-  std::vector<std::unique_ptr<Wire>> wires_;
+  std::vector<OpeningLane> openings_;
+  std::vector<std::unique_ptr<OpenLane>> lanes_;
   std::optional<std::pair<size_t, proto::Failure>> lost_lane_;
   std::vector<uint64_t> answered_;
-  std::vector<client::Task> tasks_;
-  proto::ViewAck entered_;
-  bool reshares_ = false;
+  std::vector<client::ChunkTask> tasks_;
+  proto::ViewAck last_view_ack_;
+  bool changes_weights_ = false;
 
-  Wish wish_ = Wish::kNone;
+  StopRequest stop_request_ = StopRequest::kNone;
   std::vector<Buffers> buffers_;
-  std::optional<Time> nap_ends_at_;
+  std::optional<Time> pause_ends_at_;
   Time moved_at_{};
   Outcome outcome_;
 };

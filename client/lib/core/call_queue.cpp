@@ -33,7 +33,7 @@ uint64_t CallQueue::post(proto::Call call, const void* in, void* out) {
   posted_ += layout.chunks();
   posted_calls_ = call.number;
   if (hold_from_ != kNoChunk) wakers_.control();
-  offer(kNoThread);
+  dispatch(kNoThread);
   return call.number;
 }
 
@@ -57,7 +57,7 @@ Status CallQueue::wait(uint64_t call, std::optional<Duration> limit) {
   return test(call);
 }
 
-void CallQueue::exchange(size_t io_thread, std::span<const uint64_t> answered, std::vector<Task>& tasks,
+void CallQueue::exchange(size_t io_thread, std::span<const uint64_t> answered, std::vector<ChunkTask>& tasks,
                          Time now) {
   std::unique_lock lock(mutex_);
   bool any_finished = false;
@@ -74,7 +74,7 @@ void CallQueue::exchange(size_t io_thread, std::span<const uint64_t> answered, s
     while (slot(first_missing_).held == first_missing_) ++first_missing_;
     any_finished = finish_calls();
     if (first_missing_ == fault_chunk_) wakers_.control();
-    offer(io_thread, now);
+    dispatch(io_thread, now);
     pacer_.measure(next_to_send_ < posted_, now);
     sampler_.end_batch(first_unanswered_, next_to_send_, posted_, now);
   }
@@ -89,11 +89,11 @@ bool CallQueue::finish_calls() {
   return finished_calls_ != before;
 }
 
-void CallQueue::offer(size_t awake_thread, std::optional<Time> now) {
+void CallQueue::dispatch(size_t awake_thread, std::optional<Time> now) {
   if (!schedule_ || !pacer_.is_open()) return;
   const uint64_t end = std::min({posted_, hold_from_, first_unanswered_ + settings_.window});
   for (; next_to_send_ < end && pacer_.has_room(); ++next_to_send_) {
-    Task task = task_for(next_to_send_);
+    ChunkTask task = task_for(next_to_send_);
     task.lane = schedule_->lane_of(next_to_send_);
     slot(next_to_send_).bytes = task.header.bytes;
     slot(next_to_send_).answered = false;
@@ -106,24 +106,24 @@ void CallQueue::offer(size_t awake_thread, std::optional<Time> now) {
   }
 }
 
-Task CallQueue::task_for(uint64_t chunk) {
+ChunkTask CallQueue::task_for(uint64_t chunk) {
   if (chunk < first_missing_ || slot(chunk).held == chunk) {
     return {.header = replay_buffer_.header(chunk), .input = replay_buffer_.payload(chunk), .replay = true};
   }
 
   const uint64_t first_call = calls_.front().call.number;
-  offering_call_ = std::max(offering_call_, first_call);
-  while (calls_[offering_call_ - first_call].end_chunk <= chunk) ++offering_call_;
-  const Posted& posted = calls_[offering_call_ - first_call];
-  const proto::CallLayout::Piece piece = posted.layout.piece(chunk - posted.first_chunk);
+  dispatching_call_ = std::max(dispatching_call_, first_call);
+  while (calls_[dispatching_call_ - first_call].end_chunk <= chunk) ++dispatching_call_;
+  const PostedCall& posted = calls_[dispatching_call_ - first_call];
+  const proto::CallLayout::Extent extent = posted.layout.extent(chunk - posted.first_chunk);
 
-  Task task{{.chunk = chunk,
-             .call = posted.call,
-             .bytes = static_cast<uint32_t>(piece.count * size_of(posted.call.wire))}};
+  ChunkTask task{{.chunk = chunk,
+                  .call = posted.call,
+                  .bytes = static_cast<uint32_t>(extent.count * size_of(posted.call.wire))}};
   proto::Call& call = task.header.call;
-  call.root = piece.root;
+  call.root = extent.root;
   const auto offset = [&](proto::Kind has_a_part_per_rank) {
-    return (piece.offset + (call.kind == has_a_part_per_rank ? piece.root * call.count : 0)) *
+    return (extent.offset + (call.kind == has_a_part_per_rank ? extent.root * call.count : 0)) *
            size_of(call.dtype);
   };
   if (proto::contributes(call, settings_.rank)) {
@@ -170,7 +170,7 @@ void CallQueue::hold_later_calls(bool hold) {
   const std::lock_guard lock(mutex_);
   if (hold == (hold_from_ != kNoChunk)) return;
   hold_from_ = hold ? posted_ : kNoChunk;
-  offer(kNoThread);
+  dispatch(kNoThread);
 }
 
 bool CallQueue::can_resume_from(uint64_t first_chunk) const {
@@ -186,18 +186,18 @@ void CallQueue::resume(uint64_t first_chunk, const proto::Schedule& schedule, Du
   const std::lock_guard lock(mutex_);
   schedule_ = schedule;
   first_unanswered_ = next_to_send_ = first_chunk;
-  offering_call_ = 0;
+  dispatching_call_ = 0;
   hold_from_ = kNoChunk;
   pacer_.restart(std::max(kLeastChunks, kLeastChunksPerReducer * schedule.width()) * settings_.chunk_bytes,
                  settings_.window * settings_.chunk_bytes, round_trip);
   sampler_.restart(settings_.reducers.size(), schedule.width(), round_trip);
-  offer(kNoThread);
+  dispatch(kNoThread);
 }
 
 void CallQueue::halt() {
   const std::lock_guard lock(mutex_);
   schedule_.reset();
-  for (std::vector<Task>& tasks : tasks_) tasks.clear();
+  for (std::vector<ChunkTask>& tasks : tasks_) tasks.clear();
 }
 
 void CallQueue::fail(proto::Failure failure) {

@@ -20,7 +20,7 @@
 namespace allsum::client {
 
 // One chunk for a lane to send, and where its answer goes.
-struct Task {
+struct ChunkTask {
   proto::ChunkHeader header;
   const std::byte* input = nullptr;  // in the user's buffer; for a replay, in the record
   std::byte* output = nullptr;       // null if this rank has no use for the answer
@@ -49,7 +49,7 @@ class CallQueue {
     uint64_t first_missing = 0;
     uint64_t next_to_send = 0;
     uint64_t calls = 0;
-    bool held_back = false;                  // posted chunks are still to be offered, so no rank has finished
+    bool has_backlog = false;                // posted chunks are still to be offered, so no rank has finished
     std::optional<proto::Call> oldest_call;  // the first that has not finished
     std::optional<proto::Failure> fault;     // a reducer's verdict on that call
   };
@@ -71,7 +71,8 @@ class CallQueue {
   // ---- For I/O threads. Lane n belongs to thread n % io_threads. ----
 
   // Takes the chunks whose answers are in place, and swaps this thread's new tasks into the empty `tasks`.
-  void exchange(size_t io_thread, std::span<const uint64_t> answered, std::vector<Task>& tasks, Time now);
+  void exchange(size_t io_thread, std::span<const uint64_t> answered, std::vector<ChunkTask>& tasks,
+                Time now);
   void note_fault(uint64_t chunk, proto::Failure fault);
   ReplayBuffer& replay_buffer() { return replay_buffer_; }
 
@@ -92,7 +93,7 @@ class CallQueue {
   void fail(proto::Failure failure);
 
  private:
-  struct Posted {
+  struct PostedCall {
     proto::Call call;
     proto::CallLayout layout;
     const std::byte* in;
@@ -110,8 +111,8 @@ class CallQueue {
   static constexpr uint64_t kNoChunk = proto::kNoChunk;
 
   Slot& slot(uint64_t chunk) { return slots_[chunk % slots_.size()]; }
-  void offer(size_t awake_thread, std::optional<Time> now = std::nullopt);
-  Task task_for(uint64_t chunk);
+  void dispatch(size_t awake_thread, std::optional<Time> now = std::nullopt);
+  ChunkTask task_for(uint64_t chunk);
   bool finish_calls();
 
   const CoreSettings& settings_;
@@ -120,10 +121,10 @@ class CallQueue {
 
   mutable std::mutex mutex_;
   std::condition_variable finished_;
-  std::deque<Posted> calls_;  // not finished
-  uint64_t offering_call_ = 0;
+  std::deque<PostedCall> calls_;  // not finished
+  uint64_t dispatching_call_ = 0;
   std::vector<Slot> slots_;
-  std::vector<std::vector<Task>> tasks_;  // for each I/O thread
+  std::vector<std::vector<ChunkTask>> tasks_;  // for each I/O thread
   std::optional<proto::Schedule> schedule_;
   Pacer pacer_;
   RateSampler sampler_;

@@ -7,16 +7,16 @@
 namespace allsum::client {
 
 // What allsum_counters reports. Any thread may read them.
-struct Counters {
-  struct Reducer {
+struct CommCounters {
+  struct PerReducer {
     std::atomic<uint64_t> bytes_sent = 0;
     std::atomic<uint64_t> bytes_received = 0;
     std::atomic<bool> in_use = true;
   };
 
-  explicit Counters(size_t pool_size) : reducers(pool_size) {}
+  explicit CommCounters(size_t pool_size) : reducers(pool_size) {}
 
-  std::vector<Reducer> reducers;
+  std::vector<PerReducer> reducers;
   std::atomic<uint64_t> zero_bytes_skipped = 0;
   std::atomic<uint64_t> failovers = 0;
   std::atomic<uint64_t> rejoins = 0;

@@ -43,7 +43,7 @@ proto::Failure explain_lost_pool(const CoreSettings& settings, std::span<const R
     if (index >= kMostNamed) continue;
     failure.text +=
         cat("; ", settings.reducers[index], ": ",
-            missing.empty() ? peers[index].trouble : "not reached by " + settings.labels.format(missing));
+            missing.empty() ? peers[index].last_error : "not reached by " + settings.labels.format(missing));
   }
   if (peers.size() > kMostNamed) failure.text += cat("; and ", peers.size() - kMostNamed, " more");
   return failure;
@@ -97,7 +97,7 @@ Ranks unheard_ranks(std::span<const ReducerPeer> peers, RankList list) {
   return ranks;
 }
 
-Ranks ranks_with_no_sign_of_life(std::span<const ReducerPeer> peers, RankList list) {
+Ranks ranks_shown_alive_nowhere(std::span<const ReducerPeer> peers, RankList list) {
   Ranks ranks = unheard_ranks(peers, list);
   for (const ReducerPeer& peer : peers)
     std::erase_if(ranks, [&peer](uint16_t rank) { return peer.report && shows_alive(*peer.report, rank); });
@@ -115,15 +115,15 @@ Ranks ranks_to_blame_for_stalls(std::span<const ReducerPeer> peers) {
 
 std::string describe_silence(const CoreSettings& settings, std::span<const ReducerPeer> peers,
                              const Ranks& ranks) {
-  const Ranks dark = ranks_with_no_sign_of_life(peers, &Report::silent);
+  const Ranks cut_off = ranks_shown_alive_nowhere(peers, &Report::silent);
   Ranks stopped;
   Ranks unreachable;
-  for (const uint16_t rank : ranks) (dark.contains(rank) ? unreachable : stopped).push_back(rank);
+  for (const uint16_t rank : ranks) (cut_off.contains(rank) ? unreachable : stopped).push_back(rank);
   std::string text =
       stopped.empty() ? "" : settings.labels.format(stopped) + ", whose process seems to be stopped";
   if (unreachable.empty()) return text;
   return cat(text, text.empty() ? "" : ", and ", settings.labels.format(unreachable),
-             ", whose host is down or cut off from the pool", describe_blind_spot(settings, peers));
+             ", whose host is down or cut off from the pool", describe_unasked_reducer(settings, peers));
 }
 
 std::string describe_stall(const CoreSettings& settings, const Ranks& ranks) {
@@ -136,17 +136,17 @@ std::string describe_stall_at(const CoreSettings& settings, const ReducerPeer& p
              peer.stalled.empty() ? "" : " between it and " + settings.labels.format(peer.stalled));
 }
 
-std::string describe_blind_spot(const CoreSettings& settings, std::span<const ReducerPeer> peers) {
+std::string describe_unasked_reducer(const CoreSettings& settings, std::span<const ReducerPeer> peers) {
   const auto unasked = std::ranges::find_if(peers, [](const ReducerPeer& peer) { return !peer.report; });
   if (unasked == peers.end()) return {};
   return cat("; rank ", settings.labels.of(settings.rank), " cannot ask reducer ",
-             settings.reducers[unasked - peers.begin()], " (", unasked->trouble, ")");
+             settings.reducers[unasked - peers.begin()], " (", unasked->last_error, ")");
 }
 
 proto::Failure explain_refusals(const CoreSettings& settings, std::span<const ReducerPeer> peers) {
   std::string text;
   for (size_t index = 0; index < std::min(peers.size(), kMostNamed); ++index)
-    text += cat(index == 0 ? "" : "; ", "reducer ", settings.reducers[index], " ", peers[index].trouble);
+    text += cat(index == 0 ? "" : "; ", "reducer ", settings.reducers[index], " ", peers[index].last_error);
   if (peers.size() > kMostNamed) text += cat("; and so did the other ", peers.size() - kMostNamed);
   return {.status = Status::kRefused, .text = text, .reducer = 0};
 }

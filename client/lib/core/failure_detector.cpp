@@ -23,75 +23,75 @@ FailureDetector::FailureDetector(const CoreSettings& settings, std::span<const R
       liveness_(settings, peers),
       created_at_(now),
       fewest_absent_(settings.world_size),
-      joining_moved_at_(now),
-      first_missing_moved_at_(now),
-      read_at_(now),
+      join_progress_at_(now),
+      call_progress_at_(now),
+      last_read_at_(now),
       stalled_since_(now) {}
 
-std::optional<Failure> FailureDetector::check(const Situation& situation, Time now) {
-  if (situation.reads != last_.reads) read_at_ = now;
-  const std::optional<Failure> loss = liveness_.check(situation.has_job_incarnation, read_at_, now);
-  observe(situation, now);
+std::optional<Failure> FailureDetector::check(const LocalState& state, Time now) {
+  if (state.reads != previous_.reads) last_read_at_ = now;
+  const std::optional<Failure> loss = liveness_.check(state.has_job_incarnation, last_read_at_, now);
+  observe(state, now);
 
-  const CallQueue::Progress& progress = situation.progress;
+  const CallQueue::Progress& progress = state.progress;
   if (progress.fault) return progress.fault;
   if (peer_exit_) {
-    const bool more_may_come = situation.running && progress.first_missing < peer_exit_->chunks_summed &&
-                               now - std::max(peer_exit_->since, read_at_) <= settings_.silence;
+    const bool more_may_come = state.running && progress.first_missing < peer_exit_->chunks_summed &&
+                               now - std::max(peer_exit_->since, last_read_at_) <= settings_.silence;
     if (!more_may_come) return peer_exit_->failure;
   } else if (loss) {
     return loss;
   }
-  if (!situation.started && now - joining_moved_at_ > settings_.join_timeout)
+  if (!state.started && now - join_progress_at_ > settings_.join_timeout)
     return explain_late_start(settings_, peers_, settings_.join_timeout);
-  if (progress.oldest_call && now - first_missing_moved_at_ > settings_.timeout)
+  if (progress.oldest_call && now - call_progress_at_ > settings_.timeout)
     return explain_call_timeout(settings_, peers_, *progress.oldest_call);
   return std::nullopt;
 }
 
 std::optional<std::string> FailureDetector::take_warning(Time now) {
   if (peer_exit_) return std::nullopt;
-  if (!last_.started && now - created_at_ > kLateStart && !std::exchange(has_warned_of_start_, true)) {
+  if (!previous_.started && now - created_at_ > kLateStart && !std::exchange(has_warned_of_start_, true)) {
     return cat(explain_late_start(settings_, peers_, kLateStart).text, "; waiting for up to ",
                format_seconds(settings_.join_timeout));
   }
   if (const proto::Ranks stalled = ranks_to_blame_for_stalls(peers_);
-      !stalled.empty() && std::exchange(named_as_stalled_, stalled) != stalled) {
+      !stalled.empty() && std::exchange(warned_stalled_, stalled) != stalled) {
     return describe_stall(settings_, stalled);
   }
   return liveness_.take_warning();
 }
 
-void FailureDetector::observe(const Situation& situation, Time now) {
-  const CallQueue::Progress& progress = situation.progress;
-  if (progress.first_missing != last_.progress.first_missing || !last_.progress.oldest_call)
-    first_missing_moved_at_ = now;
+void FailureDetector::observe(const LocalState& state, Time now) {
+  const CallQueue::Progress& progress = state.progress;
+  if (progress.first_missing != previous_.progress.first_missing || !previous_.progress.oldest_call)
+    call_progress_at_ = now;
   // Only getting further than before counts, or lanes that fail again and again would never time out.
-  if (situation.opening_steps > most_opening_steps_) {
-    most_opening_steps_ = situation.opening_steps;
-    joining_moved_at_ = now;
+  if (state.opening_steps > most_opening_steps_) {
+    most_opening_steps_ = state.opening_steps;
+    join_progress_at_ = now;
   }
 
-  const bool moved = progress.first_unanswered != last_.progress.first_unanswered ||
-                     last_.progress.first_unanswered == last_.progress.next_to_send;
+  const bool moved = progress.first_unanswered != previous_.progress.first_unanswered ||
+                     previous_.progress.first_unanswered == previous_.progress.next_to_send;
   const auto all_have_sent = [&](const ReducerPeer& peer) {
     return peer.report && peer.report->min_next_to_send > progress.first_unanswered;
   };
   // A missing rank holds up the others' answers too, and no reducer is to blame for that.
-  if (moved || !situation.running || liveness_.misses_a_rank() || std::ranges::none_of(peers_, all_have_sent))
+  if (moved || !state.running || liveness_.has_missing_rank() || std::ranges::none_of(peers_, all_have_sent))
     stalled_since_ = now;
-  last_ = situation;
-  if (liveness_.has_silent_rank()) missed_a_rank_until_ = now + settings_.silence;
-  if (is_held_up(now)) held_up_at_ = now;
+  previous_ = state;
+  if (liveness_.has_silent_rank()) silent_rank_recent_until_ = now + settings_.silence;
+  if (are_peers_blocked(now)) peers_blocked_at_ = now;
 }
 
 // Whether a pause or an outage, which the job outlives, may keep another rank from its results.
-bool FailureDetector::is_held_up(Time now) const {
-  const Duration waited = now - others_moved_at_;
+bool FailureDetector::are_peers_blocked(Time now) const {
+  const Duration waited = now - peer_progress_at_;
   if (liveness_.has_silent_rank()) return waited < settings_.timeout;
   // A pool that has closed every connection is not merely out of reach.
   const auto may_serve_again = [](const ReducerPeer& peer) { return peer.report || peer.is_parked; };
-  return !last_.running && std::ranges::any_of(peers_, may_serve_again) &&
+  return !previous_.running && std::ranges::any_of(peers_, may_serve_again) &&
          waited < std::min(settings_.host_silence, settings_.timeout);
 }
 
@@ -105,20 +105,20 @@ bool FailureDetector::may_leave(uint64_t first_missing, Time now) const {
   const bool has_pool = std::ranges::any_of(
       peers_, [](const ReducerPeer& peer) { return peer.state == ReducerPeer::State::kUp; });
   // Long enough for another rank to find its reducer silent and recover.
-  const Duration patience = (has_pool ? 3 : 1) * settings_.silence;
-  return min_first_missing_ >= first_missing || now - std::max(others_moved_at_, held_up_at_) > patience;
+  const Duration limit = (has_pool ? 3 : 1) * settings_.silence;
+  return min_first_missing_ >= first_missing || now - std::max(peer_progress_at_, peers_blocked_at_) > limit;
 }
 
 void FailureDetector::on_report(const ReducerPeer& peer, const proto::Report& report, Time now) {
   liveness_.on_report(peer, report, now);
   if (report.absent.size() < fewest_absent_) {
     fewest_absent_ = report.absent.size();
-    joining_moved_at_ = now;
+    join_progress_at_ = now;
   }
   if (report.min_first_missing <= min_first_missing_) return;
   min_first_missing_ = report.min_first_missing;
-  others_moved_at_ = now;
-  named_as_stalled_.clear();
+  peer_progress_at_ = now;
+  warned_stalled_.clear();
 }
 
 void FailureDetector::on_leave(const proto::Leave& leave, Time now) {

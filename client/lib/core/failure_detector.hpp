@@ -13,7 +13,7 @@ namespace allsum::client {
 // Membership.
 class FailureDetector {
  public:
-  struct Situation {
+  struct LocalState {
     CallQueue::Progress progress;
     uint64_t reads;
     bool started;
@@ -25,7 +25,7 @@ class FailureDetector {
   FailureDetector(const CoreSettings& settings, std::span<const ReducerPeer> peers, Time now);
 
   // Takes note of any progress, and says why the communicator must end, if it must.
-  std::optional<proto::Failure> check(const Situation& situation, Time now);
+  std::optional<proto::Failure> check(const LocalState& state, Time now);
   // What it is waiting for, once that has taken unusually long.
   std::optional<std::string> take_warning(Time now);
 
@@ -34,17 +34,17 @@ class FailureDetector {
   bool is_stalled(Time now) const;
   // Whether a closing rank has no more reason to stay.
   bool may_leave(uint64_t first_missing, Time now) const;
-  bool has_just_missed_a_rank(Time now) const { return now < missed_a_rank_until_; }
+  bool had_silent_rank_recently(Time now) const { return now < silent_rank_recent_until_; }
   // Of all ranks, as far as any reducer has told.
   uint64_t min_first_missing() const { return min_first_missing_; }
 
-  void on_closing(Time now) { others_moved_at_ = now; }
+  void on_closing(Time now) { peer_progress_at_ = now; }
   // Before `report` takes the place of the link's last one.
   void on_report(const ReducerPeer& peer, const proto::Report& report, Time now);
   void on_leave(const proto::Leave& leave, Time now);
   void on_lanes_changed(Time now) { stalled_since_ = now; }
   bool has_peer_exited() const { return peer_exit_.has_value(); }
-  bool another_has_closed() const { return peer_exit_ && peer_exit_->is_close; }
+  bool has_peer_closed() const { return peer_exit_ && peer_exit_->is_close; }
 
  private:
   // Another rank has gone. Sums that were made before it went are still taken.
@@ -55,8 +55,8 @@ class FailureDetector {
     bool is_close;
   };
 
-  void observe(const Situation& situation, Time now);
-  bool is_held_up(Time now) const;
+  void observe(const LocalState& state, Time now);
+  bool are_peers_blocked(Time now) const;
 
   const CoreSettings& settings_;
   std::span<const ReducerPeer> peers_;
@@ -65,20 +65,20 @@ class FailureDetector {
 
   Time created_at_;
   size_t fewest_absent_;
-  Time joining_moved_at_;
+  Time join_progress_at_;
   uint64_t most_opening_steps_ = 0;
   bool has_warned_of_start_ = false;
 
-  Situation last_{};
-  Time first_missing_moved_at_;  // or when there was last nothing to wait for
-  Time read_at_;
+  LocalState previous_{};
+  Time call_progress_at_;  // or when there was last nothing to wait for
+  Time last_read_at_;
   Time stalled_since_;
-  proto::Ranks named_as_stalled_;
-  Time missed_a_rank_until_{};
+  proto::Ranks warned_stalled_;
+  Time silent_rank_recent_until_{};
 
   uint64_t min_first_missing_ = 0;
-  Time others_moved_at_{};
-  Time held_up_at_{};  // when a pause or an outage last kept that from moving
+  Time peer_progress_at_{};
+  Time peers_blocked_at_{};  // when a pause or an outage last kept that from moving
 };
 
 }  // namespace allsum::client

@@ -20,7 +20,7 @@ proto::Failure damage(const char* text) { return {proto::Status::kPoolLost, text
 
 }  // namespace
 
-WorkerLane::WorkerLane(const CoreSettings& settings, CallQueue& call_queue, Counters& counters,
+WorkerLane::WorkerLane(const CoreSettings& settings, CallQueue& call_queue, CommCounters& counters,
                        size_t reducer)
     : settings_(settings),
       call_queue_(call_queue),
@@ -45,7 +45,7 @@ void WorkerLane::prepare_batch() {
   scratch_used_ = 0;
   uint64_t bytes = 0;
   for (; count < most && scratch_used_ + settings_.chunk_bytes <= scratch_bytes_; ++count) {
-    const Task& task = tasks_[sent_ + count];
+    const ChunkTask& task = tasks_[sent_ + count];
     ChunkHeader& header = call_queue_.replay_buffer().sent_header(task.header.chunk) = task.header;
     const std::byte* payload = task.input;
     if (task.replay) {
@@ -89,14 +89,14 @@ std::optional<proto::Failure> WorkerLane::received(size_t bytes, std::vector<uin
       continue;  // the rank that sent it starts a new view
     }
     if (answered_ == sent_) return wrong_answer();
-    const Task& task = tasks_[answered_];
+    const ChunkTask& task = tasks_[answered_];
     if (answer.form == Form::kFault) {
       call_queue_.note_fault(task.header.chunk, proto::explain_fault({reader_.payload(), answer.bytes},
                                                                      settings_.world_size, settings_.labels));
       continue;
     }
     if (!is_answer_to(task, answer)) return wrong_answer();
-    if (!task.replay) settle(task, answer, reader_.payload());
+    if (!task.replay) store_answer(task, answer, reader_.payload());
     answered.push_back(answer.chunk);
     payload_total += payload_bytes(answer);
     ++answered_;
@@ -112,12 +112,12 @@ std::optional<proto::Failure> WorkerLane::received(size_t bytes, std::vector<uin
   return reader_.state() == ReaderState::kMalformed ? std::optional(wrong_answer()) : std::nullopt;
 }
 
-bool WorkerLane::is_answer_to(const Task& task, const ChunkHeader& answer) const {
+bool WorkerLane::is_answer_to(const ChunkTask& task, const ChunkHeader& answer) const {
   const Form expected = proto::receives(task.header.call, settings_.rank) ? Form::kResult : Form::kNone;
   return same_chunk(answer, task.header) && answer.form == expected;
 }
 
-void WorkerLane::settle(const Task& task, const ChunkHeader& answer, const std::byte* payload) {
+void WorkerLane::store_answer(const ChunkTask& task, const ChunkHeader& answer, const std::byte* payload) {
   ChunkHeader& kept = call_queue_.replay_buffer().header(answer.chunk) = task.header;
   std::byte* kept_payload = call_queue_.replay_buffer().payload(answer.chunk);
   const bool contributed = task.header.form == Form::kInput;

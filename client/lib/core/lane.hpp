@@ -18,19 +18,19 @@ namespace allsum::client {
 // the record. It lasts for one view and belongs to one I/O thread.
 class WorkerLane {
  public:
-  WorkerLane(const CoreSettings& settings, CallQueue& call_queue, Counters& counters, size_t reducer);
+  WorkerLane(const CoreSettings& settings, CallQueue& call_queue, CommCounters& counters, size_t reducer);
   WorkerLane(const WorkerLane&) = delete;
   WorkerLane& operator=(const WorkerLane&) = delete;
   ~WorkerLane();
 
   size_t reducer() const { return reducer_; }
-  void add(const Task& task) { tasks_.push_back(task); }
+  void add(const ChunkTask& task) { tasks_.push_back(task); }
 
   bool has_outgoing() const { return sent_ < tasks_.size(); }
   // Dense input goes straight from the user's buffer.
   std::span<const iovec> outgoing();
   // Whether the bytes of outgoing() stay as they are until they are answered.
-  bool outgoing_is_lasting() const { return scratch_used_ == 0; }
+  bool outgoing_is_stable() const { return scratch_used_ == 0; }
   // True if that was all of outgoing().
   bool sent(size_t bytes);
 
@@ -42,15 +42,15 @@ class WorkerLane {
   static constexpr size_t kBatch = 32;
 
   void prepare_batch();
-  bool is_answer_to(const Task& task, const proto::ChunkHeader& answer) const;
-  void settle(const Task& task, const proto::ChunkHeader& answer, const std::byte* payload);
+  bool is_answer_to(const ChunkTask& task, const proto::ChunkHeader& answer) const;
+  void store_answer(const ChunkTask& task, const proto::ChunkHeader& answer, const std::byte* payload);
 
   const CoreSettings& settings_;
   CallQueue& call_queue_;
-  Counters& counters_;
+  CommCounters& counters_;
   size_t reducer_;
 
-  std::vector<Task> tasks_;
+  std::vector<ChunkTask> tasks_;
   size_t answered_ = 0;  // places in tasks_
   size_t sent_ = 0;
 

@@ -29,7 +29,7 @@ void Liveness::on_report(const ReducerPeer& peer, const Report& report, Time now
 }
 
 std::optional<Liveness::Suspicion> Liveness::suspect(bool all_have_met) const {
-  const Ranks closed = ranks_with_no_sign_of_life(peers_, &Report::closed);
+  const Ranks closed = ranks_shown_alive_nowhere(peers_, &Report::closed);
   Ranks ended = closed;
   std::erase_if(ended, [this](uint16_t rank) { return !closed_at_.contains(rank); });
   if (!ended.empty())
@@ -40,19 +40,19 @@ std::optional<Liveness::Suspicion> Liveness::suspect(bool all_have_met) const {
   const std::string too_long =
       cat("for over ", format_seconds(settings_.host_silence), " (ALLSUM_HOST_SILENCE)");
   // The reducers have waited one silence limit before they say so.
-  const Ranks unreachable = ranks_with_no_sign_of_life(peers_, &Report::unreachable);
+  const Ranks unreachable = ranks_shown_alive_nowhere(peers_, &Report::unreachable);
   if (!unreachable.empty()) {
     return Suspicion{unreachable, cat("silent ", too_long, "; its host is down, or cut off from the pool"),
                      limit - settings_.silence};
   }
   // A restarted reducer cannot know whether a rank ended while it was down.
   const Ranks absent =
-      proto::union_of(closed, all_have_met ? ranks_with_no_sign_of_life(peers_, &Report::absent) : Ranks());
+      proto::union_of(closed, all_have_met ? ranks_shown_alive_nowhere(peers_, &Report::absent) : Ranks());
   if (!absent.empty()) return Suspicion{absent, "not back at any reducer " + too_long, limit};
   return std::nullopt;
 }
 
-std::optional<proto::Failure> Liveness::check(bool all_have_met, Time read_at, Time now) {
+std::optional<proto::Failure> Liveness::check(bool all_have_met, Time last_read_at, Time now) {
   silent_ = unheard_ranks(peers_, &Report::silent);
   const std::optional<Suspicion> before = std::exchange(suspicion_, suspect(all_have_met));
   std::erase_if(missing_since_, [this](const auto& entry) {
@@ -67,10 +67,10 @@ std::optional<proto::Failure> Liveness::check(bool all_have_met, Time read_at, T
   const Duration grace = suspicion_->grace;
   // Only a reducer that has spoken since is believed: one that froze after its report could not take it back.
   const auto repeats_it = [&](const ReducerPeer& peer) {
-    return peer.report && peer.heard > suspected_since_ + grace / 2;
+    return peer.report && peer.last_heard > suspected_since_ + grace / 2;
   };
   // Sums that are still coming are taken first, but a late one does not renew the whole grace.
-  if (now - suspected_since_ <= grace || now - read_at <= kRedialGrace / 2 ||
+  if (now - suspected_since_ <= grace || now - last_read_at <= kRedialGrace / 2 ||
       std::ranges::none_of(peers_, repeats_it)) {
     return std::nullopt;
   }
@@ -79,17 +79,18 @@ std::optional<proto::Failure> Liveness::check(bool all_have_met, Time read_at, T
   if (lost.empty()) return std::nullopt;
   return proto::Failure{.status = proto::Status::kPeerLost,
                         .text = cat("lost ", settings_.labels.format(lost), ": ", suspicion_->cause,
-                                    grace > kRedialGrace ? describe_blind_spot(settings_, peers_) : ""),
+                                    grace > kRedialGrace ? describe_unasked_reducer(settings_, peers_) : ""),
                         .ranks = lost};
 }
 
 std::optional<std::string> Liveness::take_warning() {
-  Ranks news = silent_;
-  std::erase_if(news, [this](uint16_t rank) { return rank == settings_.rank || named_.contains(rank); });
-  named_ = silent_;
-  if (news.empty()) return std::nullopt;
+  Ranks newly_silent = silent_;
+  std::erase_if(newly_silent,
+                [this](uint16_t rank) { return rank == settings_.rank || warned_silent_.contains(rank); });
+  warned_silent_ = silent_;
+  if (newly_silent.empty()) return std::nullopt;
   return cat("no heartbeat for ", format_seconds(settings_.silence), "; waiting for ",
-             describe_silence(settings_, peers_, news));
+             describe_silence(settings_, peers_, newly_silent));
 }
 
 }  // namespace allsum::client

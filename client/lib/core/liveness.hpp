@@ -27,11 +27,11 @@ class Liveness {
   void on_report(const ReducerPeer& peer, const proto::Report& report, Time now);
   // Why some rank counts as lost, if one does. Before `all_have_met`, an absent rank has only not started
   // yet.
-  std::optional<proto::Failure> check(bool all_have_met, Time read_at, Time now);
+  std::optional<proto::Failure> check(bool all_have_met, Time last_read_at, Time now);
 
   // Both as of the last check.
   bool has_silent_rank() const { return !silent_.empty(); }
-  bool misses_a_rank() const { return has_silent_rank() || suspicion_; }
+  bool has_missing_rank() const { return has_silent_rank() || suspicion_; }
   // Once for each rank that falls silent.
   std::optional<std::string> take_warning();
 
@@ -51,7 +51,7 @@ class Liveness {
   Time suspected_since_{};
   std::map<uint16_t, Time> missing_since_;  // for each rank of the suspicion
   proto::Ranks silent_;
-  proto::Ranks named_;  // those of `silent_` that a warning has named
+  proto::Ranks warned_silent_;  // those of `silent_` that a warning has named
 };
 
 }  // namespace allsum::client

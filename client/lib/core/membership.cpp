@@ -52,8 +52,8 @@ proto::Join join_of(const CoreSettings& settings, size_t reducer, bool colocated
 
 }  // namespace
 
-Membership::Membership(const CoreSettings& settings, CallQueue& call_queue, Counters& counters, ControlIo& io,
-                       Time now)
+Membership::Membership(const CoreSettings& settings, CallQueue& call_queue, CommCounters& counters,
+                       ControlIo& io, Time now)
     : settings_(settings),
       call_queue_(call_queue),
       counters_(counters),
@@ -74,7 +74,7 @@ void Membership::tick() {
   if (closing_ && (failure || failure_detector_.may_leave(progress.first_missing, now_))) {
     const Failure closed{Status::kAborted, "the communicator is closed"};
     // A rank that still waits must hear of the fault, and not blame this one for leaving.
-    if (failure && !failure_detector_.another_has_closed()) return end(closed, *failure);
+    if (failure && !failure_detector_.has_peer_closed()) return end(closed, *failure);
     const std::string news = cat("rank ", settings_.labels.of(settings_.rank),
                                  " has left: it closed its communicator after ", progress.calls, " calls");
     return end(closed, {.text = news, .ranks = {settings_.rank}});
@@ -82,7 +82,7 @@ void Membership::tick() {
   if (failure) return fail(*failure);
   if (const auto warning = failure_detector_.take_warning(now_)) io_.log(LogLevel::kWarning, *warning);
 
-  for (size_t reducer = 0; reducer < peers_.size(); ++reducer) tend(reducer);
+  for (size_t reducer = 0; reducer < peers_.size(); ++reducer) check_reducer(reducer);
   if (failure_detector_.is_stalled(now_)) on_stall(schedule_.reducer_of(progress.first_unanswered));
   if (settings_.rank == 0 && settings_.balances && phase_ == Phase::kRunning) balance();
   if (now_ >= heartbeat_due_ ||
@@ -98,29 +98,30 @@ void Membership::balance() {
   const std::optional<RateSample> sample = call_queue_.take_sample();
   if (sample && weight_tuner_.weights() == view_.weights) weight_tuner_.on_sample(*sample, now_);
   // A new view needs every rank, and one that has finished its last call may be gone without a word.
-  const bool has_news = weight_tuner_.weights() != view_.weights;
-  call_queue_.hold_later_calls(has_news);
-  if (has_news && call_queue_.progress().held_back) adopt(view_.with_weights(weight_tuner_.weights()));
+  const bool has_new_weights = weight_tuner_.weights() != view_.weights;
+  call_queue_.hold_later_calls(has_new_weights);
+  if (has_new_weights && call_queue_.progress().has_backlog)
+    adopt(view_.with_weights(weight_tuner_.weights()));
 }
 
-void Membership::tend(size_t reducer) {
+void Membership::check_reducer(size_t reducer) {
   ReducerPeer& peer = peers_[reducer];
-  if (peer.state != ReducerPeer::State::kDown && now_ - peer.heard > settings_.silence) {
-    disconnect(reducer, cat("no answer for ", format_seconds(settings_.silence)), Parting::kPark);
+  if (peer.state != ReducerPeer::State::kDown && now_ - peer.last_heard > settings_.silence) {
+    disconnect(reducer, cat("no answer for ", format_seconds(settings_.silence)), Disposal::kPark);
   }
   check_opening(reducer);
   // Reducers that are out are dialled too. Otherwise two ranks that each dropped a different one would never
   // meet.
   if (peer.state == ReducerPeer::State::kDown && now_ >= peer.dial_at) {
     peer.state = ReducerPeer::State::kDialling;
-    peer.heard = now_;
+    peer.last_heard = now_;
     io_.dial(reducer);
   }
   // Once all ranks have joined, a job waits only briefly for the rest of a pool that may be starting too.
-  const Duration patience = std::min({Duration(2s), settings_.silence, settings_.join_timeout / 4});
+  const Duration limit = std::min({Duration(2s), settings_.silence, settings_.join_timeout / 4});
   if (!started_ && peer.state != ReducerPeer::State::kUp && all_joined_at_ &&
-      (peer.has_refused || now_ - *all_joined_at_ > patience)) {
-    take_out(reducer, peer.trouble);
+      (peer.has_refused || now_ - *all_joined_at_ > limit)) {
+    take_out(reducer, peer.last_error);
   }
 }
 
@@ -130,8 +131,8 @@ void Membership::check_opening(size_t reducer) {
   // The reducer may be shaking hands with another job's lanes, which this rank cannot see.
   const Duration limit =
       settings_.silence + static_cast<int64_t>(settings_.world_size * settings_.lanes) * 1ms;
-  if (now_ - std::max(opening_moved_at_, peer.attached_at) <= limit) return;
-  peer.drops_data = now_ - peer.heard < settings_.silence / 2;
+  if (now_ - std::max(opening_progress_at_, peer.attached_at) <= limit) return;
+  peer.drops_data = now_ - peer.last_heard < settings_.silence / 2;
   take_out(reducer, cat("no data connection from rank ", settings_.labels.of(settings_.rank), " within ",
                         format_seconds(limit)));
 }
@@ -147,14 +148,14 @@ void Membership::on_connected(size_t reducer, bool colocated) {
   if (has_ended()) return;
   peers_[reducer].colocated = colocated;
   peers_[reducer].state = ReducerPeer::State::kUp;
-  peers_[reducer].heard = peers_[reducer].audible_at = now_;
+  peers_[reducer].last_heard = peers_[reducer].hears_us_at = now_;
   io_.send(reducer, join_of(settings_, reducer, colocated, job_incarnation_));
   send_view_ack(reducer);
 }
 
 void Membership::on_message(size_t reducer, const proto::Message& message) {
   if (has_ended()) return;
-  peers_[reducer].heard = now_;
+  peers_[reducer].last_heard = now_;
   if (const auto* report = std::get_if<proto::Report>(&message)) {
     on_report(reducer, *report);
   } else if (const auto* start = std::get_if<proto::Start>(&message)) {
@@ -173,20 +174,21 @@ void Membership::on_message(size_t reducer, const proto::Message& message) {
     disconnect(
         reducer,
         std::holds_alternative<proto::GoAway>(message) ? "it is shutting down" : "it broke the protocol",
-        Parting::kClose);
+        Disposal::kClose);
   }
 }
 
 void Membership::on_disconnected(size_t reducer, const Failure& why) {
   if (has_ended()) return;
-  if (why.status != Status::kPoolLost) return on_verdict(reducer, why, Parting::kClose);
-  const Parting parting = why.is_damage ? Parting::kPark : Parting::kClose;
-  if (why.is_damage && tolerate_damage(reducer, why.text)) return drop_connection(reducer, why.text, parting);
-  disconnect(reducer, why.text, parting);
+  if (why.status != Status::kPoolLost) return on_rejection(reducer, why, Disposal::kClose);
+  const Disposal disposal = why.is_damage ? Disposal::kPark : Disposal::kClose;
+  if (why.is_damage && tolerate_damage(reducer, why.text))
+    return drop_connection(reducer, why.text, disposal);
+  disconnect(reducer, why.text, disposal);
 }
 
 // A reducer that refuses the job is no worse than a dead one, unless they all do.
-void Membership::on_verdict(size_t reducer, const Failure& why, Parting parting) {
+void Membership::on_rejection(size_t reducer, const Failure& why, Disposal disposal) {
   const bool is_ours = why.status == Status::kSystemError;
   if (!started_ && (is_ours || why.status == Status::kMismatch)) {
     Failure failure = why;
@@ -198,9 +200,9 @@ void Membership::on_verdict(size_t reducer, const Failure& why, Parting parting)
 
   const std::string reason = is_ours ? why.text : "refused the job: " + why.text;
   ReducerPeer& peer = peers_[reducer];
-  if (!view_.uses(reducer) && reason != peer.trouble)
+  if (!view_.uses(reducer) && reason != peer.last_error)
     io_.log(LogLevel::kWarning, cat("reducer ", settings_.reducers[reducer], " stays out of use: ", reason));
-  drop_connection(reducer, reason, parting);
+  drop_connection(reducer, reason, disposal);
   peer.has_refused = true;
   peer.dial_at = now_ + std::min(kRedialAfterRefusal, settings_.silence);
   if (started_) return take_out(reducer, reason);
@@ -213,30 +215,30 @@ bool Membership::tolerate_damage(size_t reducer, const std::string& what) {
   if (now_ - std::exchange(peer.bad_checksum_at, now_) > settings_.silence) peer.bad_checksums = 0;
   if (peer.bad_checksums == kMostBadChecksums) return false;
   ++peer.bad_checksums;
-  if (peer.state == ReducerPeer::State::kUp || what != peer.trouble)
+  if (peer.state == ReducerPeer::State::kUp || what != peer.last_error)
     io_.log(LogLevel::kWarning, cat("reducer ", settings_.reducers[reducer], ": ", what, "; trying again"));
   return true;
 }
 
-void Membership::disconnect(size_t reducer, const std::string& why, Parting parting) {
+void Membership::disconnect(size_t reducer, const std::string& why, Disposal disposal) {
   const bool was_up = peers_[reducer].state == ReducerPeer::State::kUp;
-  drop_connection(reducer, why, parting);
-  if (std::exchange(peers_[reducer].is_out_quietly, false)) log_out_of_use(reducer, LogLevel::kWarning);
+  drop_connection(reducer, why, disposal);
+  if (std::exchange(peers_[reducer].is_warning_deferred, false)) log_out_of_use(reducer, LogLevel::kWarning);
   if (was_up || started_) take_out(reducer, why);
 }
 
-void Membership::drop_connection(size_t reducer, const std::string& why, Parting parting) {
+void Membership::drop_connection(size_t reducer, const std::string& why, Disposal disposal) {
   ReducerPeer& peer = peers_[reducer];
   const bool was_up = peer.state == ReducerPeer::State::kUp;
   if (was_up) io_.send(reducer, proto::Leave{Status::kInProgress, 0, why});
-  if (was_up && parting == Parting::kPark) {
+  if (was_up && disposal == Disposal::kPark) {
     peer.is_parked = true;
     io_.park(reducer);
   } else {
     io_.hang_up(reducer);
   }
   peer.state = ReducerPeer::State::kDown;
-  peer.trouble = why;
+  peer.last_error = why;
   peer.has_refused = false;
   peer.start.reset();
   peer.report.reset();
@@ -246,17 +248,17 @@ void Membership::drop_connection(size_t reducer, const std::string& why, Parting
 
 void Membership::on_lane_lost(size_t reducer, const Failure& why) {
   if (has_ended()) return;
-  if (why.status != Status::kPoolLost) on_verdict(reducer, why, Parting::kPark);
+  if (why.status != Status::kPoolLost) on_rejection(reducer, why, Disposal::kPark);
   if (has_ended()) return;
   // A new view has all that is in flight sent again.
   if (why.is_damage && tolerate_damage(reducer, why.text)) return adopt(view_.retried());
-  take_out(reducer, why.status == Status::kPoolLost ? why.text : peers_[reducer].trouble);
+  take_out(reducer, why.status == Status::kPoolLost ? why.text : peers_[reducer].last_error);
 }
 
 // One rank's word is enough: a false alarm costs a pause and cannot change a result.
 void Membership::take_out(size_t reducer, const std::string& why) {
   if (!view_.uses(reducer)) return;
-  peers_[reducer].trouble = why;
+  peers_[reducer].last_error = why;
   adopt(view_.toggled(reducer));
 }
 
@@ -273,21 +275,21 @@ void Membership::adopt(const proto::View& view) {
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
     peers_[reducer].start.reset();
     if (peers_[reducer].report) peers_[reducer].report->min_next_to_send = 0;
-    if (view_.generations[reducer] != before.generations[reducer]) note_turn(reducer);
+    if (view_.generations[reducer] != before.generations[reducer]) on_toggled(reducer);
   }
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) send_view_ack(reducer);
 }
 
-void Membership::note_turn(size_t reducer) {
+void Membership::on_toggled(size_t reducer) {
   weight_tuner_.on_pool_changed();
   ReducerPeer& peer = peers_[reducer];
-  const Duration stay = now_ - std::exchange(peer.turned_at, now_);
+  const Duration stay = now_ - std::exchange(peer.toggled_at, now_);
   const bool in_use = view_.uses(reducer);
   if (counters_.reducers[reducer].in_use.exchange(in_use) == in_use) return;
   if (in_use) {
     ++counters_.rejoins;
-    peer.is_out_quietly = false;
-    peer.trouble = kLostElsewhere;
+    peer.is_warning_deferred = false;
+    peer.last_error = kLostElsewhere;
     return io_.log(LogLevel::kInfo, cat("reducer ", settings_.reducers[reducer], " is in use again"));
   }
 
@@ -297,12 +299,13 @@ void Membership::note_turn(size_t reducer) {
       relapsed ? std::clamp(2 * peer.probation, settings_.silence / 20, 60 * settings_.silence) : 0s;
   // Each try of such a path costs the job a whole silence limit.
   if (std::exchange(peer.drops_data, false)) peer.probation = std::max(peer.probation, 4 * settings_.silence);
-  if (peer.trouble == kLostElsewhere && !peer.stalled.empty())
-    peer.trouble = describe_stall_at(settings_, peer);
+  if (peer.last_error == kLostElsewhere && !peer.stalled.empty())
+    peer.last_error = describe_stall_at(settings_, peer);
   // A rank that was cut off has given up every reducer, and they are back as soon as it is. So that is a
   // warning only if this rank loses the reducer too.
-  peer.is_out_quietly = peer.trouble == kLostElsewhere && failure_detector_.has_just_missed_a_rank(now_);
-  log_out_of_use(reducer, peer.is_out_quietly ? LogLevel::kInfo : LogLevel::kWarning);
+  peer.is_warning_deferred =
+      peer.last_error == kLostElsewhere && failure_detector_.had_silent_rank_recently(now_);
+  log_out_of_use(reducer, peer.is_warning_deferred ? LogLevel::kInfo : LogLevel::kWarning);
 }
 
 void Membership::log_out_of_use(size_t reducer, LogLevel level) {
@@ -310,7 +313,7 @@ void Membership::log_out_of_use(size_t reducer, LogLevel level) {
   const std::string sequel = view_.in_use() == 0
                                  ? "waiting for a reducer to come back"
                                  : cat("going on with ", view_.in_use(), " of ", view_.size());
-  io_.log(level, cat("reducer ", settings_.reducers[reducer], " is out of use (", peers_[reducer].trouble,
+  io_.log(level, cat("reducer ", settings_.reducers[reducer], " is out of use (", peers_[reducer].last_error,
                      "); ", sequel));
 }
 
@@ -328,7 +331,7 @@ void Membership::send_heartbeat(size_t reducer) {
   const Duration probation =
       view_.in_use() > 0 ? peer.probation : std::min(peer.probation, settings_.silence / 20);
   // A handshake alone does not show that the way back works.
-  const bool accepts_rejoin = peer.report && now_ - peer.turned_at >= probation;
+  const bool accepts_rejoin = peer.report && now_ - peer.toggled_at >= probation;
   io_.send(reducer, proto::Heartbeat{.first_missing = progress.first_missing,
                                      .next_to_send = phase_ == Phase::kRunning ? progress.next_to_send : 0,
                                      .calls = progress.calls,
@@ -346,9 +349,9 @@ void Membership::send_heartbeats() {
 void Membership::on_report(size_t reducer, const proto::Report& report) {
   ReducerPeer& peer = peers_[reducer];
   // A path that works one way only. The delay lets a rank that was merely paused be heard again.
-  if (!report.silent.contains(settings_.rank)) peer.audible_at = now_;
-  if (now_ - peer.audible_at > settings_.silence / 5)
-    return disconnect(reducer, "it does not hear this rank", Parting::kPark);
+  if (!report.silent.contains(settings_.rank)) peer.hears_us_at = now_;
+  if (now_ - peer.hears_us_at > settings_.silence / 5)
+    return disconnect(reducer, "it does not hear this rank", Disposal::kPark);
   if (report.min_first_missing > failure_detector_.min_first_missing()) {
     for (ReducerPeer& each : peers_) each.stalled.clear();
   }
@@ -361,7 +364,7 @@ void Membership::on_report(size_t reducer, const proto::Report& report) {
   const bool is_first = !std::exchange(peer.report, report);
   if (is_first && !view_.uses(reducer)) send_heartbeat(reducer);
   if (std::exchange(peer.is_parked, false)) io_.close_parked(reducer);
-  if (is_first && !started_) peer.trouble = kLostElsewhere;
+  if (is_first && !started_) peer.last_error = kLostElsewhere;
   peer.has_refused = false;
   peer.redial_delay = {};
   closing_at_ = std::max(closing_at_, report.closing_at);
@@ -371,16 +374,16 @@ void Membership::on_start(size_t reducer, const proto::Start& start) {
   if (!all_joined_at_) all_joined_at_ = now_;
   if (start.view != view_ || phase_ != Phase::kGathering) return;
   if (start.lanes == 0 || start.lanes > proto::kMaxLanes || !call_queue_.can_resume_from(start.first_chunk)) {
-    return disconnect(reducer, "it broke the protocol", Parting::kClose);
+    return disconnect(reducer, "it broke the protocol", Disposal::kClose);
   }
   peers_[reducer].start = start;
-  peers_[reducer].trouble = kLostElsewhere;
+  peers_[reducer].last_error = kLostElsewhere;
   open_lanes_if_ready();
 }
 
 void Membership::open_lanes_if_ready() {
-  std::vector<proto::Schedule::Reducer> pool(peers_.size());
-  std::vector<LaneSpec> plans;
+  std::vector<proto::Schedule::Target> pool(peers_.size());
+  std::vector<LaneSpec> lanes;
   const proto::Start* first = nullptr;
   size_t ranks_on_a_host = 1;
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
@@ -397,7 +400,7 @@ void Membership::open_lanes_if_ready() {
     peers_[reducer].unopened_lanes = start->lanes;
     ranks_on_a_host = std::max<size_t>(ranks_on_a_host, start->local_ranks);
     for (uint16_t lane = 0; lane < start->lanes; ++lane)
-      plans.push_back({reducer, {start->session, lane, settings_.rank}});
+      lanes.push_back({reducer, {start->session, lane, settings_.rank}});
   }
   if (first == nullptr) return;
   if (std::exchange(job_incarnation_, first->job_incarnation) == 0) rejoin_unused_reducers();
@@ -406,7 +409,7 @@ void Membership::open_lanes_if_ready() {
   phase_ = Phase::kOpening;
   opening_steps_ = 0;
   on_lane_step();
-  io_.open_lanes(plans);
+  io_.open_lanes(lanes);
 }
 
 // Such a reducer may hold some ranks as a job that is still forming, and so have no room for the one that has
@@ -414,12 +417,12 @@ void Membership::open_lanes_if_ready() {
 void Membership::rejoin_unused_reducers() {
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
     if (!view_.uses(reducer) && peers_[reducer].state == ReducerPeer::State::kUp)
-      drop_connection(reducer, "the job has started without it", Parting::kClose);
+      drop_connection(reducer, "the job has started without it", Disposal::kClose);
   }
 }
 
 void Membership::on_lane_step() {
-  opening_moved_at_ = now_;
+  opening_progress_at_ = now_;
   ++opening_steps_;
 }
 
@@ -460,11 +463,11 @@ void Membership::end(const Failure& why, const Failure& for_others) {
   phase_ = Phase::kEnded;
   call_queue_.halt();
   io_.close_lanes();
-  const proto::Leave last_words{for_others.status,  call_queue_.progress().first_missing,
-                                for_others.text,    for_others.ranks,
-                                for_others.reducer, for_others.call};
+  const proto::Leave leave{for_others.status,  call_queue_.progress().first_missing,
+                           for_others.text,    for_others.ranks,
+                           for_others.reducer, for_others.call};
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
-    if (peers_[reducer].state == ReducerPeer::State::kUp) io_.send(reducer, last_words);
+    if (peers_[reducer].state == ReducerPeer::State::kUp) io_.send(reducer, leave);
   }
   io_.await_buffers();
   call_queue_.fail(why);

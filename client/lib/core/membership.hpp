@@ -21,7 +21,7 @@ namespace allsum::client {
 // It does no I/O and belongs to the control thread.
 class Membership {
  public:
-  Membership(const CoreSettings& settings, CallQueue& call_queue, Counters& counters, ControlIo& io,
+  Membership(const CoreSettings& settings, CallQueue& call_queue, CommCounters& counters, ControlIo& io,
              Time now);
 
   // Before each batch of events.
@@ -30,7 +30,7 @@ class Membership {
   void tick();
 
   // A dial or a lane has come a step further, so the time allowed for it starts afresh.
-  void on_dial_step(size_t reducer) { peers_[reducer].heard = now_; }
+  void on_dial_step(size_t reducer) { peers_[reducer].last_heard = now_; }
   void on_lane_step();
   void on_connected(size_t reducer, bool colocated = false);
   void on_message(size_t reducer, const proto::Message& message);
@@ -51,19 +51,19 @@ class Membership {
 
  private:
   enum class Phase { kGathering, kOpening, kRunning, kEnded };
-  enum class Parting { kClose, kPark };
+  enum class Disposal { kClose, kPark };
 
-  void tend(size_t reducer);
+  void check_reducer(size_t reducer);
   void balance();
   void check_opening(size_t reducer);
   void on_stall(size_t reducer);
-  void on_verdict(size_t reducer, const proto::Failure& why, Parting parting);
+  void on_rejection(size_t reducer, const proto::Failure& why, Disposal disposal);
   bool tolerate_damage(size_t reducer, const std::string& what);
-  void disconnect(size_t reducer, const std::string& why, Parting parting);
-  void drop_connection(size_t reducer, const std::string& why, Parting parting);
+  void disconnect(size_t reducer, const std::string& why, Disposal disposal);
+  void drop_connection(size_t reducer, const std::string& why, Disposal disposal);
   void take_out(size_t reducer, const std::string& why);
   void adopt(const proto::View& view);
-  void note_turn(size_t reducer);
+  void on_toggled(size_t reducer);
   void log_out_of_use(size_t reducer, LogLevel level);
   void send_view_ack(size_t reducer);
   void send_heartbeat(size_t reducer);
@@ -79,7 +79,7 @@ class Membership {
 
   const CoreSettings& settings_;
   CallQueue& call_queue_;
-  Counters& counters_;
+  CommCounters& counters_;
   ControlIo& io_;
   std::vector<ReducerPeer> peers_;
   FailureDetector failure_detector_;
@@ -92,7 +92,7 @@ class Membership {
   bool closing_ = false;
   uint64_t job_incarnation_ = 0;
   std::optional<Time> all_joined_at_;
-  Time opening_moved_at_{};
+  Time opening_progress_at_{};
   uint64_t opening_steps_ = 0;
   uint64_t first_chunk_ = 0;
   proto::Schedule schedule_;

@@ -18,7 +18,7 @@ void Pacer::restart(size_t least, size_t most, Duration round_trip) {
   limit_ = std::clamp(limit_, least_, most_);
   round_trip_ = round_trip;
   in_flight_ = 0;
-  round_.reset();
+  flight_.reset();
 }
 
 void Pacer::on_answered(size_t bytes) {
@@ -26,21 +26,21 @@ void Pacer::on_answered(size_t bytes) {
   answered_ += bytes;
 }
 
-void Pacer::measure(bool held_back, Time now) {
-  if (round_ && answered_ >= round_->ends_at && now > round_->start) {
-    const auto bytes = static_cast<double>(answered_ - round_->answered_at_start);
-    rates_[rounds_++ % rates_.size()] = bytes / Seconds(now - round_->start).count();
+void Pacer::measure(bool has_backlog, Time now) {
+  if (flight_ && answered_ >= flight_->ends_at && now > flight_->start) {
+    const auto bytes = static_cast<double>(answered_ - flight_->answered_at_start);
+    rates_[flights_++ % rates_.size()] = bytes / Seconds(now - flight_->start).count();
     const double needed = std::ranges::max(rates_) * Seconds(2 * round_trip_ + kSlack).count();
     const double gradual =
         std::clamp(needed, 0.5 * static_cast<double>(limit_), 2.0 * static_cast<double>(limit_));
     limit_ = std::clamp(static_cast<size_t>(gradual), least_, most_);
-    round_.reset();
+    flight_.reset();
   }
   // A round starts at an answer, not at a send, so waiting for a late rank is not taken for a slow link.
   if (in_flight_ == 0) {
-    round_.reset();
-  } else if (!round_ && held_back) {
-    round_ = Round{now, answered_, answered_ + in_flight_};
+    flight_.reset();
+  } else if (!flight_ && has_backlog) {
+    flight_ = Flight{now, answered_, answered_ + in_flight_};
   }
 }
 

@@ -24,11 +24,11 @@ class Pacer {
 
   void on_sent(size_t bytes) { in_flight_ += bytes; }
   void on_answered(size_t bytes);
-  // After a batch of answers and the sends that it allowed. `held_back` says that more is waiting to go.
-  void measure(bool held_back, Time now);
+  // After a batch of answers and the sends that it allowed. `has_backlog` says that more is waiting to go.
+  void measure(bool has_backlog, Time now);
 
  private:
-  struct Round {
+  struct Flight {
     Time start;
     uint64_t answered_at_start;
     uint64_t ends_at;  // when this much is answered, all that was in flight at the start has come back
@@ -40,10 +40,10 @@ class Pacer {
   Duration round_trip_{};
   size_t in_flight_ = 0;
   uint64_t answered_ = 0;
-  std::optional<Round> round_;
+  std::optional<Flight> flight_;
   // Bytes a second. The best counts, since a late rank can spoil any one round.
   std::array<double, 3> rates_{};
-  size_t rounds_ = 0;
+  size_t flights_ = 0;
 };
 
 }  // namespace allsum::client

@@ -14,30 +14,30 @@ constexpr uint64_t kLeastChunksPerReducer = 8;
 
 void RateSampler::restart(size_t pool_size, size_t width, Duration round_trip) {
   *this = {};
-  sample_ = {.reducers = std::vector<RateSample::Reducer>(pool_size), .round_trip = round_trip};
+  sample_ = {.reducers = std::vector<RateSample::PerReducer>(pool_size), .round_trip = round_trip};
   enough_chunks_ = kLeastChunksPerReducer * width;
 }
 
 void RateSampler::on_answered(const Answer& answer, Time now) {
-  if (!stretch_) return;
-  RateSample::Reducer& tally = sample_.reducers[answer.reducer];
-  tally.bytes += answer.bytes;
+  if (!interval_) return;
+  RateSample::PerReducer& reducer = sample_.reducers[answer.reducer];
+  reducer.bytes += answer.bytes;
   // On a fast link a whole call is in flight at once, and these are all the chunks that there are to time.
   const std::optional<Time> since =
-      answer.chunk < stretch_->next_to_send_at_start ? stretch_->start : answer.sent_at;
+      answer.chunk < interval_->next_to_send_at_start ? interval_->start : answer.sent_at;
   if (!since) return;
-  tally.waited += now - *since;
-  ++tally.timed_chunks;
+  reducer.waited += now - *since;
+  ++reducer.timed_chunks;
   ++timed_chunks_;
 }
 
 void RateSampler::end_batch(uint64_t first_unanswered, uint64_t next_to_send, uint64_t posted, Time now) {
-  if (stretch_) sample_.time += now - std::exchange(stretch_->counted_until, now);
+  if (interval_) sample_.time += now - std::exchange(interval_->counted_until, now);
   if (next_to_send < posted || posted - first_unanswered >= enough_chunks_) {
-    if (!stretch_) stretch_ = Stretch{now, next_to_send, posted, now};
-    stretch_->end_chunk = posted;
-  } else if (stretch_ && first_unanswered >= stretch_->end_chunk) {
-    stretch_.reset();
+    if (!interval_) interval_ = Interval{now, next_to_send, posted, now};
+    interval_->end_chunk = posted;
+  } else if (interval_ && first_unanswered >= interval_->end_chunk) {
+    interval_.reset();
   }
 }
 
@@ -47,7 +47,7 @@ std::optional<RateSample> RateSampler::take() {
     return std::nullopt;
   }
   RateSample full = sample_;
-  std::ranges::fill(sample_.reducers, RateSample::Reducer{});
+  std::ranges::fill(sample_.reducers, RateSample::PerReducer{});
   sample_.time = {};
   timed_chunks_ = 0;
   // The first one on new connections would show TCP's slow start.

@@ -11,13 +11,13 @@ namespace allsum::client {
 
 // How the pool did over a stretch of time in which this rank always had plenty in hand.
 struct RateSample {
-  struct Reducer {
+  struct PerReducer {
     uint64_t bytes = 0;
     uint64_t timed_chunks = 0;
     Duration waited{};  // for those, from offer to answer, in all
   };
 
-  std::vector<Reducer> reducers;
+  std::vector<PerReducer> reducers;
   Duration time{};
   Duration round_trip{};
 };
@@ -42,7 +42,7 @@ class RateSampler {
 
  private:
   // From the first answer to a large call until the last, or on through the calls that are queued behind it.
-  struct Stretch {
+  struct Interval {
     Time start;
     uint64_t next_to_send_at_start;
     uint64_t end_chunk;
@@ -52,7 +52,7 @@ class RateSampler {
   RateSample sample_;
   uint64_t timed_chunks_ = 0;
   uint64_t enough_chunks_ = 1;
-  std::optional<Stretch> stretch_;
+  std::optional<Interval> interval_;
   bool is_warm_ = false;
 };
 

@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 using proto::kFullWeight;
 using Seconds = std::chrono::duration<double>;
 
-constexpr int kSamplesOfProof = 2;
+constexpr int kSamplesToConfirm = 2;
 constexpr double kCut = 0.25;
 constexpr int kMostCuts = 4;
 // A reducer that is run at its very limit queues, and holds up the others' sums.
@@ -29,20 +29,20 @@ double rate_of(uint64_t bytes, const RateSample& sample) {
 
 double rate_of(const RateSample& sample) {
   uint64_t bytes = 0;
-  for (const RateSample::Reducer& reducer : sample.reducers) bytes += reducer.bytes;
+  for (const RateSample::PerReducer& reducer : sample.reducers) bytes += reducer.bytes;
   return rate_of(bytes, sample);
 }
 
-double mean_wait(const RateSample::Reducer& reducer) {
+double mean_wait(const RateSample::PerReducer& reducer) {
   return Seconds(reducer.waited).count() / static_cast<double>(std::max<uint64_t>(reducer.timed_chunks, 1));
 }
 
 // The mean wait beyond which a reducer lags: well over the quickest one's, and in queues rather than on the
 // way.
-double longest_fair_wait(const RateSample& sample) {
+double lag_threshold(const RateSample& sample) {
   constexpr uint64_t kEnoughChunks = 4;
   double least = std::numeric_limits<double>::infinity();
-  for (const RateSample::Reducer& reducer : sample.reducers) {
+  for (const RateSample::PerReducer& reducer : sample.reducers) {
     if (reducer.timed_chunks >= kEnoughChunks) least = std::min(least, mean_wait(reducer));
   }
   return std::max(1.5 * least, 3 * least - 2 * Seconds(sample.round_trip).count());
@@ -76,43 +76,44 @@ WeightTuner::WeightTuner(std::span<const std::string> addresses, Log log)
       settled_(weights_) {}
 
 void WeightTuner::on_pool_changed() {
-  stage_ = Stage::kSteady;
+  state_ = State::kSteady;
   weights_ = settled_;
-  for (Reducer& reducer : reducers_) reducer.lagging_for = 0;
+  for (PerReducer& reducer : reducers_) reducer.lagging_for = 0;
 }
 
 void WeightTuner::on_sample(const RateSample& sample, Time now) {
-  const double fair = longest_fair_wait(sample);
+  const double threshold = lag_threshold(sample);
   for (size_t i = 0; i < reducers_.size(); ++i)
-    reducers_[i].lagging_for =
-        mean_wait(sample.reducers[i]) > fair ? std::min(reducers_[i].lagging_for + 1, kSamplesOfProof) : 0;
+    reducers_[i].lagging_for = mean_wait(sample.reducers[i]) > threshold
+                                   ? std::min(reducers_[i].lagging_for + 1, kSamplesToConfirm)
+                                   : 0;
   const double rate = rate_of(sample);
-  if (stage_ == Stage::kSteady) return watch(sample, now);
-  if (stage_ == Stage::kRaising) return judge_raise(rate, now);
+  if (state_ == State::kSteady) return look_for_lag(sample, now);
+  if (state_ == State::kRaising) return judge_raise(rate, now);
 
   // The fit is the better guess, so it wins a near tie.
-  if (rate * (stage_ == Stage::kFitting ? 1.02 : 1) > best_rate_) {
+  if (rate * (state_ == State::kFitting ? 1.02 : 1) > best_rate_) {
     best_ = weights_;
     best_rate_ = rate;
   }
-  if (stage_ == Stage::kFitting) return end_trial(now);
-  const auto still_lags = [](const Reducer& reducer) {
+  if (state_ == State::kFitting) return end_trial(now);
+  const auto still_lags = [](const PerReducer& reducer) {
     return reducer.capacity > 0 && reducer.lagging_for > 0;
   };
   if (cuts_ < kMostCuts && std::ranges::any_of(reducers_, still_lags)) return cut(sample);
   fit(sample);
 }
 
-void WeightTuner::watch(const RateSample& sample, Time now) {
+void WeightTuner::look_for_lag(const RateSample& sample, Time now) {
   const double rate = rate_of(sample);
-  bool is_proven = false;
+  bool is_confirmed = false;
   bool another_could_help = false;
   for (size_t i = 0; i < reducers_.size(); ++i) {
-    is_proven = is_proven || reducers_[i].lagging_for >= kSamplesOfProof;
+    is_confirmed = is_confirmed || reducers_[i].lagging_for >= kSamplesToConfirm;
     another_could_help = another_could_help || (reducers_[i].lagging_for == 0 && weights_[i] == kFullWeight &&
                                                 sample.reducers[i].bytes > 0);
   }
-  if (now < trial_.until || !is_proven || !another_could_help) {
+  if (now < trial_.until || !is_confirmed || !another_could_help) {
     settled_rate_ = rate;
     return raise(now);
   }
@@ -130,14 +131,14 @@ void WeightTuner::watch(const RateSample& sample, Time now) {
 void WeightTuner::cut(const RateSample& sample) {
   std::vector<double> weights(weights_.begin(), weights_.end());
   for (size_t i = 0; i < weights.size(); ++i) {
-    Reducer& reducer = reducers_[i];
+    PerReducer& reducer = reducers_[i];
     // One that takes over a slow reducer's load may queue for a moment, and is not to be blamed for that.
-    const int enough = reducer.capacity > 0 ? 1 : kSamplesOfProof;
+    const int enough = reducer.capacity > 0 ? 1 : kSamplesToConfirm;
     if (reducer.lagging_for >= enough) reducer.capacity = rate_of(sample.reducers[i].bytes, sample);
     if (reducer.capacity > 0) weights[i] *= kCut;
   }
   weights_ = normalised(weights, sample);
-  stage_ = Stage::kCutting;
+  state_ = State::kCutting;
   ++cuts_;
 }
 
@@ -148,7 +149,7 @@ void WeightTuner::fit(const RateSample& sample) {
     if (reducers_[i].capacity > 0 && moved > 0) weights[i] *= kHeadroom * reducers_[i].capacity / moved;
   }
   weights_ = normalised(weights, sample);
-  stage_ = Stage::kFitting;
+  state_ = State::kFitting;
 }
 
 void WeightTuner::end_trial(Time now) {
@@ -166,7 +167,7 @@ void WeightTuner::raise(Time now) {
     if (now >= reducers_[i].raise.until)
       weights_[i] = static_cast<uint8_t>(std::min<int>(2 * weights_[i], kFullWeight));
   }
-  stage_ = weights_ != settled_ ? Stage::kRaising : Stage::kSteady;
+  state_ = weights_ != settled_ ? State::kRaising : State::kSteady;
 }
 
 void WeightTuner::judge_raise(double rate, Time now) {
@@ -188,7 +189,7 @@ void WeightTuner::judge_raise(double rate, Time now) {
 
 void WeightTuner::settle(const proto::Weights& weights, Time now) {
   for (size_t i = 0; i < weights.size(); ++i) {
-    Reducer& reducer = reducers_[i];
+    PerReducer& reducer = reducers_[i];
     reducer.lagging_for = 0;
     if (weights[i] < settled_[i]) {
       reducer.raise.extend(now);
@@ -200,7 +201,7 @@ void WeightTuner::settle(const proto::Weights& weights, Time now) {
     }
   }
   weights_ = settled_ = weights;
-  stage_ = Stage::kSteady;
+  state_ = State::kSteady;
 }
 
 }  // namespace allsum::client

@@ -35,7 +35,7 @@ class WeightTuner {
   void on_pool_changed();
 
  private:
-  enum class Stage { kSteady, kCutting, kFitting, kRaising };
+  enum class State { kSteady, kCutting, kFitting, kRaising };
 
   struct BackOff {
     Time until{};
@@ -43,13 +43,13 @@ class WeightTuner {
 
     void extend(Time now);
   };
-  struct Reducer {
+  struct PerReducer {
     int lagging_for = 0;  // readings in a row
     double capacity = 0;  // bytes a second, if this trial has cut it
     BackOff raise;
   };
 
-  void watch(const RateSample& sample, Time now);
+  void look_for_lag(const RateSample& sample, Time now);
   void cut(const RateSample& sample);
   void fit(const RateSample& sample);
   void raise(Time now);
@@ -59,12 +59,12 @@ class WeightTuner {
 
   std::span<const std::string> addresses_;
   Log log_;
-  std::vector<Reducer> reducers_;
+  std::vector<PerReducer> reducers_;
   proto::Weights weights_;
   proto::Weights settled_;
   double settled_rate_ = 0;
 
-  Stage stage_ = Stage::kSteady;
+  State state_ = State::kSteady;
   int cuts_ = 0;
   proto::Weights best_;
   double best_rate_ = 0;

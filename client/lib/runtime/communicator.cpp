@@ -27,23 +27,24 @@ Communicator::Communicator(RuntimeSettings config)
 }
 
 Communicator::~Communicator() {
-  ask(Wish::kAbort);
+  request_stop(StopRequest::kAbort);
   if (control_thread_.joinable()) control_thread_.join();
 }
 
 void Communicator::abort() {
-  ask(Wish::kAbort);
+  request_stop(StopRequest::kAbort);
   call_queue_.wait(kCallThatNeverFinishes, std::nullopt);
 }
 
 void Communicator::close() {
   call_queue_.wait(call_queue_.posted_calls(), std::nullopt);
-  ask(Wish::kClose);
-  std::shared_future(has_parted_).wait();
+  request_stop(StopRequest::kClose);
+  std::shared_future(has_stopped_).wait();
 }
 
 void Communicator::begin_exit() {
-  ask(call_queue_.finished_calls() == call_queue_.posted_calls() ? Wish::kClose : Wish::kExit);
+  request_stop(call_queue_.finished_calls() == call_queue_.posted_calls() ? StopRequest::kClose
+                                                                          : StopRequest::kExit);
 }
 
 void Communicator::finish_exit() {
@@ -51,37 +52,39 @@ void Communicator::finish_exit() {
   io_threads_.clear();  // the ledger has failed by now, and wakes them no more
 }
 
-void Communicator::ask(Wish wish) {
+void Communicator::request_stop(StopRequest request) {
   // A more urgent wish replaces a milder one, never the other way round.
-  for (Wish current = wish_; current < wish && !wish_.compare_exchange_weak(current, wish);) {
+  for (StopRequest current = stop_request_;
+       current < request && !stop_request_.compare_exchange_weak(current, request);) {
   }
   doorbell_.ring();
 }
 
 void Communicator::run() {
   AwakeTime awake;
-  SocketControlIo network(config_, io_threads_);
-  Membership membership(settings(), call_queue_, counters_, network, awake.at(net::now()));
+  SocketControlIo io(config_, io_threads_);
+  Membership membership(settings(), call_queue_, counters_, io, awake.at(net::now()));
   bool announced = false;
   try {
     while (!membership.has_ended()) {
       membership.set_time(awake.at(net::now()));
-      network.deliver(membership);
-      const Wish wish = wish_;
-      if (wish == Wish::kClose) membership.close();
-      if (wish == Wish::kExit)
+      io.deliver(membership);
+      const StopRequest request = stop_request_;
+      if (request == StopRequest::kClose) membership.close();
+      if (request == StopRequest::kExit)
         membership.give_up({Status::kAborted, "the process is exiting with calls in flight"});
-      if (wish == Wish::kAbort) membership.give_up({Status::kAborted, "the communicator was aborted"});
+      if (request == StopRequest::kAbort)
+        membership.give_up({Status::kAborted, "the communicator was aborted"});
       membership.tick();
       if (membership.has_started() && !std::exchange(announced, true)) started_.set_value(true);
-      if (!membership.has_ended()) network.wait(doorbell_, kTick);
+      if (!membership.has_ended()) io.wait(doorbell_, kTick);
     }
   } catch (const std::exception& error) {
     membership.give_up({Status::kSystemError, error.what()});
   }
-  network.part();
+  io.flush_and_close();
   if (!announced) started_.set_value(false);
-  parted_.set_value();
+  stopped_.set_value();
 }
 
 }  // namespace allsum::client

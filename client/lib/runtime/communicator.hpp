@@ -36,24 +36,24 @@ class Communicator {
   const CoreSettings& settings() const { return config_.settings; }
   CallQueue& call_queue() { return call_queue_; }
   const CallQueue& call_queue() const { return call_queue_; }
-  const Counters& counters() const { return counters_; }
+  const CommCounters& counters() const { return counters_; }
 
  private:
-  enum class Wish { kNone, kClose, kExit, kAbort };
+  enum class StopRequest { kNone, kClose, kExit, kAbort };
 
-  void ask(Wish wish);
+  void request_stop(StopRequest request);
   void run();
 
   RuntimeSettings config_;
-  Counters counters_;
+  CommCounters counters_;
   Doorbell doorbell_;
   CallQueue call_queue_;
   std::vector<std::unique_ptr<IoThread>> io_threads_;
-  std::atomic<Wish> wish_ = Wish::kNone;
+  std::atomic<StopRequest> stop_request_ = StopRequest::kNone;
   std::promise<bool> started_;
   std::future<bool> has_started_ = started_.get_future();
-  std::promise<void> parted_;
-  std::shared_future<void> has_parted_ = parted_.get_future();
+  std::promise<void> stopped_;
+  std::shared_future<void> has_stopped_ = stopped_.get_future();
   std::thread control_thread_;
 };
 

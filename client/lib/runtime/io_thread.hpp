@@ -20,14 +20,14 @@ namespace allsum::client {
 // buffers.
 class IoThread {
  public:
-  struct Loss {
+  struct LaneFailure {
     size_t reducer;
     proto::Failure why;
   };
 
-  // `on_loss` is called on this thread when take_loss() has something.
-  IoThread(size_t index, const RuntimeSettings& config, CallQueue& call_queue, Counters& counters,
-           std::function<void()> on_loss);
+  // `on_failure` is called on this thread when take_failure() has something.
+  IoThread(size_t index, const RuntimeSettings& config, CallQueue& call_queue, CommCounters& counters,
+           std::function<void()> on_failure);
   ~IoThread();
 
   void wake() const { doorbell_.ring(); }
@@ -36,12 +36,12 @@ class IoThread {
   void add_lane(size_t reducer, net::Stream stream);
   void close_lanes();
   // Waits for the kernel to let go of the pages that closed lanes had lent it.
-  void await_loans(Time deadline);
-  std::optional<Loss> take_loss();
+  void await_zero_copy(Time deadline);
+  std::optional<LaneFailure> take_failure();
 
  private:
-  struct Wire {
-    Wire(IoThread& thread, size_t reducer, net::Stream connection)
+  struct OpenLane {
+    OpenLane(IoThread& thread, size_t reducer, net::Stream connection)
         : lane(thread.settings_, thread.call_queue_, thread.counters_, reducer),
           stream(std::move(connection)),
           zero_copy(stream.socket(), thread.zero_copy_bytes_) {}
@@ -54,7 +54,7 @@ class IoThread {
     bool ending = false;
   };
   // A connection that has been reset, and may still have packets in this host's queues.
-  struct Loan {
+  struct ResetSocket {
     net::Stream stream;
     net::ZeroCopy zero_copy;
   };
@@ -62,28 +62,28 @@ class IoThread {
   void run();
   // True if a socket may still hold bytes that no event will announce.
   bool move_bytes();
-  void read(Wire& wire);
-  void write(Wire& wire);
-  void close_wires();
+  void read(OpenLane& open);
+  void write(OpenLane& open);
+  void close_lanes_locked();
   void report(size_t reducer, proto::Failure why);
 
   size_t index_;
   const CoreSettings& settings_;
   size_t zero_copy_bytes_;
   CallQueue& call_queue_;
-  Counters& counters_;
-  std::function<void()> on_loss_;
+  CommCounters& counters_;
+  std::function<void()> on_failure_;
   Doorbell doorbell_;
   net::Fd epoll_;
 
-  std::mutex wires_mutex_;  // held for each round of I/O, and never while waiting
-  std::deque<Wire> wires_;
-  std::vector<Loan> loans_;
+  std::mutex lanes_mutex_;  // held for each round of I/O, and never while waiting
+  std::deque<OpenLane> lanes_;
+  std::vector<ResetSocket> reset_sockets_;
   std::vector<uint64_t> answered_;
-  std::vector<Task> tasks_;
+  std::vector<ChunkTask> tasks_;
 
-  std::mutex loss_mutex_;
-  std::optional<Loss> loss_;
+  std::mutex failure_mutex_;
+  std::optional<LaneFailure> failure_;
 
   std::atomic<bool> stopping_ = false;
   std::thread thread_;

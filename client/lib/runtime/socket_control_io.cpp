@@ -18,19 +18,19 @@ using namespace std::chrono_literals;
 using proto::Status;
 
 constexpr Duration kLookupPoll = 2ms;
-constexpr Duration kPartingLimit = 300ms;
+constexpr Duration kFlushLimit = 300ms;
 
 }  // namespace
 
-pollfd SocketControlIo::Connection::poll_entry() const {
+pollfd SocketControlIo::DialledConnection::poll_entry() const {
   if (dial) return dial->poll_entry();
   if (!channel) return {-1, 0, 0};
   return {channel->stream().socket().get(),
           static_cast<short>(POLLIN | (channel->has_unsent() ? POLLOUT : 0)), 0};
 }
 
-bool SocketControlIo::Connection::advance_dial() {
-  const bool is_due = dial && (has_news || dial->poll_entry().fd < 0);
+bool SocketControlIo::DialledConnection::advance_dial() {
+  const bool is_due = dial && (is_ready || dial->poll_entry().fd < 0);
   if (!is_due || !dial->advance()) return false;
   channel = dial->take_channel();
   address = dial->address();
@@ -47,19 +47,19 @@ SocketControlIo::SocketControlIo(const RuntimeSettings& config,
       leftovers_(config.pool.size()) {}
 
 void SocketControlIo::wait(const Doorbell& doorbell, Duration limit) {
-  std::vector<Connection*> connections;
+  std::vector<DialledConnection*> connections;
   connections.reserve(controls_.size() + lanes_.size());
-  for (Connection& control : controls_) connections.push_back(&control);
-  for (Connection& lane : lanes_) connections.push_back(&lane);
+  for (DialledConnection& control : controls_) connections.push_back(&control);
+  for (DialledConnection& lane : lanes_) connections.push_back(&lane);
   std::vector<pollfd> entries;
-  for (const Connection* connection : connections) {
+  for (const DialledConnection* connection : connections) {
     entries.push_back(connection->poll_entry());
     if (connection->dial && entries.back().fd < 0) limit = std::min(limit, kLookupPoll);
   }
   entries.push_back({doorbell.fd(), POLLIN, 0});
   poll(entries.data(), entries.size(), static_cast<int>(limit / 1ms));
   if (entries.back().revents != 0) doorbell.clear();
-  for (size_t i = 0; i < connections.size(); ++i) connections[i]->has_news = entries[i].revents != 0;
+  for (size_t i = 0; i < connections.size(); ++i) connections[i]->is_ready = entries[i].revents != 0;
 }
 
 void SocketControlIo::deliver(Membership& membership) {
@@ -67,26 +67,26 @@ void SocketControlIo::deliver(Membership& membership) {
   for (size_t reducer = 0; reducer < controls_.size(); ++reducer) deliver_control(membership, reducer);
   deliver_lanes(membership);
   for (const auto& thread : io_threads_) {
-    const std::optional<IoThread::Loss> loss = thread->take_loss();
-    if (!loss) continue;
-    if (loss->why.status == Status::kSystemError) {
-      membership.give_up(loss->why);
+    const std::optional<IoThread::LaneFailure> failure = thread->take_failure();
+    if (!failure) continue;
+    if (failure->why.status == Status::kSystemError) {
+      membership.give_up(failure->why);
     } else {
-      membership.on_lane_lost(loss->reducer, loss->why);
+      membership.on_lane_lost(failure->reducer, failure->why);
     }
   }
 }
 
 // Any call to `membership` may hang up on this reducer.
 void SocketControlIo::deliver_control(Membership& membership, size_t reducer) {
-  Connection& control = controls_[reducer];
+  DialledConnection& control = controls_[reducer];
   if (control.advance_dial())
     membership.on_connected(reducer, net::stays_on_host(control.channel->stream().socket()));
   if (control.dial && control.dial->failure())
     return membership.on_disconnected(reducer, proto::Failure(*control.dial->failure()));
   if (control.dial && control.dial->take_step()) membership.on_dial_step(reducer);
   // Bounded, so that a reducer that never stops talking cannot keep this thread from its other duties.
-  for (int turn = 0; turn < 1000 && control.has_news && control.channel; ++turn) {
+  for (int count = 0; count < 1000 && control.is_ready && control.channel; ++count) {
     const std::optional<proto::Message> message = control.channel->receive();
     if (!message) break;
     membership.on_message(reducer, *message);
@@ -109,7 +109,7 @@ void SocketControlIo::deliver_lanes(Membership& membership) {
     lane.channel->flush();
     net::Stream& stream = lane.channel->stream();
     // Nothing may come before the first chunk, so this only finds out whether the connection has ended.
-    if (lane.has_news && lane.channel->receive()) stream.fail("it broke the protocol");
+    if (lane.is_ready && lane.channel->receive()) stream.fail("it broke the protocol");
     if (stream.failed()) return membership.on_lane_lost(lane.spec.reducer, stream.failure());
     if (!lane.channel->has_unsent() && !std::exchange(lane.is_open, true))
       membership.on_lane_open(lane.spec.reducer);
@@ -138,9 +138,9 @@ Duration SocketControlIo::round_trip() const {
   return std::chrono::microseconds(longest);
 }
 
-void SocketControlIo::part() {
-  const Time deadline = net::now() + kPartingLimit;
-  for (Connection& control : controls_) {
+void SocketControlIo::flush_and_close() {
+  const Time deadline = net::now() + kFlushLimit;
+  for (DialledConnection& control : controls_) {
     for (; control.channel && !control.channel->stream().failed() && net::now() < deadline;
          control.channel->receive()) {
       pollfd entry = control.poll_entry();
@@ -190,7 +190,7 @@ void SocketControlIo::close_lanes() {
 void SocketControlIo::await_buffers() {
   // A longer queue would have held up the heartbeats too, and had this rank taken for dead.
   const Time deadline = net::now() + config_.settings.silence;
-  for (const auto& thread : io_threads_) thread->await_loans(deadline);
+  for (const auto& thread : io_threads_) thread->await_zero_copy(deadline);
 }
 
 void SocketControlIo::log(LogLevel level, const std::string& line) {

@@ -22,7 +22,7 @@ class SocketControlIo final : public ControlIo {
   // Tells `membership` of that news.
   void deliver(Membership& membership);
   // Gives last words a moment to reach the reducers, since closing a socket with unread bytes resets it.
-  void part();
+  void flush_and_close();
 
   void dial(size_t reducer) override;
   void hang_up(size_t reducer) override;
@@ -35,17 +35,17 @@ class SocketControlIo final : public ControlIo {
   void log(LogLevel level, const std::string& line) override;
 
  private:
-  struct Connection {
+  struct DialledConnection {
     std::optional<net::Dial> dial;
     std::optional<net::Channel> channel;
     net::Address address;  // that the channel leads to
-    bool has_news = false;
+    bool is_ready = false;
 
     pollfd poll_entry() const;
     // True at the moment that the dial turns into a channel.
     bool advance_dial();
   };
-  struct OpeningLane : Connection {
+  struct OpeningLane : DialledConnection {
     LaneSpec spec{};
     bool is_open = false;
   };
@@ -56,7 +56,7 @@ class SocketControlIo final : public ControlIo {
 
   const RuntimeSettings& config_;
   std::span<const std::unique_ptr<IoThread>> io_threads_;
-  std::vector<Connection> controls_;
+  std::vector<DialledConnection> controls_;
   std::vector<std::vector<net::Channel>> parked_;
   std::vector<net::Dial::Leftover> leftovers_;
   std::vector<OpeningLane> lanes_;

@@ -13,22 +13,22 @@
 
 namespace allsum::sim {
 
-struct Step {
+struct CallSpec {
   proto::Call call;
   size_t offset = 0;  // where its values are in the tables of buffers.cpp
   bool in_place = false;
-  Duration nap{};  // before it is posted
+  Duration pause{};  // before it is posted
 };
 
 // One worker process.
-struct Role {
+struct WorkerSpec {
   client::CoreSettings settings;
-  std::vector<Step> steps;
+  std::vector<CallSpec> steps;
   size_t calls_in_flight = 1;
   Time starts_at{};
-  bool lends = false;     // its sends are zero-copy where they may be
-  bool aborts = false;    // after its last call, in place of closing
-  bool is_judged = true;  // if not, its error may be any; its results must still be right
+  bool zero_copy = false;  // its sends are zero-copy where they may be
+  bool aborts = false;     // after its last call, in place of closing
+  bool is_judged = true;   // if not, its error may be any; its results must still be right
 };
 
 enum class Moment { kAtOnce, kRecovery, kClose };
@@ -44,7 +44,7 @@ struct Fault {
     kKillWorker,
     kFreezeWorker,
     kAbort,
-    kReshare,
+    kChangeWeights,
     kFlip
   };
 
@@ -56,7 +56,7 @@ struct Fault {
   Duration length = kNever;
 
   Moment moment = Moment::kAtOnce;
-  std::optional<Fuse> fuse;
+  std::optional<ByteTrigger> trigger;
   Duration delay{};
 };
 
@@ -75,10 +75,10 @@ struct Expectation {
   bool outlasts_closing = false;  // however many faults there are, a closing rank must wait them out
 };
 
-struct Plan {
+struct Scenario {
   uint64_t seed = 0;
-  std::string_view story;
-  std::vector<Role> roles;
+  std::string_view family;
+  std::vector<WorkerSpec> workers;
   std::vector<server::Limits> limits;  // for each reducer
   std::vector<Fault> faults;
   size_t colocated = 0;  // so many of the first reducers are on the host of the rank with their number
@@ -86,12 +86,12 @@ struct Plan {
   bool drifts = false;
   Expectation expected;
 
-  const client::CoreSettings& settings() const { return roles[0].settings; }
+  const client::CoreSettings& settings() const { return workers[0].settings; }
   size_t pool_size() const { return limits.size(); }
 };
 
-Plan random_plan(uint64_t seed);
+Scenario random_scenario(uint64_t seed);
 // Two ranks, three calls and no fault.
-Plan small_plan(size_t pool_size);
+Scenario small_scenario(size_t pool_size);
 
 }  // namespace allsum::sim

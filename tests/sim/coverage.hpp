@@ -19,7 +19,7 @@ enum Path : size_t {
   kBadChecksums,
   kStoppedRanks,
   kSilentHosts,
-  kSharesChanged,
+  kWeightsChanged,
   kSlowReducers,
   kReplaysUnderNewShares,
   kChunksReplayed,
@@ -55,7 +55,7 @@ inline constexpr std::array<std::string_view, kPaths> kPathNames = {
     "chunks replayed under drifting arithmetic",
     "errors that named their cause"};
 
-using Tally = std::array<uint64_t, kPaths>;
+using Coverage = std::array<uint64_t, kPaths>;
 
 // A broken promise. It ends the run.
 struct Violation : std::runtime_error {

@@ -8,8 +8,8 @@ namespace allsum::client {
 
 // An enrolled communicator is closed when the process exits, so that a slower rank still gets its last
 // results.
-void enrol(Communicator& communicator);
-void withdraw(Communicator& communicator);
+void add_to_exit_hook(Communicator& communicator);
+void remove_from_exit_hook(Communicator& communicator);
 
 using config::fork_generation;
 

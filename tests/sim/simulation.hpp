@@ -3,21 +3,21 @@
 #include <cstdio>
 
 #include "common/base/text.hpp"
+#include "tests/sim/coverage.hpp"
 #include "tests/sim/network.hpp"
-#include "tests/sim/plan.hpp"
-#include "tests/sim/tally.hpp"
+#include "tests/sim/scenario.hpp"
 
 namespace allsum::sim {
 
 // What the machines of one run share.
-struct Stage {
-  Stage(const Plan& script, Tally& totals, bool traces)
-      : plan(script),
-        clock(plan.seed),
-        network(clock, plan.roles.size(), plan.pool_size(), plan.settings().chunk_bytes),
-        tick(std::clamp<Duration>(plan.settings().silence / 20, 50ms, 90ms)),
+struct Simulation {
+  Simulation(const Scenario& to_run, Coverage& totals, bool traces)
+      : scenario(to_run),
+        clock(scenario.seed),
+        network(clock, scenario.workers.size(), scenario.pool_size(), scenario.settings().chunk_bytes),
+        tick(std::clamp<Duration>(scenario.settings().silence / 20, 50ms, 90ms)),
         slowest(clock.random.pick<Duration>({10us, 300us, 5ms})),
-        tally(totals),
+        coverage(totals),
         verbose(traces) {}
 
   Duration some_lag() { return 1us + clock.random.up_to(clock.random.one_in(3) ? slowest : slowest / 30); }
@@ -28,12 +28,12 @@ struct Stage {
     std::printf("%11.6f %s\n", std::chrono::duration<double>(clock.now).count(), cat(parts...).c_str());
   }
 
-  const Plan& plan;
+  const Scenario& scenario;
   Clock clock;
-  Network network;
+  SimNetwork network;
   Duration tick;
   Duration slowest;
-  Tally& tally;
+  Coverage& coverage;
   bool verbose;
   std::function<void(Moment)> on_moment;
 };
