@@ -12,7 +12,7 @@ uint64_t word_at(const std::byte* data) {
 }
 
 bool is_zero(const std::byte* data, size_t size) {
-  // Dense data is settled by its first word.
+  // Dense data shows in the first word.
   if (size >= sizeof(uint64_t) && word_at(data) != 0) return false;
   return data[0] == std::byte{0} && std::memcmp(data, data + 1, size - 1) == 0;
 }

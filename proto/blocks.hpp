@@ -42,8 +42,8 @@ void for_each_run(size_t chunk_bytes, uint32_t edges, Visit visit) {
 
 uint32_t nonzero_blocks(const std::byte* chunk, size_t chunk_bytes);
 
-// Looks at a word in every 2 KiB, so that no longer run of zeros is missed. On dense data nonzero_blocks()
-// would cost four times the cache misses, and 2% of the call.
+// A quick test that samples one word in every 2 KiB, so it finds any run of zeros longer than that. On dense
+// data nonzero_blocks() would cost four times the cache misses, and 2% of the call.
 bool looks_dense(const std::byte* chunk, size_t chunk_bytes);
 
 }  // namespace allsum::proto

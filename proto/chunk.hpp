@@ -44,7 +44,8 @@ struct ChunkHeader {
   Form form : 8 = Form::kNone;
   uint32_t blocks = 0;  // those that the payload holds
   uint32_t payload_checksum = 0;
-  // Of all the fields above. It is apart, so that a reader can trust the payload's length before it has come.
+  // Of all the fields above. The header has its own checksum so that a reader can trust the payload's length
+  // before the payload has come.
   uint32_t header_checksum = 0;
 
   bool operator==(const ChunkHeader&) const = default;
@@ -57,7 +58,7 @@ constexpr size_t payload_bytes(const ChunkHeader& header) {
   return header.form == Form::kFault ? header.bytes : packed_bytes(header.bytes, header.blocks);
 }
 
-// Whether a reducer sends it in place of a result, and nothing after it.
+// Whether the frame takes the place of a result and is the last on its lane.
 constexpr bool ends_lane(const ChunkHeader& header) { return header.form >= Form::kFault; }
 
 constexpr bool same_chunk(const ChunkHeader& one, const ChunkHeader& other) {

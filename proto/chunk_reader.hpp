@@ -8,9 +8,9 @@
 
 namespace allsum::proto {
 
-// Finds frames in a lane's byte stream. One read may bring many, and they are used where they landed.
-// A frame shows only once all of it is here and has passed its checksums, so no part of a torn or damaged
-// chunk reaches a sum, a replay or a user's buffer.
+// Finds frames in a lane's byte stream. One read may bring many, and they are used where they landed. A frame
+// is ready only once all of it is here and has passed its checksums, so no part of a torn or damaged chunk
+// reaches a sum, a replay or a user's buffer.
 class ChunkReader {
  public:
   enum class State { kIncomplete, kReady, kDamaged, kMalformed };

@@ -212,7 +212,7 @@ std::optional<Message> MessageReader::filled(size_t bytes) {
   if (held_ == sizeof(Prefix)) on_prefix();
   if (held_ <= sizeof(Prefix)) return std::nullopt;
   if (held_ == buffer_.size()) return on_frame();
-  // Where the length has no guard, damage to it shows as a message that is whole too early.
+  // Where the length has no guard, a damaged length shows as a right checksum before the end of the frame.
   const ByteSpan so_far = frame().first(held_).subspan(sizeof(Prefix));
   if (load<Prefix>(buffer_).guard == 0 && ends_with_its_checksum(so_far)) state_ = State::kDamaged;
   return std::nullopt;

@@ -28,13 +28,13 @@ std::optional<Disagreement> decode_fault(std::span<const std::byte> payload);
 // TLS or to chunks after any of them.
 class MessageReader {
  public:
-  // A malformed message arrived as it was sent, and makes no sense. Nothing is read after it, or after
-  // damage.
+  // kMalformed: the checksum is right, but the message cannot be decoded. Nothing is read after that, or
+  // after damage.
   enum class State { kSound, kDamaged, kMalformed };
 
   void set_limit(size_t bytes) { limit_ = bytes; }
 
-  // Where the next bytes go. Empty unless it is sound.
+  // Where the next bytes go. Empty unless the state is kSound.
   std::span<std::byte> room();
   std::optional<Message> filled(size_t bytes);
   State state() const { return state_; }

@@ -48,17 +48,17 @@ struct Challenge {
   static auto fields(auto& m) { return std::tie(m.version, m.features, m.nonce); }
 };
 
-// The worker's first; the reducer answers with its own.
+// The worker sends its proof first, and the reducer answers with its own.
 struct Proof {
   Bytes32 mac{};
   static auto fields(auto& m) { return std::tie(m.mac); }
 };
 
-// The reducer's last word on a connection, at any stage.
+// The reducer's last message on a connection, at any stage.
 struct Refusal {
   Status status = Status::kRefused;
   std::string reason;
-  bool is_damage = false;  // no verdict: a message had a bad checksum, and the worker should dial again
+  bool is_damage = false;  // the cause is a bad checksum, and the worker should dial again
   Ranks ranks;             // with kMismatch, those whose Joins conflict
   static auto fields(auto& m) { return std::tie(m.status, m.reason, m.is_damage, m.ranks); }
 };
@@ -86,7 +86,7 @@ struct Join {
   std::string pool;  // for messages only; may be cut short
   uint32_t chunk_bytes = 0;
   uint32_t window = 0;  // in chunks
-  uint16_t lanes = 0;   // the most that it wants
+  uint16_t lanes = 0;   // the most that it asks for
   uint32_t silence_ms = 0;
   bool colocated = false;  // this rank is on the receiver's host
   uint32_t host_silence_ms = 60'000;
@@ -99,7 +99,7 @@ struct Join {
   }
 };
 
-// "My lanes are closed and I am in this view."
+// The rank has closed its lanes and is in this view.
 struct ViewAck {
   View view;
   uint64_t first_missing = 0;  // the first chunk whose result it does not hold
@@ -108,17 +108,18 @@ struct ViewAck {
 
 struct Heartbeat {
   uint64_t first_missing = 0;
-  uint64_t next_to_send = 0;       // the first chunk that it has not let go in this view
+  uint64_t next_to_send = 0;       // the first chunk that it has not sent in this view
   uint64_t calls = 0;              // posted
   bool closing = false;            // it will leave once every rank's `first_missing` has reached its own
   bool accepts_rejoin = false;     // it would take this reducer back
-  uint64_t unanswered = kNoChunk;  // the first chunk that it has offered this reducer and not got back
+  uint64_t unanswered = kNoChunk;  // the first chunk sent to this reducer and not yet answered
   static auto fields(auto& m) {
     return std::tie(m.first_missing, m.next_to_send, m.calls, m.closing, m.accepts_rejoin, m.unanswered);
   }
 };
 
-// The reducer passes a job's first one on to the other ranks. With kInProgress, the rank will dial again.
+// A rank has closed or failed. The reducer passes a job's first Leave on to the other ranks. With kInProgress
+// the rank only hangs up, and will dial again.
 struct Leave {
   Status status = Status::kOk;  // what the others fail with; kOk after a normal close
   uint64_t first_missing = 0;
@@ -138,7 +139,7 @@ struct NewView {
   static auto fields(auto& m) { return std::tie(m.view); }
 };
 
-// Every rank has entered this view.
+// Every rank has acknowledged this view.
 struct Start {
   View view;
   uint64_t job_incarnation = 0;
@@ -248,7 +249,8 @@ struct RankState {
   std::string address;     // empty unless it is connected
   uint64_t waited_us = 0;  // how long the others have waited for it
   uint64_t recently_waited_us = 0;
-  std::vector<LongWait> long_waits;  // recent ones, which can be laid beside other reducers'
+  std::vector<LongWait>
+      long_waits;  // recent ones, with times so that those of several reducers can be matched
   static auto fields(auto& m) { return std::tie(m.address, m.waited_us, m.recently_waited_us, m.long_waits); }
 };
 

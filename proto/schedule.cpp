@@ -7,7 +7,7 @@
 namespace allsum::proto {
 namespace {
 
-// Below this a second reducer costs more in packets than it saves in bytes.
+// Below this many bytes, spreading a call over one more reducer costs more in packets than it saves.
 constexpr uint64_t kSmallestShare = 4096;
 constexpr uint64_t kCutAlignment = 512;
 
@@ -20,11 +20,12 @@ size_t even_chunk_bytes(uint64_t call_bytes, size_t pool_size, size_t chunk_byte
   return std::min<uint64_t>(chunk_bytes, std::max(even, kSmallestShare));
 }
 
-// In lowest terms, and at most kFullWeight. Only whole numbers are used, so that every rank gets the same.
+// Each reducer's share of the chunks, in lowest terms and at most kFullWeight. Only integers are used, so
+// that every rank gets the same.
 std::vector<uint64_t> shares_of(const std::vector<Schedule::Target>& pool, size_t worker_hosts) {
-  // A colocated reducer's traffic shares a worker's link. With N workers' hosts and k spare ones, all links
-  // are equally full when it gets N - k for a spare one's N + m - 2, where m are colocated. It always gets a
-  // little, so that its speed is known should the spare ones prove slow.
+  // A colocated reducer's traffic shares a worker's link. With N workers' hosts, m colocated reducers and k
+  // on spare hosts, all links are equally full when their shares are as N - k to N + m - 2. A colocated one
+  // always gets a little, so that its rate is known if the spare ones prove slow.
   uint64_t colocated = 0;
   uint64_t spare = 0;
   for (const Schedule::Target& reducer : pool)
@@ -75,8 +76,8 @@ Schedule::Schedule(const std::vector<Target>& pool, size_t worker_hosts) {
       pattern_.push_back({static_cast<uint16_t>(reducer), first_lane, lanes, share, ordinal});
     first_lane += lanes;
   }
-  // A place's position is this over its share. Each reducer starts at its own phase, so that those with equal
-  // small shares do not come in a bunch.
+  // Slots are ordered by step / share, which spaces each reducer's evenly. Each reducer has its own phase, so
+  // that those with equal small shares do not come in a bunch.
   const auto step = [&](const Assignment& assignment) {
     return 2 * (assignment.ordinal * pool.size() + assignment.reducer) + 1;
   };

@@ -45,10 +45,10 @@ class Schedule {
   };
 
   Schedule() = default;
-  // At least one of the pool is in use.
+  // At least one reducer must be in use.
   Schedule(const std::vector<Target>& pool, size_t worker_hosts);
 
-  // How many reducers the pool is worth: the chunks in which the busiest has one.
+  // The pool's capacity in units of its busiest reducer, which gets one chunk in this many.
   size_t width() const { return width_; }
   size_t reducer_of(uint64_t chunk) const { return pattern_[chunk % pattern_.size()].reducer; }
   size_t lane_of(uint64_t chunk) const {
@@ -58,12 +58,12 @@ class Schedule {
   }
 
  private:
-  // One place in the pattern, which repeats.
+  // One slot of the repeating pattern.
   struct Assignment {
     uint16_t reducer;
     uint16_t first_lane;
     uint16_t lanes;
-    uint16_t share;    // the reducer's places
+    uint16_t share;    // the reducer's slots in the pattern
     uint16_t ordinal;  // which of those this is
   };
   std::vector<Assignment> pattern_;

@@ -6,7 +6,7 @@
 
 namespace allsum::proto {
 
-// A reducer's whole answer to an StatusRequest. Its metrics are made of the same.
+// A reducer's whole answer to a StatusRequest. Its metrics are made from the same data.
 struct Snapshot {
   struct Job {
     JobState state;

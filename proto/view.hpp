@@ -8,16 +8,16 @@
 
 namespace allsum::proto {
 
-// How fast each reducer is beside the fastest, from 1 to kFullWeight.
+// Each reducer's share of the chunks relative to the fastest one's, from 1 to kFullWeight.
 using Weights = std::vector<uint8_t>;
 inline constexpr uint8_t kFullWeight = 128;
 
-// Which reducers a job uses, and how much. Each has a counter, even while it is in use, that only ever grows.
-// Merging takes the larger in each place and the later speeds, so everyone ends with the same view whatever
-// the order of the news.
+// Which reducers a job uses, and how much. A reducer's generation only ever grows, and is an even number
+// while it is in use. Merging takes the larger of each generation and the later weights, so all sides end
+// with the same view in whatever order they learn of changes.
 struct View {
   std::vector<uint32_t> generations;
-  uint32_t revision = 0;  // of the speeds
+  uint32_t revision = 0;  // of the weights
   Weights weights;
   uint32_t retries = 0;  // times that the lanes were opened afresh with nothing else changed
   static auto fields(auto& m) { return std::tie(m.generations, m.revision, m.weights, m.retries); }

@@ -10,7 +10,7 @@
 #include "client/lib/runtime/communicator.hpp"
 #include "client/lib/runtime/exit_hook.hpp"
 #include "client/lib/runtime/log.hpp"
-#include "common/base/text.hpp"
+#include "common/config/per_process.hpp"
 #include "proto/limits.hpp"
 
 namespace client = allsum::client;
@@ -29,9 +29,9 @@ struct allsum_comm : client::Communicator {
   }
   ~allsum_comm() { client::remove_from_exit_hook(*this); }
 
-  bool is_inherited() const { return generation != client::fork_generation(); }
+  bool is_inherited() const { return generation != allsum::config::fork_generation(); }
 
-  uint64_t generation = client::fork_generation();
+  uint64_t generation = allsum::config::fork_generation();
 };
 
 namespace {

@@ -72,7 +72,7 @@ WEAKENINGS = {
     ),
     "a reducer that is out is not dialled": (
         "client/lib/core/membership.cpp",
-        ("&& now_ >= peer.dial_at", "&& now_ >= peer.dial_at && view_.uses(reducer)"),
+        ("connections_.dial_if_due(", "if (view_.uses(reducer)) connections_.dial_if_due("),
     ),
     "a closing rank does not wait for the others": (
         "client/lib/core/failure_detector.cpp",
@@ -98,8 +98,8 @@ WEAKENINGS = {
         ("if (member.peer->host_answers()) member.host_heard = now;", ""),
     ),
     "a silent reducer's connection is closed": (
-        "client/lib/core/membership.cpp",
-        ("was_up && disposal == Disposal::kPark", "false"),
+        "client/lib/core/pool_connections.cpp",
+        ("peer.is_up() && disposal == Disposal::kPark", "false"),
     ),
     "old lanes are read after a change of view": (
         "client/lib/core/membership.cpp",

@@ -8,9 +8,11 @@ using proto::Status;
 
 namespace {
 
-// One on its way to each reducer, one being summed there, and one on its way back.
+// The least in flight for each reducer: one chunk on its way there, one being summed, and one on its way
+// back.
 constexpr size_t kLeastChunksPerReducer = 3;
-// A reducer that many ranks share is slow for each, and would be slower still if each sent it only a little.
+// The least in flight in all. A reducer that many ranks share answers slowly, so the measured rate alone
+// would starve it.
 constexpr size_t kLeastChunks = 16;
 
 }  // namespace
@@ -38,7 +40,8 @@ uint64_t CallQueue::post(proto::Call call, const void* in, void* out) {
 }
 
 Status CallQueue::test(uint64_t call) const {
-  // In this order: once it has failed, no more calls finish.
+  // `failed_` is read first: once it is set no more calls finish, so a finished call is never shown as
+  // failed.
   const bool failed = failed_;
   if (call <= finished_calls_) return Status::kOk;
   return failed ? failure_.status : Status::kInProgress;
@@ -138,7 +141,8 @@ ChunkTask CallQueue::task_for(uint64_t chunk) {
 
 void CallQueue::note_fault(uint64_t chunk, proto::Failure fault) {
   const std::lock_guard lock(mutex_);
-  // Later lanes see the same mismatch shifted, and would describe it wrongly.
+  // Only the earliest fault counts. After a mismatch the ranks number their chunks differently, so later
+  // faults would mislead.
   if (chunk >= fault_chunk_) return;
   fault_chunk_ = chunk;
   fault_ = std::move(fault);
@@ -167,6 +171,7 @@ std::optional<RateSample> CallQueue::take_sample() {
 }
 
 void CallQueue::hold_later_calls(bool hold) {
+  control_thread_.check();
   const std::lock_guard lock(mutex_);
   if (hold == (hold_from_ != kNoChunk)) return;
   hold_from_ = hold ? posted_ : kNoChunk;
@@ -183,6 +188,7 @@ bool CallQueue::can_resume_from(uint64_t first_chunk) const {
 }
 
 void CallQueue::resume(uint64_t first_chunk, const proto::Schedule& schedule, Duration round_trip) {
+  control_thread_.check();
   const std::lock_guard lock(mutex_);
   schedule_ = schedule;
   first_unanswered_ = next_to_send_ = first_chunk;
@@ -195,12 +201,14 @@ void CallQueue::resume(uint64_t first_chunk, const proto::Schedule& schedule, Du
 }
 
 void CallQueue::halt() {
+  control_thread_.check();
   const std::lock_guard lock(mutex_);
   schedule_.reset();
   for (std::vector<ChunkTask>& tasks : tasks_) tasks.clear();
 }
 
 void CallQueue::fail(proto::Failure failure) {
+  control_thread_.check();
   const std::lock_guard lock(mutex_);
   if (failed_) return;
   failure_ = std::move(failure);

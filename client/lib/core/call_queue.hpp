@@ -13,6 +13,7 @@
 #include "client/lib/core/rate_sampler.hpp"
 #include "client/lib/core/replay_buffer.hpp"
 #include "client/lib/core/settings.hpp"
+#include "common/base/thread_checker.hpp"
 #include "proto/messages.hpp"
 #include "proto/schedule.hpp"
 #include "proto/status.hpp"
@@ -22,7 +23,7 @@ namespace allsum::client {
 // One chunk for a lane to send, and where its answer goes.
 struct ChunkTask {
   proto::ChunkHeader header;
-  const std::byte* input = nullptr;  // in the user's buffer; for a replay, in the record
+  const std::byte* input = nullptr;  // in the user's buffer, or for a replay in the ReplayBuffer
   std::byte* output = nullptr;       // null if this rank has no use for the answer
   size_t lane = 0;
   bool replay = false;
@@ -30,15 +31,16 @@ struct ChunkTask {
 
 // A communicator's calls, as one sequence of chunks, and how far along it this rank is:
 //
-//   ack <= done <= posted     ack: the first chunk not answered in this view. done: the first not held.
-//   ack <= offered            offered: the first not yet given to a lane; never past ack + window.
+//   first_unanswered   the first chunk that has not been answered in this view
+//   first_missing      the first whose result this rank does not hold; at least first_unanswered
+//   next_to_send       the first that no lane has been given; at most first_unanswered + window
 //
 // After a failover `first_unanswered` and `next_to_send` go back to the slowest rank's `first_missing`;
 // `first_missing` never goes back. Users' threads, the I/O threads and the control thread all meet here,
 // under one lock taken once a batch.
 class CallQueue {
  public:
-  // Called under the lock, so they must only nudge a thread.
+  // Called under the lock, so they must do no more than wake a thread.
   struct Wakers {
     std::function<void(size_t io_thread)> io;
     std::function<void()> control;
@@ -49,9 +51,9 @@ class CallQueue {
     uint64_t first_missing = 0;
     uint64_t next_to_send = 0;
     uint64_t calls = 0;
-    bool has_backlog = false;                // posted chunks are still to be offered, so no rank has finished
+    bool has_backlog = false;                // posted chunks are still to be sent, so no rank has finished
     std::optional<proto::Call> oldest_call;  // the first that has not finished
-    std::optional<proto::Failure> fault;     // a reducer's verdict on that call
+    std::optional<proto::Failure> fault;     // a reducer's finding that the ranks disagree on that call
   };
 
   CallQueue(const CoreSettings& settings, Wakers wakers);
@@ -87,9 +89,9 @@ class CallQueue {
   // Whether this rank holds or can still send every chunk from `first_chunk` on.
   bool can_resume_from(uint64_t first_chunk) const;
   void resume(uint64_t first_chunk, const proto::Schedule& schedule, Duration round_trip);
-  // Gives out no more tasks. Lanes may still report what they have in hand.
+  // Gives out no more tasks. Lanes may still report the answers that they have read.
   void halt();
-  // Only once no lane is left that could touch a buffer.
+  // To be called only once no lane is left that could touch a buffer.
   void fail(proto::Failure failure);
 
  private:
@@ -102,10 +104,10 @@ class CallQueue {
     uint64_t end_chunk;
   };
   struct Slot {
-    uint64_t held = kNoChunk;  // the chunk that the record has here
+    uint64_t held = kNoChunk;  // the chunk that the ReplayBuffer has in this slot
     size_t bytes = 0;          // of the chunk in flight here
     bool answered = false;
-    std::optional<Time> sent_at;  // only if it went as soon as an answer made room
+    std::optional<Time> sent_at;  // only if an answer triggered the send, so that it is worth timing
   };
   static constexpr size_t kNoThread = SIZE_MAX;
   static constexpr uint64_t kNoChunk = proto::kNoChunk;
@@ -118,6 +120,7 @@ class CallQueue {
   const CoreSettings& settings_;
   Wakers wakers_;
   ReplayBuffer replay_buffer_;
+  ThreadChecker control_thread_;
 
   mutable std::mutex mutex_;
   std::condition_variable finished_;

@@ -23,7 +23,7 @@ struct CommCounters {
   std::atomic<uint64_t> chunks_replayed = 0;
   std::atomic<uint64_t> partial_chunks_dropped = 0;
   std::atomic<uint64_t> zero_copy_sends = 0;
-  // Reads that brought anything. On a very slow link it shows progress between one chunk and the next.
+  // Reads that returned bytes. On a very slow link this shows progress between one chunk and the next.
   std::atomic<uint64_t> reads = 0;
 };
 

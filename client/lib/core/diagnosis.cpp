@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <vector>
 
 #include "common/base/text.hpp"
 
@@ -15,13 +14,13 @@ using proto::Status;
 
 constexpr size_t kMostNamed = 6;  // reducers in one message
 
-bool lacks(const Report& report, uint16_t rank) {
-  return report.absent.contains(rank) || report.closed.contains(rank) || report.silent.contains(rank);
+Ranks missing_ranks(const Report& report) {
+  return union_of(union_of(report.absent, report.closed), report.silent);
 }
 
 bool names_a_stall(const ReducerPeer& peer) { return !peer.stalled.empty(); }
 
-// The ranks that every link with an opinion finds stalled.
+// The ranks that are reported as stalled by every reducer for which `has_opinion` holds.
 Ranks commonly_stalled(std::span<const ReducerPeer> peers, bool (*has_opinion)(const ReducerPeer&)) {
   std::optional<Ranks> ranks;
   for (const ReducerPeer& peer : peers) {
@@ -37,8 +36,7 @@ proto::Failure explain_lost_pool(const CoreSettings& settings, std::span<const R
       .status = Status::kPoolLost, .text = "no reducer could serve all ranks", .reducer = 0};
   for (size_t index = 0; index < peers.size(); ++index) {
     const std::optional<Report>& report = peers[index].report;
-    const Ranks missing =
-        report ? union_of(union_of(report->absent, report->closed), report->silent) : Ranks();
+    const Ranks missing = report ? missing_ranks(*report) : Ranks();
     failure.ranks = union_of(failure.ranks, missing);
     if (index >= kMostNamed) continue;
     failure.text +=
@@ -53,69 +51,43 @@ proto::Failure timed_out(std::string text, Ranks ranks) {
   return {.status = Status::kTimedOut, .text = std::move(text), .ranks = std::move(ranks)};
 }
 
-proto::Failure explain_no_start(const CoreSettings& settings, std::span<const ReducerPeer> peers) {
-  const Ranks absent = unheard_ranks(peers, &Report::absent);
-  if (absent.empty()) return explain_lost_pool(settings, peers);
-  // Labels are not numbered within this communicator, so its size would mislead beside them.
-  const std::string of_all = settings.labels.labels.empty() ? cat(" of ", settings.world_size) : "";
-  return timed_out(cat(settings.labels.format(absent), of_all, " did not join (",
-                       settings.labels.format(complement_of(absent, settings.world_size)),
-                       " did); check that all ranks have the same ALLSUM_JOB and ALLSUM_SERVERS"),
-                   absent);
-}
-
-proto::Failure explain_no_progress(const CoreSettings& settings, std::span<const ReducerPeer> peers,
-                                   uint64_t call) {
-  if (const Ranks silent = unheard_ranks(peers, &Report::silent); !silent.empty())
-    return timed_out("still waiting for " + describe_silence(settings, peers, silent), silent);
-  if (const Ranks stalled = commonly_stalled(peers, names_a_stall); !stalled.empty())
-    return timed_out(describe_stall(settings, stalled), stalled);
-  for (const ReducerPeer& peer : peers) {
-    const auto& report = peer.report;
-    const bool hears_all =
-        report && report->absent.empty() && report->closed.empty() && report->silent.empty();
-    if (hears_all && report->min_calls < call && !report->behind.empty())
-      return timed_out(cat("still waiting for ", settings.labels.format(report->behind), " to make it"),
-                       report->behind);
-  }
-  return explain_lost_pool(settings, peers);
-}
-
 }  // namespace
 
 bool shows_alive(const Report& report, uint16_t rank) {
   return !report.absent.contains(rank) && !report.closed.contains(rank) && !report.unreachable.contains(rank);
 }
 
-Ranks unheard_ranks(std::span<const ReducerPeer> peers, RankList list) {
+Ranks Diagnosis::unheard_ranks(RankList list) const {
   Ranks ranks;
   for (const ReducerPeer& peer : peers) {
     if (peer.report) ranks = proto::union_of(ranks, (*peer.report).*list);
   }
-  for (const ReducerPeer& peer : peers)
-    std::erase_if(ranks, [&peer](uint16_t rank) { return peer.report && !lacks(*peer.report, rank); });
+  for (const ReducerPeer& peer : peers) {
+    if (!peer.report || ranks.empty()) continue;
+    std::erase_if(ranks,
+                  [missing = missing_ranks(*peer.report)](uint16_t rank) { return !missing.contains(rank); });
+  }
   return ranks;
 }
 
-Ranks ranks_shown_alive_nowhere(std::span<const ReducerPeer> peers, RankList list) {
-  Ranks ranks = unheard_ranks(peers, list);
+Ranks Diagnosis::ranks_shown_alive_nowhere(RankList list) const {
+  Ranks ranks = unheard_ranks(list);
   for (const ReducerPeer& peer : peers)
     std::erase_if(ranks, [&peer](uint16_t rank) { return peer.report && shows_alive(*peer.report, rank); });
   return ranks;
 }
 
-Ranks ranks_stalled_everywhere(std::span<const ReducerPeer> peers) {
+Ranks Diagnosis::ranks_stalled_everywhere() const {
   return commonly_stalled(peers, [](const ReducerPeer& peer) { return peer.report.has_value(); });
 }
 
-Ranks ranks_to_blame_for_stalls(std::span<const ReducerPeer> peers) {
+Ranks Diagnosis::ranks_to_blame_for_stalls() const {
   return std::ranges::count_if(peers, names_a_stall) > 1 ? commonly_stalled(peers, names_a_stall)
-                                                         : ranks_stalled_everywhere(peers);
+                                                         : ranks_stalled_everywhere();
 }
 
-std::string describe_silence(const CoreSettings& settings, std::span<const ReducerPeer> peers,
-                             const Ranks& ranks) {
-  const Ranks cut_off = ranks_shown_alive_nowhere(peers, &Report::silent);
+std::string Diagnosis::describe_silence(const Ranks& ranks) const {
+  const Ranks cut_off = ranks_shown_alive_nowhere(&Report::silent);
   Ranks stopped;
   Ranks unreachable;
   for (const uint16_t rank : ranks) (cut_off.contains(rank) ? unreachable : stopped).push_back(rank);
@@ -123,27 +95,27 @@ std::string describe_silence(const CoreSettings& settings, std::span<const Reduc
       stopped.empty() ? "" : settings.labels.format(stopped) + ", whose process seems to be stopped";
   if (unreachable.empty()) return text;
   return cat(text, text.empty() ? "" : ", and ", settings.labels.format(unreachable),
-             ", whose host is down or cut off from the pool", describe_unasked_reducer(settings, peers));
+             ", whose host is down or cut off from the pool", describe_unasked_reducer());
 }
 
-std::string describe_stall(const CoreSettings& settings, const Ranks& ranks) {
+std::string Diagnosis::describe_stall(const Ranks& ranks) const {
   return cat("no data gets through between ", settings.labels.format(ranks),
              " and the pool, though heartbeats do; check the MTU of that host and its link");
 }
 
-std::string describe_stall_at(const CoreSettings& settings, const ReducerPeer& peer) {
+std::string Diagnosis::describe_stall_at(const ReducerPeer& peer) const {
   return cat("it answers heartbeats, but no data gets through",
              peer.stalled.empty() ? "" : " between it and " + settings.labels.format(peer.stalled));
 }
 
-std::string describe_unasked_reducer(const CoreSettings& settings, std::span<const ReducerPeer> peers) {
+std::string Diagnosis::describe_unasked_reducer() const {
   const auto unasked = std::ranges::find_if(peers, [](const ReducerPeer& peer) { return !peer.report; });
   if (unasked == peers.end()) return {};
   return cat("; rank ", settings.labels.of(settings.rank), " cannot ask reducer ",
              settings.reducers[unasked - peers.begin()], " (", unasked->last_error, ")");
 }
 
-proto::Failure explain_refusals(const CoreSettings& settings, std::span<const ReducerPeer> peers) {
+proto::Failure Diagnosis::explain_refusals() const {
   std::string text;
   for (size_t index = 0; index < std::min(peers.size(), kMostNamed); ++index)
     text += cat(index == 0 ? "" : "; ", "reducer ", settings.reducers[index], " ", peers[index].last_error);
@@ -151,17 +123,34 @@ proto::Failure explain_refusals(const CoreSettings& settings, std::span<const Re
   return {.status = Status::kRefused, .text = text, .reducer = 0};
 }
 
-proto::Failure explain_late_start(const CoreSettings& settings, std::span<const ReducerPeer> peers,
-                                  Duration waited) {
-  proto::Failure failure = explain_no_start(settings, peers);
+proto::Failure Diagnosis::explain_late_start(Duration waited) const {
+  const Ranks absent = unheard_ranks(&Report::absent);
+  // Labels are not numbered within this communicator, so its size would mislead beside them.
+  const std::string of_all = settings.labels.labels.empty() ? cat(" of ", settings.world_size) : "";
+  const std::string who = cat(settings.labels.format(absent), of_all, " did not join (",
+                              settings.labels.format(complement_of(absent, settings.world_size)),
+                              " did); check that all ranks have the same ALLSUM_JOB and ALLSUM_SERVERS");
+  proto::Failure failure = absent.empty() ? explain_lost_pool(settings, peers) : timed_out(who, absent);
   failure.text =
       cat("job ", quote(settings.job), " did not start within ", format_seconds(waited), ": ", failure.text);
   return failure;
 }
 
-proto::Failure explain_call_timeout(const CoreSettings& settings, std::span<const ReducerPeer> peers,
-                                    const proto::Call& call) {
-  proto::Failure failure = explain_no_progress(settings, peers, call.number);
+proto::Failure Diagnosis::explain_call_timeout(const proto::Call& call) const {
+  const auto knows_who_is_behind = [&call](const ReducerPeer& peer) {
+    const auto& report = peer.report;
+    return report && missing_ranks(*report).empty() && report->min_calls < call.number &&
+           !report->behind.empty();
+  };
+  proto::Failure failure = explain_lost_pool(settings, peers);
+  if (const Ranks silent = unheard_ranks(&Report::silent); !silent.empty()) {
+    failure = timed_out("still waiting for " + describe_silence(silent), silent);
+  } else if (const Ranks stalled = commonly_stalled(peers, names_a_stall); !stalled.empty()) {
+    failure = timed_out(describe_stall(stalled), stalled);
+  } else if (const auto peer = std::ranges::find_if(peers, knows_who_is_behind); peer != peers.end()) {
+    const Ranks& behind = peer->report->behind;
+    failure = timed_out(cat("still waiting for ", settings.labels.format(behind), " to make it"), behind);
+  }
   failure.text = cat("call ", call.number, ", ", describe(call, settings.labels), ", made no progress for ",
                      format_seconds(settings.timeout), " (ALLSUM_TIMEOUT): ", failure.text);
   failure.call = call.number;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "client/lib/core/diagnosis.hpp"
 #include "common/base/text.hpp"
 
 namespace allsum::client {
@@ -17,18 +16,11 @@ constexpr Duration kLateStart = std::chrono::seconds(10);
 
 }  // namespace
 
-FailureDetector::FailureDetector(const CoreSettings& settings, std::span<const ReducerPeer> peers, Time now)
-    : settings_(settings),
-      peers_(peers),
-      liveness_(settings, peers),
-      created_at_(now),
-      fewest_absent_(settings.world_size),
-      join_progress_at_(now),
-      call_progress_at_(now),
-      last_read_at_(now),
-      stalled_since_(now) {}
+FailureDetector::FailureDetector(const Diagnosis& diagnosis, Time now)
+    : settings_(diagnosis.settings), diagnosis_(diagnosis), liveness_(diagnosis), created_at_(now) {}
 
 std::optional<Failure> FailureDetector::check(const LocalState& state, Time now) {
+  control_thread_.check();
   if (state.reads != previous_.reads) last_read_at_ = now;
   const std::optional<Failure> loss = liveness_.check(state.has_job_incarnation, last_read_at_, now);
   observe(state, now);
@@ -43,21 +35,21 @@ std::optional<Failure> FailureDetector::check(const LocalState& state, Time now)
     return loss;
   }
   if (!state.started && now - join_progress_at_ > settings_.join_timeout)
-    return explain_late_start(settings_, peers_, settings_.join_timeout);
+    return diagnosis_.explain_late_start(settings_.join_timeout);
   if (progress.oldest_call && now - call_progress_at_ > settings_.timeout)
-    return explain_call_timeout(settings_, peers_, *progress.oldest_call);
+    return diagnosis_.explain_call_timeout(*progress.oldest_call);
   return std::nullopt;
 }
 
 std::optional<std::string> FailureDetector::take_warning(Time now) {
   if (peer_exit_) return std::nullopt;
   if (!previous_.started && now - created_at_ > kLateStart && !std::exchange(has_warned_of_start_, true)) {
-    return cat(explain_late_start(settings_, peers_, kLateStart).text, "; waiting for up to ",
+    return cat(diagnosis_.explain_late_start(kLateStart).text, "; waiting for up to ",
                format_seconds(settings_.join_timeout));
   }
-  if (const proto::Ranks stalled = ranks_to_blame_for_stalls(peers_);
+  if (const proto::Ranks stalled = diagnosis_.ranks_to_blame_for_stalls();
       !stalled.empty() && std::exchange(warned_stalled_, stalled) != stalled) {
-    return describe_stall(settings_, stalled);
+    return diagnosis_.describe_stall(stalled);
   }
   return liveness_.take_warning();
 }
@@ -66,7 +58,8 @@ void FailureDetector::observe(const LocalState& state, Time now) {
   const CallQueue::Progress& progress = state.progress;
   if (progress.first_missing != previous_.progress.first_missing || !previous_.progress.oldest_call)
     call_progress_at_ = now;
-  // Only getting further than before counts, or lanes that fail again and again would never time out.
+  // Only an attempt that gets further than any before counts as progress. Otherwise lanes that fail again and
+  // again would never time out.
   if (state.opening_steps > most_opening_steps_) {
     most_opening_steps_ = state.opening_steps;
     join_progress_at_ = now;
@@ -78,7 +71,8 @@ void FailureDetector::observe(const LocalState& state, Time now) {
     return peer.report && peer.report->min_next_to_send > progress.first_unanswered;
   };
   // A missing rank holds up the others' answers too, and no reducer is to blame for that.
-  if (moved || !state.running || liveness_.has_missing_rank() || std::ranges::none_of(peers_, all_have_sent))
+  if (moved || !state.running || liveness_.has_missing_rank() ||
+      std::ranges::none_of(diagnosis_.peers, all_have_sent))
     stalled_since_ = now;
   previous_ = state;
   if (liveness_.has_silent_rank()) silent_rank_recent_until_ = now + settings_.silence;
@@ -89,21 +83,21 @@ void FailureDetector::observe(const LocalState& state, Time now) {
 bool FailureDetector::are_peers_blocked(Time now) const {
   const Duration waited = now - peer_progress_at_;
   if (liveness_.has_silent_rank()) return waited < settings_.timeout;
-  // A pool that has closed every connection is not merely out of reach.
+  // A pool that has closed every connection is gone, not merely out of reach, and is not waited for.
   const auto may_serve_again = [](const ReducerPeer& peer) { return peer.report || peer.is_parked; };
-  return !previous_.running && std::ranges::any_of(peers_, may_serve_again) &&
+  return !previous_.running && std::ranges::any_of(diagnosis_.peers, may_serve_again) &&
          waited < std::min(settings_.host_silence, settings_.timeout);
 }
 
 bool FailureDetector::is_stalled(Time now) const {
-  // A little longer than the silence limit, so that plain silence is noticed first and called by its name.
+  // A little longer than the silence limit, so that a silent reducer is reported as silent and not as
+  // stalled.
   return !peer_exit_ &&
          now - stalled_since_ > settings_.silence + proto::heartbeat_interval(settings_.silence);
 }
 
 bool FailureDetector::may_leave(uint64_t first_missing, Time now) const {
-  const bool has_pool = std::ranges::any_of(
-      peers_, [](const ReducerPeer& peer) { return peer.state == ReducerPeer::State::kUp; });
+  const bool has_pool = std::ranges::any_of(diagnosis_.peers, &ReducerPeer::is_up);
   // Long enough for another rank to find its reducer silent and recover.
   const Duration limit = (has_pool ? 3 : 1) * settings_.silence;
   return min_first_missing_ >= first_missing || now - std::max(peer_progress_at_, peers_blocked_at_) > limit;

@@ -1,16 +1,15 @@
 #pragma once
 
 #include <optional>
-#include <span>
 
 #include "client/lib/core/call_queue.hpp"
 #include "client/lib/core/liveness.hpp"
-#include "client/lib/core/reducer_peer.hpp"
+#include "common/base/thread_checker.hpp"
 
 namespace allsum::client {
 
-// Bounds every wait: it watches a communicator's progress and says when to stop hoping. It belongs to
-// Membership.
+// Puts a time limit on every wait of a communicator: for the job to start, for a call, for a rank that may be
+// lost, and for the other ranks when this one closes. It belongs to Membership.
 class FailureDetector {
  public:
   struct LocalState {
@@ -19,14 +18,14 @@ class FailureDetector {
     bool started;
     bool running;
     bool has_job_incarnation = false;  // all ranks have met, even if this one has not opened its lanes yet
-    uint64_t opening_steps = 0;        // that the lanes of this view have made
+    uint64_t opening_steps = 0;        // handshake steps that this view's lanes have made
   };
 
-  FailureDetector(const CoreSettings& settings, std::span<const ReducerPeer> peers, Time now);
+  FailureDetector(const Diagnosis& diagnosis, Time now);
 
   // Takes note of any progress, and says why the communicator must end, if it must.
   std::optional<proto::Failure> check(const LocalState& state, Time now);
-  // What it is waiting for, once that has taken unusually long.
+  // A warning that names what the communicator waits for, once that has taken unusually long.
   std::optional<std::string> take_warning(Time now);
 
   // Whether every rank has sent the oldest unanswered chunk and it still does not come back: the path between
@@ -35,11 +34,11 @@ class FailureDetector {
   // Whether a closing rank has no more reason to stay.
   bool may_leave(uint64_t first_missing, Time now) const;
   bool had_silent_rank_recently(Time now) const { return now < silent_rank_recent_until_; }
-  // Of all ranks, as far as any reducer has told.
+  // The lowest `first_missing` of any rank, by the reports so far.
   uint64_t min_first_missing() const { return min_first_missing_; }
 
   void on_closing(Time now) { peer_progress_at_ = now; }
-  // Before `report` takes the place of the link's last one.
+  // To be called before `report` replaces `peer.report`.
   void on_report(const ReducerPeer& peer, const proto::Report& report, Time now);
   void on_leave(const proto::Leave& leave, Time now);
   void on_lanes_changed(Time now) { stalled_since_ = now; }
@@ -47,7 +46,7 @@ class FailureDetector {
   bool has_peer_closed() const { return peer_exit_ && peer_exit_->is_close; }
 
  private:
-  // Another rank has gone. Sums that were made before it went are still taken.
+  // Another rank has left. Calls whose results it already held may still finish here.
   struct PeerExit {
     proto::Failure failure;
     uint64_t chunks_summed;
@@ -59,26 +58,30 @@ class FailureDetector {
   bool are_peers_blocked(Time now) const;
 
   const CoreSettings& settings_;
-  std::span<const ReducerPeer> peers_;
+  Diagnosis diagnosis_;
   Liveness liveness_;
   std::optional<PeerExit> peer_exit_;
+  LocalState previous_{};  // at the last check
+  ThreadChecker control_thread_;
 
+  // The timeout on joining.
   Time created_at_;
-  size_t fewest_absent_;
-  Time join_progress_at_;
+  Time join_progress_at_ = created_at_;  // when one of the next two last improved
+  size_t fewest_absent_ = settings_.world_size;
   uint64_t most_opening_steps_ = 0;
   bool has_warned_of_start_ = false;
 
-  LocalState previous_{};
-  Time call_progress_at_;  // or when there was last nothing to wait for
-  Time last_read_at_;
-  Time stalled_since_;
+  // The timeout on calls, and stalled paths.
+  Time call_progress_at_ = created_at_;  // when `first_missing` last moved, or no call was waiting
+  Time last_read_at_ = created_at_;      // when any lane last brought bytes
+  Time stalled_since_ = created_at_;     // when `first_unanswered` last moved, or had a reason not to
   proto::Ranks warned_stalled_;
   Time silent_rank_recent_until_{};
 
+  // How long a closing rank stays.
   uint64_t min_first_missing_ = 0;
-  Time peer_progress_at_{};
-  Time peers_blocked_at_{};  // when a pause or an outage last kept that from moving
+  Time peer_progress_at_{};  // when that last moved
+  Time peers_blocked_at_{};  // when a pause or an outage last kept it from moving
 };
 
 }  // namespace allsum::client

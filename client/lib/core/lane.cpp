@@ -35,6 +35,7 @@ WorkerLane::~WorkerLane() {
 }
 
 std::span<const iovec> WorkerLane::outgoing() {
+  io_thread_.check();
   if (next_part_ == end_part_) prepare_batch();
   return std::span(parts_).subspan(next_part_, end_part_ - next_part_);
 }
@@ -67,6 +68,7 @@ void WorkerLane::prepare_batch() {
 }
 
 bool WorkerLane::sent(size_t bytes) {
+  io_thread_.check();
   for (; next_part_ < end_part_; ++next_part_) {
     iovec& part = parts_[next_part_];
     if (bytes < part.iov_len) {
@@ -80,6 +82,7 @@ bool WorkerLane::sent(size_t bytes) {
 }
 
 std::optional<proto::Failure> WorkerLane::received(size_t bytes, std::vector<uint64_t>& answered) {
+  io_thread_.check();
   if (bytes > 0) ++counters_.reads;
   uint64_t payload_total = 0;
   for (reader_.filled(bytes); reader_.state() == ReaderState::kReady; reader_.pop()) {
@@ -128,7 +131,8 @@ void WorkerLane::store_answer(const ChunkTask& task, const ChunkHeader& answer, 
     kept = answer;
     std::copy_n(payload, payload_bytes(answer), kept_payload);
   } else if (contributed) {
-    // Not at send time: the slot then still held what a slower rank might need.
+    // The input is copied only now that it is answered. When it was sent, the slot still held an older chunk
+    // that a slower rank might need.
     if (pack(kept, task.input, kept_payload, settings_.skips_zeros) != kept_payload)
       std::copy_n(task.input, kept.bytes, kept_payload);
     if (task.output != nullptr && task.output != task.input) std::copy_n(task.input, kept.bytes, task.output);

@@ -10,12 +10,14 @@
 
 #include "client/lib/core/call_queue.hpp"
 #include "client/lib/core/counters.hpp"
+#include "common/base/thread_checker.hpp"
 #include "proto/chunk_reader.hpp"
 
 namespace allsum::client {
 
 // This rank's end of one lane: it turns tasks into bytes, and answers into results in the user's buffer and
-// the record. It lasts for one view and belongs to one I/O thread.
+// the ReplayBuffer. It lasts for one view. The control thread creates and destroys it, and one I/O thread
+// uses it.
 class WorkerLane {
  public:
   WorkerLane(const CoreSettings& settings, CallQueue& call_queue, CommCounters& counters, size_t reducer);
@@ -29,7 +31,7 @@ class WorkerLane {
   bool has_outgoing() const { return sent_ < tasks_.size(); }
   // Dense input goes straight from the user's buffer.
   std::span<const iovec> outgoing();
-  // Whether the bytes of outgoing() stay as they are until they are answered.
+  // Whether the bytes of outgoing() stay unchanged until they are answered, as a zero-copy send needs.
   bool outgoing_is_stable() const { return scratch_used_ == 0; }
   // True if that was all of outgoing().
   bool sent(size_t bytes);
@@ -49,9 +51,10 @@ class WorkerLane {
   CallQueue& call_queue_;
   CommCounters& counters_;
   size_t reducer_;
+  ThreadChecker io_thread_;
 
   std::vector<ChunkTask> tasks_;
-  size_t answered_ = 0;  // places in tasks_
+  size_t answered_ = 0;  // these two are indices into tasks_
   size_t sent_ = 0;
 
   std::array<iovec, 2 * kBatch> parts_{};  // a header and a payload for each

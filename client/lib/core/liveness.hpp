@@ -2,16 +2,15 @@
 
 #include <map>
 #include <optional>
-#include <span>
 #include <string>
 
-#include "client/lib/core/reducer_peer.hpp"
-#include "client/lib/core/settings.hpp"
+#include "client/lib/core/diagnosis.hpp"
+#include "common/base/thread_checker.hpp"
 
 namespace allsum::client {
 
-// Decides from the reducers' reports whether the other ranks are late or lost. One reducer's word may be only
-// a bad link, so a rank counts as missing only when none hears it. Then:
+// Decides from the reducers' reports whether another rank is late or lost. One reducer may merely have a bad
+// path to it, so a rank counts as missing only when no reducer hears it. Then:
 //
 //   its host acknowledges packets    its process is stopped, and is waited for like any late rank
 //   its host closed a connection     its process has ended, unless it is back within a second
@@ -20,10 +19,9 @@ namespace allsum::client {
 // It belongs to the FailureDetector.
 class Liveness {
  public:
-  Liveness(const CoreSettings& settings, std::span<const ReducerPeer> peers)
-      : settings_(settings), peers_(peers) {}
+  explicit Liveness(const Diagnosis& diagnosis) : settings_(diagnosis.settings), diagnosis_(diagnosis) {}
 
-  // Before `report` takes the place of the link's last one.
+  // To be called before `report` replaces `peer.report`.
   void on_report(const ReducerPeer& peer, const proto::Report& report, Time now);
   // Why some rank counts as lost, if one does. Before `all_have_met`, an absent rank has only not started
   // yet.
@@ -36,22 +34,25 @@ class Liveness {
   std::optional<std::string> take_warning();
 
  private:
+  enum class Evidence { kConnectionsClosed, kHostUnreachable, kNeverCameBack };
   struct Suspicion {
     proto::Ranks ranks;
-    std::string cause;
-    Duration grace;  // how long it must last to be believed
+    Evidence evidence;
+    Duration grace;  // how long it must last before the ranks count as lost
   };
 
   std::optional<Suspicion> suspect(bool all_have_met) const;
+  std::string describe(Evidence evidence) const;
 
   const CoreSettings& settings_;
-  std::span<const ReducerPeer> peers_;
-  std::map<uint16_t, Time> closed_at_;  // by rank, until it is clear that its process lives on
+  Diagnosis diagnosis_;
+  std::map<uint16_t, Time> closed_at_;  // when each rank was reported closed, until it proves to be alive
   std::optional<Suspicion> suspicion_;
   Time suspected_since_{};
   std::map<uint16_t, Time> missing_since_;  // for each rank of the suspicion
   proto::Ranks silent_;
   proto::Ranks warned_silent_;  // those of `silent_` that a warning has named
+  ThreadChecker control_thread_;
 };
 
 }  // namespace allsum::client

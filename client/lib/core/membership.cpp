@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "client/lib/core/diagnosis.hpp"
 #include "common/base/text.hpp"
 #include "proto/limits.hpp"
 
@@ -14,41 +13,7 @@ using namespace std::chrono_literals;
 using proto::Failure;
 using proto::Status;
 
-// Well inside the grace that the other ranks give a rank whose connections have closed.
-constexpr Duration kLongestRedialDelay = 400ms;
-constexpr Duration kRedialAfterRefusal = 5s;
 constexpr const char* kLostElsewhere = "another rank has lost it";
-// A path that damages more than this in a row is given up, as resending over it would cost more than it
-// carries.
-constexpr int kMostBadChecksums = 2;
-
-uint32_t milliseconds_of(Duration time) {
-  return static_cast<uint32_t>(std::min<int64_t>(time / 1ms, UINT32_MAX));
-}
-
-proto::Join join_of(const CoreSettings& settings, size_t reducer, bool colocated, uint64_t job_incarnation) {
-  proto::Join join{
-      .job = settings.job,
-      .rank_incarnation = settings.rank_incarnation,
-      .job_incarnation = job_incarnation,
-      .rank = settings.rank,
-      .world_size = settings.world_size,
-      .pool_size = static_cast<uint16_t>(settings.reducers.size()),
-      .reducer = static_cast<uint16_t>(reducer),
-      .chunk_bytes = static_cast<uint32_t>(settings.chunk_bytes),
-      .window = static_cast<uint32_t>(settings.window),
-      .lanes = static_cast<uint16_t>(settings.lanes),
-      .silence_ms = milliseconds_of(settings.silence),
-      .colocated = colocated,
-      .host_silence_ms = milliseconds_of(settings.host_silence),
-      .rank_label = settings.labels.of(settings.rank),
-  };
-  for (const std::string& address : settings.reducers) join.pool += (join.pool.empty() ? "" : ",") + address;
-  for (const char c : join.pool) join.pool_digest = proto::mix(join.pool_digest, static_cast<uint8_t>(c));
-  if (constexpr size_t kMostShown = 600; join.pool.size() > kMostShown)
-    join.pool = join.pool.substr(0, kMostShown) + "...";
-  return join;
-}
 
 }  // namespace
 
@@ -58,28 +23,30 @@ Membership::Membership(const CoreSettings& settings, CallQueue& call_queue, Comm
       call_queue_(call_queue),
       counters_(counters),
       io_(io),
-      peers_(settings.reducers.size()),
-      failure_detector_(settings, peers_, now),
+      now_(now),
       weight_tuner_(settings.reducers,
-                    [&io](LogLevel level, const std::string& line) { io.log(level, line); }),
-      view_(peers_.size()),
-      now_(now) {}
+                    [&io](LogLevel level, const std::string& line) { io.log(level, line); }) {}
+
+bool Membership::is_active() const {
+  control_thread_.check();
+  return phase_ != Phase::kEnded;
+}
 
 void Membership::tick() {
-  if (has_ended()) return;
+  if (!is_active()) return;
   const CallQueue::Progress progress = call_queue_.progress();
   const auto failure = failure_detector_.check(
       {progress, counters_.reads, started_, phase_ == Phase::kRunning, job_incarnation_ != 0, opening_steps_},
       now_);
   if (closing_ && (failure || failure_detector_.may_leave(progress.first_missing, now_))) {
     const Failure closed{Status::kAborted, "the communicator is closed"};
-    // A rank that still waits must hear of the fault, and not blame this one for leaving.
+    // A rank that still waits for a result must learn the real failure, and not blame this one for leaving.
     if (failure && !failure_detector_.has_peer_closed()) return end(closed, *failure);
-    const std::string news = cat("rank ", settings_.labels.of(settings_.rank),
+    const std::string text = cat("rank ", settings_.labels.of(settings_.rank),
                                  " has left: it closed its communicator after ", progress.calls, " calls");
-    return end(closed, {.text = news, .ranks = {settings_.rank}});
+    return end(closed, {.text = text, .ranks = {settings_.rank}});
   }
-  if (failure) return fail(*failure);
+  if (failure) return end(*failure, *failure);
   if (const auto warning = failure_detector_.take_warning(now_)) io_.log(LogLevel::kWarning, *warning);
 
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) check_reducer(reducer);
@@ -90,14 +57,15 @@ void Membership::tick() {
     send_heartbeats();
 }
 
-// One rank decides, and the others hear of it as of any new view.
+// Rank 0 alone decides on the weights. The others learn of them as of any new view.
 void Membership::balance() {
   // Reducers that all share this host's processors differ only by chance.
   if (std::ranges::all_of(peers_, &ReducerPeer::colocated) || failure_detector_.has_peer_exited())
     return call_queue_.hold_later_calls(false);
   const std::optional<RateSample> sample = call_queue_.take_sample();
   if (sample && weight_tuner_.weights() == view_.weights) weight_tuner_.on_sample(*sample, now_);
-  // A new view needs every rank, and one that has finished its last call may be gone without a word.
+  // A new view needs every rank, and one that has finished its last call may already have exited. So the
+  // weights change only once a further call is posted, which is held back until then.
   const bool has_new_weights = weight_tuner_.weights() != view_.weights;
   call_queue_.hold_later_calls(has_new_weights);
   if (has_new_weights && call_queue_.progress().has_backlog)
@@ -112,15 +80,10 @@ void Membership::check_reducer(size_t reducer) {
   check_opening(reducer);
   // Reducers that are out are dialled too. Otherwise two ranks that each dropped a different one would never
   // meet.
-  if (peer.state == ReducerPeer::State::kDown && now_ >= peer.dial_at) {
-    peer.state = ReducerPeer::State::kDialling;
-    peer.last_heard = now_;
-    io_.dial(reducer);
-  }
+  connections_.dial_if_due(reducer);
   // Once all ranks have joined, a job waits only briefly for the rest of a pool that may be starting too.
   const Duration limit = std::min({Duration(2s), settings_.silence, settings_.join_timeout / 4});
-  if (!started_ && peer.state != ReducerPeer::State::kUp && all_joined_at_ &&
-      (peer.has_refused || now_ - *all_joined_at_ > limit)) {
+  if (!started_ && !peer.is_up() && all_joined_at_ && (peer.has_refused || now_ - *all_joined_at_ > limit)) {
     take_out(reducer, peer.last_error);
   }
 }
@@ -128,7 +91,8 @@ void Membership::check_reducer(size_t reducer) {
 void Membership::check_opening(size_t reducer) {
   ReducerPeer& peer = peers_[reducer];
   if (phase_ != Phase::kOpening || peer.unopened_lanes == 0) return;
-  // The reducer may be shaking hands with another job's lanes, which this rank cannot see.
+  // The margin grows with the job, since the reducer may be busy with the handshakes of other lanes, which
+  // this rank cannot see.
   const Duration limit =
       settings_.silence + static_cast<int64_t>(settings_.world_size * settings_.lanes) * 1ms;
   if (now_ - std::max(opening_progress_at_, peer.attached_at) <= limit) return;
@@ -138,31 +102,29 @@ void Membership::check_opening(size_t reducer) {
 }
 
 void Membership::on_stall(size_t reducer) {
-  // Then no reducer is to blame. New connections may take another route, or find the path mended.
-  if (!ranks_stalled_everywhere(peers_).empty()) return adopt(view_.retried());
+  // If a rank is stalled at every reducer, no reducer is to blame. New connections may take another route, or
+  // find the path mended.
+  if (!diagnosis_.ranks_stalled_everywhere().empty()) return adopt(view_.retried());
   peers_[reducer].drops_data = true;
-  take_out(reducer, describe_stall_at(settings_, peers_[reducer]));
+  take_out(reducer, diagnosis_.describe_stall_at(peers_[reducer]));
 }
 
 void Membership::on_connected(size_t reducer, bool colocated) {
-  if (has_ended()) return;
-  peers_[reducer].colocated = colocated;
-  peers_[reducer].state = ReducerPeer::State::kUp;
-  peers_[reducer].last_heard = peers_[reducer].hears_us_at = now_;
-  io_.send(reducer, join_of(settings_, reducer, colocated, job_incarnation_));
+  if (!is_active()) return;
+  connections_.on_connected(reducer, colocated, job_incarnation_);
   send_view_ack(reducer);
 }
 
 void Membership::on_message(size_t reducer, const proto::Message& message) {
-  if (has_ended()) return;
+  if (!is_active()) return;
   peers_[reducer].last_heard = now_;
   if (const auto* report = std::get_if<proto::Report>(&message)) {
     on_report(reducer, *report);
   } else if (const auto* start = std::get_if<proto::Start>(&message)) {
     on_start(reducer, *start);
-  } else if (const auto* news = std::get_if<proto::NewView>(&message);
-             news && news->view.size() == view_.size()) {
-    adopt(view_.merged(news->view));
+  } else if (const auto* new_view = std::get_if<proto::NewView>(&message);
+             new_view && new_view->view.size() == view_.size()) {
+    adopt(view_.merged(new_view->view));
   } else if (const auto* leave = std::get_if<proto::Leave>(&message)) {
     // A rank can only close a job that has started, even if our own lanes were not open yet.
     started_ = started_ || leave->status == Status::kOk;
@@ -179,83 +141,50 @@ void Membership::on_message(size_t reducer, const proto::Message& message) {
 }
 
 void Membership::on_disconnected(size_t reducer, const Failure& why) {
-  if (has_ended()) return;
+  if (!is_active()) return;
   if (why.status != Status::kPoolLost) return on_rejection(reducer, why, Disposal::kClose);
   const Disposal disposal = why.is_damage ? Disposal::kPark : Disposal::kClose;
-  if (why.is_damage && tolerate_damage(reducer, why.text))
-    return drop_connection(reducer, why.text, disposal);
+  if (why.is_damage && connections_.tolerate_damage(reducer, why.text))
+    return connections_.drop(reducer, why.text, disposal);
   disconnect(reducer, why.text, disposal);
 }
 
-// A reducer that refuses the job is no worse than a dead one, unless they all do.
+// A reducer that refuses the job is treated like a dead one, unless they all refuse.
 void Membership::on_rejection(size_t reducer, const Failure& why, Disposal disposal) {
   const bool is_ours = why.status == Status::kSystemError;
   if (!started_ && (is_ours || why.status == Status::kMismatch)) {
     Failure failure = why;
     failure.reducer = static_cast<uint16_t>(reducer);
-    if (!is_ours) return fail(failure);
+    if (!is_ours) return end(failure, failure);
     failure.text = cat("cannot connect to reducer ", settings_.reducers[reducer], ": ", why.text);
     return give_up(failure);
   }
 
   const std::string reason = is_ours ? why.text : "refused the job: " + why.text;
-  ReducerPeer& peer = peers_[reducer];
-  if (!view_.uses(reducer) && reason != peer.last_error)
+  if (!view_.uses(reducer) && reason != peers_[reducer].last_error)
     io_.log(LogLevel::kWarning, cat("reducer ", settings_.reducers[reducer], " stays out of use: ", reason));
-  drop_connection(reducer, reason, disposal);
-  peer.has_refused = true;
-  peer.dial_at = now_ + std::min(kRedialAfterRefusal, settings_.silence);
+  connections_.drop_refused(reducer, reason, disposal);
   if (started_) return take_out(reducer, reason);
-  if (std::ranges::all_of(peers_, &ReducerPeer::has_refused)) give_up(explain_refusals(settings_, peers_));
-}
-
-// Warns of a bad checksum. False if there have been too many to keep the reducer in use.
-bool Membership::tolerate_damage(size_t reducer, const std::string& what) {
-  ReducerPeer& peer = peers_[reducer];
-  if (now_ - std::exchange(peer.bad_checksum_at, now_) > settings_.silence) peer.bad_checksums = 0;
-  if (peer.bad_checksums == kMostBadChecksums) return false;
-  ++peer.bad_checksums;
-  if (peer.state == ReducerPeer::State::kUp || what != peer.last_error)
-    io_.log(LogLevel::kWarning, cat("reducer ", settings_.reducers[reducer], ": ", what, "; trying again"));
-  return true;
+  if (std::ranges::all_of(peers_, &ReducerPeer::has_refused)) give_up(diagnosis_.explain_refusals());
 }
 
 void Membership::disconnect(size_t reducer, const std::string& why, Disposal disposal) {
-  const bool was_up = peers_[reducer].state == ReducerPeer::State::kUp;
-  drop_connection(reducer, why, disposal);
+  const bool was_up = peers_[reducer].is_up();
+  connections_.drop(reducer, why, disposal);
   if (std::exchange(peers_[reducer].is_warning_deferred, false)) log_out_of_use(reducer, LogLevel::kWarning);
   if (was_up || started_) take_out(reducer, why);
 }
 
-void Membership::drop_connection(size_t reducer, const std::string& why, Disposal disposal) {
-  ReducerPeer& peer = peers_[reducer];
-  const bool was_up = peer.state == ReducerPeer::State::kUp;
-  if (was_up) io_.send(reducer, proto::Leave{Status::kInProgress, 0, why});
-  if (was_up && disposal == Disposal::kPark) {
-    peer.is_parked = true;
-    io_.park(reducer);
-  } else {
-    io_.hang_up(reducer);
-  }
-  peer.state = ReducerPeer::State::kDown;
-  peer.last_error = why;
-  peer.has_refused = false;
-  peer.start.reset();
-  peer.report.reset();
-  peer.dial_at = now_ + peer.redial_delay;
-  peer.redial_delay = std::clamp<Duration>(2 * peer.redial_delay, 25ms, kLongestRedialDelay);
-}
-
 void Membership::on_lane_lost(size_t reducer, const Failure& why) {
-  if (has_ended()) return;
+  if (!is_active()) return;
   if (why.status != Status::kPoolLost) on_rejection(reducer, why, Disposal::kPark);
-  if (has_ended()) return;
-  // A new view has all that is in flight sent again.
-  if (why.is_damage && tolerate_damage(reducer, why.text)) return adopt(view_.retried());
+  if (!is_active()) return;
+  // A new view makes every rank resend what is in flight.
+  if (why.is_damage && connections_.tolerate_damage(reducer, why.text)) return adopt(view_.retried());
   take_out(reducer, why.status == Status::kPoolLost ? why.text : peers_[reducer].last_error);
 }
 
-// One rank's word is enough: a false alarm costs a pause and cannot change a result.
+// Any one rank may take a reducer out, since a false alarm only costs a pause and cannot change a result.
 void Membership::take_out(size_t reducer, const std::string& why) {
   if (!view_.uses(reducer)) return;
   peers_[reducer].last_error = why;
@@ -283,9 +212,10 @@ void Membership::adopt(const proto::View& view) {
 void Membership::on_toggled(size_t reducer) {
   weight_tuner_.on_pool_changed();
   ReducerPeer& peer = peers_[reducer];
-  const Duration stay = now_ - std::exchange(peer.toggled_at, now_);
   const bool in_use = view_.uses(reducer);
-  if (counters_.reducers[reducer].in_use.exchange(in_use) == in_use) return;
+  const bool was_in_use = counters_.reducers[reducer].in_use.exchange(in_use);
+  connections_.on_toggled(reducer, was_in_use && !in_use);
+  if (was_in_use == in_use) return;
   if (in_use) {
     ++counters_.rejoins;
     peer.is_warning_deferred = false;
@@ -294,15 +224,10 @@ void Membership::on_toggled(size_t reducer) {
   }
 
   ++counters_.failovers;
-  const bool relapsed = std::exchange(peer.has_been_out, true) && stay < 4 * settings_.silence;
-  peer.probation =
-      relapsed ? std::clamp(2 * peer.probation, settings_.silence / 20, 60 * settings_.silence) : 0s;
-  // Each try of such a path costs the job a whole silence limit.
-  if (std::exchange(peer.drops_data, false)) peer.probation = std::max(peer.probation, 4 * settings_.silence);
   if (peer.last_error == kLostElsewhere && !peer.stalled.empty())
-    peer.last_error = describe_stall_at(settings_, peer);
-  // A rank that was cut off has given up every reducer, and they are back as soon as it is. So that is a
-  // warning only if this rank loses the reducer too.
+    peer.last_error = diagnosis_.describe_stall_at(peer);
+  // A rank that was cut off has taken out every reducer, and they return as soon as it does. So the warning
+  // is deferred until this rank loses the reducer too.
   peer.is_warning_deferred =
       peer.last_error == kLostElsewhere && failure_detector_.had_silent_rank_recently(now_);
   log_out_of_use(reducer, peer.is_warning_deferred ? LogLevel::kInfo : LogLevel::kWarning);
@@ -318,20 +243,17 @@ void Membership::log_out_of_use(size_t reducer, LogLevel level) {
 }
 
 void Membership::send_view_ack(size_t reducer) {
-  if (peers_[reducer].state != ReducerPeer::State::kUp) return;
+  if (!peers_[reducer].is_up()) return;
   io_.send(reducer, proto::ViewAck{view_, call_queue_.progress().first_missing});
   send_heartbeat(reducer);
 }
 
 void Membership::send_heartbeat(size_t reducer) {
   const ReducerPeer& peer = peers_[reducer];
-  if (peer.state != ReducerPeer::State::kUp) return;
+  if (!peer.is_up()) return;
   const CallQueue::Progress progress = call_queue_.progress();
-  // With nothing else to run on, a doubtful reducer is better than none.
-  const Duration probation =
-      view_.in_use() > 0 ? peer.probation : std::min(peer.probation, settings_.silence / 20);
-  // A handshake alone does not show that the way back works.
-  const bool accepts_rejoin = peer.report && now_ - peer.toggled_at >= probation;
+  // A handshake alone does not show that the connection works, so a report must have come.
+  const bool accepts_rejoin = peer.report && !connections_.is_on_probation(reducer, view_.in_use() > 0);
   io_.send(reducer, proto::Heartbeat{.first_missing = progress.first_missing,
                                      .next_to_send = phase_ == Phase::kRunning ? progress.next_to_send : 0,
                                      .calls = progress.calls,
@@ -348,7 +270,8 @@ void Membership::send_heartbeats() {
 
 void Membership::on_report(size_t reducer, const proto::Report& report) {
   ReducerPeer& peer = peers_[reducer];
-  // A path that works one way only. The delay lets a rank that was merely paused be heard again.
+  // The reducer reports this rank as silent, so the path works in one direction only. The delay lets a rank
+  // that was merely paused be heard again.
   if (!report.silent.contains(settings_.rank)) peer.hears_us_at = now_;
   if (now_ - peer.hears_us_at > settings_.silence / 5)
     return disconnect(reducer, "it does not hear this rank", Disposal::kPark);
@@ -363,10 +286,8 @@ void Membership::on_report(size_t reducer, const proto::Report& report) {
   failure_detector_.on_report(peer, report, now_);
   const bool is_first = !std::exchange(peer.report, report);
   if (is_first && !view_.uses(reducer)) send_heartbeat(reducer);
-  if (std::exchange(peer.is_parked, false)) io_.close_parked(reducer);
   if (is_first && !started_) peer.last_error = kLostElsewhere;
-  peer.has_refused = false;
-  peer.redial_delay = {};
+  connections_.on_report(reducer);
   closing_at_ = std::max(closing_at_, report.closing_at);
 }
 
@@ -393,8 +314,10 @@ void Membership::open_lanes_if_ready() {
     if (first == nullptr) first = &*start;
     if (start->job_incarnation != (job_incarnation_ != 0 ? job_incarnation_ : first->job_incarnation) ||
         start->first_chunk != first->first_chunk) {
-      return fail({Status::kMismatch, cat("two processes claim one rank of job ", quote(settings_.job),
-                                          ": its reducers do not see the same workers")});
+      const Failure failure{Status::kMismatch,
+                            cat("two processes claim one rank of job ", quote(settings_.job),
+                                ": its reducers do not see the same workers")};
+      return end(failure, failure);
     }
     pool[reducer] = {start->lanes, view_.weights[reducer], start->local_ranks > 0};
     peers_[reducer].unopened_lanes = start->lanes;
@@ -412,12 +335,12 @@ void Membership::open_lanes_if_ready() {
   io_.open_lanes(lanes);
 }
 
-// Such a reducer may hold some ranks as a job that is still forming, and so have no room for the one that has
-// started.
+// A reducer that the job started without may still hold some ranks as a forming job, and so have no room for
+// the started one. Dialling again makes them join with the job incarnation.
 void Membership::rejoin_unused_reducers() {
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
-    if (!view_.uses(reducer) && peers_[reducer].state == ReducerPeer::State::kUp)
-      drop_connection(reducer, "the job has started without it", Disposal::kClose);
+    if (!view_.uses(reducer) && peers_[reducer].is_up())
+      connections_.drop(reducer, "the job has started without it", Disposal::kClose);
   }
 }
 
@@ -432,7 +355,7 @@ void Membership::on_lane_open(size_t reducer) {
 }
 
 void Membership::on_lanes_open(Duration round_trip) {
-  if (phase_ != Phase::kOpening) return;
+  if (!is_active() || phase_ != Phase::kOpening) return;
   phase_ = Phase::kRunning;
   started_ = true;
   failure_detector_.on_lanes_changed(now_);
@@ -440,7 +363,7 @@ void Membership::on_lanes_open(Duration round_trip) {
 }
 
 void Membership::close() {
-  if (has_ended() || closing_) return;
+  if (!is_active() || closing_) return;
   closing_ = true;
   failure_detector_.on_closing(now_);
   send_heartbeats();
@@ -456,10 +379,8 @@ void Membership::give_up(const Failure& why) {
   end(why, for_others);
 }
 
-void Membership::fail(const Failure& why) { end(why, why); }
-
 void Membership::end(const Failure& why, const Failure& for_others) {
-  if (has_ended()) return;
+  if (!is_active()) return;
   phase_ = Phase::kEnded;
   call_queue_.halt();
   io_.close_lanes();
@@ -467,7 +388,7 @@ void Membership::end(const Failure& why, const Failure& for_others) {
                            for_others.text,    for_others.ranks,
                            for_others.reducer, for_others.call};
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
-    if (peers_[reducer].state == ReducerPeer::State::kUp) io_.send(reducer, leave);
+    if (peers_[reducer].is_up()) io_.send(reducer, leave);
   }
   io_.await_buffers();
   call_queue_.fail(why);

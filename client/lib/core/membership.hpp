@@ -1,13 +1,13 @@
 #pragma once
 
 #include <optional>
-#include <vector>
+#include <span>
 
 #include "client/lib/core/call_queue.hpp"
 #include "client/lib/core/control_io.hpp"
 #include "client/lib/core/counters.hpp"
 #include "client/lib/core/failure_detector.hpp"
-#include "client/lib/core/reducer_peer.hpp"
+#include "client/lib/core/pool_connections.hpp"
 #include "client/lib/core/weight_tuner.hpp"
 
 namespace allsum::client {
@@ -26,7 +26,7 @@ class Membership {
 
   // Before each batch of events.
   void set_time(Time now) { now_ = now; }
-  // After each batch, at least every 100 ms, and when the ledger asks.
+  // After each batch, at least every 100 ms, and when the CallQueue wakes the control thread.
   void tick();
 
   // A dial or a lane has come a step further, so the time allowed for it starts afresh.
@@ -34,16 +34,17 @@ class Membership {
   void on_lane_step();
   void on_connected(size_t reducer, bool colocated = false);
   void on_message(size_t reducer, const proto::Message& message);
-  // The status is kPoolLost for plain network trouble. Any other is a verdict, which may end a job that has
-  // not started.
+  // The status is kPoolLost for a network error. Any other is a rejection, which may end a job that has not
+  // started.
   void on_disconnected(size_t reducer, const proto::Failure& why);
   void on_lane_open(size_t reducer);
   void on_lanes_open(Duration round_trip);
   void on_lane_lost(size_t reducer, const proto::Failure& why);
 
-  // Once every call has finished. It ends when no other rank can need this one's record.
+  // To be called once every call has finished. The communicator ends when no other rank can need a replay
+  // from it.
   void close();
-  // Ends it for a cause that lies with this rank.
+  // Ends the communicator for a cause that lies with this rank.
   void give_up(const proto::Failure& why);
 
   bool has_started() const { return started_; }
@@ -51,16 +52,16 @@ class Membership {
 
  private:
   enum class Phase { kGathering, kOpening, kRunning, kEnded };
-  enum class Disposal { kClose, kPark };
+  using Disposal = PoolConnections::Disposal;
 
+  // Whether events still matter. Every entry point asks, so this also asserts the thread.
+  bool is_active() const;
   void check_reducer(size_t reducer);
   void balance();
   void check_opening(size_t reducer);
   void on_stall(size_t reducer);
   void on_rejection(size_t reducer, const proto::Failure& why, Disposal disposal);
-  bool tolerate_damage(size_t reducer, const std::string& what);
   void disconnect(size_t reducer, const std::string& why, Disposal disposal);
-  void drop_connection(size_t reducer, const std::string& why, Disposal disposal);
   void take_out(size_t reducer, const std::string& why);
   void adopt(const proto::View& view);
   void on_toggled(size_t reducer);
@@ -74,18 +75,20 @@ class Membership {
   void open_lanes_if_ready();
   void rejoin_unused_reducers();
 
-  void fail(const proto::Failure& why);
   void end(const proto::Failure& why, const proto::Failure& for_others);
 
   const CoreSettings& settings_;
   CallQueue& call_queue_;
   CommCounters& counters_;
   ControlIo& io_;
-  std::vector<ReducerPeer> peers_;
-  FailureDetector failure_detector_;
-  WeightTuner weight_tuner_;
-  proto::View view_;
   Time now_;
+  PoolConnections connections_{settings_, io_, now_};
+  std::span<ReducerPeer> peers_ = connections_.peers();
+  Diagnosis diagnosis_{settings_, peers_};
+  FailureDetector failure_detector_{diagnosis_, now_};
+  WeightTuner weight_tuner_;
+  proto::View view_{peers_.size()};
+  ThreadChecker control_thread_;
 
   Phase phase_ = Phase::kGathering;
   bool started_ = false;
@@ -98,7 +101,7 @@ class Membership {
   proto::Schedule schedule_;
 
   Time heartbeat_due_{};
-  uint64_t closing_at_ = 0;  // a closing rank waits to hear that we hold this much
+  uint64_t closing_at_ = 0;  // the `first_missing` that a closing rank waits for this one to reach
   uint64_t reported_first_missing_ = 0;
 };
 

@@ -36,7 +36,8 @@ void Pacer::measure(bool has_backlog, Time now) {
     limit_ = std::clamp(static_cast<size_t>(gradual), least_, most_);
     flight_.reset();
   }
-  // A round starts at an answer, not at a send, so waiting for a late rank is not taken for a slow link.
+  // A flight starts at an answer, not at a send, so that waiting for a late rank is not taken for a slow
+  // link.
   if (in_flight_ == 0) {
     flight_.reset();
   } else if (!flight_ && has_backlog) {

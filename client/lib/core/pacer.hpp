@@ -10,15 +10,15 @@
 namespace allsum::client {
 
 // Decides how much of the window to use. Too little leaves a fast or long link idle. Too much only queues,
-// and lets some lanes run ahead of the ones that the next sum waits for, which is time that the link back
-// never makes up. So it keeps a little more in flight than the measured rate needs. Ranks need not agree on
-// this.
+// and lets some lanes run ahead of those that the next sum waits for, which idles the return path. So it
+// keeps a little more in flight than the measured rate needs. Ranks need not agree on this.
 class Pacer {
  public:
-  // `least` keeps every reducer busy whatever is measured.
+  // The limit stays between `least` bytes, which keep every reducer busy, and `most`.
   void restart(size_t least, size_t most, Duration round_trip);
 
-  // Whether to send more now. On a fast link it opens in steps, so that each system call has plenty to move.
+  // Whether to send more now. It waits until a quarter of the limit is free, so that each system call has
+  // plenty to move.
   bool is_open() const { return in_flight_ + (limit_ - least_) / 4 < limit_; }
   bool has_room() const { return in_flight_ < limit_; }
 
@@ -28,6 +28,7 @@ class Pacer {
   void measure(bool has_backlog, Time now);
 
  private:
+  // One measurement of the rate.
   struct Flight {
     Time start;
     uint64_t answered_at_start;
@@ -41,7 +42,7 @@ class Pacer {
   size_t in_flight_ = 0;
   uint64_t answered_ = 0;
   std::optional<Flight> flight_;
-  // Bytes a second. The best counts, since a late rank can spoil any one round.
+  // Bytes a second of the last flights. The highest counts, since a late rank can spoil any one of them.
   std::array<double, 3> rates_{};
   size_t flights_ = 0;
 };

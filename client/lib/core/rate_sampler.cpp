@@ -22,7 +22,8 @@ void RateSampler::on_answered(const Answer& answer, Time now) {
   if (!interval_) return;
   RateSample::PerReducer& reducer = sample_.reducers[answer.reducer];
   reducer.bytes += answer.bytes;
-  // On a fast link a whole call is in flight at once, and these are all the chunks that there are to time.
+  // Chunks sent before the interval are timed from its start. On a fast link a whole call is in flight at
+  // once, so there are no others to time.
   const std::optional<Time> since =
       answer.chunk < interval_->next_to_send_at_start ? interval_->start : answer.sent_at;
   if (!since) return;
@@ -50,7 +51,7 @@ std::optional<RateSample> RateSampler::take() {
   std::ranges::fill(sample_.reducers, RateSample::PerReducer{});
   sample_.time = {};
   timed_chunks_ = 0;
-  // The first one on new connections would show TCP's slow start.
+  // The first sample on new connections is dropped, since it shows TCP's slow start.
   if (!std::exchange(is_warm_, true)) return std::nullopt;
   return full;
 }

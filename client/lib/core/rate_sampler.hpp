@@ -9,12 +9,12 @@
 
 namespace allsum::client {
 
-// How the pool did over a stretch of time in which this rank always had plenty in hand.
+// How each reducer did over intervals that were not application-limited: this rank always had chunks to send.
 struct RateSample {
   struct PerReducer {
     uint64_t bytes = 0;
     uint64_t timed_chunks = 0;
-    Duration waited{};  // for those, from offer to answer, in all
+    Duration waited{};  // their total time from dispatch to answer
   };
 
   std::vector<PerReducer> reducers;
@@ -22,7 +22,7 @@ struct RateSample {
   Duration round_trip{};
 };
 
-// Takes readings for the WeightTuner. The start of a call is left out, since it waits for the latest rank.
+// Takes samples for the WeightTuner. The start of a call is left out, since it waits for the latest rank.
 class RateSampler {
  public:
   void restart(size_t pool_size, size_t width, Duration round_trip);
@@ -31,13 +31,13 @@ class RateSampler {
     uint64_t chunk;
     size_t reducer;
     size_t bytes;
-    std::optional<Time> sent_at;  // only if it went as soon as an answer made room
+    std::optional<Time> sent_at;  // only if an answer triggered the send
   };
   void on_answered(const Answer& answer, Time now);
   // After a batch of answers and the sends that it allowed. The numbers are the CallQueue's.
   void end_batch(uint64_t first_unanswered, uint64_t next_to_send, uint64_t posted, Time now);
 
-  // Once there is enough to judge by.
+  // A sample, once it covers enough chunks and time.
   std::optional<RateSample> take();
 
  private:

@@ -8,8 +8,9 @@
 
 namespace allsum::client {
 
-// The ring of what this rank would send again for each of its latest chunks, should a slower rank still need
-// them when a reducer fails. By then the user's buffer may hold the sum, or something else altogether.
+// A ring with what this rank would send again for each of its latest chunks, if a slower rank still needs
+// them when a reducer fails. The user's buffer cannot serve, since by then it may hold the sum or anything
+// else.
 //
 // One window of slots is enough: a reply to chunk g proves that every rank sent g, and so holds g - window.
 // For the same reason no two threads ever use one slot at once.
@@ -22,7 +23,7 @@ class ReplayBuffer {
         payloads_(std::make_unique_for_overwrite<std::byte[]>(window * chunk_bytes)) {}
 
   proto::ChunkHeader& header(uint64_t chunk) { return headers_[slot(chunk)]; }
-  // The one on its way to a reducer. A zero-copy send reads it in place, until the chunk is answered.
+  // The header on its way to a reducer. A zero-copy send reads it in place, until the chunk is answered.
   proto::ChunkHeader& sent_header(uint64_t chunk) { return sent_headers_[slot(chunk)]; }
   std::byte* payload(uint64_t chunk) { return &payloads_[slot(chunk) * chunk_bytes_]; }
 

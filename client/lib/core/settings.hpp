@@ -21,8 +21,6 @@ struct CoreSettings {
   std::vector<std::string> reducers;  // their addresses, in the order that all ranks share
   uint64_t rank_incarnation = 1;      // random; tells this communicator from any other that claims its rank
 
-  // Small chunks fill a slow link's pipeline quickly. Fast links lose nothing by them, as one system call
-  // moves many.
   size_t chunk_bytes = config::kSettings.chunk.default_value();
   size_t window = config::kSettings.window.default_value() / chunk_bytes;  // in chunks
   size_t lanes = 4;                                                        // to ask of each reducer
@@ -33,8 +31,8 @@ struct CoreSettings {
 
   Duration timeout = config::kSettings.timeout.default_value();
   Duration join_timeout = config::kSettings.timeout.default_value();
-  Duration silence = config::kSettings.silence.default_value();            // of a reducer
-  Duration host_silence = config::kSettings.host_silence.default_value();  // of a worker's host
+  Duration silence = config::kSettings.silence.default_value();            // the limit for a reducer
+  Duration host_silence = config::kSettings.host_silence.default_value();  // the limit for a worker's host
 };
 
 }  // namespace allsum::client

@@ -16,7 +16,8 @@ using Seconds = std::chrono::duration<double>;
 constexpr int kSamplesToConfirm = 2;
 constexpr double kCut = 0.25;
 constexpr int kMostCuts = 4;
-// A reducer that is run at its very limit queues, and holds up the others' sums.
+// The part of its capacity that a slow reducer is given. At its very limit it would queue, and hold up the
+// others' sums.
 constexpr double kHeadroom = 0.85;
 // Rates closer than this differ by chance.
 constexpr double kClearGain = 1.08;
@@ -37,8 +38,8 @@ double mean_wait(const RateSample::PerReducer& reducer) {
   return Seconds(reducer.waited).count() / static_cast<double>(std::max<uint64_t>(reducer.timed_chunks, 1));
 }
 
-// The mean wait beyond which a reducer lags: well over the quickest one's, and in queues rather than on the
-// way.
+// The mean wait beyond which a reducer lags. It is well over the quickest one's, and the excess must be
+// queueing, not the network's round trip.
 double lag_threshold(const RateSample& sample) {
   constexpr uint64_t kEnoughChunks = 4;
   double least = std::numeric_limits<double>::infinity();
@@ -48,7 +49,7 @@ double lag_threshold(const RateSample& sample) {
   return std::max(1.5 * least, 3 * least - 2 * Seconds(sample.round_trip).count());
 }
 
-// Scaled so that the fastest that took part in the reading is at full speed.
+// Scales the weights so that the highest of a reducer that took part in the sample is kFullWeight.
 proto::Weights normalised(const std::vector<double>& weights, const RateSample& sample) {
   double fastest = 1e-9;
   for (size_t i = 0; i < weights.size(); ++i) {
@@ -76,12 +77,14 @@ WeightTuner::WeightTuner(std::span<const std::string> addresses, Log log)
       settled_(weights_) {}
 
 void WeightTuner::on_pool_changed() {
+  control_thread_.check();
   state_ = State::kSteady;
   weights_ = settled_;
   for (PerReducer& reducer : reducers_) reducer.lagging_for = 0;
 }
 
 void WeightTuner::on_sample(const RateSample& sample, Time now) {
+  control_thread_.check();
   const double threshold = lag_threshold(sample);
   for (size_t i = 0; i < reducers_.size(); ++i)
     reducers_[i].lagging_for = mean_wait(sample.reducers[i]) > threshold
@@ -91,7 +94,7 @@ void WeightTuner::on_sample(const RateSample& sample, Time now) {
   if (state_ == State::kSteady) return look_for_lag(sample, now);
   if (state_ == State::kRaising) return judge_raise(rate, now);
 
-  // The fit is the better guess, so it wins a near tie.
+  // The fitted weights rest on a measurement and the cut ones do not, so they win a near tie.
   if (rate * (state_ == State::kFitting ? 1.02 : 1) > best_rate_) {
     best_ = weights_;
     best_rate_ = rate;
@@ -117,11 +120,12 @@ void WeightTuner::look_for_lag(const RateSample& sample, Time now) {
     settled_rate_ = rate;
     return raise(now);
   }
-  // The better of the two readings, so that a trial does not take credit for the end of a bad moment.
+  // A trial must beat the better of the last two samples, so that it does not take credit for the end of a
+  // bad moment.
   best_rate_ = kClearGain * std::max(rate, settled_rate_);
   best_ = settled_;
   cuts_ = 0;
-  // Those that are slow already are cut too, and fitted to what they move now.
+  // Reducers with a lowered weight are cut too, and later fitted to the rate that they have now.
   for (size_t i = 0; i < reducers_.size(); ++i)
     reducers_[i].capacity =
         weights_[i] < kFullWeight ? rate_of(sample.reducers[i].bytes, sample) / kHeadroom : 0;
@@ -132,7 +136,8 @@ void WeightTuner::cut(const RateSample& sample) {
   std::vector<double> weights(weights_.begin(), weights_.end());
   for (size_t i = 0; i < weights.size(); ++i) {
     PerReducer& reducer = reducers_[i];
-    // One that takes over a slow reducer's load may queue for a moment, and is not to be blamed for that.
+    // A reducer that takes over a slow one's load may queue for a moment, so one sample is not enough to cut
+    // it.
     const int enough = reducer.capacity > 0 ? 1 : kSamplesToConfirm;
     if (reducer.lagging_for >= enough) reducer.capacity = rate_of(sample.reducers[i].bytes, sample);
     if (reducer.capacity > 0) weights[i] *= kCut;
@@ -161,7 +166,7 @@ void WeightTuner::end_trial(Time now) {
   settle(best_, now);
 }
 
-// Doubles the speed of each slow reducer that is due another chance.
+// Doubles the weight of each slow reducer whose back-off has passed.
 void WeightTuner::raise(Time now) {
   for (size_t i = 0; i < weights_.size(); ++i) {
     if (now >= reducers_[i].raise.until)
@@ -180,7 +185,7 @@ void WeightTuner::judge_raise(double rate, Time now) {
     raise(now);
     return;
   }
-  // One that lagged hides how the others would have done, so those are tried again without it.
+  // A raised reducer that lagged hides how the others would have done, so only it backs off.
   for (size_t i = 0; i < weights_.size(); ++i) {
     if (any_lags ? lags(i) : weights_[i] != settled_[i]) reducers_[i].raise.extend(now);
   }

@@ -5,16 +5,18 @@
 #include <string>
 #include <vector>
 
-#include "client/lib/core/control_io.hpp"
 #include "client/lib/core/rate_sampler.hpp"
+#include "common/base/log_level.hpp"
+#include "common/base/thread_checker.hpp"
 #include "proto/view.hpp"
 
 namespace allsum::client {
 
-// Finds each reducer's speed, so that a slow one gets a smaller share. It runs on rank 0's control thread.
+// Sets each reducer's weight, so that a slow one gets a smaller share of the chunks. It runs on rank 0's
+// control thread.
 //
-// Whatever is in flight queues at the bottleneck, so waiting times tell which reducer lags, and what it moves
-// meanwhile is all that it can. They do not tell how much more the others could do, so that is tried:
+// Chunks queue at the bottleneck, so their waiting times show which reducer lags, and its rate meanwhile is
+// its capacity. They do not show how much more the others could carry, so that is found by trials:
 //
 //   steady --(one lags)--> cutting, until it does not --> fitting, to what it could move --> keep the best
 //
@@ -29,7 +31,7 @@ class WeightTuner {
 
   // What the pool should run with.
   const proto::Weights& weights() const { return weights_; }
-  // The reading was taken with weights().
+  // The sample must have been taken with weights().
   void on_sample(const RateSample& sample, Time now);
   // A reducer came or went, so what a trial has measured so far no longer compares.
   void on_pool_changed();
@@ -44,7 +46,7 @@ class WeightTuner {
     void extend(Time now);
   };
   struct PerReducer {
-    int lagging_for = 0;  // readings in a row
+    int lagging_for = 0;  // samples in a row
     double capacity = 0;  // bytes a second, if this trial has cut it
     BackOff raise;
   };
@@ -59,6 +61,7 @@ class WeightTuner {
 
   std::span<const std::string> addresses_;
   Log log_;
+  ThreadChecker control_thread_;
   std::vector<PerReducer> reducers_;
   proto::Weights weights_;
   proto::Weights settled_;

@@ -38,7 +38,8 @@ proto::Call to_call(const CallArguments& arguments, const CoreSettings& settings
   const auto dtype = static_cast<proto::Dtype>(arguments.dtype);
   const auto op = static_cast<proto::Op>(arguments.op);
   if (arguments.count > 0) check_buffers(arguments, size_of(dtype), settings);
-  // Only what gradients go through is narrowed. Weights that are broadcast or gathered keep every bit.
+  // Only fp32 sums and averages, which carry gradients, are narrowed. Weights that are broadcast or gathered
+  // keep every bit.
   const bool is_gradient = reduces(arguments.kind) && dtype == proto::Dtype::kFloat32 &&
                            (op == proto::Op::kSum || op == proto::Op::kAvg);
   return {.count = arguments.count,

@@ -49,11 +49,11 @@ void Communicator::begin_exit() {
 
 void Communicator::finish_exit() {
   control_thread_.join();
-  io_threads_.clear();  // the ledger has failed by now, and wakes them no more
+  io_threads_.clear();  // the CallQueue has failed by now, and wakes them no more
 }
 
 void Communicator::request_stop(StopRequest request) {
-  // A more urgent wish replaces a milder one, never the other way round.
+  // A more urgent request replaces a milder one, never the other way round.
   for (StopRequest current = stop_request_;
        current < request && !stop_request_.compare_exchange_weak(current, request);) {
   }

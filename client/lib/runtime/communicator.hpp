@@ -14,14 +14,14 @@
 
 namespace allsum::client {
 
-// What stands behind an allsum_comm: the ledger, the I/O threads, and a control thread that runs Membership.
-// That thread keeps up the heartbeats and serves a failover whatever the user's threads are doing.
+// What stands behind an allsum_comm: the CallQueue, the I/O threads, and a control thread that runs
+// Membership. That thread sends the heartbeats and handles a failover whatever the user's threads are doing.
 class Communicator {
  public:
   explicit Communicator(RuntimeSettings config);
   ~Communicator();
 
-  // Waits until the job has started. If false, the ledger has the failure.
+  // Waits until the job has started. If false, the CallQueue has the failure.
   bool wait_until_started() { return has_started_.get(); }
 
   // Both return once no buffer is in use. They may be called again, and from several threads.
@@ -30,7 +30,7 @@ class Communicator {
 
   // Starts to close, but aborts unfinished calls: their buffers may not outlive the process's exit hooks.
   void begin_exit();
-  // Every thread that uses OpenSSL must be gone before its own exit hook runs.
+  // Joins the threads, which must be gone before OpenSSL's own exit hook runs.
   void finish_exit();
 
   const CoreSettings& settings() const { return config_.settings; }

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/config/per_process.hpp"
 #include "common/net/handshake.hpp"
 
 namespace allsum::client {

@@ -44,27 +44,30 @@ IoThread::~IoThread() {
 }
 
 void IoThread::add_lane(size_t reducer, net::Stream stream) {
+  control_thread_.check();
   const std::lock_guard lock(lanes_mutex_);
-  reset_sockets_
-      .clear();  // every rank has closed its lanes of earlier views, so what is sent there reaches nobody
-  const OpenLane& open = lanes_.emplace_back(*this, reducer, std::move(stream));
-  watch(epoll_, open.stream.socket().get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP, lanes_.size() - 1);
+  reset_sockets_.clear();  // every rank has closed its old lanes, so their packets reach nobody
+  const OpenLane& connection = lanes_.emplace_back(*this, reducer, std::move(stream));
+  watch(epoll_, connection.stream.socket().get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP, lanes_.size() - 1);
 }
 
 void IoThread::close_lanes() {
+  control_thread_.check();
   const std::lock_guard lock(lanes_mutex_);
   close_lanes_locked();
   take_failure();
 }
 
 void IoThread::close_lanes_locked() {
-  for (OpenLane& open : lanes_) {
-    if (open.zero_copy.recall()) reset_sockets_.push_back({std::move(open.stream), open.zero_copy});
+  for (OpenLane& connection : lanes_) {
+    if (connection.zero_copy.recall())
+      reset_sockets_.push_back({std::move(connection.stream), connection.zero_copy});
   }
   lanes_.clear();
 }
 
 void IoThread::await_zero_copy(Time deadline) {
+  control_thread_.check();
   const std::lock_guard lock(lanes_mutex_);
   for (ResetSocket& socket : reset_sockets_) socket.zero_copy.await_return(deadline);
   reset_sockets_.clear();
@@ -83,12 +86,13 @@ void IoThread::run() {
     // An event may be for a lane of an earlier view. Then it only causes a read or write that finds nothing.
     for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
       if (event.data.u64 >= lanes_.size()) continue;
-      OpenLane& open = lanes_[event.data.u64];
-      open.can_write = open.can_write || (event.events & EPOLLOUT) != 0;
-      open.can_read = open.can_read || (event.events & ~EPOLLOUT) != 0;
-      open.ending = open.ending || (event.events & (EPOLLRDHUP | EPOLLHUP)) != 0;
-      // A chunk's answer already proves its delivery, so these only tell whether the kernel copies anyway.
-      while ((event.events & EPOLLERR) != 0 && open.zero_copy.take_confirmation()) {
+      OpenLane& connection = lanes_[event.data.u64];
+      connection.can_write = connection.can_write || (event.events & EPOLLOUT) != 0;
+      connection.can_read = connection.can_read || (event.events & ~EPOLLOUT) != 0;
+      connection.ending = connection.ending || (event.events & (EPOLLRDHUP | EPOLLHUP)) != 0;
+      // Zero-copy completions. A chunk's answer already proves its delivery, so they only tell whether the
+      // kernel copies anyway.
+      while ((event.events & EPOLLERR) != 0 && connection.zero_copy.take_confirmation()) {
       }
     }
     try {
@@ -101,8 +105,8 @@ void IoThread::run() {
 }
 
 bool IoThread::move_bytes() {
-  for (OpenLane& open : lanes_) {
-    if (open.can_read) read(open);
+  for (OpenLane& connection : lanes_) {
+    if (connection.can_read) read(connection);
   }
   call_queue_.exchange(index_, answered_, tasks_, net::now());
   for (const ChunkTask& task : tasks_) {
@@ -112,33 +116,34 @@ bool IoThread::move_bytes() {
   tasks_.clear();
 
   bool more = false;
-  for (OpenLane& open : lanes_) {
-    if (open.can_write && open.lane.has_outgoing()) write(open);
-    if (open.stream.failed()) {
-      report(open.lane.reducer(), open.stream.failure());
+  for (OpenLane& connection : lanes_) {
+    if (connection.can_write && connection.lane.has_outgoing()) write(connection);
+    if (connection.stream.failed()) {
+      report(connection.lane.reducer(), connection.stream.failure());
     } else {
-      more = more || open.can_read || (open.can_write && open.lane.has_outgoing());
+      more = more || connection.can_read || (connection.can_write && connection.lane.has_outgoing());
     }
   }
   return more;
 }
 
-void IoThread::read(OpenLane& open) {
-  if (open.stream.failed()) return;
-  const std::span<std::byte> room = open.lane.room();
-  const size_t bytes = open.stream.read(room);
+void IoThread::read(OpenLane& connection) {
+  if (connection.stream.failed()) return;
+  const std::span<std::byte> room = connection.lane.room();
+  const size_t bytes = connection.stream.read(room);
   // A short read empties the socket, but does not show an end that came with the same event.
-  open.can_read = bytes == room.size() || (open.ending && bytes > 0);
-  if (const std::optional<proto::Failure> failure = open.lane.received(bytes, answered_))
-    failure->is_damage ? open.stream.fail_as_damaged(failure->text) : open.stream.fail(failure->text);
+  connection.can_read = bytes == room.size() || (connection.ending && bytes > 0);
+  if (const std::optional<proto::Failure> failure = connection.lane.received(bytes, answered_))
+    failure->is_damage ? connection.stream.fail_as_damaged(failure->text)
+                       : connection.stream.fail(failure->text);
 }
 
-void IoThread::write(OpenLane& open) {
-  const std::span<const iovec> parts = open.lane.outgoing();
-  const uint64_t sends = open.zero_copy.sends();
-  open.can_write =
-      open.lane.sent(open.stream.write(parts, open.lane.outgoing_is_stable() ? &open.zero_copy : nullptr));
-  if (open.zero_copy.sends() != sends) ++counters_.zero_copy_sends;
+void IoThread::write(OpenLane& connection) {
+  const std::span<const iovec> parts = connection.lane.outgoing();
+  const uint64_t sends = connection.zero_copy.sends();
+  connection.can_write = connection.lane.sent(
+      connection.stream.write(parts, connection.lane.outgoing_is_stable() ? &connection.zero_copy : nullptr));
+  if (connection.zero_copy.sends() != sends) ++counters_.zero_copy_sends;
 }
 
 void IoThread::report(size_t reducer, proto::Failure why) {

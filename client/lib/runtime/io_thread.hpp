@@ -11,6 +11,7 @@
 #include "client/lib/core/lane.hpp"
 #include "client/lib/runtime/doorbell.hpp"
 #include "client/lib/runtime/runtime_settings.hpp"
+#include "common/base/thread_checker.hpp"
 #include "common/net/stream.hpp"
 #include "common/net/zero_copy.hpp"
 
@@ -35,7 +36,7 @@ class IoThread {
   // For the control thread. Lanes are added in the order of their numbers.
   void add_lane(size_t reducer, net::Stream stream);
   void close_lanes();
-  // Waits for the kernel to let go of the pages that closed lanes had lent it.
+  // Waits for the kernel to release the pages of closed lanes' zero-copy sends.
   void await_zero_copy(Time deadline);
   std::optional<LaneFailure> take_failure();
 
@@ -75,6 +76,7 @@ class IoThread {
   std::function<void()> on_failure_;
   Doorbell doorbell_;
   net::Fd epoll_;
+  ThreadChecker control_thread_;
 
   std::mutex lanes_mutex_;  // held for each round of I/O, and never while waiting
   std::deque<OpenLane> lanes_;

@@ -20,8 +20,8 @@ struct Sink {
 constinit std::atomic<const Sink*> current_sink = nullptr;
 constinit config::PerProcessMutex sink_mutex;
 
-// Not through stdio, whose lock the host may hold, and not into a full pipe: either would stop the
-// heartbeats.
+// It avoids stdio, whose lock the host may hold, and drops the line if the pipe is full. Blocking here would
+// stop the heartbeats.
 void print(const std::string& line) {
   pollfd entry{STDERR_FILENO, POLLOUT, 0};
   if (poll(&entry, 1, 0) != 1 || entry.revents != POLLOUT) return;

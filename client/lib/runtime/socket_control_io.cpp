@@ -47,6 +47,7 @@ SocketControlIo::SocketControlIo(const RuntimeSettings& config,
       leftovers_(config.pool.size()) {}
 
 void SocketControlIo::wait(const Doorbell& doorbell, Duration limit) {
+  control_thread_.check();
   std::vector<DialledConnection*> connections;
   connections.reserve(controls_.size() + lanes_.size());
   for (DialledConnection& control : controls_) connections.push_back(&control);
@@ -63,7 +64,9 @@ void SocketControlIo::wait(const Doorbell& doorbell, Duration limit) {
 }
 
 void SocketControlIo::deliver(Membership& membership) {
-  // Control first: a reducer's own account of why its lanes ended is the better one.
+  control_thread_.check();
+  // Control connections come first, since a reducer's own message explains the end of its lanes better than
+  // their errors do.
   for (size_t reducer = 0; reducer < controls_.size(); ++reducer) deliver_control(membership, reducer);
   deliver_lanes(membership);
   for (const auto& thread : io_threads_) {
@@ -125,8 +128,8 @@ void SocketControlIo::deliver_lanes(Membership& membership) {
   membership.on_lanes_open(longest);
 }
 
-// To the farthest reducer in use, without the queues: the least that the kernel has seen on each control
-// connection.
+// The round trip to the farthest reducer in use, without queueing: the least that the kernel has seen on its
+// control connection.
 Duration SocketControlIo::round_trip() const {
   uint32_t longest = 0;
   for (const OpeningLane& lane : lanes_) {
@@ -139,6 +142,7 @@ Duration SocketControlIo::round_trip() const {
 }
 
 void SocketControlIo::flush_and_close() {
+  control_thread_.check();
   const Time deadline = net::now() + kFlushLimit;
   for (DialledConnection& control : controls_) {
     for (; control.channel && !control.channel->stream().failed() && net::now() < deadline;
@@ -162,8 +166,8 @@ void SocketControlIo::hang_up(size_t reducer) {
 }
 
 void SocketControlIo::park(size_t reducer) {
-  // The reducer holds either the last connection that it has answered, or the latest whose Join has reached
-  // it.
+  // Two parked connections are enough: the reducer holds either the last one that it has answered, or the
+  // latest whose Join has reached it.
   std::vector<net::Channel>& parked = parked_[reducer];
   if (parked.size() == 2) parked.pop_back();
   parked.push_back(std::move(*controls_[reducer].channel));
@@ -171,6 +175,7 @@ void SocketControlIo::park(size_t reducer) {
 }
 
 void SocketControlIo::send(size_t reducer, const proto::Message& message) {
+  control_thread_.check();
   controls_[reducer].channel->send(message);
 }
 

@@ -7,6 +7,7 @@
 #include "client/lib/core/membership.hpp"
 #include "client/lib/runtime/io_thread.hpp"
 #include "client/lib/runtime/runtime_settings.hpp"
+#include "common/base/thread_checker.hpp"
 #include "common/net/dial.hpp"
 
 namespace allsum::client {
@@ -17,11 +18,12 @@ class SocketControlIo final : public ControlIo {
  public:
   SocketControlIo(const RuntimeSettings& config, std::span<const std::unique_ptr<IoThread>> io_threads);
 
-  // Sleeps until a socket or `doorbell` has news, or `limit` has passed.
+  // Sleeps until a socket or `doorbell` is ready, or `limit` has passed.
   void wait(const Doorbell& doorbell, Duration limit);
-  // Tells `membership` of that news.
+  // Passes the events of the ready sockets to `membership`.
   void deliver(Membership& membership);
-  // Gives last words a moment to reach the reducers, since closing a socket with unread bytes resets it.
+  // Closes the control connections, after a moment for the Leave to reach the reducers: closing a socket with
+  // unread bytes resets it.
   void flush_and_close();
 
   void dial(size_t reducer) override;
@@ -60,6 +62,7 @@ class SocketControlIo final : public ControlIo {
   std::vector<std::vector<net::Channel>> parked_;
   std::vector<net::Dial::Leftover> leftovers_;
   std::vector<OpeningLane> lanes_;
+  ThreadChecker control_thread_;
 };
 
 }  // namespace allsum::client

@@ -1,0 +1,130 @@
+#include "client/lib/core/pool_connections.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/text.hpp"
+
+namespace allsum::client {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Well under the second that the other ranks give a rank whose connections have closed (see Liveness).
+constexpr Duration kLongestRedialDelay = 400ms;
+constexpr Duration kRedialAfterRefusal = 5s;
+// With more bad checksums in a row, resending over a path would cost more than the path carries.
+constexpr int kMostBadChecksums = 2;
+
+uint32_t milliseconds_of(Duration time) {
+  return static_cast<uint32_t>(std::min<int64_t>(time / 1ms, UINT32_MAX));
+}
+
+proto::Join join_of(const CoreSettings& settings, size_t reducer, bool colocated, uint64_t job_incarnation) {
+  proto::Join join{
+      .job = settings.job,
+      .rank_incarnation = settings.rank_incarnation,
+      .job_incarnation = job_incarnation,
+      .rank = settings.rank,
+      .world_size = settings.world_size,
+      .pool_size = static_cast<uint16_t>(settings.reducers.size()),
+      .reducer = static_cast<uint16_t>(reducer),
+      .chunk_bytes = static_cast<uint32_t>(settings.chunk_bytes),
+      .window = static_cast<uint32_t>(settings.window),
+      .lanes = static_cast<uint16_t>(settings.lanes),
+      .silence_ms = milliseconds_of(settings.silence),
+      .colocated = colocated,
+      .host_silence_ms = milliseconds_of(settings.host_silence),
+      .rank_label = settings.labels.of(settings.rank),
+  };
+  for (const std::string& address : settings.reducers) join.pool += (join.pool.empty() ? "" : ",") + address;
+  for (const char c : join.pool) join.pool_digest = proto::mix(join.pool_digest, static_cast<uint8_t>(c));
+  if (constexpr size_t kMostShown = 600; join.pool.size() > kMostShown)
+    join.pool = join.pool.substr(0, kMostShown) + "...";
+  return join;
+}
+
+}  // namespace
+
+void PoolConnections::dial_if_due(size_t reducer) {
+  control_thread_.check();
+  ReducerPeer& peer = peers_[reducer];
+  if (peer.state != ReducerPeer::State::kDown || now_ < backoffs_[reducer].dial_at) return;
+  peer.state = ReducerPeer::State::kDialling;
+  peer.last_heard = now_;
+  io_.dial(reducer);
+}
+
+void PoolConnections::on_connected(size_t reducer, bool colocated, uint64_t job_incarnation) {
+  ReducerPeer& peer = peers_[reducer];
+  peer.colocated = colocated;
+  peer.state = ReducerPeer::State::kUp;
+  peer.last_heard = peer.hears_us_at = now_;
+  io_.send(reducer, join_of(settings_, reducer, colocated, job_incarnation));
+}
+
+void PoolConnections::on_report(size_t reducer) {
+  if (std::exchange(peers_[reducer].is_parked, false)) io_.close_parked(reducer);
+  peers_[reducer].has_refused = false;
+  backoffs_[reducer].redial_delay = {};
+}
+
+void PoolConnections::drop(size_t reducer, const std::string& why, Disposal disposal) {
+  control_thread_.check();
+  ReducerPeer& peer = peers_[reducer];
+  if (peer.is_up()) io_.send(reducer, proto::Leave{proto::Status::kInProgress, 0, why});
+  if (peer.is_up() && disposal == Disposal::kPark) {
+    peer.is_parked = true;
+    io_.park(reducer);
+  } else {
+    io_.hang_up(reducer);
+  }
+  peer.state = ReducerPeer::State::kDown;
+  peer.last_error = why;
+  peer.has_refused = false;
+  peer.start.reset();
+  peer.report.reset();
+  Backoff& backoff = backoffs_[reducer];
+  backoff.dial_at = now_ + backoff.redial_delay;
+  backoff.redial_delay = std::clamp<Duration>(2 * backoff.redial_delay, 25ms, kLongestRedialDelay);
+}
+
+void PoolConnections::drop_refused(size_t reducer, const std::string& why, Disposal disposal) {
+  drop(reducer, why, disposal);
+  peers_[reducer].has_refused = true;
+  backoffs_[reducer].dial_at = now_ + std::min(kRedialAfterRefusal, settings_.silence);
+}
+
+bool PoolConnections::tolerate_damage(size_t reducer, const std::string& what) {
+  Backoff& backoff = backoffs_[reducer];
+  if (now_ - std::exchange(backoff.bad_checksum_at, now_) > settings_.silence) backoff.bad_checksums = 0;
+  if (backoff.bad_checksums == kMostBadChecksums) return false;
+  ++backoff.bad_checksums;
+  if (peers_[reducer].is_up() || what != peers_[reducer].last_error)
+    io_.log(LogLevel::kWarning, cat("reducer ", settings_.reducers[reducer], ": ", what, "; trying again"));
+  return true;
+}
+
+void PoolConnections::on_toggled(size_t reducer, bool went_out) {
+  Backoff& backoff = backoffs_[reducer];
+  const Duration time_in_use = now_ - std::exchange(backoff.toggled_at, now_);
+  if (!went_out) return;
+  // Probation doubles each time that a reducer fails again soon after it has rejoined.
+  const Duration silence = settings_.silence;
+  const bool relapsed = std::exchange(backoff.has_been_out, true) && time_in_use < 4 * silence;
+  backoff.probation = relapsed ? std::clamp(2 * backoff.probation, silence / 20, 60 * silence) : 0s;
+  // Back off longer from a path that passes heartbeats and drops data: each try stalls the job for a whole
+  // silence limit.
+  if (std::exchange(peers_[reducer].drops_data, false))
+    backoff.probation = std::max(backoff.probation, 4 * silence);
+}
+
+bool PoolConnections::is_on_probation(size_t reducer, bool is_any_in_use) const {
+  const Backoff& backoff = backoffs_[reducer];
+  // While no reducer is in use, an unreliable one is better than none.
+  const Duration probation =
+      is_any_in_use ? backoff.probation : std::min(backoff.probation, settings_.silence / 20);
+  return now_ - backoff.toggled_at < probation;
+}
+
+}  // namespace allsum::client
