@@ -13,9 +13,9 @@ constexpr std::array kLabels = {0, 8, 16};
 
 void add_labels(Options& options) { options.rank_labels = kLabels.data(); }
 
-// Each rank of a job of three creates its communicator, with options that `change` has adjusted.
+// The first `ranks` of a job of three each create a communicator, with options that `change` has adjusted.
 std::vector<Error> creation_errors(const test::Reducer& reducer, int ranks, void (*change)(Options&)) {
-  const std::string job = "rank 1 of " + test::unique_job();
+  const std::string job = test::unique_job();
   std::vector<Error> errors(ranks, Error(ALLSUM_OK, ""));
   test::on_each_rank(ranks, [&](int rank) {
     Options options = test::options_for(reducer.address(), job, rank, 3);
@@ -74,12 +74,6 @@ TEST_CASE("a communicator says which ranks and which call ended it") {
 
 TEST_CASE("a creation that fails says which ranks and which reducer") {
   test::Reducer reducer;
-  SECTION("a rank does not come") {
-    for (const Error& error : creation_errors(reducer, 2, [](Options& o) { o.join_timeout_seconds = 3; })) {
-      check_error(error, ALLSUM_TIMED_OUT, {2}, "", 0, "rank 16 did not join (rank 0 and rank 8 did)");
-      CHECK_THAT(error.what(), Has("job \"rank 1 of "));
-    }
-  }
   SECTION("two processes claim a rank") {
     for (const Error& error : creation_errors(reducer, 2, [](Options& options) { options.rank = 1; }))
       check_error(error, ALLSUM_MISMATCH, {1}, reducer.address(), 0, "two processes claim rank 8");

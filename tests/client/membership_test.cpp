@@ -1,6 +1,12 @@
 // What a rank says and how long it waits for its job and the other ranks, on a clock of the test's own.
 #include "client/lib/core/membership.hpp"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
 #include "tests/support/catch.hpp"
 
 using namespace allsum;
@@ -28,6 +34,15 @@ struct LoneRank : client::ControlIo {
   void close_lanes() override {}
   void log(LogLevel /*level*/, const std::string& line) override { lines.push_back(line); }
 
+  // Every reducer connects and sends its Start.
+  void start() {
+    const proto::View view(settings.reducers.size());
+    for (size_t reducer = 0; reducer < view.size(); ++reducer) {
+      membership.on_connected(reducer);
+      membership.on_message(reducer, proto::Start{.view = view, .job_incarnation = 1, .lanes = 1});
+    }
+  }
+
   void run_until(Time end, const std::function<void()>& news) {
     for (; now < end; now += 100ms) {
       membership.set_time(now);
@@ -51,14 +66,18 @@ TEST_CASE("a rank that reaches no reducer says so once, long before it gives up"
   CHECK_FALSE(rank.membership.has_ended());
   rank.run_until(61s, refuse);
   CHECK_THAT(rank.call_queue.failure().text, Has("within 60 s"));
+  CHECK(rank.call_queue.failure().reducer == 0);
 }
 
-TEST_CASE("a rank names those that it is waiting for") {
+TEST_CASE("a rank names those that it is waiting for by their labels") {
   LoneRank rank;
+  rank.settings.labels = {{0, 8, 16}};
+  rank.settings.job = "rank 1";
   rank.membership.on_connected(0);
   rank.run_until(11s, [&] { rank.membership.on_message(0, proto::Report{.absent = {2}}); });
   REQUIRE(rank.lines.size() == 1);
-  CHECK_THAT(rank.lines[0], Has("rank 2 of 3 did not join"));
+  CHECK_THAT(rank.lines[0],
+             Has("job \"rank 1\" did not start within 10 s: rank 16 did not join (rank 0 and rank 8 did)"));
 }
 
 TEST_CASE("the limit on joining is on time in which no rank arrives") {
@@ -74,8 +93,7 @@ TEST_CASE("the limit on joining is on time in which no rank arrives") {
 TEST_CASE("lanes may take any time to open while this rank's or another's make steps") {
   const bool steps_are_own = GENERATE(false, true);
   LoneRank rank;
-  rank.membership.on_connected(0);
-  rank.membership.on_message(0, proto::Start{.view = proto::View(1), .job_incarnation = 1, .lanes = 1});
+  rank.start();
   uint32_t attached = 0;
   const auto report = [&] { rank.membership.on_message(0, proto::Report{.attached = attached}); };
   while (rank.now < 100s) {
@@ -91,11 +109,7 @@ TEST_CASE("lanes may take any time to open while this rank's or another's make s
 
 TEST_CASE("a connection that was reset long ago does not make a later outage look like a death") {
   LoneRank rank({"r0:29600", "r1:29600"});
-  for (const size_t reducer : {0, 1}) {
-    rank.membership.on_connected(reducer);
-    rank.membership.on_message(reducer,
-                               proto::Start{.view = proto::View(2), .job_incarnation = 1, .lanes = 1});
-  }
+  rank.start();
   rank.membership.on_lanes_open(1ms);
   const auto hear = [&](const proto::Report& second) {
     rank.membership.on_message(0, proto::Report{.closed = {2}});
@@ -110,8 +124,7 @@ TEST_CASE("a connection that was reset long ago does not make a later outage loo
 
 TEST_CASE("only a host that has been silent for the whole limit is named as lost") {
   LoneRank rank;
-  rank.membership.on_connected(0);
-  rank.membership.on_message(0, proto::Start{.view = proto::View(1), .job_incarnation = 1, .lanes = 1});
+  rank.start();
   rank.membership.on_lanes_open(1ms);
   const auto hear_of = [&](const proto::Ranks& ranks) {
     rank.membership.on_message(0, proto::Report{.silent = ranks, .unreachable = ranks});
@@ -119,6 +132,7 @@ TEST_CASE("only a host that has been silent for the whole limit is named as lost
   rank.run_until(50s, [&] { hear_of({1}); });
   rank.run_until(60s, [&] { hear_of({1, 2}); });
   CHECK_THAT(rank.call_queue.failure().text, Has("lost rank 1: silent"));
+  CHECK(rank.call_queue.failure().ranks == proto::Ranks{1});
 }
 
 TEST_CASE("a rank that two reducers of many find stalled is named") {
@@ -132,10 +146,41 @@ TEST_CASE("a rank that two reducers of many find stalled is named") {
   CHECK_THAT(rank.lines[0], Has("no data gets through between rank 2 and the pool"));
 }
 
+TEST_CASE("a call that times out is named by its number, with the rank that has not made it") {
+  LoneRank rank;
+  rank.start();
+  rank.membership.on_lanes_open(1ms);
+  rank.call_queue.post({.kind = proto::Kind::kBarrier}, nullptr, nullptr);
+  rank.run_until(601s, [&] { rank.membership.on_message(0, proto::Report{.behind = {2}}); });
+  const proto::Failure& failure = rank.call_queue.failure();
+  CHECK(std::tie(failure.status, failure.ranks, failure.call) ==
+        std::tuple(proto::Status::kTimedOut, proto::Ranks{2}, 1U));
+}
+
+#ifndef NDEBUG
+TEST_CASE("a debug build aborts when a second thread uses an object that was not handed over") {
+  ThreadChecker checker;
+  checker.check();
+  checker.detach();
+  std::thread([&] { checker.check(); }).join();
+
+  LoneRank rank;
+  rank.membership.tick();
+  const pid_t child = fork();
+  if (child == 0) {
+    (void)std::signal(SIGABRT, SIG_DFL);
+    std::thread([&] { rank.membership.tick(); }).join();
+    _exit(0);
+  }
+  int status = 0;
+  REQUIRE(waitpid(child, &status, 0) == child);
+  CHECK((WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT));
+}
+#endif
+
 TEST_CASE("a job that has started gives no warning") {
   LoneRank rank;
-  rank.membership.on_connected(0);
-  rank.membership.on_message(0, proto::Start{.view = proto::View(1), .job_incarnation = 1, .lanes = 1});
+  rank.start();
   rank.membership.on_lanes_open(1ms);
   rank.run_until(11s, [&] { rank.membership.on_message(0, proto::Report{}); });
   CHECK(rank.membership.has_started());

@@ -1,4 +1,4 @@
-// The pacer and the balancer, against a model of links in place of a clock and a network.
+// The Pacer and the WeightTuner, against a model of links in place of a clock and a network.
 #include "client/lib/core/weight_tuner.hpp"
 
 #include <algorithm>
@@ -159,7 +159,7 @@ TEST_CASE("a slow reducer is found on a link so fast that a whole call is in fli
   CHECK(std::chrono::duration<double>(last_call - 100us).count() < 1.3 * double(call_bytes) / kLink);
 }
 
-TEST_CASE("calls that are held for a change of shares go once that is called off") {
+TEST_CASE("calls that are held for a change of weights go once that is called off") {
   const CoreSettings settings{.reducers = {"r0"}};
   int wakes = 0;
   CallQueue call_queue(settings, {[](size_t) {}, [&] { ++wakes; }});

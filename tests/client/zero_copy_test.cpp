@@ -4,6 +4,8 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 
 #include "common/net/clock.hpp"
 #include "common/net/socket.hpp"
@@ -31,8 +33,8 @@ bool kernel_lends_pages() {
 
 TEST_CASE("what a caller writes to a recalled buffer never reaches the peer") {
   if (!kernel_lends_pages()) {
-    WARN("skipped: this kernel has no MSG_ZEROCOPY");
-    return;
+    std::puts("skipped: this kernel has no MSG_ZEROCOPY");
+    std::exit(77);
   }
   const net::Fd listener = net::listen_on(net::resolve_numeric({"127.0.0.1", 0}).front());
   net::set_option(listener, SOL_SOCKET, SO_RCVBUF, 4096);

@@ -21,7 +21,7 @@ namespace allsum::fuzz {
 using Bytes = std::vector<std::byte>;
 using ByteView = std::span<const std::byte>;
 
-// Past its end it gives zeros and empty pieces.
+// The fuzzer's bytes. Past their end it gives zeros and empty pieces.
 class Input {
  public:
   explicit Input(ByteView bytes) : rest_(bytes) {}
@@ -85,8 +85,8 @@ inline Bytes encoded(const proto::Message& message) {
   return bytes;
 }
 
-// An edit that breaks a checksum would test nothing behind it, so these two mend a piece that has a frame's
-// shape. Any other stays as it is.
+// An edit that breaks a checksum would test nothing behind it. So these two recompute the checksums of a
+// piece that has the shape of a frame, and leave any other as it is.
 inline Bytes resealed_message(ByteView piece) {
   constexpr size_t kEdge = 4;  // the length and its guard in front, and the checksum behind
   if (piece.size() <= 2 * kEdge || piece[1] != std::byte{0}) return {piece.begin(), piece.end()};
@@ -106,7 +106,7 @@ inline Bytes resealed_chunk(ByteView piece) {
   return bytes;
 }
 
-// Without its checksums.
+// A chunk frame with a filler payload and no checksums.
 inline Bytes frame(const proto::ChunkHeader& header) {
   const auto head = std::as_bytes(std::span(&header, 1));
   Bytes bytes(head.begin(), head.end());

@@ -36,7 +36,7 @@ struct Connection final : server::Peer {
   bool dismissed = false;
 };
 
-// A registry with one innocent job, and connections that say what the input says.
+// A registry with one well-behaved job, and connections that say what the input says.
 class Control final : server::ControlIo {
  public:
   Control() {

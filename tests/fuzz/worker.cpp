@@ -57,7 +57,7 @@ class Rank final : client::ControlIo {
         controls_[reducer].reader.emplace();
         membership_.on_connected(reducer, subject >= 128);
       }
-      if (action == kBreak && controls_[reducer].reader) membership_.on_disconnected(reducer, kTrouble);
+      if (action == kBreak && controls_[reducer].reader) membership_.on_disconnected(reducer, kNetworkError);
       if (action == kOpen && !lane_specs_.empty()) open_planned_lanes();
       if (action == kPost) post(Input(piece));
       if (action == kWait) membership_.set_time(now_ += subject * 10ms);
@@ -82,14 +82,14 @@ class Rank final : client::ControlIo {
     Bytes in;
     Bytes out;
   };
-  static inline const proto::Failure kTrouble{Status::kPoolLost, "trouble"};
+  static inline const proto::Failure kNetworkError{Status::kPoolLost, "trouble"};
 
   void feed_control(size_t reducer, ByteView bytes) {
     std::optional<proto::MessageReader>& reader = controls_[reducer].reader;
     while (reader && !bytes.empty()) {
       const auto message = reader->filled(pour(bytes, reader->room()));
       if (reader->state() != proto::MessageReader::State::kSound)
-        return membership_.on_disconnected(reducer, kTrouble);
+        return membership_.on_disconnected(reducer, kNetworkError);
       if (message) membership_.on_message(reducer, *message);
     }
   }
@@ -103,8 +103,8 @@ class Rank final : client::ControlIo {
     if (failure) membership_.on_lane_lost(open.lane.reducer(), *failure);
   }
 
-  // The right answer with the bits of `flips` flipped, so that the fuzzer need not guess a header to get near
-  // one.
+  // The right answer with the bits in `flips` inverted, so that the fuzzer need not guess a header to get
+  // near one.
   void answer(OpenLane& open, ByteView flips) {
     if (open.asked.empty()) return;
     proto::ChunkHeader header = open.asked.front();
@@ -210,7 +210,12 @@ Script job(size_t kind, size_t rank) {
   script.step(kControlBytes, 0, encoded(proto::Start{second, 9, 6, 0, 1})).step(kOpen, 0);
   for (size_t chunk = 0; chunk < 9; ++chunk) script.step(kAnswer, 0);
   script.step(kPost, 0, Script{kind, 0, 9}.bytes);
-  if (rank == 0) return script.step(kLaneBytes, 0, frame({.bytes = 5, .form = proto::Form::kFault}));
+  if (rank == 0) {
+    const Bytes payload = proto::encode_fault({.groups = {{{}, {0, 1}}, {{.chunk = 1}, {2}}}});
+    Bytes fault = frame({.bytes = static_cast<uint32_t>(payload.size()), .form = proto::Form::kFault});
+    std::ranges::copy(payload, fault.begin() + proto::kHeaderBytes);
+    return script.step(kLaneBytes, 0, fault);
+  }
   script.step(kAnswer, 0)
       .step(kClose, 0)
       .step(kControlBytes, 0, encoded(proto::Leave{Status::kOk, 2, "bye\n"}));

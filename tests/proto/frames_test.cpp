@@ -4,11 +4,12 @@
 
 #include "common/base/text.hpp"
 #include "proto/chunk_reader.hpp"
-#include "proto/codec.hpp"
 #include "proto/limits.hpp"
+#include "tests/proto/message_bytes.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace allsum::proto;
+using namespace allsum::test;
 
 namespace {
 
@@ -24,14 +25,11 @@ void scramble(T& value, Random& random) {
     value = View(random() % 40);
     for (uint32_t& generation : value.generations) scramble(generation, random);
     scramble(value.retries, random);
-  } else if constexpr (std::is_same_v<T, NonFiniteEvent>) {
-    scramble(value.call, random);
-    scramble(value.ranks, random);
-  } else if constexpr (std::is_same_v<T, std::vector<LongWait>>) {
-    value.resize(random() % (kMaxLongWaits + 1));
-    for (LongWait& wait : value) wait = {static_cast<uint32_t>(random()), static_cast<uint32_t>(random())};
+  } else if constexpr (requires { T::fields(value); }) {
+    std::apply([&](auto&... field) { (scramble(field, random), ...); }, T::fields(value));
   } else if constexpr (std::ranges::range<T>) {
     if constexpr (std::is_same_v<T, std::string>) value.resize(random() % 300);
+    if constexpr (std::is_same_v<T, std::vector<LongWait>>) value.resize(random() % (kMaxLongWaits + 1));
     for (auto& item : value) scramble(item, random);
   } else if constexpr (std::is_same_v<T, bool>) {
     value = random() % 2 == 0;
@@ -46,7 +44,7 @@ Message random_message(size_t number, Random& random) {
     if (number != Number) return random_message<Number + 1>(number, random);
   }
   std::variant_alternative_t<Number, Message> body;
-  std::apply([&](auto&... field) { (scramble(field, random), ...); }, body.fields(body));
+  scramble(body, random);
   return body;
 }
 
@@ -73,31 +71,6 @@ std::vector<Message> read_all(std::span<const std::byte> rest, MessageReader& re
   return messages;
 }
 
-// A message's number and fields.
-Bytes body_of(const Message& message) {
-  Bytes wire;
-  encode(message, wire);
-  return {wire.begin() + 4, wire.end() - 4};
-}
-
-std::optional<Message> read_body(const Bytes& body) {
-  Bytes wire;
-  append_frame(body, wire);
-  MessageReader reader;
-  Random random(0);
-  const std::vector<Message> read = read_all(wire, reader, random);
-  REQUIRE(reader.state() == (read.empty() ? State::kMalformed : State::kSound));
-  return read.empty() ? std::nullopt : std::optional(read[0]);
-}
-
-std::string hex(std::span<const std::byte> bytes) {
-  std::string text;
-  for (const std::byte byte : bytes) {
-    for (const int shift : {4, 0}) text += "0123456789abcdef"[static_cast<int>(byte) >> shift & 15];
-  }
-  return text;
-}
-
 }  // namespace
 
 TEST_CASE("messages survive the wire however it is cut") {
@@ -121,11 +94,11 @@ TEST_CASE("a newer peer's extra fields are skipped") {
 }
 
 TEST_CASE("the fields that an older peer lacks keep their defaults, and half a field is malformed") {
-  Bytes body = body_of(Join{.job = "j", .silence_ms = 7, .colocated = true, .host_silence_ms = 9});
+  Bytes body = body_of(Join{.job = "j", .silence_ms = 7, .host_silence_ms = 9, .rank_label = 8});
   body.resize(body.size() - 2);
   CHECK_FALSE(read_body(body));
   body.resize(body.size() - 2);
-  CHECK(same(read_body(body).value(), Join{.job = "j", .silence_ms = 7, .colocated = true}));
+  CHECK(same(read_body(body).value(), Join{.job = "j", .silence_ms = 7, .host_silence_ms = 9}));
 }
 
 TEST_CASE("a view can gain or lack fields in the middle of a message") {
@@ -168,7 +141,7 @@ TEST_CASE("a chunk's header has the documented bytes") {
   const ChunkHeader header{
       1, {2, 3, 4, Kind::kReduce, Dtype::kFloat32, Dtype::kBfloat16, Op::kMax}, 0x123456, Form::kInput, 5, 6,
       7};
-  CHECK(hex(std::as_bytes(std::span(&header, 1))) ==
+  CHECK(hex_of(std::as_bytes(std::span(&header, 1))) ==
         "0100000000000000"
         "0200000000000000"
         "0300000000000000"
@@ -260,6 +233,22 @@ TEST_CASE("a header that could lead a reader astray is malformed") {
     CAPTURE(i);
     CHECK_FALSE(is_well_formed(header, 2, 400));
   }
+}
+
+TEST_CASE("a fault of the largest job fits its frame, and a malformed one names nobody") {
+  Disagreement disagreement;
+  for (uint16_t rank = 0; rank < kMaxRanks; ++rank)
+    disagreement.add(rank, {.call = {.number = 5, .count = rank < kMaxRanks - 9 ? 0U : rank}});
+  const Bytes payload = encode_fault(disagreement);
+  REQUIRE(payload.size() <= kMaxText);
+  const Failure failure = explain_fault(payload, kMaxRanks, {});
+  CHECK_THAT(failure.text,
+             Has("call 5: rank 0, rank 1,") && Has("rank 7 and 4079 more asked") && Has("; rank 4087 asked"));
+  CHECK(failure.ranks == Ranks{4087, 4088, 4089, 4090, 4091, 4092, 4093, 4094, 4095});
+
+  disagreement.groups[0].header.call.kind = Kind{6};
+  for (const Bytes& bad : {encode_fault(disagreement), Bytes(payload.begin(), payload.end() - 1), Bytes()})
+    CHECK_THAT(explain_fault(bad, kMaxRanks, {}).text, Has("account is malformed"));
 }
 
 TEST_CASE("a mask names exactly the blocks with a set bit, and its runs cover the chunk") {

@@ -71,7 +71,7 @@ TEST_CASE("every reducer in use carries its share of a call, over all its lanes"
   }
 }
 
-TEST_CASE("shares follow the speeds over any stretch of chunks") {
+TEST_CASE("shares follow the weights over any stretch of chunks") {
   std::mt19937_64 random(4);
   for (int run = 0; run < 100; ++run) {
     std::vector<Schedule::Target> pool(2 + random() % 9);
@@ -137,7 +137,7 @@ TEST_CASE("ranks of every release cut and deal as protocol version 1 does") {
   CHECK(digest == 0x93249f7e08c0b643);
 }
 
-TEST_CASE("views converge whatever the order of the news") {
+TEST_CASE("views converge whatever the order of the changes") {
   std::mt19937_64 random(3);
   for (int run = 0; run < 300; ++run) {
     std::vector<View> news{View(5)};

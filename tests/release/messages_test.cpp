@@ -1,48 +1,18 @@
 // Every message of version 2 as recorded bytes, with a different value in each field.
-#include "proto/codec.hpp"
+#include "tests/proto/message_bytes.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace allsum::proto;
+using namespace allsum::test;
 
 namespace {
 
-std::string hex_of(std::span<const std::byte> bytes) {
-  std::string hex;
-  for (const std::byte byte : bytes) {
-    for (const int shift : {4, 0}) hex += "0123456789abcdef"[static_cast<int>(byte) >> shift & 15];
-  }
-  return hex;
-}
-
-// Without its length and checksum. A later release may add fields at the end.
-std::string body_of(const Message& message) {
-  std::vector<std::byte> wire;
-  encode(message, wire);
-  return hex_of(std::span(wire).subspan(4, wire.size() - 8));
-}
-
-std::optional<Message> read_body(const std::string& hex) {
-  std::vector<std::byte> body;
-  for (size_t i = 0; i < hex.size(); i += 2)
-    body.push_back(static_cast<std::byte>(std::stoi(hex.substr(i, 2), nullptr, 16)));
-  std::vector<std::byte> wire;
-  append_frame(body, wire);
-  MessageReader reader;
-  std::optional<Message> message;
-  for (const std::byte byte : wire) {
-    REQUIRE_FALSE(reader.room().empty());
-    reader.room()[0] = byte;
-    message = reader.filled(1);
-  }
-  return message;
-}
-
+// `recorded` has no length and checksum. A later release may add fields at the end.
 void pin(const Message& message, std::string recorded) {
   std::erase(recorded, ' ');
-  CHECK(body_of(message).substr(0, recorded.size()) == recorded);
-  const std::optional<Message> heard = read_body(recorded);
-  REQUIRE(heard);
-  CHECK(body_of(*heard) == body_of(message));
+  CHECK(hex_of(body_of(message)).substr(0, recorded.size()) == recorded);
+  const std::vector<std::byte> body = body_of(message);
+  CHECK(body_of(read_body(std::span(body).first(recorded.size() / 2)).value()) == body);
 }
 
 View some_view() {

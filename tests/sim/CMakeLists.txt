@@ -8,8 +8,10 @@ set_source_files_properties(arithmetic.cpp PROPERTIES COMPILE_DEFINITIONS FOLD_S
 target_link_options(simulator PRIVATE LINKER:--wrap=${fold})
 
 allsum_command_test(simulator_runs simulator runs 4000)
-allsum_command_test(simulator_cuts simulator cuts)
-allsum_command_test(simulator_flips simulator flips)
+foreach(command cuts flips limits)
+  allsum_command_test(simulator_${command} simulator ${command})
+endforeach()
+allsum_command_test(simulator_weakenings_apply python3 ${CMAKE_CURRENT_SOURCE_DIR}/weaken.py --check)
 # Rare endings that the first seeds do not reach.
 foreach(seed 9686 33491 107879 325858 549019)
   allsum_command_test(simulator_seed_${seed} simulator runs 1 ${seed})

@@ -63,7 +63,7 @@ class Actor {
   Actor(const Actor&) = delete;
   Actor& operator=(const Actor&) = delete;
 
-  // Only the earliest wish is kept, so each run must look at all that it waits for.
+  // Only the earliest wake-up is kept, so each run of the body must look at all that it waits for.
   void wake_at(Time time) {
     time = std::max({time, clock_.now, frozen_until_});
     if (time < due_) due_ = std::min(due_, time + clock_.random.up_to(lag_));

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstdio>
 #include <map>
+#include <numeric>
 
 #include "common/base/text.hpp"
 #include "tests/sim/run.hpp"
@@ -17,7 +18,8 @@ constexpr const char* kUsage =
     "usage: simulator runs COUNT [FIRST_SEED]   random runs, one for each seed\n"
     "       simulator replay SEED               one of those, with everything that happens in it\n"
     "       simulator cuts                      a small job, with a connection cut at each byte in turn\n"
-    "       simulator flips                     the same, with a bit flipped in each byte\n";
+    "       simulator flips                     the same, with a bit flipped in each byte\n"
+    "       simulator limits                    jobs just inside and just outside a time limit\n";
 constexpr size_t kMostShown = 10;
 // With this many runs, every path is taken many times.
 constexpr uint64_t kRunsForAllPaths = 1000;
@@ -46,17 +48,15 @@ class Batch {
 
   bool has_seen_enough() const { return failures_ >= kMostShown; }
 
-  int report(std::span<const Path> required) {
+  // The exit status. Each path in `required` must have been taken.
+  int report(const std::vector<size_t>& required) {
     for (const auto& [family, runs] : families_) std::puts(cat(runs, " runs: ", family).c_str());
-    for (size_t path = 0; path < kPaths; ++path)
-      std::puts(cat(coverage_[path], " ", kPathNames[path]).c_str());
+    for (size_t i = 0; i < coverage_.size(); ++i) std::puts(cat(coverage_[i], " ", kPathNames[i]).c_str());
     if (failures_ > 0) return 1;
-    for (const Path path : required) {
-      if (coverage_[path] > 0) continue;
-      std::puts(cat("UNTESTED: there were no ", kPathNames[path]).c_str());
-      return 1;
-    }
-    return 0;
+    const auto untested = std::ranges::find(required, 0, [this](size_t i) { return coverage_[i]; });
+    if (untested == required.end()) return 0;
+    std::puts(cat("UNTESTED: there were no ", kPathNames[*untested]).c_str());
+    return 1;
   }
 
  private:
@@ -70,9 +70,8 @@ int random_runs(uint64_t count, uint64_t first_seed) {
   for (uint64_t seed = first_seed; seed - first_seed < count && !batch.has_seen_enough(); ++seed) {
     batch.play(random_scenario(seed), cat("seed ", seed));
   }
-  std::vector<Path> required;
-  for (size_t path = 0; count >= kRunsForAllPaths && path < kPaths; ++path)
-    required.push_back(static_cast<Path>(path));
+  std::vector<size_t> required(count >= kRunsForAllPaths ? kPathNames.size() : 0);
+  std::iota(required.begin(), required.end(), 0);
   return batch.report(required);
 }
 
@@ -86,7 +85,13 @@ int replay(uint64_t seed) {
   return Batch().play(scenario, cat("seed ", seed), true) ? 0 : 1;
 }
 
-int at_each_byte(Fault::Kind kind, std::span<const Path> required) {
+int limits() {
+  Batch batch;
+  for (uint64_t seed = 1; seed <= 30; ++seed) batch.play(limit_scenario(seed), cat("limit ", seed));
+  return batch.report({});
+}
+
+int at_each_byte(Fault::Kind kind, const std::vector<size_t>& required) {
   Batch batch;
   for (const size_t pool_size : {1, 2}) {
     Scenario scenario = small_scenario(pool_size);
@@ -122,12 +127,15 @@ int main(int argc, char** argv) {
   if (command == "runs" && numbers.size() == 1) return random_runs(numbers[0], 1);
   if (command == "runs" && numbers.size() == 2) return random_runs(numbers[0], numbers[1]);
   if (command == "replay" && numbers.size() == 1) return replay(numbers[0]);
+  if (command == "limits" && numbers.empty()) return limits();
   if (command == "cuts" && numbers.empty()) {
-    return at_each_byte(Fault::kReset, std::array{kFailovers, kRejoins, kReplaysAfterReturn,
-                                                  kPartialChunksDropped, kFaultsInClose});
+    return at_each_byte(Fault::kReset, {path("reducers taken out"), path("reducers taken back"),
+                                        path("replays for a call that had returned"),
+                                        path("partial chunks dropped"), path("faults during a close")});
   }
   if (command == "flips" && numbers.empty())
-    return at_each_byte(Fault::kFlip, std::array{kBadChecksums, kReplaysAfterReturn, kFaultsInClose});
+    return at_each_byte(Fault::kFlip, {path("bad checksums"), path("replays for a call that had returned"),
+                                       path("faults during a close")});
   (void)std::fputs(kUsage, stderr);
   return 2;
 }

@@ -66,7 +66,7 @@ size_t Socket::read(std::span<std::byte> into) {
     if (std::exchange(pipe.writer_waits, false) && out().reader != nullptr) out().reader->wake();
   }
   if (pipe.taken < pipe.arrived) {
-    // Messages are read until none is left, so only a lane or a fuse leaves bytes behind.
+    // Messages are read until none is left, so only a lane or a trigger leaves bytes behind.
     if (connection_->layer == kChunks || bytes < into.size()) pipe.reader->wake();
     return bytes;
   }

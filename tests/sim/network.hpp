@@ -62,7 +62,8 @@ struct Connection {
   std::array<Pipe, 2> pipes;
 };
 
-// Burns down as the bytes that it watches are read, and stops all reading at the very byte where it ends.
+// Counts down the bytes that it watches as they are read. At zero it fires, and stops all reading at that
+// very byte.
 struct ByteTrigger {
   size_t bytes = 0;
   bool chunks = true;  // or all other bytes
@@ -71,7 +72,7 @@ struct ByteTrigger {
   size_t direction = kAny;
 };
 
-// Where a fuse ended.
+// Where a trigger fired.
 struct TriggerPoint {
   std::shared_ptr<Connection> connection;
   Direction direction = kToReducer;
@@ -124,7 +125,7 @@ class Socket {
 
 class SimNetwork {
  public:
-  // It takes the reducer's end, or lets it close.
+  // Takes the reducer's end of a new connection, or lets it close.
   using Listener = std::function<void(Socket)>;
 
   SimNetwork(Clock& clock, size_t workers, size_t reducers, size_t chunk_bytes);
@@ -140,7 +141,7 @@ class SimNetwork {
   void flip_a_bit(const TriggerPoint& place);
   size_t flips() const { return flips_; }  // that were read
 
-  // `watcher` is woken when it has burnt down, and must then take_trigger_point().
+  // `watcher` is woken when the trigger fires, and must then take_trigger_point().
   void set_trigger(const ByteTrigger& trigger, Actor& watcher);
   TriggerPoint take_trigger_point() { return std::exchange(fired_at_, {}); }
 

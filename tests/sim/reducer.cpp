@@ -129,7 +129,7 @@ void SimReducer::run_lanes() {
 
 // True if there may be more to do that no socket will announce.
 bool SimReducer::serve_rank(server::ReducerLane& lane, size_t rank, Socket& socket) {
-  if (lane.room(rank).empty()) ++sim_.coverage[kFullReducerBuffers];
+  if (lane.room(rank).empty()) ++sim_.coverage[path("reads held back by a full buffer")];
   if (const size_t bytes = socket.read(lane.room(rank))) lane.received(rank, bytes);
   bool more = lane.advance();
   if (lane.has_outgoing(rank)) {

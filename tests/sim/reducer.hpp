@@ -9,7 +9,7 @@
 
 namespace allsum::sim {
 
-// A reducer's machine: the real Registry and Lanes, driven as server/runtime drives them.
+// A reducer's machine: the real Registry and ReducerLanes, driven as server/runtime drives them.
 class SimReducer final : server::ControlIo {
  public:
   SimReducer(Simulation& sim, size_t index);

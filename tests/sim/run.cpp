@@ -14,9 +14,7 @@ constexpr Time kHang = 500s;
 constexpr std::array kFaultNames = {"kill", "drain",  "freeze", "reset",       "partition",
                                     "kill", "freeze", "abort",  "new weights", "flipped bit"};
 
-bool mentions(const proto::Failure& failure, std::string_view words) {
-  return failure.text.find(words) != std::string::npos;
-}
+bool has(std::string_view text, std::string_view words) { return text.find(words) != std::string::npos; }
 
 class Run {
  public:
@@ -81,9 +79,10 @@ class Run {
     const auto is_closing = [](const auto& worker) {
       return worker->outcome().closing_at != kNever && !worker->outcome().is_over;
     };
-    ++sim_.coverage[kFaults];
-    if (std::ranges::any_of(workers_, &SimWorker::is_recovering)) ++sim_.coverage[kFaultsInRecovery];
-    if (std::ranges::any_of(workers_, is_closing)) ++sim_.coverage[kFaultsInClose];
+    ++sim_.coverage[path("faults")];
+    if (std::ranges::any_of(workers_, &SimWorker::is_recovering))
+      ++sim_.coverage[path("faults during a recovery")];
+    if (std::ranges::any_of(workers_, is_closing)) ++sim_.coverage[path("faults during a close")];
     first_fault_at_ = std::min(first_fault_at_, sim_.clock.now);
     if (!sim_.verbose) return;
     const auto detail = [](const char* name, size_t value) {
@@ -164,35 +163,51 @@ class Run {
     }
     if (outcome.longest_pause > expected.longest_pause)
       blame(" paused for ", format_seconds(outcome.longest_pause));
-    if (!outcome.failure || is_beyond_the_promise()) return;
+    if (!outcome.failure || has_closing_rank_given_up()) return;
     if (expected.not_before > 0s && outcome.ended_at - first_fault_at_ < expected.not_before)
       blame(" gave up after only ", format_seconds(outcome.ended_at - first_fault_at_));
     const proto::Failure& failure = *outcome.failure;
-    const auto is_said = [&](const std::string& words) { return mentions(failure, words); };
+    const auto is_said = [&](const std::string& words) { return has(failure.text, words); };
     if (failure.status != expected.status || !std::ranges::all_of(expected.words, is_said)) {
       blame(" failed with status ", static_cast<int>(failure.status), ": ", failure.text);
     }
-    ++sim_.coverage[kErrorsNamed];
+    if (expected.culprit && !failure.ranks.contains(*expected.culprit))
+      blame(" blames other ranks: ", failure.text);
+    check_labels(failure.text);
+    ++sim_.coverage[path("errors that named their cause")];
   }
 
   void judge_warnings() const {
     size_t bad_checksums = 0;
     for (const auto& worker : workers_) {
       for (const std::string& line : worker->outcome().warnings) {
-        bad_checksums += line.find("checksum; trying") != std::string::npos ? 1 : 0;
-        if (scenario_.expected.blames_no_reducer && line.find("is out of use") != std::string::npos)
+        check_labels(line);
+        bad_checksums += has(line, "checksum; trying") ? 1 : 0;
+        if (scenario_.expected.blames_no_reducer && has(line, "is out of use"))
           throw Violation("a sound reducer was blamed: " + line);
       }
     }
     if (bad_checksums > sim_.network.flips()) throw Violation("there were more warnings than flipped bits");
+    const std::string& words = scenario_.expected.warning;
+    const auto has_words = [&](const std::string& line) { return has(line, words); };
+    if (!words.empty() && std::ranges::none_of(workers_[0]->outcome().warnings, has_words))
+      throw Violation("no warning said: " + words);
   }
 
-  // The one way in which the protocol gives up a job that more patience would have saved.
-  bool is_beyond_the_promise() const {
+  // Labels start at 70, so a lower digit shows a rank that was named without its label.
+  void check_labels(const std::string& text) const {
+    for (int rank = 0; rank < 6 && !scenario_.settings().labels.labels.empty(); ++rank) {
+      if (has(text, cat("rank ", rank)) || has(text, cat("root ", rank)))
+        throw Violation("a label is missing: " + text);
+    }
+  }
+
+  // A closing rank stays for a bounded time only, which covers any one fault that leaves a reducer. This is
+  // the one way in which the protocol gives up a job that waiting would have saved.
+  bool has_closing_rank_given_up() const {
     return std::ranges::any_of(workers_, [this](const auto& worker) {
       const SimWorker::Outcome& outcome = worker->outcome();
       if (outcome.failure || scenario_.expected.outlasts_closing) return false;
-      // A closing rank stays for a bounded time only. That covers any one fault that leaves a reducer.
       return outcome.closing_at != kNever &&
              outcome.ended_at - outcome.closing_at >= scenario_.settings().silence &&
              (injected_ > 1 || scenario_.pool_size() == 1) && scenario_.expected.status == Status::kOk;

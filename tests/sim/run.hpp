@@ -10,7 +10,7 @@ struct Summary {
   size_t connections = 0;
 };
 
-// Plays a plan to its end, and throws Violation unless it ends as expected.
+// Plays a scenario to its end, and throws Violation unless it ends as expected.
 Summary run(const Scenario& scenario, Coverage& coverage, bool verbose);
 
 }  // namespace allsum::sim

@@ -1,24 +1,16 @@
 #include "tests/sim/scenario.hpp"
 
-#include "common/base/text.hpp"
-#include "tests/sim/buffers.hpp"
+#include "tests/sim/scenario_builder.hpp"
 
 namespace allsum::sim {
 namespace {
 
-using proto::Dtype;
-using proto::Kind;
-using proto::Status;
-
-// The default, for which the documented times hold.
-constexpr Duration kSilence = 5s;
-
-// Draws a job, and then one of the stories that can befall it.
-class ScenarioGenerator {
+// Each method below is a family of scenarios: a job, its faults and what must come of them.
+class ScenarioGenerator : ScenarioBuilder {
  public:
-  explicit ScenarioGenerator(uint64_t seed) : random_(~seed) { scenario_.seed = seed; }
+  using ScenarioBuilder::ScenarioBuilder;
 
-  Scenario write() {
+  Scenario random() {
     struct Family {
       std::string_view name;
       void (ScenarioGenerator::*build)();
@@ -57,7 +49,7 @@ class ScenarioGenerator {
     return std::move(scenario_);
   }
 
-  Scenario write_small(size_t pool_size) {
+  Scenario small(size_t pool_size) {
     scenario_.family = "small job";
     settings_ = {.world_size = 2, .chunk_bytes = 16, .window = 3, .lanes = 1};
     build_job(pool_size, {{{0, 10, 0, Kind::kAllReduce, Dtype::kFloat32, Dtype::kFloat32}, 0, true},
@@ -67,135 +59,41 @@ class ScenarioGenerator {
     return std::move(scenario_);
   }
 
- private:
-  // ---- The job ----
-
-  void draw_job(size_t least_ranks, size_t least_reducers, Duration silence = {}) {
-    settings_.world_size = random_.one_in(10) ? random_.between(least_ranks, 5) : random_.between(2, 3);
-    settings_.chunk_bytes = random_.pick({8, 16, 40, 64, 104, 256, 256, 2048});
-    settings_.window = random_.pick({1, 2, 2, 3, 4, 5, 7, 16});
-    settings_.lanes = random_.pick({1, 1, 2, 3});
-    settings_.silence = silence > 0s ? silence : random_.pick<Duration>({1s, 1s, 2s, kSilence});
-    // The default is slow to simulate.
-    settings_.host_silence = random_.one_in(8) ? 60s : 4 * settings_.silence;
-    settings_.balances = random_.one_in(2);
-    scenario_.colocated = random_.one_in(4) ? random_.between(1, settings_.world_size) : 0;
-    scenario_.drifts = random_.one_in(5);
-
-    const bool is_long = random_.one_in(2000);
-    std::vector<CallSpec> steps(is_long ? 2000 : random_.between(1, 6));
-    for (CallSpec& step : steps)
-      step = draw_step(is_long ? 4 : settings_.chunk_bytes * random_.pick({1, 4, 10}));
-    build_job(std::max<size_t>(least_reducers, random_.pick({1, 2, 2, 2, 3, 3, 4})), steps);
-  }
-
-  CallSpec draw_step(size_t most_bytes) {
-    proto::Call call{.kind = random_.one_in(2) ? Kind::kAllReduce : static_cast<Kind>(random_.below(6))};
-    call.dtype =
-        random_.one_in(4) ? Dtype::kFloat32 : static_cast<Dtype>(random_.below(proto::kDtypeNames.size()));
-    if (scenario_.drifts) call.dtype = Dtype::kUint32;
-    call.wire = call.dtype;
-    if (reduces(call.kind)) call.op = static_cast<proto::Op>(random_.below(proto::kOpNames.size()));
-    if (reduces(call.kind) && call.dtype == Dtype::kFloat32 &&
-        (call.op == proto::Op::kSum || call.op == proto::Op::kAvg)) {
-      call.wire = random_.pick({Dtype::kFloat32, Dtype::kFloat16, Dtype::kBfloat16});
-    }
-    if (call.kind == Kind::kBroadcast || call.kind == Kind::kReduce)
-      call.root = random_.below(settings_.world_size);
-    // With room for different_call() to make it longer, or give it a part for each rank.
-    const size_t most = kTableElements / settings_.world_size - 1;
-    if (call.kind != Kind::kBarrier)
-      call.count = random_.between(0, std::min(most, most_bytes / size_of(call.wire)));
-    return {call, random_.between(0, (most - call.count) * settings_.world_size), !random_.one_in(3)};
-  }
-
-  void build_job(size_t pool_size, const std::vector<CallSpec>& steps) {
-    settings_.job = "job";
-    for (size_t reducer = 0; reducer < pool_size; ++reducer) {
-      settings_.reducers.push_back(cat("r", reducer));
-      // Now and then so little that the buffers shrink to one frame.
-      const uint64_t memory = random_.one_in(4) ? settings_.world_size * 150'000 : 1 << 30;
-      scenario_.limits.push_back(
-          {.memory = memory, .connections = 1000, .jobs = 8, .lanes = random_.between(1, 3)});
-    }
-    for (uint16_t rank = 0; rank < settings_.world_size; ++rank) {
-      WorkerSpec& spec = scenario_.workers.emplace_back(
-          WorkerSpec{settings_, steps, random_.between(1, 3), random_.up_to(2ms)});
-      spec.settings.rank = rank;
-      spec.settings.rank_incarnation = random_.next() | 1;
-      spec.settings.io_threads = random_.pick({1, 1, 2, 3});
-      spec.settings.skips_zeros = !random_.one_in(4);
-      spec.zero_copy = random_.one_in(2);
-    }
-    for (const CallSpec& step : steps) {
-      const size_t bytes = step.call.count * size_of(step.call.wire);
-      traffic_ +=
-          settings_.world_size * (2 * bytes + 2 * proto::kHeaderBytes * (1 + bytes / settings_.chunk_bytes));
-    }
-    culprit_ = random_.below(settings_.world_size);
-  }
-
-  // They leave time for reducers to come back while the job runs.
-  void add_pauses() {
-    for (size_t pauses = random_.below(3); pauses > 0; --pauses) {
-      std::vector<CallSpec>& steps = scenario_.workers[some_worker()].steps;
-      steps[random_.below(steps.size())].pause =
-          random_.up_to(random_.one_in(20) ? 4 * settings_.silence : 200ms);
-    }
-  }
-
-  void set_timeouts(Duration timeout) {
-    for (WorkerSpec& spec : scenario_.workers) spec.settings.timeout = spec.settings.join_timeout = timeout;
-  }
-
-  // ---- Faults ----
-
-  size_t some_worker() { return random_.below(settings_.world_size); }
-  size_t some_reducer() { return random_.below(scenario_.pool_size()); }
-  Duration some_time() { return random_.up_to(random_.one_in(3) ? 2 * settings_.silence : 100ms); }
-  ByteTrigger amid_chunks(size_t fraction = 1) { return {random_.below(traffic_ / fraction + 1)}; }
-
-  Fault& add_fault(Fault::Kind kind, size_t reducer, Duration length) {
-    Fault fault{.kind = kind, .reducer = reducer, .length = length};
-    if (kind == Fault::kPartition) {
-      fault.worker = random_.one_in(3) ? kAny : some_worker();
-      fault.direction = random_.pick<size_t>({kAny, kToReducer, kToWorker});
-      fault.layer = random_.pick({kControl, kControl, kLaneHandshake, kChunks});
-    }
-    const size_t when = random_.below(10);
-    if (when < 5) {
-      fault.trigger = amid_chunks(scenario_.faults.size() + 1);
+  Scenario near_a_limit() {
+    if (scenario_.seed % 3 == 0) {
+      slow_reducer_is_named();
     } else {
-      // While joining if it is the first, otherwise amid the messages or the replay of a recovery.
-      fault.moment = when == 9                  ? Moment::kClose
-                     : scenario_.faults.empty() ? Moment::kAtOnce
-                                                : Moment::kRecovery;
-      fault.trigger = {random_.below(settings_.world_size * scenario_.pool_size() * (when == 9 ? 40 : 200)),
-                       when == 8};
+      late_rank(scenario_.seed % 3 == 1);
     }
-    return scenario_.faults.emplace_back(fault);
+    return std::move(scenario_);
   }
 
-  Fault::Kind some_kind() {
-    return random_.pick({Fault::kKill, Fault::kKill, Fault::kDrain, Fault::kFreeze, Fault::kReset,
-                         Fault::kReset, Fault::kPartition, Fault::kPartition, Fault::kChangeWeights,
-                         Fault::kChangeWeights, Fault::kFlip});
+ private:
+  // ---- Limits, which a test on a real clock could only approach with sleeps ----
+
+  // All ranks idle for longer than the timeout. Then one is late by a little less, or more, than it.
+  void late_rank(bool is_in_time) {
+    scenario_.family = is_in_time ? "rank just in time" : "rank just too late";
+    draw_job(2, 1, 1s);
+    set_timeouts(5s);
+    for (WorkerSpec& spec : scenario_.workers) spec.steps[0].pause = 6s;
+    scenario_.workers[culprit_].steps[0].pause += is_in_time ? 4700ms : 5300ms;
+    scenario_.expected = {.blames_no_reducer = true};
+    if (is_in_time) return;
+    scenario_.expected.most_calls = 0;
+    expect_culprit(Status::kTimedOut);
   }
 
-  void add_faults_sparing_one_reducer(size_t count) {
-    const size_t sound = some_reducer();
-    for (; count > 0; --count) {
-      const size_t other = (sound + random_.between(1, scenario_.pool_size() - 1)) % scenario_.pool_size();
-      add_fault(some_kind(), other, random_.one_in(3) ? kNever : some_time());
-    }
+  // Rank 0 must find a slow reducer within eight calls, each long enough for a sample of the rates.
+  void slow_reducer_is_named() {
+    scenario_.family = "slow reducer is named";
+    settings_ = {.world_size = 2, .chunk_bytes = 8, .window = 16, .lanes = 1};
+    build_job(3, std::vector<CallSpec>(8, {{0, 4000, 0, Kind::kAllReduce, Dtype::kInt64, Dtype::kInt64}}));
+    scenario_.slow_reducer = some_reducer();
+    scenario_.expected.warning = cat("reducer r", scenario_.slow_reducer, " is slow");
   }
 
-  void expect_culprit(Status status) {
-    scenario_.expected.status = status;
-    scenario_.expected.words.push_back(cat("rank ", culprit_));
-  }
-
-  // ---- Stories that a job must survive ----
+  // ---- Families that a job must survive ----
 
   void one_fault() {
     draw_job(1, 2, kSilence);
@@ -238,7 +136,7 @@ class ScenarioGenerator {
         {.kind = Fault::kKill, .reducer = some_reducer(), .length = random_.up_to(400ms), .delay = 150ms}};
   }
 
-  // Long enough for rank 0 to measure the pool and change the shares of its own accord.
+  // Long enough for rank 0 to measure the pool and change the weights by itself.
   void slow_reducer() {
     settings_ = {.world_size = static_cast<uint16_t>(random_.between(2, 3)),
                  .chunk_bytes = 16,
@@ -330,7 +228,7 @@ class ScenarioGenerator {
     scenario_.expected.blames_no_reducer = true;
   }
 
-  // ---- Stories that must end in an error ----
+  // ---- Families that must end in an error ----
 
   void rank_that_stays_stopped() {
     draw_job(2, 1, 1s);
@@ -387,7 +285,7 @@ class ScenarioGenerator {
         spec.settings.silence = 6 * kSilence;  // which must not slow the news
     }
     if (!random_.one_in(3)) return;
-    // Its successor must not be taken for it.
+    // A new process claims the same rank, and must not be taken for the old one.
     WorkerSpec successor = scenario_.workers[culprit_];
     successor.settings.rank_incarnation += 2;
     successor.settings.join_timeout = 2s;
@@ -433,10 +331,11 @@ class ScenarioGenerator {
     if (usual.kind != Kind::kBarrier && random_.one_in(2)) ++steps[place].call.count;
     while (describe(steps[place].call) == describe(usual))
       steps[place] = draw_step(2 * settings_.chunk_bytes);
-    scenario_.expected = {
-        .words = {cat("call ", place + 1, ":"), describe(usual), describe(steps[place].call)},
-        .most_calls = place};
+    scenario_.expected = {.words = {cat("call ", place + 1, ":"), describe(usual, settings_.labels),
+                                    describe(steps[place].call, settings_.labels)},
+                          .most_calls = place};
     expect_culprit(Status::kMismatch);
+    if (settings_.world_size == 2) scenario_.expected.culprit = 1;  // a tie goes to rank 0
     if (scenario_.pool_size() > 1 && random_.one_in(3)) return add_faults_sparing_one_reducer(1);
     scenario_.expected.returns = Returns::kAlike;
   }
@@ -454,18 +353,14 @@ class ScenarioGenerator {
     if (what == 2) settings.reducers[0] = "another";
     if (what == 3) scenario_.workers[(culprit_ + 1) % scenario_.workers.size()].settings.rank = culprit_;
   }
-
-  Random random_;
-  Scenario scenario_;
-  client::CoreSettings settings_;
-  size_t traffic_ = 0;  // about how many bytes the lanes will carry
-  size_t culprit_ = 0;
 };
 
 }  // namespace
 
-Scenario random_scenario(uint64_t seed) { return ScenarioGenerator(seed).write(); }
+Scenario random_scenario(uint64_t seed) { return ScenarioGenerator(seed).random(); }
 
-Scenario small_scenario(size_t pool_size) { return ScenarioGenerator(pool_size).write_small(pool_size); }
+Scenario limit_scenario(uint64_t seed) { return ScenarioGenerator(seed).near_a_limit(); }
+
+Scenario small_scenario(size_t pool_size) { return ScenarioGenerator(pool_size).small(pool_size); }
 
 }  // namespace allsum::sim

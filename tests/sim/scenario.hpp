@@ -33,7 +33,7 @@ struct WorkerSpec {
 
 enum class Moment { kAtOnce, kRecovery, kClose };
 
-// Faults come in turn. Each waits for its moment, then for its fuse, then for its delay.
+// Faults are injected in order. Each waits for its moment, then for its trigger, then for its delay.
 struct Fault {
   enum Kind {
     kKill,
@@ -48,7 +48,7 @@ struct Fault {
     kFlip
   };
 
-  Kind kind = kReset;  // which, like kFlip, hits the connection on which the fuse ends
+  Kind kind = kReset;  // kReset and kFlip hit the connection on which the trigger fires
   size_t reducer = kAny;
   size_t worker = kAny;
   size_t direction = kAny;
@@ -70,7 +70,9 @@ struct Expectation {
   Duration longest_pause = kNever;            // of a call
   std::optional<size_t> most_calls;           // that can return on any rank
   Returns returns = Returns::kFreely;
-  Duration not_before = {};  // from the first fault to any error
+  Duration not_before = {};         // from the first fault to any error
+  std::optional<uint16_t> culprit;  // a rank that every error must have among its ranks
+  std::string warning;              // words that rank 0 must warn with
   bool blames_no_reducer = false;
   bool outlasts_closing = false;  // however many faults there are, a closing rank must wait them out
 };
@@ -81,7 +83,7 @@ struct Scenario {
   std::vector<WorkerSpec> workers;
   std::vector<server::Limits> limits;  // for each reducer
   std::vector<Fault> faults;
-  size_t colocated = 0;  // so many of the first reducers are on the host of the rank with their number
+  size_t colocated = 0;  // this many reducers are each on the host of the rank with their number
   size_t slow_reducer = kAny;
   bool drifts = false;
   Expectation expected;
@@ -91,6 +93,7 @@ struct Scenario {
 };
 
 Scenario random_scenario(uint64_t seed);
+Scenario limit_scenario(uint64_t seed);
 // Two ranks, three calls and no fault.
 Scenario small_scenario(size_t pool_size);
 

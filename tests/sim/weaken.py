@@ -1,11 +1,11 @@
 """Weakens the protocol in several ways, one at a time, and fails unless the simulator catches each.
 
 usage: weaken.py BUILD_DIR [WORDS]      WORDS narrows the weakenings by their names
+       weaken.py --check                only checks that every edit still applies
 
 A weakening edits a copy of some source files. Its object is linked into the simulator ahead of the real ones.
 """
 
-import re
 import shlex
 import subprocess
 import sys
@@ -51,7 +51,8 @@ WEAKENINGS = {
             """ChunkTask task = task_for(next_to_send_);
                static std::map<std::pair<CallQueue*, uint64_t>, std::byte*> outputs;
                if (!task.replay) outputs[{this, next_to_send_}] = task.output;
-               if (task.header.form == proto::Form::kResult && task.header.call.wire == task.header.call.dtype &&
+               if (task.header.form == proto::Form::kResult &&
+                   task.header.call.wire == task.header.call.dtype &&
                    task.header.blocks == proto::all_blocks(task.header.bytes))
                  task.input = outputs[{this, next_to_send_}];""",
         ),
@@ -64,7 +65,8 @@ WEAKENINGS = {
             "  for (; next_to_send_ < end && pacer_.has_room();",
             """  const auto in_flight = [this] {
                    size_t count = 0;
-                   for (uint64_t chunk = first_unanswered_; chunk < next_to_send_; ++chunk) count += !slot(chunk).answered;
+                   for (uint64_t chunk = first_unanswered_; chunk < next_to_send_; ++chunk)
+                     count += !slot(chunk).answered;
                    return count;
                  };
                  for (; next_to_send_ < std::min(posted_, hold_from_) && in_flight() < settings_.window;""",
@@ -80,7 +82,10 @@ WEAKENINGS = {
     ),
     "a rank says that it is done before it holds the sums": (
         "client/lib/core/membership.cpp",
-        (".first_missing = progress.first_missing,", ".first_missing = std::max(progress.first_missing, progress.next_to_send),"),
+        (
+            ".first_missing = progress.first_missing,",
+            ".first_missing = std::max(progress.first_missing, progress.next_to_send),",
+        ),
     ),
     "a reducer drops its sums when one rank leaves": (
         "server/core/lane.cpp",
@@ -129,8 +134,9 @@ def build_simulator(build: Path, folder: Path, file: str, text: str) -> Path:
     linker = shlex.split(commands[-1].split("&&")[1])
     source, weak, program = folder / "weak.cpp", folder / "weak.o", folder / "simulator"
     source.write_text(text)
+    # The build's own flags are kept, since its precompiled header is valid only with them.
     subprocess.run(
-        [*compiler[: compiler.index("-MD")], "-O0", "-w", "-c", source, "-o", weak], cwd=build, check=True
+        [*compiler[: compiler.index("-MD")], "-w", "-c", source, "-o", weak], cwd=build, check=True
     )
     linker[linker.index("-o") + 1] = str(program)
     subprocess.run([linker[0], weak, *linker[1:]], cwd=build, check=True)
@@ -138,11 +144,14 @@ def build_simulator(build: Path, folder: Path, file: str, text: str) -> Path:
 
 
 def first_failure(simulator: Path) -> str | None:
-    result = subprocess.run(
-        [simulator, "runs", str(RUNS)], capture_output=True, text=True, timeout=600, check=False
-    )
-    found = re.search(r"^FAILED (.*)", result.stdout, re.MULTILINE)
-    return found and found[1]
+    command = ["timeout", "600", str(simulator), "runs", str(RUNS)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as run:
+        failure = next((line[7:].strip() for line in run.stdout or () if line.startswith("FAILED ")), None)
+        if failure:
+            run.terminate()
+        elif run.wait() == 124:
+            sys.exit(f"{simulator} did not finish")
+    return failure
 
 
 def main() -> int:
@@ -152,6 +161,8 @@ def main() -> int:
     chosen = {name: (how[0].split()[0], weakened(*how)) for name, how in WEAKENINGS.items() if words in name}
     if not chosen:
         sys.exit(f"no weakening's name has {words!r}")
+    if sys.argv[1] == "--check":
+        return 0
     subprocess.run(["ninja", "--quiet", "-C", build, "simulator"], check=True)
     if failure := first_failure(build / "bin" / "simulator"):
         sys.exit(f"The simulator fails with nothing weakened: {failure}")

@@ -64,12 +64,13 @@ void SimWorker::change_weights() {
 
 void SimWorker::finish() {
   Coverage& coverage = sim_.coverage;
-  coverage[kFailovers] += counters_.failovers;
-  coverage[kRejoins] += counters_.rejoins;
-  coverage[kChunksReplayed] += counters_.chunks_replayed;
-  coverage[kDriftingReplays] += arithmetic.drifts ? counters_.chunks_replayed.load() : 0;
-  coverage[kPartialChunksDropped] += counters_.partial_chunks_dropped;
-  coverage[kZeroBytesSkipped] += counters_.zero_bytes_skipped;
+  coverage[path("reducers taken out")] += counters_.failovers;
+  coverage[path("reducers taken back")] += counters_.rejoins;
+  coverage[path("chunks replayed")] += counters_.chunks_replayed;
+  coverage[path("chunks replayed under drifting arithmetic")] +=
+      arithmetic.drifts ? counters_.chunks_replayed.load() : 0;
+  coverage[path("partial chunks dropped")] += counters_.partial_chunks_dropped;
+  coverage[path("zero bytes skipped")] += counters_.zero_bytes_skipped;
   for (size_t call = 0; call < (outcome_.failure ? buffers_.size() : outcome_.digests.size()); ++call) {
     if (!buffers_[call].is_untouched())
       throw Violation(cat("a buffer was written after call ", call + 1, " returned"));
@@ -213,7 +214,7 @@ void SimWorker::send(size_t reducer, const proto::Message& message) {
   if (!controls_[reducer].is_up) throw Violation("a message was sent where there is no connection");
   if (const auto* view_ack = std::get_if<proto::ViewAck>(&message)) {
     if (index_ == 0 && view_ack->view.revision != last_view_ack_.view.revision)
-      ++sim_.coverage[kWeightsChanged];
+      ++sim_.coverage[path("changes of weights")];
     last_view_ack_ = *view_ack;
     if (sim_.verbose) {
       std::string generations;
@@ -245,11 +246,11 @@ void SimWorker::close_lanes() {
 
 void SimWorker::log(LogLevel level, const std::string& line) {
   if (level == LogLevel::kWarning) outcome_.warnings.push_back(line);
-  if (line.find("checksum") != std::string::npos) ++sim_.coverage[kBadChecksums];
-  if (line.find("seems to be stopped") != std::string::npos) ++sim_.coverage[kStoppedRanks];
-  if (line.find("host is down") != std::string::npos) ++sim_.coverage[kSilentHosts];
-  if (line.find("no data gets through") != std::string::npos) ++sim_.coverage[kStalledLanes];
-  if (line.find("is slow") != std::string::npos) ++sim_.coverage[kSlowReducers];
+  if (line.find("checksum") != std::string::npos) ++sim_.coverage[path("bad checksums")];
+  if (line.find("seems to be stopped") != std::string::npos) ++sim_.coverage[path("stopped ranks named")];
+  if (line.find("host is down") != std::string::npos) ++sim_.coverage[path("silent hosts named")];
+  if (line.find("no data gets through") != std::string::npos) ++sim_.coverage[path("stalled lanes given up")];
+  if (line.find("is slow") != std::string::npos) ++sim_.coverage[path("reducers measured as slow")];
   sim_.trace("worker ", index_, ": ", line);
 }
 
@@ -289,10 +290,11 @@ void SimWorker::run_io(size_t thread) {
 }
 
 void SimWorker::note_replay(const client::ChunkTask& task) {
-  if (last_view_ack_.view.revision > 0) ++sim_.coverage[kReplaysUnderNewShares];
-  if (task.header.call.number <= outcome_.digests.size()) ++sim_.coverage[kReplaysAfterReturn];
+  if (last_view_ack_.view.revision > 0) ++sim_.coverage[path("chunks replayed under changed weights")];
+  if (task.header.call.number <= outcome_.digests.size())
+    ++sim_.coverage[path("replays for a call that had returned")];
   if (settings_.window > 1 && task.header.chunk + settings_.window == last_view_ack_.first_missing)
-    ++sim_.coverage[kWholeWindowsReplayed];
+    ++sim_.coverage[path("replays of a whole window")];
 }
 
 }  // namespace allsum::sim

@@ -9,7 +9,7 @@
 
 namespace allsum::sim {
 
-// A worker's process: a user's program on the real Membership, CallQueue and Lanes, which are driven as
+// A worker's process: a user's program on the real Membership, CallQueue and WorkerLanes, which are driven as
 // client/lib/runtime drives them.
 class SimWorker final : client::ControlIo {
  public:
@@ -28,14 +28,14 @@ class SimWorker final : client::ControlIo {
   void kill();
   void freeze(Duration length);
   void abort();
-  // Arbitrary shares, at a moment that the WeightTuner would seldom hit.
+  // Sets arbitrary weights, at a moment that the WeightTuner would seldom hit.
   void change_weights();
 
   const Outcome& outcome() const { return outcome_; }
   bool is_recovering() const {
     return membership_.has_started() && !membership_.has_ended() && lanes_.empty();
   }
-  // Adds its counters to the tally, and checks that the buffers that it got back were left alone.
+  // Adds its counters to the coverage, and checks that no buffer was written after its call had returned.
   void finish();
 
  private:
