@@ -214,10 +214,7 @@ int main(int argc, char** argv) try {
   }
   allsum::server::serve(flags, stop_signals);
   return 0;
-} catch (const std::invalid_argument& error) {
-  allsum::server::log_fatal(error.what());
-  return 2;
 } catch (const std::exception& error) {
   allsum::server::log_fatal(error.what());
-  return 1;
+  return dynamic_cast<const std::invalid_argument*>(&error) != nullptr ? 2 : 1;
 }

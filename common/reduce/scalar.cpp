@@ -163,22 +163,9 @@ void divide_bytes(std::byte* sums, size_t count, size_t divisor) {
 }  // namespace
 
 void divide_integers(Dtype dtype, std::byte* sums, size_t count, size_t divisor) {
-  switch (dtype) {
-    case Dtype::kInt8:
-      return divide_bytes<int8_t>(sums, count, divisor);
-    case Dtype::kUint8:
-      return divide_bytes<uint8_t>(sums, count, divisor);
-    case Dtype::kInt32:
-      return divide<int32_t>(sums, count, divisor);
-    case Dtype::kUint32:
-      return divide<uint32_t>(sums, count, divisor);
-    case Dtype::kInt64:
-      return divide<int64_t>(sums, count, divisor);
-    case Dtype::kUint64:
-      return divide<uint64_t>(sums, count, divisor);
-    default:
-      return;
-  }
+  constexpr std::array kByDtype = {divide_bytes<int8_t>, divide_bytes<uint8_t>, divide<int32_t>,
+                                   divide<uint32_t>,     divide<int64_t>,       divide<uint64_t>};
+  if (dtype < Dtype::kFloat16) kByDtype[static_cast<size_t>(dtype)](sums, count, divisor);
 }
 
 constinit const Kernels kScalar = {"scalar", fold, narrow, widen, has_non_finite};

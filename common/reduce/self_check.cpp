@@ -35,26 +35,15 @@ class DefaultFloatingPoint {
 };
 
 bool is_nan(Dtype dtype, const std::byte* element) {
+  // The largest magnitude that is not NaN, in Dtype's order from kFloat16.
+  constexpr std::array<uint64_t, 6> kLargest = {Fp16::kOverflow, kFp32Infinity,  0x7ff0000000000000,
+                                                Bf16::kOverflow, E4M3::kNan - 1, E5M2::kOverflow};
+  if (dtype < Dtype::kFloat16) return false;
   const size_t size = proto::size_of(dtype);
-  uint64_t magnitude = 0;
-  std::memcpy(&magnitude, element, size);
-  magnitude &= (uint64_t{1} << (8 * size - 1)) - 1;
-  switch (dtype) {
-    case Dtype::kFloat16:
-      return magnitude > Fp16::kOverflow;
-    case Dtype::kFloat32:
-      return magnitude > kFp32Infinity;
-    case Dtype::kFloat64:
-      return magnitude > 0x7ff0000000000000;
-    case Dtype::kBfloat16:
-      return magnitude > Bf16::kOverflow;
-    case Dtype::kFloat8E4M3:
-      return magnitude == E4M3::kNan;
-    case Dtype::kFloat8E5M2:
-      return magnitude > E5M2::kOverflow;
-    default:
-      return false;
-  }
+  uint64_t bits = 0;
+  std::memcpy(&bits, element, size);
+  return (bits & ((uint64_t{1} << (8 * size - 1)) - 1)) >
+         kLargest[static_cast<size_t>(dtype) - static_cast<size_t>(Dtype::kFloat16)];
 }
 
 // Whether `write` gives the same `count` elements with these kernels as with the scalar ones.

@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <type_traits>
 
 #include "common/reduce/kernels.hpp"
@@ -179,39 +180,27 @@ class KernelsFor {
     return loop;
   }
 
-  static FoldLoop loop_for(Dtype dtype, Op op) {
-    switch (dtype) {
-      case Dtype::kInt8:
-        return loop_for<Plain<Isa, int8_t>, Plain<Isa, uint8_t>>(op);
-      case Dtype::kUint8:
-        return loop_for<Plain<Isa, uint8_t>>(op);
-      case Dtype::kInt32:
-        return loop_for<Plain<Isa, int32_t>, Plain<Isa, uint32_t>>(op);
-      case Dtype::kUint32:
-        return loop_for<Plain<Isa, uint32_t>>(op);
-      case Dtype::kInt64:
-        return loop_for<Plain<Isa, int64_t>, Plain<Isa, uint64_t>>(op);
-      case Dtype::kUint64:
-        return loop_for<Plain<Isa, uint64_t>>(op);
-      case Dtype::kFloat16:
-        return loop_for<Narrow<Isa, Fp16>>(op);
-      case Dtype::kFloat32:
-        return loop_for<Floats>(op);
-      case Dtype::kFloat64:
-        return loop_for<Plain<Isa, double>>(op);
-      case Dtype::kBfloat16:
-        return loop_for<Narrow<Isa, Bf16>>(op);
-      case Dtype::kFloat8E4M3:
-        return loop_for<Narrow<Isa, E4M3>>(op);
-      case Dtype::kFloat8E5M2:
-        return loop_for<Narrow<Isa, E5M2>>(op);
-    }
-    __builtin_unreachable();
-  }
+  template <class T, class Wrapping = T>
+  static constexpr auto kPlain = loop_for<Plain<Isa, T>, Plain<Isa, Wrapping>>;
+  template <class Layout>
+  static constexpr auto kNarrow = loop_for<Narrow<Isa, Layout>>;
+  static constexpr FoldLoop (*kLoopsByDtype[])(Op) = {kPlain<int8_t, uint8_t>,
+                                                      kPlain<uint8_t>,
+                                                      kPlain<int32_t, uint32_t>,
+                                                      kPlain<uint32_t>,
+                                                      kPlain<int64_t, uint64_t>,
+                                                      kPlain<uint64_t>,
+                                                      kNarrow<Fp16>,
+                                                      kPlain<float>,
+                                                      kPlain<double>,
+                                                      kNarrow<Bf16>,
+                                                      kNarrow<E4M3>,
+                                                      kNarrow<E5M2>};
+  static_assert(std::size(kLoopsByDtype) == proto::kDtypeNames.size());
 
   static void fold(Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out,
                    size_t count) {
-    const FoldLoop loop = loop_for(dtype, op);
+    const FoldLoop loop = kLoopsByDtype[static_cast<size_t>(dtype)](op);
     const size_t bytes = count * loop.element_bytes;
     if (bytes < loop.block_bytes) return kScalar.fold(dtype, op, inputs, input_count, out, count);
 

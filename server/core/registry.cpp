@@ -135,8 +135,6 @@ void Registry::on_message(Peer& peer, const proto::Message& message, Time now) {
   }
 }
 
-void Registry::on_closed(Peer& peer) { remove(peer); }
-
 void Registry::tick(Time now) {
   thread_.check();
   for (auto next = entries_.begin(); next != entries_.end();) {

@@ -298,8 +298,7 @@ void ControlThread::log(LogLevel level, const std::string& line) { server::log(l
 
 proto::Snapshot ControlThread::snapshot() {
   loop_.thread().check();
-  const std::vector<OpenChunk> open_chunks = collect_open_chunks(loop_, lane_threads_);
-  proto::Snapshot state = take_snapshot(registry_, lane_threads_, open_chunks);
+  proto::Snapshot state = take_snapshot(loop_, registry_, lane_threads_);
   state.reducer.instance = instance_;
   state.reducer.uptime_ms = (net::now() - started_) / 1ms;
   state.reducer.refusals += failed_handshakes_;

@@ -1,6 +1,7 @@
 #include "server/runtime/snapshot.hpp"
 
 #include <map>
+#include <vector>
 
 #include "common/net/clock.hpp"
 
@@ -33,8 +34,6 @@ proto::Snapshot::Job describe(const Job& job, const OpenChunk* open) {
   return result;
 }
 
-}  // namespace
-
 std::vector<OpenChunk> collect_open_chunks(EventLoop& loop, LaneThreads threads) {
   std::vector<std::future<std::vector<OpenChunk>>> answers;
   for (const auto& thread : threads) answers.push_back(thread->query_open_chunks());
@@ -51,8 +50,10 @@ std::vector<OpenChunk> collect_open_chunks(EventLoop& loop, LaneThreads threads)
   return chunks;
 }
 
-proto::Snapshot take_snapshot(const Registry& registry, LaneThreads threads,
-                              std::span<const OpenChunk> open_chunks) {
+}  // namespace
+
+proto::Snapshot take_snapshot(EventLoop& loop, const Registry& registry, LaneThreads threads) {
+  const std::vector<OpenChunk> open_chunks = collect_open_chunks(loop, threads);
   proto::Snapshot snapshot{{.version = ALLSUM_VERSION,
                             .threads = static_cast<uint32_t>(threads.size()),
                             .memory_limit = registry.budget().limits().memory,

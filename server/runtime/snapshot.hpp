@@ -3,7 +3,6 @@
 
 #include <memory>
 #include <span>
-#include <vector>
 
 #include "proto/snapshot.hpp"
 #include "server/core/registry.hpp"
@@ -13,10 +12,8 @@ namespace allsum::server {
 
 using LaneThreads = std::span<const std::unique_ptr<LaneThread>>;
 
-// Queries every lane thread, while other fibers run. A thread that takes more than a second is left out.
-std::vector<OpenChunk> collect_open_chunks(EventLoop& loop, LaneThreads threads);
-
-proto::Snapshot take_snapshot(const Registry& registry, LaneThreads threads,
-                              std::span<const OpenChunk> open_chunks);
+// Other fibers of `loop` run while it queries the lane threads. A thread that takes over a second is left
+// out.
+proto::Snapshot take_snapshot(EventLoop& loop, const Registry& registry, LaneThreads threads);
 
 }  // namespace allsum::server

@@ -2,7 +2,6 @@
 
 #include <csignal>
 #include <filesystem>
-#include <fstream>
 #include <set>
 
 #include "tests/cli/command_line.hpp"
@@ -17,12 +16,6 @@ Words run_script(const std::string& flags, const std::string& script) {
 
 void wait_for_lines(const Process& process, long count) {
   wait_until("the ranks' lines", [&] { return std::ranges::count(process.out(), '\n') >= count; });
-}
-
-std::string read_file(const std::filesystem::path& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return text.str();
 }
 
 // A variable that every process of one job inherits, by which they can be found.
@@ -123,12 +116,12 @@ TEST_CASE("run leaves no process behind when it is killed") {
   wait_for_lines(run, 2);
   const Words said = split(run.out());
   // The command, the supervisor, two reducers, two ranks and their two daemons.
-  wait_until("the whole family", [&] { return processes.command_lines().size() >= 8; });
+  wait_until("all of the job's processes", [&] { return processes.command_lines().size() >= 8; });
   for (const std::string& line : processes.command_lines()) CHECK_THAT(line, !Has(said.at(1)));
 
   kill(victim == "command" ? run.pid() : victim == "supervisor" ? std::stoi(said[0]) : -run.pid(), SIGKILL);
   CHECK(run.wait() == 137);
-  wait_until("the family to end", [&] { return processes.command_lines().empty(); });
+  wait_until("the job's processes to end", [&] { return processes.command_lines().empty(); });
 }
 
 TEST_CASE("the example's loss falls and its weights stay equal, with nothing on standard error") {

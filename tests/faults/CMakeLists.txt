@@ -6,7 +6,7 @@ allsum_program(unloading-app UNOPTIMISED SOURCES unloading_app.cpp LINKS ${CMAKE
 target_include_directories(unloading-app PRIVATE ${PROJECT_SOURCE_DIR}/client/include)
 
 allsum_test(faults
-  SOURCES raw_connection.cpp relay.cpp fixtures.cpp damage_test.cpp errors_test.cpp failover_test.cpp application_test.cpp
+  SOURCES relay.cpp fixtures.cpp damage_test.cpp errors_test.cpp failover_test.cpp application_test.cpp
           waiting_test.cpp rejoin_test.cpp security_test.cpp
-  LINKS allsum_test_workload allsum_channel)
+  LINKS allsum_test_workload)
 add_dependencies(faults_test allsum-server checked-worker awkward-app unloading-app)

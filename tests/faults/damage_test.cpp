@@ -45,12 +45,10 @@ TEST_CASE("a flipped bit in a chunk's header, block mask or values is sent again
   // The call's count, the chunk's length, its mask, its checksum, and a value.
   const size_t offset = GENERATE(as<size_t>{}, 16, 33, 36, 41, proto::kHeaderBytes + 1001);
   CAPTURE(direction, offset);
-  const Warnings warnings;
-  RelayedPool pool(2);
-  Ranks ranks = running_job(pool.servers(), 3);
-  pool.relay(0).flip_on_lane(1, direction, offset);
-  check_allreduce(ranks);
-  check_resent(ranks, warnings, pool.relay(0));
+  RelayedJob job(2, 3);
+  job.pool.relay(0).flip_on_lane(1, direction, offset);
+  check_allreduce(job.ranks);
+  check_resent(job.ranks, job.warnings, job.pool.relay(0));
 }
 
 TEST_CASE("under encryption a flipped bit is sent again too") {
@@ -65,16 +63,13 @@ TEST_CASE("under encryption a flipped bit is sent again too") {
 }
 
 TEST_CASE("a path that keeps damaging chunks is given up") {
-  const ScopedEnvironment patient(Environment{{"ALLSUM_SILENCE", "30"}});
-  const Warnings warnings;
-  RelayedPool pool(2);
-  Ranks ranks(pool.servers(), 2);
+  RelayedJob job(2, 2, {{"ALLSUM_SILENCE", "30"}});
   for (int flip = 0; flip < 3; ++flip) {
-    CHECK(ranks[1].counters().failovers == 0);
-    pool.relay(0).flip_on_lane(1, Relay::kDown, 2000);
-    check_allreduce(ranks);
+    CHECK(job.ranks[1].counters().failovers == 0);
+    job.pool.relay(0).flip_on_lane(1, Relay::kDown, 2000);
+    check_allreduce(job.ranks);
   }
-  CHECK(ranks[1].counters().failovers == 1);
-  CHECK_THAT(warnings.all(),
-             Has(pool.relay(0).address() + " is out of use (a chunk came from it with a bad checksum)"));
+  CHECK(job.ranks[1].counters().failovers == 1);
+  CHECK_THAT(job.warnings.all(),
+             Has(job.pool.relay(0).address() + " is out of use (a chunk came from it with a bad checksum)"));
 }

@@ -62,10 +62,9 @@ TEST_CASE("a worker that dies idle, or while it alone holds a result, is named")
 }
 
 TEST_CASE("a rank that closes while the others go on is named") {
-  Pool pool(2);
-  Ranks ranks = running_job(pool.servers(), 4);
-  ranks.destroy(1);
-  auto outcomes = ranks.attempt([](Communicator& comm, int) { comm.barrier(); });
+  DirectJob job(2, 4);
+  job.ranks.destroy(1);
+  auto outcomes = job.ranks.attempt([](Communicator& comm, int) { comm.barrier(); });
   outcomes.erase(outcomes.begin() + 1);
   check_all_told(outcomes, ALLSUM_PEER_LOST, {"rank 1 has left"});
 }
@@ -191,7 +190,6 @@ TEST_CASE("a timeout below the silence limit lowers that limit, and says so") {
 }
 
 TEST_CASE("when the whole pool is gone the error names its addresses") {
-  const Warnings quiet;
   Pool pool(2);
   const auto short_timeout = [](Options& options) { options.timeout_seconds = 3; };
   Ranks ranks(pool.servers(), 2, short_timeout);

@@ -22,45 +22,41 @@ void check_one_warning(Ranks& ranks, const Warnings& warnings, const std::string
 }  // namespace
 
 TEST_CASE("a reducer is killed with a chunk half delivered, in a call far larger than the replay buffer") {
-  const ScopedEnvironment small(Environment{{"ALLSUM_WINDOW", "512K"}});
-  const Warnings warnings;
-  RelayedPool pool(3);
-  Ranks ranks = running_job(pool.servers(), 4);
+  RelayedJob job(3, 4, {{"ALLSUM_WINDOW", "512K"}});
   const InputTable table(4);
-  pool.relay(0).hold_answers(1, 1'000'001);
-  CallOnAllRanks call(ranks, table, {2 << 20});
-  const std::string victim = pool.relay(0).address();
-  wait_until("rank 1 to read half a chunk", [&] { return pool.relay(0).has_held_answers(); });
+  job.pool.relay(0).hold_answers(1, 1'000'001);
+  CallOnAllRanks call(job.ranks, table, {2 << 20});
+  const std::string victim = job.pool.relay(0).address();
+  wait_until("rank 1 to read half a chunk", [&] { return job.pool.relay(0).has_held_answers(); });
   wait_until("rank 0 to get ahead",
-             [&] { return bytes_from(ranks[0], victim) > bytes_from(ranks[1], victim); });
-  pool[0].kill();
+             [&] { return bytes_from(job.ranks[0], victim) > bytes_from(job.ranks[1], victim); });
+  job.pool[0].kill();
 
   call.finish();
-  check_one_warning(ranks, warnings, victim);
-  CHECK(ranks[0].counters().chunks_replayed > 0);
-  CHECK(ranks[1].counters().partial_chunks_dropped > 0);
-  CHECK(ranks[1].counters().reducers_in_use == 2);
+  check_one_warning(job.ranks, job.warnings, victim);
+  CHECK(job.ranks[0].counters().chunks_replayed > 0);
+  CHECK(job.ranks[1].counters().partial_chunks_dropped > 0);
+  CHECK(job.ranks[1].counters().reducers_in_use == 2);
 }
 
 TEST_CASE("ranks that have returned and reused their buffers supply what a slower one missed") {
   const Kind kind = GENERATE(Kind::kAllReduce, Kind::kReduceScatter, Kind::kAllGather, Kind::kBroadcast,
                              Kind::kReduce, Kind::kBarrier);
   CAPTURE(kind);
-  RelayedPool pool(2);
-  Ranks ranks = running_job(pool.servers(), 3);
+  RelayedJob job(2, 3);
   // An average shows whether a replayed result is divided again.
   const InputTable table(3, proto::Dtype::kFloat32, proto::Op::kAvg);
-  pool.hold_answers(1);
-  CallOnAllRanks first(ranks, table, {.count = 7, .kind = kind, .root = kind == Kind::kReduce ? 1 : 2});
+  job.pool.hold_answers(1);
+  CallOnAllRanks first(job.ranks, table, {.count = 7, .kind = kind, .root = kind == Kind::kReduce ? 1 : 2});
   first.finish(0);
   first.finish(2);
-  CallOnAllRanks second(ranks, table, {.count = 50'000, .kind = kind, .offset = 99});
-  pool[0].kill();
+  CallOnAllRanks second(job.ranks, table, {.count = 50'000, .kind = kind, .offset = 99});
+  job.pool[0].kill();
 
   first.finish();
   second.finish();
-  CHECK(ranks[0].counters().chunks_replayed > 0);
-  CHECK(ranks[1].counters().chunks_replayed == 0);
+  CHECK(job.ranks[0].counters().chunks_replayed > 0);
+  CHECK(job.ranks[1].counters().chunks_replayed == 0);
 }
 
 TEST_CASE("half-width sums that would overflow on the way, Inf, NaN and subnormals come through a replay") {
@@ -69,27 +65,24 @@ TEST_CASE("half-width sums that would overflow on the way, Inf, NaN and subnorma
                                                     {0x7b53, 0x3c00, 0x3c00, 1},
                                                     {0xfb53, 0x3c00, 0x7e00, 1},
                                                     {0xfb53, 0x3c00, 0x3c00, 1}}};
-  RelayedPool pool(2);
-  Ranks ranks = running_job(pool.servers(), 4);
-  pool.hold_answers(1);
-  ranks.run([&](Communicator& comm, int rank) {
+  RelayedJob job(2, 4);
+  job.pool.hold_answers(1);
+  job.ranks.run([&](Communicator& comm, int rank) {
     comm.allreduce(values[rank].data(), values[rank].data(), 4, ALLSUM_FLOAT16, ALLSUM_SUM);
-    if (rank == 0) pool[0].process().signal(SIGKILL);
+    if (rank == 0) job.pool[0].process().signal(SIGKILL);
   });
   CHECK(values[0][0] == 0);
   CHECK(values[0][1] == 0x7c00);
   CHECK((values[0][2] & 0x7fff) > 0x7c00);
   CHECK(values[0][3] == 4);
   for (const auto& result : values) CHECK(result == values[0]);
-  CHECK(ranks[0].counters().chunks_replayed > 0);
+  CHECK(job.ranks[0].counters().chunks_replayed > 0);
 }
 
 TEST_CASE("after a failover the rest of the pool shares a model's tensors, and tiny calls, evenly") {
-  const Warnings quiet;
-  Pool pool(4);
-  Ranks ranks(pool.servers(), 2);
-  pool[3].kill();
-  wait_for_reducers(ranks, 3);
+  DirectJob job(4, 2);
+  job.pool[3].kill();
+  wait_for_reducers(job.ranks, 3);
   const InputTable table(2);
   // The tensors of one layer of a small BERT; then single numbers.
   const std::vector<size_t> layer = {65'536, 256, 65'536, 256,     65'536, 256,     65'536,
@@ -97,80 +90,71 @@ TEST_CASE("after a failover the rest of the pool shares a model's tensors, and t
   for (const std::vector<size_t>& counts : {layer, std::vector<size_t>(300, 1)}) {
     std::array<double, 3> bytes{};
     for (size_t index = 0; index < 3; ++index)
-      bytes[index] = -static_cast<double>(bytes_from(ranks[0], pool[index].address()));
-    for (const size_t count : counts) CallOnAllRanks(ranks, table, {count}).finish();
+      bytes[index] = -static_cast<double>(bytes_from(job.ranks[0], job.pool[index].address()));
+    for (const size_t count : counts) CallOnAllRanks(job.ranks, table, {count}).finish();
     for (size_t index = 0; index < 3; ++index)
-      bytes[index] += static_cast<double>(bytes_from(ranks[0], pool[index].address()));
+      bytes[index] += static_cast<double>(bytes_from(job.ranks[0], job.pool[index].address()));
     CHECK(std::ranges::max(bytes) < 1.05 * std::ranges::min(bytes));
   }
 }
 
 TEST_CASE("a rank that is asleep or closing still supplies the last result") {
   const bool is_closing = GENERATE(false, true);
-  RelayedPool pool(2);
-  Ranks ranks = running_job(pool.servers(), 2);
-  pool.hold_answers(1);
-  CallOnAllRanks call(ranks, InputTable(2), {5000});
+  RelayedJob job(2, 2);
+  job.pool.hold_answers(1);
+  CallOnAllRanks call(job.ranks, InputTable(2), {5000});
   call.finish(0);
   const auto closing = std::async(std::launch::async, [&] {
-    if (is_closing) ranks.destroy(0);
+    if (is_closing) job.ranks.destroy(0);
   });
-  wait_until("rank 0 to be closing", [&] { return pool.relay(1).has_seen_closing() == is_closing; });
-  CHECK(ranks[1].counters().calls == 1);
-  pool[1].kill();
+  wait_until("rank 0 to be closing", [&] { return job.pool.relay(1).has_seen_closing() == is_closing; });
+  CHECK(job.ranks[1].counters().calls == 1);
+  job.pool[1].kill();
 
   call.finish(1);
-  CHECK(ranks[1].counters().failovers == 1);
+  CHECK(job.ranks[1].counters().failovers == 1);
   CHECK(closing.wait_for(Seconds(60)) == std::future_status::ready);
 }
 
 TEST_CASE("closing ends although the only reducer dies between two ranks' closes") {
-  const ScopedEnvironment silence(kShortSilence);
-  RelayedPool pool(1);
-  Ranks ranks = running_job(pool.servers(), 2);
-  pool[0].process().signal(SIGSTOP);
-  const auto first = std::async(std::launch::async, [&] { ranks.destroy(0); });
-  wait_until("rank 0 to be closing", [&] { return pool.relay(0).has_seen_closing(); });
-  pool[0].kill();
-  const auto second = std::async(std::launch::async, [&] { ranks.destroy(1); });
+  RelayedJob job(1, 2, kShortSilence);
+  job.pool[0].process().signal(SIGSTOP);
+  const auto first = std::async(std::launch::async, [&] { job.ranks.destroy(0); });
+  wait_until("rank 0 to be closing", [&] { return job.pool.relay(0).has_seen_closing(); });
+  job.pool[0].kill();
+  const auto second = std::async(std::launch::async, [&] { job.ranks.destroy(1); });
   CHECK(first.wait_for(Seconds(30)) == std::future_status::ready);
   CHECK(second.wait_for(Seconds(30)) == std::future_status::ready);
 }
 
 TEST_CASE("a frozen reducer is replaced, and its stale sums do no harm when it thaws") {
-  const ScopedEnvironment silence(kShortSilence);
-  const Warnings warnings;
-  Pool pool(2);
-  Ranks ranks(pool.servers(), 3);
-  BackgroundLoad load(ranks);
-  pool[1].process().signal(SIGSTOP);
-  wait_for_reducers(ranks, 1);
+  DirectJob job(2, 3, kShortSilence);
+  BackgroundLoad load(job.ranks);
+  job.pool[1].process().signal(SIGSTOP);
+  wait_for_reducers(job.ranks, 1);
   load.wait_for_progress();
-  pool[1].process().signal(SIGCONT);
-  wait_for_reducers(ranks, 2);
+  job.pool[1].process().signal(SIGCONT);
+  wait_for_reducers(job.ranks, 2);
   load.wait_for_progress();
   load.finish();
 
-  check_one_warning(ranks, warnings, pool[1].address());
-  CHECK_THAT(warnings.all(), Has("no answer for 2 s"));
-  CHECK(ranks[2].counters().rejoins == 1);
+  check_one_warning(job.ranks, job.warnings, job.pool[1].address());
+  CHECK_THAT(job.warnings.all(), Has("no answer for 2 s"));
+  CHECK(job.ranks[2].counters().rejoins == 1);
 }
 
 TEST_CASE("all ranks leave a reducer whose path to one of them fails in one direction") {
   const Relay::Direction direction = GENERATE(Relay::kUp, Relay::kDown);
   CAPTURE(direction);
-  const ScopedEnvironment silence(kShortSilence);
-  const Warnings warnings;
-  RelayedPool pool(2);
-  Ranks ranks(pool.servers(), 3);
-  BackgroundLoad load(ranks);
-  pool.relay(0).block({.rank = 2, .direction = direction});
-  wait_for_reducers(ranks, 1);
+  RelayedJob job(2, 3, kShortSilence);
+  BackgroundLoad load(job.ranks);
+  job.pool.relay(0).block({.rank = 2, .direction = direction});
+  wait_for_reducers(job.ranks, 1);
   load.wait_for_progress();
   load.finish();
   sleep_for(1);  // five heartbeats, in which the other ranks must not bring the reducer back
-  check_one_warning(ranks, warnings, pool.relay(0).address());
-  CHECK(ranks[0].counters().rejoins == 0);
+  check_one_warning(job.ranks, job.warnings, job.pool.relay(0).address());
+  CHECK(job.ranks[0].counters().rejoins == 0);
 }
 
 TEST_CASE("a path that passes handshakes and heartbeats but no data is dropped, and not soon tried again") {
@@ -186,21 +170,20 @@ TEST_CASE("a path that passes handshakes and heartbeats but no data is dropped, 
 }
 
 TEST_CASE("a second reducer is killed while the job recovers from the first") {
-  RelayedPool pool(3);
-  Ranks ranks = running_job(pool.servers(), 3);
-  pool.hold_answers(1);
-  CallOnAllRanks call(ranks, InputTable(3), {20'000});
+  RelayedJob job(3, 3);
+  job.pool.hold_answers(1);
+  CallOnAllRanks call(job.ranks, InputTable(3), {20'000});
   call.finish(0);
   // So the replay cannot reach rank 1 either.
-  pool.block({.rank = 1, .lanes_only = true});
-  pool[0].kill();
-  wait_until("the replay", [&] { return ranks[0].counters().chunks_replayed > 0; });
-  pool[1].kill();
-  wait_for_reducers(ranks, 1);
-  pool.relay(2).unblock();
+  job.pool.block({.rank = 1, .lanes_only = true});
+  job.pool[0].kill();
+  wait_until("the replay", [&] { return job.ranks[0].counters().chunks_replayed > 0; });
+  job.pool[1].kill();
+  wait_for_reducers(job.ranks, 1);
+  job.pool.relay(2).unblock();
 
   call.finish();
-  CHECK(ranks[1].counters().failovers == 2);
+  CHECK(job.ranks[1].counters().failovers == 2);
 }
 
 TEST_CASE("of fifty jobs on little memory, those admitted outlive a kill and a stopped worker") {

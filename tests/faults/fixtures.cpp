@@ -22,8 +22,8 @@ std::vector<std::string> with_one_thread(std::vector<std::string> flags) {
 void sleep_for(double seconds) { std::this_thread::sleep_for(Seconds(seconds)); }
 
 RelayedPool::RelayedPool(int size, std::vector<std::string> flags, const Environment& environment)
-    : pool_(size, with_one_thread(std::move(flags)), environment) {
-  for (int index = 0; index < size; ++index) relays_.emplace_back(pool_[index].address());
+    : Pool(size, with_one_thread(std::move(flags)), environment) {
+  for (int index = 0; index < size; ++index) relays_.emplace_back((*this)[index].address());
 }
 
 std::string RelayedPool::servers() const {

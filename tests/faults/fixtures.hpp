@@ -19,11 +19,11 @@ inline const Environment kShortSilence = {{"ALLSUM_SILENCE", "2"}};
 // Only for letting one of the product's time limits pass. To wait for a state, use wait_until.
 void sleep_for(double seconds);
 
-class RelayedPool {
+class RelayedPool : private Pool {
  public:
   explicit RelayedPool(int size, std::vector<std::string> flags = {}, const Environment& environment = {});
 
-  Reducer& operator[](size_t index) { return pool_[index]; }
+  using Pool::operator[];
   Relay& relay(size_t index) { return relays_[index]; }
   std::string servers() const;
   // These do the same on every relay.
@@ -32,7 +32,6 @@ class RelayedPool {
   void unblock();
 
  private:
-  Pool pool_;
   std::deque<Relay> relays_;
 };
 
@@ -91,6 +90,20 @@ class Warnings {
   mutable std::mutex mutex_;
   std::vector<std::string> lines_;
 };
+
+// A running job on a pool of its own, with `settings` in the environment.
+template <class PoolType>
+struct JobOn {
+  JobOn(int reducers, int size, const Environment& settings = {})
+      : environment(settings), pool(reducers), ranks(running_job(pool.servers(), size)) {}
+
+  ScopedEnvironment environment;
+  Warnings warnings;
+  PoolType pool;
+  Ranks ranks;
+};
+using DirectJob = JobOn<Pool>;
+using RelayedJob = JobOn<RelayedPool>;
 
 // What a launcher gives one rank.
 Environment rank_environment(const std::string& servers, const std::string& job, int rank, int world_size,

@@ -20,76 +20,68 @@ void wait_for_traffic(const Reducer& reducer) {
 TEST_CASE("a reducer that is restarted at once carries traffic again unaided") {
   const int pool_size = GENERATE(1, 3);
   CAPTURE(pool_size);
-  const Warnings warnings;
-  Pool pool(pool_size);
-  Ranks ranks(pool.servers(), 4);
-  BackgroundLoad load(ranks);
-  pool[0].kill();
-  pool[0].restart();
-  wait_for_traffic(pool[0]);
+  DirectJob job(pool_size, 4);
+  BackgroundLoad load(job.ranks);
+  job.pool[0].kill();
+  job.pool[0].restart();
+  wait_for_traffic(job.pool[0]);
   load.wait_for_progress();
   load.finish();
 
-  INFO(warnings.all());
-  for (int rank = 0; rank < ranks.size(); ++rank) {
-    CHECK(warnings.of_rank(rank).size() == 1);
-    CHECK(ranks[rank].counters().rejoins == 1);
+  INFO(job.warnings.all());
+  for (int rank = 0; rank < job.ranks.size(); ++rank) {
+    CHECK(job.warnings.of_rank(rank).size() == 1);
+    CHECK(job.ranks[rank].counters().rejoins == 1);
   }
 }
 
 TEST_CASE("a pool of one comes back after several silence limits, with a result to replay") {
-  const ScopedEnvironment silence(kShortSilence);
-  RelayedPool pool(1);
-  Ranks ranks = running_job(pool.servers(), 3);
-  pool.hold_answers(2);
-  CallOnAllRanks call(ranks, InputTable(3), {5000});
+  RelayedJob job(1, 3, kShortSilence);
+  job.pool.hold_answers(2);
+  CallOnAllRanks call(job.ranks, InputTable(3), {5000});
   call.finish(0);
-  pool[0].kill();
+  job.pool[0].kill();
   sleep_for(4.5);  // past two silence limits
-  pool[0].restart();
+  job.pool[0].restart();
   call.finish();
-  CHECK(ranks[0].counters().chunks_replayed > 0);
+  CHECK(job.ranks[0].counters().chunks_replayed > 0);
 }
 
 TEST_CASE("a whole pool is upgraded under load, one reducer at a time") {
   const int pool_size = GENERATE(1, 4);
   CAPTURE(pool_size);
-  const Warnings warnings;
-  Pool pool(pool_size);
-  Ranks ranks(pool.servers(), 3);
-  BackgroundLoad load(ranks);
+  DirectJob job(pool_size, 3);
+  BackgroundLoad load(job.ranks);
   for (int index = 0; index < pool_size; ++index) {
-    pool[index].process().signal(SIGTERM);
-    CHECK(pool[index].process().wait() == 0);
-    pool[index].restart();
-    wait_for_traffic(pool[index]);
+    job.pool[index].process().signal(SIGTERM);
+    CHECK(job.pool[index].process().wait() == 0);
+    job.pool[index].restart();
+    wait_for_traffic(job.pool[index]);
   }
   load.finish();
 
-  INFO(warnings.all());
+  INFO(job.warnings.all());
   for (int index = 0; index < pool_size; ++index)
-    CHECK_THAT(warnings.all(), Has(pool[index].address() + " is out of use (it is shutting down)"));
-  CHECK(ranks[1].counters().rejoins == static_cast<uint64_t>(pool_size));
+    CHECK_THAT(job.warnings.all(), Has(job.pool[index].address() + " is out of use (it is shutting down)"));
+  CHECK(job.ranks[1].counters().rejoins == static_cast<uint64_t>(pool_size));
 }
 
 TEST_CASE("a reducer that keeps dying is taken back ever more slowly, and the job advances") {
-  const Warnings quiet;
-  Pool pool(2);
-  Ranks ranks(pool.servers(), 2);
+  DirectJob job(2, 2);
   uint64_t rejoins = 0;
   // From its second loss on it stays out for a twentieth of the silence limit of 5 s, and then twice as long
   // each time.
   for (const double least_seconds_out : {0.0, 0.25, 0.5, 1.0}) {
     const Time killed_at = net::now();
-    pool[0].kill();
-    check_allreduce(ranks);
-    pool[0].restart();
+    job.pool[0].kill();
+    check_allreduce(job.ranks);
+    job.pool[0].restart();
     ++rejoins;
     for (const int rank : {0, 1})
-      wait_until("the reducer to be back", [&] { return ranks[rank].counters().rejoins == rejoins; });
+      wait_until("the reducer to be back", [&] { return job.ranks[rank].counters().rejoins == rejoins; });
     CHECK(net::now() - killed_at >= Seconds(least_seconds_out));
   }
-  check_allreduce(ranks);
+  check_allreduce(job.ranks);
 }
 
 TEST_CASE("a job starts while part of its pool is down or frozen, and takes the rest when it comes") {
@@ -124,31 +116,27 @@ TEST_CASE("workers that start before their pool wait for it, and find it by name
 TEST_CASE("a rank that is slow to reconnect is not taken for dead") {
   const int pool_size = GENERATE(1, 2);
   CAPTURE(pool_size);
-  const Warnings quiet;
-  RelayedPool pool(pool_size);
-  Ranks ranks = running_job(pool.servers(), 3);
-  pool[0].kill();
-  wait_for_reducers(ranks, pool_size - 1);
-  pool.relay(0).block({.rank = 1, .direction = Relay::kUp});
-  if (pool_size > 1) pool.relay(1).block({.rank = 1, .direction = Relay::kUp, .lanes_only = true});
-  pool[0].restart();
-  CallOnAllRanks call(ranks, InputTable(3), {100'000});
+  RelayedJob job(pool_size, 3);
+  job.pool[0].kill();
+  wait_for_reducers(job.ranks, pool_size - 1);
+  job.pool.relay(0).block({.rank = 1, .direction = Relay::kUp});
+  if (pool_size > 1) job.pool.relay(1).block({.rank = 1, .direction = Relay::kUp, .lanes_only = true});
+  job.pool[0].restart();
+  CallOnAllRanks call(job.ranks, InputTable(3), {100'000});
   sleep_for(3);  // past the time in which a dead rank is reported
-  CHECK(ranks[0].counters().calls == 1);
-  pool.unblock();
+  CHECK(job.ranks[0].counters().calls == 1);
+  job.pool.unblock();
   call.finish();
-  wait_for_reducers(ranks, pool_size);
+  wait_for_reducers(job.ranks, pool_size);
 }
 
 TEST_CASE("a rank that has hung up on its only reducer and is slow to dial again is not taken for dead") {
-  const Warnings quiet;
-  RelayedPool pool(1);
-  Ranks ranks = running_job(pool.servers(), 2);
-  pool.relay(0).hold_new_connections();
-  pool.relay(0).block({.rank = 1, .direction = Relay::kDown});
-  wait_until("rank 1 to hang up", [&] { return ranks[1].counters().failovers == 1; });
+  RelayedJob job(1, 2);
+  job.pool.relay(0).hold_new_connections();
+  job.pool.relay(0).block({.rank = 1, .direction = Relay::kDown});
+  wait_until("rank 1 to hang up", [&] { return job.ranks[1].counters().failovers == 1; });
   sleep_for(1.4);  // past the time in which a rank whose connections have closed is reported
-  pool.relay(0).unblock();
-  check_allreduce(ranks);
-  CHECK(ranks[0].counters().rejoins == 1);
+  job.pool.relay(0).unblock();
+  check_allreduce(job.ranks);
+  CHECK(job.ranks[0].counters().rejoins == 1);
 }

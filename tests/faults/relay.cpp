@@ -8,8 +8,8 @@
 #include <cstring>
 #include <fstream>
 
-#include "tests/faults/raw_connection.hpp"
 #include "tests/support/process.hpp"
+#include "tests/support/raw_connection.hpp"
 
 namespace allsum::test {
 namespace {

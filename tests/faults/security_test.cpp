@@ -3,15 +3,13 @@
 
 #include <csignal>
 #include <filesystem>
-#include <fstream>
 #include <random>
-#include <sstream>
 
 #include "common/base/text.hpp"
 #include "proto/chunk.hpp"
 #include "tests/faults/fixtures.hpp"
-#include "tests/faults/raw_connection.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/raw_connection.hpp"
 
 using namespace allsum;
 using namespace allsum::test;
@@ -55,21 +53,10 @@ proto::Join lone_join() {
           .silence_ms = 60'000};
 }
 
-std::string proc_file(Reducer& reducer, const std::string& name) {
-  std::stringstream text;
-  text << std::ifstream(cat("/proc/", reducer.process().pid(), "/", name)).rdbuf();
-  return text.str();
-}
-
 // How often the thread that accepts connections has gone to sleep, which a spinning one never does.
-uint64_t control_thread_sleeps(Reducer& reducer) {
-  for (const auto& task :
-       std::filesystem::directory_iterator(cat("/proc/", reducer.process().pid(), "/task"))) {
-    const std::string status = proc_file(reducer, cat("task/", task.path().filename().string(), "/status"));
-    if (!status.starts_with("Name:\tallsum-control")) continue;
-    return std::stoull(status.substr(status.find(':', status.find("\nvoluntary_ctxt_switches")) + 1));
-  }
-  throw std::runtime_error("the reducer has no control thread");
+uint64_t control_thread_sleeps(const Reducer& reducer) {
+  const std::string status = reducer.thread_file("allsum-control", "status");
+  return std::stoull(status.substr(status.find(':', status.find("\nvoluntary_ctxt_switches")) + 1));
 }
 
 ptrdiff_t open_descriptors(Reducer& reducer) {
@@ -88,8 +75,8 @@ TEST_CASE("a wrong, missing or unexpected token is refused, and no text shows a 
   CHECK_THAT(refusal(open.address(), kToken), Has("the reducer has none"));
 
   guarded.process().wait_for_output("wrong token");
-  const std::string shown =
-      wrong + guarded.process().err() + guarded.get("/metrics") + proc_file(guarded, "cmdline");
+  const std::string shown = wrong + guarded.process().err() + guarded.get("/metrics") +
+                            guarded.thread_file("allsum-control", "cmdline");
   CHECK_THAT(shown, !Has(kToken) && !Has("another-secret"));
 }
 

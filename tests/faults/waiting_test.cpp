@@ -56,21 +56,19 @@ TEST_CASE("a stopped rank that is then killed is reported as ended") {
 
 TEST_CASE("reducers that are reclaimed one after another while a rank is late do not end the job") {
   constexpr int kPoolSize = 8;
-  const Warnings quiet;
-  Pool pool(kPoolSize);
-  Ranks ranks(pool.servers(), 2);
+  DirectJob job(kPoolSize, 2);
   const InputTable table(2);
   // Each new view is sent the same chunk, and then a reducer dies.
-  CheckedCall early(ranks[0], table, {100});
-  uint64_t sent = 0;
+  uint64_t sent = job.ranks[0].counters().bytes_sent;
+  CheckedCall early(job.ranks[0], table, {100});
   for (int index = 0; index < kPoolSize - 1; ++index) {
-    wait_until("the call to be sent", [&] { return ranks[0].counters().bytes_sent > sent; });
-    sent = ranks[0].counters().bytes_sent;
-    pool[index].kill();
+    wait_until("the call to be sent", [&] { return job.ranks[0].counters().bytes_sent > sent; });
+    sent = job.ranks[0].counters().bytes_sent;
+    job.pool[index].kill();
   }
-  CHECK(CheckedCall(ranks[1], table, {100}).finish().empty());
+  CHECK(CheckedCall(job.ranks[1], table, {100}).finish().empty());
   CHECK(early.finish().empty());
-  CHECK(ranks[0].counters().reducers_in_use == 1);
+  CHECK(job.ranks[0].counters().reducers_in_use == 1);
 }
 
 TEST_CASE("a job starts without reducers that are full or have another token, and takes them when they can") {
@@ -116,19 +114,16 @@ TEST_CASE("a reducer that had room for only the later ranks serves the job all t
 TEST_CASE("a rank whose heartbeats pass and whose data does not is named, and no reducer is blamed") {
   const Relay::Direction direction = GENERATE(Relay::kUp, Relay::kDown);
   CAPTURE(direction);
-  const ScopedEnvironment silence(kShortSilence);
-  const Warnings warnings;
-  RelayedPool pool(2);
-  Ranks ranks(pool.servers(), 3);
-  pool.block({.rank = 1, .direction = direction, .lanes_only = true});
-  CallOnAllRanks call(ranks, InputTable(3), {20'000});
-  for (int rank = 0; rank < ranks.size(); ++rank) {
-    wait_until("a warning", [&] { return !warnings.of_rank(rank).empty(); });
-    CHECK_THAT(warnings.of_rank(rank)[0],
+  RelayedJob job(2, 3, kShortSilence);
+  job.pool.block({.rank = 1, .direction = direction, .lanes_only = true});
+  CallOnAllRanks call(job.ranks, InputTable(3), {20'000});
+  for (int rank = 0; rank < job.ranks.size(); ++rank) {
+    wait_until("a warning", [&] { return !job.warnings.of_rank(rank).empty(); });
+    CHECK_THAT(job.warnings.of_rank(rank)[0],
                Has("no data gets through between rank 1 and the pool") && Has("MTU"));
   }
   sleep_for(2.5);  // past the time at which a reducer would be given up
-  pool.unblock();
+  job.pool.unblock();
   call.finish();
-  CHECK(ranks[0].counters().failovers == 0);
+  CHECK(job.ranks[0].counters().failovers == 0);
 }

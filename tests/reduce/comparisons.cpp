@@ -162,8 +162,7 @@ std::string compare_conversion(KernelSets sets, Dtype from, Dtype to, const Byte
   return failures;
 }
 
-}  // namespace
-
+// Every type and operator, with counts around each vector, block, tile and chunk border, at odd addresses.
 std::string compare_counts(KernelSets sets) {
   return for_each_dtype([&](Dtype dtype) {
     const size_t chunk = kChunkBytes / size_of(dtype);
@@ -174,6 +173,7 @@ std::string compare_counts(KernelSets sets) {
   });
 }
 
+// Every type and operator, with from 1 to 4096 inputs.
 std::string compare_input_counts(KernelSets sets) {
   return for_each_dtype([&](Dtype dtype) {
     std::string failures;
@@ -185,6 +185,8 @@ std::string compare_input_counts(KernelSets sets) {
   });
 }
 
+// Every operator on all pairs of 8-bit values, all 16-bit values, and all pairs of the wider types' edge
+// cases.
 std::string compare_values(KernelSets sets) {
   return for_each_dtype([&](Dtype dtype) {
     const auto compare = [&](const std::vector<Bytes>& inputs) {
@@ -197,6 +199,7 @@ std::string compare_values(KernelSets sets) {
   });
 }
 
+// Widening all 16-bit values, and narrowing them and the fp32 values on and beside each rounding border.
 std::string compare_conversions(KernelSets sets) {
   static const Bytes borders = rounding_borders();
   std::string failures;
@@ -210,6 +213,7 @@ std::string compare_conversions(KernelSets sets) {
   return failures;
 }
 
+// The search for NaN and Inf, with every pattern of a value's top 16 bits at some place among finite values.
 std::string compare_non_finite_scans(KernelSets sets) {
   return for_each_dtype([&](Dtype dtype) -> std::string {
     const size_t size = size_of(dtype);
@@ -232,6 +236,13 @@ std::string compare_non_finite_scans(KernelSets sets) {
     }
     return {};
   });
+}
+
+}  // namespace
+
+std::string compare_with_reference(KernelSets sets) {
+  return compare_counts(sets) + compare_input_counts(sets) + compare_values(sets) +
+         compare_conversions(sets) + compare_non_finite_scans(sets);
 }
 
 }  // namespace allsum::test

@@ -1,5 +1,6 @@
 // usage: reduce_emulated_check INSTRUCTION_SET [--thorough]
 // Fails unless that set is the one chosen and its kernels match the reference.
+#include <array>
 #include <cstdio>
 #include <string>
 
@@ -16,10 +17,7 @@ int main(int argc, char** argv) {
   const reduce::Kernels& kernels = reduce::choose(reduce::candidates());
   // The self-check runs every kernel once, which finds any instruction that the processor lacks.
   std::string failures = reduce::passes_self_check(kernels) ? "" : "the self-check failed\n";
-  if (argc > 2) {
-    const std::vector<reduce::Candidate> sets = {{&kernels, false}};
-    for (const auto compare : test::kComparisons) failures += compare(sets);
-  }
+  if (argc > 2) failures += test::compare_with_reference(std::array{reduce::Candidate{&kernels, false}});
   std::fputs(failures.c_str(), stderr);
   return failures.empty() ? 0 : 1;
 }

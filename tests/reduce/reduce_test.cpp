@@ -46,11 +46,9 @@ void check_fold(Dtype dtype, Op op, const std::vector<uint64_t>& values, uint64_
 }
 
 TEST_CASE("every instruction set of this machine matches the reference") {
-  for (const auto compare : kComparisons) {
-    const std::string failures = compare(reduce::candidates());
-    INFO(failures);
-    CHECK(failures.empty());
-  }
+  const std::string failures = compare_with_reference(reduce::candidates());
+  INFO(failures);
+  CHECK(failures.empty());
 }
 
 TEST_CASE("narrow types accumulate in fp32 and round once") {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
-#include <fstream>
 #include <sstream>
 
 #include "tests/support/catch.hpp"
@@ -34,19 +33,6 @@ ssize_t read_available(const net::Fd& pipe, std::string& text) {
     if (size <= 0) return size;
     text.append(block.data(), size);
   }
-}
-
-// The scheduler's counters for the reducer's threads, which change whenever one of them runs.
-std::string activity(pid_t pid) {
-  std::string text;
-  for (const auto& task : std::filesystem::directory_iterator("/proc/" + std::to_string(pid) + "/task")) {
-    std::string name;
-    std::string figures;
-    std::ifstream(task.path() / "comm") >> name;
-    std::getline(std::ifstream(task.path() / "schedstat"), figures);
-    if (name == "allsum-lane" || name == "allsum-control") text += figures + "\n";
-  }
-  return text;
 }
 
 }  // namespace
@@ -181,9 +167,10 @@ TEST_CASE("it serves several jobs at once, and sleeps when they have gone") {
   }
   test::wait_until("the jobs to end", [&] { return reducer.metric("allsum_memory_reserved_bytes") == 0; });
   test::wait_until("half a second in which no thread runs", [&] {
-    const std::string before = activity(reducer.process().pid());
+    // These counters change whenever a thread runs.
+    const std::string before = reducer.thread_file("allsum-", "schedstat");
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
-    return !before.empty() && activity(reducer.process().pid()) == before;
+    return !before.empty() && reducer.thread_file("allsum-", "schedstat") == before;
   });
 }
 

@@ -1,4 +1,5 @@
-allsum_library(allsum_test_support UNOPTIMISED SOURCES main.cpp process.cpp reducer.cpp LINKS Catch2::Catch2 allsum_net)
+allsum_library(allsum_test_support UNOPTIMISED SOURCES main.cpp process.cpp raw_connection.cpp reducer.cpp
+               LINKS Catch2::Catch2 allsum_channel)
 allsum_library(allsum_test_reference SOURCES reference.cpp LINKS allsum_proto)
 
 # `lab delay` compiles its own copy. This one is for the warnings and the linter.

@@ -6,11 +6,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
+#include <sstream>
 #include <stdexcept>
 #include <thread>
+
+#include "common/base/text.hpp"
 
 namespace allsum::test {
 namespace {
@@ -21,26 +24,18 @@ net::Fd open_capture() {
   return file;
 }
 
-std::string contents(const net::Fd& file) {
-  std::string text;
-  std::array<char, 65536> block{};
-  for (;;) {
-    const ssize_t size = pread(file.get(), block.data(), block.size(), static_cast<off_t>(text.size()));
-    if (size <= 0) return text;
-    text.append(block.data(), static_cast<size_t>(size));
-  }
-}
-
-std::vector<char*> pointers(std::vector<std::string>& strings) {
-  std::vector<char*> result(strings.size() + 1);
-  for (size_t i = 0; i < strings.size(); ++i) result[i] = strings[i].data();
-  return result;
-}
+std::string contents(const net::Fd& file) { return read_file("/proc/self/fd/" + std::to_string(file.get())); }
 
 }  // namespace
 
 std::string built(const std::string& path) {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / path;
+}
+
+std::string read_file(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
 }
 
 void wait_until(const std::string& what, const std::function<bool()>& condition, Seconds limit) {
@@ -53,16 +48,11 @@ void wait_until(const std::string& what, const std::function<bool()>& condition,
 
 Process::Process(const std::vector<std::string>& command, const Environment& environment)
     : out_(open_capture()), err_(open_capture()) {
-  std::vector<std::string> words = command;
-  std::vector<std::string> variables;
-  for (const auto& [name, value] : environment)
-    variables.push_back(std::string(name).append("=").append(value));
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string text = *entry;
-    if (!environment.contains(text.substr(0, text.find('=')))) variables.push_back(text);
-  }
-  const std::vector<char*> argv = pointers(words);
-  const std::vector<char*> envp = pointers(variables);
+  std::vector<std::string> words = {"/usr/bin/env"};
+  for (const auto& [name, value] : environment) words.push_back(cat(name, "=", value));
+  words.insert(words.end(), command.begin(), command.end());
+  std::vector<char*> argv(words.size() + 1);
+  for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
   // Copies, since a child closes every Fd.
   const int out = fcntl(out_.get(), F_DUPFD_CLOEXEC, 3);
   const int err = fcntl(err_.get(), F_DUPFD_CLOEXEC, 3);
@@ -71,7 +61,7 @@ Process::Process(const std::vector<std::string>& command, const Environment& env
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(out, STDOUT_FILENO);
     dup2(err, STDERR_FILENO);
-    execvpe(argv[0], argv.data(), envp.data());
+    execv(argv[0], argv.data());
     _exit(127);
   }
   close(out);

@@ -20,6 +20,9 @@ using Seconds = std::chrono::duration<double>;
 // A path in the build tree, such as "bin/allsum-server".
 std::string built(const std::string& path);
 
+// Empty if it cannot be read.
+std::string read_file(const std::string& path);
+
 void wait_until(const std::string& what, const std::function<bool()>& condition, Seconds limit = Seconds(60));
 
 // A child, with `environment` added to ours. It is killed when this is destroyed or this thread ends.

@@ -1,15 +1,13 @@
 #include "tests/support/reducer.hpp"
 
-#include <poll.h>
-
-#include <array>
 #include <csignal>
+#include <filesystem>
 #include <iostream>
 #include <sstream>
 #include <stdexcept>
 
 #include "common/base/text.hpp"
-#include "common/net/socket.hpp"
+#include "tests/support/raw_connection.hpp"
 
 namespace allsum::test {
 
@@ -43,7 +41,17 @@ void Reducer::restart() {
 }
 
 std::string Reducer::get(const std::string& path) const {
-  return send_and_read(metrics_address_, "GET " + path + " HTTP/1.1\r\nHost: test\r\n\r\n");
+  RawConnection connection(metrics_address_);
+  connection.send_bytes("GET " + path + " HTTP/1.1\r\nHost: test\r\n\r\n");
+  return connection.await_close();
+}
+
+std::string Reducer::thread_file(const std::string& thread, const std::string& name) const {
+  std::string text;
+  for (const auto& task : std::filesystem::directory_iterator(cat("/proc/", process_->pid(), "/task"))) {
+    if (read_file(task.path() / "comm").starts_with(thread)) text += read_file(task.path() / name);
+  }
+  return text;
 }
 
 double Reducer::metric(const std::string& name) const {
@@ -72,23 +80,6 @@ double Pool::metric(const std::string& name) const {
   double total = 0;
   for (const Reducer& reducer : reducers_) total += reducer.metric(name);
   return total;
-}
-
-std::string send_and_read(const std::string& address, const std::string& request) {
-  const net::Fd socket = net::start_connect(net::resolve(config::parse_endpoint("address", address)).front());
-  const auto await = [&](short event) {
-    pollfd entry{socket.get(), event, 0};
-    if (!socket || poll(&entry, 1, 60'000) != 1) throw std::runtime_error("no answer from " + address);
-  };
-  await(POLLOUT);
-  send(socket.get(), request.data(), request.size(), MSG_NOSIGNAL);
-  std::string response;
-  for (std::array<char, 65536> block{};;) {
-    await(POLLIN);
-    const ssize_t size = recv(socket.get(), block.data(), block.size(), 0);
-    if (size <= 0) return response;
-    response.append(block.data(), static_cast<size_t>(size));
-  }
 }
 
 }  // namespace allsum::test

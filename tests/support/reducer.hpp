@@ -30,6 +30,8 @@ class Reducer {
   void wait_for_metric(const std::string& name, int64_t value) const;
   // The whole response to a GET on the metrics port.
   std::string get(const std::string& path) const;
+  // The file `name` in /proc of each thread whose name starts with `thread`, joined.
+  std::string thread_file(const std::string& thread, const std::string& name) const;
 
  private:
   std::vector<std::string> flags_;
@@ -53,8 +55,5 @@ class Pool {
  private:
   std::deque<Reducer> reducers_;
 };
-
-// Sends `request` to a loopback address and returns all that comes back until the other side closes.
-std::string send_and_read(const std::string& address, const std::string& request);
 
 }  // namespace allsum::test

@@ -33,13 +33,13 @@ pid_t parent_of(const std::filesystem::path& process) {
 }  // namespace
 
 // Scans all of /proc, since not every kernel has /proc/self/task/*/children.
-std::set<pid_t> children() {
+std::set<pid_t> children(const std::set<pid_t>& except) {
   std::set<pid_t> found;
   const pid_t self = getpid();
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
     const pid_t pid = std::atoi(entry.path().filename().c_str());
-    if (pid > 0 && parent_of(entry.path()) == self) found.insert(pid);
+    if (pid > 0 && !except.contains(pid) && parent_of(entry.path()) == self) found.insert(pid);
   }
   return found;
 }
@@ -48,8 +48,7 @@ void kill_descendants(const std::set<pid_t>& spared) {
   // There is a deadline, since a process that has changed its user, or is stuck in a driver, may never end.
   const auto deadline = std::chrono::steady_clock::now() + 30s;
   while (std::chrono::steady_clock::now() < deadline) {
-    std::set<pid_t> left = children();
-    for (const pid_t pid : spared) left.erase(pid);
+    const std::set<pid_t> left = children(spared);
     if (left.empty()) return;
     for (const pid_t pid : left) kill(pid, SIGKILL);
     std::this_thread::sleep_for(2ms);

@@ -11,7 +11,7 @@
 
 namespace allsum::cli {
 
-std::set<pid_t> children();
+std::set<pid_t> children(const std::set<pid_t>& except = {});
 
 // Kills and reaps children, and then the orphans that they leave, until only `spared` remain.
 void kill_descendants(const std::set<pid_t>& spared = {});

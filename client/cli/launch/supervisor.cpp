@@ -216,8 +216,7 @@ void Supervisor::terminate(Seconds grace, bool spare_reducers) {
     for (const auto& [pid, reducer] : reducers_) {
       if (spare_reducers) spared.insert(pid);
     }
-    std::set<pid_t> left = children();
-    for (const pid_t pid : spared) left.erase(pid);
+    const std::set<pid_t> left = children(spared);
     if (left.empty()) return;
     if (Clock::now() > deadline) break;
     for (const pid_t pid : left) {

@@ -1,7 +1,8 @@
-#include "tests/faults/raw_connection.hpp"
+#include "tests/support/raw_connection.hpp"
 
 #include <poll.h>
 
+#include <array>
 #include <stdexcept>
 
 namespace allsum::test {
