@@ -1,0 +1,32 @@
+"""Which folder may include which, as docs/architecture.md describes."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+NO_IO = ("common/base/", "proto/", "common/reduce/")
+SHARED = ("common/", "proto/")
+# What each folder may include, beside itself.
+LAYERS = {
+    "common/base/": (),
+    "proto/": ("common/base/",),
+    "common/": ("proto/",),
+    "server/core/": NO_IO,
+    "server/": SHARED,
+    "client/lib/core/": (*NO_IO, "common/config/variables.hpp"),
+    "client/lib/": SHARED,
+    "client/cuda/": (*SHARED, "client/lib/c_boundary.hpp"),
+    "client/nccl/": SHARED,
+    "client/cli/": (*SHARED, "client/cuda/gpu.hpp"),
+    "tests/": (*SHARED, "client/", "server/"),
+}
+
+
+@pytest.mark.parametrize("folder", LAYERS)
+def test_a_folder_includes_only_the_layers_below_it(folder):
+    text = "".join(file.read_text() for file in (ROOT / folder).rglob("*.[ch]pp"))
+    included = set(re.findall(r'^#include "(.*/.*\.hpp)"', text, re.M))
+    assert included
+    assert [name for name in included if not name.startswith((folder, *LAYERS[folder]))] == []
