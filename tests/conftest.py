@@ -61,6 +61,9 @@ def install_package(site):
     sys.path.insert(0, str(site))
     os.environ.update(PATH=f"{site}/bin:{os.environ['PATH']}", PYTHONPATH=str(site))
     os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = (
+        "1"  # or importing the compiler may start a pool of processes
+    )
 
 
 def pytest_runtest_setup(item):

@@ -15,7 +15,7 @@ from support.processes import PATIENCE, wait_until
 
 # Torch loads these on first use, which every forked rank would pay for.
 for module in (
-    "torch._dynamo",
+    "torch._inductor.compile_fx",
     "torch.distributed.fsdp",
     "torch.distributed.tensor",
     "allsum._backend.group",

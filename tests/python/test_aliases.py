@@ -22,9 +22,8 @@ def views(count):
 def cases():
     """Each rank's memory and pair. The ranks differ in their aliases."""
     for count in (1, 3000, 70_000):
-        pairs = views(count)
+        pairs, memories = views(count), of_all_ranks((2 * RANKS * count,), torch.int64)
         for index in range(len(pairs)):
-            memories = of_all_ranks((2 * RANKS * count,), torch.int64)
             yield count, memories, [pairs[(index + 3 * rank) % len(pairs)] for rank in range(RANKS)]
 
 

@@ -52,6 +52,7 @@ def async_calls():
 @pytest.mark.ranks(2)
 def test_wait_tensor_waits_for_every_async_call(tmp_path):
     rank, cases = dist.get_rank(), itertools.count()
+    dist.reduce_scatter_tensor(torch.empty(1), torch.ones(2))  # the first waits for the other rank to post it
     for call, expected in async_calls():
         for stride, by_tensor in ((1, True), (2, True), (2, False)):
             out = values(rank, (4,), torch.int64).repeat_interleave(stride)[::stride]
