@@ -27,6 +27,7 @@ class Stream {
   ~Stream();
 
   const Fd& socket() const { return socket_; }
+  Fd release_socket() && { return std::move(socket_); }
 
   // Both return the bytes moved. Fewer than asked for means that the socket must be waited on, or has failed.
   // A short write must be followed by one that starts with the bytes left over.

@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "common/base/time.hpp"
 #include "common/net/fd.hpp"
@@ -52,6 +54,21 @@ class ZeroCopy {
   uint64_t sends_ = 0;
   uint64_t confirmed_ = 0;
   bool dropped_ = false;
+};
+
+// Takes pinned pages back from sockets that are being abandoned. All are aborted before any is waited for.
+class PageRecall {
+ public:
+  // Pass the socket unless it outlives the wait anyway: the confirmations arrive on it.
+  void add(ZeroCopy sends, Fd socket = {}) {
+    if (sends.recall()) pending_.emplace_back(sends, std::move(socket));
+  }
+  void wait(Time deadline) {
+    for (auto& [sends, socket] : std::exchange(pending_, {})) sends.await_return(deadline);
+  }
+
+ private:
+  std::vector<std::pair<ZeroCopy, Fd>> pending_;
 };
 
 }  // namespace allsum::net

@@ -46,7 +46,7 @@ IoThread::~IoThread() {
 void IoThread::add_lane(size_t reducer, net::Stream stream) {
   control_thread_.check();
   const std::lock_guard lock(lanes_mutex_);
-  reset_sockets_.clear();  // every rank has closed its old lanes, so their packets reach nobody
+  recall_ = {};  // every rank has closed its old lanes, so their packets reach nobody
   const OpenLane& connection = lanes_.emplace_back(*this, reducer, std::move(stream));
   watch(epoll_, connection.stream.socket().get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP, lanes_.size() - 1);
 }
@@ -59,18 +59,14 @@ void IoThread::close_lanes() {
 }
 
 void IoThread::close_lanes_locked() {
-  for (OpenLane& connection : lanes_) {
-    if (connection.zero_copy.recall())
-      reset_sockets_.push_back({std::move(connection.stream), connection.zero_copy});
-  }
+  for (OpenLane& lane : lanes_) recall_.add(lane.zero_copy, std::move(lane.stream).release_socket());
   lanes_.clear();
 }
 
 void IoThread::await_zero_copy(Time deadline) {
   control_thread_.check();
   const std::lock_guard lock(lanes_mutex_);
-  for (ResetSocket& socket : reset_sockets_) socket.zero_copy.await_return(deadline);
-  reset_sockets_.clear();
+  recall_.wait(deadline);
 }
 
 std::optional<IoThread::LaneFailure> IoThread::take_failure() {

@@ -54,11 +54,6 @@ class IoThread {
     bool can_write = true;
     bool ending = false;
   };
-  // A connection that has been reset, and may still have packets in this host's queues.
-  struct ResetSocket {
-    net::Stream stream;
-    net::ZeroCopy zero_copy;
-  };
 
   void run();
   // True if a socket may still hold bytes that no event will announce.
@@ -80,7 +75,7 @@ class IoThread {
 
   std::mutex lanes_mutex_;  // held for each round of I/O, and never while waiting
   std::deque<OpenLane> lanes_;
-  std::vector<ResetSocket> reset_sockets_;
+  net::PageRecall recall_;  // of closed lanes
   std::vector<uint64_t> answered_;
   std::vector<ChunkTask> tasks_;
 

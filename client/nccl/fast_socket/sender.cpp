@@ -163,9 +163,9 @@ NetComm::SocketSet Sender::cut_stripe(size_t index, size_t bytes) {
 }
 
 void Sender::recall_zero_copy_pages() {
-  for (DataSocket& socket : data_sockets_) socket.writer.zero_copy().recall();
-  const Time deadline = net::now() + kRecallLimit;
-  for (DataSocket& socket : data_sockets_) socket.writer.zero_copy().await_return(deadline);
+  net::PageRecall recall;
+  for (const DataSocket& socket : data_sockets_) recall.add(socket.writer.zero_copy());
+  recall.wait(net::now() + kRecallLimit);
 }
 
 std::string Sender::counters() const {

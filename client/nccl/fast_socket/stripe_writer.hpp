@@ -39,7 +39,6 @@ class StripeWriter {
   void check() const;
 
   uint64_t bytes() const { return bytes_; }
-  net::ZeroCopy& zero_copy() { return zero_copy_; }
   const net::ZeroCopy& zero_copy() const { return zero_copy_; }
 
  private:
