@@ -23,11 +23,11 @@ std::future<std::vector<Address>> look_up(const config::Endpoint& endpoint) {
 
 }  // namespace
 
-Dial::Dial(const config::Endpoint& endpoint, Credentials credentials, Leftover leftover)
+Dial::Dial(const config::Endpoint& endpoint, Credentials credentials, RetryState retry)
     : credentials_(std::move(credentials)),
-      lookup_(std::move(leftover.lookup)),
+      lookup_(std::move(retry.lookup)),
       addresses_(resolve_numeric(endpoint)),
-      first_address_(leftover.first_address) {
+      first_address_(retry.first_address) {
   if (!addresses_.empty()) {
     try_next_address();
   } else if (!lookup_.valid()) {
@@ -72,7 +72,7 @@ bool Dial::advance() {
   return false;
 }
 
-bool Dial::take_step() {
+bool Dial::has_advanced() {
   return handshake_ && std::exchange(stage_, handshake_->stage()) != handshake_->stage();
 }
 

@@ -16,13 +16,13 @@ class Dial {
  public:
   // What an abandoned attempt passes to the next. Without it a slow resolver, or a name whose first address
   // does not answer, would make every attempt time out.
-  struct Leftover {
+  struct RetryState {
     std::future<std::vector<Address>> lookup;
     size_t first_address = 0;
   };
 
   // Looks the name up afresh, since a reducer may come back at another address.
-  Dial(const config::Endpoint& endpoint, Credentials credentials, Leftover leftover);
+  Dial(const config::Endpoint& endpoint, Credentials credentials, RetryState retry);
   Dial(const Address& address, Credentials credentials);
 
   // True once the channel is ready. Call it when poll_entry() is ready, or periodically while that has no
@@ -30,12 +30,12 @@ class Dial {
   bool advance();
   pollfd poll_entry() const;
   // Whether it has connected, or come to another stage of the handshake, since this was last asked.
-  bool take_step();
+  bool has_advanced();
   const std::optional<proto::Failure>& failure() const { return failure_; }
 
   const Address& address() const { return addresses_[(first_address_ + tried_ - 1) % addresses_.size()]; }
   Channel take_channel() { return std::move(*channel_); }
-  Leftover give_up() { return {std::move(lookup_), first_address_ + tried_}; }
+  RetryState abandon() { return {std::move(lookup_), first_address_ + tried_}; }
 
  private:
   void try_next_address();

@@ -44,7 +44,7 @@ SocketControlIo::SocketControlIo(const RuntimeSettings& config,
       io_threads_(io_threads),
       controls_(config.pool.size()),
       parked_(config.pool.size()),
-      leftovers_(config.pool.size()) {}
+      retry_states_(config.pool.size()) {}
 
 void SocketControlIo::wait(const Doorbell& doorbell, Duration limit) {
   control_thread_.check();
@@ -87,7 +87,7 @@ void SocketControlIo::deliver_control(Membership& membership, size_t reducer) {
     membership.on_connected(reducer, net::stays_on_host(control.channel->stream().socket()));
   if (control.dial && control.dial->failure())
     return membership.on_disconnected(reducer, proto::Failure(*control.dial->failure()));
-  if (control.dial && control.dial->take_step()) membership.on_dial_step(reducer);
+  if (control.dial && control.dial->has_advanced()) membership.on_dial_step(reducer);
   // Bounded, so that a reducer that never stops talking cannot keep this thread from its other duties.
   for (int count = 0; count < 1000 && control.is_ready && control.channel; ++count) {
     const std::optional<proto::Message> message = control.channel->receive();
@@ -106,7 +106,7 @@ void SocketControlIo::deliver_lanes(Membership& membership) {
     if (lane.dial) {
       if (lane.dial->failure())
         return membership.on_lane_lost(lane.spec.reducer, proto::Failure(*lane.dial->failure()));
-      if (lane.dial->take_step()) membership.on_lane_step();
+      if (lane.dial->has_advanced()) membership.on_lane_step();
       continue;
     }
     lane.channel->flush();
@@ -157,11 +157,12 @@ void SocketControlIo::flush_and_close() {
 
 void SocketControlIo::dial(size_t reducer) {
   controls_[reducer] = {};
-  controls_[reducer].dial.emplace(config_.pool[reducer], config_.credentials, std::move(leftovers_[reducer]));
+  controls_[reducer].dial.emplace(config_.pool[reducer], config_.credentials,
+                                  std::move(retry_states_[reducer]));
 }
 
 void SocketControlIo::hang_up(size_t reducer) {
-  if (controls_[reducer].dial) leftovers_[reducer] = controls_[reducer].dial->give_up();
+  if (controls_[reducer].dial) retry_states_[reducer] = controls_[reducer].dial->abandon();
   controls_[reducer] = {};
 }
 

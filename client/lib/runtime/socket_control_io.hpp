@@ -60,7 +60,7 @@ class SocketControlIo final : public ControlIo {
   std::span<const std::unique_ptr<IoThread>> io_threads_;
   std::vector<DialledConnection> controls_;
   std::vector<std::vector<net::Channel>> parked_;
-  std::vector<net::Dial::Leftover> leftovers_;
+  std::vector<net::Dial::RetryState> retry_states_;
   std::vector<OpeningLane> lanes_;
   ThreadChecker control_thread_;
 };
