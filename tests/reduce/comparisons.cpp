@@ -20,6 +20,11 @@ using reduce::Kernels;
 using reference::Bytes;
 
 constexpr size_t kChunkBytes = 16384;
+#if defined(__aarch64__)
+constexpr size_t kWidestBlockBytes = 128;
+#else
+constexpr size_t kWidestBlockBytes = 512;
+#endif
 constexpr std::byte kUntouched{0xa5};
 constexpr size_t kGuardBytes = 67;
 
@@ -178,7 +183,7 @@ std::string compare_input_counts(KernelSets sets) {
   return for_each_dtype([&](Dtype dtype) {
     std::string failures;
     for (const size_t ranks : {1, 2, 7, 8, 9, 16, 17, 200, 256, 4096}) {
-      const size_t count = (ranks < 4096 ? 1024 : 512) / size_of(dtype) + 1;
+      const size_t count = (ranks < 4096 ? 2 : 1) * kWidestBlockBytes / size_of(dtype) + 1;
       failures += compare_folds(sets, dtype, reference::make_inputs(dtype, ranks, count, ranks), {1, count});
     }
     return failures;
