@@ -1,5 +1,5 @@
 allsum_test(cli SOURCES bench_test.cpp run_test.cpp LINKS allsum_commands)
-add_dependencies(cli_test allsum-cli train)
+add_dependencies(cli_test allsum-cli nccl-net-allsum train)
 
 if(NOT ALLSUM_SANITIZE)
   allsum_command_test(install env CXX=${CMAKE_CXX_COMPILER} CMAKE=${CMAKE_COMMAND}
