@@ -74,11 +74,6 @@ std::string kubernetes_namespace(const fs::path& root) {
   return {};
 }
 
-// In hexadecimal.
-std::string digest(std::string_view text) {
-  return to_hex(std::bit_cast<std::array<uint8_t, 8>>(htobe64(proto::digest(text))));
-}
-
 }  // namespace
 
 JobName::JobName(std::string label, fs::path root) : label_(std::move(label)), root_(std::move(root)) {}
@@ -117,8 +112,9 @@ void JobName::add_scope_of(std::string_view host) {
 
 std::string JobName::text() const {
   if (facts_.empty() && label_.size() <= kMaxLabel) return label_;
+  const uint64_t digest = htobe64(proto::digest(cat(label_, "\n", facts_)));
   return cat(label_.substr(0, kMaxLabel), host_ ? "@" + host_->substr(0, kMaxHostLabel) : "", "-",
-             digest(cat(label_, "\n", facts_)));
+             to_hex(std::bit_cast<std::array<uint8_t, 8>>(digest)));
 }
 
 }  // namespace allsum::config

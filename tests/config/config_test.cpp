@@ -8,9 +8,7 @@
 #include "tests/support/temporary_folder.hpp"
 
 using namespace allsum::config;
-using allsum::test::Environment;
-using allsum::test::ScopedEnvironment;
-using allsum::test::TemporaryFolder;
+using namespace allsum::test;
 
 namespace {
 

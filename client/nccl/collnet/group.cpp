@@ -42,8 +42,6 @@ void check(allsum_status status) {
   throw NcclError(result, cat("an all-reduce through the reducers failed: ", allsum_last_error()));
 }
 
-std::string job_name(const Secret& group) { return "nccl-" + to_hex(group); }
-
 // All members see the same handles and reach the same conclusion, so these checks need no vote.
 void check_handles(std::span<const MemberHandle> members) {
   for (const MemberHandle& member : members) {
@@ -77,7 +75,7 @@ Group::Group(GroupMember& self, std::span<const MemberHandle> members, int rank,
     : comm_(nullptr, destroy_without_hanging) {
   check_handles(members);
   const Clock::time_point start = Clock::now();
-  const std::string job = job_name(members.front().group);
+  const std::string job = "nccl-" + to_hex(members.front().group);
   allsum_options options = ALLSUM_OPTIONS_INIT;
   options.rank = rank;
   options.world_size = static_cast<int>(members.size());

@@ -39,6 +39,8 @@ class FileBootstrap {
 using Arguments = std::vector<size_t>;
 using Scenario = void (*)(FileBootstrap& world, const Arguments& arguments);
 using Scenarios = std::vector<std::pair<std::string, Scenario>>;
+Scenarios net_scenarios();
+Scenarios collnet_scenarios();
 int run_scenario(const Scenarios& scenarios, int argc, char** argv);
 
 }  // namespace allsum::driver

@@ -2,7 +2,6 @@
 #include <cstdio>
 
 #include "tests/nccl/driver/algorithms.hpp"
-#include "tests/nccl/driver/scenarios.hpp"
 #include "tests/support/reference.hpp"
 
 namespace allsum::driver {

@@ -24,9 +24,7 @@ Comm::~Comm() {
   }
   memory_ = std::vector<std::byte>();
   fake_.dereg_mr(table(), comm_, regions_[1]);
-  if (role_ == CommRole::kSender) fake_.close_send(comm_);
-  if (role_ == CommRole::kReceiver) fake_.close_recv(comm_);
-  if (role_ == CommRole::kGroup) fake_.close_group(comm_);
+  fake_.close(role_, comm_);
 }
 
 bool Comm::post(std::span<std::byte> data) {

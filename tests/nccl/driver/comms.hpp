@@ -7,8 +7,6 @@
 
 namespace allsum::driver {
 
-enum class CommRole { kSender, kReceiver, kGroup };
-
 // A comm and the memory registered with it. Teardown frees the memory right after the first deregMr, and with
 // requests abandoned first makes sure that nothing writes to it any more.
 class Comm {

@@ -217,12 +217,11 @@ void* FakeNccl::irecv(void* receiver, std::span<std::byte> data, void* region) {
   return request;
 }
 
-void FakeNccl::close_send(void* sender) {
-  on_service_thread([&] { net([&](const auto& t) { check(t.close_send(sender)); }); });
-}
-
-void FakeNccl::close_recv(void* receiver) {
-  on_service_thread([&] { net([&](const auto& t) { check(t.close_recv(receiver)); }); });
+void FakeNccl::close(CommRole role, void* comm) {
+  on_service_thread([&] {
+    if (role == CommRole::kGroup) return collnet([&](const auto& t) { check(t.close_coll(comm)); });
+    net([&](const auto& t) { check(role == CommRole::kSender ? t.close_send(comm) : t.close_recv(comm)); });
+  });
 }
 
 void* FakeNccl::connect_group(std::vector<Handle> handles, int rank, void* listener) {
@@ -252,10 +251,6 @@ void* FakeNccl::iallreduce(void* group, void* in, void* out, size_t count, int d
     check(t.iallreduce(group, in, out, static_cast<int>(count), dtype, op, region, region, &request));
   });
   return request;
-}
-
-void FakeNccl::close_group(void* group) {
-  on_service_thread([&] { collnet([&](const auto& t) { check(t.close_coll(group)); }); });
 }
 
 }  // namespace allsum::driver

@@ -54,6 +54,7 @@ class PluginLibrary {
                                              const char* format, ...);
 
 enum class Table { kNet, kCollNet };
+enum class CommRole { kSender, kReceiver, kGroup };
 
 // One communicator. The version, 7 or 11, comes from DRIVER_ABI.
 class FakeNccl {
@@ -70,6 +71,7 @@ class FakeNccl {
   void close_listen(Table table, void* listener);
   void* reg_mr(Table table, void* comm, std::span<std::byte> memory);
   void dereg_mr(Table table, void* comm, void* region);
+  void close(CommRole role, void* comm);
   // The size, once it is done.
   std::optional<size_t> test(Table table, void* request);
 
@@ -78,13 +80,10 @@ class FakeNccl {
   void* accept(void* listener);
   void* isend(void* sender, std::span<std::byte> data, void* region);
   void* irecv(void* receiver, std::span<std::byte> data, void* region);
-  void close_send(void* sender);
-  void close_recv(void* receiver);
 
   void* connect_group(std::vector<Handle> handles, int rank, void* listener);
   bool supports(int dtype, int op);
   void* iallreduce(void* group, void* in, void* out, size_t count, int dtype, int op, void* region);
-  void close_group(void* group);
 
  private:
   // Calls `body` with this version's table, or with whichever of the two `table` names.

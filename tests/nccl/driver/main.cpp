@@ -1,5 +1,5 @@
 // nccl-driver SCENARIO [NUMBER...]: one rank of a test of the NCCL plugin, with no GPU and no NCCL.
-#include "tests/nccl/driver/scenarios.hpp"
+#include "tests/nccl/driver/bootstrap.hpp"
 
 int main(int argc, char** argv) {
   using namespace allsum::driver;

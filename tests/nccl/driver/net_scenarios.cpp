@@ -10,7 +10,6 @@
 
 #include "client/nccl/listener.hpp"
 #include "tests/nccl/driver/algorithms.hpp"
-#include "tests/nccl/driver/scenarios.hpp"
 #include "tests/nccl/driver/socket_faults.hpp"
 
 namespace allsum::driver {
