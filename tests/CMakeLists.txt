@@ -11,10 +11,10 @@ allsum_precompiled_header(pch_catch HEADERS <tests/support/catch.hpp> OPTIONS -O
 target_link_libraries(pch_catch PRIVATE Catch2::Catch2)
 add_subdirectory(support)
 
-# allsum_test(NAME SOURCES ... LINKS ...): a Catch2 program, bin/NAME_test. Each case is a CTest entry, "NAME: CASE".
+# allsum_test(NAME SOURCES ... LINKS ...): a Catch2 program, bin/NAME_test. Each case is a CTest entry, "NAME:CASE".
 function(allsum_test name)
   allsum_program(${name}_test UNOPTIMISED ${ARGN} LINKS allsum_test_support)
-  catch_discover_tests(${name}_test TEST_PREFIX "${name}: " PROPERTIES ${test_properties})
+  catch_discover_tests(${name}_test TEST_PREFIX ${name}: PROPERTIES ${test_properties})
 endfunction()
 
 # allsum_command_test(NAME COMMAND...): any other program as one CTest entry.
