@@ -2,10 +2,8 @@ if(ALLSUM_SANITIZE)
   return()
 endif()
 
-file(GLOB benchmarks CONFIGURE_DEPENDS */CMakeLists.txt)
-foreach(benchmark ${benchmarks})
-  cmake_path(GET benchmark PARENT_PATH folder)
-  add_subdirectory(${folder})
+foreach(benchmark allreduce kernels nccl speed)
+  add_subdirectory(${benchmark})
 endforeach()
 
 # Short runs, which check every sum and keep the commands working. They judge no time.

@@ -47,23 +47,14 @@ def pytest_collectstart(collector):
 
 def install_package(site):
     """Installs allsum as pip does, but with the build's binaries. Torch must not have been imported yet."""
-    flags = [
-        "--quiet",
-        "--no-cache",
-        "--offline",
-        "--no-build-isolation",
-        "--config-setting",
-        "wheel.cmake=false",
-    ]
-    command = ["uv", "pip", "install", *flags, "--python", sys.executable, "--target", site, REPOSITORY]
-    subprocess.run(command, check=True)
+    command = ["uv", "pip", "install", "--quiet", "--no-cache", "--offline", "--no-build-isolation"]
+    command += ["--config-setting=wheel.cmake=false", "--python", sys.executable, "--target", site]
+    subprocess.run([*command, REPOSITORY], check=True)
     (site / "allsum/native").symlink_to(build.folder)
     sys.path.insert(0, str(site))
     os.environ.update(PATH=f"{site}/bin:{os.environ['PATH']}", PYTHONPATH=str(site))
     os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = (
-        "1"  # or importing the compiler may start a pool of processes
-    )
+    os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1")  # or importing the compiler may start processes
 
 
 def pytest_runtest_setup(item):
@@ -77,9 +68,8 @@ def pytest_pyfunc_call(pyfuncitem):
     if marker is None:
         return None
     arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
-    importlib.import_module("ranks").run(
-        lambda _: pyfuncitem.obj(**arguments), *marker.args, env=marker.kwargs
-    )
+    ranks = importlib.import_module("ranks")  # it imports torch
+    ranks.run(lambda _: pyfuncitem.obj(**arguments), *marker.args, env=marker.kwargs)
     return True
 
 

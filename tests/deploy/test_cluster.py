@@ -16,6 +16,12 @@ WORKERS = [["localhost:2222"], ["w1:2222", "w2:2222"]]
 RUN = [ALLSUM, "run", "--"]
 
 
+@pytest.fixture
+def pools():
+    """Three workers and one reducer."""
+    return [*WORKERS, [f"localhost:{free_port()}"]]
+
+
 def own_loopback_hosts(count):
     """Addresses on which a fixed port is free, whatever else runs on this machine."""
     network = f"127.{random.randrange(1, 255)}.{random.randrange(256)}"
@@ -33,8 +39,8 @@ def start_replica(processes, pools, **env):
     return processes.start_reducer((), {"CLUSTER_SPEC": cluster_spec(pools, 2, 0), **env}, listen=None)
 
 
-def test_a_job_forms_from_the_spec_alone_and_its_reducers_outlive_it(processes):
-    pools = [*WORKERS, [f"localhost:{free_port()}", f"127.0.0.1:{free_port()}"]]
+def test_a_job_forms_from_the_spec_alone_and_its_reducers_outlive_it(processes, pools):
+    pools[2].append(f"127.0.0.1:{free_port()}")
     workers = [
         # Vertex AI may count the reducers.
         processes.start(
@@ -61,29 +67,20 @@ def test_a_job_forms_from_the_spec_alone_and_its_reducers_outlive_it(processes):
                 assert re.search(rf"INFO .*rank {rank} of 3 at \S*127.0.0.1\S*:\d+ {event}", log_of(reducer))
 
 
-def test_the_ranks_and_tf_config_leave_out_the_reducers(processes):
-    pools = [*WORKERS, [f"localhost:{free_port()}"]]
+def test_the_ranks_and_tf_config_leave_out_the_reducers(processes, pools):
     tasks = dict(zip(["chief", "worker", "ps"], pools, strict=True))
     tf_config = {"cluster": tasks, "task": {"type": "ps", "index": 0}, "job": "{}"}
     processes.start_reducer((), {"TF_CONFIG": json.dumps(tf_config)}, listen=None)
     tf_config["task"] = {"type": "worker", "index": 1, "cloud": "x"}
+    given = {"TF_CONFIG": json.dumps(tf_config), "WORLD_SIZE": "4", "RANK": "3", "MASTER_PORT": "77"}
+    tf_config["cluster"] = {"chief": WORKERS[0], "worker": WORKERS[1]}
     for spec in ("", cluster_spec(pools, 1, 1)):
-        env, _ = environment_under_run(
-            processes,
-            CLUSTER_SPEC=spec,
-            TF_CONFIG=json.dumps(tf_config),
-            WORLD_SIZE="4",
-            RANK="3",
-            MASTER_PORT="77",
-        )
+        env, _ = environment_under_run(processes, CLUSTER_SPEC=spec, **given)
         wanted = {"WORLD_SIZE": "3", "RANK": "2", "PET_NNODES": "3", "PET_NODE_RANK": "2"}
         wanted |= {"MASTER_ADDR": "localhost", "MASTER_PORT": "77", "PET_MASTER_PORT": "77"}
         wanted |= {"ALLSUM_SERVERS": pools[2][0], "NCCL_NET": "allsum", "NCCL_COLLNET_ENABLE": "1"}
         assert {name: env.get(name) for name in wanted} == wanted
-        assert json.loads(env["TF_CONFIG"]) == {
-            **tf_config,
-            "cluster": {"chief": WORKERS[0], "worker": WORKERS[1]},
-        }
+        assert json.loads(env["TF_CONFIG"]) == tf_config
 
 
 def test_with_n_each_replica_has_that_many_ranks(processes):
@@ -123,8 +120,8 @@ def test_an_evaluator_only_runs_the_command(processes):
     assert "ALLSUM_SERVERS" not in env
 
 
-def test_line_ends_a_byte_order_mark_and_spacing_change_nothing(processes):
-    pools = [WORKERS[0], [], [f"localhost:{free_port()}"]]
+def test_line_ends_a_byte_order_mark_and_spacing_change_nothing(processes, pools):
+    pools[1] = []
     start_replica(processes, pools)
     spec = json.loads(cluster_spec(pools, 0, 0))
     spread = json.dumps(spec, indent="\t", sort_keys=True)
@@ -135,8 +132,7 @@ def test_line_ends_a_byte_order_mark_and_spacing_change_nothing(processes):
     assert seen == seen[:1] * 3
 
 
-def test_the_derived_token_admits_only_this_job(processes):
-    pools = [*WORKERS, [f"localhost:{free_port()}"]]
+def test_the_derived_token_admits_only_this_job(processes, pools):
     reducer = start_replica(processes, pools, CLOUD_ML_JOB_ID="1")
     ours = {"CLUSTER_SPEC": cluster_spec(pools, 0, 0), "CLOUD_ML_JOB_ID": "1"}
     token = environment_under_run(processes, **ours)[0]["ALLSUM_TOKEN"]
@@ -150,15 +146,14 @@ def test_the_derived_token_admits_only_this_job(processes):
     assert token not in reducer.err()
 
 
-def test_a_given_token_replaces_the_derived_one(processes):
-    pools = [*WORKERS, [f"localhost:{free_port()}"]]
+def test_a_given_token_replaces_the_derived_one(processes, pools):
     start_replica(processes, pools, ALLSUM_TOKEN="ours")
     processes.run([*RUN, "true"], {"CLUSTER_SPEC": cluster_spec(pools, 0, 0), "ALLSUM_TOKEN": "ours"})
     processes.run([*RUN, "true"], {"CLUSTER_SPEC": cluster_spec(pools, 0, 0)}, status=1)
 
 
-def test_the_wait_for_reducers_is_bounded(processes):
-    pools = [*WORKERS, [f"localhost:{free_port()}", f"127.0.0.1:{free_port()}"]]
+def test_the_wait_for_reducers_is_bounded(processes, pools):
+    pools[2].append(f"127.0.0.1:{free_port()}")
     spec = cluster_spec(pools, 0, 0)
     failed = processes.run([*RUN, "true"], {"CLUSTER_SPEC": spec, "ALLSUM_TIMEOUT": "200ms"}, status=1)
     assert f"(ALLSUM_TIMEOUT) for reducer {pools[2][0]}" in failed.err()
@@ -207,12 +202,11 @@ def test_a_reducer_in_a_pool_of_workers_is_told_where_it_belongs(processes):
     assert "third worker pool" in log_of(misplaced)
 
 
-def test_as_process_1_it_exits_0_on_sigterm(processes):
+def test_as_process_1_it_exits_0_on_sigterm(processes, pools):
     alone = ["unshare", "--pid", "--fork", "--mount-proc"]
     if subprocess.run([*alone, "true"], capture_output=True, check=False).returncode != 0:
         pytest.skip("process namespaces are not allowed here")
     for command in ([SERVER], [*RUN, "false"]):
-        pools = [*WORKERS, [f"localhost:{free_port()}"]]
         parent = processes.start([*alone, *command], {"CLUSTER_SPEC": cluster_spec(pools, 2, 0)})
         environment_under_run(processes, CLUSTER_SPEC=cluster_spec(pools, 0, 0))  # waits for the reducer
         pid = int(Path(f"/proc/{parent.popen.pid}/task/{parent.popen.pid}/children").read_text())
@@ -221,12 +215,12 @@ def test_as_process_1_it_exits_0_on_sigterm(processes):
         assert parent.wait() == 0
 
 
-def test_alone_it_starts_one_reducer(processes):
+def test_colocate_alone_starts_one_reducer(processes):
     report = json.loads(processes.run([ALLSUM, "run", "--colocate", "-n", 2, "--", *BENCH]).out())
     assert (len(report["reducers"]), report["wrong"]) == (1, 0)
 
 
-def test_on_a_cluster_the_workers_join_the_pool(processes):
+def test_with_colocate_on_a_cluster_the_workers_join_the_pool(processes):
     hosts = own_loopback_hosts(2)
     spare = f"localhost:{free_port()}"
     pools = [[f"{hosts[0]}:2222"], [f"{hosts[1]}:2222"], [spare]]
@@ -239,20 +233,15 @@ def test_on_a_cluster_the_workers_join_the_pool(processes):
     assert used == {f"{hosts[0]}:29600", f"{hosts[1]}:29600", spare}
 
 
-def test_of_a_launchers_ranks_on_one_machine_only_the_first_starts_it(processes):
+def test_of_a_launchers_ranks_on_one_machine_only_the_first_starts_the_colocated_reducer(processes):
     job = {"ALLSUM_SERVERS": own_loopback_hosts(1)[0], "ALLSUM_JOB": "j", "SLURM_NTASKS": "3"}
     command = [ALLSUM, "run", "--colocate", "--", *BENCH]
     ranks = [processes.start(command, {"SLURM_PROCID": rank, "SLURM_LOCALID": rank, **job}) for rank in "012"]
     assert json.loads(finish(ranks, 120)[0])["wrong"] == 0
 
 
-def test_a_mistake_is_named(processes):
+def test_a_mistake_with_colocate_is_named(processes):
     command = [ALLSUM, "run", "--colocate", "--", "true"]
-    assert (
-        "machines in ALLSUM_SERVERS"
-        in processes.run(command, {"RANK": "1", "WORLD_SIZE": "2"}, status=2).err()
-    )
-    assert (
-        "cannot listen"
-        in processes.run(command, {"ALLSUM_SERVERS": processes.start_reducer().address}, status=1).err()
-    )
+    unlisted = processes.run(command, {"RANK": "1", "WORLD_SIZE": "2"}, status=2)
+    assert "machines in ALLSUM_SERVERS" in unlisted.err()
+    assert "cannot listen" in processes.run(command, processes.start_pool(1).env, status=1).err()

@@ -1,5 +1,6 @@
 """The faults that take a real network: dropped packets, slow links, and names that move."""
 
+import contextlib
 import json
 import subprocess
 import time
@@ -16,24 +17,27 @@ SHORT_SILENCE = {"ALLSUM_SILENCE": "2"}
 SHORT_LIMITS = SHORT_SILENCE | {"ALLSUM_HOST_SILENCE": "4"}
 
 
+@contextlib.contextmanager
+def running_job(workers, reducers, env):
+    with Cluster(workers + reducers, mbit=20) as cluster:
+        yield cluster, Job(cluster, workers, reducers, env).start()
+
+
 @pytest.mark.parametrize("cut_from", [None, 1], ids=["all", "one worker"])
 def test_a_reducer_that_is_cut_off_is_failed_over(cut_from):
-    with Cluster(hosts=7, mbit=20) as cluster:
-        job = Job(cluster, workers=4, reducers=3, env=SHORT_LIMITS).start()
+    with running_job(workers=4, reducers=3, env=SHORT_LIMITS) as (cluster, job):
         cluster.cut(6, cut_from)
         job.expect_recovery(reducers_left=2)
 
 
 def test_a_worker_that_is_cut_off_is_named():
-    with Cluster(hosts=7, mbit=20) as cluster:
-        job = Job(cluster, workers=4, reducers=3, env=SHORT_LIMITS).start()
+    with running_job(workers=4, reducers=3, env=SHORT_LIMITS) as (cluster, job):
         cluster.cut(2)
         job.expect_loss(rank=2)
 
 
 def test_two_ranks_that_lose_different_reducers_go_on_once_one_is_mended():
-    with Cluster(hosts=4, mbit=20) as cluster:
-        job = Job(cluster, workers=2, reducers=2, env=SHORT_SILENCE).start()
+    with running_job(workers=2, reducers=2, env=SHORT_SILENCE) as (cluster, job):
         cluster.cut(2, 0)
         cluster.cut(3, 1)
         for worker in job.workers:
@@ -44,8 +48,7 @@ def test_two_ranks_that_lose_different_reducers_go_on_once_one_is_mended():
 
 
 def test_two_ranks_with_no_reducer_in_common_name_each_other_and_their_own_broken_path():
-    with Cluster(hosts=4, mbit=20) as cluster:
-        job = Job(cluster, workers=2, reducers=2, env=SHORT_LIMITS).start()
+    with running_job(workers=2, reducers=2, env=SHORT_LIMITS) as (cluster, job):
         cluster.cut(2, 0)
         cluster.cut(3, 1)
         for rank, worker in enumerate(job.workers):
@@ -55,8 +58,7 @@ def test_two_ranks_with_no_reducer_in_common_name_each_other_and_their_own_broke
 
 
 def test_hosts_return_from_an_outage_at_different_times():
-    with Cluster(hosts=5, mbit=20) as cluster:
-        job = Job(cluster, workers=3, reducers=2, env=SHORT_SILENCE).start()
+    with running_job(workers=3, reducers=2, env=SHORT_SILENCE) as (cluster, job):
         for host in range(cluster.hosts):
             cluster.cut(host)
         job.workers[0].wait_for_output("waiting for a reducer to come back")
@@ -71,8 +73,7 @@ def test_hosts_return_from_an_outage_at_different_times():
 
 
 def test_a_stopped_rank_is_lost_only_once_its_host_is_silent():
-    with Cluster(hosts=4, mbit=20) as cluster:
-        job = Job(cluster, workers=2, reducers=2, env=SHORT_LIMITS).start()
+    with running_job(workers=2, reducers=2, env=SHORT_LIMITS) as (cluster, job):
         job.workers[1].popen.send_signal(SIGSTOP)
         time.sleep(8)  # twice the host silence limit, which must not apply while the host answers
         job.workers[1].popen.send_signal(SIGCONT)
@@ -85,9 +86,7 @@ def test_a_stopped_rank_is_lost_only_once_its_host_is_silent():
 
 
 def test_a_rank_behind_an_mtu_hole_is_named():
-    with Cluster(hosts=6, mbit=20) as cluster:
-        env = SHORT_SILENCE | {"ALLSUM_TIMEOUT": "12"}
-        job = Job(cluster, workers=3, reducers=3, env=env).start()
+    with running_job(workers=3, reducers=3, env=SHORT_SILENCE | {"ALLSUM_TIMEOUT": "12"}) as (cluster, job):
         # The switch then drops that host's full-sized frames, and tells nobody.
         port = ["ip", "-n", f"{cluster.name}-switch", "link", "set", "port1", "mtu", "1500"]
         subprocess.run([*port, "gso_max_segs", "1"], check=True)

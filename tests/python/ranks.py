@@ -1,26 +1,22 @@
-"""Ranks in a process group, forked from the test's process."""
+"""Ranks in a process group, forked from the test's process.
 
-import importlib
+This also imports the modules that torch loads on first use, which every forked rank would otherwise pay for.
+"""
+
 import os
 import tempfile
 from datetime import timedelta
 from pathlib import Path
 
 import torch
+import torch._inductor.compile_fx
 import torch.distributed as dist
+import torch.distributed.fsdp
+import torch.distributed.tensor
 
-import allsum
+import allsum._backend.group
 from support.forked import fork_ranks
 from support.processes import PATIENCE, wait_until
-
-# Torch loads these on first use, which every forked rank would pay for.
-for module in (
-    "torch._inductor.compile_fx",
-    "torch.distributed.fsdp",
-    "torch.distributed.tensor",
-    "allsum._backend.group",
-):
-    importlib.import_module(module)
 
 # A Gloo group ends the process if one of its own threads drops the last reference to it, as a hook's may.
 _groups = []

@@ -6,9 +6,7 @@ import os
 import pkgutil
 import re
 import signal
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch.distributed as dist
@@ -19,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 import allsum
 from allsum import _native
 from support.forked import fork_ranks
+from support.paths import REPOSITORY
 from support.processes import PATIENCE, free_port
 
 SCRIPT = """
@@ -36,25 +35,18 @@ dist.all_reduce(torch.ones(5_000_000), async_op=True).get_future()
 """
 
 
-def command(*words, **env):
-    result = subprocess.run(
-        words, env={**os.environ, **env}, capture_output=True, text=True, timeout=3 * PATIENCE, check=False
-    )
-    assert result.returncode == 0, result.stderr
-    return result
-
-
-def test_torchrun_under_allsum_run_with_no_import(tmp_path):
+def test_torchrun_under_allsum_run_with_no_import(processes, tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     torchrun = ["torchrun", "--nproc-per-node=2", f"--master-port={free_port()}", tmp_path / "train.py"]
-    result = command("allsum", "run", "--", *torchrun, ALLSUM_SERVERS="", ALLSUM_LOG_LEVEL="info")
-    lines = re.findall(r"rank \d has .*", result.stdout)  # some versions of Gloo print there too
+    env = {"ALLSUM_SERVERS": "", "ALLSUM_LOG_LEVEL": "info"}
+    result = processes.run(["allsum", "run", "--", *torchrun], env)
+    lines = re.findall(r"rank \d has .*", result.out())  # some versions of Gloo print there too
     assert sorted(lines) == [f"rank {rank} has [1.0, 3.0, 5.0]" for rank in (0, 1)]
-    assert result.stderr.count("reducers: all_reduce 2 x, 20000012 B") == 2
-    assert result.stderr.count("20000012 B received") == 2
+    assert result.err().count("reducers: all_reduce 2 x, 20000012 B") == 2
+    assert result.err().count("20000012 B received") == 2
 
 
-def test_a_broken_install_leaves_torch_alone(tmp_path):
+def test_a_broken_install_leaves_torch_alone(processes, tmp_path):
     (tmp_path / "allsum.py").write_text("raise ImportError('allsum is broken')")
     script = """
 import torch.distributed as dist
@@ -63,15 +55,15 @@ try:
 except ImportError as error:
     print(error)
 """
-    result = command(sys.executable, "-c", script, PYTHONPATH=f"{tmp_path}:{os.environ['PYTHONPATH']}")
-    assert result.stdout == "allsum is broken\n"
+    env = {"PYTHONPATH": f"{tmp_path}:{os.environ['PYTHONPATH']}"}
+    assert processes.run([sys.executable, "-c", script], env).out() == "allsum is broken\n"
 
 
-def test_the_commands_need_no_torch_and_pass_on_default_signals(tmp_path):
+def test_the_commands_need_no_torch_and_pass_on_default_signals(processes, tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError")
-    path = f"{tmp_path}:{os.environ['PYTHONPATH']}"
-    assert "--listen" in command("allsum-server", "--help", PYTHONPATH=path).stdout
-    status = command("allsum", "run", "--", "cat", "/proc/self/status", PYTHONPATH=path).stdout
+    env = {"PYTHONPATH": f"{tmp_path}:{os.environ['PYTHONPATH']}"}
+    assert "--listen" in processes.run(["allsum-server", "--help"], env).out()
+    status = processes.run(["allsum", "run", "--", "cat", "/proc/self/status"], env).out()
     assert not int(re.search(r"SigIgn:\s*(\w+)", status)[1], 16) & 1 << (signal.SIGPIPE - 1)
 
 
@@ -95,7 +87,7 @@ def test_the_public_names_are_the_released_ones():
 
 
 def test_the_snippets_of_the_guide():
-    guide, port = (Path(__file__).parents[2] / "docs/pytorch.md").read_text(), free_port()
+    guide, port = (REPOSITORY / "docs/pytorch.md").read_text(), free_port()
     start, add_hook, read_counters = re.findall(r"```python\n(.*?)```", guide, re.S)
 
     def follow(rank):
@@ -113,7 +105,7 @@ def test_the_snippets_of_the_guide():
     assert fork_ranks(follow, 2) == [(3, 3 * MLP_BYTES)] * 2
 
 
-def test_the_ctypes_structures_match_the_headers(tmp_path):
+def test_the_ctypes_structures_match_the_headers(processes, tmp_path):
     structures = {
         "allsum_options": _native.Options,
         "allsum_cuda_options": _native.CudaOptions,
@@ -128,11 +120,10 @@ def test_the_ctypes_structures_match_the_headers(tmp_path):
             )
             lines.append(f'_Static_assert(sizeof((({name}*)0)->{field}) == {ctypes.sizeof(kind)}, "");')
     (tmp_path / "check.c").write_text("\n".join(lines))
-    command("cc", "-fsyntax-only", "-I", Path(__file__).parents[2] / "client/include", tmp_path / "check.c")
+    processes.run(["cc", "-fsyntax-only", "-I", REPOSITORY / "client/include", tmp_path / "check.c"])
 
 
-def test_the_gpu_check_passes_on_cpu_tensors():
-    check = Path(__file__).parents[1] / "gpu/check-torch.sh"
+def test_the_gpu_check_passes_on_cpu_tensors(processes):
+    check = REPOSITORY / "tests/gpu/check-torch.sh"
     env = {"TORCH_DEVICE": "cpu", "CHECKED_BUILD": str(_native.prefix()), "RANK_SECONDS": str(3 * PATIENCE)}
-    result = command("bash", check, **env)
-    assert "ok: fsdp2" in result.stdout
+    assert "ok: fsdp2" in processes.run(["bash", check], env).out()

@@ -171,7 +171,7 @@ class Processes(contextlib.ExitStack):
     def run(self, command: Command, env: Environment | None = None, status: int = 0) -> Process:
         """Waits for the command, which must end with `status`."""
         process = self.start(command, env)
-        if process.wait() != status:
+        if process.wait(3 * PATIENCE) != status:
             raise process.failure()
         return process
 
