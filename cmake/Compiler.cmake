@@ -23,16 +23,20 @@ endif()
 
 # Programs get -fPIC too, so that they can share the libraries' precompiled headers.
 add_compile_options(-fPIC -Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off)
+# When it optimises, GCC 12 sees overflows in std::string's own code that cannot happen.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  add_compile_options(-Wno-array-bounds -Wno-restrict -Wno-stringop-overread)
+endif()
 if(ALLSUM_STRICT)
   add_compile_options(-Werror)
 endif()
 
 if(ALLSUM_SANITIZE STREQUAL "address")
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
 elseif(ALLSUM_SANITIZE STREQUAL "thread")
-  add_compile_options(-fsanitize=thread -O1 -g1 $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+  add_compile_options(-fsanitize=thread -g1 $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
   add_link_options(-fsanitize=thread)
 elseif(ALLSUM_SANITIZE)
   message(FATAL_ERROR "ALLSUM_SANITIZE is '${ALLSUM_SANITIZE}'; it takes address or thread")
