@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The Debian packages that each job needs, and a way to install those that are missing. Sourced, not run.
 # shellcheck disable=SC2034
-build_packages=(g++ cmake ninja-build pkg-config libxsimd-dev libcli11-dev nlohmann-json3-dev libssl-dev
+build_packages=(g++ cmake ninja-build pkg-config libxsimd-dev libspdlog-dev libcli11-dev nlohmann-json3-dev libssl-dev
   libxxhash-dev libfmt-dev libutfcpp-dev libcsv-dev rapidjson-dev)
 # Debian 12's default Boost is older than the 1.81 that the reducer needs.
 if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then

@@ -1,5 +1,6 @@
 find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS context fiber)
 find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
 
 allsum_library(allsum_server_core
@@ -12,7 +13,7 @@ allsum_library(allsum_server_runtime
   SOURCES runtime/control_thread.cpp runtime/acceptor.cpp runtime/event_loop.cpp runtime/http.cpp
           runtime/lane_thread.cpp runtime/log.cpp runtime/snapshot.cpp
   LINKS allsum_server_core allsum_channel allsum_cluster)
-target_link_libraries(allsum_server_runtime PRIVATE Boost::context Boost::fiber fmt::fmt)
+target_link_libraries(allsum_server_runtime PRIVATE Boost::context Boost::fiber spdlog::spdlog)
 target_compile_definitions(allsum_server_runtime PRIVATE BOOST_ASIO_NO_DEPRECATED)
 if(ALLSUM_SANITIZE STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # ThreadSanitizer is not told of fiber switches, so its record of call stacks would grow without end.

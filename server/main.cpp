@@ -62,9 +62,10 @@ void declare(CLI::App& app, Flags& flags) {
 }
 
 LogLevel parse_level(const std::string& text) {
-  const auto* name = std::find(kLogLevelNames.begin(), kLogLevelNames.end(), config::lower_case(text));
-  if (name == kLogLevelNames.end()) config::reject("--log-level", text, "debug, info, warning or error");
-  return static_cast<LogLevel>(name - kLogLevelNames.begin());
+  constexpr std::array kNames = {"debug", "info", "warning", "error"};
+  const auto* name = std::find(kNames.begin(), kNames.end(), config::lower_case(text));
+  if (name == kNames.end()) config::reject("--log-level", text, "debug, info, warning or error");
+  return static_cast<LogLevel>(name - kNames.begin());
 }
 
 bool wants_json(const std::string& format) {
@@ -169,11 +170,10 @@ void serve(const Flags& flags, const sigset_t& stop_signals) {
   const std::string address = net::to_string(net::local_address(listener));
   const std::string metrics_address = metrics ? net::to_string(net::local_address(metrics)) : "";
   ControlThread reducer(settings, std::move(listener), std::move(metrics));
-  if (flags.metrics) log(LogLevel::kInfo, "metrics on " + metrics_address);
-  log(LogLevel::kInfo,
-      cat("listening on ", address, " (version " ALLSUM_VERSION ", protocol ", proto::kVersion, ", ",
-          settings.threads, " threads, ", format_bytes(settings.memory), ", ", reduce::instruction_set(),
-          has_token ? ", token)" : ", no token)"));
+  if (flags.metrics) announce("metrics on " + metrics_address);
+  announce(cat("listening on ", address, " (version " ALLSUM_VERSION ", protocol ", proto::kVersion, ", ",
+               settings.threads, " threads, ", format_bytes(settings.memory), ", ", reduce::instruction_set(),
+               has_token ? ", token)" : ", no token)"));
   if (flags.ready_fd) report_ready(ready_fd, flags.metrics ? cat(address, " ", metrics_address) : address);
 
   int signal = 0;
@@ -213,8 +213,10 @@ int main(int argc, char** argv) try {
     throw std::invalid_argument(error.what());
   }
   allsum::server::serve(flags, stop_signals);
+  allsum::server::close_log();
   return 0;
 } catch (const std::exception& error) {
   allsum::server::log_fatal(error.what());
+  allsum::server::close_log();
   return dynamic_cast<const std::invalid_argument*>(&error) != nullptr ? 2 : 1;
 }

@@ -5,9 +5,10 @@
 
 namespace allsum::config {
 
-std::string json_log_line(std::string_view severity, std::string_view message) {
+std::string json_log_line(std::string_view severity, std::string_view message,
+                          std::chrono::system_clock::time_point when) {
   using namespace std::chrono_literals;
-  const auto time = std::chrono::system_clock::now().time_since_epoch();
+  const auto time = when.time_since_epoch();
   const nlohmann::ordered_json line = {{"severity", severity},
                                        {"message", message},
                                        {"timestampSeconds", time / 1s},

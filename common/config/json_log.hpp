@@ -1,11 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <string>
 #include <string_view>
 
 namespace allsum::config {
 
 // One line, without its newline, as Cloud Logging reads it. `severity` is DEBUG, INFO, WARNING or ERROR.
-std::string json_log_line(std::string_view severity, std::string_view message);
+std::string json_log_line(std::string_view severity, std::string_view message,
+                          std::chrono::system_clock::time_point when = std::chrono::system_clock::now());
 
 }  // namespace allsum::config

@@ -153,7 +153,8 @@ TEST_CASE("strangers are disconnected, silent ones at a deadline, and a job does
   for (RawConnection& stranger : strangers) stranger.await_close();
   check_allreduce(ranks);
   CHECK(ranks[0].counters().failovers == 0);
-  CHECK_THAT(reducer.process().err(), Has("no handshake in time") && Has("does not speak allsum's protocol"));
+  reducer.process().wait_for_output("no handshake in time");
+  reducer.process().wait_for_output("does not speak allsum's protocol");
 }
 
 TEST_CASE("before the handshake a reducer makes no room for a long message") {
@@ -178,6 +179,7 @@ TEST_CASE("a crowd of connections that are silent or very slow keeps no worker o
     for (RawConnection& caller : crowd) caller.send_bytes(trickles ? "x" : "");
   }
   // Room was made for the workers; they did not have to wait for the crowd's deadline.
+  reducer.process().wait_for_output("joined");
   CHECK_THAT(reducer.process().err(), !Has("no handshake in time"));
   Ranks ranks = joining.get();
   check_allreduce(ranks);
@@ -308,8 +310,7 @@ TEST_CASE("a job's name stays text in logs, metrics and errors") {
   const std::string name = "a\"} 1\nforged_metric 7\r\x1b[2J{}%s%n\\\xff";
   Reducer reducer;
   const Ranks ranks(reducer.address(), 1, {}, name);
-  CHECK_THAT(reducer.process().err(),
-             Has(R"(job "a\"} 1\x0aforged_metric 7\x0d\x1b[2J{}%s%n\\\xff": rank 0)"));
+  reducer.process().wait_for_output(R"(job "a\"} 1\x0aforged_metric 7\x0d\x1b[2J{}%s%n\\\xff": rank 0)");
   CHECK_THAT(reducer.get("/metrics"),
              Has(R"(allsum_job_ranks{name="a\"} 1\\x0aforged_metric 7\\x0d\\x1b[2J{}%s%n\\\\xff"} 1)"));
 

@@ -4,13 +4,14 @@
 
 #include <algorithm>
 #include <csignal>
-#include <filesystem>
 #include <sstream>
 
 #include "tests/support/catch.hpp"
 #include "tests/support/ranks.hpp"
+#include "tests/support/raw_connection.hpp"
 #include "tests/support/reducer.hpp"
 #include "tests/support/reference.hpp"
+#include "tests/support/temporary_folder.hpp"
 
 using namespace allsum;
 using proto::Dtype;
@@ -85,27 +86,39 @@ TEST_CASE("it writes its address to --ready-fd as one line, and closes that") {
   CHECK_NOTHROW(test::Ranks(line, 1));
 }
 
-TEST_CASE("a log that nobody reads does not stop the reducer") {
-  const std::string path = std::filesystem::temp_directory_path() / test::unique_job();
+TEST_CASE("it says where it listens at every log level") {
+  test::Reducer reducer({"--log-level", "error"});
+  reducer.process().wait_for_output("info: listening on " + reducer.address());
+  CHECK_THAT(reducer.process().err(), Has("metrics on 127.0.0.1:"));
+}
+
+TEST_CASE("a log that nobody reads delays neither a job nor the exit on SIGTERM") {
+  const test::TemporaryFolder folder;
+  const std::string path = folder.path + "/log";
   REQUIRE(mkfifo(path.c_str(), 0600) == 0);
   const net::Fd pipe(open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
-  const test::Reducer reducer({}, {}, {"sh", "-c", R"(exec "$@" 2>"$0")", path});
-  const std::string& address = reducer.address();
-  std::filesystem::remove(path);
-  std::string log;
-  const auto read_until = [&](const std::string& text) {
-    test::wait_until(text, [&] {
-      read_available(pipe, log);
-      return log.find(text) != std::string::npos;
-    });
-  };
-
   while (write(pipe.get(), "-", 1) == 1) {
   }
-  CHECK_NOTHROW(test::Ranks(address, 2).run([](Communicator& comm, int) { comm.barrier(); }));
-  read_until("---");
-  const test::Ranks later(address, 1);
-  read_until("earlier lines were dropped");
+  test::Reducer reducer({}, {}, {"sh", "-c", R"(exec "$@" 2>"$0")", path});
+  std::optional<test::Ranks> ranks;
+  SECTION("idle") {}
+  SECTION("with a job") { CHECK(sums_exactly(ranks.emplace(reducer.address(), 2), 10, 1)); }
+  SECTION("and the lines that were dropped are counted") {
+    // The queue holds 4,096 lines, and each of these callers is refused in one.
+    for (int count = 0; count < 4100; ++count) {
+      test::RawConnection caller(reducer.address());
+      caller.shake_hands();
+      caller.send(proto::Heartbeat{});
+      caller.await<proto::Refusal>();
+    }
+    std::string log;
+    test::wait_until("the count", [&] {
+      read_available(pipe, log);
+      return log.find(" earlier lines were dropped") != std::string::npos;
+    });
+  }
+  reducer.process().signal(SIGTERM);
+  CHECK(reducer.process().wait() == 0);
 }
 
 TEST_CASE("it has the flags that were released") {
@@ -143,14 +156,6 @@ allsum_rank_first_non_finite_call gauge)");
   const std::string page = reducer.get("/metrics");
   for (std::string line; std::getline(released, line);) CHECK_THAT(page, Has("# TYPE " + line + "\n"));
   CHECK_THAT(page, Has("allsum_build_info{version=") && Has(R"(wait_seconds_total{name="j",rank="0"})"));
-}
-
-TEST_CASE("it exits 0 on SIGTERM, idle or with a job") {
-  test::Reducer reducer;
-  std::optional<test::Ranks> ranks;
-  if (GENERATE(false, true)) ranks.emplace(reducer.address(), 2);
-  reducer.process().signal(SIGTERM);
-  CHECK(reducer.process().wait() == 0);
 }
 
 TEST_CASE("it serves several jobs at once, and sleeps when they have gone") {
