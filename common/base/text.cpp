@@ -1,6 +1,6 @@
 #include "common/base/text.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <utf8/unchecked.h>
 
 #include <algorithm>
@@ -42,11 +42,7 @@ std::string quote(std::string_view text) {
   return cat("\"", printable(escaped), "\"");
 }
 
-std::string to_hex(std::span<const uint8_t> bytes) {
-  std::string digits;
-  for (const uint8_t byte : bytes) digits += fmt::format("{:02x}", byte);
-  return digits;
-}
+std::string to_hex(std::span<const uint8_t> bytes) { return fmt::format("{:02x}", fmt::join(bytes, "")); }
 
 std::string format_bytes(uint64_t bytes) {
   constexpr std::array kUnits = {" bytes", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"};

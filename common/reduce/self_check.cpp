@@ -5,6 +5,7 @@
 #include <cstring>
 #include <random>
 
+#include "common/base/scope_exit.hpp"
 #include "common/reduce/kernels.hpp"
 #include "common/reduce/minifloat.hpp"
 
@@ -18,21 +19,6 @@ using proto::Op;
 // group.
 constexpr size_t kSampleBytes = 600;
 constexpr size_t kManyInputs = 11;
-
-// The first call may come from a thread that flushes subnormals or traps on NaN.
-class DefaultFloatingPoint {
- public:
-  DefaultFloatingPoint() {
-    std::fegetenv(&before_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  DefaultFloatingPoint(const DefaultFloatingPoint&) = delete;
-  DefaultFloatingPoint& operator=(const DefaultFloatingPoint&) = delete;
-  ~DefaultFloatingPoint() { std::fesetenv(&before_); }
-
- private:
-  std::fenv_t before_{};
-};
 
 bool is_nan(Dtype dtype, const std::byte* element) {
   // The largest magnitude that is not NaN, in Dtype's order from kFloat16.
@@ -110,7 +96,11 @@ uint32_t moderate_byte(uint32_t random) { return (random & 0x87) | 0x38; }
 }  // namespace
 
 bool passes_self_check(const Kernels& kernels) {
-  const DefaultFloatingPoint environment;
+  // The first call may come from a thread that flushes subnormals or traps on NaN.
+  std::fenv_t before;
+  std::fegetenv(&before);
+  std::fesetenv(FE_DFL_ENV);
+  const ScopeExit restore([&before] { std::fesetenv(&before); });
   return agrees_on_sample(kernels, 2, any_byte) && agrees_on_sample(kernels, 2, edge_byte) &&
          agrees_on_sample(kernels, kManyInputs, moderate_byte);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/scope_exit.hpp"
 #include "common/base/text.hpp"
 #include "common/net/clock.hpp"
 #include "proto/limits.hpp"
@@ -142,8 +143,7 @@ void ControlThread::serve(net::Fd socket, Acceptor::PendingSlot& slot) {
     connection.hung_up = !connection.is_authenticated;
   } else if (const auto* join = std::get_if<proto::Join>(&*first)) {
     // However this fiber ends, the registry must not keep a pointer to its connection.
-    const auto forget = [this](AcceptedConnection* ended) { registry_.on_closed(*ended); };
-    const std::unique_ptr<AcceptedConnection, decltype(forget)> registration(&connection, forget);
+    const ScopeExit forget([&] { registry_.on_closed(connection); });
     registry_.on_join(connection, *join, now());
     if (!connection.hung_up) slot.release();
     serve_rank(connection);

@@ -62,6 +62,13 @@ class IoScheduler final : public fibers::algo::algorithm {
 };
 // NOLINTEND(bugprone-exception-escape)
 
+template <class Step>
+void log_if_it_throws(const Step& step) try {
+  step();
+} catch (const std::exception& error) {
+  log(LogLevel::kError, cat("a fiber failed: ", error.what()));
+}
+
 struct NoLock {
   void lock() {}
   void unlock() {}
@@ -95,26 +102,16 @@ EventLoop::~EventLoop() { stop(); }  // NOLINT(bugprone-exception-escape): only 
 
 void EventLoop::spawn(std::function<void()> body) {
   asio::post(state_->io, [&state = *state_, body = std::move(body)]() mutable {
-    const auto log_failure = [](const std::exception& error) {
-      log(LogLevel::kError, cat("a fiber failed: ", error.what()));
-    };
     if (state.stopping) return;
-    try {
-      fibers::fiber(std::allocator_arg, fibers::fixedsize_stack(kStackBytes),
-                    [&state, log_failure, body = std::move(body)]() mutable {
-                      try {
-                        std::exchange(body, nullptr)();
-                      } catch (const std::exception& error) {
-                        log_failure(error);
-                      }
-                      --state.fibers;
-                      if (state.stopping) state.fiber_ended.notify_one();
-                    })
-          .detach();
+    auto run = [&state, body = std::move(body)]() mutable {
+      log_if_it_throws(std::exchange(body, nullptr));
+      --state.fibers;
+      if (state.stopping) state.fiber_ended.notify_one();
+    };
+    log_if_it_throws([&] {
+      fibers::fiber(std::allocator_arg, fibers::fixedsize_stack(kStackBytes), std::move(run)).detach();
       ++state.fibers;
-    } catch (const std::exception& error) {
-      log_failure(error);
-    }
+    });
   });
 }
 

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <numeric>
 
+#include "common/base/scope_exit.hpp"
 #include "common/net/clock.hpp"
 
 namespace allsum::server {
@@ -89,13 +90,13 @@ std::future<std::vector<OpenChunk>> LaneThread::query_open_chunks() {
 
 void LaneThread::serve(ServedLane& served, size_t rank, net::Stream& stream) {
   Waiter waiter(loop_, stream.socket());
-  const std::unique_ptr<Waiter*, void (*)(Waiter**)> entry(&served.fibers[rank],
-                                                           [](Waiter** place) { *place = nullptr; });
+  Waiter*& entry = served.fibers[rank];
+  const ScopeExit forget([&entry] { entry = nullptr; });
   while (served.lane) {
     ReducerLane& lane = *served.lane;
-    *entry = nullptr;  // so that wake_all() skips this fiber
+    entry = nullptr;  // so that wake_all() skips this fiber
     if (serve_once(lane, rank, stream, waiter)) served.wake_all();
-    *entry = &waiter;
+    entry = &waiter;
     if (stream.damaged()) break;  // the worker must get to read TLS's alert
     if (stream.failed()) return;
     if ((waiter.readable && !lane.room(rank).empty()) || (waiter.writable && lane.has_outgoing(rank)))

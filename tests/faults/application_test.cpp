@@ -102,6 +102,19 @@ TEST_CASE("an application that exits with a call in flight is not held up, and t
   CHECK_THROWS_WITH(job.rank1.barrier(), Has("rank 0") && Has("exiting"));
 }
 
+TEST_CASE("a worker that dies idle, or while it alone holds a result, is named") {
+  const std::string scenario = GENERATE("die-before-calling", "die-after-calling");
+  CAPTURE(scenario);
+  RelayedPool pool(2);
+  pool.block({.rank = 1, .lanes_only = true});
+  const Outcome outcome = outcome_of([&] {
+    MixedJob job(scenario, pool.servers());
+    CheckedCall(job.rank1, InputTable(2), {5000}).finish();
+  });
+  CHECK(outcome.status == ALLSUM_PEER_LOST);
+  CHECK_THAT(outcome.error, Has("rank 0"));
+}
+
 TEST_CASE("a forked child does not keep a dead worker's connections alive") {
   const Pool pool(2);
   MixedJob job("die-leaving-a-child", pool.servers(), {{"ALLSUM_SILENCE", "5m"}});

@@ -52,11 +52,11 @@ void call_across_failover(Communicator& comm, int output = STDOUT_FILENO) {
   call(comm);
 }
 
-void in_child(const std::function<int()>& body) {
-  const pid_t child = fork();
+// `child` is the result of a fork, which is made here unless one is given.
+void in_child(const std::function<int()>& body, pid_t child = fork()) {
   if (child == 0) std::exit(body());
   int status = -1;
-  require(waitpid(child, &status, 0) == child && status == 0, "the child ends well");
+  require(child > 0 && waitpid(child, &status, 0) == child && status == 0, "the child ends well");
 }
 
 void fork_children() {
@@ -76,13 +76,15 @@ void fork_children() {
   call(comm);
 }
 
+int join_and_call() {
+  Communicator comm;
+  call(comm);
+  return 0;
+}
+
 void use_in_forked_child() {
   Communicator parents;
-  in_child([] {
-    Communicator own;
-    call(own);
-    return 0;
-  });
+  in_child(join_and_call);
   call(parents);
 }
 
@@ -111,8 +113,7 @@ void fork_beside_blocked_callback() {
   in_child([] {
     provoke_warning("ALLSUM_MISSPELT_TOO");
     allsum_set_log_callback(nullptr, nullptr);
-    Communicator own;
-    call(own);
+    join_and_call();
     return lines > 1 ? 0 : 1;
   });
   released = true;
@@ -129,13 +130,7 @@ void fork_in_callback() {
       nullptr);
   Communicator parents;
   provoke_warning("ALLSUM_MISSPELT");
-  if (child == 0) {
-    Communicator own;
-    call(own);
-    std::exit(0);
-  }
-  int status = -1;
-  require(child > 0 && waitpid(child, &status, 0) == child && status == 0, "the child ends well");
+  in_child(join_and_call, child);
   call(parents);
 }
 
@@ -282,8 +277,7 @@ std::atomic<unsigned> lookup_seconds = 0;
 // As when the first name server is down.
 void resolve_slowly() {
   lookup_seconds = 3;
-  Communicator comm;
-  call(comm);
+  join_and_call();
 }
 
 void die(bool after_calling) {

@@ -19,17 +19,6 @@ void check_all_told(const std::vector<Outcome>& outcomes, allsum_status status,
   }
 }
 
-// Four processes try to form a job of three or four. The last one's options are changed.
-std::vector<Outcome> join_with_odd_one(const std::string& servers, int world_size,
-                                       const std::function<void(Options&)>& change) {
-  const std::string job = unique_job();
-  return on_each_rank(4, [&](int rank) {
-    Options options = options_for(servers, job, rank, world_size);
-    if (rank == 3) change(options);
-    Communicator(options).barrier();
-  });
-}
-
 }  // namespace
 
 TEST_CASE("a killed worker fails the others whatever the timeout, and its replacement is kept out") {
@@ -45,20 +34,6 @@ TEST_CASE("a killed worker fails the others whatever the timeout, and its replac
   CHECK(replacement.wait() == 3);
   CHECK(replacement.out().empty());
   wait_until("the pool to forget the job", [&] { return pool.metric("allsum_jobs") == 0; });
-}
-
-TEST_CASE("a worker that dies idle, or while it alone holds a result, is named") {
-  const std::string scenario = GENERATE("die-before-calling", "die-after-calling");
-  CAPTURE(scenario);
-  RelayedPool pool(2);
-  const std::string job = unique_job();
-  const Process app({built("bin/awkward-app"), scenario}, rank_environment(pool.servers(), job, 0, 2));
-  pool.block({.rank = 1, .lanes_only = true});
-  const Outcome outcome = outcome_of([&] {
-    Communicator comm = join_with(rank_environment(pool.servers(), job, 1, 2));
-    CheckedCall(comm, InputTable(2), {5000}).finish();
-  });
-  check_all_told({outcome}, ALLSUM_PEER_LOST, {"rank 0"});
 }
 
 TEST_CASE("a rank that closes while the others go on is named") {
@@ -112,27 +87,25 @@ TEST_CASE("ranks that disagree on a call are told who asked for what, and no buf
 
 TEST_CASE("ranks that disagree on the job are told who asked for what") {
   Pool pool(2);
-  SECTION("the world size") {
-    const int odd_size = 5;
-    const auto outcomes =
-        join_with_odd_one(pool.servers(), 4, [&](Options& options) { options.world_size = odd_size; });
-    check_all_told(outcomes, ALLSUM_MISMATCH, {"world size", cat("rank 3 has ", odd_size), " has 4"});
-  }
-  SECTION("a shorter pool") {
-    const auto outcomes = join_with_odd_one(
-        pool.servers(), 4, [&](Options& options) { options.servers = pool[1].address().c_str(); });
-    check_all_told(outcomes, ALLSUM_MISMATCH, {"ALLSUM_SERVERS", "rank 3 has " + pool[1].address()});
-  }
-  SECTION("but not the order of the pool") {
-    const std::string reversed = pool[1].address() + ", " + pool[0].address();
-    check_all_told(
-        join_with_odd_one(pool.servers(), 4, [&](Options& options) { options.servers = reversed.c_str(); }),
-        ALLSUM_OK, {});
-  }
-  SECTION("two that claim one rank") {
-    check_all_told(join_with_odd_one(pool.servers(), 4, [](Options& options) { options.rank = 2; }),
-                   ALLSUM_MISMATCH, {"two processes claim rank 2"});
-  }
+  const std::string reversed = pool[1].address() + ", " + pool[0].address();
+  // Four ranks try to form a job, and the last one's options are changed.
+  const auto join = [&](const std::function<void(Options&)>& change) {
+    const std::string servers = pool.servers();
+    const std::string job = unique_job();
+    return on_each_rank(4, [&](int rank) {
+      Options options = options_for(servers, job, rank, 4);
+      if (rank == 3) change(options);
+      Communicator(options).barrier();
+    });
+  };
+  check_all_told(join([](Options& options) { options.world_size = 5; }), ALLSUM_MISMATCH,
+                 {"world size", "rank 3 has 5", " has 4"});
+  check_all_told(join([&](Options& options) { options.servers = pool[1].address().c_str(); }),
+                 ALLSUM_MISMATCH, {"ALLSUM_SERVERS", "rank 3 has " + pool[1].address()});
+  check_all_told(join([](Options& options) { options.rank = 2; }), ALLSUM_MISMATCH,
+                 {"two processes claim rank 2"});
+  // The order of the pool does not matter.
+  check_all_told(join([&](Options& options) { options.servers = reversed.c_str(); }), ALLSUM_OK, {});
 }
 
 TEST_CASE("a second claim to a rank of a running job is refused, and the job goes on") {

@@ -9,29 +9,28 @@
 using namespace allsum;
 using namespace allsum::test;
 
-namespace {
-
-void wait_for_traffic(const Reducer& reducer) {
-  wait_until("traffic on " + reducer.address(), [&] { return reducer.metric("allsum_chunks_total") > 0; });
-}
-
-}  // namespace
-
-TEST_CASE("a reducer that is restarted at once carries traffic again unaided") {
-  const int pool_size = GENERATE(1, 3);
-  CAPTURE(pool_size);
+TEST_CASE("a whole pool is restarted under load, one reducer at a time, and each is used again unaided") {
+  const int pool_size = GENERATE(1, 4);
+  const int signal = GENERATE(SIGTERM, SIGKILL);
+  CAPTURE(pool_size, signal);
   DirectJob job(pool_size, 4);
   BackgroundLoad load(job.ranks);
-  job.pool[0].kill();
-  job.pool[0].restart();
-  wait_for_traffic(job.pool[0]);
-  load.wait_for_progress();
+  for (int index = 0; index < pool_size; ++index) {
+    Reducer& reducer = job.pool[index];
+    reducer.process().signal(signal);
+    CHECK(reducer.process().wait() == (signal == SIGTERM ? 0 : 128 + SIGKILL));
+    reducer.restart();
+    wait_until("traffic on " + reducer.address(), [&] { return reducer.metric("allsum_chunks_total") > 0; });
+    load.wait_for_progress();
+    const std::string reason = signal == SIGTERM ? "it is shutting down)" : "";
+    CHECK_THAT(job.warnings.all(), Has(reducer.address() + " is out of use (" + reason));
+  }
   load.finish();
 
   INFO(job.warnings.all());
   for (int rank = 0; rank < job.ranks.size(); ++rank) {
-    CHECK(job.warnings.of_rank(rank).size() == 1);
-    CHECK(job.ranks[rank].counters().rejoins == 1);
+    CHECK(std::ssize(job.warnings.of_rank(rank)) == pool_size);
+    CHECK(job.ranks[rank].counters().rejoins == static_cast<uint64_t>(pool_size));
   }
 }
 
@@ -45,25 +44,6 @@ TEST_CASE("a pool of one comes back after several silence limits, with a result 
   job.pool[0].restart();
   call.finish();
   CHECK(job.ranks[0].counters().chunks_replayed > 0);
-}
-
-TEST_CASE("a whole pool is upgraded under load, one reducer at a time") {
-  const int pool_size = GENERATE(1, 4);
-  CAPTURE(pool_size);
-  DirectJob job(pool_size, 3);
-  BackgroundLoad load(job.ranks);
-  for (int index = 0; index < pool_size; ++index) {
-    job.pool[index].process().signal(SIGTERM);
-    CHECK(job.pool[index].process().wait() == 0);
-    job.pool[index].restart();
-    wait_for_traffic(job.pool[index]);
-  }
-  load.finish();
-
-  INFO(job.warnings.all());
-  for (int index = 0; index < pool_size; ++index)
-    CHECK_THAT(job.warnings.all(), Has(job.pool[index].address() + " is out of use (it is shutting down)"));
-  CHECK(job.ranks[1].counters().rejoins == static_cast<uint64_t>(pool_size));
 }
 
 TEST_CASE("a reducer that keeps dying is taken back ever more slowly, and the job advances") {

@@ -95,14 +95,9 @@ bool Relay::has_flip_pending() const {
   return flip_.has_value();
 }
 
-void Relay::start_recording() {
-  const std::lock_guard lock(mutex_);
-  recordings_.emplace();
-}
-
 std::vector<std::string> Relay::recording(Direction direction) const {
   const std::lock_guard lock(mutex_);
-  return {recordings_->at(direction).begin(), recordings_->at(direction).end()};
+  return recordings_[direction];
 }
 
 void Relay::run() {
@@ -134,9 +129,7 @@ void Relay::accept() {
     connection.serial = accepted_++;
     connection.flows[kUp].from = std::move(worker);
     connection.flows[kDown].from = net::start_connect(reducer_);
-    if (!recordings_) continue;
-    for (const Direction direction : {kUp, kDown})
-      connection.flows[direction].recording = &recordings_->at(direction).emplace_back();
+    for (auto& recording : recordings_) recording.emplace_back();
   }
 }
 
@@ -158,7 +151,7 @@ void Relay::move_bytes(Connection& connection, Direction direction) {
     if (size <= 0) return;
     flow.unsent.assign(block.data(), static_cast<size_t>(size));
     flow.allowance -= flow.unsent.size();
-    if (flow.recording != nullptr) *flow.recording += flow.unsent;
+    if (records_) recordings_[direction][connection.serial] += flow.unsent;
     if (direction == kUp) read_messages(connection, flow.unsent);
     if (flip_ && flip_->connection == connection.serial && flip_->direction == direction &&
         flip_->offset - flow.carried < flow.unsent.size()) {

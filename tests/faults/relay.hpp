@@ -56,7 +56,7 @@ class Relay {
   // Whether a heartbeat has said that its rank is closing.
   bool has_seen_closing() const { return has_seen_closing_; }
 
-  void start_recording();
+  void start_recording() { records_ = true; }
   // What each connection has carried in one direction.
   std::vector<std::string> recording(Direction direction) const;
 
@@ -64,7 +64,6 @@ class Relay {
   struct Flow {
     net::Fd from;
     std::string unsent;
-    std::string* recording = nullptr;
     size_t allowance = SIZE_MAX;
     size_t carried = 0;
     bool ended = false;
@@ -91,7 +90,8 @@ class Relay {
   std::atomic<bool> has_seen_closing_ = false;
   std::vector<Block> blocks_;
   std::optional<Flip> flip_;
-  std::optional<std::array<std::list<std::string>, 2>> recordings_;
+  std::array<std::vector<std::string>, 2> recordings_;
+  std::atomic<bool> records_ = false;
   std::atomic<bool> accepting_ = true;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;

@@ -53,6 +53,13 @@ proto::Join lone_join() {
           .silence_ms = 60'000};
 }
 
+RawConnection begin_with(const Reducer& reducer, const proto::Message& first_after_handshake) {
+  RawConnection connection(reducer.address());
+  connection.shake_hands();
+  connection.send(first_after_handshake);
+  return connection;
+}
+
 // How often the thread that accepts connections has gone to sleep, which a spinning one never does.
 uint64_t control_thread_sleeps(const Reducer& reducer) {
   const std::string status = reducer.thread_file("allsum-control", "status");
@@ -144,11 +151,8 @@ TEST_CASE("strangers are disconnected, silent ones at a deadline, and a job does
     strangers.emplace_back(reducer.address()).shake_hands();
     strangers.back().send_bytes(bytes);
   }
-  for (const proto::Message& too_early :
-       std::vector<proto::Message>{proto::Heartbeat{}, proto::Attach{1, 0, 0}}) {
-    strangers.emplace_back(reducer.address()).shake_hands();
-    strangers.back().send(too_early);
-  }
+  strangers.push_back(begin_with(reducer, proto::Heartbeat{}));
+  strangers.push_back(begin_with(reducer, proto::Attach{1, 0, 0}));
   check_allreduce(ranks);
   for (RawConnection& stranger : strangers) stranger.await_close();
   check_allreduce(ranks);
@@ -206,13 +210,9 @@ TEST_CASE("a reducer that is slow itself does not evict a waiting worker to make
 TEST_CASE("a malformed chunk ends only the job that sent it") {
   const Reducer reducer;
   Ranks bystanders(reducer.address(), 2);
-  RawConnection control(reducer.address());
-  control.shake_hands();
-  control.send(lone_join());
+  RawConnection control = begin_with(reducer, lone_join());
   control.send(proto::ViewAck{proto::View(1)});
-  RawConnection lane(reducer.address());
-  lane.shake_hands();
-  lane.send(proto::Attach{control.await<proto::Start>().session});
+  RawConnection lane = begin_with(reducer, proto::Attach{control.await<proto::Start>().session});
   proto::ChunkHeader header{.call = {.root = 7}, .form = proto::Form::kInput};
   seal(header, nullptr);
   lane.send_bytes({reinterpret_cast<const char*>(&header), sizeof header});
@@ -239,10 +239,7 @@ TEST_CASE("a job past a limit is refused with the limit") {
   const auto reason = [&](const std::function<void(proto::Join&)>& change) {
     proto::Join join = lone_join();
     change(join);
-    RawConnection caller(reducer.address());
-    caller.shake_hands();
-    caller.send(join);
-    return caller.await<proto::Refusal>().reason;
+    return begin_with(reducer, join).await<proto::Refusal>().reason;
   };
   CHECK_THAT(reason([](proto::Join& join) { join.world_size = 4097; }), Has("4096"));
   CHECK_THAT(reason([](proto::Join& join) { join.rank = 1; }), Has("the rank is 1"));

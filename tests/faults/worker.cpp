@@ -9,6 +9,7 @@
 #include <thread>
 #include <utility>
 
+#include "common/base/scope_exit.hpp"
 #include "common/base/text.hpp"
 #include "tests/faults/workload.hpp"
 
@@ -29,31 +30,15 @@ sigset_t commands() {
   return signals;
 }
 
-// Waits for SIGUSR1 or SIGUSR2.
-class SignalThread {
- public:
-  explicit SignalThread(Communicator& comm) : thread_([this, &comm] { listen(comm); }) {}
-  ~SignalThread() {
-    kill(getpid(), SIGUSR1);
-    thread_.join();
-  }
-
-  bool asked_to_stop() const { return stop_; }
-
- private:
-  void listen(Communicator& comm) {
-    const sigset_t signals = commands();
-    int signal = 0;
-    sigwait(&signals, &signal);
-    stop_ = signal == SIGUSR1;
-    if (stop_) return;
-    comm.abort();
-    std::cerr << "aborted_at=" + std::to_string(now()) + "\n";
-  }
-
-  std::atomic<bool> stop_ = false;
-  std::thread thread_;
-};
+void obey_signal(Communicator& comm, std::atomic<bool>& asked_to_stop) {
+  const sigset_t signals = commands();
+  int signal = 0;
+  sigwait(&signals, &signal);
+  asked_to_stop = signal == SIGUSR1;
+  if (asked_to_stop) return;
+  comm.abort();
+  std::cerr << "aborted_at=" + std::to_string(now()) + "\n";
+}
 
 void report(const Communicator& comm, uint64_t wrong, double longest_step) {
   const allsum_counters counters = comm.counters();
@@ -68,7 +53,9 @@ void report(const Communicator& comm, uint64_t wrong, double longest_step) {
 
 int work(size_t most_bytes) {
   Communicator comm;
-  const SignalThread signal_thread(comm);
+  std::atomic<bool> asked_to_stop = false;
+  const std::jthread signal_thread([&] { obey_signal(comm, asked_to_stop); });
+  const ScopeExit end_signal_thread([] { kill(getpid(), SIGUSR1); });
   const Workload workload(comm.world_size(), most_bytes);
   comm.barrier();
 
@@ -82,7 +69,7 @@ int work(size_t most_bytes) {
       ++wrong;
       std::cerr << cat("wrong result in step ", step, ": ", difference, "\n");
     }
-    stop = signal_thread.asked_to_stop() ? 1 : 0;
+    stop = asked_to_stop ? 1 : 0;
     comm.allreduce(&stop, &stop, 1, ALLSUM_MAX);
     longest_step = std::max(longest_step, now() - start);
     if (stop == 0 && now() - reported_at < kReportInterval) continue;

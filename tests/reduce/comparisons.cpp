@@ -28,14 +28,6 @@ constexpr size_t kWidestBlockBytes = 512;
 constexpr std::byte kUntouched{0xa5};
 constexpr size_t kGuardBytes = 67;
 
-template <class Compare>
-std::string for_each_dtype(Compare compare) {
-  std::string failures;
-  for (size_t dtype = 0; dtype < proto::kDtypeNames.size(); ++dtype)
-    failures += compare(static_cast<Dtype>(dtype));
-  return failures;
-}
-
 // Runs `write` with each set, on a misaligned output between two guards.
 template <class Write>
 std::string compare_output(KernelSets sets, const std::string& title, Dtype dtype,
@@ -167,41 +159,35 @@ std::string compare_conversion(KernelSets sets, Dtype from, Dtype to, const Byte
   return failures;
 }
 
-// Every type and operator, with counts around each vector, block, tile and chunk border, at odd addresses.
-std::string compare_counts(KernelSets sets) {
-  return for_each_dtype([&](Dtype dtype) {
-    const size_t chunk = kChunkBytes / size_of(dtype);
-    std::set<size_t> counts = counts_up_to(chunk);
-    counts.insert(chunk + 333);
-    return compare_folds(sets, dtype, reference::make_inputs(dtype, 3, chunk + 333, 1), counts) +
-           compare_folds(sets, dtype, reference::make_inputs(dtype, 9, chunk + 333, 2), counts);
-  });
+// Every operator, with counts around each vector, block, tile and chunk border, at odd addresses.
+std::string compare_counts(KernelSets sets, Dtype dtype) {
+  const size_t chunk = kChunkBytes / size_of(dtype);
+  std::set<size_t> counts = counts_up_to(chunk);
+  counts.insert(chunk + 333);
+  return compare_folds(sets, dtype, reference::make_inputs(dtype, 3, chunk + 333, 1), counts) +
+         compare_folds(sets, dtype, reference::make_inputs(dtype, 9, chunk + 333, 2), counts);
 }
 
-// Every type and operator, with from 1 to 4096 inputs.
-std::string compare_input_counts(KernelSets sets) {
-  return for_each_dtype([&](Dtype dtype) {
-    std::string failures;
-    for (const size_t ranks : {1, 2, 7, 8, 9, 16, 17, 200, 256, 4096}) {
-      const size_t count = (ranks < 4096 ? 2 : 1) * kWidestBlockBytes / size_of(dtype) + 1;
-      failures += compare_folds(sets, dtype, reference::make_inputs(dtype, ranks, count, ranks), {1, count});
-    }
-    return failures;
-  });
+// Every operator, with from 1 to 4096 inputs.
+std::string compare_input_counts(KernelSets sets, Dtype dtype) {
+  std::string failures;
+  for (const size_t ranks : {1, 2, 7, 8, 9, 16, 17, 200, 256, 4096}) {
+    const size_t count = (ranks < 4096 ? 2 : 1) * kWidestBlockBytes / size_of(dtype) + 1;
+    failures += compare_folds(sets, dtype, reference::make_inputs(dtype, ranks, count, ranks), {1, count});
+  }
+  return failures;
 }
 
 // Every operator on all pairs of 8-bit values, all 16-bit values, and all pairs of the wider types' edge
 // cases.
-std::string compare_values(KernelSets sets) {
-  return for_each_dtype([&](Dtype dtype) {
-    const auto compare = [&](const std::vector<Bytes>& inputs) {
-      return compare_folds(sets, dtype, inputs, {inputs[0].size() / size_of(dtype)});
-    };
-    std::string failures = compare(all_pairs(dtype));
-    if (size_of(dtype) <= 2) failures += compare({all_values(dtype)});
-    if (size_of(dtype) == 2) failures += compare({all_values(dtype), reference::make_input(dtype, 1, 65536)});
-    return failures;
-  });
+std::string compare_values(KernelSets sets, Dtype dtype) {
+  const auto compare = [&](const std::vector<Bytes>& inputs) {
+    return compare_folds(sets, dtype, inputs, {inputs[0].size() / size_of(dtype)});
+  };
+  std::string failures = compare(all_pairs(dtype));
+  if (size_of(dtype) <= 2) failures += compare({all_values(dtype)});
+  if (size_of(dtype) == 2) failures += compare({all_values(dtype), reference::make_input(dtype, 1, 65536)});
+  return failures;
 }
 
 // Widening all 16-bit values, and narrowing them and the fp32 values on and beside each rounding border.
@@ -219,35 +205,37 @@ std::string compare_conversions(KernelSets sets) {
 }
 
 // The search for NaN and Inf, with every pattern of a value's top 16 bits at some place among finite values.
-std::string compare_non_finite_scans(KernelSets sets) {
-  return for_each_dtype([&](Dtype dtype) -> std::string {
-    const size_t size = size_of(dtype);
-    const size_t top_bytes = std::min<size_t>(size, 2);
-    for (uint32_t top = 0; top < 1U << 8 * top_bytes; top += dtype < Dtype::kFloat16 ? 255 : 1) {
-      // The values are misaligned, and the counts leave every kind of tail.
-      const size_t count = 1 + top % 151;
-      Bytes bytes(1 + count * size, std::byte{0x3b});
-      const std::span value = std::span(bytes).subspan(1 + top / 7 % count * size, size);
-      std::memcpy(value.last(top_bytes).data(), &top, top_bytes);
-      double wide = 0;
-      if (dtype >= Dtype::kFloat16)
-        std::memcpy(&wide, reference::convert(dtype, Dtype::kFloat64, value).data(), sizeof wide);
-      for (const reduce::Candidate& set : sets) {
-        if (set.kernels->has_non_finite(dtype, &bytes[1], count) == std::isfinite(wide) ||
-            set.kernels->has_non_finite(dtype, nullptr, 0))
-          return cat(set.kernels->name, " scan of ", name_of(dtype), " is wrong for the top bits ", top,
-                     "\n");
-      }
+std::string compare_non_finite_scans(KernelSets sets, Dtype dtype) {
+  const size_t size = size_of(dtype);
+  const size_t top_bytes = std::min<size_t>(size, 2);
+  for (uint32_t top = 0; top < 1U << 8 * top_bytes; top += dtype < Dtype::kFloat16 ? 255 : 1) {
+    // The values are misaligned, and the counts leave every kind of tail.
+    const size_t count = 1 + top % 151;
+    Bytes bytes(1 + count * size, std::byte{0x3b});
+    const std::span value = std::span(bytes).subspan(1 + top / 7 % count * size, size);
+    std::memcpy(value.last(top_bytes).data(), &top, top_bytes);
+    double wide = 0;
+    if (dtype >= Dtype::kFloat16)
+      std::memcpy(&wide, reference::convert(dtype, Dtype::kFloat64, value).data(), sizeof wide);
+    for (const reduce::Candidate& set : sets) {
+      if (set.kernels->has_non_finite(dtype, &bytes[1], count) == std::isfinite(wide) ||
+          set.kernels->has_non_finite(dtype, nullptr, 0))
+        return cat(set.kernels->name, " scan of ", name_of(dtype), " is wrong for the top bits ", top, "\n");
     }
-    return {};
-  });
+  }
+  return {};
 }
 
 }  // namespace
 
 std::string compare_with_reference(KernelSets sets) {
-  return compare_counts(sets) + compare_input_counts(sets) + compare_values(sets) +
-         compare_conversions(sets) + compare_non_finite_scans(sets);
+  std::string failures = compare_conversions(sets);
+  for (size_t dtype = 0; dtype < proto::kDtypeNames.size(); ++dtype) {
+    for (const auto compare :
+         {compare_counts, compare_input_counts, compare_values, compare_non_finite_scans})
+      failures += compare(sets, static_cast<Dtype>(dtype));
+  }
+  return failures;
 }
 
 }  // namespace allsum::test

@@ -1,5 +1,3 @@
-#include "client/cli/launch/colocate.hpp"
-
 #include <algorithm>
 #include <stdexcept>
 #include <thread>

@@ -7,7 +7,6 @@
 #include <filesystem>
 
 #include "client/cli/command.hpp"
-#include "client/cli/launch/colocate.hpp"
 #include "common/base/random.hpp"
 #include "common/base/text.hpp"
 #include "common/config/endpoint.hpp"

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "client/cli/launch/supervisor.hpp"
-#include "common/base/time.hpp"
+#include "common/config/cluster_spec.hpp"
 #include "common/config/endpoint.hpp"
 #include "common/config/launcher.hpp"
 
@@ -33,5 +33,28 @@ std::string server_program();
 
 // Gives the exit status of the first rank that fails, or 0.
 int launch(const Launch& job);
+
+// ---- colocate.cpp: the reducers of a shared pool that run on the workers' own machines ----
+
+// The entries of ALLSUM_SERVERS that name this machine, of which there is at least one. It waits up to
+// ALLSUM_TIMEOUT for names that do not resolve yet.
+std::vector<config::Endpoint> entries_on_this_machine();
+
+// Where the reducer that the pool lists as `entry` must listen.
+config::Endpoint listening_address(const config::Endpoint& entry);
+
+// ---- nccl.cpp: what makes NCCL load the plugin. docs/nccl.md has the list ----
+
+// Leaves out what the user has set. Empty if the user has chosen another network or the plugin is missing.
+Variables nccl_variables();
+
+// ---- replica.cpp: `allsum run` on a replica of a Vertex AI job ----
+
+// Sets the pool's variables in this process's environment, and corrects the ranks that Vertex AI has put
+// there. A reducer's replica executes allsum-server and an evaluator's executes `program`, so this returns
+// only on a worker. There it gives `job` a body that waits for the other replicas and then executes
+// `program`.
+void set_up_replica(const config::ClusterSpec& cluster, bool colocate,
+                    const std::vector<std::string>& program, Launch& job);
 
 }  // namespace allsum::cli

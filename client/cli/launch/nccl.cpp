@@ -1,5 +1,3 @@
-#include "client/cli/launch/nccl.hpp"
-
 #include <allsum/allsum.h>
 #include <dlfcn.h>
 #include <strings.h>
@@ -8,6 +6,7 @@
 #include <fstream>
 
 #include "client/cli/command.hpp"
+#include "client/cli/launch/launch.hpp"
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 

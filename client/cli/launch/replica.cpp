@@ -1,5 +1,3 @@
-#include "client/cli/launch/replica.hpp"
-
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -7,6 +5,7 @@
 #include <thread>
 
 #include "client/cli/command.hpp"
+#include "client/cli/launch/launch.hpp"
 #include "client/cli/status/query.hpp"
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"

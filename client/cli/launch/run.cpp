@@ -2,10 +2,7 @@
 #include <stdexcept>
 
 #include "client/cli/command.hpp"
-#include "client/cli/launch/colocate.hpp"
 #include "client/cli/launch/launch.hpp"
-#include "client/cli/launch/nccl.hpp"
-#include "client/cli/launch/replica.hpp"
 #include "common/base/text.hpp"
 #include "common/config/launcher.hpp"
 #include "proto/limits.hpp"

@@ -281,8 +281,7 @@ void Supervisor::worker_ended(const std::string& name, int wait_status) {
   if (failure_ || shell_status(wait_status) == 0) return;
   failure_ = shell_status(wait_status);
   if (interrupted_ || *failure_ == 128 + SIGPIPE) return;
-  std::string thrown(PIPE_BUF, '\0');
-  if (read(errors_.get(), thrown.data(), thrown.size()) > 0 && WIFEXITED(wait_status)) {
+  if (const std::string thrown = read_available(errors_); !thrown.empty() && WIFEXITED(wait_status)) {
     say(thrown.substr(0, thrown.find('\n')));
   } else if (!name.empty()) {
     say(cat(name, " ", describe_end(wait_status)));
