@@ -6,15 +6,15 @@
 
 namespace allsum::proto {
 
+struct JobSnapshot {
+  JobState state;
+  std::vector<RankState> ranks;
+};
+
 // A reducer's whole answer to a StatusRequest. Its metrics are made from the same data.
 struct Snapshot {
-  struct Job {
-    JobState state;
-    std::vector<RankState> ranks;
-  };
-
   ReducerState reducer;
-  std::vector<Job> jobs;
+  std::vector<JobSnapshot> jobs;
 };
 
 // Both replace `known` if `news` is of an earlier, or a later, call, and join the ranks of the same call.

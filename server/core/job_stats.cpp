@@ -53,14 +53,14 @@ void JobStats::age(Time now) {
   if (samples_.size() > kSamplesKept) samples_.pop_front();
 }
 
-proto::Snapshot::Job JobStats::read(Time now) const {
+proto::JobSnapshot JobStats::read(Time now) const {
   const std::lock_guard lock(mutex_);
   const WaitSample oldest = samples_.empty() ? WaitSample{now, waited_} : samples_.front();
-  proto::Snapshot::Job job{{.calls = last_call_,
-                            .result_bytes = result_bytes_,
-                            .recent_ms = static_cast<uint64_t>((now - oldest.time) / 1ms),
-                            .first_non_finite = first_,
-                            .latest_non_finite = latest_}};
+  proto::JobSnapshot job{{.calls = last_call_,
+                          .result_bytes = result_bytes_,
+                          .recent_ms = static_cast<uint64_t>((now - oldest.time) / 1ms),
+                          .first_non_finite = first_,
+                          .latest_non_finite = latest_}};
   for (size_t rank = 0; rank < waited_.size(); ++rank) {
     // A wait counts when it ends, and may have begun before the oldest sample.
     const Duration recently = std::min(waited_[rank] - oldest.waited[rank], now - oldest.time);

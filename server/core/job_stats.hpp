@@ -28,7 +28,7 @@ class JobStats {
   // seconds.
   void age(Time now);
   // Fills in only the fields that come from lanes.
-  proto::Snapshot::Job read(Time now) const;
+  proto::JobSnapshot read(Time now) const;
 
  private:
   struct WaitSample {

@@ -35,7 +35,7 @@ std::string metric(std::string_view name, std::string_view help, uint64_t value)
   return cat(MetricFamily(name, help).text, name, " ", value, "\n");
 }
 
-std::string job_metrics(const std::vector<proto::Snapshot::Job>& jobs) {
+std::string job_metrics(const std::vector<proto::JobSnapshot>& jobs) {
   MetricFamily ranks("allsum_job_ranks", "Ranks that are connected, by communicator.");
   MetricFamily world_size("allsum_job_world_size", "Ranks that the job has.");
   MetricFamily reducers_out("allsum_job_reducers_out",
@@ -49,11 +49,11 @@ std::string job_metrics(const std::vector<proto::Snapshot::Job>& jobs) {
                           "For the ranks that sent the job's first NaN or Inf, the number of that call.");
 
   // A series must not appear twice, so of jobs with one name only the newest, which comes last, is shown.
-  std::map<std::string, const proto::Snapshot::Job*> newest;
-  for (const proto::Snapshot::Job& job : jobs) newest["name=" + label(job.state.job)] = &job;
+  std::map<std::string, const proto::JobSnapshot*> newest;
+  for (const proto::JobSnapshot& job : jobs) newest["name=" + label(job.state.job)] = &job;
   for (const auto& entry : newest) {
     const std::string& name = entry.first;
-    const proto::Snapshot::Job* job = entry.second;
+    const proto::JobSnapshot* job = entry.second;
     const proto::JobState& state = job->state;
     const auto of_rank = [&name](size_t rank) { return cat(name, ",rank=\"", rank, "\""); };
     size_t connected = 0;

@@ -218,7 +218,7 @@ void ControlThread::answer_status_request(AcceptedConnection& connection) {
     return !connection.channel.has_unsent();
   };
   if (!send(state.reducer)) return;
-  for (const proto::Snapshot::Job& job : state.jobs) {
+  for (const proto::JobSnapshot& job : state.jobs) {
     if (!send(job.state) || !std::ranges::all_of(job.ranks, send)) return;
     EventLoop::yield();
   }

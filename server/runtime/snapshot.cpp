@@ -10,8 +10,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-proto::Snapshot::Job describe(const Job& job, const OpenChunk* open) {
-  proto::Snapshot::Job result = job.stats()->read(net::now());
+proto::JobSnapshot describe(const Job& job, const OpenChunk* open) {
+  proto::JobSnapshot result = job.stats()->read(net::now());
   proto::JobState& state = result.state;
   state.job = job.terms().job;
   state.job_incarnation = job.job_incarnation();

@@ -58,7 +58,7 @@ class Rank final : client::ControlIo {
         membership_.on_connected(reducer, subject >= 128);
       }
       if (action == kBreak && controls_[reducer].reader) membership_.on_disconnected(reducer, kNetworkError);
-      if (action == kOpen && !lane_specs_.empty()) open_planned_lanes();
+      if (action == kOpen && !lane_specs_.empty()) open_requested_lanes();
       if (action == kPost) post(Input(piece));
       if (action == kWait) membership_.set_time(now_ += subject * 10ms);
       if (action == kClose && buffers_.empty()) membership_.close();
@@ -117,7 +117,7 @@ class Rank final : client::ControlIo {
     feed_lane(open, bytes);
   }
 
-  void open_planned_lanes() {
+  void open_requested_lanes() {
     for (const client::LaneSpec& spec : std::exchange(lane_specs_, {}))
       lanes_.emplace_back(*this, spec.reducer);
     membership_.on_lanes_open(1ms);

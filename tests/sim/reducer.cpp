@@ -26,16 +26,17 @@ SimReducer::SimReducer(Simulation& sim, size_t index)
                    [this] { run_lanes(); }) {
   registry_.emplace(static_cast<ControlIo&>(*this), limits_);
   sim.network.listen(index, [this](Socket socket) {
-    if (is_up() && drained_by_ == kNever) pending_.emplace_back(std::move(socket)).socket.hand_to(control_);
+    if (is_up() && drained_by_ == kNever)
+      connections_.emplace_back(std::move(socket)).socket.hand_to(control_);
   });
 }
 
 void SimReducer::kill(Duration outage) {
   registry_.reset();
   const bool abruptly = sim_.clock.random.one_in(2);
-  for (PendingConnection& connection : pending_) connection.socket.close(abruptly);
+  for (AcceptedConnection& connection : connections_) connection.socket.close(abruptly);
   for (Lingering& each : lingering_) each.socket.close(abruptly);
-  pending_.clear();
+  connections_.clear();
   lingering_.clear();
   drained_by_ = kNever;
   starts_at_ = sim_.clock.now + outage;
@@ -59,12 +60,12 @@ void SimReducer::run_control() {
   if (!is_up()) registry_.emplace(static_cast<ControlIo&>(*this), limits_);
   const Time real = sim_.clock.now;
   const Time now = awake_.at(real);
-  for (PendingConnection& connection : pending_) serve(connection, now);
+  for (AcceptedConnection& connection : connections_) serve(connection, now);
   if (real >= tick_due_) {
     registry_->tick(now);
     tick_due_ = real + sim_.tick;
   }
-  pending_.remove_if([this](PendingConnection& connection) {
+  connections_.remove_if([this](AcceptedConnection& connection) {
     if (connection.socket && !connection.dismissed && !connection.socket.failed()) return false;
     registry_->on_closed(connection);
     return true;
@@ -78,7 +79,7 @@ void SimReducer::run_control() {
   if (registry_->jobs() > 0) control_.wake_at(tick_due_);
 }
 
-void SimReducer::serve(PendingConnection& connection, Time now) {
+void SimReducer::serve(AcceptedConnection& connection, Time now) {
   if (!connection.socket.is_greeted()) return;
   if (!std::exchange(connection.answered, true)) connection.socket.greet();
   if (connection.socket.is_damaged()) return discard_input(connection.socket);

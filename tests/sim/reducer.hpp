@@ -23,8 +23,8 @@ class SimReducer final : server::ControlIo {
   bool is_up() const { return registry_.has_value(); }
 
  private:
-  struct PendingConnection final : server::Peer {
-    explicit PendingConnection(Socket accepted) : socket(std::move(accepted)) {}
+  struct AcceptedConnection final : server::Peer {
+    explicit AcceptedConnection(Socket accepted) : socket(std::move(accepted)) {}
     void send(const proto::Message& message) override { socket.send(message); }
     void hang_up() override { dismissed = true; }
     std::string address() const override { return "worker" + std::to_string(socket.connection().worker); }
@@ -49,7 +49,7 @@ class SimReducer final : server::ControlIo {
   };
 
   void run_control();
-  void serve(PendingConnection& connection, Time now);
+  void serve(AcceptedConnection& connection, Time now);
   void attach(Socket socket, const proto::Attach& attach);
   void linger(Socket socket);
   void run_lanes();
@@ -73,7 +73,7 @@ class SimReducer final : server::ControlIo {
   Time drained_by_ = kNever;
   Duration outage_after_drain_{};
   AwakeTime awake_;
-  std::list<PendingConnection> pending_;
+  std::list<AcceptedConnection> connections_;
   std::list<Lingering> lingering_;
   std::map<uint64_t, std::list<ServedLane>> sessions_;
   std::optional<server::Registry> registry_;

@@ -41,7 +41,7 @@ struct LaneWithStats {
   void send_all(uint64_t call, const std::array<float, kRanks>& values) {
     for (size_t rank = 0; rank < kRanks; ++rank) send(rank, call, values[rank]);
   }
-  proto::Snapshot::Job read() const { return job_stats->read(test_time); }
+  proto::JobSnapshot read() const { return job_stats->read(test_time); }
 
   std::shared_ptr<JobStats> job_stats;
   TrafficCounters traffic;

@@ -7,8 +7,8 @@
 namespace allsum::cli {
 namespace {
 
+using proto::JobSnapshot;
 using proto::JobState;
-using Job = proto::Snapshot::Job;
 
 // Every call waits briefly for its last rank, so only a longer wait is reported.
 constexpr uint64_t kLeastOpenMs = 1000;
@@ -30,7 +30,7 @@ void merge_open_call(JobState& known, const JobState& update) {
   known.awaited = union_of(known.awaited, update.awaited);
 }
 
-void merge(JobSummary& summary, const Job& job, Time taken) {
+void merge(JobSummary& summary, const JobSnapshot& job, Time taken) {
   JobState& known = summary.state;
   const JobState& update = job.state;
   if (summary.ranks.empty()) {
@@ -103,7 +103,7 @@ PoolSummary summarize(std::span<const StatusReply> before, std::span<const Statu
     if (!after[i].snapshot) continue;
     const proto::Snapshot& now = *after[i].snapshot;
     reducer.state = now.reducer;
-    for (const Job& job : now.jobs) merge(jobs[key_of(job.state)], job, after[i].began);
+    for (const JobSnapshot& job : now.jobs) merge(jobs[key_of(job.state)], job, after[i].began);
 
     const std::optional<proto::Snapshot>& then = before[i].snapshot;
     if (!then || then->reducer.instance != now.reducer.instance) continue;
@@ -115,8 +115,8 @@ PoolSummary summarize(std::span<const StatusReply> before, std::span<const Statu
     reducer.sent_per_second = rate(then->reducer.sent_bytes, now.reducer.sent_bytes);
 
     std::map<decltype(key_of({})), const JobState*> earlier;
-    for (const Job& job : then->jobs) earlier[key_of(job.state)] = &job.state;
-    for (const Job& job : now.jobs) {
+    for (const JobSnapshot& job : then->jobs) earlier[key_of(job.state)] = &job.state;
+    for (const JobSnapshot& job : now.jobs) {
       const JobState* was = earlier[key_of(job.state)];
       if (was == nullptr) continue;
       JobSummary& merged = jobs[key_of(job.state)];

@@ -64,7 +64,7 @@ proto::Weights normalised(const std::vector<double>& weights, const RateSample& 
 
 }  // namespace
 
-void WeightTuner::BackOff::extend(Time now) {
+void WeightTuner::Backoff::extend(Time now) {
   delay = std::clamp(2 * delay, kFirstDelay, kLongestDelay);
   until = now + delay;
 }

@@ -39,7 +39,7 @@ class WeightTuner {
  private:
   enum class State { kSteady, kCutting, kFitting, kRaising };
 
-  struct BackOff {
+  struct Backoff {
     Time until{};
     Duration delay{};
 
@@ -48,7 +48,7 @@ class WeightTuner {
   struct PerReducer {
     int lagging_for = 0;  // samples in a row
     double capacity = 0;  // bytes a second, if this trial has cut it
-    BackOff raise;
+    Backoff raise;
   };
 
   void look_for_lag(const RateSample& sample, Time now);
@@ -71,7 +71,7 @@ class WeightTuner {
   int cuts_ = 0;
   proto::Weights best_;
   double best_rate_ = 0;
-  BackOff trial_;
+  Backoff trial_;
 };
 
 }  // namespace allsum::client
