@@ -188,7 +188,10 @@ void append_frame(ByteSpan body, std::vector<std::byte>& out) {
 }
 
 std::vector<std::byte> encode_fault(Disagreement disagreement) {
-  for (;; disagreement.groups.pop_back()) {
+  auto& groups = disagreement.groups;
+  const auto size = [](const Disagreement::HeaderGroup& group) { return group.ranks.size(); };
+  for (;; groups.erase(std::ranges::min_element(groups.rbegin(), groups.rend(), {}, size).base() - 1)) {
+    if (groups.size() > Disagreement::kMaxGroups) continue;
     std::vector<std::byte> payload;
     Writer(payload).put_fields(disagreement);
     if (payload.size() <= kMaxText) return payload;

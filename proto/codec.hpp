@@ -19,8 +19,8 @@ void encode(const Message& message, std::vector<std::byte>& out);
 // Appends `body`, which is a message's number and fields, with its length and checksum.
 void append_frame(std::span<const std::byte> body, std::vector<std::byte>& out);
 
-// The payload of a kFault frame, of at most kMaxText bytes. The last groups are left out if they do not fit,
-// which takes thousands of ranks.
+// The payload of a kFault frame, of at most kMaxText bytes. If the groups do not all fit, the smallest are
+// left out, since the largest one decides who is blamed.
 std::vector<std::byte> encode_fault(Disagreement disagreement);
 std::optional<Disagreement> decode_fault(std::span<const std::byte> payload);
 

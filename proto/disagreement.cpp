@@ -40,7 +40,7 @@ void Disagreement::add(uint16_t rank, const ChunkHeader& header) {
       std::ranges::find_if(groups, [&](const HeaderGroup& each) { return same_chunk(each.header, header); });
   if (group != groups.end()) {
     group->ranks.push_back(rank);
-  } else if (groups.size() < kMaxGroups) {
+  } else {
     groups.push_back({header, {rank}});
   }
 }

@@ -18,7 +18,7 @@ struct Disagreement {
     Ranks ranks;
     static auto fields(auto& m) { return std::tie(m.header, m.ranks); }
   };
-  static constexpr size_t kMaxGroups = 6;
+  static constexpr size_t kMaxGroups = 6;  // on the wire
 
   Ranks malformed;  // ranks whose frame breaks the protocol
   std::vector<HeaderGroup> groups;

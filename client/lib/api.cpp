@@ -37,11 +37,8 @@ struct allsum_comm : client::Communicator {
 namespace {
 
 constinit thread_local client::FailureRecord last_failure;
-
-allsum_status failed(allsum_status status, std::string_view text) noexcept {
-  last_failure = client::FailureRecord::of(status, text);
-  return status;
-}
+// For allsum_comm_failure, so that asking about a communicator leaves `last_failure` as it is.
+constinit thread_local client::FailureRecord queried_failure;
 
 template <class Body>
 allsum_status guarded(Body body) noexcept {
@@ -49,7 +46,8 @@ allsum_status guarded(Body body) noexcept {
     return body();
   } catch (const std::exception& error) {
     const auto [status, text] = client::classify(error);
-    return failed(status, text);
+    last_failure = client::FailureRecord::of(status, text);
+    return status;
   }
 }
 
@@ -62,17 +60,20 @@ void require_usable(const allsum_comm* comm) {
   require(!comm->is_inherited(), "the communicator belongs to the process that this one was forked from");
 }
 
-allsum_status failure_of(const allsum_comm* comm) {
+client::FailureRecord record_of(const allsum_comm* comm) {
+  if (!comm->call_queue().has_failed()) return {};
   const proto::Failure& failure = comm->call_queue().failure();
   const client::CoreSettings& settings = comm->settings();
-  failed(static_cast<allsum_status>(failure.status), failure.text);
+  auto record = client::FailureRecord::of(static_cast<allsum_status>(failure.status), failure.text);
   // A peer may name ranks and reducers that this rank lacks, as when they disagree on the job.
-  for (const uint16_t rank : failure.ranks) last_failure.ranks[rank] = rank < settings.world_size;
+  for (const uint16_t rank : failure.ranks) record.ranks[rank] = rank < settings.world_size;
   if (failure.reducer < settings.reducers.size())
-    copy_text(settings.reducers[failure.reducer], last_failure.reducer);
-  last_failure.call = failure.call;
-  return last_failure.status;
+    copy_text(settings.reducers[failure.reducer], record.reducer);
+  record.call = failure.call;
+  return record;
 }
+
+allsum_status failure_of(const allsum_comm* comm) { return (last_failure = record_of(comm)).status; }
 
 allsum_status post(allsum_comm* comm, const client::CallArguments& arguments, allsum_ticket* ticket) {
   return guarded([&] {
@@ -235,12 +236,10 @@ allsum_status allsum_comm_reducer_counters(const allsum_comm* comm, int index,
 allsum_status allsum_comm_failure(const allsum_comm* comm, allsum_failure* failure, int* ranks,
                                   int capacity) {
   return guarded([&] {
-    if (comm != nullptr) {
-      require_usable(comm);
-      if (!comm->call_queue().has_failed()) return client::kNoFailure.report(failure, ranks, capacity);
-      failure_of(comm);
-    }
-    return last_failure.report(failure, ranks, capacity);
+    if (comm == nullptr) return last_failure.report(failure, ranks, capacity);
+    require_usable(comm);
+    queried_failure = record_of(comm);
+    return queried_failure.report(failure, ranks, capacity);
   });
 }
 

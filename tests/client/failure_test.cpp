@@ -60,8 +60,8 @@ TEST_CASE("a communicator says which ranks and which call ended it") {
   SECTION("a rank aborts") {
     ranks[2].abort();
     CHECK_THROWS(ranks[0].barrier());
-    check_error(Error::of(), ALLSUM_PEER_LOST, {2}, "", 0, "rank 16 gave up");
     check_error(Error::of(ranks[2].get()), ALLSUM_ABORTED, {}, "", 0, "aborted");
+    check_error(Error::of(), ALLSUM_PEER_LOST, {2}, "", 0, "rank 16 gave up");
   }
   SECTION("a rank closes") {
     ranks.destroy(1);

@@ -24,12 +24,13 @@ struct LoneRank : client::ControlIo {
   client::Membership membership{settings, call_queue, counters, *this, {}};
   Time now{};
   std::vector<std::string> lines;
+  proto::Message last_sent;
 
   void dial(size_t /*reducer*/) override {}
   void hang_up(size_t /*reducer*/) override {}
   void park(size_t /*reducer*/) override {}
   void close_parked(size_t /*reducer*/) override {}
-  void send(size_t /*reducer*/, const proto::Message& /*message*/) override {}
+  void send(size_t /*reducer*/, const proto::Message& message) override { last_sent = message; }
   void open_lanes(std::span<const client::LaneSpec> /*lanes*/) override {}
   void close_lanes() override {}
   void log(LogLevel /*level*/, const std::string& line) override { lines.push_back(line); }
@@ -155,6 +156,16 @@ TEST_CASE("a call that times out is named by its number, with the rank that has 
   const proto::Failure& failure = rank.call_queue.failure();
   CHECK(std::tie(failure.status, failure.ranks, failure.call) ==
         std::tuple(proto::Status::kTimedOut, proto::Ranks{2}, 1U));
+}
+
+TEST_CASE(
+    "a rank that runs out of descriptors has the others blame it, and not the reducer that it dialled") {
+  LoneRank rank({"r0:29600", "r1:29600"});
+  rank.membership.on_connected(0);
+  rank.membership.on_disconnected(1, {proto::Status::kSystemError, "too many open files"});
+  const auto& leave = std::get<proto::Leave>(rank.last_sent);
+  CHECK(std::tie(leave.status, leave.ranks, leave.reducer) ==
+        std::tuple(proto::Status::kPeerLost, proto::Ranks{0}, proto::kNoReducer));
 }
 
 #ifndef NDEBUG

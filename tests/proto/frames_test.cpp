@@ -235,16 +235,16 @@ TEST_CASE("a header that could lead a reader astray is malformed") {
   }
 }
 
-TEST_CASE("a fault of the largest job fits its frame, and a malformed one names nobody") {
+TEST_CASE(
+    "a fault of the largest job fits its frame and keeps the majority, and a malformed one names nobody") {
   Disagreement disagreement;
   for (uint16_t rank = 0; rank < kMaxRanks; ++rank)
-    disagreement.add(rank, {.call = {.number = 5, .count = rank < kMaxRanks - 9 ? 0U : rank}});
+    disagreement.add(rank, {.call = {.number = 5, .count = rank < 9 ? rank : 99U}});
   const Bytes payload = encode_fault(disagreement);
   REQUIRE(payload.size() <= kMaxText);
   const Failure failure = explain_fault(payload, kMaxRanks, {});
-  CHECK_THAT(failure.text,
-             Has("call 5: rank 0, rank 1,") && Has("rank 7 and 4079 more asked") && Has("; rank 4087 asked"));
-  CHECK(failure.ranks == Ranks{4087, 4088, 4089, 4090, 4091, 4092, 4093, 4094, 4095});
+  CHECK_THAT(failure.text, Has("call 5: rank 0 asked") && Has("rank 16 and 4079 more asked"));
+  CHECK(failure.ranks == Ranks{0, 1, 2, 3, 4, 5, 6, 7, 8});
 
   disagreement.groups[0].header.call.kind = Kind{6};
   for (const Bytes& bad : {encode_fault(disagreement), Bytes(payload.begin(), payload.end() - 1), Bytes()})

@@ -370,12 +370,9 @@ void Membership::close() {
 }
 
 void Membership::give_up(const Failure& why) {
-  Failure for_others = why;
+  const bool is_local = why.status == Status::kAborted || why.status == Status::kSystemError;
+  Failure for_others = is_local ? Failure{.status = Status::kPeerLost, .ranks = {settings_.rank}} : why;
   for_others.text = cat("rank ", settings_.labels.of(settings_.rank), " gave up: ", why.text);
-  if (why.status == Status::kAborted || why.status == Status::kSystemError) {
-    for_others.status = Status::kPeerLost;
-    for_others.ranks = {settings_.rank};
-  }
   end(why, for_others);
 }
 
