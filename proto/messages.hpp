@@ -249,8 +249,7 @@ struct RankState {
   std::string address;     // empty unless it is connected
   uint64_t waited_us = 0;  // how long the others have waited for it
   uint64_t recently_waited_us = 0;
-  std::vector<LongWait>
-      long_waits;  // recent ones, with times so that those of several reducers can be matched
+  std::vector<LongWait> long_waits;  // recent ones, with times so that several reducers' can be matched
   static auto fields(auto& m) { return std::tie(m.address, m.waited_us, m.recently_waited_us, m.long_waits); }
 };
 
@@ -261,7 +260,8 @@ using Message =
 // Workers and reducers send a heartbeat this often, so that a few late ones raise no alarm.
 constexpr Duration heartbeat_interval(Duration silence) { return silence / 10; }
 
-// One step of the digests in Join. They guard against accidents, not against peers who hold the token.
+// One step of the digest that is a job's incarnation. It guards against accidents, not against peers who hold
+// the token.
 constexpr uint64_t mix(uint64_t digest, uint64_t value) {
   digest = (digest ^ value) * 0x9e3779b97f4a7c15 + 1;
   return digest ^ (digest >> 29);

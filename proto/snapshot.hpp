@@ -18,7 +18,14 @@ struct Snapshot {
 };
 
 // Both replace `known` if `news` is of an earlier, or a later, call, and join the ranks of the same call.
-void keep_earlier(NonFiniteEvent& known, const NonFiniteEvent& news);
-void keep_later(NonFiniteEvent& known, const NonFiniteEvent& news);
+inline void keep_earlier(NonFiniteEvent& known, const NonFiniteEvent& news) {
+  if (news.call == known.call) known.ranks = union_of(known.ranks, news.ranks);
+  if (news.call != 0 && (known.call == 0 || news.call < known.call)) known = news;
+}
+
+inline void keep_later(NonFiniteEvent& known, const NonFiniteEvent& news) {
+  if (news.call == known.call) known.ranks = union_of(known.ranks, news.ranks);
+  if (news.call > known.call) known = news;
+}
 
 }  // namespace allsum::proto

@@ -24,14 +24,12 @@ static_assert(ALLSUM_FLOAT8_E5M2 == static_cast<int>(proto::Dtype::kFloat8E5M2))
 static_assert(ALLSUM_AVG == static_cast<int>(proto::Op::kAvg));
 
 struct allsum_comm : client::Communicator {
-  explicit allsum_comm(client::RuntimeSettings config) : Communicator(std::move(config)) {
-    client::add_to_exit_hook(*this);
-  }
-  ~allsum_comm() { client::remove_from_exit_hook(*this); }
+  using Communicator::Communicator;
 
   bool is_inherited() const { return generation != allsum::config::fork_generation(); }
 
   uint64_t generation = allsum::config::fork_generation();
+  client::ExitHook exit_hook{*this};
 };
 
 namespace {

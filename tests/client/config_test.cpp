@@ -12,11 +12,11 @@ using namespace std::chrono_literals;
 
 namespace {
 
-client::CoreSettings settings_with(test::Environment variables) {
+client::RuntimeSettings settings_with(test::Environment variables) {
   variables.insert(
       {{"ALLSUM_SERVERS", "127.0.0.1"}, {"ALLSUM_JOB", "j"}, {"RANK", "0"}, {"WORLD_SIZE", "1"}});
   const test::ScopedEnvironment scope(variables);
-  return client::read_runtime_settings(ALLSUM_OPTIONS_INIT).settings;
+  return client::read_runtime_settings(ALLSUM_OPTIONS_INIT);
 }
 
 }  // namespace

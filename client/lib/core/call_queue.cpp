@@ -69,7 +69,7 @@ void CallQueue::exchange(size_t io_thread, std::span<const uint64_t> answered, s
       slot(chunk).held = chunk;
       slot(chunk).answered = true;
       if (schedule_)
-        sampler_.on_answered({chunk, schedule_->reducer_of(chunk), slot(chunk).bytes, slot(chunk).sent_at},
+        sampler_.on_answered(chunk, schedule_->reducer_of(chunk), slot(chunk).bytes, slot(chunk).sent_at,
                              now);
     }
     for (; first_unanswered_ < next_to_send_ && slot(first_unanswered_).answered; ++first_unanswered_)

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/base/text.hpp"
+#include "proto/checksum.hpp"
 
 namespace allsum::client {
 namespace {
@@ -38,7 +39,7 @@ proto::Join join_of(const CoreSettings& settings, size_t reducer, bool colocated
       .rank_label = settings.labels.of(settings.rank),
   };
   for (const std::string& address : settings.reducers) join.pool += (join.pool.empty() ? "" : ",") + address;
-  for (const char c : join.pool) join.pool_digest = proto::mix(join.pool_digest, static_cast<uint8_t>(c));
+  join.pool_digest = proto::digest(join.pool);
   if (constexpr size_t kMostShown = 600; join.pool.size() > kMostShown)
     join.pool = join.pool.substr(0, kMostShown) + "...";
   return join;

@@ -18,17 +18,17 @@ void RateSampler::restart(size_t pool_size, size_t width, Duration round_trip) {
   enough_chunks_ = kLeastChunksPerReducer * width;
 }
 
-void RateSampler::on_answered(const Answer& answer, Time now) {
+void RateSampler::on_answered(uint64_t chunk, size_t reducer, size_t bytes, std::optional<Time> sent_at,
+                              Time now) {
   if (!interval_) return;
-  RateSample::PerReducer& reducer = sample_.reducers[answer.reducer];
-  reducer.bytes += answer.bytes;
+  RateSample::PerReducer& totals = sample_.reducers[reducer];
+  totals.bytes += bytes;
   // Chunks sent before the interval are timed from its start. On a fast link a whole call is in flight at
   // once, so there are no others to time.
-  const std::optional<Time> since =
-      answer.chunk < interval_->next_to_send_at_start ? interval_->start : answer.sent_at;
+  const std::optional<Time> since = chunk < interval_->next_to_send_at_start ? interval_->start : sent_at;
   if (!since) return;
-  reducer.waited += now - *since;
-  ++reducer.timed_chunks;
+  totals.waited += now - *since;
+  ++totals.timed_chunks;
   ++timed_chunks_;
 }
 

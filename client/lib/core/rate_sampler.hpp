@@ -26,14 +26,8 @@ struct RateSample {
 class RateSampler {
  public:
   void restart(size_t pool_size, size_t width, Duration round_trip);
-
-  struct Answer {
-    uint64_t chunk;
-    size_t reducer;
-    size_t bytes;
-    std::optional<Time> sent_at;  // only if an answer triggered the send
-  };
-  void on_answered(const Answer& answer, Time now);
+  // `sent_at` is given only if an answer triggered the send.
+  void on_answered(uint64_t chunk, size_t reducer, size_t bytes, std::optional<Time> sent_at, Time now);
   // After a batch of answers and the sends that it allowed. The numbers are the CallQueue's.
   void end_batch(uint64_t first_unanswered, uint64_t next_to_send, uint64_t posted, Time now);
 

@@ -14,14 +14,14 @@ constexpr uint64_t kCallThatNeverFinishes = UINT64_MAX;
 
 }  // namespace
 
-Communicator::Communicator(RuntimeSettings config)
-    : config_(std::move(config)),
-      counters_(config_.pool.size()),
-      call_queue_(config_.settings,
+Communicator::Communicator(RuntimeSettings settings)
+    : settings_(std::move(settings)),
+      counters_(settings_.pool.size()),
+      call_queue_(settings_,
                   {[this](size_t thread) { io_threads_[thread]->wake(); }, [this] { doorbell_.ring(); }}) {
-  for (size_t index = 0; index < settings().io_threads; ++index) {
+  for (size_t index = 0; index < settings_.io_threads; ++index) {
     io_threads_.push_back(
-        std::make_unique<IoThread>(index, config_, call_queue_, counters_, [this] { doorbell_.ring(); }));
+        std::make_unique<IoThread>(index, settings_, call_queue_, counters_, [this] { doorbell_.ring(); }));
   }
   control_thread_ = net::start_thread("allsum-control", [this] { run(); });
 }
@@ -62,8 +62,8 @@ void Communicator::request_stop(StopRequest request) {
 
 void Communicator::run() {
   AwakeTime awake;
-  SocketControlIo io(config_, io_threads_);
-  Membership membership(settings(), call_queue_, counters_, io, awake.at(net::now()));
+  SocketControlIo io(settings_, io_threads_);
+  Membership membership(settings_, call_queue_, counters_, io, awake.at(net::now()));
   bool announced = false;
   try {
     while (!membership.has_ended()) {

@@ -18,7 +18,7 @@ namespace allsum::client {
 // Membership. That thread sends the heartbeats and handles a failover whatever the user's threads are doing.
 class Communicator {
  public:
-  explicit Communicator(RuntimeSettings config);
+  explicit Communicator(RuntimeSettings settings);
   ~Communicator();
 
   // Waits until the job has started. If false, the CallQueue has the failure.
@@ -33,7 +33,7 @@ class Communicator {
   // Joins the threads, which must be gone before OpenSSL's own exit hook runs.
   void finish_exit();
 
-  const CoreSettings& settings() const { return config_.settings; }
+  const CoreSettings& settings() const { return settings_; }
   CallQueue& call_queue() { return call_queue_; }
   const CallQueue& call_queue() const { return call_queue_; }
   const CommCounters& counters() const { return counters_; }
@@ -44,7 +44,7 @@ class Communicator {
   void request_stop(StopRequest request);
   void run();
 
-  RuntimeSettings config_;
+  RuntimeSettings settings_;
   CommCounters counters_;
   Doorbell doorbell_;
   CallQueue call_queue_;

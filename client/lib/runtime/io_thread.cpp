@@ -22,18 +22,17 @@ void watch(const net::Fd& epoll, int fd, uint32_t events, uint64_t tag) {
 
 }  // namespace
 
-IoThread::IoThread(size_t index, const RuntimeSettings& config, CallQueue& call_queue, CommCounters& counters,
-                   std::function<void()> on_failure)
+IoThread::IoThread(size_t index, const RuntimeSettings& settings, CallQueue& call_queue,
+                   CommCounters& counters, std::function<void()> on_failure)
     : index_(index),
-      settings_(config.settings),
-      zero_copy_bytes_(config.socket_tuning.zero_copy_bytes),
+      settings_(settings),
       call_queue_(call_queue),
       counters_(counters),
       on_failure_(std::move(on_failure)),
       epoll_(epoll_create1(EPOLL_CLOEXEC)) {
   // Edge-triggered, so each ring is one event and the doorbell never has to be cleared.
   watch(epoll_, doorbell_.fd(), EPOLLIN, kDoorbell);
-  net::poll_before_sleeping(epoll_, config.socket_tuning.busy_poll_microseconds);
+  net::poll_before_sleeping(epoll_, settings.socket_tuning.busy_poll_microseconds);
   thread_ = net::start_thread("allsum-io", [this] { run(); });
 }
 

@@ -27,7 +27,7 @@ class IoThread {
   };
 
   // `on_failure` is called on this thread when take_failure() has something.
-  IoThread(size_t index, const RuntimeSettings& config, CallQueue& call_queue, CommCounters& counters,
+  IoThread(size_t index, const RuntimeSettings& settings, CallQueue& call_queue, CommCounters& counters,
            std::function<void()> on_failure);
   ~IoThread();
 
@@ -45,7 +45,7 @@ class IoThread {
     OpenLane(IoThread& thread, size_t reducer, net::Stream connection)
         : lane(thread.settings_, thread.call_queue_, thread.counters_, reducer),
           stream(std::move(connection)),
-          zero_copy(stream.socket(), thread.zero_copy_bytes_) {}
+          zero_copy(stream.socket(), thread.settings_.socket_tuning.zero_copy_bytes) {}
 
     WorkerLane lane;
     net::Stream stream;
@@ -58,14 +58,13 @@ class IoThread {
   void run();
   // True if a socket may still hold bytes that no event will announce.
   bool move_bytes();
-  void read(OpenLane& open);
-  void write(OpenLane& open);
+  void read(OpenLane& connection);
+  void write(OpenLane& connection);
   void close_lanes_locked();
   void report(size_t reducer, proto::Failure why);
 
   size_t index_;
-  const CoreSettings& settings_;
-  size_t zero_copy_bytes_;
+  const RuntimeSettings& settings_;
   CallQueue& call_queue_;
   CommCounters& counters_;
   std::function<void()> on_failure_;

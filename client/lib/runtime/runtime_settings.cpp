@@ -145,12 +145,12 @@ void warn_of_unknown_variables() {
 
 RuntimeSettings read_runtime_settings(const allsum_options& options) {
   warn_of_unknown_variables();  // first, since a misspelt name may be the cause of an error below
-  RuntimeSettings result{.pool = read_pool(options),
-                         .credentials = read_credentials(options),
-                         .socket_tuning = net::socket_tuning_from_environment(),
-                         .logs_info = kSettings.log_level.read() == LogLevel::kInfo};
-  CoreSettings& settings = result.settings;
-  for (const config::Endpoint& endpoint : result.pool) settings.reducers.push_back(to_string(endpoint));
+  RuntimeSettings settings;
+  settings.pool = read_pool(options);
+  settings.credentials = read_credentials(options);
+  settings.socket_tuning = net::socket_tuning_from_environment();
+  settings.logs_info = kSettings.log_level.read() == LogLevel::kInfo;
+  for (const config::Endpoint& endpoint : settings.pool) settings.reducers.push_back(to_string(endpoint));
   const config::Placement placement = config::resolve_placement({options.rank, options.world_size});
   settings.rank = placement.rank;
   settings.world_size = placement.world_size;
@@ -160,7 +160,7 @@ RuntimeSettings read_runtime_settings(const allsum_options& options) {
   settings.balances = kSettings.balance.read();
   // TLS does not hide the amount of traffic, which would tell how much of the data is zero.
   settings.skips_zeros =
-      result.credentials.encrypt ? kSettings.skip_zeros.read_or(false) : kSettings.skip_zeros.read();
+      settings.credentials.encrypt ? kSettings.skip_zeros.read_or(false) : kSettings.skip_zeros.read();
   settings.fp32_wire = options.wire != nullptr
                            ? static_cast<proto::Dtype>(kSettings.wire.parse("options.wire", options.wire))
                            : kSettings.wire.read();
@@ -168,7 +168,7 @@ RuntimeSettings read_runtime_settings(const allsum_options& options) {
   settings.rank_incarnation = net::random_id();
   // Last, so that a rejected setting does not use up an ordinal.
   settings.job = read_job(options, settings.rank);
-  return result;
+  return settings;
 }
 
 }  // namespace allsum::client

@@ -11,8 +11,7 @@
 
 namespace allsum::client {
 
-struct RuntimeSettings {
-  CoreSettings settings;
+struct RuntimeSettings : CoreSettings {
   std::vector<config::Endpoint> pool;
   net::Credentials credentials;
   net::SocketTuning socket_tuning;

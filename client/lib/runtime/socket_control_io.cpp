@@ -38,13 +38,13 @@ bool SocketControlIo::DialledConnection::advance_dial() {
   return true;
 }
 
-SocketControlIo::SocketControlIo(const RuntimeSettings& config,
+SocketControlIo::SocketControlIo(const RuntimeSettings& settings,
                                  std::span<const std::unique_ptr<IoThread>> io_threads)
-    : config_(config),
+    : settings_(settings),
       io_threads_(io_threads),
-      controls_(config.pool.size()),
-      parked_(config.pool.size()),
-      retry_states_(config.pool.size()) {}
+      controls_(settings.pool.size()),
+      parked_(settings.pool.size()),
+      retry_states_(settings.pool.size()) {}
 
 void SocketControlIo::wait(const Doorbell& doorbell, Duration limit) {
   control_thread_.check();
@@ -157,7 +157,7 @@ void SocketControlIo::flush_and_close() {
 
 void SocketControlIo::dial(size_t reducer) {
   controls_[reducer] = {};
-  controls_[reducer].dial.emplace(config_.pool[reducer], config_.credentials,
+  controls_[reducer].dial.emplace(settings_.pool[reducer], settings_.credentials,
                                   std::move(retry_states_[reducer]));
 }
 
@@ -184,7 +184,7 @@ void SocketControlIo::open_lanes(std::span<const LaneSpec> lanes) {
   for (const LaneSpec& spec : lanes) {
     OpeningLane& lane = lanes_.emplace_back();
     lane.spec = spec;
-    lane.dial.emplace(controls_[spec.reducer].address, config_.credentials);
+    lane.dial.emplace(controls_[spec.reducer].address, settings_.credentials);
   }
 }
 
@@ -195,13 +195,12 @@ void SocketControlIo::close_lanes() {
 
 void SocketControlIo::await_buffers() {
   // A longer queue would have held up the heartbeats too, and had this rank taken for dead.
-  const Time deadline = net::now() + config_.settings.silence;
+  const Time deadline = net::now() + settings_.silence;
   for (const auto& thread : io_threads_) thread->await_zero_copy(deadline);
 }
 
 void SocketControlIo::log(LogLevel level, const std::string& line) {
-  client::log(level, cat("rank ", config_.settings.labels.of(config_.settings.rank), ": ", line),
-              config_.logs_info);
+  client::log(level, cat("rank ", settings_.labels.of(settings_.rank), ": ", line), settings_.logs_info);
 }
 
 }  // namespace allsum::client

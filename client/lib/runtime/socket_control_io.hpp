@@ -16,7 +16,7 @@ namespace allsum::client {
 // threads. It belongs to the control thread.
 class SocketControlIo final : public ControlIo {
  public:
-  SocketControlIo(const RuntimeSettings& config, std::span<const std::unique_ptr<IoThread>> io_threads);
+  SocketControlIo(const RuntimeSettings& settings, std::span<const std::unique_ptr<IoThread>> io_threads);
 
   // Sleeps until a socket or `doorbell` is ready, or `limit` has passed.
   void wait(const Doorbell& doorbell, Duration limit);
@@ -56,7 +56,7 @@ class SocketControlIo final : public ControlIo {
   void deliver_lanes(Membership& membership);
   Duration round_trip() const;
 
-  const RuntimeSettings& config_;
+  const RuntimeSettings& settings_;
   std::span<const std::unique_ptr<IoThread>> io_threads_;
   std::vector<DialledConnection> controls_;
   std::vector<std::vector<net::Channel>> parked_;
