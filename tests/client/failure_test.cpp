@@ -57,6 +57,18 @@ TEST_CASE("a communicator says which ranks and which call ended it") {
                   "root 8; rank 8 and rank 16 asked for broadcast of 1 int32 with root 16");
     }
   }
+  SECTION("more ranks are to blame than the caller has room for") {
+    ranks.attempt([](Communicator& comm, int rank) {
+      std::array<int, 2> values{};
+      comm.allreduce(values.data(), values.data(), rank);
+    });
+    allsum_failure failure{sizeof failure};
+    std::array<int, 2> blamed = {-1, -1};
+    REQUIRE(allsum_comm_failure(ranks[0].get(), &failure, blamed.data(), 1) == ALLSUM_OK);
+    CHECK(failure.rank_count == 2);
+    CHECK(blamed == std::array{1, -1});
+    CHECK(allsum_comm_failure(ranks[0].get(), &failure, nullptr, 1) == ALLSUM_INVALID_ARGUMENT);
+  }
   SECTION("a rank aborts") {
     ranks[2].abort();
     CHECK_THROWS(ranks[0].barrier());
@@ -82,21 +94,6 @@ TEST_CASE("a creation that fails says which ranks and which reducer") {
     check_error(creation_errors(reducer, 1, [](Options& options) { options.token = "unasked for"; })[0],
                 ALLSUM_REFUSED, {}, reducer.address(), 0, "token");
   }
-}
-
-TEST_CASE("no more ranks are written than the caller has room for") {
-  test::Reducer reducer;
-  test::Ranks ranks(reducer.address(), 3);
-  ranks.attempt([](Communicator& comm, int rank) {
-    std::array<int, 2> values{};
-    comm.allreduce(values.data(), values.data(), rank);
-  });
-  allsum_failure failure{sizeof failure};
-  std::array<int, 2> blamed = {-1, -1};
-  REQUIRE(allsum_comm_failure(ranks[0].get(), &failure, blamed.data(), 1) == ALLSUM_OK);
-  CHECK(failure.rank_count == 2);
-  CHECK(blamed == std::array{1, -1});
-  CHECK(allsum_comm_failure(ranks[0].get(), &failure, nullptr, 1) == ALLSUM_INVALID_ARGUMENT);
 }
 
 TEST_CASE("options from an older or a newer header are read as far as they are known") {

@@ -51,6 +51,10 @@ struct LoneRank : client::ControlIo {
       membership.tick();
     }
   }
+  // While the first reducer repeats `report`.
+  void run_until(Time end, const proto::Report& report) {
+    run_until(end, [&] { membership.on_message(0, report); });
+  }
 };
 
 }  // namespace
@@ -75,7 +79,7 @@ TEST_CASE("a rank names those that it is waiting for by their labels") {
   rank.settings.labels = {{0, 8, 16}};
   rank.settings.job = "rank 1";
   rank.membership.on_connected(0);
-  rank.run_until(11s, [&] { rank.membership.on_message(0, proto::Report{.absent = {2}}); });
+  rank.run_until(11s, proto::Report{.absent = {2}});
   REQUIRE(rank.lines.size() == 1);
   CHECK_THAT(rank.lines[0],
              Has("job \"rank 1\" did not start within 10 s: rank 16 did not join (rank 0 and rank 8 did)"));
@@ -84,10 +88,10 @@ TEST_CASE("a rank names those that it is waiting for by their labels") {
 TEST_CASE("the limit on joining is on time in which no rank arrives") {
   LoneRank rank;
   rank.membership.on_connected(0);
-  rank.run_until(50s, [&] { rank.membership.on_message(0, proto::Report{.absent = {1, 2}}); });
-  rank.run_until(109s, [&] { rank.membership.on_message(0, proto::Report{.absent = {2}}); });
+  rank.run_until(50s, proto::Report{.absent = {1, 2}});
+  rank.run_until(109s, proto::Report{.absent = {2}});
   CHECK_FALSE(rank.membership.has_ended());
-  rank.run_until(111s, [&] { rank.membership.on_message(0, proto::Report{.absent = {2}}); });
+  rank.run_until(111s, proto::Report{.absent = {2}});
   CHECK_THAT(rank.call_queue.failure().text, Has("rank 2 of 3 did not join"));
 }
 
@@ -95,12 +99,11 @@ TEST_CASE("lanes may take any time to open while this rank's or another's make s
   const bool steps_are_own = GENERATE(false, true);
   LoneRank rank;
   rank.start();
-  uint32_t attached = 0;
-  const auto report = [&] { rank.membership.on_message(0, proto::Report{.attached = attached}); };
+  proto::Report report;
   while (rank.now < 100s) {
     rank.run_until(rank.now + 4s, report);
     if (steps_are_own) rank.membership.on_lane_step();
-    if (!steps_are_own) ++attached;
+    if (!steps_are_own) ++report.attached;
   }
   CHECK_FALSE(rank.membership.has_ended());
   CHECK(rank.counters.failovers == 0);
@@ -117,6 +120,7 @@ TEST_CASE("a connection that was reset long ago does not make a later outage loo
     rank.membership.on_message(1, second);
   };
   rank.run_until(20s, [&] { hear({}); });
+  CHECK(rank.lines.empty());  // nor does a job that has started warn of a late start
   rank.run_until(70s, [&] { hear({.silent = {2}, .unreachable = {2}}); });
   CHECK_FALSE(rank.membership.has_ended());
   rank.run_until(72s, [&] { hear({.closed = {2}}); });
@@ -127,11 +131,8 @@ TEST_CASE("only a host that has been silent for the whole limit is named as lost
   LoneRank rank;
   rank.start();
   rank.membership.on_lanes_open(1ms);
-  const auto hear_of = [&](const proto::Ranks& ranks) {
-    rank.membership.on_message(0, proto::Report{.silent = ranks, .unreachable = ranks});
-  };
-  rank.run_until(50s, [&] { hear_of({1}); });
-  rank.run_until(60s, [&] { hear_of({1, 2}); });
+  rank.run_until(50s, proto::Report{.silent = {1}, .unreachable = {1}});
+  rank.run_until(60s, proto::Report{.silent = {1, 2}, .unreachable = {1, 2}});
   CHECK_THAT(rank.call_queue.failure().text, Has("lost rank 1: silent"));
   CHECK(rank.call_queue.failure().ranks == proto::Ranks{1});
 }
@@ -152,7 +153,7 @@ TEST_CASE("a call that times out is named by its number, with the rank that has 
   rank.start();
   rank.membership.on_lanes_open(1ms);
   rank.call_queue.post({.kind = proto::Kind::kBarrier}, nullptr, nullptr);
-  rank.run_until(601s, [&] { rank.membership.on_message(0, proto::Report{.behind = {2}}); });
+  rank.run_until(601s, proto::Report{.behind = {2}});
   const proto::Failure& failure = rank.call_queue.failure();
   CHECK(std::tie(failure.status, failure.ranks, failure.call) ==
         std::tuple(proto::Status::kTimedOut, proto::Ranks{2}, 1U));
@@ -188,12 +189,3 @@ TEST_CASE("a debug build aborts when a second thread uses an object that was not
   CHECK((WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT));
 }
 #endif
-
-TEST_CASE("a job that has started gives no warning") {
-  LoneRank rank;
-  rank.start();
-  rank.membership.on_lanes_open(1ms);
-  rank.run_until(11s, [&] { rank.membership.on_message(0, proto::Report{}); });
-  CHECK(rank.membership.has_started());
-  CHECK(rank.lines.empty());
-}

@@ -1,4 +1,3 @@
-allsum_library(allsum_fuzz_handshake SOURCES handshake.cpp LINKS allsum_channel)
 add_library(allsum_fuzz_smoke OBJECT smoke.cpp)
 
 # NAME.cpp becomes bin/fuzz_NAME_smoke, which CTest runs, and under scripts/fuzz also bin/fuzz_NAME.
@@ -12,8 +11,8 @@ function(allsum_fuzzer name)
   endif()
 endfunction()
 
-allsum_fuzzer(reducer allsum_fuzz_handshake allsum_server_core)
-allsum_fuzzer(worker allsum_fuzz_handshake allsum_client_core)
+allsum_fuzzer(reducer allsum_channel allsum_server_core)
+allsum_fuzzer(worker allsum_channel allsum_client_core)
 allsum_fuzzer(metrics allsum_server_core)
 allsum_fuzzer(plugin allsum_nccl_wire)
 allsum_fuzzer(status allsum_status_report)

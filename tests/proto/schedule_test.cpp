@@ -49,15 +49,13 @@ TEST_CASE("a count past 2^32 is cut without overflow") {
 TEST_CASE("every reducer in use carries its share of a call, over all its lanes") {
   std::mt19937_64 random(2);
   for (int run = 0; run < 300; ++run) {
-    std::vector<size_t> lanes(1 + random() % 12);
-    for (size_t& count : lanes) count = random() % 4;
-    lanes[random() % lanes.size()] = 2;
+    std::vector<Schedule::Target> pool(1 + random() % 12);
+    for (Schedule::Target& reducer : pool) reducer.lanes = random() % 4;
+    pool[random() % pool.size()].lanes = 2;
     std::vector<size_t> owners;
-    for (size_t reducer = 0; reducer < lanes.size(); ++reducer)
-      owners.resize(owners.size() + lanes[reducer], reducer);
+    for (size_t reducer = 0; reducer < pool.size(); ++reducer)
+      owners.resize(owners.size() + pool[reducer].lanes, reducer);
 
-    std::vector<Schedule::Target> pool(lanes.size());
-    for (size_t reducer = 0; reducer < lanes.size(); ++reducer) pool[reducer].lanes = lanes[reducer];
     const Schedule schedule(pool, 4);
     std::vector<size_t> per_lane(owners.size());
     bool sound = true;
@@ -67,7 +65,8 @@ TEST_CASE("every reducer in use carries its share of a call, over all its lanes"
       sound = sound && owners[schedule.lane_of(chunk)] == schedule.reducer_of(chunk);
     }
     REQUIRE(sound);
-    for (size_t lane = 0; lane < owners.size(); ++lane) REQUIRE(per_lane[lane] == 6 / lanes[owners[lane]]);
+    for (size_t lane = 0; lane < owners.size(); ++lane)
+      REQUIRE(per_lane[lane] == 6 / pool[owners[lane]].lanes);
   }
 }
 
@@ -117,7 +116,7 @@ TEST_CASE("a call that is a little over a whole round is still spread evenly") {
   CHECK(layout.extent(0).count == layout.extent(15).count);
 }
 
-TEST_CASE("ranks of every release cut and deal as protocol version 1 does") {
+TEST_CASE("calls are cut and dealt as recorded, since all ranks must do it alike") {
   std::mt19937_64 random(5);
   uint64_t digest = 0;
   for (int run = 0; run < 200; ++run) {

@@ -1,10 +1,10 @@
 allsum_program(simulator
-  SOURCES arithmetic.cpp buffers.cpp main.cpp network.cpp scenario.cpp reducer.cpp run.cpp worker.cpp
+  SOURCES buffers.cpp main.cpp network.cpp scenario.cpp reducer.cpp run.cpp worker.cpp
   LINKS allsum_client_core allsum_server_core allsum_test_reference)
 
 # The linker's name for reduce::fold. If its signature changes, the link fails.
 set(fold _ZN6allsum6reduce4foldENS_5proto5DtypeENS1_2OpESt4spanIKPKSt4byteLm18446744073709551615EEPS5_m)
-set_source_files_properties(arithmetic.cpp PROPERTIES COMPILE_DEFINITIONS FOLD_SYMBOL="${fold}")
+set_source_files_properties(run.cpp PROPERTIES COMPILE_DEFINITIONS FOLD_SYMBOL="${fold}")
 target_link_options(simulator PRIVATE LINKER:--wrap=${fold})
 
 allsum_command_test(simulator_runs simulator runs 4000)

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "common/base/text.hpp"
-#include "tests/sim/arithmetic.hpp"
 #include "tests/sim/coverage.hpp"
 
 namespace allsum::sim {
@@ -64,7 +63,7 @@ size_t Buffers::bytes_of(Kind has_a_part_per_rank) const {
   return call.count * size_of(call.dtype) * (call.kind == has_a_part_per_rank ? world_size_ : 1);
 }
 
-uint64_t Buffers::check() const {
+uint64_t Buffers::check(bool drifts) const {
   const proto::Call& call = step_.call;
   const size_t element = size_of(call.dtype);
   const size_t part = call.count * element;
@@ -82,7 +81,7 @@ uint64_t Buffers::check() const {
   }
 
   uint64_t digest = 0;
-  for (size_t i = 0; arithmetic.drifts && reduces(call.kind) && i < part; i += element) {
+  for (size_t i = 0; drifts && reduces(call.kind) && i < part; i += element) {
     expected.out()[i] = memory_[out_offset_ + i];
     digest = proto::mix(digest, static_cast<uint64_t>(expected.out()[i]));
   }

@@ -18,7 +18,7 @@ class Buffers {
 
   // Compares all of it with the reference, and throws Violation. The bytes that drift have no reference, so
   // it returns a digest of them, which must be the same on every rank.
-  uint64_t check() const;
+  uint64_t check(bool drifts) const;
   // As a user may, once the call has returned.
   void scribble();
   bool is_untouched() const;

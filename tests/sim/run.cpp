@@ -1,6 +1,6 @@
 #include "tests/sim/run.hpp"
 
-#include "tests/sim/arithmetic.hpp"
+#include "common/reduce/reduce.hpp"
 #include "tests/sim/reducer.hpp"
 #include "tests/sim/worker.hpp"
 
@@ -14,13 +14,16 @@ constexpr Time kHang = 500s;
 constexpr std::array kFaultNames = {"kill", "drain",  "freeze", "reset",       "partition",
                                     "kill", "freeze", "abort",  "new weights", "flipped bit"};
 
+// The latest change to a sum, in a run whose arithmetic drifts.
+std::optional<uint8_t> drift;
+
 bool has(std::string_view text, std::string_view words) { return text.find(words) != std::string::npos; }
 
 class Run {
  public:
   Run(const Scenario& scenario, Coverage& coverage, bool verbose)
       : scenario_(scenario), sim_(scenario, coverage, verbose) {
-    arithmetic = {.drifts = scenario.drifts};
+    drift = scenario.drifts ? std::optional<uint8_t>(0) : std::nullopt;
     while (reducers_.size() < scenario.pool_size()) {
       reducers_.push_back(std::make_unique<SimReducer>(sim_, reducers_.size()));
     }
@@ -228,6 +231,18 @@ class Run {
 };
 
 }  // namespace
+
+// The simulator is linked so that the reducers' calls of reduce::fold come here first.
+decltype(reduce::fold) real_fold asm("__real_" FOLD_SYMBOL);
+decltype(reduce::fold) drifting_fold asm("__wrap_" FOLD_SYMBOL);
+
+void drifting_fold(proto::Dtype dtype, proto::Op op, std::span<const std::byte* const> inputs, std::byte* out,
+                   size_t count) {
+  real_fold(dtype, op, inputs, out, count);
+  if (!drift) return;
+  const std::byte change{++*drift};
+  for (size_t i = 0; i < count; ++i) out[i * size_of(dtype)] ^= change;
+}
 
 Summary run(const Scenario& scenario, Coverage& coverage, bool verbose) {
   return Run(scenario, coverage, verbose).play();

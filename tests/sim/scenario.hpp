@@ -85,7 +85,7 @@ struct Scenario {
   std::vector<Fault> faults;
   size_t colocated = 0;  // this many reducers are each on the host of the rank with their number
   size_t slow_reducer = kAny;
-  bool drifts = false;
+  bool drifts = false;  // each sum gets other low bytes, as if no two processors rounded alike
   Expectation expected;
 
   const client::CoreSettings& settings() const { return workers[0].settings; }

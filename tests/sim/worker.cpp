@@ -1,7 +1,5 @@
 #include "tests/sim/worker.hpp"
 
-#include "tests/sim/arithmetic.hpp"
-
 namespace allsum::sim {
 namespace {
 
@@ -68,7 +66,7 @@ void SimWorker::finish() {
   coverage[path("reducers taken back")] += counters_.rejoins;
   coverage[path("chunks replayed")] += counters_.chunks_replayed;
   coverage[path("chunks replayed under drifting arithmetic")] +=
-      arithmetic.drifts ? counters_.chunks_replayed.load() : 0;
+      sim_.scenario.drifts ? counters_.chunks_replayed.load() : 0;
   coverage[path("partial chunks dropped")] += counters_.partial_chunks_dropped;
   coverage[path("zero bytes skipped")] += counters_.zero_bytes_skipped;
   for (size_t call = 0; call < (outcome_.failure ? buffers_.size() : outcome_.digests.size()); ++call) {
@@ -113,7 +111,7 @@ void SimWorker::run_program() {
 void SimWorker::collect_calls() {
   while (call_queue_.test(outcome_.digests.size() + 1) == Status::kOk) {
     Buffers& buffers = buffers_.at(outcome_.digests.size());
-    outcome_.digests.push_back(buffers.check());
+    outcome_.digests.push_back(buffers.check(sim_.scenario.drifts));
     buffers.scribble();
     sim_.trace("worker ", index_, ": call ", outcome_.digests.size(), " returns");
   }
