@@ -1,15 +1,14 @@
-// Seeded properties of messages, chunk frames and the text made from them.
+// Messages and chunk frames: their recorded bytes, seeded properties, and the text made from them.
 #include <cstring>
 #include <random>
 
 #include "common/base/text.hpp"
 #include "proto/chunk_reader.hpp"
+#include "proto/codec.hpp"
 #include "proto/limits.hpp"
-#include "tests/proto/message_bytes.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace allsum::proto;
-using namespace allsum::test;
 
 namespace {
 
@@ -21,11 +20,8 @@ template <class T>
 void scramble(T& value, Random& random) {
   if constexpr (std::is_same_v<T, Ranks>) {
     for (size_t rank = random() % 9; rank < kMaxRanks; rank += 1 + random() % 900) value.push_back(rank);
-  } else if constexpr (std::is_same_v<T, View>) {
-    value = View(random() % 40);
-    for (uint32_t& generation : value.generations) scramble(generation, random);
-    scramble(value.retries, random);
   } else if constexpr (requires { T::fields(value); }) {
+    if constexpr (std::is_same_v<T, View>) value = View(random() % 40);
     std::apply([&](auto&... field) { (scramble(field, random), ...); }, T::fields(value));
   } else if constexpr (std::ranges::range<T>) {
     if constexpr (std::is_same_v<T, std::string>) value.resize(random() % 300);
@@ -71,7 +67,130 @@ std::vector<Message> read_all(std::span<const std::byte> rest, MessageReader& re
   return messages;
 }
 
+// Without its length and checksum.
+Bytes body_of(const Message& message) {
+  Bytes wire;
+  encode(message, wire);
+  return {wire.begin() + 4, wire.end() - 4};
+}
+
+// Nothing if it is malformed.
+std::optional<Message> read_body(const Bytes& body) {
+  Bytes wire;
+  append_frame(body, wire);
+  MessageReader reader;
+  Random random(0);
+  const std::vector<Message> messages = read_all(wire, reader, random);
+  return reader.state() == State::kMalformed ? std::nullopt : std::optional(messages.at(0));
+}
+
+void check_bytes(const Bytes& bytes, std::string recorded) {
+  std::erase(recorded, ' ');
+  CHECK(allsum::to_hex({reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()}) == recorded);
+}
+
 }  // namespace
+
+// tests/release/test_wire.py has the bytes of Open, Challenge, Proof, Start and StatusRequest.
+TEST_CASE("messages have their recorded bytes, with a different value in each field") {
+  const auto pin = [](const Message& message, const std::string& hex) { check_bytes(body_of(message), hex); };
+  View view = View(2).with_weights({128, 64});
+  view.generations = {2, 7};
+  view.retries = 5;
+  const std::string view_hex = " 1600 0200 02000000 07000000 01000000 0200 80 40 05000000 ";
+  pin(Refusal{.status = Status::kMismatch, .reason = "no", .is_damage = true, .ranks = {1}},
+      "03 04 0200 6e6f 01 0100 02");
+  pin(Attach{.session = 1, .lane = 2, .rank = 3}, "04 0100000000000000 0200 0300");
+  pin(Join{.job = "j",
+           .rank_incarnation = 1,
+           .job_incarnation = 2,
+           .rank = 3,
+           .world_size = 4,
+           .pool_size = 5,
+           .reducer = 6,
+           .pool_digest = 7,
+           .pool = "p",
+           .chunk_bytes = 8,
+           .window = 9,
+           .lanes = 10,
+           .silence_ms = 11,
+           .colocated = true,
+           .host_silence_ms = 12,
+           .rank_label = 13},
+      "05 0100 6a 0100000000000000 0200000000000000 0300 0400 0500 0600 0700000000000000"
+      "0100 70 08000000 09000000 0a00 0b000000 01 0c000000 0d000000");
+  pin(ViewAck{.view = view, .first_missing = 4}, "06" + view_hex + "0400000000000000");
+  pin(Heartbeat{.first_missing = 1,
+                .next_to_send = 2,
+                .calls = 3,
+                .closing = true,
+                .accepts_rejoin = false,
+                .unanswered = 4},
+      "07 0100000000000000 0200000000000000 0300000000000000 01 00 0400000000000000");
+  pin(Leave{.status = Status::kPeerLost,
+            .first_missing = 1,
+            .reason = "r",
+            .ranks = {2},
+            .reducer = 3,
+            .call = 4},
+      "08 05 0100000000000000 0100 72 0100 04 0300 0400000000000000");
+  pin(NewView{.view = view}, "09" + view_hex);
+  pin(Report{.min_first_missing = 1,
+             .min_next_to_send = 2,
+             .min_calls = 3,
+             .closing_at = 4,
+             .behind = {0, 9},
+             .absent = {1},
+             .closed = {2},
+             .silent = {7},
+             .unreachable = {6},
+             .stalled = {5},
+             .attached = 5},
+      "0b 0100000000000000 0200000000000000 0300000000000000 0400000000000000"
+      "0200 0102 0100 02 0100 04 0100 80 0100 40 0100 20 05000000");
+  pin(GoAway{}, "0c");
+  pin(ReducerState{.version = "v",
+                   .instance = 1,
+                   .uptime_ms = 2,
+                   .threads = 3,
+                   .memory_limit = 4,
+                   .memory_reserved = 5,
+                   .received_bytes = 6,
+                   .sent_bytes = 7,
+                   .chunks = 8,
+                   .calls = 9,
+                   .view_changes = 10,
+                   .refusals = 11,
+                   .jobs = 12},
+      "0e 0100 76 0100000000000000 0200000000000000 03000000 0400000000000000 0500000000000000"
+      "0600000000000000 0700000000000000 0800000000000000 0900000000000000 0a00000000000000"
+      "0b00000000000000 0c000000");
+  pin(JobState{.job = "j",
+               .job_incarnation = 1,
+               .world_size = 2,
+               .pool_size = 3,
+               .reducers_in_use = 4,
+               .calls = 5,
+               .result_bytes = 6,
+               .recent_ms = 7,
+               .open_call = 8,
+               .open_call_text = "t",
+               .open_ms = 9,
+               .awaited = {0},
+               .absent = {1},
+               .closed = {2},
+               .silent = {3},
+               .first_non_finite = {10, {4}},
+               .latest_non_finite = {11, {5}}},
+      "0f 0100 6a 0100000000000000 0200 0300 0400 0500000000000000 0600000000000000 0700000000000000"
+      "0800000000000000 0100 74 0900000000000000 0100 01 0100 02 0100 04 0100 08"
+      "0b00 0a00000000000000 0100 10 0b00 0b00000000000000 0100 20");
+  pin(RankState{.address = "a",
+                .waited_us = 1,
+                .recently_waited_us = 2,
+                .long_waits = {{.ended_ms_ago = 3, .ms = 4}}},
+      "10 0100 61 0100000000000000 0200000000000000 0100 0800 03000000 04000000");
+}
 
 TEST_CASE("messages survive the wire however it is cut") {
   Random random(1);
@@ -137,22 +256,15 @@ TEST_CASE("an HTTP request is turned down after four bytes") {
   CHECK(reader.room().empty());
 }
 
-TEST_CASE("a chunk's header has the documented bytes") {
+TEST_CASE("a fault, and the chunk header within it, have the documented bytes") {
   const ChunkHeader header{
       1, {2, 3, 4, Kind::kReduce, Dtype::kFloat32, Dtype::kBfloat16, Op::kMax}, 0x123456, Form::kInput, 5, 6,
       7};
-  CHECK(hex_of(std::as_bytes(std::span(&header, 1))) ==
-        "0100000000000000"
-        "0200000000000000"
-        "0300000000000000"
-        "0400"
-        "04070902"
-        "0000"
-        "563412"
-        "01"
-        "05000000"
-        "06000000"
-        "07000000");
+  const std::string header_hex =
+      "0100000000000000 0200000000000000 0300000000000000 0400 04070902 0000 563412 01 05000000 06000000 "
+      "07000000";
+  check_bytes(encode_fault({.malformed = {1}, .groups = {{header, {0, 2}}}}),
+              "0100 02 0100 3300" + header_hex + "0100 05");
 }
 
 TEST_CASE("chunks survive a lane however it is cut, and show only when whole") {

@@ -1,6 +1,6 @@
-"""Version 2 of the protocol as recorded bytes, and what a peer of version 1 is told.
+"""The handshake and a small job as recorded bytes, and what a peer of version 1 is told.
 
-The recording is played to the real server as two workers, and to the real library as a reducer.
+The job is played to the real library by a recorded reducer. tests/proto has the other messages' fields.
 """
 
 import ctypes
@@ -23,34 +23,21 @@ VIEW = "1100  0100 00000000  00000000  0100 80  00000000"
 OPEN = "00 4153554d 0200 0200 0100000000000000 {nonce}"
 CHALLENGE = "01 0200 0300000000000000 {nonce}"
 PROOF = "02 {mac}"
-ATTACH = "04 {session} 0000 {rank}"
-JOIN = (
-    "05 0300 6a6f62 {rank_incarnation} 0000000000000000 {rank} 0200 0100 0000 {digest} {pool}"
-    " 00400000 00040000 0100 60ea0000 01 60ea0000 {rank}0000"
-)
-VIEW_ACK = f"06 {VIEW} 0000000000000000"
-CLOSING_HEARTBEAT = "07 0200000000000000 0200000000000000 0200000000000000 01 01 ffffffffffffffff"
-LEAVE = "08 00 0200000000000000"  # and a reason, whose words are free
+ATTACH, JOIN, VIEW_ACK = "04 {session}", "05 .* {pool_digest}", "06"
+CLOSING_HEARTBEAT = "07 0200000000000000 0200000000000000 0200000000000000 01"
+LEAVE = "08 00 0200000000000000"
 START = f"0a {VIEW} {{job_incarnation}} {{session}} 0000000000000000 0100 0200"
 FIRST_REPORT = "0b 0000000000000000 0000000000000000 0000000000000000 0000000000000000 0000 0000 0000 0000"
 ALL_DONE_REPORT = "0b 0200000000000000 0200000000000000 0200000000000000 0200000000000000 0000 0000 0000 0000"
 
-# An all-reduce of 17 int32, which is three blocks, of which each rank has a different two. Then rank 1
-# broadcasts two float32.
+# Rank 0's chunks: an all-reduce of 17 int32, of whose three blocks it has two, then rank 1's two float32.
 SUM = "0000000000000000 0100000000000000 1100000000000000 0000 00 02 02 00 0000 440000"
 BROADCAST = "0100000000000000 0200000000000000 0200000000000000 0100 03 07 07 00 0000 080000"
-SENT = [
-    [f"{SUM} 01 05000000 {'01000000' * 8} 07000000", f"{BROADCAST} 00 00000000"],
-    [f"{SUM} 01 06000000 {'02000000' * 8} fdffffff", f"{BROADCAST} 01 01000000 0000c03f 000000c0"],
-]
-SUMMED = f"{SUM} 02 07000000 {'01000000' * 8} {'02000000' * 8} 04000000"
+SENT = [f"{SUM} 01 05000000 {'01000000' * 8} 07000000", f"{BROADCAST} 00 00000000"]
 ANSWERED = [
-    [SUMMED, f"{BROADCAST} 02 01000000 0000c03f 000000c0"],
-    [SUMMED, f"{BROADCAST} 00 00000000"],
+    f"{SUM} 02 07000000 {'01000000' * 8} {'02000000' * 8} 04000000",
+    f"{BROADCAST} 02 01000000 0000c03f 000000c0",
 ]
-
-SIZES = {"nonce": 32, "mac": 32, "session": 8, "job_incarnation": 8, "rank_incarnation": 8}
-
 
 XXH3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
 XXH3.restype, XXH3.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_size_t]
@@ -95,24 +82,15 @@ class Peer:
 
     def hear(self, recorded, **values):
         """Skips heartbeats. A later release may add fields at a message's end."""
-        blanks = {name: f"(?P<{name}>.{{{2 * size}}})" for name, size in SIZES.items()}
-        pattern = recorded.format(**blanks | {name: value.hex() for name, value in values.items()})
+        pattern = recorded.format(nonce=".{64}", **{name: value.hex() for name, value in values.items()})
         for _ in range(100):
             message = (prefix := self.read(4)) + self.read(struct.unpack("<H2x", prefix)[0])
             body = message[4:-4]
             assert message == framed(body)
-            if found := re.match(pattern.replace(" ", ""), body.hex()):
-                fields = {name: bytes.fromhex(text) for name, text in found.groupdict().items()}
-                return fields | {"message": message}
+            if re.match(pattern.replace(" ", ""), body.hex()):
+                return message
             assert body[0] in (7, 11), f"expected {pattern}, got {body.hex()}"
         raise AssertionError(f"only heartbeats in place of {pattern}")
-
-    def say_chunk(self, recorded):
-        self.connection.sendall(sealed(recorded))
-
-    def hear_chunk(self, recorded):
-        got = self.read(len(sealed(recorded)))
-        assert got == sealed(recorded), f"expected {recorded}, got {got.hex()}"
 
 
 def proof(side, transcript):
@@ -143,14 +121,6 @@ def ask_in_tls(connection, key, question):
     return answer.raw[: max(size, 0)]
 
 
-def pool_fields(address):
-    digest = 0
-    for byte in address.encode():
-        digest = ((digest ^ byte) * 0x9E3779B97F4A7C15 + 1) % 2**64
-        digest ^= digest >> 29
-    return {"digest": struct.pack("<Q", digest), "pool": struct.pack("<H", len(address)) + address.encode()}
-
-
 def run_rank_zero():
     library = ctypes.CDLL(str(build.library("liballsum.so")))
     comm, size = ctypes.c_void_p(), ctypes.c_size_t
@@ -166,19 +136,9 @@ def run_rank_zero():
     return list(integers), list(floats)
 
 
-def dial(port, opening=OPEN):
-    peer = Peer(socket.create_connection(("127.0.0.1", port), PATIENCE))
-    transcript = peer.say(opening, nonce=os.urandom(32))
-    transcript += peer.hear(CHALLENGE.replace("0300000000000000", "." * 16))["message"]
-    peer.say(PROOF, mac=proof(b"worker", transcript))
-    peer.hear(PROOF, mac=proof(b"reducer", transcript))
-    peer.tls_key = hmac.digest(TOKEN.encode(), b"tls key" + transcript, "sha256")
-    return peer
-
-
 def accept(listener, challenge=CHALLENGE):
     peer = Peer(listener.accept()[0])
-    transcript = peer.hear(OPEN.replace("0200 0100000000000000", "." * 20))["message"]
+    transcript = peer.hear(OPEN)
     transcript += peer.say(challenge, nonce=os.urandom(32))
     peer.hear(PROOF, mac=proof(b"worker", transcript))
     peer.say(PROOF, mac=proof(b"reducer", transcript))
@@ -203,39 +163,15 @@ def library(monkeypatch):
         yield listener, address, thread.submit(run_rank_zero)
 
 
-def test_the_reducer_speaks_tls_under_the_derived_key(port):
-    peer = dial(port, OPEN.replace("0100000000000000", "0300000000000000"))
-    answer = ask_in_tls(peer.connection, peer.tls_key, framed(b"\x0d"))
-    assert answer[4:5].hex() == "0e"
-
-
-def test_the_reducer_serves_recorded_workers(port):
-    ranks = [struct.pack("<H", rank) for rank in range(2)]
-    controls, lanes = [dial(port) for _ in ranks], [dial(port) for _ in ranks]
-    for rank, control in zip(ranks, controls, strict=True):
-        control.say(JOIN, rank_incarnation=b"\1" * 6 + rank, rank=rank, **pool_fields("reducer:1"))
-        control.say(VIEW_ACK)
-    for rank, control, lane, chunks in zip(ranks, controls, lanes, SENT, strict=True):
-        lane.say(ATTACH, session=control.hear(START)["session"], rank=rank)
-        for chunk in chunks:
-            lane.say_chunk(chunk)
-    for lane, chunks in zip(lanes, ANSWERED, strict=True):
-        for chunk in chunks:
-            lane.hear_chunk(chunk)
-    for control in controls:
-        control.say(CLOSING_HEARTBEAT)
-    controls[0].hear(ALL_DONE_REPORT)
-    controls[0].say(LEAVE + " 0000")
-    controls[1].hear(LEAVE)
-
-
-def test_a_newer_worker_with_a_longer_open_and_an_older_one_with_a_shorter_join_get_in(port):
-    newer = dial(port, OPEN.replace("0200 0200", "0200 0300") + " abcdef")
-    older = dial(port)
-    for rank, control, join in [(b"\0\0", newer, JOIN + " abcdef"), (b"\1\0", older, JOIN.rsplit(" ", 2)[0])]:
-        control.say(join, rank_incarnation=b"\1" * 6 + rank, rank=rank, **pool_fields("reducer:1"))
-        control.say(VIEW_ACK)
-    assert newer.hear(START)["job_incarnation"] == older.hear(START)["job_incarnation"]
+def test_the_reducer_proves_itself_and_speaks_tls_under_the_derived_key(port):
+    peer = Peer(socket.create_connection(("127.0.0.1", port), PATIENCE))
+    # With encryption, and with a later version and a further field, as a newer worker's may be.
+    opening = OPEN.replace("0200 0100000000000000", "0300 0300000000000000") + " abcdef"
+    transcript = peer.say(opening, nonce=os.urandom(32)) + peer.hear(CHALLENGE)
+    peer.say(PROOF, mac=proof(b"worker", transcript))
+    peer.hear(PROOF, mac=proof(b"reducer", transcript))
+    key = hmac.digest(TOKEN.encode(), b"tls key" + transcript, "sha256")
+    assert ask_in_tls(peer.connection, key, framed(b"\x0d"))[4:5].hex() == "0e"
 
 
 def test_a_worker_of_version_1_is_told_to_upgrade(port):
@@ -265,15 +201,15 @@ def test_the_library_works_with_a_recorded_reducer(library):
     listener, address, outcome = library
     session = b"\1" * 8
     control = accept(listener, CHALLENGE + " abcdef")  # as a newer reducer's may be
-    control.hear(JOIN, rank=bytes(2), **pool_fields(address))
+    control.hear(JOIN, pool_digest=struct.pack("<Q", XXH3(address.encode(), len(address))))
     control.hear(VIEW_ACK)
     control.say(FIRST_REPORT)
     control.say(START, job_incarnation=b"\3" * 8, session=session)
     lane = accept(listener)
-    lane.hear(ATTACH, session=session, rank=bytes(2))
-    for sent, answer in zip(SENT[0], ANSWERED[0], strict=True):
-        lane.hear_chunk(sent)
-        lane.say_chunk(answer)
+    lane.hear(ATTACH, session=session)
+    for sent, answer in zip(SENT, ANSWERED, strict=True):
+        assert lane.read(len(sealed(sent))) == sealed(sent)
+        lane.connection.sendall(sealed(answer))
     control.hear(CLOSING_HEARTBEAT)
     control.say(ALL_DONE_REPORT)
     control.hear(LEAVE)
