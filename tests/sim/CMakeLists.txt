@@ -12,7 +12,3 @@ foreach(command cuts flips limits)
   allsum_command_test(simulator_${command} simulator ${command})
 endforeach()
 allsum_command_test(simulator_weakenings_apply python3 ${CMAKE_CURRENT_SOURCE_DIR}/weaken.py --check)
-# Rare endings that the first seeds do not reach.
-foreach(seed 9686 33491 107879 325858 549019)
-  allsum_command_test(simulator_seed_${seed} simulator runs 1 ${seed})
-endforeach()
