@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 namespace allsum::proto {
 
@@ -40,10 +41,35 @@ void for_each_run(size_t chunk_bytes, uint32_t edges, Visit visit) {
   }
 }
 
-uint32_t nonzero_blocks(const std::byte* chunk, size_t chunk_bytes);
+inline uint64_t word_at(const std::byte* data) {
+  uint64_t word = 0;
+  std::memcpy(&word, data, sizeof word);
+  return word;
+}
+
+inline bool is_zero(const std::byte* data, size_t size) {
+  // Dense data shows in the first word.
+  if (size >= sizeof(uint64_t) && word_at(data) != 0) return false;
+  return data[0] == std::byte{0} && std::memcmp(data, data + 1, size - 1) == 0;
+}
+
+inline uint32_t nonzero_blocks(const std::byte* chunk, size_t chunk_bytes) {
+  const size_t size = block_bytes(chunk_bytes);
+  uint32_t mask = 0;
+  for (size_t offset = 0, block = 0; offset < chunk_bytes; offset += size, ++block) {
+    if (!is_zero(chunk + offset, std::min(size, chunk_bytes - offset))) mask |= uint32_t{1} << block;
+  }
+  return mask;
+}
 
 // A quick test that samples one word in every 2 KiB, so it finds any run of zeros longer than that. On dense
 // data nonzero_blocks() would cost four times the cache misses, and 2% of the call.
-bool looks_dense(const std::byte* chunk, size_t chunk_bytes);
+inline bool looks_dense(const std::byte* chunk, size_t chunk_bytes) {
+  constexpr size_t kStride = 2048;
+  bool dense = chunk_bytes >= 2 * kStride;
+  for (size_t offset = 0; dense && offset + sizeof(uint64_t) <= chunk_bytes; offset += kStride)
+    dense = word_at(chunk + offset) != 0;
+  return dense;
+}
 
 }  // namespace allsum::proto
