@@ -50,7 +50,7 @@ proto::Join join_of(const CoreSettings& settings, size_t reducer, bool colocated
 void PoolConnections::dial_if_due(size_t reducer) {
   control_thread_.check();
   ReducerPeer& peer = peers_[reducer];
-  if (peer.state != ReducerPeer::State::kDown || now_ < retries_[reducer].dial_at) return;
+  if (peer.state != ReducerPeer::State::kDown || now_ < histories_[reducer].dial_at) return;
   peer.state = ReducerPeer::State::kDialling;
   peer.last_heard = now_;
   io_.dial(reducer);
@@ -67,7 +67,7 @@ void PoolConnections::on_connected(size_t reducer, bool colocated, uint64_t job_
 void PoolConnections::on_report(size_t reducer) {
   if (std::exchange(peers_[reducer].is_parked, false)) io_.close_parked(reducer);
   peers_[reducer].has_refused = false;
-  retries_[reducer].redial_delay = {};
+  histories_[reducer].redial_delay = {};
 }
 
 void PoolConnections::drop(size_t reducer, const std::string& why, Disposal disposal) {
@@ -85,47 +85,47 @@ void PoolConnections::drop(size_t reducer, const std::string& why, Disposal disp
   peer.has_refused = false;
   peer.start.reset();
   peer.report.reset();
-  RetryState& retry = retries_[reducer];
-  retry.dial_at = now_ + retry.redial_delay;
-  retry.redial_delay = std::clamp<Duration>(2 * retry.redial_delay, 25ms, kLongestRedialDelay);
+  FailureHistory& history = histories_[reducer];
+  history.dial_at = now_ + history.redial_delay;
+  history.redial_delay = std::clamp<Duration>(2 * history.redial_delay, 25ms, kLongestRedialDelay);
 }
 
 void PoolConnections::drop_refused(size_t reducer, const std::string& why, Disposal disposal) {
   drop(reducer, why, disposal);
   peers_[reducer].has_refused = true;
-  retries_[reducer].dial_at = now_ + std::min(kRedialAfterRefusal, settings_.silence);
+  histories_[reducer].dial_at = now_ + std::min(kRedialAfterRefusal, settings_.silence);
 }
 
 bool PoolConnections::tolerate_damage(size_t reducer, const std::string& what) {
-  RetryState& retry = retries_[reducer];
-  if (now_ - std::exchange(retry.bad_checksum_at, now_) > settings_.silence) retry.bad_checksums = 0;
-  if (retry.bad_checksums == kMostBadChecksums) return false;
-  ++retry.bad_checksums;
+  FailureHistory& history = histories_[reducer];
+  if (now_ - std::exchange(history.bad_checksum_at, now_) > settings_.silence) history.bad_checksums = 0;
+  if (history.bad_checksums == kMostBadChecksums) return false;
+  ++history.bad_checksums;
   if (peers_[reducer].is_up() || what != peers_[reducer].last_error)
     io_.log(LogLevel::kWarning, cat("reducer ", settings_.reducers[reducer], ": ", what, "; trying again"));
   return true;
 }
 
 void PoolConnections::on_toggled(size_t reducer, bool went_out) {
-  RetryState& retry = retries_[reducer];
-  const Duration time_in_use = now_ - std::exchange(retry.toggled_at, now_);
+  FailureHistory& history = histories_[reducer];
+  const Duration time_in_use = now_ - std::exchange(history.toggled_at, now_);
   if (!went_out) return;
   // Probation doubles each time that a reducer fails again soon after it has rejoined.
   const Duration silence = settings_.silence;
-  const bool relapsed = std::exchange(retry.has_been_out, true) && time_in_use < 4 * silence;
-  retry.probation = relapsed ? std::clamp(2 * retry.probation, silence / 20, 60 * silence) : 0s;
+  const bool relapsed = std::exchange(history.has_been_out, true) && time_in_use < 4 * silence;
+  history.probation = relapsed ? std::clamp(2 * history.probation, silence / 20, 60 * silence) : 0s;
   // Back off longer from a path that passes heartbeats and drops data: each try stalls the job for a whole
   // silence limit.
   if (std::exchange(peers_[reducer].drops_data, false))
-    retry.probation = std::max(retry.probation, 4 * silence);
+    history.probation = std::max(history.probation, 4 * silence);
 }
 
 bool PoolConnections::is_on_probation(size_t reducer, bool is_any_in_use) const {
-  const RetryState& retry = retries_[reducer];
+  const FailureHistory& history = histories_[reducer];
   // While no reducer is in use, an unreliable one is better than none.
   const Duration probation =
-      is_any_in_use ? retry.probation : std::min(retry.probation, settings_.silence / 20);
-  return now_ - retry.toggled_at < probation;
+      is_any_in_use ? history.probation : std::min(history.probation, settings_.silence / 20);
+  return now_ - history.toggled_at < probation;
 }
 
 }  // namespace allsum::client

@@ -18,7 +18,11 @@ class PoolConnections {
 
   // `now` is the owner's clock.
   PoolConnections(const CoreSettings& settings, ControlIo& io, const Time& now)
-      : settings_(settings), io_(io), now_(now), peers_(settings.reducers.size()), retries_(peers_.size()) {}
+      : settings_(settings),
+        io_(io),
+        now_(now),
+        peers_(settings.reducers.size()),
+        histories_(peers_.size()) {}
 
   std::span<ReducerPeer> peers() { return peers_; }
 
@@ -38,7 +42,7 @@ class PoolConnections {
   bool is_on_probation(size_t reducer, bool is_any_in_use) const;
 
  private:
-  struct RetryState {
+  struct FailureHistory {
     Time dial_at{};
     Duration redial_delay{};
     Time toggled_at{};
@@ -52,7 +56,7 @@ class PoolConnections {
   ControlIo& io_;
   const Time& now_;
   std::vector<ReducerPeer> peers_;
-  std::vector<RetryState> retries_;
+  std::vector<FailureHistory> histories_;
   ThreadChecker control_thread_;
 };
 
