@@ -1,6 +1,5 @@
 allsum_library(allsum_config SOURCES endpoint.cpp environment.cpp job_name.cpp launcher.cpp machine.cpp
                per_process.cpp settings.cpp values.cpp LINKS allsum_proto Threads::Threads)
-target_include_directories(allsum_config SYSTEM PRIVATE ${UTFCPP_INCLUDE_DIR})
 
 # A library of its own, so that the libraries loaded into users' processes need no JSON.
 find_package(nlohmann_json 3 REQUIRED)

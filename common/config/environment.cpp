@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <unistd.h>
-#include <utf8.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -62,16 +61,13 @@ std::string read_token_file(std::string_view name, const std::string& path) {
   if (size < 0) throw bad_file("cannot be read: " + std::generic_category().message(error));
   if (static_cast<size_t>(size) > kMaxBytes) throw bad_file("is longer than 4096 bytes");
 
-  std::u32string text;
-  try {
-    text = utf8::utf8to32(content.substr(0, static_cast<size_t>(size)));
-  } catch (const utf8::exception&) {
-    throw bad_file("is not UTF-8 text; if it was saved as UTF-16 (\"Unicode\"), save it as UTF-8");
-  }
-  // Notepad starts a file with U+FEFF, a space of no width.
-  const size_t start = text.find_first_not_of(U" \t\r\n\uFEFF");
-  if (start == std::u32string::npos) throw bad_file("is empty");
-  return std::string(trim(utf8::utf32to8(text.substr(start))));
+  std::string_view token(content.data(), static_cast<size_t>(size));
+  // Notepad and PowerShell start a file with a byte order mark.
+  if (token.starts_with("\xff\xfe") || token.starts_with("\xfe\xff"))
+    throw bad_file("is UTF-16; save it as UTF-8");
+  if (token.starts_with("\xef\xbb\xbf")) token.remove_prefix(3);
+  if (trim(token).empty()) throw bad_file("is empty");
+  return std::string(trim(token));
 }
 
 }  // namespace allsum::config

@@ -9,6 +9,7 @@
 
 using namespace allsum::config;
 using namespace allsum::test;
+using namespace std::string_literals;
 
 namespace {
 
@@ -74,12 +75,13 @@ TEST_CASE("a token file reads the same however it was saved") {
   for (const char* content : {"secret", "secret\n", "\xef\xbb\xbfsecret\r\n\r\n"}) {
     CHECK(read_token_file("F", folder.write("token", content)) == "secret");
   }
-  CHECK(read_token_file("F", folder.write("token", "\uff21\u00e4\nb\n")) == "\uff21\u00e4\nb");
+  // Not text, as from /dev/urandom, and a mark that does not start the file.
+  for (const std::string& bytes : {"\x9c\0\xff\n\xc3"s, "s\xe4"s, "\xef\xbb"s, "\xef\xbb\xbfs"s})
+    CHECK(read_token_file("F", folder.write("token", " " + bytes + "\n")) == bytes);
   for (const char* blank : {"\n", "\xef\xbb\xbf\r\n"})
     CHECK_THROWS_WITH(read_token_file("F", folder.write("token", blank)), Has("is empty"));
-  for (const char* not_utf8 : {"\xff\xfes", "\xfe\xffs", "s\xe4"})
-    CHECK_THROWS_WITH(read_token_file("F", folder.write("token", not_utf8)),
-                      Has("not UTF-8") && Has("UTF-16"));
+  for (const char* utf16 : {"\xff\xfes", "\xfe\xffs"})
+    CHECK_THROWS_WITH(read_token_file("F", folder.write("token", utf16)), Has("UTF-16"));
   CHECK_THROWS_WITH(read_token_file("F", folder.path + "/none"), Has("No such file"));
   const ScopedEnvironment both(
       {{"ALLSUM_TOKEN", "one"}, {"ALLSUM_TOKEN_FILE", folder.write("token", "two")}});
