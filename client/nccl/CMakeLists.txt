@@ -1,15 +1,12 @@
 allsum_shared_library(nccl-net-allsum
   EXPORTS ncclNetPlugin_v* ncclCollNetPlugin_v* ncclTunerPlugin_v*
-  SOURCES abi.cpp devices.cpp plugin.cpp settings.cpp collnet/group.cpp collnet/tables.cpp collnet/tuner.cpp
+  SOURCES abi.cpp devices.cpp plugin.cpp collnet/group.cpp collnet/tables.cpp collnet/tuner.cpp
           fast_socket/tables.cpp fast_socket/helper_threads.cpp
   LINKS allsum allsum_nccl_wire)
 install(TARGETS nccl-net-allsum LIBRARY)
 
-# Everything that reads another node's bytes, so that a fuzz target can link it without the helper threads.
+# Everything that reads another node's bytes, so that tests can link it without the helper threads.
 allsum_library(allsum_nccl_wire
-  SOURCES dialer.cpp listener.cpp report.cpp collnet/vote.cpp
+  SOURCES listener.cpp report.cpp collnet/vote.cpp fast_socket/striper.cpp
           fast_socket/net_comm.cpp fast_socket/receiver.cpp fast_socket/stripe_writer.cpp fast_socket/sender.cpp
-  LINKS allsum_nccl_striper)
-
-# A library of its own, so that a test can run it against simulated flows.
-allsum_library(allsum_nccl_striper SOURCES fast_socket/striper.cpp LINKS allsum_net)
+  LINKS allsum_net)

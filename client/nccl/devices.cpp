@@ -2,7 +2,6 @@
 
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <netinet/in.h>
 
 #include <algorithm>
 #include <cstring>
@@ -10,7 +9,6 @@
 #include <fstream>
 #include <functional>
 #include <memory>
-#include <span>
 #include <system_error>
 
 #include "client/nccl/report.hpp"
@@ -49,12 +47,6 @@ bool matches(std::string_view list, std::string_view name) {
 
 Filter named(const std::string& list) {
   return [list](const ifaddrs& entry) { return matches(list, entry.ifa_name); };
-}
-
-std::span<const uint8_t> host_bytes(const sockaddr* address) {
-  const auto* bytes = reinterpret_cast<const uint8_t*>(address);
-  if (address->sa_family == AF_INET) return {bytes + offsetof(sockaddr_in, sin_addr), sizeof(in_addr)};
-  return {bytes + offsetof(sockaddr_in6, sin6_addr), sizeof(in6_addr)};
 }
 
 bool in_subnet(const ifaddrs& entry, const net::Address& other) {

@@ -16,19 +16,6 @@ namespace {
 
 constexpr size_t kMaxPending = 64;
 
-void put_address(const net::Address& address, Handle& handle) {
-  handle.family = static_cast<uint8_t>(address.storage.ss_family);
-  if (handle.family == AF_INET) {
-    const auto& v4 = reinterpret_cast<const sockaddr_in&>(address.storage);
-    handle.port = v4.sin_port;
-    std::memcpy(handle.host.data(), &v4.sin_addr, sizeof v4.sin_addr);
-  } else {
-    const auto& v6 = reinterpret_cast<const sockaddr_in6&>(address.storage);
-    handle.port = v6.sin6_port;
-    std::memcpy(handle.host.data(), &v6.sin6_addr, sizeof v6.sin6_addr);
-  }
-}
-
 // In constant time, so that timing does not reveal where they differ.
 bool same_secret(const Secret& one, const Secret& other) {
   unsigned difference = 0;
@@ -71,7 +58,9 @@ net::Address Handle::address(unsigned scope_id) const {
 
 Listener::Listener(const Device& device, size_t most_sockets, Seconds hello_timeout)
     : listener_(net::listen_on(device.address)), most_sockets_(most_sockets), hello_timeout_(hello_timeout) {
-  put_address(net::local_address(listener_), handle_);
+  handle_.family = static_cast<uint8_t>(device.address.storage.ss_family);
+  handle_.port = htons(net::to_endpoint(net::local_address(listener_)).port);
+  std::ranges::copy(host_bytes(device.address.get()), handle_.host.begin());
   handle_.secret = random_value<Secret>();
 }
 

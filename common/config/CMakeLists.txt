@@ -3,5 +3,5 @@ allsum_library(allsum_config SOURCES endpoint.cpp environment.cpp job_name.cpp l
 
 # A library of its own, so that the libraries loaded into users' processes need no JSON.
 find_package(nlohmann_json 3 REQUIRED)
-allsum_library(allsum_cluster UNOPTIMISED SOURCES cluster_spec.cpp derived_token.cpp json_log.cpp LINKS allsum_config)
+allsum_library(allsum_cluster UNOPTIMISED SOURCES cluster_spec.cpp json_log.cpp LINKS allsum_config)
 target_link_libraries(allsum_cluster PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto)

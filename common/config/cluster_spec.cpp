@@ -1,5 +1,7 @@
 #include "common/config/cluster_spec.hpp"
 
+#include <openssl/sha.h>
+
 #include <array>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -152,6 +154,17 @@ std::string job_name(const ClusterSpec& cluster) {
     if (cluster.workers.size() == 1) name.add_this_host();
   }
   return name.text();
+}
+
+std::string derived_token(const ClusterSpec& cluster) {
+  std::string facts = cat("allsum token 1\n", variable("CLOUD_ML_JOB_ID").value_or(""), "\n");
+  for (const auto* hosts : {&cluster.workers, &cluster.reducers}) {
+    for (const Endpoint& host : *hosts) facts += to_string(host) + "\n";
+  }
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  if (SHA256(reinterpret_cast<const unsigned char*>(facts.data()), facts.size(), digest.data()) == nullptr)
+    throw std::runtime_error("OpenSSL cannot compute SHA-256");
+  return to_hex(digest);
 }
 
 }  // namespace allsum::config
