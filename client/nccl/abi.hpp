@@ -167,6 +167,10 @@ struct CollNetWithContext {
 using CollNetV11 = CollNetWithContext<PropertiesV11>;
 using CollNetV12 = CollNetWithContext<PropertiesV12>;
 
+// Version 11 gave each communicator a context, from init to finalize.
+template <class Table>
+constexpr bool kHasContext = requires(Table table) { table.finalize; };
+
 struct TunerV2 {
   const char* name;
   Result (*init)(size_t ranks, size_t nodes, Logger logger, void** context);

@@ -43,17 +43,4 @@ const Device& Plugin::device(int index) const {
   return devices[static_cast<size_t>(index)];
 }
 
-abi::Result reg_mr_v7(void* comm, void* data, int bytes, int pointer_type, void** region) {
-  // NCCL narrows the size to int, and CollNet's shared buffer can pass 2 GiB.
-  return reg_mr_v11(comm, data, static_cast<unsigned>(bytes), pointer_type, region);
-}
-
-abi::Result reg_mr_v11(void* /*comm*/, void* data, size_t bytes, int pointer_type, void** region) {
-  return guarded([&] {
-    if (pointer_type != abi::kHostPointer) throw std::invalid_argument("only host memory can be registered");
-    // Never null, or NCCL would free the memory without calling deregMr.
-    *region = new MemoryRegion{static_cast<const std::byte*>(data), bytes};
-  });
-}
-
 }  // namespace allsum::nccl

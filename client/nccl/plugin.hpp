@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <type_traits>
 #include <vector>
 
@@ -51,13 +52,29 @@ abi::Result get_properties(int index, Properties* properties) {
   });
 }
 
-abi::Result reg_mr_v7(void* comm, void* data, int bytes, int pointer_type, void** region);
-abi::Result reg_mr_v11(void* comm, void* data, size_t bytes, int pointer_type, void** region);
+// Version 7 narrows the size to int, though CollNet's shared buffer can pass 2 GiB.
+template <class Size>
+abi::Result reg_mr(void* /*comm*/, void* data, Size bytes, int pointer_type, void** region) {
+  return guarded([&] {
+    if (pointer_type != abi::kHostPointer) throw std::invalid_argument("only host memory can be registered");
+    // Never null, or NCCL would free the memory without calling deregMr.
+    *region =
+        new MemoryRegion{static_cast<const std::byte*>(data), static_cast<std::make_unsigned_t<Size>>(bytes)};
+  });
+}
 
-// Version 11 of a function that differs from version 7 only by a leading context, which we do not need.
-template <auto kVersion7, class... Arguments>
-abi::Result with_unused_context(void* /*context*/, Arguments... arguments) {
-  return kVersion7(arguments...);
+template <class T>
+abi::Result destroy(void* object) {
+  delete static_cast<T*>(object);
+  return abi::Result::kSuccess;
+}
+
+template <class T>
+abi::Result close_and_destroy(void* comm) {
+  const std::unique_ptr<T> owned(static_cast<T*>(comm));
+  return guarded([&] {
+    if (owned) owned->close();
+  });
 }
 
 }  // namespace allsum::nccl

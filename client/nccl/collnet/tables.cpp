@@ -12,7 +12,7 @@ using abi::Result;
 
 constexpr size_t kMaxMembers = 1 << 16;
 
-Result init_v7(abi::Logger logger) {
+Result init(abi::Logger logger) {
   set_logger(logger);
   return guarded([] {
     Plugin::get();
@@ -22,9 +22,9 @@ Result init_v7(abi::Logger logger) {
 }
 
 // NCCL does not finalize a CollNet that has no devices, so the context holds nothing.
-Result init_v11(void** context, uint64_t /*comm_id*/, abi::Logger logger) {
+Result init(void** context, uint64_t /*comm_id*/, abi::Logger logger) {
   *context = nullptr;
-  return init_v7(logger);
+  return init(logger);
 }
 
 Result finalize(void* /*context*/) { return Result::kSuccess; }
@@ -35,7 +35,7 @@ Result devices(int* count) {
   });
 }
 
-Result listen_v7(int device, void* handle, void** member) {
+Result listen(int device, void* handle, void** member) {
   return guarded([&] {
     const Plugin& plugin = Plugin::get();
     auto* self = new GroupMember{plugin.device(device)};
@@ -56,9 +56,8 @@ Result listen_v7(int device, void* handle, void** member) {
   });
 }
 
-Result close_listen(void* member) {
-  delete static_cast<GroupMember*>(member);
-  return Result::kSuccess;
+Result listen(void* /*context*/, int device, void* handle, void** listener) {
+  return listen(device, handle, listener);
 }
 
 Result connect(void** handles, int ranks, int rank, void* member, void** group) {
@@ -70,7 +69,7 @@ Result connect(void** handles, int ranks, int rank, void* member, void** group) 
     for (size_t i = 0; i < members.size(); ++i) std::memcpy(&members[i], handles[i], sizeof(MemberHandle));
     *group = new Group(*static_cast<GroupMember*>(member), members, rank, read_pool_settings());
   });
-  if (result != Result::kSuccess) close_listen(member);  // NCCL closes it only after a success
+  if (result != Result::kSuccess) destroy<GroupMember>(member);  // NCCL closes it only after a success
   return result;
 }
 
@@ -85,8 +84,9 @@ Result dereg_mr(void* group, void* region) {
   return guarded([&] { static_cast<Group*>(group)->release(); });
 }
 
-Result iallreduce_v11(void* group, void* in, void* out, size_t count, int dtype, int op, void* in_region,
-                      void* out_region, void** request) {
+template <class Count>
+Result iallreduce(void* group, void* in, void* out, Count count, int dtype, int op, void* in_region,
+                  void* out_region, void** request) {
   *request = nullptr;
   return guarded([&] {
     // In a CUDA graph, NCCL 2.21 to 2.23 hand over the program's buffers even though regMr refused them.
@@ -95,15 +95,10 @@ Result iallreduce_v11(void* group, void* in, void* out, size_t count, int dtype,
           Result::kInvalidUsage,
           "NCCL passed GPU memory for the reducers; set NCCL_GRAPH_REGISTER=0, or use NCCL 2.24 or later");
     }
-    if (count > kMaxMessageBytes) throw std::invalid_argument("an all-reduce's count is out of range");
-    *request = static_cast<Group*>(group)->post(in, out, count, dtype, op);
+    if (static_cast<size_t>(count) > kMaxMessageBytes)
+      throw std::invalid_argument("an all-reduce's count is out of range");
+    *request = static_cast<Group*>(group)->post(in, out, static_cast<size_t>(count), dtype, op);
   });
-}
-
-Result iallreduce_v7(void* group, void* in, void* out, int count, int dtype, int op, void* in_region,
-                     void* out_region, void** request) {
-  return iallreduce_v11(group, in, out, static_cast<size_t>(count), dtype, op, in_region, out_region,
-                        request);
 }
 
 // Host memory needs no flush.
@@ -121,61 +116,37 @@ Result test(void* request, int* done, int* bytes) {
   });
 }
 
-Result close_coll(void* group) {
-  const std::unique_ptr<Group> owned(static_cast<Group*>(group));
-  return guarded([&] {
-    if (owned) owned->close();
-  });
-}
-
-template <class Properties>
-constexpr abi::CollNetWithContext<Properties> with_context() {
-  return {
+// Each member's type selects the overload for that version.
+template <class Table>
+constexpr Table collnet_table() {
+  Table table{
       .name = kPluginName,
-      .init = init_v11,
+      .init = init,
       .devices = devices,
       .get_properties = get_properties,
-      .listen = with_unused_context<listen_v7>,
+      .listen = listen,
       .connect = connect,
       .reduce_support = reduce_support,
-      .reg_mr = reg_mr_v11,
+      .reg_mr = reg_mr,
       .dereg_mr = dereg_mr,
-      .iallreduce = iallreduce_v11,
+      .iallreduce = iallreduce,
       .iflush = iflush,
       .test = test,
-      .close_coll = close_coll,
-      .close_listen = close_listen,
-      .finalize = finalize,
+      .close_coll = close_and_destroy<Group>,
+      .close_listen = destroy<GroupMember>,
   };
+  if constexpr (abi::kHasContext<Table>) table.finalize = finalize;
+  return table;
 }
 
 }  // namespace
 
 extern "C" {
-[[gnu::visibility("default")]] abi::CollNetV7 ncclCollNetPlugin_v7{
-    .name = kPluginName,
-    .init = init_v7,
-    .devices = devices,
-    .get_properties = get_properties,
-    .listen = listen_v7,
-    .connect = connect,
-    .reduce_support = reduce_support,
-    .reg_mr = reg_mr_v7,
-    .dereg_mr = dereg_mr,
-    .iallreduce = iallreduce_v7,
-    .iflush = iflush,
-    .test = test,
-    .close_coll = close_coll,
-    .close_listen = close_listen,
-};
-
-[[gnu::visibility("default")]] constinit abi::CollNetV11 ncclCollNetPlugin_v11 =
-    with_context<abi::PropertiesV11>();
-
+[[gnu::visibility("default")]] constinit auto ncclCollNetPlugin_v7 = collnet_table<abi::CollNetV7>();
+[[gnu::visibility("default")]] constinit auto ncclCollNetPlugin_v11 = collnet_table<abi::CollNetV11>();
 // NCCL 2.30 wraps a v11 table's all-gather and reduce-scatter even when they are null, and would then choose
 // and call them. It takes a v12 table as it is.
-[[gnu::visibility("default")]] constinit abi::CollNetV12 ncclCollNetPlugin_v12 =
-    with_context<abi::PropertiesV12>();
+[[gnu::visibility("default")]] constinit auto ncclCollNetPlugin_v12 = collnet_table<abi::CollNetV12>();
 }
 
 }  // namespace allsum::nccl

@@ -51,19 +51,14 @@ Result init(size_t /*ranks*/, size_t nodes, abi::Logger logger, void** context) 
   });
 }
 
-Result init_v6(void** context, uint64_t /*comm_id*/, size_t ranks, size_t nodes, abi::Logger logger,
-               void* /*nvlink*/, void* /*constants*/) {
+Result init(void** context, uint64_t /*comm_id*/, size_t ranks, size_t nodes, abi::Logger logger,
+            void* /*nvlink*/, void* /*constants*/) {
   return init(ranks, nodes, logger, context);
 }
 
-Result destroy(void* context) {
-  delete static_cast<Tuner*>(context);
-  return Result::kSuccess;
-}
-
 // Version 2 can keep NCCL off an algorithm only by naming another.
-Result choose_v2(void* context, int function, size_t bytes, int collnet_ok, int /*nvls_ok*/,
-                 int /*pipelined*/, int* algorithm, int* protocol, int* /*channels*/) {
+Result choose(void* context, int function, size_t bytes, int collnet_ok, int /*nvls_ok*/, int /*pipelined*/,
+              int* algorithm, int* protocol, int* /*channels*/) {
   const Tuner& tuner = *static_cast<const Tuner*>(context);
   const Advice advice = tuner.advise(function, bytes);
   if (collnet_ok == 0 || advice == Advice::kNone) return Result::kSuccess;
@@ -75,8 +70,8 @@ Result choose_v2(void* context, int function, size_t bytes, int collnet_ok, int 
 }
 
 // NCCL takes the cheapest entry that is not negative.
-Result choose_v3(void* context, int function, size_t bytes, int /*pipelined*/, float* costs, int algorithms,
-                 int protocols, int* /*channels*/) {
+Result choose(void* context, int function, size_t bytes, int /*pipelined*/, float* costs, int algorithms,
+              int protocols, int* /*channels*/) {
   const Advice advice = static_cast<const Tuner*>(context)->advise(function, bytes);
   if (advice == Advice::kNone || algorithms <= abi::kNvls || protocols <= abi::kSimple)
     return Result::kSuccess;
@@ -97,18 +92,18 @@ Result choose_v3(void* context, int function, size_t bytes, int /*pipelined*/, f
   return Result::kSuccess;
 }
 
-Result choose_v6(void* context, int function, size_t bytes, int pipelined, float* costs, int algorithms,
-                 int protocols, int /*registered*/, int* channels) {
-  return choose_v3(context, function, bytes, pipelined, costs, algorithms, protocols, channels);
+Result choose(void* context, int function, size_t bytes, int pipelined, float* costs, int algorithms,
+              int protocols, int /*registered*/, int* channels) {
+  return choose(context, function, bytes, pipelined, costs, algorithms, protocols, channels);
 }
 
 }  // namespace
 
 // There is no version 1, for NCCL 2.19 and 2.20: its calls do not say which communicator is asking.
 extern "C" {
-[[gnu::visibility("default")]] abi::TunerV2 ncclTunerPlugin_v2{kPluginName, init, choose_v2, destroy};
-[[gnu::visibility("default")]] abi::TunerV3 ncclTunerPlugin_v3{kPluginName, init, choose_v3, destroy};
-[[gnu::visibility("default")]] abi::TunerV6 ncclTunerPlugin_v6{kPluginName, init_v6, choose_v6, destroy};
+[[gnu::visibility("default")]] abi::TunerV2 ncclTunerPlugin_v2{kPluginName, init, choose, destroy<Tuner>};
+[[gnu::visibility("default")]] abi::TunerV3 ncclTunerPlugin_v3{kPluginName, init, choose, destroy<Tuner>};
+[[gnu::visibility("default")]] abi::TunerV6 ncclTunerPlugin_v6{kPluginName, init, choose, destroy<Tuner>};
 }
 
 }  // namespace allsum::nccl

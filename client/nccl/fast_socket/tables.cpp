@@ -63,13 +63,12 @@ NetComm* open_connection(std::vector<net::Fd> sockets) {
   return end.release();
 }
 
-Result init_v7(abi::Logger logger) {
+Result init(abi::Logger logger) {
   set_logger(logger);
   return guarded([] { Plugin::get(); });
 }
 
-Result init_v11(void** context, uint64_t /*comm_id*/, void* /*config*/, abi::Logger logger,
-                void* /*profiler*/) {
+Result init(void** context, uint64_t /*comm_id*/, void* /*config*/, abi::Logger logger, void* /*profiler*/) {
   *context = nullptr;
   set_logger(logger);
   return guarded([&] {
@@ -92,7 +91,7 @@ Result devices(int* count) {
   return guarded([&] { *count = static_cast<int>(Plugin::get().devices.size()); });
 }
 
-Result listen_v7(int device, void* handle, void** listen_comm) {
+Result listen(int device, void* handle, void** listen_comm) {
   return guarded([&] {
     const Plugin& plugin = Plugin::get();
     auto* made =
@@ -103,7 +102,11 @@ Result listen_v7(int device, void* handle, void** listen_comm) {
   });
 }
 
-Result connect_v7(int device, void* handle, void** sender, void** /*offload*/) {
+Result listen(void* /*context*/, int device, void* handle, void** listener) {
+  return listen(device, handle, listener);
+}
+
+Result connect(int device, void* handle, void** sender, void** /*offload*/) {
   *sender = nullptr;
   return guarded([&] {
     const Plugin& plugin = Plugin::get();
@@ -111,6 +114,10 @@ Result connect_v7(int device, void* handle, void** sender, void** /*offload*/) {
         pending_dials.lock()->advance(plugin.device(device), Handle::read(handle), plugin.settings);
     if (!sockets.empty()) *sender = open_connection<Sender>(std::move(sockets));
   });
+}
+
+Result connect(void* /*context*/, int device, void* handle, void** sender, void** offload) {
+  return connect(device, handle, sender, offload);
 }
 
 Result accept(void* listener, void** receiver, void** /*offload*/) {
@@ -146,22 +153,22 @@ Result post(void* comm, int buffers, void* data, size_t bytes, void** request) {
   });
 }
 
-Result isend_v7(void* sender, void* data, int bytes, int /*tag*/, void* /*region*/, void** request) {
+Result isend(void* sender, void* data, int bytes, int /*tag*/, void* /*region*/, void** request) {
   return post(sender, 1, data, static_cast<size_t>(bytes), request);
 }
 
-Result isend_v11(void* sender, void* data, size_t bytes, int /*tag*/, void* /*region*/, void* /*profile*/,
-                 void** request) {
+Result isend(void* sender, void* data, size_t bytes, int /*tag*/, void* /*region*/, void* /*profile*/,
+             void** request) {
   return post(sender, 1, data, bytes, request);
 }
 
-Result irecv_v7(void* receiver, int n, void** data, int* bytes, int* /*tags*/, void** /*regions*/,
-                void** request) {
+Result irecv(void* receiver, int n, void** data, int* bytes, int* /*tags*/, void** /*regions*/,
+             void** request) {
   return post(receiver, n, *data, static_cast<size_t>(std::max(*bytes, 0)), request);
 }
 
-Result irecv_v11(void* receiver, int n, void** data, size_t* bytes, int* /*tags*/, void** /*regions*/,
-                 void** /*profiles*/, void** request) {
+Result irecv(void* receiver, int n, void** data, size_t* bytes, int* /*tags*/, void** /*regions*/,
+             void** /*profiles*/, void** request) {
   return post(receiver, n, *data, *bytes, request);
 }
 
@@ -183,60 +190,37 @@ Result test(void* pointer, int* done, int* bytes) {
   });
 }
 
-Result close_connection(void* comm) {
-  const std::unique_ptr<NetComm> owned(static_cast<NetComm*>(comm));
-  return guarded([&] {
-    if (owned) owned->close();
-  });
-}
-
-Result close_listen(void* listener) {
-  delete static_cast<ListenComm*>(listener);
-  return Result::kSuccess;
+// Each member's type selects the overload for that version.
+template <class Table>
+constexpr Table net_table() {
+  Table table{
+      .name = kPluginName,
+      .init = init,
+      .devices = devices,
+      .get_properties = get_properties,
+      .listen = listen,
+      .connect = connect,
+      .accept = accept,
+      .reg_mr = reg_mr,
+      .dereg_mr = dereg_mr,
+      .isend = isend,
+      .irecv = irecv,
+      .iflush = iflush,
+      .test = test,
+      .close_send = close_and_destroy<NetComm>,
+      .close_recv = close_and_destroy<NetComm>,
+      .close_listen = destroy<ListenComm>,
+  };
+  if constexpr (abi::kHasContext<Table>) table.finalize = finalize;
+  return table;
 }
 
 }  // namespace
 
 // Not const, in case a version of NCCL fills in a member that it finds missing.
 extern "C" {
-[[gnu::visibility("default")]] abi::NetV7 ncclNetPlugin_v7{
-    .name = kPluginName,
-    .init = init_v7,
-    .devices = devices,
-    .get_properties = get_properties,
-    .listen = listen_v7,
-    .connect = connect_v7,
-    .accept = accept,
-    .reg_mr = reg_mr_v7,
-    .dereg_mr = dereg_mr,
-    .isend = isend_v7,
-    .irecv = irecv_v7,
-    .iflush = iflush,
-    .test = test,
-    .close_send = close_connection,
-    .close_recv = close_connection,
-    .close_listen = close_listen,
-};
-
-[[gnu::visibility("default")]] abi::NetV11 ncclNetPlugin_v11{
-    .name = kPluginName,
-    .init = init_v11,
-    .devices = devices,
-    .get_properties = get_properties,
-    .listen = with_unused_context<listen_v7>,
-    .connect = with_unused_context<connect_v7>,
-    .accept = accept,
-    .reg_mr = reg_mr_v11,
-    .dereg_mr = dereg_mr,
-    .isend = isend_v11,
-    .irecv = irecv_v11,
-    .iflush = iflush,
-    .test = test,
-    .close_send = close_connection,
-    .close_recv = close_connection,
-    .close_listen = close_listen,
-    .finalize = finalize,
-};
+[[gnu::visibility("default")]] constinit auto ncclNetPlugin_v7 = net_table<abi::NetV7>();
+[[gnu::visibility("default")]] constinit auto ncclNetPlugin_v11 = net_table<abi::NetV11>();
 }
 
 }  // namespace allsum::nccl
