@@ -33,20 +33,19 @@ void time_allreduces(FileBootstrap& world, const Arguments& sizes,
   }
 }
 
-void ring(FileBootstrap& world, const Arguments& sizes) {
+DRIVER_SCENARIO("ring") {
   FakeNccl fake;
   Neighbours neighbours(fake, world, kRingBufferBytes);
   world.wait_for_file("shaped");
-  time_allreduces(world, sizes, [&](std::span<float> values) { ring_allreduce(neighbours, world, values); });
+  time_allreduces(world, arguments,
+                  [&](std::span<float> values) { ring_allreduce(neighbours, world, values); });
 }
 
-void chain(FileBootstrap& world, const Arguments& sizes) {
-  const ChainShape shape;
+DRIVER_SCENARIO("chain") {
   FakeNccl fake;
-  Comm group(fake, CommRole::kGroup, connect_group(fake, world), shape.buffer_bytes());
-  time_allreduces(world, sizes, [&](std::span<float> values) {
-    chain_allreduce(group, shape, std::as_writable_bytes(values), proto::Dtype::kFloat32, proto::Op::kSum);
-  });
+  Chain group(fake, world);
+  time_allreduces(world, arguments,
+                  [&](std::span<float> values) { group.allreduce(std::as_writable_bytes(values)); });
 }
 
 // One connection for both directions, with Nagle's delay off.
@@ -74,18 +73,18 @@ void keep_to_own_core(size_t rank) {
 
 // Two ranks, both spinning. Prints the median one-way time through the plugin, then through a bare socket.
 // The two take turns, so that both see the same machine.
-void ping_pong(FileBootstrap& world, const Arguments& sizes) {
+DRIVER_SCENARIO("ping-pong") {
   constexpr int kTurns = 20;
   constexpr int kTrips = 200;
   FakeNccl fake;
-  Neighbours peers(fake, world, std::ranges::max(sizes));
+  Neighbours peers(fake, world, std::ranges::max(arguments));
   const net::Fd bare = bare_socket(world);
   keep_to_own_core(world.rank());
 
   const auto finish = [](Comm& comm) {
     while (comm.in_flight() != 0) comm.test();
   };
-  for (const size_t bytes : sizes) {
+  for (const size_t bytes : arguments) {
     const auto out = peers.next->memory().first(bytes);
     const auto in = peers.previous->memory().first(bytes);
     const auto plugin_trip = [&] {
@@ -120,8 +119,3 @@ void ping_pong(FileBootstrap& world, const Arguments& sizes) {
 
 }  // namespace
 }  // namespace allsum::driver
-
-int main(int argc, char** argv) {
-  using namespace allsum::driver;
-  return run_scenario({{"ring", ring}, {"chain", chain}, {"ping-pong", ping_pong}}, argc, argv);
-}

@@ -1,16 +1,16 @@
 # The driver takes only declarations from the plugin's sources, and reaches its code through dlopen.
-allsum_library(allsum_nccl_driver SOURCES driver/algorithms.cpp driver/comms.cpp driver/fake_nccl.cpp driver/bootstrap.cpp
-               LINKS allsum_net ${CMAKE_DL_LIBS})
-add_dependencies(allsum_nccl_driver nccl-net-allsum)
+allsum_library(allsum_fake_nccl SOURCES driver/fake_nccl.cpp LINKS allsum_net ${CMAKE_DL_LIBS})
+add_dependencies(allsum_fake_nccl nccl-net-allsum)
+allsum_library(allsum_nccl_driver SOURCES driver/algorithms.cpp driver/comms.cpp driver/bootstrap.cpp LINKS allsum_fake_nccl)
 
 allsum_program(nccl-driver
-  SOURCES driver/collnet_scenarios.cpp driver/socket_faults.cpp driver/main.cpp driver/net_scenarios.cpp
+  SOURCES driver/collnet_scenarios.cpp driver/socket_faults.cpp driver/net_scenarios.cpp
   LINKS allsum_nccl_driver allsum_test_reference)
 # So that the plugin finds socket_faults.cpp's functions before libc's.
 set_target_properties(nccl-driver PROPERTIES ENABLE_EXPORTS ON)
 
-allsum_test(nccl SOURCES striper_test.cpp collnet_test.cpp net_test.cpp ranks.cpp run_test.cpp
-            LINKS allsum_nccl_striper allsum_nccl_driver)
+allsum_test(nccl SOURCES striper_test.cpp collnet_test.cpp net_test.cpp run_test.cpp
+            LINKS allsum_nccl_wire allsum_fake_nccl)
 target_compile_definitions(nccl_test PRIVATE ALLSUM_CMAKE="${CMAKE_COMMAND}" ALLSUM_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
 add_dependencies(nccl_test nccl-driver allsum-cli)
 

@@ -22,18 +22,14 @@ void require_all_say(DriverRanks& ranks, size_t count, const std::string& way,
 
 TEST_CASE("every type and operator is exact, whatever the environment says of job and wire") {
   const Pool pool(2);
-  DriverRanks(
-      3, {"every-type"},
-      {{"ALLSUM_SERVERS", pool.servers()}, {"DRIVER_ABI", GENERATE("7", "11")}, {"ALLSUM_WIRE", "bf16"}},
-      {{"ALLSUM_JOB", "another"}})
+  DriverRanks(3, {"every-type"}, {{"ALLSUM_SERVERS", pool.servers()}, each_abi(), {"ALLSUM_WIRE", "bf16"}},
+              {{"ALLSUM_JOB", "another"}})
       .succeed();
 }
 
 TEST_CASE("64 calls can be outstanding, and their bytes go through the reducers") {
   const Pool pool(2);
-  DriverRanks(3, {"chain", "1M", "32K", "8"},
-              {{"ALLSUM_SERVERS", pool.servers()}, {"DRIVER_ABI", GENERATE("7", "11")}})
-      .succeed();
+  DriverRanks(3, {"chain", "1M", "32K", "8"}, {{"ALLSUM_SERVERS", pool.servers()}, each_abi()}).succeed();
   constexpr double kBytes = 3 * 2 * (4 << 20);  // ranks, groups, a message
   CHECK(pool.metric("allsum_received_bytes_total") >= kBytes);
   CHECK(pool.metric("allsum_sent_bytes_total") >= kBytes);
@@ -90,8 +86,7 @@ TEST_CASE("GPU memory is refused with the remedy, and spoils no other call") {
 
 TEST_CASE("an abort with calls in flight leaves the buffer alone and fails the other nodes") {
   const Pool pool(2);
-  DriverRanks ranks(3, {"endless-chain", "1"},
-                    {{"ALLSUM_SERVERS", pool.servers()}, {"DRIVER_ABI", GENERATE("7", "11")}});
+  DriverRanks ranks(3, {"endless-chain", "1"}, {{"ALLSUM_SERVERS", pool.servers()}, each_abi()});
   ranks.require_status(1, 0);
   ranks.require_status(0, kRemoteError);
   ranks.require_status(2, kRemoteError);

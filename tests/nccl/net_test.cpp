@@ -14,7 +14,7 @@ const std::vector<std::string> kMixedMessages = {"messages", "150", "0",     "1"
                                                  "2048",     "16K", "16385", "40K", "200001"};
 
 TEST_CASE("messages of every size arrive whole and in order") {
-  DriverRanks(3, kMixedMessages, {{"DRIVER_ABI", GENERATE("7", "11")}}).succeed();
+  DriverRanks(3, kMixedMessages, {each_abi()}).succeed();
 }
 
 TEST_CASE("nodes need not agree on settings") {
@@ -32,19 +32,17 @@ TEST_CASE("short writes lose nothing") {
 }
 
 TEST_CASE("a ring all-reduce is exact, also after the library is closed and opened again") {
-  DriverRanks(3, {"ring", "1", "1000", "2000003"}, {{"DRIVER_ABI", GENERATE("7", "11")}}).succeed();
+  DriverRanks(3, {"ring", "1", "1000", "2000003"}, {each_abi()}).succeed();
 }
 
 TEST_CASE("several communicators in a process connect and close while others carry messages") {
-  DriverRanks(1, {"communicators", "3"}, {{"DRIVER_ABI", GENERATE("7", "11")}, {"ALLSUM_NET_THREADS", "2"}})
-      .succeed();
+  DriverRanks(1, {"communicators", "3"}, {each_abi(), {"ALLSUM_NET_THREADS", "2"}}).succeed();
 }
 
 // ThreadSanitizer does not allow new threads in the child of a process that has several.
 #ifndef __SANITIZE_THREAD__
 TEST_CASE("a forked child gets helper threads of its own") {
-  DriverRanks(1, {"forked-child"}, {{"DRIVER_ABI", GENERATE("7", "11")}, {"ALLSUM_NET_THREADS", "1"}})
-      .succeed();
+  DriverRanks(1, {"forked-child"}, {each_abi(), {"ALLSUM_NET_THREADS", "1"}}).succeed();
 }
 #endif
 
@@ -158,7 +156,7 @@ TEST_CASE("only the holder of the secret is admitted") {
 }
 
 TEST_CASE("a peer without the plugin, with another version or gone is an error") {
-  DriverRanks ranks(1, {"bad-peers"}, {{"ALLSUM_TIMEOUT", "0.1"}, {"DRIVER_ABI", GENERATE("7", "11")}});
+  DriverRanks ranks(1, {"bad-peers"}, {{"ALLSUM_TIMEOUT", "0.1"}, each_abi()});
   CHECK_THAT(ranks.succeed()[0].err(), Has("not using the allsum plugin") && Has("speaks version 99") &&
                                            Has("did not connect within") && Has("Connection refused"));
 }
@@ -188,10 +186,9 @@ TEST_CASE("a bad setting fails init and is named") {
 TEST_CASE("a misspelt variable is pointed out once, with or without a pool") {
   const bool has_pool = GENERATE(false, true);
   const Pool pool(1);
-  DriverRanks ranks(3, {has_pool ? "either-way" : "devices"},
-                    {{"ALLSUM_NET_SOCKET", "2"},
-                     {"ALLSUM_SERVERS", has_pool ? pool.servers() : ""},
-                     {"DRIVER_ABI", GENERATE("7", "11")}});
+  DriverRanks ranks(
+      3, {has_pool ? "either-way" : "devices"},
+      {{"ALLSUM_NET_SOCKET", "2"}, {"ALLSUM_SERVERS", has_pool ? pool.servers() : ""}, each_abi()});
   const std::string log = ranks.succeed()[0].err();
   const std::string warning = "ALLSUM_NET_SOCKET is not one of allsum's settings";
   CHECK_THAT(log, Has(warning));

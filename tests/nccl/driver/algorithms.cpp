@@ -105,12 +105,11 @@ void ring_allreduce(Neighbours& ring, const FileBootstrap& world, std::span<floa
   proxy.finish();
 }
 
-void chain_allreduce(Comm& group, const ChainShape& shape, std::span<std::byte> values, proto::Dtype dtype,
-                     proto::Op op) {
+void Chain::allreduce(std::span<std::byte> values, proto::Dtype dtype, proto::Op op) {
   const size_t slots = ChainShape::kSteps * shape.queues;
   const size_t calls = (values.size() + shape.call_bytes - 1) / shape.call_bytes;
   const auto part = [&](size_t call) { return clipped(values, call * shape.call_bytes, shape.call_bytes); };
-  const auto in = [&](size_t call) { return &group.memory()[call % slots * shape.call_bytes]; };
+  const auto in = [&](size_t call) { return &memory()[call % slots * shape.call_bytes]; };
   const auto out = [&](size_t call) { return in(call) + slots * shape.call_bytes; };
 
   size_t posted = 0;
@@ -118,18 +117,17 @@ void chain_allreduce(Comm& group, const ChainShape& shape, std::span<std::byte> 
   wait_for("the all-reduce to finish", [&] {
     bool drained = true;
     for (size_t queue = 0; queue < shape.queues; ++queue) {
-      while (group.test(queue)) {
+      while (test(queue)) {
         const size_t call = finished[queue]++ * shape.queues + queue;
         std::copy_n(out(call), part(call).size(), part(call).begin());
       }
-      drained = drained && group.in_flight(queue) == 0;
+      drained = drained && in_flight(queue) == 0;
     }
     if (drained && posted == calls) return true;
-    for (; posted < calls && group.in_flight(posted % shape.queues) < ChainShape::kSteps; ++posted) {
+    for (; posted < calls && in_flight(posted % shape.queues) < ChainShape::kSteps; ++posted) {
       std::ranges::copy(part(posted), in(posted));
-      group.post_allreduce(posted % shape.queues, in(posted), out(posted),
-                           shape.call_bytes / proto::size_of(dtype), static_cast<int>(dtype),
-                           static_cast<int>(op));
+      post_allreduce(posted % shape.queues, in(posted), out(posted), shape.call_bytes / proto::size_of(dtype),
+                     dtype, op);
     }
     return false;
   });

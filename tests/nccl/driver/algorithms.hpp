@@ -27,7 +27,14 @@ struct ChainShape {
 
   size_t buffer_bytes() const { return 2 * kSteps * queues * call_bytes; }
 };
-void chain_allreduce(Comm& group, const ChainShape& shape, std::span<std::byte> values, proto::Dtype dtype,
-                     proto::Op op);
+
+struct Chain : Comm {
+  Chain(FakeNccl& fake, FileBootstrap& world, ChainShape sizes = {})
+      : Comm(fake, CommRole::kGroup, connect_group(fake, world), sizes.buffer_bytes()), shape(sizes) {}
+  void allreduce(std::span<std::byte> values, proto::Dtype dtype = proto::Dtype::kFloat32,
+                 proto::Op op = proto::Op::kSum);
+
+  const ChainShape shape;
+};
 
 }  // namespace allsum::driver

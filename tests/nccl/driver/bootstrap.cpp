@@ -46,16 +46,18 @@ void FileBootstrap::wait_for_file(const std::string& name) const {
   wait_for("the other ranks", [&] { return std::filesystem::exists(folder_ / name); });
 }
 
-int run_scenario(const Scenarios& scenarios, int argc, char** argv) {
+}  // namespace allsum::driver
+
+// One rank of a run, with no GPU and no NCCL. An error from the plugin gives status 10 + its code.
+int main(int argc, char** argv) {
+  using namespace allsum::driver;
   setvbuf(stdout, nullptr, _IOLBF, 0);
   try {
-    const auto found =
-        std::ranges::find_if(scenarios, [&](const auto& s) { return argc > 1 && s.first == argv[1]; });
-    expect(found != scenarios.end(), "a scenario's name as the first argument");
+    expect(argc > 1 && scenarios.contains(argv[1]), "a scenario's name as the first argument");
     Arguments arguments;
-    for (int i = 2; i < argc; ++i) arguments.push_back(config::parse_bytes("an argument", argv[i]));
+    for (int i = 2; i < argc; ++i) arguments.push_back(allsum::config::parse_bytes("an argument", argv[i]));
     FileBootstrap world;
-    found->second(world, arguments);
+    scenarios.at(argv[1])(world, arguments);
     return 0;
   } catch (const PluginError& error) {
     fprintf(stderr, "%s\n", error.what());
@@ -65,5 +67,3 @@ int run_scenario(const Scenarios& scenarios, int argc, char** argv) {
     return 1;
   }
 }
-
-}  // namespace allsum::driver

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -34,13 +35,15 @@ class FileBootstrap {
   int round_ = 0;
 };
 
-// A main(): runs the scenario that the first argument names. An error from the plugin gives status 10 + its
-// code.
 using Arguments = std::vector<size_t>;
-using Scenario = void (*)(FileBootstrap& world, const Arguments& arguments);
-using Scenarios = std::vector<std::pair<std::string, Scenario>>;
-Scenarios net_scenarios();
-Scenarios collnet_scenarios();
-int run_scenario(const Scenarios& scenarios, int argc, char** argv);
+inline std::map<std::string, void (*)(FileBootstrap&, const Arguments&)> scenarios;
+
+// Defines what `PROGRAM NAME [NUMBER...]` runs. The body sees `world`, and the numbers as `arguments`.
+#define DRIVER_SCENARIO(name) DRIVER_SCENARIO_AT(name, __LINE__)
+#define DRIVER_SCENARIO_AT(name, line) DRIVER_SCENARIO_NUMBERED(name, line)
+#define DRIVER_SCENARIO_NUMBERED(name, number)                                    \
+  void scenario_##number(FileBootstrap&, const Arguments&);                       \
+  const bool kListed##number = scenarios.emplace(name, scenario_##number).second; \
+  void scenario_##number([[maybe_unused]] FileBootstrap& world, [[maybe_unused]] const Arguments& arguments)
 
 }  // namespace allsum::driver

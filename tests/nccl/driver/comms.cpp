@@ -5,13 +5,41 @@
 
 namespace allsum::driver {
 
+Listening::Listening(FakeNccl& communicator, Table kind) : fake(communicator), table(kind) {
+  void* context = table == Table::kNet ? fake.net_context : fake.collnet_context;
+  fake.manage(table, [&]<class T>(const T& t) {
+    if constexpr (abi::kHasContext<T>) {
+      return t.listen(context, 0, handle.data(), &comm);
+    } else {
+      return t.listen(0, handle.data(), &comm);
+    }
+  });
+}
+
+Listening::~Listening() {
+  if (comm != nullptr) fake.manage(table, [&](const auto& t) { return t.close_listen(comm); });
+}
+
+void* Listening::accept() {
+  void* receiver = nullptr;
+  void* offload = nullptr;
+  fake.on_service_thread(
+      [&] { fake.net([&](const auto& t) { return t.accept(comm, &receiver, &offload); }); });
+  return receiver;
+}
+
 Comm::Comm(FakeNccl& fake, CommRole role, void* comm, size_t bytes)
     : fake_(fake), role_(role), comm_(comm), memory_(bytes) {
-  for (void*& region : regions_) region = fake.reg_mr(table(), comm, memory_);
+  for (void*& region : regions_) {
+    fake.manage(table(), [&](const auto& t) {
+      return t.reg_mr(comm, memory_.data(), static_cast<int>(bytes), abi::kHostPointer, &region);
+    });
+    expect(region != nullptr, "a region, without which NCCL skips deregMr");
+  }
 }
 
 Comm::~Comm() {
-  fake_.dereg_mr(table(), comm_, regions_[0]);
+  deregister(regions_[0]);
   if (std::ranges::any_of(queues_, [](const auto& queue) { return !queue.empty(); })) {
     constexpr std::byte kFreed{0xfd};
     const std::vector untouched(memory_.size(), kFreed);
@@ -23,29 +51,61 @@ Comm::~Comm() {
     }
   }
   memory_ = std::vector<std::byte>();
-  fake_.dereg_mr(table(), comm_, regions_[1]);
-  fake_.close(role_, comm_);
+  deregister(regions_[1]);
+  fake_.on_service_thread([&] {
+    if (role_ == CommRole::kGroup) return fake_.collnet([&](const auto& t) { return t.close_coll(comm_); });
+    fake_.net(
+        [&](const auto& t) { return (role_ == CommRole::kSender ? t.close_send : t.close_recv)(comm_); });
+  });
+}
+
+void Comm::deregister(void* region) {
+  fake_.manage(table(), [&](const auto& t) { return t.dereg_mr(comm_, region); });
 }
 
 bool Comm::post(std::span<std::byte> data) {
-  void* request = role_ == CommRole::kSender ? fake_.isend(comm_, data, regions_[0])
-                                             : fake_.irecv(comm_, data, regions_[0]);
+  void* const hint = reinterpret_cast<void*>(1);  // on a receive, "completion is optional"
+  void* request = role_ == CommRole::kSender ? nullptr : hint;
+  void* pointer = data.data();
+  void* region = regions_[0];
+  void* profile = nullptr;
+  size_t bytes = data.size();
+  auto narrow = static_cast<int>(bytes);
+  int tag = 0;
+  if (role_ == CommRole::kSender) {
+    check(fake_.net7 != nullptr ? fake_.net7->isend(comm_, pointer, narrow, tag, region, &request)
+                                : fake_.net11->isend(comm_, pointer, bytes, tag, region, profile, &request));
+  } else {
+    check(fake_.net7 != nullptr
+              ? fake_.net7->irecv(comm_, 1, &pointer, &narrow, &tag, &region, &request)
+              : fake_.net11->irecv(comm_, 1, &pointer, &bytes, &tag, &region, &profile, &request));
+  }
+  expect(request != hint, "irecv to overwrite the hint");
   expect(request != nullptr || in_flight() >= abi::kMaxRequests, "room for 32 requests");
   if (request != nullptr) queues_[0].push_back(request);
   return request != nullptr;
 }
 
-void Comm::post_allreduce(size_t queue, void* in, void* out, size_t count, int dtype, int op) {
-  void* request = fake_.iallreduce(comm_, in, out, count, dtype, op, regions_[0]);
+void Comm::post_allreduce(size_t queue, void* in, void* out, size_t count, proto::Dtype dtype, proto::Op op,
+                          bool registered) {
+  void* region = registered ? regions_[0] : nullptr;
+  void* request = nullptr;
+  fake_.collnet([&](const auto& t) {
+    return t.iallreduce(comm_, in, out, static_cast<int>(count), static_cast<int>(dtype),
+                        static_cast<int>(op), region, region, &request);
+  });
   expect(request != nullptr, "a request, since NCCL would retry without testing");
   queues_.at(queue).push_back(request);
 }
 
 std::optional<size_t> Comm::test(size_t queue) {
   if (in_flight(queue) == 0) return std::nullopt;
-  const std::optional<size_t> bytes = fake_.test(table(), queues_[queue].front());
-  if (bytes) queues_[queue].pop_front();
-  return bytes;
+  int done = -1;
+  int bytes = -1;
+  fake_.either(table(), [&](const auto& t) { return t.test(queues_[queue].front(), &done, &bytes); });
+  if (done == 0) return std::nullopt;
+  queues_[queue].pop_front();
+  return static_cast<size_t>(bytes);
 }
 
 size_t Comm::wait() {
@@ -55,36 +115,41 @@ size_t Comm::wait() {
 }
 
 Neighbours::Neighbours(FakeNccl& fake, FileBootstrap& world, size_t bytes)
-    : Neighbours(
-          fake, [&](const Handle& mine) { return world.all_gather(mine)[(world.rank() + 1) % world.size()]; },
-          bytes) {}
+    : Neighbours(fake, bytes, [&](const Listening& ours) {
+        return world.all_gather(ours.handle)[(world.rank() + 1) % world.size()];
+      }) {}
 
-Neighbours::Neighbours(FakeNccl& fake, const std::function<Handle(const Handle&)>& exchange, size_t bytes) {
-  Handle mine{};
-  void* listener = fake.listen(Table::kNet, mine);
-  expect(fake.accept(listener) == nullptr, "accept to return at once when nobody has called");
-  Handle theirs = exchange(mine);
-  try {
-    // One thread drives both, so a plugin that blocked in either would deadlock the ring.
-    wait_for("connections", [&] {
-      if (void* comm = next ? nullptr : fake.connect(theirs))
-        next.emplace(fake, CommRole::kSender, comm, bytes);
-      if (void* comm = previous ? nullptr : fake.accept(listener))
-        previous.emplace(fake, CommRole::kReceiver, comm, bytes);
-      return next && previous;
-    });
-  } catch (...) {
-    fake.close_listen(Table::kNet, listener);
-    throw;
-  }
-  fake.close_listen(Table::kNet, listener);
+Neighbours::Neighbours(FakeNccl& fake, size_t bytes, const std::function<Handle(Listening&)>& exchange) {
+  Listening ours(fake, Table::kNet);
+  expect(ours.accept() == nullptr, "accept to return at once when nobody has called");
+  Handle theirs = exchange(ours);
+  // One thread drives both, so a plugin that blocked in either would deadlock the ring.
+  wait_for("connections", [&] {
+    if (void* comm = next ? nullptr : fake.connect(theirs))
+      next.emplace(fake, CommRole::kSender, comm, bytes);
+    if (void* comm = previous ? nullptr : ours.accept())
+      previous.emplace(fake, CommRole::kReceiver, comm, bytes);
+    return next && previous;
+  });
 }
 
 void* connect_group(FakeNccl& fake, FileBootstrap& world) {
   expect(!fake.devices(Table::kCollNet).empty(), "a CollNet device");
-  Handle mine{};
-  void* listener = fake.listen(Table::kCollNet, mine);
-  return fake.connect_group(world.all_gather(mine), static_cast<int>(member_of(world)), listener);
+  Listening ours(fake, Table::kCollNet);
+  std::vector<Handle> handles = world.all_gather(ours.handle);
+  std::vector<void*> pointers(handles.size());
+  std::ranges::transform(handles, pointers.begin(), [](Handle& handle) { return handle.data(); });
+  void* group = nullptr;
+  fake.on_service_thread([&] {
+    fake.collnet([&](const auto& t) {
+      const abi::Result result = t.connect(pointers.data(), static_cast<int>(pointers.size()),
+                                           static_cast<int>(member_of(world)), ours.comm, &group);
+      if (result != abi::Result::kSuccess) ours.comm = nullptr;  // then it is the plugin's to free
+      return result;
+    });
+  });
+  expect(group != nullptr, "a group");
+  return group;
 }
 
 }  // namespace allsum::driver

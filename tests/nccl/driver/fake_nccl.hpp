@@ -2,8 +2,11 @@
 // on another thread than the transfers, which run on the caller's.
 #pragma once
 
+#include <dlfcn.h>
+
 #include <array>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -13,6 +16,7 @@
 #include <vector>
 
 #include "client/nccl/abi.hpp"
+#include "common/base/text.hpp"
 
 namespace allsum::driver {
 
@@ -21,13 +25,20 @@ using Handle = std::array<std::byte, abi::kHandleBytes>;
 
 // The plugin returned an error.
 struct PluginError : std::runtime_error {
-  explicit PluginError(abi::Result code);
+  explicit PluginError(abi::Result code)
+      : std::runtime_error(cat("the plugin returned ", static_cast<int>(code))), result(code) {}
   abi::Result result;
 };
 
-void check(abi::Result result);
-// Throws std::logic_error: the plugin broke the contract.
-void expect(bool condition, const char* what);
+inline void check(abi::Result result) {
+  if (result != abi::Result::kSuccess) throw PluginError(result);
+}
+
+// Throws if the plugin broke the contract.
+inline void expect(bool condition, const char* what) {
+  if (!condition) throw std::logic_error(cat("expected ", what));
+}
+
 // The code with which `call` failed.
 abi::Result error_of(const std::function<void()>& call);
 
@@ -35,18 +46,16 @@ abi::Result error_of(const std::function<void()>& call);
 class PluginLibrary {
  public:
   PluginLibrary();
-  PluginLibrary(const PluginLibrary&) = delete;
-  PluginLibrary& operator=(const PluginLibrary&) = delete;
-  ~PluginLibrary();
 
   template <class Table>
   const Table& table(const char* name) const {
-    return *static_cast<const Table*>(symbol(name));
+    const void* found = dlsym(library_.get(), name);
+    expect(found != nullptr, name);
+    return *static_cast<const Table*>(found);
   }
 
  private:
-  void* symbol(const char* name) const;
-  void* library_ = nullptr;
+  std::unique_ptr<void, int (*)(void*)> library_{nullptr, dlclose};
 };
 
 // Prints to standard error, after WARN or INFO.
@@ -54,56 +63,39 @@ class PluginLibrary {
                                              const char* format, ...);
 
 enum class Table { kNet, kCollNet };
-enum class CommRole { kSender, kReceiver, kGroup };
 
-// One communicator. The version, 7 or 11, comes from DRIVER_ABI.
-class FakeNccl {
- public:
+// One communicator. DRIVER_ABI gives the version, 7 or 11, and the other version's tables stay null.
+struct FakeNccl {
   FakeNccl();
-  FakeNccl(const FakeNccl&) = delete;
-  FakeNccl& operator=(const FakeNccl&) = delete;
   ~FakeNccl();
 
-  // One line for each device. Fields that never vary are checked, not shown.
-  std::vector<std::string> devices(Table table);
-
-  void* listen(Table table, Handle& handle);
-  void close_listen(Table table, void* listener);
-  void* reg_mr(Table table, void* comm, std::span<std::byte> memory);
-  void dereg_mr(Table table, void* comm, void* region);
-  void close(CommRole role, void* comm);
-  // The size, once it is done.
-  std::optional<size_t> test(Table table, void* request);
-
-  // These four give null for "call again".
-  void* connect(Handle& handle);
-  void* accept(void* listener);
-  void* isend(void* sender, std::span<std::byte> data, void* region);
-  void* irecv(void* receiver, std::span<std::byte> data, void* region);
-
-  void* connect_group(std::vector<Handle> handles, int rank, void* listener);
-  bool supports(int dtype, int op);
-  void* iallreduce(void* group, void* in, void* out, size_t count, int dtype, int op, void* region);
-
- private:
-  // Calls `body` with this version's table, or with whichever of the two `table` names.
-  template <class Body>
-  void net(const Body& body);
-  template <class Body>
-  void collnet(const Body& body);
-  template <class Body>
-  void either(Table table, const Body& body);
+  // These call `body` with this version's table, and check the result that it returns.
+  void net(const auto& body) const { check(net7 != nullptr ? body(*net7) : body(*net11)); }
+  void collnet(const auto& body) const {
+    expect(collnet7 != nullptr || collnet11 != nullptr, "CollNet to have started");
+    check(collnet7 != nullptr ? body(*collnet7) : body(*collnet11));
+  }
+  void either(Table table, const auto& body) const { table == Table::kNet ? net(body) : collnet(body); }
 
   void on_service_thread(const std::function<void()>& call);
+  // either() on the service thread, for set-up and teardown.
+  void manage(Table table, const auto& body) {
+    on_service_thread([&] { either(table, body); });
+  }
 
-  PluginLibrary library_;
-  const abi::NetV7* net7_ = nullptr;
-  const abi::NetV11* net11_ = nullptr;
-  const abi::CollNetV7* collnet7_ = nullptr;
-  const abi::CollNetV11* collnet11_ = nullptr;
-  void* net_context_ = nullptr;
-  void* collnet_context_ = nullptr;
-  std::mutex service_mutex_;
+  // One line for each device. Fields that never vary are checked, not shown.
+  std::vector<std::string> devices(Table table) const;
+  // Null means "call again".
+  void* connect(Handle& handle);
+
+  PluginLibrary library;
+  const abi::NetV7* net7 = nullptr;
+  const abi::NetV11* net11 = nullptr;
+  const abi::CollNetV7* collnet7 = nullptr;
+  const abi::CollNetV11* collnet11 = nullptr;
+  void* net_context = nullptr;
+  void* collnet_context = nullptr;
+  std::mutex service_mutex;
 };
 
 }  // namespace allsum::driver

@@ -31,7 +31,7 @@ bool same(std::span<const std::byte> one, std::span<const std::byte> other) {
          (one.empty() || std::memcmp(one.data(), other.data(), one.size()) == 0);
 }
 
-void print_devices(FileBootstrap& /*world*/, const Arguments& /*arguments*/) {
+DRIVER_SCENARIO("devices") {
   FakeNccl fake;
   for (const std::string& line : fake.devices(Table::kNet)) printf("net %s\n", line.c_str());
   for (const std::string& line : fake.devices(Table::kCollNet)) printf("collnet %s\n", line.c_str());
@@ -39,7 +39,7 @@ void print_devices(FileBootstrap& /*world*/, const Arguments& /*arguments*/) {
 
 // COUNT SIZE...: messages of those sizes in a seeded order, as many in flight as the plugin takes, into
 // receives that are larger. A sent buffer is overwritten the moment that it is done.
-void messages(FileBootstrap& world, const Arguments& arguments) {
+DRIVER_SCENARIO("messages") {
   constexpr size_t kSlots = abi::kMaxRequests + 1;
   const size_t count = arguments.at(0);
   const std::span sizes = std::span(arguments).subspan(1);
@@ -82,7 +82,7 @@ void messages(FileBootstrap& world, const Arguments& arguments) {
 }
 
 // COUNT...: an all-reduce of each, on a communicator of its own, so the library is loaded again each time.
-void ring(FileBootstrap& world, const Arguments& arguments) {
+DRIVER_SCENARIO("ring") {
   const auto open_descriptors = [] {
     return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
   };
@@ -110,10 +110,10 @@ void send_to_self(Neighbours& self, size_t seed) {
 void connect_while_sending(size_t seed) {
   constexpr size_t kBytes = 100'000;
   FakeNccl fake;
-  Neighbours steady(fake, std::identity(), kBytes);
+  Neighbours steady(fake, kBytes);
   auto connecting = std::async(std::launch::async, [&fake, seed] {
     for (size_t number = seed; number < seed + 10; ++number) {
-      Neighbours fresh(fake, std::identity(), kBytes);
+      Neighbours fresh(fake, kBytes);
       send_to_self(fresh, number);
     }
   });
@@ -124,7 +124,7 @@ void connect_while_sending(size_t seed) {
 }
 
 // COUNT: that many communicators at once, as in a process with several GPUs.
-void communicators(FileBootstrap& /*world*/, const Arguments& arguments) {
+DRIVER_SCENARIO("communicators") {
   std::vector<std::future<void>> gpus(arguments.at(0));
   for (size_t i = 0; i < gpus.size(); ++i)
     gpus[i] = std::async(std::launch::async, connect_while_sending, i << 20);
@@ -132,9 +132,9 @@ void communicators(FileBootstrap& /*world*/, const Arguments& arguments) {
 }
 
 // A forked child connects, though its parent had helper threads running at the fork.
-void forked_child(FileBootstrap& /*world*/, const Arguments& /*arguments*/) {
+DRIVER_SCENARIO("forked-child") {
   FakeNccl fake;
-  Neighbours parents(fake, std::identity(), 100'000);
+  Neighbours parents(fake, 100'000);
   send_to_self(parents, 1);
   const pid_t child = fork();
   if (child == 0) {
@@ -147,7 +147,7 @@ void forked_child(FileBootstrap& /*world*/, const Arguments& /*arguments*/) {
 }
 
 // BYTES: rank 0 sends to rank 1 until something fails. With ABORTER, that rank tears down in mid-stream.
-void stream(FileBootstrap& world, const Arguments& arguments) {
+DRIVER_SCENARIO("stream") {
   const size_t bytes = arguments.at(0);
   const bool aborts = arguments.size() > 1 && arguments[1] == world.rank();
   FakeNccl fake;
@@ -163,7 +163,7 @@ void stream(FileBootstrap& world, const Arguments& arguments) {
 }
 
 // BYTES: rank 0 sends that much to a receive one byte smaller, and then goes on sending.
-void too_large(FileBootstrap& world, const Arguments& arguments) {
+DRIVER_SCENARIO("too-large") {
   FakeNccl fake;
   Neighbours ring(fake, world, arguments.at(0));
   world.barrier();
@@ -176,7 +176,7 @@ void too_large(FileBootstrap& world, const Arguments& arguments) {
 }
 
 // BYTES [MILLISECONDS]: rank 1 posts its receive that late or, with no time given, once rank 0 has closed.
-void late_receiver(FileBootstrap& world, const Arguments& arguments) {
+DRIVER_SCENARIO("late-receiver") {
   const auto message = noise(7, arguments.at(0));
   FakeNccl fake;
   Neighbours ring(fake, world, message.size());
@@ -195,49 +195,51 @@ void late_receiver(FileBootstrap& world, const Arguments& arguments) {
 }
 
 // BYTES: prints how many system calls the calling thread sent one message with.
-void count_sends(FileBootstrap& world, const Arguments& arguments) {
+DRIVER_SCENARIO("count-sends") {
   FakeNccl fake;
-  Neighbours self(fake, world, arguments.at(0));
+  Neighbours self(fake, arguments.at(0));
   self.next->post(self.next->memory());
-  const int sends = sends_by_this_thread();
+  const int sends = sends_by_this_thread;
   printf("sends=%d done_at_once=%d\n", sends, self.next->test() ? 1 : 0);
 }
 
-void held_notifications(FileBootstrap& world, const Arguments& /*arguments*/) {
+DRIVER_SCENARIO("held-notifications") {
   FakeNccl fake;
-  Neighbours self(fake, world, kMiB);
-  hold_notifications(true);
+  Neighbours self(fake, kMiB);
+  notifications_held = true;
   self.next->post(self.next->memory());
   self.previous->post(self.previous->memory());
   self.previous->wait();
   for (int i = 0; i < 200; ++i, idle()) expect(!self.next->test(), "a zero-copy send to wait for the kernel");
-  hold_notifications(false);
+  notifications_held = false;
   self.previous.reset();  // stands in for the wake-up that came with the notification
   self.next->wait();
 }
 
 // COUNT: messages of 1 MiB. The first data socket takes ten times as long over its stripe of each as the
 // others did over theirs, so it is the slow one however fast or busy the machine is.
-void slow_socket(FileBootstrap& world, const Arguments& arguments) {
+DRIVER_SCENARIO("slow-socket") {
   FakeNccl fake;
-  Neighbours self(fake, world, kMiB);
+  Neighbours self(fake, kMiB);
   for (size_t number = 0; number < arguments.at(0); ++number) {
     const auto start = std::chrono::steady_clock::now();
-    hold_first_data_socket(true);
+    bytes_offered = 0;
+    first_data_socket_held = true;
     self.previous->post(self.previous->memory());
     self.next->post(self.next->memory());
-    wait_for("the other sockets", [&] { return self.previous->test() || bytes_offered() >= kMiB; });
+    wait_for("the other sockets", [&] { return self.previous->test() || bytes_offered >= kMiB; });
     std::this_thread::sleep_for(9 * (std::chrono::steady_clock::now() - start));
-    hold_first_data_socket(false);
+    first_data_socket_held = false;
+    first_data_socket_held.notify_all();
     if (self.previous->in_flight() != 0) self.previous->wait();
     self.next->wait();
   }
 }
 
 // BYTES: looks into a receive before it is done, as the GPU does in NCCL's LL protocols.
-void watched_receive(FileBootstrap& world, const Arguments& arguments) {
+DRIVER_SCENARIO("watched-receive") {
   FakeNccl fake;
-  Neighbours self(fake, world, arguments.at(0));
+  Neighbours self(fake, arguments.at(0));
   const auto watched = self.previous->memory();
   std::ranges::fill(watched, kUntouched);
   self.next->post(self.next->memory());
@@ -259,13 +261,10 @@ bool is_closed(const net::Fd& socket) {
   return recv(socket.get(), &byte, 1, 0) == 0 || errno == ECONNRESET || errno == EPIPE;
 }
 
-// Sockets without the secret are dropped, and the peer that has it is then served.
-void wrong_secret(FileBootstrap& /*world*/, const Arguments& /*arguments*/) {
-  FakeNccl fake;
-  Handle handle{};
-  void* listener = fake.listen(Table::kNet, handle);
+// Calls the listener without the secret in several ways, and waits for it to drop them all.
+Handle call_as_strangers(Listening& listening) {
   nccl::Handle fields;
-  std::memcpy(static_cast<void*>(&fields), handle.data(), sizeof fields);
+  std::memcpy(static_cast<void*>(&fields), listening.handle.data(), sizeof fields);
   const net::Address address = net::resolve_numeric({"127.0.0.1", ntohs(fields.port)}).at(0);
 
   const auto text_of = [](const nccl::Hello& h) {
@@ -283,31 +282,28 @@ void wrong_secret(FileBootstrap& /*world*/, const Arguments& /*arguments*/) {
              [&] { return send(caller.get(), words.data(), words.size(), MSG_NOSIGNAL) >= 0; });
   }
   wait_for("strangers to be dropped", [&] {
-    expect(fake.accept(listener) == nullptr, "no connection from strangers");
+    expect(listening.accept() == nullptr, "no connection from strangers");
     std::erase_if(callers, is_closed);
     return callers.empty();
   });
+  return listening.handle;
+}
 
-  void* comm = nullptr;
-  wait_for("connect", [&] { return (comm = fake.connect(handle)) != nullptr; });
-  Comm out(fake, CommRole::kSender, comm, kMiB);
-  wait_for("accept", [&] { return (comm = fake.accept(listener)) != nullptr; });
-  Comm in(fake, CommRole::kReceiver, comm, kMiB);
-  fake.close_listen(Table::kNet, listener);
-  std::ranges::copy(noise(1, kMiB), out.memory().begin());
-  out.post(out.memory());
-  in.post(in.memory());
-  expect(in.wait() == kMiB && out.wait() == kMiB && same(in.memory(), out.memory()), "the message");
+// After the strangers, the peer that has the secret is served.
+DRIVER_SCENARIO("strangers") {
+  FakeNccl fake;
+  Neighbours self(fake, kMiB, call_as_strangers);
+  send_to_self(self, 1);
 }
 
 // Each of these must be an error and not a hang.
-void bad_peers(FileBootstrap& /*world*/, const Arguments& /*arguments*/) {
+DRIVER_SCENARIO("bad-peers") {
   FakeNccl fake;
   const auto error_from = [&](Handle handle) {
     return error_of([&] { wait_for("an error", [&] { return fake.connect(handle) != nullptr; }); });
   };
-  Handle handle{};
-  void* listener = fake.listen(Table::kNet, handle);
+  std::optional<Listening> listening(std::in_place, fake, Table::kNet);
+  const Handle handle = listening->handle;
   sa_family_t family = 0;
   std::memcpy(&family, handle.data(), sizeof family);
   expect(family != AF_INET && family != AF_INET6, "a handle that NCCL's own sockets refuse");
@@ -316,30 +312,12 @@ void bad_peers(FileBootstrap& /*world*/, const Arguments& /*arguments*/) {
   Handle newer = handle;
   newer[offsetof(nccl::Handle, version)] = std::byte{99};
   expect(error_from(newer) == abi::Result::kInvalidUsage, "another version to be refused");
-  expect(error_of([&] { wait_for("an error", [&] { return fake.accept(listener) != nullptr; }); }) ==
+  expect(error_of([&] { wait_for("an error", [&] { return listening->accept() != nullptr; }); }) ==
              abi::Result::kRemoteError,
          "accept to give up");
-  fake.close_listen(Table::kNet, listener);
+  listening.reset();
   expect(error_from(handle) == abi::Result::kRemoteError, "connect to notice that the listener has gone");
 }
 
 }  // namespace
-
-Scenarios net_scenarios() {
-  return {{"devices", print_devices},
-          {"messages", messages},
-          {"ring", ring},
-          {"communicators", communicators},
-          {"forked-child", forked_child},
-          {"stream", stream},
-          {"too-large", too_large},
-          {"late-receiver", late_receiver},
-          {"count-sends", count_sends},
-          {"held-notifications", held_notifications},
-          {"slow-socket", slow_socket},
-          {"watched-receive", watched_receive},
-          {"strangers", wrong_secret},
-          {"bad-peers", bad_peers}};
-}
-
 }  // namespace allsum::driver

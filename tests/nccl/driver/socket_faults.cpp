@@ -5,7 +5,6 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
-#include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <ctime>
@@ -18,11 +17,9 @@
 
 namespace {
 
-std::atomic<bool> notifications_held{false};
+using namespace allsum::driver;
+
 std::atomic<int> first_data_socket{-1};
-std::atomic<bool> socket_held{false};
-std::atomic<size_t> offered{0};
-thread_local int sends = 0;
 
 bool fault_is(std::string_view name) {
   static const char* const fault = std::getenv("DRIVER_KERNEL");
@@ -41,15 +38,6 @@ int fail_with(int error) {
 
 }  // namespace
 
-void allsum::driver::hold_notifications(bool held) { notifications_held = held; }
-void allsum::driver::hold_first_data_socket(bool held) {
-  offered = 0;
-  socket_held = held;
-  socket_held.notify_all();
-}
-size_t allsum::driver::bytes_offered() { return offered; }
-int allsum::driver::sends_by_this_thread() { return sends; }
-
 #pragma GCC visibility push(default)
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved ones
 
@@ -67,16 +55,16 @@ int setsockopt(int fd, int level, int option, const void* value, socklen_t size)
 
 ssize_t sendmsg(int fd, const msghdr* message, int flags) {
   static auto* const real = next<decltype(sendmsg)>("sendmsg");
-  ++sends;
+  ++sends_by_this_thread;
   if ((flags & MSG_ZEROCOPY) != 0 && fault_is("refuse-pinning")) return fail_with(ENOBUFS);
   if ((flags & MSG_ZEROCOPY) != 0 && fault_is("refuse-zero-copy")) return fail_with(EFAULT);
-  if (socket_held && fd == first_data_socket) {
-    for (const iovec& part : std::span(message->msg_iov, message->msg_iovlen)) offered += part.iov_len;
-    socket_held.wait(true);
+  if (first_data_socket_held && fd == first_data_socket) {
+    for (const iovec& part : std::span(message->msg_iov, message->msg_iovlen)) bytes_offered += part.iov_len;
+    first_data_socket_held.wait(true);
   }
   if (!fault_is("trickle")) {
     const ssize_t result = real(fd, message, flags);
-    if (result > 0) offered += static_cast<size_t>(result);
+    if (result > 0) bytes_offered += static_cast<size_t>(result);
     return result;
   }
   for (iovec part : std::span(message->msg_iov, message->msg_iovlen)) {
@@ -90,7 +78,7 @@ ssize_t sendmsg(int fd, const msghdr* message, int flags) {
 
 ssize_t send(int fd, const void* data, size_t bytes, int flags) {
   static auto* const real = next<decltype(send)>("send");
-  ++sends;
+  ++sends_by_this_thread;
   // A hello always fits in its new socket.
   const bool shorten = fault_is("trickle") && bytes != sizeof(allsum::nccl::Hello);
   return real(fd, data, shorten ? bytes / 3 + 1 : bytes, flags);

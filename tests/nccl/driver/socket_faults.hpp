@@ -7,17 +7,18 @@
 //   trickle           sends take a few bytes at a time
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 
 namespace allsum::driver {
 
-// While held, the plugin finds no zero-copy notification.
-void hold_notifications(bool held);
-// While held, a send on the first data socket blocks.
-void hold_first_data_socket(bool held);
-// The bytes that sendmsg has taken or is blocked on, since hold_first_data_socket was last called.
-size_t bytes_offered();
-// The calls of send and sendmsg that this thread has made.
-int sends_by_this_thread();
+// While set, the plugin finds no zero-copy notification.
+inline std::atomic<bool> notifications_held;
+// While set, a send on the first data socket blocks. Notify after clearing it.
+inline std::atomic<bool> first_data_socket_held;
+// The bytes that sendmsg has taken or is blocked on.
+inline std::atomic<size_t> bytes_offered;
+// Calls of send and sendmsg.
+inline thread_local int sends_by_this_thread = 0;
 
 }  // namespace allsum::driver
