@@ -1,14 +1,13 @@
 #include "common/config/job_name.hpp"
 
-#include <endian.h>
-
 #include <arpa/inet.h>
+#include <endian.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
+
 #include <array>
 #include <bit>
-
 #include <cstring>
 #include <fstream>
 #include <utility>

@@ -1,9 +1,12 @@
 // Zero-copy sends and busy polling, which Fast Socket and a worker's lanes both use where the card allows.
 #pragma once
 
+#include <sys/ioctl.h>
+
 #include <cstddef>
 #include <cstdint>
 
+#include "common/config/settings.hpp"
 #include "common/net/fd.hpp"
 
 namespace allsum::net {
@@ -14,10 +17,20 @@ struct SocketTuning {
 };
 
 // Throws std::invalid_argument, naming the variable.
-SocketTuning socket_tuning_from_environment();
+inline SocketTuning socket_tuning_from_environment() {
+  return {config::kSettings.net_zero_copy_bytes.read(), config::kSettings.net_busy_poll.read()};
+}
 
 // Lets epoll_wait poll the card's queue for that long before it sleeps; this costs nothing on sockets with no
 // card. Returns false before Linux 6.9, where only the net.core.busy_poll sysctl can do this.
-bool poll_before_sleeping(const Fd& epoll, uint32_t microseconds);
+inline bool poll_before_sleeping(const Fd& epoll, uint32_t microseconds) {
+  // EPIOCSPARAMS, which the headers of the systems that we build on do not have yet.
+  struct Parameters {
+    uint32_t microseconds;
+    uint32_t rest;  // zeros ask for the default budget, and leave the card's interrupts alone
+  };
+  const Parameters parameters{microseconds, 0};
+  return ioctl(epoll.get(), _IOW(0x8A, 1, Parameters), &parameters) == 0;
+}
 
 }  // namespace allsum::net

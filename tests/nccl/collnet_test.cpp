@@ -143,8 +143,6 @@ class Tuners {
     driver::check(v3_.init(8 * nodes, nodes, driver::print_log, &contexts_[1]));
     driver::check(v6_.init(&contexts_[2], 1, 8 * nodes, nodes, driver::print_log, nullptr, nullptr));
   }
-  Tuners(const Tuners&) = delete;
-  Tuners& operator=(const Tuners&) = delete;
   ~Tuners() {
     v2_.destroy(contexts_[0]);
     v3_.destroy(contexts_[1]);

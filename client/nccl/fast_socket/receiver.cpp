@@ -122,25 +122,23 @@ void Receiver::serve(size_t index) {
   StripeReader& reader = readers_[index];
   reader.thread.check();
   const int socket = data_socket(index).get();
-  const auto read_into = [&](std::byte* data, size_t bytes) {
-    const size_t moved = bytes_moved(recv(socket, data, bytes, 0));
-    reader.read += moved;
-    return moved != 0;
-  };
-  while (true) {
-    while (reader.read < sizeof reader.header) {
-      if (!read_into(reinterpret_cast<std::byte*>(&reader.header) + reader.read,
-                     sizeof reader.header - reader.read))
-        return;
+  // Reads the `bytes` that start `position` bytes into the header and stripe. False if they have not all
+  // come.
+  const auto read_into = [&](void* data, size_t position, size_t bytes) {
+    while (reader.read < position + bytes) {
+      const size_t done = reader.read - position;
+      const size_t moved = bytes_moved(recv(socket, static_cast<std::byte*>(data) + done, bytes - done, 0));
+      if (moved == 0) return false;
+      reader.read += moved;
     }
+    return true;
+  };
+  while (read_into(&reader.header, 0, sizeof reader.header)) {
     if (reader.message == nullptr) reader.message = claim(index, reader.header);
     if (reader.message == nullptr) return;
     const size_t bytes = reader.header.bytes;
     if (reader.read < sizeof reader.header + bytes) {
-      while (reader.read < sizeof reader.header + bytes) {
-        const size_t done = reader.read - sizeof reader.header;
-        if (!read_into(reader.message->data + reader.header.offset + done, bytes - done)) return;
-      }
+      if (!read_into(reader.message->data + reader.header.offset, sizeof reader.header, bytes)) return;
       reader.message->arrived += bytes;
     }
     // Other errors are ignored: the stripe has arrived even if the sender has gone.
