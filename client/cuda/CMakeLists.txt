@@ -32,8 +32,8 @@ allsum_library(allsum_gpu SOURCES gpu.cpp libraries.cpp LINKS allsum allsum_cuda
 
 allsum_shared_library(allsum-cuda
   EXPORTS allsum_cuda_*
-  SOURCES api.cpp node_shared_state.cpp call.cpp communicator.cpp call_outcomes.cpp bootstrap.cpp node_nccl.cpp pipeline.cpp slices.cpp
-          proxy_thread.cpp settings.cpp staging.cpp topology.cpp
+  SOURCES api.cpp bootstrap.cpp call.cpp node_nccl.cpp node_shared_state.cpp pipeline.cpp proxy_thread.cpp settings.cpp
+          slices.cpp topology.cpp
   LINKS $<BUILD_INTERFACE:allsum_gpu> $<BUILD_INTERFACE:allsum_net> rt)
 target_link_libraries(allsum-cuda PUBLIC allsum)
 set_target_properties(allsum-cuda PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 EXPORT_NAME cuda)

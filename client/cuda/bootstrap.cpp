@@ -134,9 +134,10 @@ class LocalBootstrap : public Bootstrap {
       BootstrapHello hello{};
       receive(peer, missing, std::as_writable_bytes(std::span(&hello, 1)));
       if (hello.world_size != world_size_ || hello.rank < 0 || hello.rank >= world_size_) {
+        const bool is_of_our_world = hello.rank >= 0 && hello.rank < world_size_;
         throw GpuFailure(ALLSUM_MISMATCH, "rank ", hello.rank, " has a world size of ", hello.world_size,
                          ", and rank 0 of ", world_size_)
-            .blaming({0});
+            .blaming({0, is_of_our_world ? hello.rank : 0});
       }
       if (peers_[hello.rank])
         throw GpuFailure(ALLSUM_MISMATCH, "rank ", hello.rank, " joined twice").blaming({hello.rank});

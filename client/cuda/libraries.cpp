@@ -19,39 +19,35 @@ void find(void* library, const char* name, const char* requirement, Function& fu
 #define ALLSUM_TEXT(name) #name
 #define ALLSUM_FIND(function) find(library, ALLSUM_TEXT(function), requirement, table.function);
 
-Driver load_driver() {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW);
-  if (!library) throw GpuFailure(ALLSUM_SYSTEM_ERROR, "GPU buffers need the NVIDIA driver: ", dlerror());
-  const char* requirement = "a driver for CUDA 12 or later";
-  Driver table{};
-  ALLSUM_DRIVER_FUNCTIONS(ALLSUM_FIND)
-  return table;
-}
-
-Nccl load_nccl() {
-  // The global lookup finds an NCCL that has another file name or is linked into the program. Failing that,
-  // dlopen prefers a copy that is already loaded, even with RTLD_LOCAL as in Python, to one on disk.
-  void* library = RTLD_DEFAULT;
-  if (!dlsym(RTLD_DEFAULT, "ncclAllReduce")) {
-    library = dlopen(kNcclFile, RTLD_NOW);
-    if (!library) throw GpuFailure(ALLSUM_SYSTEM_ERROR, "several GPUs in a node need NCCL: ", dlerror());
-  }
-  const char* requirement = "NCCL 2.18 or later";
-  Nccl table{};
-  ALLSUM_NCCL_FUNCTIONS(ALLSUM_FIND)
-  return table;
-}
-
 }  // namespace
 
 const Driver& driver() {
-  static const Driver table = load_driver();
-  return table;
+  static const Driver loaded = [] {
+    void* library = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!library) throw GpuFailure(ALLSUM_SYSTEM_ERROR, "GPU buffers need the NVIDIA driver: ", dlerror());
+    const char* requirement = "a driver for CUDA 12 or later";
+    Driver table{};
+    ALLSUM_DRIVER_FUNCTIONS(ALLSUM_FIND)
+    return table;
+  }();
+  return loaded;
 }
 
 const Nccl& nccl() {
-  static const Nccl table = load_nccl();
-  return table;
+  static const Nccl loaded = [] {
+    // The global lookup finds an NCCL that has another file name or is linked into the program. Failing that,
+    // dlopen prefers a copy that is already loaded, even with RTLD_LOCAL as in Python, to one on disk.
+    void* library = RTLD_DEFAULT;
+    if (!dlsym(RTLD_DEFAULT, "ncclAllReduce")) {
+      library = dlopen(kNcclFile, RTLD_NOW);
+      if (!library) throw GpuFailure(ALLSUM_SYSTEM_ERROR, "several GPUs in a node need NCCL: ", dlerror());
+    }
+    const char* requirement = "NCCL 2.18 or later";
+    Nccl table{};
+    ALLSUM_NCCL_FUNCTIONS(ALLSUM_FIND)
+    return table;
+  }();
+  return loaded;
 }
 
 bool process_has_nccl() {

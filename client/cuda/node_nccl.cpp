@@ -3,8 +3,6 @@
 #include <tuple>
 #include <utility>
 
-#include "common/net/thread.hpp"
-
 namespace allsum::cuda {
 namespace {
 
@@ -43,16 +41,7 @@ bool is_error(ncclResult_t result) { return result != ncclSuccess && result != n
 }  // namespace
 
 NodeNccl::NodeNccl(const Gpu& gpu, CallOutcomes& outcomes)
-    : outcomes_(outcomes), thread_(net::start_thread("allsum-nccl", [this, &gpu] { serve(gpu); })) {}
-
-NodeNccl::~NodeNccl() {
-  {
-    const std::lock_guard lock(mutex_);
-    ended_ = true;
-  }
-  changed_.notify_all();
-  thread_.join();
-}
+    : outcomes_(outcomes), thread_("allsum-nccl", std::bind_front(&NodeNccl::serve, this, std::cref(gpu))) {}
 
 void NodeNccl::join(const CudaSettings& settings, const Topology& topology, const ncclUniqueId& id) {
   run_on_thread([&] {
@@ -147,15 +136,16 @@ void NodeNccl::abort() {
   nccl().ncclCommAbort(std::exchange(comm_, nullptr));
 }
 
-void NodeNccl::serve(const Gpu& gpu) {
+void NodeNccl::serve(const Gpu& gpu, const std::stop_token& stop) {
   const Gpu::Scope scope(gpu);
-  const std::function<void()> look = [this] {
+  const std::function<void()> check_for_error = [this] {
     if (comm_) check(state_of(comm_), "go on");
   };
   std::unique_lock lock(mutex_);
   while (!ended_) {
-    changed_.wait_for(lock, kCheckInterval, [this] { return task_ || ended_; });
-    attempt(task_ ? *task_ : look);
+    changed_.wait_for(lock, stop, kCheckInterval, [this] { return task_ != nullptr; });
+    ended_ = stop.stop_requested();
+    attempt(task_ ? *task_ : check_for_error);
     task_ = nullptr;
     if (outcomes_.failed()) ended_ = true;
     changed_.notify_all();

@@ -9,11 +9,11 @@
 #include <functional>
 #include <mutex>
 #include <span>
-#include <thread>
 
 #include "client/cuda/call.hpp"
 #include "client/cuda/call_outcomes.hpp"
 #include "client/cuda/gpu.hpp"
+#include "client/cuda/scoped_thread.hpp"
 #include "common/base/thread_checker.hpp"
 
 namespace allsum::cuda {
@@ -21,9 +21,6 @@ namespace allsum::cuda {
 class NodeNccl {
  public:
   NodeNccl(const Gpu& gpu, CallOutcomes& outcomes);
-  NodeNccl(const NodeNccl&) = delete;
-  NodeNccl& operator=(const NodeNccl&) = delete;
-  ~NodeNccl();
 
   // These two record errors in the CallOutcomes, and do nothing once a failure is recorded.
   void join(const CudaSettings& settings, const Topology& topology, const ncclUniqueId& id);
@@ -32,7 +29,7 @@ class NodeNccl {
 
  private:
   void run_on_thread(const std::function<void()>& task);
-  void serve(const Gpu& gpu);
+  void serve(const Gpu& gpu, const std::stop_token& stop);
   void attempt(const std::function<void()>& task);
   void await(ncclComm_t comm, ncclResult_t result, const char* action, Seconds limit);
   void split(const CudaSettings& settings, const Topology& topology, ncclConfig_t& config);
@@ -43,10 +40,10 @@ class NodeNccl {
   ncclComm_t comm_ = nullptr;  // used by `thread_` only
 
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   const std::function<void()>* task_ = nullptr;
   bool ended_ = false;
-  std::thread thread_;
+  ScopedThread thread_;
 };
 
 }  // namespace allsum::cuda

@@ -91,15 +91,11 @@ std::optional<int> NodeSharedState::absent_from(uint64_t call) const {
   return absent;
 }
 
-void NodeSharedState::set_returned(uint64_t slices) { mine().returned = slices; }
-
 uint64_t NodeSharedState::returned_to_all() const {
   uint64_t least = mine().returned;
   for (const LocalRankState& state : states_) least = std::min(least, state.returned.load());
   return least;
 }
-
-void NodeSharedState::set_finished(uint64_t calls) { mine().finished = calls; }
 
 bool NodeSharedState::is_gone(LocalRankState& state) {
   const int result = pthread_mutex_trylock(&state.alive);
@@ -137,8 +133,6 @@ std::optional<GpuFailure> NodeSharedState::neighbours_failure() const {
   }
   return std::nullopt;
 }
-
-void NodeSharedState::set_may_exit(bool may_exit) { mine().may_exit = may_exit; }
 
 bool NodeSharedState::neighbour_may_exit() {
   return std::ranges::any_of(states_, [this](LocalRankState& state) {

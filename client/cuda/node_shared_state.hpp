@@ -37,10 +37,11 @@ class NodeSharedState {
   // A rank that has not announced the call. Throws a GpuFailure if one has announced something else.
   std::optional<int> absent_from(uint64_t call) const;
 
-  void set_returned(uint64_t slices);  // how many have come back to this rank from the reducers
+  // Slices that have come back from the reducers.
+  void set_returned(uint64_t slices) { mine().returned = slices; }
   uint64_t returned_to_all() const;
 
-  void set_finished(uint64_t calls);
+  void set_finished(uint64_t calls) { mine().finished = calls; }
   // A rank that died or left without finishing the call.
   std::optional<int> lost_before(uint64_t call);
 
@@ -49,7 +50,7 @@ class NodeSharedState {
   std::optional<GpuFailure> neighbours_failure() const;
 
   // The flag is set while this rank has exit-on-failure enabled and has not yet seen a failure.
-  void set_may_exit(bool may_exit);
+  void set_may_exit(bool may_exit) { mine().may_exit = may_exit; }
   bool neighbour_may_exit();
 
  private:

@@ -18,7 +18,7 @@ Pipeline::Pipeline(const Topology& topology, const Staging& staging, CallOutcome
                    ProxyThread& proxy, NodeNccl* node, Seconds timeout)
     : topology_(topology),
       staging_(staging),
-      counters_(staging.counters()),
+      progress_(staging.counters()),
       outcomes_(outcomes),
       proxy_(proxy),
       node_(node),
@@ -74,8 +74,8 @@ void Pipeline::queue(const GpuCall& call, CUstream stream) {
   proxy_.add(call, slices);
   const uint64_t number = outcomes_.accepted();
   wait_for(handover_, main_.get());  // wait: for the program to have written its input
-  raise(counters_.begun, number, main_);
-  if (node_) wait_for(counters_.agreed, number, main_);  // wait: so that NCCL does not spin for a late rank
+  raise(progress_.begun, number, main_);
+  if (node_) wait_for(progress_.agreed, number, main_);  // wait: so that NCCL does not spin for a late rank
   if (slices.empty()) within_node(call);
 
   // Unstaging a slice makes `main` wait for it, which frees its slot for the next slice to be staged.
@@ -86,7 +86,7 @@ void Pipeline::queue(const GpuCall& call, CUstream stream) {
   }
   slices_ += slices.size();
 
-  raise(counters_.finished, number, main_);
+  raise(progress_.finished, number, main_);
   record(handover_, main_);
   wait_for(handover_, stream);  // wait: for the result, before the program goes on
 }
@@ -100,14 +100,14 @@ void Pipeline::stage(const Slice& slice, uint64_t number, Dtype dtype) {
     copy(address_of(staging_.slot(number)), slice.from, bytes, to_host_);
     bytes_to_host_ += bytes;
   }
-  raise(counters_.staged, number + 1, to_host_);
+  raise(progress_.staged, number + 1, to_host_);
   record(staged_[number % staged_.size()], to_host_);
 }
 
 void Pipeline::unstage(const Slice& slice, uint64_t number, Dtype dtype) {
   // The `released` counter implies this order, but CUDA cannot see that and might schedule the wait first.
   wait_for(staged_[number % staged_.size()], from_host_.get());  // wait: as cuStreamWaitValue32 requires
-  wait_for(counters_.released, number + 1, from_host_);          // wait: for the network
+  wait_for(progress_.released, number + 1, from_host_);          // wait: for the network
   if (slice.to) {
     const size_t bytes = slice.transfer.count * size_of(dtype);
     copy(slice.to, address_of(staging_.slot(number)), bytes, from_host_);
@@ -170,10 +170,14 @@ void Pipeline::report_gpu_fault() {
   if (result != CUDA_ERROR_NOT_READY) record_error(result, "use the GPU any more");
 }
 
-void Pipeline::count(allsum_cuda_counters& counters) const {
-  counters.bytes_to_host = bytes_to_host_;
-  counters.bytes_from_host = bytes_from_host_;
-  counters.nccl_calls = nccl_calls_;
+allsum_cuda_counters Pipeline::counters() const {
+  return {.calls = outcomes_.good(),
+          .bytes_to_host = bytes_to_host_,
+          .bytes_from_host = bytes_from_host_,
+          .nccl_calls = nccl_calls_,
+          .pinned_bytes = staging_.pinned_bytes(),
+          .nodes = topology_.nodes(),
+          .gpus_per_node = topology_.local_size()};
 }
 
 }  // namespace allsum::cuda

@@ -25,8 +25,6 @@ class Pipeline {
   // `node` is null for a rank that is alone on its node.
   Pipeline(const Topology& topology, const Staging& staging, CallOutcomes& outcomes, ProxyThread& proxy,
            NodeNccl* node, Seconds timeout);
-  Pipeline(const Pipeline&) = delete;
-  Pipeline& operator=(const Pipeline&) = delete;
   ~Pipeline();
 
   // Runs each collective once, since NCCL blocks to connect the GPUs at the first use of an algorithm.
@@ -37,7 +35,7 @@ class Pipeline {
 
   // Any thread may call these two.
   void report_gpu_fault();
-  void count(allsum_cuda_counters& counters) const;
+  allsum_cuda_counters counters() const;
 
  private:
   void finish_warm_up(Seconds limit);
@@ -54,7 +52,7 @@ class Pipeline {
 
   const Topology& topology_;
   const Staging& staging_;
-  const ProgressCounters& counters_;
+  const ProgressCounters& progress_;
   CallOutcomes& outcomes_;
   ProxyThread& proxy_;
   NodeNccl* node_;

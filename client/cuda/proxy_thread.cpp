@@ -2,8 +2,6 @@
 
 #include <cstring>
 
-#include "common/net/thread.hpp"
-
 namespace allsum::cuda {
 namespace {
 
@@ -55,16 +53,7 @@ ProxyThread::ProxyThread(const Topology& topology, const Staging& staging, NodeS
       outcomes_(outcomes),
       rail_(rail),
       timeout_(timeout),
-      thread_(net::start_thread("allsum-proxy", [this] { serve(); })) {}
-
-ProxyThread::~ProxyThread() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  changed_.notify_one();
-  thread_.join();
-}
+      thread_("allsum-proxy", std::bind_front(&ProxyThread::serve, this)) {}
 
 void ProxyThread::add(const GpuCall& call, std::span<const Slice> slices) {
   const Signature signature = signature_of(call);
@@ -78,11 +67,11 @@ void ProxyThread::add(const GpuCall& call, std::span<const Slice> slices) {
   changed_.notify_one();
 }
 
-void ProxyThread::serve() {
+void ProxyThread::serve(const std::stop_token& stop) {
   shared_.mark_alive();
   for (bool more = true; more;) {
     try {
-      more = take_new_work();
+      more = take_new_work(stop);
       if (outcomes_.failed()) {
         drain();
       } else if (finished_ < calls_) {
@@ -95,13 +84,12 @@ void ProxyThread::serve() {
   shared_.mark_gone();
 }
 
-bool ProxyThread::take_new_work() {
+bool ProxyThread::take_new_work(const std::stop_token& stop) {
   thread_checker_.check();
   std::unique_lock lock(mutex_);
   if (finished_ == calls_) {
     // Wake up even when idle, to pass a neighbour's failure on to this rank's rail.
-    changed_.wait_for(lock, std::chrono::milliseconds(100),
-                      [this] { return stopping_ || !new_calls_.empty(); });
+    changed_.wait_for(lock, stop, std::chrono::milliseconds(100), [this] { return !new_calls_.empty(); });
     backoff_.restart();
   }
   calls_ = outcomes_.accepted();
@@ -109,7 +97,7 @@ bool ProxyThread::take_new_work() {
   ops_.insert(ops_.end(), new_ops_.begin(), new_ops_.end());
   new_calls_.clear();
   new_ops_.clear();
-  return !stopping_;
+  return !stop.stop_requested();
 }
 
 void ProxyThread::step() {
@@ -174,8 +162,7 @@ void ProxyThread::collect() {
   }
 }
 
-// Releases a slice only when all local ranks have it back, or a GPU would spin in NCCL's all-gather
-// meanwhile.
+// Releases a slice only when all local ranks have it back, or a GPU would spin in NCCL's all-gather.
 void ProxyThread::release() {
   uint64_t ready = returned_;
   ready = std::min(ready, shared_.returned_to_all());  // wait: for the neighbours' shards

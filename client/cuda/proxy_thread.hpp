@@ -1,5 +1,4 @@
-// The host's half of the pipeline: a thread that sends staged slices to the reducers and releases the
-// results.
+// The host's half of the pipeline: a thread that sends slices to the reducers and releases the results.
 //
 // It never calls CUDA or NCCL, which could deadlock. cudaFree, or a kernel's first launch, may wait for an
 // idle GPU while holding a lock that other CUDA calls need, and the GPU may be waiting for this thread.
@@ -8,9 +7,9 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
-#include <thread>
 
 #include "client/cuda/call_outcomes.hpp"
+#include "client/cuda/scoped_thread.hpp"
 #include "client/cuda/slices.hpp"
 #include "common/base/thread_checker.hpp"
 
@@ -18,13 +17,9 @@ namespace allsum::cuda {
 
 class ProxyThread {
  public:
-  // `rail` is null on one node.
+  // `rail` is null on one node. The pipeline's streams must be idle before this is destroyed.
   ProxyThread(const Topology& topology, const Staging& staging, NodeSharedState& shared,
               CallOutcomes& outcomes, allsum_comm* rail, Seconds timeout);
-  ProxyThread(const ProxyThread&) = delete;
-  ProxyThread& operator=(const ProxyThread&) = delete;
-  // The pipeline's streams must be idle by now.
-  ~ProxyThread();
 
   // Call this before queueing the call's GPU work, since queueing blocks when CUDA's queue is full.
   void add(const GpuCall& call, std::span<const Slice> slices);
@@ -43,8 +38,8 @@ class ProxyThread {
     allsum_ticket ticket = 0;
   };
 
-  void serve();
-  bool take_new_work();
+  void serve(const std::stop_token& stop);
+  bool take_new_work(const std::stop_token& stop);
   void step();
   void agree();
   void post();
@@ -65,10 +60,9 @@ class ProxyThread {
   std::atomic<bool> release_all_ = false;
 
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   std::vector<Signature> new_calls_;
   std::vector<ProxyOp> new_ops_;
-  bool stopping_ = false;
 
   // Used by the proxy thread only.
   // Calls: finished <= agreed <= calls. Slices: released <= returned <= posted <= staged.
@@ -80,7 +74,7 @@ class ProxyThread {
   std::optional<int> absent_;  // a local rank that has yet to make call `agreed_` + 1
   bool draining_ = false;
   PollBackoff backoff_;  // since the last progress
-  std::thread thread_;
+  ScopedThread thread_;
 };
 
 }  // namespace allsum::cuda

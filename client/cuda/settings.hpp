@@ -8,8 +8,7 @@
 
 namespace allsum::cuda {
 
-// The options, completed from the environment. It holds the caller's pointers, so it lives only during
-// creation.
+// The options, completed from the environment. It holds the caller's pointers, so do not keep it.
 struct CudaSettings {
   allsum_options network = ALLSUM_OPTIONS_INIT;  // rank and world_size are always set
   std::string job;                               // empty if it has no name

@@ -15,8 +15,7 @@ class Slicer {
         topology_(topology),
         slot_elements_(slice_bytes / size_of(call.dtype)),
         scratch_(scratch) {
-    // Nodes have equal sizes, so averaging their averages is right. Integers would be truncated twice,
-    // though.
+    // Nodes have equal sizes, so a mean of their means is right. But integers would be truncated twice.
     if (call.op == Op::kAvg && call.dtype <= Dtype::kUint64) {
       call_.op = Op::kSum;
       divisor_ = topology.world_size();

@@ -14,9 +14,9 @@ namespace allsum::cuda {
 // cuStreamWaitValue32 compares with wrap-around.
 class ProgressCounter {
  public:
-  ProgressCounter() = default;
-  ProgressCounter(std::byte* word, CUdeviceptr address)
-      : word_(reinterpret_cast<uint32_t*>(word)), address_(address) {
+  // Takes the `index`-th cache line of a page, which is given by its addresses on the host and on the GPU.
+  ProgressCounter(std::byte* page, CUdeviceptr mapped, size_t index)
+      : word_(reinterpret_cast<uint32_t*>(page + 128 * index)), address_(mapped + 128 * index) {
     set(0);
   }
 
@@ -31,22 +31,35 @@ class ProgressCounter {
   }
 
  private:
-  uint32_t* word_ = nullptr;
-  CUdeviceptr address_ = 0;
+  uint32_t* word_;
+  CUdeviceptr address_;
 };
+
+inline CUdeviceptr device_address_of(std::byte* pinned) {
+  CUdeviceptr mapped = 0;
+  check(driver().cuMemHostGetDevicePointer(&mapped, pinned, 0), "map pinned memory");
+  return mapped;
+}
 
 // Calls and slices are counted over the communicator's life.
 struct ProgressCounters {
-  ProgressCounter begun;     // by the GPU: calls that their streams have reached
-  ProgressCounter agreed;    // by the host: calls that all ranks of the node have made alike
-  ProgressCounter staged;    // by the GPU: slices copied to their slots
-  ProgressCounter released;  // by the host: slices that all ranks of the node have back
-  ProgressCounter finished;  // by the GPU: calls
+  std::byte* page;
+  CUdeviceptr mapped = device_address_of(page);
+  ProgressCounter begun{page, mapped, 0};     // by the GPU: calls that their streams have reached
+  ProgressCounter agreed{page, mapped, 1};    // by the host: calls that all ranks of the node have made alike
+  ProgressCounter staged{page, mapped, 2};    // by the GPU: slices copied to their slots
+  ProgressCounter released{page, mapped, 3};  // by the host: slices that all ranks of the node have back
+  ProgressCounter finished{page, mapped, 4};  // by the GPU: calls
 };
 
 class Staging {
  public:
-  Staging(const CudaSettings& settings, const Topology& topology);
+  // On one node nothing is staged, and scratch memory serves only to warm NCCL up.
+  Staging(const CudaSettings& settings, const Topology& topology)
+      : slots_(topology.nodes() > 1 ? settings.slots : 1),
+        slice_bytes_(settings.slice_bytes),
+        pinned_bytes_(kCounterBytes + (topology.nodes() > 1 ? slots_ * slice_bytes_ : 0)),
+        scratch_(topology.local_size() > 1 ? allocate_on_device(scratch_bytes(), kPurpose) : nullptr) {}
 
   const ProgressCounters& counters() const { return counters_; }
   size_t slots() const { return slots_; }
@@ -59,14 +72,16 @@ class Staging {
   CUdeviceptr scratch(uint64_t slice) const { return address_of(scratch_.get()) + offset(slice); }
 
  private:
+  static constexpr const char* kPurpose = "slices (ALLSUM_CUDA_MEMORY sets how much)";
+
   size_t offset(uint64_t slice) const { return slice % slots_ * slice_bytes_; }
 
   size_t slots_;
   size_t slice_bytes_;
   size_t pinned_bytes_;
-  PinnedMemory pinned_;
+  PinnedMemory pinned_ = allocate_pinned(pinned_bytes_, kPurpose);
   DeviceMemory scratch_;
-  ProgressCounters counters_;
+  ProgressCounters counters_{pinned_.get()};
 };
 
 }  // namespace allsum::cuda

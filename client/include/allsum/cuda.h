@@ -51,8 +51,8 @@ ALLSUM_API void allsum_cuda_comm_abort(allsum_cuda_comm* comm);
  * ask this after synchronizing: ALLSUM_OK then means that every call that the stream has passed is good. */
 ALLSUM_API allsum_status allsum_cuda_comm_error(allsum_cuda_comm* comm);
 
-/* As allsum_comm_failure: why `comm` has ended or, if it is NULL, this thread's last failure in this header.
- */
+/* As allsum_comm_failure: why `comm` has ended or, if it is NULL, this thread's last failure in a function of
+ * this header. */
 ALLSUM_API allsum_status allsum_cuda_comm_failure(allsum_cuda_comm* comm, allsum_failure* failure, int* ranks,
                                                   int capacity);
 
