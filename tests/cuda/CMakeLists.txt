@@ -10,8 +10,8 @@ foreach(program allsum allsum-server)
   file(CREATE_LINK ../../bin/${program} ${fake_cuda}/bin/${program} SYMBOLIC)
 endforeach()
 
-add_library(fake_cuda SHARED fake_cuda/clique.cpp fake_cuda/device.cpp fake_cuda/driver.cpp fake_cuda/memory.cpp
-                             fake_cuda/nccl.cpp fake_cuda/runtime.cpp)
+add_library(fake_cuda SHARED fake_cuda/device.cpp fake_cuda/driver.cpp fake_cuda/memory.cpp fake_cuda/nccl.cpp
+                             fake_cuda/runtime.cpp)
 target_link_libraries(fake_cuda PUBLIC allsum_cuda_headers PRIVATE allsum_reduce Threads::Threads rt)
 target_precompile_headers(fake_cuda REUSE_FROM pch_optimised)
 set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${fake_cuda}/lib)
@@ -19,7 +19,7 @@ set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_
 allsum_library(cuda_checked_call SOURCES checked_call.cpp LINKS allsum-cuda allsum_cuda_headers allsum_test_reference)
 allsum_library(cuda_check_main SOURCES ../gpu/cuda_check.cpp LINKS cuda_checked_call)
 
-allsum_test(cuda SOURCES ordering_test.cpp results_test.cpp failure_test.cpp exit_test.cpp world.cpp
+allsum_test(cuda SOURCES ordering_test.cpp results_test.cpp failure_test.cpp world.cpp
             LINKS cuda_checked_call fake_cuda)
 allsum_program(cuda-check-on-fake-cuda UNOPTIMISED SOURCES ${PROJECT_BINARY_DIR}/empty.cpp LINKS cuda_check_main fake_cuda)
 allsum_program(train-cuda-on-fake-cuda UNOPTIMISED SOURCES train_on_fake_cuda.cpp LINKS allsum-cuda fake_cuda)

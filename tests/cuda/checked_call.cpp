@@ -55,19 +55,13 @@ void ok(cudaError_t error) {
 Memory on_gpu(size_t bytes) { return allocate(cudaMalloc, cudaFree, bytes); }
 Memory pinned(size_t bytes) { return allocate(cudaMallocHost, cudaFreeHost, bytes); }
 
-CheckedCall::CheckedCall(const CallSpec& spec, allsum_cuda_comm* comm)
-    : spec_(spec),
-      comm_(comm),
-      rank_(allsum_cuda_comm_rank(comm)),
-      world_size_(allsum_cuda_comm_world_size(comm)),
-      host_(nullptr, cudaFreeHost),
-      spare_(nullptr, cudaFree),
-      device_(nullptr, cudaFree) {
+CheckedCall::CheckedCall(const CallSpec& spec, const GpuRank& owner, size_t stream)
+    : spec_(spec), owner_(owner), stream_(owner.streams[stream]) {
   const size_t block = spec.count * size_of(spec.dtype);
-  const Bytes input = input_of(rank_);
-  recv_bytes_ = spec.kind == Kind::kAllGather ? block * world_size_ : block;
-  send_at_ = kMargin + (spec.in_place && spec.kind == Kind::kAllGather ? block * rank_ : 0);
-  recv_at_ = kMargin + (spec.in_place && spec.kind == Kind::kReduceScatter ? block * rank_ : 0);
+  const Bytes input = input_of(owner_.rank);
+  recv_bytes_ = spec.kind == Kind::kAllGather ? block * owner_.world_size : block;
+  send_at_ = kMargin + (spec.in_place && spec.kind == Kind::kAllGather ? block * owner_.rank : 0);
+  recv_at_ = kMargin + (spec.in_place && spec.kind == Kind::kReduceScatter ? block * owner_.rank : 0);
   if (!spec.in_place) recv_at_ += input.size() + kMargin;
   before_.assign(std::max(send_at_ + input.size(), recv_at_ + recv_bytes_) + kMargin, std::byte{0x5a});
   std::ranges::copy(input, before_.begin() + static_cast<ptrdiff_t>(send_at_));
@@ -79,21 +73,19 @@ CheckedCall::CheckedCall(const CallSpec& spec, allsum_cuda_comm* comm)
 }
 
 Bytes CheckedCall::input_of(int rank) const {
-  return exact_input(spec_, rank, spec_.count * (spec_.kind == Kind::kReduceScatter ? world_size_ : 1));
+  return exact_input(spec_, rank, spec_.count * (spec_.kind == Kind::kReduceScatter ? owner_.world_size : 1));
 }
 
-void CheckedCall::queue(cudaStream_t stream) { ok(try_to_queue(stream)); }
-
-allsum_status CheckedCall::try_to_queue(cudaStream_t stream) {
+allsum_status CheckedCall::queue() {
   // The copy on the GPU stands for the kernel that computes the input.
-  cudaMemcpyAsync(spare_.get(), host_.get(), before_.size(), cudaMemcpyHostToDevice, stream);
-  cudaMemcpyAsync(device_.get(), spare_.get(), before_.size(), cudaMemcpyDeviceToDevice, stream);
-  const allsum_status status = queue_collective(stream);
-  cudaMemcpyAsync(host_.get(), device_.get(), before_.size(), cudaMemcpyDeviceToHost, stream);
+  cudaMemcpyAsync(spare_.get(), host_.get(), before_.size(), cudaMemcpyHostToDevice, stream_);
+  cudaMemcpyAsync(device_.get(), spare_.get(), before_.size(), cudaMemcpyDeviceToDevice, stream_);
+  const allsum_status status = queue_collective();
+  cudaMemcpyAsync(host_.get(), device_.get(), before_.size(), cudaMemcpyDeviceToHost, stream_);
   return status;
 }
 
-allsum_status CheckedCall::queue_collective(cudaStream_t stream) const {
+allsum_status CheckedCall::queue_collective() const {
   const std::byte* send = device_.get() + send_at_;
   std::byte* recv = device_.get() + recv_at_;
   const auto [count, kind, type, operation, in_place, root, seed] = spec_;
@@ -101,27 +93,29 @@ allsum_status CheckedCall::queue_collective(cudaStream_t stream) const {
   const auto op = static_cast<int>(operation);
   switch (kind) {
     case Kind::kReduceScatter:
-      return allsum_cuda_reduce_scatter(send, recv, count, dtype, op, comm_, stream);
+      return allsum_cuda_reduce_scatter(send, recv, count, dtype, op, owner_.comm, stream_);
     case Kind::kAllGather:
-      return allsum_cuda_allgather(send, recv, count, dtype, comm_, stream);
+      return allsum_cuda_allgather(send, recv, count, dtype, owner_.comm, stream_);
     case Kind::kBroadcast:
-      return allsum_cuda_broadcast(rank_ == root ? send : nullptr, recv, count, dtype, root, comm_, stream);
+      return allsum_cuda_broadcast(owner_.rank == root ? send : nullptr, recv, count, dtype, root,
+                                   owner_.comm, stream_);
     case Kind::kReduce:
-      return allsum_cuda_reduce(send, rank_ == root ? recv : nullptr, count, dtype, op, root, comm_, stream);
+      return allsum_cuda_reduce(send, owner_.rank == root ? recv : nullptr, count, dtype, op, root,
+                                owner_.comm, stream_);
     default:
-      return allsum_cuda_allreduce(send, recv, count, dtype, op, comm_, stream);
+      return allsum_cuda_allreduce(send, recv, count, dtype, op, owner_.comm, stream_);
   }
 }
 
 Bytes CheckedCall::wanted() const {
   if (spec_.kind == Kind::kBroadcast) return input_of(spec_.root);
-  if (spec_.kind == Kind::kReduce && rank_ != spec_.root) return {};
+  if (spec_.kind == Kind::kReduce && owner_.rank != spec_.root) return {};
   std::vector<Bytes> inputs;
   Bytes gathered;
-  for (int rank = 0; rank < world_size_; ++rank) {
+  for (int rank = 0; rank < owner_.world_size; ++rank) {
     const Bytes input = input_of(rank);
-    const auto mine =
-        input.begin() + static_cast<ptrdiff_t>(spec_.kind == Kind::kReduceScatter ? recv_bytes_ * rank_ : 0);
+    const auto mine = input.begin() + static_cast<ptrdiff_t>(
+                                          spec_.kind == Kind::kReduceScatter ? recv_bytes_ * owner_.rank : 0);
     if (reduces(spec_.kind)) {
       inputs.emplace_back(mine, mine + static_cast<ptrdiff_t>(recv_bytes_));
     } else {
@@ -132,6 +126,7 @@ Bytes CheckedCall::wanted() const {
 }
 
 void CheckedCall::verify() const {
+  ok(cudaStreamSynchronize(stream_));
   Bytes after = before_;
   std::ranges::copy(wanted(), after.begin() + static_cast<ptrdiff_t>(recv_at_));
   const std::string difference = reference::difference(spec_.dtype, {host_.get(), after.size()}, after);
@@ -140,13 +135,12 @@ void CheckedCall::verify() const {
              name_of(spec_.dtype), spec_.in_place ? " in place" : "", ": ", difference));
 }
 
-void run_checked_calls(std::span<const CallSpec> specs, allsum_cuda_comm* comm,
-                       std::span<const cudaStream_t> streams) {
+void GpuRank::check_calls(const std::vector<CallSpec>& specs) const {
   std::deque<CheckedCall> calls;
-  for (const CallSpec& spec : specs) calls.emplace_back(spec, comm);
-  for (size_t i = 0; i < calls.size(); ++i) calls[i].queue(streams[i % streams.size()]);
-  for (cudaStream_t stream : streams) ok(cudaStreamSynchronize(stream));
-  ok(allsum_cuda_comm_error(comm));
+  for (const CallSpec& spec : specs) calls.emplace_back(spec, *this, calls.size() % streams.size());
+  for (CheckedCall& call : calls) ok(call.queue());
+  ok(cudaStreamSynchronize(streams[1]));
+  finish();
   for (const CheckedCall& call : calls) call.verify();
 }
 

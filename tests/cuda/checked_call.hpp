@@ -5,6 +5,7 @@
 #include <allsum/cuda.h>
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <memory>
 #include <string>
 
@@ -20,7 +21,7 @@ void expect(bool condition, const std::string& what);
 void ok(allsum_status status);
 void ok(cudaError_t error);
 
-using Memory = std::unique_ptr<std::byte, cudaError_t (*)(void*)>;
+using Memory = std::shared_ptr<std::byte>;
 Memory on_gpu(size_t bytes);
 Memory pinned(size_t bytes);
 
@@ -34,36 +35,76 @@ struct CallSpec {
   uint64_t seed = 0;
 };
 
+// A rank's two streams on its GPU, and its communicator.
+struct GpuRank {
+  explicit GpuRank(int gpu) {
+    ok(cudaSetDevice(gpu));
+    for (cudaStream_t& stream : streams) ok(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  }
+  GpuRank(const GpuRank&) = delete;
+  ~GpuRank() {
+    allsum_cuda_comm_destroy(comm);
+    for (cudaStream_t stream : streams) {
+      cudaStreamSynchronize(stream);
+      cudaStreamDestroy(stream);
+    }
+  }
+
+  allsum_status join(const allsum_options* options, const allsum_cuda_options* cuda_options) {
+    const allsum_status status = allsum_cuda_comm_create(options, cuda_options, &comm);
+    rank = allsum_cuda_comm_rank(comm);
+    world_size = allsum_cuda_comm_world_size(comm);
+    return status;
+  }
+
+  allsum_cuda_counters counters() const {
+    allsum_cuda_counters result{sizeof result};
+    ok(allsum_cuda_comm_counters(comm, &result));
+    return result;
+  }
+
+  allsum_status sum(const void* send, void* recv, size_t count) const {
+    return allsum_cuda_allreduce(send, recv, count, ALLSUM_FLOAT32, ALLSUM_SUM, comm, streams[0]);
+  }
+
+  // Waits for the first stream, and throws if a call has failed.
+  void finish() const {
+    ok(cudaStreamSynchronize(streams[0]));
+    ok(allsum_cuda_comm_error(comm));
+  }
+
+  // Queues the calls on the streams in turn, then waits for them and verifies each.
+  void check_calls(const std::vector<CallSpec>& specs) const;
+
+  allsum_cuda_comm* comm = nullptr;  // a test may destroy it and leave null
+  std::array<cudaStream_t, 2> streams{};
+  int rank = 0;
+  int world_size = 0;
+};
+
 class CheckedCall {
  public:
-  CheckedCall(const CallSpec& spec, allsum_cuda_comm* comm);
+  CheckedCall(const CallSpec& spec, const GpuRank& owner, size_t stream = 0);
 
   // Queues the input's copy to the GPU, the call, and the result's copy back, with no wait on the host.
-  void queue(cudaStream_t stream);
-  // Like queue(), but returns the call's status.
-  allsum_status try_to_queue(cudaStream_t stream);
-  // Checks the result, and that no other byte has changed. The stream must have finished.
+  allsum_status queue();
+  // Waits for the stream, and checks the result and that no other byte has changed.
   void verify() const;
   std::span<const std::byte> result() const { return {host_.get() + recv_at_, recv_bytes_}; }
 
  private:
-  allsum_status queue_collective(cudaStream_t stream) const;
+  allsum_status queue_collective() const;
   reference::Bytes input_of(int rank) const;
   reference::Bytes wanted() const;
 
   CallSpec spec_;
-  allsum_cuda_comm* comm_;
-  int rank_;
-  int world_size_;
+  const GpuRank& owner_;
+  cudaStream_t stream_;
   // One allocation holds both buffers, with guard margins around them.
   size_t send_at_, recv_at_, recv_bytes_;
   reference::Bytes before_;
   Memory host_, spare_, device_;
 };
-
-// Queues all on the streams in turn, then waits for them and verifies each.
-void run_checked_calls(std::span<const CallSpec> specs, allsum_cuda_comm* comm,
-                       std::span<const cudaStream_t> streams);
 
 // Counts around the borders of shards, slices and the ring of slots; in place and not; sum and average.
 std::vector<CallSpec> allreduce_specs(size_t slice_bytes, size_t slots, int gpus);

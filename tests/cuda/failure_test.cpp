@@ -1,6 +1,11 @@
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <thread>
 
+#include "common/base/text.hpp"
 #include "tests/cuda/world.hpp"
 #include "tests/support/catch.hpp"
 
@@ -15,21 +20,37 @@ void expect_end(const Rank& rank, allsum_ticket call, allsum_status wanted, cons
   if (allsum_cuda_last_ticket(rank.comm) >= call)
     expect_failure(allsum_cuda_wait(rank.comm, call), wanted, words);
   expect_failure(allsum_cuda_comm_error(rank.comm), wanted, words);
-  expect_failure(
-      allsum_cuda_allreduce(nullptr, nullptr, 0, ALLSUM_FLOAT32, ALLSUM_SUM, rank.comm, rank.streams[0]),
-      wanted, words);
+  expect_failure(rank.sum(nullptr, nullptr, 0), wanted, words);
   expect(describe_failure(nullptr) == describe_failure(rank.comm), "the communicator to keep its failure");
+}
+
+// Runs a job in a child process, which it may end. Gives what the child wrote to stderr, and its exit status.
+std::string run_in_child(const Shape& shape, const std::function<void(Rank&)>& body) {
+  const int said = memfd_create("stderr", 0);  // not a net::Fd, which a forked child closes
+  const pid_t child = fork();
+  if (child == 0) {
+    dup2(said, STDERR_FILENO);
+    try {
+      run(shape, body);
+    } catch (...) {
+      std::_Exit(2);
+    }
+    std::_Exit(0);
+  }
+  int status = 0;
+  REQUIRE(waitpid(child, &status, 0) == child);
+  const net::Fd file(said);
+  return cat(read_file(cat("/proc/self/fd/", said)), "status ", WIFEXITED(status) ? WEXITSTATUS(status) : -1);
 }
 
 }  // namespace
 
 TEST_CASE("an abort, a fault on a GPU and an NCCL error each end the call on every rank") {
-  const auto [nodes, gpus] = GENERATE(table<int, int>({{2, 2}, {2, 1}, {1, 2}}));
-  const Shape shape{nodes, gpus};
+  const Shape shape = GENERATE(Shape{2, 2}, Shape{2, 1}, Shape{1, 2});
   const auto check = [&](void (*inject)(Rank&), allsum_status status, const std::string& words) {
     run(shape, [&](Rank& rank) {
-      run_checked_calls({{{.count = 3}}}, rank.comm, rank.streams);
-      CheckedCall call({.count = kCount}, rank.comm);
+      rank.check_calls({{.count = 3}});
+      CheckedCall call({.count = kCount}, rank);
       fail_midway(rank, call, inject);
       // Ranks 2 and 3 may hear of it through rank 0, which then gives up too.
       const std::string blamed = rank.rank == 0 ? "ranks [1]" : "rank ";
@@ -40,7 +61,42 @@ TEST_CASE("an abort, a fault on a GPU and an NCCL error each end the call on eve
   };
   check(abort_own, ALLSUM_ABORTED, "was aborted");
   check(fault_gpu, ALLSUM_SYSTEM_ERROR, "illegal memory access");
-  if (gpus > 1) check(break_nccl, ALLSUM_SYSTEM_ERROR, "NCCL");
+  if (shape.gpus > 1) check(break_nccl, ALLSUM_SYSTEM_ERROR, "NCCL");
+}
+
+TEST_CASE("a failure ends the process before the stream goes on, if the program asked for that") {
+  const Shape shape = GENERATE(Shape{2, 2}, Shape{2, 1}, Shape{1, 2});
+  // Only the rank `guarded` asks to end the process.
+  const auto output = [&](int guarded, void (*inject)(Rank&)) {
+    return run_in_child(shape, [&](Rank& rank) {
+      allsum_cuda_comm_set_exit_on_failure(rank.comm, rank.rank == guarded);
+      CheckedCall call({.count = 5003}, rank);
+      fail_midway(rank, call, inject);
+      if (cudaStreamSynchronize(rank.streams[0]) == cudaSuccess && rank.rank == guarded)
+        std::fputs("the stream went on\n", stderr);
+    });
+  };
+  const auto check_ended = [&](int guarded, void (*inject)(Rank&), const std::string& cause) {
+    CHECK_THAT(output(guarded, inject), Has("ending the process of rank " + std::to_string(guarded)) &&
+                                            Has(cause) && Has("status 1") && !Has("went on"));
+  };
+  check_ended(0, abort_own, "rank 1");
+  check_ended(1, fault_gpu, "illegal memory");
+  if (shape.gpus > 1) check_ended(1, break_nccl, "NCCL");
+  CHECK_THAT(output(1, abort_own), Has("the stream went on") && Has("status 0"));
+}
+
+TEST_CASE("a failure with no call unfinished leaves the process alone") {
+  const std::string said = run_in_child({1, 2}, [](Rank& rank) {
+    allsum_cuda_comm_set_exit_on_failure(rank.comm, 1);
+    rank.check_calls({{.count = 3}});
+    rank.meet();
+    if (rank.rank == 1) abort_own(rank);
+    rank.meet();
+    expect_failure(rank.sum(nullptr, nullptr, 0), rank.rank == 1 ? ALLSUM_ABORTED : ALLSUM_PEER_LOST,
+                   "aborted");
+  });
+  CHECK(said == "status 0");
 }
 
 TEST_CASE("a CUDA call that fails in the queueing leaves no stream stuck and no wrong result good") {
@@ -52,9 +108,9 @@ TEST_CASE("a CUDA call that fails in the queueing leaves no stream stuck and no 
   if (function != "cuMemcpyAsync") return;
 #endif
   run({2, 2}, [&](Rank& rank) {
-    CheckedCall call({.count = 8}, rank.comm);
+    CheckedCall call({.count = 8}, rank);
     if (rank.rank == 1) fake_cuda::fail_call(1, function, nth);
-    const allsum_status queued = call.try_to_queue(rank.streams[0]);
+    const allsum_status queued = call.queue();
     ok(cudaStreamSynchronize(rank.streams[0]));
     if (rank.rank == 1) expect_failure(queued, ALLSUM_SYSTEM_ERROR, "out of memory");
     if (allsum_cuda_comm_error(rank.comm) == ALLSUM_OK) call.verify();
@@ -63,15 +119,11 @@ TEST_CASE("a CUDA call that fails in the queueing leaves no stream stuck and no 
 
 TEST_CASE("when the pool is lost, the result is marked and filled with NaN") {
   Reducer reducer;
-  const auto alone = [&](Setup& setup) {
-    setup.network.servers = reducer.address().c_str();
-    setup.network.timeout_seconds = 2;
-  };
-  run({.nodes = 2, .gpus = 1, .adjust = alone}, [&](Rank& rank) {
-    CheckedCall call({.count = kCount, .in_place = true}, rank.comm);
+  run({.nodes = 2, .gpus = 1, .servers = reducer.address(), .timeout_seconds = 2}, [&](Rank& rank) {
+    CheckedCall call({.count = kCount, .in_place = true}, rank);
     if (rank.rank == 0) reducer.kill();
     rank.meet();
-    call.queue(rank.streams[0]);
+    ok(call.queue());
     ok(cudaStreamSynchronize(rank.streams[0]));
     const allsum_status status = allsum_cuda_comm_error(rank.comm);
     expect(status == ALLSUM_POOL_LOST || status == ALLSUM_TIMED_OUT, "a lost pool");
@@ -83,35 +135,33 @@ TEST_CASE("when the pool is lost, the result is marked and filled with NaN") {
 
 TEST_CASE("the loss of one reducer of two changes nothing") {
   Pool reducers(2);
-  const std::string servers = reducers.servers();
-  run({.adjust = [&](Setup& setup) { setup.network.servers = servers.c_str(); }}, [&](Rank& rank) {
-    CheckedCall call({.count = 10 * kCount}, rank.comm);
-    call.queue(rank.streams[0]);
+  run({.servers = reducers.servers()}, [&](Rank& rank) {
+    CheckedCall call({.count = 10 * kCount}, rank);
+    ok(call.queue());
     if (rank.rank == 0) reducers[0].kill();
     ok(allsum_cuda_wait(rank.comm, 1));
-    ok(cudaStreamSynchronize(rank.streams[0]));
     call.verify();
   });
 }
 
 TEST_CASE("ranks that disagree on a call are told, even if their first slices agree", "[waits]") {
   constexpr size_t kTwoSlices = 2 * kSlice / sizeof(float);
-  const auto [nodes, gpus] = GENERATE(table<int, int>({{2, 1}, {1, 2}}));
+  const Shape shape = GENERATE(Shape{2, 1}, Shape{1, 2});
   const auto [odd_one, words] = GENERATE(table<CallSpec, std::string>({
       {{.count = 2 * kTwoSlices}, "1024 elements"},
       {{.count = 0}, " 0 elements"},
       {{.count = kTwoSlices, .op = Op::kMax}, "max"},
   }));
-  const Shape shape{nodes, gpus};
   const CallSpec odd = odd_one;
   const std::string named = words;
   run(shape, [&](Rank& rank) {
-    CheckedCall call(rank.rank == 1 ? odd : CallSpec{.count = kTwoSlices}, rank.comm);
-    call.try_to_queue(rank.streams[0]);
+    CheckedCall call(rank.rank == 1 ? odd : CallSpec{.count = kTwoSlices}, rank);
+    call.queue();
     cudaStreamSynchronize(rank.streams[0]);
     // The rank that notices first may end the rail before the other has read the comparison.
     const bool only_told = allsum_cuda_comm_error(rank.comm) == ALLSUM_PEER_LOST && shape.nodes > 1;
-    expect_end(rank, 1, only_told ? ALLSUM_PEER_LOST : ALLSUM_MISMATCH, only_told ? "rank" : named);
+    expect_end(rank, 1, only_told ? ALLSUM_PEER_LOST : ALLSUM_MISMATCH,
+               only_told ? cat("ranks [", 1 - rank.rank, "]") : named);
     if (!only_told) expect_end(rank, 1, ALLSUM_MISMATCH, "1], call 1, reducer none");
   });
 }
@@ -119,11 +169,10 @@ TEST_CASE("ranks that disagree on a call are told, even if their first slices ag
 TEST_CASE("a rank that never makes the call, or leaves, is named") {
   const bool leaves = GENERATE(false, true);
   const auto [nodes, gpus] = GENERATE(table<int, int>({{1, 2}, {2, 1}}));
-  const auto impatient = [&](Setup& setup) { setup.network.timeout_seconds = leaves ? 60 : 2; };
-  run({.nodes = nodes, .gpus = gpus, .adjust = impatient}, [&](Rank& rank) {
+  run({.nodes = nodes, .gpus = gpus, .timeout_seconds = leaves ? 60.0 : 2.0}, [&](Rank& rank) {
     if (rank.rank == 0) {
-      CheckedCall call({.count = kCount}, rank.comm);
-      call.try_to_queue(rank.streams[0]);
+      CheckedCall call({.count = kCount}, rank);
+      call.queue();
       expect_end(rank, 1, leaves ? ALLSUM_PEER_LOST : ALLSUM_TIMED_OUT,
                  leaves ? "ranks [1], call 0" : "ranks [1], call 1");
     } else if (leaves) {
@@ -142,16 +191,13 @@ TEST_CASE("a bad call is refused by name, and the communicator goes on") {
     const auto refused = [&](allsum_status status, const char* words) {
       expect_failure(status, ALLSUM_INVALID_ARGUMENT, words);
     };
-    const auto sum = [&](const void* send, void* recv, size_t count, CUstream on) {
-      return allsum_cuda_allreduce(send, recv, count, ALLSUM_FLOAT32, ALLSUM_SUM, rank.comm, on);
-    };
     float pageable = 0;
-    refused(sum(&pageable, gpu, 1, stream), "send buffer is not GPU memory");
-    refused(sum(gpu, host.get(), 1, stream), "receive buffer is not GPU memory");
-    refused(sum(nullptr, gpu, 1, stream), "null");
-    refused(sum(gpu + 1, gpu + 8, 1, stream), "not aligned");
-    refused(sum(gpu, gpu + 4, 2, stream), "overlap");
-    refused(sum(gpu, gpu, SIZE_MAX, stream), "above the limit");
+    refused(rank.sum(&pageable, gpu, 1), "send buffer is not GPU memory");
+    refused(rank.sum(gpu, host.get(), 1), "receive buffer is not GPU memory");
+    refused(rank.sum(nullptr, gpu, 1), "null");
+    refused(rank.sum(gpu + 1, gpu + 8, 1), "not aligned");
+    refused(rank.sum(gpu, gpu + 4, 2), "overlap");
+    refused(rank.sum(gpu, gpu, SIZE_MAX), "above the limit");
     refused(allsum_cuda_allreduce(gpu, gpu, 1, 12, ALLSUM_SUM, rank.comm, stream), "no element type 12");
     refused(allsum_cuda_allreduce(gpu, gpu, 1, ALLSUM_INT8, 5, rank.comm, stream), "operator 5");
     refused(allsum_cuda_allreduce(gpu, gpu, 1, ALLSUM_INT8, ALLSUM_SUM, nullptr, stream),
@@ -161,17 +207,15 @@ TEST_CASE("a bad call is refused by name, and the communicator goes on") {
 
     cudaGraph_t graph = nullptr;
     ok(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    refused(sum(gpu, gpu, 1, stream), "stream capture is not supported");
+    refused(rank.sum(gpu, gpu, 1), "stream capture is not supported");
     ok(cudaStreamEndCapture(stream, &graph));
 
-    CUstream foreign = nullptr;
-    ok(cudaSetDevice(rank.rank + 2));
-    ok(cudaStreamCreateWithFlags(&foreign, cudaStreamNonBlocking));
-    refused(sum(gpu, gpu, 1, foreign), "not one of this communicator's GPU");
-    ok(cudaStreamDestroy(foreign));
+    refused(allsum_cuda_allreduce(gpu, gpu, 1, ALLSUM_INT8, ALLSUM_SUM, rank.comm,
+                                  GpuRank(rank.rank + 2).streams[0]),
+            "not one of this communicator's GPU");
     ok(cudaSetDevice(rank.rank));
 
-    run_checked_calls({{{.count = 5}}}, rank.comm, rank.streams);
+    rank.check_calls({{.count = 5}});
   });
 }
 
@@ -191,8 +235,11 @@ TEST_CASE("jobs that cannot work are refused by name on every rank") {
   refused(on_rank_3([](Setup& setup) { setup.cuda.slice_bytes /= 2; }), ALLSUM_MISMATCH, "ALLSUM_CUDA_SLICE");
   refused({.nodes = 1, .adjust = [](Setup& setup) { setup.cuda.device = 5; }}, ALLSUM_MISMATCH,
           "[0 1], call 0, reducer none: rank 0 and rank 1 use the same GPU");
-  refused({.adjust = [](Setup& setup) { setup.network.servers = nullptr; }}, ALLSUM_INVALID_ARGUMENT,
-          "on 2 nodes, and ALLSUM_SERVERS is not set");
+  // Without a pool, only rank 0 sees the other's world size.
+  const auto larger_world = [](Setup& setup) { setup.network.world_size += setup.network.rank; };
+  CHECK_THAT(creation_outcomes({.nodes = 1, .servers = "", .adjust = larger_world})[0],
+             Has("mismatch, ranks [0 1]") && Has("rank 1 has a world size of 3"));
+  refused({.servers = ""}, ALLSUM_INVALID_ARGUMENT, "on 2 nodes, and ALLSUM_SERVERS is not set");
   {
     const ScopedEnvironment one_id(Environment{{"NCCL_COMM_ID", "127.0.0.1:1"}});
     refused({2, 2}, ALLSUM_INVALID_ARGUMENT, "NCCL_COMM_ID");
@@ -221,8 +268,7 @@ TEST_CASE("jobs that cannot work are refused by name on every rank") {
 }
 
 TEST_CASE("a rail's failure names the user's ranks, and leaves the job's name as it is") {
-  // Rank 4, which is rank 2 of rail 0, spoils its own options after the bootstrap and so never joins the
-  // rail.
+  // Rank 4, which is rank 2 of rail 0, spoils its options after the bootstrap, so it never joins the rail.
   std::string wire = "bf16";
   const auto spoil = [&](int gpu, const std::string& function) {
     if (gpu == 4 && function == "cuMemHostAlloc") wire[0] = '?';
@@ -239,21 +285,19 @@ TEST_CASE("a rail's failure names the user's ranks, and leaves the job's name as
 
 TEST_CASE("ranks that keep arriving may take longer in all than the limit on joining") {
   const auto one_by_one = [](Setup& setup) {
-    setup.network.servers = nullptr;
     setup.network.join_timeout_seconds = 3;
     std::this_thread::sleep_for(setup.network.rank * std::chrono::milliseconds(700));
   };
-  run({.nodes = 1, .gpus = 7, .adjust = one_by_one},
-      [](Rank& rank) { run_checked_calls({{{.count = 5}}}, rank.comm, rank.streams); });
+  run({.nodes = 1, .gpus = 7, .servers = "", .adjust = one_by_one},
+      [](Rank& rank) { rank.check_calls({{.count = 5}}); });
 }
 
 TEST_CASE("a rank that cannot set up its GPU does not leave the others waiting") {
-  const bool has_pool = GENERATE(true, false);
+  const std::string servers = GENERATE(true, false) ? pool().servers() : "";
   const auto short_of_memory = [&](Setup& setup) {
     if (setup.network.rank == 1) fake_cuda::fail_call(1, "cuMemHostAlloc", 1);
-    if (!has_pool) setup.network.servers = nullptr;
   };
-  const auto said = creation_outcomes({.nodes = 1, .adjust = short_of_memory});
+  const auto said = creation_outcomes({.nodes = 1, .servers = servers, .adjust = short_of_memory});
   CHECK_THAT(said[0], Has("peer lost, ranks [1]") && Has("rank 1"));
   CHECK_THAT(said[1], Has("system error, ranks []") && Has("pinned memory"));
 }

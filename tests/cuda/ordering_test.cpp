@@ -13,9 +13,8 @@ using fake_cuda::Work;
 constexpr size_t kCount = 5003;  // enough slices to reuse each slot several times
 
 void finish(const Rank& rank, const CheckedCall& call) {
-  ok(cudaStreamSynchronize(rank.streams[0]));
-  ok(allsum_cuda_test(rank.comm, allsum_cuda_last_ticket(rank.comm)));
   call.verify();
+  ok(allsum_cuda_test(rank.comm, allsum_cuda_last_ticket(rank.comm)));
 }
 
 void expect_unfinished(const Rank& rank) {
@@ -28,9 +27,9 @@ void expect_unfinished(const Rank& rank) {
 TEST_CASE("a call returns at once, and waits for whichever stage is slow", "[waits]") {
   const Work slow = GENERATE(Work::kOnDevice, Work::kToHost, Work::kFromHost, Work::kCollective);
   run({2, 2}, [&](Rank& rank) {
-    CheckedCall call({.count = kCount}, rank.comm);
+    CheckedCall call({.count = kCount}, rank);
     if (rank.rank == 3) fake_cuda::hold(3, slow);
-    call.queue(rank.streams[0]);
+    ok(call.queue());
     rank.meet();
     give_time_to_go_wrong();
     expect_unfinished(rank);
@@ -43,10 +42,10 @@ TEST_CASE("a call returns at once, and waits for whichever stage is slow", "[wai
 TEST_CASE("waiting for the network holds no SM and no other stream", "[waits]") {
   // Rail 0 gets its results, and rail 1 does not, since rank 3 sends nothing.
   run({2, 2}, [](Rank& rank) {
-    CheckedCall call({.count = kSlice / sizeof(float) * 2}, rank.comm);
+    CheckedCall call({.count = kSlice / sizeof(float) * 2}, rank);
     const Memory other = on_gpu(8);
     if (rank.rank == 3) fake_cuda::hold(3, Work::kToHost);
-    call.queue(rank.streams[0]);
+    ok(call.queue());
     if (rank.rank == 0) {
       wait_until("rail 0 to finish", [&] {
         allsum_counters counters{sizeof counters};
@@ -83,13 +82,13 @@ TEST_CASE("creation leaves the GPU idle", "[waits]") {
 
 TEST_CASE("NCCL does not spin for a rank that has not made the call", "[waits]") {
   run({1, 2}, [](Rank& rank) {
-    CheckedCall call({.count = kCount}, rank.comm);
-    if (rank.rank == 0) call.queue(rank.streams[0]);
+    CheckedCall call({.count = kCount}, rank);
+    if (rank.rank == 0) ok(call.queue());
     rank.meet();
     if (rank.rank == 1) {
       give_time_to_go_wrong();
       expect(activity(0).collectives == 0, "no NCCL kernel");
-      call.queue(rank.streams[0]);
+      ok(call.queue());
     }
     finish(rank, call);
   });
@@ -97,9 +96,9 @@ TEST_CASE("NCCL does not spin for a rank that has not made the call", "[waits]")
 
 TEST_CASE("no stream waits for the host before the copy that the host needs has run", "[waits]") {
   run({2, 1}, [](Rank& rank) {
-    CheckedCall call({.count = kCount}, rank.comm);
+    CheckedCall call({.count = kCount}, rank);
     fake_cuda::hold(rank.rank, Work::kToHost);
-    call.queue(rank.streams[0]);
+    ok(call.queue());
     give_time_to_go_wrong();
     expect(activity(rank.rank).value_waits == 0, "every order to be one that CUDA can see");
     fake_cuda::resume(rank.rank, Work::kToHost);
@@ -109,10 +108,10 @@ TEST_CASE("no stream waits for the host before the copy that the host needs has 
 
 TEST_CASE("cudaFree during a call, which holds the driver's lock until the GPU is idle, returns") {
   run({2, 2}, [](Rank& rank) {
-    CheckedCall call({.count = kCount}, rank.comm);
+    CheckedCall call({.count = kCount}, rank);
     Memory other = on_gpu(8);
     if (rank.rank == 3) wait_until("rank 0 to be in cudaFree", [] { return activity(0).frees > 0; });
-    call.queue(rank.streams[0]);
+    ok(call.queue());
     other.reset();
     finish(rank, call);
   });
@@ -120,20 +119,18 @@ TEST_CASE("cudaFree during a call, which holds the driver's lock until the GPU i
 
 TEST_CASE("destroying a communicator finishes its calls", "[waits]") {
   run({2, GENERATE(1, 2)}, [](Rank& rank) {
-    CheckedCall call({.count = kCount}, rank.comm);
-    call.queue(rank.streams[0]);
+    CheckedCall call({.count = kCount}, rank);
+    ok(call.queue());
     allsum_cuda_comm_destroy(std::exchange(rank.comm, nullptr));
-    ok(cudaStreamSynchronize(rank.streams[0]));
     call.verify();
   });
 }
 
 TEST_CASE("time that the stream spends on the program's own work is no stall") {
-  const auto impatient = [](Setup& setup) { setup.network.timeout_seconds = 0.1; };
-  run({.nodes = 1, .gpus = 1, .adjust = impatient}, [](Rank& rank) {
-    CheckedCall call({.count = 5}, rank.comm);
+  run({.nodes = 1, .gpus = 1, .timeout_seconds = 0.1}, [](Rank& rank) {
+    CheckedCall call({.count = 5}, rank);
     fake_cuda::hold(0, Work::kOnDevice);
-    call.queue(rank.streams[0]);
+    ok(call.queue());
     expect(allsum_cuda_wait_for(rank.comm, 1, 2.3) == ALLSUM_IN_PROGRESS, "no timeout");
     fake_cuda::resume(0, Work::kOnDevice);
     finish(rank, call);

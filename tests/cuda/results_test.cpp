@@ -9,14 +9,16 @@ namespace allsum::test {
 namespace {
 
 void check_allreduce(Rank& rank) {
-  run_checked_calls(allreduce_specs(kSlice, kSlots, rank.counters().gpus_per_node), rank.comm, rank.streams);
+  rank.check_calls(allreduce_specs(kSlice, kSlots, rank.counters().gpus_per_node));
 }
 
 void check_other_collectives(Rank& rank) {
-  run_checked_calls(other_collective_specs(kSlice, rank.world_size), rank.comm, rank.streams);
+  rank.check_calls(other_collective_specs(kSlice, rank.world_size));
 }
 
-void check_one_call(Rank& rank) { run_checked_calls({{{.count = 5001}}}, rank.comm, rank.streams); }
+void check_one_call(Rank& rank) { rank.check_calls({{.count = 5001}}); }
+
+void leave_sizes_unset(Setup& setup) { setup.cuda.slice_bytes = setup.cuda.pinned_bytes = 0; }
 
 }  // namespace
 
@@ -56,7 +58,7 @@ TEST_CASE("every type and operator works") {
       if (!rounds) specs.push_back(spec);
     }
   }
-  run({2, 2}, [&](Rank& rank) { run_checked_calls(specs, rank.comm, rank.streams); });
+  run({2, 2}, [&](Rank& rank) { rank.check_calls(specs); });
 }
 
 TEST_CASE("calls finish when all streams share one short hardware queue") {
@@ -86,11 +88,10 @@ TEST_CASE("the default stream works, from a thread that has no current GPU") {
 
 TEST_CASE("a call inside the program's own NCCL group is right") {
   run({2, 2}, [](Rank& rank) {
-    CheckedCall call({.count = 5001}, rank.comm);
+    CheckedCall call({.count = 5001}, rank);
     ncclGroupStart();
-    call.queue(rank.streams[0]);
+    ok(call.queue());
     ncclGroupEnd();
-    ok(cudaStreamSynchronize(rank.streams[0]));
     call.verify();
   });
 }
@@ -116,7 +117,6 @@ TEST_CASE("the program's NCCL communicator is taken, and outlives ours", "[waits
     if (whole_world) setup.network.rank = -1, setup.network.world_size = 0;
   };
   run({.adjust = give}, [&](Rank& rank) {
-    expect(allsum_cuda_comm_rank(rank.comm) == rank.rank, "the rank");
     check_one_call(rank);
     rank.meet();
     allsum_cuda_comm_abort(rank.comm);
@@ -146,7 +146,7 @@ TEST_CASE("the reducers see S bytes a node, whatever its number of GPUs") {
       wait_until("only the rails", [&] { return pool().metric("allsum_jobs") == 2 * rails; });
     const auto before = rank.rank == 0 ? traffic() : std::array{0.0, 0.0};
     rank.meet();
-    run_checked_calls({{{.count = kCount}}}, rank.comm, rank.streams);
+    rank.check_calls({{.count = kCount}});
     const allsum_cuda_counters counters = rank.counters();
     // The odd element, which does not divide among the GPUs, goes through local rank 0.
     const size_t shard = nodes == 1 ? 0 : (kCount - 1) / gpus + (rank.rank % gpus == 0 ? 1 : 0);
@@ -165,8 +165,7 @@ TEST_CASE("the reducers see S bytes a node, whatever its number of GPUs") {
 }
 
 TEST_CASE("pinned memory is fixed, and within its bound by default") {
-  const auto defaults = [](Setup& setup) { setup.cuda.slice_bytes = setup.cuda.pinned_bytes = 0; };
-  run({.nodes = 2, .gpus = 1, .adjust = defaults}, [](Rank& rank) {
+  run({.nodes = 2, .gpus = 1, .adjust = leave_sizes_unset}, [](Rank& rank) {
     const size_t at_first = fake_cuda::activity(rank.rank).pinned_bytes;
     expect(at_first == rank.counters().pinned_bytes && at_first <= size_t{64} << 20, "at most 64 MiB");
     check_one_call(rank);
@@ -176,16 +175,14 @@ TEST_CASE("pinned memory is fixed, and within its bound by default") {
 
 TEST_CASE("variables size the slices where the options do not") {
   const ScopedEnvironment sizes(Environment{{"ALLSUM_CUDA_MEMORY", "8K"}, {"ALLSUM_CUDA_SLICE", "1300"}});
-  const auto defaults = [](Setup& setup) { setup.cuda.slice_bytes = setup.cuda.pinned_bytes = 0; };
-  run({.nodes = 2, .gpus = 1, .adjust = defaults}, [](Rank& rank) {
+  run({.nodes = 2, .gpus = 1, .adjust = leave_sizes_unset}, [](Rank& rank) {
     expect(rank.counters().pinned_bytes == 4096 + 3 * 1280, "three slices, rounded down");
     check_one_call(rank);
   });
 }
 
 TEST_CASE("one node needs no pool") {
-  run({.nodes = 1, .gpus = GENERATE(1, 4), .adjust = [](Setup& setup) { setup.network.servers = nullptr; }},
-      check_one_call);
+  run({.nodes = 1, .gpus = GENERATE(1, 4), .servers = ""}, check_one_call);
 }
 
 }  // namespace allsum::test

@@ -1,5 +1,4 @@
-// The GPU example as it is, with its kernels run on the fake CUDA's streams, one thread of the grid after
-// another.
+// The GPU example as it is. Its kernels run on the fake CUDA's streams, one thread of the grid at a time.
 #include <cuda_runtime.h>
 
 #include <tuple>

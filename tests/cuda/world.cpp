@@ -28,7 +28,7 @@ std::string running_test;
 std::vector<std::string> creation_outcomes(const Shape& shape, const std::function<void(Rank&)>& body) {
   static int jobs = 0;
   const std::string job = cat("cuda-test-", getpid(), "-", ++jobs);
-  const std::string servers = pool().servers();
+  const char* servers = shape.servers.empty() ? nullptr : shape.servers.c_str();
   const int world_size = shape.nodes * shape.gpus;
   fake_cuda::reset(shape.behaviour);
   std::barrier barrier(world_size);
@@ -37,21 +37,18 @@ std::vector<std::string> creation_outcomes(const Shape& shape, const std::functi
 
   const auto be_rank = [&](int number) {
     const std::string host = cat("node-", shape.interleaved ? number % shape.nodes : number / shape.gpus);
-    Setup setup{{sizeof(allsum_options), number, world_size, servers.c_str(), job.c_str()},
+    Setup setup{{sizeof(allsum_options), number, world_size, servers, job.c_str()},
                 {sizeof(allsum_cuda_options), -1, nullptr, host.c_str(), 4096 + kSlots * kSlice, kSlice}};
-    setup.network.timeout_seconds = setup.network.join_timeout_seconds = 60;
-    cudaSetDevice(number);
-    Rank rank{number, world_size, nullptr, {}, barrier};
-    for (CUstream& stream : rank.streams) cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
-    if (shape.adjust) shape.adjust(setup);
-    const allsum_status status = allsum_cuda_comm_create(&setup.network, &setup.cuda, &rank.comm);
-    if (status != ALLSUM_OK) outcomes[number] = describe_failure(nullptr);
-    rank.meet();
-    if (status == ALLSUM_OK && body) body(rank);
-    allsum_cuda_comm_destroy(rank.comm);
-    for (CUstream stream : rank.streams) {
-      cudaStreamSynchronize(stream);
-      cudaStreamDestroy(stream);
+    setup.network.timeout_seconds = shape.timeout_seconds;
+    setup.network.join_timeout_seconds = 60;
+    {
+      Rank rank(number, barrier);
+      if (shape.adjust) shape.adjust(setup);
+      const allsum_status status = rank.join(&setup.network, &setup.cuda);
+      if (status != ALLSUM_OK) outcomes[number] = describe_failure(nullptr);
+      expect(status != ALLSUM_OK || (rank.rank == number && rank.world_size == world_size), "its rank");
+      rank.meet();
+      if (status == ALLSUM_OK && body) body(rank);
     }
     if (fake_cuda::activity(number).objects != 0) outcomes[number] += "something of CUDA's was left over";
     --running;
@@ -68,17 +65,6 @@ std::vector<std::string> creation_outcomes(const Shape& shape, const std::functi
   return outcomes;
 }
 
-allsum_cuda_counters Rank::counters() const {
-  allsum_cuda_counters result{sizeof result};
-  ok(allsum_cuda_comm_counters(comm, &result));
-  return result;
-}
-
-Pool& pool() {
-  static Pool reducers(2);
-  return reducers;
-}
-
 void run(const Shape& shape, const std::function<void(Rank&)>& body) {
   for (const auto& outcome : creation_outcomes(shape, body))
     REQUIRE(outcome == "");  // NOLINT: shows the text
@@ -87,7 +73,7 @@ void run(const Shape& shape, const std::function<void(Rank&)>& body) {
 void fail_midway(Rank& rank, CheckedCall& call, void (*inject)(Rank&)) {
   const auto stage = rank.counters().nodes > 1 ? fake_cuda::Work::kToHost : fake_cuda::Work::kCollective;
   if (rank.rank == 1) fake_cuda::hold(1, stage);
-  call.queue(rank.streams[0]);
+  ok(call.queue());
   rank.meet();
   if (rank.rank != 1) return;
   wait_until("the stage to be reached", [] { return fake_cuda::activity(1).held > 0; });

@@ -22,27 +22,29 @@ struct Setup {
   allsum_cuda_options cuda = ALLSUM_CUDA_OPTIONS_INIT;
 };
 
+// Two reducers, for the whole program.
+inline Pool& pool() {
+  static Pool reducers(2);
+  return reducers;
+}
+
 struct Shape {
   int nodes = 2;
   int gpus = 2;
   fake_cuda::Behaviour behaviour;
-  bool interleaved = false;                 // ranks are dealt to the nodes in turn
+  bool interleaved = false;                // ranks are dealt to the nodes in turn
+  std::string servers = pool().servers();  // empty for no pool
+  double timeout_seconds = 60;
   std::function<void(Setup&)> adjust = {};  // on each rank's thread
 };
 
-struct Rank {
-  int rank;  // and its GPU's ordinal
-  int world_size;
-  allsum_cuda_comm* comm;  // the test may destroy it and leave null
-  std::array<CUstream, 2> streams;
-  std::barrier<>& barrier;
-
+// `rank` is also its GPU's ordinal.
+struct Rank : GpuRank {
+  Rank(int gpu, std::barrier<>& all) : GpuRank(gpu), barrier(all) {}
   void meet() const { barrier.arrive_and_wait(); }
-  allsum_cuda_counters counters() const;
-};
 
-// Two reducers, for the whole program.
-Pool& pool();
+  std::barrier<>& barrier;
+};
 
 // Runs `body` on every rank. Fails the test if one throws, or if anything of CUDA's is left over.
 void run(const Shape& shape, const std::function<void(Rank&)>& body);

@@ -25,56 +25,26 @@ int gpu_count() {
   return count;
 }
 
-struct Rank {
-  Rank(int gpu, bool small_slices, const allsum_options* options = nullptr) {
-    ok(cudaSetDevice(gpu));
-    for (cudaStream_t& stream : streams) ok(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-    allsum_cuda_options sizes = ALLSUM_CUDA_OPTIONS_INIT;
-    sizes.slice_bytes = kSlice;
-    sizes.pinned_bytes = 4096 + kSlots * kSlice;
-    ok(allsum_cuda_comm_create(options, small_slices ? &sizes : nullptr, &comm));
-    ok(allsum_cuda_comm_counters(comm, &shape));
-    rank = allsum_cuda_comm_rank(comm);
-    world_size = allsum_cuda_comm_world_size(comm);
-  }
-  Rank(const Rank&) = delete;
-  Rank& operator=(const Rank&) = delete;
-  ~Rank() {
-    allsum_cuda_comm_destroy(comm);
-    for (cudaStream_t stream : streams) cudaStreamDestroy(stream);
-  }
+// Calls that cross many slices stay small with these.
+constexpr allsum_cuda_options kSmallSlices{sizeof(allsum_cuda_options), -1,    nullptr, nullptr,
+                                           4096 + kSlots* kSlice,       kSlice};
 
-  allsum_status sum(void* values, size_t count) const {
-    return allsum_cuda_allreduce(values, values, count, ALLSUM_FLOAT32, ALLSUM_SUM, comm, streams[0]);
-  }
-  void finish() const {
-    ok(cudaStreamSynchronize(streams[0]));
-    ok(allsum_cuda_comm_error(comm));
-  }
-
-  allsum_cuda_comm* comm = nullptr;
-  std::array<cudaStream_t, 2> streams{};
-  allsum_cuda_counters shape{sizeof shape};
-  int rank = 0;
-  int world_size = 0;
-};
-
-void check_results(const Rank& self) {
-  std::vector<CallSpec> specs = allreduce_specs(kSlice, kSlots, self.shape.gpus_per_node);
+void check_results(const GpuRank& self) {
+  std::vector<CallSpec> specs = allreduce_specs(kSlice, kSlots, self.counters().gpus_per_node);
   std::ranges::copy(other_collective_specs(kSlice, self.world_size), std::back_inserter(specs));
   for (const Dtype dtype : {Dtype::kFloat16, Dtype::kBfloat16, Dtype::kFloat64, Dtype::kUint8}) {
     specs.push_back({.count = 10'001, .dtype = dtype});
   }
-  run_checked_calls(specs, self.comm, self.streams);
+  self.check_calls(specs);
 
   cudaGraph_t graph = nullptr;
   ok(cudaStreamBeginCapture(self.streams[0], cudaStreamCaptureModeThreadLocal));
-  const allsum_status captured = self.sum(nullptr, 0);
+  const allsum_status captured = self.sum(nullptr, nullptr, 0);
   ok(cudaStreamEndCapture(self.streams[0], &graph));
   expect(captured == ALLSUM_INVALID_ARGUMENT, "stream capture to be refused");
   if (self.rank > 0) return;
-  std::printf("%d nodes of %d GPUs: %zu calls are exact\n", self.shape.nodes, self.shape.gpus_per_node,
-              specs.size());
+  std::printf("%d nodes of %d GPUs: %zu calls are exact\n", self.counters().nodes,
+              self.counters().gpus_per_node, specs.size());
 }
 
 void check_threads(int count) {
@@ -82,20 +52,22 @@ void check_threads(int count) {
   for (int rank = 0; rank < count; ++rank) {
     ranks[rank] = std::async(std::launch::async, [=] {
       const allsum_options options{sizeof options, rank, count};
-      check_results(Rank(rank, true, &options));
+      GpuRank self(rank);
+      ok(self.join(&options, &kSmallSlices));
+      check_results(self);
     });
   }
   for (std::future<void>& rank : ranks) rank.get();
 }
 
-void lose_rank(const Rank& self) {
+void lose_rank(const GpuRank& self) {
   constexpr size_t kCount = 1 << 18;
   const Memory values = on_gpu(kCount * sizeof(float));
-  ok(self.sum(values.get(), 1));
+  ok(self.sum(values.get(), values.get(), 1));
   self.finish();
-  allsum_status status = self.sum(values.get(), kCount);
+  allsum_status status = self.sum(values.get(), values.get(), kCount);
   if (self.rank == self.world_size - 1) std::_Exit(0);
-  if (status == ALLSUM_OK) self.sum(values.get(), 1);  // in case the first got through
+  if (status == ALLSUM_OK) self.sum(values.get(), values.get(), 1);  // in case the first got through
   ok(cudaStreamSynchronize(self.streams[0]));
   status = allsum_cuda_comm_error(self.comm);
   expect(status == ALLSUM_PEER_LOST, cat("a lost peer, not ", allsum_status_name(status)));
@@ -116,8 +88,8 @@ double seconds_for(const std::function<void()>& prepare, const std::function<voi
 }
 
 // The ranks must be numbered node by node.
-void time_stages(const Rank& self, size_t bytes) {
-  const int local_size = self.shape.gpus_per_node;
+void time_stages(const GpuRank& self, size_t bytes) {
+  const int local_size = self.counters().gpus_per_node;
   const size_t count = bytes / sizeof(float);
   const Memory device = on_gpu(bytes);
   const Memory pinned_memory = pinned(bytes);
@@ -131,7 +103,7 @@ void time_stages(const Rank& self, size_t bytes) {
   };
   const Memory token = on_gpu(sizeof(float));
   const auto line_up = [&] {
-    ok(self.sum(token.get(), 1));
+    ok(self.sum(token.get(), token.get(), 1));
     self.finish();
   };
 
@@ -139,8 +111,8 @@ void time_stages(const Rank& self, size_t bytes) {
   const double from_host = seconds_for(line_up, [&] { copy(device.get(), host.data(), bytes / local_size); });
   const double to_host = seconds_for(line_up, [&] { copy(host.data(), device.get(), bytes / local_size); });
   const std::string job = cat(std::getenv("ALLSUM_JOB"), "-host-", self.rank % local_size);
-  Communicator rail(
-      allsum_options{sizeof(allsum_options), self.rank / local_size, self.shape.nodes, nullptr, job.c_str()});
+  Communicator rail(allsum_options{sizeof(allsum_options), self.rank / local_size, self.counters().nodes,
+                                   nullptr, job.c_str()});
   const double link =
       seconds_for(line_up, [&] { rail.allreduce(host.data(), host.data(), count / local_size); });
 
@@ -148,8 +120,7 @@ void time_stages(const Rank& self, size_t bytes) {
   const Memory result = on_gpu(bytes);
   copy(device.get(), host.data(), bytes);
   const double call = seconds_for(line_up, [&] {
-    ok(allsum_cuda_allreduce(device.get(), result.get(), count, ALLSUM_FLOAT32, ALLSUM_SUM, self.comm,
-                             self.streams[0]));
+    ok(self.sum(device.get(), result.get(), count));
     self.finish();
   });
   copy(host.data(), result.get(), bytes);
@@ -168,17 +139,17 @@ void run(const std::string& mode, size_t number) {
   const int gpu = std::atoi(local_rank ? local_rank : "0") % gpu_count();
   if (mode == "gpus") {
     std::printf("%d\n", gpu_count());
-  } else if (mode == "results") {
-    check_results(Rank(gpu, true));
-  } else if (mode == "threads" && number > 0) {
-    check_threads(static_cast<int>(number));
-  } else if (mode == "lose-rank") {
-    lose_rank(Rank(gpu, true));
-  } else {
-    expect(mode == "time" && number > 0 && std::getenv("ALLSUM_JOB"),
-           "gpus, results, threads N, lose-rank, or time BYTES with ALLSUM_JOB set");
-    time_stages(Rank(gpu, false), number);
+    return;
   }
+  if (mode == "threads" && number > 0) return check_threads(static_cast<int>(number));
+  const bool times = mode == "time" && number > 0 && std::getenv("ALLSUM_JOB");
+  expect(times || mode == "results" || mode == "lose-rank",
+         "gpus, results, threads N, lose-rank, or time BYTES with ALLSUM_JOB set");
+  GpuRank self(gpu);
+  ok(self.join(nullptr, times ? nullptr : &kSmallSlices));
+  if (times) time_stages(self, number);
+  if (mode == "results") check_results(self);
+  if (mode == "lose-rank") lose_rank(self);
 }
 
 }  // namespace

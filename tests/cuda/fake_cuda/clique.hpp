@@ -1,10 +1,15 @@
 // One rank's end of a group of GPUs that exchange bytes through shared memory, in one process or several.
 #pragma once
 
-#include <atomic>
-#include <functional>
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <climits>
+#include <cstring>
 #include <span>
-#include <string>
 
 #include "tests/cuda/fake_cuda/device.hpp"
 
@@ -12,30 +17,62 @@ namespace allsum::fake_cuda {
 
 class Clique {
  public:
-  Clique(std::string name, int size, int rank, const Device& device);
-  Clique(const Clique&) = delete;
-  Clique& operator=(const Clique&) = delete;
-  ~Clique();
+  Clique(std::string group_name, int group_size, int own_rank, const Device& device)
+      : name(std::move(group_name)), size(group_size), rank(own_rank), device_(device) {
+    const int file = shm_open(name.c_str(), O_RDWR | O_CREAT, 0600);
+    if (file < 0 || ftruncate(file, sizeof(Shared)) != 0) misuse("no shared memory");
+    shared_ =
+        static_cast<Shared*>(mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+    close(file);
+    if (++shared_->joined == size) shm_unlink(name.c_str());
+  }
+  ~Clique() {
+    shm_unlink(name.c_str());
+    munmap(shared_, sizeof(Shared));
+  }
 
-  const std::string& name() const { return name_; }
-  int size() const { return size_; }
-  int rank() const { return rank_; }
-  bool all_joined() const;
+  bool all_joined() const { return shared_->joined == size; }
 
   // An all-gather: calls `read` with every rank's bytes, a piece at a time. `mine` may be null.
   using Reader = std::function<void(std::span<const std::byte* const> by_rank, size_t offset, size_t bytes)>;
-  void share(const std::byte* mine, size_t bytes, const Reader& read);
+  void share(const std::byte* mine, size_t bytes, const Reader& read) {
+    std::vector<const std::byte*> boxes(size);
+    for (int other = 0; other < size; ++other) boxes[other] = shared_->boxes[other].data();
+    for (size_t offset = 0; offset < bytes && !device_.faulted; offset += kPiece) {
+      const size_t piece = std::min(kPiece, bytes - offset);
+      if (mine && !aborted_) std::memcpy(shared_->boxes[rank].data(), mine + offset, piece);
+      barrier();
+      read(boxes, offset, piece);
+      barrier();
+    }
+  }
 
   // Like an aborted NCCL kernel, this rank stops waiting but still signals, so its peers may get garbage.
   void abort() { aborted_ = true; }
 
- private:
-  struct Shared;
-  void barrier();
+  const std::string name;
+  const int size;
+  const int rank;
 
-  std::string name_;
-  int size_;
-  int rank_;
+ private:
+  static constexpr size_t kPiece = size_t{1} << 20;
+
+  struct Shared {
+    std::atomic<int> joined;
+    std::atomic<uint32_t> arrivals;
+    std::array<std::array<std::byte, kPiece>, kMostGpus> boxes;
+  };
+
+  void barrier() {
+    const uint32_t target = ++barriers_ * size;
+    uint32_t seen = ++shared_->arrivals;
+    if (seen >= target) syscall(SYS_futex, &shared_->arrivals, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+    for (; seen < target && !aborted_ && !device_.faulted; seen = shared_->arrivals) {
+      const timespec limit{0, 5'000'000};
+      syscall(SYS_futex, &shared_->arrivals, FUTEX_WAIT, seen, &limit, nullptr, 0);
+    }
+  }
+
   const Device& device_;
   Shared* shared_;
   uint32_t barriers_ = 0;

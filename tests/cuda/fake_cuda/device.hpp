@@ -24,6 +24,9 @@ struct Device {
   int ordinal() const;
   // Runs `change` under the lock, and wakes the streams.
   void update(const std::function<void()>& change);
+  void count(int Activity::* counter, int change) {
+    update([&] { activity.*counter += change; });
+  }
   void synchronize();
   CUstream resolve(CUstream stream);  // null is the default stream
 

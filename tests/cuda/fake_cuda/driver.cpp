@@ -19,10 +19,8 @@ namespace {
 
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-Device& device_of(CUcontext context) { return *reinterpret_cast<Device*>(context); }
-
 CUresult count_objects(Device& device, int change) {
-  device.update([&] { device.activity.objects += change; });
+  device.count(&Activity::objects, change);
   return CUDA_SUCCESS;
 }
 
@@ -96,7 +94,7 @@ CUresult cuCtxGetDevice(CUdevice* device) {
 }
 
 CUresult cuCtxPushCurrent_v2(CUcontext context) {
-  contexts().push_back(&device_of(context));
+  contexts().push_back(reinterpret_cast<Device*>(context));
   return CUDA_SUCCESS;
 }
 

@@ -4,8 +4,7 @@
 // CUDA aborts on a pointer out of range or a call that the real libraries' documents forbid. It is only as
 // right as our reading of those documents.
 //
-// Programs that cannot call the functions below set FAKE_CUDA_GPUS, and FAKE_CUDA_COPY_RATE in bytes a
-// second.
+// The variables FAKE_CUDA_GPUS and FAKE_CUDA_COPY_RATE (bytes a second) set its number of GPUs and its speed.
 #pragma once
 
 #include <cuda.h>

@@ -17,12 +17,12 @@ using namespace allsum::fake_cuda;
 struct ncclComm {
   ncclComm(const std::string& name, int size, int rank, Device& owner, const ncclConfig_t* config)
       : device(owner), clique(name, size, rank, owner), blocking(!config || config->blocking != 0) {
-    device.update([this] { ++device.activity.objects; });
+    device.count(&Activity::objects, 1);
   }
   ~ncclComm() {
     while (kernels.use_count() > 1) std::this_thread::sleep_for(std::chrono::microseconds(200));
     const std::lock_guard lock(last_kernel);
-    device.update([this] { --device.activity.objects; });
+    device.count(&Activity::objects, -1);
   }
 
   // Defers `work` to a later poll, or runs it now if the communicator is blocking.
@@ -42,10 +42,6 @@ struct ncclComm {
     }
     for (const auto& work : std::exchange(deferred, {})) work();
     return ncclSuccess;
-  }
-
-  void count_call() {
-    device.update([this] { ++device.activity.nccl_calls; });
   }
 
   Device& device;
@@ -69,12 +65,11 @@ struct Buffers {
   std::byte* recv;
 };
 
-// Sizes of 0 mark a buffer that this rank does not use. `shift` is where `recv` lies from `send` when in
-// place.
+// Sizes of 0 mark a buffer that this rank does not use. In place, `recv` is `send` + `shift`.
 ncclResult_t launch(ncclComm* comm, CUstream given, const void* send, size_t send_bytes, void* recv,
                     size_t recv_bytes, ptrdiff_t shift, const std::function<void(Buffers)>& kernel) {
   if (!comm) return ncclInvalidArgument;
-  comm->count_call();
+  comm->device.count(&Activity::nccl_calls, 1);
   if (comm->polls_left > 0) misuse("a call on an NCCL communicator that is still in progress");
   const auto from = reinterpret_cast<CUdeviceptr>(send);
   const auto to = reinterpret_cast<CUdeviceptr>(recv);
@@ -123,7 +118,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
                                     ncclConfig_t* config) {
   if (contexts().empty() || id.internal[0] != '/') return ncclInvalidArgument;
   *comm = new ncclComm(id.internal, size, rank, *contexts().back(), config);
-  (*comm)->count_call();
+  (*comm)->device.count(&Activity::nccl_calls, 1);
   return (*comm)->start([] {});
 }
 
@@ -143,7 +138,7 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* chil
       }
     });
     const std::string name =
-        comm->clique.name() + "-" + std::to_string(comm->splits++) + "-" + std::to_string(color);
+        comm->clique.name + "-" + std::to_string(comm->splits++) + "-" + std::to_string(color);
     *child = new ncclComm(name, size, rank, comm->device, &settings);
     (*child)->start([] {});
   });
@@ -153,12 +148,12 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* chil
 ncclResult_t ncclCommCount(ncclComm_t comm, int* size) {
   if (!comm) return ncclInvalidArgument;
   comm->tied_to_splitter = false;
-  *size = comm->clique.size();
+  *size = comm->clique.size;
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
-  *rank = comm->clique.rank();
+  *rank = comm->clique.rank;
   return ncclSuccess;
 }
 
@@ -213,7 +208,7 @@ ncclResult_t ncclAllReduce(const void* send, void* recv, size_t count, ncclDataT
 ncclResult_t ncclReduce(const void* send, void* recv, size_t count, ncclDataType_t type, ncclRedOp_t op,
                         int root, ncclComm_t comm, cudaStream_t stream) {
   const size_t bytes = bytes_of(count, type);
-  return launch(comm, stream, send, bytes, recv, root == comm->clique.rank() ? bytes : 0, 0,
+  return launch(comm, stream, send, bytes, recv, root == comm->clique.rank ? bytes : 0, 0,
                 [=](Buffers buffers) { reduce_among(comm->clique, buffers, bytes, type, op); });
 }
 
@@ -221,11 +216,11 @@ ncclResult_t ncclReduceScatter(const void* send, void* recv, size_t count, ncclD
                                ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
   const size_t bytes = bytes_of(count, type);
   Clique& clique = comm->clique;
-  const auto shift = static_cast<ptrdiff_t>(bytes * clique.rank());
-  return launch(comm, stream, send, bytes * clique.size(), recv, bytes, shift, [=, &clique](Buffers buffers) {
-    for (int rank = 0; rank < clique.size(); ++rank) {
-      reduce_among(clique, {buffers.send + bytes * rank, rank == clique.rank() ? buffers.recv : nullptr},
-                   bytes, type, op);
+  const auto shift = static_cast<ptrdiff_t>(bytes * clique.rank);
+  return launch(comm, stream, send, bytes * clique.size, recv, bytes, shift, [=, &clique](Buffers buffers) {
+    for (int rank = 0; rank < clique.size; ++rank) {
+      reduce_among(clique, {buffers.send + bytes * rank, rank == clique.rank ? buffers.recv : nullptr}, bytes,
+                   type, op);
     }
   });
 }
@@ -234,8 +229,8 @@ ncclResult_t ncclAllGather(const void* send, void* recv, size_t count, ncclDataT
                            cudaStream_t stream) {
   const size_t bytes = bytes_of(count, type);
   Clique& clique = comm->clique;
-  const auto shift = -static_cast<ptrdiff_t>(bytes * clique.rank());
-  return launch(comm, stream, send, bytes, recv, bytes * clique.size(), shift, [=, &clique](Buffers buffers) {
+  const auto shift = -static_cast<ptrdiff_t>(bytes * clique.rank);
+  return launch(comm, stream, send, bytes, recv, bytes * clique.size, shift, [=, &clique](Buffers buffers) {
     clique.share(buffers.send, bytes, [&](auto all, size_t offset, size_t piece) {
       for (size_t rank = 0; rank < all.size(); ++rank)
         std::memcpy(buffers.recv + bytes * rank + offset, all[rank], piece);
@@ -246,7 +241,7 @@ ncclResult_t ncclAllGather(const void* send, void* recv, size_t count, ncclDataT
 ncclResult_t ncclBroadcast(const void* send, void* recv, size_t count, ncclDataType_t type, int root,
                            ncclComm_t comm, cudaStream_t stream) {
   const size_t bytes = bytes_of(count, type);
-  return launch(comm, stream, send, root == comm->clique.rank() ? bytes : 0, recv, bytes, 0,
+  return launch(comm, stream, send, root == comm->clique.rank ? bytes : 0, recv, bytes, 0,
                 [=](Buffers buffers) {
                   comm->clique.share(buffers.send, bytes, [&](auto all, size_t offset, size_t piece) {
                     std::memcpy(buffers.recv + offset, all[root], piece);
