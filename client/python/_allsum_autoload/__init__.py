@@ -29,6 +29,7 @@ def _create_group(options: Any, backend_options: object) -> object:
 
 
 def register() -> None:
+    """Makes the backend known to torch, where torch has not loaded it by itself."""
     import torch.distributed as dist
 
     if "allsum" not in dist.Backend.backend_list:

@@ -4,17 +4,12 @@
 are public.
 """
 
-from _allsum_autoload import register as _register
+from _allsum_autoload import register
 from allsum._counters import Counters, Traffic
 from allsum._counters import process_counters as _process_counters
 from allsum._native import prefix
 
 __all__ = ["Counters", "Traffic", "counters", "prefix", "register"]
-
-
-def register() -> None:
-    """Makes the backend known to torch, where torch has not loaded it by itself."""
-    _register()
 
 
 def counters(group: object = None) -> Counters:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 Route = Literal["reducers", "local", "fallback"]
-WIRE_COUNTERS = ("bytes_sent", "bytes_received", "zero_bytes_skipped", "failovers")
+WIRE_COUNTERS = ("bytes_sent", "bytes_received", "zero_bytes_skipped", "failovers")  # in C's order
 
 
 class Traffic(NamedTuple):

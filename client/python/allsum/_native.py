@@ -8,6 +8,8 @@ from ctypes import POINTER, c_char_p, c_double, c_int, c_size_t, c_uint64, c_voi
 from pathlib import Path
 from typing import Any
 
+from allsum._counters import WIRE_COUNTERS
+
 
 class Status(enum.IntEnum):
     OK = 0
@@ -56,14 +58,7 @@ class Failure(ctypes.Structure):
 class WireCounters(ctypes.Structure):
     """The start of allsum_counters. The library fills in as much as `size` says."""
 
-    _fields_ = (
-        ("size", c_size_t),
-        ("calls", c_uint64),
-        ("bytes_sent", c_uint64),
-        ("bytes_received", c_uint64),
-        ("zero_bytes_skipped", c_uint64),
-        ("failovers", c_uint64),
-    )
+    _fields_ = (("size", c_size_t), ("calls", c_uint64), *((name, c_uint64) for name in WIRE_COUNTERS))
 
 
 # What each collective takes after its two buffers and count, named as in _backend.steps.Step.

@@ -14,7 +14,7 @@ from allsum._backend.communicators import Communicators
 from allsum._backend.fallback_backends import FallbackBackends
 from allsum._backend.rendezvous import Rendezvous
 from allsum._backend.router import Router, TorchCall, read_strict
-from allsum._backend.steps import Steps
+from allsum._backend.steps import Part, Steps
 from allsum._backend.uncompiled import uncompiled
 from allsum._backend.work import Work
 from allsum._counters import CounterSet, process_counters
@@ -54,12 +54,8 @@ def _nested(lists: Any) -> list[list[Tensor]]:
     return [list(lists)] if lists and isinstance(lists[0], Tensor) else list(lists)
 
 
-def _gather_list(steps: Steps, *tensors: Tensor) -> None:
-    steps.all_gather_list(tensors[:-1], tensors[-1])
-
-
-def _scatter_list(steps: Steps, *tensors: Tensor) -> None:
-    steps.reduce_scatter_list(tensors[0], tensors[1:])
+def _list_parts(fill: Callable[..., None], own: list[Tensor], lists: list[list[Tensor]]) -> list[Part]:
+    return [([own[0], *lists[0]], fill)] if len(own) == len(lists) == 1 else []
 
 
 def _position(keyword: str) -> tuple[bool, bool]:
@@ -174,48 +170,38 @@ class AllsumGroup(dist.ProcessGroup):
 
     def allgather(self, output_tensors: Any, input_tensors: Any, opts: Any = None) -> Any:
         outputs, inputs = _nested(output_tensors), _listed(input_tensors)
-        parts = [([*outputs[0], inputs[0]], _gather_list)] if len(outputs) == len(inputs) == 1 else []
+        parts = _list_parts(Steps.all_gather_list, inputs, outputs)
         opts = _options(c10d.AllgatherOptions, opts)
         return self._route("all_gather", "allgather", [outputs, inputs], opts, parts)
 
     def allgather_coalesced(self, output_lists: Any, input_list: list[Tensor], opts: Any = None) -> Any:
-        parts = [(part, _gather_list) for part in zip(*output_lists, input_list, strict=True)]
+        parts = [(part, Steps.all_gather_list) for part in zip(input_list, *output_lists, strict=True)]
         opts = _options(c10d.AllgatherOptions, opts)
         return self._route("all_gather", "allgather_coalesced", [output_lists, input_list], opts, parts)
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Any:
-        opts = _options(c10d.AllgatherOptions, opts)
-        parts = [([output, input], Steps.all_gather)]
-        return self._route("all_gather", "_allgather_base", [output, input], opts, parts)
+        return self._in_pairs("all_gather", "_allgather_base", output, input, opts)
 
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Any:
-        opts = _options(c10d.AllgatherOptions, opts)
-        parts = [(pair, Steps.all_gather) for pair in zip(outputs, inputs, strict=True)]
-        return self._route("all_gather", "allgather_into_tensor_coalesced", [outputs, inputs], opts, parts)
+        return self._in_pairs("all_gather", "allgather_into_tensor_coalesced", outputs, inputs, opts)
 
     def reduce_scatter(
         self, output_tensors: Any, input_tensors: Any, opts: Any = None, *, op: Any = None
     ) -> Any:
         outputs, inputs = _listed(output_tensors), _nested(input_tensors)
-        parts = [([outputs[0], *inputs[0]], _scatter_list)] if len(outputs) == len(inputs) == 1 else []
+        parts = _list_parts(Steps.reduce_scatter_list, outputs, inputs)
         opts = _options(c10d.ReduceScatterOptions, opts, op=op)
         return self._route("reduce_scatter", "reduce_scatter", [outputs, inputs], opts, parts)
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Any:
-        opts = _options(c10d.ReduceScatterOptions, opts)
-        parts = [([output, input], Steps.reduce_scatter)]
-        return self._route("reduce_scatter", "_reduce_scatter_base", [output, input], opts, parts)
+        return self._in_pairs("reduce_scatter", "_reduce_scatter_base", output, input, opts)
 
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Any:
-        opts = _options(c10d.ReduceScatterOptions, opts)
-        parts = [(pair, Steps.reduce_scatter) for pair in zip(outputs, inputs, strict=True)]
-        return self._route(
-            "reduce_scatter", "reduce_scatter_tensor_coalesced", [outputs, inputs], opts, parts
-        )
+        return self._in_pairs("reduce_scatter", "reduce_scatter_tensor_coalesced", outputs, inputs, opts)
 
     def barrier(self, opts: Any = None, *, timeout: timedelta | None = None) -> Any:
         return self._router.barrier(_options(c10d.BarrierOptions, opts or timeout).timeout)
@@ -250,9 +236,15 @@ class AllsumGroup(dist.ProcessGroup):
     ) -> Any:
         tensors = _listed(tensors)
         # Several tensors stand for several devices of one rank, which only Gloo still supports.
-        return self._route(
-            collective, method, [tensors], opts, [(tensors, fill)] if len(tensors) == 1 else []
-        )
+        parts = [(tensors, fill)] if len(tensors) == 1 else []
+        return self._route(collective, method, [tensors], opts, parts)
+
+    def _in_pairs(self, collective: str, method: str, outputs: Any, inputs: Any, opts: Any) -> Any:
+        """An all-gather or reduce-scatter from one tensor into another, or several of them coalesced."""
+        kind = c10d.AllgatherOptions if collective == "all_gather" else c10d.ReduceScatterOptions
+        pairs = zip(_listed(outputs), _listed(inputs), strict=True)
+        parts = [(pair, getattr(Steps, collective)) for pair in pairs]
+        return self._route(collective, method, [outputs, inputs], _options(kind, opts), parts)
 
     def _route(
         self, collective: str, method: str, tensors: list[Any], opts: Any, parts: Sequence[Any]

@@ -93,7 +93,7 @@ class Steps(list[Step]):
         self._check_parts("input", whole, part)
         self._add("reduce_scatter", self._source(whole), self._target(part), part)
 
-    def all_gather_list(self, parts: Sequence[Tensor], own: Tensor) -> None:
+    def all_gather_list(self, own: Tensor, *parts: Tensor) -> None:
         if self._check_list_and_join("output", parts, own):
             whole = torch.empty((self._size, own.numel()), dtype=own.dtype, device=own.device)
             self.copies += [(part, row.view(part.shape)) for part, row in zip(parts, whole, strict=True)]
@@ -103,7 +103,7 @@ class Steps(list[Step]):
             source = self._source(own) if root == self._rank else None
             self._add("broadcast", source, self._target(part), part, root)
 
-    def reduce_scatter_list(self, own: Tensor, parts: Sequence[Tensor]) -> None:
+    def reduce_scatter_list(self, own: Tensor, *parts: Tensor) -> None:
         if self._check_list_and_join("input", parts, own):
             self.reduce_scatter(own, torch.cat([part.detach().reshape(-1) for part in parts]))
             return
