@@ -35,10 +35,10 @@ allsum_program(allsum-cli UNOPTIMISED SOURCES main.cpp LINKS allsum_commands CLI
 set_target_properties(allsum-cli PROPERTIES OUTPUT_NAME allsum)
 add_dependencies(allsum-cli allsum-server)
 
-# Turns each of these files in plan/ into a string literal, which a source gets by #include "FILE.inc".
-foreach(file machine-types.csv templates/kubernetes-job.yaml.in templates/kubernetes-pool.yaml.in templates/vertex-job.yaml.in)
-  file(READ plan/${file} text)
+# Turns each of these files into a string literal, which a source gets by #include "FILE.inc".
+foreach(file client/cli/plan/machine-types.csv deploy/kubernetes/job.yaml deploy/kubernetes/pool.yaml deploy/vertex/job.yaml)
+  file(READ ${PROJECT_SOURCE_DIR}/${file} text)
   file(CONFIGURE OUTPUT embedded/${file}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS plan/${file})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
 endforeach()
 target_include_directories(allsum_commands PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)

@@ -14,8 +14,8 @@ metadata:
   name: train
 spec:
   completionMode: Indexed
-  completions: 4
-  parallelism: 4
+  completions: 4  # plan: {workers}
+  parallelism: 4  # plan: {workers}
   backoffLimit: 0
   template:
     metadata:
@@ -23,20 +23,21 @@ spec:
     spec:
       subdomain: train
       restartPolicy: Never
+      nodeSelector: {}  # plan: {worker_selector}
       containers:
         - name: trainer
           image: REGISTRY/trainer:0.1.0
           command: [allsum, run, --]
           args:
             - torchrun
-            - --nnodes=4
+            - --nnodes=4  # plan: --nnodes={workers}
             - --node-rank=$(NODE_RANK)
             - --master-addr=train-0.train
-            - --nproc-per-node=8
+            - --nproc-per-node=8  # plan: --nproc-per-node={ranks}
             - train.py
           env:
             - name: ALLSUM_SERVERS
-              value: allsum-0.allsum,allsum-1.allsum,allsum-2.allsum,allsum-3.allsum
+              value: allsum-0.allsum,allsum-1.allsum,allsum-2.allsum,allsum-3.allsum  # plan: {servers}
             - name: ALLSUM_TOKEN
               valueFrom:
                 secretKeyRef: {name: allsum-token, key: token}
@@ -53,7 +54,7 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: "metadata.annotations['batch.kubernetes.io/job-completion-index']"}
           resources:
-            limits: {nvidia.com/gpu: 8}
+            limits: {nvidia.com/gpu: 8}  # plan: {{nvidia.com/gpu: {gpus}}}
           volumeMounts:
             - {name: shared-memory, mountPath: /dev/shm}
       volumes:

@@ -23,7 +23,7 @@ metadata:
   labels: {app.kubernetes.io/name: allsum}
 spec:
   serviceName: allsum
-  replicas: 4
+  replicas: 4  # plan: {reducers}
   podManagementPolicy: Parallel
   # In a rolling update, jobs take each reducer back before the next one goes.
   minReadySeconds: 30
@@ -34,6 +34,7 @@ spec:
       labels: {app.kubernetes.io/name: allsum}
     spec:
       automountServiceAccountToken: false
+      nodeSelector: {}  # plan: {reducer_selector}
       terminationGracePeriodSeconds: 10
       securityContext:
         runAsNonRoot: true
@@ -62,8 +63,8 @@ spec:
             - {name: metrics, containerPort: 29601}
           # The reducer takes its threads and its memory budget from these limits.
           resources:
-            requests: {cpu: "14", memory: 8Gi}
-            limits: {cpu: "14", memory: 8Gi}
+            requests: {cpu: "14", memory: 8Gi}  # plan: {{cpu: "{cpus}", memory: {memory_gib}Gi}}
+            limits: {cpu: "14", memory: 8Gi}  # plan: {{cpu: "{cpus}", memory: {memory_gib}Gi}}
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5

@@ -4,21 +4,21 @@ workerPoolSpecs:
   # Pool 0: the primary.
   - replicaCount: 1
     machineSpec: &gpus
-      machineType: a2-highgpu-8g
-      acceleratorType: NVIDIA_TESLA_A100
-      acceleratorCount: 8
+      machineType: a2-highgpu-8g  # plan: {worker_type}
+      acceleratorType: NVIDIA_TESLA_A100  # plan: {accelerator}
+      acceleratorCount: 8  # plan: {gpus}
     containerSpec: &trainer
       imageUri: REGION-docker.pkg.dev/PROJECT/allsum/trainer:0.1.0
       command: [allsum, run, --]
-      args: [torchrun, --nproc-per-node=8, train.py]
+      args: [torchrun, --nproc-per-node=8, train.py]  # plan: [torchrun, --nproc-per-node={ranks}, train.py]
   # Pool 1: the other workers.
-  - replicaCount: 7
+  - replicaCount: 7  # plan: {other_workers}
     machineSpec: *gpus
     containerSpec: *trainer
   # Pool 2: the reducers. They need no arguments and no environment.
-  - replicaCount: 25
+  - replicaCount: 25  # plan: {reducers}
     machineSpec:
-      machineType: n1-highcpu-16
+      machineType: n1-highcpu-16  # plan: {reducer_type}
     containerSpec:
       imageUri: REGION-docker.pkg.dev/PROJECT/allsum/allsum-server:0.1.0
 
@@ -28,6 +28,6 @@ serviceAccount: allsum-training@PROJECT.iam.gserviceaccount.com
 network: projects/PROJECT_NUMBER/global/networks/NETWORK
 scheduling:
   # For all pools: SPOT, or STANDARD for on-demand machines, whose prices `allsum plan` uses.
-  strategy: SPOT
+  strategy: SPOT  # plan: STANDARD
   # Leave this off: the job goes on while a reducer restarts.
   restartJobOnWorkerRestart: false

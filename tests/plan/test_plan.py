@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 import yaml
@@ -247,22 +248,16 @@ def test_advice_against_is_not_lost():
     assert "Do not use" in result.stdout
 
 
-def test_the_examples_in_deploy_are_the_templates_filled_in():
-    holes = {
-        "reducers": 4,
-        "workers": 4,
-        "gpus": 8,
-        "ranks": 8,
-        "cpus": 14,
-        "memory_gib": 8,
-        "node_selector": "",
-    }
-    holes["servers"] = ",".join(f"allsum-{i}.allsum" for i in range(4))
-    on_vertex = {"worker_type": "a2-highgpu-8g", "accelerator": "NVIDIA_TESLA_A100", "other_workers": 7}
-    on_vertex |= {"reducer_type": "n1-highcpu-16", "reducers": 25, "strategy": "SPOT"}
-    for name, more in (("kubernetes/pool", {}), ("kubernetes/job", {}), ("vertex/job", on_vertex)):
-        template = (REPOSITORY / f"client/cli/plan/templates/{name.replace('/', '-')}.yaml.in").read_text()
-        assert (REPOSITORY / f"deploy/{name}.yaml").read_text() == template.format(**holes | more)
+@pytest.mark.parametrize(
+    ("platform", "flags", "names"),
+    [("vertex", "--workers 8", ["job"]), ("kubernetes", "--workers 4 --reducers 4", ["pool", "job"])],
+)
+def test_an_examples_own_plan_gives_it_back(platform, flags, names):
+    emitted = run(f"plan --emit {platform} {flags} {A100} --bytes 1G").stdout
+    assert "# plan:" not in emitted
+    emitted = re.sub("nodeSelector: .*", "nodeSelector: {}", emitted).replace("STANDARD", "SPOT")
+    example = "---\n".join((REPOSITORY / f"deploy/{platform}/{name}.yaml").read_text() for name in names)
+    assert list(yaml.safe_load_all(emitted)) == list(yaml.safe_load_all(example))
 
 
 @pytest.mark.parametrize("name", [MARKUP, "no", "12", "{gpus}", "a: [b # \\ replicaCount: 3"])

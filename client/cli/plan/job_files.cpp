@@ -1,73 +1,90 @@
-// Fills the holes of templates/, which are fmt's format strings. A user's text goes in only through quote().
+// Job files are the examples in deploy/ with the plan's values. There, a line whose value comes from the plan
+// ends in "# plan: FORMAT", where FORMAT is that value as a format string of fmt.
+#include <fmt/args.h>
 #include <fmt/core.h>
 
 #include <algorithm>
 
+#include "client/cli/input/names.hpp"
 #include "client/cli/plan/report.hpp"
 #include "common/base/text.hpp"
+#include "common/config/values.hpp"
 
 namespace allsum::cli {
 namespace {
 
-using fmt::arg;
-
-constexpr std::string_view kVertexJob =
-#include "templates/vertex-job.yaml.in.inc"
-    ;
-constexpr std::string_view kKubernetesPool =
-#include "templates/kubernetes-pool.yaml.in.inc"
-    ;
-constexpr std::string_view kKubernetesJob =
-#include "templates/kubernetes-job.yaml.in.inc"
-    ;
+constexpr std::string_view kMarker = "  # plan: ";
 
 std::string type_or(const MachineType& machine, const char* placeholder) {
   return machine.name.empty() ? placeholder : quote(machine.type());
 }
 
 std::string node_selector(const MachineType& machine) {
-  if (machine.name.empty()) return "";
-  return cat("\n      nodeSelector: {node.kubernetes.io/instance-type: ", quote(machine.type()), "}");
+  return machine.name.empty() ? "" : cat("{node.kubernetes.io/instance-type: ", quote(machine.type()), "}");
 }
 
-// A worker that was described only by its rate is taken to have one GPU.
-int gpus_of(const MachineType& worker) { return worker.name.empty() ? 1 : worker.gpus; }
+// What a FORMAT can name. A user's text goes in only through quote().
+fmt::dynamic_format_arg_store<fmt::format_context> values_of(const Plan& plan) {
+  const MachineType &worker = plan.worker, &reducer = plan.reducer;
+  const int gpus = worker.name.empty() ? 1 : worker.gpus, cpus = reducer.cpus > 0 ? reducer.cpus : 16;
+  const char* no_accelerator = gpus > 0 ? "ACCELERATOR_TYPE" : "ACCELERATOR_TYPE_UNSPECIFIED";
+  std::string servers = "allsum-0.allsum";
+  for (int i = 1; i < plan.dedicated.pool.dedicated; ++i) servers += cat(",allsum-", i, ".allsum");
 
-std::string heading(const Plan& plan) {
-  return cat(
-      "# From allsum plan: ", printable(describe_advice(plan)), "\n",
-      plan.worker.name.empty() ? "# It has one GPU a worker, since no --worker-type was given.\n" : "");
+  fmt::dynamic_format_arg_store<fmt::format_context> values;
+  const auto set = [&values](const char* name, const auto& value) {
+    values.push_back(fmt::arg(name, value));
+  };
+  set("workers", plan.hardware.workers);
+  set("other_workers", plan.hardware.workers - 1);
+  set("worker_type", type_or(worker, "WORKER_MACHINE_TYPE"));
+  set("worker_selector", node_selector(worker));
+  set("accelerator", worker.accelerator.empty() ? no_accelerator : quote(worker.accelerator));
+  set("gpus", gpus);
+  set("ranks", std::max(1, gpus));
+  set("reducers", plan.dedicated.pool.dedicated);
+  set("reducer_type", type_or(reducer, "REDUCER_MACHINE_TYPE"));
+  set("reducer_selector", node_selector(reducer));
+  set("servers", servers);
+  set("cpus", std::max(1, cpus * 7 / 8));  // the rest is left for the node's own daemons
+  set("memory_gib", (cpus + 1) / 2);       // a highcpu machine has under 1 GiB a CPU
+  return values;
+}
+
+// A line whose value comes out empty is left out.
+std::string fill(std::string_view example, const Plan& plan) {
+  const auto values = values_of(plan);
+  std::string text = cat("# From allsum plan: ", printable(describe_advice(plan)), "\n");
+  if (plan.worker.name.empty()) text += "# It has one GPU a worker, since no --worker-type was given.\n";
+  for (const std::string_view line : split_at('\n', config::trim(example))) {
+    const size_t marker = line.find(kMarker);
+    if (marker == line.npos) {
+      text += cat(line, "\n");
+    } else if (const auto value = fmt::vformat(line.substr(marker + kMarker.size()), values);
+               !value.empty()) {
+      const bool has_key = line.find(": ") < marker;  // or else it is an item of a list
+      text += cat(line.substr(0, line.find(has_key ? ": " : "- ") + 2), value, "\n");
+    }
+  }
+  return text;
 }
 
 }  // namespace
 
 std::string to_vertex_job(const Plan& plan) {
-  const int gpus = gpus_of(plan.worker);
-  std::string accelerator = gpus > 0 ? "ACCELERATOR_TYPE" : "ACCELERATOR_TYPE_UNSPECIFIED";
-  if (!plan.worker.accelerator.empty()) accelerator = quote(plan.worker.accelerator);
-  return heading(plan) +
-         fmt::format(
-             fmt::runtime(kVertexJob), arg("worker_type", type_or(plan.worker, "WORKER_MACHINE_TYPE")),
-             arg("accelerator", accelerator), arg("gpus", gpus), arg("ranks", std::max(1, gpus)),
-             arg("other_workers", plan.hardware.workers - 1), arg("reducers", plan.dedicated.pool.dedicated),
-             arg("reducer_type", type_or(plan.reducer, "REDUCER_MACHINE_TYPE")), arg("strategy", "STANDARD"));
+  constexpr std::string_view kExample =
+#include "deploy/vertex/job.yaml.inc"
+      ;
+  return fill(kExample, plan);
 }
 
 std::string to_kubernetes(const Plan& plan) {
-  const int reducers = plan.dedicated.pool.dedicated, gpus = gpus_of(plan.worker);
-  const int cpus = plan.reducer.cpus > 0 ? plan.reducer.cpus : 16;
-  // An eighth of the CPUs is left for the node's own daemons. A highcpu machine has under 1 GiB a CPU.
-  const std::string pool =
-      fmt::format(fmt::runtime(kKubernetesPool), arg("reducers", reducers),
-                  arg("node_selector", node_selector(plan.reducer)), arg("cpus", std::max(1, cpus * 7 / 8)),
-                  arg("memory_gib", (cpus + 1) / 2));
-  std::string servers = "allsum-0.allsum";
-  for (int i = 1; i < reducers; ++i) servers += cat(",allsum-", i, ".allsum");
-  const std::string job =
-      fmt::format(fmt::runtime(kKubernetesJob), arg("workers", plan.hardware.workers),
-                  arg("node_selector", node_selector(plan.worker)), arg("ranks", std::max(1, gpus)),
-                  arg("gpus", gpus), arg("servers", servers));
-  return cat(heading(plan), pool, "---\n", job);
+  constexpr std::string_view kExamples =
+#include "deploy/kubernetes/pool.yaml.inc"
+      "---\n"
+#include "deploy/kubernetes/job.yaml.inc"
+      ;
+  return fill(kExamples, plan);
 }
 
 }  // namespace allsum::cli

@@ -43,7 +43,7 @@ int parse_device_count(const CsvCell& cell) {
 TextFile built_in_machines() {
   return {
       "the built-in machine types",
-#include "machine-types.csv.inc"
+#include "client/cli/plan/machine-types.csv.inc"
   };
 }
 
