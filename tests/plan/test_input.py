@@ -135,6 +135,8 @@ def test_bucket_tables_and_lists(tmp_path):
         ("a,4|b,8|Sum,12", [4, 8], "line 4 is left out as a total"),
         ("Summe:,12|a,4|b,8", [4, 8], "line 2 is left out as a total"),
         ("a,4|b,8|Subtotal,12|c,4|Grand total,", [4, 8, 4], "line 6 is left out as a total"),
+        ("a sum,4|b sum,4|c sum,8|Total,16", [4, 4, 8], "line 5 is left out as a total"),
+        ("a,4|Subtotal,4|Total,4", [4], "line 4 is left out as a total"),
         ("a,4|sum,4|total,20|b,8", [4, 4, 20, 8], "line 4 is kept as a row"),
         ("a,4|b,8|Yhteensä,12", [4, 8, 12], "line 4 is kept as a row"),
     ],

@@ -28,10 +28,6 @@ std::vector<CsvRow> bare_sizes(std::string_view text, char separator, const std:
   return rows;
 }
 
-double size_as_summand(std::string_view name, std::string_view text) {
-  return static_cast<double>(parse_size(name, text));
-}
-
 std::vector<CsvRow> rows_of(const std::string& source) {
   const bool listed = source.find_first_of("0123456789") == 0 && access(source.c_str(), F_OK) != 0;
   if (listed && source.find(',') != std::string::npos && with_plain_number("--buckets", source) != source) {
@@ -44,7 +40,7 @@ std::vector<CsvRow> rows_of(const std::string& source) {
   const auto rows = read_csv(file, {{.names = {"size", "bytes", "bucket_size"},
                                      .required = true,
                                      .numeric = true,
-                                     .parse_summand = size_as_summand},
+                                     .summed_as = config::Dimension::kBytes},
                                     {.names = {"gap", "compute"}, .numeric = true}});
   return rows ? *rows : bare_sizes(file.text, '\n', file.name + " has no heading `size`, and its line ");
 }

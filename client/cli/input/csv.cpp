@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <set>
 #include <span>
 
 #include "client/cli/command.hpp"
@@ -85,34 +87,41 @@ std::optional<std::string> unit_in(Text heading, const CsvColumn& column) {
   return std::nullopt;
 }
 
+// The words in `record` that can label a total, each after the index of its field.
+std::set<std::pair<size_t, std::string>> total_words_in(const CsvRecord& record) {
+  std::set<std::pair<size_t, std::string>> words;
+  for (size_t i = 0; i < record.fields.size(); ++i) {
+    const std::string label = config::lower_case(split_at(':', record.fields[i])[0]);
+    for (const Text word : split_at(' ', label)) {
+      if (config::has_word(kTotalWords, word)) words.emplace(i, word);
+    }
+  }
+  return words;
+}
+
+std::vector<size_t> fields_naming(const CsvColumn& column, const CsvRecord& headings) {
+  std::vector<size_t> found;
+  for (size_t i = 0; i < headings.fields.size(); ++i) {
+    if (unit_in(headings.fields[i], column)) found.push_back(i);
+  }
+  return found;
+}
+
 // The rows below one record of headings.
 class TableReader {
  public:
   TableReader(const CsvRecord& headings, const std::vector<CsvColumn>& columns)
       : headings_(headings), columns_(columns) {
     for (const CsvColumn& column : columns) {
-      std::vector<size_t>& found = fields_.emplace_back();
-      for (size_t field = 0; field < headings.fields.size(); ++field) {
-        if (unit_in(headings.fields[field], column)) found.push_back(field);
-      }
-      if (column.parse_summand != nullptr) summed_ = fields_.size() - 1;
+      const std::vector<size_t> found = fields_naming(column, headings);
+      require(found.size() <= 1, headings.place, ": two columns give the ", column.names[0]);
+      if (found.empty() && column.numeric) warn_of_near_heading(column.names[0]);
+      if (column.summed_as) summed_ = fields_.size();
+      fields_.push_back(found.empty() ? SIZE_MAX : found[0]);
     }
-  }
-
-  // The required columns that have a heading, or those that lack one.
-  std::vector<Text> required_columns(bool present) const {
-    std::vector<Text> names;
-    for (size_t i = 0; i < columns_.size(); ++i) {
-      if (columns_[i].required && fields_[i].empty() != present) names.push_back(columns_[i].names[0]);
-    }
-    return names;
   }
 
   std::vector<CsvRow> read(std::span<const CsvRecord> below, char separator) {
-    for (size_t i = 0; i < columns_.size(); ++i) {
-      require(fields_[i].size() <= 1, headings_.place, ": two columns give the ", columns_[i].names[0]);
-      if (fields_[i].empty() && columns_[i].numeric) warn_of_near_heading(columns_[i].names[0]);
-    }
     std::vector<CsvRecord> records;
     for (const CsvRecord& record : below) {
       require(record.is_complete, record.place, ": a quote is never closed");
@@ -130,8 +139,7 @@ class TableReader {
 
  private:
   Text field(const CsvRecord& record, size_t column) const {
-    const bool present = !fields_[column].empty() && fields_[column][0] < record.fields.size();
-    return present ? Text(record.fields[fields_[column][0]]) : Text();
+    return fields_[column] < record.fields.size() ? Text(record.fields[fields_[column]]) : Text();
   }
 
   CsvCell cell(const CsvRecord& record, size_t column) const {
@@ -147,7 +155,7 @@ class TableReader {
   bool is_comment(const CsvRecord& record) const {
     const std::string& first = record.fields[0];
     if (!first.starts_with('#') || config::has_word(kFormulaErrors, first)) return first.starts_with("```");
-    const bool could_be_row = std::ranges::count(fields_, std::vector<size_t>{0}) == 0 &&
+    const bool could_be_row = std::ranges::count(fields_, size_t{0}) == 0 &&
                               field(record, summed_).find_first_of("0123456789") != Text::npos;
     if (could_be_row && ends_in_digit(first.substr(0, 2))) return false;
     if (could_be_row) say(record.place + " is left out as a comment; if it is a row, remove its #");
@@ -162,23 +170,15 @@ class TableReader {
     }
   }
 
-  static bool says_total(const CsvRecord& record) {
-    return std::ranges::any_of(record.fields, [](Text text) {
-      const std::string label = config::lower_case(text.substr(0, text.find(':')));
-      return std::ranges::any_of(split_at(' ', label),
-                                 [](Text word) { return config::has_word(kTotalWords, word); });
-    });
-  }
-
   // Takes the file's decimal mark from any cell that shows it unambiguously.
   void find_decimal_mark(const std::vector<CsvRecord>& records, char separator) {
-    std::string seen;
+    bool point = false, comma = false;
     for (const CsvRecord& record : records) {
       for (size_t i = 0; i < columns_.size(); ++i) {
-        if (columns_[i].numeric) seen += decimal_mark_of(field(record, i)).value_or(' ');
+        point |= columns_[i].numeric && needs_decimal_mark('.', field(record, i));
+        comma |= columns_[i].numeric && needs_decimal_mark(',', field(record, i));
       }
     }
-    const bool point = seen.find('.') != Text::npos, comma = seen.find(',') != Text::npos;
     if (point != comma) marks_ = point ? Marks::kDecimalPoint : Marks::kDecimalComma;
     if (point == comma) marks_ = comma || separator != ',' ? Marks::kUnknown : Marks::kTyped;
   }
@@ -186,7 +186,7 @@ class TableReader {
   // NaN if there is none. The caller's own parser complains about that, unless the row is a total.
   double summand(const CsvRecord& record) const {
     try {
-      return columns_[summed_].parse_summand("", cell(record, summed_).text);
+      return config::read_quantity(cell(record, summed_).text, *columns_[summed_].summed_as);
     } catch (const std::invalid_argument&) {
       return NAN;
     }
@@ -194,9 +194,15 @@ class TableReader {
 
   // A row is a total if its label and its figure both say so. Where only one does, it is kept with a warning.
   std::vector<CsvRow> without_totals(const std::vector<CsvRecord>& records) const {
-    // A word that most rows have, such as the operator "sum", labels no total.
-    const bool uses_labels = 2 * std::ranges::count_if(records, says_total) <= std::ssize(records);
-    const auto is_labelled = [&](const CsvRecord& record) { return uses_labels && says_total(record); };
+    std::map<std::pair<size_t, std::string>, size_t> uses;
+    for (const CsvRecord& record : records) {
+      for (const auto& word : total_words_in(record)) ++uses[word];
+    }
+    // A word that fills most of its column, such as the operator "sum", labels no total.
+    const auto is_rare = [&](const auto& word) { return 2 * uses[word] <= records.size(); };
+    const auto is_labelled = [&](const auto& record) {
+      return std::ranges::any_of(total_words_in(record), is_rare);
+    };
     double sum_of_all = 0, sum_of_section = 0, section_rows = 0;  // a section ends at a subtotal
     for (const CsvRecord& record : records) sum_of_all += is_labelled(record) ? 0 : summand(record);
 
@@ -225,7 +231,7 @@ class TableReader {
 
   const CsvRecord& headings_;
   const std::vector<CsvColumn>& columns_;
-  std::vector<std::vector<size_t>> fields_;  // for each column, the fields whose heading names it
+  std::vector<size_t> fields_;  // for each column, the index of its field, or SIZE_MAX
   size_t summed_ = 0;
   Marks marks_ = Marks::kUnknown;
 };
@@ -241,10 +247,13 @@ std::optional<std::vector<CsvRow>> read_csv(const TextFile& file, const std::vec
       const CsvRecord& record = records[i];
       // A lone # is the heading of a column of row numbers.
       if (!record.is_complete || (record.fields[0].starts_with('#') && record.fields[0] != "#")) continue;
-      TableReader table(record, columns);
-      const std::vector<Text> missing = table.required_columns(false);
-      if (missing.empty()) return table.read(std::span(records).subspan(i + 1), separator);
-      if (problem.empty() && !table.required_columns(true).empty()) {
+      std::vector<Text> missing;
+      for (const CsvColumn& column : columns) {
+        if (column.required && fields_naming(column, record).empty()) missing.push_back(column.names[0]);
+      }
+      if (missing.empty())
+        return TableReader(record, columns).read(std::span(records).subspan(i + 1), separator);
+      if (problem.empty() && std::ssize(missing) < std::ranges::count_if(columns, &CsvColumn::required)) {
         problem = cat(record.place, ": no column has the heading ", missing.back());
       }
     }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/cli/input/text_file.hpp"
+#include "common/config/values.hpp"
 
 namespace allsum::cli {
 
@@ -16,7 +17,7 @@ struct CsvColumn {
   bool required = false;
   bool numeric = false;
   // Set on one required column, whose values tell a row of totals from an ordinary row.
-  double (*parse_summand)(std::string_view name, std::string_view text) = nullptr;
+  std::optional<config::Dimension> summed_as;
 };
 
 struct CsvCell {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <utility>
-#include <vector>
 
+#include "client/cli/input/names.hpp"
 #include "common/base/text.hpp"
 #include "common/config/values.hpp"
 
@@ -24,47 +24,33 @@ void replace_all(std::string& text, Text from, Text to) {
   }
 }
 
-// A number split at its marks: "$1,234.5/h" is "$", the groups 1, 234 and 5, the marks ",." and "/h".
-struct Numeral {
-  std::string before;
-  std::vector<std::string> groups;
-  std::string marks;
-  std::string after;
+// The first number in `text`, with all its marks: 1,234.5 in "$1,234.5/h".
+Text number_in(Text text) {
+  text.remove_prefix(std::min(text.find_first_of("0123456789.,"), text.size()));
+  text = text.substr(0, text.find_first_not_of("0123456789.,_' "));
+  return text.substr(0, text.find_last_of(kDigits) + 1);
+}
 
-  explicit Numeral(Text typed) {
-    std::string text(typed);
-    for (const Text space : {"\u00a0", "\u202f", "\u2009"}) replace_all(text, space, " ");
-    Text rest = config::trim(text);
-    before = rest.substr(0, rest.find_first_of("0123456789.,"));
-    rest.remove_prefix(before.size());
-    while (true) {
-      groups.emplace_back(rest.substr(0, rest.find_first_not_of(kDigits)));
-      rest.remove_prefix(groups.back().size());
-      if (rest.size() < 2 || Text(".,_' ").find(rest[0]) == Text::npos ||
-          kDigits.find(rest[1]) == Text::npos) {
-        break;
-      }
-      marks += rest[0];
-      rest.remove_prefix(1);
+// `number` as a C literal, if it is well formed where `mark` is the decimal mark.
+std::optional<std::string> read_with(char mark, Text number) {
+  const Text whole = number.substr(0, number.find(mark)), fraction = number.substr(whole.size());
+  if (fraction.find_first_not_of(kDigits, 1) != Text::npos) return std::nullopt;
+  std::string literal(whole);
+  if (const size_t first = whole.find_first_not_of(kDigits); first != Text::npos) {
+    if (first == 0 || first > 3 || whole[0] == '0') return std::nullopt;
+    for (const Text group : split_at(whole[first], whole.substr(first + 1))) {
+      if (group.size() != 3 || group.find_first_not_of(kDigits) != Text::npos) return std::nullopt;
     }
-    after = rest;
+    std::erase(literal, whole[first]);
   }
+  return fraction.empty() ? literal : cat(literal, ".", fraction.substr(1));
+}
 
-  // Whether the first `count` marks could be thousands separators.
-  bool groups_thousands(size_t count) const {
-    if (count > 0 && (groups[0].empty() || groups[0].size() > 3 || groups[0][0] == '0')) return false;
-    for (size_t i = 0; i < count; ++i) {
-      if (marks[i] != marks[0] || groups[i + 1].size() != 3) return false;
-    }
-    return true;
-  }
-
-  bool can_be_whole() const { return groups_thousands(marks.size()); }
-  bool can_have_fraction() const {
-    return !marks.empty() && (marks.back() == '.' || marks.back() == ',') &&
-           std::ranges::count(marks, marks.back()) == 1 && groups_thousands(marks.size() - 1);
-  }
-};
+std::string with_plain_spaces(Text typed) {
+  std::string text(typed);
+  for (const Text space : {"\u00a0", "\u202f", "\u2009"}) replace_all(text, space, " ");
+  return text;
+}
 
 double parse_within(Dimension dimension, double least, double most, Text name, Text text, Text expected) {
   const double value = config::read_quantity(with_plain_number(name, text), dimension);
@@ -74,30 +60,28 @@ double parse_within(Dimension dimension, double least, double most, Text name, T
 
 }  // namespace
 
-std::optional<char> decimal_mark_of(Text text) {
-  const Numeral numeral(text);
-  if (numeral.can_have_fraction() && !numeral.can_be_whole()) return numeral.marks.back();
-  return std::nullopt;
+bool needs_decimal_mark(char mark, Text typed) {
+  const std::string text = with_plain_spaces(typed);
+  const Text number = number_in(text);
+  return number.find(mark) != Text::npos && read_with(mark, number) &&
+         !read_with(mark == '.' ? ',' : '.', number);
 }
 
-std::string with_plain_number(Text name, Text text, Marks marks) {
-  const Numeral numeral(text);
-  bool fraction = numeral.can_have_fraction();
-  if (!fraction && !numeral.can_be_whole())
-    return std::string(text);  // malformed: the caller's parser rejects it
-  if (fraction && numeral.can_be_whole()) {
-    const bool comma = numeral.marks == ",";
-    if (marks == Marks::kUnknown || (marks == Marks::kTyped && comma)) {
-      const std::string &head = numeral.groups[0], &tail = numeral.groups[1];
-      config::reject(name, text, cat(head, tail, " or ", head, ".", tail, "0, since it could mean either"));
+std::string with_plain_number(Text name, Text typed, Marks marks) {
+  std::string text = with_plain_spaces(typed);
+  const Text number = number_in(text);
+  const auto by_point = read_with('.', number), by_comma = read_with(',', number);
+  if (by_point && by_comma && by_point != by_comma) {
+    const bool has_comma = number.find(',') != Text::npos;
+    if (marks == Marks::kUnknown || (marks == Marks::kTyped && has_comma)) {
+      const std::string &whole = has_comma ? *by_point : *by_comma,
+                        &fractional = has_comma ? *by_comma : *by_point;
+      config::reject(name, typed, cat(whole, " or ", fractional, "0, since it could mean either"));
     }
-    fraction = comma == (marks == Marks::kDecimalComma);
   }
-  std::string plain = numeral.before;
-  for (const std::string& group : numeral.groups) {
-    plain += cat(fraction && &group == &numeral.groups.back() ? "." : "", group);
-  }
-  return plain + numeral.after;
+  const auto& literal = !by_point || (by_comma && marks == Marks::kDecimalComma) ? by_comma : by_point;
+  // A malformed number stays, and the caller's parser rejects it.
+  return literal ? text.replace(number.data() - text.data(), number.size(), *literal) : text;
 }
 
 uint64_t parse_size(Text name, Text text) {

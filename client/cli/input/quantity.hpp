@@ -20,8 +20,8 @@ enum class Marks {
 inline bool ends_in_digit(std::string_view text) {
   return !text.empty() && text.back() >= '0' && text.back() <= '9';
 }
-// The decimal mark of the first number in `text`, if it has one that cannot be a thousands separator.
-std::optional<char> decimal_mark_of(std::string_view text);
+// Whether the first number in `text` has `mark` where it can only be the decimal mark.
+bool needs_decimal_mark(char mark, std::string_view text);
 // `text` with its number in the form of a C literal: "1.234,5 Mbit/s" gives "1234.5 Mbit/s".
 std::string with_plain_number(std::string_view name, std::string_view text, Marks marks = Marks::kTyped);
 

@@ -54,7 +54,7 @@ std::vector<MachineType> read_machines(const TextFile& file) {
                       {.names = {"gbps", "gbit/s", "rate", "bandwidth"},
                        .required = true,
                        .numeric = true,
-                       .parse_summand = parse_gbps},
+                       .summed_as = config::Dimension::kGbps},
                       {.names = {"price", "price_per_hour", "usd/h"}, .required = true, .numeric = true},
                       {.names = {"cpus", "vcpus"}, .numeric = true},
                       {.names = {"gpus"}, .numeric = true},
