@@ -13,9 +13,9 @@ allsum_library(allsum_status_report UNOPTIMISED SOURCES status/json.cpp status/s
 allsum_library(allsum_bench_timed SOURCES bench/host_backend.cpp bench/measure.cpp bench/pattern.cpp LINKS allsum allsum_net)
 
 allsum_library(allsum_commands UNOPTIMISED
-  SOURCES command.cpp json.cpp output.cpp report/chart.cpp report/display.cpp report/html_report.cpp
-          bench/bench.cpp bench/charts.cpp bench/generator.cpp bench/options.cpp bench/replay.cpp bench/summary.cpp
-          bench/table.cpp input/csv.cpp input/models.cpp input/names.cpp input/quantity.cpp input/text_file.cpp
+  SOURCES command.cpp json.cpp report/chart.cpp report/display.cpp report/html_report.cpp
+          bench/bench.cpp bench/charts.cpp bench/generator.cpp bench/options.cpp bench/replay.cpp
+          bench/text.cpp input/csv.cpp input/models.cpp input/names.cpp input/quantity.cpp input/text_file.cpp
           plan/calibration.cpp plan/charts.cpp plan/command.cpp plan/job_files.cpp plan/machines.cpp plan/model.cpp
           plan/plan.cpp plan/text.cpp status/query.cpp status/status.cpp
   LINKS allsum_bench_timed allsum_launch allsum_status_report ${CSV_LIBRARY})

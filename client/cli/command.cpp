@@ -2,10 +2,24 @@
 
 #include <allsum/allsum.hpp>
 #include <cstdio>
+#include <fstream>
 
 #include "client/cli/launch/children.hpp"
+#include "common/net/socket.hpp"
 
 namespace allsum::cli {
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
+  throw std::runtime_error("standard output: " + net::error_text(errno));
+}
+
+void write_file(std::string_view flag, const std::string& path, std::string_view text,
+                std::ios::openmode mode) {
+  std::ofstream file(path, mode);
+  if (file << text << std::flush) return;
+  throw std::runtime_error(cat(flag, ": cannot write ", quote(path), ": ", net::error_text(errno)));
+}
 
 void say(std::string_view line) { std::fputs(cat("allsum: ", printable(line), "\n").c_str(), stderr); }
 

@@ -3,6 +3,7 @@
 
 #include <exception>
 #include <functional>
+#include <ios>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -53,6 +54,10 @@ auto take_with(Target& target, Parser parse) {
   return [&target, parse](std::string_view name, std::string_view text) { target = parse(name, text); };
 }
 
+// These two throw on a failure, with its cause.
+void print(std::string_view text);
+void write_file(std::string_view flag, const std::string& path, std::string_view text,
+                std::ios::openmode mode = std::ios::trunc);
 // One line on standard error, after "allsum: ".
 void say(std::string_view line);
 

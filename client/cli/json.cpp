@@ -62,7 +62,7 @@ Json describe(const StepReplay& replay, size_t element_bytes) {
 Json describe(const LoadGenerator& generator) {
   constexpr std::array kLimits = {"unknown", "pool", "link", "cpu", "shared machine"};
   Json alone = Json::array();
-  for (const PoolProbe::ReducerRate& reducer : generator.probe.value_or(PoolProbe()).alone)
+  for (const ReducerRate& reducer : generator.alone)
     alone.push_back({{"address", reducer.address}, {"gbps", reducer.gbps}});
   return {{"is_bottleneck", generator.is_bottleneck()},
           {"limit", kLimits.at(static_cast<size_t>(generator.limit))},

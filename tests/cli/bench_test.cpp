@@ -141,7 +141,8 @@ TEST_CASE("the check sees one flipped bit, swapped halves and a call that did no
   const cli::BenchOptions options = {.iterations = 1};
   const auto wrong_after = [&](const SpoilingBackend::Spoil& spoil) {
     SpoilingBackend backend(cli::memory_needed(options, {&call, 1}, 1), spoil);
-    return cli::measure(options, call, backend, comm).out_of_place->wrong.value();
+    cli::RunContext run{options, backend, comm, comm};
+    return cli::measure(call, run).out_of_place->wrong.value();
   };
   CHECK(wrong_after([](auto) {}) == 0);
   CHECK(wrong_after([](auto out) { out.back() ^= std::byte{1}; }) == 1);

@@ -5,7 +5,6 @@
 
 #include "client/cli/bench/report.hpp"
 #include "client/cli/launch/launch.hpp"
-#include "client/cli/output.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/settings.hpp"
 #include "proto/limits.hpp"
@@ -16,9 +15,6 @@ namespace {
 constexpr int kDefaultWorkers = 4;
 // When this command starts all ranks itself, a long wait to join can only mean a wrong address.
 constexpr double kLocalJoinSeconds = 30;
-// Latency dominates smaller calls, so they say nothing about the pool's rate.
-constexpr size_t kLeastProbeBytes = size_t{1} << 20;
-constexpr size_t kMostProbeBytes = size_t{16} << 20;
 
 // Checked beforehand, since Linux overcommits: mmap would succeed and the OOM killer would strike later.
 void require_memory(size_t bytes_each, int ranks) {
@@ -30,10 +26,8 @@ void require_memory(size_t bytes_each, int ranks) {
 
 void add_row(BenchReport& report, const ResultRow& row) {
   report.rows.push_back(row);
-  const auto measurements = static_cast<double>(report.rows.size() * (row.out_of_place ? 2 : 1));
-  const double busbw = row.in_place.busbw + (row.out_of_place ? row.out_of_place->busbw : 0);
-  report.average_busbw +=
-      busbw / measurements - report.average_busbw / static_cast<double>(report.rows.size());
+  const double busbw = (row.in_place.busbw + row.out_of_place.value_or(row.in_place).busbw) / 2;
+  report.average_busbw += (busbw - report.average_busbw) / static_cast<double>(report.rows.size());
   for (const Measurement& figures :
        {row.out_of_place.value_or(Measurement()), row.in_place, row.step.value_or(Measurement())}) {
     report.wrong += figures.wrong.value_or(0);
@@ -44,52 +38,22 @@ void add_row(BenchReport& report, const ResultRow& row) {
   }
 }
 
-void examine_generator(const BenchOptions& options, BenchReport& report, Communicator& all_ranks,
-                       ProgressLine& progress) {
-  LoadGenerator& generator = report.generator;
-  const ResultRow& largest = *std::ranges::max_element(report.rows, {}, &ResultRow::bytes);
-  generator.cpu_share = largest.in_place.cpu_share;
-  generator.gbps = largest.in_place.pool_gbps / report.machines;
-  // Only rank 0 resolves the reducers' names, since all ranks must take the same branch below.
-  int is_shared =
-      report.machines == 1 && all_ranks.rank() == 0 && is_on_this_machine(report.reducers) ? 1 : 0;
-  if (report.machines == 1) all_ranks.broadcast(&is_shared, &is_shared, 1, 0);
-  if (is_shared != 0) {
-    generator.limit = LoadGenerator::Limit::kSharedMachine;
-    return;
-  }
-  if (!options.skip_probe && report.machines == 1 && !options.cuda && largest.bytes >= kLeastProbeBytes) {
-    generator.probe =
-        probe_pool(all_ranks, report.reducers, std::min(largest.bytes, kMostProbeBytes), progress);
-    if (generator.probe) generator.gbps = std::max(generator.gbps, generator.probe->whole_gbps);
-  }
-  // A full link is a fault of the generator only where one machine stands in for several workers.
-  const bool stands_in = report.machines == 1 || (report.machines < all_ranks.world_size() && !options.cuda);
-  generator.limit = find_limit(generator, stands_in ? options.link_gbps : std::nullopt);
-}
-
-void publish(const BenchOptions& options, const BenchReport& report) {
-  if (!options.json_file.empty()) write_file("-J/--output_file", options.json_file, to_json(options, report));
-  if (!options.html_file.empty()) write_file("--html", options.html_file, to_html(options, report));
-  print(options.json ? to_json(options, report) : table_footer(options, report));
-}
-
-// `comm` is this rank's job, which is `all_ranks` unless there are several jobs.
-void run_rank(const BenchOptions& options, const std::vector<Collective>& calls, Communicator& all_ranks,
-              Communicator& comm, BenchBackend& backend, bool own_pool) {
-  const bool reports = all_ranks.rank() == 0;
+void run_rank(RunContext run, const std::vector<Collective>& calls, bool own_pool) {
+  const BenchOptions& options = run.options;
+  const bool reports = run.all_ranks.rank() == 0;
   const bool prints_table = reports && !options.json;
-  if (reports && !options.json_file.empty()) require_writable("-J/--output_file", options.json_file);
-  if (reports && !options.html_file.empty()) require_writable("--html", options.html_file);
+  const bool writes_json = reports && !options.json_file.empty(),
+             writes_html = reports && !options.html_file.empty();
+  // Appending nothing finds a bad path before a long run starts, and keeps an earlier run's file.
+  if (writes_json) write_file("-J/--output_file", options.json_file, "", std::ios::app);
+  if (writes_html) write_file("--html", options.html_file, "", std::ios::app);
 
-  BenchReport report{.workers = comm.world_size(),
+  BenchReport report{.workers = run.comm.world_size(),
                      .jobs = options.jobs,
-                     .machines = count_machines(all_ranks),
-                     .gpus_per_node = backend.gpus_per_node(),
+                     .machines = count_machines(run.all_ranks),
+                     .gpus_per_node = run.backend.gpus_per_node(),
                      .own_pool = own_pool};
-  for (const ReducerTraffic& reducer : backend.traffic()) report.reducers.push_back({reducer.address});
-  ProgressLine progress(reports);
-  RunContext run{options.jobs > 1 ? &all_ranks : nullptr, &progress};
+  for (const ReducerTraffic& reducer : run.backend.traffic()) report.reducers.push_back({reducer.address});
   if (options.duration) {
     const size_t timings = calls.size() * (options.in_place_only && !options.replay ? 1 : 2);
     run.seconds_each = options.duration->count() / static_cast<double>(timings) / options.cycles;
@@ -97,15 +61,18 @@ void run_rank(const BenchOptions& options, const std::vector<Collective>& calls,
   if (prints_table) print(table_preamble(options, report));
   for (int cycle = 0; cycle < options.cycles; ++cycle) {
     for (const Collective& call : calls) {
-      add_row(report, measure(options, call, backend, comm, run));
-      progress.clear();
+      add_row(report, measure(call, run));
+      run.progress.clear();
       if (prints_table) print(table_last_row(report));
     }
   }
-  examine_generator(options, report, all_ranks, progress);
-  progress.clear();
-  if (reports) publish(options, report);
-  all_ranks.barrier();  // rank 0 must report first: a launcher ends it once another rank fails
+  const ResultRow& largest = *std::ranges::max_element(report.rows, {}, &ResultRow::bytes);
+  report.generator = examine_generator(run, largest, report.machines, report.reducers);
+  run.progress.clear();
+  if (writes_json) write_file("-J/--output_file", options.json_file, to_json(options, report));
+  if (writes_html) write_file("--html", options.html_file, to_html(options, report));
+  if (reports) print(options.json ? to_json(options, report) : table_footer(options, report));
+  run.all_ranks.barrier();  // rank 0 must report first: a launcher ends it once another rank fails
   if (report.wrong != 0) throw std::runtime_error(cat(report.wrong, " values were wrong"));
 }
 
@@ -158,7 +125,7 @@ int bench(BenchOptions options) {
         options.jobs == 1 ? *all_ranks : own_job.emplace(join_own_job(join_options, *all_ranks, workers));
     backend =
         options.cuda ? make_cuda_backend(join_options, !placement, bytes) : make_host_backend(comm, bytes);
-    run_rank(options, calls, *all_ranks, comm, *backend, own_pool);
+    run_rank({options, *backend, comm, *all_ranks}, calls, own_pool);
     backend.reset();
     own_job.reset();
     all_ranks.reset();

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
-#include <fstream>
 #include <set>
 
 #include "client/cli/bench/times.hpp"
@@ -22,6 +20,9 @@ constexpr double kUnusedReserve = 1.25;
 constexpr double kProbeSeconds = 0.3;
 constexpr double kProbeJoinSeconds = 10;
 constexpr size_t kProbeCalls = 4;  // in flight
+// Latency dominates smaller calls, so they say nothing about the pool's rate.
+constexpr size_t kLeastProbeBytes = size_t{1} << 20;
+constexpr size_t kMostProbeBytes = size_t{16} << 20;
 
 // The slowest rank's time to reduce `elements`. With ALLSUM_MAX no value turns zero and stays off the wire.
 double time_elements(Communicator& comm, std::vector<float>& buffer, size_t elements) {
@@ -51,33 +52,57 @@ double steady_gbps(Communicator& comm, std::vector<float>& buffer) {
   }
 }
 
+// Fills in the generator's rates. If a reducer fails meanwhile, none has a rate of its own.
+void probe_pool(LoadGenerator& generator, RunContext& run, const std::vector<ReducerTraffic>& reducers,
+                size_t buffer_bytes) {
+  Communicator& comm = run.all_ranks;
+  std::vector<float> buffer(buffer_bytes / sizeof(float), 1.0F);
+  run.progress.show("loading the whole pool");
+  generator.gbps = std::max(generator.gbps, steady_gbps(comm, buffer));
+  for (const ReducerTraffic& reducer : reducers) {
+    if (reducer.sent == 0) continue;
+    run.progress.show(cat("loading reducer ", generator.alone.size() + 1, " of ", reducers.size(), " alone"));
+    const std::string name = agree_on_name(comm);
+    Options join_options;
+    join_options.servers = reducer.address.c_str();
+    join_options.job = name.c_str();
+    join_options.timeout_seconds = kProbeJoinSeconds;
+    double gbps = 0;
+    try {
+      Communicator alone(join_options);
+      gbps = steady_gbps(alone, buffer);
+    } catch (const Error&) {
+      gbps = 0;  // a failed probe does not fail the run
+    }
+    comm.allreduce(&gbps, &gbps, 1, ALLSUM_MIN);
+    if (gbps == 0) return generator.alone.clear();
+    generator.alone.push_back({reducer.address, gbps});
+    generator.sum_alone_gbps += gbps;
+  }
+}
+
+bool is_on_this_machine(const std::vector<ReducerTraffic>& reducers) {
+  return std::ranges::all_of(reducers, [](const ReducerTraffic& reducer) {
+    const config::Endpoint endpoint = config::parse_endpoint("a reducer's address", reducer.address);
+    try {
+      return std::ranges::any_of(net::resolve(endpoint), net::is_loopback);
+    } catch (const std::runtime_error&) {
+      return false;
+    }
+  });
+}
+
+// `link_gbps` is the link rate of the generator's machine, if the user gave one.
+LoadGenerator::Limit find_limit(const LoadGenerator& generator, std::optional<double> link_gbps) {
+  using Limit = LoadGenerator::Limit;
+  if (link_gbps && generator.gbps >= kSaturated * *link_gbps) return Limit::kLink;
+  if (generator.cpu_share >= kSaturated) return Limit::kCpu;
+  if (generator.alone.empty()) return Limit::kUnknown;
+  if (generator.sum_alone_gbps >= kUnusedReserve * generator.gbps) return Limit::kLink;
+  return generator.alone.size() > 1 || link_gbps ? Limit::kPool : Limit::kUnknown;
+}
+
 }  // namespace
-
-std::map<std::string, double> ThreadLoad::runnable_seconds() {
-  std::map<std::string, double> seconds;
-  std::error_code no_proc;
-  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task", no_proc)) {
-    double running = 0, waiting = 0;
-    if (std::ifstream(thread.path() / "schedstat") >> running >> waiting)
-      seconds[thread.path()] = (running + waiting) / 1e9;
-  }
-  return seconds;
-}
-
-double ThreadLoad::busiest_share() const {
-  double most = 0;
-  for (const auto& [thread, seconds] : runnable_seconds()) {
-    if (const auto found = before_.find(thread); found != before_.end())
-      most = std::max(most, seconds - found->second);
-  }
-  return std::min(most / seconds_since(start_), 1.0);
-}
-
-double PoolProbe::sum_alone_gbps() const {
-  double sum = 0;
-  for (const ReducerRate& reducer : alone) sum += reducer.gbps;
-  return sum;
-}
 
 int count_machines(Communicator& comm) {
   std::array<char, 256> name{};
@@ -94,51 +119,25 @@ std::string agree_on_name(Communicator& comm) {
   return cat("bench-", number);
 }
 
-std::optional<PoolProbe> probe_pool(Communicator& comm, const std::vector<ReducerTraffic>& reducers,
-                                    size_t buffer_bytes, ProgressLine& progress) {
-  std::vector<float> buffer(buffer_bytes / sizeof(float), 1.0F);
-  progress.show("loading the whole pool");
-  PoolProbe probe{steady_gbps(comm, buffer)};
-  for (const ReducerTraffic& reducer : reducers) {
-    if (reducer.sent == 0) continue;
-    progress.show(cat("loading reducer ", probe.alone.size() + 1, " of ", reducers.size(), " alone"));
-    const std::string name = agree_on_name(comm);
-    Options join_options;
-    join_options.servers = reducer.address.c_str();
-    join_options.job = name.c_str();
-    join_options.timeout_seconds = kProbeJoinSeconds;
-    double gbps = 0;
-    try {
-      Communicator alone(join_options);
-      gbps = steady_gbps(alone, buffer);
-    } catch (const Error&) {
-      gbps = 0;  // a failed probe does not fail the run
+LoadGenerator examine_generator(RunContext& run, const ResultRow& largest, int machines,
+                                const std::vector<ReducerTraffic>& reducers) {
+  LoadGenerator generator{.cpu_share = largest.in_place.cpu_share,
+                          .gbps = largest.in_place.pool_gbps / machines};
+  if (machines == 1) {
+    // Only rank 0 resolves the reducers' names, since all ranks must take the same branch below.
+    int is_shared = run.all_ranks.rank() == 0 && is_on_this_machine(reducers) ? 1 : 0;
+    run.all_ranks.broadcast(&is_shared, &is_shared, 1, 0);
+    if (is_shared != 0) {
+      generator.limit = LoadGenerator::Limit::kSharedMachine;
+      return generator;
     }
-    comm.allreduce(&gbps, &gbps, 1, ALLSUM_MIN);
-    if (gbps == 0) return std::nullopt;
-    probe.alone.push_back({reducer.address, gbps});
+    if (!run.options.skip_probe && !run.options.cuda && largest.bytes >= kLeastProbeBytes)
+      probe_pool(generator, run, reducers, std::min(largest.bytes, kMostProbeBytes));
   }
-  return probe;
-}
-
-bool is_on_this_machine(const std::vector<ReducerTraffic>& reducers) {
-  return std::ranges::all_of(reducers, [](const ReducerTraffic& reducer) {
-    const config::Endpoint endpoint = config::parse_endpoint("a reducer's address", reducer.address);
-    try {
-      return std::ranges::any_of(net::resolve(endpoint), net::is_loopback);
-    } catch (const std::runtime_error&) {
-      return false;
-    }
-  });
-}
-
-LoadGenerator::Limit find_limit(const LoadGenerator& generator, std::optional<double> link_gbps) {
-  using Limit = LoadGenerator::Limit;
-  if (link_gbps && generator.gbps >= kSaturated * *link_gbps) return Limit::kLink;
-  if (generator.cpu_share >= kSaturated) return Limit::kCpu;
-  if (!generator.probe) return Limit::kUnknown;
-  if (generator.probe->sum_alone_gbps() >= kUnusedReserve * generator.gbps) return Limit::kLink;
-  return generator.probe->alone.size() > 1 || link_gbps ? Limit::kPool : Limit::kUnknown;
+  // A full link is a fault of the generator only where one machine stands in for several workers.
+  const bool stands_in = machines == 1 || (machines < run.all_ranks.world_size() && !run.options.cuda);
+  generator.limit = find_limit(generator, stands_in ? run.options.link_gbps : std::nullopt);
+  return generator;
 }
 
 }  // namespace allsum::cli

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <thread>
 
-#include "client/cli/bench/generator.hpp"
 #include "client/cli/bench/pattern.hpp"
 #include "client/cli/bench/times.hpp"
 #include "client/cli/report/display.hpp"
@@ -34,15 +33,7 @@ double bus_factor(Kind kind, int world_size) {
 // Times and checks one collective in one mode. Each call in flight has its own slot of buffers.
 class TimedCollective {
  public:
-  TimedCollective(const BenchOptions& options, const Collective& call, Mode mode, BenchBackend& backend,
-                  Communicator& comm, const RunContext& run)
-      : options_(options),
-        call_(call),
-        mode_(mode),
-        backend_(backend),
-        comm_(comm),
-        all_ranks_(run.all_jobs ? *run.all_jobs : comm),
-        run_(run) {}
+  TimedCollective(const Collective& call, Mode mode, RunContext& run) : call_(call), mode_(mode), run_(run) {}
 
   Measurement run() {
     show("warming up");
@@ -62,7 +53,7 @@ class TimedCollective {
       wrong_here += count_wrong(round);
     }
     uint64_t wrong = 0;
-    all_ranks_.allreduce(&wrong_here, &wrong, 1);
+    run_.all_ranks.allreduce(&wrong_here, &wrong, 1);
     result.wrong = std::max(wrong, wrong_here);  // the all-reduce that sums them may itself be wrong
     return result;
   }
@@ -93,7 +84,7 @@ class TimedCollective {
 
   // NCCL averages by multiplying each input by a rounded 1/n, so the result may depend on its order.
   bool has_one_right_result() const {
-    const auto gpus = static_cast<unsigned>(backend_.gpus_per_node());
+    const auto gpus = static_cast<unsigned>(run_.backend.gpus_per_node());
     return call_.op != Op::kAvg || call_.dtype <= proto::Dtype::kUint64 || std::popcount(gpus) <= 1;
   }
 
@@ -101,7 +92,7 @@ class TimedCollective {
     // This repeats the library's rule on purpose: sharing it would hide a call that is wrongly narrowed.
     const bool narrowed = proto::reduces(call_.kind) && call_.dtype == proto::Dtype::kFloat32 &&
                           (call_.op == Op::kSum || call_.op == Op::kAvg);
-    const auto job = static_cast<uint64_t>(all_ranks_.rank() / comm_.world_size());
+    const auto job = static_cast<uint64_t>(run_.all_ranks.rank() / comm_.world_size());
     const uint64_t seed = (static_cast<uint64_t>(options_.seed) + job) << 32 | static_cast<uint64_t>(round);
     return {call_.dtype,  call_.op, comm_.world_size(), seed, narrowed ? options_.wire : call_.dtype,
             options_.cuda};
@@ -136,7 +127,7 @@ class TimedCollective {
 
   void write(const BufferRange& range) {
     for_each_block(range,
-                   [this](size_t offset, std::span<std::byte> block) { backend_.write(offset, block); });
+                   [this](size_t offset, std::span<std::byte> block) { run_.backend.write(offset, block); });
   }
 
   // Writes the inputs. Other outputs are set to wrong values, so that a call that does nothing cannot pass.
@@ -159,7 +150,7 @@ class TimedCollective {
     uint64_t wrong = 0;
     for_each_output(round, [&](const BufferRange& range) {
       for_each_block(range, [&](size_t offset, std::span<std::byte> right) {
-        backend_.read(offset, {found.data(), right.size()});
+        run_.backend.read(offset, {found.data(), right.size()});
         if (std::memcmp(found.data(), right.data(), right.size()) == 0) return;
         for (size_t at = 0; at < right.size(); at += element) {
           wrong += std::memcmp(&found[at], &right[at], element) != 0 ? 1 : 0;
@@ -178,7 +169,7 @@ class TimedCollective {
       ready += std::chrono::duration<double>(bucket.gap);
       if (mode_ == Mode::kWithGaps) std::this_thread::sleep_until(ready);
       call.count = bucket.count;
-      backend_.post(call, offset, offset);
+      run_.backend.post(call, offset, offset);
       offset += whole_bytes(call, 1);
     }
   }
@@ -187,9 +178,9 @@ class TimedCollective {
     if (options_.replay) {
       post_buckets();
     } else {
-      for (size_t slot = 0; slot < slots(); ++slot) backend_.post(call_, in(slot), out(slot));
+      for (size_t slot = 0; slot < slots(); ++slot) run_.backend.post(call_, in(slot), out(slot));
     }
-    backend_.wait();
+    run_.backend.wait();
     ++iterations_since_fill_;
   }
 
@@ -203,8 +194,7 @@ class TimedCollective {
   }
 
   void show(const std::string& state) const {
-    if (run_.progress && run_.progress->is_due())
-      run_.progress->show(cat(format_bytes(bytes()), ": ", state));
+    if (run_.progress.is_due()) run_.progress.show(cat(format_bytes(bytes()), ": ", state));
   }
 
   // The number of iterations to run next, or 0 at the end. Under --duration the ranks must agree on the time
@@ -228,7 +218,7 @@ class TimedCollective {
         const Clock::time_point start = Clock::now();
         iterate();
         times.add(seconds_since(start) / options_.calls_per_iteration);
-        if (!run_.progress || !run_.progress->is_due()) continue;
+        if (!run_.progress.is_due()) continue;
         const double done = run_.seconds_each ? seconds_since(first) / *run_.seconds_each
                                               : static_cast<double>(times.count()) / options_.iterations;
         show(cat(show_percent(std::min(done, 1.0)), " done, ", show_seconds(times.mean()), " each"));
@@ -240,24 +230,24 @@ class TimedCollective {
   std::vector<Timing> timing_of_each_job(const DurationHistogram& times) {
     const Timing ours = {across_ranks(times.mean()), across_ranks(times.percentile(50)),
                          across_ranks(times.percentile(99)), times.count()};
-    if (!run_.all_jobs) return {ours};
-    std::vector<Timing> ranks(static_cast<size_t>(all_ranks_.world_size())), jobs;
-    all_ranks_.allgather(reinterpret_cast<const uint8_t*>(&ours), reinterpret_cast<uint8_t*>(ranks.data()),
-                         sizeof ours);
+    if (options_.jobs == 1) return {ours};
+    std::vector<Timing> ranks(static_cast<size_t>(run_.all_ranks.world_size())), jobs;
+    run_.all_ranks.allgather(reinterpret_cast<const uint8_t*>(&ours),
+                             reinterpret_cast<uint8_t*>(ranks.data()), sizeof ours);
     for (size_t first = 0; first < ranks.size(); first += static_cast<size_t>(comm_.world_size()))
       jobs.push_back(ranks[first]);
     return jobs;
   }
 
   Measurement time_iterations() {
-    all_ranks_.barrier();
-    const std::vector<ReducerTraffic> before = backend_.traffic();
+    run_.all_ranks.barrier();
+    const std::vector<ReducerTraffic> before = run_.backend.traffic();
     const ThreadLoad cpu;
     const DurationHistogram times = run_timed();
     Measurement result;
     result.cpu_share = cpu.busiest_share();
     result.traffic = traffic_since(before);
-    all_ranks_.allreduce(&result.cpu_share, &result.cpu_share, 1, ALLSUM_MAX);
+    run_.all_ranks.allreduce(&result.cpu_share, &result.cpu_share, 1, ALLSUM_MAX);
     result.jobs = timing_of_each_job(times);
 
     double calls_a_second = 0;
@@ -278,13 +268,13 @@ class TimedCollective {
   }
 
   std::vector<ReducerTraffic> traffic_since(const std::vector<ReducerTraffic>& before) {
-    std::vector<ReducerTraffic> traffic = backend_.traffic();
+    std::vector<ReducerTraffic> traffic = run_.backend.traffic();
     std::vector<uint64_t> totals;
     for (size_t i = 0; i < traffic.size(); ++i) {
       totals.insert(totals.end(),
                     {traffic[i].sent - before[i].sent, traffic[i].received - before[i].received});
     }
-    all_ranks_.allreduce(totals.data(), totals.data(), totals.size());
+    run_.all_ranks.allreduce(totals.data(), totals.data(), totals.size());
     for (size_t i = 0; i < traffic.size(); ++i) {
       traffic[i].sent = totals[2 * i];
       traffic[i].received = totals[2 * i + 1];
@@ -293,25 +283,20 @@ class TimedCollective {
   }
 
   double across_ranks(double seconds) {
-    if (options_.across_ranks == AcrossRanks::kRankZero) {
-      comm_.broadcast(&seconds, &seconds, 1, 0);
-    } else if (options_.across_ranks == AcrossRanks::kMean) {
-      comm_.allreduce(&seconds, &seconds, 1, ALLSUM_AVG);
+    if (options_.across_ranks) {
+      comm_.allreduce(&seconds, &seconds, 1, *options_.across_ranks);
     } else {
-      comm_.allreduce(&seconds, &seconds, 1,
-                      options_.across_ranks == AcrossRanks::kMin ? ALLSUM_MIN : ALLSUM_MAX);
+      comm_.broadcast(&seconds, &seconds, 1, 0);
     }
     return seconds;
   }
 
-  const BenchOptions& options_;
   const Collective call_;
   const Mode mode_;
   const bool in_place_ = mode_ != Mode::kOutOfPlace;
-  BenchBackend& backend_;
-  Communicator& comm_;
-  Communicator& all_ranks_;
-  const RunContext run_;
+  RunContext& run_;
+  const BenchOptions& options_ = run_.options;
+  Communicator& comm_ = run_.comm;
   int iterations_since_fill_ = 0;
 };
 
@@ -324,15 +309,11 @@ size_t memory_needed(const BenchOptions& options, std::span<const Collective> ca
          (options.in_place_only ? 1 : 2);
 }
 
-ResultRow measure(const BenchOptions& options, const Collective& call, BenchBackend& backend,
-                  Communicator& comm, const RunContext& run) {
-  const auto trial = [&](Mode mode) {
-    return TimedCollective(options, call, mode, backend, comm, run).run();
-  };
-  ResultRow row{call, whole_bytes(call, comm.world_size())};
-  if (!options.in_place_only) row.out_of_place = trial(Mode::kOutOfPlace);
-  row.in_place = trial(Mode::kInPlace);
-  if (options.replay) row.step = trial(Mode::kWithGaps);
+ResultRow measure(const Collective& call, RunContext& run) {
+  ResultRow row{call, whole_bytes(call, run.comm.world_size())};
+  if (!run.options.in_place_only) row.out_of_place = TimedCollective(call, Mode::kOutOfPlace, run).run();
+  row.in_place = TimedCollective(call, Mode::kInPlace, run).run();
+  if (run.options.replay) row.step = TimedCollective(call, Mode::kWithGaps, run).run();
   return row;
 }
 

@@ -37,18 +37,20 @@ struct ResultRow {
   std::optional<Measurement> step;  // a replay with its gaps; `in_place` has it without
 };
 
-// What all rows of a run share.
+// What all rows of a run share. The timed calls go through `backend`, and the communicators synchronise the
+// ranks and gather their figures.
 struct RunContext {
-  Communicator* all_jobs = nullptr;  // with several jobs, the ranks of all of them, job after job
-  ProgressLine* progress = nullptr;
+  const BenchOptions& options;
+  BenchBackend& backend;
+  Communicator& comm;       // this rank's job
+  Communicator& all_ranks;  // of all jobs, job after job
+  ProgressLine progress{all_ranks.rank() == 0};
   std::optional<double> seconds_each;  // how long to time each mode, in place of a number of iterations
 };
 
 // The bytes that a BenchBackend needs for the largest of `calls`.
 size_t memory_needed(const BenchOptions& options, std::span<const Collective> calls, int world_size);
 
-// The timed calls go through `backend`. `comm` synchronises the ranks and gathers their figures.
-ResultRow measure(const BenchOptions& options, const Collective& call, BenchBackend& backend,
-                  Communicator& comm, const RunContext& run = {});
+ResultRow measure(const Collective& call, RunContext& run);
 
 }  // namespace allsum::cli

@@ -69,8 +69,81 @@ std::vector<uint64_t> list_sizes(const BenchOptions& options) {
   return sizes;
 }
 
-std::vector<Flag> load_flags(BenchOptions& o) {
+std::vector<Flag> nccl_tests_flags(BenchOptions& o) {
   return {
+      {"-b,--minbytes", "SIZE", "First size (32M)", take_with(o.min_bytes, parse_call_size)},
+      {"-e,--maxbytes", "SIZE", "Last size (32M)", take_with(o.max_bytes, parse_call_size)},
+      {"-i,--stepbytes", "SIZE", "Step between sizes (1M)",
+       [&o](Text name, Text text) {
+         o.step_bytes = parse_call_size(name, text);
+         if (o.step_bytes == 0) config::reject(name, text, "a size above zero");
+       }},
+      {"-f,--stepfactor", "N", "Factor between sizes, in place of a step",
+       take_integer(o.step_factor, 1, kMillion)},
+      {"-d,--datatype", "NAMES", "float (default), half, bfloat16, double, int32, ..., or all",
+       take_choices(o.dtypes, kNcclTypeNames, find_dtype)},
+      {"-o,--op", "NAMES", "sum (default), prod, max, min, avg, or all",
+       take_choices(o.ops, proto::kOpNames)},
+      {"-r,--root", "RANK", "Root of broadcast and reduce (0), or all",
+       [&o](Text name, Text text) {
+         o.root.reset();
+         if (plain_name(text) != "all") take_integer(o.root, 0, proto::kMaxRanks - 1)(name, text);
+       }},
+      {"-n,--iters", "N", "Timed iterations (20)", take_integer(o.iterations, 1, 100 * kMillion)},
+      {"-w,--warmup_iters", "N", "Iterations before those (1)", take_integer(o.warmups, 0, kMillion)},
+      {"-m,--agg_iters", "N", "Calls in flight in an iteration, each with its own buffers (1)",
+       take_integer(o.calls_per_iteration, 1, kMillion)},
+      {"-N,--run_cycles", "N", "Times to run the whole table (1)", take_integer(o.cycles, 1, kMillion)},
+      {"-c,--check", "N", "Iterations whose results are checked (1)", take_integer(o.checks, 0, kMillion)},
+      {"-z,--blocking", "0|1|3", "1 or 3 puts an untimed barrier before each iteration (0)",
+       [&o](Text name, Text text) {
+         const Text mode = config::trim(text);
+         if (mode != "0" && mode != "1" && mode != "3") config::reject(name, text, "0, 1 or 3");
+         o.blocking = mode != "0";
+       }},
+      {"-a,--average", "0..3", "Whose time: 0 rank 0's, 1 the mean (default), 2 the least, 3 the greatest",
+       [&o](Text name, Text text) {
+         constexpr std::optional<allsum_op> kOps[] = {std::nullopt, ALLSUM_AVG, ALLSUM_MIN, ALLSUM_MAX};
+         o.across_ranks = kOps[config::parse_integer(name, text, 0, 3)];
+       }},
+      {"-T,--timeout", "TIME", "In place of ALLSUM_TIMEOUT", take_with(o.timeout, config::parse_duration)},
+      {"-J,--output_file", "FILE", "Write the JSON to a file as well", take_with(o.json_file, parse_path)},
+      ignored_flag("-t,--nthreads", 1, "each rank is a process"),
+      ignored_flag("-g,--ngpus", 1, "each rank is a process"),
+      ignored_flag("-p,--parallel_init", 0, "each rank is a process"),
+      ignored_flag("-G,--cudagraph", 0, "calls are not captured in graphs"),
+      ignored_flag("-R,--local_register", 0, "buffers need no registration"),
+      ignored_flag("-C,--report_cputime", 0, "times are those of whole calls"),
+  };
+}
+
+}  // namespace
+
+std::vector<Flag> bench_flags(BenchOptions& o) {
+  std::vector<Flag> flags = {
+      {"--workers", "N", "Ranks to run on this machine (4)", take_integer(o.workers, 1, proto::kMaxRanks)},
+      {"--reducers", "K", "Reducers to start if no pool is named (2)",
+       take_integer(o.reducers, 1, proto::kMaxReducers)},
+      {"--servers", "LIST", "The pool, in place of ALLSUM_SERVERS",
+       [&o](Text name, Text text) {
+         config::parse_pool(name, text);
+         o.servers = text;
+       }},
+      {"--cuda", "", "Keep the buffers on GPUs, one for each rank", turn_on(o.cuda)},
+      {"--collective", "NAMES",
+       "all-reduce (default), reduce-scatter, all-gather, broadcast, reduce, barrier, all",
+       take_choices(o.kinds, proto::kKindNames)},
+      {"--sizes", "LIST", "Sizes between commas, in place of -b and -e",
+       [&o](Text name, Text text) {
+         for (const Text part : split_at(',', text)) {
+           if (part.size() >= 3 && part[0] == '0' && part[1] >= '0' && part[1] <= '9') {
+             config::reject(name, text, "commas between sizes only, and none within a number");
+           }
+           o.listed_sizes.push_back(parse_call_size(name, part));
+         }
+       }},
+      {"--in-place", "", "Skip the out-of-place calls, which halves the memory", turn_on(o.in_place_only)},
+      {"--seed", "N", "Chooses the values; the same on every rank (0)", take_integer(o.seed, 0, INT32_MAX)},
       {"--model", "NAME", cat("Replay the training step of ", kModelNames), take_with(o.model, parse_model)},
       {"--bucket-size", "SIZE", "For --model (25M)", take_with(o.bucket_bytes, parse_call_size)},
       {"--buckets", "FILE|LIST", "Or your own: a table of size and gap, or sizes between commas",
@@ -85,91 +158,9 @@ std::vector<Flag> load_flags(BenchOptions& o) {
       {"--no-probe", "", "Do not load each reducer alone afterwards, which finds the bottleneck",
        turn_on(o.skip_probe)},
       {"--html", "FILE", "Write a page with charts as well", take_with(o.html_file, parse_path)},
-  };
-}
-
-std::vector<Flag> table_flags(BenchOptions& o) {
-  return {
-      {"--workers", "N", "Ranks to run on this machine (4)", take_integer(o.workers, 1, proto::kMaxRanks)},
-      {"--reducers", "K", "Reducers to start if no pool is named (2)",
-       take_integer(o.reducers, 1, proto::kMaxReducers)},
-      {"--servers", "LIST", "The pool, in place of ALLSUM_SERVERS",
-       [&o](Text name, Text text) {
-         config::parse_pool(name, text);
-         o.servers = text;
-       }},
-      {"--cuda", "", "Keep the buffers on GPUs, one for each rank", turn_on(o.cuda)},
-      {"--collective", "NAMES",
-       "all-reduce (default), reduce-scatter, all-gather, broadcast, reduce, barrier, all",
-       take_choices(o.kinds, proto::kKindNames)},
-      {"-b,--minbytes", "SIZE", "First size (32M)", take_with(o.min_bytes, parse_call_size)},
-      {"-e,--maxbytes", "SIZE", "Last size (32M)", take_with(o.max_bytes, parse_call_size)},
-      {"-i,--stepbytes", "SIZE", "Step between sizes (1M)",
-       [&o](Text name, Text text) {
-         o.step_bytes = parse_call_size(name, text);
-         if (o.step_bytes == 0) config::reject(name, text, "a size above zero");
-       }},
-      {"-f,--stepfactor", "N", "Factor between sizes, in place of a step",
-       take_integer(o.step_factor, 1, kMillion)},
-      {"--sizes", "LIST", "Sizes between commas, in place of -b and -e",
-       [&o](Text name, Text text) {
-         for (const Text part : split_at(',', text)) {
-           if (part.size() >= 3 && part[0] == '0' && part[1] >= '0' && part[1] <= '9') {
-             config::reject(name, text, "commas between sizes only, and none within a number");
-           }
-           o.listed_sizes.push_back(parse_call_size(name, part));
-         }
-       }},
-      {"-d,--datatype", "NAMES", "float (default), half, bfloat16, double, int32, ..., or all",
-       take_choices(o.dtypes, kNcclTypeNames, find_dtype)},
-      {"-o,--op", "NAMES", "sum (default), prod, max, min, avg, or all",
-       take_choices(o.ops, proto::kOpNames)},
-      {"-r,--root", "RANK", "Root of broadcast and reduce (0), or all",
-       [&o](Text name, Text text) {
-         o.root.reset();
-         if (plain_name(text) != "all") take_integer(o.root, 0, proto::kMaxRanks - 1)(name, text);
-       }},
-      {"--in-place", "", "Skip the out-of-place calls, which halves the memory", turn_on(o.in_place_only)},
-      {"-n,--iters", "N", "Timed iterations (20)", take_integer(o.iterations, 1, 100 * kMillion)},
-      {"-w,--warmup_iters", "N", "Iterations before those (1)", take_integer(o.warmups, 0, kMillion)},
-      {"-m,--agg_iters", "N", "Calls in flight in an iteration, each with its own buffers (1)",
-       take_integer(o.calls_per_iteration, 1, kMillion)},
-      {"-N,--run_cycles", "N", "Times to run the whole table (1)", take_integer(o.cycles, 1, kMillion)},
-      {"-c,--check", "N", "Iterations whose results are checked (1)", take_integer(o.checks, 0, kMillion)},
-      {"--seed", "N", "Chooses the values; the same on every rank (0)", take_integer(o.seed, 0, INT32_MAX)},
-      {"-z,--blocking", "0|1|3", "1 or 3 puts an untimed barrier before each iteration (0)",
-       [&o](Text name, Text text) {
-         const Text mode = config::trim(text);
-         if (mode != "0" && mode != "1" && mode != "3") config::reject(name, text, "0, 1 or 3");
-         o.blocking = mode != "0";
-       }},
-      {"-a,--average", "0..3", "Whose time: 0 rank 0's, 1 the mean (default), 2 the least, 3 the greatest",
-       [&o](Text name, Text text) {
-         o.across_ranks = static_cast<AcrossRanks>(config::parse_integer(name, text, 0, 3));
-       }},
-      {"-T,--timeout", "TIME", "In place of ALLSUM_TIMEOUT", take_with(o.timeout, config::parse_duration)},
       {"--json", "", "Print JSON in place of the table", turn_on(o.json)},
-      {"-J,--output_file", "FILE", "Write the JSON to a file as well", take_with(o.json_file, parse_path)},
   };
-}
-
-std::vector<Flag> ignored_flags() {
-  return {
-      ignored_flag("-t,--nthreads", 1, "each rank is a process"),
-      ignored_flag("-g,--ngpus", 1, "each rank is a process"),
-      ignored_flag("-p,--parallel_init", 0, "each rank is a process"),
-      ignored_flag("-G,--cudagraph", 0, "calls are not captured in graphs"),
-      ignored_flag("-R,--local_register", 0, "buffers need no registration"),
-      ignored_flag("-C,--report_cputime", 0, "times are those of whole calls"),
-  };
-}
-
-}  // namespace
-
-std::vector<Flag> bench_flags(BenchOptions& options) {
-  std::vector<Flag> flags = table_flags(options);
-  for (const auto& more : {load_flags(options), ignored_flags()})
-    flags.insert(flags.end(), more.begin(), more.end());
+  std::ranges::move(nccl_tests_flags(o), std::back_inserter(flags));
   return flags;
 }
 

@@ -12,9 +12,6 @@
 
 namespace allsum::cli {
 
-// Whose time is reported. The numbers are those of -a.
-enum class AcrossRanks { kRankZero, kMean, kMin, kMax };
-
 struct BenchOptions {
   std::optional<uint64_t> min_bytes;
   std::optional<uint64_t> max_bytes;
@@ -43,8 +40,8 @@ struct BenchOptions {
   int checks = 1;
   int seed = 0;
   bool blocking = false;
-  AcrossRanks across_ranks = AcrossRanks::kMean;
-  proto::Dtype wire = proto::Dtype::kFloat32;  // ALLSUM_WIRE, which applies to fp32 sums and averages
+  std::optional<allsum_op> across_ranks = ALLSUM_AVG;  // combines the ranks' times; nothing takes rank 0's
+  proto::Dtype wire = proto::Dtype::kFloat32;          // ALLSUM_WIRE, which applies to fp32 sums and averages
 
   std::optional<int> workers;
   int jobs = 1;
@@ -60,11 +57,11 @@ struct BenchOptions {
   std::string html_file;
 };
 
-// The flags store their values in `options`.
-std::vector<Flag> bench_flags(BenchOptions& options);
+// The flags store their values in `o`.
+std::vector<Flag> bench_flags(BenchOptions& o);
 
-// Fills `options.replay` if the flags ask for one. Throws std::invalid_argument.
-void prepare_replay(BenchOptions& options);
+// Fills `o.replay` if the flags ask for one. Throws std::invalid_argument.
+void prepare_replay(BenchOptions& o);
 
 // The rows of one cycle. Throws std::invalid_argument where the flags do not fit together.
 std::vector<Collective> list_calls(const BenchOptions& options, int world_size);

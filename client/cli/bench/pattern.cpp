@@ -5,7 +5,6 @@
 #include <climits>
 #include <cmath>
 #include <cstring>
-#include <type_traits>
 
 namespace allsum::cli {
 namespace {
@@ -106,10 +105,14 @@ uint64_t fold_reals(const Spec& spec, size_t column) {
   return format_of(spec.dtype).bits(wire.round(result));
 }
 
-template <class Integer>
 uint64_t fold_integers(const Spec& spec, size_t column) {
-  using Wide = std::conditional_t<std::is_signed_v<Integer>, int64_t, uint64_t>;
-  const auto value_of = [](uint64_t bits) { return static_cast<Wide>(static_cast<Integer>(bits)); };
+  const bool is_signed =
+      spec.dtype == Dtype::kInt8 || spec.dtype == Dtype::kInt32 || spec.dtype == Dtype::kInt64;
+  const size_t unused_bits = 64 - 8 * proto::size_of(spec.dtype);
+  const auto value_of = [=](uint64_t bits) -> __int128_t {  // which holds any value of any of the types
+    if (is_signed) return static_cast<int64_t>(bits << unused_bits) >> unused_bits;
+    return bits << unused_bits >> unused_bits;
+  };
   uint64_t result = integer_input(spec, 0, column);
   for (int rank = 1; rank < spec.world_size; ++rank) {
     const uint64_t bits = integer_input(spec, rank, column);
@@ -120,48 +123,27 @@ uint64_t fold_integers(const Spec& spec, size_t column) {
     }
   }
   if (spec.op != Op::kAvg) return result;
-  return static_cast<uint64_t>(value_of(result) / static_cast<Wide>(spec.world_size));
-}
-
-uint64_t fold(const Spec& spec, size_t column) {
-  switch (spec.dtype) {
-    case Dtype::kInt8:
-      return fold_integers<int8_t>(spec, column);
-    case Dtype::kUint8:
-      return fold_integers<uint8_t>(spec, column);
-    case Dtype::kInt32:
-      return fold_integers<int32_t>(spec, column);
-    case Dtype::kUint32:
-      return fold_integers<uint32_t>(spec, column);
-    case Dtype::kInt64:
-      return fold_integers<int64_t>(spec, column);
-    case Dtype::kUint64:
-      return fold_integers<uint64_t>(spec, column);
-    case Dtype::kFloat64:
-      return fold_reals<double>(spec, column);
-    default:
-      return fold_reals<float>(spec, column);
-  }
+  return static_cast<uint64_t>(value_of(result) / spec.world_size);
 }
 
 }  // namespace
 
+TestPattern::TestPattern(Dtype dtype, const std::function<uint64_t(size_t)>& bits_of)
+    : element_size_(proto::size_of(dtype)) {
+  for (size_t column = 0; column < columns_.size(); ++column) columns_[column] = bits_of(column);
+}
+
 TestPattern TestPattern::input(const Spec& spec, int rank) {
-  TestPattern pattern(spec.dtype);
-  for (size_t column = 0; column < pattern.columns_.size(); ++column) {
-    pattern.columns_[column] = is_integer(spec.dtype)
-                                   ? integer_input(spec, rank, column)
-                                   : format_of(spec.dtype).bits(real_input(spec, rank, column));
-  }
-  return pattern;
+  const auto bits_of = [&](size_t column) {
+    if (is_integer(spec.dtype)) return integer_input(spec, rank, column);
+    return format_of(spec.dtype).bits(real_input(spec, rank, column));
+  };
+  return {spec.dtype, bits_of};
 }
 
 TestPattern TestPattern::reduction(const Spec& spec) {
-  TestPattern pattern(spec.dtype);
-  for (size_t column = 0; column < pattern.columns_.size(); ++column) {
-    pattern.columns_[column] = fold(spec, column);
-  }
-  return pattern;
+  const auto fold_floats = spec.dtype == Dtype::kFloat64 ? fold_reals<double> : fold_reals<float>;
+  return {spec.dtype, std::bind_front(is_integer(spec.dtype) ? fold_integers : fold_floats, spec)};
 }
 
 TestPattern TestPattern::inverted() const {

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "proto/types.hpp"
@@ -36,7 +37,7 @@ class TestPattern {
  private:
   static constexpr int kColumnBits = 10;
 
-  explicit TestPattern(proto::Dtype dtype) : element_size_(proto::size_of(dtype)) {}
+  TestPattern(proto::Dtype dtype, const std::function<uint64_t(size_t column)>& bits_of);
   template <class Word>
   void generate_as(uint64_t first, std::span<std::byte> out) const;
 

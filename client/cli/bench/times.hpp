@@ -4,7 +4,10 @@
 #include <chrono>
 #include <cmath>
 #include <cstdint>
+#include <filesystem>
+#include <fstream>
 #include <map>
+#include <string>
 
 namespace allsum::cli {
 
@@ -46,6 +49,34 @@ class DurationHistogram {
   std::map<long, Bin> bins_;
   uint64_t count_ = 0;
   double sum_ = 0;
+};
+
+// Measures the CPU load of this process's threads, from its construction on.
+class ThreadLoad {
+ public:
+  // For the busiest thread, the share of the time in which it ran or waited for a core.
+  double busiest_share() const {
+    double most = 0;
+    for (const auto& [thread, seconds] : runnable_seconds()) {
+      if (before_.contains(thread)) most = std::max(most, seconds - before_.at(thread));
+    }
+    return std::min(most / seconds_since(start_), 1.0);
+  }
+
+ private:
+  static std::map<std::string, double> runnable_seconds() {
+    std::map<std::string, double> seconds;
+    std::error_code no_proc;
+    for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task", no_proc)) {
+      double running = 0, waiting = 0;
+      if (std::ifstream(thread.path() / "schedstat") >> running >> waiting)
+        seconds[thread.path()] = (running + waiting) / 1e9;
+    }
+    return seconds;
+  }
+
+  std::map<std::string, double> before_ = runnable_seconds();
+  Clock::time_point start_ = Clock::now();
 };
 
 }  // namespace allsum::cli

@@ -8,7 +8,6 @@
 #include "client/cli/input/models.hpp"
 #include "client/cli/input/names.hpp"
 #include "client/cli/input/quantity.hpp"
-#include "client/cli/output.hpp"
 #include "client/cli/plan/report.hpp"
 #include "proto/limits.hpp"
 

@@ -6,7 +6,6 @@
 #include <thread>
 
 #include "client/cli/command.hpp"
-#include "client/cli/output.hpp"
 #include "client/cli/status/summary.hpp"
 #include "common/config/cluster_spec.hpp"
 #include "common/config/environment.hpp"
