@@ -84,22 +84,18 @@ Json describe(const ResultRow& row) {
 }
 
 Json describe(const Plan& plan, const Estimate& option) {
-  Json result = {{"kind", name_of(option.pool)},
-                 {"reducers", option.pool.dedicated},
-                 {"allreduce_seconds", option.allreduce_seconds},
-                 {"step_seconds", option.step_seconds},
-                 {"step_seconds_one_lost", or_null(option.step_seconds_one_lost)},
-                 {"bottleneck", name_of(option.bottleneck)},
-                 {"cost_per_hour", or_null(option.cost_per_hour)},
-                 {"cost_per_step", or_null(option.cost_per_step)},
-                 {"break_even_speedup", nullptr},
-                 {"break_even_compute_seconds", nullptr}};
-  if (option.cost_per_hour) {
-    result["break_even_speedup"] = *option.cost_per_hour / *plan.ring.cost_per_hour;
-    result["break_even_compute_seconds"] =
-        or_null(break_even_compute(plan.ring, option, plan.workload.overlap));
-  }
-  return result;
+  const bool priced = plan.hardware.has_prices();
+  return {{"kind", name_of(option.pool)},
+          {"reducers", option.pool.dedicated},
+          {"allreduce_seconds", option.allreduce_seconds},
+          {"step_seconds", option.step_seconds},
+          {"step_seconds_one_lost", or_null(option.step_seconds_one_lost)},
+          {"bottleneck", name_of(option.bottleneck)},
+          {"cost_per_hour", or_null(option.cost_per_hour)},
+          {"cost_per_step", or_null(option.cost_per_step)},
+          {"break_even_speedup", priced ? Json(*option.cost_per_hour / *plan.ring.cost_per_hour) : Json()},
+          {"break_even_compute_seconds",
+           priced ? or_null(break_even_compute(plan.ring, option, plan.workload.overlap)) : Json()}};
 }
 
 double positive(const Json& object, const char* key, double most = 1e18) {

@@ -1,5 +1,4 @@
 // What `allsum status` reads: two rounds of answers from two reducers, through to the text and the JSON.
-#include "client/cli/status/snapshot_reader.hpp"
 #include "client/cli/status/summary.hpp"
 #include "tests/fuzz/fuzz.hpp"
 

@@ -1,9 +1,8 @@
-#include "client/cli/plan/calibration.hpp"
-
+// Replaces nominal link rates and latency with what a run of allsum bench measured.
 #include <algorithm>
-#include <stdexcept>
 
-#include "client/cli/plan/model.hpp"
+#include "client/cli/command.hpp"
+#include "client/cli/plan/plan.hpp"
 #include "client/cli/report/display.hpp"
 #include "common/base/text.hpp"
 
@@ -15,7 +14,7 @@ constexpr double kLargeBytes = 256 << 10;
 // Workers or reducers count as the bottleneck if their links are this nearly as busy as the other side's.
 constexpr double kNearly = 0.9;
 
-void take_rates(LinkSpeeds& links, const BenchResults& measured, std::vector<std::string>& notes) {
+void take_rates(Hardware& links, const BenchResults& measured, std::vector<std::string>& notes) {
   BenchResults::AllReduceTime call = measured.calls.back();
   call.seconds -= std::min(2 * links.latency, call.seconds / 2);
   const double machine_gbps = measured.machine_gbps(call) / kPayloadShare;
@@ -60,24 +59,23 @@ void take_rates(LinkSpeeds& links, const BenchResults& measured, std::vector<std
 
 }  // namespace
 
-LinkSpeeds calibrate(LinkSpeeds nominal, const BenchResults& measured, std::vector<std::string>& notes) {
+void calibrate(PlanInput& input) {
+  const BenchResults& measured = *input.measured;
   const bool has_small = !measured.calls.empty() && measured.calls.front().bytes <= kSmallBytes;
   const bool has_large = !measured.calls.empty() && measured.calls.back().bytes >= kLargeBytes;
-  if (!has_small && !has_large) {
-    throw std::invalid_argument(cat("--calibrate: ", measured.file,
-                                    " has no all-reduce of 256K or more, nor of 4K or less; try "
-                                    "`allsum bench --sizes 1K,64M -J FILE`"));
-  }
+  require(has_small || has_large, "--calibrate: ", measured.file,
+          " has no all-reduce of 256K or more, nor of 4K or less; try `allsum bench --sizes 1K,64M -J FILE`");
   if (has_small) {
-    nominal.latency = measured.calls.front().seconds / 2;
-    notes.push_back(cat("Measured: the latency is ", show_seconds(nominal.latency), " one way."));
+    input.hardware.latency = measured.calls.front().seconds / 2;
+    input.calibration.push_back(
+        cat("Measured: the latency is ", show_seconds(input.hardware.latency), " one way."));
   }
   if (has_large) {
-    take_rates(nominal, measured, notes);
+    take_rates(input.hardware, measured, input.calibration);
   } else {
-    notes.emplace_back("That run had no all-reduce of 256K or more, so the rates are still nominal.");
+    input.calibration.emplace_back(
+        "That run had no all-reduce of 256K or more, so the rates are still nominal.");
   }
-  return nominal;
 }
 
 }  // namespace allsum::cli

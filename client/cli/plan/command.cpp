@@ -92,36 +92,38 @@ void choose_machines(const PlanOptions& options, PlanInput& input) {
 }
 
 void fill_hardware(const PlanOptions& options, PlanInput& input) {
-  LinkSpeeds links = {input.worker.gbps, input.reducer.gbps, options.latency};
-  std::optional<int> workers = options.workers;
+  Hardware& hardware = input.hardware;
+  hardware = {.worker_gbps = input.worker.gbps,
+              .reducer_gbps = input.reducer.gbps,
+              .latency = options.latency,
+              .worker_price = input.worker.hourly_price(),
+              .reducer_price = input.reducer.hourly_price()};
   if (options.calibration_file) {
-    const BenchResults& measured =
-        input.measured.emplace(read_bench_results(read_text_file("--calibrate", *options.calibration_file)));
-    links = calibrate(links, measured, input.calibration);
-    if (!workers) workers = measured.machines > 1 ? measured.machines : measured.workers;
+    input.measured = read_bench_results(read_text_file("--calibrate", *options.calibration_file));
+    calibrate(input);
+    hardware.workers = input.measured->machines > 1 ? input.measured->machines : input.measured->workers;
   }
-  require(workers.has_value(),
+  hardware.workers = options.workers.value_or(hardware.workers);
+  require(hardware.workers > 0,
           "give --workers, the number of machines that train; `allsum plan --help` has examples");
-  require(workers > 1, "one worker machine sends nothing over the network, so it needs no pool");
-  require(links.worker_gbps > 0, "give --worker-type or --worker-gbps");
-  if (links.reducer_gbps == 0) {
-    links.reducer_gbps = links.worker_gbps;
+  require(hardware.workers > 1, "one worker machine sends nothing over the network, so it needs no pool");
+  require(hardware.worker_gbps > 0, "give --worker-type or --worker-gbps");
+  if (hardware.reducer_gbps == 0) {
+    hardware.reducer_gbps = hardware.worker_gbps;
     input.notes.emplace_back("Reducers are taken to have the workers' links. Give --reducer-gbps if not.");
   }
 
   const std::vector<double>& listed = options.reducer.gbps;
   input.reducers = options.reducers;
-  double fastest = links.reducer_gbps;
+  hardware.fastest_reducer_gbps = hardware.reducer_gbps;
   if (const auto count = static_cast<int>(listed.size()); count > 1) {
     require(options.reducers.value_or(count) == count, "--reducer-gbps lists ", count,
             " reducers, and --reducers does not agree");
     input.reducers = count;
-    fastest *= std::ranges::max(listed) / input.reducer.gbps;
+    hardware.fastest_reducer_gbps *= std::ranges::max(listed) / input.reducer.gbps;
     input.notes.emplace_back(
         "The reducers' rate is their mean, since each gets a share that fits its speed.");
   }
-  input.hardware = {*workers,      links.worker_gbps,           links.reducer_gbps,          fastest,
-                    links.latency, input.worker.hourly_price(), input.reducer.hourly_price()};
 }
 
 void fill_workload(const PlanOptions& options, PlanInput& input) {

@@ -52,9 +52,8 @@ double step_around(const Workload& workload, double allreduce_seconds) {
 Estimate estimate(const Hardware& hardware, const Workload& workload, PoolShape pool) {
   const double pool_gbps = pool.dedicated * hardware.reducer_gbps;
   const int colocated = pool.colocated ? hardware.workers : 0;
-  const Transfer transfer = pool.dedicated + colocated == 0
-                                ? around_ring(hardware, workload.bytes)
-                                : through_pool(hardware, workload.bytes, pool_gbps, colocated);
+  const Transfer transfer = pool.is_ring() ? around_ring(hardware, workload.bytes)
+                                           : through_pool(hardware, workload.bytes, pool_gbps, colocated);
   Estimate result = {pool, transfer.seconds, step_around(workload, transfer.seconds), transfer.bottleneck};
   if (result.step_seconds == workload.compute) result.bottleneck = Bottleneck::kCompute;
 

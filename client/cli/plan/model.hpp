@@ -27,10 +27,11 @@ struct Workload {
   double overlap = 0;             // the share of `compute` behind which an all-reduce can hide
 };
 
-// With no reducers of either kind, the workers form a ring.
 struct PoolShape {
   int dedicated = 0;
   bool colocated = false;  // one more on each worker's machine
+
+  bool is_ring() const { return dedicated == 0 && !colocated; }
 };
 
 enum class Bottleneck { kWorkerLinks, kReducerLinks, kAllLinks, kLatency, kCompute };

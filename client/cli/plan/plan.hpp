@@ -5,11 +5,32 @@
 #include <string>
 #include <vector>
 
-#include "client/cli/plan/calibration.hpp"
 #include "client/cli/plan/machines.hpp"
 #include "client/cli/plan/model.hpp"
 
 namespace allsum::cli {
+
+// What a run of allsum bench measured.
+struct BenchResults {
+  struct AllReduceTime {
+    double bytes;  // what one rank sent
+    double seconds;
+  };
+  std::string file;  // for messages
+  int workers = 0;   // in each job
+  int jobs = 1;
+  int machines = 1;  // that ran the workers
+  int reducers = 0;
+  bool pool_is_local = false;
+  bool generator_was_limit = false;
+  std::optional<double> reducer_alone_gbps;  // payload, the mean of the reducers that were probed
+  std::vector<AllReduceTime> calls;          // all-reduces, by rising size
+
+  // The payload rate, in each direction, on one machine's link.
+  double machine_gbps(const AllReduceTime& call) const {
+    return call.bytes * 8e-9 / call.seconds * workers * jobs / machines;
+  }
+};
 
 struct PlanInput {
   MachineType worker;  // as named or described, before any calibration
@@ -22,6 +43,9 @@ struct PlanInput {
   std::vector<std::string> notes;        // on where the figures come from
   std::vector<std::string> calibration;  // what was measured, and how far to trust it
 };
+
+// Puts the measured rates and latency into `input.hardware`, where a rate of 0 is unknown.
+void calibrate(PlanInput& input);
 
 enum class Verdict { kPays, kFaster, kTwoWorkers, kNoFaster, kHidden, kCostsMore };
 

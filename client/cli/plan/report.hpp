@@ -25,7 +25,7 @@ std::string to_html(const Plan& plan);
 std::string to_vertex_job(const Plan& plan);
 std::string to_kubernetes(const Plan& plan);
 
-// Reads what `allsum bench --json` wrote.  Throws std::invalid_argument.
+// Reads what `allsum bench --json` wrote. Throws std::invalid_argument.
 BenchResults read_bench_results(const TextFile& file);
 
 }  // namespace allsum::cli

@@ -145,7 +145,7 @@ std::vector<std::string> describe_reasons(const Plan& plan) {
   std::vector<std::string> reasons = {bottleneck(plan)};
   if (plan.cheapest) reasons.push_back(break_even(plan));
   reasons.push_back(one_lost(plan.dedicated));
-  if (plan.cheapest && name_of(plan.cheapest->pool) != "ring" &&
+  if (plan.cheapest && !plan.cheapest->pool.is_ring() &&
       *plan.cheapest->cost_per_step * 1.005 < *plan.dedicated.cost_per_step) {
     reasons.push_back(cat("The cheapest step of all is with ", describe(plan.cheapest->pool), ": ",
                           change(*plan.ring.cost_per_step, *plan.cheapest->cost_per_step, "below", "above"),

@@ -10,12 +10,10 @@ using Json = nlohmann::ordered_json;
 
 double seconds(uint64_t milliseconds) { return static_cast<double>(milliseconds) / 1e3; }
 
-Json list(const std::vector<uint16_t>& ranks) { return ranks; }
-
 Json describe(const ReducerSummary& reducer) {
-  if (!reducer.state)
+  if (!reducer.snapshot)
     return {{"address", reducer.address}, {"reachable", false}, {"error", printable(reducer.error)}};
-  const proto::ReducerState& state = *reducer.state;
+  const proto::ReducerState& state = reducer.snapshot->reducer;
   return {{"address", reducer.address},
           {"reachable", true},
           {"version", printable(state.version)},
@@ -31,7 +29,7 @@ Json describe(const ReducerSummary& reducer) {
 }
 
 Json describe(const proto::NonFiniteEvent& event) {
-  return event.call == 0 ? Json() : Json{{"call", event.call}, {"ranks", list(event.ranks)}};
+  return event.call == 0 ? Json() : Json{{"call", event.call}, {"ranks", event.ranks}};
 }
 
 Json describe(const JobSummary& job) {
@@ -45,7 +43,7 @@ Json describe(const JobSummary& job) {
   const Json waiting = {{"call", state.open_call},
                         {"description", printable(state.open_call_text)},
                         {"seconds", seconds(state.open_ms)},
-                        {"ranks", list(state.awaited)}};
+                        {"ranks", state.awaited}};
   return {{"name", printable(state.job)},
           {"state", job.phase()},
           {"world_size", state.world_size},
@@ -58,9 +56,9 @@ Json describe(const JobSummary& job) {
           {"waiting", state.open_call != 0 ? waiting : Json()},
           {"first_non_finite", describe(state.first_non_finite)},
           {"latest_non_finite", describe(state.latest_non_finite)},
-          {"absent", list(state.absent)},
-          {"lost", list(state.closed)},
-          {"silent", list(state.silent)},
+          {"absent", state.absent},
+          {"lost", state.closed},
+          {"silent", state.silent},
           {"ranks", ranks}};
 }
 

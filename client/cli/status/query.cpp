@@ -4,7 +4,6 @@
 #include <csignal>
 #include <deque>
 
-#include "client/cli/status/snapshot_reader.hpp"
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/settings.hpp"

@@ -98,11 +98,9 @@ PoolSummary summarize(std::span<const StatusReply> before, std::span<const Statu
   PoolSummary summary;
   std::map<decltype(key_of({})), JobSummary> jobs;
   for (size_t i = 0; i < after.size(); ++i) {
-    ReducerSummary& reducer = summary.reducers.emplace_back();
-    reducer = {.address = after[i].address, .error = after[i].error, .refused = after[i].refused};
-    if (!after[i].snapshot) continue;
-    const proto::Snapshot& now = *after[i].snapshot;
-    reducer.state = now.reducer;
+    ReducerSummary& reducer = summary.reducers.emplace_back(ReducerSummary{after[i]});
+    if (!reducer.snapshot) continue;
+    const proto::Snapshot& now = *reducer.snapshot;
     for (const JobSnapshot& job : now.jobs) merge(jobs[key_of(job.state)], job, after[i].began);
 
     const std::optional<proto::Snapshot>& then = before[i].snapshot;

@@ -11,11 +11,7 @@
 
 namespace allsum::cli {
 
-struct ReducerSummary {
-  std::string address;
-  std::optional<proto::ReducerState> state;
-  std::string error;
-  bool refused = false;
+struct ReducerSummary : StatusReply {
   double received_per_second = 0;  // bytes
   double sent_per_second = 0;
 };

@@ -34,9 +34,9 @@ std::string table(const std::vector<Row>& rows) {
 }
 
 Row row_of(const ReducerSummary& reducer) {
-  if (!reducer.state)
+  if (!reducer.snapshot)
     return {reducer.address, (reducer.refused ? "REFUSED: " : "NO ANSWER: ") + printable(reducer.error)};
-  const proto::ReducerState& state = *reducer.state;
+  const proto::ReducerState& state = reducer.snapshot->reducer;
   return {reducer.address,
           printable(state.version),
           show_age(state.uptime_ms),
