@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "client/cli/plan/estimate.hpp"
 #include "client/cli/plan/machines.hpp"
-#include "client/cli/plan/model.hpp"
 
 namespace allsum::cli {
 

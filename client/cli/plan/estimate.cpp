@@ -1,4 +1,4 @@
-#include "client/cli/plan/model.hpp"
+#include "client/cli/plan/estimate.hpp"
 
 #include <algorithm>
 #include <cmath>
