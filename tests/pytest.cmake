@@ -11,8 +11,8 @@ function(allsum_pytest name environment)
 endfunction()
 
 # The files in which each sanitizer can find something that the C++ tests cannot.
-set(sanitized_address cluster input load status)
-set(sanitized_thread cluster load)
+set(sanitized_address bench cluster input status)
+set(sanitized_thread bench cluster)
 
 file(GLOB_RECURSE files CONFIGURE_DEPENDS test_*.py)
 list(FILTER files EXCLUDE REGEX "/tests/python/[^/]*$")

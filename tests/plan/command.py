@@ -1,6 +1,7 @@
 """Runs the allsum command as a user does."""
 
 import json
+import os
 import shlex
 import subprocess
 from html.parser import HTMLParser
@@ -12,9 +13,9 @@ ALLSUM = build.program("allsum")
 MARKUP = "<script>alert(1)<x y='\"&amp;"
 
 
-def run(flags, *rest, status=0):
-    command = [ALLSUM, *shlex.split(flags), *rest]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=False)
+def run(flags, *rest, status=0, **variables):
+    command, env = [ALLSUM, *shlex.split(flags), *rest], os.environ | variables
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE, check=False)
     assert result.returncode == status, result.stdout + result.stderr
     return result
 
@@ -23,12 +24,12 @@ def plan(flags, *rest):
     return json.loads(run("plan --json " + flags, *rest).stdout)
 
 
-def bench(flags, *rest):
-    return json.loads(run("bench --json " + flags, *rest).stdout)
+def bench(flags, *rest, **variables):
+    return json.loads(run("bench --json " + flags, *rest, **variables).stdout)
 
 
-def refused(cause, flags, *rest, status=2):
-    (line,) = run(flags, *rest, status=status).stderr.splitlines()
+def refused(cause, flags, *rest, status=2, **variables):
+    (line,) = run(flags, *rest, status=status, **variables).stderr.splitlines()
     assert cause in line
 
 

@@ -41,9 +41,9 @@ def test_figures_as_typed(flag, key, expected, texts):
         assert plan(f"{PLAN} {flag}", text)[key] == approx(expected), text
 
 
-def test_flags_and_variables_share_their_units(monkeypatch):
-    monkeypatch.setenv("ALLSUM_CHUNK", "4096 bytes")
-    assert "For 0.0005 s" in run("bench --workers 1 --sizes 1K --duration 500us -T 120sec").stdout
+def test_flags_and_variables_share_their_units():
+    flags = "bench --workers 1 --sizes 1K --duration 500us -T 120sec"
+    assert "For 0.0005 s" in run(flags, ALLSUM_CHUNK="4096 bytes").stdout
 
 
 def test_doubtful_or_wrong_figures():

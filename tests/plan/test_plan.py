@@ -14,6 +14,8 @@ from support.paths import REPOSITORY
 A100 = "--worker-type a2-highgpu-8g --reducer-type n1-highcpu-16"
 LINK = 1e9 * 8 / (10e9 * 0.99)  # seconds for 1e9 bytes at 10 Gbit/s, less TCP's headers
 TEN_GBIT = "--bytes 1000000000 --worker-gbps 10 --latency 0"
+# With six reducers an all-reduce takes 8/6 of 0.81 s, which is 1.08 s.
+HIDDEN_BY_SIX = f"{TEN_GBIT} --workers 8 --worker-price 1 --reducer-price 0.3 --compute-time 1.1 --overlap 1"
 
 
 def best_split(workers, colocated, pool_links):
@@ -84,37 +86,28 @@ def test_no_pool_is_larger_than_a_job_can_use():
     assert (found["reducers"], found["reducers_for_full_links"]) == (1024, 1600)
 
 
-def against(cause, flags):
+@pytest.mark.parametrize(
+    ("cause", "reducers", "flags"),
+    [
+        ("two workers", 7, f"--workers 2 {A100} --bytes 1G"),
+        ("but one of 8. With 4 reducers", 4, f"{TEN_GBIT} --workers 8 --reducers 4"),
+        ("but one of 6.", 8, HIDDEN_BY_SIX),
+        ("costs more", 25, f"--workers 8 {A100} --params 340M --step-time 3s"),
+        ("costs more", 8, f"{TEN_GBIT} --workers 8 --worker-price 1 --reducer-price 0.76"),
+        ("Compute", 8, f"{TEN_GBIT} --workers 8 --compute-time 3 --overlap 60%"),
+    ],
+)
+def test_advice_against_a_pool(cause, reducers, flags):
     found = plan(flags)
-    assert not found["use_pool"]
+    assert (found["use_pool"], found["reducers"]) == (False, reducers)
     assert cause in found["advice"]
     assert "Do not use" in run("plan " + flags).stdout
-    return found
 
 
-def test_two_workers():
-    assert against("two workers", f"--workers 2 {A100} --bytes 1G")["reducers"] == 7
-
-
-def test_a_pool_of_half_the_workers():
-    against("with a ring", f"{TEN_GBIT} --workers 8 --reducers 4")
-
-
-def test_reducers_that_cost_more_than_they_save():
-    against("costs more", f"--workers 8 {A100} --params 340M --step-time 3s")
-    against("costs more", f"{TEN_GBIT} --workers 8 --worker-price 1 --reducer-price 0.76")
+def test_a_pool_that_only_just_pays():
     assert plan(f"{TEN_GBIT} --workers 8 --worker-price 1 --reducer-price 0.74")["use_pool"]
-
-
-def test_another_size_is_named_if_it_would_pay():
-    against("but one of 8.", f"{TEN_GBIT} --workers 8 --reducers 4")
-    flags = f"{TEN_GBIT} --workers 8 --worker-price 1 --reducer-price 0.3 --compute-time 1.1 --overlap 1"
-    assert against("but one of 6.", flags)["reducers"] == 8
-    assert plan(flags + " --reducers 6")["use_pool"]
-
-
-def test_an_all_reduce_that_is_hidden_already():
-    against("Compute", f"{TEN_GBIT} --workers 8 --compute-time 3 --overlap 60%")
+    found = plan(HIDDEN_BY_SIX + " --goal cheapest")
+    assert (found["use_pool"], found["reducers"]) == (True, 6)
 
 
 def test_costs():
@@ -140,11 +133,6 @@ def test_costs_are_equal_at_break_even():
         compute = plan(f"{flags} --compute-time 1")["pools"]["dedicated"]["break_even_compute_seconds"]
         pools = plan(f"{flags} --compute-time {compute:.9f}")["pools"]
         assert pools["dedicated"]["cost_per_step"] == approx(pools["ring"]["cost_per_step"])
-
-
-def test_the_cheapest_pool_only_hides_the_all_reduce():
-    flags = f"{TEN_GBIT} --workers 8 --worker-price 30 --reducer-price 1 --compute-time 1.1 --overlap 1"
-    assert plan(flags + " --goal cheapest")["reducers"] == 6  # 8/6 of 0.81 s is 1.08 s
 
 
 def test_questions_that_have_no_answer():

@@ -1,14 +1,90 @@
-"""allsum bench as a load generator: replays, set times, several jobs, and what it reports."""
+"""allsum bench: its checks and columns, launchers, replays, set times, several jobs, and what it reports."""
 
 import json
 import os
 import pty
 import re
+import shutil
 import subprocess
 import time
 
+import pytest
 from command import ALLSUM, MARKUP, HtmlReport, bench, plan, refused, run, saved
 from pytest import approx
+
+
+def test_every_collective_type_and_operator():
+    report = bench("--workers 3 --collective all -d all -o all -r 2 --sizes 5000 -n 1 -w 0 -m 2")
+    rows = {(row["collective"], row["type"], row["redop"]) for row in report["results"]}
+    assert (report["wrong"], len(rows)) == (0, 3 * 12 * 5 + 2 * 12 + 1)
+
+
+@pytest.mark.parametrize("wire", ["bf16", "fp16"])
+def test_the_check_expects_a_half_width_wires_rounding(wire):
+    assert (
+        bench("--workers 3 --collective all -o sum,avg,max --sizes 5000 -n 1", ALLSUM_WIRE=wire)["wrong"] == 0
+    )
+
+
+@pytest.mark.parametrize("kind", ["all-reduce", "reduce-scatter", "all-gather", "broadcast", "reduce"])
+def test_a_rank_that_sends_other_values_fails_the_run(kind):
+    script = f'exec "$0" bench --sizes 4K -n 1 --seed $RANK --collective {kind}'
+    result = run("run -n 2 --reducers 1 -- sh -c", script, ALLSUM, status=1)
+    assert "FAILED" in result.stdout and "values were wrong" in result.stderr
+
+
+def test_nccl_tests_columns():
+    text = run("bench -b 8 -e 2M -f 512 -g 1 -t 1 -G 0 -d half -n 12 -z 3 -a 3").stdout
+    _, _, last = (line.split() for line in text.splitlines() if not line.startswith("#"))
+    assert last[:5] == ["2097152", "1048576", "half", "sum", "-1"]
+    for micros, algbw, busbw, wrong in (map(float, last[5:9]), map(float, last[9:])):
+        assert (algbw, busbw, wrong) == approx((2097.152 / micros, 1.5 * algbw, 0), abs=0.002)
+    assert "# Out of bounds values : 0 OK" in text and "# Avg bus bandwidth" in text
+
+
+def test_own_workers_on_a_named_pool(processes):
+    servers = processes.start_pool(2, {"ALLSUM_TOKEN": "the pool's secret"}).env["ALLSUM_SERVERS"]
+    # Repeated in place by four ranks, 8-bit sums would soon be zeros, which are not sent.
+    report = bench("--sizes 1M -d uint8 -n 6 --in-place --servers", servers, ALLSUM_TOKEN="the pool's secret")
+    row, reducers = report["results"][0], report["reducers"]
+    assert row["out_of_place"] is None and row["in_place"]["p50_seconds"] > 0
+    assert sorted(each["address"] for each in reducers if each["bytes_received"]) == sorted(
+        servers.split(",")
+    )
+    assert sum(each["bytes_sent"] for each in reducers) == 4 * 6 << 20
+
+
+@pytest.mark.skipif(not shutil.which("mpirun.openmpi"), reason="Open MPI is not installed")
+def test_one_worker_for_each_rank_of_mpirun(processes):
+    mpirun = "mpirun.openmpi --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo -n 3"
+    command = [*mpirun.split(), ALLSUM, "bench", "--json", "--sizes", "64K", "-n", 2]
+    report = json.loads(processes.run(command, processes.start_pool(1).env).out())
+    assert (report["workers"], report["wrong"]) == (3, 0)
+
+
+def test_own_workers_from_a_shell_that_is_a_launchers_only_rank():
+    report = bench("--workers 3 --sizes 1K -n 1 -d bf16", SLURM_PROCID="0", SLURM_STEP_NUM_TASKS="1")
+    assert (report["workers"], report["results"][0]["type"]) == (3, "bfloat16")
+
+
+def test_a_mistake_is_named_in_one_line():
+    refused("--frobnicate", "bench --frobnicate")
+    refused("-b/--minbytes", "bench -b lots")
+    refused("-e", "bench -b 2M -e 1M")
+    refused("-i/--stepbytes", "bench -i 0")
+    refused("rows", "bench -b 1 -e 1G -i 1")
+    refused("-d/--datatype", "bench -d float,quad")
+    refused("-r/--root", "bench --workers 2 -r 2")
+    refused("-g/--ngpus", "bench -g 8")
+    refused("--jobs", "bench --jobs 4096 --workers 2")
+    refused("this machine has", "bench -b 1T --workers 64")
+    refused("--servers", "bench --servers 127.0.0.1:99999")
+    refused("/nonexistent/out.json", "bench -b 1K -J /nonexistent/out.json", status=1)
+    refused("/nonexistent/a.html", "bench -b 1K --html /nonexistent/a.html", status=1)
+    refused("ALLSUM_CHUNK", "bench -b 1K", ALLSUM_CHUNK="lots")  # which only the ranks read
+    refused("ALLSUM_WIRE", "bench", ALLSUM_WIRE="fp4")
+    refused("RANK", "bench", RANK="2", WORLD_SIZE="2")
+    refused("ALLSUM_SERVERS", "bench", RANK="1", WORLD_SIZE="2")
 
 
 def test_a_replay_sends_every_bucket_and_waits_out_the_gaps():
@@ -49,7 +125,6 @@ def test_a_launchers_ranks_are_split_into_jobs():
     text = run("run -n 4 --", ALLSUM, "bench", "--jobs", "2", "--sizes", "4K", "-n", "2").stdout
     for words in ("workers: 2", "- job 1", "p99", "generator is the bottleneck", ": 0 OK"):
         assert words in text
-    refused("--jobs", "bench --jobs 4096 --workers 2")
 
 
 def test_a_plan_gives_back_the_run_that_calibrated_it(tmp_path):
@@ -70,7 +145,6 @@ def test_the_page(tmp_path):
     assert "part of the link" in HtmlReport(path, charts=2).text
     run("bench -n 1 --html", path, "--buckets", saved(tmp_path, "4K\n", MARKUP))
     assert MARKUP in HtmlReport(path, charts=2).text
-    refused("/nonexistent/a.html", "bench -b 1K --html /nonexistent/a.html", status=1)
 
 
 def shown_on_terminal(piped):
