@@ -89,6 +89,7 @@ def test_a_bad_machine_list_gets_its_line_and_cause(tmp_path):
         ("name,gbps,price\nbig,1,1\nBig,2,2\n", "line 3: name"),
         ("name,gbps,price,price\nbig,1,1,2\n", "line 1: two columns"),
         ("name,gbps,price (EUR/h)\nbig,1,$1\nsmall,1,1/h\n", "line 3: price is in EUR"),
+        ("name,gbps,price (2026)\nbig,1,30\nsmall,1,1\n", "line 1: no column has the heading price"),
         ("name,gbps,price\n", "no rows"),
         ("Ours\nname;gbps\nbig;1\n", "line 2: no column has the heading price"),
         ("big,1,1\n", "headings name, gbps and price"),

@@ -76,6 +76,8 @@ std::optional<std::string> unit_in(Text heading, const CsvColumn& column) {
     if (words == name) return "";
     if (!column.numeric || !words.starts_with(name)) continue;
     const Text rest = config::trim(heading.substr(name.size()));
+    // The year in "Price (2026)" is no unit, and would run on from each cell's number.
+    if (rest.find_first_of("0123456789") != Text::npos) continue;
     if ((rest.starts_with('(') && rest.ends_with(')')) || (rest.starts_with('[') && rest.ends_with(']'))) {
       return std::string(rest.substr(1, rest.size() - 2));
     }
