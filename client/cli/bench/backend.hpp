@@ -29,7 +29,9 @@ struct ReducerTraffic {
   uint64_t received = 0;
 };
 
-// Owns one block of host or GPU memory. The caller addresses it by byte offsets, through `write` and `read`.
+inline constexpr size_t kBlockBytes = size_t{256} << 10;  // the most for one `write` or `read`
+
+// Owns one range of host or GPU memory. The caller addresses it by byte offsets, through `write` and `read`.
 class BenchBackend {
  public:
   virtual ~BenchBackend() = default;

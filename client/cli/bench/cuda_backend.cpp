@@ -13,8 +13,6 @@ namespace {
 using cuda::address_of;
 using cuda::driver;
 
-constexpr size_t kBounceBytes = size_t{256} << 10;
-
 void check_call(allsum_status status) {
   if (status != ALLSUM_OK) throw Error(status, allsum_cuda_last_error());
 }
@@ -35,19 +33,13 @@ class CudaBackend final : public BenchBackend {
   }
 
   void write(size_t offset, std::span<const std::byte> bytes) override {
-    for (size_t done = 0; done < bytes.size(); done += kBounceBytes) {
-      const size_t size = std::min(kBounceBytes, bytes.size() - done);
-      std::memcpy(bounce_.get(), &bytes[done], size);
-      copy(at(offset + done), bounce_.get(), size);
-    }
+    std::memcpy(bounce_.get(), bytes.data(), bytes.size());
+    copy(at(offset), bounce_.get(), bytes.size());
   }
 
   void read(size_t offset, std::span<std::byte> bytes) override {
-    for (size_t done = 0; done < bytes.size(); done += kBounceBytes) {
-      const size_t size = std::min(kBounceBytes, bytes.size() - done);
-      copy(bounce_.get(), at(offset + done), size);
-      std::memcpy(&bytes[done], bounce_.get(), size);
-    }
+    copy(bounce_.get(), at(offset), bytes.size());
+    std::memcpy(bytes.data(), bounce_.get(), bytes.size());
   }
 
   void post(const Collective& call, size_t in, size_t out) override {
@@ -97,7 +89,7 @@ class CudaBackend final : public BenchBackend {
   cuda::Gpu gpu_;
   cuda::Gpu::Scope scope_{gpu_};
   cuda::DeviceMemory memory_;
-  cuda::PinnedMemory bounce_ = cuda::allocate_pinned(kBounceBytes, "the benchmark");
+  cuda::PinnedMemory bounce_ = cuda::allocate_pinned(kBlockBytes, "the benchmark");
   cuda::GpuStream stream_ = cuda::make_stream();
   std::unique_ptr<allsum_cuda_comm, void (*)(allsum_cuda_comm*)> comm_{nullptr, allsum_cuda_comm_destroy};
   allsum_cuda_counters shape_{sizeof shape_};

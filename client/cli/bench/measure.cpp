@@ -17,8 +17,6 @@ namespace {
 using proto::Kind;
 using proto::Op;
 
-constexpr size_t kBlockBytes = size_t{256} << 10;
-
 size_t round_up_to_cache_line(size_t bytes) { return (bytes + 63) / 64 * 64; }
 
 enum class Mode { kOutOfPlace, kInPlace, kWithGaps };

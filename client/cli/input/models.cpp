@@ -10,6 +10,7 @@ namespace {
 void add_layer(Model& model, uint64_t inputs, uint64_t outputs, uint64_t uses, int vectors) {
   model.tensors.push_back({inputs * outputs, 2.0 * static_cast<double>(inputs * outputs * uses)});
   for (int i = 0; i < vectors; ++i) model.tensors.push_back({outputs, 0});
+  model.parameters += (inputs + vectors) * outputs;
 }
 
 constexpr int kBias = 1, kNorm = 2;
@@ -68,12 +69,6 @@ Model resnet50() {
 }
 
 }  // namespace
-
-uint64_t Model::parameters() const {
-  uint64_t sum = 0;
-  for (const Tensor& tensor : tensors) sum += tensor.parameters;
-  return sum;
-}
 
 Model parse_model(std::string_view name, std::string_view text) {
   const std::string word = plain_name(text);

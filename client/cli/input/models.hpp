@@ -15,8 +15,7 @@ struct Model {
   };
   std::string name;
   std::vector<Tensor> tensors;  // in the order of the forward pass
-
-  uint64_t parameters() const;
+  uint64_t parameters = 0;      // of all tensors
 };
 
 inline constexpr std::string_view kModelNames = "bert-base, bert-large, resnet-50 or gpt-2";

@@ -130,7 +130,7 @@ void fill_workload(const PlanOptions& options, PlanInput& input) {
   Workload& work = input.workload;
   require(!options.parameters || !options.model, "give --params or --model, not both");
   const std::optional<double> parameters =
-      options.model ? static_cast<double>(options.model->parameters()) : options.parameters;
+      options.model ? static_cast<double>(options.model->parameters) : options.parameters;
   require(!options.bytes || !parameters, "give --bytes, or --params or --model, not both");
   require(options.bytes || parameters,
           "give the gradients' size: --bytes 16M, --params 340M or --model bert-large");
