@@ -69,7 +69,12 @@ def pytest_pyfunc_call(pyfuncitem):
         return None
     arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
     ranks = importlib.import_module("ranks")  # it imports torch
-    ranks.run(lambda _: pyfuncitem.obj(**arguments), *marker.args, env=marker.kwargs)
+
+    def body(rank):
+        pyfuncitem.obj(**{name: rank if name == "rank" else value for name, value in arguments.items()})
+
+    backend = [arguments["backend"]] if "backend" in arguments else []
+    ranks.run(body, *marker.args, *backend, env=marker.kwargs)
     return True
 
 
@@ -87,6 +92,11 @@ def processes():
     """Starts commands and reducers, and kills those that outlive the test."""
     with Processes() as started:
         yield started
+
+
+@pytest.fixture
+def rank():
+    """In a test marked `ranks`, each rank gets its own number in place of this."""
 
 
 @pytest.fixture(scope="session")

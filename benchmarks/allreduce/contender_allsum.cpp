@@ -3,7 +3,8 @@
 #include "benchmarks/allreduce/timing.hpp"
 
 namespace allsum::lab {
-namespace {
+
+const std::string_view kUsage = "STEPS";
 
 void run(const std::vector<std::string>& arguments) {
   Communicator comm;
@@ -12,9 +13,4 @@ void run(const std::vector<std::string>& arguments) {
   });
 }
 
-}  // namespace
 }  // namespace allsum::lab
-
-int main(int argc, char** argv) {
-  return allsum::lab::guarded_main(argc, argv, 1, "STEPS", allsum::lab::run);
-}

@@ -47,6 +47,10 @@ std::function<void()> prepare(const std::string& name, const Context& context, s
   config::reject("ALGORITHM", name, "ring, bcube, ring-chunked, ring-whole or halving-doubling");
 }
 
+}  // namespace
+
+const std::string_view kUsage = "STEPS ALGORITHM EMPTY_FOLDER";
+
 void run(const std::vector<std::string>& arguments) {
   const config::Placement place = config::placement_from_environment().value();
   gloo::transport::tcp::attr link;
@@ -67,9 +71,4 @@ void run(const std::vector<std::string>& arguments) {
   gloo::barrier(everyone);
 }
 
-}  // namespace
 }  // namespace allsum::lab
-
-int main(int argc, char** argv) {
-  return allsum::lab::guarded_main(argc, argv, 3, "STEPS ALGORITHM EMPTY_FOLDER", allsum::lab::run);
-}

@@ -4,7 +4,8 @@
 #include "benchmarks/allreduce/timing.hpp"
 
 namespace allsum::lab {
-namespace {
+
+const std::string_view kUsage = "STEPS";
 
 void run(const std::vector<std::string>& arguments) {
   int rank = 0;
@@ -21,9 +22,4 @@ void run(const std::vector<std::string>& arguments) {
   MPI_Finalize();
 }
 
-}  // namespace
 }  // namespace allsum::lab
-
-int main(int argc, char** argv) {
-  return allsum::lab::guarded_main(argc, argv, 1, "STEPS", allsum::lab::run);
-}

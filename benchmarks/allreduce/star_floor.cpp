@@ -1,7 +1,6 @@
 // The bare star: an all-reduce through summing servers with no headers, checks or fault handling, for float32
 // only. Its time is the best that the lab allows, so the difference from it is allsum's overhead. Servers and
-// workers get RANK and WORLD_SIZE, each within their own kind, and the same arguments:
-//   star_floor server|worker STEPS WORKERS CHUNK_BYTES WINDOW_CHUNKS SERVER_ADDRESS...
+// workers get RANK and WORLD_SIZE, each within their own kind, and the same arguments.
 #include <poll.h>
 
 #include <algorithm>
@@ -146,6 +145,10 @@ void allreduce(const Star& star, const std::vector<net::Fd>& servers, std::span<
   }
 }
 
+}  // namespace
+
+const std::string_view kUsage = "server|worker STEPS WORKERS CHUNK_BYTES WINDOW_CHUNKS SERVER_ADDRESS...";
+
 void run(const std::vector<std::string>& arguments) {
   const auto number = [&](const char* name, size_t index) {
     return static_cast<size_t>(config::parse_integer(name, arguments[index], 1, 1 << 30));
@@ -172,11 +175,4 @@ void run(const std::vector<std::string>& arguments) {
             [&](std::span<float> data) { return [&, data] { allreduce(star, servers, data); }; });
 }
 
-}  // namespace
 }  // namespace allsum::lab
-
-int main(int argc, char** argv) {
-  return allsum::lab::guarded_main(argc, argv, 6,
-                                   "server|worker STEPS WORKERS CHUNK_BYTES WINDOW_CHUNKS SERVER_ADDRESS...",
-                                   allsum::lab::run);
-}

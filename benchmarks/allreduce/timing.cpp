@@ -85,17 +85,17 @@ void run_steps(const std::vector<Step>& steps, int rank, int world_size, const C
   }
 }
 
-int guarded_main(int argc, char** argv, size_t least, const char* usage,
-                 void (*body)(const std::vector<std::string>&)) {
+}  // namespace allsum::lab
+
+int main(int argc, char** argv) {
+  using allsum::lab::kUsage;
   try {
-    const std::vector<std::string> arguments(argv + 1, argv + argc);
-    if (arguments.size() < least) throw std::invalid_argument(cat("takes ", usage));
-    body(arguments);
+    if (argc - 1 <= std::ranges::count(kUsage, ' '))
+      throw std::invalid_argument(allsum::cat("takes ", kUsage));
+    allsum::lab::run({argv + 1, argv + argc});
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s: %s\n", argv[0], error.what());
     return 1;
   }
 }
-
-}  // namespace allsum::lab

@@ -5,6 +5,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace allsum::lab {
@@ -24,9 +25,8 @@ using Contender = std::function<std::function<void()>(std::span<float>)>;
 // Prints "BYTES SECONDS_A_CALL" for each step. Throws on a wrong sum.
 void run_steps(const std::vector<Step>& steps, int rank, int world_size, const Contender& contender);
 
-// For a main function: calls `body` with the arguments, of which there must be `least`, and reports what it
-// throws.
-int guarded_main(int argc, char** argv, size_t least, const char* usage,
-                 void (*body)(const std::vector<std::string>&));
+// Each program defines these for timing.cpp's main, which asks for an argument for each word of the usage.
+extern const std::string_view kUsage;
+void run(const std::vector<std::string>& arguments);
 
 }  // namespace allsum::lab

@@ -37,15 +37,12 @@ constexpr std::array<Case, 10> kCases = {{{Dtype::kFloat32, 8, true},
                                           {Dtype::kBfloat16, 256},
                                           {Dtype::kFloat32, 4096}}};
 
-// The thread's CPU time, which leaves out the time that other processes take from it.
+// CPU time, which leaves out the time that other processes take from this one.
 template <class Work>
 double seconds_for(Work work) {
-  timespec start{}, end{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
+  const std::clock_t start = std::clock();
   work();
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
-  return static_cast<double>(end.tv_sec - start.tv_sec) +
-         static_cast<double>(end.tv_nsec - start.tv_nsec) / 1e9;
+  return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
 }
 
 double median(std::vector<double> values) {

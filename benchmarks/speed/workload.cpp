@@ -85,6 +85,10 @@ double cost_of_search() {
   return ratios[ratios.size() / 2];
 }
 
+}  // namespace
+
+const std::string_view kUsage = "bert|sparse|search";
+
 void run(const std::vector<std::string>& arguments) {
   if (arguments[0] == "search") return void(std::printf("%.4f\n", cost_of_search()));
   if (arguments[0] != "bert" && arguments[0] != "sparse")
@@ -98,9 +102,4 @@ void run(const std::vector<std::string>& arguments) {
   std::printf("%zu %.9f\n", work.input.size() * sizeof(float), seconds[kTimedSteps / 2]);
 }
 
-}  // namespace
 }  // namespace allsum::lab
-
-int main(int argc, char** argv) {
-  return allsum::lab::guarded_main(argc, argv, 1, "bert|sparse|search", allsum::lab::run);
-}

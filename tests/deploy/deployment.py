@@ -3,6 +3,7 @@
 import json
 
 from support.paths import build
+from support.processes import PATIENCE, finish
 
 ALLSUM, SERVER = build.program("allsum"), build.program("allsum-server")
 BENCH = [ALLSUM, "bench", "--sizes", "4,1M", "-n", 2, "--json"]
@@ -23,6 +24,14 @@ def cluster_spec(pools, pool, index):
             "open_ports": [3333],
         }
     )
+
+
+def reducers_used(workers, ranks):
+    """Waits for the workers' BENCH, which must be exact and use every reducer. Gives their addresses."""
+    report = json.loads(finish(workers, PATIENCE)[0])
+    assert (report["workers"], report["wrong"], report["own_pool"]) == (ranks, 0, False)
+    assert all(reducer["bytes_sent"] > 0 for reducer in report["reducers"]), report
+    return {reducer["address"] for reducer in report["reducers"]}
 
 
 def log_of(process):

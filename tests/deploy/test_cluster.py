@@ -4,13 +4,14 @@ import json
 import os
 import random
 import re
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from deployment import ALLSUM, BENCH, SERVER, cluster_spec, log_of
+from deployment import ALLSUM, BENCH, SERVER, cluster_spec, log_of, reducers_used
 
-from support.processes import finish, free_port
+from support.processes import free_port
 
 WORKERS = [["localhost:2222"], ["w1:2222", "w2:2222"]]
 RUN = [ALLSUM, "run", "--"]
@@ -53,9 +54,7 @@ def test_a_job_forms_from_the_spec_alone_and_its_reducers_outlive_it(processes, 
         start_replica(processes, pools),
         processes.start([*RUN, "false"], {"CLUSTER_SPEC": cluster_spec(pools, 2, 1)}),
     ]
-    report = json.loads(finish(workers, 120)[0])
-    assert (report["workers"], report["wrong"], report["own_pool"]) == (3, 0, False)
-    assert all(reducer["bytes_sent"] > 0 for reducer in report["reducers"]), report
+    assert reducers_used(workers, ranks=3) == set(pools[2])
 
     status = processes.run([ALLSUM, "status", "--interval=1ms"], {"CLUSTER_SPEC": cluster_spec(pools, 0, 0)})
     assert pools[2][1] in status.out()
@@ -211,13 +210,13 @@ def test_as_process_1_it_exits_0_on_sigterm(processes, pools):
         environment_under_run(processes, CLUSTER_SPEC=cluster_spec(pools, 0, 0))  # waits for the reducer
         pid = int(Path(f"/proc/{parent.popen.pid}/task/{parent.popen.pid}/children").read_text())
         assert re.search(r"NSpid:.*\t1\n", Path(f"/proc/{pid}/status").read_text())
-        os.kill(pid, 15)
+        os.kill(pid, signal.SIGTERM)
         assert parent.wait() == 0
 
 
 def test_colocate_alone_starts_one_reducer(processes):
-    report = json.loads(processes.run([ALLSUM, "run", "--colocate", "-n", 2, "--", *BENCH]).out())
-    assert (len(report["reducers"]), report["wrong"]) == (1, 0)
+    job = processes.start([ALLSUM, "run", "--colocate", "-n", 2, "--", *BENCH])
+    assert len(reducers_used([job], ranks=2)) == 1
 
 
 def test_with_colocate_on_a_cluster_the_workers_join_the_pool(processes):
@@ -227,17 +226,14 @@ def test_with_colocate_on_a_cluster_the_workers_join_the_pool(processes):
     processes.start([SERVER], {"CLUSTER_SPEC": cluster_spec(pools, 2, 0)})
     command = [ALLSUM, "run", "--colocate", "-n", 2, "--", *BENCH]
     workers = [processes.start(command, {"CLUSTER_SPEC": cluster_spec(pools, pool, 0)}) for pool in (0, 1)]
-    report = json.loads(finish(workers, 120)[0])
-    assert (report["workers"], report["wrong"]) == (4, 0)
-    used = {reducer["address"] for reducer in report["reducers"] if reducer["bytes_sent"] > 0}
-    assert used == {f"{hosts[0]}:29600", f"{hosts[1]}:29600", spare}
+    assert reducers_used(workers, ranks=4) == {f"{hosts[0]}:29600", f"{hosts[1]}:29600", spare}
 
 
 def test_of_a_launchers_ranks_on_one_machine_only_the_first_starts_the_colocated_reducer(processes):
     job = {"ALLSUM_SERVERS": own_loopback_hosts(1)[0], "ALLSUM_JOB": "j", "SLURM_NTASKS": "3"}
     command = [ALLSUM, "run", "--colocate", "--", *BENCH]
     ranks = [processes.start(command, {"SLURM_PROCID": rank, "SLURM_LOCALID": rank, **job}) for rank in "012"]
-    assert json.loads(finish(ranks, 120)[0])["wrong"] == 0
+    assert len(reducers_used(ranks, ranks=3)) == 1
 
 
 def test_a_mistake_with_colocate_is_named(processes):

@@ -1,18 +1,9 @@
 """Jobs across the lab's hosts, with names that resolve only once their replica has started."""
 
-import json
-
 import pytest
-from deployment import ALLSUM, BENCH, SERVER, VertexJob
+from deployment import ALLSUM, BENCH, SERVER, VertexJob, reducers_used
 
 from support.lab.cluster import Cluster
-from support.processes import finish
-
-
-def uses_every_reducer(workers, count):
-    report = json.loads(finish(workers, 120)[0])
-    assert (report["workers"], report["wrong"]) == (len(workers), 0)
-    assert [reducer["bytes_sent"] > 0 for reducer in report["reducers"]] == [True] * count
 
 
 @pytest.fixture
@@ -28,7 +19,7 @@ def test_workers_wait_for_names_and_colocate(lab):
     last.wait_for_output("cannot resolve")
     reducer = job.start(3, [SERVER])
     middle = job.start(1, command)
-    uses_every_reducer([job.start(0, command), middle, last], 4)
+    assert len(reducers_used([job.start(0, command), middle, last], ranks=3)) == 4
     assert reducer.running()
 
 
@@ -40,4 +31,4 @@ def test_each_machine_finds_itself_in_the_pool(lab):
     pool["ALLSUM_SERVERS"] += "".join(f",{lab.address(host)}" for host in range(3))
     unguarded = lab.start(0, command, {**pool, "ALLSUM_TOKEN": ""})
     assert unguarded.wait() == 2 and "needs a token" in unguarded.err()
-    uses_every_reducer(lab.start_ranks(command, range(3), pool), 4)
+    assert len(reducers_used(lab.start_ranks(command, range(3), pool), ranks=3)) == 4

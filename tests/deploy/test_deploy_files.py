@@ -14,7 +14,7 @@ from unittest import mock
 import kubernetes_validate
 import pytest
 import yaml
-from deployment import ALLSUM, BENCH
+from deployment import ALLSUM, BENCH, reducers_used
 from google.cloud import aiplatform_v1
 
 from support.paths import REPOSITORY
@@ -133,6 +133,5 @@ def test_the_slurm_script_runs_a_job_under_stand_ins_for_srun_and_scontrol(proce
     path = f"{tmp_path}:{ALLSUM.parent}:{os.environ['PATH']}"
     command = ["bash", DEPLOY / "slurm" / "job.sbatch", *BENCH]
     job = processes.run(command, {"PATH": path, "SLURM_JOB_ID": str(os.getpid()), **nodes})
-    report = json.loads(job.out())
-    assert (report["workers"], report["wrong"], report["own_pool"]) == (2, 0, False)
+    assert reducers_used([job], ranks=2)
     assert "shutting down" in job.err()

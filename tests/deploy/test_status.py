@@ -24,19 +24,16 @@ def test_it_finds_each_jobs_trouble(processes, pool):
     start_troubled_job(processes, "stuck", 0, "stuck", pool.env)
     start_troubled_job(processes, "slow", 0, "zero", pool.env, ranks=[0, 2])
     watch = processes.start([*STATUS, "--watch", "--json"], pool.env)
-    found = []
 
-    def all_show():
-        for line in watch.out().split("\n")[:-1][-1:]:
-            found[:] = json.loads(line)["jobs"]
-        if len(found) < 4:
-            return False
-        nan, slow, stuck, forming = found
-        settled = nan["calls"] > 10 and slow["calls"] > 10 and slow["bytes_per_second"] > 0
-        return settled and stuck["calls"] >= 6 and stuck["waiting"] and len(forming["absent"]) == 1
+    def settled_jobs():
+        lines = watch.out().split("\n")[:-1]
+        if not lines or len(jobs := json.loads(lines[-1])["jobs"]) < 4:
+            return None
+        nan, slow, stuck, forming = jobs
+        running = nan["calls"] > 10 and slow["calls"] > 10 and slow["bytes_per_second"] > 0
+        return running and stuck["calls"] >= 6 and stuck["waiting"] and len(forming["absent"]) == 1 and jobs
 
-    wait_until("every job's trouble to show", all_show, pause=0.2)
-    nan, slow, stuck, forming = found
+    nan, slow, stuck, forming = wait_until("every job's trouble to show", settled_jobs, pause=0.2)
     assert nan["first_non_finite"] == {"call": 5, "ranks": [1]}
     assert (slow["straggler"], slow["first_non_finite"]) == (2, None)
     assert (stuck["waiting"]["call"], stuck["waiting"]["ranks"]) == (7, [0])

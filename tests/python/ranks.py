@@ -34,7 +34,7 @@ def meet(folder, ranks=None):
     wait_until("all ranks", lambda: len(list(folder.iterdir())) >= (ranks or int(os.environ["WORLD_SIZE"])))
 
 
-def run(body, count, backend="allsum", env=None, doomed=(), timeout=PATIENCE):
+def run(body, count, backend="allsum", env=None, doomed=()):
     """Gives what `body(rank)` returns on each rank of a new process group."""
     with tempfile.TemporaryDirectory() as folder:
 
@@ -42,7 +42,7 @@ def run(body, count, backend="allsum", env=None, doomed=(), timeout=PATIENCE):
             os.environ.update(env or {}, RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count))
             store = dist.FileStore(f"{folder}/store", count)
             dist.init_process_group(
-                backend, store=store, rank=rank, world_size=count, timeout=timedelta(seconds=timeout)
+                backend, store=store, rank=rank, world_size=count, timeout=timedelta(seconds=PATIENCE)
             )
             _groups.append(dist.group.WORLD)
             result = body(rank)
@@ -56,14 +56,15 @@ def run(body, count, backend="allsum", env=None, doomed=(), timeout=PATIENCE):
         return fork_ranks(in_group, count, 2 * PATIENCE, doomed)
 
 
-def same_as_gloo(train, count=2, **tolerance):
+def same_as_gloo(train, falls_back=False):
     """Runs `train` on both backends and compares what it returns. Gives rank 0's counters.
 
     Between two ranks a sum has only one order, so the results must be equal bit for bit.
     """
-    ours = run(lambda rank: (train(rank), allsum.counters()), count)
-    theirs = run(train, count, "gloo")
-    torch.testing.assert_close([result for result, _ in ours], theirs, **{"rtol": 0, "atol": 0, **tolerance})
+    ours = run(lambda rank: (train(rank), allsum.counters()), 2)
+    theirs = run(train, 2, "gloo")
+    torch.testing.assert_close([result for result, _ in ours], theirs, rtol=0, atol=0)
     counters = ours[0][1]
     assert counters.bytes_sent > 0 and counters.bytes_received > 0
+    assert bool(counters.fallback) == falls_back, counters.fallback
     return counters

@@ -32,6 +32,13 @@ def assert_equal(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_stride=False)
 
 
+def check_sum(own, seeds, group=None):
+    """An all-reduce of the values of seed `own` gives the sum of those of `seeds`."""
+    tensor = values(own, (100,))
+    dist.all_reduce(tensor, group=group)
+    assert_equal(tensor, sum(values(seed, (100,)) for seed in seeds))
+
+
 def mlp(seed=0):
     torch.manual_seed(seed)
     return nn.Sequential(nn.Linear(32, 128), nn.Tanh(), nn.Linear(128, 128), nn.Tanh(), nn.Linear(128, 4))
@@ -49,11 +56,14 @@ def weights_of(model):
     return [tensor.detach().clone() for tensor in whole]
 
 
-def fit(model, rank, steps=3, optimizer=None):
+def fit(model, *ranks, steps=3, optimizer=None, clip=None):
+    """Trains on the mean loss of these ranks' batches, and gives the weights."""
     optimizer = optimizer or torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
     for step in range(steps):
         optimizer.zero_grad()
-        loss_of(model, rank, step).backward()
+        (sum(loss_of(model, rank, step) for rank in ranks) / len(ranks)).backward()
+        if clip:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
         optimizer.step()
     return weights_of(model)
 
@@ -63,16 +73,3 @@ def sharded(model, mesh=None, **options):
     for module in (*model[::2], model):
         fully_shard(module, mesh=mesh, **options)
     return model
-
-
-def trained_alone(ranks, clip=None):
-    """What one process gets from all ranks' batches."""
-    model = mlp()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
-    for step in range(3):
-        optimizer.zero_grad()
-        (sum(loss_of(model, rank, step) for rank in range(ranks)) / ranks).backward()
-        if clip:
-            torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
-        optimizer.step()
-    return weights_of(model)

@@ -5,7 +5,6 @@ from functools import reduce
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import run
 from reference import assert_equal, of_all_ranks
 from torch.distributed import ReduceOp
 
@@ -96,14 +95,12 @@ def check_copies(count, memories, pairs):
 
 
 @pytest.mark.parametrize("backend", ["allsum", "cpu:gloo,cuda:allsum"])
+@pytest.mark.ranks(RANKS)
 def test_aliases_in_lists_and_coalesced_calls(backend):
-    def body(_):
-        for case in cases():
-            check_reductions(*case, ReduceOp.SUM, torch.add)
-            check_reductions(*case, ReduceOp.BXOR, torch.bitwise_xor)
-            check_copies(*case)
-
-    run(body, RANKS, backend)
+    for case in cases():
+        check_reductions(*case, ReduceOp.SUM, torch.add)
+        check_reductions(*case, ReduceOp.BXOR, torch.bitwise_xor)
+        check_copies(*case)
 
 
 @pytest.mark.ranks(1)

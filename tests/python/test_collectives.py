@@ -37,8 +37,8 @@ def folded(inputs, op):
 
 
 @strictly
-def test_every_type_and_operator_is_the_fold_in_rank_order():
-    rank, sent = dist.get_rank(), 0
+def test_every_type_and_operator_is_the_fold_in_rank_order(rank):
+    sent = 0
     for dtype in (torch.float32, torch.float64, *NARROW, *INTEGERS):
         inputs = of_all_ranks((3, 1001), dtype)
         for op in FOLDS:
@@ -55,8 +55,7 @@ def test_every_type_and_operator_is_the_fold_in_rank_order():
 
 
 @strictly
-def test_bool_and_complex():
-    rank = dist.get_rank()
+def test_bool_and_complex(rank):
     for op, fold in ((ReduceOp.SUM, torch.logical_or), (ReduceOp.MIN, torch.logical_and)):
         tensor = values(rank, (100,), torch.bool)
         dist.all_reduce(tensor, op)
@@ -67,8 +66,8 @@ def test_bool_and_complex():
 
 
 @strictly
-def test_a_premultiplied_sum_leaves_its_input_alone():
-    rank, shape = dist.get_rank(), (3, 100)
+def test_a_premultiplied_sum_leaves_its_input_alone(rank):
+    shape = (3, 100)
     expected = sum(tensor * 0.3 for tensor in of_all_ranks(shape))
     for factor in (0.3, torch.tensor([0.3])):
         tensor, part = values(rank, shape), torch.empty(1, 100)
@@ -79,8 +78,8 @@ def test_a_premultiplied_sum_leaves_its_input_alone():
 
 @strictly
 @pytest.mark.parametrize("count", [0, 1, 77, 100_003])
-def test_every_collective(count):
-    rank, inputs = dist.get_rank(), of_all_ranks((count,))
+def test_every_collective(rank, count):
+    inputs = of_all_ranks((count,))
     for root in range(3):
         tensor = inputs[rank].clone()
         dist.broadcast(tensor, root)
@@ -109,18 +108,18 @@ def test_every_collective(count):
 
 
 @strictly
-def test_any_type_can_be_copied():
+def test_any_type_can_be_copied(rank):
     for dtype in (torch.int16, torch.bool, torch.complex128, torch.bfloat16):
         inputs = of_all_ranks((9,), dtype)
-        tensor, whole = inputs[dist.get_rank()].clone(), torch.empty(27, dtype=dtype)
+        tensor, whole = inputs[rank].clone(), torch.empty(27, dtype=dtype)
         dist.all_gather_into_tensor(whole, tensor)
         dist.broadcast(tensor, 2)
         assert_equal([whole, tensor], [torch.cat(inputs), inputs[2]])
 
 
 @strictly
-def test_lists_of_unequal_tensors():
-    rank, sizes = dist.get_rank(), (5, 0, 9000)
+def test_lists_of_unequal_tensors(rank):
+    sizes = (5, 0, 9000)
     parts = [torch.empty(size) for size in sizes]
     dist.all_gather(parts, values(rank, (sizes[rank],)))
     assert_equal(parts, [values(owner, (size,)) for owner, size in enumerate(sizes)])
@@ -129,8 +128,8 @@ def test_lists_of_unequal_tensors():
 
 
 @strictly
-def test_objects():
-    rank, gathered = dist.get_rank(), [None] * 3
+def test_objects(rank):
+    gathered = [None] * 3
     dist.all_gather_object(gathered, {"rank": "x" * rank})
     assert gathered == [{"rank": ""}, {"rank": "x"}, {"rank": "xx"}]
     shared = [rank, str(rank)]
@@ -157,8 +156,8 @@ LAYOUTS = [
 
 
 @strictly
-def test_ranks_may_differ_in_layout():
-    rank, shape = dist.get_rank(), (3, 4, 5, 6)
+def test_ranks_may_differ_in_layout(rank):
+    shape = (3, 4, 5, 6)
     for index in range(len(LAYOUTS)):
         lay = LAYOUTS[(index + rank) % len(LAYOUTS)]
         summed, shared, whole = (lay(values(rank, shape)) for _ in range(3))
@@ -171,15 +170,14 @@ def test_ranks_may_differ_in_layout():
 
 
 @strictly
-def test_the_gaps_of_a_strided_tensor_are_left_alone():
-    tensor = values(dist.get_rank(), (50, 2))
+def test_the_gaps_of_a_strided_tensor_are_left_alone(rank):
+    tensor = values(rank, (50, 2))
     dist.all_reduce(tensor[:, 0])
-    assert_equal(tensor, torch.stack([total((50, 2))[:, 0], values(dist.get_rank(), (50, 2))[:, 1]], 1))
+    assert_equal(tensor, torch.stack([total((50, 2))[:, 0], values(rank, (50, 2))[:, 1]], 1))
 
 
 @strictly
-def test_input_and_output_may_overlap():
-    rank = dist.get_rank()
+def test_input_and_output_may_overlap(rank):
     for place in (rank, (rank + 1) % 3):
         whole = values(rank, (3, 50_000))
         dist.reduce_scatter_tensor(whole[place], whole.view(-1))
@@ -188,8 +186,8 @@ def test_input_and_output_may_overlap():
 
 
 @pytest.mark.ranks(2)
-def test_a_plain_tensor_is_not_copied():
-    tensor, whole = values(dist.get_rank(), (100_000,)), torch.empty(200_000)
+def test_a_plain_tensor_is_not_copied(rank):
+    tensor, whole = values(rank, (100_000,)), torch.empty(200_000)
     with torch.profiler.profile(profile_memory=True) as profile:
         dist.all_reduce(tensor)
         dist.broadcast(tensor, 0)
@@ -200,9 +198,9 @@ def test_a_plain_tensor_is_not_copied():
 
 
 @pytest.mark.ranks(3)
-def test_calls_in_flight_that_share_memory_run_in_the_order_made():
+def test_calls_in_flight_that_share_memory_run_in_the_order_made(rank):
     """A seeded program of unawaited calls on overlapping slices, over both communicators and Gloo."""
-    rank, choose = dist.get_rank(), random.Random(6)
+    choose = random.Random(6)
     model = of_all_ranks((60_000,), torch.int64)
     memory, works = model[rank].clone(), []
     for _ in range(150):
@@ -227,8 +225,8 @@ def test_calls_in_flight_that_share_memory_run_in_the_order_made():
 
 
 @pytest.mark.ranks(2)
-def test_a_call_holds_its_tensor_only_while_it_runs():
-    tensor = values(dist.get_rank(), (1_000_000,))
+def test_a_call_holds_its_tensor_only_while_it_runs(rank):
+    tensor = values(rank, (1_000_000,))
     watch = weakref.ref(tensor)
     work = dist.all_reduce(tensor, async_op=True)
     del tensor
@@ -237,14 +235,13 @@ def test_a_call_holds_its_tensor_only_while_it_runs():
     del work
     dist.barrier()
     gc.collect()
-    wait_until(
-        "the tensor to be freed", lambda: watch() is None
-    )  # the future's thread may not have let go yet
+    # The future's thread may not have let go yet.
+    wait_until("the tensor to be freed", lambda: watch() is None)
 
 
 @strictly
-def test_coalesced_calls():
-    rank, shapes = dist.get_rank(), [(3,), (6000,)]
+def test_coalesced_calls(rank):
+    shapes = [(3,), (6000,)]
     tensors = [values(rank, shape) for shape in shapes]
     wholes = [torch.empty(3 * size) for (size,) in shapes]
     with dist._coalescing_manager():
@@ -259,8 +256,7 @@ def test_coalesced_calls():
 
 
 @pytest.mark.ranks(2)
-def test_the_rest_goes_to_gloo_and_is_counted():
-    rank = dist.get_rank()
+def test_the_rest_goes_to_gloo_and_is_counted(rank):
     exchanged, received = torch.empty(2, 5), torch.empty(7)
     dist.all_to_all_single(exchanged, values(rank, (2, 5)))
     assert_equal(exchanged, torch.stack(of_all_ranks((2, 5)))[:, rank])
@@ -282,31 +278,27 @@ def test_the_rest_goes_to_gloo_and_is_counted():
     assert not counters.reducers and counters.bytes_sent == 0
 
 
-def test_a_reduce_scatter_on_gloo_writes_its_output_once():
-    def body(rank):
-        part = torch.empty(5)
-        dist.reduce_scatter_tensor(part, values(rank, (10,)))
-        assert_equal(part, total((10,)).chunk(2)[rank])
-        dist.all_reduce(part.copy_(values(rank, (5,))))
-        dist.barrier()
-        assert_equal(part, total((5,)))
-
-    run(body, 2, "cpu:gloo,cuda:allsum")
+@pytest.mark.ranks(2, "cpu:gloo,cuda:allsum")
+def test_a_reduce_scatter_on_gloo_writes_its_output_once(rank):
+    part = torch.empty(5)
+    dist.reduce_scatter_tensor(part, values(rank, (10,)))
+    assert_equal(part, total((10,)).chunk(2)[rank])
+    dist.all_reduce(part.copy_(values(rank, (5,))))
+    dist.barrier()
+    assert_equal(part, total((5,)))
 
 
-def test_posting_a_reduce_scatter_on_gloo_does_not_wait_for_the_others(tmp_path):
-    def body(rank):
-        part = torch.empty(5)
-        if rank == 1:
-            wait_for(tmp_path / "posted")
-        work = dist.reduce_scatter_tensor(part, values(rank, (10,)), async_op=True)
-        (tmp_path / "posted").touch()
-        dist.barrier()
-        assert_equal(part, total((10,)).chunk(2)[rank])
-        part.zero_()
-        assert work.wait() and not part.any()
-
-    run(body, 2, "cpu:gloo,cuda:allsum")
+@pytest.mark.ranks(2, "cpu:gloo,cuda:allsum")
+def test_posting_a_reduce_scatter_on_gloo_does_not_wait_for_the_others(rank, tmp_path):
+    part = torch.empty(5)
+    if rank == 1:
+        wait_for(tmp_path / "posted")
+    work = dist.reduce_scatter_tensor(part, values(rank, (10,)), async_op=True)
+    (tmp_path / "posted").touch()
+    dist.barrier()
+    assert_equal(part, total((10,)).chunk(2)[rank])
+    part.zero_()
+    assert work.wait() and not part.any()
 
 
 @strictly
@@ -320,7 +312,7 @@ def test_strict_mode_refuses_to_fall_back():
 
 
 @pytest.mark.ranks(2)
-def test_a_bad_tensor_gives_an_error_and_leaves_the_group_usable():
+def test_a_bad_tensor_gives_an_error_and_leaves_the_group_usable(rank):
     freed = torch.ones(8)
     freed.untyped_storage().resize_(0)
     for message, call in {
@@ -333,7 +325,7 @@ def test_a_bad_tensor_gives_an_error_and_leaves_the_group_usable():
     }.items():
         with pytest.raises(ValueError, match=message):
             call()
-    scalar = torch.tensor(dist.get_rank() + 1.5)
+    scalar = torch.tensor(rank + 1.5)
     dist.all_reduce(scalar)
     assert scalar == 4
 

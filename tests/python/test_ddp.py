@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from ranks import run, same_as_gloo
-from reference import MLP_BYTES, assert_equal, fit, loss_of, mlp, trained_alone, values, weights_of
+from reference import MLP_BYTES, assert_equal, fit, loss_of, mlp, values, weights_of
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import (
     ddp_zero_hook,
@@ -44,7 +44,6 @@ def test_options(options):
     counters = same_as_gloo(train)
     assert counters.reducers["all_reduce"].bytes >= 3 * MLP_BYTES
     assert counters.reducers["broadcast"].bytes >= MLP_BYTES
-    assert not counters.fallback
 
 
 def test_buffers_and_channels_last():
@@ -54,7 +53,7 @@ def test_buffers_and_channels_last():
         model = DDP(nn.Sequential(*layers).to(memory_format=torch.channels_last))
         return fit(model, rank), list(model.buffers())
 
-    assert not same_as_gloo(train).fallback
+    same_as_gloo(train)
 
 
 def test_no_sync():
@@ -75,7 +74,7 @@ def test_join_with_uneven_inputs():
             fit(model, rank, steps=2 + 2 * rank)
         return weights_of(model)
 
-    assert not same_as_gloo(train).fallback
+    same_as_gloo(train)
 
 
 def test_only_sparse_gradients_fall_back():
@@ -85,7 +84,7 @@ def test_only_sparse_gradients_fall_back():
         model(torch.tensor([rank, 7])).square().sum().backward()
         return [parameter.grad.to_dense() for parameter in model.parameters()]
 
-    counters = same_as_gloo(train)
+    counters = same_as_gloo(train, falls_back=True)
     assert counters.reducers["all_reduce"] == (1, 72)
     assert counters.fallback["all_reduce"].calls == 1
 
@@ -121,7 +120,7 @@ def with_hook(name, rank, **options):
 
 @pytest.mark.parametrize("name", HOOKS)
 def test_hooks(name):
-    assert not same_as_gloo(lambda rank: with_hook(name, rank)).fallback
+    same_as_gloo(lambda rank: with_hook(name, rank))
 
 
 def test_power_sgd_with_many_buckets():
@@ -134,7 +133,7 @@ def test_power_sgd_with_many_buckets():
     assert_equal(results, [results[0]] * 3)
     assert results[0][1] > 20
     torch.testing.assert_close(
-        results[0][0], run(lambda rank: fit(DDP(mlp()), rank, 5), 3)[0], atol=0.05, rtol=0
+        results[0][0], run(lambda rank: fit(DDP(mlp()), rank, steps=5), 3)[0], atol=0.05, rtol=0
     )
 
 
@@ -142,13 +141,13 @@ def test_power_sgd_with_many_buckets():
 @pytest.mark.parametrize(
     "hook", [quantization_hooks.quantization_pertensor_hook, quantization_hooks.quantization_perchannel_hook]
 )
-def test_quantizing_hooks(hook, monkeypatch):
+def test_quantizing_hooks(rank, hook, monkeypatch):
     # The hooks send their observers to a GPU.
     monkeypatch.setattr(nn.Module, "cuda", lambda module, _: module)
     monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor, _: tensor)
     model, alone = DDP(mlp()), mlp()
     model.register_comm_hook(None, hook)
-    loss_of(model, dist.get_rank(), 0).backward()
+    loss_of(model, rank, 0).backward()
     ((loss_of(alone, 0, 0) + loss_of(alone, 1, 0)) / 2).backward()
     gradients = [[parameter.grad for parameter in each.parameters()] for each in (model, alone)]
     torch.testing.assert_close(*gradients, atol=2e-3, rtol=0)
@@ -162,9 +161,7 @@ def test_zero():
         zero.consolidate_state_dict()
         return weights
 
-    counters = same_as_gloo(train)
-    assert counters.reducers["broadcast"].bytes >= 4 * MLP_BYTES
-    assert not counters.fallback
+    assert same_as_gloo(train).reducers["broadcast"].bytes >= 4 * MLP_BYTES
 
 
 @pytest.mark.skipif(torch.__version__ < "2.9", reason="torch 2.8 allows this only on backends that it knows")
@@ -172,7 +169,7 @@ def test_zero():
 @pytest.mark.parametrize(
     "make_hook", [ddp_zero_hook.hook_with_zero_step, ddp_zero_hook.hook_with_zero_step_interleaved]
 )
-def test_zero_overlapped_with_the_backward_pass(make_hook):
+def test_zero_overlapped_with_the_backward_pass(rank, make_hook):
     """Torch refuses this on Gloo. It makes no update in the first two passes."""
     model = DDP(mlp(), **SMALL_BUCKETS)
     zero = ZeroRedundancyOptimizer(
@@ -181,8 +178,8 @@ def test_zero_overlapped_with_the_backward_pass(make_hook):
     model.register_comm_hook(None, make_hook(default_hooks.allreduce_hook, model, zero))
     for step in (0, 0, 0, 1, 2):
         model.zero_grad()
-        loss_of(model, dist.get_rank(), step).backward()
-    torch.testing.assert_close(weights_of(model), trained_alone(2))
+        loss_of(model, rank, step).backward()
+    torch.testing.assert_close(weights_of(model), fit(mlp(), 0, 1))
 
 
 def test_a_gloo_job_can_send_only_its_gradients_through_allsum():
@@ -197,9 +194,9 @@ def test_a_gloo_job_can_send_only_its_gradients_through_allsum():
 
 
 @pytest.mark.ranks(2)
-def test_an_overflow_on_one_rank_reaches_every_gradient_scaler():
+def test_an_overflow_on_one_rank_reaches_every_gradient_scaler(rank):
     model, scaler = DDP(mlp()), torch.amp.GradScaler("cpu", init_scale=4)
-    factor = float("inf") if dist.get_rank() == 1 else 1
+    factor = float("inf") if rank == 1 else 1
     scaler.scale(model(values(0, (8, 32))).sum() * factor).backward()
     scaler.step(torch.optim.SGD(model.parameters(), lr=0.1))
     scaler.update()

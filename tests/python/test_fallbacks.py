@@ -6,7 +6,6 @@ from functools import reduce
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import run
 from reference import assert_equal, of_all_ranks, values
 from torch.distributed import ReduceOp
 
@@ -93,30 +92,29 @@ def check_point_to_point(arrays, inputs):
 
 
 @pytest.mark.parametrize("backend", ["allsum", "cpu:gloo,cuda:allsum"])
-def test_every_call_on_every_layout(backend):
-    def body(rank):
-        inputs = of_all_ranks(SHAPE, torch.int32)
-        for index in range(len(VIEWS)):
-            for way in ("wait", "future", "barrier"):
-                arrays = Arrays(VIEWS[(index + rank) % len(VIEWS)])
-                for work in list(post_collectives(arrays, inputs)):
-                    if way != "barrier":
-                        (work.get_future() if way == "future" else work).wait()
-                if way == "barrier":
-                    dist.barrier()
-                check_point_to_point(arrays, inputs)
-                arrays.check()
+@pytest.mark.ranks(RANKS)
+def test_every_call_on_every_layout(rank, backend):
+    inputs = of_all_ranks(SHAPE, torch.int32)
+    for index in range(len(VIEWS)):
+        for way in ("wait", "future", "barrier"):
+            arrays = Arrays(VIEWS[(index + rank) % len(VIEWS)])
+            for work in list(post_collectives(arrays, inputs)):
+                if way != "barrier":
+                    (work.get_future() if way == "future" else work).wait()
+            if way == "barrier":
+                dist.barrier()
+            check_point_to_point(arrays, inputs)
+            arrays.check()
 
-        shared = inputs[0][:1].expand(SHAPE) if rank == 0 else torch.empty_like(inputs[0])
-        dist.broadcast(shared, 0)
-        assert_equal(shared, inputs[0][:1].expand(SHAPE))
-        with pytest.raises(ValueError, match="expanded"):
-            dist.all_reduce(torch.ones(1, dtype=torch.int32).expand(4), ReduceOp.BOR)
-
-    run(body, RANKS, backend)
+    shared = inputs[0][:1].expand(SHAPE) if rank == 0 else torch.empty_like(inputs[0])
+    dist.broadcast(shared, 0)
+    assert_equal(shared, inputs[0][:1].expand(SHAPE))
+    with pytest.raises(ValueError, match="expanded"):
+        dist.all_reduce(torch.ones(1, dtype=torch.int32).expand(4), ReduceOp.BOR)
 
 
-def test_a_reduce_scatter_on_gloo_applies_its_operator():
+@pytest.mark.ranks(RANKS, "cpu:gloo,cuda:allsum")
+def test_a_reduce_scatter_on_gloo_applies_its_operator(rank):
     folds = {
         ReduceOp.SUM: torch.add,
         ReduceOp.PRODUCT: torch.mul,
@@ -126,21 +124,17 @@ def test_a_reduce_scatter_on_gloo_applies_its_operator():
         ReduceOp.BOR: torch.bitwise_or,
         ReduceOp.BXOR: torch.bitwise_xor,
     }
-
-    def body(rank):
-        inputs = of_all_ranks((RANKS, 5), torch.int64)
-        for op, fold in folds.items():
-            parts = torch.empty(4, 5, dtype=torch.int64)
-            dist.reduce_scatter_tensor(parts[0], inputs[rank].view(-1), op)
-            dist.reduce_scatter(parts[1], list(inputs[rank]), op)
-            with dist._coalescing_manager():
-                for part in parts[2:]:
-                    dist.reduce_scatter_tensor(part, inputs[rank].view(-1), op)
-            assert_equal(parts, reduce(fold, inputs)[rank].expand(4, 5))
-        mean = torch.empty(5)
-        dist.reduce_scatter_tensor(mean, inputs[rank].float().view(-1), ReduceOp.AVG)
-        assert_equal(mean, sum(inputs)[rank] / RANKS)
-        with pytest.raises(ValueError, match="an input of 7"):
-            dist.reduce_scatter_tensor(mean, torch.ones(7))
-
-    run(body, RANKS, "cpu:gloo,cuda:allsum")
+    inputs = of_all_ranks((RANKS, 5), torch.int64)
+    for op, fold in folds.items():
+        parts = torch.empty(4, 5, dtype=torch.int64)
+        dist.reduce_scatter_tensor(parts[0], inputs[rank].view(-1), op)
+        dist.reduce_scatter(parts[1], list(inputs[rank]), op)
+        with dist._coalescing_manager():
+            for part in parts[2:]:
+                dist.reduce_scatter_tensor(part, inputs[rank].view(-1), op)
+        assert_equal(parts, reduce(fold, inputs)[rank].expand(4, 5))
+    mean = torch.empty(5)
+    dist.reduce_scatter_tensor(mean, inputs[rank].float().view(-1), ReduceOp.AVG)
+    assert_equal(mean, sum(inputs)[rank] / RANKS)
+    with pytest.raises(ValueError, match="an input of 7"):
+        dist.reduce_scatter_tensor(mean, torch.ones(7))

@@ -76,9 +76,9 @@ def test_a_subgroup_names_the_global_rank(tmp_path):
 
 
 @pytest.mark.ranks(3)
-def test_a_refusal_carries_its_reducer():
+def test_a_refusal_carries_its_reducer(rank):
     os.environ["ALLSUM_TOKEN"] = "a token that this pool lacks"
-    if dist.get_rank() == 0:
+    if rank == 0:
         dist.new_group([1, 2])
     else:
         with pytest.raises(dist.DistBackendError, match="token") as caught:
@@ -131,25 +131,25 @@ CALLS = {
     ],
     ids=str,
 )
-def test_ranks_that_disagree_are_told(calls, is_held_up, tmp_path):
+def test_ranks_that_disagree_are_told(rank, calls, is_held_up, tmp_path):
     CALLS["scatter of 4"]()  # so that both communicators exist
     dist.barrier()
-    if is_held_up and dist.get_rank() == 1:
+    if is_held_up and rank == 1:
         # A scatter is two posts. The second waits until rank 0 has failed and ended both communicators.
         post = HostCommunicator.post
         HostCommunicator.post = lambda *arguments: (post(*arguments), wait_for(tmp_path / "told"))[0]
     with pytest.raises(dist.DistBackendError, match=r"the ranks disagree.*(rank 0.*rank 1|rank 1.*rank 0)"):
-        CALLS[calls[dist.get_rank()]]()
+        CALLS[calls[rank]]()
     (tmp_path / "told").touch()
 
 
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize("by_variable", [False, True])
-def test_the_groups_timeout_names_the_late_rank(by_variable):
+def test_the_groups_timeout_names_the_late_rank(rank, by_variable):
     dist.barrier()
     os.environ["ALLSUM_TIMEOUT"] = "5" if by_variable else "1h"
     group = dist.new_group(timeout=None if by_variable else timedelta(seconds=5))
-    if dist.get_rank() == 0:
+    if rank == 0:
         with pytest.raises(dist.DistBackendError, match="waiting for rank 1") as caught:
             dist.all_reduce(torch.ones(1), group=group)
         assert (caught.value.ranks, caught.value.call) == ((1,), 1)
@@ -157,12 +157,12 @@ def test_the_groups_timeout_names_the_late_rank(by_variable):
 
 
 @pytest.mark.ranks(2)
-def test_a_wait_that_times_out_can_be_repeated(tmp_path):
-    tensor = values(dist.get_rank(), (10,))
-    if dist.get_rank() == 1:
+def test_a_wait_that_times_out_can_be_repeated(rank, tmp_path):
+    tensor = values(rank, (10,))
+    if rank == 1:
         wait_for(tmp_path / "timed out")
     work = dist.all_reduce(tensor, async_op=True)
-    if dist.get_rank() == 0:
+    if rank == 0:
         with pytest.raises(dist.DistBackendError, match="timed out"):
             work.wait(timedelta(milliseconds=50))
         assert not work.is_completed()
@@ -172,12 +172,12 @@ def test_a_wait_that_times_out_can_be_repeated(tmp_path):
 
 
 @pytest.mark.ranks(2)
-def test_destroying_a_group_lets_a_call_with_a_future_finish(tmp_path):
-    tensor, expected = values(dist.get_rank(), (10,)), total((10,))
-    if dist.get_rank() == 1:
+def test_destroying_a_group_lets_a_call_with_a_future_finish(rank, tmp_path):
+    tensor, expected = values(rank, (10,)), total((10,))
+    if rank == 1:
         wait_for(tmp_path / "destroying")
     future = dist.all_reduce(tensor, async_op=True).get_future()
-    if dist.get_rank() == 0:
+    if rank == 0:
         wait_until("a thread to wait for the call", lambda: is_inside(HostCommunicator.wait))
         shutdown = type(dist.group.WORLD).shutdown
         once("the shutdown", lambda: is_inside(shutdown), (tmp_path / "destroying").touch)
@@ -186,11 +186,11 @@ def test_destroying_a_group_lets_a_call_with_a_future_finish(tmp_path):
 
 
 @pytest.mark.ranks(2)
-def test_an_abort_ends_calls_and_does_not_wait_for_gloo(tmp_path):
-    if dist.get_rank() == 1:
+def test_an_abort_ends_calls_and_does_not_wait_for_gloo(rank, tmp_path):
+    if rank == 1:
         meet(tmp_path)
     on_gloo = dist.all_to_all_single(torch.empty(2), torch.ones(2), async_op=True)
-    if dist.get_rank() == 0:
+    if rank == 0:
         work = dist.all_reduce(torch.ones(1), async_op=True)
         dist.group.WORLD.abort()
         for refused in (work.wait, dist.barrier, lambda: dist.send(torch.ones(1), 1)):
@@ -210,38 +210,36 @@ def test_an_aborted_group_is_freed_when_the_next_is_made(tmp_path):
 
 
 @pytest.mark.parametrize("where", ["all_reduce", "barrier", "backward"])
-def test_ctrl_c_ends_a_wait(where, tmp_path):
-    def body(rank):
-        model = DDP(mlp())
-        fit(model, rank)
-        if rank == 1:
-            return wait_for(tmp_path / "interrupted")
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        loss = loss_of(model, rank, 0)
-        waits = {"all_reduce": CALLS["sum of 4"], "barrier": dist.barrier, "backward": loss.backward}
+@pytest.mark.ranks(2)
+def test_ctrl_c_ends_a_wait(rank, where, tmp_path):
+    model = DDP(mlp())
+    fit(model, rank)
+    if rank == 1:
+        return wait_for(tmp_path / "interrupted")
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    loss = loss_of(model, rank, 0)
+    waits = {"all_reduce": CALLS["sum of 4"], "barrier": dist.barrier, "backward": loss.backward}
 
-        def is_blocked():
-            """In a backward pass a future's thread waits for the call, and the main thread waits in C++."""
-            innermost = sys._current_frames()[threading.main_thread().ident].f_code.co_name
-            return is_inside(HostCommunicator.wait) and (
-                where != "backward" or innermost == "_engine_run_backward"
-            )
+    def is_blocked():
+        """In a backward pass a future's thread waits for the call, and the main thread waits in C++."""
+        innermost = sys._current_frames()[threading.main_thread().ident].f_code.co_name
+        return is_inside(HostCommunicator.wait) and (
+            where != "backward" or innermost == "_engine_run_backward"
+        )
 
-        with pytest.raises(KeyboardInterrupt):
-            once("the wait", is_blocked, lambda: os.kill(os.getpid(), signal.SIGINT))
-            try:
-                waits[where]()
-            except RuntimeError as error:
-                str(error)  # Python raises the interrupt when it next runs
-        dist.destroy_process_group()
-        return (tmp_path / "interrupted").touch()
-
-    run(body, 2)
+    with pytest.raises(KeyboardInterrupt):
+        once("the wait", is_blocked, lambda: os.kill(os.getpid(), signal.SIGINT))
+        try:
+            waits[where]()
+        except RuntimeError as error:
+            str(error)  # Python raises the interrupt when it next runs
+    dist.destroy_process_group()
+    return (tmp_path / "interrupted").touch()
 
 
 @pytest.mark.ranks(2)
-def test_data_loader_workers_can_be_forked_between_calls():
-    for batch in torch.utils.data.DataLoader(values(dist.get_rank(), (3, 10)), batch_size=3, num_workers=2):
+def test_data_loader_workers_can_be_forked_between_calls(rank):
+    for batch in torch.utils.data.DataLoader(values(rank, (3, 10)), batch_size=3, num_workers=2):
         dist.all_reduce(batch)
     dist.barrier()
     assert_equal(batch, total((3, 10)))

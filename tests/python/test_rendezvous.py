@@ -9,8 +9,8 @@ from unittest import mock
 
 import pytest
 import torch.distributed as dist
-from ranks import meet, run, wait_for
-from reference import assert_equal, values
+from ranks import meet, wait_for
+from reference import check_sum
 
 from allsum._backend.rendezvous import Rendezvous
 from support.forked import fork_ranks
@@ -39,12 +39,6 @@ def after(others, own, step):
 
 def one_late(late, rank, size, step):
     return after(set(range(size)) - {late} if rank == late else [], rank, step)
-
-
-def check_sum(own, seeds, group=None):
-    tensor = values(own, (100,))
-    dist.all_reduce(tensor, group=group)
-    assert_equal(tensor, sum(values(seed, (100,)) for seed in seeds))
 
 
 def test_two_jobs_with_the_same_variables_keep_their_own_sums(tmp_path):
@@ -94,8 +88,8 @@ def test_ranks_that_keep_arriving_may_take_longer_in_all_than_the_timeout(tmp_pa
 
 
 @pytest.mark.ranks(4)
-def test_ranks_that_disagree_on_their_group_are_told(tmp_path):
-    rank, message = dist.get_rank(), r"disagree on who is in their group: rank \d has"
+def test_ranks_that_disagree_on_their_group_are_told(rank, tmp_path):
+    message = r"disagree on who is in their group: rank \d has"
     disagreements = [
         [[0, 1, 2], [0, 1, 3], [0, 1, 2], [0, 1, 3]],
         [[0, 1], [0, 1, 2], [0, 1, 2], [0]],
@@ -114,17 +108,15 @@ def test_ranks_that_disagree_on_their_group_are_told(tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["allsum", "gloo"])
-def test_a_rank_that_the_others_left_out_of_their_group_is_told(backend, tmp_path):
-    def body(rank):
-        if rank < 2:
-            check_sum(rank, [0, 1], dist.new_group([0, 1], backend="allsum"))
-            (tmp_path / "summed").touch()
-            return
-        wait_for(tmp_path / "summed")
-        with pytest.raises(dist.DistBackendError, match=r"rank 2 has ranks \[0-2\], and rank 0 has \[0, 1\]"):
-            dist.new_group([0, 1, 2], timedelta(seconds=1), backend="allsum")
-
-    run(body, 3, backend)
+@pytest.mark.ranks(3)
+def test_a_rank_that_the_others_left_out_of_their_group_is_told(rank, backend, tmp_path):
+    if rank < 2:
+        check_sum(rank, [0, 1], dist.new_group([0, 1], backend="allsum"))
+        (tmp_path / "summed").touch()
+        return
+    wait_for(tmp_path / "summed")
+    with pytest.raises(dist.DistBackendError, match=r"rank 2 has ranks \[0-2\], and rank 0 has \[0, 1\]"):
+        dist.new_group([0, 1, 2], timedelta(seconds=1), backend="allsum")
 
 
 def test_ranks_that_disagree_on_the_world_size_are_told(tmp_path):

@@ -6,18 +6,7 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch.distributed.checkpoint as checkpoint
 from ranks import meet, run
-from reference import (
-    MLP_BYTES,
-    assert_equal,
-    fit,
-    mlp,
-    of_all_ranks,
-    sharded,
-    total,
-    trained_alone,
-    values,
-    weights_of,
-)
+from reference import MLP_BYTES, assert_equal, check_sum, fit, mlp, sharded, total, values, weights_of
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy
@@ -28,8 +17,8 @@ import allsum
 
 
 @pytest.mark.ranks(3, ALLSUM_STRICT="1")
-def test_fsdp2():
-    torch.testing.assert_close(fit(sharded(mlp()), dist.get_rank()), trained_alone(3))
+def test_fsdp2(rank):
+    torch.testing.assert_close(fit(sharded(mlp()), rank), fit(mlp(), 0, 1, 2))
     counters = allsum.counters()
     assert counters.reducers["reduce_scatter"].calls == 9
     assert counters.reducers["all_gather"].bytes >= 6 * MLP_BYTES
@@ -37,23 +26,17 @@ def test_fsdp2():
 
 
 @pytest.mark.ranks(2, ALLSUM_STRICT="1")
-def test_fsdp2_in_bf16_with_clipping():
-    model = sharded(
-        mlp(), mp_policy=MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.bfloat16)
-    )
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
-    optimizer.register_step_pre_hook(
-        lambda *_: (torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1), None)[1]
-    )
-    weights = fit(model, dist.get_rank(), optimizer=optimizer)
-    torch.testing.assert_close(weights, trained_alone(2, clip=0.1), atol=1e-4, rtol=0)
+def test_fsdp2_in_bf16_with_clipping(rank):
+    policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.bfloat16)
+    weights = fit(sharded(mlp(), mp_policy=policy), rank, clip=0.1)
+    torch.testing.assert_close(weights, fit(mlp(), 0, 1, clip=0.1), atol=1e-4, rtol=0)
     assert allsum.counters().reducers["reduce_scatter"].bytes == 3 * MLP_BYTES // 2
 
 
 @pytest.mark.ranks(4, ALLSUM_STRICT="1")
-def test_hybrid_sharding():
+def test_hybrid_sharding(rank):
     mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard"))
-    torch.testing.assert_close(fit(sharded(mlp(), mesh), dist.get_rank()), trained_alone(4))
+    torch.testing.assert_close(fit(sharded(mlp(), mesh), rank), fit(mlp(), 0, 1, 2, 3))
     assert allsum.counters(mesh.get_group("shard")).reducers["reduce_scatter"].bytes == 3 * MLP_BYTES
     assert allsum.counters(mesh.get_group("replicate")).reducers == {"all_reduce": (9, 3 * MLP_BYTES // 2)}
 
@@ -63,20 +46,20 @@ def test_tensor_parallelism():
     styles = {"0": ColwiseParallel(), "2": RowwiseParallel()}
     model = parallelize_module(mlp(), init_device_mesh("cpu", (2,)), styles, src_data_rank=None)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, foreach=False)
-    torch.testing.assert_close(fit(model, 0, optimizer=optimizer), trained_alone(1))
+    torch.testing.assert_close(fit(model, 0, optimizer=optimizer), fit(mlp(), 0))
     assert allsum.counters().reducers["all_reduce"].calls >= 3
 
 
 @pytest.mark.ranks(2)
-def test_a_reduce_scatter_and_an_all_gather_are_on_their_way_at_once(tmp_path):
+def test_a_reduce_scatter_and_an_all_gather_are_on_their_way_at_once(rank, tmp_path):
     """Rank 1 holds back its all-gather's bytes by never making the call, so only a second path can finish."""
-    rank, part = dist.get_rank(), torch.empty(1000)
-    links = dist.group.WORLD._router._communicators
+    part = torch.empty(1000)
+    communicators = dist.group.WORLD._router._communicators
     dist.reduce_scatter_tensor(part, torch.ones(2000))
     if rank == 0:
         stuck = dist.all_gather_into_tensor(torch.empty(2000), torch.ones(1000), async_op=True)
     else:
-        links._main.post = lambda _: 1  # or the reducers would see that the ranks disagree
+        communicators._main.post = lambda _: 1  # or the reducers would see that the ranks disagree
     dist.reduce_scatter_tensor(part, values(rank, (2000,)))
     assert_equal(part, total((2000,)).chunk(2)[rank])
     assert rank == 1 or not stuck.is_completed()
@@ -85,16 +68,15 @@ def test_a_reduce_scatter_and_an_all_gather_are_on_their_way_at_once(tmp_path):
 
 
 @pytest.mark.ranks(4, ALLSUM_STRICT="1")
-def test_subgroups():
-    rank, traffic = dist.get_rank(), {"all_reduce": (1, 4000), "broadcast": (1, 20)}
+def test_subgroups(rank):
+    traffic = {"all_reduce": (1, 400), "broadcast": (1, 20)}
     for members in ([0, 1], [1, 3], [0, 2, 3], [2], [1, 3]):
         group = dist.new_group(members)
         if rank in members:
             assert dist.get_backend(group) == "allsum"
-            tensor, shared = values(rank, (1000,)), values(rank, (5,))
-            dist.all_reduce(tensor, group=group)
+            check_sum(rank, members, group)
+            shared = values(rank, (5,))
             dist.broadcast(shared, members[-1], group)
-            assert_equal(tensor, sum(values(member, (1000,)) for member in members))
             assert_equal(shared, values(members[-1], (5,)))
             assert allsum.counters(group).reducers == (traffic if len(members) > 1 else {})
             dist.destroy_process_group(group)
@@ -103,42 +85,33 @@ def test_subgroups():
 
 @pytest.mark.skipif(torch.__version__ < "2.16", reason="earlier versions split only groups of GPUs")
 @pytest.mark.ranks(3, ALLSUM_STRICT="1")
-def test_split_group():
+def test_split_group(rank):
     group = dist.split_group(split_ranks=[[0, 2]])
-    if dist.get_rank() != 1:
-        tensor = values(dist.get_rank(), (10,))
-        dist.all_reduce(tensor, group=group)
-        assert_equal(tensor, values(0, (10,)) + values(2, (10,)))
-        assert allsum.counters(group).bytes_sent == 40
+    if rank != 1:
+        check_sum(rank, [0, 2], group)
+        assert allsum.counters(group).bytes_sent == 400
     dist.monitored_barrier()
 
 
 @pytest.mark.ranks(2)
-def test_a_process_can_start_over(tmp_path):
-    rank = dist.get_rank()
+def test_a_process_can_start_over(rank, tmp_path):
     for attempt in range(3):
         ended = dist.group.WORLD
         dist.destroy_process_group()
         with pytest.raises(RuntimeError, match="destroyed"):
             ended.allreduce(torch.ones(1))
         dist.init_process_group("allsum", f"file://{tmp_path}/{attempt}", rank=rank, world_size=2)
-        tensor = values(rank, (10,))
-        dist.all_reduce(tensor)
-        assert_equal(tensor, total((10,)))
-    assert allsum.counters().bytes_sent == 120
+        check_sum(rank, [0, 1])
+    assert allsum.counters().bytes_sent == 1200
 
 
 @pytest.mark.parametrize(
     ("backend", "route"), [("cpu:allsum,cuda:gloo", "reducers"), ("cpu:gloo,cuda:allsum", "fallback")]
 )
-def test_a_backend_for_each_device(backend, route):
-    def body(rank):
-        tensor = values(rank, (10,))
-        dist.all_reduce(tensor)
-        assert_equal(tensor, total((10,)))
-        assert getattr(allsum.counters(), route) == {"all_reduce": (1, 40)}
-
-    run(body, 2, backend)
+@pytest.mark.ranks(2)
+def test_a_backend_for_each_device(rank, backend, route):
+    check_sum(rank, [0, 1])
+    assert getattr(allsum.counters(), route) == {"all_reduce": (1, 400)}
 
 
 @pytest.mark.parametrize("in_background", [False, True])
@@ -165,34 +138,26 @@ def test_a_checkpoint_loads_on_another_number_of_ranks(tmp_path, in_background):
     assert_equal(run(load, 3), [saved] * 3)
 
 
-def chain_of_collectives(tensor):
-    group = dist.group.WORLD
-    summed = functional.all_reduce(tensor, "sum", group)
-    part = functional.reduce_scatter_tensor(tensor, "avg", 0, group)
-    return (
-        summed + 1,
-        functional.all_gather_tensor(part, 0, group) + 1,
-        functional.broadcast(tensor, 1, group) + 1,
-    )
-
-
 @pytest.mark.ranks(2, ALLSUM_STRICT="1")
 @pytest.mark.parametrize("compiled", [False, True])
-def test_functional_collectives(compiled):
-    chain = (
-        torch.compile(chain_of_collectives, backend="aot_eager", fullgraph=True)
-        if compiled
-        else chain_of_collectives
-    )
+def test_functional_collectives(rank, compiled):
+    @torch.compile(backend="aot_eager", fullgraph=True, disable=not compiled)
+    def chain(tensor):
+        group = dist.group.WORLD
+        summed = functional.all_reduce(tensor, "sum", group)
+        part = functional.reduce_scatter_tensor(tensor, "avg", 0, group)
+        gathered = functional.all_gather_tensor(part, 0, group)
+        return summed + 1, gathered + 1, functional.broadcast(tensor, 1, group) + 1
+
     shape = (4, 50_000)
-    results = chain(values(dist.get_rank(), shape))
-    assert_equal(results, (total(shape) + 1, total(shape) / 2 + 1, of_all_ranks(shape)[1] + 1))
+    results = chain(values(rank, shape))
+    assert_equal(results, (total(shape) + 1, total(shape) / 2 + 1, values(1, shape) + 1))
     traffic = dict.fromkeys(["all_reduce", "reduce_scatter", "all_gather", "broadcast"], (1, 800_000))
     assert allsum.counters().reducers == traffic
 
 
 @pytest.mark.ranks(2, ALLSUM_STRICT="1")
-def test_compiled_ddp():
+def test_compiled_ddp(rank):
     model = torch.compile(DDP(mlp()), backend="aot_eager")
-    torch.testing.assert_close(fit(model, dist.get_rank()), trained_alone(2))
+    torch.testing.assert_close(fit(model, rank), fit(mlp(), 0, 1))
     assert allsum.counters().reducers["all_reduce"].bytes == 3 * MLP_BYTES

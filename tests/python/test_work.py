@@ -8,7 +8,7 @@ import weakref
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import run, wait_for
+from ranks import wait_for
 from reference import assert_equal, of_all_ranks, total, values
 from torch._C._distributed_c10d import _get_work_registry_size
 from torch.distributed import ReduceOp
@@ -50,8 +50,8 @@ def async_calls():
 
 
 @pytest.mark.ranks(2)
-def test_wait_tensor_waits_for_every_async_call(tmp_path):
-    rank, cases = dist.get_rank(), itertools.count()
+def test_wait_tensor_waits_for_every_async_call(rank, tmp_path):
+    cases = itertools.count()
     dist.reduce_scatter_tensor(torch.empty(1), torch.ones(2))  # the first waits for the other rank to post it
     for call, expected in async_calls():
         for stride, by_tensor in ((1, True), (2, True), (2, False)):
@@ -71,8 +71,7 @@ def test_wait_tensor_waits_for_every_async_call(tmp_path):
 
 
 @pytest.mark.ranks(2)
-def test_a_wait_leaves_other_calls_on_the_storage_to_wait_tensor():
-    rank = dist.get_rank()
+def test_a_wait_leaves_other_calls_on_the_storage_to_wait_tensor(rank):
     tensor = values(rank, (2, 5))
     with allow_inflight_collective_as_graph_input_ctx():
         first = dist.all_reduce(tensor[0], async_op=True)
@@ -87,22 +86,19 @@ def test_a_wait_leaves_other_calls_on_the_storage_to_wait_tensor():
     assert _get_work_registry_size() == 0
 
 
-def test_join_divides_by_the_ranks_that_remain():
-    def train(rank):
-        model = DDP(torch.nn.Linear(3, 1, bias=False))
-        with model.join(divide_by_initial_world_size=False):
-            for step in range(2 + rank):
-                model.zero_grad()
-                model(values(10 * step + rank, (3,))).sum().backward()
-                inputs = [values(10 * step + other, (3,)) for other in range(3) if step < 2 + other]
-                torch.testing.assert_close(model.module.weight.grad[0], sum(inputs) / len(inputs))
-
-    run(train, 3)
+@pytest.mark.ranks(3)
+def test_join_divides_by_the_ranks_that_remain(rank):
+    model = DDP(torch.nn.Linear(3, 1, bias=False))
+    with model.join(divide_by_initial_world_size=False):
+        for step in range(2 + rank):
+            model.zero_grad()
+            model(values(10 * step + rank, (3,))).sum().backward()
+            inputs = [values(10 * step + other, (3,)) for other in range(3) if step < 2 + other]
+            torch.testing.assert_close(model.module.weight.grad[0], sum(inputs) / len(inputs))
 
 
 @pytest.mark.ranks(2)
-def test_a_work_lives_as_long_as_cpp_holds_it_and_no_longer():
-    rank = dist.get_rank()
+def test_a_work_lives_as_long_as_cpp_holds_it_and_no_longer(rank):
     for awaited in (False, True):
         tensor = values(rank, (5,))
         work, watch = dist.all_reduce(tensor, async_op=True), weakref.ref(tensor)

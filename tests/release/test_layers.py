@@ -1,11 +1,11 @@
 """Which folder may include which, as docs/architecture.md describes."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+from support.paths import REPOSITORY
+
 NO_IO = ("common/base/", "proto/", "common/reduce/")
 SHARED = ("common/", "proto/")
 # What each folder may include, beside itself.
@@ -26,7 +26,7 @@ LAYERS = {
 
 @pytest.mark.parametrize("folder", LAYERS)
 def test_a_folder_includes_only_the_layers_below_it(folder):
-    text = "".join(file.read_text() for file in (ROOT / folder).rglob("*.[ch]pp"))
+    text = "".join(file.read_text() for file in (REPOSITORY / folder).rglob("*.[ch]pp"))
     included = set(re.findall(r'^#include "(.*/.*\.hpp)"', text, re.M))
     assert included
     assert [name for name in included if not name.startswith((folder, *LAYERS[folder]))] == []
