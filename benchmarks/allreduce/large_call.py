@@ -12,25 +12,17 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 from support.lab.building import make_parser, prepare, run_main
 from support.paths import build
-from support.processes import Command, Processes, Reducer, finish
+from support.processes import Command, Pool, Processes, finish
 
 SIZE = (4 << 30) + (64 << 20) + 4  # of 1-byte elements, that is a count past 2^32
 LIMIT_MIB = 256
 
 
-def run(processes: Processes, reducer: Reducer, env: dict[str, str], datatype: str) -> bool:
-    command: Command = [
-        build.program("allsum"),
-        "bench",
-        "--servers",
-        reducer.address,
-        "--workers",
-        2,
-        "--json",
-    ]
-    command = [*command, "--in-place", "--sizes", SIZE, "-d", datatype, "-n", 1, "-w", 0]
-    report = json.loads(finish([processes.start(command, env)], timeout=1800)[0])
-    row, peak = report["results"][0], reducer.memory_mib()
+def run(processes: Processes, pool: Pool, datatype: str) -> bool:
+    flags: Command = ["--workers", 2, "--in-place", "--sizes", SIZE, "-d", datatype, "-n", 1, "-w", 0]
+    bench = processes.start([build.program("allsum"), "bench", "--json", *flags], pool.env)
+    report = json.loads(finish([bench], timeout=1800)[0])
+    row, peak = report["results"][0], pool.reducers[0].memory_mib()
     print(
         f"{datatype}: {row['size']:,} bytes, {row['count']:,} elements, {report['wrong']} wrong; "
         f"the workers sent {report['reducers'][0]['bytes_sent']:,} bytes in one call, "
@@ -47,8 +39,8 @@ def main() -> int:
     prepare(options, ["allsum-cli"], lab=False)
     env = {"ALLSUM_TOKEN": secrets.token_hex(16), "ALLSUM_TOKEN_FILE": ""}
     with Processes() as processes:
-        reducer = processes.start_reducer((), env)
-        passed = [run(processes, reducer, env, datatype) for datatype in options.datatypes]
+        pool = Pool.of([processes.start_reducer((), env)], env)
+        passed = [run(processes, pool, datatype) for datatype in options.datatypes]
     return 0 if all(passed) else 1
 
 

@@ -29,14 +29,8 @@ def draw_charts(session: Session, folder: Path) -> None:
     for name, figures in dataclasses.asdict(session).items():
         if figures:
             (folder / f"{name}.json").write_text(json.dumps(figures) + "\n")
-    command = [
-        REPOSITORY / "scripts/python-env",
-        "tools",
-        "python",
-        Path(__file__).with_name("charts.py"),
-        folder,
-    ]
-    subprocess.run(list(map(str, command)), check=True)
+    script = Path(__file__).with_name("charts.py")
+    subprocess.run([REPOSITORY / "scripts/python-env", "tools", "python", script, folder], check=True)
 
 
 def main() -> int:

@@ -1,8 +1,6 @@
 """The files in deploy/, read by their platforms' own types, schemas and linters. All offline."""
 
 import configparser
-import contextlib
-import io
 import json
 import os
 import re
@@ -27,25 +25,22 @@ def documents(path):
 
 
 @pytest.fixture
-def offline():
-    with contextlib.ExitStack() as guards:
-        for name in (
-            "google.auth.default",
-            "socket.socket.connect",
-            "google.cloud.aiplatform_v1.JobServiceClient",
-        ):
-            guards.enter_context(mock.patch(name, side_effect=AssertionError(f"{name} was called")))
-        yield
+def dry_run(monkeypatch, capsys):
+    """Gives the job that submit.py makes of some flags, with no credentials and no network."""
+    client = "google.cloud.aiplatform_v1.JobServiceClient"
+    for name in ("google.auth.default", "socket.socket.connect", client):
+        monkeypatch.setattr(name, mock.Mock(side_effect=AssertionError(f"{name} was called")))
 
-
-def dry_run(flags):
-    words = f"submit.py --dry-run --project PROJECT --region REGION {flags}".split()
-    with mock.patch("sys.argv", words), contextlib.redirect_stdout(io.StringIO()) as out:
+    def run(flags):
+        words = f"submit.py --dry-run --project PROJECT --region REGION {flags}".split()
+        monkeypatch.setattr("sys.argv", words)
         runpy.run_path(str(DEPLOY / "vertex" / "submit.py"), run_name="__main__")
-    return aiplatform_v1.CustomJob.from_json(out.getvalue()).job_spec
+        return aiplatform_v1.CustomJob.from_json(capsys.readouterr().out).job_spec
+
+    return run
 
 
-def test_the_yaml_and_the_script_describe_the_same_job(offline):
+def test_the_yaml_and_the_script_describe_the_same_job(dry_run):
     job = aiplatform_v1.CustomJobSpec.from_json(json.dumps(documents("vertex/job.yaml")[0]))
     flags = f"--workers 8 --reducers 25 --spot --network {job.network}"
     assert job == dry_run(f"{flags} -- torchrun --nproc-per-node=8 train.py")
@@ -54,7 +49,7 @@ def test_the_yaml_and_the_script_describe_the_same_job(offline):
     assert not (reducers.command or reducers.args or reducers.env)
 
 
-def test_with_one_worker_the_reducers_are_still_pool_2(offline):
+def test_with_one_worker_the_reducers_are_still_pool_2(dry_run):
     pools = dry_run("--workers 1 --reducers 3 -- train").worker_pool_specs
     assert [pool.replica_count for pool in pools] == [1, 0, 3]
 
