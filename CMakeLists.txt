@@ -3,7 +3,7 @@ project(allsum VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "All-reduce through a pool of CPU reducers")
 
 option(BUILD_TESTING "Build the tests and benchmarks" ON)
-option(ALLSUM_STRICT "Treat warnings as errors, and a test that cannot run here as a failure" OFF)
+option(ALLSUM_STRICT_BUILD "Treat warnings as errors, and a test that cannot run here as a failure" OFF)
 
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)

@@ -14,6 +14,6 @@ add_test(NAME "benchmarks: soak" COMMAND ${here}/faults/soak.py --build ${PROJEC
          --minutes 0.15 --mbit 20 --encrypt)
 set_tests_properties("benchmarks: compare" "benchmarks: soak" PROPERTIES TIMEOUT 600 LABELS lab)
 set_tests_properties("benchmarks: compare" PROPERTIES PASS_REGULAR_EXPRESSION ": 4,.*allsum.*star.*: 100004,.*allsum.*star")
-if(NOT ALLSUM_STRICT)
+if(NOT ALLSUM_STRICT_BUILD)
   set_tests_properties("benchmarks: compare" "benchmarks: soak" PROPERTIES SKIP_RETURN_CODE 77)
 endif()

@@ -27,7 +27,7 @@ add_compile_options(-fPIC -Wall -Wextra -Wshadow -Wno-missing-field-initializers
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-array-bounds -Wno-restrict -Wno-stringop-overread)
 endif()
-if(ALLSUM_STRICT)
+if(ALLSUM_STRICT_BUILD)
   add_compile_options(-Werror)
 endif()
 

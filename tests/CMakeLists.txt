@@ -3,7 +3,7 @@ include(Catch)
 
 # Exit status 77 means that a test could not run here. In a strict build that is a failure.
 set(test_properties TIMEOUT 600)
-if(NOT ALLSUM_STRICT)
+if(NOT ALLSUM_STRICT_BUILD)
   list(APPEND test_properties SKIP_RETURN_CODE 77)
 endif()
 

@@ -1,7 +1,7 @@
 # Each test_NAME.py is the CTest entry "pytest: NAME". The files of tests/python share the entry "pytest: torch",
 # since importing torch is slow. Labels: `lab` needs root, and `torch` installs PyTorch the first time.
 set(pytest_options --quiet --build=${PROJECT_BINARY_DIR})
-if(ALLSUM_STRICT)
+if(ALLSUM_STRICT_BUILD)
   list(APPEND pytest_options --no-skips)
 endif()
 
