@@ -1,7 +1,6 @@
 // Sets of ranks, and how messages for people name them.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>

@@ -10,7 +10,6 @@
 #include <cstdlib>
 #include <mutex>
 #include <optional>
-#include <tuple>
 
 #include "client/cuda/node_shared_state.hpp"
 #include "client/cuda/staging.hpp"

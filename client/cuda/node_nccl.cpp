@@ -1,6 +1,5 @@
 #include "client/cuda/node_nccl.hpp"
 
-#include <tuple>
 #include <utility>
 
 namespace allsum::cuda {

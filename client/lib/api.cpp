@@ -11,7 +11,6 @@
 #include "client/lib/runtime/exit_hook.hpp"
 #include "client/lib/runtime/log.hpp"
 #include "common/config/per_process.hpp"
-#include "proto/limits.hpp"
 
 namespace client = allsum::client;
 namespace proto = allsum::proto;

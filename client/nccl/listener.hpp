@@ -9,7 +9,6 @@
 
 #include "client/nccl/devices.hpp"
 #include "client/nccl/settings.hpp"
-#include "common/net/socket.hpp"
 
 namespace allsum::nccl {
 

@@ -1,6 +1,5 @@
 #include "common/config/json_log.hpp"
 
-#include <chrono>
 #include <nlohmann/json.hpp>
 
 namespace allsum::config {

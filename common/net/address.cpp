@@ -1,7 +1,6 @@
 #include "common/net/address.hpp"
 
 #include <netdb.h>
-#include <netinet/in.h>
 
 #include <array>
 #include <cerrno>

@@ -3,7 +3,6 @@
 #include <functional>
 #include <list>
 
-#include "common/net/socket.hpp"
 #include "server/runtime/event_loop.hpp"
 
 namespace allsum::server {

@@ -4,7 +4,6 @@
 
 #include "common/base/scope_exit.hpp"
 #include "common/base/text.hpp"
-#include "common/net/clock.hpp"
 #include "proto/limits.hpp"
 #include "server/runtime/http.hpp"
 #include "server/runtime/log.hpp"

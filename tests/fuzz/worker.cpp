@@ -1,5 +1,4 @@
 // Everything that a worker reads from a reducer: the handshake, control messages and chunks.
-#include <cstring>
 #include <deque>
 
 #include "client/lib/core/lane.hpp"

@@ -1,7 +1,6 @@
 #include "tests/reduce/comparisons.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstring>

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <list>
-
 #include "client/lib/core/lane.hpp"
 #include "client/lib/core/membership.hpp"
 #include "tests/sim/buffers.hpp"

@@ -9,7 +9,6 @@
 #include "client/cli/command.hpp"
 #include "common/base/random.hpp"
 #include "common/base/text.hpp"
-#include "common/config/endpoint.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/machine.hpp"
 #include "common/config/settings.hpp"

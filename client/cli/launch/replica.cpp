@@ -4,7 +4,6 @@
 #include <stdexcept>
 #include <thread>
 
-#include "client/cli/command.hpp"
 #include "client/cli/launch/launch.hpp"
 #include "client/cli/status/query.hpp"
 #include "common/base/text.hpp"

@@ -16,7 +16,6 @@
 #include <string>
 #include <vector>
 
-#include "client/cli/launch/children.hpp"
 #include "common/net/fd.hpp"
 
 namespace allsum::cli {

@@ -1,8 +1,6 @@
 // All-reduce as NCCL drives it through each table, with this thread doing the GPU's part too.
 #pragma once
 
-#include <cstdint>
-
 #include "proto/types.hpp"
 #include "tests/nccl/driver/comms.hpp"
 

@@ -1,6 +1,5 @@
 #include "tests/nccl/driver/bootstrap.hpp"
 
-#include <algorithm>
 #include <cstdio>
 #include <fstream>
 
