@@ -1,4 +1,4 @@
-// Asserts, in debug builds, that an object is used by one thread only. Under NDEBUG it is empty.
+// Asserts, in debug builds, that an object is used by one thread only. Under NDEBUG it checks nothing.
 #pragma once
 
 #include <atomic>
@@ -8,16 +8,6 @@
 #include <thread>
 
 namespace allsum {
-
-#ifdef NDEBUG
-
-class ThreadChecker {
- public:
-  void check() const {}
-  void detach() {}
-};
-
-#else
 
 class ThreadChecker {
  public:
@@ -30,7 +20,8 @@ class ThreadChecker {
   }
 
   // The first thread to call this becomes the owner. A call from any other aborts the process.
-  void check(std::source_location caller = std::source_location::current()) const {
+  void check([[maybe_unused]] std::source_location caller = std::source_location::current()) const {
+#ifndef NDEBUG
     std::thread::id owner;
     const std::thread::id self = std::this_thread::get_id();
     // Relaxed, so that the check adds no ordering that would hide a race from ThreadSanitizer.
@@ -38,6 +29,7 @@ class ThreadChecker {
     std::fprintf(stderr, "allsum: %s was called on a thread that does not own the object\n",
                  caller.function_name());
     std::abort();
+#endif
   }
 
   // Hands the object over: the next thread to call check() becomes the owner.
@@ -46,7 +38,5 @@ class ThreadChecker {
  private:
   mutable std::atomic<std::thread::id> owner_;
 };
-
-#endif
 
 }  // namespace allsum

@@ -22,7 +22,6 @@ Grant size_grant(const proto::Join& job, bool encrypted, size_t lanes, size_t fr
 }  // namespace
 
 std::variant<Grant, std::string> Budget::reserve(const proto::Join& job, bool encrypted) {
-  thread_.check();
   if (jobs_ >= limits_.jobs) return cat("it already serves ", jobs_, " jobs, which is its --max-jobs");
   const size_t free_connections = limits_.connections - connections_;
 
@@ -74,7 +73,6 @@ std::string Budget::lack_of_memory(const Grant& grant, uint64_t bytes, const cha
 }
 
 void Budget::release(const Grant& grant) {
-  thread_.check();
   memory_ -= grant.memory;
   connections_ -= grant.connections;
   --jobs_;

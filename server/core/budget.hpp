@@ -5,7 +5,6 @@
 #include <string>
 #include <variant>
 
-#include "common/base/thread_checker.hpp"
 #include "proto/messages.hpp"
 #include "server/core/lane.hpp"
 
@@ -34,7 +33,7 @@ struct Grant {
 };
 
 // Admission control. It reserves all that a job can ever need when the job's first rank joins, so that no job
-// waits for another's memory. It belongs to the Registry's thread.
+// waits for another's memory. It belongs to the Registry.
 class Budget {
  public:
   explicit Budget(const Limits& limits) : limits_(limits) {}
@@ -57,7 +56,6 @@ class Budget {
   uint64_t memory_ = 0;
   size_t connections_ = 0;
   size_t jobs_ = 0;
-  ThreadChecker thread_;
 };
 
 }  // namespace allsum::server

@@ -76,7 +76,6 @@ std::optional<proto::Refusal> Job::conflict_with(const proto::Join& join, const 
 }
 
 void Job::add_member(Peer& peer, const proto::Join& join, Time now) {
-  thread_.check();
   Member& member = members_[join.rank];
   member = {.peer = &peer,
             .rank_incarnation = join.rank_incarnation,
@@ -106,7 +105,6 @@ void Job::remove_member(size_t rank) {
 }
 
 bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
-  thread_.check();
   Member& member = members_[rank];
   member.heard = member.host_heard = now;
   if (member.is_silent()) {
@@ -210,7 +208,6 @@ void Job::start_or_rejoin() {
 }
 
 void Job::tick(Time now) {
-  thread_.check();
   for (size_t rank = 0; rank < members_.size(); ++rank) check_silence(rank, now);
   check_progress(now);
   send_due_reports(now);

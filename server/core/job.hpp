@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "common/base/thread_checker.hpp"
 #include "common/base/time.hpp"
 #include "proto/messages.hpp"
 #include "server/core/control_io.hpp"
@@ -18,7 +17,7 @@ inline proto::Refusal mismatch(std::string reason, proto::Ranks ranks) {
 
 // One communicator as one reducer sees it: which ranks have joined, which view they are in, and how far each
 // has come. It only reports what it sees. The workers, who hear from every reducer, decide whether a rank is
-// lost. It belongs to the Registry's thread.
+// lost. It belongs to the Registry.
 class Job {
  public:
   // A silent rank sends no heartbeats. The host of an unreachable one does not acknowledge packets either.
@@ -106,7 +105,6 @@ class Job {
   uint64_t oldest_chunk_ = proto::kNoChunk;
   Time oldest_since_{};
   std::optional<proto::Leave> first_leave_;
-  ThreadChecker thread_;
 };
 
 }  // namespace allsum::server

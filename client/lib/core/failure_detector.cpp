@@ -20,7 +20,6 @@ FailureDetector::FailureDetector(const Diagnosis& diagnosis, Time now)
     : settings_(diagnosis.settings), diagnosis_(diagnosis), liveness_(diagnosis), created_at_(now) {}
 
 std::optional<Failure> FailureDetector::check(const LocalState& state, Time now) {
-  control_thread_.check();
   if (state.reads != previous_.reads) last_read_at_ = now;
   const std::optional<Failure> loss = liveness_.check(state.has_job_incarnation, last_read_at_, now);
   observe(state, now);

@@ -4,7 +4,6 @@
 
 #include "client/lib/core/call_queue.hpp"
 #include "client/lib/core/liveness.hpp"
-#include "common/base/thread_checker.hpp"
 
 namespace allsum::client {
 
@@ -62,7 +61,6 @@ class FailureDetector {
   Liveness liveness_;
   std::optional<PeerExit> peer_exit_;
   LocalState previous_{};  // at the last check
-  ThreadChecker control_thread_;
 
   // The timeout on joining.
   Time created_at_;

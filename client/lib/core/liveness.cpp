@@ -55,7 +55,6 @@ std::string Liveness::describe(Evidence evidence) const {
 }
 
 std::optional<proto::Failure> Liveness::check(bool all_have_met, Time last_read_at, Time now) {
-  control_thread_.check();
   silent_ = diagnosis_.unheard_ranks(&Report::silent);
   const std::optional<Suspicion> before = std::exchange(suspicion_, suspect(all_have_met));
   std::erase_if(missing_since_, [this](const auto& entry) {

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "client/lib/core/diagnosis.hpp"
-#include "common/base/thread_checker.hpp"
 
 namespace allsum::client {
 
@@ -52,7 +51,6 @@ class Liveness {
   std::map<uint16_t, Time> missing_since_;  // for each rank of the suspicion
   proto::Ranks silent_;
   proto::Ranks warned_silent_;  // those of `silent_` that a warning has named
-  ThreadChecker control_thread_;
 };
 
 }  // namespace allsum::client

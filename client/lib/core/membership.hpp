@@ -9,6 +9,7 @@
 #include "client/lib/core/failure_detector.hpp"
 #include "client/lib/core/pool_connections.hpp"
 #include "client/lib/core/weight_tuner.hpp"
+#include "common/base/thread_checker.hpp"
 
 namespace allsum::client {
 
@@ -54,7 +55,7 @@ class Membership {
   enum class Phase { kGathering, kOpening, kRunning, kEnded };
   using Disposal = PoolConnections::Disposal;
 
-  // Whether events still matter. Every entry point asks, so this also asserts the thread.
+  // Whether events still matter. Every entry point asks, so this asserts the thread for all the members.
   bool is_active() const;
   void check_reducer(size_t reducer);
   void balance();

@@ -48,7 +48,6 @@ proto::Join join_of(const CoreSettings& settings, size_t reducer, bool colocated
 }  // namespace
 
 void PoolConnections::dial_if_due(size_t reducer) {
-  control_thread_.check();
   ReducerPeer& peer = peers_[reducer];
   if (peer.state != ReducerPeer::State::kDown || now_ < histories_[reducer].dial_at) return;
   peer.state = ReducerPeer::State::kDialling;
@@ -71,7 +70,6 @@ void PoolConnections::on_report(size_t reducer) {
 }
 
 void PoolConnections::drop(size_t reducer, const std::string& why, Disposal disposal) {
-  control_thread_.check();
   ReducerPeer& peer = peers_[reducer];
   if (peer.is_up()) io_.send(reducer, proto::Leave{proto::Status::kInProgress, 0, why});
   if (peer.is_up() && disposal == Disposal::kPark) {

@@ -6,7 +6,6 @@
 #include "client/lib/core/control_io.hpp"
 #include "client/lib/core/reducer_peer.hpp"
 #include "client/lib/core/settings.hpp"
-#include "common/base/thread_checker.hpp"
 
 namespace allsum::client {
 
@@ -57,7 +56,6 @@ class PoolConnections {
   const Time& now_;
   std::vector<ReducerPeer> peers_;
   std::vector<FailureHistory> histories_;
-  ThreadChecker control_thread_;
 };
 
 }  // namespace allsum::client

@@ -77,14 +77,12 @@ WeightTuner::WeightTuner(std::span<const std::string> addresses, Log log)
       settled_(weights_) {}
 
 void WeightTuner::on_pool_changed() {
-  control_thread_.check();
   state_ = State::kSteady;
   weights_ = settled_;
   for (PerReducer& reducer : reducers_) reducer.lagging_for = 0;
 }
 
 void WeightTuner::on_sample(const RateSample& sample, Time now) {
-  control_thread_.check();
   const double threshold = lag_threshold(sample);
   for (size_t i = 0; i < reducers_.size(); ++i)
     reducers_[i].lagging_for = mean_wait(sample.reducers[i]) > threshold

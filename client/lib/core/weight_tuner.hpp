@@ -7,13 +7,11 @@
 
 #include "client/lib/core/rate_sampler.hpp"
 #include "common/base/log_level.hpp"
-#include "common/base/thread_checker.hpp"
 #include "proto/view.hpp"
 
 namespace allsum::client {
 
-// Sets each reducer's weight, so that a slow one gets a smaller share of the chunks. It runs on rank 0's
-// control thread.
+// Sets each reducer's weight, so that a slow one gets a smaller share of the chunks. Only rank 0 runs it.
 //
 // Chunks queue at the bottleneck, so their waiting times show which reducer lags, and its rate meanwhile is
 // its capacity. They do not show how much more the others could carry, so that is found by trials:
@@ -61,7 +59,6 @@ class WeightTuner {
 
   std::span<const std::string> addresses_;
   Log log_;
-  ThreadChecker control_thread_;
   std::vector<PerReducer> reducers_;
   proto::Weights weights_;
   proto::Weights settled_;
