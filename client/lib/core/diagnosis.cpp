@@ -41,7 +41,7 @@ proto::Failure explain_lost_pool(const CoreSettings& settings, std::span<const R
     if (index >= kMostNamed) continue;
     failure.text +=
         cat("; ", settings.reducers[index], ": ",
-            missing.empty() ? peers[index].last_error : "not reached by " + settings.labels.format(missing));
+            missing.empty() ? peers[index].why_lost() : "not reached by " + settings.labels.format(missing));
   }
   if (peers.size() > kMostNamed) failure.text += cat("; and ", peers.size() - kMostNamed, " more");
   return failure;
@@ -112,13 +112,13 @@ std::string Diagnosis::describe_unasked_reducer() const {
   const auto unasked = std::ranges::find_if(peers, [](const ReducerPeer& peer) { return !peer.report; });
   if (unasked == peers.end()) return {};
   return cat("; rank ", settings.labels.of(settings.rank), " cannot ask reducer ",
-             settings.reducers[unasked - peers.begin()], " (", unasked->last_error, ")");
+             settings.reducers[unasked - peers.begin()], " (", unasked->why_lost(), ")");
 }
 
 proto::Failure Diagnosis::explain_refusals() const {
   std::string text;
   for (size_t index = 0; index < std::min(peers.size(), kMostNamed); ++index)
-    text += cat(index == 0 ? "" : "; ", "reducer ", settings.reducers[index], " ", peers[index].last_error);
+    text += cat(index == 0 ? "" : "; ", "reducer ", settings.reducers[index], " ", peers[index].why_lost());
   if (peers.size() > kMostNamed) text += cat("; and so did the other ", peers.size() - kMostNamed);
   return {.status = Status::kRefused, .text = text, .reducer = 0};
 }

@@ -7,15 +7,10 @@
 #include "proto/limits.hpp"
 
 namespace allsum::client {
-namespace {
 
 using namespace std::chrono_literals;
 using proto::Failure;
 using proto::Status;
-
-constexpr const char* kLostElsewhere = "another rank has lost it";
-
-}  // namespace
 
 Membership::Membership(const CoreSettings& settings, CallQueue& call_queue, CommCounters& counters,
                        ControlIo& io, Time now)
@@ -219,17 +214,15 @@ void Membership::on_toggled(size_t reducer) {
   if (in_use) {
     ++counters_.rejoins;
     peer.is_warning_deferred = false;
-    peer.last_error = kLostElsewhere;
+    peer.last_error.clear();
     return io_.log(LogLevel::kInfo, cat("reducer ", settings_.reducers[reducer], " is in use again"));
   }
 
   ++counters_.failovers;
-  if (peer.last_error == kLostElsewhere && !peer.stalled.empty())
-    peer.last_error = diagnosis_.describe_stall_at(peer);
+  if (peer.last_error.empty() && !peer.stalled.empty()) peer.last_error = diagnosis_.describe_stall_at(peer);
   // A rank that was cut off has taken out every reducer, and they return as soon as it does. So the warning
   // is deferred until this rank loses the reducer too.
-  peer.is_warning_deferred =
-      peer.last_error == kLostElsewhere && failure_detector_.had_silent_rank_recently(now_);
+  peer.is_warning_deferred = peer.last_error.empty() && failure_detector_.had_silent_rank_recently(now_);
   log_out_of_use(reducer, peer.is_warning_deferred ? LogLevel::kInfo : LogLevel::kWarning);
 }
 
@@ -238,7 +231,7 @@ void Membership::log_out_of_use(size_t reducer, LogLevel level) {
   const std::string sequel = view_.in_use() == 0
                                  ? "waiting for a reducer to come back"
                                  : cat("going on with ", view_.in_use(), " of ", view_.size());
-  io_.log(level, cat("reducer ", settings_.reducers[reducer], " is out of use (", peers_[reducer].last_error,
+  io_.log(level, cat("reducer ", settings_.reducers[reducer], " is out of use (", peers_[reducer].why_lost(),
                      "); ", sequel));
 }
 
@@ -286,7 +279,7 @@ void Membership::on_report(size_t reducer, const proto::Report& report) {
   failure_detector_.on_report(peer, report, now_);
   const bool is_first = !std::exchange(peer.report, report);
   if (is_first && !view_.uses(reducer)) send_heartbeat(reducer);
-  if (is_first && !started_) peer.last_error = kLostElsewhere;
+  if (is_first && !started_) peer.last_error.clear();
   connections_.on_report(reducer);
   closing_at_ = std::max(closing_at_, report.closing_at);
 }
@@ -298,7 +291,7 @@ void Membership::on_start(size_t reducer, const proto::Start& start) {
     return disconnect(reducer, "it broke the protocol", Disposal::kClose);
   }
   peers_[reducer].start = start;
-  peers_[reducer].last_error = kLostElsewhere;
+  peers_[reducer].last_error.clear();
   open_lanes_if_ready();
 }
 

@@ -13,12 +13,13 @@ struct ReducerPeer {
   enum class State { kDown, kDialling, kUp };
 
   bool is_up() const { return state == State::kUp; }
+  std::string why_lost() const { return last_error.empty() ? "another rank has lost it" : last_error; }
 
   State state = State::kDown;
   bool colocated = false;                    // it is on this rank's host
   Time last_heard{};                         // its last message, or the dial's last step
   Time hears_us_at{};                        // its last report that did not list this rank as silent
-  std::string last_error = "no answer yet";  // why it was last lost or could not be reached
+  std::string last_error = "no answer yet";  // why this rank lost it; empty if it has worked since
   bool has_refused = false;                  // `last_error` is a refusal, not a network error
   bool is_parked = false;                    // an earlier connection to it is still open
   bool drops_data = false;           // it is about to go out because heartbeats pass and chunks do not
