@@ -24,11 +24,12 @@ class ChunkReader {
   void filled(size_t bytes);
 
   State state() const { return state_; }
+  bool is_incomplete() const { return state_ == State::kIncomplete; }
   const ChunkHeader& header() const { return header_; }
   const std::byte* payload() const { return buffer_.get() + begin_ + kHeaderBytes; }
   void pop();
 
-  bool holds_part_of_a_frame() const { return state_ == State::kIncomplete && end_ > begin_; }
+  bool holds_part_of_a_frame() const { return is_incomplete() && end_ > begin_; }
 
  private:
   void look_at_front();

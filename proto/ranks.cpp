@@ -13,11 +13,7 @@ Ranks union_of(const Ranks& one, const Ranks& other) {
 }
 
 Ranks complement_of(const Ranks& ranks, size_t world_size) {
-  Ranks others;
-  for (uint16_t rank = 0; rank < world_size; ++rank) {
-    if (!ranks.contains(rank)) others.push_back(rank);
-  }
-  return others;
+  return ranks_where(world_size, [&ranks](uint16_t rank) { return !ranks.contains(rank); });
 }
 
 std::string RankLabels::format(const Ranks& ranks) const {

@@ -1,6 +1,7 @@
 // Sets of ranks, and how messages for people name them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -13,8 +14,16 @@ struct Ranks : std::vector<uint16_t> {
   bool contains(uint16_t rank) const { return std::binary_search(begin(), end(), rank); }
 };
 
+// The ranks below `world_size` for which `holds(rank)` is true.
+Ranks ranks_where(size_t world_size, const auto& holds) {
+  Ranks ranks;
+  for (uint16_t rank = 0; rank < world_size; ++rank) {
+    if (holds(rank)) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
 Ranks union_of(const Ranks& one, const Ranks& other);
-// The ranks below `world_size` that are not in `ranks`.
 Ranks complement_of(const Ranks& ranks, size_t world_size);
 
 // The number that messages show for each rank (allsum_options.rank_labels). Without labels it is the rank.

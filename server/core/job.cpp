@@ -25,6 +25,10 @@ uint64_t digest_of(const std::vector<Job::Member>& members, const std::vector<Jo
   return digest | 1;
 }
 
+uint64_t lowest(const std::vector<Job::Member>& members, const auto& value_of) {
+  return value_of(*std::ranges::min_element(members, {}, value_of));
+}
+
 }  // namespace
 
 Job::Job(ControlIo& io, proto::Join first, const Grant& grant)
@@ -40,9 +44,9 @@ Job::~Job() {
   if (start_) io_.retire_session(start_->session);
 }
 
-bool Job::has_all_ranks() const {
-  return std::ranges::all_of(members_,
-                             [](const Member& member) { return member.presence == Presence::kPresent; });
+proto::Ranks Job::ranks_in(Presence presence) const {
+  return proto::ranks_where(members_.size(),
+                            [&](size_t rank) { return members_[rank].presence == presence; });
 }
 
 std::optional<proto::Refusal> Job::conflict_with(const proto::Join& join, const Peer& peer) const {
@@ -107,7 +111,7 @@ void Job::remove_member(size_t rank) {
 bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
   Member& member = members_[rank];
   member.heard = member.host_heard = now;
-  if (member.is_silent()) {
+  if (member.presence == Presence::kSilent || member.presence == Presence::kUnreachable) {
     member.presence = Presence::kPresent;
     report_soon();
   }
@@ -191,7 +195,7 @@ void Job::start_or_rejoin() {
   if (job_incarnation_ == 0) job_incarnation_ = digest_of(members_, members_);
   if (view_.uses(terms_.reducer)) {
     const uint64_t session = io_.open_session(grant_, stats_);
-    const uint64_t first_chunk = *std::ranges::min_element(members_, {}, &Member::entered_at)->entered_at;
+    const uint64_t first_chunk = lowest(members_, [](const Member& member) { return *member.entered_at; });
     start_ = proto::Start{view_,
                           job_incarnation_,
                           session,
@@ -227,14 +231,14 @@ void Job::check_silence(size_t rank, Time now) {
   report_soon();
 }
 
+uint64_t Job::min_next_to_send() const {
+  return lowest(members_,
+                [](const Member& member) { return member.entered_at ? member.heartbeat.next_to_send : 0; });
+}
+
 void Job::check_progress(Time now) {
-  uint64_t oldest = proto::kNoChunk;
-  uint64_t min_next_to_send = proto::kNoChunk;
-  for (const Member& member : members_) {
-    oldest = std::min(oldest, member.heartbeat.unanswered);
-    min_next_to_send = std::min(min_next_to_send, member.entered_at ? member.heartbeat.next_to_send : 0);
-  }
-  if (oldest >= min_next_to_send) oldest = proto::kNoChunk;
+  uint64_t oldest = lowest(members_, [](const Member& member) { return member.heartbeat.unanswered; });
+  if (oldest >= min_next_to_send()) oldest = proto::kNoChunk;
   if (std::exchange(oldest_chunk_, oldest) != oldest) oldest_since_ = now;
 }
 
@@ -286,25 +290,19 @@ void Job::send_due_reports(Time now) {
 }
 
 proto::Report Job::report(Time now) const {
-  proto::Report report{UINT64_MAX, UINT64_MAX, UINT64_MAX, closing_at_};
-  uint64_t most_calls = 0;
-  for (const Member& member : members_) {
-    report.min_first_missing = std::min(report.min_first_missing, member.heartbeat.first_missing);
-    report.min_next_to_send =
-        std::min(report.min_next_to_send, member.entered_at ? member.heartbeat.next_to_send : 0);
-    report.min_calls = std::min(report.min_calls, member.heartbeat.calls);
-    most_calls = std::max(most_calls, member.heartbeat.calls);
-  }
-  for (size_t index = 0; index < members_.size(); ++index) {
-    const Member& member = members_[index];
-    const auto rank = static_cast<uint16_t>(index);
-    if (member.heartbeat.calls == report.min_calls && member.heartbeat.calls < most_calls)
-      report.behind.push_back(rank);
-    if (member.presence == Presence::kAbsent) report.absent.push_back(rank);
-    if (member.presence == Presence::kClosed) report.closed.push_back(rank);
-    if (member.is_silent()) report.silent.push_back(rank);
-    if (member.presence == Presence::kUnreachable) report.unreachable.push_back(rank);
-  }
+  const uint64_t min_calls = lowest(members_, [](const Member& member) { return member.heartbeat.calls; });
+  const auto has_fewest_calls = [&](size_t rank) { return members_[rank].heartbeat.calls == min_calls; };
+  proto::Report report{.min_first_missing = lowest(
+                           members_, [](const Member& member) { return member.heartbeat.first_missing; }),
+                       .min_next_to_send = min_next_to_send(),
+                       .min_calls = min_calls,
+                       .closing_at = closing_at_,
+                       .behind = proto::ranks_where(members_.size(), has_fewest_calls),
+                       .absent = ranks_in(Presence::kAbsent),
+                       .closed = ranks_in(Presence::kClosed),
+                       .silent = silent_ranks(),
+                       .unreachable = ranks_in(Presence::kUnreachable)};
+  if (report.behind.size() == members_.size()) report.behind.clear();  // none is ahead
   if (!start_) return report;
   report.stalled = stalled_ranks(now);
   report.attached = io_.attached(start_->session);
@@ -316,10 +314,10 @@ proto::Report Job::report(Time now) const {
 proto::Ranks Job::stalled_ranks(Time now) const {
   const Duration silence = std::chrono::milliseconds(terms_.silence_ms);
   if (oldest_chunk_ == proto::kNoChunk || now - oldest_since_ < silence / 2) return {};
-  proto::Ranks ranks;
-  for (size_t rank = 0; rank < members_.size(); ++rank) {
-    if (members_[rank].heartbeat.unanswered == oldest_chunk_) ranks.push_back(static_cast<uint16_t>(rank));
-  }
+  const auto lacks_answer = [this](size_t rank) {
+    return members_[rank].heartbeat.unanswered == oldest_chunk_;
+  };
+  proto::Ranks ranks = proto::ranks_where(members_.size(), lacks_answer);
   if (ranks.size() == members_.size()) ranks = io_.awaited(start_->session, oldest_chunk_);
   // A rank that has just been stopped holds up chunks too, and its path is not to blame.
   std::erase_if(ranks, [&](uint16_t rank) { return now - members_[rank].heard > silence / 3; });

@@ -36,8 +36,6 @@ class Job {
     Time host_heard{};
     Time report_due{};
     bool hung_up = false;  // it has said that it will dial again
-
-    bool is_silent() const { return presence == Presence::kSilent || presence == Presence::kUnreachable; }
   };
 
   Job(ControlIo& io, proto::Join first, const Grant& grant);
@@ -57,7 +55,11 @@ class Job {
 
   // 0 while the job is forming. Once it is set, no new process can join.
   uint64_t job_incarnation() const { return job_incarnation_; }
-  bool has_all_ranks() const;
+  bool has_all_ranks() const { return ranks_in(Presence::kPresent).size() == members_.size(); }
+  proto::Ranks ranks_in(Presence presence) const;
+  proto::Ranks silent_ranks() const {
+    return union_of(ranks_in(Presence::kSilent), ranks_in(Presence::kUnreachable));
+  }
 
   // How `join` contradicts the ranks that have joined, if it does.
   std::optional<proto::Refusal> conflict_with(const proto::Join& join, const Peer& peer) const;
@@ -87,6 +89,7 @@ class Job {
   void broadcast(const proto::Message& message);
   void report_soon();
   void send_due_reports(Time now);
+  uint64_t min_next_to_send() const;
   proto::Report report(Time now) const;
   proto::Ranks stalled_ranks(Time now) const;
   void log(LogLevel level, size_t rank, const std::string& event);

@@ -5,13 +5,6 @@
 #include "server/core/lane_stats.hpp"
 
 namespace allsum::server {
-namespace {
-
-bool is_incomplete(const proto::ChunkReader& input) {
-  return input.state() == proto::ChunkReader::State::kIncomplete;
-}
-
-}  // namespace
 
 const proto::ChunkHeader& ReducerLane::ResultSlot::header_for(size_t rank) const {
   return ends_lane(header) || proto::receives(header.call, rank) ? header : receipt;
@@ -37,9 +30,9 @@ ReducerLane::ReducerLane(const LaneShape& shape, TrafficCounters& traffic, LaneS
 
 void ReducerLane::received(size_t rank, size_t bytes) {
   thread_.check();
-  const bool was_incomplete = is_incomplete(inputs_[rank]);
+  const bool was_incomplete = inputs_[rank].is_incomplete();
   inputs_[rank].filled(bytes);
-  if (!was_incomplete || is_incomplete(inputs_[rank])) return;
+  if (!was_incomplete || inputs_[rank].is_incomplete()) return;
   --incomplete_;
   if (stats_ != nullptr) stats_->delivered(rank, incomplete_);
 }
@@ -64,7 +57,7 @@ bool ReducerLane::advance() {
       received_bytes += payload_bytes(inputs_[rank].header());
       sent_bytes += payload_bytes(next.header_for(rank));
       inputs_[rank].pop();
-      if (is_incomplete(inputs_[rank])) ++incomplete_;
+      if (inputs_[rank].is_incomplete()) ++incomplete_;
     }
   }
   if (produced_ == before) return false;

@@ -20,11 +20,7 @@ bool has_non_finite(const proto::ChunkHeader& header, const std::byte* payload) 
 }  // namespace
 
 proto::Ranks incomplete_ranks(std::span<const ChunkReader> parts) {
-  proto::Ranks ranks;
-  for (size_t rank = 0; rank < parts.size(); ++rank) {
-    if (parts[rank].state() == ChunkReader::State::kIncomplete) ranks.push_back(static_cast<uint16_t>(rank));
-  }
-  return ranks;
+  return proto::ranks_where(parts.size(), [parts](size_t rank) { return parts[rank].is_incomplete(); });
 }
 
 LaneStats::LaneStats(std::shared_ptr<JobStats> job_stats, std::atomic<uint64_t>& calls, Clock clock)

@@ -18,12 +18,11 @@ proto::JobSnapshot describe(const Job& job, const OpenChunk* open) {
   state.world_size = job.terms().world_size;
   state.pool_size = job.terms().pool_size;
   state.reducers_in_use = static_cast<uint16_t>(job.view().in_use());
+  state.absent = job.ranks_in(Job::Presence::kAbsent);
+  state.closed = job.ranks_in(Job::Presence::kClosed);
+  state.silent = job.silent_ranks();
   for (uint16_t rank = 0; rank < state.world_size; ++rank) {
-    const Job::Member& member = job.members()[rank];
-    if (member.peer != nullptr) result.ranks[rank].address = member.peer->address();
-    if (member.presence == Job::Presence::kAbsent) state.absent.push_back(rank);
-    if (member.presence == Job::Presence::kClosed) state.closed.push_back(rank);
-    if (member.is_silent()) state.silent.push_back(rank);
+    if (const Peer* peer = job.members()[rank].peer) result.ranks[rank].address = peer->address();
   }
   if (open != nullptr) {
     state.open_call = open->header.call.number;
