@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdint>
 #include <system_error>
 
 namespace allsum {
@@ -17,5 +18,7 @@ T random_value() {
   }
   return value;
 }
+
+inline uint64_t random_id() { return random_value<uint64_t>() | 1; }  // never 0
 
 }  // namespace allsum

@@ -8,6 +8,7 @@ namespace allsum {
 
 using Duration = std::chrono::nanoseconds;
 using Time = Duration;
+using Seconds = std::chrono::duration<double>;
 
 // A clock that counts only the time in which this process was running. After a SIGSTOP or a paused VM, its
 // peers' messages are still unread, and the peers must not be judged silent for that.

@@ -25,8 +25,6 @@ std::string describe_versions(const proto::Open& open) {
 
 }  // namespace
 
-uint64_t random_id() { return random_value<uint64_t>() | 1; }
-
 void initialise_openssl() { OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, nullptr); }
 
 Handshake::Handshake(Side side, Credentials credentials)

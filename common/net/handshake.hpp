@@ -12,8 +12,6 @@ struct Credentials {
   bool encrypt = false;  // a worker asks for TLS; a reducer insists on it
 };
 
-uint64_t random_id();  // never 0
-
 // Makes OpenSSL register its exit hook now, so that a hook registered later can still use OpenSSL.
 void initialise_openssl();
 

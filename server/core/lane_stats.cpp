@@ -23,7 +23,7 @@ proto::Ranks incomplete_ranks(std::span<const ChunkReader> parts) {
   return proto::ranks_where(parts.size(), [parts](size_t rank) { return parts[rank].is_incomplete(); });
 }
 
-LaneStats::LaneStats(std::shared_ptr<JobStats> job_stats, std::atomic<uint64_t>& calls, Clock clock)
+LaneStats::LaneStats(std::shared_ptr<JobStats> job_stats, std::atomic<uint64_t>& calls, Time (*clock)())
     : job_stats_(std::move(job_stats)), calls_(calls), clock_(clock), world_size_(job_stats_->world_size()) {}
 
 // A wait runs from when half the ranks are here, so that one early rank does not make another look late.

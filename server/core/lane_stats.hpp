@@ -26,10 +26,8 @@ proto::Ranks incomplete_ranks(std::span<const proto::ChunkReader> parts);
 // one pass over the sum, whatever the number of ranks. It belongs to the lane's thread.
 class LaneStats {
  public:
-  using Clock = Time (*)();
-
   // `calls` is the reducer's counter of calls served.
-  LaneStats(std::shared_ptr<JobStats> job_stats, std::atomic<uint64_t>& calls, Clock clock);
+  LaneStats(std::shared_ptr<JobStats> job_stats, std::atomic<uint64_t>& calls, Time (*clock)());
 
   // ---- For the lane. `missing` counts the ranks whose next chunk is not wholly here. ----
 
@@ -51,7 +49,7 @@ class LaneStats {
 
   std::shared_ptr<JobStats> job_stats_;
   std::atomic<uint64_t>& calls_;
-  Clock clock_;
+  Time (*clock_)();
   size_t world_size_;
   // When the chunk at the front had come from one rank, and from half of them.
   std::optional<Time> first_arrived_;

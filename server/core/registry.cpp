@@ -28,7 +28,7 @@ std::string problem_with(const proto::Join& join) {
            outside("the window", join.window, 1, UINT32_MAX),
            outside("the number of lanes", join.lanes, 1, proto::kMaxLanes),
            outside("the silence limit in ms", join.silence_ms, 1, UINT32_MAX),
-           outside("the process id", join.rank_incarnation, 1, UINT64_MAX),
+           outside("the rank's incarnation", join.rank_incarnation, 1, UINT64_MAX),
        }) {
     if (!problem.empty()) return problem;
   }
@@ -195,11 +195,11 @@ void Registry::refuse_all(Entries::iterator entry, proto::Refusal refusal) {
 }
 
 void Registry::disconnect(Peer& peer) {
-  remove(peer);
+  on_closed(peer);
   peer.hang_up();
 }
 
-void Registry::remove(Peer& peer) {
+void Registry::on_closed(Peer& peer) {
   thread_.check();
   const auto location = locations_.extract(&peer);
   if (!location) return;

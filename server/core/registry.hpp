@@ -24,7 +24,7 @@ class Registry {
   // `peer` has passed the handshake. It stays valid until it is hung up on or on_closed is called.
   void on_join(Peer& peer, const proto::Join& join, Time now);
   void on_message(Peer& peer, const proto::Message& message, Time now);
-  void on_closed(Peer& peer) { remove(peer); }
+  void on_closed(Peer& peer);
   // To be called every 100 ms or so while there are jobs.
   void tick(Time now);
 
@@ -68,7 +68,6 @@ class Registry {
   void merge_forming_job(const std::string& name);
   std::optional<proto::Refusal> due_refusal(Entries::iterator entry, Time now);
   void refuse_all(Entries::iterator entry, proto::Refusal refusal);
-  void remove(Peer& peer);
   void disconnect(Peer& peer);
 
   ControlIo& io_;

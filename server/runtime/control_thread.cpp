@@ -259,7 +259,7 @@ Time ControlThread::now() { return awake_.at(net::now()); }
 
 uint64_t ControlThread::open_session(const Grant& grant, const std::shared_ptr<JobStats>& stats) {
   loop_.thread().check();
-  const uint64_t id = net::random_id();
+  const uint64_t id = random_id();
   const Session& session = sessions_[id] = {grant, stats, next_thread_};
   next_thread_ += grant.lanes;
   for (size_t lane = 0; lane < grant.lanes; ++lane) thread_of(session, lane).open(id, grant.shape, stats);

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "common/base/random.hpp"
 #include "common/net/clock.hpp"
 #include "common/net/handshake.hpp"
 #include "proto/snapshot.hpp"
@@ -65,7 +66,7 @@ class ControlThread final : private ControlIo {
   proto::Snapshot snapshot();
 
   ReducerSettings settings_;
-  uint64_t instance_ = net::random_id();
+  uint64_t instance_ = random_id();
   Time started_ = net::now();
   std::vector<std::unique_ptr<LaneThread>> lane_threads_;
   std::map<uint64_t, Session> sessions_;

@@ -57,8 +57,6 @@ class Pacer {
   }
 
  private:
-  using Seconds = std::chrono::duration<double>;
-
   // Beyond the network's round trip, a chunk waits for threads to wake on every rank and on its reducer.
   static constexpr Seconds kSlack = std::chrono::milliseconds(10);
 

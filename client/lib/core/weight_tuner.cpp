@@ -11,7 +11,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using proto::kFullWeight;
-using Seconds = std::chrono::duration<double>;
 
 constexpr int kSamplesToConfirm = 2;
 constexpr double kCut = 0.25;

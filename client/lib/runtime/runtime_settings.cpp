@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "client/lib/runtime/log.hpp"
+#include "common/base/random.hpp"
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
@@ -165,7 +166,7 @@ RuntimeSettings read_runtime_settings(const allsum_options& options) {
                            ? static_cast<proto::Dtype>(kSettings.wire.parse("options.wire", options.wire))
                            : kSettings.wire.read();
   read_times(options, settings);
-  settings.rank_incarnation = net::random_id();
+  settings.rank_incarnation = random_id();
   // Last, so that a rejected setting does not use up an ordinal.
   settings.job = read_job(options, settings.rank);
   return settings;
