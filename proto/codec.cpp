@@ -155,8 +155,7 @@ std::optional<Message> decode(ByteSpan body) {
   }
 }
 
-// A peer of protocol 1 sends no checksum. Its Open and its Refusal are read, so that both sides can name the
-// versions.
+// Protocol 1 has no checksum. Its Open and Refusal are still read, so that both sides can name the versions.
 std::optional<Message> decode_without_checksum(ByteSpan body) {
   std::optional<Message> message = decode(body);
   if (!message) return std::nullopt;

@@ -21,8 +21,7 @@ enum class Status : uint8_t {
   kSystemError
 };
 
-// Whether a communicator can end with this status. A peer's is checked, so that it cannot turn a failure into
-// success.
+// Whether a communicator can end with this status. A peer's is checked, so that it cannot hide a failure.
 constexpr bool is_fatal(Status status) {
   return status >= Status::kRefused && status <= Status::kSystemError;
 }

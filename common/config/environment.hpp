@@ -27,8 +27,7 @@ Timeouts resolve_timeouts(double timeout_seconds, double join_timeout_seconds);
 // The pool's secret from ALLSUM_TOKEN or ALLSUM_TOKEN_FILE; empty if there is none.
 std::string token_from_environment();
 
-// A file's bytes, text or not, without the white space around them. `name` is the setting that named the
-// file.
+// A file's bytes, text or not, without the white space around them. `name` is the setting, for errors.
 std::string read_token_file(std::string_view name, const std::string& path);
 
 }  // namespace allsum::config

@@ -24,8 +24,7 @@ bool is_on_one_node() {
   return variable("GROUP_WORLD_SIZE") == "1" || are_equal("LOCAL_WORLD_SIZE", "WORLD_SIZE");
 }
 
-// Whether one srun started all ranks. A step of one task does not count, since each rank may have its own
-// step.
+// Whether one srun started all ranks. A step of one task does not count, since each rank may have its own.
 bool is_one_slurm_step() {
   const auto tasks = variable(variable("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS");
   if (!variable("SLURM_STEP_ID") || !tasks || tasks == "1" || variable("OMPI_COMM_WORLD_RANK")) return false;

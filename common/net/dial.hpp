@@ -25,8 +25,7 @@ class Dial {
   Dial(const config::Endpoint& endpoint, Credentials credentials, RetryState retry);
   Dial(const Address& address, Credentials credentials);
 
-  // True once the channel is ready. Call it when poll_entry() is ready, or periodically while that has no
-  // descriptor.
+  // True once the channel is ready. Call it when poll_entry() is ready, or periodically while its fd is -1.
   bool advance();
   pollfd poll_entry() const;
   // Whether it has connected, or come to another stage of the handshake, since this was last asked.

@@ -20,8 +20,7 @@ Fd without_delay(int fd) {
 
 Fd open_socket(const Address& address) {
   Fd socket = without_delay(::socket(address.storage.ss_family, SOCK_STREAM | kSocketFlags, 0));
-  // Outgoing sockets get it too, since their port may be the one that a reducer on this host is about to
-  // bind.
+  // Outgoing sockets get it too, since a reducer on this host may be about to bind their port.
   if (socket) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   return socket;
 }

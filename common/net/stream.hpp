@@ -39,8 +39,7 @@ class Stream {
   bool failed() const { return !error_.empty(); }
   const std::string& error() const { return error_; }
   void fail(std::string why) { fail(Cause::kOther, std::move(why)); }
-  // The received bytes failed a checksum. Without TLS the stream can still be written to, to tell the peer
-  // so.
+  // The received bytes failed a checksum. Without TLS the stream stays writable, to tell the peer so.
   void fail_as_damaged(std::string why) { fail(Cause::kDamaged, std::move(why)); }
   bool damaged() const { return cause_ == Cause::kDamaged; }
   bool ended_by_peer() const { return cause_ == Cause::kEndedByPeer; }

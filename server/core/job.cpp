@@ -142,8 +142,7 @@ void Job::on_view_ack(Member& member, const proto::ViewAck& view_ack) {
 }
 
 void Job::on_heartbeat(Member& member, const proto::Heartbeat& heartbeat, Time now) {
-  // A closing rank waits to hear that the others have caught up, so that is reported at once and not at the
-  // next tick.
+  // A closing rank waits to hear that the others have caught up, so that is reported before the next tick.
   const bool starts_closing = heartbeat.closing && heartbeat.first_missing > closing_at_;
   const bool catches_up =
       member.heartbeat.first_missing < closing_at_ && heartbeat.first_missing >= closing_at_;

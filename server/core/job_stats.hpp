@@ -24,8 +24,7 @@ class JobStats {
   // Returns how many of these calls no lane had reported before.
   uint64_t note_progress(uint64_t first_call, uint64_t last_call, uint64_t result_bytes);
 
-  // Call it every second or so. It moves the start of the "recent" interval, which covers the last 30 to 40
-  // seconds.
+  // Call it every second or so. It moves the "recent" interval, which covers the last 30 to 40 seconds.
   void age(Time now);
   // Fills in only the fields that come from lanes.
   proto::JobSnapshot read(Time now) const;

@@ -39,8 +39,7 @@ class LaneStats {
 
   // ---- For the thread that serves the lane ----
 
-  // Adds the counts of calls and bytes to JobStats. They are kept here until then, so that a chunk takes no
-  // lock.
+  // Adds the counts of calls and bytes to JobStats. They gather here first, so that a chunk takes no lock.
   void publish();
   std::optional<OpenChunk> open_chunk(std::span<const proto::ChunkReader> parts) const;
 

@@ -103,8 +103,7 @@ void Registry::add_peer(Peer& peer, Entries::iterator entry, const proto::Join& 
   state.job.add_member(peer, join, now);
 }
 
-// If the forming job of this name is the missing part of a started one, makes its ranks dial again to join
-// that.
+// If the forming job of this name is the missing part of a started one, makes its ranks dial again.
 void Registry::merge_forming_job(const std::string& name) {
   const auto fresh = forming(name);
   if (fresh == entries_.end()) return;

@@ -46,8 +46,7 @@ class Registry {
 
     Job job;
     std::vector<Peer*> peers;  // its members, and those that wait to be told of a conflict
-    // A forming job's first conflict. The refusal is delayed for ranks that are on their way, so that all get
-    // it.
+    // A forming job's first conflict. The refusal is delayed, so that ranks on their way get it too.
     std::optional<proto::Refusal> conflict;
     size_t expected = 0;  // the largest world size that a rank has given
     Time waiting_since;

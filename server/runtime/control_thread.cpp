@@ -172,8 +172,7 @@ std::optional<proto::Message> ControlThread::read_first_message(AcceptedConnecti
   net::Handshake handshake(net::Side::kReducer, settings_.credentials);
   for (auto before = handshake.stage(); !handshake.advance(connection.channel); before = handshake.stage()) {
     if (handshake.stage() != before) deadline = net::now() + kHandshakeLimit;
-    // Before authentication only whole messages count as progress, so a peer that trickles bytes is still
-    // evicted.
+    // Before authentication only whole messages are progress, so a peer that trickles bytes is evicted.
     if (handshake.stage() != before || before >= net::Handshake::Stage::kProven) {
       slot.note_progress();
     } else {

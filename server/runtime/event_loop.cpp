@@ -40,8 +40,7 @@ class IoScheduler final : public fibers::algo::algorithm {
 
   fibers::context* pick_next() noexcept override {
     if (ready_.empty()) return nullptr;
-    // The dispatcher has one turn a round. Without this poll, busy fibers would starve those that wait for
-    // I/O.
+    // The dispatcher has one turn a round. Without this poll, busy fibers would starve those awaiting I/O.
     if (fibers::context::active()->is_context(fibers::type::dispatcher_context)) io_.poll();
     fibers::context* next = &ready_.front();
     ready_.pop_front();

@@ -20,8 +20,7 @@ class EventLoop {
   explicit EventLoop(const char* name);
   ~EventLoop();
 
-  // From any thread. Fibers start in the order of these calls. An exception ends only the fiber that threw
-  // it.
+  // From any thread. Fibers start in the order of these calls. An exception ends only its own fiber.
   void spawn(std::function<void()> body);
   // From another thread: fails every wait, and returns when all fibers have ended.
   void stop();

@@ -12,8 +12,7 @@ namespace allsum::server {
 
 using LaneThreads = std::span<const std::unique_ptr<LaneThread>>;
 
-// Other fibers of `loop` run while it queries the lane threads. A thread that takes over a second is left
-// out.
+// Other fibers of `loop` run while it queries the lane threads. One that takes over a second is left out.
 proto::Snapshot take_snapshot(EventLoop& loop, const Registry& registry, LaneThreads threads);
 
 }  // namespace allsum::server

@@ -8,8 +8,7 @@ using proto::Status;
 
 namespace {
 
-// The least in flight for each reducer: one chunk on its way there, one being summed, and one on its way
-// back.
+// The least in flight for each reducer: one chunk going there, one being summed, and one coming back.
 constexpr size_t kLeastChunksPerReducer = 3;
 // The least in flight in all. A reducer that many ranks share answers slowly, so the measured rate alone
 // would starve it.
@@ -40,8 +39,7 @@ uint64_t CallQueue::post(proto::Call call, const void* in, void* out) {
 }
 
 Status CallQueue::test(uint64_t call) const {
-  // `failed_` is read first: once it is set no more calls finish, so a finished call is never shown as
-  // failed.
+  // No call finishes once `failed_` is set, so reading it first never shows a finished call as failed.
   const bool failed = failed_;
   if (call <= finished_calls_) return Status::kOk;
   return failed ? failure_.status : Status::kInProgress;

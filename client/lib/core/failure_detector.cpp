@@ -89,8 +89,7 @@ bool FailureDetector::are_peers_blocked(Time now) const {
 }
 
 bool FailureDetector::is_stalled(Time now) const {
-  // A little longer than the silence limit, so that a silent reducer is reported as silent and not as
-  // stalled.
+  // A little over the silence limit, so that a silent reducer is reported as silent and not as stalled.
   return !peer_exit_ &&
          now - stalled_since_ > settings_.silence + proto::heartbeat_interval(settings_.silence);
 }

@@ -22,8 +22,7 @@ class Liveness {
 
   // To be called before `report` replaces `peer.report`.
   void on_report(const ReducerPeer& peer, const proto::Report& report, Time now);
-  // Why some rank counts as lost, if one does. Before `all_have_met`, an absent rank has only not started
-  // yet.
+  // Why some rank counts as lost, if one does. Before `all_have_met`, an absent rank is only late.
   std::optional<proto::Failure> check(bool all_have_met, Time last_read_at, Time now);
 
   // Both as of the last check.

@@ -73,8 +73,7 @@ void Membership::check_reducer(size_t reducer) {
     disconnect(reducer, cat("no answer for ", format_seconds(settings_.silence)), Disposal::kPark);
   }
   check_opening(reducer);
-  // Reducers that are out are dialled too. Otherwise two ranks that each dropped a different one would never
-  // meet.
+  // Reducers that are out are dialled too, or two ranks that each dropped a different one would never meet.
   connections_.dial_if_due(reducer);
   // Once all ranks have joined, a job waits only briefly for the rest of a pool that may be starting too.
   const Duration limit = std::min({Duration(2s), settings_.silence, settings_.join_timeout / 4});
@@ -188,8 +187,7 @@ void Membership::take_out(size_t reducer, const std::string& why) {
 
 void Membership::adopt(const proto::View& view) {
   if (view == view_) return;
-  // From here until the next Start `first_missing` stands still, so every reducer works out the same place to
-  // resume.
+  // `first_missing` stands still until the next Start, so every reducer works out the same place to resume.
   call_queue_.halt();
   io_.close_lanes();
   failure_detector_.on_lanes_changed(now_);

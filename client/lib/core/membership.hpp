@@ -13,8 +13,7 @@
 
 namespace allsum::client {
 
-// A rank's part in agreeing which reducers to use, from joining to leaving. Starting is the same as
-// recovering:
+// A rank's part in agreeing which reducers to use, from joining to leaving. Starting works like recovering:
 //
 //   gathering --(Start from every reducer in use)--> opening --(lanes open)--> running
 //       ^------------------------------(the view grows)---------------------------'
@@ -35,15 +34,13 @@ class Membership {
   void on_lane_step();
   void on_connected(size_t reducer, bool colocated = false);
   void on_message(size_t reducer, const proto::Message& message);
-  // The status is kPoolLost for a network error. Any other is a rejection, which may end a job that has not
-  // started.
+  // kPoolLost means a network error. Any other status is a rejection, which may end a job before it starts.
   void on_disconnected(size_t reducer, const proto::Failure& why);
   void on_lane_open(size_t reducer);
   void on_lanes_open(Duration round_trip);
   void on_lane_lost(size_t reducer, const proto::Failure& why);
 
-  // To be called once every call has finished. The communicator ends when no other rank can need a replay
-  // from it.
+  // Call it once every call has finished. The communicator ends when no other rank can need a replay.
   void close();
   // Ends the communicator for a cause that lies with this rank.
   void give_up(const proto::Failure& why);

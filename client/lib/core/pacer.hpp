@@ -47,8 +47,7 @@ class Pacer {
       limit_ = std::clamp(static_cast<size_t>(gradual), least_, most_);
       flight_.reset();
     }
-    // A flight starts at an answer, not at a send, so that waiting for a late rank is not taken for a slow
-    // link.
+    // A flight starts at an answer, not at a send, so that a late rank is not taken for a slow link.
     if (in_flight_ == 0) {
       flight_.reset();
     } else if (!flight_ && has_backlog) {

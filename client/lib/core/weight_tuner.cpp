@@ -133,8 +133,7 @@ void WeightTuner::cut(const RateSample& sample) {
   std::vector<double> weights(weights_.begin(), weights_.end());
   for (size_t i = 0; i < weights.size(); ++i) {
     PerReducer& reducer = reducers_[i];
-    // A reducer that takes over a slow one's load may queue for a moment, so one sample is not enough to cut
-    // it.
+    // A reducer that takes over a slow one's load may queue for a moment, so its first cut takes two samples.
     const int enough = reducer.capacity > 0 ? 1 : kSamplesToConfirm;
     if (reducer.lagging_for >= enough) reducer.capacity = rate_of(sample.reducers[i].bytes, sample);
     if (reducer.capacity > 0) weights[i] *= kCut;

@@ -9,8 +9,7 @@
 
 namespace allsum::client {
 
-// While it lives, its communicator is closed if the process exits, so that a slower rank still gets its last
-// results.
+// Closes its communicator if the process exits, so that a slower rank still gets its last results.
 class ExitHook {
  public:
   explicit ExitHook(Communicator& communicator) : communicator_(&communicator) {

@@ -17,8 +17,7 @@
 
 namespace allsum::client {
 
-// Moves the bytes of its share of a communicator's lanes. It is the only kind of thread that touches users'
-// buffers.
+// Moves the bytes of its share of a communicator's lanes. No other kind of thread touches users' buffers.
 class IoThread {
  public:
   struct LaneFailure {

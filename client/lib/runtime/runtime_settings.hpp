@@ -18,8 +18,7 @@ struct RuntimeSettings : CoreSettings {
   bool logs_info = false;
 };
 
-// The options, with the environment for what they leave unset. Throws std::invalid_argument, naming the
-// setting.
+// The environment fills what the options leave unset. Throws std::invalid_argument, naming the setting.
 RuntimeSettings read_runtime_settings(const allsum_options& options);
 
 // Once in a process for each name. A misspelt ALLSUM_ENCRYPT would otherwise leave the traffic in plain text.
