@@ -3,6 +3,7 @@
 #include <functional>
 #include <list>
 
+#include "common/net/socket.hpp"
 #include "server/runtime/event_loop.hpp"
 
 namespace allsum::server {
