@@ -20,6 +20,7 @@ SAVED = {
     "UTF-16LE": UNICODE_TEXT.encode("utf-16-le"),
     "UTF-16BE": UNICODE_TEXT.encode("utf-16-be"),
     "units": "Machine type,Bandwidth (Mbit/s),Price (USD/h)\nbig,1600000,1088.5\nsmall,4 GB/s,0.567\n",
+    "region": "name,gbps,price (us-central1)\nbig,1600,1088.5/h\nsmall,32,0.567 USD\n",
     "long notes": 'name,note,gbps,price\nbig,"say ""a"",\nthen b",1600,1088.5\n# c, "d\nsmall,,32,0.567\n',
     "stray quotes": 'name,gbps,price,note\n#big,1,1\nbig,1600,1088.5,"a" b\nsmall,32,0.567,5"\n',
     "numbered": "#,name,gbps,price\n#1,big,1600,1088.5\n#2,small,32,0.567\n",
@@ -89,7 +90,7 @@ def test_a_bad_machine_list_gets_its_line_and_cause(tmp_path):
         ("name,gbps,price\nbig,1,1\nBig,2,2\n", "line 3: name"),
         ("name,gbps,price,price\nbig,1,1,2\n", "line 1: two columns"),
         ("name,gbps,price (EUR/h)\nbig,1,$1\nsmall,1,1/h\n", "line 3: price is in EUR"),
-        ("name,gbps,price (2026)\nbig,1,30\nsmall,1,1\n", "line 1: no column has the heading price"),
+        ("name,gbps,price (2026)\nbig,1,30\nsmall,1,1\n", 'line 2: price is "30(2026)"'),
         ("name,gbps,price\n", "no rows"),
         ("Ours\nname;gbps\nbig;1\n", "line 2: no column has the heading price"),
         ("big,1,1\n", "headings name, gbps and price"),
@@ -122,7 +123,11 @@ def replayed(source):
 
 
 def test_bucket_tables_and_lists(tmp_path):
-    for content in ("size,gap\n1.5K,2ms\n4096,\n", "layer;Gap (ms);size_kb\r\na;2,0;1,5\r\nb;0;4\r\n"):
+    for content in (
+        "size,gap\n1.5K,2ms\n4096,\n",
+        "layer;Gap (ms);size_kb\r\na;2,0;1,5\r\nb;0;4\r\n",
+        "Size (KB);Gap (ms)\n1,5;2\n4;0\n",
+    ):
         assert replayed(saved(tmp_path, content)) == ([(1536, 2000), (4096, 0)], "")
     for source in (saved(tmp_path, "# ours\n1.5K\n\n4093\n"), "1.5K, 4096,"):
         assert replayed(source) == ([(1536, 0), (4096, 0)], "")
@@ -151,6 +156,7 @@ def test_no_row_vanishes_or_is_added_in_silence(tmp_path, rows, sizes, warning):
 def test_bad_buckets(tmp_path):
     assert '"Gap in ms" is not read' in replayed(saved(tmp_path, 'size\t"Gap in ms"\n"4"\t2\n'))[1]
     refused("line 3: gap", BUCKETS, saved(tmp_path, "size,gap\n1K,1ms\n1K,5\n"))
+    refused("line 3: size", BUCKETS, saved(tmp_path, "layer,size\n#1,4\n#2,#REF!\n"))
     refused("no heading `size`, and its line 1", BUCKETS, saved(tmp_path, "1K,1ms\n"))
     refused("one number", "bench --buckets 26,214,400")
     refused("within a number", "bench --sizes 1,048,576")

@@ -29,7 +29,7 @@ std::vector<CsvRow> bare_sizes(std::string_view text, char separator, const std:
 }
 
 std::vector<CsvRow> rows_of(const std::string& source) {
-  const bool listed = source.find_first_of("0123456789") == 0 && access(source.c_str(), F_OK) != 0;
+  const bool listed = source.find_first_of(kDigits) == 0 && access(source.c_str(), F_OK) != 0;
   if (listed && source.find(',') != std::string::npos && with_plain_number("--buckets", source) != source) {
     config::reject("--buckets", source,
                    "a unit after each size, since these commas could be within one number");

@@ -68,6 +68,8 @@ std::vector<CsvRecord> split_records(const TextFile& file, char separator) {
   return records;
 }
 
+bool has_digit(Text text) { return text.find_first_of(kDigits) != Text::npos; }
+
 // If `heading` names the column, returns its unit: "MB" for "Size (MB)", "ms" for "gap_ms", "" for "gap".
 std::optional<std::string> unit_in(Text heading, const CsvColumn& column) {
   std::string words = config::lower_case(heading);
@@ -76,10 +78,10 @@ std::optional<std::string> unit_in(Text heading, const CsvColumn& column) {
     if (words == name) return "";
     if (!column.numeric || !words.starts_with(name)) continue;
     const Text rest = config::trim(heading.substr(name.size()));
-    // The year in "Price (2026)" is no unit, and would run on from each cell's number.
-    if (rest.find_first_of("0123456789") != Text::npos) continue;
-    if ((rest.starts_with('(') && rest.ends_with(')')) || (rest.starts_with('[') && rest.ends_with(']'))) {
-      return std::string(rest.substr(1, rest.size() - 2));
+    // The first bracket must close at the end: "size (MB);gap (ms)" is two headings, split at the wrong mark.
+    if (rest.find_first_of("([") == 0 && rest.find_first_of(")]") == rest.size() - 1) {
+      // The year in "Price (2026)" keeps its brackets, or it would run on from a cell's number.
+      return std::string(has_digit(rest) ? rest : rest.substr(1, rest.size() - 2));
     }
     // Not every unit can be a suffix: gap_min is a minimum.
     for (const Text unit : split_at(' ', "bytes kb kib mb mib gb gib us ms s gbps mbps usd")) {
@@ -157,10 +159,11 @@ class TableReader {
   bool is_comment(const CsvRecord& record) const {
     const std::string& first = record.fields[0];
     if (!first.starts_with('#') || config::has_word(kFormulaErrors, first)) return first.starts_with("```");
-    const bool could_be_row = std::ranges::count(fields_, size_t{0}) == 0 &&
-                              field(record, summed_).find_first_of("0123456789") != Text::npos;
-    if (could_be_row && ends_in_digit(first.substr(0, 2))) return false;
-    if (could_be_row) say(record.place + " is left out as a comment; if it is a row, remove its #");
+    if (std::ranges::count(fields_, size_t{0}) != 0 || record.fields.size() == 1) return true;
+    const bool has_figure = has_digit(field(record, summed_));
+    const bool is_only_number = first.find_first_not_of(kDigits, 1) == Text::npos;
+    if (ends_in_digit(first.substr(0, 2)) && (has_figure || is_only_number)) return false;
+    if (has_figure) say(record.place + " is left out as a comment; if it is a row, remove its #");
     return true;
   }
 

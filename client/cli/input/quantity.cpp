@@ -14,7 +14,6 @@ namespace {
 using config::Dimension;
 using Text = std::string_view;
 
-constexpr Text kDigits = "0123456789";
 constexpr std::pair<Text, Text> kCurrencies[] = {{"us$", "USD"}, {"usd", "USD"}, {"$", "USD"}, {"eur", "EUR"},
                                                  {"€", "EUR"},   {"gbp", "GBP"}, {"£", "GBP"}};
 

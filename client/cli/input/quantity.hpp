@@ -16,6 +16,8 @@ enum class Marks {
   kUnknown        // both as errors
 };
 
+inline constexpr std::string_view kDigits = "0123456789";
+
 inline bool ends_in_digit(std::string_view text) {
   return !text.empty() && text.back() >= '0' && text.back() <= '9';
 }
