@@ -121,6 +121,11 @@ def test_costs():
     assert pool["break_even_speedup"] == approx(1.05)
 
 
+def test_a_tiny_cost_has_no_exponent():
+    text = run("plan --workers 4 --worker-gbps 100 --bytes 4 --worker-price 0.1 --reducer-price 0.1").stdout
+    assert " 0.0000333 " in text
+
+
 def test_todays_step_time_is_the_rings():
     for overlap in (0, 0.3, 0.9, 1):
         found = plan(f"{TEN_GBIT} --workers 8 --step-time 2s --overlap {overlap}")

@@ -10,7 +10,13 @@
 namespace allsum::cli {
 
 std::string show_number(double value) {
-  return fmt::format(fmt::runtime(std::abs(value) >= 100 ? "{:.0f}" : "{:.3g}"), value);
+  if (value == 0 || !(std::abs(value) < 100)) return fmt::format("{:.0f}", value);
+  // Not {:.3g}, which would give a small cost an exponent.
+  const int decimals = 2 - static_cast<int>(std::floor(std::log10(std::abs(value))));
+  std::string text = fmt::format("{:.{}f}", value, std::max(decimals, 1));
+  text.erase(text.find_last_not_of('0') + 1);
+  if (text.ends_with('.')) text.pop_back();
+  return text;
 }
 
 std::string show_seconds(double seconds) {
