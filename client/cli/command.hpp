@@ -1,6 +1,7 @@
 // Subcommands describe their flags in plain structs, so that only main.cpp compiles the slow CLI11.
 #pragma once
 
+#include <chrono>
 #include <exception>
 #include <functional>
 #include <ios>
@@ -13,6 +14,9 @@
 #include "common/config/values.hpp"
 
 namespace allsum::cli {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
 
 struct Flag {
   std::string names;       // "-b,--minbytes"

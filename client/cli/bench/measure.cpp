@@ -160,11 +160,11 @@ class TimedCollective {
 
   // Posts each bucket at a fixed time, since a GPU computes the next one without waiting for the network.
   void post_buckets() {
-    std::chrono::time_point<Clock, std::chrono::duration<double>> ready = Clock::now();
+    std::chrono::time_point<Clock, Seconds> ready = Clock::now();
     Collective call = call_;
     size_t offset = 0;
     for (const Bucket& bucket : options_.replay->buckets) {
-      ready += std::chrono::duration<double>(bucket.gap);
+      ready += Seconds(bucket.gap);
       if (mode_ == Mode::kWithGaps) std::this_thread::sleep_until(ready);
       call.count = bucket.count;
       run_.backend.post(call, offset, offset);

@@ -1,7 +1,6 @@
 // allsum bench's flags, and the calls that they ask for.
 #pragma once
 
-#include <chrono>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,7 +32,7 @@ struct BenchOptions {
   std::optional<StepReplay> replay;  // made from the four above
 
   int iterations = 20;
-  std::optional<std::chrono::duration<double>> duration;  // of all timings together, in place of `iterations`
+  std::optional<Seconds> duration;  // of all timings together, in place of `iterations`
   int warmups = 1;
   int calls_per_iteration = 1;
   int cycles = 1;
@@ -47,7 +46,7 @@ struct BenchOptions {
   int jobs = 1;
   std::optional<int> reducers;
   std::optional<std::string> servers;
-  std::optional<std::chrono::duration<double>> timeout;
+  std::optional<Seconds> timeout;
 
   std::optional<double> link_gbps;
   bool skip_probe = false;

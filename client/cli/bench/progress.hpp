@@ -3,10 +3,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <cstdio>
 #include <string>
 
+#include "client/cli/command.hpp"
 #include "common/config/environment.hpp"
 
 namespace allsum::cli {
@@ -39,7 +39,6 @@ class ProgressLine {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
   bool enabled_ = false;
   bool shown_ = false;
   Clock::time_point next_;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
@@ -9,13 +8,11 @@
 #include <map>
 #include <string>
 
+#include "client/cli/command.hpp"
+
 namespace allsum::cli {
 
-using Clock = std::chrono::steady_clock;
-
-inline double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
+inline double seconds_since(Clock::time_point start) { return Seconds(Clock::now() - start).count(); }
 
 // A histogram with logarithmic bins, so memory stays bounded. Percentiles are accurate to 0.1%.
 class DurationHistogram {

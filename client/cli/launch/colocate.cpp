@@ -2,8 +2,8 @@
 #include <stdexcept>
 #include <thread>
 
+#include "client/cli/command.hpp"
 #include "client/cli/launch/launch.hpp"
-#include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/settings.hpp"
 #include "common/net/clock.hpp"
@@ -36,10 +36,9 @@ std::vector<config::Endpoint> entries_on_this_machine() {
       }
     }
     if (!ours.empty()) return ours;
-    if (trouble.empty() || net::now() >= deadline) {
-      throw std::invalid_argument(cat("--colocate found no entry of ALLSUM_SERVERS that is this machine",
-                                      trouble, "; list the workers' machines there too"));
-    }
+    require(!trouble.empty() && net::now() < deadline,
+            "--colocate found no entry of ALLSUM_SERVERS that is this machine", trouble,
+            "; list the workers' machines there too");
   }
 }
 
@@ -48,11 +47,9 @@ config::Endpoint listening_address(const config::Endpoint& entry) {
   if (entry.host == "localhost" || (!numeric.empty() && net::is_loopback(numeric[0]))) return entry;
   // It listens on every address, since a machine's own name often resolves to loopback there, or does not
   // resolve yet.
-  if (config::token_from_environment().empty()) {
-    throw std::invalid_argument(
-        "--colocate opens a reducer to the network, so it needs a token; set ALLSUM_TOKEN or "
-        "ALLSUM_TOKEN_FILE");
-  }
+  require(!config::token_from_environment().empty(),
+          "--colocate opens a reducer to the network, so it needs a token; set ALLSUM_TOKEN or "
+          "ALLSUM_TOKEN_FILE");
   return {net::every_address(), entry.port};
 }
 

@@ -4,9 +4,9 @@
 #include <stdexcept>
 #include <thread>
 
+#include "client/cli/command.hpp"
 #include "client/cli/launch/launch.hpp"
 #include "client/cli/status/query.hpp"
-#include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/json_log.hpp"
 #include "common/config/settings.hpp"
@@ -135,10 +135,8 @@ void set_up_replica(const ClusterSpec& cluster, bool colocate, const std::vector
     report("INFO", "this replica is an evaluator, and takes no part in the all-reduce");
     execute(program);
   }
-  if (job.ranks && *job.ranks * cluster.workers.size() > proto::kMaxRanks) {
-    throw std::invalid_argument(cat(cluster.workers.size(), " workers with -n ", *job.ranks,
-                                    " make more than ", proto::kMaxRanks, " ranks"));
-  }
+  require(job.ranks.value_or(0) * cluster.workers.size() <= proto::kMaxRanks, cluster.workers.size(),
+          " workers with -n ", job.ranks.value_or(0), " make more than ", proto::kMaxRanks, " ranks");
   set_rank_variables(cluster);
   job.machine = {static_cast<int>(cluster.index), static_cast<int>(cluster.workers.size())};
 

@@ -3,21 +3,18 @@
 
 #include "client/cli/command.hpp"
 #include "client/cli/launch/launch.hpp"
-#include "common/base/text.hpp"
 #include "common/config/launcher.hpp"
 #include "proto/limits.hpp"
 
 namespace allsum::cli {
 namespace {
 
-// Warns if this command, which is about to start a pool on loopback, is one of several ranks of another
-// launcher.
+// Warns if this command, about to start a pool on loopback, is one of several ranks of another launcher.
 void check_for_other_ranks(bool colocate) {
   const auto outer = config::placement_from_environment();
   if (!outer || outer->world_size == 1) return;
   const std::string place = cat("this is rank ", outer->rank, " of ", outer->world_size);
-  if (colocate)
-    throw std::invalid_argument(place + ", so --colocate needs the workers' machines in ALLSUM_SERVERS");
+  require(!colocate, place, ", so --colocate needs the workers' machines in ALLSUM_SERVERS");
   // Only a warning, since a Slurm batch script has a rank too.
   say(place +
       ", and the other ranks will not find the reducers that it starts; to share a pool, set ALLSUM_SERVERS "
@@ -39,7 +36,7 @@ void check_for_other_jobs() {
 }
 
 int run(Launch job, bool colocate, const std::vector<std::string>& program) {
-  if (program.empty()) throw std::invalid_argument("no program to run; try: allsum run -n 4 -- PROGRAM");
+  require(!program.empty(), "no program to run; try: allsum run -n 4 -- PROGRAM");
   job.body = [&program]() -> int { execute(program); };
   if (const auto cluster = config::cluster_from_environment()) {
     set_up_replica(*cluster, colocate, program, job);

@@ -19,7 +19,6 @@ namespace allsum::cli {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 constexpr size_t kLogTailBytes = 16384;
 

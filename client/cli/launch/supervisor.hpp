@@ -16,11 +16,11 @@
 #include <string>
 #include <vector>
 
+#include "client/cli/command.hpp"
 #include "common/net/fd.hpp"
 
 namespace allsum::cli {
 
-using Seconds = std::chrono::duration<double>;
 // Changes to our environment. An empty optional removes a variable.
 using Variables = std::map<std::string, std::optional<std::string>>;
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <stdexcept>
 #include <thread>
 
 #include "client/cli/command.hpp"
@@ -13,8 +12,6 @@
 
 namespace allsum::cli {
 namespace {
-
-using Seconds = std::chrono::duration<double>;
 
 struct StatusOptions {
   std::vector<config::Endpoint> pool;
@@ -33,7 +30,7 @@ void find_pool(std::vector<config::Endpoint>& pool, net::Credentials& credential
       if (credentials.token.empty()) credentials.token = derived_token(*cluster);
     }
   }
-  if (pool.empty()) throw std::invalid_argument("no pool is named; give --servers or set ALLSUM_SERVERS");
+  require(!pool.empty(), "no pool is named; give --servers or set ALLSUM_SERVERS");
 }
 
 int show_status(StatusOptions options) {
