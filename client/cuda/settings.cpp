@@ -31,7 +31,7 @@ std::string this_host() {
   return cat(name.data(), " ", boot);
 }
 
-void place(allsum_options& network, ncclComm* users_nccl) {
+void resolve_rank(allsum_options& network, ncclComm* users_nccl) {
   std::optional<config::Placement> in_nccl;
   if (users_nccl) {
     check(nccl().ncclCommUserRank(users_nccl, &in_nccl.emplace().rank), "read the given communicator");
@@ -77,7 +77,7 @@ CudaSettings read_settings(const allsum_options* options, const allsum_cuda_opti
     require(own.device == -1 || own.device == settings.device, "the given NCCL communicator is on GPU ",
             settings.device, ", not on GPU ", own.device);
   }
-  place(settings.network, own.nccl);
+  resolve_rank(settings.network, own.nccl);
   size_slots(settings, own);
   const auto timeouts =
       config::resolve_timeouts(settings.network.timeout_seconds, settings.network.join_timeout_seconds);

@@ -19,10 +19,11 @@ void check_call(allsum_status status) {
 
 class CudaBackend final : public BenchBackend {
  public:
-  CudaBackend(const Options& join_options, const allsum_cuda_options& place, size_t bytes)
-      : gpu_(place.device), memory_(cuda::allocate_on_device(std::max<size_t>(bytes, 1), "the buffers")) {
+  CudaBackend(const Options& join_options, const allsum_cuda_options& cuda_options, size_t bytes)
+      : gpu_(cuda_options.device),
+        memory_(cuda::allocate_on_device(std::max<size_t>(bytes, 1), "the buffers")) {
     allsum_cuda_comm* comm = nullptr;
-    check_call(allsum_cuda_comm_create(&join_options, &place, &comm));
+    check_call(allsum_cuda_comm_create(&join_options, &cuda_options, &comm));
     comm_.reset(comm);
     check_call(allsum_cuda_comm_counters(comm, &shape_));
   }
@@ -101,10 +102,10 @@ class CudaBackend final : public BenchBackend {
 std::unique_ptr<BenchBackend> make_cuda_backend(const Options& join_options, bool own_workers, size_t bytes) {
   const int gpus = cuda::count_gpus();
   const std::string node = cat("node-", local_rank() / gpus);
-  allsum_cuda_options place = ALLSUM_CUDA_OPTIONS_INIT;
-  place.device = local_rank() % gpus;
-  if (own_workers) place.host_id = node.c_str();
-  return std::make_unique<CudaBackend>(join_options, place, bytes);
+  allsum_cuda_options cuda_options = ALLSUM_CUDA_OPTIONS_INIT;
+  cuda_options.device = local_rank() % gpus;
+  if (own_workers) cuda_options.host_id = node.c_str();
+  return std::make_unique<CudaBackend>(join_options, cuda_options, bytes);
 }
 
 }  // namespace allsum::cli

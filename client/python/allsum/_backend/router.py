@@ -45,6 +45,10 @@ class TorchCall:
     def size(self) -> int:
         return max(tensors.size_in_bytes(self.inputs), tensors.size_in_bytes(self.outputs))
 
+    def spans(self) -> tuple[list[Span], list[Span]]:
+        """The memory that it reads, and that it writes."""
+        return _spans(self.inputs), _spans(self.outputs)
+
 
 @dataclass
 class _Batch:
@@ -96,15 +100,14 @@ class Router:
         device, *others = {part[0].device for part, _ in parts}
         if others:
             raise ValueError(f"allsum: one call has tensors on {device} and on {others[0]}")
-        reads, writes = _spans(torch_call.inputs), _spans(torch_call.outputs)
+        reads, writes = torch_call.spans()
         self._communicators.in_flight.order_after_conflicts(reads, writes)
         if device.type == "cuda" and self._last_nccl_work is not None:
             self._last_nccl_work.wait()
             self._last_nccl_work = None
         steps = Steps(self._rank, self._size, parts, elements)
-        call, route = self._communicators.run(
-            steps, device, torch_call.collective == "reduce_scatter", reads, writes
-        )
+        uplink = torch_call.collective == "reduce_scatter"
+        call, route = self._communicators.run(steps, device, uplink, reads, writes)
         self._counter_set.add(route, torch_call.collective, torch_call.size())
         if self._batch:
             self._batch.calls.append(call)
@@ -149,12 +152,8 @@ class Router:
             sys.stderr.write(f"allsum: rank {self._rank} of {self._size}: {self._counter_set.read()}\n")
 
     def _work_for(self, call: PostedCall, torch_call: TorchCall) -> Work:
-        work = Work(
-            [call],
-            torch_call.outputs,
-            self._communicators.fail,
-            is_gathered_list=torch_call.method == "allgather",
-        )
+        is_list = torch_call.method == "allgather"
+        work = Work([call], torch_call.outputs, self._communicators.fail, is_gathered_list=is_list)
         if self._batch:
             return work  # end_batch registers one work for the whole batch
         return work._register(torch_call.inputs if torch_call.collective == "send" else torch_call.outputs)
@@ -190,15 +189,12 @@ class Router:
         # Querying earlier calls is illegal during graph capture, and torch has already waited for them.
         capturing = on_nccl and torch.cuda.is_current_stream_capturing()
         if not capturing:
-            self._communicators.in_flight.order_after_conflicts(
-                _spans(torch_call.inputs), _spans(torch_call.outputs)
-            )
+            self._communicators.in_flight.order_after_conflicts(*torch_call.spans())
         self._communicators.raise_if_ended()  # a failed call may have left garbage in these tensors
-        work = (
-            self._give_to_nccl(torch_call, device, capturing)
-            if on_nccl
-            else self._give_to_gloo(torch_call, device)
-        )
+        if on_nccl:
+            work = self._give_to_nccl(torch_call, device, capturing)
+        else:
+            work = self._give_to_gloo(torch_call, device)
         self._counter_set.add("fallback", torch_call.collective, torch_call.size())
         if self._batch:
             self._batch.outputs += torch_call.outputs
@@ -218,7 +214,7 @@ class Router:
             self._batch.calls.append(call)
         # A send or receive has no place in the order of collectives.
         if not is_point_to_point:
-            self._communicators.in_flight.add(call, _spans(torch_call.inputs), _spans(torch_call.outputs))
+            self._communicators.in_flight.add(call, *torch_call.spans())
         return self._work_for(call, torch_call) if copies or registry.is_enabled() else works[0]
 
     def _give_to_nccl(self, torch_call: TorchCall, device: torch.device, capturing: bool) -> Any:
