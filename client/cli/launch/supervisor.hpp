@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "client/cli/command.hpp"
+#include "client/cli/launch/children.hpp"
 #include "common/net/fd.hpp"
 
 namespace allsum::cli {
