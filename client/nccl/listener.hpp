@@ -9,6 +9,7 @@
 
 #include "client/nccl/devices.hpp"
 #include "client/nccl/settings.hpp"
+#include "common/net/socket.hpp"
 
 namespace allsum::nccl {
 
