@@ -33,8 +33,7 @@ std::string describe(const Call& call, const RankLabels& labels) {
   if (reduces(call.kind)) text += cat(" (", name_of(call.op), ")");
   text += cat(" of ", call.count, " ", name_of(call.dtype));
   if (call.wire != call.dtype) text += cat(" sent as ", name_of(call.wire));
-  if (call.kind == Kind::kBroadcast || call.kind == Kind::kReduce)
-    text += cat(" with root ", labels.of(call.root));
+  if (has_root(call.kind)) text += cat(" with root ", labels.of(call.root));
   return text;
 }
 

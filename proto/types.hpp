@@ -45,6 +45,7 @@ constexpr size_t size_of(Dtype dtype) {
   return kSizes[static_cast<size_t>(dtype)];
 }
 
+constexpr bool has_root(Kind kind) { return kind == Kind::kBroadcast || kind == Kind::kReduce; }
 constexpr bool reduces(Kind kind) {
   return kind == Kind::kAllReduce || kind == Kind::kReduceScatter || kind == Kind::kReduce;
 }

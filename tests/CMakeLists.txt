@@ -6,6 +6,7 @@ set(test_properties TIMEOUT 600)
 if(NOT ALLSUM_STRICT_BUILD)
   list(APPEND test_properties SKIP_RETURN_CODE 77)
 endif()
+set(test_properties ${test_properties} PARENT_SCOPE)
 
 allsum_precompiled_header(pch_catch HEADERS <tests/support/catch.hpp> OPTIONS -O0)
 target_link_libraries(pch_catch PRIVATE Catch2::Catch2)

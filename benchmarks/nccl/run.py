@@ -12,9 +12,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 from support.lab.building import make_parser, prepare, run_main
 from support.lab.cluster import Cluster
-from support.lab.harness import (
-    start_nccl_ranks,
-)
+from support.lab.harness import start_nccl_ranks
 from support.paths import build
 from support.processes import Command, Process, finish
 

@@ -11,12 +11,12 @@
 #include <vector>
 
 #include "common/base/text.hpp"
+#include "common/base/time.hpp"
 #include "common/config/values.hpp"
 
 namespace allsum::cli {
 
 using Clock = std::chrono::steady_clock;
-using Seconds = std::chrono::duration<double>;
 
 struct Flag {
   std::string names;       // "-b,--minbytes"

@@ -137,7 +137,7 @@ allsum_status allsum_cuda_wait(allsum_cuda_comm* comm, allsum_ticket ticket) {
 allsum_status allsum_cuda_wait_for(allsum_cuda_comm* comm, allsum_ticket ticket, double seconds) {
   return guarded([&] {
     require(seconds >= 0, "the time to wait is negative or not a number");
-    return checked(comm).outcomes().wait(ticket, Seconds(seconds)) ? ALLSUM_OK : ALLSUM_IN_PROGRESS;
+    return checked(comm).outcomes().wait(ticket, allsum::Seconds(seconds)) ? ALLSUM_OK : ALLSUM_IN_PROGRESS;
   });
 }
 

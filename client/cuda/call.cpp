@@ -12,8 +12,6 @@ constexpr int kRankBits = 12;
 constexpr uint64_t kRankMask = (uint64_t{1} << kRankBits) - 1;
 static_assert(proto::kMaxRanks <= kRankMask + 1 && (proto::kMaxCount << kRankBits) < uint64_t{1} << 63);
 
-bool has_root(Kind kind) { return kind == Kind::kBroadcast || kind == Kind::kReduce; }
-
 void check_buffer(const char* name, CUdeviceptr buffer, Dtype dtype) {
   require(buffer != 0, "the ", name, " buffer is null");
   require(buffer % size_of(dtype) == 0, "the ", name, " buffer is not aligned to ", name_of(dtype));

@@ -4,9 +4,9 @@
 #include <chrono>
 #include <thread>
 
-namespace allsum::cuda {
+#include "common/base/time.hpp"
 
-using Seconds = std::chrono::duration<double>;
+namespace allsum::cuda {
 
 // Paces a polling loop. Each sleep is a fraction of the time already waited, so it adds little latency.
 class PollBackoff {

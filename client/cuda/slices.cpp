@@ -75,7 +75,7 @@ class Slicer {
   // A reduce-scatter is a reduce to every rank, and an all-gather a broadcast from every rank. The ranks of
   // one node share a slice, each on its own rail.
   void rooted(size_t done, size_t count) {
-    if (call_.kind == Kind::kReduce || call_.kind == Kind::kBroadcast) {
+    if (has_root(call_.kind)) {
       slices_.emplace_back();
       with_root(call_.root, send(done), recv(done), count);
       return;

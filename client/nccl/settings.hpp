@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <thread>
 
+#include "common/base/time.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/settings.hpp"
 #include "common/net/socket_tuning.hpp"
@@ -15,7 +16,6 @@ namespace allsum::nccl {
 
 using config::kSettings;
 using Clock = std::chrono::steady_clock;
-using Seconds = std::chrono::duration<double>;
 
 constexpr size_t kMaxDataSockets = kSettings.net_sockets.most;
 constexpr size_t kMaxMessageBytes = size_t{1} << 30;

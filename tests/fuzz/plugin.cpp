@@ -77,7 +77,7 @@ void feed_handle(ByteView bytes) {
 // it.
 void feed_vote(Input input) {
   nccl::GroupMember self{loopback()};
-  self.handle.handle = self.listener.emplace(loopback(), 2, nccl::Seconds(60)).handle();
+  self.handle.handle = self.listener.emplace(loopback(), 2, Seconds(60)).handle();
   const std::array members{self.handle, self.handle, self.handle};
   const nccl::Secret& secret = self.handle.handle.secret;
   std::array<net::Fd, kSockets> callers;
@@ -118,7 +118,7 @@ void feed_connection(Input input) {
       .socket_tuning = {.zero_copy_bytes = flags & 2, .busy_poll_microseconds = 0},
       .direct_bytes = 64,
       .inline_payload = true,
-      .peer_timeout = nccl::Seconds(60)};
+      .peer_timeout = Seconds(60)};
   std::list<std::pair<Bytes, nccl::NetRequest*>> requests;
   End end(std::move(ours), settings);
   end.open();

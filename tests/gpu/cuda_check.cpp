@@ -27,7 +27,7 @@ int gpu_count() {
 
 // Calls that cross many slices stay small with these.
 constexpr allsum_cuda_options kSmallSlices{sizeof(allsum_cuda_options), -1,    nullptr, nullptr,
-                                           4096 + kSlots* kSlice,       kSlice};
+                                           4096 + kSlots * kSlice,      kSlice};
 
 void check_results(const GpuRank& self) {
   std::vector<CallSpec> specs = allreduce_specs(kSlice, kSlots, self.counters().gpus_per_node);

@@ -5,7 +5,7 @@
 
 #define SAME(one, other) _Static_assert((one) == (other), #one)
 #define AT(type, field, offset) SAME(offsetof(type, field), offset)
-#define TAKES(function, result, ...) SAME(_Generic(&(function), result(*)(__VA_ARGS__): 1, default: 0), 1)
+#define TAKES(function, result, ...) SAME(_Generic(&(function), result (*)(__VA_ARGS__): 1, default: 0), 1)
 
 SAME(ALLSUM_OK, 0);
 SAME(ALLSUM_IN_PROGRESS, 1);

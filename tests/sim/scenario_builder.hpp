@@ -52,8 +52,7 @@ class ScenarioBuilder {
         (call.op == proto::Op::kSum || call.op == proto::Op::kAvg)) {
       call.wire = random_.pick({Dtype::kFloat32, Dtype::kFloat16, Dtype::kBfloat16});
     }
-    if (call.kind == Kind::kBroadcast || call.kind == Kind::kReduce)
-      call.root = random_.below(settings_.world_size);
+    if (has_root(call.kind)) call.root = random_.below(settings_.world_size);
     // With room for different_call() to make it longer, or give it a part for each rank.
     const size_t most = kTableElements / settings_.world_size - 1;
     if (call.kind != Kind::kBarrier)

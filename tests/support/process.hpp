@@ -10,12 +10,12 @@
 #include <string>
 #include <vector>
 
+#include "common/base/time.hpp"
 #include "common/net/fd.hpp"
 
 namespace allsum::test {
 
 using Environment = std::map<std::string, std::string>;
-using Seconds = std::chrono::duration<double>;
 
 // A path in the build tree, such as "bin/allsum-server".
 std::string built(const std::string& path);

@@ -65,10 +65,6 @@ void prepare_replay(BenchOptions& o);
 // The rows of one cycle. Throws std::invalid_argument where the flags do not fit together.
 std::vector<Collective> list_calls(const BenchOptions& options, int world_size);
 
-constexpr bool has_root(proto::Kind kind) {
-  return kind == proto::Kind::kBroadcast || kind == proto::Kind::kReduce;
-}
-
 // Whether one of the buffers has a part for each rank.
 constexpr bool is_sharded(proto::Kind kind) {
   return kind == proto::Kind::kReduceScatter || kind == proto::Kind::kAllGather;
