@@ -78,7 +78,7 @@ def on_device():
 def check_training(model, collective):
     before = allsum.counters().reducers[collective].bytes
     weights = [weight.cpu() for weight in reference.fit(model, RANK)]
-    torch.testing.assert_close(weights, reference.trained_alone(2), atol=1e-4, rtol=0)
+    torch.testing.assert_close(weights, reference.fit(reference.mlp(), 0, 1), atol=1e-4, rtol=0)
     assert allsum.counters().reducers[collective].bytes - before == 3 * reference.MLP_BYTES
 
 
