@@ -1,4 +1,4 @@
-"""Runs clang-tidy on each compiled file that is or includes one of the given files, unless it has passed as it is.
+"""Runs clang-tidy on each compiled file that is or includes a given file, unless it has passed unchanged.
 
 usage: tidy.py BUILD_DIR FILE...
 """
@@ -37,7 +37,11 @@ def passes(build: Path, file: str, words: list[str], inputs: list[Path]) -> bool
     # Clang cannot read GCC's precompiled header. Without it, a missing #include shows too.
     flags = re.sub(r"-include \S+|-Werror|-Winvalid-pch", "", shlex.join(words[1 : words.index("-o")]))
     command = [*TIDY, file, "--", *shlex.split(flags), *FLAGS]
-    read = [ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy", *(i for i in inputs if "cmake_pch" not in i.name)]
+    read = [
+        ROOT / ".clang-tidy",
+        ROOT / "tests/.clang-tidy",
+        *(i for i in inputs if "cmake_pch" not in i.name),
+    ]
     key = " ".join(command).replace(str(ROOT), "").encode() + b"".join(map(digest, read))
     record = PASSED / hashlib.sha256(key).hexdigest()
     if record.exists():
