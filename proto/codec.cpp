@@ -18,8 +18,7 @@ concept HasFields = requires(T& value) { T::fields(value); };
 template <class T>
 concept Plain = std::is_trivially_copyable_v<T> && !HasFields<T>;
 
-// The guard is the length's complement. Without it a damaged length would have the reader wait for bytes that
-// never come.
+// The guard is the length's complement. Without it a damaged length could leave the reader waiting for ever.
 struct Prefix {
   uint16_t length;
   uint16_t guard;

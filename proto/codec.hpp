@@ -28,8 +28,7 @@ std::optional<Disagreement> decode_fault(std::span<const std::byte> payload);
 // TLS or to chunks after any of them.
 class MessageReader {
  public:
-  // kMalformed: the checksum is right, but the message cannot be decoded. Nothing is read after that, or
-  // after damage.
+  // kMalformed: the checksum is right, but the message cannot be decoded. That, or damage, ends all reading.
   enum class State { kSound, kDamaged, kMalformed };
 
   void set_limit(size_t bytes) { limit_ = bytes; }

@@ -14,8 +14,7 @@
 namespace allsum::lab {
 namespace {
 
-// Small whole numbers, so that every order of addition gives the same sum. None is zero, which allsum would
-// skip.
+// Small whole numbers, so that any order of addition gives the same sum. None is zero, which allsum skips.
 int position_part(size_t position) { return 1 + static_cast<int>(position * 0x9e3779b97f4a7c15 >> 56); }
 
 void fill(std::span<float> data, int rank) {

@@ -12,13 +12,7 @@ from typing import NamedTuple
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 from support.lab.building import at_least, make_parser, prepare, run_main
 from support.lab.cluster import Cluster
-from support.lab.harness import (
-    Job,
-    Report,
-    expect,
-    failure_times,
-    reports,
-)
+from support.lab.harness import Job, Report, expect, failure_times, reports
 from support.processes import finish
 
 WORKERS = 4

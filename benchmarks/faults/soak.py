@@ -15,11 +15,7 @@ from typing import NamedTuple
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 from support.lab.building import make_parser, prepare, run_main
 from support.lab.cluster import Cluster
-from support.lab.harness import (
-    Job,
-    Loopback,
-    latest,
-)
+from support.lab.harness import Job, Loopback, latest
 from support.processes import HarnessError, Process, finish, wait_until
 
 WORKERS = 4

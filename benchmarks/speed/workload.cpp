@@ -1,5 +1,4 @@
-// Workloads that are not one dense call after another. Each prints "BYTES SECONDS" for a whole step, or a
-// ratio.
+// Workloads other than one dense call after another. Each prints "BYTES SECONDS" for a step, or a ratio.
 #include <algorithm>
 #include <allsum/allsum.hpp>
 #include <chrono>

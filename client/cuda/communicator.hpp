@@ -96,8 +96,7 @@ class GpuCommunicator {
     fault_poller_.emplace("allsum-gpu-poll", std::bind_front(&GpuCommunicator::poll_for_faults, this));
   }
 
-  // A GPU fault only stops the progress counters. It takes a CUDA call, which may block, to tell that from
-  // slow work.
+  // A GPU fault only stops the progress counters. Only a CUDA call, which may block, tells it from slow work.
   void poll_for_faults(const std::stop_token& stop) {
     std::promise<void> stopping;
     const std::future<void> stopped = stopping.get_future();

@@ -12,8 +12,7 @@
 
 namespace allsum::nccl {
 
-// The bytes that send or recv moved; 0 if it would block. Throws std::system_error on an error or end of
-// stream.
+// The bytes that send or recv moved; 0 if it would block. Throws std::system_error on an error or EOF.
 inline size_t bytes_moved(ssize_t result) {
   if (result > 0) return static_cast<size_t>(result);
   if (result < 0 && (errno == EAGAIN || errno == EINTR)) return 0;

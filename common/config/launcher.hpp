@@ -22,8 +22,7 @@ Placement resolve_placement(Placement given, std::optional<Placement> last_resor
 // ALLSUM_JOB, or else a name made of what tells this launch from others. `root` is as for JobName.
 std::optional<std::string> job_from_environment(const std::filesystem::path& root = "/");
 
-// The launcher's restart counts. In a job's name they keep a relaunch apart from ranks left over from the
-// last run.
+// The launcher's restart counts. In a job's name they keep a relaunch apart from the last run's ranks.
 std::string restarts_from_environment();
 
 }  // namespace allsum::config

@@ -13,8 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The folders of this process's cgroup and its ancestors, in cgroup v2 and in v1's `controller`. Each of them
-// may set a limit.
+// The folders of our cgroup and its ancestors, in cgroup v2 and in v1's `controller`. Each may set a limit.
 std::vector<fs::path> cgroups(const fs::path& root, const std::string& controller) {
   std::vector<fs::path> folders;
   std::ifstream list(root / "proc/self/cgroup");

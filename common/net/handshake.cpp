@@ -129,8 +129,7 @@ uint64_t Handshake::own_features() const {
   return (credentials_.token.empty() ? 0 : proto::kHasToken) | (credentials_.encrypt ? proto::kEncrypts : 0);
 }
 
-// The MAC covers Open and Challenge, so a man in the middle can neither replay a proof nor remove the request
-// for TLS.
+// The MAC covers Open and Challenge, so a man in the middle can neither replay a proof nor turn TLS off.
 proto::Bytes32 Handshake::sign(std::string_view purpose) const {
   const auto label = std::as_bytes(std::span(purpose));
   std::vector<std::byte> transcript(label.begin(), label.end());

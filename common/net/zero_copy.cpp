@@ -55,8 +55,7 @@ std::optional<ZeroCopy::Range> ZeroCopy::take_confirmation() {
     std::memcpy(&notification, CMSG_DATA(part), sizeof notification);
     if (notification.ee_origin != SO_EE_ORIGIN_ZEROCOPY) continue;
     confirmed_ += notification.ee_data - notification.ee_info + 1;
-    // On loopback, and on cards without scatter-gather, the kernel copies anyway, at a higher cost than a
-    // plain send.
+    // On loopback and on cards without scatter-gather the kernel copies anyway, slower than a plain send.
     if ((notification.ee_code & SO_EE_CODE_ZEROCOPY_COPIED) != 0) dropped_ = true;
     return Range{notification.ee_info, notification.ee_data};
   }

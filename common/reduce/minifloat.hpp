@@ -28,8 +28,7 @@ struct Minifloat {
   static constexpr int32_t kSmallestNormal = kRebias + (1 << kFp32MantissaBits);
   // Adding this and the lowest bit that is kept carries exactly when rounding to nearest even goes up.
   static constexpr int32_t kBelowHalf = (1 << (kDroppedBits - 1)) - 1;
-  // A power of two whose last bit is worth one subnormal step, so adding it makes the processor do the
-  // rounding.
+  // A power of two whose last bit is worth one subnormal step, so adding it makes the processor round.
   static constexpr int32_t kSubnormalRounder = kSmallestNormal + (kDroppedBits << kFp32MantissaBits);
 };
 

@@ -15,8 +15,7 @@ namespace allsum::reduce {
 void fold(proto::Dtype dtype, proto::Op op, std::span<const std::byte* const> inputs, std::byte* out,
           size_t count);
 
-// Between fp32 and `half`, which is fp16 or bf16. Narrowing rounds to nearest even. `out` does not overlap
-// `in`.
+// Between fp32 and `half` (fp16 or bf16). Narrowing rounds to nearest even. `out` does not overlap `in`.
 void narrow(proto::Dtype half, const std::byte* in, std::byte* out, size_t count);
 void widen(proto::Dtype half, const std::byte* in, std::byte* out, size_t count);
 

@@ -62,15 +62,13 @@ struct Max {
   }
 };
 
-// A block is this many vectors, whose accumulators stay in registers while a group of inputs is folded into
-// them.
+// Vectors in a block. Their accumulators stay in registers while a group of inputs is folded into them.
 inline constexpr size_t kBlockVectors = 8;
 // Hardware prefetchers follow only a few streams, so more inputs than this are folded a group at a time.
 // Between groups the accumulators are kept, unrounded, in a tile that fits the L1 cache.
 inline constexpr size_t kGroupInputs = 8;
 inline constexpr size_t kTileBytes = 16384;
-// Without software prefetch, the narrow types' loops keep too few reads in flight. A much longer distance is
-// slower again.
+// Without software prefetch, the narrow types' loops keep too few reads in flight. Much further is slower.
 inline constexpr size_t kPrefetchBytes = 256;
 inline constexpr size_t kCacheLineBytes = 64;
 

@@ -7,8 +7,7 @@
 namespace allsum::server {
 namespace {
 
-// A lane buffer of this size is large enough to be worth a system call, and small enough to stay in cache
-// until it is summed.
+// Such a lane buffer is large enough to be worth a system call, and small enough to stay cached until summed.
 constexpr size_t kBestBufferBytes = 256 << 10;
 
 Grant size_grant(const proto::Join& job, bool encrypted, size_t lanes, size_t frames) {

@@ -33,8 +33,7 @@ Acceptor::Acceptor(EventLoop& loop, net::Fd listener, size_t capacity, Serve ser
 void Acceptor::run() {
   loop_.thread().check();
   const net::Fd listener = std::move(listener_);
-  // A spare descriptor, closed for a moment when descriptors run out, so that a caller can be accepted and
-  // told why.
+  // A spare descriptor, freed for a moment when none is left, so that a caller can be accepted and told why.
   net::Fd spare = open_spare();
   Waiter waiter(loop_, listener);
   accepting_ = &waiter;

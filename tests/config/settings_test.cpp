@@ -11,8 +11,7 @@ using namespace std::chrono_literals;
 
 namespace {
 
-// For each row of docs/settings.md that starts with a variable of ours, the code that its next cell starts
-// with.
+// The code that starts the second cell of each row of docs/settings.md, by the row's variable.
 std::multimap<std::string, std::optional<std::string>> documented_defaults() {
   std::multimap<std::string, std::optional<std::string>> defaults;
   std::ifstream page(SETTINGS_PAGE);

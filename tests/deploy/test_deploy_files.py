@@ -86,11 +86,7 @@ def test_the_kubernetes_files_fit_the_schemas_and_each_other(processes, tmp_path
 
     service, reducers, budget, policy = (document["spec"] for document in pool)
     labels = reducers["template"]["metadata"]["labels"]
-    selectors = [
-        service["selector"],
-        budget["selector"]["matchLabels"],
-        policy["podSelector"]["matchLabels"],
-    ]
+    selectors = [service["selector"], budget["selector"]["matchLabels"], policy["podSelector"]["matchLabels"]]
     assert selectors == [labels] * 3
     worker = job[1]["spec"]["template"]
     assert policy["ingress"][0]["from"][0]["podSelector"]["matchLabels"] == worker["metadata"]["labels"]

@@ -19,8 +19,7 @@ class Relay {
   enum Direction { kUp, kDown };  // up is towards the reducer
   static constexpr int kEveryRank = -1;
 
-  // The relay learns a connection's rank from the message after the handshake, so a block applies only from
-  // there.
+  // The relay learns a connection's rank from the message after the handshake, so a block starts there.
   struct Block {
     int rank = kEveryRank;
     Direction direction = kDown;

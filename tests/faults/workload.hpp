@@ -41,8 +41,7 @@ class CheckedCall {
   ~CheckedCall();
 
   bool is_pending() const { return request_.has_value(); }
-  // Waits, and describes the first wrong value if there is one. Then it overwrites the buffer as a user
-  // would.
+  // Waits, and describes the first wrong value, if any. Then it overwrites the buffer as a user would.
   std::string finish();
   const reference::Bytes& buffer() const { return buffer_; }
 

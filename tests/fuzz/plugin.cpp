@@ -1,5 +1,4 @@
-// Everything that the NCCL plugin reads from another node: handles, hellos, votes, headers, stripes and
-// receipts.
+// All that the NCCL plugin reads from another node: handles, hellos, votes, headers, stripes and receipts.
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -73,8 +72,7 @@ void feed_handle(ByteView bytes) {
   }
 }
 
-// This node counts the votes of two others. A caller's bytes are mixed with the secret, so zeros stand for
-// it.
+// This node counts two others' votes. A caller's bytes are mixed with the secret, so zeros stand for it.
 void feed_vote(Input input) {
   nccl::GroupMember self{loopback()};
   self.handle.handle = self.listener.emplace(loopback(), 2, Seconds(60)).handle();

@@ -102,8 +102,7 @@ class Rank final : client::ControlIo {
     if (failure) membership_.on_lane_lost(open.lane.reducer(), *failure);
   }
 
-  // The right answer with the bits in `flips` inverted, so that the fuzzer need not guess a header to get
-  // near one.
+  // The right answer with the bits in `flips` inverted, so that the fuzzer need not guess a header.
   void answer(OpenLane& open, ByteView flips) {
     if (open.asked.empty()) return;
     proto::ChunkHeader header = open.asked.front();

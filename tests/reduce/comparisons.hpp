@@ -1,5 +1,4 @@
-// The kernels against the reference. Free of Catch2, so that they also cross-compile and run under an
-// emulator.
+// The kernels against the reference. It has no Catch2, so that it cross-compiles and runs under an emulator.
 #pragma once
 
 #include <span>

@@ -19,8 +19,7 @@ using reduce::Kernels;
 using reduce::kScalar;
 using reference::Bytes;
 
-// Checks a result worked out by hand against the reference and every instruction set. Values are given as
-// bits.
+// Checks a result worked out by hand against the reference and every instruction set. Values are bits.
 void check_fold(Dtype dtype, Op op, const std::vector<uint64_t>& values, uint64_t result) {
   constexpr size_t kCount = 600;
   const size_t size = proto::size_of(dtype);

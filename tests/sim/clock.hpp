@@ -54,8 +54,7 @@ struct Clock {
 
 class Actor {
  public:
-  // It starts up to `lag` late each time, which is what makes some machines slow and shuffles the order of
-  // events.
+  // It starts up to `lag` late each time, which makes some machines slow and shuffles the order of events.
   Actor(Clock& clock, Duration lag, std::function<void()> body)
       : clock_(clock), lag_(lag), body_(std::move(body)) {
     clock.actors.push_back(this);

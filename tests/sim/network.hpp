@@ -62,8 +62,7 @@ struct Connection {
   std::array<Pipe, 2> pipes;
 };
 
-// Counts down the bytes that it watches as they are read. At zero it fires, and stops all reading at that
-// very byte.
+// Counts down the watched bytes as they are read. At zero it fires, and stops all reading at that byte.
 struct ByteTrigger {
   size_t bytes = 0;
   bool chunks = true;  // or all other bytes

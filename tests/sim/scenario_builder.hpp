@@ -118,8 +118,7 @@ class ScenarioBuilder {
     if (when < 5) {
       fault.trigger = amid_chunks(scenario_.faults.size() + 1);
     } else {
-      // The first fault comes while the job joins, and later ones amid the messages or the replay of a
-      // recovery.
+      // The first fault comes while the job joins, and later ones amid a recovery's messages or replay.
       fault.moment = when == 9                  ? Moment::kClose
                      : scenario_.faults.empty() ? Moment::kAtOnce
                                                 : Moment::kRecovery;

@@ -17,8 +17,7 @@ class RawConnection {
   // Takes the next connection, to play the reducer.
   explicit RawConnection(const net::Fd& listener);
 
-  // Sends the first message of a handshake with no token. shake_hands() goes on from there, or from the
-  // start.
+  // Sends the first message of a handshake with no token. shake_hands() works with or without that.
   void send_open() { handshake_.advance(channel_); }
   void shake_hands();
   void send(const proto::Message& message) { channel_.send(message); }

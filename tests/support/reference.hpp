@@ -25,8 +25,7 @@ Bytes fold(proto::Dtype dtype, proto::Op op, std::span<const Bytes> inputs);
 // Between floating-point types, rounding to nearest even.
 Bytes convert(proto::Dtype from, proto::Dtype to, std::span<const std::byte> in);
 
-// Empty if the bits are the same, any NaN being equal to any other. Otherwise it describes the first
-// difference.
+// Describes the first difference. Empty if the bits are the same, any NaN being equal to any other.
 std::string difference(proto::Dtype dtype, std::span<const std::byte> actual,
                        std::span<const std::byte> expected);
 

@@ -45,8 +45,7 @@ std::vector<config::Endpoint> entries_on_this_machine() {
 config::Endpoint listening_address(const config::Endpoint& entry) {
   const std::vector<net::Address> numeric = net::resolve_numeric(entry);
   if (entry.host == "localhost" || (!numeric.empty() && net::is_loopback(numeric[0]))) return entry;
-  // It listens on every address, since a machine's own name often resolves to loopback there, or does not
-  // resolve yet.
+  // It listens on every address, since a machine's own name often resolves to loopback, or not yet at all.
   require(!config::token_from_environment().empty(),
           "--colocate opens a reducer to the network, so it needs a token; set ALLSUM_TOKEN or "
           "ALLSUM_TOKEN_FILE");

@@ -103,8 +103,7 @@ int launch(const Launch& job) {
   }
   std::vector<config::Endpoint> colocated;
   for (const config::Endpoint& entry : job.colocated) {
-    // Another launcher may run this command once for each local rank, and only one of them may start the
-    // reducers.
+    // Another launcher may run this command once for each local rank. Only one may start the reducers.
     if (local_rank() == 0) colocated.push_back(listening_address(entry));
   }
 

@@ -39,8 +39,7 @@ void die_of_interrupt() {
   raise(SIGINT);
 }
 
-// The main loop of the process that the user started. A relayed signal's value says whether it came from the
-// terminal.
+// The main loop of the process that the user started. A relayed signal's value says if the terminal sent it.
 int relay(pid_t supervisor, const std::set<pid_t>& inherited_children) {
   const sigset_t watched = watched_signals();
   for (bool interrupted = false;;) {

@@ -1,5 +1,4 @@
-// What an all-reduce and a training step take, and cost, with a given pool. docs/planning.md has the
-// formulas.
+// The time and cost of an all-reduce and a training step with a given pool; see docs/planning.md.
 #pragma once
 
 #include <optional>

@@ -35,8 +35,7 @@ Result init(size_t /*ranks*/, size_t nodes, abi::Logger logger, void** context) 
   set_logger(logger);
   return guarded([&] {
     Tuner tuner{.protocols_limited = config::variable("NCCL_PROTO").has_value()};
-    // Bad settings count as no pool. They have switched CollNet off already, and an error from here
-    // would end the job.
+    // Bad settings count as no pool. CollNet is off already, and an error from here would end the job.
     guarded([&] { tuner.tuning = read_pool_settings().tuning; });
     if (tuner.tuning.reducers != 0 && !config::variable("NCCL_ALGO")) {
       const bool gains = pool_beats_ring(tuner.tuning, nodes);
@@ -79,8 +78,7 @@ Result choose(void* context, int function, size_t bytes, int /*pipelined*/, floa
   // Without CollNet, NVLS stays within a node and never uses the reducers.
   if (cost(abi::kCollNetChain) < 0 && cost(abi::kCollNetDirect) < 0) return Result::kSuccess;
 
-  // Higher than any real cost but below NCCL's own bound, so NCCL can still choose it if nothing else is
-  // possible.
+  // Above any real cost but below NCCL's own bound, so NCCL can still choose it as a last resort.
   constexpr float kLastResort = 3e9F;
   float* cheapest = nullptr;
   for (const int algorithm : {abi::kCollNetChain, abi::kCollNetDirect, abi::kNvls}) {

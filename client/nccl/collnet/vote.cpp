@@ -98,8 +98,7 @@ Objection vote_and_await_verdict(const GroupMember& self, std::span<const Member
 
 Objection vote(GroupMember& self, std::span<const MemberHandle> members, const Objection& own, Seconds limit,
                Seconds grace) {
-  // Find our place by our handle. NCCL's rank numbers the nodes, but the handles are in the order of the
-  // GPUs' ranks.
+  // Find our place by our handle: NCCL's rank numbers the nodes, but the handles are in GPU rank order.
   const auto found = std::ranges::find(members, self.handle.group, &MemberHandle::group);
   if (found == members.end()) return "this node's handle is not among the group's";
   const auto place = static_cast<size_t>(found - members.begin());

@@ -31,8 +31,7 @@ std::optional<size_t> Receiver::advance(const NetRequest& request) {
   const std::exception_ptr data_failure = helper_failure();
   const IncomingMessage& message = messages_[slot(request.number)];
   if (is_done(request)) return message.bytes;
-  // Data sent before the sender closed is still delivered, so a socket's error fails only a request that
-  // needs it.
+  // Data sent before the sender closed still arrives, so a socket's error fails only a request that needs it.
   if (request.number >= control_done_) {
     if (control_failure_) std::rethrow_exception(control_failure_);
   } else if (data_failure && message.arrived < message.bytes) {
@@ -122,8 +121,7 @@ void Receiver::serve(size_t index) {
   StripeReader& reader = readers_[index];
   reader.thread.check();
   const int socket = data_socket(index).get();
-  // Reads the `bytes` that start `position` bytes into the header and stripe. False if they have not all
-  // come.
+  // Reads the `bytes` that start `position` bytes into the header and stripe. False until all have come.
   const auto read_into = [&](void* data, size_t position, size_t bytes) {
     while (reader.read < position + bytes) {
       const size_t done = reader.read - position;

@@ -11,8 +11,7 @@ class Receiver final : public NetComm {
   Receiver(std::vector<net::Fd> sockets, const NetSettings& settings);
 
  private:
-  // A posted receive whose header has come. Only payload is ever written to `data`: the GPU may be watching
-  // it.
+  // A posted receive whose header has come. Only payload is written to `data`: the GPU may be watching it.
   struct IncomingMessage {
     std::byte* data = nullptr;
     size_t bytes = 0;

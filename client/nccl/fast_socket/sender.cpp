@@ -21,8 +21,7 @@ constexpr size_t kRoundBytes = 256 << 10;
 // The smallest stripe that NCCL's own sockets cut.
 constexpr size_t kMinEvenStripe = 64 << 10;
 
-// Up to this size, copying the header and payload into one buffer costs less than having the kernel gather
-// them.
+// Up to this size, copying the header and payload into one buffer is cheaper than a gathering write.
 constexpr size_t kJoinedBytes = 2 << 10;
 
 // How long to wait for the kernel to release zero-copy pages: far longer than a working host holds a packet.

@@ -18,8 +18,7 @@ constexpr double kInitialRate = 1e9;
 // A rate is averaged over about this many bytes. Samples are weighted by their size, because a rate limiter
 // lets a short stripe through at once after an idle period.
 constexpr double kAveragingBytes = 2 << 20;
-// One sample moves a rate's logarithm by at most this, so a pause at the receiver is not taken for a slow
-// flow.
+// The most that one sample moves a rate's logarithm, so a pause at the receiver is not taken for a slow flow.
 constexpr double kLargestStep = 0.5;
 // After one fast probe, an unused flow is credited with at most this fraction of the fastest flow's rate.
 constexpr double kMaxRateAfterProbe = 0.25;
@@ -110,8 +109,7 @@ void Striper::delivered(size_t index, size_t stripes, Clock::time_point now) {
 
 double Striper::backlog_seconds(const Flow& flow, double rate, Clock::time_point now) {
   if (flow.stripes.empty()) return 0;
-  // An overdue stripe is expected to take as long again as it is late, so a stalled flow's backlog keeps
-  // growing.
+  // An overdue stripe is expected to take as long again as it is late, so a stalled flow's backlog grows.
   const double oldest_due_in =
       static_cast<double>(flow.stripes.front()) / rate - Seconds(now - flow.since).count();
   return std::abs(oldest_due_in) + std::accumulate(flow.stripes.begin() + 1, flow.stripes.end(), 0.0) / rate;

@@ -15,8 +15,7 @@ void expect_sums(std::span<const float> sums, size_t ranks);
 constexpr size_t kRingBufferBytes = 4 << 20;
 void ring_allreduce(Neighbours& ring, const FileBootstrap& world, std::span<float> values);
 
-// CollNetChain: eight steps deep in each queue, every call padded to the same size with whatever the buffer
-// held.
+// CollNetChain: eight steps deep in each queue, every call padded to one size with whatever the buffer held.
 struct ChainShape {
   static constexpr size_t kSteps = 8;
 
