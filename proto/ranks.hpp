@@ -17,7 +17,7 @@ struct Ranks : std::vector<uint16_t> {
 // The ranks below `world_size` for which `holds(rank)` is true.
 Ranks ranks_where(size_t world_size, const auto& holds) {
   Ranks ranks;
-  for (uint16_t rank = 0; rank < world_size; ++rank) {
+  for (uint16_t rank = 0; rank < static_cast<uint16_t>(world_size); ++rank) {
     if (holds(rank)) ranks.push_back(rank);
   }
   return ranks;

@@ -87,7 +87,7 @@ class Server {
       for (size_t w = 0; w < got.size(); ++w)
         got[w] += receive_some(polled_[w], inputs_[w].data(), got[w], chunk);
       if (std::ranges::min(got) == chunk) {
-        sum_into(sums_.data() + summed % star_.window / sizeof(float), chunk / sizeof(float));
+        sum_into(&sums_[summed % star_.window / sizeof(float)], chunk / sizeof(float));
         summed += chunk;
         std::ranges::fill(got, 0);
       }

@@ -71,7 +71,7 @@ double time_step(Communicator& comm, const Workload& work) {
 // machine's noise hits both alike.
 double cost_of_search() {
   Communicator searching;
-  setenv("ALLSUM_SKIP_ZEROS", "off", 1);  // NOLINT(concurrency-mt-unsafe): the library has read its settings
+  setenv("ALLSUM_SKIP_ZEROS", "off", 1);  // the first communicator has read its settings
   Communicator plain;
   const Workload work = make({16 << 20}, 1, plain);
   std::vector<double> ratios(151);

@@ -25,7 +25,7 @@ void forget_outside_settings() {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a crash fails the test too
   forget_outside_settings();
   return Catch::Session().run(argc, argv) == 0 ? 0 : 1;
 }

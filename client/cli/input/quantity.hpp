@@ -21,10 +21,10 @@ inline constexpr std::string_view kDigits = "0123456789";
 inline bool ends_in_digit(std::string_view text) {
   return !text.empty() && text.back() >= '0' && text.back() <= '9';
 }
-// Whether the first number in `text` has `mark` where it can only be the decimal mark.
-bool needs_decimal_mark(char mark, std::string_view text);
-// `text` with its number in the form of a C literal: "1.234,5 Mbit/s" gives "1234.5 Mbit/s".
-std::string with_plain_number(std::string_view name, std::string_view text, Marks marks = Marks::kTyped);
+// Whether the first number in `typed` has `mark` where it can only be the decimal mark.
+bool needs_decimal_mark(char mark, std::string_view typed);
+// `typed` with its number in the form of a C literal: "1.234,5 Mbit/s" gives "1234.5 Mbit/s".
+std::string with_plain_number(std::string_view name, std::string_view typed, Marks marks = Marks::kTyped);
 
 uint64_t parse_size(std::string_view name, std::string_view text);   // "16M", "1.5 GiB", "1,048,576"
 double parse_count(std::string_view name, std::string_view text);    // "340M", "1.5B", "7 billion"

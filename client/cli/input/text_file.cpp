@@ -16,9 +16,9 @@ constexpr size_t kMaxFileBytes = size_t{16} << 20;
 
 // RapidJSON's stream recognises UTF-8, UTF-16 and their byte order marks. UTF-8 is copied unchecked, so that
 // a stray Windows-1252 letter in a note does no harm. Returns nothing for a binary file.
-std::optional<std::string> decode(std::string_view bytes) {
+std::optional<std::string> decode(const std::string& bytes) {
   using Utf8 = rapidjson::UTF8<>;
-  rapidjson::MemoryStream memory(bytes.data(), bytes.size());
+  rapidjson::MemoryStream memory(&bytes[0], bytes.size());
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> in(memory);
   rapidjson::StringBuffer out;
   while (in.Peek() != 0) {

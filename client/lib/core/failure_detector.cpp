@@ -21,7 +21,7 @@ FailureDetector::FailureDetector(const Diagnosis& diagnosis, Time now)
 
 std::optional<Failure> FailureDetector::check(const LocalState& state, Time now) {
   if (state.reads != previous_.reads) last_read_at_ = now;
-  const std::optional<Failure> loss = liveness_.check(state.has_job_incarnation, last_read_at_, now);
+  std::optional<Failure> loss = liveness_.check(state.has_job_incarnation, last_read_at_, now);
   observe(state, now);
 
   const CallQueue::Progress& progress = state.progress;

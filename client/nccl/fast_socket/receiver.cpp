@@ -15,10 +15,10 @@ namespace allsum::nccl {
 
 Receiver::Receiver(std::vector<net::Fd> sockets, const NetSettings& settings)
     : NetComm(std::move(sockets), settings), readers_(data_socket_count()) {
-  if (settings.socket_tuning.busy_poll_microseconds == 0) return;
+  const auto microseconds = static_cast<int>(settings.socket_tuning.busy_poll_microseconds);
+  if (microseconds == 0) return;
   // Only the control socket: NCCL's thread spins on it anyway, and with this each read also polls the card.
-  busy_polling_ =
-      net::set_option(control(), SOL_SOCKET, SO_BUSY_POLL, settings.socket_tuning.busy_poll_microseconds);
+  busy_polling_ = net::set_option(control(), SOL_SOCKET, SO_BUSY_POLL, microseconds);
   if (!busy_polling_) log_refusal_once("SO_BUSY_POLL", errno, "small messages wait for the card's interrupt");
 }
 
