@@ -213,10 +213,8 @@ int main(int argc, char** argv) try {
     throw std::invalid_argument(error.what());
   }
   allsum::server::serve(flags, stop_signals);
-  allsum::server::close_log();
   return 0;
 } catch (const std::exception& error) {
   allsum::server::log_fatal(error.what());
-  allsum::server::close_log();
   return dynamic_cast<const std::invalid_argument*>(&error) != nullptr ? 2 : 1;
 }

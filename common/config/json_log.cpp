@@ -1,13 +1,13 @@
 #include "common/config/json_log.hpp"
 
+#include <chrono>
 #include <nlohmann/json.hpp>
 
 namespace allsum::config {
 
-std::string json_log_line(std::string_view severity, std::string_view message,
-                          std::chrono::system_clock::time_point when) {
+std::string json_log_line(std::string_view severity, std::string_view message) {
   using namespace std::chrono_literals;
-  const auto time = when.time_since_epoch();
+  const auto time = std::chrono::system_clock::now().time_since_epoch();
   const nlohmann::ordered_json line = {{"severity", severity},
                                        {"message", message},
                                        {"timestampSeconds", time / 1s},

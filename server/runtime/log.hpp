@@ -1,5 +1,4 @@
-// The reducer's log, on standard error. A thread of its own writes it, so that a collector that has stopped
-// reading cannot delay heartbeats.
+// The reducer's log, on standard error.
 #pragma once
 
 #include <string>
@@ -16,7 +15,5 @@ void log(LogLevel level, const std::string& line);
 void announce(const std::string& line);
 // Says why the program is about to exit.
 void log_fatal(const std::string& reason);
-// Waits a short time for the queued lines to be written. Nothing may be logged afterwards.
-void close_log();
 
 }  // namespace allsum::server

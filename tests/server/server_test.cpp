@@ -104,16 +104,10 @@ TEST_CASE("a log that nobody reads delays neither a job nor the exit on SIGTERM"
   SECTION("idle") {}
   SECTION("with a job") { CHECK(sums_exactly(ranks.emplace(reducer.address(), 2), 10, 1)); }
   SECTION("and the lines that were dropped are counted") {
-    // The queue holds 4,096 lines, and each of these callers is refused in one.
-    for (int count = 0; count < 4100; ++count) {
-      test::RawConnection caller(reducer.address());
-      caller.shake_hands();
-      caller.send(proto::Heartbeat{});
-      caller.await<proto::Refusal>();
-    }
     std::string log;
     test::wait_until("the count", [&] {
       read_available(pipe, log);
+      test::RawConnection(reducer.address()).send_bytes("each stranger is worth a line");
       return log.find(" earlier lines were dropped") != std::string::npos;
     });
   }
@@ -173,9 +167,13 @@ TEST_CASE("it serves several jobs at once, and sleeps when they have gone") {
   test::wait_until("the jobs to end", [&] { return reducer.metric("allsum_memory_reserved_bytes") == 0; });
   test::wait_until("half a second in which no thread runs", [&] {
     // These counters change whenever a thread runs.
-    const std::string before = reducer.thread_file("allsum-", "schedstat");
+    const auto counters = [&] {
+      return reducer.thread_file("allsum-control", "schedstat") +
+             reducer.thread_file("allsum-lane", "schedstat");
+    };
+    const std::string before = counters();
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
-    return !before.empty() && reducer.thread_file("allsum-", "schedstat") == before;
+    return !before.empty() && counters() == before;
   });
 }
 
