@@ -6,7 +6,9 @@ allsum_library(allsum_proto
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 target_include_directories(allsum_proto SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(allsum_proto PRIVATE XXH_INLINE_ALL)
+# Every byte passes through the checksum, so it is optimised in every build.
+set_source_files_properties(checksum.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   target_sources(allsum_proto PRIVATE checksum_avx2.cpp)
-  set_source_files_properties(checksum_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
+  set_source_files_properties(checksum_avx2.cpp PROPERTIES COMPILE_OPTIONS "-O2;-mavx2" SKIP_PRECOMPILE_HEADERS ON)
 endif()

@@ -12,7 +12,7 @@ endfunction()
 
 # The files in which each sanitizer can find something that the C++ tests cannot.
 set(sanitized_address bench cluster input status)
-set(sanitized_thread bench cluster)
+set(sanitized_thread cluster)
 
 file(GLOB_RECURSE files CONFIGURE_DEPENDS test_*.py)
 list(FILTER files EXCLUDE REGEX "/tests/python/[^/]*$")

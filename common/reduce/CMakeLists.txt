@@ -3,6 +3,7 @@ find_path(XSIMD_INCLUDE_DIR xsimd/xsimd.hpp REQUIRED)
 
 allsum_library(allsum_reduce SOURCES reduce.cpp scalar.cpp self_check.cpp LINKS allsum_proto)
 target_include_directories(allsum_reduce SYSTEM PRIVATE ${XSIMD_INCLUDE_DIR})
+set_target_properties(allsum_reduce PROPERTIES UNITY_BUILD OFF)  # each set of kernels uses the same names
 
 if(ALLSUM_SANITIZE)
   target_compile_definitions(allsum_reduce PRIVATE ALLSUM_SANITIZED)

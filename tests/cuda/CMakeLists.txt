@@ -14,20 +14,22 @@ add_library(fake_cuda SHARED fake_cuda/device.cpp fake_cuda/driver.cpp fake_cuda
                              fake_cuda/runtime.cpp)
 target_link_libraries(fake_cuda PUBLIC allsum_cuda_headers PRIVATE allsum_reduce Threads::Threads rt)
 target_precompile_headers(fake_cuda REUSE_FROM pch_optimised)
-set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${fake_cuda}/lib)
+set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 UNITY_BUILD OFF LIBRARY_OUTPUT_DIRECTORY ${fake_cuda}/lib)
 
 allsum_library(cuda_checked_call SOURCES checked_call.cpp LINKS allsum-cuda allsum_cuda_headers allsum_test_reference)
-allsum_library(cuda_check_main SOURCES ../gpu/cuda_check.cpp LINKS cuda_checked_call)
-
 allsum_test(cuda SOURCES ordering_test.cpp results_test.cpp failure_test.cpp world.cpp
             LINKS cuda_checked_call fake_cuda)
+add_dependencies(cuda_test allsum-server)
+if(ALLSUM_SANITIZE STREQUAL "thread")
+  return()  # each rank below is a process, and ThreadSanitizer sees only one at a time
+endif()
+allsum_library(cuda_check_main SOURCES ../gpu/cuda_check.cpp LINKS cuda_checked_call)
 allsum_program(cuda-check-on-fake-cuda UNOPTIMISED SOURCES ${PROJECT_BINARY_DIR}/empty.cpp LINKS cuda_check_main fake_cuda)
 allsum_program(train-cuda-on-fake-cuda UNOPTIMISED SOURCES train_on_fake_cuda.cpp LINKS allsum-cuda fake_cuda)
 target_include_directories(train-cuda-on-fake-cuda PRIVATE ${PROJECT_SOURCE_DIR}/client/examples)
 foreach(program cuda-check train-cuda)
   set_target_properties(${program}-on-fake-cuda PROPERTIES OUTPUT_NAME ${program} RUNTIME_OUTPUT_DIRECTORY ${fake_cuda}/bin)
 endforeach()
-add_dependencies(cuda_test allsum-server)
 add_dependencies(cuda-check-on-fake-cuda allsum-cli)
 
 allsum_command_test(cuda_programs env CHECKED_BUILD=${fake_cuda} LD_LIBRARY_PATH=${fake_cuda}/lib FAKE_CUDA_GPUS=4 RANK_SECONDS=300

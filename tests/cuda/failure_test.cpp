@@ -12,8 +12,6 @@
 namespace allsum::test {
 namespace {
 
-constexpr size_t kCount = 5003;
-
 // The stream is released, and the call, the communicator and later calls all give the failure.
 void expect_end(const Rank& rank, allsum_ticket call, allsum_status wanted, const std::string& words) {
   cudaStreamSynchronize(rank.streams[0]);

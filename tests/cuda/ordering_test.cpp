@@ -10,8 +10,6 @@ namespace {
 using fake_cuda::activity;
 using fake_cuda::Work;
 
-constexpr size_t kCount = 5003;  // enough slices to reuse each slot several times
-
 void finish(const Rank& rank, const CheckedCall& call) {
   call.verify();
   ok(allsum_cuda_test(rank.comm, allsum_cuda_last_ticket(rank.comm)));

@@ -127,14 +127,15 @@ TEST_CASE("the program's NCCL communicator is taken, and outlives ours", "[waits
 }
 
 TEST_CASE("the reducers see S bytes a node, whatever its number of GPUs") {
-  constexpr size_t kCount = 50'001;
+  constexpr size_t kLongCount = 50'001;
   const int gpus = GENERATE(1, 2, 4);
   const int nodes = GENERATE(1, 3);
   const auto traffic = [] {
     return std::array{pool().metric("allsum_received_bytes_total"), pool().metric("allsum_sent_bytes_total")};
   };
   // Each GPU also compares the call with the other nodes, in 32 bytes.
-  const double wanted = nodes == 1 ? 0 : static_cast<double>(nodes * (kCount * sizeof(float) + 32 * gpus));
+  const double wanted =
+      nodes == 1 ? 0 : static_cast<double>(nodes * (kLongCount * sizeof(float) + 32 * gpus));
   const auto larger_slices = [](Setup& setup) {
     setup.cuda.slice_bytes *= 16;
     setup.cuda.pinned_bytes *= 16;
@@ -146,10 +147,10 @@ TEST_CASE("the reducers see S bytes a node, whatever its number of GPUs") {
       wait_until("only the rails", [&] { return pool().metric("allsum_jobs") == 2 * rails; });
     const auto before = rank.rank == 0 ? traffic() : std::array{0.0, 0.0};
     rank.meet();
-    rank.check_calls({{.count = kCount}});
+    rank.check_calls({{.count = kLongCount}});
     const allsum_cuda_counters counters = rank.counters();
     // The odd element, which does not divide among the GPUs, goes through local rank 0.
-    const size_t shard = nodes == 1 ? 0 : (kCount - 1) / gpus + (rank.rank % gpus == 0 ? 1 : 0);
+    const size_t shard = nodes == 1 ? 0 : (kLongCount - 1) / gpus + (rank.rank % gpus == 0 ? 1 : 0);
     expect(counters.bytes_to_host == shard * sizeof(float), "a shard to the host");
     expect(counters.bytes_from_host == shard * sizeof(float), "a shard from the host");
     expect((counters.nccl_calls == 0) == (gpus == 1), "NCCL's calls to be counted");

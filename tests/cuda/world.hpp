@@ -16,6 +16,7 @@ namespace allsum::test {
 
 inline constexpr size_t kSlice = 1024;
 inline constexpr size_t kSlots = 3;
+inline constexpr size_t kCount = 5003;  // enough slices to reuse each slot several times
 
 struct Setup {
   allsum_options network = ALLSUM_OPTIONS_INIT;

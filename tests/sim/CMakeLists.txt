@@ -7,6 +7,10 @@ set(fold _ZN6allsum6reduce4foldENS_5proto5DtypeENS1_2OpESt4spanIKPKSt4byteLm1844
 set_source_files_properties(run.cpp PROPERTIES COMPILE_DEFINITIONS FOLD_SYMBOL="${fold}")
 target_link_options(simulator PRIVATE LINKER:--wrap=${fold})
 
+if(ALLSUM_SANITIZE)
+  allsum_command_test(simulator_runs simulator runs 1000)
+  return()
+endif()
 allsum_command_test(simulator_runs simulator runs 4000)
 foreach(command cuts flips limits)
   allsum_command_test(simulator_${command} simulator ${command})

@@ -60,12 +60,12 @@ std::string name_ranks(const JobSummary& job, const proto::Ranks& ranks) {
   return named < ranks.size() ? cat(text, " and ", ranks.size() - named, " more") : text;
 }
 
-std::string describe(const JobSummary& job, const proto::NonFiniteEvent& event) {
+std::string format_event(const JobSummary& job, const proto::NonFiniteEvent& event) {
   return cat("call ", event.call, ", ",
              event.ranks.empty() ? "where finite inputs overflowed" : "from " + name_ranks(job, event.ranks));
 }
 
-std::string describe(const JobSummary& job) {
+std::string format_job(const JobSummary& job) {
   const proto::JobState& state = job.state;
   std::string text = cat("\njob ", quote(state.job), ": ", job.phase(), ", ", state.world_size, " ranks");
   if (state.job_incarnation != 0) {
@@ -86,9 +86,9 @@ std::string describe(const JobSummary& job) {
                         show_age(state.recent_ms));
   }
   if (state.first_non_finite.call != 0)
-    text += cat("  first NaN or Inf: ", describe(job, state.first_non_finite), "\n");
+    text += cat("  first NaN or Inf: ", format_event(job, state.first_non_finite), "\n");
   if (state.latest_non_finite.call > state.first_non_finite.call)
-    text += cat("  latest that not all ranks sent: ", describe(job, state.latest_non_finite), "\n");
+    text += cat("  latest that not all ranks sent: ", format_event(job, state.latest_non_finite), "\n");
   return text;
 }
 
@@ -99,7 +99,7 @@ std::string to_text(const PoolSummary& summary) {
       {"REDUCER", "VERSION", "UP", "JOBS", "IN Gbit/s", "OUT Gbit/s", "VIEW CHANGES", "REFUSALS", "MEMORY"}};
   for (const ReducerSummary& reducer : summary.reducers) rows.push_back(row_of(reducer));
   std::string text = table(rows);
-  for (const JobSummary& job : summary.jobs) text += describe(job);
+  for (const JobSummary& job : summary.jobs) text += format_job(job);
   return text;
 }
 

@@ -8,14 +8,14 @@ namespace {
 
 constexpr Duration kShortestSample = std::chrono::milliseconds(100);
 constexpr int kLeastRoundTrips = 8;
-constexpr uint64_t kLeastChunksPerReducer = 8;
+constexpr uint64_t kSampleChunksPerReducer = 8;
 
 }  // namespace
 
 void RateSampler::restart(size_t pool_size, size_t width, Duration round_trip) {
   *this = {};
   sample_ = {.reducers = std::vector<RateSample::PerReducer>(pool_size), .round_trip = round_trip};
-  enough_chunks_ = kLeastChunksPerReducer * width;
+  enough_chunks_ = kSampleChunksPerReducer * width;
 }
 
 void RateSampler::on_answered(uint64_t chunk, size_t reducer, size_t bytes, std::optional<Time> sent_at,
