@@ -53,8 +53,7 @@ void NodeNccl::join(const CudaSettings& settings, const Topology& topology, cons
   });
 }
 
-// Only an abort frees a kernel whose peer has died, and it destroys the communicator. So we split our own off
-// the user's.
+// Only an abort frees a kernel whose peer has died. It destroys the communicator, so we split off our own.
 void NodeNccl::split(const CudaSettings& settings, const Topology& topology, ncclConfig_t& config) {
   // NCCL may write the handle at any time until the split ends. If we stop waiting, its memory is leaked.
   auto child = std::make_unique<ncclComm_t>();

@@ -103,8 +103,7 @@ void JobName::add_scope_of(std::string_view host) {
     add_this_host();
     return;
   }
-  // An address or a service's full name means the same in every Kubernetes namespace, so the job may span
-  // several.
+  // An address or a service's full name is the same in all namespaces, so the job may span several.
   if (numeric_address(name) || (name + ".").find(".svc.") != std::string::npos) return;
   if (const std::string space = kubernetes_namespace(root_); !space.empty()) add("namespace", space);
 }

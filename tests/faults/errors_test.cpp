@@ -145,8 +145,12 @@ TEST_CASE("a call times out and names the missing rank, while an idle job and a 
     for (int call = 1; call <= (rank == 3 ? 99 : 100); ++call) comm.barrier();
   });
   CHECK(outcomes[3].status == ALLSUM_OK);
-  check_all_told({outcomes[0], outcomes[1], outcomes[2], outcome_of([&] { stuck[3].barrier(); })},
-                 ALLSUM_TIMED_OUT, {"call 100", "waiting for rank 3"});
+  // Rank 3 may still finish call 100, if its part reaches the reducer before the others' Leave does.
+  const Outcome late = outcome_of([&] {
+    for (int call = 100; call <= 101; ++call) stuck[3].barrier();
+  });
+  check_all_told({outcomes[0], outcomes[1], outcomes[2], late}, ALLSUM_TIMED_OUT,
+                 {"call 100", "waiting for rank 3"});
 
   // By now one job has idled for longer than its timeout, and the other has waited past the silence limit.
   check_allreduce(idle);

@@ -1,5 +1,4 @@
-/* The released numbers, layouts and signatures. A change that would break a user's binary fails to compile.
- */
+// The released numbers, layouts and signatures. A change that would break a user's binary fails to compile.
 #include <allsum/allsum.h>
 #include <allsum/cuda.h>
 
