@@ -32,7 +32,9 @@ if(ALLSUM_STRICT_BUILD)
 endif()
 
 if(ALLSUM_SANITIZE STREQUAL "address")
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  # The checks of each use of a pointer double the time to compile. ASan sees a null one, and the kernels check alignment.
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize=null,alignment,vptr -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -g1)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
 elseif(ALLSUM_SANITIZE STREQUAL "thread")

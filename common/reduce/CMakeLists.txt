@@ -7,6 +7,7 @@ set_target_properties(allsum_reduce PROPERTIES UNITY_BUILD OFF)  # each set of k
 
 if(ALLSUM_SANITIZE)
   target_compile_definitions(allsum_reduce PRIVATE ALLSUM_SANITIZED)
+  target_compile_options(allsum_reduce PRIVATE $<$<STREQUAL:${ALLSUM_SANITIZE},address>:-fsanitize=alignment>)
   set(optimisation -Og)
 else()
   set(optimisation -O2)
