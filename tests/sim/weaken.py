@@ -20,7 +20,7 @@ OWN_SENT_HEADERS = ("call_queue_.replay_buffer().sent_header(task.header.chunk)"
 
 # By name: the files, and pairs of a text that is in them once and what takes its place.
 WEAKENINGS = {
-    "a ring one slot short": (
+    "a replay buffer one slot short": (
         "client/lib/core/call_queue.cpp client/lib/core/lane.cpp",
         OWN_SENT_HEADERS,
         ("replay_buffer_(settings.window,", "replay_buffer_(std::max<size_t>(1, settings.window - 1),"),
