@@ -16,6 +16,9 @@ set(sanitized_thread cluster)
 
 file(GLOB_RECURSE files CONFIGURE_DEPENDS test_*.py)
 list(FILTER files EXCLUDE REGEX "/tests/python/[^/]*$")
+if(NOT CMAKE_BUILD_TYPE STREQUAL "Release")
+  list(FILTER files EXCLUDE REGEX test_gpu_check)  # other builds are too large to pack
+endif()
 foreach(file ${files})
   string(REGEX REPLACE ".*/test_(.*)\\.py$" "\\1" name ${file})
   if(ALLSUM_SANITIZE AND NOT name IN_LIST sanitized_${ALLSUM_SANITIZE})
