@@ -13,6 +13,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 ROOT = Path(__file__).resolve().parent.parent
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "allsum" / "tidy-passed"
@@ -33,41 +34,54 @@ def digest(file: Path) -> bytes:
     return hashlib.sha256(file.read_bytes()).digest()
 
 
-def passes(build: Path, file: str, words: list[str], inputs: list[Path]) -> bool:
-    # Clang cannot read GCC's precompiled header. Without it, a missing #include shows too.
-    flags = re.sub(r"-include \S+|-Werror|-Winvalid-pch", "", shlex.join(words[1 : words.index("-o")]))
-    command = [*TIDY, file, "--", *shlex.split(flags), *FLAGS]
-    read = [
-        ROOT / ".clang-tidy",
-        ROOT / "tests/.clang-tidy",
-        *(i for i in inputs if "cmake_pch" not in i.name),
-    ]
-    key = " ".join(command).replace(str(ROOT), "").encode() + b"".join(map(digest, read))
-    record = PASSED / hashlib.sha256(key).hexdigest()
-    if record.exists():
-        return True
-    result = subprocess.run(command, cwd=build, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        print(result.stdout or result.stderr, flush=True)
-        return False
-    record.touch()
-    return True
+def record(file: str, flags: str, inputs: list[Path]) -> Path:
+    """The file that exists once clang-tidy has passed `file` with these flags, headers and checks."""
+    read = [ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy", *inputs]
+    key = f"{TIDY} {file} {flags}".replace(str(ROOT), "").encode()
+    key += b"".join(digest(path) for path in read if "cmake_pch" not in path.name)
+    return PASSED / hashlib.sha256(key).hexdigest()
+
+
+def check(build: Path, flags: str, files: dict[str, Path]) -> int:
+    """Counts the files with findings. They are checked as one, since their headers take most of the time."""
+    first = Path(next(iter(files)))
+    config = [f"--config-file={ROOT}/tests/.clang-tidy"] if first.is_relative_to(ROOT / "tests") else []
+    # The analyzer looks into included source files only if the including file has this prefix.
+    with NamedTemporaryFile(
+        "w", buffering=1, dir=build, prefix="UnifiedSource", suffix=first.suffix
+    ) as unity:
+        unity.writelines(f'#include "{file}"  // NOLINT(bugprone-suspicious-include)\n' for file in files)
+        command = [*TIDY, *config, unity.name, "--", *shlex.split(flags), *FLAGS]
+        result = subprocess.run(command, cwd=build, capture_output=True, text=True, check=False)
+    if result.returncode == 0:
+        for passed in files.values():
+            passed.touch()
+        return 0
+    if len(files) > 1:  # two files may share a private name
+        return sum(check(build, flags, {file: passed}) for file, passed in files.items())
+    print(result.stdout or result.stderr, flush=True)
+    return 1
 
 
 def main() -> int:
     build, wanted = Path(sys.argv[1]).resolve(), {Path(name).resolve() for name in sys.argv[2:]}
-    inputs, chosen = inputs_by_object(build), {}
-    for entry in json.loads((build / "compile_commands.json").read_text()):
-        words = shlex.split(entry["command"])
-        read = inputs.get(words[words.index("-o") + 1], [])
-        if wanted.intersection(read) and not Path(entry["file"]).is_relative_to(build):
-            chosen[entry["file"]] = (build, entry["file"], words, read)
+    inputs = inputs_by_object(build)
     if not any(inputs.values()):
         sys.exit(f"nothing is compiled in {build}; run scripts/build first")
+    groups: dict[tuple[str, str], dict[str, Path]] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        file, words = entry["file"], shlex.split(entry["command"])
+        output = words[words.index("-o") + 1]
+        if not wanted.intersection(inputs.get(output, [])) or Path(file).is_relative_to(build):
+            continue
+        # Clang cannot read GCC's precompiled header.
+        flags = re.sub(r"-include \S+|-Werror|-Winvalid-pch", "", shlex.join(words[1 : words.index("-o")]))
+        if not (passed := record(file, flags, inputs[output])).exists():
+            groups.setdefault((output.split(".dir/")[0], flags), {})[file] = passed
     PASSED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        failures = list(pool.map(lambda job: passes(*job), chosen.values())).count(False)
-    print(f"clang-tidy: {len(chosen)} files, {failures} with findings")
+        failures = sum(pool.map(lambda key: check(build, key[1], groups[key]), groups))
+    print(f"clang-tidy: {sum(map(len, groups.values()))} changed files, {failures} with findings")
     return 1 if failures else 0
 
 

@@ -5,3 +5,4 @@ if(NOT ALLSUM_SANITIZE)
   allsum_command_test(install env CXX=${CMAKE_CXX_COMPILER} CMAKE=${CMAKE_COMMAND}
                       ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh ${PROJECT_BINARY_DIR})
 endif()
+target_compile_options(train PRIVATE -O2)  # unoptimised, it takes a sanitizer most of a minute

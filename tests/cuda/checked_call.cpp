@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "common/base/text.hpp"
+#include "tests/support/copy_bytes.hpp"
 
 namespace allsum::test {
 namespace {
@@ -64,12 +65,12 @@ CheckedCall::CheckedCall(const CallSpec& spec, const GpuRank& owner, size_t stre
   recv_at_ = kMargin + (spec.in_place && spec.kind == Kind::kReduceScatter ? block * owner_.rank : 0);
   if (!spec.in_place) recv_at_ += input.size() + kMargin;
   before_.assign(std::max(send_at_ + input.size(), recv_at_ + recv_bytes_) + kMargin, std::byte{0x5a});
-  std::ranges::copy(input, before_.begin() + static_cast<ptrdiff_t>(send_at_));
+  copy_bytes(input, before_.data() + send_at_);
 
   host_ = pinned(before_.size());
   spare_ = on_gpu(before_.size());
   device_ = on_gpu(before_.size());
-  std::ranges::copy(before_, host_.get());
+  copy_bytes(before_, host_.get());
 }
 
 Bytes CheckedCall::input_of(int rank) const {
@@ -128,7 +129,7 @@ Bytes CheckedCall::wanted() const {
 void CheckedCall::verify() const {
   ok(cudaStreamSynchronize(stream_));
   Bytes after = before_;
-  std::ranges::copy(wanted(), after.begin() + static_cast<ptrdiff_t>(recv_at_));
+  copy_bytes(wanted(), after.data() + recv_at_);
   const std::string difference = reference::difference(spec_.dtype, {host_.get(), after.size()}, after);
   expect(difference.empty(),
          cat("the exact ", name_of(spec_.kind), " (", name_of(spec_.op), ") of ", spec_.count, " ",

@@ -69,7 +69,8 @@ void fork_children() {
     return refused ? 0 : 1;
   });
   require(in_flight.finish().empty(), "the call in flight is right");
-  const char* no_descriptors = "! ls -l /proc/self/fd/ | grep -E 'socket|eventfd|eventpoll' | grep -v ' [0-2] ->'";
+  const char* no_descriptors =
+      "! ls -l /proc/self/fd/ | grep -E 'socket|eventfd|eventpoll' | grep -v ' [0-2] ->'";
   // NOLINTNEXTLINE(bugprone-command-processor): system() runs no fork handlers, so this shows close-on-exec
   require(std::system(no_descriptors) == 0, "a new program inherits no descriptor");
   call(comm);

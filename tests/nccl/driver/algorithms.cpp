@@ -1,4 +1,5 @@
 #include "tests/nccl/driver/algorithms.hpp"
+#include "tests/support/copy_bytes.hpp"
 
 #include <algorithm>
 
@@ -44,7 +45,7 @@ class RingProxy {
   void send(std::span<const float> values) {
     wait_for("a free slot", [&] { return progress(), out_.in_flight() < kSlots; });
     const auto data = slot(out_, sent_++).first(values.size_bytes());
-    std::ranges::copy(std::as_bytes(values), data.begin());
+    copy_bytes(std::as_bytes(values), data.data());
     out_.post(data);
   }
 
@@ -125,7 +126,7 @@ void Chain::allreduce(std::span<std::byte> values, proto::Dtype dtype, proto::Op
     }
     if (drained && posted == calls) return true;
     for (; posted < calls && in_flight(posted % shape.queues) < ChainShape::kSteps; ++posted) {
-      std::ranges::copy(part(posted), in(posted));
+      copy_bytes(part(posted), in(posted));
       post_allreduce(posted % shape.queues, in(posted), out(posted), shape.call_bytes / proto::size_of(dtype),
                      dtype, op);
     }

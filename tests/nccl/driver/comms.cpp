@@ -1,4 +1,5 @@
 #include "tests/nccl/driver/comms.hpp"
+#include "tests/support/copy_bytes.hpp"
 
 #include <algorithm>
 #include <cstdio>
@@ -43,7 +44,7 @@ Comm::~Comm() {
   if (std::ranges::any_of(queues_, [](const auto& queue) { return !queue.empty(); })) {
     constexpr std::byte kFreed{0xfd};
     const std::vector untouched(memory_.size(), kFreed);
-    std::ranges::copy(untouched, memory_.begin());
+    copy_bytes(untouched, memory_.data());
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
     if (memory_ != untouched) {
       fprintf(stderr, "the plugin wrote to memory after deregMr\n");

@@ -11,6 +11,7 @@
 #include "client/nccl/listener.hpp"
 #include "tests/nccl/driver/algorithms.hpp"
 #include "tests/nccl/driver/socket_faults.hpp"
+#include "tests/support/copy_bytes.hpp"
 
 namespace allsum::driver {
 namespace {
@@ -60,13 +61,13 @@ DRIVER_SCENARIO("messages") {
   Neighbours ring(fake, world, kSlots * room);
   Comm& out = *ring.next;
   Comm& in = *ring.previous;
-  std::ranges::copy(message(ours, 0), slot(out, 0).begin());
-  std::ranges::fill(in.memory(), kUntouched);
+  copy_bytes(message(ours, 0), slot(out, 0).data());
+  std::fill_n(in.memory().data(), in.memory().size(), kUntouched);
   size_t sends = 0, sent = 0, receives = 0, received = 0;
   wait_for("every message", [&] {
     while (sends < count && out.post(slot(out, sends).first(message(ours, sends).size()))) {
       ++sends;
-      std::ranges::copy(message(ours, sends), slot(out, sends).begin());
+      copy_bytes(message(ours, sends), slot(out, sends).data());
     }
     while (receives < count && in.post(slot(in, receives))) ++receives;
     while (const auto bytes = out.test()) std::memset(slot(out, sent++).data(), 0, *bytes);
@@ -75,7 +76,7 @@ DRIVER_SCENARIO("messages") {
       expect(same(got.first(*bytes), message(theirs, received)), "the bytes that were sent");
       expect(same(got.subspan(*bytes), std::span(untouched).subspan(*bytes)),
              "the rest of the buffer untouched");
-      std::ranges::copy(untouched, got.begin());
+      copy_bytes(untouched, got.data());
     }
     return sent == count && received == count;
   });
@@ -99,7 +100,7 @@ DRIVER_SCENARIO("ring") {
 
 void send_to_self(Neighbours& self, size_t seed) {
   const auto message = noise(seed, seed % 2 == 0 ? 100 : self.next->memory().size());
-  std::ranges::copy(message, self.next->memory().begin());
+  copy_bytes(message, self.next->memory().data());
   self.next->post(self.next->memory().first(message.size()));
   self.previous->post(self.previous->memory());
   expect(same(self.previous->memory().first(self.previous->wait()), message), "the bytes that were sent");
@@ -182,7 +183,7 @@ DRIVER_SCENARIO("late-receiver") {
   Neighbours ring(fake, world, message.size());
   world.barrier();
   if (world.rank() == 0) {
-    std::ranges::copy(message, ring.next->memory().begin());
+    copy_bytes(message, ring.next->memory().data());
     ring.next->post(ring.next->memory());
     ring.next->wait();
     ring.next.reset();
