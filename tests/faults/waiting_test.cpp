@@ -68,7 +68,7 @@ TEST_CASE("reducers that are reclaimed one after another while a rank is late do
   }
   CHECK(CheckedCall(job.ranks[1], table, {100}).finish().empty());
   CHECK(early.finish().empty());
-  CHECK(job.ranks[0].counters().reducers_in_use == 1);
+  wait_until("the last failover", [&] { return job.ranks[0].counters().reducers_in_use == 1; });
 }
 
 TEST_CASE("a job starts without reducers that are full or have another token, and takes them when they can") {
