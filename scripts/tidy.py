@@ -37,7 +37,7 @@ def digest(file: Path) -> bytes:
 def record(file: str, flags: str, inputs: list[Path]) -> Path:
     """The file that exists once clang-tidy has passed `file` with these flags, headers and checks."""
     read = [ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy", *inputs]
-    key = f"{TIDY} {file} {flags}".replace(str(ROOT), "").encode()
+    key = f"{TIDY} {FLAGS} {file} {flags}".replace(str(ROOT), "").encode()
     key += b"".join(digest(path) for path in read if "cmake_pch" not in path.name)
     return PASSED / hashlib.sha256(key).hexdigest()
 

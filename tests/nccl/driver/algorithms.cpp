@@ -1,7 +1,8 @@
 #include "tests/nccl/driver/algorithms.hpp"
-#include "tests/support/copy_bytes.hpp"
 
 #include <algorithm>
+
+#include "tests/support/copy_bytes.hpp"
 
 namespace allsum::driver {
 namespace {

@@ -1,8 +1,9 @@
 #include "tests/nccl/driver/comms.hpp"
-#include "tests/support/copy_bytes.hpp"
 
 #include <algorithm>
 #include <cstdio>
+
+#include "tests/support/copy_bytes.hpp"
 
 namespace allsum::driver {
 
