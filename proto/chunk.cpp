@@ -16,9 +16,10 @@ uint32_t header_checksum_of(const ChunkHeader& header) {
 }
 
 bool is_well_formed(const ChunkHeader& header, size_t world_size, size_t chunk_bytes) {
-  if (header.form == Form::kFault) return header.bytes <= kMaxText;
+  if (header.form == Form::kFault || header.form == Form::kPlan) return header.bytes <= kMaxText;
+  if (!is_chunk(header)) return header.form <= Form::kFence && header.bytes == 0;
   const Call& call = header.call;
-  if (header.form > Form::kDamage || !is_valid(call.kind) || !is_valid(call.dtype) || !is_valid(call.wire) ||
+  if (!is_valid(call.kind) || !is_valid(call.dtype) || !is_valid(call.wire) ||
       !is_valid(call.op) || call.root >= world_size || call.reserved != 0) {
     return false;
   }

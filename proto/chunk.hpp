@@ -20,7 +20,9 @@ enum class Form : uint8_t {
   kInput,   // a rank's own values
   kResult,  // the result; from a worker, one that it replays for a slower rank
   kFault,   // from a reducer, in place of a result: `bytes` bytes that encode a Disagreement
-  kDamage   // from a reducer, in place of a result: the frame of rank `call.root` had a bad checksum
+  kDamage,  // from a reducer, in place of a result: the frame of rank `call.root` had a bad checksum
+  kFence,   // what follows belongs to the view whose epoch is in `chunk`. The reducer sends it back
+  kPlan     // from rank 0, and passed on to all: `bytes` bytes that encode the Plan from `chunk` on
 };
 
 // What all ranks must agree on. Every chunk carries it, so no part of a mismatched call is ever summed.
@@ -54,12 +56,12 @@ struct ChunkHeader {
 inline constexpr size_t kHeaderBytes = 48;
 static_assert(sizeof(ChunkHeader) == kHeaderBytes && std::is_trivially_copyable_v<ChunkHeader>);
 
-constexpr size_t payload_bytes(const ChunkHeader& header) {
-  return header.form == Form::kFault ? header.bytes : packed_bytes(header.bytes, header.blocks);
-}
+// The other forms have no call, and go to every rank alike.
+constexpr bool is_chunk(const ChunkHeader& header) { return header.form <= Form::kResult; }
 
-// Whether the frame takes the place of a result and is the last on its lane.
-constexpr bool ends_lane(const ChunkHeader& header) { return header.form >= Form::kFault; }
+constexpr size_t payload_bytes(const ChunkHeader& header) {
+  return is_chunk(header) ? packed_bytes(header.bytes, header.blocks) : header.bytes;
+}
 
 constexpr bool same_chunk(const ChunkHeader& one, const ChunkHeader& other) {
   return one.chunk == other.chunk && one.call == other.call && one.bytes == other.bytes;

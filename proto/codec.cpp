@@ -107,9 +107,12 @@ class Reader {
     return true;
   }
   bool get(HasFields auto& value) { return get_nested(value); }
-  bool get(View& view) { return get_nested(view) && view.weights.size() == view.size(); }
+  bool get(View& view) {
+    return get_nested(view) && view.lanes <= kMaxLanes &&
+           std::ranges::adjacent_find(view.entries, std::greater_equal(), &View::Entry::reducer) == view.entries.end();
+  }
   bool get(std::string& text) { return get_list(text, kMaxText); }
-  bool get(std::vector<uint32_t>& generations) { return get_list(generations, kMaxReducers); }
+  bool get(std::vector<View::Entry>& entries) { return get_list(entries, kMaxReducers); }
   bool get(Weights& weights) { return get_list(weights, kMaxReducers); }
   bool get(std::vector<LongWait>& waits) { return get_list(waits, kMaxLongWaits); }
   bool get(std::vector<Disagreement::HeaderGroup>& groups) {
@@ -199,6 +202,21 @@ std::vector<std::byte> encode_fault(Disagreement disagreement) {
 std::optional<Disagreement> decode_fault(ByteSpan payload) {
   Disagreement disagreement;
   return Reader(payload).get_fields(disagreement) ? std::optional(disagreement) : std::nullopt;
+}
+
+std::vector<std::byte> plan_frame(uint64_t first_chunk, const Plan& plan) {
+  std::vector<std::byte> frame(kHeaderBytes);
+  Writer(frame).put_fields(plan);
+  ChunkHeader header{
+      .chunk = first_chunk, .bytes = static_cast<uint32_t>(frame.size() - kHeaderBytes), .form = Form::kPlan};
+  seal(header, &frame[kHeaderBytes]);
+  std::memcpy(frame.data(), &header, kHeaderBytes);
+  return frame;
+}
+
+std::optional<Plan> decode_plan(ByteSpan payload) {
+  Plan plan;
+  return Reader(payload).get_fields(plan) ? std::optional(plan) : std::nullopt;
 }
 
 std::span<std::byte> MessageReader::room() {

@@ -8,6 +8,7 @@
 
 #include "proto/disagreement.hpp"
 #include "proto/messages.hpp"
+#include "proto/plan.hpp"
 
 namespace allsum::proto {
 
@@ -23,6 +24,10 @@ void append_frame(std::span<const std::byte> body, std::vector<std::byte>& out);
 // left out, since the largest one decides who is blamed.
 std::vector<std::byte> encode_fault(Disagreement disagreement);
 std::optional<Disagreement> decode_fault(std::span<const std::byte> payload);
+
+// A whole kPlan frame, and the plan in the payload of one.
+std::vector<std::byte> plan_frame(uint64_t first_chunk, const Plan& plan);
+std::optional<Plan> decode_plan(std::span<const std::byte> payload);
 
 // Finds messages in a byte stream. It asks for no byte beyond the current one, so the stream can switch to
 // TLS or to chunks after any of them.

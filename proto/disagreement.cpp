@@ -53,7 +53,7 @@ Failure explain_fault(std::span<const std::byte> payload, size_t world_size, con
             .ranks = malformed};
   }
   const auto is_valid_group = [world_size](const HeaderGroup& group) {
-    return !ends_lane(group.header) && is_well_formed(group.header, world_size, kMaxChunkBytes);
+    return is_chunk(group.header) && is_well_formed(group.header, world_size, kMaxChunkBytes);
   };
   if (groups.empty() || !std::ranges::all_of(groups, is_valid_group))
     return {Status::kMismatch, "a reducer found that the ranks disagree, and its account is malformed"};

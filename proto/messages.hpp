@@ -81,12 +81,11 @@ struct Join {
   uint16_t rank = 0;
   uint16_t world_size = 0;
   uint16_t pool_size = 0;
-  uint16_t reducer = 0;  // the receiver's place in the pool
+  ReducerId reducer = 0;  // the receiver's id in the job's views
   uint64_t pool_digest = 0;
   std::string pool;  // for messages only; may be cut short
   uint32_t chunk_bytes = 0;
-  uint32_t window = 0;  // in chunks
-  uint16_t lanes = 0;   // the most that it asks for
+  uint32_t window = 0;  // the most that a view's may be, in chunks
   uint32_t silence_ms = 0;
   bool colocated = false;  // this rank is on the receiver's host
   uint32_t host_silence_ms = 60'000;
@@ -94,12 +93,12 @@ struct Join {
   int shown_rank() const { return rank_label >= 0 ? rank_label : rank; }
   static auto fields(auto& m) {
     return std::tie(m.job, m.rank_incarnation, m.job_incarnation, m.rank, m.world_size, m.pool_size,
-                    m.reducer, m.pool_digest, m.pool, m.chunk_bytes, m.window, m.lanes, m.silence_ms,
+                    m.reducer, m.pool_digest, m.pool, m.chunk_bytes, m.window, m.silence_ms,
                     m.colocated, m.host_silence_ms, m.rank_label);
   }
 };
 
-// The rank has closed its lanes and is in this view.
+// The rank takes no more answers of earlier views, and is in this one.
 struct ViewAck {
   View view;
   uint64_t first_missing = 0;  // the first chunk whose result it does not hold
@@ -143,7 +142,7 @@ struct NewView {
 struct Start {
   View view;
   uint64_t job_incarnation = 0;
-  uint64_t session = 0;
+  uint64_t session = 0;  // the id of the lanes, which later views may share
   uint64_t first_chunk = 0;  // the lowest `first_missing`
   uint16_t lanes = 0;
   uint16_t local_ranks = 0;  // those on this reducer's host

@@ -10,6 +10,9 @@ namespace {
 // Below this many bytes, spreading a call over one more reducer costs more in packets than it saves.
 constexpr uint64_t kSmallestShare = 4096;
 constexpr uint64_t kCutAlignment = 512;
+// A run fills the largest packet that a network card takes. Longer ones would leave lanes idle in short calls.
+constexpr size_t kRunBytes = 64 << 10;
+constexpr size_t kLongestRun = 8;
 
 constexpr uint64_t divide_up(uint64_t value, uint64_t by) { return (value + by - 1) / by; }
 
@@ -37,7 +40,7 @@ std::vector<uint64_t> shares_of(const std::vector<Schedule::Target>& pool, size_
   std::vector<uint64_t> shares;
   shares.reserve(pool.size());
   for (const Schedule::Target& reducer : pool) {
-    const uint64_t weight = reducer.lanes > 0 ? std::max<uint8_t>(reducer.weight, 1) : 0;
+    const uint64_t weight = reducer.lanes > 0 ? reducer.weight : 0;
     shares.push_back(weight * (reducer.colocated ? for_colocated : for_spare));
   }
   const uint64_t largest = std::ranges::max(shares);
@@ -66,15 +69,18 @@ CallLayout::Extent CallLayout::extent(uint64_t index) const {
   return {static_cast<uint16_t>(root_ + index % parts_), offset, std::min<uint64_t>(step_, count_ - offset)};
 }
 
-Schedule::Schedule(const std::vector<Target>& pool, size_t worker_hosts) {
+Schedule::Schedule(std::vector<Target> pool, size_t worker_hosts, size_t chunk_bytes)
+    : run_(std::clamp<size_t>(kRunBytes / chunk_bytes, 1, kLongestRun)) {
+  if (std::ranges::none_of(pool, [](const Target& each) { return each.lanes > 0 && each.weight > 0; })) {
+    for (Target& each : pool) each.weight = kFullWeight;
+  }
   const std::vector<uint64_t> shares = shares_of(pool, worker_hosts);
-  uint16_t first_lane = 0;
   for (size_t reducer = 0; reducer < pool.size(); ++reducer) {
     const auto lanes = static_cast<uint16_t>(pool[reducer].lanes);
     const auto share = static_cast<uint16_t>(shares[reducer]);
     for (uint16_t ordinal = 0; ordinal < share; ++ordinal)
-      pattern_.push_back({static_cast<uint16_t>(reducer), first_lane, lanes, share, ordinal});
-    first_lane += lanes;
+      pattern_.push_back({static_cast<uint16_t>(reducer), lanes, share, ordinal});
+    lanes_ += size_t{lanes} * share;
   }
   // Slots are ordered by step / share, which spaces each reducer's evenly. Each reducer has its own phase, so
   // that those with equal small shares do not come in a bunch.
@@ -86,6 +92,7 @@ Schedule::Schedule(const std::vector<Target>& pool, size_t worker_hosts) {
            std::pair(step(other) * one.share, other.reducer);
   });
   width_ = divide_up(pattern_.size(), std::ranges::max(shares));
+  lanes_ = divide_up(lanes_, std::ranges::max(shares));
 }
 
 }  // namespace allsum::proto

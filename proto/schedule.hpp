@@ -1,12 +1,13 @@
 // How calls become chunks, and which lane takes each. Both are pure functions of what all ranks share.
 #pragma once
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
 #include "proto/chunk.hpp"
-#include "proto/view.hpp"
+#include "proto/plan.hpp"
 
 namespace allsum::proto {
 
@@ -24,6 +25,7 @@ class CallLayout {
 
   // At least one: an empty call is still matched against the other ranks'.
   uint64_t chunks() const { return chunks_; }
+  uint64_t elements() const { return count_ * parts_; }
   Extent extent(uint64_t index) const;
 
  private:
@@ -34,8 +36,14 @@ class CallLayout {
   uint64_t chunks_;
 };
 
-// Deals chunks to the reducers by their shares, as evenly spaced as can be, and each reducer's to its lanes
-// in turn. Lanes are numbered from 0, reducer by reducer.
+struct LaneId {
+  uint16_t reducer = 0;  // its place in the pool
+  uint16_t index = 0;    // among that reducer's lanes
+  auto operator<=>(const LaneId&) const = default;
+};
+
+// Deals chunks to the reducers by their shares, as evenly spaced as can be, so that even a small call uses
+// the whole pool. A reducer's lanes take turns, each for a run of its chunks.
 class Schedule {
  public:
   struct Target {
@@ -44,30 +52,32 @@ class Schedule {
     bool colocated = false;
   };
 
-  Schedule() = default;
-  // At least one reducer must be in use.
-  Schedule(const std::vector<Target>& pool, size_t worker_hosts);
+  // At least one reducer must be in use. If all of those have the weight 0, they count as equal.
+  Schedule(std::vector<Target> pool, size_t worker_hosts, size_t chunk_bytes);
 
   // The pool's capacity in units of its busiest reducer, which gets one chunk in this many.
   size_t width() const { return width_; }
-  size_t reducer_of(uint64_t chunk) const { return pattern_[chunk % pattern_.size()].reducer; }
-  size_t lane_of(uint64_t chunk) const {
-    const Assignment& assignment = pattern_[chunk % pattern_.size()];
-    return assignment.first_lane +
-           (chunk / pattern_.size() * assignment.share + assignment.ordinal) % assignment.lanes;
+  // The lanes of that many reducers.
+  size_t lanes() const { return lanes_; }
+  LaneId lane_of(uint64_t chunk) const {
+    const Assignment& slot = pattern_[chunk % pattern_.size()];
+    if (slot.lanes == 1) return {slot.reducer, 0};
+    const uint64_t ordinal = chunk / pattern_.size() * slot.share + slot.ordinal;
+    return {slot.reducer, static_cast<uint16_t>(ordinal / run_ % slot.lanes)};
   }
 
  private:
   // One slot of the repeating pattern.
   struct Assignment {
     uint16_t reducer;
-    uint16_t first_lane;
     uint16_t lanes;
     uint16_t share;    // the reducer's slots in the pattern
     uint16_t ordinal;  // which of those this is
   };
   std::vector<Assignment> pattern_;
+  size_t run_;  // in chunks
   size_t width_ = 0;
+  size_t lanes_ = 0;
 };
 
 }  // namespace allsum::proto

@@ -1,7 +1,6 @@
 // allsum-server: reads its settings, serves until SIGTERM or SIGINT, and hands its jobs over.
 #include <fcntl.h>
 #include <malloc.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -95,22 +94,13 @@ void report_ready(int fd, const std::string& addresses) {
   }
 }
 
-size_t raise_descriptor_limit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = std::min<rlim_t>(limit.rlim_max, 1 << 20);
-  setrlimit(RLIMIT_NOFILE, &limit);
-  getrlimit(RLIMIT_NOFILE, &limit);
-  return limit.rlim_cur;
-}
-
 ReducerSettings settings_of(const Flags& flags, const std::optional<config::ClusterSpec>& cluster) {
   ReducerSettings settings;
   settings.threads = config::parse_integer("--threads", flags.threads, 1, 1024);
   settings.memory = config::parse_bytes("--memory", flags.memory);
   if (settings.memory < 1 << 20) config::reject("--memory", flags.memory, "at least 1M");
   settings.jobs = config::parse_integer("--max-jobs", flags.max_jobs, 1, 1 << 20);
-  settings.descriptors = raise_descriptor_limit();
+  settings.descriptors = config::raise_descriptor_limit();
   settings.credentials = {flags.token_file ? config::read_token_file("--token-file", *flags.token_file)
                                            : config::token_from_environment(),
                           flags.require_encryption};

@@ -10,7 +10,7 @@ from functools import partial
 
 from support.lab.cluster import LAB, Cluster
 from support.paths import build
-from support.processes import HarnessError, finish
+from support.processes import Command, HarnessError, finish
 
 TIMEOUT_SECONDS = 3600
 
@@ -33,6 +33,7 @@ class Race:
     steps: str  # as benchmarks/allreduce/timing.hpp reads it
     star_chunk: int | None = None
     star_window: int | None = None
+    reducer_flags: Command = ()
 
     def time(self, contender: str) -> dict[int, float]:
         """Runs it, and gives its seconds by size."""
@@ -47,7 +48,7 @@ class Contender:
 
 
 def run_allsum(race: Race) -> list[str]:
-    pool = race.cluster.start_pool(race.reducers)
+    pool = race.cluster.start_pool(race.reducers, race.reducer_flags)
     ranks = race.cluster.start_ranks([build.program("contender_allsum"), race.steps], race.workers, pool.env)
     printed = finish(ranks, TIMEOUT_SECONDS)
     pool.kill()

@@ -9,15 +9,20 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "allreduce"))
+import fast_rows
+import link_rows
+import rough_rows
 from contenders import CONTENDERS
-from rows import ROWS, Figure, Session
+from figures import Figure, Session
 
 from support.lab.building import make_parser, prepare, run_main
 from support.paths import REPOSITORY
 
+ROWS = {row.__name__.replace("_", "-"): row for row in (*link_rows.ROWS, *fast_rows.ROWS, *rough_rows.ROWS)}
+
 
 def describe(figure: Figure) -> str:
-    line = f"{figure.what:<56}{figure.value:>8.{1 if figure.value >= 20 else 2}f} {figure.unit:<22}"
+    line = f"{figure.what:<60}{figure.value:>8.{1 if figure.value >= 20 else 2}f} {figure.unit:<22}"
     if not (figure.at_least or figure.at_most):
         return line.rstrip()
     target = f"at least {figure.at_least:g}" if figure.at_least else f"at most {figure.at_most:g}"

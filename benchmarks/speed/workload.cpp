@@ -1,9 +1,11 @@
-// Workloads other than one dense call after another. Each prints "BYTES SECONDS" for a step, or a ratio.
+// Workloads other than one dense call after another. The rows beside this file read what they print.
 #include <algorithm>
 #include <allsum/allsum.hpp>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <deque>
+#include <filesystem>
 #include <numeric>
 #include <random>
 
@@ -84,21 +86,59 @@ double cost_of_search() {
   return ratios[ratios.size() / 2];
 }
 
-}  // namespace
-
-const std::string_view kUsage = "bert|sparse|search";
-
-void run(const std::vector<std::string>& arguments) {
-  if (arguments[0] == "search") return void(std::printf("%.4f\n", cost_of_search()));
-  if (arguments[0] != "bert" && arguments[0] != "sparse")
-    throw std::invalid_argument("takes bert, sparse or search");
-  Communicator comm;
-  const Workload work =
-      arguments[0] == "bert" ? make(bert_gradients(), 1, comm) : make({4 << 20}, 0.02, comm);
+// Prints "BYTES SECONDS" for a step.
+void time_steps(Communicator& comm, const Workload& work) {
   std::vector<double> seconds(kTimedSteps);
   for (double& step : seconds) step = time_step(comm, work);
   std::ranges::sort(seconds);
   std::printf("%zu %.9f\n", work.input.size() * sizeof(float), seconds[kTimedSteps / 2]);
+}
+
+// Calls of one size, one after another, for as long as rank 0 says. It prints the time at which each ends, on
+// the clock that Python calls monotonic.
+void loop(size_t bytes, double seconds) {
+  const auto now = [] { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); };
+  Communicator comm;
+  const Workload work = make({bytes / sizeof(float)}, 1, comm);
+  std::vector<float> input = work.input;
+  std::vector<float> output(input.size());
+  for (const double end = now() + seconds; output[0] >= 0;) {
+    if (comm.rank() == 0 && now() > end) input[0] = -1e9;
+    comm.allreduce(input.data(), output.data(), input.size());
+    if (!std::equal(output.begin() + 1, output.end(), work.expected.begin() + 1)) throw std::runtime_error("wrong sum");
+    if (comm.rank() == 0) std::printf("%.6f\n", now());
+    std::fflush(stdout);
+  }
+}
+
+// Makes up to `count` communicators, and prints how many it got and this process's descriptors and threads.
+void make_communicators(size_t count, size_t bytes) {
+  std::deque<Communicator> comms;
+  try {
+    while (comms.size() < count) comms.emplace_back();
+  } catch (const Error& error) {
+    if (error.status() != ALLSUM_REFUSED) throw;
+  }
+  for (Communicator& comm : comms) {
+    if (bytes > 0) time_step(comm, make({bytes / sizeof(float)}, 1, comm));
+  }
+  const auto entries = [](const char* folder) { return std::ranges::distance(std::filesystem::directory_iterator(folder)); };
+  std::printf("%zu %td %td\n", comms.size(), entries("/proc/self/fd") - 1, entries("/proc/self/task"));
+  comms.front().barrier();
+}
+
+}  // namespace
+
+const std::string_view kUsage = "bert|sparse|search|loop|communicators";
+
+void run(const std::vector<std::string>& arguments) {
+  const std::string& name = arguments[0];
+  if (name == "search") return void(std::printf("%.4f\n", cost_of_search()));
+  if (name == "loop") return loop(std::stoul(arguments.at(1)), std::stod(arguments.at(2)));
+  if (name == "communicators") return make_communicators(std::stoul(arguments.at(1)), std::stoul(arguments.at(2)));
+  if (name != "bert" && name != "sparse") throw std::invalid_argument("takes " + std::string(kUsage));
+  Communicator comm;
+  time_steps(comm, name == "bert" ? make(bert_gradients(), 1, comm) : make({4 << 20}, 0.02, comm));
 }
 
 }  // namespace allsum::lab

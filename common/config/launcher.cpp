@@ -1,6 +1,8 @@
 #include "common/config/launcher.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <stdexcept>
 #include <utility>
 
@@ -146,6 +148,14 @@ std::optional<std::string> job_from_environment(const fs::path& root) {
   if (!name) name = name_by_master(root);
   if (!name) name = name_by_slurm_step(root);
   return name ? std::optional(name->text()) : std::nullopt;
+}
+
+size_t ranks_on_this_host() {
+  // Slurm's reads like "8(x4),2". Its first number serves, since this only sizes a pool of threads.
+  for (const char* name : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"}) {
+    if (const auto text = variable(name)) return std::max(1L, std::strtol(text->c_str(), nullptr, 10));
+  }
+  return 1;
 }
 
 std::string restarts_from_environment() {

@@ -19,6 +19,9 @@ std::optional<Placement> placement_from_environment();
 // there is none from `last_resort`.
 Placement resolve_placement(Placement given, std::optional<Placement> last_resort = {});
 
+// How many ranks the launcher has started on this host; 1 if it does not say.
+size_t ranks_on_this_host();
+
 // ALLSUM_JOB, or else a name made of what tells this launch from others. `root` is as for JobName.
 std::optional<std::string> job_from_environment(const std::filesystem::path& root = "/");
 

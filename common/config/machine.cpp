@@ -1,6 +1,7 @@
 #include "common/config/machine.hpp"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -37,11 +38,10 @@ uint64_t number_in(const fs::path& path, int position = 0) {
 
 }  // namespace
 
-size_t usable_cpus(const fs::path& root) {
-  cpu_set_t allowed;
-  auto cpus = static_cast<uint64_t>(sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                                        ? CPU_COUNT(&allowed)
-                                        : sysconf(_SC_NPROCESSORS_ONLN));
+size_t usable_cpus(const fs::path& root) { return share_of_cpus(1, root); }
+
+size_t share_of_cpus(size_t ranks, const fs::path& root) {
+  auto cpus = static_cast<uint64_t>(sysconf(_SC_NPROCESSORS_ONLN));
   const auto limit_to = [&cpus](uint64_t quota, uint64_t period) {
     if (quota > 0 && period > 0) cpus = std::min(cpus, (quota + period - 1) / period);
   };
@@ -49,7 +49,9 @@ size_t usable_cpus(const fs::path& root) {
     limit_to(number_in(folder / "cpu.max"), number_in(folder / "cpu.max", 1));
     limit_to(number_in(folder / "cpu.cfs_quota_us"), number_in(folder / "cpu.cfs_period_us"));
   }
-  return cpus;
+  cpus = std::max<uint64_t>(cpus / ranks, 1);
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? std::min<uint64_t>(cpus, CPU_COUNT(&allowed)) : cpus;
 }
 
 uint64_t usable_memory(const fs::path& root) {
@@ -60,6 +62,15 @@ uint64_t usable_memory(const fs::path& root) {
     }
   }
   return bytes;
+}
+
+size_t raise_descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 20));
+  setrlimit(RLIMIT_NOFILE, &limit);
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
 }
 
 }  // namespace allsum::config

@@ -9,6 +9,11 @@ namespace allsum::config {
 
 // `root` stands for "/" when the cgroup files are read.
 size_t usable_cpus(const std::filesystem::path& root = "/");
+// For one of `ranks` on the host. A CPU set may be that rank's alone, while a quota is shared.
+size_t share_of_cpus(size_t ranks, const std::filesystem::path& root = "/");
 uint64_t usable_memory(const std::filesystem::path& root = "/");
+
+// Raises the soft limit on open files as far as it may go, and gives it.
+size_t raise_descriptor_limit();
 
 }  // namespace allsum::config

@@ -88,7 +88,7 @@ struct SettingTable {
   TypedSetting<LogLevel, Setting::ValueKind::kLogLevel> log_level{last, "ALLSUM_LOG_LEVEL",
                                                                   LogLevel::kWarning};
   Size chunk{last, "ALLSUM_CHUNK", 16 << 10, proto::kMinChunkBytes, proto::kMaxChunkBytes};
-  Size window{last, "ALLSUM_WINDOW", 16 << 20};
+  Size window{last, "ALLSUM_WINDOW", 256 << 20};
   Count lanes{last, "ALLSUM_LANES", kComputed, 1, proto::kMaxLanes};
   Count threads{last, "ALLSUM_THREADS", kComputed, 1, 256};
   Switch balance{last, "ALLSUM_BALANCE", true};

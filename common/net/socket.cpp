@@ -96,6 +96,8 @@ bool set_option(const Fd& socket, int level, int option, int value) {
   return setsockopt(socket.get(), level, option, &value, sizeof value) == 0;
 }
 
-std::string error_text(int error) { return std::generic_category().message(error); }
+std::string error_text(int error) {
+  return std::generic_category().message(error) + (error == EMFILE ? "; raise `ulimit -n`" : "");
+}
 
 }  // namespace allsum::net

@@ -18,6 +18,18 @@
 namespace allsum::net {
 namespace {
 
+// OpenSSL alone would make a system call for each record of 16 KiB.
+constexpr long kTlsBufferBytes = 128 << 10;
+
+BIO* buffered(const Fd& socket) {
+  BIO* buffer = BIO_new(BIO_f_buffer());
+  BIO* end = BIO_new_socket(socket.get(), BIO_NOCLOSE);
+  if (buffer != nullptr && end != nullptr && BIO_set_buffer_size(buffer, kTlsBufferBytes) == 1) return BIO_push(buffer, end);
+  BIO_free(buffer);
+  BIO_free(end);
+  return nullptr;
+}
+
 bool has_room(const Fd& socket) {
   pollfd entry{socket.get(), POLLOUT, 0};
   return poll(&entry, 1, 0) == 1;
@@ -36,7 +48,6 @@ SSL_CTX* make_context() {
   SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
   SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256");
   SSL_CTX_set_num_tickets(context, 0);
-  SSL_CTX_set_read_ahead(context, 1);
   SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
   SSL_CTX_set_psk_client_callback(context, [](SSL* ssl, const char*, char* identity, unsigned identity_room,
                                               unsigned char* key, unsigned room) {
@@ -63,6 +74,7 @@ struct Stream::Tls {
   proto::Bytes32 key{};
   std::array<std::byte, SSL3_RT_MAX_PLAIN_LENGTH> record{};
   size_t unsent = 0;     // bytes of `record` that OpenSSL has taken on but not finished sending
+  size_t held = 0;       // bytes that OpenSSL has taken and write() has not counted
   uint64_t records = 0;  // under the present key
   uint64_t records_per_key = 0;
 };
@@ -114,7 +126,9 @@ void Stream::start_tls(Side side, const proto::Bytes32& key, uint64_t records_pe
   tls_->records_per_key = records_per_key;
   tls_->ssl.reset(context != nullptr ? SSL_new(context) : nullptr);
   SSL* ssl = tls_->ssl.get();
-  if (ssl == nullptr || SSL_set_fd(ssl, socket_.get()) != 1) return fail("OpenSSL cannot set up TLS");
+  BIO* bio = ssl != nullptr ? buffered(socket_) : nullptr;
+  if (bio == nullptr) return fail("OpenSSL cannot set up TLS");
+  SSL_set_bio(ssl, bio, bio);
   SSL_set_app_data(ssl, &tls_->key);
   if (side == Side::kReducer) return SSL_set_accept_state(ssl);
   SSL_set_connect_state(ssl);
@@ -147,8 +161,9 @@ size_t Stream::read_tls(std::span<std::byte> into) {
 
 size_t Stream::write_tls(std::span<const iovec> parts) {
   ERR_clear_error();
-  size_t total = 0;
-  for (size_t offset = 0; !parts.empty();) {
+  size_t total = std::exchange(tls_->held, 0);
+  while (!parts.empty() && parts[0].iov_len == 0) parts = parts.subspan(1);
+  for (size_t offset = total; !parts.empty();) {
     // Headers and payloads share records. A retry gathers the same bytes again, as OpenSSL requires.
     const size_t most = tls_->unsent > 0 ? tls_->unsent : tls_->record.size();
     size_t size = 0;
@@ -166,16 +181,23 @@ size_t Stream::write_tls(std::span<const iovec> parts) {
     tls_->unsent = size;
     if (size_t written = 0; SSL_write_ex(tls_->ssl.get(), tls_->record.data(), size, &written) != 1) {
       check_tls(0);
-      break;
+      return total;
     }
     tls_->unsent = 0;
     total += size;
-    // The key changes only when the socket has room: OpenSSL reads nothing until it has sent the update, and
-    // the peer may be waiting for us to read.
-    if (++tls_->records >= tls_->records_per_key && has_room(socket_)) {
-      SSL_key_update(tls_->ssl.get(), SSL_KEY_UPDATE_NOT_REQUESTED);
-      tls_->records = 0;
-    }
+    ++tls_->records;
+  }
+  if (BIO* bio = SSL_get_wbio(tls_->ssl.get()); BIO_flush(bio) != 1) {
+    if (!BIO_should_retry(bio)) fail_with(errno);
+    // The last byte is not counted, so that the caller comes back when the socket has room.
+    tls_->held = std::min<size_t>(total, 1);
+    return total - tls_->held;
+  }
+  // The key changes only when the socket has room: OpenSSL reads nothing until it has sent the update, and the
+  // peer may be waiting for us to read.
+  if (tls_->records >= tls_->records_per_key && has_room(socket_)) {
+    SSL_key_update(tls_->ssl.get(), SSL_KEY_UPDATE_NOT_REQUESTED);
+    tls_->records = 0;
   }
   return total;
 }

@@ -39,6 +39,7 @@ class ZeroCopy {
   bool recall();
   // After recall(): waits for the packets that the network card has already taken. False at the deadline.
   bool await_return(Time deadline);
+  bool is_all_confirmed();
 
   uint64_t sends() const { return sends_; }
   uint64_t confirmed() const { return confirmed_; }
@@ -46,7 +47,6 @@ class ZeroCopy {
 
  private:
   void refused(const char* what, int error, const char* instead) const;
-  bool is_all_confirmed();
 
   int socket_;
   size_t least_bytes_;
@@ -62,6 +62,11 @@ class PageRecall {
   // Pass the socket unless it outlives the wait anyway: the confirmations arrive on it.
   void add(ZeroCopy sends, Fd socket = {}) {
     if (sends.recall()) pending_.emplace_back(sends, std::move(socket));
+  }
+  // Lets go of the sockets whose pages are back, and says whether all are.
+  bool is_done() {
+    std::erase_if(pending_, [](auto& each) { return each.first.is_all_confirmed(); });
+    return pending_.empty();
   }
   void wait(Time deadline) {
     for (auto& [sends, socket] : std::exchange(pending_, {})) sends.await_return(deadline);

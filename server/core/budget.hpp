@@ -13,7 +13,7 @@ namespace allsum::server {
 // A connection's memory besides its lane buffer: the touched part of a fiber's stack, and its messages. An
 // encrypted one needs OpenSSL's buffers too.
 inline constexpr uint64_t kConnectionBytes = 32 << 10;
-inline constexpr uint64_t kTlsBytes = 80 << 10;
+inline constexpr uint64_t kTlsBytes = 336 << 10;
 
 struct Limits {
   uint64_t memory = 0;    // what --memory says
@@ -32,14 +32,16 @@ struct Grant {
   bool covers_tls = false;
 };
 
-// Admission control. It reserves all that a job can ever need when the job's first rank joins, so that no job
-// waits for another's memory. It belongs to the Registry.
+// Admission control. It reserves all that a job needs to run on one lane when the job's first rank joins, so
+// that no job waits for another's memory. It belongs to the Registry.
 class Budget {
  public:
   explicit Budget(const Limits& limits) : limits_(limits) {}
 
   // A grant, or why there is none.
   std::variant<Grant, std::string> reserve(const proto::Join& job, bool encrypted);
+  // Adds lanes, up to `lanes` in all, as far as there is room to spare.
+  void widen(Grant& grant, size_t lanes);
   // Adds memory for TLS to a grant whose first rank was not encrypted, since each rank chooses for itself.
   // Empty, or why it cannot.
   std::string cover_tls(Grant& grant);
@@ -49,6 +51,7 @@ class Budget {
   uint64_t reserved_memory() const { return memory_; }
 
  private:
+  void take(const Grant& grant);
   uint64_t free_memory() const { return limits_.memory - limits_.overhead - memory_; }
   std::string lack_of_memory(const Grant& grant, uint64_t bytes, const char* what) const;
 

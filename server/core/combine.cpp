@@ -20,7 +20,7 @@ std::array<std::byte, proto::kMaxChunkBytes> zeros;
 
 bool is_legal(const ChunkReader& part, size_t rank) {
   const ChunkHeader& header = part.header();
-  if (part.state() != ChunkReader::State::kReady || ends_lane(header)) return false;
+  if (part.state() != ChunkReader::State::kReady || !is_chunk(header)) return false;
   return (header.form != Form::kNone) == proto::contributes(header.call, rank);
 }
 

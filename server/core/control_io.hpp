@@ -31,8 +31,10 @@ class Peer {
 class ControlIo {
  public:
   virtual ~ControlIo() = default;
-  // Makes a job's lanes for one view, and returns the id, never 0, by which workers attach to them.
+  // Makes a job's lanes, and returns the id, never 0, by which workers attach to them.
   virtual uint64_t open_session(const Grant& grant, const std::shared_ptr<JobStats>& stats) = 0;
+  // Makes the lanes that the grant has gained since.
+  virtual void widen_session(uint64_t session, const Grant& grant) = 0;
   // Frees the lanes but leaves their connections for the workers to close: a worker that saw them end before
   // it heard of the new view would blame this reducer.
   virtual void retire_session(uint64_t session) = 0;

@@ -31,17 +31,17 @@ uint64_t lowest(const std::vector<Job::Member>& members, const auto& value_of) {
 
 }  // namespace
 
-Job::Job(ControlIo& io, proto::Join first, const Grant& grant)
+Job::Job(ControlIo& io, Budget& budget, proto::Join first, const Grant& grant)
     : io_(io),
+      budget_(budget),
       terms_(std::move(first)),
       grant_(grant),
       stats_(std::make_shared<JobStats>(terms_.world_size)),
       job_incarnation_(terms_.job_incarnation),
-      view_(terms_.pool_size),
       members_(terms_.world_size) {}
 
 Job::~Job() {
-  if (start_) io_.retire_session(start_->session);
+  if (session_ != 0) io_.retire_session(session_);
 }
 
 proto::Ranks Job::ranks_in(Presence presence) const {
@@ -116,7 +116,7 @@ bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
     report_soon();
   }
   if (const auto* view_ack = std::get_if<proto::ViewAck>(&message);
-      view_ack && view_ack->view.size() == view_.size()) {
+      view_ack && view_.merged(view_ack->view).entries.size() <= terms_.pool_size) {
     on_view_ack(member, *view_ack);
   } else if (const auto* heartbeat = std::get_if<proto::Heartbeat>(&message)) {
     on_heartbeat(member, *heartbeat, now);
@@ -174,10 +174,10 @@ void Job::on_leave(size_t rank, const proto::Leave& leave) {
 }
 
 void Job::adopt(const proto::View& view) {
-  if (start_) {
-    io_.retire_session(start_->session);
-    if (view.generations != view_.generations) ++view_changes_;  // a change of weights alone is no failover
-  }
+  if (session_ != 0 && view.entry(terms_.reducer) != view_.entry(terms_.reducer))
+    io_.retire_session(std::exchange(session_, 0));
+  const auto generation = &proto::View::Entry::generation;
+  if (start_ && !std::ranges::equal(view.entries, view_.entries, {}, generation, generation)) ++view_changes_;
   view_ = view;
   start_.reset();
   for (Member& member : members_) {
@@ -193,11 +193,13 @@ void Job::start_or_rejoin() {
   if (start_ || first_leave_ || !std::ranges::all_of(members_, has_entered)) return;
   if (job_incarnation_ == 0) job_incarnation_ = digest_of(members_, members_);
   if (view_.uses(terms_.reducer)) {
-    const uint64_t session = io_.open_session(grant_, stats_);
+    budget_.widen(grant_, view_.lanes);
+    if (session_ == 0) session_ = io_.open_session(grant_, stats_);
+    io_.widen_session(session_, grant_);
     const uint64_t first_chunk = lowest(members_, [](const Member& member) { return *member.entered_at; });
     start_ = proto::Start{view_,
                           job_incarnation_,
-                          session,
+                          session_,
                           first_chunk,
                           static_cast<uint16_t>(grant_.lanes),
                           static_cast<uint16_t>(std::ranges::count_if(members_, &Member::colocated))};
@@ -304,7 +306,7 @@ proto::Report Job::report(Time now) const {
   if (report.behind.size() == members_.size()) report.behind.clear();  // none is ahead
   if (!start_) return report;
   report.stalled = stalled_ranks(now);
-  report.attached = io_.attached(start_->session);
+  report.attached = io_.attached(session_);
   return report;
 }
 
@@ -317,7 +319,7 @@ proto::Ranks Job::stalled_ranks(Time now) const {
     return members_[rank].heartbeat.unanswered == oldest_chunk_;
   };
   proto::Ranks ranks = proto::ranks_where(members_.size(), lacks_answer);
-  if (ranks.size() == members_.size()) ranks = io_.awaited(start_->session, oldest_chunk_);
+  if (ranks.size() == members_.size()) ranks = io_.awaited(session_, oldest_chunk_);
   // A rank that has just been stopped holds up chunks too, and its path is not to blame.
   std::erase_if(ranks, [&](uint16_t rank) { return now - members_[rank].heard > silence / 3; });
   return ranks;

@@ -38,7 +38,7 @@ class Job {
     bool hung_up = false;  // it has said that it will dial again
   };
 
-  Job(ControlIo& io, proto::Join first, const Grant& grant);
+  Job(ControlIo& io, Budget& budget, proto::Join first, const Grant& grant);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   ~Job();
@@ -95,13 +95,15 @@ class Job {
   void log(LogLevel level, size_t rank, const std::string& event);
 
   ControlIo& io_;
+  Budget& budget_;
   proto::Join terms_;
   Grant grant_;
   std::shared_ptr<JobStats> stats_;  // shared with the lanes of every view
   uint64_t job_incarnation_;
   proto::View view_;
   std::vector<Member> members_;
-  std::optional<proto::Start> start_;  // of this view, with the session that serves it
+  uint64_t session_ = 0;  // 0 while the job has no lanes here
+  std::optional<proto::Start> start_;  // of this view
   uint64_t view_changes_ = 0;
   uint64_t closing_at_ = 0;  // the highest `first_missing` of a rank that is closing
   // The first chunk that every rank has sent to this reducer and some rank has no answer for.

@@ -71,8 +71,8 @@ void LaneStats::publish() {
 
 std::optional<OpenChunk> LaneStats::open_chunk(std::span<const ChunkReader> parts) const {
   const auto ready = std::ranges::find(parts, ChunkReader::State::kReady, &ChunkReader::state);
-  // A header that ends the lane is skipped: only reducers may send one, so its call has not been validated.
-  if (!first_arrived_ || ready == parts.end() || ends_lane(ready->header())) return std::nullopt;
+  // Only a chunk's header has a call that was validated.
+  if (!first_arrived_ || ready == parts.end() || !is_chunk(ready->header())) return std::nullopt;
   OpenChunk chunk{job_stats_, ready->header(), clock_() - *first_arrived_, incomplete_ranks(parts)};
   if (chunk.awaited.empty()) return std::nullopt;
   return chunk;

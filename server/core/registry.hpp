@@ -41,8 +41,8 @@ class Registry {
 
  private:
   struct JobEntry {
-    JobEntry(ControlIo& io, const proto::Join& first, const Grant& grant, Time now)
-        : job(io, first, grant), waiting_since(now) {}
+    JobEntry(ControlIo& io, Budget& budget, const proto::Join& first, const Grant& grant, Time now)
+        : job(io, budget, first, grant), waiting_since(now) {}
 
     Job job;
     std::vector<Peer*> peers;  // its members, and those that wait to be told of a conflict

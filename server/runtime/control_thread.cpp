@@ -223,7 +223,7 @@ void ControlThread::answer_status_request(AcceptedConnection& connection) {
 }
 
 void ControlThread::reject(net::Fd socket) {
-  const std::string why = cat("it is out of file descriptors (its limit is ", settings_.descriptors, ")");
+  const std::string why = cat("it is out of file descriptors (its `ulimit -n` is ", settings_.descriptors, ")");
   log_failed_handshake(net::to_string(net::peer_address(socket)), why);
   net::Channel channel(std::move(socket));
   channel.receive();  // unread bytes would turn the close into a reset
@@ -259,10 +259,15 @@ Time ControlThread::now() { return awake_.at(net::now()); }
 uint64_t ControlThread::open_session(const Grant& grant, const std::shared_ptr<JobStats>& stats) {
   loop_.thread().check();
   const uint64_t id = random_id();
-  const Session& session = sessions_[id] = {grant, stats, next_thread_};
-  next_thread_ += grant.lanes;
-  for (size_t lane = 0; lane < grant.lanes; ++lane) thread_of(session, lane).open(id, grant.shape, stats);
+  sessions_[id] = {{grant.shape}, stats, next_thread_};
+  widen_session(id, grant);
   return id;
+}
+
+void ControlThread::widen_session(uint64_t session, const Grant& grant) {
+  Session& entry = sessions_.at(session);
+  for (; entry.grant.lanes < grant.lanes; ++next_thread_)
+    thread_of(entry, entry.grant.lanes++).open(session, grant.shape, entry.stats);
 }
 
 void ControlThread::retire_session(uint64_t session) {

@@ -48,6 +48,7 @@ class ControlThread final : private ControlIo {
   };
 
   uint64_t open_session(const Grant& grant, const std::shared_ptr<JobStats>& stats) override;
+  void widen_session(uint64_t session, const Grant& grant) override;
   void retire_session(uint64_t session) override;
   uint32_t attached(uint64_t session) const override;
   proto::Ranks awaited(uint64_t session, uint64_t chunk) override;

@@ -1,12 +1,12 @@
 #include "server/runtime/event_loop.hpp"
 
+#include <array>
 #include <thread>
 #include <unordered_set>
 #include <utility>
 
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/fiber/algo/algorithm.hpp>
 #include <boost/fiber/condition_variable.hpp>
@@ -16,6 +16,8 @@
 
 #include "common/base/text.hpp"
 #include "common/net/clock.hpp"
+#include "common/net/doorbell.hpp"
+#include "common/net/epoll.hpp"
 #include "common/net/thread.hpp"
 #include "server/runtime/log.hpp"
 
@@ -29,11 +31,43 @@ using Clock = std::chrono::steady_clock;
 // Only the pages that a fiber touches are ever resident.
 constexpr size_t kStackBytes = 256 << 10;
 
-// Round robin, with Asio's handlers run on the dispatcher fiber. They may wake fibers but must never block.
+// Sockets are watched here and not by Asio, which makes a system call to arm each wait.
+class Reactor {
+ public:
+  Reactor() { epoll.add(doorbell_.fd(), EPOLLIN, nullptr); }
+
+  // From any thread.
+  void post(std::function<void()> handler) {
+    asio::post(handlers_, std::move(handler));
+    doorbell_.ring();
+  }
+  void interrupt() const { doorbell_.ring(); }
+
+  void run_once(int milliseconds) {
+    for (const epoll_event& event : epoll.wait(events_, milliseconds)) {
+      if (event.data.ptr == nullptr) {
+        handlers_.poll();
+      } else {
+        static_cast<Waiter*>(event.data.ptr)->on_events(event.events);
+      }
+    }
+  }
+
+  net::Epoll epoll;  // a socket's tag is its Waiter
+
+ private:
+  net::Doorbell doorbell_;
+  asio::io_context handlers_{1};
+  // Without it an idle io_context stops.
+  asio::executor_work_guard<asio::io_context::executor_type> work_{handlers_.get_executor()};
+  std::array<epoll_event, 256> events_{};
+};
+
+// Round robin, with the Reactor run on the dispatcher fiber. Its handlers may wake fibers but must never block.
 // NOLINTBEGIN(bugprone-exception-escape): Asio throws here only when memory has run out
 class IoScheduler final : public fibers::algo::algorithm {
  public:
-  explicit IoScheduler(asio::io_context& io) : io_(io) {}
+  explicit IoScheduler(Reactor& io) : io_(io) {}
 
   void awakened(fibers::context* fiber) noexcept override { fiber->ready_link(ready_); }
   bool has_ready_fibers() const noexcept override { return !ready_.empty(); }
@@ -41,22 +75,21 @@ class IoScheduler final : public fibers::algo::algorithm {
   fibers::context* pick_next() noexcept override {
     if (ready_.empty()) return nullptr;
     // The dispatcher has one turn a round. Without this poll, busy fibers would starve those awaiting I/O.
-    if (fibers::context::active()->is_context(fibers::type::dispatcher_context)) io_.poll();
+    if (fibers::context::active()->is_context(fibers::type::dispatcher_context)) io_.run_once(0);
     fibers::context* next = &ready_.front();
     ready_.pop_front();
     return next;
   }
 
   void suspend_until(const Clock::time_point& deadline) noexcept override {
-    deadline == Clock::time_point::max() ? io_.run_one() : io_.run_one_until(deadline);
+    const auto limit = std::clamp<Clock::duration>(deadline - Clock::now(), {}, std::chrono::hours(1));
+    io_.run_once(static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(limit).count()));
   }
 
-  void notify() noexcept override {
-    asio::post(io_, [] {});
-  }
+  void notify() noexcept override { io_.interrupt(); }
 
  private:
-  asio::io_context& io_;
+  Reactor& io_;
   fibers::scheduler::ready_queue_type ready_;
 };
 // NOLINTEND(bugprone-exception-escape)
@@ -77,9 +110,7 @@ struct NoLock {
 
 struct EventLoop::State {
   // Outlives the thread, whose scheduler uses it until the very end.
-  asio::io_context io{1};
-  // Without it an idle io_context stops, and the scheduler would spin.
-  asio::executor_work_guard<asio::io_context::executor_type> work{io.get_executor()};
+  Reactor io;
   std::unordered_set<Waiter*> waiters;
   size_t fibers = 0;
   bool stopping = false;
@@ -100,7 +131,7 @@ EventLoop::EventLoop(const char* name) : state_(std::make_unique<State>()) {
 EventLoop::~EventLoop() { stop(); }  // NOLINT(bugprone-exception-escape): only when memory has run out
 
 void EventLoop::spawn(std::function<void()> body) {
-  asio::post(state_->io, [&state = *state_, body = std::move(body)]() mutable {
+  state_->io.post([&state = *state_, body = std::move(body)]() mutable {
     if (state.stopping) return;
     auto run = [&state, body = std::move(body)]() mutable {
       log_if_it_throws(std::exchange(body, nullptr));
@@ -127,42 +158,34 @@ void EventLoop::yield() { boost::this_fiber::yield(); }
 
 const ThreadChecker& EventLoop::thread() const { return state_->owner; }
 
-// Shared with Asio's handlers, which may run after the Waiter has gone.
 struct Waiter::State {
   EventLoop::State& loop;
-  Waiter* waiter;
-  asio::posix::stream_descriptor socket{loop.io};
+  int socket = -1;
   fibers::condition_variable_any wakeup;
   bool woken = false;
-  bool watching_read = false;
-  bool watching_write = false;
 };
 
-Waiter::Waiter(EventLoop& loop) : state_(new State{*loop.state_, this}) { state_->loop.waiters.insert(this); }
+Waiter::Waiter(EventLoop& loop) : state_(new State{*loop.state_}) { state_->loop.waiters.insert(this); }
 
-Waiter::Waiter(EventLoop& loop, const net::Fd& socket) : Waiter(loop) { state_->socket.assign(socket.get()); }
+Waiter::Waiter(EventLoop& loop, const net::Fd& socket) : Waiter(loop) {
+  state_->loop.io.epoll.add(socket.get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP, this);
+  state_->socket = socket.get();
+}
 
 Waiter::~Waiter() {
   state_->loop.waiters.erase(this);
-  state_->waiter = nullptr;
-  state_->socket.release();
+  if (state_->socket >= 0) state_->loop.io.epoll.remove(state_->socket);
+}
+
+void Waiter::on_events(uint32_t events) {
+  const bool has_ended = (events & (EPOLLHUP | EPOLLERR)) != 0;
+  is_ending = is_ending || has_ended || (events & EPOLLRDHUP) != 0;
+  if ((is_ending || (events & EPOLLIN) != 0) && !std::exchange(readable, true)) wake();
+  if ((has_ended || (events & EPOLLOUT) != 0) && !std::exchange(writable, true)) wake();
 }
 
 bool Waiter::wait(Time deadline) {
   state_->loop.owner.check();
-  const auto watch = [this](asio::posix::descriptor_base::wait_type event, bool Waiter::* ready,
-                            bool State::* watching) {
-    if (this->*ready || std::exchange((*state_).*watching, true)) return;
-    state_->socket.async_wait(event, [state = state_, ready, watching](const boost::system::error_code&) {
-      if (state->waiter == nullptr) return;
-      (*state).*watching = false;
-      state->waiter->*ready = true;
-      state->waiter->wake();
-    });
-  };
-  watch(asio::posix::descriptor_base::wait_read, &Waiter::readable, &State::watching_read);
-  watch(asio::posix::descriptor_base::wait_write, &Waiter::writable, &State::watching_write);
-
   NoLock no_lock;
   const auto over = [this] { return state_->woken || state_->loop.stopping; };
   if (over()) {

@@ -1,4 +1,4 @@
-// Boost.Fiber on Boost.Asio, behind an interface that keeps both out of every other file.
+// Boost.Fiber on epoll, with Boost.Asio as the queue for other threads, behind an interface that keeps both out of every other file.
 #pragma once
 
 #include <functional>
@@ -45,9 +45,11 @@ class Waiter {
   Waiter(EventLoop& loop, const net::Fd& socket);
   ~Waiter();
 
-  // What the socket may be ready for. The fiber clears one when it finds otherwise; wait() sets it again.
+  // What the socket may be ready for. The fiber clears one only when a call has just found otherwise, since
+  // nothing but a new event sets it again.
   bool readable = true;
   bool writable = true;
+  bool is_ending = false;  // the peer has closed its side
 
   // Waits until a cleared flag is set, wake() is or has been called, or the deadline passes. False at the
   // deadline and when the loop is stopping.
@@ -56,10 +58,12 @@ class Waiter {
   // Waits for the whole time, even if wake() is called. False when the loop is stopping.
   bool sleep(Duration time);
   bool stopping() const;
+  // For the loop.
+  void on_events(uint32_t events);
 
  private:
   struct State;
-  std::shared_ptr<State> state_;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace allsum::server

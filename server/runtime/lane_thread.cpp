@@ -18,12 +18,13 @@ constexpr std::chrono::seconds kLingerLimit(10);
 bool serve_once(ReducerLane& lane, size_t rank, net::Stream& stream, Waiter& waiter) {
   if (const std::span<std::byte> room = lane.room(rank); waiter.readable && !room.empty()) {
     const size_t bytes = stream.read(room);
-    waiter.readable = bytes == room.size();
+    // A short read empties the socket, but does not show an end that came with the same event.
+    waiter.readable = bytes == room.size() || (waiter.is_ending && bytes > 0);
     lane.received(rank, bytes);
   }
   const bool summed = lane.advance();
   if (waiter.writable && lane.has_outgoing(rank)) {
-    std::array<iovec, 64> storage;
+    std::array<iovec, 128> storage;
     const std::span<iovec> parts = lane.outgoing(rank, storage);
     const size_t bytes = stream.write(parts);
     waiter.writable =

@@ -25,23 +25,36 @@ struct LoneRank : client::ControlIo {
   Time now{};
   std::vector<std::string> lines;
   proto::Message last_sent;
+  proto::View view;  // of the last ViewAck
+  std::vector<proto::LaneId> opened;
+  std::vector<bool> closed;
 
   void dial(size_t /*reducer*/) override {}
   void hang_up(size_t /*reducer*/) override {}
   void park(size_t /*reducer*/) override {}
   void close_parked(size_t /*reducer*/) override {}
-  void send(size_t /*reducer*/, const proto::Message& message) override { last_sent = message; }
-  void open_lanes(std::span<const client::LaneSpec> /*lanes*/) override {}
-  void close_lanes() override {}
+  void send(size_t /*reducer*/, const proto::Message& message) override {
+    last_sent = message;
+    if (const auto* view_ack = std::get_if<proto::ViewAck>(&message)) view = view_ack->view;
+  }
+  void open_lane(size_t reducer, const proto::Attach& attach) override {
+    opened.push_back({static_cast<uint16_t>(reducer), attach.lane});
+  }
+  void reset_lanes(const std::vector<bool>& closing) override { closed = closing; }
   void log(LogLevel /*level*/, const std::string& line) override { lines.push_back(line); }
 
   // Every reducer connects and sends its Start.
   void start() {
-    const proto::View view(settings.reducers.size());
-    for (size_t reducer = 0; reducer < view.size(); ++reducer) {
-      membership.on_connected(reducer);
-      membership.on_message(reducer, proto::Start{.view = view, .job_incarnation = 1, .lanes = 1});
-    }
+    for (size_t reducer = 0; reducer < settings.reducers.size(); ++reducer) membership.on_connected(reducer);
+    start_view();
+  }
+  void start_view() {
+    for (size_t reducer = 0; reducer < settings.reducers.size(); ++reducer)
+      membership.on_message(reducer, proto::Start{.view = view, .job_incarnation = 1, .lanes = view.lanes});
+  }
+  void finish_opening() {
+    for (const proto::LaneId lane : std::exchange(opened, {})) membership.on_lane_open(lane.reducer, 1ms);
+    membership.tick();
   }
 
   void run_until(Time end, const std::function<void()>& news) {
@@ -114,7 +127,7 @@ TEST_CASE("lanes may take any time to open while this rank's or another's make s
 TEST_CASE("a connection that was reset long ago does not make a later outage look like a death") {
   LoneRank rank({"r0:29600", "r1:29600"});
   rank.start();
-  rank.membership.on_lanes_open(1ms);
+  rank.finish_opening();
   const auto hear = [&](const proto::Report& second) {
     rank.membership.on_message(0, proto::Report{.closed = {2}});
     rank.membership.on_message(1, second);
@@ -127,10 +140,27 @@ TEST_CASE("a connection that was reset long ago does not make a later outage loo
   CHECK_THAT(rank.call_queue.failure().text, Has("lost rank 2: the process has ended"));
 }
 
+TEST_CASE("a new view closes only the lanes of the reducer that failed, and opens only those that it adds") {
+  LoneRank rank({"r0:29600", "r1:29600", "r2:29600"});
+  rank.start();
+  rank.finish_opening();
+  rank.membership.on_lane_lost(1, {proto::Status::kPoolLost, "reset"});
+  CHECK(rank.closed == std::vector{false, true, false});
+  rank.start_view();
+  CHECK(rank.opened.empty());
+
+  proto::View wider = rank.view;
+  wider.lanes = 2;
+  rank.membership.on_message(0, proto::NewView{wider});
+  CHECK(rank.closed == std::vector{false, false, false});
+  rank.start_view();
+  CHECK((rank.opened == std::vector<proto::LaneId>{{0, 1}, {2, 1}}));
+}
+
 TEST_CASE("only a host that has been silent for the whole limit is named as lost") {
   LoneRank rank;
   rank.start();
-  rank.membership.on_lanes_open(1ms);
+  rank.finish_opening();
   rank.run_until(50s, proto::Report{.silent = {1}, .unreachable = {1}});
   rank.run_until(60s, proto::Report{.silent = {1, 2}, .unreachable = {1, 2}});
   CHECK_THAT(rank.call_queue.failure().text, Has("lost rank 1: silent"));
@@ -151,7 +181,7 @@ TEST_CASE("a rank that two reducers of many find stalled is named") {
 TEST_CASE("a call that times out is named by its number, with the rank that has not made it") {
   LoneRank rank;
   rank.start();
-  rank.membership.on_lanes_open(1ms);
+  rank.finish_opening();
   rank.call_queue.post({.kind = proto::Kind::kBarrier}, nullptr, nullptr);
   rank.run_until(601s, proto::Report{.behind = {2}});
   const proto::Failure& failure = rank.call_queue.failure();

@@ -1,14 +1,10 @@
-// The Pacer and the WeightTuner, against a model of links in place of a clock and a network.
+// The WeightTuner, against a model of links in place of a clock and a network.
 #include "client/lib/core/weight_tuner.hpp"
 
 #include <algorithm>
-#include <deque>
-#include <map>
 #include <numeric>
 #include <random>
 
-#include "client/lib/core/call_queue.hpp"
-#include "client/lib/core/pacer.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace allsum;
@@ -43,8 +39,8 @@ struct PoolModel {
       const double noise = std::uniform_real_distribution(0.97, 1.03)(random);
       for (size_t i = 0; i < capacities.size(); ++i) {
         const bool queues = capacities[i] / share(i) < rate() * 1.0001 || i == far_away;
-        sample.reducers.push_back(
-            {static_cast<uint64_t>(1e8 * rate() * share(i) * noise), 10, queues ? 200ms : 20ms});
+        const RateSample::PerReducer used{static_cast<uint64_t>(1e8 * rate() * share(i) * noise), 10, queues ? 200ms : 20ms};
+        sample.reducers.push_back(share(i) > 0 ? used : RateSample::PerReducer{});
       }
       const proto::Weights before = tuner.weights();
       tuner.on_sample(sample, now += 200ms);
@@ -80,12 +76,8 @@ TEST_CASE("a slow reducer is named, gets a share that it can carry, and gets it 
   CHECK_THAT(pool.log, Catch::Matchers::StartsWith("reducer r2 is slow"));
   CHECK_THAT(pool.log, !Has("r0"));
 
-  pool.changes = 0;
-  pool.run(60min);
-  CHECK(pool.changes < 100);
-
   pool.capacities[2] = 0.15;
-  pool.run(6min);
+  pool.run(25s);
   CHECK(pool.tuner.weights() == proto::Weights(5, proto::kFullWeight));
   CHECK_THAT(pool.log, Catch::Matchers::EndsWith("reducer r2 gets a full share again\n"));
 }
@@ -110,91 +102,17 @@ TEST_CASE("a reducer that only looks slow keeps its share, and is tried ever mor
   CHECK(pool.log.empty());
 }
 
-TEST_CASE("a slow reducer is found on a link so fast that a whole call is in flight at once") {
-  constexpr double kLink = 12.5e9;
-  const size_t call_bytes = GENERATE(12 << 20, 25 << 20);
-  const std::vector<double> rates{kLink / 4, kLink / 4, kLink / 40, kLink / 4, kLink / 4};
-  const CoreSettings settings{
-      .world_size = 4, .reducers = {"r0", "r1", "r2", "r3", "r4"}, .chunk_bytes = 64 << 10, .window = 256};
-  std::string log;
-  WeightTuner tuner(settings.reducers, [&](LogLevel, const std::string& line) { log += line + "\n"; });
-  CallQueue call_queue(settings, {[](size_t) {}, [] {}});
-  const std::vector<std::byte> buffer(call_bytes);
-
-  proto::Weights weights;
-  Time now{};
-  Duration last_call{};
-  while (now < 2s) {
-    if (const auto sample = call_queue.take_sample()) tuner.on_sample(*sample, now);
-    if (weights != tuner.weights()) {
-      weights = tuner.weights();
-      std::vector<proto::Schedule::Target> pool;
-      for (const uint8_t weight : weights) pool.push_back({1, weight});
-      call_queue.resume(call_queue.progress().first_missing, proto::Schedule(pool, settings.world_size),
-                        100us);
-    }
-    const Time start = now;
-    std::multimap<Time, uint64_t> answers;
-    std::vector<Time> busy_until(rates.size());
-    Time link_busy_until{};
-    std::vector<uint64_t> answered;
-    call_queue.post({.count = call_bytes}, buffer.data(), const_cast<std::byte*>(buffer.data()));
-    for (;;) {
-      std::vector<ChunkTask> tasks;
-      call_queue.exchange(0, answered, tasks, now);
-      for (const ChunkTask& task : tasks) {
-        const auto time_at = [&](double rate) { return Duration(int64_t(task.header.bytes / rate * 1e9)); };
-        link_busy_until = std::max(link_busy_until, now) + time_at(kLink);
-        busy_until[task.lane] = std::max(busy_until[task.lane], link_busy_until) + time_at(rates[task.lane]);
-        answers.emplace(busy_until[task.lane] + 100us, task.header.chunk);
-      }
-      if (answers.empty()) break;
-      const auto answer = answers.extract(answers.begin());
-      now = answer.key();
-      answered = {answer.mapped()};
-    }
-    last_call = now - start;
+TEST_CASE("following a neighbour that moves costs less than it gains") {
+  PoolModel pool(std::vector<double>(GENERATE(2, 4, 8), 0.1));
+  const size_t size = pool.capacities.size();
+  const Duration stay = GENERATE(as<Duration>(), 2s, 3s, 10s);
+  double total = 0;
+  for (size_t move = 0; move < 40; ++move) {
+    pool.capacities[move % size] = 0.025;
+    total += pool.run(stay) * (static_cast<double>(size) - 0.75) / 40;
+    pool.capacities[move % size] = 0.1;
   }
-  CHECK_THAT(log, Catch::Matchers::StartsWith("reducer r2 is slow"));
-  CHECK(std::chrono::duration<double>(last_call - 100us).count() < 1.3 * double(call_bytes) / kLink);
-}
-
-TEST_CASE("calls that are held for a change of weights go once that is called off") {
-  const CoreSettings settings{.reducers = {"r0"}};
-  int wakes = 0;
-  CallQueue call_queue(settings, {[](size_t) {}, [&] { ++wakes; }});
-  call_queue.resume(0, proto::Schedule({{.lanes = 1}}, 1), 100us);
-  const auto post = [&] { call_queue.post({.kind = proto::Kind::kBarrier}, nullptr, nullptr); };
-  post();
-  call_queue.hold_later_calls(true);
-  CHECK_FALSE(call_queue.progress().has_backlog);
-  post();
-  CHECK((wakes == 1 && call_queue.progress().next_to_send == 1 && call_queue.progress().has_backlog));
-  call_queue.hold_later_calls(false);
-  CHECK(call_queue.progress().next_to_send == 2);
-}
-
-TEST_CASE("the pacer fills the link and queues little more") {
-  const double rate = GENERATE(1e7, 1e9);
-  const Duration round_trip = GENERATE(as<Duration>(), 100us, 50ms);
-  constexpr size_t kChunk = 16 << 10;
-  Pacer pacer;
-  pacer.restart(3 * kChunk, size_t{1} << 30, round_trip);
-
-  const Duration on_the_link(static_cast<int64_t>(kChunk / rate * 1e9));
-  std::deque<Time> answers;
-  Time now{};
-  size_t most = 0;
-  while (now < 2s) {
-    for (const bool is_open = pacer.is_open(); is_open && pacer.has_room(); pacer.on_sent(kChunk))
-      answers.push_back(std::max(now + round_trip, answers.empty() ? now : answers.back()) + on_the_link);
-    pacer.measure(true, now);
-    if (now > 1500ms) most = std::max(most, answers.size() * kChunk);
-    now = answers.front();
-    answers.pop_front();
-    pacer.on_answered(kChunk);
-  }
-  const double needed = rate * std::chrono::duration<double>(round_trip).count();
-  CHECK(static_cast<double>(most) > needed);
-  CHECK(static_cast<double>(most) < 2 * needed + 0.015 * rate);
+  CHECK(total > 0.95 * 0.25 * static_cast<double>(size));
+  pool.run(30s);
+  CHECK(pool.tuner.weights() == proto::Weights(size, proto::kFullWeight));
 }

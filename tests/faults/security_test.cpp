@@ -49,7 +49,6 @@ proto::Join lone_join() {
           .pool_size = 1,
           .chunk_bytes = 1024,
           .window = 4,
-          .lanes = 1,
           .silence_ms = 60'000};
 }
 
@@ -211,7 +210,7 @@ TEST_CASE("a malformed chunk ends only the job that sent it") {
   const Reducer reducer;
   Ranks bystanders(reducer.address(), 2);
   RawConnection control = begin_with(reducer, lone_join());
-  control.send(proto::ViewAck{proto::View(1)});
+  control.send(proto::ViewAck{proto::View{{{0}}}});
   RawConnection lane = begin_with(reducer, proto::Attach{control.await<proto::Start>().session});
   proto::ChunkHeader header{.call = {.root = 7}, .form = proto::Form::kInput};
   seal(header, nullptr);

@@ -16,8 +16,10 @@ enum Part : size_t { kHandshake, kControl, kLane, kParts };
 enum Action : size_t { kBytes, kFlush, kClose, kDrain, kActions };
 
 proto::Join join_of(uint16_t rank, uint16_t world_size, uint64_t job_incarnation = 0) {
-  return {"job", rank + 1U, job_incarnation, rank, world_size, 2, 0, 7, "a,b", 64, 4, 2, 1000};
+  return {"job", rank + 1U, job_incarnation, rank, world_size, 2, 0, 7, "a,b", 64, 4, 1000};
 }
+
+proto::View first_view() { return {{{0}, {1}}, 2}; }
 
 struct Connection final : server::Peer {
   void send(const proto::Message& message) override {
@@ -44,7 +46,7 @@ class Control final : server::ControlIo {
     join.job = kBystander;
     join.silence_ms = UINT32_MAX;
     registry_.on_join(bystander_, join, now_);
-    registry_.on_message(bystander_, proto::ViewAck{proto::View(2)}, now_);
+    registry_.on_message(bystander_, proto::ViewAck{first_view()}, now_);
     require(sessions_.size() == 1, "an honest job starts");
   }
 
@@ -100,10 +102,14 @@ class Control final : server::ControlIo {
 
   uint64_t open_session(const server::Grant& grant,
                         const std::shared_ptr<server::JobStats>& /*stats*/) override {
+    widen_session(*sessions_.insert(++last_session_).first, grant);
+    return last_session_;
+  }
+  void widen_session(uint64_t session, const server::Grant& grant) override {
+    require(sessions_.contains(session), "only a session that is open gains lanes");
     require(
         grant.lanes > 0 && grant.lanes * grant.shape.world_size * grant.shape.buffer_bytes <= grant.memory,
         "a session's buffers were paid for");
-    return *sessions_.insert(++last_session_).first;
   }
   void retire_session(uint64_t session) override {
     require(sessions_.erase(session) == 1, "a session ends once");
@@ -170,7 +176,7 @@ void feed_lane(Input input) {
 }
 
 void add_control_seeds(std::vector<Script>& scripts) {
-  const proto::View first(2);
+  const proto::View first = first_view();
   for (const uint64_t job_incarnation : {0, 99}) {
     Script script{kControl};
     for (const uint16_t rank : {0, 1}) {
@@ -202,6 +208,8 @@ void add_lane_seeds(std::vector<Script>& scripts) {
       script.step(kBytes, rank, frame({0, call, 96, form, gives ? 7U >> rank : 0}));
     }
     const proto::Call sum{2, call.count, 0, proto::Kind::kAllReduce, dtype, dtype};
+    script.step(kBytes, 128, frame({.chunk = 7, .form = proto::Form::kFence})).step(kFlush, 128);
+    script.step(kBytes, 0, proto::plan_frame(9, {4, {1, 0}}));
     script.step(kBytes, 128, frame({1, sum, 96, proto::Form::kInput, 5}));
     scripts.push_back(script.step(kFlush, 0).step(kClose, 1).step(kFlush, 128));
   }

@@ -1,8 +1,10 @@
 // Everything that a worker reads from a reducer: the handshake, control messages and chunks.
 #include <deque>
+#include <map>
 
 #include "client/lib/core/lane.hpp"
 #include "client/lib/core/membership.hpp"
+#include "proto/checksum.hpp"
 #include "tests/fuzz/handshake.hpp"
 
 namespace allsum::fuzz {
@@ -33,6 +35,7 @@ client::CoreSettings settings_from(Input& input) {
   settings.rank = input.number() % settings.world_size;
   settings.chunk_bytes = 8 + 8 * (input.number() % 32);
   settings.window = 1 + input.number() % 8;
+  settings.most_window = 2 * settings.window;
   settings.timeout = settings.join_timeout = 10s;
   return settings;
 }
@@ -50,8 +53,8 @@ class Rank final : client::ControlIo {
       const ByteView piece = input.piece();
       const size_t reducer = subject % kPoolSize;
       if (action == kControlBytes) feed_control(reducer, resealed_message(piece));
-      if (action == kLaneBytes && !lanes_.empty()) feed_lane(lanes_[subject % lanes_.size()], piece);
-      if (action == kAnswer && !lanes_.empty()) answer(lanes_[subject % lanes_.size()], piece);
+      if (action == kLaneBytes && !lanes_.empty()) feed_lane(some_lane(subject), piece);
+      if (action == kAnswer && !lanes_.empty()) answer(some_lane(subject), piece);
       if (action == kConnect && std::exchange(controls_[reducer].dialling, false)) {
         controls_[reducer].reader.emplace();
         membership_.on_connected(reducer, subject >= 128);
@@ -83,6 +86,8 @@ class Rank final : client::ControlIo {
   };
   static inline const proto::Failure kNetworkError{Status::kPoolLost, "trouble"};
 
+  OpenLane& some_lane(size_t number) { return std::next(lanes_.begin(), static_cast<int>(number % lanes_.size()))->second; }
+
   void feed_control(size_t reducer, ByteView bytes) {
     std::optional<proto::MessageReader>& reader = controls_[reducer].reader;
     while (reader && !bytes.empty()) {
@@ -96,7 +101,7 @@ class Rank final : client::ControlIo {
   void feed_lane(OpenLane& open, ByteView piece) {
     const Bytes chunk = resealed_chunk(piece);
     ByteView bytes = chunk;
-    std::vector<uint64_t> answered;
+    std::vector<client::Answer> answered;
     const auto failure = open.lane.received(pour(bytes, open.lane.room()), answered);
     exchange(answered);
     if (failure) membership_.on_lane_lost(open.lane.reducer(), *failure);
@@ -107,19 +112,24 @@ class Rank final : client::ControlIo {
     if (open.asked.empty()) return;
     proto::ChunkHeader header = open.asked.front();
     open.asked.pop_front();
-    const bool receives = proto::receives(header.call, settings_.rank);
-    header.form = receives ? proto::Form::kResult : proto::Form::kNone;
-    header.blocks = receives ? proto::all_blocks(header.bytes) : 0;
+    if (is_chunk(header)) {
+      const bool receives = proto::receives(header.call, settings_.rank);
+      header.form = receives ? proto::Form::kResult : proto::Form::kNone;
+      header.blocks = receives ? proto::all_blocks(header.bytes) : 0;
+    }
     Bytes bytes = frame(header);
     for (size_t i = 0; i < std::min(flips.size(), bytes.size()); ++i) bytes[i] ^= flips[i];
     feed_lane(open, bytes);
   }
 
   void open_requested_lanes() {
-    for (const client::LaneSpec& spec : std::exchange(lane_specs_, {}))
-      lanes_.emplace_back(*this, spec.reducer);
-    membership_.on_lanes_open(1ms);
+    for (const proto::LaneId id : std::exchange(lane_specs_, {})) {
+      expect_fence(lanes_.try_emplace(id, *this, id.reducer).first->second);
+      membership_.on_lane_open(id.reducer, 1ms);
+    }
   }
+
+  void expect_fence(OpenLane& open) { open.asked = {{.chunk = call_queue_.epoch(), .form = proto::Form::kFence}}; }
 
   void post(Input input) {
     if (!membership_.has_started()) return;
@@ -135,16 +145,16 @@ class Rank final : client::ControlIo {
     call_queue_.post(call, buffers.in.data(), buffers.out.data());
   }
 
-  void exchange(std::span<const uint64_t> answered) {
+  void exchange(std::span<const client::Answer> answered) {
     std::vector<client::ChunkTask> tasks;
     call_queue_.exchange(0, answered, tasks, now_);
     for (const client::ChunkTask& task : tasks) {
-      require(task.lane < lanes_.size(), "a chunk goes to a lane that exists");
-      lanes_[task.lane].lane.add(task);
-      lanes_[task.lane].asked.push_back(task.header);
+      require(lanes_.contains(task.lane), "a chunk goes to a lane that exists");
+      lanes_.at(task.lane).lane.add(task);
+      lanes_.at(task.lane).asked.push_back(task.header);
     }
-    for (OpenLane& open : lanes_) {
-      while (open.lane.has_outgoing()) open.lane.sent(copy_out(open.lane.outgoing()));
+    for (auto& [id, open] : lanes_) {
+      while (open.lane.has_outgoing()) open.lane.sent(copy_out(open.lane.outgoing(now_)));
     }
     while (buffers_.size() > call_queue_.posted_calls() - call_queue_.finished_calls()) buffers_.pop_front();
   }
@@ -171,12 +181,16 @@ class Rank final : client::ControlIo {
     require(controls_.at(reducer).reader.has_value(), "messages go only where there is a connection");
     require(encoded(message).size() <= proto::kMaxMessageBytes, "a reducer can read what it is sent");
   }
-  void open_lanes(std::span<const client::LaneSpec> lanes) override {
-    lane_specs_.assign(lanes.begin(), lanes.end());
+  void open_lane(size_t reducer, const proto::Attach& attach) override {
+    lane_specs_.push_back({static_cast<uint16_t>(reducer), attach.lane});
   }
-  void close_lanes() override {
-    lane_specs_.clear();
-    lanes_.clear();
+  void reset_lanes(const std::vector<bool>& closing) override {
+    std::erase_if(lane_specs_, [&](proto::LaneId id) { return closing[id.reducer]; });
+    std::erase_if(lanes_, [&](const auto& entry) { return closing[entry.first.reducer]; });
+    for (auto& [id, open] : lanes_) {
+      open.lane.fence();
+      expect_fence(open);
+    }
   }
   void log(LogLevel /*level*/, const std::string& line) override { require_one_line(line); }
 
@@ -186,27 +200,31 @@ class Rank final : client::ControlIo {
   Time now_{};
   client::Membership membership_{settings_, call_queue_, counters_, *this, now_};
   std::array<ControlConnection, kPoolSize> controls_;
-  std::vector<client::LaneSpec> lane_specs_;
-  std::deque<OpenLane> lanes_;
+  std::vector<proto::LaneId> lane_specs_;
+  std::map<proto::LaneId, OpenLane> lanes_;
   std::deque<Buffers> buffers_;
   Bytes sink_;
 };
 
 // A call that loses a reducer after its first answers, and then the end of the job.
 Script job(size_t kind, size_t rank) {
-  const proto::View first(kPoolSize);
-  const proto::View second = first.toggled(1).with_weights({64, proto::kFullWeight});
+  proto::View first = proto::View::of(std::array{proto::digest("a"), proto::digest("b")});
+  first.window = 4;
+  proto::View second = first.toggled(proto::digest("b"));
+  second.window = 5;
   Script script{kRank, rank, 7, 3};
   for (size_t reducer = 0; reducer < kPoolSize; ++reducer) {
     script.step(kConnect, reducer).step(kControlBytes, reducer, encoded(proto::Start{first, 9, 5, 0, 1}));
   }
   script.step(kOpen, 0).step(kPost, 0, Script{kind, 7, 40}.bytes);
+  script.step(kAnswer, 0).step(kAnswer, 1);  // the fences
+  script.step(kLaneBytes, 0, proto::plan_frame(4, {3, {0, 64}}));
   script.step(kAnswer, 0, Bytes(proto::kHeaderBytes)).step(kAnswer, 1).step(kWait, 20);
   script.step(kControlBytes, 0, encoded(proto::Report{1, 2, 1, 0, {1}, {}, {2}, {}}));
   script.step(kControlBytes, 1, encoded(proto::GoAway{}))
       .step(kControlBytes, 0, encoded(proto::NewView{second}));
-  script.step(kControlBytes, 0, encoded(proto::Start{second, 9, 6, 0, 1})).step(kOpen, 0);
-  for (size_t chunk = 0; chunk < 9; ++chunk) script.step(kAnswer, 0);
+  script.step(kControlBytes, 0, encoded(proto::Start{second, 9, 5, 0, 1}));
+  for (size_t chunk = 0; chunk < 10; ++chunk) script.step(kAnswer, 0);
   script.step(kPost, 0, Script{kind, 0, 9}.bytes);
   if (rank == 0) {
     const Bytes payload = proto::encode_fault({.groups = {{{}, {0, 1}}, {{.chunk = 1}, {2}}}});

@@ -21,11 +21,16 @@ void scramble(T& value, Random& random) {
   if constexpr (std::is_same_v<T, Ranks>) {
     for (size_t rank = random() % 9; rank < kMaxRanks; rank += 1 + random() % 900) value.push_back(rank);
   } else if constexpr (requires { T::fields(value); }) {
-    if constexpr (std::is_same_v<T, View>) value = View(random() % 40);
     std::apply([&](auto&... field) { (scramble(field, random), ...); }, T::fields(value));
+    if constexpr (std::is_same_v<T, View>) {
+      std::ranges::sort(value.entries, {}, &View::Entry::reducer);
+      value.entries.erase(std::ranges::unique(value.entries, {}, &View::Entry::reducer).begin(), value.entries.end());
+      value.lanes %= kMaxLanes;
+    }
   } else if constexpr (std::ranges::range<T>) {
     if constexpr (std::is_same_v<T, std::string>) value.resize(random() % 300);
     if constexpr (std::is_same_v<T, std::vector<LongWait>>) value.resize(random() % (kMaxLongWaits + 1));
+    if constexpr (std::is_same_v<T, std::vector<View::Entry>>) value.resize(random() % 40);
     for (auto& item : value) scramble(item, random);
   } else if constexpr (std::is_same_v<T, bool>) {
     value = random() % 2 == 0;
@@ -94,10 +99,9 @@ void check_bytes(const Bytes& bytes, std::string recorded) {
 // tests/release/test_wire.py has the bytes of Open, Challenge, Proof, Start and StatusRequest.
 TEST_CASE("messages have their recorded bytes, with a different value in each field") {
   const auto pin = [](const Message& message, const std::string& hex) { check_bytes(body_of(message), hex); };
-  View view = View(2).with_weights({128, 64});
-  view.generations = {2, 7};
-  view.retries = 5;
-  const std::string view_hex = " 1600 0200 02000000 07000000 01000000 0200 80 40 05000000 ";
+  const View view{{{1, 2, 3}, {4, 5, 6}}, 7, 8};
+  const std::string view_hex =
+      " 2c00 0200 1000 0100000000000000 02000000 03000000 1000 0400000000000000 05000000 06000000 0700 08000000 ";
   pin(Refusal{.status = Status::kMismatch, .reason = "no", .is_damage = true, .ranks = {1}},
       "03 04 0200 6e6f 01 0100 02");
   pin(Attach{.session = 1, .lane = 2, .rank = 3}, "04 0100000000000000 0200 0300");
@@ -112,13 +116,12 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
            .pool = "p",
            .chunk_bytes = 8,
            .window = 9,
-           .lanes = 10,
            .silence_ms = 11,
            .colocated = true,
            .host_silence_ms = 12,
            .rank_label = 13},
-      "05 0100 6a 0100000000000000 0200000000000000 0300 0400 0500 0600 0700000000000000"
-      "0100 70 08000000 09000000 0a00 0b000000 01 0c000000 0d000000");
+      "05 0100 6a 0100000000000000 0200000000000000 0300 0400 0500 0600000000000000 0700000000000000"
+      "0100 70 08000000 09000000 0b000000 01 0c000000 0d000000");
   pin(ViewAck{.view = view, .first_missing = 4}, "06" + view_hex + "0400000000000000");
   pin(Heartbeat{.first_missing = 1,
                 .next_to_send = 2,
@@ -149,6 +152,8 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
       "0b 0100000000000000 0200000000000000 0300000000000000 0400000000000000"
       "0200 0102 0100 02 0100 04 0100 80 0100 40 0100 20 05000000");
   pin(GoAway{}, "0c");
+  const Bytes plan = plan_frame(1, {2, {128, 0}});
+  check_bytes({plan.begin() + kHeaderBytes, plan.end()}, "02000000 0200 80 00");
   pin(ReducerState{.version = "v",
                    .instance = 1,
                    .uptime_ms = 2,
@@ -221,7 +226,7 @@ TEST_CASE("the fields that an older peer lacks keep their defaults, and half a f
 }
 
 TEST_CASE("a view can gain or lack fields in the middle of a message") {
-  const View view = View(2).toggled(1).retried();
+  const View view = {{{1, 2, 3}}, 4, 5};
   const auto read_with_view_resized = [&](ptrdiff_t change) {
     Bytes body = body_of(ViewAck{view, 77});
     const auto view_end = body.end() - sizeof(uint64_t);
@@ -230,7 +235,7 @@ TEST_CASE("a view can gain or lack fields in the middle of a message") {
     return read_body(body).value();
   };
   CHECK(same(read_with_view_resized(5), ViewAck{view, 77}));
-  CHECK(same(read_with_view_resized(-4), ViewAck{View(2).toggled(1), 77}));
+  CHECK(same(read_with_view_resized(-4), ViewAck{{{{1, 2, 3}}, 4}, 77}));
 }
 
 TEST_CASE("no flipped bit in a message goes unnoticed, or leaves the reader waiting") {

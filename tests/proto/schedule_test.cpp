@@ -2,6 +2,7 @@
 #include "proto/schedule.hpp"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <random>
 
@@ -52,22 +53,25 @@ TEST_CASE("every reducer in use carries its share of a call, over all its lanes"
     std::vector<Schedule::Target> pool(1 + random() % 12);
     for (Schedule::Target& reducer : pool) reducer.lanes = random() % 4;
     pool[random() % pool.size()].lanes = 2;
-    std::vector<size_t> owners;
-    for (size_t reducer = 0; reducer < pool.size(); ++reducer)
-      owners.resize(owners.size() + pool[reducer].lanes, reducer);
 
-    const Schedule schedule(pool, 4);
-    std::vector<size_t> per_lane(owners.size());
-    bool sound = true;
+    // Chunks of 32 KiB make runs of two.
+    const Schedule schedule(pool, 4, 32 << 10);
+    std::map<LaneId, size_t> per_lane;
     const uint64_t first = random() >> 8;
-    for (uint64_t chunk = first; chunk < first + 6 * schedule.width(); ++chunk) {
-      ++per_lane.at(schedule.lane_of(chunk));
-      sound = sound && owners[schedule.lane_of(chunk)] == schedule.reducer_of(chunk);
+    for (uint64_t chunk = first; chunk < first + 12 * schedule.width(); ++chunk) ++per_lane[schedule.lane_of(chunk)];
+    REQUIRE(per_lane.size() == schedule.lanes());
+    for (const auto& [lane, chunks] : per_lane) {
+      REQUIRE(lane.index < pool.at(lane.reducer).lanes);
+      REQUIRE(chunks == 12 / pool[lane.reducer].lanes);
     }
-    REQUIRE(sound);
-    for (size_t lane = 0; lane < owners.size(); ++lane)
-      REQUIRE(per_lane[lane] == 6 / pool[owners[lane]].lanes);
   }
+}
+
+TEST_CASE("a reducer with the weight 0 gets nothing, unless no other is in use") {
+  const Schedule two({{1, 0}, {1, 9}}, 4, 8192);
+  const Schedule one({{1, 0}, {0, kFullWeight}}, 4, 8192);
+  for (uint64_t chunk = 0; chunk < 300; ++chunk)
+    REQUIRE((two.lane_of(chunk).reducer == 1 && one.lane_of(chunk).reducer == 0));
 }
 
 TEST_CASE("shares follow the weights over any stretch of chunks") {
@@ -79,11 +83,11 @@ TEST_CASE("shares follow the weights over any stretch of chunks") {
     double total = 0;
     for (const auto& reducer : pool) total += reducer.weight;
 
-    const Schedule schedule(pool, 4);
+    const Schedule schedule(pool, 4, 8192);
     const uint64_t first = random() >> 8;
     const uint64_t length = 1 + random() % 2000;
     std::vector<double> got(pool.size());
-    for (uint64_t chunk = first; chunk < first + length; ++chunk) ++got.at(schedule.reducer_of(chunk));
+    for (uint64_t chunk = first; chunk < first + length; ++chunk) ++got.at(schedule.lane_of(chunk).reducer);
     for (size_t i = 0; i < pool.size(); ++i)
       REQUIRE(got[i] == Approx(static_cast<double>(length) * pool[i].weight / total).margin(3));
   }
@@ -94,10 +98,10 @@ TEST_CASE("colocated and spare reducers fill all links alike") {
   for (size_t spares = 0; spares <= workers; ++spares) {
     std::vector<Schedule::Target> pool(workers, {.lanes = 1, .colocated = true});
     pool.resize(workers + spares, {.lanes = 1});
-    const Schedule schedule(pool, workers);
+    const Schedule schedule(pool, workers, 8192);
     constexpr uint64_t kChunks = 50'000;
     std::vector<double> share(pool.size());
-    for (uint64_t chunk = 0; chunk < kChunks; ++chunk) share[schedule.reducer_of(chunk)] += 1.0 / kChunks;
+    for (uint64_t chunk = 0; chunk < kChunks; ++chunk) share[schedule.lane_of(chunk).reducer] += 1.0 / kChunks;
 
     const auto n = static_cast<double>(workers);
     const auto k = static_cast<double>(spares);
@@ -125,12 +129,13 @@ TEST_CASE("calls are cut and dealt as recorded, since all ranks must do it alike
     for (Schedule::Target& reducer : pool)
       reducer = {random() % 5, static_cast<uint8_t>(1 + random() % kFullWeight), random() % 3 == 0};
     pool[0].lanes = 2;
-    const Schedule schedule(pool, world_size);
+    const Schedule schedule(pool, world_size, 16384);
     const Call call{.count = random() % 300'000, .kind = Kind(random() % 5), .wire = Dtype(random() % 12)};
     const CallLayout layout(call, world_size, pool.size(), 16384);
     for (uint64_t chunk = 0; chunk < layout.chunks(); ++chunk) {
       const auto [root, offset, count] = layout.extent(chunk);
-      digest = mix(mix(mix(mix(digest, root), offset), count), schedule.lane_of(chunk));
+      const auto [reducer, index] = schedule.lane_of(chunk);
+      digest = mix(mix(mix(mix(mix(digest, root), offset), count), reducer), index);
     }
   }
   CHECK(digest == 0x93249f7e08c0b643);
@@ -139,14 +144,18 @@ TEST_CASE("calls are cut and dealt as recorded, since all ranks must do it alike
 TEST_CASE("views converge whatever the order of the changes") {
   std::mt19937_64 random(3);
   for (int run = 0; run < 300; ++run) {
-    std::vector<View> news{View(5)};
+    std::vector<View> news{View::of(std::array<ReducerId, 3>{4, 0, 2})};
     for (int step = 0; step < 12; ++step) {
       const View& known = news[random() % news.size()];
-      news.push_back(step % 3 > 0 ? known.toggled(random() % 5)
-                                  : known.with_weights(Weights(5, 1 + random() % 9)));
+      // Some of these reducers are new to the view.
+      const View next = step % 3 == 0   ? known.toggled(random() % 6)
+                        : step % 3 == 1 ? known.retried(random() % 6)
+                                        : known.merged({{}, uint16_t(1 + random() % 9), known.window + 1});
+      REQUIRE(next.epoch() > known.epoch());
+      news.push_back(next);
     }
     const auto heard = [&] {
-      return std::accumulate(news.begin(), news.end(), View(5), std::mem_fn(&View::merged));
+      return std::accumulate(news.begin(), news.end(), View(), std::mem_fn(&View::merged));
     };
     const View first = heard();
     std::ranges::shuffle(news, random);

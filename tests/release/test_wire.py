@@ -19,7 +19,7 @@ from support.processes import PATIENCE
 TOKEN = "recorded"
 
 # In hex, without their lengths and checksums. A name in braces stands for what differs from run to run.
-VIEW = "1100  0100 00000000  00000000  0100 80  00000000"
+VIEW = "1a00  0100 1000 {reducer} 00000000 00000000  0100 00040000"
 OPEN = "00 4153554d 0200 0200 0100000000000000 {nonce}"
 CHALLENGE = "01 0200 0300000000000000 {nonce}"
 PROOF = "02 {mac}"
@@ -30,6 +30,8 @@ START = f"0a {VIEW} {{job_incarnation}} {{session}} 0000000000000000 0100 0200"
 FIRST_REPORT = "0b 0000000000000000 0000000000000000 0000000000000000 0000000000000000 0000 0000 0000 0000"
 ALL_DONE_REPORT = "0b 0200000000000000 0200000000000000 0200000000000000 0200000000000000 0000 0000 0000 0000"
 
+# The epoch is the sum of the view's lanes, window and reducers.
+FENCE = f"0204000000000000 {'00' * 24} 000000 05 00000000"
 # Rank 0's chunks: an all-reduce of 17 int32, of whose three blocks it has two, then rank 1's two float32.
 SUM = "0000000000000000 0100000000000000 1100000000000000 0000 00 02 02 00 0000 440000"
 BROADCAST = "0100000000000000 0200000000000000 0200000000000000 0100 03 07 07 00 0000 080000"
@@ -201,13 +203,14 @@ def test_the_library_works_with_a_recorded_reducer(library):
     listener, address, outcome = library
     session = b"\1" * 8
     control = accept(listener, CHALLENGE + " abcdef")  # as a newer reducer's may be
-    control.hear(JOIN, pool_digest=struct.pack("<Q", XXH3(address.encode(), len(address))))
+    digest = struct.pack("<Q", XXH3(address.encode(), len(address)))  # of the pool, and of its one reducer
+    control.hear(JOIN, pool_digest=digest)
     control.hear(VIEW_ACK)
     control.say(FIRST_REPORT)
-    control.say(START, job_incarnation=b"\3" * 8, session=session)
+    control.say(START, reducer=digest, job_incarnation=b"\3" * 8, session=session)
     lane = accept(listener)
     lane.hear(ATTACH, session=session)
-    for sent, answer in zip(SENT, ANSWERED, strict=True):
+    for sent, answer in zip([FENCE, *SENT], [FENCE, *ANSWERED], strict=True):
         assert lane.read(len(sealed(sent))) == sealed(sent)
         lane.connection.sendall(sealed(answer))
     control.hear(CLOSING_HEARTBEAT)

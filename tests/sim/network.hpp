@@ -138,6 +138,9 @@ class SimNetwork {
   void reset(Connection& connection);
   // In the next byte to be read there.
   void flip_a_bit(const TriggerPoint& place);
+  // One write of a lane in `odds` arrives only after a retransmission, and holds up those behind it.
+  void lose_packets(size_t odds) { loss_odds_ = odds; }
+  size_t losses() const { return losses_; }
   size_t flips() const { return flips_; }  // that were read
 
   // `watcher` is woken when the trigger fires, and must then take_trigger_point().
@@ -158,6 +161,8 @@ class SimNetwork {
   Actor* watcher_ = nullptr;
   TriggerPoint fired_at_;
   size_t flips_ = 0;
+  size_t loss_odds_ = 0;
+  size_t losses_ = 0;
 };
 
 }  // namespace allsum::sim

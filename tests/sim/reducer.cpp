@@ -146,8 +146,12 @@ bool SimReducer::serve_rank(server::ReducerLane& lane, size_t rank, Socket& sock
 uint64_t SimReducer::open_session(const server::Grant& grant,
                                   const std::shared_ptr<server::JobStats>& /*stats*/) {
   const uint64_t session = sim_.clock.random.next() | 1;
-  for (size_t lane = 0; lane < grant.lanes; ++lane) sessions_[session].emplace_back(grant.shape, traffic_);
+  widen_session(session, grant);
   return session;
+}
+
+void SimReducer::widen_session(uint64_t session, const server::Grant& grant) {
+  while (sessions_[session].size() < grant.lanes) sessions_[session].emplace_back(grant.shape, traffic_);
 }
 
 void SimReducer::retire_session(uint64_t session) {

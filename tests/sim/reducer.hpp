@@ -55,6 +55,7 @@ class SimReducer final : server::ControlIo {
   bool serve_rank(server::ReducerLane& lane, size_t rank, Socket& socket);
 
   uint64_t open_session(const server::Grant& grant, const std::shared_ptr<server::JobStats>& stats) override;
+  void widen_session(uint64_t session, const server::Grant& grant) override;
   void retire_session(uint64_t session) override;
   uint32_t attached(uint64_t session) const override;
   proto::Ranks awaited(uint64_t session, uint64_t chunk) override;

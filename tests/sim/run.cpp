@@ -12,7 +12,7 @@ using proto::Status;
 // Well short of the timeout of a job that must survive.
 constexpr Time kHang = 500s;
 constexpr std::array kFaultNames = {"kill", "drain",  "freeze", "reset",       "partition",
-                                    "kill", "freeze", "abort",  "new weights", "flipped bit"};
+                                    "kill", "freeze", "abort",  "new weights", "growth", "flipped bit"};
 
 // The latest change to a sum, in a run whose arithmetic drifts.
 std::optional<uint8_t> drift;
@@ -29,6 +29,7 @@ class Run {
     }
     for (const WorkerSpec& spec : scenario.workers)
       workers_.push_back(std::make_unique<SimWorker>(sim_, workers_.size(), spec));
+    sim_.network.lose_packets(scenario.loss_odds);
     sim_.on_moment = [this](Moment moment) { arm(moment); };
     arm(Moment::kAtOnce);
   }
@@ -50,6 +51,7 @@ class Run {
       if (scenario_.workers[index].is_judged) judge(index);
     }
     judge_warnings();
+    sim_.coverage[path("packets lost")] += sim_.network.losses();
     return {injected_, sim_.network.connections()};
   }
 
@@ -123,6 +125,8 @@ class Run {
         return workers_[fault.worker]->abort();
       case Fault::kChangeWeights:
         return workers_[0]->change_weights();
+      case Fault::kGrow:
+        return workers_[0]->grow();
     }
   }
 

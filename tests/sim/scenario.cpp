@@ -21,6 +21,8 @@ class ScenarioGenerator : ScenarioBuilder {
         Family{"one reducer stays sound", &ScenarioGenerator::one_reducer_stays_sound, 12},
         Family{"every fault passes", &ScenarioGenerator::every_fault_passes, 8},
         Family{"one rank leads", &ScenarioGenerator::one_rank_leads, 4},
+        Family{"lossy links", &ScenarioGenerator::lossy_links, 2},
+        Family{"changing plans", &ScenarioGenerator::changing_plans, 2},
         Family{"slow reducer", &ScenarioGenerator::slow_reducer, 1},
         Family{"crossed partitions", &ScenarioGenerator::crossed_partitions, 1},
         Family{"flipped bits", &ScenarioGenerator::flipped_bits, 4},
@@ -136,6 +138,31 @@ class ScenarioGenerator : ScenarioBuilder {
         {.kind = Fault::kKill, .reducer = some_reducer(), .length = random_.up_to(400ms), .delay = 150ms}};
   }
 
+  // Lanes run far ahead of one another, which is no reason to take a reducer out.
+  void lossy_links() {
+    draw_job(1, 2, kSilence);
+    scenario_.loss_odds = random_.pick({10, 100});
+    scenario_.expected.blames_no_reducer = random_.one_in(2);
+    if (!scenario_.expected.blames_no_reducer) add_faults_sparing_one_reducer(random_.between(1, 3));
+  }
+
+  // Calls are long enough for the lead to change too, while a late rank or a lost packet keeps the ranks apart.
+  void changing_plans() {
+    settings_ = {.world_size = static_cast<uint16_t>(random_.between(2, 3)),
+                 .chunk_bytes = 8,
+                 .window = random_.pick<size_t>({5, 40, 100}),
+                 .most_window = 130,
+                 .lanes = random_.between(1, 2)};
+    std::vector<CallSpec> steps(random_.between(2, 8));
+    for (CallSpec& step : steps) step = draw_step(random_.pick({8, 2000}));
+    build_job(random_.between(2, 4), steps);
+    scenario_.loss_odds = random_.pick({0, 30});
+    for (int count = 0; count < 4; ++count) {
+      if (random_.one_in(4)) add_faults_sparing_reducer(0, 1);
+      scenario_.faults.push_back({.kind = Fault::kChangeWeights, .trigger = amid_chunks(5)});
+    }
+  }
+
   // Long enough for rank 0 to measure the pool and change the weights by itself.
   void slow_reducer() {
     settings_ = {.world_size = static_cast<uint16_t>(random_.between(2, 3)),
@@ -245,10 +272,13 @@ class ScenarioGenerator : ScenarioBuilder {
   void rank_whose_data_is_dropped() {
     draw_job(2, 1, 1s);
     set_timeouts(10s);
-    // One more call, so that no rank is finished and closes.
-    for (WorkerSpec& spec : scenario_.workers)
+    for (WorkerSpec& spec : scenario_.workers) {
+      // A chunk can slip through right behind its lane's Attach, so a long job would crawl on and on.
+      spec.steps.resize(std::min<size_t>(spec.steps.size(), 6));
+      // One more call, so that no rank is finished and closes.
       spec.steps.push_back({{.kind = Kind::kBarrier}, 0, false, 100ms});
-    for (WorkerSpec& spec : scenario_.workers) spec.calls_in_flight = 1;
+      spec.calls_in_flight = 1;
+    }
     scenario_.faults = {{.kind = Fault::kPartition,
                          .worker = culprit_,
                          .direction = random_.pick<size_t>({kAny, kToReducer, kToWorker}),
@@ -349,7 +379,7 @@ class ScenarioGenerator : ScenarioBuilder {
     scenario_.expected.words.emplace_back(
         std::array{"world size", "ALLSUM_WINDOW", "ALLSUM_SERVERS", "claim"}[what]);
     if (what == 0) ++settings.world_size;
-    if (what == 1) ++settings.window;
+    if (what == 1) ++settings.most_window;
     if (what == 2) settings.reducers[0] = "another";
     if (what == 3) scenario_.workers[(culprit_ + 1) % scenario_.workers.size()].settings.rank = culprit_;
   }

@@ -45,6 +45,7 @@ struct Fault {
     kFreezeWorker,
     kAbort,
     kChangeWeights,
+    kGrow,
     kFlip
   };
 
@@ -85,6 +86,7 @@ struct Scenario {
   std::vector<Fault> faults;
   size_t colocated = 0;  // this many reducers are each on the host of the rank with their number
   size_t slow_reducer = kAny;
+  size_t loss_odds = 0;  // one write in this many loses a packet on a lane; 0 for none
   bool drifts = false;  // each sum gets other low bytes, as if no two processors rounded alike
   Expectation expected;
 

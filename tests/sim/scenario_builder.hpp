@@ -26,6 +26,7 @@ class ScenarioBuilder {
     settings_.world_size = random_.one_in(10) ? random_.between(least_ranks, 5) : random_.between(2, 3);
     settings_.chunk_bytes = random_.pick({8, 16, 40, 64, 104, 256, 256, 2048});
     settings_.window = random_.pick({1, 2, 2, 3, 4, 5, 7, 16});
+    settings_.most_window = settings_.window + random_.pick({0, 1, 9});
     settings_.lanes = random_.pick({1, 1, 2, 3});
     settings_.silence = silence > 0s ? silence : random_.pick<Duration>({1s, 1s, 2s, kSilence});
     // The default is slow to simulate.
@@ -62,6 +63,7 @@ class ScenarioBuilder {
 
   void build_job(size_t pool_size, const std::vector<CallSpec>& steps) {
     settings_.job = "job";
+    settings_.most_window = std::max(settings_.most_window, settings_.window);
     if (scenario_.seed % 4 == 0) settings_.labels = {{70, 71, 72, 73, 74, 75}};
     for (size_t reducer = 0; reducer < pool_size; ++reducer) {
       settings_.reducers.push_back(cat("r", reducer));
@@ -131,11 +133,12 @@ class ScenarioBuilder {
   Fault::Kind some_kind() {
     return random_.pick({Fault::kKill, Fault::kKill, Fault::kDrain, Fault::kFreeze, Fault::kReset,
                          Fault::kReset, Fault::kPartition, Fault::kPartition, Fault::kChangeWeights,
-                         Fault::kChangeWeights, Fault::kFlip});
+                         Fault::kChangeWeights, Fault::kGrow, Fault::kFlip});
   }
 
-  void add_faults_sparing_one_reducer(size_t count) {
-    const size_t sound = some_reducer();
+  void add_faults_sparing_one_reducer(size_t count) { add_faults_sparing_reducer(some_reducer(), count); }
+
+  void add_faults_sparing_reducer(size_t sound, size_t count) {
     for (; count > 0; --count) {
       const size_t other = (sound + random_.between(1, scenario_.pool_size() - 1)) % scenario_.pool_size();
       add_fault(some_kind(), other, random_.one_in(3) ? kNever : some_time());

@@ -23,7 +23,7 @@ WEAKENINGS = {
     "a replay buffer one slot short": (
         "client/lib/core/call_queue.cpp client/lib/core/lane.cpp",
         OWN_SENT_HEADERS,
-        ("replay_buffer_(settings.window,", "replay_buffer_(std::max<size_t>(1, settings.window - 1),"),
+        ("prepare_replay(held, path.window)", "prepare_replay(held, std::max<size_t>(1, path.window - 1))"),
     ),
     "part of a sum reaches the user's buffer": (
         "client/lib/core/lane.cpp",
@@ -41,40 +41,35 @@ WEAKENINGS = {
     ),
     "a sum is sent again as an input": (
         "client/lib/core/lane.cpp",
-        ("kept = answer;", "kept = answer; kept.form = Form::kInput;"),
+        ("kept.keep_packed(answer,", "ChunkHeader sum = answer; sum.form = Form::kInput; kept.keep_packed(sum,"),
     ),
-    "a sum is sent again from the user's buffer": (
+    "the user's buffer serves for one chunk too many": (
         "client/lib/core/call_queue.cpp",
-        ("#include <algorithm>", "#include <algorithm>\n#include <map>"),
-        (
-            "ChunkTask task = task_for(next_to_send_);",
-            """ChunkTask task = task_for(next_to_send_);
-               static std::map<std::pair<CallQueue*, uint64_t>, std::byte*> outputs;
-               if (!task.replay) outputs[{this, next_to_send_}] = task.output;
-               if (task.header.form == proto::Form::kResult &&
-                   task.header.call.wire == task.header.call.dtype &&
-                   task.header.blocks == proto::all_blocks(task.header.bytes))
-                 task.input = outputs[{this, next_to_send_}];""",
-        ),
+        ("chunk + slots_.size() < posted.end_chunk", "chunk + slots_.size() <= posted.end_chunk"),
     ),
-    "the window counts chunks in flight": (
-        "client/lib/core/call_queue.cpp client/lib/core/lane.cpp",
-        OWN_SENT_HEADERS,
-        ("slots_(settings.window),", "slots_(1024),"),
-        (
-            "  for (; next_to_send_ < end && pacer_.has_room();",
-            """  const auto in_flight = [this] {
-                   size_t count = 0;
-                   for (uint64_t chunk = first_unanswered_; chunk < next_to_send_; ++chunk)
-                     count += !slot(chunk).answered;
-                   return count;
-                 };
-                 for (; next_to_send_ < std::min(posted_, hold_from_) && in_flight() < settings_.window;""",
-        ),
+    "a borrowed chunk is not copied for a replay": (
+        "client/lib/core/replay_buffer.cpp",
+        ("if (slot.borrowed != nullptr) keep(slot.header, slot.borrowed);", ""),
+    ),
+    "a rank deals past the lead": (
+        "client/lib/core/dealer.cpp",
+        ("chunk < first_unanswered + plan_.lead", "chunk < first_unanswered + window_"),
+    ),
+    "a plan holds one chunk too soon": (
+        "client/lib/core/dealer.cpp",
+        ("next_ = {chunk + plan_.lead,", "next_ = {chunk + std::max(1U, plan_.lead - 1),"),
+    ),
+    "a rank resumes before its lanes have drained": (
+        "client/lib/core/lane.cpp",
+        ("if (answered_ < prepared_) set_draining(true);", ""),
+    ),
+    "a reducer sums what was sent before a fence": (
+        "server/core/lane.cpp",
+        ("(state.epoch == epoch_ && !faulted_)", "!faulted_"),
     ),
     "a reducer that is out is not dialled": (
         "client/lib/core/membership.cpp",
-        ("connections_.dial_if_due(", "if (view_.uses(reducer)) connections_.dial_if_due("),
+        ("connections_.dial_if_due(", "if (uses(reducer)) connections_.dial_if_due("),
     ),
     "a closing rank does not wait for the others": (
         "client/lib/core/failure_detector.cpp",
@@ -91,7 +86,7 @@ WEAKENINGS = {
         "server/core/lane.cpp",
         (
             "  --listeners_;",
-            "  --listeners_; for (size_t each = 0; each < outputs_.size(); ++each) drop(each);",
+            "  --listeners_; for (size_t each = 0; each < ranks_.size(); ++each) drop(each);",
         ),
     ),
     "a chunk's payload is not checked": (
@@ -106,13 +101,9 @@ WEAKENINGS = {
         "client/lib/core/pool_connections.cpp",
         ("peer.is_up() && disposal == Disposal::kPark", "false"),
     ),
-    "old lanes are read after a change of view": (
-        "client/lib/core/membership.cpp",
-        (
-            "  io_.close_lanes();\n  failure_detector_",
-            "  if (phase_ != Phase::kRunning) io_.close_lanes();\n  failure_detector_",
-        ),
-        ("  io_.open_lanes(", "  io_.close_lanes(); io_.open_lanes("),
+    "an earlier view's fence is taken for this one's": (
+        "client/lib/core/lane.cpp",
+        (" && frame.chunk == epoch_", ""),
     ),
 }
 

@@ -1,5 +1,7 @@
 #include "tests/sim/worker.hpp"
 
+#include "proto/checksum.hpp"
+
 namespace allsum::sim {
 namespace {
 
@@ -36,7 +38,7 @@ SimWorker::SimWorker(Simulation& sim, size_t index, const WorkerSpec& spec)
 void SimWorker::kill() {
   freeze(kNever);
   for (Control& control : controls_) control.socket.close(sim_.clock.random.one_in(2));
-  for (const auto& open : lanes_) open->socket.close(sim_.clock.random.one_in(2));
+  for (auto& [id, open] : lanes_) open.socket.close(sim_.clock.random.one_in(2));
   openings_.clear();
   parked_.clear();
 }
@@ -56,7 +58,14 @@ void SimWorker::abort() {
 }
 
 void SimWorker::change_weights() {
-  changes_weights_ = true;
+  proto::Weights weights(controls_.size());
+  for (uint8_t& weight : weights) weight = sim_.clock.random.pick<uint8_t>({0, 1, 32, 85, proto::kFullWeight});
+  call_queue_.set_weights(weights);
+  has_changed_weights_ = true;
+}
+
+void SimWorker::grow() {
+  grows_ = true;
   control_.wake();
 }
 
@@ -125,12 +134,15 @@ void SimWorker::run_control() {
   membership_.set_time(awake_.at(sim_.clock.now));
   for (size_t reducer = 0; reducer < controls_.size(); ++reducer) deliver_control(reducer);
   deliver_lanes();
-  if (changes_weights_) deliver_weights();
+  if (grows_) deliver_growth();
   if (const auto lost = std::exchange(lost_lane_, std::nullopt))
     membership_.on_lane_lost(lost->first, lost->second);
   if (stop_request_ == StopRequest::kClose) membership_.close();
   if (stop_request_ == StopRequest::kAbort)
     membership_.give_up({Status::kAborted, "the communicator was aborted"});
+  if (!membership_.is_running() && !membership_.has_ended() && call_queue_.progress().first_missing != last_view_ack_.first_missing &&
+      last_view_ack_.view.epoch() == call_queue_.epoch())
+    throw Violation(cat("rank ", settings_.rank, " took a result between entering a view and starting it"));
   membership_.tick();
   if (membership_.has_started() != had_started || membership_.has_ended()) program_.wake();
   if (!membership_.has_ended()) return control_.wake_at(sim_.clock.now + sim_.tick);
@@ -157,40 +169,32 @@ void SimWorker::deliver_control(size_t reducer) {
 }
 
 void SimWorker::deliver_lanes() {
-  if (openings_.empty()) return;
-  Duration round_trip{};
-  for (OpeningLane& lane : openings_) {
-    if (!lane.is_open && lane.socket.is_greeted()) {
-      lane.is_open = true;
-      lane.socket.send(lane.spec.attach);
-      membership_.on_lane_open(lane.spec.reducer);
+  for (size_t i = 0; i < openings_.size();) {
+    OpeningLane& lane = openings_[i];
+    const bool is_open = lane.socket.is_greeted();
+    if (lane.socket.failed()) return membership_.on_lane_lost(lane.reducer, kClosed);
+    if (!is_open) {
+      ++i;
+      continue;
     }
-    if (lane.is_open && lane.socket.receive(lane.reader))
-      throw Violation("a lane spoke before it was sent a chunk");
-    if (lane.socket.is_damaged()) return membership_.on_lane_lost(lane.spec.reducer, kDamaged);
-    if (lane.socket.failed()) return membership_.on_lane_lost(lane.spec.reducer, kClosed);
-    round_trip = std::max(round_trip, 2 * lane.socket.connection().route->latency);
+    lane.socket.send(lane.attach);
+    const proto::LaneId id{static_cast<uint16_t>(lane.reducer), lane.attach.lane};
+    const Duration round_trip = 2 * lane.socket.connection().route->latency;
+    lane.socket.hand_to(*io_threads_[settings_.thread_of(id)]);
+    if (!lanes_.try_emplace(id, *this, std::move(lane)).second) throw Violation("a lane was opened twice");
+    openings_.erase(openings_.begin() + static_cast<ptrdiff_t>(i));
+    membership_.on_lane_open(id.reducer, round_trip);
   }
-  if (!std::ranges::all_of(openings_, &OpeningLane::is_open)) return;
-  if (call_queue_.progress().first_missing != last_view_ack_.first_missing) {
-    throw Violation(cat("rank ", settings_.rank, " took a result between entering a view and starting it"));
-  }
-  for (OpeningLane& lane : std::exchange(openings_, {})) {
-    lane.socket.hand_to(*io_threads_[lanes_.size() % io_threads_.size()]);
-    lanes_.push_back(std::make_unique<OpenLane>(*this, std::move(lane)));
-  }
-  membership_.on_lanes_open(round_trip);
 }
 
-void SimWorker::deliver_weights() {
+void SimWorker::deliver_growth() {
   const auto control = std::ranges::find_if(controls_, &Control::is_up);
-  if (control == controls_.end() || lanes_.empty()) return;
-  changes_weights_ = false;
-  proto::Weights weights(controls_.size());
-  for (uint8_t& weight : weights)
-    weight = sim_.clock.random.pick<uint8_t>({1, 32, 64, 85, proto::kFullWeight});
-  membership_.on_message(control - controls_.begin(),
-                         proto::NewView{last_view_ack_.view.with_weights(weights)});
+  if (control == controls_.end() || !membership_.is_running()) return;
+  grows_ = false;
+  proto::View view = last_view_ack_.view;
+  view.lanes = sim_.clock.random.between(view.lanes, 4);
+  view.window = sim_.clock.random.between(view.window, settings_.most_window);
+  membership_.on_message(control - controls_.begin(), proto::NewView{view});
 }
 
 void SimWorker::dial(size_t reducer) {
@@ -211,35 +215,40 @@ void SimWorker::park(size_t reducer) {
 void SimWorker::send(size_t reducer, const proto::Message& message) {
   if (!controls_[reducer].is_up) throw Violation("a message was sent where there is no connection");
   if (const auto* view_ack = std::get_if<proto::ViewAck>(&message)) {
-    if (index_ == 0 && view_ack->view.revision != last_view_ack_.view.revision)
-      ++sim_.coverage[path("changes of weights")];
+    const proto::View& view = view_ack->view;
+    if (membership_.has_started() && view.window > last_view_ack_.view.window) ++sim_.coverage[path("windows grown")];
     last_view_ack_ = *view_ack;
     if (sim_.verbose) {
-      std::string generations;
-      for (const uint32_t generation : view_ack->view.generations) generations += cat(" ", generation);
-      sim_.trace("worker ", index_, " tells reducer ", reducer, ": view", generations, ", weights ",
-                 view_ack->view.revision, ", retries ", view_ack->view.retries, ", first missing ",
-                 view_ack->first_missing);
+      std::string entries;
+      for (const std::string& address : settings_.reducers) {
+        const proto::View::Entry entry = view.entry(proto::digest(address));
+        entries += cat(" ", entry.generation, ".", entry.retries);
+      }
+      sim_.trace("worker ", index_, " tells reducer ", reducer, ": view", entries, ", lanes ", view.lanes,
+                 ", window ", view.window, ", first missing ", view_ack->first_missing);
     }
   }
   controls_[reducer].socket.send(message);
 }
 
-void SimWorker::open_lanes(std::span<const client::LaneSpec> lanes) {
-  for (const client::LaneSpec& lane : lanes) {
-    openings_.push_back({sim_.network.dial(index_, lane.reducer, kLaneHandshake, control_), lane});
-  }
+void SimWorker::open_lane(size_t reducer, const proto::Attach& attach) {
+  if (attach.lane > 0 && lanes_.contains({static_cast<uint16_t>(reducer), 0})) ++sim_.coverage[path("lanes added")];
+  openings_.push_back({sim_.network.dial(index_, reducer, kLaneHandshake, control_), reducer, attach});
 }
 
-void SimWorker::close_lanes() {
+void SimWorker::reset_lanes(const std::vector<bool>& closing) {
   Random& random = sim_.clock.random;
-  // An I/O thread may be in the middle of a round, which the real close waits for.
+  // An I/O thread may be in the middle of a round, which the real reset waits for.
   if (random.one_in(2)) run_io(random.below(io_threads_.size()));
-  for (const auto& open : lanes_) open->socket.close(random.one_in(2));
-  lanes_.clear();
-  openings_.clear();
+  for (auto& [id, open] : lanes_) {
+    closing[id.reducer] ? open.socket.close(random.one_in(2)) : open.lane.fence();
+    if (!closing[id.reducer] && counters_.reducers[id.reducer].draining_lanes > 0) ++sim_.coverage[path("lanes drained")];
+  }
+  std::erase_if(lanes_, [&](const auto& entry) { return closing[entry.first.reducer]; });
+  std::erase_if(openings_, [&](const OpeningLane& lane) { return closing[lane.reducer]; });
   lost_lane_.reset();
-  if (is_recovering()) sim_.on_moment(Moment::kRecovery);
+  for (const auto& thread : io_threads_) thread->wake();
+  if (membership_.has_started()) sim_.on_moment(Moment::kRecovery);
 }
 
 void SimWorker::log(LogLevel level, const std::string& line) {
@@ -256,8 +265,9 @@ void SimWorker::log(LogLevel level, const std::string& line) {
 
 void SimWorker::run_io(size_t thread) {
   const Time now = sim_.clock.now;
-  for (size_t number = thread; number < lanes_.size(); number += io_threads_.size()) {
-    auto& [lane, socket, failure] = *lanes_[number];
+  for (auto& [id, open] : lanes_) {
+    if (settings_.thread_of(id) != thread) continue;
+    auto& [lane, socket, failure] = open;
     const size_t bytes = failure ? 0 : socket.read(lane.room());
     if (bytes > 0) failure = lane.received(bytes, answered_);
     if (failure && !failure->is_damage) throw Violation("a reducer answered with the wrong chunk");
@@ -270,15 +280,18 @@ void SimWorker::run_io(size_t thread) {
   if (call_queue_.finished_calls() != finished) program_.wake();
   for (const client::ChunkTask& task : tasks_) {
     if (task.replay) note_replay(task);
-    lanes_.at(task.lane)->lane.add(task);
+    if (task.may_borrow) ++sim_.coverage[path("chunks kept in the user's buffer")];
+    if (!task.announcement.empty() && has_changed_weights_) ++sim_.coverage[path("changes of weights")];
+    lanes_.at(task.lane).lane.add(task);
   }
   answered_.clear();
   tasks_.clear();
 
-  for (size_t number = thread; number < lanes_.size(); number += io_threads_.size()) {
-    auto& [lane, socket, failure] = *lanes_[number];
+  for (auto& [id, open] : lanes_) {
+    if (settings_.thread_of(id) != thread) continue;
+    auto& [lane, socket, failure] = open;
     while (lane.has_outgoing()) {
-      const std::span<const iovec> parts = lane.outgoing();
+      const std::span<const iovec> parts = lane.outgoing(now);
       if (!lane.sent(socket.write(parts, spec_.zero_copy && lane.outgoing_is_stable()))) break;
     }
     if ((!failure && !socket.failed()) || lost_lane_) continue;
@@ -288,10 +301,11 @@ void SimWorker::run_io(size_t thread) {
 }
 
 void SimWorker::note_replay(const client::ChunkTask& task) {
-  if (last_view_ack_.view.revision > 0) ++sim_.coverage[path("chunks replayed under changed weights")];
+  if (has_changed_weights_) ++sim_.coverage[path("chunks replayed under changed weights")];
   if (task.header.call.number <= outcome_.digests.size())
     ++sim_.coverage[path("replays for a call that had returned")];
-  if (settings_.window > 1 && task.header.chunk + settings_.window == last_view_ack_.first_missing)
+  const size_t window = last_view_ack_.view.window;
+  if (window > 1 && task.header.chunk + window == last_view_ack_.first_missing)
     ++sim_.coverage[path("replays of a whole window")];
 }
 

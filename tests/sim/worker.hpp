@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "client/lib/core/lane.hpp"
 #include "client/lib/core/membership.hpp"
 #include "tests/sim/buffers.hpp"
@@ -28,11 +30,11 @@ class SimWorker final : client::ControlIo {
   void abort();
   // Sets arbitrary weights, at a moment that the WeightTuner would seldom hit.
   void change_weights();
+  // Starts a view with more lanes or a larger window, as rank 0 does at rates that a run does not reach.
+  void grow();
 
   const Outcome& outcome() const { return outcome_; }
-  bool is_recovering() const {
-    return membership_.has_started() && !membership_.has_ended() && lanes_.empty();
-  }
+  bool is_recovering() const { return membership_.has_started() && !membership_.has_ended() && !membership_.is_running(); }
   // Adds its counters to the coverage, and checks that no buffer was written after its call had returned.
   void finish();
 
@@ -45,13 +47,12 @@ class SimWorker final : client::ControlIo {
   };
   struct OpeningLane {
     Socket socket;
-    client::LaneSpec spec;
-    proto::MessageReader reader;
-    bool is_open = false;
+    size_t reducer;
+    proto::Attach attach;
   };
   struct OpenLane {
     OpenLane(SimWorker& worker, OpeningLane opening)
-        : lane(worker.settings_, worker.call_queue_, worker.counters_, opening.spec.reducer),
+        : lane(worker.settings_, worker.call_queue_, worker.counters_, opening.reducer),
           socket(std::move(opening.socket)) {}
     client::WorkerLane lane;
     Socket socket;
@@ -63,7 +64,7 @@ class SimWorker final : client::ControlIo {
   void run_control();
   void deliver_control(size_t reducer);
   void deliver_lanes();
-  void deliver_weights();
+  void deliver_growth();
   void run_io(size_t thread);
   void note_replay(const client::ChunkTask& task);
 
@@ -72,8 +73,8 @@ class SimWorker final : client::ControlIo {
   void park(size_t reducer) override;
   void close_parked(size_t reducer) override { parked_[reducer].clear(); }
   void send(size_t reducer, const proto::Message& message) override;
-  void open_lanes(std::span<const client::LaneSpec> lanes) override;
-  void close_lanes() override;
+  void open_lane(size_t reducer, const proto::Attach& attach) override;
+  void reset_lanes(const std::vector<bool>& closing) override;
   void log(LogLevel level, const std::string& line) override;
 
   Simulation& sim_;
@@ -91,12 +92,13 @@ class SimWorker final : client::ControlIo {
   std::vector<Control> controls_;
   std::vector<std::vector<Socket>> parked_;
   std::vector<OpeningLane> openings_;
-  std::vector<std::unique_ptr<OpenLane>> lanes_;
+  std::map<proto::LaneId, OpenLane> lanes_;
   std::optional<std::pair<size_t, proto::Failure>> lost_lane_;
-  std::vector<uint64_t> answered_;
+  std::vector<client::Answer> answered_;
   std::vector<client::ChunkTask> tasks_;
   proto::ViewAck last_view_ack_;
-  bool changes_weights_ = false;
+  bool grows_ = false;
+  bool has_changed_weights_ = false;
 
   StopRequest stop_request_ = StopRequest::kNone;
   std::vector<Buffers> buffers_;

@@ -101,10 +101,11 @@ TEST_CASE("ranks that have run ahead wait from when their chunk comes to the fro
   CHECK(lane.read().ranks[1].waited_us == 2e6);
 }
 
-TEST_CASE("losing a reducer counts as a failover, and new shares do not") {
+TEST_CASE("losing a reducer counts as a failover, and more lanes do not") {
   struct FakeIo : ControlIo, Peer {
     uint64_t sessions = 0;
     uint64_t open_session(const Grant&, const std::shared_ptr<JobStats>&) override { return ++sessions; }
+    void widen_session(uint64_t, const Grant&) override {}
     void retire_session(uint64_t) override {}
     uint32_t attached(uint64_t) const override { return 0; }
     proto::Ranks awaited(uint64_t, uint64_t) override { return {}; }
@@ -116,16 +117,17 @@ TEST_CASE("losing a reducer counts as a failover, and new shares do not") {
     bool host_answers() const override { return true; }
   } io;
   const proto::Join join{.rank_incarnation = 1, .world_size = 1, .pool_size = 2};
-  Job job(io, join, {});
+  Budget budget({});
+  Job job(io, budget, join, {});
   job.add_member(io, join, test_time);
   const auto enter = [&job](const proto::View& view) {
     job.on_message(0, proto::ViewAck{.view = view}, test_time);
   };
-  enter(job.view());
-  enter(job.view().with_weights({128, 50}));
-  CHECK((io.sessions == 2 && job.view_changes() == 0));
+  enter({{{0}, {1}}});
+  enter(job.view().merged({.lanes = 2}));
+  CHECK((io.sessions == 1 && job.view_changes() == 0));
   enter(job.view().toggled(1));
-  CHECK(job.view_changes() == 1);
+  CHECK((io.sessions == 1 && job.view_changes() == 1));
 }
 
 TEST_CASE("the first NaN or Inf is traced to its ranks") {

@@ -90,6 +90,11 @@ class Process:
         status = Path(f"/proc/{self.popen.pid}/status").read_text()
         return int(status.split(f"{field}:")[1].split()[0]) / 1024
 
+    def cpu_seconds(self) -> float:
+        """Of the threads that it has now, the kernel's work included."""
+        threads = Path(f"/proc/{self.popen.pid}/task").iterdir()
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
     def kill(self) -> None:
         """Ends it at once, with the rest of its process group."""
         if self.running():

@@ -4,6 +4,7 @@
 #include "client/cli/command.hpp"
 #include "client/cli/launch/launch.hpp"
 #include "common/config/launcher.hpp"
+#include "common/config/machine.hpp"
 #include "proto/limits.hpp"
 
 namespace allsum::cli {
@@ -48,6 +49,7 @@ int run(Launch job, bool colocate, const std::vector<std::string>& program) {
   }
   if (job.ranks && !job.machine) check_for_other_jobs();
   job.variables.merge(nccl_variables());
+  config::raise_descriptor_limit();  // each communicator has two connections or more to every reducer
   return launch(job);
 }
 

@@ -156,6 +156,8 @@ typedef struct allsum_counters {
   int reducers;                    /* in the pool */
   int reducers_in_use;
   uint64_t zero_copy_sends; /* they stop on a connection where the kernel copies anyway */
+  uint64_t sends;           /* system calls that moved data; with TLS, batches of them */
+  uint64_t receives;
 } allsum_counters;
 
 typedef struct allsum_reducer_counters {

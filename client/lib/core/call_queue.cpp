@@ -6,35 +6,30 @@ namespace allsum::client {
 
 using proto::Status;
 
-namespace {
-
-// The least in flight for each reducer: one chunk going there, one being summed, and one coming back.
-constexpr size_t kLeastChunksPerReducer = 3;
-// The least in flight in all. A reducer that many ranks share answers slowly, so the measured rate alone
-// would starve it.
-constexpr size_t kLeastChunks = 16;
-
-}  // namespace
-
 CallQueue::CallQueue(const CoreSettings& settings, Wakers wakers)
     : settings_(settings),
       wakers_(std::move(wakers)),
-      replay_buffer_(settings.window, settings.chunk_bytes),
-      slots_(settings.window),
-      tasks_(settings.io_threads) {}
+      replay_buffer_(settings),
+      slots_(1),
+      tasks_(settings.io_threads),
+      weights_(settings.reducers.size(), proto::kFullWeight) {}
 
 uint64_t CallQueue::post(proto::Call call, const void* in, void* out) {
   const proto::CallLayout layout(call, settings_.world_size, settings_.reducers.size(),
                                  settings_.chunk_bytes);
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (failed_) return 0;
   call.number = posted_calls_ + 1;
   calls_.push_back({call, layout, static_cast<const std::byte*>(in), static_cast<std::byte*>(out), posted_,
-                    posted_ + layout.chunks()});
+                    posted_ + layout.chunks(), layout.elements() * size_of(call.wire)});
+  calls_bytes_ += calls_.back().bytes;
   posted_ += layout.chunks();
   posted_calls_ = call.number;
-  if (hold_from_ != kNoChunk) wakers_.control();
-  dispatch(kNoThread);
+  const bool is_held = hold_from_ != kNoChunk;
+  const Threads threads = dispatch();
+  lock.unlock();
+  if (is_held) wakers_.control();
+  wake(threads);
   return call.number;
 }
 
@@ -58,52 +53,102 @@ Status CallQueue::wait(uint64_t call, std::optional<Duration> limit) {
   return test(call);
 }
 
-void CallQueue::exchange(size_t io_thread, std::span<const uint64_t> answered, std::vector<ChunkTask>& tasks,
+void CallQueue::exchange(size_t io_thread, std::span<const Answer> answers, std::vector<ChunkTask>& tasks,
                          Time now) {
   std::unique_lock lock(mutex_);
   bool any_finished = false;
-  if (!answered.empty()) {
-    for (const uint64_t chunk : answered) {
-      slot(chunk).held = chunk;
-      slot(chunk).answered = true;
-      if (schedule_)
-        sampler_.on_answered(chunk, schedule_->reducer_of(chunk), slot(chunk).bytes, slot(chunk).sent_at,
-                             now);
-    }
-    for (; first_unanswered_ < next_to_send_ && slot(first_unanswered_).answered; ++first_unanswered_)
-      pacer_.on_answered(slot(first_unanswered_).bytes);
-    while (slot(first_missing_).held == first_missing_) ++first_missing_;
+  bool has_reached_fault = false;
+  Threads threads;
+  if (!answers.empty()) {
+    take_answers(answers, now);
     any_finished = finish_calls();
-    if (first_missing_ == fault_chunk_) wakers_.control();
-    dispatch(io_thread, now);
-    pacer_.measure(next_to_send_ < posted_, now);
-    sampler_.end_batch(first_unanswered_, next_to_send_, posted_, now);
+    has_reached_fault = first_missing_ == fault_chunk_;
+    pacer_.measure(static_cast<uint64_t>(mean_chunk_bytes() * static_cast<double>(posted_ - first_unanswered_)), now);
+    publish_allowance();
+    threads = dispatch().reset(io_thread);
   }
   tasks.swap(tasks_[io_thread]);
   lock.unlock();
+  wake(threads);
+  if (has_reached_fault) wakers_.control();
   if (any_finished) finished_.notify_all();
+}
+
+void CallQueue::take_answers(std::span<const Answer> answers, Time now) {
+  const bool samples = settings_.rank == 0 && dealer_ && sampling_since_ == dealer_->weights_since();
+  for (const auto& [chunk, sent_at] : answers) {
+    Slot& answered = slot(chunk);
+    answered.held = chunk;
+    answered.answered = true;
+    pacer_.on_answered(answered.bytes);
+    if (samples) sampler_.on_answered(answered.reducer, sent_at, answered.call_end, now);
+  }
+  for (; first_unanswered_ < next_to_send_ && slot(first_unanswered_).answered; ++first_unanswered_) {
+    if (samples) sampler_.on_passed(slot(first_unanswered_).reducer, slot(first_unanswered_).bytes);
+  }
+  while (slot(first_missing_).held == first_missing_) ++first_missing_;
+  if (samples) {
+    sampler_.end_batch(first_unanswered_, now);
+  } else if (dealer_ && sampling_since_ != dealer_->weights_since() && first_unanswered_ >= dealer_->weights_since()) {
+    fit_to_schedule();
+  }
+}
+
+void CallQueue::fit_to_schedule() {
+  sampling_since_ = dealer_->weights_since();
+  sampler_.restart(settings_.reducers.size(), dealer_->schedule().width(), round_trip_);
+  pacer_.set_path(dealer_->schedule().lanes(), settings_.chunk_bytes, round_trip_);
+  publish_allowance();
+}
+
+void CallQueue::publish_allowance() {
+  lane_batch_.store(pacer_.allowance().batch, std::memory_order_relaxed);
+  lane_in_flight_.store(pacer_.allowance().in_flight, std::memory_order_relaxed);
 }
 
 bool CallQueue::finish_calls() {
   const uint64_t before = finished_calls_;
-  for (; !calls_.empty() && calls_.front().end_chunk <= first_missing_; calls_.pop_front()) ++finished_calls_;
+  for (; !calls_.empty() && calls_.front().end_chunk <= first_missing_; calls_.pop_front()) {
+    calls_bytes_ -= calls_.front().bytes;
+    ++finished_calls_;
+  }
   return finished_calls_ != before;
 }
 
-void CallQueue::dispatch(size_t awake_thread, std::optional<Time> now) {
-  if (!schedule_ || !pacer_.is_open()) return;
-  const uint64_t end = std::min({posted_, hold_from_, first_unanswered_ + settings_.window});
-  for (; next_to_send_ < end && pacer_.has_room(); ++next_to_send_) {
-    ChunkTask task = task_for(next_to_send_);
-    task.lane = schedule_->lane_of(next_to_send_);
-    slot(next_to_send_).bytes = task.header.bytes;
-    slot(next_to_send_).answered = false;
-    slot(next_to_send_).sent_at = now;
-    pacer_.on_sent(task.header.bytes);
+// Of the calls that have not finished; at least 1.
+double CallQueue::mean_chunk_bytes() const {
+  if (calls_.empty()) return 1;
+  return 1 + static_cast<double>(calls_bytes_) / static_cast<double>(posted_ - calls_.front().first_chunk);
+}
 
-    const size_t thread = task.lane % tasks_.size();
-    if (tasks_[thread].empty() && thread != awake_thread) wakers_.io(thread);
+CallQueue::Threads CallQueue::dispatch() {
+  Threads threads;
+  if (!dealer_) return threads;
+  if (settings_.rank == 0) {
+    const auto lead = static_cast<uint64_t>(static_cast<double>(pacer_.lead()) / mean_chunk_bytes());
+    dealer_->want_lead(std::min(lead, posted_ - first_unanswered_), next_to_send_);
+  }
+  const uint64_t first = next_to_send_;
+  const uint64_t end = std::min(posted_, hold_from_);
+  for (; next_to_send_ < end && dealer_->may_deal(next_to_send_, first_unanswered_); ++next_to_send_) {
+    ChunkTask task = task_for(next_to_send_);
+    task.lane = dealer_->schedule().lane_of(next_to_send_);
+    if (settings_.rank == 0 && next_to_send_ == first)
+      task.announcement = dealer_->announce(weights_, next_to_send_, first_unanswered_);
+    Slot& dealt = slot(next_to_send_);
+    dealt = {dealt.held, task.replay ? 0 : calls_[dispatching_call_ - calls_.front().call.number].end_chunk,
+             task.header.bytes, task.lane.reducer};
+
+    const size_t thread = settings_.thread_of(task.lane);
+    if (tasks_[thread].empty()) threads.set(thread);
     tasks_[thread].push_back(task);
+  }
+  return threads;
+}
+
+void CallQueue::wake(const Threads& threads) const {
+  for (size_t thread = 0; thread < settings_.io_threads; ++thread) {
+    if (threads[thread]) wakers_.io(thread);
   }
 }
 
@@ -121,6 +166,8 @@ ChunkTask CallQueue::task_for(uint64_t chunk) {
   ChunkTask task{{.chunk = chunk,
                   .call = posted.call,
                   .bytes = static_cast<uint32_t>(extent.count * size_of(posted.call.wire))}};
+  // A result at half width is not borrowed, since narrowing it again need not give the same NaN.
+  task.may_borrow = chunk + slots_.size() < posted.end_chunk && posted.call.wire == posted.call.dtype;
   proto::Call& call = task.header.call;
   call.root = extent.root;
   const auto offset = [&](proto::Kind has_a_part_per_rank) {
@@ -138,42 +185,64 @@ ChunkTask CallQueue::task_for(uint64_t chunk) {
 }
 
 void CallQueue::note_fault(uint64_t chunk, proto::Failure fault) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   // Only the earliest fault counts. After a mismatch the ranks number their chunks differently, so later
   // faults would mislead.
   if (chunk >= fault_chunk_) return;
   fault_chunk_ = chunk;
   fault_ = std::move(fault);
+  lock.unlock();
   wakers_.control();
+}
+
+bool CallQueue::on_announcement(uint64_t from, std::span<const std::byte> payload) {
+  const std::lock_guard lock(mutex_);
+  return settings_.rank == 0 || !dealer_ || dealer_->on_announcement(from, payload, next_to_send_);
 }
 
 CallQueue::Progress CallQueue::progress() const {
   const std::lock_guard lock(mutex_);
   Progress progress{first_unanswered_, first_missing_, next_to_send_, posted_calls_, next_to_send_ < posted_};
   if (!calls_.empty()) progress.oldest_call = calls_.front().call;
+  progress.awaited_reducer = slots_[first_unanswered_ % slots_.size()].reducer;
   if (first_missing_ >= fault_chunk_) progress.fault = fault_;
   return progress;
 }
 
 uint64_t CallQueue::first_unanswered_by(size_t reducer) const {
   const std::lock_guard lock(mutex_);
-  for (uint64_t chunk = first_unanswered_; schedule_ && chunk < next_to_send_; ++chunk) {
-    if (schedule_->reducer_of(chunk) == reducer && !slots_[chunk % slots_.size()].answered) return chunk;
+  for (uint64_t chunk = first_unanswered_; dealer_ && chunk < next_to_send_; ++chunk) {
+    const Slot& dealt = slots_[chunk % slots_.size()];
+    if (dealt.reducer == reducer && !dealt.answered) return chunk;
   }
   return kNoChunk;
 }
 
+void CallQueue::set_weights(const proto::Weights& weights) {
+  const std::lock_guard lock(mutex_);
+  weights_ = weights;
+}
+
 std::optional<RateSample> CallQueue::take_sample() {
   const std::lock_guard lock(mutex_);
+  if (!dealer_ || dealer_->plan().weights != weights_ || sampling_since_ != dealer_->weights_since())
+    return std::nullopt;
   return sampler_.take();
+}
+
+size_t CallQueue::needed_window() const {
+  const std::lock_guard lock(mutex_);
+  return pacer_.in_flight() / settings_.chunk_bytes;
 }
 
 void CallQueue::hold_later_calls(bool hold) {
   control_thread_.check();
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (hold == (hold_from_ != kNoChunk)) return;
   hold_from_ = hold ? posted_ : kNoChunk;
-  dispatch(kNoThread);
+  const Threads threads = dispatch();
+  lock.unlock();
+  wake(threads);
 }
 
 bool CallQueue::can_resume_from(uint64_t first_chunk) const {
@@ -185,32 +254,45 @@ bool CallQueue::can_resume_from(uint64_t first_chunk) const {
   return true;
 }
 
-void CallQueue::resume(uint64_t first_chunk, const proto::Schedule& schedule, Duration round_trip) {
+void CallQueue::resume(uint64_t first_chunk, const Path& path) {
   control_thread_.check();
-  const std::lock_guard lock(mutex_);
-  schedule_ = schedule;
+  std::unique_lock lock(mutex_);
+  std::vector<Slot> slots(path.window);
+  std::vector<uint64_t> held;
+  for (const Slot& each : slots_) {
+    if (each.held == kNoChunk || each.held < first_chunk) continue;
+    slots[each.held % slots.size()].held = each.held;
+    held.push_back(each.held);
+  }
+  replay_buffer_.prepare_replay(held, path.window);
+  slots_ = std::move(slots);
+
   first_unanswered_ = next_to_send_ = first_chunk;
   dispatching_call_ = 0;
   hold_from_ = kNoChunk;
-  pacer_.restart(std::max(kLeastChunks, kLeastChunksPerReducer * schedule.width()) * settings_.chunk_bytes,
-                 settings_.window * settings_.chunk_bytes, round_trip);
-  sampler_.restart(settings_.reducers.size(), schedule.width(), round_trip);
-  dispatch(kNoThread);
+  dealer_.emplace(path.pool, path.worker_hosts, settings_.chunk_bytes, path.window);
+  round_trip_ = path.round_trip;
+  fit_to_schedule();
+  const Threads threads = dispatch();
+  lock.unlock();
+  wake(threads);
 }
 
-void CallQueue::halt() {
-  control_thread_.check();
+void CallQueue::halt(uint64_t next_epoch) {
   const std::lock_guard lock(mutex_);
-  schedule_.reset();
+  epoch_ = next_epoch;
+  if (dealer_) announcement_ = std::move(*dealer_).take_announcement();
+  dealer_.reset();
   for (std::vector<ChunkTask>& tasks : tasks_) tasks.clear();
 }
 
 void CallQueue::fail(proto::Failure failure) {
   control_thread_.check();
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (failed_) return;
   failure_ = std::move(failure);
   failed_ = true;
+  lock.unlock();
   finished_.notify_all();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <bitset>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -9,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "client/lib/core/dealer.hpp"
 #include "client/lib/core/pacer.hpp"
 #include "client/lib/core/rate_sampler.hpp"
 #include "client/lib/core/replay_buffer.hpp"
@@ -25,22 +27,28 @@ struct ChunkTask {
   proto::ChunkHeader header;
   const std::byte* input = nullptr;  // in the user's buffer, or for a replay in the ReplayBuffer
   std::byte* output = nullptr;       // null if this rank has no use for the answer
-  size_t lane = 0;
+  std::span<const std::byte> announcement;  // a kPlan frame to send first
+  proto::LaneId lane;
   bool replay = false;
+  bool may_borrow = false;  // see ReplayBuffer::borrow
+};
+
+struct Answer {
+  uint64_t chunk;
+  Time sent_at;
 };
 
 // A communicator's calls, as one sequence of chunks, and how far along it this rank is:
 //
 //   first_unanswered   the first chunk that has not been answered in this view
 //   first_missing      the first whose result this rank does not hold; at least first_unanswered
-//   next_to_send       the first that no lane has been given; at most first_unanswered + window
+//   next_to_send       the first that no lane has been given; at most first_unanswered + the plan's lead
 //
 // After a failover `first_unanswered` and `next_to_send` go back to the slowest rank's `first_missing`;
 // `first_missing` never goes back. Users' threads, the I/O threads and the control thread all meet here,
 // under one lock taken once a batch.
 class CallQueue {
  public:
-  // Called under the lock, so they must do no more than wake a thread.
   struct Wakers {
     std::function<void(size_t io_thread)> io;
     std::function<void()> control;
@@ -54,6 +62,15 @@ class CallQueue {
     bool has_backlog = false;                // posted chunks are still to be sent, so no rank has finished
     std::optional<proto::Call> oldest_call;  // the first that has not finished
     std::optional<proto::Failure> fault;     // a reducer's finding that the ranks disagree on that call
+    size_t awaited_reducer = 0;              // the one that was sent `first_unanswered`
+  };
+
+  // What a view gives a rank to send on.
+  struct Path {
+    std::vector<proto::Schedule::Target> pool;
+    size_t worker_hosts = 1;
+    size_t window = 1;
+    Duration round_trip{};
   };
 
   CallQueue(const CoreSettings& settings, Wakers wakers);
@@ -70,27 +87,35 @@ class CallQueue {
   uint64_t posted_calls() const { return posted_calls_; }
   uint64_t finished_calls() const { return finished_calls_; }
 
-  // ---- For I/O threads. Lane n belongs to thread n % io_threads. ----
+  // ---- For I/O threads ----
 
   // Takes the chunks whose answers are in place, and swaps this thread's new tasks into the empty `tasks`.
-  void exchange(size_t io_thread, std::span<const uint64_t> answered, std::vector<ChunkTask>& tasks,
+  void exchange(size_t io_thread, std::span<const Answer> answers, std::vector<ChunkTask>& tasks,
                 Time now);
   void note_fault(uint64_t chunk, proto::Failure fault);
+  // False if the announcement breaks the protocol.
+  bool on_announcement(uint64_t from, std::span<const std::byte> payload);
   ReplayBuffer& replay_buffer() { return replay_buffer_; }
+  Pacer::Allowance allowance() const { return {lane_in_flight_, lane_batch_}; }
+  uint64_t epoch() const { return epoch_; }
+  void wake_control() const { wakers_.control(); }
 
   // ---- For the control thread ----
 
   Progress progress() const;
   // The first chunk that went to `reducer` in this view and has not come back, or kNoChunk.
   uint64_t first_unanswered_by(size_t reducer) const;
+  // These three are for rank 0. A sample covers only chunks that were dealt by the latest weights.
+  void set_weights(const proto::Weights& weights);
   std::optional<RateSample> take_sample();
+  size_t needed_window() const;
   // Keeps back the calls that are posted from now on, and wakes the control thread for them, until resume().
   void hold_later_calls(bool hold);
   // Whether this rank holds or can still send every chunk from `first_chunk` on.
   bool can_resume_from(uint64_t first_chunk) const;
-  void resume(uint64_t first_chunk, const proto::Schedule& schedule, Duration round_trip);
-  // Gives out no more tasks. Lanes may still report the answers that they have read.
-  void halt();
+  void resume(uint64_t first_chunk, const Path& path);
+  // Gives out no more tasks until resume(). Lanes may still report the answers that they have read.
+  void halt(uint64_t next_epoch);
   // To be called only once no lane is left that could touch a buffer.
   void fail(proto::Failure failure);
 
@@ -102,20 +127,28 @@ class CallQueue {
     std::byte* out;
     uint64_t first_chunk;
     uint64_t end_chunk;
+    uint64_t bytes;
   };
   struct Slot {
     uint64_t held = kNoChunk;  // the chunk that the ReplayBuffer has in this slot
-    size_t bytes = 0;          // of the chunk in flight here
+    uint64_t call_end = 0;     // the rest is about the chunk in flight here
+    uint32_t bytes = 0;
+    uint16_t reducer = 0;
     bool answered = false;
-    std::optional<Time> sent_at;  // only if an answer triggered the send, so that it is worth timing
   };
-  static constexpr size_t kNoThread = SIZE_MAX;
+  using Threads = std::bitset<config::kSettings.threads.most>;
   static constexpr uint64_t kNoChunk = proto::kNoChunk;
 
   Slot& slot(uint64_t chunk) { return slots_[chunk % slots_.size()]; }
-  void dispatch(size_t awake_thread, std::optional<Time> now = std::nullopt);
+  void take_answers(std::span<const Answer> answers, Time now);
+  // Gives the threads that it has given their first task. They are woken once the lock is free.
+  Threads dispatch();
+  void wake(const Threads& threads) const;
   ChunkTask task_for(uint64_t chunk);
   bool finish_calls();
+  double mean_chunk_bytes() const;
+  void fit_to_schedule();
+  void publish_allowance();
 
   const CoreSettings& settings_;
   Wakers wakers_;
@@ -125,10 +158,15 @@ class CallQueue {
   mutable std::mutex mutex_;
   std::condition_variable finished_;
   std::deque<PostedCall> calls_;  // not finished
+  uint64_t calls_bytes_ = 0;
   uint64_t dispatching_call_ = 0;
   std::vector<Slot> slots_;
   std::vector<std::vector<ChunkTask>> tasks_;  // for each I/O thread
-  std::optional<proto::Schedule> schedule_;
+  std::optional<Dealer> dealer_;               // empty while halted
+  std::vector<std::byte> announcement_;        // of the last view, which a draining lane may still be writing
+  Duration round_trip_{};
+  proto::Weights weights_;
+  std::optional<uint64_t> sampling_since_;  // the Dealer's weights_since() when the sampler was restarted
   Pacer pacer_;
   RateSampler sampler_;
   uint64_t first_unanswered_ = 0;
@@ -140,7 +178,10 @@ class CallQueue {
   proto::Failure fault_;
   proto::Failure failure_;
 
-  // Written under the lock; test() reads them without it.
+  // Written under the lock, and read without it.
+  std::atomic<size_t> lane_in_flight_ = 0;
+  std::atomic<size_t> lane_batch_ = 0;
+  std::atomic<uint64_t> epoch_ = 0;
   std::atomic<uint64_t> posted_calls_ = 0;
   std::atomic<uint64_t> finished_calls_ = 0;
   std::atomic<bool> failed_ = false;

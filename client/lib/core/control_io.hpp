@@ -1,18 +1,13 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
 #include <string>
+#include <vector>
 
 #include "common/base/log_level.hpp"
 #include "proto/messages.hpp"
 
 namespace allsum::client {
-
-struct LaneSpec {
-  size_t reducer;
-  proto::Attach attach;
-};
 
 // The I/O that Membership asks for, implemented by the runtime and by the simulator. None of these may call
 // back into Membership. Reducers are numbered by their place in the pool.
@@ -29,14 +24,14 @@ class ControlIo {
   virtual void close_parked(size_t reducer) = 0;
   virtual void send(size_t reducer, const proto::Message& message) = 0;
 
-  // Each lane leads to on_lane_open or on_lane_lost, unless it is closed first, and the last one to
-  // on_lanes_open. A lane's number is its index in `lanes`.
-  virtual void open_lanes(std::span<const LaneSpec> lanes) = 0;
-  // On return the CallQueue knows of every answer that was stored, and no lane touches a buffer again.
-  virtual void close_lanes() = 0;
-  // Waits for closed lanes' zero-copy packets to leave this host. They point into users' buffers, so what a
-  // user wrote there after a failure would be summed for the other ranks.
-  virtual void await_buffers() {}
+  // Leads to on_lane_open and later perhaps on_lane_lost, or to that alone, unless the lane is closed first.
+  virtual void open_lane(size_t reducer, const proto::Attach& attach) = 0;
+  // Closes the lanes to reducers in `closing`, and has the others send a fence. On return the CallQueue knows
+  // of every answer that was stored, and no lane stores another before it has new tasks.
+  virtual void reset_lanes(const std::vector<bool>& closing) = 0;
+  // Whether closed lanes' zero-copy packets have left this host. They point into users' buffers, so what a
+  // user wrote there after a failure would be sent.
+  virtual bool are_buffers_free() { return true; }
 
   virtual void log(LogLevel level, const std::string& line) = 0;
 };

@@ -12,6 +12,7 @@ struct CommCounters {
     std::atomic<uint64_t> bytes_sent = 0;
     std::atomic<uint64_t> bytes_received = 0;
     std::atomic<bool> in_use = true;
+    std::atomic<int> draining_lanes = 0;  // see WorkerLane::fence
   };
 
   explicit CommCounters(size_t pool_size) : reducers(pool_size) {}
@@ -25,6 +26,7 @@ struct CommCounters {
   std::atomic<uint64_t> zero_copy_sends = 0;
   // Reads that returned bytes. On a very slow link this shows progress between one chunk and the next.
   std::atomic<uint64_t> reads = 0;
+  std::atomic<uint64_t> writes = 0;
 };
 
 }  // namespace allsum::client

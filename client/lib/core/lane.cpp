@@ -1,6 +1,7 @@
 #include "client/lib/core/lane.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "client/lib/core/payload.hpp"
 #include "proto/disagreement.hpp"
@@ -26,93 +27,141 @@ WorkerLane::WorkerLane(const CoreSettings& settings, CallQueue& call_queue, Comm
       call_queue_(call_queue),
       counters_(counters),
       reducer_(reducer),
-      scratch_bytes_(std::max(settings.chunk_bytes, std::min(kBufferBytes, kBatch * settings.chunk_bytes))),
-      scratch_(std::make_unique_for_overwrite<std::byte[]>(scratch_bytes_)),
-      reader_(settings.world_size, settings.chunk_bytes, scratch_bytes_) {}
+      epoch_(call_queue.epoch()),
+      buffer_bytes_(std::max(settings.chunk_bytes, std::min(kBufferBytes, kBatch * settings.chunk_bytes))),
+      scratch_(std::make_unique_for_overwrite<std::byte[]>(buffer_bytes_)),
+      reader_(settings.world_size, settings.chunk_bytes, buffer_bytes_ + kBatch * proto::kHeaderBytes) {}
 
 WorkerLane::~WorkerLane() {
   if (reader_.holds_part_of_a_frame()) ++counters_.partial_chunks_dropped;
+  set_draining(false);
 }
 
-std::span<const iovec> WorkerLane::outgoing() {
+void WorkerLane::fence() {
   io_thread_.check();
-  if (next_part_ == end_part_) prepare_batch();
+  if (answered_ < prepared_) set_draining(true);
+  tasks_.clear();
+  answered_ = sent_ = prepared_ = in_flight_ = 0;
+  epoch_ = call_queue_.epoch();
+  fence_state_ = FenceState::kDue;
+}
+
+void WorkerLane::set_draining(bool is_draining) {
+  if (std::exchange(is_draining_, is_draining) == is_draining) return;
+  counters_.reducers[reducer_].draining_lanes += is_draining ? 1 : -1;
+  if (!is_draining) call_queue_.wake_control();
+}
+
+bool WorkerLane::has_outgoing() const {
+  if (next_part_ < end_part_ || fence_state_ == FenceState::kDue) return true;
+  const size_t waiting = (tasks_.size() - prepared_) * settings_.chunk_bytes;
+  const Pacer::Allowance allowance = call_queue_.allowance();
+  return waiting > 0 && in_flight_ + std::min(waiting - settings_.chunk_bytes, allowance.batch) < allowance.in_flight;
+}
+
+std::span<const iovec> WorkerLane::outgoing(Time now) {
+  io_thread_.check();
+  if (next_part_ == end_part_) prepare_batch(now);
   return std::span(parts_).subspan(next_part_, end_part_ - next_part_);
 }
 
-void WorkerLane::prepare_batch() {
-  const size_t most = std::min(kBatch, tasks_.size() - sent_);
-  size_t count = 0;
-  scratch_used_ = 0;
-  uint64_t bytes = 0;
-  for (; count < most && scratch_used_ + settings_.chunk_bytes <= scratch_bytes_; ++count) {
-    const ChunkTask& task = tasks_[sent_ + count];
+void WorkerLane::prepare_batch(Time now) {
+  next_part_ = end_part_ = 0;
+  is_stable_ = fence_state_ != FenceState::kDue;
+  if (fence_state_ == FenceState::kDue) {
+    fence_ = {.chunk = epoch_, .form = Form::kFence};
+    seal(fence_, nullptr);
+    add_part(&fence_, sizeof fence_);
+    fence_state_ = FenceState::kSent;
+  }
+  const size_t end = std::min(tasks_.size(), prepared_ + kBatch);
+  const size_t limit = call_queue_.allowance().in_flight;
+  size_t bytes = 0;
+  for (; prepared_ < end && in_flight_ < limit && bytes + settings_.chunk_bytes <= buffer_bytes_; ++prepared_) {
+    QueuedTask& task = tasks_[prepared_];
     ChunkHeader& header = call_queue_.replay_buffer().sent_header(task.header.chunk) = task.header;
     const std::byte* payload = task.input;
     if (task.replay) {
       ++counters_.chunks_replayed;
     } else if (header.form == Form::kInput) {
-      payload = pack(header, task.input, &scratch_[scratch_used_], settings_.skips_zeros);
-      if (payload != task.input) scratch_used_ += payload_bytes(header);
+      payload = pack(header, task.input, &scratch_[bytes], settings_.skips_zeros);
+      is_stable_ = is_stable_ && payload == task.input;
       if (payload_bytes(header) < header.bytes)
         counters_.zero_bytes_skipped += header.bytes - payload_bytes(header);
     }
     seal(header, payload);
-    parts_[2 * count] = {&header, sizeof header};
-    parts_[2 * count + 1] = {const_cast<std::byte*>(payload), payload_bytes(header)};
+    if (!task.announcement.empty()) add_part(task.announcement.data(), task.announcement.size());
+    add_part(&header, sizeof header);
+    add_part(payload, payload_bytes(header));
+    task.sent_at = now;
+    task.end_part = end_part_;
     bytes += payload_bytes(header);
+    in_flight_ += header.bytes;
   }
-  next_part_ = 0;
-  end_part_ = 2 * count;
   counters_.reducers[reducer_].bytes_sent += bytes;
 }
 
 bool WorkerLane::sent(size_t bytes) {
   io_thread_.check();
-  for (; next_part_ < end_part_; ++next_part_) {
-    iovec& part = parts_[next_part_];
-    if (bytes < part.iov_len) {
-      part = {static_cast<std::byte*>(part.iov_base) + bytes, part.iov_len - bytes};
-      return false;
-    }
-    bytes -= part.iov_len;
-    sent_ += next_part_ % 2;
-  }
-  return true;
+  if (bytes > 0) ++counters_.writes;
+  for (; next_part_ < end_part_ && bytes >= parts_[next_part_].iov_len; ++next_part_)
+    bytes -= parts_[next_part_].iov_len;
+  while (sent_ < prepared_ && tasks_[sent_].end_part <= next_part_) ++sent_;
+  if (next_part_ == end_part_) return true;
+  iovec& part = parts_[next_part_];
+  part = {static_cast<std::byte*>(part.iov_base) + bytes, part.iov_len - bytes};
+  return false;
 }
 
-std::optional<proto::Failure> WorkerLane::received(size_t bytes, std::vector<uint64_t>& answered) {
+std::optional<proto::Failure> WorkerLane::received(size_t bytes, std::vector<Answer>& answers) {
   io_thread_.check();
   if (bytes > 0) ++counters_.reads;
   uint64_t payload_total = 0;
   for (reader_.filled(bytes); reader_.state() == ReaderState::kReady; reader_.pop()) {
-    const ChunkHeader& answer = reader_.header();
-    if (answer.form == Form::kDamage) {
-      if (answer.call.root == settings_.rank) return damage("a chunk reached it with a bad checksum");
-      continue;  // the rank that sent it starts a new view
-    }
-    if (answered_ == sent_) return wrong_answer();
-    const ChunkTask& task = tasks_[answered_];
-    if (answer.form == Form::kFault) {
-      call_queue_.note_fault(task.header.chunk, proto::explain_fault({reader_.payload(), answer.bytes},
-                                                                     settings_.world_size, settings_.labels));
-      continue;
-    }
-    if (!is_answer_to(task, answer)) return wrong_answer();
-    if (!task.replay) store_answer(task, answer, reader_.payload());
-    answered.push_back(answer.chunk);
-    payload_total += payload_bytes(answer);
-    ++answered_;
+    if (auto failure = take_frame(answers)) return failure;
+    if (reader_.header().form == Form::kResult) payload_total += payload_bytes(reader_.header());
   }
   counters_.reducers[reducer_].bytes_received += payload_total;
 
   if (2 * answered_ >= tasks_.size()) {
     tasks_.erase(tasks_.begin(), tasks_.begin() + static_cast<ptrdiff_t>(answered_));
     sent_ -= answered_;
+    prepared_ -= answered_;
     answered_ = 0;
   }
   if (reader_.state() == ReaderState::kDamaged) return damage("a chunk came from it with a bad checksum");
   return reader_.state() == ReaderState::kMalformed ? std::optional(wrong_answer()) : std::nullopt;
+}
+
+std::optional<proto::Failure> WorkerLane::take_frame(std::vector<Answer>& answers) {
+  const ChunkHeader& frame = reader_.header();
+  const std::span payload(reader_.payload(), payload_bytes(frame));
+  if (frame.form == Form::kDamage) {
+    // The rank that sent the chunk starts a new view.
+    if (frame.call.root != settings_.rank) return std::nullopt;
+    return damage("a chunk reached it with a bad checksum");
+  }
+  if (fence_state_ != FenceState::kBack) {
+    if (fence_state_ == FenceState::kSent && frame.form == Form::kFence && frame.chunk == epoch_) {
+      fence_state_ = FenceState::kBack;
+      set_draining(false);
+    }
+    return std::nullopt;
+  }
+  if (frame.form == Form::kPlan)
+    return call_queue_.on_announcement(frame.chunk, payload) ? std::nullopt : std::optional(wrong_answer());
+  if (answered_ == sent_) return wrong_answer();
+  const QueuedTask& task = tasks_[answered_];
+  if (frame.form == Form::kFault) {
+    call_queue_.note_fault(task.header.chunk, proto::explain_fault(payload, settings_.world_size, settings_.labels));
+    return std::nullopt;
+  }
+  if (!is_answer_to(task, frame)) return wrong_answer();
+  if (!task.replay) store_answer(task, frame, payload.data());
+  answers.push_back({frame.chunk, task.sent_at});
+  in_flight_ -= frame.bytes;
+  ++answered_;
+  return std::nullopt;
 }
 
 bool WorkerLane::is_answer_to(const ChunkTask& task, const ChunkHeader& answer) const {
@@ -120,22 +169,25 @@ bool WorkerLane::is_answer_to(const ChunkTask& task, const ChunkHeader& answer) 
   return same_chunk(answer, task.header) && answer.form == expected;
 }
 
+// The chunk is kept only now that it is answered. When it was sent, its slot still held an older chunk that a
+// slower rank might need.
 void WorkerLane::store_answer(const ChunkTask& task, const ChunkHeader& answer, const std::byte* payload) {
-  ChunkHeader& kept = call_queue_.replay_buffer().header(answer.chunk) = task.header;
-  std::byte* kept_payload = call_queue_.replay_buffer().payload(answer.chunk);
-  const bool contributed = task.header.form == Form::kInput;
-
-  if (answer.form == Form::kResult) {
+  ReplayBuffer& kept = call_queue_.replay_buffer();
+  const bool has_result = answer.form == Form::kResult;
+  if (has_result) {
     unpack(answer, payload, task.output);
-    if (!contributed) return;
-    kept = answer;
-    std::copy_n(payload, payload_bytes(answer), kept_payload);
-  } else if (contributed) {
-    // The input is copied only now that it is answered. When it was sent, the slot still held an older chunk
-    // that a slower rank might need.
-    if (pack(kept, task.input, kept_payload, settings_.skips_zeros) != kept_payload)
-      std::copy_n(task.input, kept.bytes, kept_payload);
-    if (task.output != nullptr && task.output != task.input) std::copy_n(task.input, kept.bytes, task.output);
+  } else if (task.header.form == Form::kInput && task.output != nullptr && task.output != task.input) {
+    std::copy_n(task.input, task.header.bytes, task.output);
+  }
+
+  if (task.header.form != Form::kInput) {
+    kept.borrow(task.header, nullptr);
+  } else if (task.may_borrow) {
+    kept.borrow(has_result ? answer : task.header, has_result ? task.output : task.input);
+  } else if (has_result) {
+    kept.keep_packed(answer, payload);
+  } else {
+    kept.keep(task.header, task.input);
   }
 }
 

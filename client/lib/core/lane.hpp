@@ -16,8 +16,8 @@
 namespace allsum::client {
 
 // This rank's end of one lane: it turns tasks into bytes, and answers into results in the user's buffer and
-// the ReplayBuffer. It lasts for one view. The control thread creates and destroys it, and one I/O thread
-// uses it.
+// the ReplayBuffer. It has its own limit on bytes in flight, so that a lane that is held up takes nothing from
+// the others. It belongs to one I/O thread.
 class WorkerLane {
  public:
   WorkerLane(const CoreSettings& settings, CallQueue& call_queue, CommCounters& counters, size_t reducer);
@@ -26,26 +26,37 @@ class WorkerLane {
   ~WorkerLane();
 
   size_t reducer() const { return reducer_; }
-  void add(const ChunkTask& task) { tasks_.push_back(task); }
+  void add(const ChunkTask& task) { tasks_.push_back({task}); }
+  // The view has changed. The lane forgets its tasks, finishes the batch that it is writing, and sends a fence.
+  // It ignores answers until the fence comes back, and counts as draining meanwhile if any may come.
+  void fence();
 
-  bool has_outgoing() const { return sent_ < tasks_.size(); }
+  bool has_outgoing() const;
   // Dense input goes straight from the user's buffer.
-  std::span<const iovec> outgoing();
+  std::span<const iovec> outgoing(Time now);
   // Whether the bytes of outgoing() stay unchanged until they are answered, as a zero-copy send needs.
-  bool outgoing_is_stable() const { return scratch_used_ == 0; }
+  bool outgoing_is_stable() const { return is_stable_; }
   // True if that was all of outgoing().
   bool sent(size_t bytes);
 
   std::span<std::byte> room() { return reader_.room(); }
-  // Puts whole answers in place and adds their chunks to `answered`. A failure ends the lane.
-  std::optional<proto::Failure> received(size_t bytes, std::vector<uint64_t>& answered);
+  // Puts whole answers in place and adds them to `answers`. A failure ends the lane.
+  std::optional<proto::Failure> received(size_t bytes, std::vector<Answer>& answers);
 
  private:
-  static constexpr size_t kBatch = 32;
+  static constexpr size_t kBatch = 64;
 
-  void prepare_batch();
+  struct QueuedTask : ChunkTask {
+    Time sent_at{};
+    size_t end_part = 0;  // in the batch that sends it
+  };
+
+  void prepare_batch(Time now);
+  void add_part(const void* data, size_t bytes) { parts_[end_part_++] = {const_cast<void*>(data), bytes}; }
+  std::optional<proto::Failure> take_frame(std::vector<Answer>& answers);
   bool is_answer_to(const ChunkTask& task, const proto::ChunkHeader& answer) const;
   void store_answer(const ChunkTask& task, const proto::ChunkHeader& answer, const std::byte* payload);
+  void set_draining(bool is_draining);
 
   const CoreSettings& settings_;
   CallQueue& call_queue_;
@@ -53,15 +64,23 @@ class WorkerLane {
   size_t reducer_;
   ThreadChecker io_thread_;
 
-  std::vector<ChunkTask> tasks_;
-  size_t answered_ = 0;  // these two are indices into tasks_
+  std::vector<QueuedTask> tasks_;
+  size_t answered_ = 0;  // these three are indices into tasks_
   size_t sent_ = 0;
+  size_t prepared_ = 0;
+  size_t in_flight_ = 0;  // the bytes from `answered_` to `prepared_`
 
-  std::array<iovec, 2 * kBatch> parts_{};  // a header and a payload for each
+  enum class FenceState { kDue, kSent, kBack };
+  FenceState fence_state_ = FenceState::kDue;
+  uint64_t epoch_;
+  proto::ChunkHeader fence_;
+  bool is_draining_ = false;
+
+  std::array<iovec, 2 * kBatch + 2> parts_{};  // a header and a payload for each task, a fence and a plan
   size_t next_part_ = 0;
   size_t end_part_ = 0;
-  size_t scratch_used_ = 0;
-  size_t scratch_bytes_;
+  bool is_stable_ = false;
+  size_t buffer_bytes_;
   std::unique_ptr<std::byte[]> scratch_;
 
   proto::ChunkReader reader_;

@@ -1,6 +1,8 @@
 #include "client/lib/core/membership.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <utility>
 
 #include "common/base/text.hpp"
@@ -12,6 +14,23 @@ using namespace std::chrono_literals;
 using proto::Failure;
 using proto::Status;
 
+namespace {
+
+// What a lane's thread on a reducer should take in, in bytes a second. It is well under a core's limit, so that
+// a lane at that limit is seen to need help.
+constexpr double kLaneRate = 3e9 / 8;
+// What one TCP connection should have on the wire, well under the kernel's default limit on its send buffer.
+constexpr double kLaneBytes = 1 << 20;
+
+size_t needed_lanes(const RateSample& sample, size_t world_size) {
+  const uint64_t busiest = std::ranges::max(sample.reducers, {}, &RateSample::PerReducer::bytes).bytes;
+  const double rate = static_cast<double>(busiest) / Seconds(sample.time).count();
+  return static_cast<size_t>(std::ceil(std::max(rate * static_cast<double>(world_size) / kLaneRate,
+                                                rate * Seconds(sample.round_trip).count() / kLaneBytes)));
+}
+
+}  // namespace
+
 Membership::Membership(const CoreSettings& settings, CallQueue& call_queue, CommCounters& counters,
                        ControlIo& io, Time now)
     : settings_(settings),
@@ -20,18 +39,27 @@ Membership::Membership(const CoreSettings& settings, CallQueue& call_queue, Comm
       io_(io),
       now_(now),
       weight_tuner_(settings.reducers,
-                    [&io](LogLevel level, const std::string& line) { io.log(level, line); }) {}
+                    [&io](LogLevel level, const std::string& line) { io.log(level, line); }) {
+  std::vector<proto::ReducerId> ids(peers_.size());
+  std::ranges::transform(peers_, ids.begin(), &ReducerPeer::id);
+  view_ = proto::View::of(ids);
+  view_.lanes = static_cast<uint16_t>(settings.lanes);
+  view_.window = static_cast<uint32_t>(settings.window);
+  call_queue_.halt(view_.epoch());
+}
 
 bool Membership::is_active() const {
   control_thread_.check();
-  return phase_ != Phase::kEnded;
+  return phase_ < Phase::kEnding;
 }
 
 void Membership::tick() {
-  if (!is_active()) return;
+  if (!is_active()) return fail_calls_if_ready();
+  if (std::exchange(reads_, counters_.reads) != reads_) opening_progress_at_ = now_;
+  resume_if_ready();
   const CallQueue::Progress progress = call_queue_.progress();
   const auto failure = failure_detector_.check(
-      {progress, counters_.reads, started_, phase_ == Phase::kRunning, job_incarnation_ != 0, opening_steps_},
+      {progress, reads_, started_, phase_ == Phase::kRunning, job_incarnation_ != 0, opening_steps_},
       now_);
   if (closing_ && (failure || failure_detector_.may_leave(progress.first_missing, now_))) {
     const Failure closed{Status::kAborted, "the communicator is closed"};
@@ -45,26 +73,32 @@ void Membership::tick() {
   if (const auto warning = failure_detector_.take_warning(now_)) io_.log(LogLevel::kWarning, *warning);
 
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) check_reducer(reducer);
-  if (failure_detector_.is_stalled(now_)) on_stall(schedule_.reducer_of(progress.first_unanswered));
-  if (settings_.rank == 0 && settings_.balances && phase_ == Phase::kRunning) balance();
+  if (failure_detector_.is_stalled(now_)) on_stall(progress.awaited_reducer);
+  if (settings_.rank == 0 && phase_ == Phase::kRunning) tune();
   if (now_ >= heartbeat_due_ ||
       (reported_first_missing_ < closing_at_ && progress.first_missing >= closing_at_))
     send_heartbeats();
 }
 
-// Rank 0 alone decides on the weights. The others learn of them as of any new view.
-void Membership::balance() {
-  // Reducers that all share this host's processors differ only by chance.
-  if (std::ranges::all_of(peers_, &ReducerPeer::colocated) || failure_detector_.has_peer_exited())
-    return call_queue_.hold_later_calls(false);
-  const std::optional<RateSample> sample = call_queue_.take_sample();
-  if (sample && weight_tuner_.weights() == view_.weights) weight_tuner_.on_sample(*sample, now_);
-  // A new view needs every rank, and one that has finished its last call may already have exited. So the
-  // weights change only once a further call is posted, which is held back until then.
-  const bool has_new_weights = weight_tuner_.weights() != view_.weights;
-  call_queue_.hold_later_calls(has_new_weights);
-  if (has_new_weights && call_queue_.progress().has_backlog)
-    adopt(view_.with_weights(weight_tuner_.weights()));
+// Rank 0 alone fits the weights, the lanes and the window to the rate.
+void Membership::tune() {
+  if (failure_detector_.has_peer_exited()) return call_queue_.hold_later_calls(false);
+  if (const std::optional<RateSample> sample = call_queue_.take_sample()) {
+    // Reducers that all share this host's processors differ only by chance.
+    if (settings_.balances && !std::ranges::all_of(peers_, &ReducerPeer::colocated)) {
+      weight_tuner_.on_sample(*sample, now_);
+      call_queue_.set_weights(weight_tuner_.weights());
+    }
+    const auto fit = [](size_t needed, size_t most) { return std::min(std::bit_ceil(needed), most); };
+    if (std::ranges::max(peers_, {}, &ReducerPeer::lanes).lanes == view_.lanes)
+      wanted_.lanes = static_cast<uint16_t>(fit(needed_lanes(*sample, settings_.world_size), settings_.most_lanes));
+    wanted_.window = static_cast<uint32_t>(fit(call_queue_.needed_window(), settings_.most_window));
+  }
+  // A new view needs every rank, and one that has finished its last call may already have exited. So it starts
+  // only once a further call is posted, which is held back until then.
+  const bool must_grow = wanted_.lanes > view_.lanes || wanted_.window > view_.window;
+  call_queue_.hold_later_calls(must_grow);
+  if (must_grow && call_queue_.progress().has_backlog) adopt(view_.merged(wanted_));
 }
 
 void Membership::check_reducer(size_t reducer) {
@@ -84,13 +118,15 @@ void Membership::check_reducer(size_t reducer) {
 
 void Membership::check_opening(size_t reducer) {
   ReducerPeer& peer = peers_[reducer];
-  if (phase_ != Phase::kOpening || peer.unopened_lanes == 0) return;
+  const bool is_draining = counters_.reducers[reducer].draining_lanes > 0;
+  if (phase_ != Phase::kOpening || (peer.unopened_lanes == 0 && !is_draining)) return;
   // The margin grows with the job, since the reducer may be busy with the handshakes of other lanes, which
   // this rank cannot see.
   const Duration limit =
-      settings_.silence + static_cast<int64_t>(settings_.world_size * settings_.lanes) * 1ms;
+      settings_.silence + static_cast<int64_t>(settings_.world_size * view_.lanes) * 1ms;
   if (now_ - std::max(opening_progress_at_, peer.attached_at) <= limit) return;
   peer.drops_data = now_ - peer.last_heard < settings_.silence / 2;
+  if (is_draining) return take_out(reducer, diagnosis_.describe_stall_at(peer));
   take_out(reducer, cat("no data connection from rank ", settings_.labels.of(settings_.rank), " within ",
                         format_seconds(limit)));
 }
@@ -98,7 +134,11 @@ void Membership::check_opening(size_t reducer) {
 void Membership::on_stall(size_t reducer) {
   // If a rank is stalled at every reducer, no reducer is to blame. New connections may take another route, or
   // find the path mended.
-  if (!diagnosis_.ranks_stalled_everywhere().empty()) return adopt(view_.retried());
+  if (!diagnosis_.ranks_stalled_everywhere().empty()) {
+    proto::View next = view_;
+    for (proto::View::Entry& entry : next.entries) ++entry.retries;
+    return adopt(next);
+  }
   peers_[reducer].drops_data = true;
   take_out(reducer, diagnosis_.describe_stall_at(peers_[reducer]));
 }
@@ -116,9 +156,8 @@ void Membership::on_message(size_t reducer, const proto::Message& message) {
     on_report(reducer, *report);
   } else if (const auto* start = std::get_if<proto::Start>(&message)) {
     on_start(reducer, *start);
-  } else if (const auto* new_view = std::get_if<proto::NewView>(&message);
-             new_view && new_view->view.size() == view_.size()) {
-    adopt(view_.merged(new_view->view));
+  } else if (const auto* new_view = std::get_if<proto::NewView>(&message)) {
+    on_new_view(reducer, new_view->view);
   } else if (const auto* leave = std::get_if<proto::Leave>(&message)) {
     // A rank can only close a job that has started, even if our own lanes were not open yet.
     started_ = started_ || leave->status == Status::kOk;
@@ -155,7 +194,7 @@ void Membership::on_rejection(size_t reducer, const Failure& why, Disposal dispo
   }
 
   const std::string reason = is_ours ? why.text : "refused the job: " + why.text;
-  if (!view_.uses(reducer) && reason != peers_[reducer].last_error)
+  if (!uses(reducer) && reason != peers_[reducer].last_error)
     io_.log(LogLevel::kWarning, cat("reducer ", settings_.reducers[reducer], " stays out of use: ", reason));
   connections_.drop_refused(reducer, reason, disposal);
   if (started_) return take_out(reducer, reason);
@@ -174,38 +213,56 @@ void Membership::on_lane_lost(size_t reducer, const Failure& why) {
   if (why.status != Status::kPoolLost) on_rejection(reducer, why, Disposal::kPark);
   if (!is_active()) return;
   // A new view makes every rank resend what is in flight.
-  if (why.is_damage && connections_.tolerate_damage(reducer, why.text)) return adopt(view_.retried());
+  if (why.is_damage && connections_.tolerate_damage(reducer, why.text)) return adopt(view_.retried(peers_[reducer].id));
   take_out(reducer, why.status == Status::kPoolLost ? why.text : peers_[reducer].last_error);
 }
 
 // Any one rank may take a reducer out, since a false alarm only costs a pause and cannot change a result.
 void Membership::take_out(size_t reducer, const std::string& why) {
-  if (!view_.uses(reducer)) return;
+  if (!uses(reducer)) return;
   peers_[reducer].last_error = why;
-  adopt(view_.toggled(reducer));
+  adopt(view_.toggled(peers_[reducer].id));
+}
+
+void Membership::on_new_view(size_t reducer, const proto::View& view) {
+  const proto::View merged = view_.merged(view);
+  if (merged.entries.size() != peers_.size() || merged.window > settings_.most_window)
+    return disconnect(reducer, "it broke the protocol", Disposal::kClose);
+  adopt(merged);
 }
 
 void Membership::adopt(const proto::View& view) {
   if (view == view_) return;
+  const proto::View before = std::exchange(view_, view);
+  std::vector<bool> closing;
+  for (const ReducerPeer& peer : peers_) closing.push_back(view_.entry(peer.id) != before.entry(peer.id));
   // `first_missing` stands still until the next Start, so every reducer works out the same place to resume.
-  call_queue_.halt();
-  io_.close_lanes();
+  reset_lanes(closing);
   failure_detector_.on_lanes_changed(now_);
   phase_ = Phase::kGathering;
 
-  const proto::View before = std::exchange(view_, view);
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
-    peers_[reducer].start.reset();
-    if (peers_[reducer].report) peers_[reducer].report->min_next_to_send = 0;
-    if (view_.generations[reducer] != before.generations[reducer]) on_toggled(reducer);
+    ReducerPeer& peer = peers_[reducer];
+    peer.start.reset();
+    if (peer.report) peer.report->min_next_to_send = 0;
+    if (view_.entry(peer.id).generation != before.entry(peer.id).generation) on_toggled(reducer);
   }
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) send_view_ack(reducer);
 }
 
+void Membership::reset_lanes(const std::vector<bool>& closing) {
+  call_queue_.halt(view_.epoch());
+  io_.reset_lanes(closing);
+  for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
+    if (closing[reducer]) peers_[reducer].unopened_lanes = peers_[reducer].lanes = 0;
+  }
+}
+
 void Membership::on_toggled(size_t reducer) {
   weight_tuner_.on_pool_changed();
+  call_queue_.set_weights(weight_tuner_.weights());
   ReducerPeer& peer = peers_[reducer];
-  const bool in_use = view_.uses(reducer);
+  const bool in_use = uses(reducer);
   const bool was_in_use = counters_.reducers[reducer].in_use.exchange(in_use);
   connections_.on_toggled(reducer, was_in_use && !in_use);
   if (was_in_use == in_use) return;
@@ -228,7 +285,7 @@ void Membership::log_out_of_use(size_t reducer, LogLevel level) {
   if (failure_detector_.has_peer_exited()) return;
   const std::string sequel = view_.in_use() == 0
                                  ? "waiting for a reducer to come back"
-                                 : cat("going on with ", view_.in_use(), " of ", view_.size());
+                                 : cat("going on with ", view_.in_use(), " of ", peers_.size());
   io_.log(level, cat("reducer ", settings_.reducers[reducer], " is out of use (", peers_[reducer].why_lost(),
                      "); ", sequel));
 }
@@ -276,7 +333,7 @@ void Membership::on_report(size_t reducer, const proto::Report& report) {
   }
   failure_detector_.on_report(peer, report, now_);
   const bool is_first = !std::exchange(peer.report, report);
-  if (is_first && !view_.uses(reducer)) send_heartbeat(reducer);
+  if (is_first && !uses(reducer)) send_heartbeat(reducer);
   if (is_first && !started_) peer.last_error.clear();
   connections_.on_report(reducer);
   closing_at_ = std::max(closing_at_, report.closing_at);
@@ -288,6 +345,9 @@ void Membership::on_start(size_t reducer, const proto::Start& start) {
   if (start.lanes == 0 || start.lanes > proto::kMaxLanes || !call_queue_.can_resume_from(start.first_chunk)) {
     return disconnect(reducer, "it broke the protocol", Disposal::kClose);
   }
+  // The reducer has started again unseen, and has none of the lanes that this rank still holds.
+  if (peers_[reducer].lanes > 0 && start.session != peers_[reducer].session)
+    return adopt(view_.retried(peers_[reducer].id));
   peers_[reducer].start = start;
   peers_[reducer].last_error.clear();
   open_lanes_if_ready();
@@ -295,11 +355,10 @@ void Membership::on_start(size_t reducer, const proto::Start& start) {
 
 void Membership::open_lanes_if_ready() {
   std::vector<proto::Schedule::Target> pool(peers_.size());
-  std::vector<LaneSpec> lanes;
   const proto::Start* first = nullptr;
   size_t ranks_on_a_host = 1;
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
-    if (!view_.uses(reducer)) continue;
+    if (!uses(reducer)) continue;
     const std::optional<proto::Start>& start = peers_[reducer].start;
     if (!start) return;
     if (first == nullptr) first = &*start;
@@ -310,27 +369,34 @@ void Membership::open_lanes_if_ready() {
                                 ": its reducers do not see the same workers")};
       return end(failure, failure);
     }
-    pool[reducer] = {start->lanes, view_.weights[reducer], start->local_ranks > 0};
-    peers_[reducer].unopened_lanes = start->lanes;
+    pool[reducer] = {.lanes = start->lanes, .colocated = start->local_ranks > 0};
     ranks_on_a_host = std::max<size_t>(ranks_on_a_host, start->local_ranks);
-    for (uint16_t lane = 0; lane < start->lanes; ++lane)
-      lanes.push_back({reducer, {start->session, lane, settings_.rank}});
   }
   if (first == nullptr) return;
   if (std::exchange(job_incarnation_, first->job_incarnation) == 0) rejoin_unused_reducers();
   first_chunk_ = first->first_chunk;
-  schedule_ = proto::Schedule(pool, (settings_.world_size + ranks_on_a_host - 1) / ranks_on_a_host);
+  path_ = {pool, (settings_.world_size + ranks_on_a_host - 1) / ranks_on_a_host, view_.window};
   phase_ = Phase::kOpening;
   opening_steps_ = 0;
   on_lane_step();
-  io_.open_lanes(lanes);
+  for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
+    if (uses(reducer)) open_lanes(reducer);
+  }
+}
+
+// Those that the reducer's Start has, and this rank lacks.
+void Membership::open_lanes(size_t reducer) {
+  ReducerPeer& peer = peers_[reducer];
+  peer.session = peer.start->session;
+  for (; peer.lanes < peer.start->lanes; ++peer.unopened_lanes)
+    io_.open_lane(reducer, {peer.session, peer.lanes++, settings_.rank});
 }
 
 // A reducer that the job started without may still hold some ranks as a forming job, and so have no room for
 // the started one. Dialling again makes them join with the job incarnation.
 void Membership::rejoin_unused_reducers() {
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
-    if (!view_.uses(reducer) && peers_[reducer].is_up())
+    if (!uses(reducer) && peers_[reducer].is_up())
       connections_.drop(reducer, "the job has started without it", Disposal::kClose);
   }
 }
@@ -340,17 +406,22 @@ void Membership::on_lane_step() {
   ++opening_steps_;
 }
 
-void Membership::on_lane_open(size_t reducer) {
+void Membership::on_lane_open(size_t reducer, Duration round_trip) {
   --peers_[reducer].unopened_lanes;
+  peers_[reducer].round_trip = round_trip;
   on_lane_step();
 }
 
-void Membership::on_lanes_open(Duration round_trip) {
-  if (!is_active() || phase_ != Phase::kOpening) return;
+void Membership::resume_if_ready() {
+  if (phase_ != Phase::kOpening) return;
+  for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
+    if (peers_[reducer].unopened_lanes > 0 || counters_.reducers[reducer].draining_lanes > 0) return;
+    if (uses(reducer)) path_.round_trip = std::max(path_.round_trip, peers_[reducer].round_trip);
+  }
   phase_ = Phase::kRunning;
   started_ = true;
   failure_detector_.on_lanes_changed(now_);
-  call_queue_.resume(first_chunk_, schedule_, round_trip);
+  call_queue_.resume(first_chunk_, path_);
 }
 
 void Membership::close() {
@@ -369,17 +440,24 @@ void Membership::give_up(const Failure& why) {
 
 void Membership::end(const Failure& why, const Failure& for_others) {
   if (!is_active()) return;
-  phase_ = Phase::kEnded;
-  call_queue_.halt();
-  io_.close_lanes();
+  reset_lanes(std::vector<bool>(peers_.size(), true));
+  failure_ = why;
+  ending_since_ = now_;
+  phase_ = Phase::kEnding;
   const proto::Leave leave{for_others.status,  call_queue_.progress().first_missing,
                            for_others.text,    for_others.ranks,
                            for_others.reducer, for_others.call};
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
     if (peers_[reducer].is_up()) io_.send(reducer, leave);
   }
-  io_.await_buffers();
-  call_queue_.fail(why);
+  fail_calls_if_ready();
+}
+
+void Membership::fail_calls_if_ready() {
+  // A longer queue would have held up the heartbeats too, and had this rank taken for dead.
+  if (!io_.are_buffers_free() && now_ - ending_since_ < settings_.silence) return;
+  phase_ = Phase::kEnded;
+  call_queue_.fail(failure_);
 }
 
 }  // namespace allsum::client

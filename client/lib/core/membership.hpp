@@ -15,8 +15,10 @@ namespace allsum::client {
 
 // A rank's part in agreeing which reducers to use, from joining to leaving. Starting works like recovering:
 //
-//   gathering --(Start from every reducer in use)--> opening --(lanes open)--> running
+//   gathering --(Start from every reducer in use)--> opening --(lanes ready)--> running
 //       ^------------------------------(the view grows)---------------------------'
+//
+// A lane is ready once it is open, and has drained what it carried for the view before.
 //
 // It does no I/O and belongs to the control thread.
 class Membership {
@@ -36,8 +38,7 @@ class Membership {
   void on_message(size_t reducer, const proto::Message& message);
   // kPoolLost means a network error. Any other status is a rejection, which may end a job before it starts.
   void on_disconnected(size_t reducer, const proto::Failure& why);
-  void on_lane_open(size_t reducer);
-  void on_lanes_open(Duration round_trip);
+  void on_lane_open(size_t reducer, Duration round_trip);
   void on_lane_lost(size_t reducer, const proto::Failure& why);
 
   // Call it once every call has finished. The communicator ends when no other rank can need a replay.
@@ -46,22 +47,27 @@ class Membership {
   void give_up(const proto::Failure& why);
 
   bool has_started() const { return started_; }
+  bool is_running() const { return phase_ == Phase::kRunning; }
+  bool is_ending() const { return phase_ >= Phase::kEnding; }
   bool has_ended() const { return phase_ == Phase::kEnded; }
 
  private:
-  enum class Phase { kGathering, kOpening, kRunning, kEnded };
+  enum class Phase { kGathering, kOpening, kRunning, kEnding, kEnded };
   using Disposal = PoolConnections::Disposal;
 
   // Whether events still matter. Every entry point asks, so this asserts the thread for all the members.
   bool is_active() const;
   void check_reducer(size_t reducer);
-  void balance();
+  bool uses(size_t reducer) const { return view_.uses(peers_[reducer].id); }
+  void tune();
   void check_opening(size_t reducer);
   void on_stall(size_t reducer);
   void on_rejection(size_t reducer, const proto::Failure& why, Disposal disposal);
   void disconnect(size_t reducer, const std::string& why, Disposal disposal);
   void take_out(size_t reducer, const std::string& why);
+  void on_new_view(size_t reducer, const proto::View& view);
   void adopt(const proto::View& view);
+  void reset_lanes(const std::vector<bool>& closing);
   void on_toggled(size_t reducer);
   void log_out_of_use(size_t reducer, LogLevel level);
   void send_view_ack(size_t reducer);
@@ -71,9 +77,12 @@ class Membership {
   void on_start(size_t reducer, const proto::Start& start);
   void on_report(size_t reducer, const proto::Report& report);
   void open_lanes_if_ready();
+  void open_lanes(size_t reducer);
+  void resume_if_ready();
   void rejoin_unused_reducers();
 
   void end(const proto::Failure& why, const proto::Failure& for_others);
+  void fail_calls_if_ready();
 
   const CoreSettings& settings_;
   CallQueue& call_queue_;
@@ -85,7 +94,8 @@ class Membership {
   Diagnosis diagnosis_{settings_, peers_};
   FailureDetector failure_detector_{diagnosis_, now_};
   WeightTuner weight_tuner_;
-  proto::View view_{peers_.size()};
+  proto::View view_;
+  proto::View wanted_;  // the lanes and the window that the rate needs
   ThreadChecker control_thread_;
 
   Phase phase_ = Phase::kGathering;
@@ -96,7 +106,10 @@ class Membership {
   Time opening_progress_at_{};
   uint64_t opening_steps_ = 0;
   uint64_t first_chunk_ = 0;
-  proto::Schedule schedule_;
+  CallQueue::Path path_;
+  uint64_t reads_ = 0;
+  proto::Failure failure_;  // while ending
+  Time ending_since_{};
 
   Time heartbeat_due_{};
   uint64_t closing_at_ = 0;  // the `first_missing` that a closing rank waits for this one to reach

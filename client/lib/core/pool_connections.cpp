@@ -21,7 +21,7 @@ uint32_t milliseconds_of(Duration time) {
   return static_cast<uint32_t>(std::min<int64_t>(time / 1ms, UINT32_MAX));
 }
 
-proto::Join join_of(const CoreSettings& settings, size_t reducer, bool colocated, uint64_t job_incarnation) {
+proto::Join join_of(const CoreSettings& settings, proto::ReducerId reducer, bool colocated, uint64_t job_incarnation) {
   proto::Join join{
       .job = settings.job,
       .rank_incarnation = settings.rank_incarnation,
@@ -29,10 +29,9 @@ proto::Join join_of(const CoreSettings& settings, size_t reducer, bool colocated
       .rank = settings.rank,
       .world_size = settings.world_size,
       .pool_size = static_cast<uint16_t>(settings.reducers.size()),
-      .reducer = static_cast<uint16_t>(reducer),
+      .reducer = reducer,
       .chunk_bytes = static_cast<uint32_t>(settings.chunk_bytes),
-      .window = static_cast<uint32_t>(settings.window),
-      .lanes = static_cast<uint16_t>(settings.lanes),
+      .window = static_cast<uint32_t>(settings.most_window),
       .silence_ms = milliseconds_of(settings.silence),
       .colocated = colocated,
       .host_silence_ms = milliseconds_of(settings.host_silence),
@@ -47,6 +46,11 @@ proto::Join join_of(const CoreSettings& settings, size_t reducer, bool colocated
 
 }  // namespace
 
+PoolConnections::PoolConnections(const CoreSettings& settings, ControlIo& io, const Time& now)
+    : settings_(settings), io_(io), now_(now), histories_(settings.reducers.size()) {
+  for (const std::string& address : settings.reducers) peers_.push_back({.id = proto::digest(address)});
+}
+
 void PoolConnections::dial_if_due(size_t reducer) {
   ReducerPeer& peer = peers_[reducer];
   if (peer.state != ReducerPeer::State::kDown || now_ < histories_[reducer].dial_at) return;
@@ -60,7 +64,7 @@ void PoolConnections::on_connected(size_t reducer, bool colocated, uint64_t job_
   peer.colocated = colocated;
   peer.state = ReducerPeer::State::kUp;
   peer.last_heard = peer.hears_us_at = now_;
-  io_.send(reducer, join_of(settings_, reducer, colocated, job_incarnation));
+  io_.send(reducer, join_of(settings_, peer.id, colocated, job_incarnation));
 }
 
 void PoolConnections::on_report(size_t reducer) {

@@ -16,12 +16,7 @@ class PoolConnections {
   enum class Disposal { kClose, kPark };  // see ControlIo::park
 
   // `now` is the owner's clock.
-  PoolConnections(const CoreSettings& settings, ControlIo& io, const Time& now)
-      : settings_(settings),
-        io_(io),
-        now_(now),
-        peers_(settings.reducers.size()),
-        histories_(peers_.size()) {}
+  PoolConnections(const CoreSettings& settings, ControlIo& io, const Time& now);
 
   std::span<ReducerPeer> peers() { return peers_; }
 

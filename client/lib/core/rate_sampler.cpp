@@ -6,53 +6,51 @@
 namespace allsum::client {
 namespace {
 
-constexpr Duration kShortestSample = std::chrono::milliseconds(100);
+using namespace std::chrono_literals;
+
+constexpr Duration kShortestSample = 200ms;
 constexpr int kLeastRoundTrips = 8;
-constexpr uint64_t kSampleChunksPerReducer = 8;
+constexpr uint64_t kSampleChunksPerReducer = 16;
+// With a round trip, this stands for the wait for a call's first answer.
+constexpr Duration kFirstAnswer = 100us;
 
 }  // namespace
+
+double RateSample::rate() const {
+  uint64_t bytes = 0;
+  for (const PerReducer& reducer : reducers) bytes += reducer.bytes;
+  return static_cast<double>(bytes) / Seconds(time).count();
+}
 
 void RateSampler::restart(size_t pool_size, size_t width, Duration round_trip) {
   *this = {};
   sample_ = {.reducers = std::vector<RateSample::PerReducer>(pool_size), .round_trip = round_trip};
-  enough_chunks_ = kSampleChunksPerReducer * width;
+  width_ = width;
 }
 
-void RateSampler::on_answered(uint64_t chunk, size_t reducer, size_t bytes, std::optional<Time> sent_at,
-                              Time now) {
+void RateSampler::on_answered(size_t reducer, Time sent_at, uint64_t call_end, Time now) {
+  if (!interval_) interval_ = Interval{now - sample_.round_trip, now - sample_.round_trip - kFirstAnswer, 0};
+  interval_->end_chunk = std::max(interval_->end_chunk, call_end);
+  sample_.reducers[reducer].waited += now - std::max(sent_at, interval_->start);
+  ++sample_.reducers[reducer].chunks;
+  ++chunks_;
+}
+
+void RateSampler::end_batch(uint64_t first_unanswered, Time now) {
   if (!interval_) return;
-  RateSample::PerReducer& totals = sample_.reducers[reducer];
-  totals.bytes += bytes;
-  // Chunks sent before the interval are timed from its start. On a fast link a whole call is in flight at
-  // once, so there are no others to time.
-  const std::optional<Time> since = chunk < interval_->next_to_send_at_start ? interval_->start : sent_at;
-  if (!since) return;
-  totals.waited += now - *since;
-  ++totals.timed_chunks;
-  ++timed_chunks_;
-}
-
-void RateSampler::end_batch(uint64_t first_unanswered, uint64_t next_to_send, uint64_t posted, Time now) {
-  if (interval_) sample_.time += now - std::exchange(interval_->counted_until, now);
-  if (next_to_send < posted || posted - first_unanswered >= enough_chunks_) {
-    if (!interval_) interval_ = Interval{now, next_to_send, posted, now};
-    interval_->end_chunk = posted;
-  } else if (interval_ && first_unanswered >= interval_->end_chunk) {
-    interval_.reset();
-  }
+  sample_.time += now - std::exchange(interval_->counted_until, now);
+  if (first_unanswered >= interval_->end_chunk) interval_.reset();
 }
 
 std::optional<RateSample> RateSampler::take() {
-  if (timed_chunks_ < enough_chunks_ ||
-      sample_.time < std::max(kShortestSample, kLeastRoundTrips * sample_.round_trip)) {
-    return std::nullopt;
-  }
+  const Duration shortest = std::max(kShortestSample, kLeastRoundTrips * sample_.round_trip);
+  // Behind a very slow reducer, a full count of chunks would take too long.
+  const uint64_t enough = sample_.time < 3 * shortest ? kSampleChunksPerReducer * width_ : width_;
+  if (sample_.time < shortest || chunks_ < enough) return std::nullopt;
   RateSample full = sample_;
   std::ranges::fill(sample_.reducers, RateSample::PerReducer{});
   sample_.time = {};
-  timed_chunks_ = 0;
-  // The first sample on new connections is dropped, since it shows TCP's slow start.
-  if (!std::exchange(is_warm_, true)) return std::nullopt;
+  chunks_ = 0;
   return full;
 }
 

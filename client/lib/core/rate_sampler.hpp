@@ -9,45 +9,47 @@
 
 namespace allsum::client {
 
-// How each reducer did over intervals that were not application-limited: this rank always had chunks to send.
+// How each reducer did while this rank was waiting for the pool, and not for another rank or its own caller.
 struct RateSample {
   struct PerReducer {
     uint64_t bytes = 0;
-    uint64_t timed_chunks = 0;
-    Duration waited{};  // their total time from dispatch to answer
+    uint64_t chunks = 0;
+    Duration waited{};  // their total time from being sent to being answered
   };
+
+  // Bytes a second.
+  double rate() const;
 
   std::vector<PerReducer> reducers;
   Duration time{};
   Duration round_trip{};
 };
 
-// Takes samples for the WeightTuner. The start of a call is left out, since it waits for the latest rank.
+// Takes samples for rank 0's tuning. The clock runs from a call's first answer, which shows that every rank
+// has made the call, until its last.
 class RateSampler {
  public:
   void restart(size_t pool_size, size_t width, Duration round_trip);
-  // `sent_at` is given only if an answer triggered the send.
-  void on_answered(uint64_t chunk, size_t reducer, size_t bytes, std::optional<Time> sent_at, Time now);
-  // After a batch of answers and the sends that it allowed. The numbers are the CallQueue's.
-  void end_batch(uint64_t first_unanswered, uint64_t next_to_send, uint64_t posted, Time now);
+  // `call_end` is the chunk after the call's last.
+  void on_answered(size_t reducer, Time sent_at, uint64_t call_end, Time now);
+  // The chunk and all before it are answered. Only this is progress, since lanes can run ahead for a while.
+  void on_passed(size_t reducer, size_t bytes) { sample_.reducers[reducer].bytes += bytes; }
+  void end_batch(uint64_t first_unanswered, Time now);
 
   // A sample, once it covers enough chunks and time.
   std::optional<RateSample> take();
 
  private:
-  // From the first answer to a large call until the last, or on through the calls that are queued behind it.
   struct Interval {
     Time start;
-    uint64_t next_to_send_at_start;
-    uint64_t end_chunk;
     Time counted_until;
+    uint64_t end_chunk;
   };
 
   RateSample sample_;
-  uint64_t timed_chunks_ = 0;
-  uint64_t enough_chunks_ = 1;
+  uint64_t chunks_ = 0;
+  size_t width_ = 1;
   std::optional<Interval> interval_;
-  bool is_warm_ = false;
 };
 
 }  // namespace allsum::client

@@ -15,6 +15,7 @@ struct ReducerPeer {
   bool is_up() const { return state == State::kUp; }
   std::string why_lost() const { return last_error.empty() ? "another rank has lost it" : last_error; }
 
+  proto::ReducerId id = 0;
   State state = State::kDown;
   bool colocated = false;                    // it is on this rank's host
   Time last_heard{};                         // its last message, or the dial's last step
@@ -27,7 +28,10 @@ struct ReducerPeer {
 
   std::optional<proto::Start> start;    // for the current view
   std::optional<proto::Report> report;  // the latest on this connection
+  uint64_t session = 0;                 // that its lanes belong to
+  uint16_t lanes = 0;                   // dialled or open
   size_t unopened_lanes = 0;
+  Duration round_trip{};  // without queueing
   Time attached_at{};    // when it last reported more lanes, from any rank
   proto::Ranks stalled;  // the ranks that it last reported as stalled, until the whole job makes progress
 };

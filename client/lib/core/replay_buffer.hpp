@@ -4,35 +4,47 @@
 #include <memory>
 #include <vector>
 
+#include "client/lib/core/settings.hpp"
 #include "proto/chunk.hpp"
+#include "proto/messages.hpp"
 
 namespace allsum::client {
 
 // A ring with what this rank would send again for each of its latest chunks, if a slower rank still needs
-// them when a reducer fails. The user's buffer cannot serve, since by then it may hold the sum or anything
-// else.
+// them when a reducer fails.
 //
 // One window of slots is enough: a reply to chunk g proves that every rank sent g, and so holds g - window.
 // For the same reason no two threads ever use one slot at once.
 class ReplayBuffer {
  public:
-  ReplayBuffer(size_t window, size_t chunk_bytes)
-      : chunk_bytes_(chunk_bytes),
-        headers_(window),
-        sent_headers_(window),
-        payloads_(std::make_unique_for_overwrite<std::byte[]>(window * chunk_bytes)) {}
+  explicit ReplayBuffer(const CoreSettings& settings) : settings_(settings) {}
 
-  proto::ChunkHeader& header(uint64_t chunk) { return headers_[slot(chunk)]; }
+  size_t window() const { return slots_.size(); }
+
+  // `payload` is as it crossed the wire.
+  void keep_packed(const proto::ChunkHeader& header, const std::byte* payload);
+  // `values` is in the user's buffer.
+  void keep(const proto::ChunkHeader& header, const std::byte* values);
+  // The same with no copy, for a chunk whose slot is used again before its call can finish.
+  void borrow(const proto::ChunkHeader& header, const std::byte* values);
+
+  // While no lane is at work: copies the borrowed ones of `chunks`, which are all that can still be needed.
+  void prepare_replay(const std::vector<uint64_t>& chunks, size_t window);
+  const proto::ChunkHeader& header(uint64_t chunk) const { return slots_[chunk % window()].header; }
+  std::byte* payload(uint64_t chunk) { return &payloads_[chunk % window() * settings_.chunk_bytes]; }
+
   // The header on its way to a reducer. A zero-copy send reads it in place, until the chunk is answered.
-  proto::ChunkHeader& sent_header(uint64_t chunk) { return sent_headers_[slot(chunk)]; }
-  std::byte* payload(uint64_t chunk) { return &payloads_[slot(chunk) * chunk_bytes_]; }
+  proto::ChunkHeader& sent_header(uint64_t chunk) { return slots_[chunk % window()].sent_header; }
 
  private:
-  size_t slot(uint64_t chunk) const { return chunk % headers_.size(); }
+  struct Slot {
+    proto::ChunkHeader header;
+    const std::byte* borrowed = nullptr;
+    proto::ChunkHeader sent_header;
+  };
 
-  size_t chunk_bytes_;
-  std::vector<proto::ChunkHeader> headers_;
-  std::vector<proto::ChunkHeader> sent_headers_;
+  const CoreSettings& settings_;
+  std::vector<Slot> slots_;
   std::unique_ptr<std::byte[]> payloads_;
 };
 

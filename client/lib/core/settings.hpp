@@ -8,12 +8,18 @@
 #include "common/base/time.hpp"
 #include "common/config/settings.hpp"
 #include "proto/ranks.hpp"
+#include "proto/schedule.hpp"
 #include "proto/types.hpp"
 
 namespace allsum::client {
 
+inline constexpr size_t kFirstWindowBytes = 16 << 20;
+
 // One communicator's settings, fixed when it is created.
 struct CoreSettings {
+  // The one of `io_threads` that serves a lane.
+  size_t thread_of(proto::LaneId lane) const { return (lane.index * reducers.size() + lane.reducer) % io_threads; }
+
   std::string job;  // with the restart count and ordinal, where those apply
   uint16_t rank = 0;
   uint16_t world_size = 1;
@@ -22,8 +28,11 @@ struct CoreSettings {
   uint64_t rank_incarnation = 1;      // random; tells this communicator from any other that claims its rank
 
   size_t chunk_bytes = config::kSettings.chunk.default_value();
-  size_t window = config::kSettings.window.default_value() / chunk_bytes;  // in chunks
-  size_t lanes = 4;                                                        // to ask of each reducer
+  // A job starts with the first of each pair, and rank 0 raises it up to the second as the rate needs.
+  size_t window = kFirstWindowBytes / chunk_bytes;  // in chunks
+  size_t most_window = window;
+  size_t lanes = 1;  // to ask of each reducer
+  size_t most_lanes = lanes;
   size_t io_threads = 1;
   bool balances = config::kSettings.balance.default_value();
   bool skips_zeros = config::kSettings.skip_zeros.default_value();

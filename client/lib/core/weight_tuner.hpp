@@ -7,16 +7,16 @@
 
 #include "client/lib/core/rate_sampler.hpp"
 #include "common/base/log_level.hpp"
-#include "proto/view.hpp"
+#include "proto/plan.hpp"
 
 namespace allsum::client {
 
 // Sets each reducer's weight, so that a slow one gets a smaller share of the chunks. Only rank 0 runs it.
 //
 // Chunks queue at the bottleneck, so their waiting times show which reducer lags, and its rate meanwhile is
-// its capacity. They do not show how much more the others could carry, so that is found by trials:
+// its capacity. They do not show how much more the others could carry, so that is found by a trial:
 //
-//   steady --(one lags)--> cutting, until it does not --> fitting, to what it could move --> keep the best
+//   steady --(one lags)--> without it --> with a weight fitted to its capacity --> keep the best
 //
 //   steady --(time to see whether a slow one has recovered)--> raising, while it keeps up
 //
@@ -35,27 +35,28 @@ class WeightTuner {
   void on_pool_changed();
 
  private:
-  enum class State { kSteady, kCutting, kFitting, kRaising };
+  enum class State { kSteady, kWithout, kFitted, kRaising };
 
   struct Backoff {
     Time until{};
     Duration delay{};
 
-    void extend(Time now);
+    void extend(Time now, Duration longest);
   };
   struct PerReducer {
     int lagging_for = 0;  // samples in a row
-    double capacity = 0;  // bytes a second, if this trial has cut it
+    bool is_on_trial = false;
+    Backoff trial;
+    double rate_at_trial = 0;  // the job's, when a trial of this reducer last gained nothing
     Backoff raise;
   };
 
-  void look_for_lag(const RateSample& sample, Time now);
-  void cut(const RateSample& sample);
-  void fit(const RateSample& sample);
-  void raise(Time now);
-  void judge_raise(double rate, Time now);
+  bool start_trial(const RateSample& sample, Time now);
+  bool fit(double rate);
   void end_trial(Time now);
-  void settle(const proto::Weights& weights, Time now);
+  void judge_raise(double rate, Time now);
+  void raise(Time now);
+  void settle(const proto::Weights& weights);
 
   std::span<const std::string> addresses_;
   Log log_;
@@ -65,10 +66,9 @@ class WeightTuner {
   double settled_rate_ = 0;
 
   State state_ = State::kSteady;
-  int cuts_ = 0;
+  double others_rate_ = 0;  // before the trial, of the reducers that are not on trial
   proto::Weights best_;
   double best_rate_ = 0;
-  Backoff trial_;
 };
 
 }  // namespace allsum::client

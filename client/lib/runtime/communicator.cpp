@@ -1,8 +1,6 @@
 #include "client/lib/runtime/communicator.hpp"
 
-#include "client/lib/runtime/socket_control_io.hpp"
 #include "common/net/clock.hpp"
-#include "common/net/thread.hpp"
 
 namespace allsum::client {
 namespace {
@@ -10,6 +8,8 @@ namespace {
 using proto::Status;
 
 constexpr Duration kTick = std::chrono::milliseconds(50);
+// For what no descriptor announces: the lookup of a name, and the steps of closing.
+constexpr Duration kPoll = std::chrono::milliseconds(2);
 constexpr uint64_t kCallThatNeverFinishes = UINT64_MAX;
 
 }  // namespace
@@ -18,17 +18,18 @@ Communicator::Communicator(RuntimeSettings settings)
     : settings_(std::move(settings)),
       counters_(settings_.pool.size()),
       call_queue_(settings_,
-                  {[this](size_t thread) { io_threads_[thread]->wake(); }, [this] { doorbell_.ring(); }}) {
-  for (size_t index = 0; index < settings_.io_threads; ++index) {
-    io_threads_.push_back(
-        std::make_unique<IoThread>(index, settings_, call_queue_, counters_, [this] { doorbell_.ring(); }));
+                  {[this](size_t thread) { lane_groups_[thread].wake(); }, [this] { doorbell_.ring(); }}),
+      membership_(settings_, call_queue_, counters_, io_, awake_.at(net::now())) {
+  for (IoThread* thread : context_->io_threads(settings_.io_threads, settings_.pool.size(),
+                                               settings_.socket_tuning.busy_poll_microseconds)) {
+    lane_groups_.emplace_back(lane_groups_.size(), *thread, settings_, call_queue_, counters_);
   }
-  control_thread_ = net::start_thread("allsum-control", [this] { run(); });
+  has_stopped_ = context_->serve(*this);
 }
 
 Communicator::~Communicator() {
   request_stop(StopRequest::kAbort);
-  if (control_thread_.joinable()) control_thread_.join();
+  wait_until_stopped();
 }
 
 void Communicator::abort() {
@@ -39,17 +40,12 @@ void Communicator::abort() {
 void Communicator::close() {
   call_queue_.wait(call_queue_.posted_calls(), std::nullopt);
   request_stop(StopRequest::kClose);
-  std::shared_future(has_stopped_).wait();
+  wait_until_stopped();
 }
 
 void Communicator::begin_exit() {
   request_stop(call_queue_.finished_calls() == call_queue_.posted_calls() ? StopRequest::kClose
                                                                           : StopRequest::kExit);
-}
-
-void Communicator::finish_exit() {
-  control_thread_.join();
-  io_threads_.clear();  // the CallQueue has failed by now, and wakes them no more
 }
 
 void Communicator::request_stop(StopRequest request) {
@@ -60,31 +56,34 @@ void Communicator::request_stop(StopRequest request) {
   doorbell_.ring();
 }
 
-void Communicator::run() {
-  AwakeTime awake;
-  SocketControlIo io(settings_, io_threads_);
-  Membership membership(settings_, call_queue_, counters_, io, awake.at(net::now()));
-  bool announced = false;
+void Communicator::watch(std::vector<pollfd>& entries) {
+  io_.watch(entries);
+  entries.push_back({doorbell_.fd(), POLLIN, 0});
+}
+
+std::optional<Duration> Communicator::step(std::span<const pollfd> entries) {
+  if (!entries.empty() && entries.back().revents != 0) doorbell_.clear();
+  io_.note_ready(entries);
   try {
-    while (!membership.has_ended()) {
-      membership.set_time(awake.at(net::now()));
-      io.deliver(membership);
-      const StopRequest request = stop_request_;
-      if (request == StopRequest::kClose) membership.close();
-      if (request == StopRequest::kExit)
-        membership.give_up({Status::kAborted, "the process is exiting with calls in flight"});
-      if (request == StopRequest::kAbort)
-        membership.give_up({Status::kAborted, "the communicator was aborted"});
-      membership.tick();
-      if (membership.has_started() && !std::exchange(announced, true)) started_.set_value(true);
-      if (!membership.has_ended()) io.wait(doorbell_, kTick);
-    }
+    run_membership();
   } catch (const std::exception& error) {
-    membership.give_up({Status::kSystemError, error.what()});
+    membership_.give_up({Status::kSystemError, error.what()});
   }
-  io.flush_and_close();
-  if (!announced) started_.set_value(false);
-  stopped_.set_value();
+  if (started_ && (membership_.has_started() || membership_.has_ended()))
+    std::exchange(started_, std::nullopt)->set_value(membership_.has_started());
+  if (!membership_.is_ending()) return io_.is_looking_up() ? kPoll : kTick;
+  return io_.flush_and_close() && membership_.has_ended() ? std::nullopt : std::optional(kPoll);
+}
+
+void Communicator::run_membership() {
+  membership_.set_time(awake_.at(net::now()));
+  if (!membership_.is_ending()) io_.deliver(membership_);
+  const StopRequest request = stop_request_;
+  if (request == StopRequest::kClose) membership_.close();
+  if (request == StopRequest::kExit)
+    membership_.give_up({Status::kAborted, "the process is exiting with calls in flight"});
+  if (request == StopRequest::kAbort) membership_.give_up({Status::kAborted, "the communicator was aborted"});
+  membership_.tick();
 }
 
 }  // namespace allsum::client

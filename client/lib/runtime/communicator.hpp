@@ -1,25 +1,22 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <future>
 #include <memory>
-#include <thread>
-#include <vector>
+#include <optional>
 
-#include "client/lib/core/call_queue.hpp"
-#include "client/lib/core/counters.hpp"
-#include "client/lib/runtime/doorbell.hpp"
-#include "client/lib/runtime/io_thread.hpp"
-#include "client/lib/runtime/runtime_settings.hpp"
+#include "client/lib/runtime/context.hpp"
+#include "client/lib/runtime/socket_control_io.hpp"
 
 namespace allsum::client {
 
-// What stands behind an allsum_comm: the CallQueue, the I/O threads, and a control thread that runs
-// Membership. That thread sends the heartbeats and handles a failover whatever the user's threads are doing.
-class Communicator {
+// What stands behind an allsum_comm: the CallQueue, its lanes on the Context's I/O threads, and Membership on
+// the control thread, which sends heartbeats and handles a failover whatever the user's threads are doing.
+class Communicator : private Context::Client {
  public:
   explicit Communicator(RuntimeSettings settings);
-  ~Communicator();
+  ~Communicator() override;
 
   // Waits until the job has started. If false, the CallQueue has the failure.
   bool wait_until_started() { return has_started_.get(); }
@@ -30,8 +27,7 @@ class Communicator {
 
   // Starts to close, but aborts unfinished calls: their buffers may not outlive the process's exit hooks.
   void begin_exit();
-  // Joins the threads, which must be gone before OpenSSL's own exit hook runs.
-  void finish_exit();
+  void wait_until_stopped() const { std::shared_future(has_stopped_).wait(); }
 
   const CoreSettings& settings() const { return settings_; }
   CallQueue& call_queue() { return call_queue_; }
@@ -42,19 +38,25 @@ class Communicator {
   enum class StopRequest { kNone, kClose, kExit, kAbort };
 
   void request_stop(StopRequest request);
-  void run();
+  void watch(std::vector<pollfd>& entries) override;
+  std::optional<Duration> step(std::span<const pollfd> entries) override;
+  void run_membership();
 
   RuntimeSettings settings_;
+  std::shared_ptr<Context> context_ = Context::get();
   CommCounters counters_;
-  Doorbell doorbell_;
+  net::Doorbell doorbell_;
   CallQueue call_queue_;
-  std::vector<std::unique_ptr<IoThread>> io_threads_;
+  std::deque<LaneGroup> lane_groups_;
   std::atomic<StopRequest> stop_request_ = StopRequest::kNone;
-  std::promise<bool> started_;
-  std::future<bool> has_started_ = started_.get_future();
-  std::promise<void> stopped_;
-  std::shared_future<void> has_stopped_ = stopped_.get_future();
-  std::thread control_thread_;
+  std::optional<std::promise<bool>> started_{std::in_place};  // until it is set
+  std::future<bool> has_started_ = started_->get_future();
+  std::shared_future<void> has_stopped_;
+
+  // For the control thread.
+  AwakeTime awake_;
+  SocketControlIo io_{settings_, lane_groups_};
+  Membership membership_;
 };
 
 }  // namespace allsum::client

@@ -35,7 +35,8 @@ class ExitHook {
     if (std::exchange(list->closed, true)) return;
     // All are told before any is waited for, so that the waits overlap.
     for (Communicator* communicator : list->communicators) communicator->begin_exit();
-    for (Communicator* communicator : list->communicators) communicator->finish_exit();
+    for (Communicator* communicator : list->communicators) communicator->wait_until_stopped();
+    Context::stop_current();
   }
 
   Communicator* communicator_;

@@ -79,22 +79,23 @@ void read_chunk_and_window(CoreSettings& settings) {
       kSettings.chunk.read_or(kSettings.chunk.default_value() / (settings.reducers.size() > 8 ? 2 : 1));
   if (chunk % 8 != 0) config::reject(kSettings.chunk.name, *kSettings.chunk.text(), "a multiple of 8 bytes");
   settings.chunk_bytes = chunk;
-  settings.window =
-      kSettings.window.read_or(std::min(kSettings.window.default_value(), 4096 * chunk)) / chunk;
-  if (settings.window == 0 || settings.window > kMaxWindow) {
+  settings.most_window =
+      kSettings.window.read_or(std::min(kSettings.window.default_value(), 32768 * chunk)) / chunk;
+  if (settings.most_window == 0 || settings.most_window > kMaxWindow) {
     config::reject(kSettings.window.name, *kSettings.window.text(),
                    cat("the size of 1 to ", kMaxWindow, " chunks of ", format_bytes(chunk)));
   }
+  settings.window = std::min({settings.most_window, kFirstWindowBytes / chunk, size_t{4096}});
 }
 
 void read_lanes_and_threads(CoreSettings& settings) {
-  // A reducer's thread takes in about 10 Gbit/s, so a rank with a 100 Gbit/s link needs ten lanes in the
-  // whole pool. The upper bound limits how many of the host process's descriptors we take.
-  const size_t pool_size = settings.reducers.size();
-  const size_t all_lanes = std::clamp<size_t>(10 * settings.world_size, 32, 256);
-  settings.lanes = kSettings.lanes.read_or(std::clamp<size_t>(all_lanes / pool_size, 4, proto::kMaxLanes));
-  const size_t threads = kSettings.threads.read_or(std::clamp<size_t>(config::usable_cpus() / 4, 1, 16));
-  settings.io_threads = std::min(threads, pool_size * settings.lanes);
+  // The bound limits how many of the host process's descriptors we take.
+  settings.most_lanes =
+      kSettings.lanes.read_or(std::clamp<size_t>(256 / settings.reducers.size(), 4, proto::kMaxLanes));
+  settings.lanes = kSettings.lanes.read_or(1);
+  // Half of this rank's cores are left to the program.
+  const size_t cores = config::share_of_cpus(config::ranks_on_this_host());
+  settings.io_threads = kSettings.threads.read_or(std::clamp<size_t>(cores / 2, 1, 16));
 }
 
 // How many communicators a rank has made under one job name. Ranks may be threads of one process, so each has

@@ -17,7 +17,6 @@ namespace {
 using namespace std::chrono_literals;
 using proto::Status;
 
-constexpr Duration kLookupPoll = 2ms;
 constexpr Duration kFlushLimit = 300ms;
 
 }  // namespace
@@ -39,28 +38,34 @@ bool SocketControlIo::DialledConnection::advance_dial() {
 }
 
 SocketControlIo::SocketControlIo(const RuntimeSettings& settings,
-                                 std::span<const std::unique_ptr<IoThread>> io_threads)
+                                 std::deque<LaneGroup>& lane_groups)
     : settings_(settings),
-      io_threads_(io_threads),
+      lane_groups_(lane_groups),
       controls_(settings.pool.size()),
       parked_(settings.pool.size()),
       retry_states_(settings.pool.size()) {}
 
-void SocketControlIo::wait(const Doorbell& doorbell, Duration limit) {
+void SocketControlIo::watch(std::vector<pollfd>& entries) {
   control_thread_.check();
-  std::vector<DialledConnection*> connections;
-  connections.reserve(controls_.size() + lanes_.size());
-  for (DialledConnection& control : controls_) connections.push_back(&control);
-  for (DialledConnection& lane : lanes_) connections.push_back(&lane);
-  std::vector<pollfd> entries;
-  for (const DialledConnection* connection : connections) {
-    entries.push_back(connection->poll_entry());
-    if (connection->dial && entries.back().fd < 0) limit = std::min(limit, kLookupPoll);
-  }
-  entries.push_back({doorbell.fd(), POLLIN, 0});
-  poll(entries.data(), entries.size(), static_cast<int>(limit / 1ms));
-  if (entries.back().revents != 0) doorbell.clear();
-  for (size_t i = 0; i < connections.size(); ++i) connections[i]->is_ready = entries[i].revents != 0;
+  // Only real descriptors, since poll() refuses more entries than `ulimit -n`.
+  const auto add = [&](DialledConnection& connection) {
+    connection.is_ready = false;
+    if (connection.poll_entry().fd < 0) return;
+    entries.push_back(connection.poll_entry());
+    watched_.push_back(&connection);
+  };
+  watched_.clear();
+  std::ranges::for_each(controls_, add);
+  std::ranges::for_each(lanes_, add);
+}
+
+void SocketControlIo::note_ready(std::span<const pollfd> entries) {
+  for (size_t i = 0; i < watched_.size(); ++i) watched_[i]->is_ready = entries[i].revents != 0;
+}
+
+bool SocketControlIo::is_looking_up() const {
+  const auto has_no_socket = [](const DialledConnection& each) { return each.dial && each.poll_entry().fd < 0; };
+  return std::ranges::any_of(controls_, has_no_socket) || std::ranges::any_of(lanes_, has_no_socket);
 }
 
 void SocketControlIo::deliver(Membership& membership) {
@@ -69,8 +74,8 @@ void SocketControlIo::deliver(Membership& membership) {
   // their errors do.
   for (size_t reducer = 0; reducer < controls_.size(); ++reducer) deliver_control(membership, reducer);
   deliver_lanes(membership);
-  for (const auto& thread : io_threads_) {
-    const std::optional<IoThread::LaneFailure> failure = thread->take_failure();
+  for (LaneGroup& group : lane_groups_) {
+    const std::optional<LaneGroup::LaneFailure> failure = group.take_failure();
     if (!failure) continue;
     if (failure->why.status == Status::kSystemError) {
       membership.give_up(failure->why);
@@ -101,58 +106,48 @@ void SocketControlIo::deliver_control(Membership& membership, size_t reducer) {
 }
 
 void SocketControlIo::deliver_lanes(Membership& membership) {
-  for (OpeningLane& lane : lanes_) {
-    if (lane.advance_dial()) lane.channel->send(lane.spec.attach);
+  for (auto next = lanes_.begin(); next != lanes_.end();) {
+    const auto place = next++;
+    OpeningLane& lane = *place;
+    if (lane.advance_dial()) lane.channel->send(lane.attach);
     if (lane.dial) {
-      if (lane.dial->failure())
-        return membership.on_lane_lost(lane.spec.reducer, proto::Failure(*lane.dial->failure()));
+      if (lane.dial->failure()) return membership.on_lane_lost(lane.reducer, proto::Failure(*lane.dial->failure()));
       if (lane.dial->has_advanced()) membership.on_lane_step();
       continue;
     }
     lane.channel->flush();
     net::Stream& stream = lane.channel->stream();
-    // Nothing may come before the first chunk, so this only finds out whether the connection has ended.
-    if (lane.is_ready && lane.channel->receive()) stream.fail("it broke the protocol");
-    if (stream.failed()) return membership.on_lane_lost(lane.spec.reducer, stream.failure());
-    if (!lane.channel->has_unsent() && !std::exchange(lane.is_open, true))
-      membership.on_lane_open(lane.spec.reducer);
+    if (stream.failed()) return membership.on_lane_lost(lane.reducer, stream.failure());
+    if (lane.channel->has_unsent()) continue;
+    const proto::LaneId id{static_cast<uint16_t>(lane.reducer), lane.attach.lane};
+    lane_groups_[settings_.thread_of(id)].add_lane(id, std::move(stream));
+    lanes_.erase(place);
+    membership.on_lane_open(id.reducer, round_trip(id.reducer));
   }
-  if (lanes_.empty() || !std::ranges::all_of(lanes_, &OpeningLane::is_open)) return;
-
-  const Duration longest = round_trip();
-  for (size_t number = 0; number < lanes_.size(); ++number) {
-    io_threads_[number % io_threads_.size()]->add_lane(lanes_[number].spec.reducer,
-                                                       std::move(lanes_[number].channel->stream()));
-  }
-  lanes_.clear();
-  membership.on_lanes_open(longest);
 }
 
-// The round trip to the farthest reducer in use, without queueing: the least that the kernel has seen on its
-// control connection.
-Duration SocketControlIo::round_trip() const {
-  uint32_t longest = 0;
-  for (const OpeningLane& lane : lanes_) {
-    tcp_info info{};
-    socklen_t size = sizeof info;
-    getsockopt(controls_[lane.spec.reducer].poll_entry().fd, IPPROTO_TCP, TCP_INFO, &info, &size);
-    longest = std::max(longest, std::min(info.tcpi_min_rtt, info.tcpi_rtt));
-  }
-  return std::chrono::microseconds(longest);
+// The least that the kernel has seen on the control connection, and so without queueing.
+Duration SocketControlIo::round_trip(size_t reducer) const {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  getsockopt(controls_[reducer].poll_entry().fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return std::chrono::microseconds(std::min(info.tcpi_min_rtt, info.tcpi_rtt));
 }
 
-void SocketControlIo::flush_and_close() {
+bool SocketControlIo::flush_and_close() {
   control_thread_.check();
-  const Time deadline = net::now() + kFlushLimit;
+  if (!flush_deadline_) flush_deadline_ = net::now() + kFlushLimit;
   for (DialledConnection& control : controls_) {
-    for (; control.channel && !control.channel->stream().failed() && net::now() < deadline;
-         control.channel->receive()) {
-      pollfd entry = control.poll_entry();
-      poll(&entry, 1, 10);
+    if (control.channel) {
       control.channel->flush();
+      control.channel->receive();
     }
-    control = {};
+    if (!control.channel || control.channel->stream().failed() || net::now() >= *flush_deadline_) control = {};
   }
+  if (std::ranges::any_of(controls_, [](const DialledConnection& each) { return each.channel.has_value(); }))
+    return false;
+  parked_.clear();
+  return true;
 }
 
 void SocketControlIo::dial(size_t reducer) {
@@ -180,23 +175,20 @@ void SocketControlIo::send(size_t reducer, const proto::Message& message) {
   controls_[reducer].channel->send(message);
 }
 
-void SocketControlIo::open_lanes(std::span<const LaneSpec> lanes) {
-  for (const LaneSpec& spec : lanes) {
-    OpeningLane& lane = lanes_.emplace_back();
-    lane.spec = spec;
-    lane.dial.emplace(controls_[spec.reducer].address, settings_.credentials);
-  }
+void SocketControlIo::open_lane(size_t reducer, const proto::Attach& attach) {
+  OpeningLane& lane = lanes_.emplace_back();
+  lane.reducer = reducer;
+  lane.attach = attach;
+  lane.dial.emplace(controls_[reducer].address, settings_.credentials);
 }
 
-void SocketControlIo::close_lanes() {
-  lanes_.clear();
-  for (const auto& thread : io_threads_) thread->close_lanes();
+void SocketControlIo::reset_lanes(const std::vector<bool>& closing) {
+  lanes_.remove_if([&](const OpeningLane& lane) { return closing[lane.reducer]; });
+  for (LaneGroup& group : lane_groups_) group.reset_lanes(closing);
 }
 
-void SocketControlIo::await_buffers() {
-  // A longer queue would have held up the heartbeats too, and had this rank taken for dead.
-  const Time deadline = net::now() + settings_.silence;
-  for (const auto& thread : io_threads_) thread->await_zero_copy(deadline);
+bool SocketControlIo::are_buffers_free() {
+  return std::ranges::all_of(lane_groups_, &LaneGroup::are_buffers_free);
 }
 
 void SocketControlIo::log(LogLevel level, const std::string& line) {

@@ -1,11 +1,12 @@
 #pragma once
 
-#include <memory>
+#include <deque>
+#include <list>
 #include <optional>
 #include <vector>
 
 #include "client/lib/core/membership.hpp"
-#include "client/lib/runtime/io_thread.hpp"
+#include "client/lib/runtime/lane_group.hpp"
 #include "client/lib/runtime/runtime_settings.hpp"
 #include "common/base/thread_checker.hpp"
 #include "common/net/dial.hpp"
@@ -16,24 +17,26 @@ namespace allsum::client {
 // threads. It belongs to the control thread.
 class SocketControlIo final : public ControlIo {
  public:
-  SocketControlIo(const RuntimeSettings& settings, std::span<const std::unique_ptr<IoThread>> io_threads);
+  SocketControlIo(const RuntimeSettings& settings, std::deque<LaneGroup>& lane_groups);
 
-  // Sleeps until a socket or `doorbell` is ready, or `limit` has passed.
-  void wait(const Doorbell& doorbell, Duration limit);
+  // Appends the sockets to poll, and takes the outcome from the start of `entries`.
+  void watch(std::vector<pollfd>& entries);
+  void note_ready(std::span<const pollfd> entries);
+  bool is_looking_up() const;
   // Passes the events of the ready sockets to `membership`.
   void deliver(Membership& membership);
   // Closes the control connections, after a moment for the Leave to reach the reducers: closing a socket with
-  // unread bytes resets it.
-  void flush_and_close();
+  // unread bytes resets it. To be called until it is true.
+  bool flush_and_close();
 
   void dial(size_t reducer) override;
   void hang_up(size_t reducer) override;
   void park(size_t reducer) override;
   void close_parked(size_t reducer) override { parked_[reducer].clear(); }
   void send(size_t reducer, const proto::Message& message) override;
-  void open_lanes(std::span<const LaneSpec> lanes) override;
-  void close_lanes() override;
-  void await_buffers() override;
+  void open_lane(size_t reducer, const proto::Attach& attach) override;
+  void reset_lanes(const std::vector<bool>& closing) override;
+  bool are_buffers_free() override;
   void log(LogLevel level, const std::string& line) override;
 
  private:
@@ -48,20 +51,22 @@ class SocketControlIo final : public ControlIo {
     bool advance_dial();
   };
   struct OpeningLane : DialledConnection {
-    LaneSpec spec{};
-    bool is_open = false;
+    size_t reducer = 0;
+    proto::Attach attach;
   };
 
   void deliver_control(Membership& membership, size_t reducer);
   void deliver_lanes(Membership& membership);
-  Duration round_trip() const;
+  Duration round_trip(size_t reducer) const;
 
   const RuntimeSettings& settings_;
-  std::span<const std::unique_ptr<IoThread>> io_threads_;
+  std::deque<LaneGroup>& lane_groups_;
   std::vector<DialledConnection> controls_;
   std::vector<std::vector<net::Channel>> parked_;
   std::vector<net::Dial::RetryState> retry_states_;
-  std::vector<OpeningLane> lanes_;
+  std::list<OpeningLane> lanes_;
+  std::vector<DialledConnection*> watched_;
+  std::optional<Time> flush_deadline_;
   ThreadChecker control_thread_;
 };
 

@@ -58,6 +58,10 @@ class Cluster:
     def set_rate(self, host: int, mbit: int) -> None:
         self._lab("rate", host, mbit)
 
+    def lose(self, share: float) -> None:
+        """Drops that share of all packets at random."""
+        self._lab("lose", round(share * 1e6))
+
     def cut(self, host: int, other: int | None = None) -> None:
         """Silently drops the host's packets, or only those to and from `other`."""
         self._lab("cut", host, *([] if other is None else [other]))

@@ -1,38 +1,14 @@
-"""The speed targets. Each row sets up its own lab, runs allsum with its default settings, and judges it."""
+"""The speed targets on clean links. Each row sets up its own lab, runs allsum with its defaults, and judges it."""
 
-import os
-import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 from contenders import CONTENDERS, Race, slowest
+from figures import KIB, MIB, Figure, Session
+from rough_rows import expect_named
 
 from support.lab.cluster import Cluster
 from support.paths import build
-from support.processes import HarnessError, Process, finish
-
-KIB, MIB = 1 << 10, 1 << 20
-
-
-@dataclass
-class Figure:
-    what: str
-    value: float
-    unit: str
-    at_least: float | None = None
-    at_most: float | None = None
-
-    def is_met(self) -> bool:
-        return (self.at_least or 0) <= self.value <= (self.at_most or float("inf"))
-
-
-@dataclass
-class Session:
-    """The figures that charts.py draws."""
-
-    sizes: dict[str, dict[int, float]] = field(default_factory=dict)  # seconds by library and size
-    link: dict[str, dict[int, float]] = field(default_factory=dict)  # percent by contender and workers
+from support.processes import Process, finish
 
 
 def race(
@@ -138,24 +114,22 @@ def zero_search(session: Session) -> Iterator[Figure]:
     yield Figure("Dense data: time with the search for zeros", 100 * ratio, "% of that without", at_most=102)
 
 
-def run_settled(cluster: Cluster, workers: int, reducers: range) -> tuple[float, str]:
-    """The share of the link in calls eight to ten, of 8 MiB, and rank 0's log."""
+def run_settled(cluster: Cluster, workers: int, reducers: range) -> tuple[float, Process]:
+    """The share of the link in calls eight to ten, of 8 MiB, and rank 0."""
     size = 8 * MIB
     pool = cluster.start_pool(reducers)
     steps = f"{size + 4}x5,{size}x3"  # each step has an untimed call of its own
     ranks = cluster.start_ranks([build.program("contender_allsum"), steps], range(workers), pool.env)
     seconds = slowest(finish(ranks), workers)[size]
     pool.kill()
-    return percent_of_link(size, seconds, cluster.mbit), ranks[0].err()
+    return percent_of_link(size, seconds, cluster.mbit), ranks[0]
 
 
 def slow_reducer(session: Session) -> Iterator[Figure]:
     with Cluster(9, 200) as cluster:
         cluster.set_rate(6, 20)
-        share, log = run_settled(cluster, 4, range(4, 9))
-        named = set(re.findall(r"reducer (\S+):\d+ is slow", log))
-        if named != {cluster.address(6)}:
-            raise HarnessError(f"the log does not name the slow reducer, and it alone: {log}")
+        share, rank_0 = run_settled(cluster, 4, range(4, 9))
+        expect_named(rank_0, cluster.address(6))
     yield Figure("One reducer of five on a tenth of the link", share, "% of the link", 88)
 
 
@@ -175,48 +149,4 @@ def colocated(session: Session) -> Iterator[Figure]:
     yield Figure("Reducers on the workers' hosts only: time over Gloo's", ours / ring, "x", at_most=1.03)
 
 
-def cpu_seconds(process: Process) -> float:
-    threads = Path(f"/proc/{process.popen.pid}/task").iterdir()
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
-
-
-def crowd(session: Session) -> Iterator[Figure]:
-    """A core's Gbit/s counts the bytes that come in; as many go out."""
-    total, size, memory_mib = 8 << 30, 4 * MIB, 256
-    rates = []
-    for workers in (16, 64, 256):
-        with Cluster(2) as cluster:
-            flags = ["--memory", f"{memory_mib}M", "--threads", "1"]
-            pool = cluster.start_pool([1], flags)
-            command = [str(build.program("contender_allsum")), f"{size}x{total // size // workers - 1}"]
-            before = os.times()
-            finish(cluster.start_ranks(command, [0] * workers, pool.env))
-            after = os.times()
-            rates.append(total * 8e-9 / cpu_seconds(pool.reducers[0]))
-            peak_mib = pool.reducers[0].memory_mib()
-        yield Figure(f"{workers} workers on one reducer", rates[-1], "Gbit/s a reducer core")
-        yield Figure("  its peak memory", peak_mib, "MiB", at_most=memory_mib)
-        if workers == 16:
-            used = after.children_user + after.children_system - before.children_user - before.children_system
-            yield Figure("  the workers", total * 8e-9 / used, "Gbit/s a worker core")
-    yield Figure("The most CPU a byte over the least", max(rates) / min(rates), "x", at_most=1.5)
-
-
-ROWS: dict[str, Callable[[Session], Iterator[Figure]]] = {
-    row.__name__.replace("_", "-"): row
-    for row in (
-        link,
-        sizes,
-        latency,
-        delay,
-        long_link,
-        unlimited,
-        bert,
-        slow_reducer,
-        mixed,
-        colocated,
-        sparse,
-        zero_search,
-        crowd,
-    )
-}
+ROWS = (link, sizes, latency, delay, long_link, unlimited, bert, slow_reducer, mixed, colocated, sparse, zero_search)

@@ -3,17 +3,17 @@
 #include <sys/eventfd.h>
 
 #include <cerrno>
-#include <system_error>
+#include <stdexcept>
 
-#include "common/net/fd.hpp"
+#include "common/net/socket.hpp"
 
-namespace allsum::client {
+namespace allsum::net {
 
 // Wakes a thread out of poll or epoll.
 class Doorbell {
  public:
   Doorbell() : fd_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
-    if (!fd_) throw std::system_error(errno, std::generic_category(), "cannot create an eventfd");
+    if (!fd_) throw std::runtime_error("cannot create an eventfd: " + error_text(errno));
   }
 
   int fd() const { return fd_.get(); }
@@ -24,7 +24,7 @@ class Doorbell {
   }
 
  private:
-  net::Fd fd_;
+  Fd fd_;
 };
 
-}  // namespace allsum::client
+}  // namespace allsum::net

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <poll.h>
+
+#include <atomic>
+#include <future>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "client/lib/runtime/io_thread.hpp"
+#include "common/base/time.hpp"
+
+namespace allsum::client {
+
+// The threads that all communicators of a process share: one control thread, and the I/O threads. They end
+// with the last communicator.
+class Context {
+ public:
+  // A communicator, as the control thread sees it. Neither function may block or throw.
+  class Client {
+   public:
+    virtual ~Client() = default;
+    // Appends the descriptors to wait for.
+    virtual void watch(std::vector<pollfd>& entries) = 0;
+    // When one of those is ready, or the time that it last gave has passed. Empty once it has finished.
+    virtual std::optional<Duration> step(std::span<const pollfd> entries) = 0;
+  };
+
+  // This process's, which is started if there is none.
+  static std::shared_ptr<Context> get();
+  // At exit: joins the threads, which must be gone before OpenSSL's own exit hook runs.
+  static void stop_current();
+
+  Context();
+  ~Context() { stop(); }
+
+  // The first `count` I/O threads, in an order that starts after the `lanes` of the last caller.
+  std::vector<IoThread*> io_threads(size_t count, size_t lanes, uint32_t busy_poll_microseconds);
+  // The future is ready once the client has finished, and the thread has let go of it.
+  std::future<void> serve(Client& client);
+
+ private:
+  struct Served {
+    Client* client;
+    std::promise<void> finished;
+    Time due{};
+    size_t first_entry = 0;
+    size_t entries = 0;
+  };
+
+  void run();
+  void stop();
+
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<IoThread>> io_threads_;
+  size_t next_io_thread_ = 0;
+  std::list<Served> arrivals_;
+  net::Doorbell doorbell_;
+  std::atomic<bool> stopping_ = false;
+  std::thread control_thread_;
+};
+
+}  // namespace allsum::client

@@ -1,0 +1,46 @@
+#include "proto/view.hpp"
+
+#include <algorithm>
+
+namespace allsum::proto {
+
+View View::of(std::span<const ReducerId> reducers) {
+  View view;
+  for (const ReducerId reducer : reducers) view.entries.push_back({reducer});
+  std::ranges::sort(view.entries, {}, &Entry::reducer);
+  return view;
+}
+
+View::Entry View::entry(ReducerId reducer) const {
+  const auto found = std::ranges::lower_bound(entries, reducer, {}, &Entry::reducer);
+  return found != entries.end() && found->reducer == reducer ? *found : Entry{reducer, 1};
+}
+
+size_t View::in_use() const { return static_cast<size_t>(std::ranges::count_if(entries, &Entry::is_in_use)); }
+
+uint64_t View::epoch() const {
+  uint64_t sum = uint64_t{lanes} + window + entries.size();
+  for (const Entry& each : entries) sum += uint64_t{each.generation} + each.retries;
+  return sum;
+}
+
+View View::toggled(ReducerId reducer) const { return merged({{{reducer, entry(reducer).generation + 1}}}); }
+
+View View::retried(ReducerId reducer) const {
+  Entry next = entry(reducer);
+  ++next.retries;
+  return merged({{next}});
+}
+
+View View::merged(const View& other) const {
+  View next{entries, std::max(lanes, other.lanes), std::max(window, other.window)};
+  for (const Entry& theirs : other.entries) {
+    auto ours = std::ranges::lower_bound(next.entries, theirs.reducer, {}, &Entry::reducer);
+    if (ours == next.entries.end() || ours->reducer != theirs.reducer) ours = next.entries.insert(ours, theirs);
+    ours->generation = std::max(ours->generation, theirs.generation);
+    ours->retries = std::max(ours->retries, theirs.retries);
+  }
+  return next;
+}
+
+}  // namespace allsum::proto
