@@ -5,9 +5,11 @@
 namespace allsum::proto {
 
 uint32_t checksum_with_avx2(const void* data, size_t size);
+uint32_t checksum_with_avx512(const void* data, size_t size);
 
 uint32_t checksum(const void* data, size_t size) {
 #if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512f")) return checksum_with_avx512(data, size);
   if (__builtin_cpu_supports("avx2")) return checksum_with_avx2(data, size);
 #endif
   return static_cast<uint32_t>(XXH3_64bits(data, size));

@@ -8,8 +8,10 @@ namespace allsum::proto {
 
 void seal(ChunkHeader& header, const std::byte* payload) {
   header.payload_checksum = checksum(payload, payload_bytes(header));
-  header.header_checksum = header_checksum_of(header);
+  seal_header(header);
 }
+
+void seal_header(ChunkHeader& header) { header.header_checksum = header_checksum_of(header); }
 
 uint32_t header_checksum_of(const ChunkHeader& header) {
   return checksum(&header, kHeaderBytes - sizeof header.header_checksum);

@@ -79,6 +79,8 @@ constexpr bool receives(const Call& call, size_t rank) {
 
 // Sets both checksums, once all else is final.
 void seal(ChunkHeader& header, const std::byte* payload);
+// For a reader that trusts payloads.
+void seal_header(ChunkHeader& header);
 uint32_t header_checksum_of(const ChunkHeader& header);
 
 // Whether a header from the network is safe to act on.

@@ -2,4 +2,5 @@ allsum_library(allsum_net SOURCES address.cpp fd.cpp socket.cpp thread.cpp zero_
                LINKS allsum_config Threads::Threads)
 
 # Apart, so that only the users of the reducers' protocol link OpenSSL.
-allsum_library(allsum_channel SOURCES channel.cpp dial.cpp handshake.cpp stream.cpp LINKS allsum_net OpenSSL::SSL)
+allsum_library(allsum_channel SOURCES channel.cpp dial.cpp handshake.cpp record_cipher.cpp stream.cpp tls.cpp
+               LINKS allsum_net OpenSSL::SSL)

@@ -13,12 +13,13 @@
 
 namespace allsum::net {
 
+class Tls;
 class ZeroCopy;
 
 enum class Side { kWorker, kReducer };
 
-// A connection's bytes, plain or in TLS. Nothing here blocks. One thread uses it at a time, and with TLS that
-// thread must block or ignore SIGPIPE.
+// A connection's bytes, plain or in TLS. Nothing here blocks. One thread uses it at a time, and for TLS's
+// handshake that thread must block or ignore SIGPIPE.
 class Stream {
  public:
   explicit Stream(Fd socket);
@@ -54,15 +55,15 @@ class Stream {
 
  private:
   enum class Cause { kOther, kDamaged, kEndedByPeer };
-  struct Tls;
+  friend class Tls;
 
   void fail(Cause cause, std::string why);
   // `error` is an errno, or 0 if the peer has closed the connection.
   void fail_with(int error);
   size_t count_or_fail(ssize_t result);
-  size_t read_tls(std::span<std::byte> into);
-  size_t write_tls(std::span<const iovec> parts);
-  void check_tls(int result);
+  // On the socket itself.
+  size_t receive(std::span<std::byte> into);
+  size_t send(std::span<const std::byte> bytes);
 
   Fd socket_;
   std::unique_ptr<Tls> tls_;

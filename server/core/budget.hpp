@@ -11,9 +11,9 @@
 namespace allsum::server {
 
 // A connection's memory besides its lane buffer: the touched part of a fiber's stack, and its messages. An
-// encrypted one needs OpenSSL's buffers too.
+// encrypted one needs room for the records that it holds back too.
 inline constexpr uint64_t kConnectionBytes = 32 << 10;
-inline constexpr uint64_t kTlsBytes = 336 << 10;
+inline constexpr uint64_t kTlsBytes = 208 << 10;
 
 struct Limits {
   uint64_t memory = 0;    // what --memory says

@@ -43,6 +43,7 @@ class ReducerLane {
  public:
   ReducerLane(const LaneShape& shape, TrafficCounters& traffic, LaneStats* stats = nullptr);
 
+  void trust_payloads_of(size_t rank) { inputs_[rank].trust_payloads(); }
   std::span<std::byte> room(size_t rank) { return inputs_[rank].room(); }
   void received(size_t rank, size_t bytes);
 

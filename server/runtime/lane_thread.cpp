@@ -61,6 +61,7 @@ void LaneThread::attach(uint64_t session, size_t rank, net::Stream stream) {
     if (found == lanes_.end() || found->second->attached[rank]) return;
     const std::shared_ptr<ServedLane> served = found->second;
     served->attached[rank] = true;
+    if (shared->encrypted()) served->lane->trust_payloads_of(rank);
     serve(*served, rank, *shared);
   });
 }

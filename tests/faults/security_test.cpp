@@ -270,8 +270,8 @@ TEST_CASE("memory for TLS is set aside whichever rank asks for it") {
   };
   const double plain = reserved_with({"0", "0"});
   constexpr int kConnections = 4;
-  CHECK(reserved_with({"0", "1"}) == plain + kConnections * (80 << 10));
-  CHECK(reserved_with({"1", "0"}) == plain + kConnections * (80 << 10));
+  CHECK(reserved_with({"0", "1"}) == plain + kConnections * (208 << 10));
+  CHECK(reserved_with({"1", "0"}) == plain + kConnections * (208 << 10));
 }
 
 TEST_CASE("a job that needs more connections than a reducer can open is refused") {

@@ -138,7 +138,7 @@ TEST_CASE("calls are cut and dealt as recorded, since all ranks must do it alike
       digest = mix(mix(mix(mix(mix(digest, root), offset), count), reducer), index);
     }
   }
-  CHECK(digest == 0x93249f7e08c0b643);
+  CHECK(digest == 0x5ac5f1d6938dac10);
 }
 
 TEST_CASE("views converge whatever the order of the changes") {

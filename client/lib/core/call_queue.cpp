@@ -97,7 +97,9 @@ void CallQueue::take_answers(std::span<const Answer> answers, Time now) {
 void CallQueue::fit_to_schedule() {
   sampling_since_ = dealer_->weights_since();
   sampler_.restart(settings_.reducers.size(), dealer_->schedule().width(), round_trip_);
-  pacer_.set_path(dealer_->schedule().lanes(), settings_.chunk_bytes, round_trip_);
+  const proto::Schedule& schedule = dealer_->schedule();
+  pacer_.set_path({schedule.lanes(), settings_.chunk_bytes, round_trip_,
+                   static_cast<double>(settings_.world_size) / static_cast<double>(schedule.width())});
   publish_allowance();
 }
 
@@ -256,7 +258,7 @@ bool CallQueue::can_resume_from(uint64_t first_chunk) const {
 
 void CallQueue::resume(uint64_t first_chunk, const Path& path) {
   control_thread_.check();
-  std::unique_lock lock(mutex_);
+  // While the queue is halted and its lanes are drained, no other thread uses the slots or the ReplayBuffer.
   std::vector<Slot> slots(path.window);
   std::vector<uint64_t> held;
   for (const Slot& each : slots_) {
@@ -265,8 +267,9 @@ void CallQueue::resume(uint64_t first_chunk, const Path& path) {
     held.push_back(each.held);
   }
   replay_buffer_.prepare_replay(held, path.window);
-  slots_ = std::move(slots);
 
+  std::unique_lock lock(mutex_);
+  slots_.swap(slots);
   first_unanswered_ = next_to_send_ = first_chunk;
   dispatching_call_ = 0;
   hold_from_ = kNoChunk;

@@ -13,9 +13,6 @@ using proto::ChunkHeader;
 using proto::Form;
 using ReaderState = proto::ChunkReader::State;
 
-// Large enough for a system call to be worth its cost, and small enough to stay in cache.
-constexpr size_t kBufferBytes = 256 << 10;
-
 proto::Failure wrong_answer() { return {proto::Status::kPoolLost, "it answered with the wrong chunk"}; }
 proto::Failure damage(const char* text) { return {proto::Status::kPoolLost, text, true}; }
 
@@ -28,9 +25,11 @@ WorkerLane::WorkerLane(const CoreSettings& settings, CallQueue& call_queue, Comm
       counters_(counters),
       reducer_(reducer),
       epoch_(call_queue.epoch()),
-      buffer_bytes_(std::max(settings.chunk_bytes, std::min(kBufferBytes, kBatch * settings.chunk_bytes))),
+      buffer_bytes_(std::max(settings.chunk_bytes, std::min(kBatchBytes, kBatch * settings.chunk_bytes))),
       scratch_(std::make_unique_for_overwrite<std::byte[]>(buffer_bytes_)),
-      reader_(settings.world_size, settings.chunk_bytes, buffer_bytes_ + kBatch * proto::kHeaderBytes) {}
+      reader_(settings.world_size, settings.chunk_bytes, 0) {
+  if (settings.encrypts) reader_.trust_payloads();
+}
 
 WorkerLane::~WorkerLane() {
   if (reader_.holds_part_of_a_frame()) ++counters_.partial_chunks_dropped;
@@ -89,7 +88,7 @@ void WorkerLane::prepare_batch(Time now) {
       if (payload_bytes(header) < header.bytes)
         counters_.zero_bytes_skipped += header.bytes - payload_bytes(header);
     }
-    seal(header, payload);
+    settings_.encrypts ? seal_header(header) : seal(header, payload);
     if (!task.announcement.empty()) add_part(task.announcement.data(), task.announcement.size());
     add_part(&header, sizeof header);
     add_part(payload, payload_bytes(header));
@@ -117,10 +116,13 @@ std::optional<proto::Failure> WorkerLane::received(size_t bytes, std::vector<Ans
   io_thread_.check();
   if (bytes > 0) ++counters_.reads;
   uint64_t payload_total = 0;
+  std::optional<proto::Failure> failure;
   for (reader_.filled(bytes); reader_.state() == ReaderState::kReady; reader_.pop()) {
-    if (auto failure = take_frame(answers)) return failure;
+    if ((failure = take_frame(answers))) break;
     if (reader_.header().form == Form::kResult) payload_total += payload_bytes(reader_.header());
   }
+  reader_.give_back();
+  if (failure) return failure;
   counters_.reducers[reducer_].bytes_received += payload_total;
 
   if (2 * answered_ >= tasks_.size()) {

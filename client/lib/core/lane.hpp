@@ -20,6 +20,9 @@ namespace allsum::client {
 // the others. It belongs to one I/O thread.
 class WorkerLane {
  public:
+  // Large enough for a system call to be worth its cost, and small enough to stay in cache.
+  static constexpr size_t kBatchBytes = 256 << 10;
+
   WorkerLane(const CoreSettings& settings, CallQueue& call_queue, CommCounters& counters, size_t reducer);
   WorkerLane(const WorkerLane&) = delete;
   WorkerLane& operator=(const WorkerLane&) = delete;
@@ -39,7 +42,11 @@ class WorkerLane {
   // True if that was all of outgoing().
   bool sent(size_t bytes);
 
-  std::span<std::byte> room() { return reader_.room(); }
+  // Where the next bytes go. It may be in `shared`, which is the thread's again after received().
+  std::span<std::byte> room(std::span<std::byte> shared = {}) {
+    reader_.borrow(shared);
+    return reader_.room();
+  }
   // Puts whole answers in place and adds them to `answers`. A failure ends the lane.
   std::optional<proto::Failure> received(size_t bytes, std::vector<Answer>& answers);
 

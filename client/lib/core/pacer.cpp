@@ -1,44 +1,46 @@
 #include "client/lib/core/pacer.hpp"
 
-#include <cstdlib>
+#include <cmath>
 
 namespace allsum::client {
 namespace {
 
 using namespace std::chrono_literals;
 
-double knob(const char* name, double value) { return getenv(name) ? atof(getenv(name)) : value; }
-
-// The least in flight on a lane: one chunk going there, one being summed, and one coming back.
-const size_t kLeastChunksPerLane = knob("X_LANE", 3);
-// The least in flight in all. A reducer that many ranks share answers slowly, so the measured rate alone
-// would starve it.
-const size_t kLeastChunks = knob("X_ALL", 16);
-// Beyond the network's round trip, a chunk waits for threads to wake on every rank and on its reducer.
-const Seconds kSlack = 1ms * knob("X_SLACK", 10);
-const double kMostSlackBytes = knob("X_MOST", 1 << 20);
-const size_t kBestBatch = knob("X_BATCH", 256 << 10);
+// The least in flight on a lane, and in all. With fewer packets behind it, TCP finds a lost one only by a timeout.
+constexpr size_t kLeastChunksPerLane = 3;
+constexpr size_t kLeastChunks = 16;
+// What is in flight beyond the network's round trip. On a fast link it makes system calls large, and covers
+// threads that wake late. On a slow one it would only queue.
+constexpr Seconds kSlowSlack = 5ms;
+constexpr Seconds kFastSlack = 20ms;
+constexpr double kFastRate = 2e9 / 8;
+constexpr double kMostSlackBytes = 1 << 20;
+constexpr size_t kBestBatch = 256 << 10;
 // A little over TCP's shortest retransmission timeout.
-const Seconds kLossTime = 1ms * knob("X_LOSS", 300);
+constexpr Seconds kLossTime = 300ms;
 
 }  // namespace
 
-void Pacer::set_path(size_t lanes, size_t chunk_bytes, Duration round_trip) {
+void Pacer::set_path(const Path& path) {
   const size_t before = in_flight();
-  lanes_ = lanes;
-  least_ = std::max(kLeastChunksPerLane, kLeastChunks / lanes) * chunk_bytes;
-  round_trip_ = round_trip;
+  path_ = path;
+  path_.crowding = std::max(path.crowding, 1.0);
+  // All ranks' chunks queue on a crowded reducer's link, so each rank sends fewer.
+  const auto chunks = static_cast<double>(std::max(kLeastChunksPerLane, kLeastChunks / path.lanes));
+  least_ = static_cast<size_t>(std::ceil(chunks / path_.crowding)) * path.chunk_bytes;
   flight_.reset();
-  set_allowance(before / lanes);
+  set_allowance(before / path.lanes);
 }
 
 void Pacer::measure(uint64_t backlog, Time now) {
   if (flight_ && answered_ - flight_->answered_at_start >= in_flight() && now > flight_->start) {
     const auto bytes = static_cast<double>(answered_ - flight_->answered_at_start);
     rates_[flights_++ % rates_.size()] = bytes / Seconds(now - flight_->start).count();
-    const double lane_rate = rate() / static_cast<double>(lanes_);
+    const double lane_rate = rate() / static_cast<double>(path_.lanes);
+    const Seconds slack = std::clamp(kFastSlack * (rate() * path_.crowding / kFastRate), kSlowSlack, kFastSlack);
     const double needed =
-        lane_rate * Seconds(2 * round_trip_).count() + std::min(lane_rate * kSlack.count(), kMostSlackBytes);
+        lane_rate * Seconds(2 * path_.round_trip).count() + std::min(lane_rate * slack.count(), kMostSlackBytes);
     set_allowance(std::clamp(static_cast<size_t>(needed), allowance_.in_flight / 2, allowance_.in_flight * 2));
     flight_.reset();
   }

@@ -21,14 +21,21 @@ class Pacer {
     size_t batch = 0;  // it waits until it may send this much at once, unless it has less to send
   };
 
-  // `lanes` counts those of reducers with a full share. The rate that was measured so far still holds.
-  void set_path(size_t lanes, size_t chunk_bytes, Duration round_trip);
+  struct Path {
+    size_t lanes = 1;  // of reducers with a full share
+    size_t chunk_bytes = 1;
+    Duration round_trip{};
+    double crowding = 1;  // a reducer's traffic over this rank's
+  };
+
+  // The rate that was measured so far still holds.
+  void set_path(const Path& path);
   void on_answered(size_t bytes) { answered_ += bytes; }
   // After a batch of answers. `backlog` is the bytes that are posted and not answered.
   void measure(uint64_t backlog, Time now);
 
   Allowance allowance() const { return allowance_; }
-  size_t in_flight() const { return allowance_.in_flight * lanes_; }
+  size_t in_flight() const { return allowance_.in_flight * path_.lanes; }
   // How many bytes the other lanes should be able to run ahead of one that waits for a lost packet.
   size_t lead() const;
 
@@ -42,9 +49,8 @@ class Pacer {
   double rate() const { return std::ranges::max(rates_); }
   void set_allowance(size_t in_flight);
 
-  size_t lanes_ = 1;
+  Path path_;
   size_t least_ = 1;
-  Duration round_trip_{};
   Allowance allowance_;
   uint64_t answered_ = 0;
   std::optional<Flight> flight_;

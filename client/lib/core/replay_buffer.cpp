@@ -32,7 +32,7 @@ void ReplayBuffer::prepare_replay(const std::vector<uint64_t>& chunks, size_t wi
   if (window == slots_.size()) return;
   ReplayBuffer larger(settings_);
   larger.slots_.resize(window);
-  larger.payloads_ = std::make_unique_for_overwrite<std::byte[]>(window * settings_.chunk_bytes);
+  larger.payloads_ = allocate_huge_pages(window * settings_.chunk_bytes);
   for (const uint64_t chunk : chunks) larger.keep_packed(header(chunk), payload(chunk));
   slots_ = std::move(larger.slots_);
   payloads_ = std::move(larger.payloads_);

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <vector>
 
 #include "client/lib/core/settings.hpp"
+#include "common/base/huge_pages.hpp"
 #include "proto/chunk.hpp"
 #include "proto/messages.hpp"
 
@@ -45,7 +45,7 @@ class ReplayBuffer {
 
   const CoreSettings& settings_;
   std::vector<Slot> slots_;
-  std::unique_ptr<std::byte[]> payloads_;
+  HugePages payloads_;
 };
 
 }  // namespace allsum::client

@@ -34,6 +34,7 @@ struct CoreSettings {
   size_t lanes = 1;  // to ask of each reducer
   size_t most_lanes = lanes;
   size_t io_threads = 1;
+  bool encrypts = false;
   bool balances = config::kSettings.balance.default_value();
   bool skips_zeros = config::kSettings.skip_zeros.default_value();
   proto::Dtype fp32_wire = config::kSettings.wire.default_value();

@@ -9,7 +9,7 @@
 
 namespace allsum::client {
 
-IoThread::IoThread(uint32_t busy_poll_microseconds) {
+IoThread::IoThread(uint32_t busy_poll_microseconds) : receive_buffer_(2 * WorkerLane::kBatchBytes) {
   epoll_.add(doorbell_.fd(), EPOLLIN, nullptr);
   net::poll_before_sleeping(epoll_.fd(), busy_poll_microseconds);
   thread_ = net::start_thread("allsum-io", [this] { run(); });

@@ -5,6 +5,7 @@
 #include <exception>
 #include <functional>
 #include <mutex>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -29,6 +30,8 @@ class IoThread {
   // For tasks. A socket's tag is the uint32_t in which its events gather.
   std::vector<LaneGroup*>& groups() { return groups_; }
   const net::Epoll& epoll() const { return epoll_; }
+  // For its lanes, one read at a time.
+  std::span<std::byte> receive_buffer() { return receive_buffer_; }
 
  private:
   void run();
@@ -37,6 +40,7 @@ class IoThread {
   net::Doorbell doorbell_;
   net::Epoll epoll_;
   std::vector<LaneGroup*> groups_;
+  std::vector<std::byte> receive_buffer_;
   std::mutex task_mutex_;
   std::condition_variable task_done_;
   std::atomic<const std::function<void()>*> task_ = nullptr;

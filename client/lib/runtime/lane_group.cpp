@@ -73,7 +73,7 @@ void LaneGroup::read(OpenLane& open) {
   // copies anyway.
   while ((open.events & EPOLLERR) != 0 && open.zero_copy.take_confirmation()) {
   }
-  const std::span<std::byte> room = open.lane.room();
+  const std::span<std::byte> room = open.lane.room(thread_.receive_buffer());
   const size_t bytes = open.stream.read(room);
   // A short read empties the socket, but does not show an end that came with the same event.
   const bool is_ending = (open.events & (EPOLLRDHUP | EPOLLHUP)) != 0 && bytes > 0;

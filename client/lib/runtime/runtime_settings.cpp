@@ -73,10 +73,9 @@ void read_rank_labels(const allsum_options& options, CoreSettings& settings) {
 }
 
 void read_chunk_and_window(CoreSettings& settings) {
-  // A call spends a few rounds, of one chunk for each reducer, filling and emptying the pipeline. Smaller
-  // chunks keep those rounds short in a large pool.
-  const size_t chunk =
-      kSettings.chunk.read_or(kSettings.chunk.default_value() / (settings.reducers.size() > 8 ? 2 : 1));
+  // A chunk from every rank queues on a reducer's link, in front of other jobs' calls.
+  const bool is_crowded = settings.world_size > 2 * settings.reducers.size() && settings.world_size > 8;
+  const size_t chunk = kSettings.chunk.read_or(kSettings.chunk.default_value() / (is_crowded ? 2 : 1));
   if (chunk % 8 != 0) config::reject(kSettings.chunk.name, *kSettings.chunk.text(), "a multiple of 8 bytes");
   settings.chunk_bytes = chunk;
   settings.most_window =
@@ -150,6 +149,7 @@ RuntimeSettings read_runtime_settings(const allsum_options& options) {
   RuntimeSettings settings;
   settings.pool = read_pool(options);
   settings.credentials = read_credentials(options);
+  settings.encrypts = settings.credentials.encrypt;
   settings.socket_tuning = net::socket_tuning_from_environment();
   settings.logs_info = kSettings.log_level.read() == LogLevel::kInfo;
   for (const config::Endpoint& endpoint : settings.pool) settings.reducers.push_back(to_string(endpoint));
@@ -162,7 +162,7 @@ RuntimeSettings read_runtime_settings(const allsum_options& options) {
   settings.balances = kSettings.balance.read();
   // TLS does not hide the amount of traffic, which would tell how much of the data is zero.
   settings.skips_zeros =
-      settings.credentials.encrypt ? kSettings.skip_zeros.read_or(false) : kSettings.skip_zeros.read();
+      settings.encrypts ? kSettings.skip_zeros.read_or(false) : kSettings.skip_zeros.read();
   settings.fp32_wire = options.wire != nullptr
                            ? static_cast<proto::Dtype>(kSettings.wire.parse("options.wire", options.wire))
                            : kSettings.wire.read();
