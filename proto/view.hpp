@@ -27,7 +27,10 @@ struct View {
   std::vector<Entry> entries;  // in the order of their ids
   uint16_t lanes = 1;          // that the job asks of each reducer
   uint32_t window = 1;         // in chunks
-  static auto fields(auto& m) { return std::tie(m.entries, m.lanes, m.window); }
+  // The largest chunk of the calls from that number on. Earlier ones keep the size that they had.
+  uint32_t chunk_bytes = 0;
+  uint64_t resized_from_call = 0;
+  static auto fields(auto& m) { return std::tie(m.entries, m.lanes, m.window, m.chunk_bytes, m.resized_from_call); }
 
   // All of `reducers` in use.
   static View of(std::span<const ReducerId> reducers);

@@ -1,7 +1,7 @@
 allsum_library(allsum_client_core
   SOURCES core/call_queue.cpp core/dealer.cpp core/diagnosis.cpp core/failure_detector.cpp core/lane.cpp core/liveness.cpp
           core/membership.cpp core/pacer.cpp core/pool_connections.cpp core/rate_sampler.cpp core/replay_buffer.cpp
-          core/weight_tuner.cpp
+          core/sizing.cpp core/weight_tuner.cpp
   LINKS allsum_proto allsum_reduce)
 
 # Apart, so that a test can see the settings that a communicator gets.

@@ -87,7 +87,7 @@ struct SettingTable {
   TypedSetting<proto::Dtype, Setting::ValueKind::kWire> wire{last, "ALLSUM_WIRE", proto::Dtype::kFloat32};
   TypedSetting<LogLevel, Setting::ValueKind::kLogLevel> log_level{last, "ALLSUM_LOG_LEVEL",
                                                                   LogLevel::kWarning};
-  Size chunk{last, "ALLSUM_CHUNK", 16 << 10, proto::kMinChunkBytes, proto::kMaxChunkBytes};
+  Size chunk{last, "ALLSUM_CHUNK", 32 << 10, proto::kMinChunkBytes, proto::kMaxChunkBytes};
   Size window{last, "ALLSUM_WINDOW", 256 << 20};
   Count lanes{last, "ALLSUM_LANES", kComputed, 1, proto::kMaxLanes};
   Count threads{last, "ALLSUM_THREADS", kComputed, 1, 256};

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "client/lib/core/lane.hpp"
+#include "client/lib/core/sizing.hpp"
 #include "client/lib/core/weight_tuner.hpp"
 #include "tests/support/catch.hpp"
 
@@ -29,7 +30,7 @@ class LinkModel {
     const Time start = now;
     const uint64_t number = call_queue.post({.count = bytes}, buffer_.data(), buffer_.data());
     for (send({}); call_queue.test(number) != proto::Status::kOk;) {
-      if (const auto sample = call_queue.take_sample()) tuner_.on_sample(*sample, now);
+      if (const auto sample = call_queue.take_sample()) tuner_.on_sample(last_sample = *sample, now);
       if (tunes) call_queue.set_weights(tuner_.weights());
       send(receive());
     }
@@ -87,12 +88,13 @@ class LinkModel {
   std::vector<double> rates_;
 
  public:
-  CoreSettings settings{.world_size = 4, .reducers = {"r0", "r1", "r2", "r3", "r4"}};
+  CoreSettings settings{.world_size = 4, .reducers = {"r0", "r1", "r2", "r3", "r4"}, .chunk_bytes = 16 << 10};
   CommCounters counters{rates_.size()};
   CallQueue call_queue{settings, {[](size_t) {}, [] {}}};
   Time now{};
   bool tunes = true;
   std::string log;
+  RateSample last_sample;
   size_t most_in_flight = 0;
   size_t borrowed = 0;
 
@@ -122,13 +124,22 @@ TEST_CASE("lanes fill the link and queue little more") {
   CHECK(static_cast<double>(model.most_in_flight) < link * (2.2 * Seconds(round_trip).count() + 0.05));
 }
 
-TEST_CASE("the window that is needed follows the link past the first one") {
-  LinkModel slow(1e7, std::vector(5, 1e7), 50ms);
-  slow.call(8 << 20);
-  CHECK(slow.call_queue.needed_window() < slow.settings.window);
-  LinkModel fast(1e9, std::vector(5, 1e9), 50ms);
-  fast.call(96 << 20);
-  CHECK(fast.call_queue.needed_window() > fast.settings.window);
+TEST_CASE("the chunks, the lanes and the window follow the link") {
+  const auto sizes_for = [](double link, Duration round_trip, size_t bytes) {
+    LinkModel model(link, std::vector(5, link), round_trip);
+    model.call(bytes);
+    CoreSettings limits = model.settings;
+    limits.chunk_bytes = 32 << 10;
+    limits.most_lanes = 16;
+    limits.most_window = 1 << 20;
+    return size_for_rate(limits, model.last_sample, model.call_queue.bytes_in_flight(), 4096);
+  };
+  const uint32_t first_window = kFirstWindowBytes / (16 << 10);
+  CHECK(sizes_for(4e6, 100us, 8 << 20) == proto::View{{}, 1, first_window, 4096});
+  CHECK(sizes_for(1e8, 100us, 64 << 20) == proto::View{{}, 1, first_window, 32768});
+  const proto::View far = sizes_for(1e9, 50ms, 256 << 20);
+  CHECK(far.window > first_window);
+  CHECK(far.lanes > 1);
 }
 
 TEST_CASE("the other lanes go on while one waits for a lost packet") {

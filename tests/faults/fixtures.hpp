@@ -103,7 +103,15 @@ struct JobOn {
   Ranks ranks;
 };
 using DirectJob = JobOn<Pool>;
-using RelayedJob = JobOn<RelayedPool>;
+// Its sizes are fixed, so that its view changes only by the test's faults.
+struct RelayedJob : JobOn<RelayedPool> {
+  RelayedJob(int reducers, int size, Environment settings = {}) : JobOn(reducers, size, with_fixed_sizes(std::move(settings))) {}
+
+  static Environment with_fixed_sizes(Environment settings) {
+    settings.insert({{"ALLSUM_CHUNK", "16K"}, {"ALLSUM_LANES", "2"}});
+    return settings;
+  }
+};
 
 // What a launcher gives one rank.
 Environment rank_environment(const std::string& servers, const std::string& job, int rank, int world_size,

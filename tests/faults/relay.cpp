@@ -178,6 +178,11 @@ void Relay::read_messages(Connection& connection, std::string_view bytes) {
     if (const auto* attach = std::get_if<proto::Attach>(&*message)) connection.rank = attach->rank;
     if (const auto* heartbeat = std::get_if<proto::Heartbeat>(&*message); heartbeat && heartbeat->closing)
       has_seen_closing_ = true;
+    if (std::holds_alternative<proto::ViewAck>(*message)) {
+      for (Connection& each : connections_) {
+        if (each.rank == connection.rank) each.flows[kDown].allowance = SIZE_MAX;
+      }
+    }
     connection.is_lane = std::holds_alternative<proto::Attach>(*message);
   }
 }

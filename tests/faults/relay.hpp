@@ -38,7 +38,7 @@ class Relay {
 
   std::string address() const;
 
-  // On the lanes that `rank` has now, only `bytes` more come down. Later lanes are left alone.
+  // On the lanes that `rank` has now, only `bytes` more come down until it enters another view.
   void hold_answers(int rank, size_t bytes = 0);
   // Whether such a lane has used up its bytes, and the rank has read them all.
   bool has_held_answers() const;

@@ -33,7 +33,8 @@ constexpr size_t kPoolSize = 2;
 client::CoreSettings settings_from(Input& input) {
   client::CoreSettings settings{.job = "job", .world_size = 3, .reducers = {"a", "b"}, .silence = 1s};
   settings.rank = input.number() % settings.world_size;
-  settings.chunk_bytes = 8 + 8 * (input.number() % 32);
+  settings.chunk_bytes = settings.least_chunk_bytes = 8 + 8 * (input.number() % 32);
+  settings.chunk_bytes *= 2;
   settings.window = 1 + input.number() % 8;
   settings.most_window = 2 * settings.window;
   settings.timeout = settings.join_timeout = 10s;

@@ -20,6 +20,7 @@ inline constexpr auto kPathNames =
                                      "silent hosts named",
                                      "changes of weights",
 "windows grown",
+"calls cut anew",
 "lanes added",
 "lanes drained",
 "packets lost",

@@ -167,6 +167,7 @@ class ScenarioGenerator : ScenarioBuilder {
   void slow_reducer() {
     settings_ = {.world_size = static_cast<uint16_t>(random_.between(2, 3)),
                  .chunk_bytes = 16,
+                 .least_chunk_bytes = random_.pick<size_t>({8, 16}),
                  .window = 16,
                  .lanes = 1};
     std::vector<CallSpec> steps(20);

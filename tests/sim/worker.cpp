@@ -29,6 +29,7 @@ SimWorker::SimWorker(Simulation& sim, size_t index, const WorkerSpec& spec)
     io_threads_.push_back(
         std::make_unique<Actor>(sim.clock, sim.some_lag(), [this, thread] { run_io(thread); }));
   }
+  if (sim.clock.random.one_in(2)) receive_buffer_.resize(4 * proto::ChunkReader::largest_frame(settings_.chunk_bytes));
   buffers_.reserve(spec.steps.size());
   control_.wake_at(spec.starts_at);
 }
@@ -194,6 +195,10 @@ void SimWorker::deliver_growth() {
   proto::View view = last_view_ack_.view;
   view.lanes = sim_.clock.random.between(view.lanes, 4);
   view.window = sim_.clock.random.between(view.window, settings_.most_window);
+  if (settings_.rank == 0 && view.chunk_bytes < settings_.chunk_bytes) {
+    view.chunk_bytes = 8 * sim_.clock.random.between(view.chunk_bytes / 8 + 1, settings_.chunk_bytes / 8);
+    view.resized_from_call = call_queue_.progress().calls_begun + 1;
+  }
   membership_.on_message(control - controls_.begin(), proto::NewView{view});
 }
 
@@ -217,6 +222,8 @@ void SimWorker::send(size_t reducer, const proto::Message& message) {
   if (const auto* view_ack = std::get_if<proto::ViewAck>(&message)) {
     const proto::View& view = view_ack->view;
     if (membership_.has_started() && view.window > last_view_ack_.view.window) ++sim_.coverage[path("windows grown")];
+    if (view.resized_from_call > last_view_ack_.view.resized_from_call && view.resized_from_call <= call_queue_.posted_calls())
+      ++sim_.coverage[path("calls cut anew")];
     last_view_ack_ = *view_ack;
     if (sim_.verbose) {
       std::string entries;
@@ -268,8 +275,9 @@ void SimWorker::run_io(size_t thread) {
   for (auto& [id, open] : lanes_) {
     if (settings_.thread_of(id) != thread) continue;
     auto& [lane, socket, failure] = open;
-    const size_t bytes = failure ? 0 : socket.read(lane.room());
-    if (bytes > 0) failure = lane.received(bytes, answered_);
+    const size_t bytes = failure ? 0 : socket.read(lane.room(receive_buffer_));
+    if (!failure) failure = lane.received(bytes, answered_);
+    if (bytes > 0) std::ranges::fill(receive_buffer_, std::byte{0xA5});
     if (failure && !failure->is_damage) throw Violation("a reducer answered with the wrong chunk");
   }
   if (!answered_.empty() && call_queue_.finished_calls() < call_queue_.posted_calls()) {

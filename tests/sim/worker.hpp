@@ -96,6 +96,7 @@ class SimWorker final : client::ControlIo {
   std::optional<std::pair<size_t, proto::Failure>> lost_lane_;
   std::vector<client::Answer> answered_;
   std::vector<client::ChunkTask> tasks_;
+  std::vector<std::byte> receive_buffer_;
   proto::ViewAck last_view_ack_;
   bool grows_ = false;
   bool has_changed_weights_ = false;

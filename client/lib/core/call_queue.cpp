@@ -10,16 +10,16 @@ CallQueue::CallQueue(const CoreSettings& settings, Wakers wakers)
     : settings_(settings),
       wakers_(std::move(wakers)),
       replay_buffer_(settings),
+      chunk_sizes_{{0, settings.least_chunk_bytes}},
       slots_(1),
       tasks_(settings.io_threads),
       weights_(settings.reducers.size(), proto::kFullWeight) {}
 
 uint64_t CallQueue::post(proto::Call call, const void* in, void* out) {
-  const proto::CallLayout layout(call, settings_.world_size, settings_.reducers.size(),
-                                 settings_.chunk_bytes);
   std::unique_lock lock(mutex_);
   if (failed_) return 0;
   call.number = posted_calls_ + 1;
+  const proto::CallLayout layout = layout_of(call);
   calls_.push_back({call, layout, static_cast<const std::byte*>(in), static_cast<std::byte*>(out), posted_,
                     posted_ + layout.chunks(), layout.elements() * size_of(call.wire)});
   calls_bytes_ += calls_.back().bytes;
@@ -31,6 +31,25 @@ uint64_t CallQueue::post(proto::Call call, const void* in, void* out) {
   if (is_held) wakers_.control();
   wake(threads);
   return call.number;
+}
+
+size_t CallQueue::chunk_bytes_of(const proto::Call& call) const {
+  return (std::ranges::upper_bound(chunk_sizes_, call.number, {}, &ChunkSize::from_call) - 1)->bytes;
+}
+
+proto::CallLayout CallQueue::layout_of(const proto::Call& call) const {
+  return {call, settings_.world_size, settings_.reducers.size(), chunk_bytes_of(call)};
+}
+
+// Rank 0 had sent nothing of these calls, so no rank has an answer that goes by their old numbers.
+void CallQueue::resize_chunks(const ChunkSize& size) {
+  chunk_sizes_.push_back(size);
+  if (!calls_.empty()) posted_ = calls_.front().first_chunk;
+  for (PostedCall& posted : calls_) {
+    if (posted_ >= first_missing_) posted.layout = layout_of(posted.call);
+    posted.first_chunk = posted_;
+    posted.end_chunk = posted_ += posted.layout.chunks();
+  }
 }
 
 Status CallQueue::test(uint64_t call) const {
@@ -98,7 +117,7 @@ void CallQueue::fit_to_schedule() {
   sampling_since_ = dealer_->weights_since();
   sampler_.restart(settings_.reducers.size(), dealer_->schedule().width(), round_trip_);
   const proto::Schedule& schedule = dealer_->schedule();
-  pacer_.set_path({schedule.lanes(), settings_.chunk_bytes, round_trip_,
+  pacer_.set_path({schedule.lanes(), chunk_bytes(), round_trip_,
                    static_cast<double>(settings_.world_size) / static_cast<double>(schedule.width())});
   publish_allowance();
 }
@@ -126,9 +145,11 @@ double CallQueue::mean_chunk_bytes() const {
 CallQueue::Threads CallQueue::dispatch() {
   Threads threads;
   if (!dealer_) return threads;
-  if (settings_.rank == 0) {
+  if (settings_.rank == 0 && !calls_.empty()) {
     const auto lead = static_cast<uint64_t>(static_cast<double>(pacer_.lead()) / mean_chunk_bytes());
-    dealer_->want_lead(std::min(lead, posted_ - first_unanswered_), next_to_send_);
+    // A lead that suits a call from before the chunks grew would last far too long in the next.
+    const size_t growth = chunk_bytes() / chunk_bytes_of(calls_.front().call);
+    dealer_->want_lead(std::min(lead, posted_ - first_unanswered_) / growth, next_to_send_);
   }
   const uint64_t first = next_to_send_;
   const uint64_t end = std::min(posted_, hold_from_);
@@ -163,6 +184,8 @@ ChunkTask CallQueue::task_for(uint64_t chunk) {
   dispatching_call_ = std::max(dispatching_call_, first_call);
   while (calls_[dispatching_call_ - first_call].end_chunk <= chunk) ++dispatching_call_;
   const PostedCall& posted = calls_[dispatching_call_ - first_call];
+  calls_begun_ = std::max(calls_begun_, posted.call.number);
+  begun_until_ = std::max(begun_until_, posted.end_chunk);
   const proto::CallLayout::Extent extent = posted.layout.extent(chunk - posted.first_chunk);
 
   ChunkTask task{{.chunk = chunk,
@@ -206,6 +229,7 @@ CallQueue::Progress CallQueue::progress() const {
   const std::lock_guard lock(mutex_);
   Progress progress{first_unanswered_, first_missing_, next_to_send_, posted_calls_, next_to_send_ < posted_};
   if (!calls_.empty()) progress.oldest_call = calls_.front().call;
+  progress.calls_begun = calls_begun_;
   progress.awaited_reducer = slots_[first_unanswered_ % slots_.size()].reducer;
   if (first_missing_ >= fault_chunk_) progress.fault = fault_;
   return progress;
@@ -232,16 +256,16 @@ std::optional<RateSample> CallQueue::take_sample() {
   return sampler_.take();
 }
 
-size_t CallQueue::needed_window() const {
+size_t CallQueue::bytes_in_flight() const {
   const std::lock_guard lock(mutex_);
-  return pacer_.in_flight() / settings_.chunk_bytes;
+  return pacer_.in_flight();
 }
 
 void CallQueue::hold_later_calls(bool hold) {
   control_thread_.check();
   std::unique_lock lock(mutex_);
   if (hold == (hold_from_ != kNoChunk)) return;
-  hold_from_ = hold ? posted_ : kNoChunk;
+  hold_from_ = hold ? begun_until_ : kNoChunk;
   const Threads threads = dispatch();
   lock.unlock();
   wake(threads);
@@ -266,14 +290,14 @@ void CallQueue::resume(uint64_t first_chunk, const Path& path) {
     slots[each.held % slots.size()].held = each.held;
     held.push_back(each.held);
   }
-  replay_buffer_.prepare_replay(held, path.window);
+  replay_buffer_.prepare_replay(held, path.window, chunk_bytes());
 
   std::unique_lock lock(mutex_);
   slots_.swap(slots);
   first_unanswered_ = next_to_send_ = first_chunk;
   dispatching_call_ = 0;
   hold_from_ = kNoChunk;
-  dealer_.emplace(path.pool, path.worker_hosts, settings_.chunk_bytes, path.window);
+  dealer_.emplace(path.pool, path.worker_hosts, chunk_bytes(), path.window);
   round_trip_ = path.round_trip;
   fit_to_schedule();
   const Threads threads = dispatch();
@@ -281,9 +305,10 @@ void CallQueue::resume(uint64_t first_chunk, const Path& path) {
   wake(threads);
 }
 
-void CallQueue::halt(uint64_t next_epoch) {
+void CallQueue::halt(const proto::View& next) {
   const std::lock_guard lock(mutex_);
-  epoch_ = next_epoch;
+  epoch_ = next.epoch();
+  if (next.chunk_bytes > chunk_bytes()) resize_chunks({next.resized_from_call, next.chunk_bytes});
   if (dealer_) announcement_ = std::move(*dealer_).take_announcement();
   dealer_.reset();
   for (std::vector<ChunkTask>& tasks : tasks_) tasks.clear();

@@ -19,6 +19,7 @@
 #include "proto/messages.hpp"
 #include "proto/schedule.hpp"
 #include "proto/status.hpp"
+#include "proto/view.hpp"
 
 namespace allsum::client {
 
@@ -62,6 +63,7 @@ class CallQueue {
     bool has_backlog = false;                // posted chunks are still to be sent, so no rank has finished
     std::optional<proto::Call> oldest_call;  // the first that has not finished
     std::optional<proto::Failure> fault;     // a reducer's finding that the ranks disagree on that call
+    uint64_t calls_begun = 0;  // that any lane has ever been given a chunk of
     size_t awaited_reducer = 0;              // the one that was sent `first_unanswered`
   };
 
@@ -108,14 +110,15 @@ class CallQueue {
   // These three are for rank 0. A sample covers only chunks that were dealt by the latest weights.
   void set_weights(const proto::Weights& weights);
   std::optional<RateSample> take_sample();
-  size_t needed_window() const;
-  // Keeps back the calls that are posted from now on, and wakes the control thread for them, until resume().
+  size_t bytes_in_flight() const;
+  // Keeps back the calls that have not begun, and wakes the control thread for them, until resume().
   void hold_later_calls(bool hold);
   // Whether this rank holds or can still send every chunk from `first_chunk` on.
   bool can_resume_from(uint64_t first_chunk) const;
   void resume(uint64_t first_chunk, const Path& path);
-  // Gives out no more tasks until resume(). Lanes may still report the answers that they have read.
-  void halt(uint64_t next_epoch);
+  // Gives out no more tasks until resume(). Lanes may still report the answers that they have read. Calls
+  // are cut anew if the view changes their chunks' size.
+  void halt(const proto::View& next);
   // To be called only once no lane is left that could touch a buffer.
   void fail(proto::Failure failure);
 
@@ -136,10 +139,18 @@ class CallQueue {
     uint16_t reducer = 0;
     bool answered = false;
   };
+  struct ChunkSize {
+    uint64_t from_call;
+    size_t bytes;
+  };
   using Threads = std::bitset<config::kSettings.threads.most>;
   static constexpr uint64_t kNoChunk = proto::kNoChunk;
 
   Slot& slot(uint64_t chunk) { return slots_[chunk % slots_.size()]; }
+  size_t chunk_bytes() const { return chunk_sizes_.back().bytes; }
+  size_t chunk_bytes_of(const proto::Call& call) const;
+  proto::CallLayout layout_of(const proto::Call& call) const;
+  void resize_chunks(const ChunkSize& size);
   void take_answers(std::span<const Answer> answers, Time now);
   // Gives the threads that it has given their first task. They are woken once the lock is free.
   Threads dispatch();
@@ -158,6 +169,9 @@ class CallQueue {
   mutable std::mutex mutex_;
   std::condition_variable finished_;
   std::deque<PostedCall> calls_;  // not finished
+  std::vector<ChunkSize> chunk_sizes_;  // all are kept, since this rank may not have posted the calls between
+  uint64_t calls_begun_ = 0;
+  uint64_t begun_until_ = 0;  // the chunk after theirs
   uint64_t calls_bytes_ = 0;
   uint64_t dispatching_call_ = 0;
   std::vector<Slot> slots_;

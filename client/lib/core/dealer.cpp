@@ -46,7 +46,7 @@ void Dealer::want_lead(size_t chunks, uint64_t next_to_deal) {
   recent_peak_ = std::max(recent_peak_, lead);
   if (lead <= wanted_lead_ && next_to_deal < peak_until_) return;
   wanted_lead_ = std::exchange(recent_peak_, 0);
-  peak_until_ = next_to_deal + 4 * wanted_lead_;
+  peak_until_ = next_to_deal + wanted_lead_;
 }
 
 std::span<const std::byte> Dealer::announce(const proto::Weights& weights, uint64_t chunk,

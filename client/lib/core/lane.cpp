@@ -40,7 +40,7 @@ void WorkerLane::fence() {
   io_thread_.check();
   if (answered_ < prepared_) set_draining(true);
   tasks_.clear();
-  answered_ = sent_ = prepared_ = in_flight_ = 0;
+  answered_ = sent_ = prepared_ = in_flight_ = waiting_ = 0;
   epoch_ = call_queue_.epoch();
   fence_state_ = FenceState::kDue;
 }
@@ -53,9 +53,8 @@ void WorkerLane::set_draining(bool is_draining) {
 
 bool WorkerLane::has_outgoing() const {
   if (next_part_ < end_part_ || fence_state_ == FenceState::kDue) return true;
-  const size_t waiting = (tasks_.size() - prepared_) * settings_.chunk_bytes;
   const Pacer::Allowance allowance = call_queue_.allowance();
-  return waiting > 0 && in_flight_ + std::min(waiting - settings_.chunk_bytes, allowance.batch) < allowance.in_flight;
+  return prepared_ < tasks_.size() && in_flight_ + std::min(waiting_ - tasks_[prepared_].header.bytes, allowance.batch) < allowance.in_flight;
 }
 
 std::span<const iovec> WorkerLane::outgoing(Time now) {
@@ -76,7 +75,7 @@ void WorkerLane::prepare_batch(Time now) {
   const size_t end = std::min(tasks_.size(), prepared_ + kBatch);
   const size_t limit = call_queue_.allowance().in_flight;
   size_t bytes = 0;
-  for (; prepared_ < end && in_flight_ < limit && bytes + settings_.chunk_bytes <= buffer_bytes_; ++prepared_) {
+  for (; prepared_ < end && in_flight_ < limit && bytes + tasks_[prepared_].header.bytes <= buffer_bytes_; ++prepared_) {
     QueuedTask& task = tasks_[prepared_];
     ChunkHeader& header = call_queue_.replay_buffer().sent_header(task.header.chunk) = task.header;
     const std::byte* payload = task.input;
@@ -96,6 +95,7 @@ void WorkerLane::prepare_batch(Time now) {
     task.end_part = end_part_;
     bytes += payload_bytes(header);
     in_flight_ += header.bytes;
+    waiting_ -= header.bytes;
   }
   counters_.reducers[reducer_].bytes_sent += bytes;
 }

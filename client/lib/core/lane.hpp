@@ -29,7 +29,10 @@ class WorkerLane {
   ~WorkerLane();
 
   size_t reducer() const { return reducer_; }
-  void add(const ChunkTask& task) { tasks_.push_back({task}); }
+  void add(const ChunkTask& task) {
+ tasks_.push_back({task});
+ waiting_ += task.header.bytes;
+ }
   // The view has changed. The lane forgets its tasks, finishes the batch that it is writing, and sends a fence.
   // It ignores answers until the fence comes back, and counts as draining meanwhile if any may come.
   void fence();
@@ -76,6 +79,7 @@ class WorkerLane {
   size_t sent_ = 0;
   size_t prepared_ = 0;
   size_t in_flight_ = 0;  // the bytes from `answered_` to `prepared_`
+  size_t waiting_ = 0;    // and those after it
 
   enum class FenceState { kDue, kSent, kBack };
   FenceState fence_state_ = FenceState::kDue;

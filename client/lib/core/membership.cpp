@@ -1,10 +1,9 @@
 #include "client/lib/core/membership.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <utility>
 
+#include "client/lib/core/sizing.hpp"
 #include "common/base/text.hpp"
 #include "proto/limits.hpp"
 
@@ -13,23 +12,6 @@ namespace allsum::client {
 using namespace std::chrono_literals;
 using proto::Failure;
 using proto::Status;
-
-namespace {
-
-// What a lane's thread on a reducer should take in, in bytes a second. It is well under a core's limit, so that
-// a lane at that limit is seen to need help.
-constexpr double kLaneRate = 3e9 / 8;
-// What one TCP connection should have on the wire, well under the kernel's default limit on its send buffer.
-constexpr double kLaneBytes = 1 << 20;
-
-size_t needed_lanes(const RateSample& sample, size_t world_size) {
-  const uint64_t busiest = std::ranges::max(sample.reducers, {}, &RateSample::PerReducer::bytes).bytes;
-  const double rate = static_cast<double>(busiest) / Seconds(sample.time).count();
-  return static_cast<size_t>(std::ceil(std::max(rate * static_cast<double>(world_size) / kLaneRate,
-                                                rate * Seconds(sample.round_trip).count() / kLaneBytes)));
-}
-
-}  // namespace
 
 Membership::Membership(const CoreSettings& settings, CallQueue& call_queue, CommCounters& counters,
                        ControlIo& io, Time now)
@@ -45,7 +27,8 @@ Membership::Membership(const CoreSettings& settings, CallQueue& call_queue, Comm
   view_ = proto::View::of(ids);
   view_.lanes = static_cast<uint16_t>(settings.lanes);
   view_.window = static_cast<uint32_t>(settings.window);
-  call_queue_.halt(view_.epoch());
+  view_.chunk_bytes = static_cast<uint32_t>(settings.least_chunk_bytes);
+  call_queue_.halt(view_);
 }
 
 bool Membership::is_active() const {
@@ -80,7 +63,7 @@ void Membership::tick() {
     send_heartbeats();
 }
 
-// Rank 0 alone fits the weights, the lanes and the window to the rate.
+// Rank 0 alone fits the weights, the chunks' size, the lanes and the window to the rate.
 void Membership::tune() {
   if (failure_detector_.has_peer_exited()) return call_queue_.hold_later_calls(false);
   if (const std::optional<RateSample> sample = call_queue_.take_sample()) {
@@ -89,16 +72,18 @@ void Membership::tune() {
       weight_tuner_.on_sample(*sample, now_);
       call_queue_.set_weights(weight_tuner_.weights());
     }
-    const auto fit = [](size_t needed, size_t most) { return std::min(std::bit_ceil(needed), most); };
-    if (std::ranges::max(peers_, {}, &ReducerPeer::lanes).lanes == view_.lanes)
-      wanted_.lanes = static_cast<uint16_t>(fit(needed_lanes(*sample, settings_.world_size), settings_.most_lanes));
-    wanted_.window = static_cast<uint32_t>(fit(call_queue_.needed_window(), settings_.most_window));
+    wanted_ = size_for_rate(settings_, *sample, call_queue_.bytes_in_flight(), view_.chunk_bytes);
+    // No reducer granted the lanes that were asked for last time.
+    if (std::ranges::max(peers_, {}, &ReducerPeer::lanes).lanes < view_.lanes) wanted_.lanes = view_.lanes;
   }
   // A new view needs every rank, and one that has finished its last call may already have exited. So it starts
   // only once a further call is posted, which is held back until then.
-  const bool must_grow = wanted_.lanes > view_.lanes || wanted_.window > view_.window;
+  const bool must_grow = wanted_.lanes > view_.lanes || wanted_.window > view_.window || wanted_.chunk_bytes > view_.chunk_bytes;
   call_queue_.hold_later_calls(must_grow);
-  if (must_grow && call_queue_.progress().has_backlog) adopt(view_.merged(wanted_));
+  const CallQueue::Progress progress = call_queue_.progress();
+  if (!must_grow || !progress.has_backlog) return;
+  if (wanted_.chunk_bytes > view_.chunk_bytes) wanted_.resized_from_call = progress.calls_begun + 1;
+  adopt(view_.merged(wanted_));
 }
 
 void Membership::check_reducer(size_t reducer) {
@@ -226,7 +211,8 @@ void Membership::take_out(size_t reducer, const std::string& why) {
 
 void Membership::on_new_view(size_t reducer, const proto::View& view) {
   const proto::View merged = view_.merged(view);
-  if (merged.entries.size() != peers_.size() || merged.window > settings_.most_window)
+  if (merged.entries.size() != peers_.size() || merged.window > settings_.most_window ||
+ merged.chunk_bytes > settings_.chunk_bytes || merged.chunk_bytes % 8 != 0)
     return disconnect(reducer, "it broke the protocol", Disposal::kClose);
   adopt(merged);
 }
@@ -251,7 +237,7 @@ void Membership::adopt(const proto::View& view) {
 }
 
 void Membership::reset_lanes(const std::vector<bool>& closing) {
-  call_queue_.halt(view_.epoch());
+  call_queue_.halt(view_);
   io_.reset_lanes(closing);
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
     if (closing[reducer]) peers_[reducer].unopened_lanes = peers_[reducer].lanes = 0;

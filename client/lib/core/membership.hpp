@@ -95,7 +95,7 @@ class Membership {
   FailureDetector failure_detector_{diagnosis_, now_};
   WeightTuner weight_tuner_;
   proto::View view_;
-  proto::View wanted_;  // the lanes and the window that the rate needs
+  proto::View wanted_;  // the sizes that the rate needs
   ThreadChecker control_thread_;
 
   Phase phase_ = Phase::kGathering;

@@ -1,15 +1,18 @@
 #include "client/lib/core/pacer.hpp"
 
-#include <cmath>
-
 namespace allsum::client {
 namespace {
 
 using namespace std::chrono_literals;
 
+// One chunk going there, one being summed, and one coming back.
+constexpr size_t kLeastChunks = 3;
 // The least in flight on a lane, and in all. With fewer packets behind it, TCP finds a lost one only by a timeout.
-constexpr size_t kLeastChunksPerLane = 3;
-constexpr size_t kLeastChunks = 16;
+constexpr size_t kLeastLaneBytes = 24 << 10;
+constexpr size_t kLeastBytes = 256 << 10;
+// Beyond this, what a rank sends queues on the reducers' links, in front of other jobs' calls. The other ranks'
+// chunks keep those links busy, so one chunk a lane is enough.
+constexpr double kCrowded = 2;
 // What is in flight beyond the network's round trip. On a fast link it makes system calls large, and covers
 // threads that wake late. On a slow one it would only queue.
 constexpr Seconds kSlowSlack = 5ms;
@@ -26,9 +29,8 @@ void Pacer::set_path(const Path& path) {
   const size_t before = in_flight();
   path_ = path;
   path_.crowding = std::max(path.crowding, 1.0);
-  // All ranks' chunks queue on a crowded reducer's link, so each rank sends fewer.
-  const auto chunks = static_cast<double>(std::max(kLeastChunksPerLane, kLeastChunks / path.lanes));
-  least_ = static_cast<size_t>(std::ceil(chunks / path_.crowding)) * path.chunk_bytes;
+  least_ = path.crowding > kCrowded ? path.chunk_bytes
+                                    : std::max({kLeastChunks * path.chunk_bytes, kLeastLaneBytes, kLeastBytes / path.lanes});
   flight_.reset();
   set_allowance(before / path.lanes);
 }
@@ -58,7 +60,7 @@ size_t Pacer::lead() const {
 
 void Pacer::set_allowance(size_t in_flight) {
   allowance_.in_flight = std::max(in_flight, least_);
-  allowance_.batch = std::min((allowance_.in_flight - least_) / 2, kBestBatch);
+  allowance_.batch = std::min({allowance_.in_flight - least_, allowance_.in_flight / 2, kBestBatch});
 }
 
 }  // namespace allsum::client

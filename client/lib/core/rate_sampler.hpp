@@ -17,12 +17,16 @@ struct RateSample {
     Duration waited{};  // their total time from being sent to being answered
   };
 
-  // Bytes a second.
+  // Bytes a second, in all or of one reducer, with `lead_in` counted.
   double rate() const;
+  double rate_of(const PerReducer& reducer) const { return static_cast<double>(reducer.bytes) / Seconds(time + lead_in).count(); }
 
   std::vector<PerReducer> reducers;
   Duration time{};
   Duration round_trip{};
+  // The calls' waits for their first answers, each up to a limit. Without this, weights that
+  // merely delay the first answer of a small call would seem faster.
+  Duration lead_in{};
 };
 
 // Takes samples for rank 0's tuning. The clock runs from a call's first answer, which shows that every rank
@@ -48,6 +52,7 @@ class RateSampler {
 
   RateSample sample_;
   uint64_t chunks_ = 0;
+  Time last_answer_{};
   size_t width_ = 1;
   std::optional<Interval> interval_;
 };

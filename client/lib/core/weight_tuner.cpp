@@ -28,16 +28,18 @@ double mean_wait(const RateSample::PerReducer& reducer) {
 }
 
 // The mean wait beyond which a reducer lags. It is well over that of the quicker ones, and the excess must be
-// queueing, not the network's round trip or the order in which threads wake.
+// queueing, not the network's round trip or the order in which threads wake. One that waits far less than the
+// slowest would only take the blame for it.
 double lag_threshold(const RateSample& sample) {
   std::vector<double> waits;
   for (const RateSample::PerReducer& reducer : sample.reducers) {
     if (reducer.chunks > 0) waits.push_back(mean_wait(reducer));
   }
+  if (waits.empty()) return 0;
   std::ranges::sort(waits);
-  const double quick = waits.empty() ? 0 : waits[(waits.size() - 1) / 4];
+  const double quick = waits[(waits.size() - 1) / 4];
   return std::max(
-      {1.5 * quick, 3 * quick - 2 * Seconds(sample.round_trip).count(), quick + Seconds(1ms).count()});
+      {waits.back() / 3, 1.5 * quick, 3 * quick - 2 * Seconds(sample.round_trip).count(), quick + Seconds(1ms).count()});
 }
 
 }  // namespace
@@ -66,7 +68,7 @@ void WeightTuner::on_sample(const RateSample& sample, Time now) {
     lagging_for = mean_wait(sample.reducers[i]) > threshold ? std::min(lagging_for + 1, kSamplesToConfirm) : 0;
   }
   const double rate = sample.rate();
-  if (state_ == State::kRaising) return judge_raise(rate, now);
+  if (state_ == State::kRaising && !judge_raise(rate, now)) return;
   if (state_ == State::kSteady) {
     if (start_trial(sample, now)) return;
     settled_rate_ = rate;
@@ -77,23 +79,19 @@ void WeightTuner::on_sample(const RateSample& sample, Time now) {
     best_ = weights_;
     best_rate_ = rate;
   }
-  if (state_ == State::kFitted || !fit(rate)) end_trial(now);
+  if (state_ == State::kFitted || !(widen_trial() || fit(rate))) end_trial(now);
 }
 
 bool WeightTuner::start_trial(const RateSample& sample, Time now) {
   const double rate = sample.rate();
   proto::Weights without = weights_;
   bool another_could_help = false;
-  others_rate_ = 0;
   for (size_t i = 0; i < reducers_.size(); ++i) {
     PerReducer& reducer = reducers_[i];
     const bool is_due = now >= reducer.trial.until || rate < reducer.rate_at_trial / 2;
     reducer.is_on_trial = reducer.lagging_for == kSamplesToConfirm && is_due;
-    if (reducer.is_on_trial) {
-      without[i] = 0;
-      continue;
-    }
-    others_rate_ += static_cast<double>(sample.reducers[i].bytes) / Seconds(sample.time).count();
+    reducer.rate_before_trial = sample.rate_of(sample.reducers[i]);
+    if (reducer.is_on_trial) without[i] = 0;
     another_could_help = another_could_help ||
                          (reducer.lagging_for == 0 && weights_[i] == kFullWeight && sample.reducers[i].bytes > 0);
   }
@@ -108,12 +106,26 @@ bool WeightTuner::start_trial(const RateSample& sample, Time now) {
   return true;
 }
 
+// A reducer that is known to be slow may be what holds the trial back. True if one has joined it.
+bool WeightTuner::widen_trial() {
+  const proto::Weights before = weights_;
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    if (reducers_[i].lagging_for == 0 || weights_[i] == kFullWeight) continue;
+    reducers_[i].is_on_trial = true;
+    weights_[i] = 0;
+  }
+  return weights_ != before;
+}
+
 // Gives those on trial as many bytes a second as they had before, less the headroom, now that the others go
 // at `rate`. False if that leaves nothing to try.
 bool WeightTuner::fit(double rate) {
+  double others_before = 0;
+  for (const PerReducer& reducer : reducers_) others_before += reducer.is_on_trial ? 0 : reducer.rate_before_trial;
+  if (rate < kClearGain * others_before) return false;
   const proto::Weights without = weights_;
   for (size_t i = 0; i < weights_.size(); ++i) {
-    const double weight = kHeadroom * settled_[i] * others_rate_ / std::max(rate, others_rate_);
+    const double weight = kHeadroom * settled_[i] * others_before / rate;
     if (reducers_[i].is_on_trial && weight >= kLeastWeight) weights_[i] = static_cast<uint8_t>(weight);
   }
   state_ = State::kFitted;
@@ -131,7 +143,7 @@ void WeightTuner::end_trial(Time now) {
     } else if (best_ != settled_) {
       reducer.raise.until = now;  // the trouble may have moved on from this one
     }
-    reducer.lagging_for = 0;
+    if (reducer.is_on_trial) reducer.lagging_for = 0;
   }
   if (best_ != settled_) settled_rate_ = best_rate_;
   settle(best_);
@@ -146,27 +158,31 @@ void WeightTuner::raise(Time now) {
   state_ = weights_ != settled_ ? State::kRaising : State::kSteady;
 }
 
-void WeightTuner::judge_raise(double rate, Time now) {
-  proto::Weights kept = weights_;
-  for (size_t i = 0; i < kept.size(); ++i) {
-    if (kept[i] == settled_[i] || reducers_[i].lagging_for == 0 || rate * kClearGain >= settled_rate_) continue;
+// True if the raised weights stay.
+bool WeightTuner::judge_raise(double rate, Time now) {
+  // When most reducers are raised too far, none of them stands out as lagging.
+  const bool any_lags = std::ranges::any_of(reducers_, &PerReducer::lagging_for);
+  bool all_kept_up = true;
+  for (size_t i = 0; i < weights_.size() && rate * kClearGain < settled_rate_; ++i) {
+    if (weights_[i] == settled_[i] || (any_lags && reducers_[i].lagging_for == 0)) continue;
     reducers_[i].raise.extend(now, kLongestRaiseDelay);
     reducers_[i].lagging_for = 0;
-    kept[i] = settled_[i];
+    all_kept_up = false;
   }
   // A raised reducer that lagged hides how the others would have done, so they are tried again.
-  const bool all_kept_up = kept == weights_;
-  settle(all_kept_up ? kept : settled_);
-  if (all_kept_up) raise(now);
+  settle(all_kept_up ? weights_ : settled_);
+  return all_kept_up;
 }
 
 void WeightTuner::settle(const proto::Weights& weights) {
   for (size_t i = 0; i < weights.size(); ++i) {
-    if (weights[i] < settled_[i]) {
+    if (weights[i] < reducers_[i].told_weight) {
+      reducers_[i].told_weight = weights[i];
       log_(LogLevel::kWarning, cat("reducer ", addresses_[i], " is slow; it gets ",
                                    std::lround(100.0 * weights[i] / kFullWeight), "% of a full share"));
     } else if (weights[i] == kFullWeight && settled_[i] < kFullWeight) {
       reducers_[i].raise = {};
+      reducers_[i].told_weight = kFullWeight;
       log_(LogLevel::kInfo, cat("reducer ", addresses_[i], " gets a full share again"));
     }
   }

@@ -46,15 +46,18 @@ class WeightTuner {
   struct PerReducer {
     int lagging_for = 0;  // samples in a row
     bool is_on_trial = false;
+    uint8_t told_weight = proto::kFullWeight;  // the least in the log since it last had a full share
+    double rate_before_trial = 0;  // its own
     Backoff trial;
     double rate_at_trial = 0;  // the job's, when a trial of this reducer last gained nothing
     Backoff raise;
   };
 
   bool start_trial(const RateSample& sample, Time now);
+  bool widen_trial();
   bool fit(double rate);
   void end_trial(Time now);
-  void judge_raise(double rate, Time now);
+  bool judge_raise(double rate, Time now);
   void raise(Time now);
   void settle(const proto::Weights& weights);
 
@@ -66,7 +69,6 @@ class WeightTuner {
   double settled_rate_ = 0;
 
   State state_ = State::kSteady;
-  double others_rate_ = 0;  // before the trial, of the reducers that are not on trial
   proto::Weights best_;
   double best_rate_ = 0;
 };

@@ -22,6 +22,7 @@ using config::kSettings;
 
 // Leaves room for the restart count and ordinal.
 constexpr size_t kMaxUsersJobName = 200;
+constexpr size_t kLeastChunkBytes = 4 << 10;
 constexpr size_t kMaxWindow = 1 << 20;
 
 std::vector<config::Endpoint> read_pool(const allsum_options& options) {
@@ -73,11 +74,10 @@ void read_rank_labels(const allsum_options& options, CoreSettings& settings) {
 }
 
 void read_chunk_and_window(CoreSettings& settings) {
-  // A chunk from every rank queues on a reducer's link, in front of other jobs' calls.
-  const bool is_crowded = settings.world_size > 2 * settings.reducers.size() && settings.world_size > 8;
-  const size_t chunk = kSettings.chunk.read_or(kSettings.chunk.default_value() / (is_crowded ? 2 : 1));
+  const size_t chunk = kSettings.chunk.read();
   if (chunk % 8 != 0) config::reject(kSettings.chunk.name, *kSettings.chunk.text(), "a multiple of 8 bytes");
   settings.chunk_bytes = chunk;
+  settings.least_chunk_bytes = kSettings.chunk.read_or(kLeastChunkBytes);
   settings.most_window =
       kSettings.window.read_or(std::min(kSettings.window.default_value(), 32768 * chunk)) / chunk;
   if (settings.most_window == 0 || settings.most_window > kMaxWindow) {

@@ -1,0 +1,42 @@
+#include "client/lib/core/sizing.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace allsum::client {
+namespace {
+
+using namespace std::chrono_literals;
+
+// How long a rank may take to send each reducer one chunk. A call spends a few such rounds filling and emptying
+// the pipeline, and larger chunks cost less CPU.
+constexpr Seconds kRound = 4ms;
+// What a lane's thread on a reducer should take in, in bytes a second. It is well under a core's limit, so that
+// a lane at that limit is seen to need help.
+constexpr double kLaneRate = 3e9 / 8;
+// What one TCP connection should have on the wire, well under the kernel's default limit on its send buffer.
+constexpr double kLaneBytes = 1 << 20;
+
+// A power of two, so that the view changes only a few times.
+size_t fit(double needed, size_t least, size_t most) {
+  const double bounded = std::min(std::ceil(needed), static_cast<double>(most));
+  return std::min(std::max(std::bit_ceil(static_cast<size_t>(bounded)), least), most);
+}
+
+}  // namespace
+
+proto::View size_for_rate(const CoreSettings& settings, const RateSample& sample, size_t bytes_in_flight,
+                          size_t chunk_bytes_now) {
+  const double rate = sample.rate_of(std::ranges::max(sample.reducers, {}, &RateSample::PerReducer::bytes));
+  const double lanes =
+      std::max(rate * settings.world_size / kLaneRate, rate * Seconds(sample.round_trip).count() / kLaneBytes);
+  const size_t chunk_bytes = fit(rate * kRound.count(), chunk_bytes_now, settings.chunk_bytes);
+  // A call's chunks may be as small as half the size.
+  const double window = 2 * static_cast<double>(bytes_in_flight) / static_cast<double>(chunk_bytes);
+  return {.lanes = static_cast<uint16_t>(fit(lanes, settings.lanes, settings.most_lanes)),
+          .window = static_cast<uint32_t>(fit(window, settings.window, settings.most_window)),
+          .chunk_bytes = static_cast<uint32_t>(chunk_bytes)};
+}
+
+}  // namespace allsum::client
