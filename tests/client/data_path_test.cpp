@@ -132,7 +132,7 @@ TEST_CASE("the chunks, the lanes and the window follow the link") {
     limits.chunk_bytes = 32 << 10;
     limits.most_lanes = 16;
     limits.most_window = 1 << 20;
-    return size_for_rate(limits, model.last_sample, model.call_queue.bytes_in_flight(), 4096);
+    return size_for_rate(limits, model.last_sample, model.call_queue.needed_window_bytes(), 4096);
   };
   const uint32_t first_window = kFirstWindowBytes / (16 << 10);
   CHECK(sizes_for(4e6, 100us, 8 << 20) == proto::View{{}, 1, first_window, 4096});

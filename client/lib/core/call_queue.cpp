@@ -256,9 +256,9 @@ std::optional<RateSample> CallQueue::take_sample() {
   return sampler_.take();
 }
 
-size_t CallQueue::bytes_in_flight() const {
+size_t CallQueue::needed_window_bytes() const {
   const std::lock_guard lock(mutex_);
-  return pacer_.in_flight();
+  return pacer_.needed_window();
 }
 
 void CallQueue::hold_later_calls(bool hold) {

@@ -110,7 +110,7 @@ class CallQueue {
   // These three are for rank 0. A sample covers only chunks that were dealt by the latest weights.
   void set_weights(const proto::Weights& weights);
   std::optional<RateSample> take_sample();
-  size_t bytes_in_flight() const;
+  size_t needed_window_bytes() const;
   // Keeps back the calls that have not begun, and wakes the control thread for them, until resume().
   void hold_later_calls(bool hold);
   // Whether this rank holds or can still send every chunk from `first_chunk` on.

@@ -72,7 +72,7 @@ void Membership::tune() {
       weight_tuner_.on_sample(*sample, now_);
       call_queue_.set_weights(weight_tuner_.weights());
     }
-    wanted_ = size_for_rate(settings_, *sample, call_queue_.bytes_in_flight(), view_.chunk_bytes);
+    wanted_ = size_for_rate(settings_, *sample, call_queue_.needed_window_bytes(), view_.chunk_bytes);
     // No reducer granted the lanes that were asked for last time.
     if (std::ranges::max(peers_, {}, &ReducerPeer::lanes).lanes < view_.lanes) wanted_.lanes = view_.lanes;
   }

@@ -22,6 +22,8 @@ constexpr double kMostSlackBytes = 1 << 20;
 constexpr size_t kBestBatch = 256 << 10;
 // A little over TCP's shortest retransmission timeout.
 constexpr Seconds kLossTime = 300ms;
+// A window's worth of each call is copied for a replay, so on a fast link a whole timeout's would cost too much.
+constexpr size_t kMostWindowForLosses = 8 << 20;
 
 }  // namespace
 
@@ -57,6 +59,9 @@ void Pacer::measure(uint64_t backlog, Time now) {
 size_t Pacer::lead() const {
   return std::max(4 * in_flight(), static_cast<size_t>(rate() * kLossTime.count()));
 }
+
+// A call's chunks may be as small as half their size.
+size_t Pacer::needed_window() const { return std::max(2 * in_flight(), std::min(lead(), kMostWindowForLosses)); }
 
 void Pacer::set_allowance(size_t in_flight) {
   allowance_.in_flight = std::max(in_flight, least_);

@@ -38,6 +38,8 @@ class Pacer {
   size_t in_flight() const { return allowance_.in_flight * path_.lanes; }
   // How many bytes the other lanes should be able to run ahead of one that waits for a lost packet.
   size_t lead() const;
+  // The window that this rate calls for, in bytes.
+  size_t needed_window() const;
 
  private:
   // One measurement of the rate.

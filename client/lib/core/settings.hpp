@@ -13,7 +13,7 @@
 
 namespace allsum::client {
 
-inline constexpr size_t kFirstWindowBytes = 16 << 20;
+inline constexpr size_t kFirstWindowBytes = 8 << 20;
 
 // One communicator's settings, fixed when it is created.
 struct CoreSettings {
