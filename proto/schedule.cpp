@@ -91,8 +91,9 @@ Schedule::Schedule(std::vector<Target> pool, size_t worker_hosts, size_t chunk_b
     return std::pair(step(one) * other.share, one.reducer) <
            std::pair(step(other) * one.share, other.reducer);
   });
-  width_ = divide_up(pattern_.size(), std::ranges::max(shares));
-  lanes_ = divide_up(lanes_, std::ranges::max(shares));
+  largest_share_ = std::ranges::max(shares);
+  width_ = divide_up(pattern_.size(), largest_share_);
+  lanes_ = divide_up(lanes_, largest_share_);
 }
 
 }  // namespace allsum::proto

@@ -65,6 +65,8 @@ class Schedule {
     const uint64_t ordinal = chunk / pattern_.size() * slot.share + slot.ordinal;
     return {slot.reducer, static_cast<uint16_t>(ordinal / run_ % slot.lanes)};
   }
+  // Whether the chunk's reducer has at least half the largest share.
+  bool has_large_share(uint64_t chunk) const { return 2 * size_t{pattern_[chunk % pattern_.size()].share} >= largest_share_; }
 
  private:
   // One slot of the repeating pattern.
@@ -76,6 +78,7 @@ class Schedule {
   };
   std::vector<Assignment> pattern_;
   size_t run_;  // in chunks
+  size_t largest_share_ = 1;
   size_t width_ = 0;
   size_t lanes_ = 0;
 };

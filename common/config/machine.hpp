@@ -15,5 +15,7 @@ uint64_t usable_memory(const std::filesystem::path& root = "/");
 
 // Raises the soft limit on open files as far as it may go, and gives it.
 size_t raise_descriptor_limit();
+// The soft one.
+size_t descriptor_limit();
 
 }  // namespace allsum::config

@@ -19,7 +19,7 @@ bool serve_once(ReducerLane& lane, size_t rank, net::Stream& stream, Waiter& wai
   if (const std::span<std::byte> room = lane.room(rank); waiter.readable && !room.empty()) {
     const size_t bytes = stream.read(room);
     // A short read empties the socket, but does not show an end that came with the same event.
-    waiter.readable = bytes == room.size() || (waiter.is_ending && bytes > 0);
+    waiter.readable = bytes == room.size() || waiter.is_ending;
     lane.received(rank, bytes);
   }
   const bool summed = lane.advance();

@@ -99,6 +99,7 @@ void CallQueue::take_answers(std::span<const Answer> answers, Time now) {
     Slot& answered = slot(chunk);
     answered.held = chunk;
     answered.answered = true;
+    if (answered.sets_the_pace) pace_ = std::max(pace_, chunk);
     pacer_.on_answered(answered.bytes);
     if (samples) sampler_.on_answered(answered.reducer, sent_at, answered.call_end, now);
   }
@@ -152,7 +153,9 @@ CallQueue::Threads CallQueue::dispatch() {
     dealer_->want_lead(std::min(lead, posted_ - first_unanswered_) / growth, next_to_send_);
   }
   const uint64_t first = next_to_send_;
-  const uint64_t end = std::min(posted_, hold_from_);
+  // Lanes with small shares would run ahead, take the link from the others, and leave those to finish alone.
+  const auto reach = static_cast<uint64_t>(2 * static_cast<double>(pacer_.in_flight()) / mean_chunk_bytes());
+  const uint64_t end = std::min({posted_, hold_from_, std::max(pace_, first_unanswered_) + std::max<uint64_t>(reach, dealer_->least_lead())});
   for (; next_to_send_ < end && dealer_->may_deal(next_to_send_, first_unanswered_); ++next_to_send_) {
     ChunkTask task = task_for(next_to_send_);
     task.lane = dealer_->schedule().lane_of(next_to_send_);
@@ -160,7 +163,7 @@ CallQueue::Threads CallQueue::dispatch() {
       task.announcement = dealer_->announce(weights_, next_to_send_, first_unanswered_);
     Slot& dealt = slot(next_to_send_);
     dealt = {dealt.held, task.replay ? 0 : calls_[dispatching_call_ - calls_.front().call.number].end_chunk,
-             task.header.bytes, task.lane.reducer};
+             task.header.bytes, task.lane.reducer, dealer_->schedule().has_large_share(next_to_send_)};
 
     const size_t thread = settings_.thread_of(task.lane);
     if (tasks_[thread].empty()) threads.set(thread);
@@ -294,7 +297,7 @@ void CallQueue::resume(uint64_t first_chunk, const Path& path) {
 
   std::unique_lock lock(mutex_);
   slots_.swap(slots);
-  first_unanswered_ = next_to_send_ = first_chunk;
+  first_unanswered_ = next_to_send_ = pace_ = first_chunk;
   dispatching_call_ = 0;
   hold_from_ = kNoChunk;
   dealer_.emplace(path.pool, path.worker_hosts, chunk_bytes(), path.window);

@@ -137,6 +137,7 @@ class CallQueue {
     uint64_t call_end = 0;     // the rest is about the chunk in flight here
     uint32_t bytes = 0;
     uint16_t reducer = 0;
+    bool sets_the_pace = false;
     bool answered = false;
   };
   struct ChunkSize {
@@ -186,6 +187,7 @@ class CallQueue {
   uint64_t first_unanswered_ = 0;
   uint64_t first_missing_ = 0;
   uint64_t next_to_send_ = 0;
+  uint64_t pace_ = 0;  // the furthest chunk that a reducer with a large share has answered
   uint64_t posted_ = 0;
   uint64_t hold_from_ = kNoChunk;
   uint64_t fault_chunk_ = kNoChunk;

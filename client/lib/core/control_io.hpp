@@ -24,6 +24,9 @@ class ControlIo {
   virtual void close_parked(size_t reducer) = 0;
   virtual void send(size_t reducer, const proto::Message& message) = 0;
 
+  // Sets descriptors aside for `least` lanes a reducer, and for up to `wanted` if the process can spare them.
+  // Gives the number that is now set aside.
+  virtual size_t claim_lanes(size_t /*least*/, size_t wanted) { return wanted; }
   // Leads to on_lane_open and later perhaps on_lane_lost, or to that alone, unless the lane is closed first.
   virtual void open_lane(size_t reducer, const proto::Attach& attach) = 0;
   // Closes the lanes to reducers in `closing`, and has the others send a fence. On return the CallQueue knows

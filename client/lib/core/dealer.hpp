@@ -20,6 +20,7 @@ class Dealer {
 
   const proto::Schedule& schedule() const { return schedule_; }
   const proto::Plan& plan() const { return plan_; }
+  size_t least_lead() const { return least_lead_; }
   // The first chunk that had the present weights.
   uint64_t weights_since() const { return weights_since_; }
 

@@ -53,8 +53,11 @@ void WorkerLane::set_draining(bool is_draining) {
 
 bool WorkerLane::has_outgoing() const {
   if (next_part_ < end_part_ || fence_state_ == FenceState::kDue) return true;
+  if (prepared_ == tasks_.size()) return false;
+  // The allowance may be read half updated, and no answer would come to wake an idle lane.
+  if (in_flight_ == 0) return true;
   const Pacer::Allowance allowance = call_queue_.allowance();
-  return prepared_ < tasks_.size() && in_flight_ + std::min(waiting_ - tasks_[prepared_].header.bytes, allowance.batch) < allowance.in_flight;
+  return in_flight_ + std::min(waiting_ - tasks_[prepared_].header.bytes, allowance.batch) < allowance.in_flight;
 }
 
 std::span<const iovec> WorkerLane::outgoing(Time now) {

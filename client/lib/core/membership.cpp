@@ -38,7 +38,7 @@ bool Membership::is_active() const {
 
 void Membership::tick() {
   if (!is_active()) return fail_calls_if_ready();
-  if (std::exchange(reads_, counters_.reads) != reads_) opening_progress_at_ = now_;
+  if (const uint64_t reads = counters_.reads; std::exchange(reads_, reads) != reads) opening_progress_at_ = now_;
   resume_if_ready();
   const CallQueue::Progress progress = call_queue_.progress();
   const auto failure = failure_detector_.check(
@@ -75,6 +75,7 @@ void Membership::tune() {
     wanted_ = size_for_rate(settings_, *sample, call_queue_.needed_window_bytes(), view_.chunk_bytes);
     // No reducer granted the lanes that were asked for last time.
     if (std::ranges::max(peers_, {}, &ReducerPeer::lanes).lanes < view_.lanes) wanted_.lanes = view_.lanes;
+    wanted_.lanes = static_cast<uint16_t>(io_.claim_lanes(view_.lanes, wanted_.lanes));
   }
   // A new view needs every rank, and one that has finished its last call may already have exited. So it starts
   // only once a further call is posted, which is held back until then.
@@ -362,6 +363,7 @@ void Membership::open_lanes_if_ready() {
   if (std::exchange(job_incarnation_, first->job_incarnation) == 0) rejoin_unused_reducers();
   first_chunk_ = first->first_chunk;
   path_ = {pool, (settings_.world_size + ranks_on_a_host - 1) / ranks_on_a_host, view_.window};
+  io_.claim_lanes(view_.lanes, view_.lanes);
   phase_ = Phase::kOpening;
   opening_steps_ = 0;
   on_lane_step();

@@ -13,12 +13,13 @@ constexpr size_t kLeastBytes = 256 << 10;
 // Beyond this, what a rank sends queues on the reducers' links, in front of other jobs' calls. The other ranks'
 // chunks keep those links busy, so one chunk a lane is enough.
 constexpr double kCrowded = 2;
-// What is in flight beyond the network's round trip. On a fast link it makes system calls large, and covers
-// threads that wake late. On a slow one it would only queue.
-constexpr Seconds kSlowSlack = 5ms;
-constexpr Seconds kFastSlack = 20ms;
-constexpr double kFastRate = 2e9 / 8;
+// Beyond the network's round trip, a chunk waits for threads to wake on every rank and on its reducer.
+constexpr Seconds kSlack = 5ms;
 constexpr double kMostSlackBytes = 1 << 20;
+// From this rate on a link, a lane has that much in flight, so that system calls are large. Below it the amount
+// falls steeply, since the CPU matters less and a queue lasts longer.
+constexpr double kFastRate = 2e9 / 8;
+constexpr double kFastLaneBytes = 384 << 10;
 constexpr size_t kBestBatch = 256 << 10;
 // A little over TCP's shortest retransmission timeout.
 constexpr Seconds kLossTime = 300ms;
@@ -42,9 +43,10 @@ void Pacer::measure(uint64_t backlog, Time now) {
     const auto bytes = static_cast<double>(answered_ - flight_->answered_at_start);
     rates_[flights_++ % rates_.size()] = bytes / Seconds(now - flight_->start).count();
     const double lane_rate = rate() / static_cast<double>(path_.lanes);
-    const Seconds slack = std::clamp(kFastSlack * (rate() * path_.crowding / kFastRate), kSlowSlack, kFastSlack);
+    const double speed = std::min(1.0, rate() * path_.crowding / kFastRate);
+    const double slack = std::clamp(lane_rate * kSlack.count(), speed * speed * kFastLaneBytes, kMostSlackBytes);
     const double needed =
-        lane_rate * Seconds(2 * path_.round_trip).count() + std::min(lane_rate * slack.count(), kMostSlackBytes);
+        lane_rate * Seconds(2 * path_.round_trip).count() + slack;
     set_allowance(std::clamp(static_cast<size_t>(needed), allowance_.in_flight / 2, allowance_.in_flight * 2));
     flight_.reset();
   }

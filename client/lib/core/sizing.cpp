@@ -12,6 +12,8 @@ using namespace std::chrono_literals;
 // How long a rank may take to send each reducer one chunk. A call spends a few such rounds filling and emptying
 // the pipeline, and larger chunks cost less CPU.
 constexpr Seconds kRound = 4ms;
+// A chunk also keeps a reducer's link busy for that long, so that a fast reducer with many ranks gets large ones.
+constexpr Seconds kFrameTime = 100us;
 // What a lane's thread on a reducer should take in, in bytes a second. It is well under a core's limit, so that
 // a lane at that limit is seen to need help.
 constexpr double kLaneRate = 3e9 / 8;
@@ -31,7 +33,7 @@ proto::View size_for_rate(const CoreSettings& settings, const RateSample& sample
   const double rate = sample.rate_of(std::ranges::max(sample.reducers, {}, &RateSample::PerReducer::bytes));
   const double lanes =
       std::max(rate * settings.world_size / kLaneRate, rate * Seconds(sample.round_trip).count() / kLaneBytes);
-  const size_t chunk_bytes = fit(rate * kRound.count(), chunk_bytes_now, settings.chunk_bytes);
+  const size_t chunk_bytes = fit(rate * std::max(kRound, kFrameTime * settings.world_size).count(), chunk_bytes_now, settings.chunk_bytes);
   const double window = static_cast<double>(window_bytes) / static_cast<double>(chunk_bytes);
   return {.lanes = static_cast<uint16_t>(fit(lanes, settings.lanes, settings.most_lanes)),
           .window = static_cast<uint32_t>(fit(window, settings.window, settings.most_window)),

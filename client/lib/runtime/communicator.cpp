@@ -8,7 +8,7 @@ namespace {
 using proto::Status;
 
 constexpr Duration kTick = std::chrono::milliseconds(50);
-// For what no descriptor announces: the lookup of a name, and the steps of closing.
+// For what no descriptor announces: the lookup of a name, lanes to hand over, and the steps of closing.
 constexpr Duration kPoll = std::chrono::milliseconds(2);
 constexpr uint64_t kCallThatNeverFinishes = UINT64_MAX;
 
@@ -71,7 +71,7 @@ std::optional<Duration> Communicator::step(std::span<const pollfd> entries) {
   }
   if (started_ && (membership_.has_started() || membership_.has_ended()))
     std::exchange(started_, std::nullopt)->set_value(membership_.has_started());
-  if (!membership_.is_ending()) return io_.is_looking_up() ? kPoll : kTick;
+  if (!membership_.is_ending()) return io_.needs_polling() ? kPoll : kTick;
   return io_.flush_and_close() && membership_.has_ended() ? std::nullopt : std::optional(kPoll);
 }
 

@@ -22,8 +22,9 @@ std::shared_ptr<Context> Context::get() {
   return context;
 }
 
-void Context::stop_current() {
-  if (const std::shared_ptr<Context> context = std::exchange(*current.lock(), {}).lock()) context->stop();
+void Context::stop_current(size_t closed_communicators) {
+  const std::shared_ptr<Context> context = std::exchange(*current.lock(), {}).lock();
+  if (context && static_cast<size_t>(context.use_count()) <= closed_communicators + 1) context->stop();
 }
 
 Context::Context() : control_thread_(net::start_thread("allsum-control", [this] { run(); })) {}

@@ -32,8 +32,9 @@ class Context {
 
   // This process's, which is started if there is none.
   static std::shared_ptr<Context> get();
-  // At exit: joins the threads, which must be gone before OpenSSL's own exit hook runs.
-  static void stop_current();
+  // At exit: joins the threads, which must be gone before OpenSSL's own exit hook runs. They stay if more
+  // communicators hold the context than have been closed, since another thread is then creating one.
+  static void stop_current(size_t closed_communicators);
 
   Context();
   ~Context() { stop(); }

@@ -36,7 +36,7 @@ class ExitHook {
     // All are told before any is waited for, so that the waits overlap.
     for (Communicator* communicator : list->communicators) communicator->begin_exit();
     for (Communicator* communicator : list->communicators) communicator->wait_until_stopped();
-    Context::stop_current();
+    Context::stop_current(list->communicators.size());
   }
 
   Communicator* communicator_;

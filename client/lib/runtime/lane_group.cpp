@@ -76,7 +76,7 @@ void LaneGroup::read(OpenLane& open) {
   const std::span<std::byte> room = open.lane.room(thread_.receive_buffer());
   const size_t bytes = open.stream.read(room);
   // A short read empties the socket, but does not show an end that came with the same event.
-  const bool is_ending = (open.events & (EPOLLRDHUP | EPOLLHUP)) != 0 && bytes > 0;
+  const bool is_ending = (open.events & (EPOLLRDHUP | EPOLLHUP)) != 0;
   if (bytes < room.size() && !is_ending) open.events &= EPOLLOUT;
   if (const std::optional<proto::Failure> failure = open.lane.received(bytes, answers_))
     failure->is_damage ? open.stream.fail_as_damaged(failure->text) : open.stream.fail(failure->text);

@@ -18,6 +18,7 @@ using namespace std::chrono_literals;
 using proto::Status;
 
 constexpr Duration kFlushLimit = 300ms;
+constexpr Duration kHandoverLimit = 50ms;
 
 }  // namespace
 
@@ -63,9 +64,10 @@ void SocketControlIo::note_ready(std::span<const pollfd> entries) {
   for (size_t i = 0; i < watched_.size(); ++i) watched_[i]->is_ready = entries[i].revents != 0;
 }
 
-bool SocketControlIo::is_looking_up() const {
+bool SocketControlIo::needs_polling() const {
   const auto has_no_socket = [](const DialledConnection& each) { return each.dial && each.poll_entry().fd < 0; };
-  return std::ranges::any_of(controls_, has_no_socket) || std::ranges::any_of(lanes_, has_no_socket);
+  return std::ranges::any_of(controls_, has_no_socket) || std::ranges::any_of(lanes_, has_no_socket) ||
+ std::ranges::any_of(lanes_, [](const OpeningLane& lane) { return lane.channel.has_value(); });
 }
 
 void SocketControlIo::deliver(Membership& membership) {
@@ -106,6 +108,8 @@ void SocketControlIo::deliver_control(Membership& membership, size_t reducer) {
 }
 
 void SocketControlIo::deliver_lanes(Membership& membership) {
+  // Each handover waits for a round of a busy I/O thread, and all communicators' heartbeats wait with it.
+  const Time until = net::now() + kHandoverLimit;
   for (auto next = lanes_.begin(); next != lanes_.end();) {
     const auto place = next++;
     OpeningLane& lane = *place;
@@ -118,7 +122,7 @@ void SocketControlIo::deliver_lanes(Membership& membership) {
     lane.channel->flush();
     net::Stream& stream = lane.channel->stream();
     if (stream.failed()) return membership.on_lane_lost(lane.reducer, stream.failure());
-    if (lane.channel->has_unsent()) continue;
+    if (lane.channel->has_unsent() || net::now() > until) continue;
     const proto::LaneId id{static_cast<uint16_t>(lane.reducer), lane.attach.lane};
     lane_groups_[settings_.thread_of(id)].add_lane(id, std::move(stream));
     lanes_.erase(place);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/lib/core/membership.hpp"
+#include "client/lib/runtime/lane_claim.hpp"
 #include "client/lib/runtime/lane_group.hpp"
 #include "client/lib/runtime/runtime_settings.hpp"
 #include "common/base/thread_checker.hpp"
@@ -22,7 +23,8 @@ class SocketControlIo final : public ControlIo {
   // Appends the sockets to poll, and takes the outcome from the start of `entries`.
   void watch(std::vector<pollfd>& entries);
   void note_ready(std::span<const pollfd> entries);
-  bool is_looking_up() const;
+  // Whether there is work that no socket will announce.
+  bool needs_polling() const;
   // Passes the events of the ready sockets to `membership`.
   void deliver(Membership& membership);
   // Closes the control connections, after a moment for the Leave to reach the reducers: closing a socket with
@@ -34,6 +36,7 @@ class SocketControlIo final : public ControlIo {
   void park(size_t reducer) override;
   void close_parked(size_t reducer) override { parked_[reducer].clear(); }
   void send(size_t reducer, const proto::Message& message) override;
+  size_t claim_lanes(size_t least, size_t wanted) override { return lane_claim_.raise(least, wanted); }
   void open_lane(size_t reducer, const proto::Attach& attach) override;
   void reset_lanes(const std::vector<bool>& closing) override;
   bool are_buffers_free() override;
@@ -64,6 +67,7 @@ class SocketControlIo final : public ControlIo {
   std::vector<DialledConnection> controls_;
   std::vector<std::vector<net::Channel>> parked_;
   std::vector<net::Dial::RetryState> retry_states_;
+  LaneClaim lane_claim_{settings_.pool.size()};
   std::list<OpeningLane> lanes_;
   std::vector<DialledConnection*> watched_;
   std::optional<Time> flush_deadline_;
