@@ -19,7 +19,7 @@ View::Entry View::entry(ReducerId reducer) const {
 size_t View::in_use() const { return static_cast<size_t>(std::ranges::count_if(entries, &Entry::is_in_use)); }
 
 uint64_t View::epoch() const {
-  uint64_t sum = uint64_t{lanes} + window + chunk_bytes + resized_from_call + entries.size();
+  uint64_t sum = uint64_t{lanes} + window + resize.count + entries.size();
   for (const Entry& each : entries) sum += uint64_t{each.generation} + each.retries;
   return sum;
 }
@@ -33,8 +33,7 @@ View View::retried(ReducerId reducer) const {
 }
 
 View View::merged(const View& other) const {
-  View next{entries, std::max(lanes, other.lanes), std::max(window, other.window),
- std::max(chunk_bytes, other.chunk_bytes), std::max(resized_from_call, other.resized_from_call)};
+  View next{entries, std::max(lanes, other.lanes), std::max(window, other.window), std::max(resize, other.resize)};
   for (const Entry& theirs : other.entries) {
     auto ours = std::ranges::lower_bound(next.entries, theirs.reducer, {}, &Entry::reducer);
     if (ours == next.entries.end() || ours->reducer != theirs.reducer) ours = next.entries.insert(ours, theirs);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -24,13 +25,20 @@ struct View {
     static auto fields(auto& m) { return std::tie(m.reducer, m.generation, m.retries); }
   };
 
+  // The largest chunk of the calls from some number on. Earlier ones keep the size that they had.
+  struct Resize {
+    uint32_t count = 0;  // of resizes so far; with none, calls have the size in the Join
+    uint64_t from_call = 0;
+    uint32_t chunk_bytes = 0;
+    auto operator<=>(const Resize&) const = default;
+    static auto fields(auto& m) { return std::tie(m.count, m.from_call, m.chunk_bytes); }
+  };
+
   std::vector<Entry> entries;  // in the order of their ids
   uint16_t lanes = 1;          // that the job asks of each reducer
   uint32_t window = 1;         // in chunks
-  // The largest chunk of the calls from that number on. Earlier ones keep the size that they had.
-  uint32_t chunk_bytes = 0;
-  uint64_t resized_from_call = 0;
-  static auto fields(auto& m) { return std::tie(m.entries, m.lanes, m.window, m.chunk_bytes, m.resized_from_call); }
+  Resize resize;              // the latest
+  static auto fields(auto& m) { return std::tie(m.entries, m.lanes, m.window, m.resize); }
 
   // All of `reducers` in use.
   static View of(std::span<const ReducerId> reducers);

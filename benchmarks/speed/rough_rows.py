@@ -82,14 +82,14 @@ def neighbour(session: Session) -> Iterator[Figure]:
 
 
 def beside_bulk(session: Session) -> Iterator[Figure]:
-    for mbit in (0, 100):
-        with Cluster(16 + 2 + 4, mbit) as cluster:
-            pool = cluster.start_pool(range(18, 22))
-            bulk = Loop(cluster, range(16), pool.env, 4 * MIB, 12)
-            small = Loop(cluster, range(16, 18), pool.env, KIB, 6).mean_call(since=1)
-            bulk_call = bulk.mean_call()
-        yield Figure(f"1 KiB beside a bulk job, {mbit or 'unlimited'} Mbit/s", 1e3 * small, "ms a call", at_most=12.4)
-        yield Figure("  the bulk job", 1e3 * bulk_call, "ms a call")
+    workers, reducers, mbit, size = 16, 4, 50, 2 * MIB
+    with Cluster(workers + 2 + reducers, mbit) as cluster:
+        pool = cluster.start_pool(range(workers + 2, cluster.hosts))
+        bulk = Loop(cluster, range(workers), pool.env, size, 12)
+        small = Loop(cluster, range(workers, workers + 2), pool.env, KIB, 8).mean_call(since=1)
+        best = size * workers / reducers * 8 / (mbit * 1e6)
+        yield Figure("1 KiB beside a bulk job", 1e3 * small, "ms a call", at_most=12.4)
+        yield Figure("  the bulk job", 100 * best / bulk.mean_call(), "% of the reducers' links", 90)
 
 
 def make_communicators(ranks: int, reducers: int, flags: list[str], count: int, size: int) -> list[int]:

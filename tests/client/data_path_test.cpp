@@ -135,9 +135,9 @@ TEST_CASE("the chunks, the lanes and the window follow the link") {
     return size_for_rate(limits, model.last_sample, model.call_queue.needed_window_bytes(), 4096);
   };
   const uint32_t first_window = kFirstWindowBytes / (16 << 10);
-  CHECK(sizes_for(4e6, 100us, 8 << 20) == proto::View{{}, 1, first_window, 4096});
-  CHECK(sizes_for(1e8, 100us, 64 << 20) == proto::View{{}, 1, first_window, 32768});
-  const proto::View far = sizes_for(1e9, 50ms, 256 << 20);
+  CHECK(sizes_for(4e6, 100us, 8 << 20) == Sizes{4096, 1, first_window});
+  CHECK(sizes_for(1e8, 100us, 64 << 20) == Sizes{32768, 1, first_window});
+  const Sizes far = sizes_for(1e9, 50ms, 256 << 20);
   CHECK(far.window > first_window);
   CHECK(far.lanes > 1);
 }

@@ -19,7 +19,7 @@ from support.processes import PATIENCE
 TOKEN = "recorded"
 
 # In hex, without their lengths and checksums. A name in braces stands for what differs from run to run.
-VIEW = "2600  0100 1000 {reducer} 00000000 00000000  0100 00010000 00100000 0000000000000000"
+VIEW = f"2c00  0100 1000 {{reducer}} 00000000 00000000  0100 00010000  1000 {'00' * 16}"
 OPEN = "00 4153554d 0200 0200 0100000000000000 {nonce}"
 CHALLENGE = "01 0200 0300000000000000 {nonce}"
 PROOF = "02 {mac}"
@@ -30,8 +30,8 @@ START = f"0a {VIEW} {{job_incarnation}} {{session}} 0000000000000000 0100 0200"
 FIRST_REPORT = "0b 0000000000000000 0000000000000000 0000000000000000 0000000000000000 0000 0000 0000 0000"
 ALL_DONE_REPORT = "0b 0200000000000000 0200000000000000 0200000000000000 0200000000000000 0000 0000 0000 0000"
 
-# The epoch is the sum of the view's lanes, window, chunk size and reducers.
-FENCE = f"0211000000000000 {'00' * 24} 000000 05 00000000"
+# The epoch is the sum of the view's lanes, window, resizes and reducers.
+FENCE = f"0201000000000000 {'00' * 24} 000000 05 00000000"
 # Rank 0's chunks: an all-reduce of 17 int32, of whose three blocks it has two, then rank 1's two float32.
 SUM = "0000000000000000 0100000000000000 1100000000000000 0000 00 02 02 00 0000 440000"
 BROADCAST = "0100000000000000 0200000000000000 0200000000000000 0100 03 07 07 00 0000 080000"

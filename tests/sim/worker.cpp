@@ -195,9 +195,9 @@ void SimWorker::deliver_growth() {
   proto::View view = last_view_ack_.view;
   view.lanes = sim_.clock.random.between(view.lanes, 4);
   view.window = sim_.clock.random.between(view.window, settings_.most_window);
-  if (settings_.rank == 0 && view.chunk_bytes < settings_.chunk_bytes) {
-    view.chunk_bytes = 8 * sim_.clock.random.between(view.chunk_bytes / 8 + 1, settings_.chunk_bytes / 8);
-    view.resized_from_call = call_queue_.progress().calls_begun + 1;
+  if (settings_.rank == 0) {
+    const auto chunk_bytes = 8 * sim_.clock.random.between(settings_.least_chunk_bytes / 8, settings_.chunk_bytes / 8);
+    view.resize = {view.resize.count + 1, call_queue_.progress().calls_begun + 1, static_cast<uint32_t>(chunk_bytes)};
   }
   membership_.on_message(control - controls_.begin(), proto::NewView{view});
 }
@@ -222,7 +222,7 @@ void SimWorker::send(size_t reducer, const proto::Message& message) {
   if (const auto* view_ack = std::get_if<proto::ViewAck>(&message)) {
     const proto::View& view = view_ack->view;
     if (membership_.has_started() && view.window > last_view_ack_.view.window) ++sim_.coverage[path("windows grown")];
-    if (view.resized_from_call > last_view_ack_.view.resized_from_call && view.resized_from_call <= call_queue_.posted_calls())
+    if (view.resize != last_view_ack_.view.resize && view.resize.from_call <= call_queue_.posted_calls())
       ++sim_.coverage[path("calls cut anew")];
     last_view_ack_ = *view_ack;
     if (sim_.verbose) {

@@ -10,7 +10,7 @@ CallQueue::CallQueue(const CoreSettings& settings, Wakers wakers)
     : settings_(settings),
       wakers_(std::move(wakers)),
       replay_buffer_(settings),
-      chunk_sizes_{{0, settings.least_chunk_bytes}},
+      resizes_{{.chunk_bytes = static_cast<uint32_t>(settings.chunk_bytes)}},
       slots_(1),
       tasks_(settings.io_threads),
       weights_(settings.reducers.size(), proto::kFullWeight) {}
@@ -34,7 +34,7 @@ uint64_t CallQueue::post(proto::Call call, const void* in, void* out) {
 }
 
 size_t CallQueue::chunk_bytes_of(const proto::Call& call) const {
-  return (std::ranges::upper_bound(chunk_sizes_, call.number, {}, &ChunkSize::from_call) - 1)->bytes;
+  return (std::ranges::upper_bound(resizes_, call.number, {}, &proto::View::Resize::from_call) - 1)->chunk_bytes;
 }
 
 proto::CallLayout CallQueue::layout_of(const proto::Call& call) const {
@@ -42,8 +42,8 @@ proto::CallLayout CallQueue::layout_of(const proto::Call& call) const {
 }
 
 // Rank 0 had sent nothing of these calls, so no rank has an answer that goes by their old numbers.
-void CallQueue::resize_chunks(const ChunkSize& size) {
-  chunk_sizes_.push_back(size);
+void CallQueue::resize_chunks(const proto::View::Resize& resize) {
+  resizes_.push_back(resize);
   if (!calls_.empty()) posted_ = calls_.front().first_chunk;
   for (PostedCall& posted : calls_) {
     if (posted_ >= first_missing_) posted.layout = layout_of(posted.call);
@@ -149,7 +149,7 @@ CallQueue::Threads CallQueue::dispatch() {
   if (settings_.rank == 0 && !calls_.empty()) {
     const auto lead = static_cast<uint64_t>(static_cast<double>(pacer_.lead()) / mean_chunk_bytes());
     // A lead that suits a call from before the chunks grew would last far too long in the next.
-    const size_t growth = chunk_bytes() / chunk_bytes_of(calls_.front().call);
+    const size_t growth = std::max<size_t>(1, chunk_bytes() / chunk_bytes_of(calls_.front().call));
     dealer_->want_lead(std::min(lead, posted_ - first_unanswered_) / growth, next_to_send_);
   }
   const uint64_t first = next_to_send_;
@@ -293,7 +293,7 @@ void CallQueue::resume(uint64_t first_chunk, const Path& path) {
     slots[each.held % slots.size()].held = each.held;
     held.push_back(each.held);
   }
-  replay_buffer_.prepare_replay(held, path.window, chunk_bytes());
+  replay_buffer_.prepare_replay(held, path.window);
 
   std::unique_lock lock(mutex_);
   slots_.swap(slots);
@@ -311,7 +311,7 @@ void CallQueue::resume(uint64_t first_chunk, const Path& path) {
 void CallQueue::halt(const proto::View& next) {
   const std::lock_guard lock(mutex_);
   epoch_ = next.epoch();
-  if (next.chunk_bytes > chunk_bytes()) resize_chunks({next.resized_from_call, next.chunk_bytes});
+  if (next.resize.count > resizes_.back().count) resize_chunks(next.resize);
   if (dealer_) announcement_ = std::move(*dealer_).take_announcement();
   dealer_.reset();
   for (std::vector<ChunkTask>& tasks : tasks_) tasks.clear();

@@ -140,18 +140,14 @@ class CallQueue {
     bool sets_the_pace = false;
     bool answered = false;
   };
-  struct ChunkSize {
-    uint64_t from_call;
-    size_t bytes;
-  };
   using Threads = std::bitset<config::kSettings.threads.most>;
   static constexpr uint64_t kNoChunk = proto::kNoChunk;
 
   Slot& slot(uint64_t chunk) { return slots_[chunk % slots_.size()]; }
-  size_t chunk_bytes() const { return chunk_sizes_.back().bytes; }
+  size_t chunk_bytes() const { return resizes_.back().chunk_bytes; }
   size_t chunk_bytes_of(const proto::Call& call) const;
   proto::CallLayout layout_of(const proto::Call& call) const;
-  void resize_chunks(const ChunkSize& size);
+  void resize_chunks(const proto::View::Resize& resize);
   void take_answers(std::span<const Answer> answers, Time now);
   // Gives the threads that it has given their first task. They are woken once the lock is free.
   Threads dispatch();
@@ -170,7 +166,7 @@ class CallQueue {
   mutable std::mutex mutex_;
   std::condition_variable finished_;
   std::deque<PostedCall> calls_;  // not finished
-  std::vector<ChunkSize> chunk_sizes_;  // all are kept, since this rank may not have posted the calls between
+  std::vector<proto::View::Resize> resizes_;  // all are kept, since this rank may not have posted the calls between
   uint64_t calls_begun_ = 0;
   uint64_t begun_until_ = 0;  // the chunk after theirs
   uint64_t calls_bytes_ = 0;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "client/lib/core/sizing.hpp"
 #include "common/base/text.hpp"
 #include "proto/limits.hpp"
 
@@ -27,7 +26,6 @@ Membership::Membership(const CoreSettings& settings, CallQueue& call_queue, Comm
   view_ = proto::View::of(ids);
   view_.lanes = static_cast<uint16_t>(settings.lanes);
   view_.window = static_cast<uint32_t>(settings.window);
-  view_.chunk_bytes = static_cast<uint32_t>(settings.least_chunk_bytes);
   call_queue_.halt(view_);
 }
 
@@ -72,19 +70,24 @@ void Membership::tune() {
       weight_tuner_.on_sample(*sample, now_);
       call_queue_.set_weights(weight_tuner_.weights());
     }
-    wanted_ = size_for_rate(settings_, *sample, call_queue_.needed_window_bytes(), view_.chunk_bytes);
-    // No reducer granted the lanes that were asked for last time.
-    if (std::ranges::max(peers_, {}, &ReducerPeer::lanes).lanes < view_.lanes) wanted_.lanes = view_.lanes;
-    wanted_.lanes = static_cast<uint16_t>(io_.claim_lanes(view_.lanes, wanted_.lanes));
+    // Only the first sample may shrink the chunks, so that a rate that swings does not keep changing the view.
+    const size_t least_chunk_bytes = wanted_ ? wanted_->chunk_bytes : settings_.least_chunk_bytes;
+    wanted_ = size_for_rate(settings_, *sample, call_queue_.needed_window_bytes(), least_chunk_bytes);
+    const bool were_lanes_granted = std::ranges::max(peers_, {}, &ReducerPeer::lanes).lanes >= view_.lanes;
+    wanted_->lanes = io_.claim_lanes(view_.lanes, were_lanes_granted ? wanted_->lanes : view_.lanes);
   }
-  // A new view needs every rank, and one that has finished its last call may already have exited. So it starts
-  // only once a further call is posted, which is held back until then.
-  const bool must_grow = wanted_.lanes > view_.lanes || wanted_.window > view_.window || wanted_.chunk_bytes > view_.chunk_bytes;
-  call_queue_.hold_later_calls(must_grow);
+  if (wanted_) change_sizes(*wanted_);
+}
+
+// A new view needs every rank, and one that has finished its last call may already have exited. So it starts
+// only once a further call is posted, which is held back until then.
+void Membership::change_sizes(const Sizes& sizes) {
+  proto::View next = view_.merged({.lanes = static_cast<uint16_t>(sizes.lanes), .window = static_cast<uint32_t>(sizes.window)});
+  const bool resizes = sizes.chunk_bytes != (view_.resize.count > 0 ? view_.resize.chunk_bytes : settings_.chunk_bytes);
+  call_queue_.hold_later_calls(resizes || next != view_);
   const CallQueue::Progress progress = call_queue_.progress();
-  if (!must_grow || !progress.has_backlog) return;
-  if (wanted_.chunk_bytes > view_.chunk_bytes) wanted_.resized_from_call = progress.calls_begun + 1;
-  adopt(view_.merged(wanted_));
+  if (resizes) next.resize = {view_.resize.count + 1, progress.calls_begun + 1, static_cast<uint32_t>(sizes.chunk_bytes)};
+  if (progress.has_backlog) adopt(next);
 }
 
 void Membership::check_reducer(size_t reducer) {
@@ -210,10 +213,15 @@ void Membership::take_out(size_t reducer, const std::string& why) {
   adopt(view_.toggled(peers_[reducer].id));
 }
 
+bool Membership::is_legal(const proto::View::Resize& resize) const {
+  return resize.count > view_.resize.count && resize.from_call >= view_.resize.from_call &&
+         resize.chunk_bytes >= proto::kMinChunkBytes && resize.chunk_bytes <= settings_.chunk_bytes && resize.chunk_bytes % 8 == 0;
+}
+
 void Membership::on_new_view(size_t reducer, const proto::View& view) {
   const proto::View merged = view_.merged(view);
   if (merged.entries.size() != peers_.size() || merged.window > settings_.most_window ||
- merged.chunk_bytes > settings_.chunk_bytes || merged.chunk_bytes % 8 != 0)
+ (merged.resize != view_.resize && !is_legal(merged.resize)))
     return disconnect(reducer, "it broke the protocol", Disposal::kClose);
   adopt(merged);
 }

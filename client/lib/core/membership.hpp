@@ -8,6 +8,7 @@
 #include "client/lib/core/counters.hpp"
 #include "client/lib/core/failure_detector.hpp"
 #include "client/lib/core/pool_connections.hpp"
+#include "client/lib/core/sizing.hpp"
 #include "client/lib/core/weight_tuner.hpp"
 #include "common/base/thread_checker.hpp"
 
@@ -60,6 +61,8 @@ class Membership {
   void check_reducer(size_t reducer);
   bool uses(size_t reducer) const { return view_.uses(peers_[reducer].id); }
   void tune();
+  void change_sizes(const Sizes& sizes);
+  bool is_legal(const proto::View::Resize& resize) const;
   void check_opening(size_t reducer);
   void on_stall(size_t reducer);
   void on_rejection(size_t reducer, const proto::Failure& why, Disposal disposal);
@@ -95,7 +98,7 @@ class Membership {
   FailureDetector failure_detector_{diagnosis_, now_};
   WeightTuner weight_tuner_;
   proto::View view_;
-  proto::View wanted_;  // the sizes that the rate needs
+  std::optional<Sizes> wanted_;
   ThreadChecker control_thread_;
 
   Phase phase_ = Phase::kGathering;

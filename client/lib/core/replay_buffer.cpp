@@ -24,19 +24,17 @@ void ReplayBuffer::borrow(const proto::ChunkHeader& header, const std::byte* val
   slot.borrowed = values;
 }
 
-void ReplayBuffer::prepare_replay(const std::vector<uint64_t>& chunks, size_t window, size_t chunk_bytes) {
+void ReplayBuffer::prepare_replay(const std::vector<uint64_t>& chunks, size_t window) {
   for (const uint64_t chunk : chunks) {
     const Slot slot = slots_[chunk % slots_.size()];
     if (slot.borrowed != nullptr) keep(slot.header, slot.borrowed);
   }
-  if (window == slots_.size() && chunk_bytes == chunk_bytes_) return;
+  if (window == slots_.size()) return;
   ReplayBuffer larger(settings_);
   larger.slots_.resize(window);
-  larger.chunk_bytes_ = chunk_bytes;
-  larger.payloads_ = allocate_huge_pages(window * chunk_bytes);
+  larger.payloads_ = allocate_huge_pages(window * settings_.chunk_bytes);
   for (const uint64_t chunk : chunks) larger.keep_packed(header(chunk), payload(chunk));
   slots_ = std::move(larger.slots_);
-  chunk_bytes_ = chunk_bytes;
   payloads_ = std::move(larger.payloads_);
 }
 

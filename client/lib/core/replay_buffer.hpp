@@ -29,10 +29,9 @@ class ReplayBuffer {
   void borrow(const proto::ChunkHeader& header, const std::byte* values);
 
   // While no lane is at work: copies the borrowed ones of `chunks`, which are all that can still be needed.
-  // Neither size may shrink.
-  void prepare_replay(const std::vector<uint64_t>& chunks, size_t window, size_t chunk_bytes);
+  void prepare_replay(const std::vector<uint64_t>& chunks, size_t window);
   const proto::ChunkHeader& header(uint64_t chunk) const { return slots_[chunk % window()].header; }
-  std::byte* payload(uint64_t chunk) { return &payloads_[chunk % window() * chunk_bytes_]; }
+  std::byte* payload(uint64_t chunk) { return &payloads_[chunk % window() * settings_.chunk_bytes]; }
 
   // The header on its way to a reducer. A zero-copy send reads it in place, until the chunk is answered.
   proto::ChunkHeader& sent_header(uint64_t chunk) { return slots_[chunk % window()].sent_header; }
@@ -46,7 +45,6 @@ class ReplayBuffer {
 
   const CoreSettings& settings_;
   std::vector<Slot> slots_;
-  size_t chunk_bytes_ = 0;
   HugePages payloads_;
 };
 

@@ -27,7 +27,7 @@ struct CoreSettings {
   std::vector<std::string> reducers;  // their addresses, in the order that all ranks share
   uint64_t rank_incarnation = 1;      // random; tells this communicator from any other that claims its rank
 
-  // A job starts with the smaller of each pair, and rank 0 raises it up to the larger as the rate needs.
+  // A job starts with the first of each pair, and rank 0 moves it towards the second as the rate needs.
   size_t chunk_bytes = config::kSettings.chunk.default_value();
   size_t least_chunk_bytes = chunk_bytes;
   size_t window = kFirstWindowBytes / chunk_bytes;  // in chunks

@@ -28,16 +28,14 @@ size_t fit(double needed, size_t least, size_t most) {
 
 }  // namespace
 
-proto::View size_for_rate(const CoreSettings& settings, const RateSample& sample, size_t window_bytes,
-                          size_t chunk_bytes_now) {
+Sizes size_for_rate(const CoreSettings& settings, const RateSample& sample, size_t window_bytes,
+                          size_t least_chunk_bytes) {
   const double rate = sample.rate_of(std::ranges::max(sample.reducers, {}, &RateSample::PerReducer::bytes));
   const double lanes =
       std::max(rate * settings.world_size / kLaneRate, rate * Seconds(sample.round_trip).count() / kLaneBytes);
-  const size_t chunk_bytes = fit(rate * std::max(kRound, kFrameTime * settings.world_size).count(), chunk_bytes_now, settings.chunk_bytes);
+  const size_t chunk_bytes = fit(rate * std::max(kRound, kFrameTime * settings.world_size).count(), least_chunk_bytes, settings.chunk_bytes);
   const double window = static_cast<double>(window_bytes) / static_cast<double>(chunk_bytes);
-  return {.lanes = static_cast<uint16_t>(fit(lanes, settings.lanes, settings.most_lanes)),
-          .window = static_cast<uint32_t>(fit(window, settings.window, settings.most_window)),
-          .chunk_bytes = static_cast<uint32_t>(chunk_bytes)};
+  return {chunk_bytes, fit(lanes, settings.lanes, settings.most_lanes), fit(window, settings.window, settings.most_window)};
 }
 
 }  // namespace allsum::client
