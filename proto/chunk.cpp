@@ -21,8 +21,8 @@ bool is_well_formed(const ChunkHeader& header, size_t world_size, size_t chunk_b
   if (header.form == Form::kFault || header.form == Form::kPlan) return header.bytes <= kMaxText;
   if (!is_chunk(header)) return header.form <= Form::kFence && header.bytes == 0;
   const Call& call = header.call;
-  if (!is_valid(call.kind) || !is_valid(call.dtype) || !is_valid(call.wire) ||
-      !is_valid(call.op) || call.root >= world_size || call.reserved != 0) {
+  if (!is_valid(call.kind) || !is_valid(call.dtype) || !is_valid(call.wire) || !is_valid(call.op) ||
+      call.root >= world_size || call.reserved != 0) {
     return false;
   }
   const uint32_t possible_blocks = header.form == Form::kNone ? 0 : all_blocks(header.bytes);

@@ -57,7 +57,8 @@ void ChunkReader::look_at_front() {
     } else if (!is_well_formed(header_, world_size_, chunk_bytes_)) {
       state_ = State::kMalformed;
     } else if (held >= kHeaderBytes + payload_bytes(header_)) {
-      const bool is_intact = trusts_payloads_ || checksum(payload(), payload_bytes(header_)) == header_.payload_checksum;
+      const bool is_intact =
+          trusts_payloads_ || checksum(payload(), payload_bytes(header_)) == header_.payload_checksum;
       state_ = is_intact ? State::kReady : State::kDamaged;
     }
   }

@@ -22,8 +22,8 @@ class ChunkReader {
   // For a stream in TLS, which protects payloads better than their checksums would.
   void trust_payloads() { trusts_payloads_ = true; }
 
-  // Works in `memory`, if that is far larger, until give_back(). So many readers can share one large buffer that
-  // stays in cache. Both are for times when no frame is ready.
+  // Works in `memory`, if that is far larger, until give_back(). So many readers can share one large buffer
+  // that stays in cache. Both are for times when no frame is ready.
   void borrow(std::span<std::byte> memory);
   void give_back();
 

@@ -109,7 +109,8 @@ class Reader {
   bool get(HasFields auto& value) { return get_nested(value); }
   bool get(View& view) {
     return get_nested(view) && view.lanes <= kMaxLanes &&
-           std::ranges::adjacent_find(view.entries, std::greater_equal(), &View::Entry::reducer) == view.entries.end();
+           std::ranges::adjacent_find(view.entries, std::greater_equal(), &View::Entry::reducer) ==
+               view.entries.end();
   }
   bool get(std::string& text) { return get_list(text, kMaxText); }
   bool get(std::vector<View::Entry>& entries) { return get_list(entries, kMaxReducers); }

@@ -93,8 +93,8 @@ struct Join {
   int shown_rank() const { return rank_label >= 0 ? rank_label : rank; }
   static auto fields(auto& m) {
     return std::tie(m.job, m.rank_incarnation, m.job_incarnation, m.rank, m.world_size, m.pool_size,
-                    m.reducer, m.pool_digest, m.pool, m.chunk_bytes, m.window, m.silence_ms,
-                    m.colocated, m.host_silence_ms, m.rank_label);
+                    m.reducer, m.pool_digest, m.pool, m.chunk_bytes, m.window, m.silence_ms, m.colocated,
+                    m.host_silence_ms, m.rank_label);
   }
 };
 
@@ -142,7 +142,7 @@ struct NewView {
 struct Start {
   View view;
   uint64_t job_incarnation = 0;
-  uint64_t session = 0;  // the id of the lanes, which later views may share
+  uint64_t session = 0;      // the id of the lanes, which later views may share
   uint64_t first_chunk = 0;  // the lowest `first_missing`
   uint16_t lanes = 0;
   uint16_t local_ranks = 0;  // those on this reducer's host

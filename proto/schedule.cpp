@@ -10,7 +10,8 @@ namespace {
 // Below this many bytes, spreading a call over one more reducer costs more in packets than it saves.
 constexpr uint64_t kSmallestShare = 4096;
 constexpr uint64_t kCutAlignment = 512;
-// A run fills the largest packet that a network card takes. Longer ones would leave lanes idle in short calls.
+// A run fills the largest packet that a network card takes. Longer ones would leave lanes idle in short
+// calls.
 constexpr size_t kRunBytes = 64 << 10;
 constexpr size_t kLongestRun = 8;
 

@@ -66,7 +66,9 @@ class Schedule {
     return {slot.reducer, static_cast<uint16_t>(ordinal / run_ % slot.lanes)};
   }
   // Whether the chunk's reducer has at least half the largest share.
-  bool has_large_share(uint64_t chunk) const { return 2 * size_t{pattern_[chunk % pattern_.size()].share} >= largest_share_; }
+  bool has_large_share(uint64_t chunk) const {
+    return 2 * size_t{pattern_[chunk % pattern_.size()].share} >= largest_share_;
+  }
 
  private:
   // One slot of the repeating pattern.

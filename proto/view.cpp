@@ -33,10 +33,12 @@ View View::retried(ReducerId reducer) const {
 }
 
 View View::merged(const View& other) const {
-  View next{entries, std::max(lanes, other.lanes), std::max(window, other.window), std::max(resize, other.resize)};
+  View next{entries, std::max(lanes, other.lanes), std::max(window, other.window),
+            std::max(resize, other.resize)};
   for (const Entry& theirs : other.entries) {
     auto ours = std::ranges::lower_bound(next.entries, theirs.reducer, {}, &Entry::reducer);
-    if (ours == next.entries.end() || ours->reducer != theirs.reducer) ours = next.entries.insert(ours, theirs);
+    if (ours == next.entries.end() || ours->reducer != theirs.reducer)
+      ours = next.entries.insert(ours, theirs);
     ours->generation = std::max(ours->generation, theirs.generation);
     ours->retries = std::max(ours->retries, theirs.retries);
   }

@@ -37,7 +37,7 @@ struct View {
   std::vector<Entry> entries;  // in the order of their ids
   uint16_t lanes = 1;          // that the job asks of each reducer
   uint32_t window = 1;         // in chunks
-  Resize resize;              // the latest
+  Resize resize;               // the latest
   static auto fields(auto& m) { return std::tie(m.entries, m.lanes, m.window, m.resize); }
 
   // All of `reducers` in use.

@@ -1,4 +1,5 @@
-// With two more arguments, CALL_BYTES and IN_FLIGHT, it posts each buffer in calls of that size, as NCCL does.
+// With two more arguments, CALL_BYTES and IN_FLIGHT, it posts each buffer in calls of that size, as NCCL
+// does.
 #include <algorithm>
 #include <allsum/allsum.hpp>
 #include <cstdio>
@@ -36,7 +37,8 @@ void run(const std::vector<std::string>& arguments) {
     };
   });
   const allsum_counters counters = comm.counters();
-  std::printf("bytes a send: %.0f\n", static_cast<double>(counters.bytes_sent) / static_cast<double>(counters.sends));
+  std::printf("bytes a send: %.0f\n",
+              static_cast<double>(counters.bytes_sent) / static_cast<double>(counters.sends));
 }
 
 }  // namespace allsum::lab

@@ -60,7 +60,9 @@ def big_pool(session: Session) -> Iterator[Figure]:
     ]:
         ratio = statistics.median(run.seconds / floor for floor, run in runs)
         yield Figure(f"{what}: time over the star's", ratio, "x", at_most=target)
-        yield Figure("  a worker's mean send", statistics.median(run.bytes_a_send for _, run in runs) / KIB, "KiB")
+        yield Figure(
+            "  a worker's mean send", statistics.median(run.bytes_a_send for _, run in runs) / KIB, "KiB"
+        )
 
 
 def fast_ring(session: Session) -> Iterator[Figure]:

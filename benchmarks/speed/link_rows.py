@@ -149,4 +149,17 @@ def colocated(session: Session) -> Iterator[Figure]:
     yield Figure("Reducers on the workers' hosts only: time over Gloo's", ours / ring, "x", at_most=1.03)
 
 
-ROWS = (link, sizes, latency, delay, long_link, unlimited, bert, slow_reducer, mixed, colocated, sparse, zero_search)
+ROWS = (
+    link,
+    sizes,
+    latency,
+    delay,
+    long_link,
+    unlimited,
+    bert,
+    slow_reducer,
+    mixed,
+    colocated,
+    sparse,
+    zero_search,
+)

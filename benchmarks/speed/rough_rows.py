@@ -30,7 +30,9 @@ def loss(session: Session) -> Iterator[Figure]:
 class Loop:
     """A job that makes calls of one size for a time. It has finished a call once this is made."""
 
-    def __init__(self, cluster: Cluster, hosts: Iterable[int], env: Environment, size: int, seconds: int) -> None:
+    def __init__(
+        self, cluster: Cluster, hosts: Iterable[int], env: Environment, size: int, seconds: int
+    ) -> None:
         self.ranks = cluster.start_ranks([build.program("speed_workload"), "loop", size, seconds], hosts, env)
         self.start = time.monotonic()
         wait_until("the first call", lambda: self.ranks[0].out() or not self.ranks[0].running())
@@ -58,7 +60,9 @@ def crawling_reducer(session: Session) -> Iterator[Figure]:
         with_it = slow.mean_call(since=15)
         pool.reducers[2].kill()
         dead = Loop(cluster, range(4), pool.env, 64 * KIB, 10).mean_call(since=3)
-        yield Figure("One reducer at 1 of 50 Mbit/s: time over that with it dead", with_it / dead, "x", at_most=1.5)
+        yield Figure(
+            "One reducer at 1 of 50 Mbit/s: time over that with it dead", with_it / dead, "x", at_most=1.5
+        )
         expect_named(slow.ranks[0], cluster.address(6))
 
 

@@ -97,7 +97,9 @@ void time_steps(Communicator& comm, const Workload& work) {
 // Calls of one size, one after another, for as long as rank 0 says. It prints the time at which each ends, on
 // the clock that Python calls monotonic.
 void loop(size_t bytes, double seconds) {
-  const auto now = [] { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); };
+  const auto now = [] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+  };
   Communicator comm;
   const Workload work = make({bytes / sizeof(float)}, 1, comm);
   std::vector<float> input = work.input;
@@ -105,7 +107,8 @@ void loop(size_t bytes, double seconds) {
   for (const double end = now() + seconds; output[0] >= 0;) {
     if (comm.rank() == 0 && now() > end) input[0] = -1e9;
     comm.allreduce(input.data(), output.data(), input.size());
-    if (!std::equal(output.begin() + 1, output.end(), work.expected.begin() + 1)) throw std::runtime_error("wrong sum");
+    if (!std::equal(output.begin() + 1, output.end(), work.expected.begin() + 1))
+      throw std::runtime_error("wrong sum");
     if (comm.rank() == 0) std::printf("%.6f\n", now());
     std::fflush(stdout);
   }
@@ -122,7 +125,9 @@ void make_communicators(size_t count, size_t bytes) {
   for (Communicator& comm : comms) {
     if (bytes > 0) time_step(comm, make({bytes / sizeof(float)}, 1, comm));
   }
-  const auto entries = [](const char* folder) { return std::ranges::distance(std::filesystem::directory_iterator(folder)); };
+  const auto entries = [](const char* folder) {
+    return std::ranges::distance(std::filesystem::directory_iterator(folder));
+  };
   std::printf("%zu %td %td\n", comms.size(), entries("/proc/self/fd") - 1, entries("/proc/self/task"));
   comms.front().barrier();
 }
@@ -135,7 +140,8 @@ void run(const std::vector<std::string>& arguments) {
   const std::string& name = arguments[0];
   if (name == "search") return void(std::printf("%.4f\n", cost_of_search()));
   if (name == "loop") return loop(std::stoul(arguments.at(1)), std::stod(arguments.at(2)));
-  if (name == "communicators") return make_communicators(std::stoul(arguments.at(1)), std::stoul(arguments.at(2)));
+  if (name == "communicators")
+    return make_communicators(std::stoul(arguments.at(1)), std::stoul(arguments.at(2)));
   if (name != "bert" && name != "sparse") throw std::invalid_argument("takes " + std::string(kUsage));
   Communicator comm;
   time_steps(comm, name == "bert" ? make(bert_gradients(), 1, comm) : make({4 << 20}, 0.02, comm));

@@ -206,8 +206,8 @@ allsum_status allsum_comm_counters(const allsum_comm* comm, allsum_counters* cou
                            .partial_chunks_dropped = own.partial_chunks_dropped,
                            .reducers = static_cast<int>(own.reducers.size()),
                            .zero_copy_sends = own.zero_copy_sends,
- .sends = own.writes,
- .receives = own.reads};
+                           .sends = own.writes,
+                           .receives = own.reads};
     for (const client::CommCounters::PerReducer& reducer : own.reducers) {
       result.bytes_sent += reducer.bytes_sent;
       result.bytes_received += reducer.bytes_received;

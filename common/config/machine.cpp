@@ -51,7 +51,8 @@ size_t share_of_cpus(size_t ranks, const fs::path& root) {
   }
   cpus = std::max<uint64_t>(cpus / ranks, 1);
   cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? std::min<uint64_t>(cpus, CPU_COUNT(&allowed)) : cpus;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? std::min<uint64_t>(cpus, CPU_COUNT(&allowed))
+                                                             : cpus;
 }
 
 uint64_t usable_memory(const fs::path& root) {

@@ -25,7 +25,8 @@ class Epoll {
   void remove(int fd) const { epoll_ctl(fd_.get(), EPOLL_CTL_DEL, fd, nullptr); }
 
   std::span<epoll_event> wait(std::span<epoll_event> room, int milliseconds) const {
-    return room.first(std::max(epoll_wait(fd_.get(), room.data(), static_cast<int>(room.size()), milliseconds), 0));
+    return room.first(
+        std::max(epoll_wait(fd_.get(), room.data(), static_cast<int>(room.size()), milliseconds), 0));
   }
 
  private:

@@ -32,8 +32,10 @@ proto::Bytes32 expand_label(const proto::Bytes32& secret, std::string_view label
 }  // namespace
 
 std::optional<size_t> RecordCipher::record_bytes(const std::byte* header) {
-  const size_t bytes = kHeaderBytes + (std::to_integer<size_t>(header[3]) << 8 | std::to_integer<size_t>(header[4]));
-  if (!std::equal(kRecordStart.begin(), kRecordStart.end(), header) || bytes < kOverhead || bytes > kLargestRecord)
+  const size_t bytes =
+      kHeaderBytes + (std::to_integer<size_t>(header[3]) << 8 | std::to_integer<size_t>(header[4]));
+  if (!std::equal(kRecordStart.begin(), kRecordStart.end(), header) || bytes < kOverhead ||
+      bytes > kLargestRecord)
     return std::nullopt;
   return bytes;
 }
@@ -59,12 +61,13 @@ void RecordCipher::derive_key() {
 
 void RecordCipher::start_record(const std::byte* header) {
   std::array nonce = iv_;
-  for (size_t i = 0; i < sizeof sequence_; ++i) nonce[nonce.size() - 1 - i] ^= static_cast<uint8_t>(sequence_ >> 8 * i);
+  for (size_t i = 0; i < sizeof sequence_; ++i)
+    nonce[nonce.size() - 1 - i] ^= static_cast<uint8_t>(sequence_ >> 8 * i);
   ++sequence_;
   int ignored = 0;
   require_openssl(EVP_CipherInit_ex(context_.get(), nullptr, nullptr, nullptr, nonce.data(), -1) == 1 &&
-                  EVP_CipherUpdate(context_.get(), nullptr, &ignored, reinterpret_cast<const uint8_t*>(header),
-                                   kHeaderBytes) == 1);
+                  EVP_CipherUpdate(context_.get(), nullptr, &ignored,
+                                   reinterpret_cast<const uint8_t*>(header), kHeaderBytes) == 1);
 }
 
 std::byte* RecordCipher::begin(size_t content_bytes, std::byte* out) {
@@ -78,9 +81,10 @@ std::byte* RecordCipher::begin(size_t content_bytes, std::byte* out) {
 
 std::byte* RecordCipher::append(std::span<const std::byte> content, std::byte* out) {
   int written = 0;
-  require_openssl(content.empty() || EVP_CipherUpdate(context_.get(), reinterpret_cast<uint8_t*>(out), &written,
-                                                      reinterpret_cast<const uint8_t*>(content.data()),
-                                                      static_cast<int>(content.size())) == 1);
+  require_openssl(content.empty() ||
+                  EVP_CipherUpdate(context_.get(), reinterpret_cast<uint8_t*>(out), &written,
+                                   reinterpret_cast<const uint8_t*>(content.data()),
+                                   static_cast<int>(content.size())) == 1);
   return out + written;
 }
 

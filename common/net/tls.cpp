@@ -62,7 +62,8 @@ class PartReader {
 }  // namespace
 
 SSL_CTX* Tls::make_context() {
-  static constexpr auto kGiveKey = [](SSL* ssl, const char* /*identity*/, unsigned char* key, unsigned room) -> unsigned {
+  static constexpr auto kGiveKey = [](SSL* ssl, const char* /*identity*/, unsigned char* key,
+                                      unsigned room) -> unsigned {
     const proto::Bytes32& ours = static_cast<const Tls*>(SSL_get_app_data(ssl))->key_;
     if (room < ours.size()) return 0;
     std::ranges::copy(ours, key);
@@ -130,7 +131,8 @@ bool Tls::finish_handshake(Stream& stream) {
     ssl_.reset();
   } else if (error == SSL_ERROR_NONE || error == SSL_ERROR_SSL) {
     const char* reason = ERR_reason_error_string(ERR_peek_last_error());
-    stream.fail_as_damaged(cat("TLS found a bad checksum or record: ", reason != nullptr ? reason : "no reason given"));
+    stream.fail_as_damaged(
+        cat("TLS found a bad checksum or record: ", reason != nullptr ? reason : "no reason given"));
   } else if (error != SSL_ERROR_WANT_READ && error != SSL_ERROR_WANT_WRITE) {
     stream.fail_with(error == SSL_ERROR_SYSCALL ? system_error : 0);
   }
@@ -147,7 +149,8 @@ size_t Tls::read(Stream& stream, std::span<std::byte> into) {
   for (bool has_more = true; has_more && !into.empty() && !stream.failed();) {
     std::copy(records.begin(), records.end(), shared);
     // Little more is taken than the caller has room for, since the rest has to be kept.
-    const size_t wanted = std::min(std::max(into.size(), RecordCipher::kLargestRecord), kSharedBytes - records.size());
+    const size_t wanted =
+        std::min(std::max(into.size(), RecordCipher::kLargestRecord), kSharedBytes - records.size());
     const size_t bytes = stream.receive({shared + records.size(), wanted});
     has_more = bytes == wanted;
     records = {shared, records.size() + bytes};
@@ -174,7 +177,8 @@ void Tls::open_records(Stream& stream, std::span<const std::byte>& records, std:
     }
     const bool is_key_update = type == RecordType::kHandshake && std::ranges::equal(content, kKeyUpdate);
     unread_.clear();
-    if (type == RecordType::kAlert) return stream.fail_as_damaged("TLS found a bad checksum or record at the other end");
+    if (type == RecordType::kAlert)
+      return stream.fail_as_damaged("TLS found a bad checksum or record at the other end");
     is_key_update ? opener_->update_key() : reject_record(stream);
   }
 }
@@ -202,7 +206,8 @@ size_t Tls::write(Stream& stream, std::span<const iovec> parts) {
       }
       const size_t left_after = content.left() - std::min(content.left(), RecordCipher::kMostContent);
       end = sealer_->begin(content.left() - left_after, end);
-      while (content.left() > left_after) end = sealer_->append(content.take(content.left() - left_after), end);
+      while (content.left() > left_after)
+        end = sealer_->append(content.take(content.left() - left_after), end);
       end = sealer_->finish(RecordType::kData, end);
     }
     if (!send(stream, {shared, end})) {
@@ -225,7 +230,8 @@ bool Tls::send(Stream& stream, std::span<const std::byte> records) {
 }
 
 bool Tls::send_rest(Stream& stream) {
-  if (!unsent_.empty()) unsent_.erase(unsent_.begin(), unsent_.begin() + static_cast<ptrdiff_t>(stream.send(unsent_)));
+  if (!unsent_.empty())
+    unsent_.erase(unsent_.begin(), unsent_.begin() + static_cast<ptrdiff_t>(stream.send(unsent_)));
   return unsent_.empty();
 }
 

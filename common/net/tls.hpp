@@ -13,8 +13,8 @@
 namespace allsum::net {
 
 // The TLS of a Stream, whose functions these are. OpenSSL's libssl does the handshake. The records then go
-// straight between the caller's memory and the socket's buffer, since libssl would copy each byte two or three
-// times and make a system call for each record.
+// straight between the caller's memory and the socket's buffer, since libssl would copy each byte two or
+// three times and make a system call for each record.
 class Tls {
  public:
   Tls(Stream& stream, Side side, const proto::Bytes32& key, uint64_t records_per_key);

@@ -27,7 +27,8 @@ std::variant<Grant, std::string> Budget::reserve(const proto::Join& job, bool en
   const size_t frame = proto::ChunkReader::largest_frame(job.chunk_bytes);
   Grant grant;
   // Above its minimum, a job may use at most half of the free memory, so that later jobs fit too.
-  for (size_t frames = std::clamp<size_t>(kBestBufferBytes / job.chunk_bytes, 1, std::min<size_t>(job.window, kMostFrames));
+  for (size_t frames = std::clamp<size_t>(kBestBufferBytes / job.chunk_bytes, 1,
+                                          std::min<size_t>(job.window, kMostFrames));
        frames > 0 && (grant.lanes == 0 || grant.memory > free_memory() / 2); frames /= 2) {
     grant = size_grant({job.world_size, job.chunk_bytes, frames * frame}, encrypted, 1);
   }
@@ -46,7 +47,8 @@ void Budget::widen(Grant& grant, size_t lanes) {
   release(grant);
   while (grant.lanes < std::min(lanes, limits_.lanes)) {
     const Grant wider = size_grant(grant.shape, grant.covers_tls, grant.lanes + 1);
-    if (wider.memory > free_memory() / 2 || wider.connections > (limits_.connections - connections_) / 2) break;
+    if (wider.memory > free_memory() / 2 || wider.connections > (limits_.connections - connections_) / 2)
+      break;
     grant = wider;
   }
   take(grant);

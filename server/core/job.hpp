@@ -102,7 +102,7 @@ class Job {
   uint64_t job_incarnation_;
   proto::View view_;
   std::vector<Member> members_;
-  uint64_t session_ = 0;  // 0 while the job has no lanes here
+  uint64_t session_ = 0;               // 0 while the job has no lanes here
   std::optional<proto::Start> start_;  // of this view
   uint64_t view_changes_ = 0;
   uint64_t closing_at_ = 0;  // the highest `first_missing` of a rank that is closing

@@ -44,7 +44,8 @@ void ReducerLane::look_at(size_t rank) {  // NOLINT(misc-no-recursion): once for
   RankState& state = ranks_[rank];
   const auto is_fence = [&] { return input.header().form == proto::Form::kFence; };
   for (; input.state() == State::kReady; input.pop()) {
-    if (is_fence() ? state.echo.has_value() : state.epoch > epoch_ || (state.epoch == epoch_ && !faulted_)) break;
+    if (is_fence() ? state.echo.has_value() : state.epoch > epoch_ || (state.epoch == epoch_ && !faulted_))
+      break;
     has_skipped_ = true;
     if (!is_fence()) continue;
     state.epoch = input.header().chunk;
@@ -79,8 +80,9 @@ bool ReducerLane::advance() {
 void ReducerLane::produce(ResultSlot& slot) {
   slot.unsent_to = listeners_;
   // A plan is passed on only when all ranks are ready, so that none of them is still in the view before.
-  if (proto::ChunkReader& first = inputs_[0];
-      !has_damage_ && first.state() == proto::ChunkReader::State::kReady && first.header().form == proto::Form::kPlan) {
+  if (proto::ChunkReader& first = inputs_[0]; !has_damage_ &&
+                                              first.state() == proto::ChunkReader::State::kReady &&
+                                              first.header().form == proto::Form::kPlan) {
     slot.header = first.header();
     std::copy_n(first.payload(), slot.header.bytes, slot.payload);
     first.pop();

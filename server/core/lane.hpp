@@ -34,8 +34,8 @@ struct TrafficCounters {
 // One stream of chunks from every rank of a job, and the stream of results back. All ranks send a lane the
 // same chunks in the same order, so it only ever looks at the front of each stream.
 //
-// A lane outlives a change of view. Each rank then sends a fence, and once one has come the lane drops what any
-// rank sent before its own.
+// A lane outlives a change of view. Each rank then sends a fence, and once one has come the lane drops what
+// any rank sent before its own.
 //
 // Its buffers are small and fixed. A rank that runs ahead fills its own and is then held back by TCP; the
 // slowest rank always has room, so the lane never waits on itself. It belongs to one thread.
@@ -72,10 +72,10 @@ class ReducerLane {
     const proto::ChunkHeader& header_for(size_t rank) const;
   };
   struct RankState {
-    uint64_t epoch = 0;     // of its last fence
-    bool is_ready = false;  // its next frame is here, and is to be combined
-    uint64_t next = 0;      // the result to send it
-    size_t offset = 0;      // in the frame that it is being sent
+    uint64_t epoch = 0;                      // of its last fence
+    bool is_ready = false;                   // its next frame is here, and is to be combined
+    uint64_t next = 0;                       // the result to send it
+    size_t offset = 0;                       // in the frame that it is being sent
     std::optional<proto::ChunkHeader> echo;  // its fence, to be sent back in front of the result `echo_at`
     uint64_t echo_at = 0;
   };
@@ -93,13 +93,13 @@ class ReducerLane {
   std::vector<RankState> ranks_;
   std::vector<ResultSlot> results_;
   std::unique_ptr<std::byte[]> payloads_;
-  size_t missing_;  // ranks that are not ready
-  size_t listeners_;   // ranks that have not been dropped
+  size_t missing_;    // ranks that are not ready
+  size_t listeners_;  // ranks that have not been dropped
   uint64_t produced_ = 0;
   uint64_t epoch_ = 0;
-  bool faulted_ = false;      // nothing more is summed in this epoch
+  bool faulted_ = false;  // nothing more is summed in this epoch
   bool has_damage_ = false;
-  bool has_skipped_ = false;  // since the last advance()
+  bool has_skipped_ = false;     // since the last advance()
   uint64_t received_bytes_ = 0;  // these three gather here, to be added to `traffic_` once a batch
   uint64_t sent_bytes_ = 0;
   uint64_t chunks_ = 0;

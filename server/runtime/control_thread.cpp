@@ -223,7 +223,8 @@ void ControlThread::answer_status_request(AcceptedConnection& connection) {
 }
 
 void ControlThread::reject(net::Fd socket) {
-  const std::string why = cat("it is out of file descriptors (its `ulimit -n` is ", settings_.descriptors, ")");
+  const std::string why =
+      cat("it is out of file descriptors (its `ulimit -n` is ", settings_.descriptors, ")");
   log_failed_handshake(net::to_string(net::peer_address(socket)), why);
   net::Channel channel(std::move(socket));
   channel.receive();  // unread bytes would turn the close into a reset

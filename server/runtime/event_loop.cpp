@@ -63,8 +63,8 @@ class Reactor {
   std::array<epoll_event, 256> events_{};
 };
 
-// Round robin, with the Reactor run on the dispatcher fiber. Its handlers may wake fibers but must never block.
-// NOLINTBEGIN(bugprone-exception-escape): Asio throws here only when memory has run out
+// Round robin, with the Reactor run on the dispatcher fiber. Its handlers may wake fibers but must never
+// block. NOLINTBEGIN(bugprone-exception-escape): Asio throws here only when memory has run out
 class IoScheduler final : public fibers::algo::algorithm {
  public:
   explicit IoScheduler(Reactor& io) : io_(io) {}

@@ -1,4 +1,5 @@
-// Boost.Fiber on epoll, with Boost.Asio as the queue for other threads, behind an interface that keeps both out of every other file.
+// Boost.Fiber on epoll, with Boost.Asio as the queue for other threads, behind an interface that keeps both
+// out of every other file.
 #pragma once
 
 #include <functional>

@@ -40,6 +40,12 @@ class MarkedProcesses {
 // Leaves a grandchild in a session of its own that ignores SIGTERM.
 const std::string kLeaveDaemon = "(trap '' TERM; setsid sleep 300 &); ";
 
+TEST_CASE("run raises the soft limit on open files to the hard one") {
+  Words command = {"/bin/sh", "-c", "ulimit -n 900 && ulimit -Sn 200 && exec \"$@\"", "sh"};
+  std::ranges::copy(run_script("-n 1", "ulimit -Sn"), std::back_inserter(command));
+  CHECK(succeeds(command) == "900\n");
+}
+
 TEST_CASE("run gives each rank its place, and each launch its own job and token") {
   const Words command = run_script("-n 3 --reducers 2",
                                    "echo $RANK $LOCAL_RANK $WORLD_SIZE $MASTER_ADDR $MASTER_PORT "

@@ -18,10 +18,12 @@ namespace {
 // Each reducer has one lane, and answers with zeros. Rates are in bytes a second.
 class LinkModel {
  public:
-  LinkModel(double link, std::vector<double> reducers, Duration round_trip, size_t window_bytes = kFirstWindowBytes)
+  LinkModel(double link, std::vector<double> reducers, Duration round_trip,
+            size_t window_bytes = kFirstWindowBytes)
       : link_(link), rates_(std::move(reducers)), round_trip_(round_trip), free_at_(rates_.size()) {
     for (size_t i = 0; i < rates_.size(); ++i) lanes_.emplace_back(settings, call_queue, counters, i);
-    call_queue.resume(0, {std::vector<proto::Schedule::Target>(rates_.size(), {1}), 4, window_bytes / settings.chunk_bytes, round_trip});
+    call_queue.resume(0, {std::vector<proto::Schedule::Target>(rates_.size(), {1}), 4,
+                          window_bytes / settings.chunk_bytes, round_trip});
   }
 
   // Gives the time that it took.
@@ -55,7 +57,8 @@ class LinkModel {
       while (lane.has_outgoing()) {
         size_t bytes = 0;
         for (const iovec& part : lane.outgoing(now)) {
-          if (part.iov_len == proto::kHeaderBytes) answer(lane.reducer(), *static_cast<proto::ChunkHeader*>(part.iov_base));
+          if (part.iov_len == proto::kHeaderBytes)
+            answer(lane.reducer(), *static_cast<proto::ChunkHeader*>(part.iov_base));
           bytes += part.iov_len;
         }
         lane.sent(bytes);
@@ -65,7 +68,9 @@ class LinkModel {
   }
 
   void answer(size_t reducer, proto::ChunkHeader header) {
-    const auto time_at = [&](double rate) { return Duration(static_cast<int64_t>(header.bytes / rate * 1e9)); };
+    const auto time_at = [&](double rate) {
+      return Duration(static_cast<int64_t>(header.bytes / rate * 1e9));
+    };
     link_free_at_ = std::max(link_free_at_, now) + time_at(link_);
     free_at_[reducer] = std::max(free_at_[reducer], link_free_at_) + time_at(rates_[reducer]);
     if (is_chunk(header)) header.form = proto::Form::kResult;
@@ -161,7 +166,8 @@ TEST_CASE("only a call's last window is copied for a replay") {
 }
 
 TEST_CASE("a slow reducer is found by small calls, and by those that are all in flight at once") {
-  const auto [link, slow, bytes] = GENERATE(table<double, double, size_t>({{6e6, 3e4, 64 << 10}, {1e9, 2e7, 4 << 20}}));
+  const auto [link, slow, bytes] =
+      GENERATE(table<double, double, size_t>({{6e6, 3e4, 64 << 10}, {1e9, 2e7, 4 << 20}}));
   LinkModel model(link, {link / 4, link / 4, slow, link / 4, link / 4}, 100us);
   LinkModel without(link, {link / 4, link / 4, link / 4, link / 4, link / 4}, 100us);
   without.tunes = false;

@@ -39,7 +39,8 @@ struct PoolModel {
       const double noise = std::uniform_real_distribution(0.97, 1.03)(random);
       for (size_t i = 0; i < capacities.size(); ++i) {
         const bool queues = capacities[i] / share(i) < rate() * 1.0001 || i == far_away;
-        const RateSample::PerReducer used{static_cast<uint64_t>(1e8 * rate() * share(i) * noise), 10, queues ? 200ms : 20ms};
+        const RateSample::PerReducer used{static_cast<uint64_t>(1e8 * rate() * share(i) * noise), 10,
+                                          queues ? 200ms : 20ms};
         sample.reducers.push_back(share(i) > 0 ? used : RateSample::PerReducer{});
       }
       const proto::Weights before = tuner.weights();

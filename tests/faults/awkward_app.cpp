@@ -264,7 +264,8 @@ void run_out_of_descriptors() {
     allsum_comm_destroy(comm);
     if (status == ALLSUM_OK) break;
     const std::string error = allsum_last_error();
-    require(status == ALLSUM_SYSTEM_ERROR && error.find("Too many open files") != std::string::npos,
+    require(status == ALLSUM_SYSTEM_ERROR && error.find("Too many open files") != std::string::npos &&
+                error.find("ulimit -n") != std::string::npos,
             "the error names the cause: " + error);
   }
   limit.rlim_cur = limit.rlim_max;

@@ -80,7 +80,7 @@ TEST_CASE("half-width sums that would overflow on the way, Inf, NaN and subnorma
 }
 
 TEST_CASE("after a failover the rest of the pool shares a model's tensors, and tiny calls, evenly") {
-  DirectJob job(4, 2);
+  DirectJob job(4, 2, {{"ALLSUM_CHUNK", "8K"}});  // each tensor may leave the shares one chunk apart
   job.pool[3].kill();
   wait_for_reducers(job.ranks, 3);
   const InputTable table(2);

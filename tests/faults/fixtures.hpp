@@ -105,7 +105,8 @@ struct JobOn {
 using DirectJob = JobOn<Pool>;
 // Its sizes are fixed, so that its view changes only by the test's faults.
 struct RelayedJob : JobOn<RelayedPool> {
-  RelayedJob(int reducers, int size, Environment settings = {}) : JobOn(reducers, size, with_fixed_sizes(std::move(settings))) {}
+  RelayedJob(int reducers, int size, Environment settings = {})
+      : JobOn(reducers, size, with_fixed_sizes(std::move(settings))) {}
 
   static Environment with_fixed_sizes(Environment settings) {
     settings.insert({{"ALLSUM_CHUNK", "16K"}, {"ALLSUM_LANES", "2"}});

@@ -87,7 +87,9 @@ class Rank final : client::ControlIo {
   };
   static inline const proto::Failure kNetworkError{Status::kPoolLost, "trouble"};
 
-  OpenLane& some_lane(size_t number) { return std::next(lanes_.begin(), static_cast<int>(number % lanes_.size()))->second; }
+  OpenLane& some_lane(size_t number) {
+    return std::next(lanes_.begin(), static_cast<int>(number % lanes_.size()))->second;
+  }
 
   void feed_control(size_t reducer, ByteView bytes) {
     std::optional<proto::MessageReader>& reader = controls_[reducer].reader;
@@ -130,7 +132,9 @@ class Rank final : client::ControlIo {
     }
   }
 
-  void expect_fence(OpenLane& open) { open.asked = {{.chunk = call_queue_.epoch(), .form = proto::Form::kFence}}; }
+  void expect_fence(OpenLane& open) {
+    open.asked = {{.chunk = call_queue_.epoch(), .form = proto::Form::kFence}};
+  }
 
   void post(Input input) {
     if (!membership_.has_started()) return;

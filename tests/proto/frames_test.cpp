@@ -3,6 +3,7 @@
 #include <random>
 
 #include "common/base/text.hpp"
+#include "proto/checksum.hpp"
 #include "proto/chunk_reader.hpp"
 #include "proto/codec.hpp"
 #include "proto/limits.hpp"
@@ -24,7 +25,8 @@ void scramble(T& value, Random& random) {
     std::apply([&](auto&... field) { (scramble(field, random), ...); }, T::fields(value));
     if constexpr (std::is_same_v<T, View>) {
       std::ranges::sort(value.entries, {}, &View::Entry::reducer);
-      value.entries.erase(std::ranges::unique(value.entries, {}, &View::Entry::reducer).begin(), value.entries.end());
+      value.entries.erase(std::ranges::unique(value.entries, {}, &View::Entry::reducer).begin(),
+                          value.entries.end());
       value.lanes %= kMaxLanes;
     }
   } else if constexpr (std::ranges::range<T>) {
@@ -99,9 +101,11 @@ void check_bytes(const Bytes& bytes, std::string recorded) {
 // tests/release/test_wire.py has the bytes of Open, Challenge, Proof, Start and StatusRequest.
 TEST_CASE("messages have their recorded bytes, with a different value in each field") {
   const auto pin = [](const Message& message, const std::string& hex) { check_bytes(body_of(message), hex); };
-  const View view{{{1, 2, 3}, {4, 5, 6}}, 7, 8};
+  const View view{{{1, 2, 3}, {4, 5, 6}}, 7, 8, {9, 10, 11}};
   const std::string view_hex =
-      " 2c00 0200 1000 0100000000000000 02000000 03000000 1000 0400000000000000 05000000 06000000 0700 08000000 ";
+      " 3e00 0200 1000 0100000000000000 02000000 03000000 1000 0400000000000000 05000000 06000000 0700 "
+      "08000000"
+      " 1000 09000000 0a00000000000000 0b000000 ";
   pin(Refusal{.status = Status::kMismatch, .reason = "no", .is_damage = true, .ranks = {1}},
       "03 04 0200 6e6f 01 0100 02");
   pin(Attach{.session = 1, .lane = 2, .rank = 3}, "04 0100000000000000 0200 0300");
@@ -235,7 +239,18 @@ TEST_CASE("a view can gain or lack fields in the middle of a message") {
     return read_body(body).value();
   };
   CHECK(same(read_with_view_resized(5), ViewAck{view, 77}));
-  CHECK(same(read_with_view_resized(-4), ViewAck{{{{1, 2, 3}}, 4}, 77}));
+  CHECK(same(read_with_view_resized(-22), ViewAck{{{{1, 2, 3}}, 4}, 77}));
+}
+
+TEST_CASE("the checksum is the same with and without this processor's wide instructions") {
+  Random random(7);
+  std::string bytes(40'000, '\0');
+  for (char& byte : bytes) byte = static_cast<char>(random());
+  for (int run = 0; run < 200; ++run) {
+    const std::string_view part =
+        std::string_view(bytes).substr(random() % 64, random() % (run < 100 ? 2000 : 39'000));
+    CHECK(checksum(part.data(), part.size()) == static_cast<uint32_t>(digest(part)));
+  }
 }
 
 TEST_CASE("no flipped bit in a message goes unnoticed, or leaves the reader waiting") {

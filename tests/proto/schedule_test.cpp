@@ -58,7 +58,8 @@ TEST_CASE("every reducer in use carries its share of a call, over all its lanes"
     const Schedule schedule(pool, 4, 32 << 10);
     std::map<LaneId, size_t> per_lane;
     const uint64_t first = random() >> 8;
-    for (uint64_t chunk = first; chunk < first + 12 * schedule.width(); ++chunk) ++per_lane[schedule.lane_of(chunk)];
+    for (uint64_t chunk = first; chunk < first + 12 * schedule.width(); ++chunk)
+      ++per_lane[schedule.lane_of(chunk)];
     REQUIRE(per_lane.size() == schedule.lanes());
     for (const auto& [lane, chunks] : per_lane) {
       REQUIRE(lane.index < pool.at(lane.reducer).lanes);
@@ -101,7 +102,8 @@ TEST_CASE("colocated and spare reducers fill all links alike") {
     const Schedule schedule(pool, workers, 8192);
     constexpr uint64_t kChunks = 50'000;
     std::vector<double> share(pool.size());
-    for (uint64_t chunk = 0; chunk < kChunks; ++chunk) share[schedule.lane_of(chunk).reducer] += 1.0 / kChunks;
+    for (uint64_t chunk = 0; chunk < kChunks; ++chunk)
+      share[schedule.lane_of(chunk).reducer] += 1.0 / kChunks;
 
     const auto n = static_cast<double>(workers);
     const auto k = static_cast<double>(spares);

@@ -66,6 +66,8 @@ AT(allsum_counters, partial_chunks_dropped, 64);
 AT(allsum_counters, reducers, 72);
 AT(allsum_counters, reducers_in_use, 76);
 AT(allsum_counters, zero_copy_sends, 80);
+AT(allsum_counters, sends, 88);
+AT(allsum_counters, receives, 96);
 
 AT(allsum_reducer_counters, address, 8);
 AT(allsum_reducer_counters, bytes_sent, 16);

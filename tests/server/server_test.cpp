@@ -188,7 +188,7 @@ TEST_CASE(
       2, [&](int rank) { Communicator(test::options_for(reducer.address(), job, rank, 64)); });
   for (const test::Outcome& outcome : outcomes) {
     CHECK(outcome.status == ALLSUM_REFUSED);
-    CHECK_THAT(outcome.error, Has("64 ranks needs 5.019 MiB") && Has("--memory 2 MiB"));
+    CHECK_THAT(outcome.error, Has("64 ranks needs 6.034 MiB") && Has("--memory 2 MiB"));
   }
   CHECK(sums_exactly(small, 10, 2));
 }

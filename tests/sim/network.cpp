@@ -100,7 +100,8 @@ size_t Socket::write(std::span<const iovec> parts, bool zero_copy) {
   if (bytes == 0 || pipe.ends_at != kNever) return bytes;
 
   Time arrival = clock.now + route.latency;
-  if (connection_->layer == kChunks && network_->loss_odds_ > 0 && clock.random.one_in(network_->loss_odds_)) {
+  if (connection_->layer == kChunks && network_->loss_odds_ > 0 &&
+      clock.random.one_in(network_->loss_odds_)) {
     arrival += clock.random.one_in(4) ? 200ms : 4 * route.latency;
     ++network_->losses_;
   }

@@ -11,8 +11,8 @@ using proto::Status;
 
 // Well short of the timeout of a job that must survive.
 constexpr Time kHang = 500s;
-constexpr std::array kFaultNames = {"kill", "drain",  "freeze", "reset",       "partition",
-                                    "kill", "freeze", "abort",  "new weights", "growth", "flipped bit"};
+constexpr std::array kFaultNames = {"kill",   "drain", "freeze",      "reset",  "partition",  "kill",
+                                    "freeze", "abort", "new weights", "growth", "flipped bit"};
 
 // The latest change to a sum, in a run whose arithmetic drifts.
 std::optional<uint8_t> drift;

@@ -146,7 +146,8 @@ class ScenarioGenerator : ScenarioBuilder {
     if (!scenario_.expected.blames_no_reducer) add_faults_sparing_one_reducer(random_.between(1, 3));
   }
 
-  // Calls are long enough for the lead to change too, while a late rank or a lost packet keeps the ranks apart.
+  // Calls are long enough for the lead to change too, while a late rank or a lost packet keeps the ranks
+  // apart.
   void changing_plans() {
     settings_ = {.world_size = static_cast<uint16_t>(random_.between(2, 3)),
                  .chunk_bytes = 8,

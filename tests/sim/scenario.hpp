@@ -87,7 +87,7 @@ struct Scenario {
   size_t colocated = 0;  // this many reducers are each on the host of the rank with their number
   size_t slow_reducer = kAny;
   size_t loss_odds = 0;  // one write in this many loses a packet on a lane; 0 for none
-  bool drifts = false;  // each sum gets other low bytes, as if no two processors rounded alike
+  bool drifts = false;   // each sum gets other low bytes, as if no two processors rounded alike
   Expectation expected;
 
   const client::CoreSettings& settings() const { return workers[0].settings; }

@@ -25,7 +25,8 @@ class ScenarioBuilder {
   void draw_job(size_t least_ranks, size_t least_reducers, Duration silence = {}) {
     settings_.world_size = random_.one_in(10) ? random_.between(least_ranks, 5) : random_.between(2, 3);
     settings_.chunk_bytes = random_.pick({8, 16, 40, 64, 104, 256, 256, 2048});
-    settings_.least_chunk_bytes = random_.one_in(2) ? settings_.chunk_bytes : (settings_.chunk_bytes + 24) / 32 * 8;
+    settings_.least_chunk_bytes =
+        random_.one_in(2) ? settings_.chunk_bytes : (settings_.chunk_bytes + 24) / 32 * 8;
     settings_.window = random_.pick({1, 2, 2, 3, 4, 5, 7, 16});
     settings_.most_window = settings_.window + random_.pick({0, 1, 9});
     settings_.lanes = random_.pick({1, 1, 2, 3});
@@ -84,8 +85,8 @@ class ScenarioBuilder {
     }
     for (const CallSpec& step : steps) {
       const size_t bytes = step.call.count * size_of(step.call.wire);
-      traffic_ +=
-          settings_.world_size * (2 * bytes + 2 * proto::kHeaderBytes * (1 + bytes / settings_.least_chunk_bytes));
+      traffic_ += settings_.world_size *
+                  (2 * bytes + 2 * proto::kHeaderBytes * (1 + bytes / settings_.least_chunk_bytes));
     }
     culprit_ = random_.below(settings_.world_size);
   }

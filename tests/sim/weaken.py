@@ -28,7 +28,7 @@ WEAKENINGS = {
     "part of a sum reaches the user's buffer": (
         "client/lib/core/lane.cpp",
         (
-            "  if (2 * answered_ >= tasks_.size()) {",
+            "  reader_.give_back();",
             """  if (answered_ < sent_ && reader_.holds_part_of_a_frame()) {
                    const ChunkTask& task = tasks_[answered_];
                    const auto held = reader_.room().data() - reader_.payload();
@@ -36,12 +36,15 @@ WEAKENINGS = {
                                          reader_.header().blocks == proto::all_blocks(task.header.bytes);
                    if (held > 0 && is_plain && task.output) std::copy_n(reader_.payload(), held, task.output);
                  }
-                 if (2 * answered_ >= tasks_.size()) {""",
+                 reader_.give_back();""",
         ),
     ),
     "a sum is sent again as an input": (
         "client/lib/core/lane.cpp",
-        ("kept.keep_packed(answer,", "ChunkHeader sum = answer; sum.form = Form::kInput; kept.keep_packed(sum,"),
+        (
+            "kept.keep_packed(answer,",
+            "ChunkHeader sum = answer; sum.form = Form::kInput; kept.keep_packed(sum,",
+        ),
     ),
     "the user's buffer serves for one chunk too many": (
         "client/lib/core/call_queue.cpp",
@@ -58,6 +61,10 @@ WEAKENINGS = {
     "a plan holds one chunk too soon": (
         "client/lib/core/dealer.cpp",
         ("next_ = {chunk + plan_.lead,", "next_ = {chunk + std::max(1U, plan_.lead - 1),"),
+    ),
+    "a call that has begun is cut anew": (
+        "client/lib/core/call_queue.cpp",
+        ("progress.calls_begun = calls_begun_;", "progress.calls_begun = finished_calls_;"),
     ),
     "a rank resumes before its lanes have drained": (
         "client/lib/core/lane.cpp",

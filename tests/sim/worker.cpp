@@ -29,7 +29,8 @@ SimWorker::SimWorker(Simulation& sim, size_t index, const WorkerSpec& spec)
     io_threads_.push_back(
         std::make_unique<Actor>(sim.clock, sim.some_lag(), [this, thread] { run_io(thread); }));
   }
-  if (sim.clock.random.one_in(2)) receive_buffer_.resize(4 * proto::ChunkReader::largest_frame(settings_.chunk_bytes));
+  if (sim.clock.random.one_in(2))
+    receive_buffer_.resize(4 * proto::ChunkReader::largest_frame(settings_.chunk_bytes));
   buffers_.reserve(spec.steps.size());
   control_.wake_at(spec.starts_at);
 }
@@ -60,7 +61,8 @@ void SimWorker::abort() {
 
 void SimWorker::change_weights() {
   proto::Weights weights(controls_.size());
-  for (uint8_t& weight : weights) weight = sim_.clock.random.pick<uint8_t>({0, 1, 32, 85, proto::kFullWeight});
+  for (uint8_t& weight : weights)
+    weight = sim_.clock.random.pick<uint8_t>({0, 1, 32, 85, proto::kFullWeight});
   call_queue_.set_weights(weights);
   has_changed_weights_ = true;
 }
@@ -141,7 +143,8 @@ void SimWorker::run_control() {
   if (stop_request_ == StopRequest::kClose) membership_.close();
   if (stop_request_ == StopRequest::kAbort)
     membership_.give_up({Status::kAborted, "the communicator was aborted"});
-  if (!membership_.is_running() && !membership_.has_ended() && call_queue_.progress().first_missing != last_view_ack_.first_missing &&
+  if (!membership_.is_running() && !membership_.has_ended() &&
+      call_queue_.progress().first_missing != last_view_ack_.first_missing &&
       last_view_ack_.view.epoch() == call_queue_.epoch())
     throw Violation(cat("rank ", settings_.rank, " took a result between entering a view and starting it"));
   membership_.tick();
@@ -196,8 +199,10 @@ void SimWorker::deliver_growth() {
   view.lanes = sim_.clock.random.between(view.lanes, 4);
   view.window = sim_.clock.random.between(view.window, settings_.most_window);
   if (settings_.rank == 0) {
-    const auto chunk_bytes = 8 * sim_.clock.random.between(settings_.least_chunk_bytes / 8, settings_.chunk_bytes / 8);
-    view.resize = {view.resize.count + 1, call_queue_.progress().calls_begun + 1, static_cast<uint32_t>(chunk_bytes)};
+    const auto chunk_bytes =
+        8 * sim_.clock.random.between(settings_.least_chunk_bytes / 8, settings_.chunk_bytes / 8);
+    view.resize = {view.resize.count + 1, call_queue_.progress().calls_begun + 1,
+                   static_cast<uint32_t>(chunk_bytes)};
   }
   membership_.on_message(control - controls_.begin(), proto::NewView{view});
 }
@@ -221,7 +226,8 @@ void SimWorker::send(size_t reducer, const proto::Message& message) {
   if (!controls_[reducer].is_up) throw Violation("a message was sent where there is no connection");
   if (const auto* view_ack = std::get_if<proto::ViewAck>(&message)) {
     const proto::View& view = view_ack->view;
-    if (membership_.has_started() && view.window > last_view_ack_.view.window) ++sim_.coverage[path("windows grown")];
+    if (membership_.has_started() && view.window > last_view_ack_.view.window)
+      ++sim_.coverage[path("windows grown")];
     if (view.resize != last_view_ack_.view.resize && view.resize.from_call <= call_queue_.posted_calls())
       ++sim_.coverage[path("calls cut anew")];
     last_view_ack_ = *view_ack;
@@ -239,7 +245,8 @@ void SimWorker::send(size_t reducer, const proto::Message& message) {
 }
 
 void SimWorker::open_lane(size_t reducer, const proto::Attach& attach) {
-  if (attach.lane > 0 && lanes_.contains({static_cast<uint16_t>(reducer), 0})) ++sim_.coverage[path("lanes added")];
+  if (attach.lane > 0 && lanes_.contains({static_cast<uint16_t>(reducer), 0}))
+    ++sim_.coverage[path("lanes added")];
   openings_.push_back({sim_.network.dial(index_, reducer, kLaneHandshake, control_), reducer, attach});
 }
 
@@ -249,7 +256,8 @@ void SimWorker::reset_lanes(const std::vector<bool>& closing) {
   if (random.one_in(2)) run_io(random.below(io_threads_.size()));
   for (auto& [id, open] : lanes_) {
     closing[id.reducer] ? open.socket.close(random.one_in(2)) : open.lane.fence();
-    if (!closing[id.reducer] && counters_.reducers[id.reducer].draining_lanes > 0) ++sim_.coverage[path("lanes drained")];
+    if (!closing[id.reducer] && counters_.reducers[id.reducer].draining_lanes > 0)
+      ++sim_.coverage[path("lanes drained")];
   }
   std::erase_if(lanes_, [&](const auto& entry) { return closing[entry.first.reducer]; });
   std::erase_if(openings_, [&](const OpeningLane& lane) { return closing[lane.reducer]; });

@@ -34,7 +34,9 @@ class SimWorker final : client::ControlIo {
   void grow();
 
   const Outcome& outcome() const { return outcome_; }
-  bool is_recovering() const { return membership_.has_started() && !membership_.has_ended() && !membership_.is_running(); }
+  bool is_recovering() const {
+    return membership_.has_started() && !membership_.has_ended() && !membership_.is_running();
+  }
   // Adds its counters to the coverage, and checks that no buffer was written after its call had returned.
   void finish();
 

@@ -34,7 +34,8 @@ uint64_t CallQueue::post(proto::Call call, const void* in, void* out) {
 }
 
 size_t CallQueue::chunk_bytes_of(const proto::Call& call) const {
-  return (std::ranges::upper_bound(resizes_, call.number, {}, &proto::View::Resize::from_call) - 1)->chunk_bytes;
+  return (std::ranges::upper_bound(resizes_, call.number, {}, &proto::View::Resize::from_call) - 1)
+      ->chunk_bytes;
 }
 
 proto::CallLayout CallQueue::layout_of(const proto::Call& call) const {
@@ -82,7 +83,8 @@ void CallQueue::exchange(size_t io_thread, std::span<const Answer> answers, std:
     take_answers(answers, now);
     any_finished = finish_calls();
     has_reached_fault = first_missing_ == fault_chunk_;
-    pacer_.measure(static_cast<uint64_t>(mean_chunk_bytes() * static_cast<double>(posted_ - first_unanswered_)), now);
+    pacer_.measure(
+        static_cast<uint64_t>(mean_chunk_bytes() * static_cast<double>(posted_ - first_unanswered_)), now);
     publish_allowance();
     threads = dispatch().reset(io_thread);
   }
@@ -109,7 +111,8 @@ void CallQueue::take_answers(std::span<const Answer> answers, Time now) {
   while (slot(first_missing_).held == first_missing_) ++first_missing_;
   if (samples) {
     sampler_.end_batch(first_unanswered_, now);
-  } else if (dealer_ && sampling_since_ != dealer_->weights_since() && first_unanswered_ >= dealer_->weights_since()) {
+  } else if (dealer_ && sampling_since_ != dealer_->weights_since() &&
+             first_unanswered_ >= dealer_->weights_since()) {
     fit_to_schedule();
   }
 }
@@ -155,7 +158,9 @@ CallQueue::Threads CallQueue::dispatch() {
   const uint64_t first = next_to_send_;
   // Lanes with small shares would run ahead, take the link from the others, and leave those to finish alone.
   const auto reach = static_cast<uint64_t>(2 * static_cast<double>(pacer_.in_flight()) / mean_chunk_bytes());
-  const uint64_t end = std::min({posted_, hold_from_, std::max(pace_, first_unanswered_) + std::max<uint64_t>(reach, dealer_->least_lead())});
+  const uint64_t end =
+      std::min({posted_, hold_from_,
+                std::max(pace_, first_unanswered_) + std::max<uint64_t>(reach, dealer_->least_lead())});
   for (; next_to_send_ < end && dealer_->may_deal(next_to_send_, first_unanswered_); ++next_to_send_) {
     ChunkTask task = task_for(next_to_send_);
     task.lane = dealer_->schedule().lane_of(next_to_send_);

@@ -26,8 +26,8 @@ namespace allsum::client {
 // One chunk for a lane to send, and where its answer goes.
 struct ChunkTask {
   proto::ChunkHeader header;
-  const std::byte* input = nullptr;  // in the user's buffer, or for a replay in the ReplayBuffer
-  std::byte* output = nullptr;       // null if this rank has no use for the answer
+  const std::byte* input = nullptr;         // in the user's buffer, or for a replay in the ReplayBuffer
+  std::byte* output = nullptr;              // null if this rank has no use for the answer
   std::span<const std::byte> announcement;  // a kPlan frame to send first
   proto::LaneId lane;
   bool replay = false;
@@ -63,7 +63,7 @@ class CallQueue {
     bool has_backlog = false;                // posted chunks are still to be sent, so no rank has finished
     std::optional<proto::Call> oldest_call;  // the first that has not finished
     std::optional<proto::Failure> fault;     // a reducer's finding that the ranks disagree on that call
-    uint64_t calls_begun = 0;  // that any lane has ever been given a chunk of
+    uint64_t calls_begun = 0;                // that any lane has ever been given a chunk of
     size_t awaited_reducer = 0;              // the one that was sent `first_unanswered`
   };
 
@@ -92,8 +92,7 @@ class CallQueue {
   // ---- For I/O threads ----
 
   // Takes the chunks whose answers are in place, and swaps this thread's new tasks into the empty `tasks`.
-  void exchange(size_t io_thread, std::span<const Answer> answers, std::vector<ChunkTask>& tasks,
-                Time now);
+  void exchange(size_t io_thread, std::span<const Answer> answers, std::vector<ChunkTask>& tasks, Time now);
   void note_fault(uint64_t chunk, proto::Failure fault);
   // False if the announcement breaks the protocol.
   bool on_announcement(uint64_t from, std::span<const std::byte> payload);
@@ -166,7 +165,8 @@ class CallQueue {
   mutable std::mutex mutex_;
   std::condition_variable finished_;
   std::deque<PostedCall> calls_;  // not finished
-  std::vector<proto::View::Resize> resizes_;  // all are kept, since this rank may not have posted the calls between
+  std::vector<proto::View::Resize>
+      resizes_;  // all are kept, since this rank may not have posted the calls between
   uint64_t calls_begun_ = 0;
   uint64_t begun_until_ = 0;  // the chunk after theirs
   uint64_t calls_bytes_ = 0;

@@ -34,7 +34,8 @@ class Dealer {
   // The lead follows the most that was wanted lately. A longer one would delay changes of weights.
   void want_lead(size_t chunks, uint64_t next_to_deal);
   // The frame to send in front of `chunk`, if the plan should change. It lasts until `chunk` is answered.
-  std::span<const std::byte> announce(const proto::Weights& weights, uint64_t chunk, uint64_t first_unanswered);
+  std::span<const std::byte> announce(const proto::Weights& weights, uint64_t chunk,
+                                      uint64_t first_unanswered);
   std::vector<std::byte> take_announcement() && { return std::move(announcement_); }
 
  private:

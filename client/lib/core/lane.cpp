@@ -57,7 +57,8 @@ bool WorkerLane::has_outgoing() const {
   // The allowance may be read half updated, and no answer would come to wake an idle lane.
   if (in_flight_ == 0) return true;
   const Pacer::Allowance allowance = call_queue_.allowance();
-  return in_flight_ + std::min(waiting_ - tasks_[prepared_].header.bytes, allowance.batch) < allowance.in_flight;
+  return in_flight_ + std::min(waiting_ - tasks_[prepared_].header.bytes, allowance.batch) <
+         allowance.in_flight;
 }
 
 std::span<const iovec> WorkerLane::outgoing(Time now) {
@@ -78,7 +79,8 @@ void WorkerLane::prepare_batch(Time now) {
   const size_t end = std::min(tasks_.size(), prepared_ + kBatch);
   const size_t limit = call_queue_.allowance().in_flight;
   size_t bytes = 0;
-  for (; prepared_ < end && in_flight_ < limit && bytes + tasks_[prepared_].header.bytes <= buffer_bytes_; ++prepared_) {
+  for (; prepared_ < end && in_flight_ < limit && bytes + tasks_[prepared_].header.bytes <= buffer_bytes_;
+       ++prepared_) {
     QueuedTask& task = tasks_[prepared_];
     ChunkHeader& header = call_queue_.replay_buffer().sent_header(task.header.chunk) = task.header;
     const std::byte* payload = task.input;
@@ -158,7 +160,8 @@ std::optional<proto::Failure> WorkerLane::take_frame(std::vector<Answer>& answer
   if (answered_ == sent_) return wrong_answer();
   const QueuedTask& task = tasks_[answered_];
   if (frame.form == Form::kFault) {
-    call_queue_.note_fault(task.header.chunk, proto::explain_fault(payload, settings_.world_size, settings_.labels));
+    call_queue_.note_fault(task.header.chunk,
+                           proto::explain_fault(payload, settings_.world_size, settings_.labels));
     return std::nullopt;
   }
   if (!is_answer_to(task, frame)) return wrong_answer();

@@ -16,8 +16,8 @@
 namespace allsum::client {
 
 // This rank's end of one lane: it turns tasks into bytes, and answers into results in the user's buffer and
-// the ReplayBuffer. It has its own limit on bytes in flight, so that a lane that is held up takes nothing from
-// the others. It belongs to one I/O thread.
+// the ReplayBuffer. It has its own limit on bytes in flight, so that a lane that is held up takes nothing
+// from the others. It belongs to one I/O thread.
 class WorkerLane {
  public:
   // Large enough for a system call to be worth its cost, and small enough to stay in cache.
@@ -30,11 +30,11 @@ class WorkerLane {
 
   size_t reducer() const { return reducer_; }
   void add(const ChunkTask& task) {
- tasks_.push_back({task});
- waiting_ += task.header.bytes;
- }
-  // The view has changed. The lane forgets its tasks, finishes the batch that it is writing, and sends a fence.
-  // It ignores answers until the fence comes back, and counts as draining meanwhile if any may come.
+    tasks_.push_back({task});
+    waiting_ += task.header.bytes;
+  }
+  // The view has changed. The lane forgets its tasks, finishes the batch that it is writing, and sends a
+  // fence. It ignores answers until the fence comes back, and counts as draining meanwhile if any may come.
   void fence();
 
   bool has_outgoing() const;

@@ -36,12 +36,12 @@ bool Membership::is_active() const {
 
 void Membership::tick() {
   if (!is_active()) return fail_calls_if_ready();
-  if (const uint64_t reads = counters_.reads; std::exchange(reads_, reads) != reads) opening_progress_at_ = now_;
+  if (const uint64_t reads = counters_.reads; std::exchange(reads_, reads) != reads)
+    opening_progress_at_ = now_;
   resume_if_ready();
   const CallQueue::Progress progress = call_queue_.progress();
   const auto failure = failure_detector_.check(
-      {progress, reads_, started_, phase_ == Phase::kRunning, job_incarnation_ != 0, opening_steps_},
-      now_);
+      {progress, reads_, started_, phase_ == Phase::kRunning, job_incarnation_ != 0, opening_steps_}, now_);
   if (closing_ && (failure || failure_detector_.may_leave(progress.first_missing, now_))) {
     const Failure closed{Status::kAborted, "the communicator is closed"};
     // A rank that still waits for a result must learn the real failure, and not blame this one for leaving.
@@ -70,7 +70,8 @@ void Membership::tune() {
       weight_tuner_.on_sample(*sample, now_);
       call_queue_.set_weights(weight_tuner_.weights());
     }
-    // Only the first sample may shrink the chunks, so that a rate that swings does not keep changing the view.
+    // Only the first sample may shrink the chunks, so that a rate that swings does not keep changing the
+    // view.
     const size_t least_chunk_bytes = wanted_ ? wanted_->chunk_bytes : settings_.least_chunk_bytes;
     wanted_ = size_for_rate(settings_, *sample, call_queue_.needed_window_bytes(), least_chunk_bytes);
     const bool were_lanes_granted = std::ranges::max(peers_, {}, &ReducerPeer::lanes).lanes >= view_.lanes;
@@ -82,11 +83,15 @@ void Membership::tune() {
 // A new view needs every rank, and one that has finished its last call may already have exited. So it starts
 // only once a further call is posted, which is held back until then.
 void Membership::change_sizes(const Sizes& sizes) {
-  proto::View next = view_.merged({.lanes = static_cast<uint16_t>(sizes.lanes), .window = static_cast<uint32_t>(sizes.window)});
-  const bool resizes = sizes.chunk_bytes != (view_.resize.count > 0 ? view_.resize.chunk_bytes : settings_.chunk_bytes);
+  proto::View next = view_.merged(
+      {.lanes = static_cast<uint16_t>(sizes.lanes), .window = static_cast<uint32_t>(sizes.window)});
+  const bool resizes =
+      sizes.chunk_bytes != (view_.resize.count > 0 ? view_.resize.chunk_bytes : settings_.chunk_bytes);
   call_queue_.hold_later_calls(resizes || next != view_);
   const CallQueue::Progress progress = call_queue_.progress();
-  if (resizes) next.resize = {view_.resize.count + 1, progress.calls_begun + 1, static_cast<uint32_t>(sizes.chunk_bytes)};
+  if (resizes)
+    next.resize = {view_.resize.count + 1, progress.calls_begun + 1,
+                   static_cast<uint32_t>(sizes.chunk_bytes)};
   if (progress.has_backlog) adopt(next);
 }
 
@@ -111,8 +116,7 @@ void Membership::check_opening(size_t reducer) {
   if (phase_ != Phase::kOpening || (peer.unopened_lanes == 0 && !is_draining)) return;
   // The margin grows with the job, since the reducer may be busy with the handshakes of other lanes, which
   // this rank cannot see.
-  const Duration limit =
-      settings_.silence + static_cast<int64_t>(settings_.world_size * view_.lanes) * 1ms;
+  const Duration limit = settings_.silence + static_cast<int64_t>(settings_.world_size * view_.lanes) * 1ms;
   if (now_ - std::max(opening_progress_at_, peer.attached_at) <= limit) return;
   peer.drops_data = now_ - peer.last_heard < settings_.silence / 2;
   if (is_draining) return take_out(reducer, diagnosis_.describe_stall_at(peer));
@@ -202,7 +206,8 @@ void Membership::on_lane_lost(size_t reducer, const Failure& why) {
   if (why.status != Status::kPoolLost) on_rejection(reducer, why, Disposal::kPark);
   if (!is_active()) return;
   // A new view makes every rank resend what is in flight.
-  if (why.is_damage && connections_.tolerate_damage(reducer, why.text)) return adopt(view_.retried(peers_[reducer].id));
+  if (why.is_damage && connections_.tolerate_damage(reducer, why.text))
+    return adopt(view_.retried(peers_[reducer].id));
   take_out(reducer, why.status == Status::kPoolLost ? why.text : peers_[reducer].last_error);
 }
 
@@ -215,13 +220,14 @@ void Membership::take_out(size_t reducer, const std::string& why) {
 
 bool Membership::is_legal(const proto::View::Resize& resize) const {
   return resize.count > view_.resize.count && resize.from_call >= view_.resize.from_call &&
-         resize.chunk_bytes >= proto::kMinChunkBytes && resize.chunk_bytes <= settings_.chunk_bytes && resize.chunk_bytes % 8 == 0;
+         resize.chunk_bytes >= proto::kMinChunkBytes && resize.chunk_bytes <= settings_.chunk_bytes &&
+         resize.chunk_bytes % 8 == 0;
 }
 
 void Membership::on_new_view(size_t reducer, const proto::View& view) {
   const proto::View merged = view_.merged(view);
   if (merged.entries.size() != peers_.size() || merged.window > settings_.most_window ||
- (merged.resize != view_.resize && !is_legal(merged.resize)))
+      (merged.resize != view_.resize && !is_legal(merged.resize)))
     return disconnect(reducer, "it broke the protocol", Disposal::kClose);
   adopt(merged);
 }

@@ -21,7 +21,8 @@ uint32_t milliseconds_of(Duration time) {
   return static_cast<uint32_t>(std::min<int64_t>(time / 1ms, UINT32_MAX));
 }
 
-proto::Join join_of(const CoreSettings& settings, proto::ReducerId reducer, bool colocated, uint64_t job_incarnation) {
+proto::Join join_of(const CoreSettings& settings, proto::ReducerId reducer, bool colocated,
+                    uint64_t job_incarnation) {
   proto::Join join{
       .job = settings.job,
       .rank_incarnation = settings.rank_incarnation,

@@ -33,7 +33,8 @@ void RateSampler::restart(size_t pool_size, size_t width, Duration round_trip) {
 void RateSampler::on_answered(size_t reducer, Time sent_at, uint64_t call_end, Time now) {
   if (!interval_) {
     interval_ = Interval{now - sample_.round_trip, now - sample_.round_trip - kFirstAnswer, 0};
-    sample_.lead_in += std::clamp<Duration>(interval_->counted_until - std::max(sent_at, last_answer_), 0s, kLongestLeadIn);
+    sample_.lead_in +=
+        std::clamp<Duration>(interval_->counted_until - std::max(sent_at, last_answer_), 0s, kLongestLeadIn);
   }
   interval_->end_chunk = std::max(interval_->end_chunk, call_end);
   sample_.reducers[reducer].waited += now - std::max(sent_at, interval_->start);

@@ -19,7 +19,9 @@ struct RateSample {
 
   // Bytes a second, in all or of one reducer, with `lead_in` counted.
   double rate() const;
-  double rate_of(const PerReducer& reducer) const { return static_cast<double>(reducer.bytes) / Seconds(time + lead_in).count(); }
+  double rate_of(const PerReducer& reducer) const {
+    return static_cast<double>(reducer.bytes) / Seconds(time + lead_in).count();
+  }
 
   std::vector<PerReducer> reducers;
   Duration time{};

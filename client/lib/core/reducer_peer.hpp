@@ -32,8 +32,8 @@ struct ReducerPeer {
   uint16_t lanes = 0;                   // dialled or open
   size_t unopened_lanes = 0;
   Duration round_trip{};  // without queueing
-  Time attached_at{};    // when it last reported more lanes, from any rank
-  proto::Ranks stalled;  // the ranks that it last reported as stalled, until the whole job makes progress
+  Time attached_at{};     // when it last reported more lanes, from any rank
+  proto::Ranks stalled;   // the ranks that it last reported as stalled, until the whole job makes progress
 };
 
 }  // namespace allsum::client

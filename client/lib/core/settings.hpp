@@ -18,7 +18,9 @@ inline constexpr size_t kFirstWindowBytes = 8 << 20;
 // One communicator's settings, fixed when it is created.
 struct CoreSettings {
   // The one of `io_threads` that serves a lane.
-  size_t thread_of(proto::LaneId lane) const { return (lane.index * reducers.size() + lane.reducer) % io_threads; }
+  size_t thread_of(proto::LaneId lane) const {
+    return (lane.index * reducers.size() + lane.reducer) % io_threads;
+  }
 
   std::string job;  // with the restart count and ordinal, where those apply
   uint16_t rank = 0;

@@ -38,8 +38,8 @@ double lag_threshold(const RateSample& sample) {
   if (waits.empty()) return 0;
   std::ranges::sort(waits);
   const double quick = waits[(waits.size() - 1) / 4];
-  return std::max(
-      {waits.back() / 3, 1.5 * quick, 3 * quick - 2 * Seconds(sample.round_trip).count(), quick + Seconds(1ms).count()});
+  return std::max({waits.back() / 3, 1.5 * quick, 3 * quick - 2 * Seconds(sample.round_trip).count(),
+                   quick + Seconds(1ms).count()});
 }
 
 }  // namespace
@@ -65,7 +65,8 @@ void WeightTuner::on_sample(const RateSample& sample, Time now) {
   const double threshold = lag_threshold(sample);
   for (size_t i = 0; i < reducers_.size(); ++i) {
     int& lagging_for = reducers_[i].lagging_for;
-    lagging_for = mean_wait(sample.reducers[i]) > threshold ? std::min(lagging_for + 1, kSamplesToConfirm) : 0;
+    lagging_for =
+        mean_wait(sample.reducers[i]) > threshold ? std::min(lagging_for + 1, kSamplesToConfirm) : 0;
   }
   const double rate = sample.rate();
   if (state_ == State::kRaising && !judge_raise(rate, now)) return;
@@ -92,8 +93,8 @@ bool WeightTuner::start_trial(const RateSample& sample, Time now) {
     reducer.is_on_trial = reducer.lagging_for == kSamplesToConfirm && is_due;
     reducer.rate_before_trial = sample.rate_of(sample.reducers[i]);
     if (reducer.is_on_trial) without[i] = 0;
-    another_could_help = another_could_help ||
-                         (reducer.lagging_for == 0 && weights_[i] == kFullWeight && sample.reducers[i].bytes > 0);
+    another_could_help = another_could_help || (reducer.lagging_for == 0 && weights_[i] == kFullWeight &&
+                                                sample.reducers[i].bytes > 0);
   }
   if (without == weights_ || !another_could_help) return false;
   // A trial must beat the better of the last two samples, so that it does not take credit for the end of a
@@ -121,7 +122,8 @@ bool WeightTuner::widen_trial() {
 // at `rate`. False if that leaves nothing to try.
 bool WeightTuner::fit(double rate) {
   double others_before = 0;
-  for (const PerReducer& reducer : reducers_) others_before += reducer.is_on_trial ? 0 : reducer.rate_before_trial;
+  for (const PerReducer& reducer : reducers_)
+    others_before += reducer.is_on_trial ? 0 : reducer.rate_before_trial;
   if (rate < kClearGain * others_before) return false;
   const proto::Weights without = weights_;
   for (size_t i = 0; i < weights_.size(); ++i) {

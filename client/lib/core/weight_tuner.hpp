@@ -47,7 +47,7 @@ class WeightTuner {
     int lagging_for = 0;  // samples in a row
     bool is_on_trial = false;
     uint8_t told_weight = proto::kFullWeight;  // the least in the log since it last had a full share
-    double rate_before_trial = 0;  // its own
+    double rate_before_trial = 0;              // its own
     Backoff trial;
     double rate_at_trial = 0;  // the job's, when a trial of this reducer last gained nothing
     Backoff raise;

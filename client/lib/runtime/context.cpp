@@ -39,7 +39,8 @@ void Context::stop() {
 
 std::vector<IoThread*> Context::io_threads(size_t count, size_t lanes, uint32_t busy_poll_microseconds) {
   const std::lock_guard lock(mutex_);
-  while (io_threads_.size() < count) io_threads_.push_back(std::make_unique<IoThread>(busy_poll_microseconds));
+  while (io_threads_.size() < count)
+    io_threads_.push_back(std::make_unique<IoThread>(busy_poll_microseconds));
   std::vector<IoThread*> threads(count);
   for (size_t i = 0; i < count; ++i) threads[i] = io_threads_[(next_io_thread_ + i) % count].get();
   next_io_thread_ += lanes;

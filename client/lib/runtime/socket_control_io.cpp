@@ -38,8 +38,7 @@ bool SocketControlIo::DialledConnection::advance_dial() {
   return true;
 }
 
-SocketControlIo::SocketControlIo(const RuntimeSettings& settings,
-                                 std::deque<LaneGroup>& lane_groups)
+SocketControlIo::SocketControlIo(const RuntimeSettings& settings, std::deque<LaneGroup>& lane_groups)
     : settings_(settings),
       lane_groups_(lane_groups),
       controls_(settings.pool.size()),
@@ -65,9 +64,11 @@ void SocketControlIo::note_ready(std::span<const pollfd> entries) {
 }
 
 bool SocketControlIo::needs_polling() const {
-  const auto has_no_socket = [](const DialledConnection& each) { return each.dial && each.poll_entry().fd < 0; };
+  const auto has_no_socket = [](const DialledConnection& each) {
+    return each.dial && each.poll_entry().fd < 0;
+  };
   return std::ranges::any_of(controls_, has_no_socket) || std::ranges::any_of(lanes_, has_no_socket) ||
- std::ranges::any_of(lanes_, [](const OpeningLane& lane) { return lane.channel.has_value(); });
+         std::ranges::any_of(lanes_, [](const OpeningLane& lane) { return lane.channel.has_value(); });
 }
 
 void SocketControlIo::deliver(Membership& membership) {
@@ -115,7 +116,8 @@ void SocketControlIo::deliver_lanes(Membership& membership) {
     OpeningLane& lane = *place;
     if (lane.advance_dial()) lane.channel->send(lane.attach);
     if (lane.dial) {
-      if (lane.dial->failure()) return membership.on_lane_lost(lane.reducer, proto::Failure(*lane.dial->failure()));
+      if (lane.dial->failure())
+        return membership.on_lane_lost(lane.reducer, proto::Failure(*lane.dial->failure()));
       if (lane.dial->has_advanced()) membership.on_lane_step();
       continue;
     }
@@ -146,7 +148,8 @@ bool SocketControlIo::flush_and_close() {
       control.channel->flush();
       control.channel->receive();
     }
-    if (!control.channel || control.channel->stream().failed() || net::now() >= *flush_deadline_) control = {};
+    if (!control.channel || control.channel->stream().failed() || net::now() >= *flush_deadline_)
+      control = {};
   }
   if (std::ranges::any_of(controls_, [](const DialledConnection& each) { return each.channel.has_value(); }))
     return false;
