@@ -1,4 +1,4 @@
-"""The speed targets on clean links. Each row sets up its own lab, runs allsum with its defaults, and judges it."""
+"""The speed targets on clean links. Each row runs allsum with its defaults, in a lab of its own."""
 
 from collections.abc import Iterator, Sequence
 

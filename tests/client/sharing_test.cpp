@@ -45,8 +45,9 @@ TEST_CASE("communicators share three threads, and one that stalls or ends leaves
   }
 
   std::vector<float> unmatched(8 << 20, 1);
-  jobs[0][0].iallreduce(unmatched.data(), unmatched.data(), unmatched.size());
+  Request stalled = jobs[0][0].iallreduce(unmatched.data(), unmatched.data(), unmatched.size());
   check_sum(jobs[1], 7);
+  CHECK_FALSE(stalled.test());
   jobs[0][0].abort();
   jobs.pop_front();
   for (test::Ranks& job : jobs) check_sum(job, 8);
