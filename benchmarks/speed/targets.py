@@ -22,7 +22,7 @@ ROWS = {row.__name__.replace("_", "-"): row for row in (*link_rows.ROWS, *fast_r
 
 
 def describe(figure: Figure) -> str:
-    line = f"{figure.what:<60}{figure.value:>8.{1 if figure.value >= 20 else 2}f} {figure.unit:<22}"
+    line = f"{figure.what:<60}{figure.value:>8.{1 if figure.value >= 20 else 2}f} {figure.unit:<26}"
     if not (figure.at_least or figure.at_most):
         return line.rstrip()
     target = f"at least {figure.at_least:g}" if figure.at_least else f"at most {figure.at_most:g}"

@@ -130,6 +130,7 @@ void make_communicators(size_t count, size_t bytes) {
   };
   std::printf("%zu %td %td\n", comms.size(), entries("/proc/self/fd") - 1, entries("/proc/self/task"));
   comms.front().barrier();
+  std::exit(0);  // the exit hook closes them all at once
 }
 
 }  // namespace

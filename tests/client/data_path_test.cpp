@@ -157,6 +157,19 @@ TEST_CASE("the other lanes go on while one waits for a lost packet") {
   CHECK(model.call(kCall) < clean + 20ms);
 }
 
+TEST_CASE("lanes to crowded reducers have one chunk in flight, until one has waited for a lost packet") {
+  LinkModel model(1e7, std::vector(5, 1e6), 100us);
+  model.tunes = false;
+  model.settings.world_size = 20;
+  model.call(4 << 20);
+  model.call_queue.set_weights(proto::Weights(5, 64));  // the pacer reads the path again
+  model.call(16 << 20);
+  CHECK(model.call_queue.allowance().in_flight == model.settings.chunk_bytes);
+  model.hold_up(1, 400ms);
+  model.call(4 << 20);
+  CHECK(model.call_queue.allowance().in_flight >= 3 * model.settings.chunk_bytes);
+}
+
 TEST_CASE("only a call's last window is copied for a replay") {
   LinkModel model(1e9, std::vector(5, 1e9), 100us, 1 << 20);
   model.call(1 << 20);

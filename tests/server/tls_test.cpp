@@ -71,7 +71,8 @@ struct OpenSslPeer {
   std::string read(size_t bytes) const {
     std::string text(bytes, '\0');
     size_t total = 0;
-    for (size_t more = 0; total < bytes && SSL_read_ex(ssl.get(), &text[total], bytes - total, &more) == 1;) total += more;
+    for (size_t more = 0; total < bytes && SSL_read_ex(ssl.get(), &text[total], bytes - total, &more) == 1;)
+      total += more;
     return text.substr(0, total);
   }
 
@@ -108,7 +109,8 @@ TEST_CASE("TLS records and key updates are those of OpenSSL, whatever the pieces
   for (int turn = 0; turn < 300; ++turn) {
     std::string text = numbers(1 + random() % (turn % 2 == 0 ? 40 : 50'000));
     const size_t cut = random() % (text.size() + 1);
-    const std::array<iovec, 3> parts{{{text.data(), cut}, {nullptr, 0}, {text.data() + cut, text.size() - cut}}};
+    const std::array<iovec, 3> parts{
+        {{text.data(), cut}, {nullptr, 0}, {text.data() + cut, text.size() - cut}}};
     REQUIRE(peer.ours.write(parts) == text.size());
     REQUIRE(peer.read(text.size()) == text);
 

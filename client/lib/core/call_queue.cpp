@@ -6,6 +6,9 @@ namespace allsum::client {
 
 using proto::Status;
 
+// The shortest that Linux's TCP has.
+constexpr Duration kRetransmissionTimeout = std::chrono::milliseconds(200);
+
 CallQueue::CallQueue(const CoreSettings& settings, Wakers wakers)
     : settings_(settings),
       wakers_(std::move(wakers)),
@@ -101,6 +104,9 @@ void CallQueue::take_answers(std::span<const Answer> answers, Time now) {
     Slot& answered = slot(chunk);
     answered.held = chunk;
     answered.answered = true;
+    // Behind a late rank, no later chunks would have overtaken this one.
+    if (now - sent_at > kRetransmissionTimeout && dealer_ && pace_ > chunk + dealer_->least_lead())
+      pacer_.on_timeout(now);
     if (answered.sets_the_pace) pace_ = std::max(pace_, chunk);
     pacer_.on_answered(answered.bytes);
     if (samples) sampler_.on_answered(answered.reducer, sent_at, answered.call_end, now);

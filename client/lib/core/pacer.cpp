@@ -12,8 +12,9 @@ constexpr size_t kLeastChunks = 3;
 constexpr size_t kLeastLaneBytes = 24 << 10;
 constexpr size_t kLeastBytes = 256 << 10;
 // Beyond this, what a rank sends queues on the reducers' links, in front of other jobs' calls. The other
-// ranks' chunks keep those links busy, so one chunk a lane is enough.
+// ranks' chunks keep those links busy, so one chunk a lane is enough, unless packets get lost.
 constexpr double kCrowded = 2;
+constexpr Duration kLossMemory = 1min;
 // Beyond the network's round trip, a chunk waits for threads to wake on every rank and on its reducer.
 constexpr Seconds kSlack = 5ms;
 constexpr double kMostSlackBytes = 1 << 20;
@@ -34,14 +35,14 @@ void Pacer::set_path(const Path& path) {
   const size_t before = in_flight();
   path_ = path;
   path_.crowding = std::max(path.crowding, 1.0);
-  least_ = path.crowding > kCrowded
-               ? path.chunk_bytes
-               : std::max({kLeastChunks * path.chunk_bytes, kLeastLaneBytes, kLeastBytes / path.lanes});
   flight_.reset();
   set_allowance(before / path.lanes);
 }
 
+void Pacer::on_timeout(Time now) { lossy_until_ = now + kLossMemory; }
+
 void Pacer::measure(uint64_t backlog, Time now) {
+  is_lossy_ = now < lossy_until_;
   if (flight_ && answered_ - flight_->answered_at_start >= in_flight() && now > flight_->start) {
     const auto bytes = static_cast<double>(answered_ - flight_->answered_at_start);
     rates_[flights_++ % rates_.size()] = bytes / Seconds(now - flight_->start).count();
@@ -72,8 +73,12 @@ size_t Pacer::needed_window() const {
 }
 
 void Pacer::set_allowance(size_t in_flight) {
-  allowance_.in_flight = std::max(in_flight, least_);
-  allowance_.batch = std::min({allowance_.in_flight - least_, allowance_.in_flight / 2, kBestBatch});
+  const size_t least =
+      path_.crowding > kCrowded && !is_lossy_
+          ? path_.chunk_bytes
+          : std::max({kLeastChunks * path_.chunk_bytes, kLeastLaneBytes, kLeastBytes / path_.lanes});
+  allowance_.in_flight = std::max(in_flight, least);
+  allowance_.batch = std::min({allowance_.in_flight - least, allowance_.in_flight / 2, kBestBatch});
 }
 
 }  // namespace allsum::client

@@ -31,6 +31,8 @@ class Pacer {
   // The rate that was measured so far still holds.
   void set_path(const Path& path);
   void on_answered(size_t bytes) { answered_ += bytes; }
+  // A lane has waited for TCP's retransmission timeout.
+  void on_timeout(Time now);
   // After a batch of answers. `backlog` is the bytes that are posted and not answered.
   void measure(uint64_t backlog, Time now);
 
@@ -52,7 +54,8 @@ class Pacer {
   void set_allowance(size_t in_flight);
 
   Path path_;
-  size_t least_ = 1;
+  Time lossy_until_{};
+  bool is_lossy_ = false;
   Allowance allowance_;
   uint64_t answered_ = 0;
   std::optional<Flight> flight_;

@@ -79,7 +79,8 @@ void Context::run() {
       const auto own = std::span(entries).subspan(each.first_entry, each.entries);
       if (net::now() < each.due && std::ranges::none_of(own, &pollfd::revents)) return false;
       const std::optional<Duration> pause = each.client->step(own);
-      pause ? void(each.due = net::now() + *pause) : each.finished.set_value();
+      // All clients fall due at the same moments, since each round polls every descriptor.
+      pause ? void(each.due = (net::now() / *pause + 1) * *pause) : each.finished.set_value();
       return !pause;
     });
   }

@@ -26,7 +26,7 @@ class Context {
     virtual ~Client() = default;
     // Appends the descriptors to wait for.
     virtual void watch(std::vector<pollfd>& entries) = 0;
-    // When one of those is ready, or the time that it last gave has passed. Empty once it has finished.
+    // When one of those is ready, and within the time that it last gave. Empty once it has finished.
     virtual std::optional<Duration> step(std::span<const pollfd> entries) = 0;
   };
 
