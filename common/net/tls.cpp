@@ -103,8 +103,9 @@ void Tls::take_secret(const SSL* ssl, const char* line) {
 Tls::Tls(Stream& stream, Side side, const proto::Bytes32& key, uint64_t records_per_key)
     : key_(key), records_per_key_(records_per_key) {
   static constinit config::PerProcess<SSL_CTX*> shared;
-  if (const auto context = shared.lock(); *context != nullptr || (*context = make_context()) != nullptr)
-    ssl_.reset(SSL_new(*context));
+  const auto context = shared.lock();
+  if (*context == nullptr) *context = make_context();
+  if (*context != nullptr) ssl_.reset(SSL_new(*context));
   if (!ssl_ || SSL_set_fd(ssl_.get(), stream.socket().get()) != 1) {
     stream.fail("OpenSSL cannot set up TLS");
     return;

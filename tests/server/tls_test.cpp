@@ -137,7 +137,8 @@ TEST_CASE("no changed, repeated or swapped TLS record is read, and the peer is t
     if (change < kRecordBytes) {
       wire[change] ^= 1;
     } else {
-      wire = (is_repeated ? first : wire.substr(kRecordBytes)) + first;
+      wire = is_repeated ? first : wire.substr(kRecordBytes);
+      wire += first;
     }
     wire.resize(1000);  // a record whose length has grown must be complete
     REQUIRE(send(peer.sockets[1], wire.data(), wire.size(), 0) == 1000);

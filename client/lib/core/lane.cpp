@@ -123,7 +123,8 @@ std::optional<proto::Failure> WorkerLane::received(size_t bytes, std::vector<Ans
   uint64_t payload_total = 0;
   std::optional<proto::Failure> failure;
   for (reader_.filled(bytes); reader_.state() == ReaderState::kReady; reader_.pop()) {
-    if ((failure = take_frame(answers))) break;
+    failure = take_frame(answers);
+    if (failure) break;
     if (reader_.header().form == Form::kResult) payload_total += payload_bytes(reader_.header());
   }
   reader_.give_back();
