@@ -31,6 +31,8 @@ using Clock = std::chrono::steady_clock;
 // Only the pages that a fiber touches are ever resident.
 constexpr size_t kStackBytes = 256 << 10;
 
+}  // namespace
+
 // Sockets are watched here and not by Asio, which makes a system call to arm each wait.
 class Reactor {
  public:
@@ -62,6 +64,8 @@ class Reactor {
   asio::executor_work_guard<asio::io_context::executor_type> work_{handlers_.get_executor()};
   std::array<epoll_event, 256> events_{};
 };
+
+namespace {
 
 // Round robin, with the Reactor run on the dispatcher fiber. Its handlers may wake fibers but must never
 // block. NOLINTBEGIN(bugprone-exception-escape): Asio throws here only when memory has run out
