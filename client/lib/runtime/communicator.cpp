@@ -24,7 +24,8 @@ Communicator::Communicator(RuntimeSettings settings)
                                                settings_.socket_tuning.busy_poll_microseconds)) {
     lane_groups_.emplace_back(lane_groups_.size(), *thread, settings_, call_queue_, counters_);
   }
-  has_stopped_ = context_->serve(*this);
+  has_stopped_ = context_->serve({[this](std::vector<pollfd>& entries) { watch(entries); },
+                                  [this](std::span<const pollfd> entries) { return step(entries); }});
 }
 
 Communicator::~Communicator() {

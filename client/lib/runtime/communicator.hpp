@@ -13,10 +13,10 @@ namespace allsum::client {
 
 // What stands behind an allsum_comm: the CallQueue, its lanes on the Context's I/O threads, and Membership on
 // the control thread, which sends heartbeats and handles a failover whatever the user's threads are doing.
-class Communicator : private Context::Client {
+class Communicator {
  public:
   explicit Communicator(RuntimeSettings settings);
-  ~Communicator() override;
+  ~Communicator();
 
   // Waits until the job has started. If false, the CallQueue has the failure.
   bool wait_until_started() { return has_started_.get(); }
@@ -38,8 +38,8 @@ class Communicator : private Context::Client {
   enum class StopRequest { kNone, kClose, kExit, kAbort };
 
   void request_stop(StopRequest request);
-  void watch(std::vector<pollfd>& entries) override;
-  std::optional<Duration> step(std::span<const pollfd> entries) override;
+  void watch(std::vector<pollfd>& entries);
+  std::optional<Duration> step(std::span<const pollfd> entries);
   void run_membership();
 
   RuntimeSettings settings_;

@@ -47,9 +47,9 @@ std::vector<IoThread*> Context::io_threads(size_t count, size_t lanes, uint32_t 
   return threads;
 }
 
-std::future<void> Context::serve(Client& client) {
+std::future<void> Context::serve(Client client) {
   std::unique_lock lock(mutex_);
-  std::future<void> finished = arrivals_.emplace_back(Served{&client}).finished.get_future();
+  std::future<void> finished = arrivals_.emplace_back(Served{std::move(client)}).finished.get_future();
   lock.unlock();
   doorbell_.ring();
   return finished;
@@ -63,7 +63,7 @@ void Context::run() {
     Time due = net::now() + 1h;
     for (Served& each : served) {
       each.first_entry = entries.size();
-      each.client->watch(entries);
+      each.client.watch(entries);
       each.entries = entries.size() - each.first_entry;
       due = std::min(due, each.due);
     }
@@ -78,7 +78,7 @@ void Context::run() {
     std::erase_if(served, [&](Served& each) {
       const auto own = std::span(entries).subspan(each.first_entry, each.entries);
       if (net::now() < each.due && std::ranges::none_of(own, &pollfd::revents)) return false;
-      const std::optional<Duration> pause = each.client->step(own);
+      const std::optional<Duration> pause = each.client.step(own);
       // All clients fall due at the same moments, since each round polls every descriptor.
       pause ? void(each.due = (net::now() / *pause + 1) * *pause) : each.finished.set_value();
       return !pause;

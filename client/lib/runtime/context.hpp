@@ -3,10 +3,12 @@
 #include <poll.h>
 
 #include <atomic>
+#include <functional>
 #include <future>
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <thread>
 #include <vector>
@@ -21,13 +23,11 @@ namespace allsum::client {
 class Context {
  public:
   // A communicator, as the control thread sees it. Neither function may block or throw.
-  class Client {
-   public:
-    virtual ~Client() = default;
+  struct Client {
     // Appends the descriptors to wait for.
-    virtual void watch(std::vector<pollfd>& entries) = 0;
+    std::function<void(std::vector<pollfd>& entries)> watch;
     // When one of those is ready, and within the time that it last gave. Empty once it has finished.
-    virtual std::optional<Duration> step(std::span<const pollfd> entries) = 0;
+    std::function<std::optional<Duration>(std::span<const pollfd> entries)> step;
   };
 
   // This process's, which is started if there is none.
@@ -42,11 +42,11 @@ class Context {
   // The first `count` I/O threads, in an order that starts after the `lanes` of the last caller.
   std::vector<IoThread*> io_threads(size_t count, size_t lanes, uint32_t busy_poll_microseconds);
   // The future is ready once the client has finished, and the thread has let go of it.
-  std::future<void> serve(Client& client);
+  std::future<void> serve(Client client);
 
  private:
   struct Served {
-    Client* client;
+    Client client;
     std::promise<void> finished;
     Time due{};
     size_t first_entry = 0;
