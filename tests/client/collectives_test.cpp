@@ -77,6 +77,7 @@ TEST_CASE("the bits do not depend on the pool, the chunks, the window, the threa
 }
 
 TEST_CASE("a large call loads every reducer alike, and a small one goes to one") {
+  const auto chunks = test::fixed_chunks();
   test::Pool pool(3);
   test::Ranks ranks(pool.servers(), 2);
   const auto received = [&](size_t reducer) { return pool[reducer].metric("allsum_received_bytes_total"); };
@@ -201,6 +202,7 @@ TEST_CASE("a barrier waits for the last rank") {
 }
 
 TEST_CASE("zero blocks stay off the wire, and -0.0 stays on it") {
+  const auto chunks = test::fixed_chunks();
   test::Pool pool(2);
   test::Ranks ranks(pool.servers(), 3);
   constexpr size_t kRow = 2048;

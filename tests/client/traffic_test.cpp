@@ -42,6 +42,7 @@ std::array<Traffic, 2> traffic(const std::array<Communicator*, 2>& comms, const 
 }  // namespace
 
 TEST_CASE("with encryption, zeros make as much traffic as other data unless the user says otherwise") {
+  const auto chunks = test::fixed_chunks();
   const std::string skips = GENERATE("", "1");
   const test::ScopedEnvironment scope({{"ALLSUM_TOKEN", "secret"},
                                        {"ALLSUM_ENCRYPT", "1"},
@@ -57,6 +58,7 @@ TEST_CASE("with encryption, zeros make as much traffic as other data unless the 
 }
 
 TEST_CASE("beside a plain rank, an encrypted rank's traffic tells nothing of its own data or of a sum") {
+  const auto chunks = test::fixed_chunks();
   // Set from the start, since ThreadSanitizer cannot see that growing the environment later is safe.
   const test::ScopedEnvironment plain_at_first({{"ALLSUM_TOKEN", "secret"}, {"ALLSUM_ENCRYPT", "0"}});
   test::Reducer reducer;

@@ -127,6 +127,7 @@ TEST_CASE("the program's NCCL communicator is taken, and outlives ours", "[waits
 }
 
 TEST_CASE("the reducers see S bytes a node, whatever its number of GPUs") {
+  const auto chunks = test::fixed_chunks();
   constexpr size_t kLongCount = 50'001;
   const int gpus = GENERATE(1, 2, 4);
   const int nodes = GENERATE(1, 3);

@@ -12,6 +12,8 @@ import pytest
 from command import ALLSUM, MARKUP, HtmlReport, bench, plan, refused, run, saved
 from pytest import approx
 
+from support.processes import FIXED_CHUNKS
+
 
 def test_every_collective_type_and_operator():
     report = bench("--workers 3 --collective all -d all -o all -r 2 --sizes 5000 -n 1 -w 0 -m 2")
@@ -45,7 +47,8 @@ def test_nccl_tests_columns():
 def test_own_workers_on_a_named_pool(processes):
     servers = processes.start_pool(2, {"ALLSUM_TOKEN": "the pool's secret"}).env["ALLSUM_SERVERS"]
     # Repeated in place by four ranks, 8-bit sums would soon be zeros, which are not sent.
-    report = bench("--sizes 1M -d uint8 -n 6 --in-place --servers", servers, ALLSUM_TOKEN="the pool's secret")
+    flags = "--sizes 1M -d uint8 -n 6 --in-place --servers"
+    report = bench(flags, servers, ALLSUM_TOKEN="the pool's secret", **FIXED_CHUNKS)
     row, reducers = report["results"][0], report["reducers"]
     assert row["out_of_place"] is None and row["in_place"]["p50_seconds"] > 0
     assert sorted(each["address"] for each in reducers if each["bytes_received"]) == sorted(
@@ -88,7 +91,7 @@ def test_a_mistake_is_named_in_one_line():
 
 
 def test_a_replay_sends_every_bucket_and_waits_out_the_gaps():
-    report = bench("--workers 3 -n 3 --compute-time 90ms --buckets 100K,4,200K")
+    report = bench("--workers 3 -n 3 --compute-time 90ms --buckets 100K,4,200K", **FIXED_CHUNKS)
     row = report["results"][0]
     assert report["wrong"] == 0
     assert [round(bucket["gap_seconds"] * 1000) for bucket in report["replay"]["buckets"]] == [50, 0, 40]
@@ -109,7 +112,7 @@ def test_a_preset_has_pytorchs_buckets():
 
 def test_several_jobs_for_a_set_time():
     start = time.monotonic()
-    report = bench("--workers 2 --jobs 3 --duration 0.6 -n 100000000 --sizes 64K")
+    report = bench("--workers 2 --jobs 3 --duration 0.6 -n 100000000 --sizes 64K", **FIXED_CHUNKS)
     assert time.monotonic() - start > 0.6
     assert (report["workers"], report["jobs"], report["wrong"]) == (2, 3, 0)
     figures = report["results"][0]["in_place"]

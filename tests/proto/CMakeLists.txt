@@ -1,1 +1,1 @@
-allsum_test(proto SOURCES frames_test.cpp schedule_test.cpp LINKS allsum_proto)
+allsum_test(proto SOURCES chunks_test.cpp messages_test.cpp schedule_test.cpp LINKS allsum_proto)

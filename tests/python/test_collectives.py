@@ -13,7 +13,7 @@ from reference import assert_equal, of_all_ranks, total, values
 from torch.distributed import ReduceOp
 
 import allsum
-from support.processes import wait_until
+from support.processes import FIXED_CHUNKS, wait_until
 
 strictly = pytest.mark.ranks(3, ALLSUM_STRICT="1")
 
@@ -36,7 +36,7 @@ def folded(inputs, op):
     return result.to(dtype)
 
 
-@strictly
+@pytest.mark.ranks(3, ALLSUM_STRICT="1", **FIXED_CHUNKS)
 def test_every_type_and_operator_is_the_fold_in_rank_order(rank):
     sent = 0
     for dtype in (torch.float32, torch.float64, *NARROW, *INTEGERS):
@@ -356,4 +356,4 @@ def test_a_half_width_wire_rounds_sums_once_and_leaves_copies_exact(wire, dtype)
         dist.broadcast(tensor, 1)
         assert_equal([whole, tensor], [torch.cat(of_all_ranks(shape)), values(1, shape)])
 
-    run(body, 3, env={"ALLSUM_WIRE": wire})
+    run(body, 3, env={"ALLSUM_WIRE": wire, **FIXED_CHUNKS})

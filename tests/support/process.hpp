@@ -64,4 +64,8 @@ class ScopedEnvironment {
   Environment variables_;
 };
 
+// For tests that count bytes exactly. On a busy machine rank 0 would shrink the chunks, and what was in
+// flight would be sent twice.
+inline ScopedEnvironment fixed_chunks() { return ScopedEnvironment(Environment{{"ALLSUM_CHUNK", "32K"}}); }
+
 }  // namespace allsum::test

@@ -19,6 +19,9 @@ from support.paths import build
 
 PATIENCE = 120  # seconds for anything that is sure to happen, on a busy machine too
 SKIPPED = 77  # the exit status that CTest reads as a skipped test
+# For tests that count bytes exactly. On a busy machine rank 0 would shrink the chunks, and what was in flight
+# would be sent twice.
+FIXED_CHUNKS = {"ALLSUM_CHUNK": "32K"}
 
 Command = Sequence[str | Path | int]
 Environment = Mapping[str, str]
