@@ -1,4 +1,5 @@
 add_subdirectory(base)
 add_subdirectory(config)
 add_subdirectory(net)
+add_subdirectory(host)
 add_subdirectory(reduce)

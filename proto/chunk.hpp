@@ -77,6 +77,9 @@ constexpr bool receives(const Call& call, size_t rank) {
   return call.kind != Kind::kBarrier && (rank == call.root) == reduces(call.kind);
 }
 
+// The root of a broadcast or all-gather receives nothing, but its own part belongs in its output.
+constexpr bool has_output(const Call& call, size_t rank) { return receives(call, rank) || !reduces(call.kind); }
+
 // Sets both checksums, once all else is final.
 void seal(ChunkHeader& header, const std::byte* payload);
 // For a reader that trusts payloads.

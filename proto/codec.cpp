@@ -113,7 +113,8 @@ class Reader {
                view.entries.end();
   }
   bool get(std::string& text) { return get_list(text, kMaxText); }
-  bool get(std::vector<View::Entry>& entries) { return get_list(entries, kMaxReducers); }
+  bool get(std::vector<View::Entry>& entries) { return get_list(entries, kMaxViewEntries); }
+  bool get(std::vector<OwnReducer>& reducers) { return get_list(reducers, kMaxOwnReducers); }
   bool get(Weights& weights) { return get_list(weights, kMaxReducers); }
   bool get(std::vector<LongWait>& waits) { return get_list(waits, kMaxLongWaits); }
   bool get(std::vector<Disagreement::HeaderGroup>& groups) {

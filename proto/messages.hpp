@@ -45,7 +45,8 @@ struct Challenge {
   uint16_t version = kVersion;
   uint64_t features = 0;
   Bytes32 nonce{};
-  static auto fields(auto& m) { return std::tie(m.version, m.features, m.nonce); }
+  ReducerId reducer = 0;
+  static auto fields(auto& m) { return std::tie(m.version, m.features, m.nonce, m.reducer); }
 };
 
 // The worker sends its proof first, and the reducer answers with its own.
@@ -73,6 +74,15 @@ struct Attach {
   static auto fields(auto& m) { return std::tie(m.session, m.lane, m.rank); }
 };
 
+// Where a worker's host runs a reducer of its own.
+struct OwnReducer {
+  std::string host;  // as in an address; empty for the sender's own
+  uint16_t port = 0;
+  std::string secret;  // its token is this, followed by the pool's; empty if there is no such reducer
+  bool operator==(const OwnReducer&) const = default;
+  static auto fields(auto& m) { return std::tie(m.host, m.port, m.secret); }
+};
+
 // Makes this connection a rank's control connection.
 struct Join {
   std::string job;
@@ -80,21 +90,19 @@ struct Join {
   uint64_t job_incarnation = 0;   // the digest of all ranks' `rank_incarnation`; 0 until the job has started
   uint16_t rank = 0;
   uint16_t world_size = 0;
-  uint16_t pool_size = 0;
-  ReducerId reducer = 0;  // the receiver's id in the job's views
-  uint64_t pool_digest = 0;
-  std::string pool;  // for messages only; may be cut short
   uint32_t chunk_bytes = 0;
   uint32_t window = 0;  // the most that a view's may be, in chunks
   uint32_t silence_ms = 0;
   bool colocated = false;  // this rank is on the receiver's host
   uint32_t host_silence_ms = 60'000;
   int32_t rank_label = -1;  // the number that messages show for this rank, if it is not `rank`
+  uint64_t host = 0;
+  bool combines = false;  // it would combine with the other ranks of its host
+  OwnReducer own_reducer;
   int shown_rank() const { return rank_label >= 0 ? rank_label : rank; }
   static auto fields(auto& m) {
-    return std::tie(m.job, m.rank_incarnation, m.job_incarnation, m.rank, m.world_size, m.pool_size,
-                    m.reducer, m.pool_digest, m.pool, m.chunk_bytes, m.window, m.silence_ms, m.colocated,
-                    m.host_silence_ms, m.rank_label);
+    return std::tie(m.job, m.rank_incarnation, m.job_incarnation, m.rank, m.world_size, m.chunk_bytes, m.window, m.silence_ms, m.colocated,
+                    m.host_silence_ms, m.rank_label, m.host, m.combines, m.own_reducer);
   }
 };
 
@@ -112,8 +120,9 @@ struct Heartbeat {
   bool closing = false;            // it will leave once every rank's `first_missing` has reached its own
   bool accepts_rejoin = false;     // it would take this reducer back
   uint64_t unanswered = kNoChunk;  // the first chunk sent to this reducer and not yet answered
+  uint16_t pool_size = 0;          // how many reducers it knows of
   static auto fields(auto& m) {
-    return std::tie(m.first_missing, m.next_to_send, m.calls, m.closing, m.accepts_rejoin, m.unanswered);
+    return std::tie(m.first_missing, m.next_to_send, m.calls, m.closing, m.accepts_rejoin, m.unanswered, m.pool_size);
   }
 };
 
@@ -146,8 +155,9 @@ struct Start {
   uint64_t first_chunk = 0;  // the lowest `first_missing`
   uint16_t lanes = 0;
   uint16_t local_ranks = 0;  // those on this reducer's host
+  bool shares_hosts = false;  // two ranks that would combine are on one host
   static auto fields(auto& m) {
-    return std::tie(m.view, m.job_incarnation, m.session, m.first_chunk, m.lanes, m.local_ranks);
+    return std::tie(m.view, m.job_incarnation, m.session, m.first_chunk, m.lanes, m.local_ranks, m.shares_hosts);
   }
 };
 
@@ -170,6 +180,12 @@ struct Report {
   }
 };
 
+// The own reducers in the ranks' Joins, one for each host, once all ranks have joined.
+struct OwnReducers {
+  std::vector<OwnReducer> reducers;
+  static auto fields(auto& m) { return std::tie(m.reducers); }
+};
+
 // The reducer is shutting down.
 struct GoAway {
   static auto fields(auto& /*message*/) { return std::tie(); }
@@ -185,7 +201,7 @@ struct StatusRequest {
 // The counts are since the reducer started.
 struct ReducerState {
   std::string version;
-  uint64_t instance = 0;  // random for each start
+  ReducerId instance = 0;
   uint64_t uptime_ms = 0;
   uint32_t threads = 0;
   uint64_t memory_limit = 0;
@@ -254,7 +270,7 @@ struct RankState {
 
 using Message =
     std::variant<Open, Challenge, Proof, Refusal, Attach, Join, ViewAck, Heartbeat, Leave, NewView, Start,
-                 Report, GoAway, StatusRequest, ReducerState, JobState, RankState>;
+                 Report, GoAway, StatusRequest, ReducerState, JobState, RankState, OwnReducers>;
 
 // Workers and reducers send a heartbeat this often, so that a few late ones raise no alarm.
 constexpr Duration heartbeat_interval(Duration silence) { return silence / 10; }

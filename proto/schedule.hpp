@@ -11,17 +11,24 @@
 
 namespace allsum::proto {
 
-// The cuts depend on the size of the whole pool, never on which reducers are in use, so a chunk can be
-// replayed on any of them.
+// Cuts a call so that it divides evenly among `shares` reducers. The cuts never depend on which reducers are in
+// use, so a chunk can be replayed on any of them.
 class CallLayout {
  public:
   struct Extent {
     uint16_t root;
     uint64_t offset;  // in elements, within the root's part if the call has one for each rank
     size_t count;
+
+    // Where it starts in a rank's two buffers.
+    uint64_t input_byte(const Call& call) const { return byte_in(call, Kind::kReduceScatter); }
+    uint64_t output_byte(const Call& call) const { return byte_in(call, Kind::kAllGather); }
+    uint64_t byte_in(const Call& call, Kind has_a_part_per_rank) const {
+      return (offset + (call.kind == has_a_part_per_rank ? root * call.count : 0)) * size_of(call.dtype);
+    }
   };
 
-  CallLayout(const Call& call, size_t world_size, size_t pool_size, size_t chunk_bytes);
+  CallLayout(const Call& call, size_t world_size, size_t shares, size_t chunk_bytes);
 
   // At least one: an empty call is still matched against the other ranks'.
   uint64_t chunks() const { return chunks_; }
@@ -37,7 +44,7 @@ class CallLayout {
 };
 
 struct LaneId {
-  uint16_t reducer = 0;  // its place in the pool
+  uint16_t reducer = 0;  // its slot on this rank
   uint16_t index = 0;    // among that reducer's lanes
   auto operator<=>(const LaneId&) const = default;
 };
@@ -47,23 +54,25 @@ struct LaneId {
 class Schedule {
  public:
   struct Target {
-    size_t lanes = 0;  // 0 if it is out
+    uint16_t slot = 0;
+    size_t lanes = 1;
     uint8_t weight = kFullWeight;
     bool colocated = false;
   };
 
-  // At least one reducer must be in use. If all of those have the weight 0, they count as equal.
-  Schedule(std::vector<Target> pool, size_t worker_hosts, size_t chunk_bytes);
+  // `pool` has the reducers in use, at least one, in the view's order. If all have the weight 0, they count as
+  // equal. `capacity` is a Plan's, and not 0.
+  Schedule(std::vector<Target> pool, size_t worker_hosts, size_t chunk_bytes, uint16_t capacity = kLinkCapacity);
 
   // The pool's capacity in units of its busiest reducer, which gets one chunk in this many.
   size_t width() const { return width_; }
   // The lanes of that many reducers.
   size_t lanes() const { return lanes_; }
   LaneId lane_of(uint64_t chunk) const {
-    const Assignment& slot = pattern_[chunk % pattern_.size()];
-    if (slot.lanes == 1) return {slot.reducer, 0};
-    const uint64_t ordinal = chunk / pattern_.size() * slot.share + slot.ordinal;
-    return {slot.reducer, static_cast<uint16_t>(ordinal / run_ % slot.lanes)};
+    const Turn& turn = pattern_[chunk % pattern_.size()];
+    if (turn.lanes == 1) return {turn.slot, 0};
+    const uint64_t ordinal = chunk / pattern_.size() * turn.share + turn.ordinal;
+    return {turn.slot, static_cast<uint16_t>(ordinal / run_ % turn.lanes)};
   }
   // Whether the chunk's reducer has at least half the largest share.
   bool has_large_share(uint64_t chunk) const {
@@ -71,14 +80,15 @@ class Schedule {
   }
 
  private:
-  // One slot of the repeating pattern.
-  struct Assignment {
-    uint16_t reducer;
+  // One chunk of the repeating pattern.
+  struct Turn {
+    uint16_t place;  // the reducer's in the view
+    uint16_t slot;
     uint16_t lanes;
-    uint16_t share;    // the reducer's slots in the pattern
+    uint16_t share;    // the reducer's turns in the pattern
     uint16_t ordinal;  // which of those this is
   };
-  std::vector<Assignment> pattern_;
+  std::vector<Turn> pattern_;
   size_t run_;  // in chunks
   size_t largest_share_ = 1;
   size_t width_ = 0;

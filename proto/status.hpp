@@ -34,7 +34,7 @@ struct Failure {
   std::string text;
   bool is_damage = false;         // bytes changed on the way, so sending them again may well succeed
   Ranks ranks;                    // those to blame
-  uint16_t reducer = kNoReducer;  // the place in the pool of the one that refused or failed
+  uint16_t reducer = kNoReducer;  // the place in ALLSUM_SERVERS of the one that refused or failed
   uint64_t call = 0;              // the number of the call that timed out or that the ranks disagree on
 };
 

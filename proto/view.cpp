@@ -19,22 +19,25 @@ View::Entry View::entry(ReducerId reducer) const {
 size_t View::in_use() const { return static_cast<size_t>(std::ranges::count_if(entries, &Entry::is_in_use)); }
 
 uint64_t View::epoch() const {
-  uint64_t sum = uint64_t{lanes} + window + resize.count + entries.size();
+  uint64_t sum = (uint64_t{era} << 40) + lanes + window + resize.count + entries.size();
   for (const Entry& each : entries) sum += uint64_t{each.generation} + each.retries;
   return sum;
 }
 
-View View::toggled(ReducerId reducer) const { return merged({{{reducer, entry(reducer).generation + 1}}}); }
+View View::toggled(ReducerId reducer) const {
+  return merged({.entries = {{reducer, entry(reducer).generation + 1}}, .era = era});
+}
 
 View View::retried(ReducerId reducer) const {
   Entry next = entry(reducer);
   ++next.retries;
-  return merged({{next}});
+  return merged({.entries = {next}, .era = era});
 }
 
 View View::merged(const View& other) const {
-  View next{entries, std::max(lanes, other.lanes), std::max(window, other.window),
-            std::max(resize, other.resize)};
+  View next{other.era > era ? other.entries : entries, std::max(lanes, other.lanes), std::max(window, other.window),
+            std::max(resize, other.resize), std::max(era, other.era)};
+  if (era != other.era) return next;
   for (const Entry& theirs : other.entries) {
     auto ours = std::ranges::lower_bound(next.entries, theirs.reducer, {}, &Entry::reducer);
     if (ours == next.entries.end() || ours->reducer != theirs.reducer)
@@ -42,6 +45,13 @@ View View::merged(const View& other) const {
     ours->generation = std::max(ours->generation, theirs.generation);
     ours->retries = std::max(ours->retries, theirs.retries);
   }
+  return next;
+}
+
+View View::compacted() const {
+  View next = *this;
+  std::erase_if(next.entries, [](const Entry& each) { return !each.is_in_use(); });
+  ++next.era;
   return next;
 }
 

@@ -9,13 +9,14 @@
 
 namespace allsum::proto {
 
-// The digest of a reducer's address.
+// A reducer draws it each time that it starts. Never 0.
 using ReducerId = uint64_t;
 
 // Which reducers a job uses, and what it sets aside for them. Every count only ever grows, and merging takes
-// the larger of each, so all sides end with the same view in whatever order they learn of changes.
+// the larger of each, so all sides end with the same view in whatever order they learn of changes. A job starts
+// with an empty one.
 struct View {
-  // A reducer's lanes last for as long as its entry is unchanged.
+  // A reducer's lanes last for as long as its entry and the era are unchanged.
   struct Entry {
     ReducerId reducer = 0;
     uint32_t generation = 0;  // an even number while it is in use
@@ -25,20 +26,22 @@ struct View {
     static auto fields(auto& m) { return std::tie(m.reducer, m.generation, m.retries); }
   };
 
-  // The largest chunk of the calls from some number on. Earlier ones keep the size that they had.
+  // How the calls from some number on are cut. Earlier ones keep the cuts that they had.
   struct Resize {
-    uint32_t count = 0;  // of resizes so far; with none, calls have the size in the Join
+    uint32_t count = 0;  // of resizes so far; the first comes with the first reducers
     uint64_t from_call = 0;
-    uint32_t chunk_bytes = 0;
+    uint32_t chunk_bytes = 0;  // the largest
+    uint16_t shares = 1;       // see CallLayout
     auto operator<=>(const Resize&) const = default;
-    static auto fields(auto& m) { return std::tie(m.count, m.from_call, m.chunk_bytes); }
+    static auto fields(auto& m) { return std::tie(m.count, m.from_call, m.chunk_bytes, m.shares); }
   };
 
   std::vector<Entry> entries;  // in the order of their ids
   uint16_t lanes = 1;          // that the job asks of each reducer
   uint32_t window = 1;         // in chunks
   Resize resize;               // the latest
-  static auto fields(auto& m) { return std::tie(m.entries, m.lanes, m.window, m.resize); }
+  uint32_t era = 0;            // counts compactions; the entries of a later era replace those of an earlier
+  static auto fields(auto& m) { return std::tie(m.entries, m.lanes, m.window, m.resize, m.era); }
 
   // All of `reducers` in use.
   static View of(std::span<const ReducerId> reducers);
@@ -48,6 +51,9 @@ struct View {
   Entry entry(ReducerId reducer) const;
   bool uses(ReducerId reducer) const { return entry(reducer).is_in_use(); }
   size_t in_use() const;
+  bool keeps_lanes_of(const View& earlier, ReducerId reducer) const {
+    return era == earlier.era && entry(reducer) == earlier.entry(reducer);
+  }
   // Grows with every change, so it orders the views that any one rank passes through.
   uint64_t epoch() const;
 
@@ -55,6 +61,8 @@ struct View {
   View toggled(ReducerId reducer) const;
   View retried(ReducerId reducer) const;
   View merged(const View& other) const;
+  // Without the entries that are out of use, which would pile up as reducers come and go.
+  View compacted() const;
 };
 
 }  // namespace allsum::proto

@@ -109,3 +109,4 @@ def shared_pool():
 def _pool_of_the_torch_suite(request, monkeypatch):
     if request.path.parent == TORCH_SUITE:
         monkeypatch.setenv("ALLSUM_SERVERS", request.getfixturevalue("shared_pool").env["ALLSUM_SERVERS"])
+        monkeypatch.setenv("ALLSUM_SHARED_MEMORY", "0")  # or no rank of this machine would use the pool

@@ -94,7 +94,7 @@ class Bench {
       for (size_t at = 0; at < bytes_each; at += kChunkBytes) {
         for (size_t rank = 0; rank < sum.inputs; ++rank) inputs[rank] = &in_[rank * bytes_each + at];
         kernels.fold(sum.dtype, allsum::proto::Op::kSum, inputs.data(), inputs.size(), &out_[at],
-                     kChunkBytes / size_of(sum.dtype));
+                     kChunkBytes / size_of(sum.dtype), 1);
       }
     });
   }

@@ -15,7 +15,7 @@ allsum_library(allsum_bench_timed SOURCES bench/host_backend.cpp bench/measure.c
 allsum_library(allsum_commands UNOPTIMISED
   SOURCES command.cpp json.cpp report/chart.cpp report/display.cpp report/html_report.cpp
           bench/bench.cpp bench/charts.cpp bench/generator.cpp bench/options.cpp bench/replay.cpp
-          bench/text.cpp input/csv.cpp input/models.cpp input/names.cpp input/quantity.cpp input/text_file.cpp
+          bench/text.cpp bench/traffic.cpp input/csv.cpp input/models.cpp input/names.cpp input/quantity.cpp input/text_file.cpp
           plan/calibration.cpp plan/charts.cpp plan/command.cpp plan/job_files.cpp plan/machines.cpp plan/estimate.cpp
           plan/plan.cpp plan/text.cpp status/query.cpp status/status.cpp
   LINKS allsum_bench_timed allsum_launch allsum_status_report ${CSV_LIBRARY})

@@ -9,7 +9,7 @@
 #include "client/cuda/bootstrap.hpp"
 #include "client/cuda/pipeline.hpp"
 #include "common/base/random.hpp"
-#include "proto/checksum.hpp"
+#include "common/host/host_id.hpp"
 
 namespace allsum::cuda {
 
@@ -47,7 +47,7 @@ class GpuCommunicator {
 
  private:
   static PeerInfo own_info(const CudaSettings& settings, const Gpu& gpu) {
-    PeerInfo self{.host = proto::digest(settings.host_id),
+    PeerInfo self{.host = host::id_of(settings.host_id),
                   .gpu = std::bit_cast<std::array<char, 16>>(gpu.uuid()),
                   .slice_bytes = settings.slice_bytes,
                   .slots = settings.slots,

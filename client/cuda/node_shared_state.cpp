@@ -41,14 +41,7 @@ NodeSharedState::NodeSharedState(const Topology& topology, std::string name) : t
   }
   states_ = {static_cast<LocalRankState*>(memory), count};
   if (!create) return;
-
-  // The kernel marks a robust mutex when its holder dies, and a forked child does not keep it held.
-  pthread_mutexattr_t attributes;
-  pthread_mutexattr_init(&attributes);
-  pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-  pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-  for (LocalRankState& state : states_) pthread_mutex_init(&state.alive, &attributes);
-  pthread_mutexattr_destroy(&attributes);
+  for (LocalRankState& state : states_) state.alive.initialise();
 }
 
 NodeSharedState::~NodeSharedState() {
@@ -63,13 +56,12 @@ void NodeSharedState::remove_name() {
 
 void NodeSharedState::mark_alive() {
   proxy_thread_.check();
-  pthread_mutex_lock(&mine().alive);
+  mine().alive.raise();
 }
 
 void NodeSharedState::mark_gone() {
   proxy_thread_.check();
-  mine().gone = true;
-  pthread_mutex_unlock(&mine().alive);
+  mine().alive.lower();
 }
 
 void NodeSharedState::announce(uint64_t call, const Signature& signature) {
@@ -97,19 +89,9 @@ uint64_t NodeSharedState::returned_to_all() const {
   return least;
 }
 
-bool NodeSharedState::is_gone(LocalRankState& state) {
-  const int result = pthread_mutex_trylock(&state.alive);
-  if (result == EOWNERDEAD) {
-    state.gone = true;
-    pthread_mutex_consistent(&state.alive);
-  }
-  if (result == 0 || result == EOWNERDEAD) pthread_mutex_unlock(&state.alive);
-  return state.gone;
-}
-
 std::optional<int> NodeSharedState::lost_before(uint64_t call) {
   for (LocalRankState& state : states_) {
-    if (&state != &mine() && is_gone(state) && state.finished < call) return rank_of(state);
+    if (&state != &mine() && state.alive.is_gone() && state.finished < call) return rank_of(state);
   }
   return std::nullopt;
 }
@@ -136,7 +118,7 @@ std::optional<GpuFailure> NodeSharedState::neighbours_failure() const {
 
 bool NodeSharedState::neighbour_may_exit() {
   return std::ranges::any_of(states_, [this](LocalRankState& state) {
-    return &state != &mine() && state.may_exit && !is_gone(state);
+    return &state != &mine() && state.may_exit && !state.alive.is_gone();
   });
 }
 

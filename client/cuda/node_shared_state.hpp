@@ -2,8 +2,6 @@
 // its kernels spin until every GPU arrives, and an aborted one may give the other GPUs garbage as a result.
 #pragma once
 
-#include <pthread.h>
-
 #include <array>
 #include <atomic>
 #include <optional>
@@ -14,6 +12,7 @@
 #include "client/cuda/failure.hpp"
 #include "client/cuda/topology.hpp"
 #include "common/base/thread_checker.hpp"
+#include "common/host/alive_flag.hpp"
 
 namespace allsum::cuda {
 
@@ -54,10 +53,9 @@ class NodeSharedState {
   bool neighbour_may_exit();
 
  private:
-  // Starts as zero bytes. Only its own rank writes it, apart from `alive` and `gone`.
+  // Starts as zero bytes. Only its own rank writes it, apart from `alive`.
   struct alignas(64) LocalRankState {
-    pthread_mutex_t alive;
-    std::atomic<bool> gone;
+    host::AliveFlag alive;
     std::atomic<bool> may_exit;
     std::atomic<uint64_t> announced;
     std::array<Signature, 2> signatures;  // by the call's parity
@@ -67,7 +65,6 @@ class NodeSharedState {
     client::FailureRecord failure;  // valid once `failed` is set
   };
 
-  static bool is_gone(LocalRankState& state);
   LocalRankState& mine() const { return states_[static_cast<size_t>(topology_.local_rank())]; }
   int rank_of(const LocalRankState& state) const {
     return topology_.neighbour(static_cast<int>(&state - states_.data()));

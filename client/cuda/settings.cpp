@@ -1,16 +1,12 @@
 #include "client/cuda/settings.hpp"
 
-#include <unistd.h>
-
-#include <array>
-#include <fstream>
-
 #include "client/cuda/failure.hpp"
 #include "client/cuda/libraries.hpp"
 #include "client/lib/boundary.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/settings.hpp"
+#include "common/host/host_id.hpp"
 
 namespace allsum::cuda {
 namespace {
@@ -20,16 +16,6 @@ using config::kSettings;
 constexpr size_t kSliceUnit = 256;
 constexpr size_t kFirstOptionsSize = 48;  // of allsum_cuda_options
 constexpr size_t kMostSlots = 256;
-
-// A node is identified as NCCL identifies it, so that both group the ranks alike.
-std::string this_host() {
-  if (auto id = config::variable("NCCL_HOSTID")) return *id;
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  return cat(name.data(), " ", boot);
-}
 
 void resolve_rank(allsum_options& network, ncclComm* users_nccl) {
   std::optional<config::Placement> in_nccl;
@@ -62,8 +48,10 @@ CudaSettings read_settings(const allsum_options* options, const allsum_cuda_opti
   CudaSettings settings;
   settings.network = client::read_options(options);
   settings.job = settings.network.job ? settings.network.job : config::job_from_environment().value_or("");
-  settings.has_pool = settings.network.servers || kSettings.servers.text();
-  settings.host_id = own.host_id && *own.host_id ? own.host_id : this_host();
+  settings.network.host_id = "";  // NCCL has already combined a node's GPUs
+  const char* own_reducers = settings.network.own_reducers;
+  settings.has_pool = settings.network.servers || kSettings.servers.text() || (own_reducers && *own_reducers);
+  settings.host_id = own.host_id && *own.host_id ? own.host_id : host::this_host();
   require(own.device >= -1, "there is no GPU ", own.device);
   settings.device = own.device;
   settings.users_nccl = own.nccl;

@@ -1,7 +1,7 @@
 #include "client/cuda/topology.hpp"
 
+#include <algorithm>
 #include <cstring>
-#include <map>
 
 #include "client/cuda/failure.hpp"
 
@@ -25,32 +25,33 @@ void check_settings(const PeerInfo& first, const PeerInfo& other, int rank) {
   }
 }
 
+std::vector<uint64_t> host_ids(std::span<const PeerInfo> ranks) {
+  std::vector<uint64_t> ids(ranks.size());
+  std::ranges::transform(ranks, ids.begin(), &PeerInfo::host);
+  return ids;
+}
+
 }  // namespace
 
-Topology::Topology(std::span<const PeerInfo> ranks, int rank) : rank_(rank) {
-  std::map<uint64_t, size_t> node_of_host;
-  for (const PeerInfo& peer : ranks) {
-    const int number = world_size();
+Topology::Topology(std::span<const PeerInfo> ranks, int rank) : rank_(rank), map_(host_ids(ranks)), rail_(map_.rail(static_cast<size_t>(local_rank()))) {
+  for (int number = 0; number < world_size(); ++number) {
+    const PeerInfo& peer = ranks[number];
     check_settings(ranks[0], peer, number);
-    const size_t node = node_of_host.try_emplace(peer.host, members_.size()).first->second;
-    if (node == members_.size()) members_.emplace_back();
-    for (const int other : members_[node]) {
-      if (ranks[other].gpu != peer.gpu) continue;
+    for (const int other : map_.ranks_on(position_of(number).host)) {
+      if (other >= number || ranks[other].gpu != peer.gpu) continue;
       throw GpuFailure(ALLSUM_MISMATCH, "rank ", other, " and rank ", number, " use the same GPU of host ",
                        host_of(peer), ": give each its own GPU, or its own NCCL_HOSTID")
           .blaming({other, number});
     }
-    positions_.push_back({static_cast<int>(node), static_cast<int>(members_[node].size())});
-    members_[node].push_back(number);
   }
-  for (const std::vector<int>& members : members_) {
-    if (members.size() == members_[0].size()) continue;
+  for (int node = 0; node < nodes(); ++node) {
+    const std::vector<int>& members = map_.ranks_on(node);
+    if (std::ssize(members) == local_size()) continue;
     throw GpuFailure(ALLSUM_MISMATCH, "nodes must have equal numbers of GPUs, but host ", host_of(ranks[0]),
                      " (with rank 0) has ", local_size(), " and host ", host_of(ranks[members[0]]),
                      " (with rank ", members[0], ") has ", members.size())
         .blaming({0, members[0]});
   }
-  for (const std::vector<int>& members : members_) rail_.push_back(members[local_rank()]);
 }
 
 }  // namespace allsum::cuda

@@ -1,11 +1,12 @@
-// Which ranks share a node. Nodes are ordered by their lowest rank, and a node's local ranks by rank. The
-// GPUs with the same local rank on every node form a rail, which is one job on the reducers.
+// A HostMap whose hosts, here called nodes, have equal numbers of GPUs. The GPUs with the same local rank on every node form a rail, which is one job on the reducers.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
+
+#include "common/host/host_map.hpp"
 
 namespace allsum::cuda {
 
@@ -20,35 +21,27 @@ struct PeerInfo {
   uint64_t nonce = 0;
 };
 
-struct GpuPosition {
-  int node = 0;
-  int local_rank = 0;
-};
-
 class Topology {
  public:
   // Throws the same GpuFailure on every rank if they cannot work together.
   Topology(std::span<const PeerInfo> ranks, int rank);
 
   int rank() const { return rank_; }
-  int world_size() const { return static_cast<int>(positions_.size()); }
-  int nodes() const { return static_cast<int>(members_.size()); }
-  int local_size() const { return static_cast<int>(members_[0].size()); }
-  int node() const { return position_of(rank_).node; }
+  int world_size() const { return map_.world_size(); }
+  int nodes() const { return map_.hosts(); }
+  int local_size() const { return static_cast<int>(map_.ranks_on(0).size()); }
+  int node() const { return position_of(rank_).host; }
   int local_rank() const { return position_of(rank_).local_rank; }
 
-  GpuPosition position_of(int rank) const { return positions_[static_cast<size_t>(rank)]; }
-  int rank_at(int node, int local_rank) const {
-    return members_[static_cast<size_t>(node)][static_cast<size_t>(local_rank)];
-  }
+  host::HostMap::Position position_of(int rank) const { return map_.position_of(rank); }
+  int rank_at(int node, int local_rank) const { return map_.ranks_on(node)[static_cast<size_t>(local_rank)]; }
   int neighbour(int local_rank) const { return rank_at(node(), local_rank); }
   // The ranks of this GPU's rail, by node. To the reducers, a node's number is its rank in the rail.
   const std::vector<int>& rail() const { return rail_; }
 
  private:
   int rank_;
-  std::vector<GpuPosition> positions_;
-  std::vector<std::vector<int>> members_;
+  host::HostMap map_;
   std::vector<int> rail_;
 };
 

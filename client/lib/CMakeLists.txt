@@ -1,16 +1,18 @@
 allsum_library(allsum_client_core
-  SOURCES core/call_queue.cpp core/dealer.cpp core/diagnosis.cpp core/failure_detector.cpp core/lane.cpp core/liveness.cpp
-          core/membership.cpp core/pacer.cpp core/pool_connections.cpp core/rate_sampler.cpp core/replay_buffer.cpp
-          core/sizing.cpp core/weight_tuner.cpp
+  SOURCES core/call_queue.cpp core/capacity_tuner.cpp core/dealer.cpp core/diagnosis.cpp core/failure_detector.cpp
+          core/lane.cpp core/liveness.cpp core/membership.cpp core/pacer.cpp core/pool_connections.cpp
+          core/pool_directory.cpp core/rate_sampler.cpp core/replay_buffer.cpp core/sizing.cpp core/tuning.cpp
+          core/weight_tuner.cpp
   LINKS allsum_proto allsum_reduce)
 
 # Apart, so that a test can see the settings that a communicator gets.
 allsum_library(allsum_client_config SOURCES runtime/runtime_settings.cpp runtime/log.cpp
-  LINKS allsum_channel)
+  LINKS allsum_channel allsum_host)
 target_include_directories(allsum_client_config PUBLIC ../include)
 
 allsum_shared_library(allsum EXPORTS "allsum_*"
-  SOURCES api.cpp runtime/communicator.cpp runtime/context.cpp runtime/io_thread.cpp runtime/lane_group.cpp
+  SOURCES api.cpp group.cpp combine/combiner.cpp combine/piece_pipeline.cpp combine/rails.cpp combine/team.cpp
+          combine/watch.cpp runtime/communicator.cpp runtime/context.cpp runtime/io_thread.cpp runtime/lane_group.cpp
           runtime/socket_control_io.cpp
   LINKS allsum_client_config allsum_client_core)
 target_include_directories(allsum PUBLIC

@@ -6,11 +6,12 @@
 #include <stdexcept>
 
 #include "client/lib/boundary.hpp"
+#include "client/lib/exit_hook.hpp"
+#include "client/lib/group.hpp"
 #include "client/lib/runtime/call_arguments.hpp"
-#include "client/lib/runtime/communicator.hpp"
-#include "client/lib/runtime/exit_hook.hpp"
 #include "client/lib/runtime/log.hpp"
 #include "common/config/per_process.hpp"
+#include "common/host/host_id.hpp"
 
 namespace client = allsum::client;
 namespace proto = allsum::proto;
@@ -22,8 +23,8 @@ static_assert(ALLSUM_SYSTEM_ERROR == static_cast<int>(proto::Status::kSystemErro
 static_assert(ALLSUM_FLOAT8_E5M2 == static_cast<int>(proto::Dtype::kFloat8E5M2));
 static_assert(ALLSUM_AVG == static_cast<int>(proto::Op::kAvg));
 
-struct allsum_comm : client::Communicator {
-  using Communicator::Communicator;
+struct allsum_comm : client::Group {
+  using Group::Group;
 
   bool is_inherited() const { return generation != allsum::config::fork_generation(); }
 
@@ -58,8 +59,8 @@ void require_usable(const allsum_comm* comm) {
 }
 
 client::FailureRecord record_of(const allsum_comm* comm) {
-  if (!comm->call_queue().has_failed()) return {};
-  const proto::Failure& failure = comm->call_queue().failure();
+  if (!comm->outcomes().has_failed()) return {};
+  const proto::Failure& failure = comm->outcomes().failure();
   const client::CoreSettings& settings = comm->settings();
   auto record = client::FailureRecord::of(static_cast<allsum_status>(failure.status), failure.text);
   // A peer may name ranks and reducers that this rank lacks, as when they disagree on the job.
@@ -78,7 +79,7 @@ allsum_status post(allsum_comm* comm, const client::CallArguments& arguments, al
     require(ticket != nullptr, "`ticket` is NULL");
     const proto::Call call = to_call(arguments, comm->settings());
     try {
-      *ticket = comm->call_queue().post(call, arguments.in, arguments.out);
+      *ticket = comm->post(call, arguments.in, arguments.out);
     } catch (const std::bad_alloc&) {
       comm->abort();  // the call may be half posted, and this status promises that no buffer is in use
       throw;
@@ -90,11 +91,11 @@ allsum_status post(allsum_comm* comm, const client::CallArguments& arguments, al
 allsum_status outcome(allsum_comm* comm, allsum_ticket ticket, std::optional<allsum::Duration> limit) {
   return guarded([&] {
     require_usable(comm);
-    client::CallQueue& call_queue = comm->call_queue();
-    require(ticket != 0 && ticket <= call_queue.posted_calls(),
+    const client::Outcomes& calls = comm->outcomes();
+    require(ticket != 0 && ticket <= calls.posted_calls(),
             "the ticket is not one of this communicator's");
     const proto::Status status =
-        limit == allsum::Duration::zero() ? call_queue.test(ticket) : call_queue.wait(ticket, limit);
+        limit == allsum::Duration::zero() ? calls.test(ticket) : calls.wait(ticket, limit);
     if (is_fatal(status)) return failure_of(comm);
     return status == proto::Status::kOk ? ALLSUM_OK : ALLSUM_IN_PROGRESS;
   });
@@ -114,7 +115,7 @@ allsum_status allsum_comm_create(const allsum_options* options, allsum_comm** co
     *comm = nullptr;
     auto created =
         std::make_unique<allsum_comm>(client::read_runtime_settings(client::read_options(options)));
-    if (!created->wait_until_started()) return failure_of(created.get());
+    if (!created->start()) return failure_of(created.get());
     *comm = created.release();
     return ALLSUM_OK;
   });
@@ -197,23 +198,7 @@ allsum_status allsum_wait_for(allsum_comm* comm, allsum_ticket ticket, double se
 allsum_status allsum_comm_counters(const allsum_comm* comm, allsum_counters* counters) {
   return guarded([&] {
     require_usable(comm);
-    const client::CommCounters& own = comm->counters();
-    allsum_counters result{.calls = comm->call_queue().finished_calls(),
-                           .zero_bytes_skipped = own.zero_bytes_skipped,
-                           .failovers = own.failovers,
-                           .rejoins = own.rejoins,
-                           .chunks_replayed = own.chunks_replayed,
-                           .partial_chunks_dropped = own.partial_chunks_dropped,
-                           .reducers = static_cast<int>(own.reducers.size()),
-                           .zero_copy_sends = own.zero_copy_sends,
-                           .sends = own.writes,
-                           .receives = own.reads};
-    for (const client::CommCounters::PerReducer& reducer : own.reducers) {
-      result.bytes_sent += reducer.bytes_sent;
-      result.bytes_received += reducer.bytes_received;
-      result.reducers_in_use += reducer.in_use ? 1 : 0;
-    }
-    return copy_out(result, counters);
+    return copy_out(comm->counters(), counters);
   });
 }
 
@@ -221,14 +206,9 @@ allsum_status allsum_comm_reducer_counters(const allsum_comm* comm, int index,
                                            allsum_reducer_counters* counters) {
   return guarded([&] {
     require_usable(comm);
-    const auto place = static_cast<size_t>(index);
-    require(place < comm->counters().reducers.size(), "`index` is outside the pool");
-    const client::CommCounters::PerReducer& reducer = comm->counters().reducers[place];
-    return copy_out<allsum_reducer_counters>({.address = comm->settings().reducers[place].c_str(),
-                                              .bytes_sent = reducer.bytes_sent,
-                                              .bytes_received = reducer.bytes_received,
-                                              .in_use = reducer.in_use ? 1 : 0},
-                                             counters);
+    const std::vector<allsum_reducer_counters> reducers = comm->reducer_counters();
+    require(static_cast<size_t>(index) < reducers.size(), "`index` is outside the pool");
+    return copy_out(reducers[static_cast<size_t>(index)], counters);
   });
 }
 
@@ -251,6 +231,15 @@ const char* allsum_status_name(allsum_status status) {
 }
 
 const char* allsum_version(void) { return ALLSUM_VERSION; }
+
+const char* allsum_host_id(void) {
+  static constinit thread_local std::array<char, 32> name{};
+  guarded([] {
+    copy_text(allsum::host::name_of(allsum::host::id_of(allsum::host::this_host())), name);
+    return ALLSUM_OK;
+  });
+  return name.data();
+}
 
 void allsum_warn_of_unknown_variables(void) {
   guarded([] {

@@ -1,5 +1,5 @@
 allsum_library(allsum_config SOURCES endpoint.cpp environment.cpp job_name.cpp launcher.cpp machine.cpp
-               per_process.cpp settings.cpp values.cpp LINKS allsum_proto Threads::Threads)
+               own_reducer.cpp per_process.cpp settings.cpp values.cpp LINKS allsum_proto Threads::Threads)
 
 # A library of its own, so that the libraries loaded into users' processes need no JSON.
 find_package(nlohmann_json 3 REQUIRED)

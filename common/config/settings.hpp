@@ -93,6 +93,12 @@ struct SettingTable {
   Count threads{last, "ALLSUM_THREADS", kComputed, 1, 256};
   Switch balance{last, "ALLSUM_BALANCE", true};
   Switch skip_zeros{last, "ALLSUM_SKIP_ZEROS", true};
+  Switch shared_memory{last, "ALLSUM_SHARED_MEMORY", true};
+  Switch own_reducer{last, "ALLSUM_OWN_REDUCER", true};
+
+  // Set by `allsum run`
+  Setting own_reducer_at{last, "ALLSUM_OWN_REDUCER_AT"};
+  Setting private_pool{last, "ALLSUM_PRIVATE_POOL"};
 
   // Workers and Fast Socket
   Size net_zero_copy_bytes{last, "ALLSUM_NET_ZERO_COPY_BYTES", 32 << 10};

@@ -1,4 +1,4 @@
-allsum_library(allsum_net SOURCES address.cpp fd.cpp socket.cpp thread.cpp zero_copy.cpp
+allsum_library(allsum_net SOURCES address.cpp fd.cpp lookup.cpp socket.cpp thread.cpp zero_copy.cpp
                LINKS allsum_config Threads::Threads)
 
 # Apart, so that only the users of the reducers' protocol link OpenSSL.

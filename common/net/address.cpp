@@ -38,14 +38,17 @@ config::Endpoint to_endpoint(const Address& address) {
                   NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
     return {"unknown", 0};
   }
-  return {host.data(), static_cast<uint16_t>(std::stoi(port.data()))};
+  // A socket that listens on both families shows an IPv4 peer as "::ffff:1.2.3.4".
+  const std::string_view text = host.data();
+  const bool is_mapped = text.starts_with("::ffff:") && text.find('.') != std::string_view::npos;
+  return {std::string(is_mapped ? text.substr(7) : text), static_cast<uint16_t>(std::stoi(port.data()))};
 }
 
 std::string to_string(const Address& address) { return config::to_string(to_endpoint(address)); }
 
 bool is_loopback(const Address& address) {
   const std::string host = to_endpoint(address).host;
-  return host == "::1" || host.starts_with("127.") || host.starts_with("::ffff:127.");
+  return host == "::1" || host.starts_with("127.");
 }
 
 std::vector<Address> resolve(const config::Endpoint& endpoint) {

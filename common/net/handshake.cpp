@@ -27,9 +27,10 @@ std::string describe_versions(const proto::Open& open) {
 
 void initialise_openssl() { OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, nullptr); }
 
-Handshake::Handshake(Side side, Credentials credentials)
+Handshake::Handshake(Side side, Credentials credentials, proto::ReducerId reducer)
     : side_(side),
       credentials_(std::move(credentials)),
+      reducer_(reducer),
       stage_(side == Side::kWorker ? Stage::kStart : Stage::kAwaitOpen) {}
 
 bool Handshake::advance(Channel& channel) {
@@ -85,7 +86,7 @@ void Handshake::on_open(Channel& channel, const proto::Open& open) {
   }
   note_opening(channel);
   send_opening(channel, proto::Challenge{.features = own_features() | proto::kEncrypts,
-                                         .nonce = random_value<proto::Bytes32>()});
+                                         .nonce = random_value<proto::Bytes32>(), .reducer = reducer_});
   stage_ = Stage::kAwaitProof;
 }
 
@@ -94,6 +95,7 @@ void Handshake::on_challenge(Channel& channel, const proto::Challenge& challenge
     return refuse(channel,
                   cat("the reducer chose protocol version ", challenge.version, ", not ", proto::kVersion));
   }
+  reducer_ = challenge.reducer;
   note_opening(channel);
   channel.send(proto::Proof{sign(proof_purpose(side_))});
   stage_ = Stage::kAwaitProof;

@@ -22,7 +22,8 @@ class Handshake {
  public:
   enum class Stage { kStart, kAwaitOpen, kAwaitChallenge, kAwaitProof, kProven, kSecuring };
 
-  Handshake(Side side, Credentials credentials);
+  // Only a reducer gives `reducer`, its own id.
+  Handshake(Side side, Credentials credentials, proto::ReducerId reducer = 0);
 
   // Goes as far as the socket allows, and is true once done. A failure shows on the channel's stream.
   bool advance(Channel& channel);
@@ -30,6 +31,7 @@ class Handshake {
     return channel.has_unsent() || channel.stream().tls_wants_write();
   }
 
+  proto::ReducerId reducer() const { return reducer_; }
   Stage stage() const { return stage_; }
   // Whether the failure was a refusal, which a retry would not change.
   bool refused() const { return refused_; }
@@ -47,6 +49,7 @@ class Handshake {
 
   Side side_;
   Credentials credentials_;
+  proto::ReducerId reducer_;
   Stage stage_;
   std::vector<std::byte> transcript_;  // Open and Challenge, as they crossed the wire
   bool encrypts_ = false;

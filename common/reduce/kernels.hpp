@@ -14,7 +14,7 @@ namespace allsum::reduce {
 struct Kernels {
   const char* name;
   void (*fold)(proto::Dtype dtype, proto::Op op, const std::byte* const* inputs, size_t input_count,
-               std::byte* out, size_t count);
+               std::byte* out, size_t count, size_t divisor);  // the divisor is for kAvg
   void (*narrow)(proto::Dtype half, const std::byte* in, std::byte* out, size_t count);
   void (*widen)(proto::Dtype half, const std::byte* in, std::byte* out, size_t count);
   bool (*has_non_finite)(proto::Dtype dtype, const std::byte* values, size_t count);

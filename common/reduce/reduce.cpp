@@ -59,7 +59,11 @@ const Kernels& choose(std::span<const Candidate> best_first) {
 
 void fold(proto::Dtype dtype, proto::Op op, std::span<const std::byte* const> inputs, std::byte* out,
           size_t count) {
-  chosen().fold(dtype, op, inputs.data(), inputs.size(), out, count);
+  chosen().fold(dtype, op, inputs.data(), inputs.size(), out, count, inputs.size());
+}
+
+void divide_sum(proto::Dtype dtype, std::span<const std::byte* const> inputs, size_t divisor, std::byte* out, size_t count) {
+  chosen().fold(dtype, proto::Op::kAvg, inputs.data(), inputs.size(), out, count, divisor);
 }
 
 void narrow(proto::Dtype half, const std::byte* in, std::byte* out, size_t count) {

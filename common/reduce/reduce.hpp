@@ -15,6 +15,9 @@ namespace allsum::reduce {
 void fold(proto::Dtype dtype, proto::Op op, std::span<const std::byte* const> inputs, std::byte* out,
           size_t count);
 
+// The same with kAvg, but the sum is divided by `divisor` and not by the number of inputs.
+void divide_sum(proto::Dtype dtype, std::span<const std::byte* const> inputs, size_t divisor, std::byte* out, size_t count);
+
 // Between fp32 and `half` (fp16 or bf16). Narrowing rounds to nearest even. `out` does not overlap `in`.
 void narrow(proto::Dtype half, const std::byte* in, std::byte* out, size_t count);
 void widen(proto::Dtype half, const std::byte* in, std::byte* out, size_t count);

@@ -85,14 +85,14 @@ T combine(Op op, T a, T b) {
 }
 
 template <class Format>
-void fold_as(Op op, const std::byte* const* inputs, size_t input_count, std::byte* out, size_t count) {
+void fold_as(Op op, const std::byte* const* inputs, size_t input_count, std::byte* out, size_t count, size_t divisor) {
   using Value = typename Format::Value;
   for (size_t index = 0; index < count; ++index) {
     Value value = Format::load(inputs[0], index);
     for (size_t rank = 1; rank < input_count; ++rank)
       value = combine(op, value, Format::load(inputs[rank], index));
     if constexpr (std::is_floating_point_v<Value>) {
-      if (op == Op::kAvg) value /= static_cast<Value>(input_count);
+      if (op == Op::kAvg) value /= static_cast<Value>(divisor);
     }
     Format::store(out, index, value);
   }
@@ -117,9 +117,9 @@ using ByDtype = FunctionTables<Plain<int8_t>, Plain<uint8_t>, Plain<int32_t>, Pl
                                Narrow<E4M3>, Narrow<E5M2>>;
 
 void fold(Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out,
-          size_t count) {
-  ByDtype::kFold[static_cast<size_t>(dtype)](op, inputs, input_count, out, count);
-  if (op == Op::kAvg) divide_integers(dtype, out, count, input_count);
+          size_t count, size_t divisor) {
+  ByDtype::kFold[static_cast<size_t>(dtype)](op, inputs, input_count, out, count, divisor);
+  if (op == Op::kAvg) divide_integers(dtype, out, count, divisor);
 }
 
 bool has_non_finite(Dtype dtype, const std::byte* values, size_t count) {

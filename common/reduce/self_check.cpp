@@ -55,7 +55,7 @@ bool folds_and_scans_agree(const Kernels& kernels, std::span<const std::byte* co
       return false;
     for (size_t op = 0; op < proto::kOpNames.size(); ++op) {
       const auto fold = [&](const Kernels& with, std::byte* out) {
-        with.fold(dtype, static_cast<Op>(op), inputs.data(), inputs.size(), out, count);
+        with.fold(dtype, static_cast<Op>(op), inputs.data(), inputs.size(), out, count, inputs.size());
       };
       if (!agrees(kernels, dtype, count, fold)) return false;
     }

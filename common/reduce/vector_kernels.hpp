@@ -197,18 +197,17 @@ class KernelsFor {
   static_assert(std::size(kLoopsByDtype) == proto::kDtypeNames.size());
 
   static void fold(Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out,
-                   size_t count) {
+                   size_t count, size_t divisor) {
     const FoldLoop loop = kLoopsByDtype[static_cast<size_t>(dtype)](op);
     const size_t bytes = count * loop.element_bytes;
-    if (bytes < loop.block_bytes) return kScalar.fold(dtype, op, inputs, input_count, out, count);
+    if (bytes < loop.block_bytes) return kScalar.fold(dtype, op, inputs, input_count, out, count, divisor);
 
     alignas(64) std::byte tile[kTileBytes];
-    const size_t divisor = op == Op::kAvg ? input_count : 1;
     const auto fold_between = [&](size_t begin, size_t end) {
       for (size_t first = 0; first < input_count; first += kGroupInputs) {
         const bool is_last = input_count - first <= kGroupInputs;
         loop.run({inputs + first, is_last ? input_count - first : kGroupInputs, begin, end, tile, first == 0,
-                  is_last ? out : nullptr, divisor});
+                  is_last ? out : nullptr, op == Op::kAvg ? divisor : 1});
       }
     };
 
@@ -217,7 +216,7 @@ class KernelsFor {
     for (size_t at = 0; at < whole; at += step) fold_between(at, whole - at < step ? whole : at + step);
     // The output overlaps no input, so the last block may go over elements that are already done.
     if (whole < bytes) fold_between(bytes - loop.block_bytes, bytes);
-    if (op == Op::kAvg) divide_integers(dtype, out, count, input_count);
+    if (op == Op::kAvg) divide_integers(dtype, out, count, divisor);
   }
 
   // `count` must be at least one vector.

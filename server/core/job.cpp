@@ -1,9 +1,11 @@
 #include "server/core/job.hpp"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "common/base/text.hpp"
+#include "proto/limits.hpp"
 #include "server/core/job_stats.hpp"
 
 namespace allsum::server {
@@ -31,9 +33,10 @@ uint64_t lowest(const std::vector<Job::Member>& members, const auto& value_of) {
 
 }  // namespace
 
-Job::Job(ControlIo& io, Budget& budget, proto::Join first, const Grant& grant)
+Job::Job(ControlIo& io, Budget& budget, proto::ReducerId self, proto::Join first, const Grant& grant)
     : io_(io),
       budget_(budget),
+      self_(self),
       terms_(std::move(first)),
       grant_(grant),
       stats_(std::make_shared<JobStats>(terms_.world_size)),
@@ -57,18 +60,11 @@ std::optional<proto::Refusal> Job::conflict_with(const proto::Join& join, const 
   };
   if (join.world_size != terms_.world_size)
     return differ("the world size", terms_.world_size, join.world_size);
-  if (join.pool_digest != terms_.pool_digest || join.pool_size != terms_.pool_size) {
-    return differ("the pool (ALLSUM_SERVERS)", printable(terms_.pool), printable(join.pool));
-  }
   if (join.chunk_bytes != terms_.chunk_bytes)
     return differ("ALLSUM_CHUNK", terms_.chunk_bytes, join.chunk_bytes);
   if (join.window != terms_.window) {
     return differ("ALLSUM_WINDOW", uint64_t{terms_.window} * join.chunk_bytes,
                   uint64_t{join.window} * join.chunk_bytes);
-  }
-  if (join.reducer != terms_.reducer) {
-    return mismatch(cat("two entries of ALLSUM_SERVERS lead to the same reducer: ", printable(join.pool)),
-                    {});
   }
   const Member& member = members_[join.rank];
   if (member.rank_incarnation != 0 && member.rank_incarnation != join.rank_incarnation) {
@@ -81,18 +77,51 @@ std::optional<proto::Refusal> Job::conflict_with(const proto::Join& join, const 
 
 void Job::add_member(Peer& peer, const proto::Join& join, Time now) {
   Member& member = members_[join.rank];
+  const bool was_absent = member.presence == Presence::kAbsent;
   member = {.peer = &peer,
             .rank_incarnation = join.rank_incarnation,
             .colocated = join.colocated,
+            .host = join.host,
+            .combines = join.combines,
+            .own_reducer = join.own_reducer,
             .presence = Presence::kPresent,
             .heartbeat = {.first_missing = member.heartbeat.first_missing, .calls = member.heartbeat.calls},
             .silence = std::chrono::milliseconds(join.silence_ms),
             .host_silence = std::chrono::milliseconds(join.host_silence_ms),
             .heard = now,
             .host_heard = now};
+  // Only this side knows by which address other machines reach the rank's host.
+  const std::string address = peer.address();
+  member.own_reducer.host = join.colocated ? "" : address.substr(0, address.rfind(':'));
   log(LogLevel::kInfo, join.rank, "joined");
   if (first_leave_) peer.send(*first_leave_);
   report_soon();
+  if (std::ranges::count(members_, Presence::kAbsent, &Member::presence) > 0) return;
+  if (const proto::OwnReducers offered = own_reducers(); !offered.reducers.empty())
+    was_absent ? broadcast(offered) : peer.send(offered);
+  // The ranks take a reducer into use only once it reports that they have all joined.
+  if (was_absent) send_due_reports(now);
+}
+
+proto::OwnReducers Job::own_reducers() const {
+  proto::OwnReducers offered;
+  std::set<uint64_t> hosts;
+  for (const Member& member : members_) {
+    if (!member.own_reducer.secret.empty() && hosts.size() < proto::kMaxOwnReducers && hosts.insert(member.host).second)
+      offered.reducers.push_back(member.own_reducer);
+  }
+  return offered;
+}
+
+bool Job::shares_hosts() const {
+  std::set<uint64_t> hosts;
+  return std::ranges::any_of(members_, [&](const Member& member) { return member.combines && !hosts.insert(member.host).second; });
+}
+
+size_t Job::pool_size() const {
+  size_t most = view_.in_use();
+  for (const Member& member : members_) most = std::max<size_t>(most, member.heartbeat.pool_size);
+  return most;
 }
 
 void Job::remove_member(size_t rank) {
@@ -116,7 +145,7 @@ bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
     report_soon();
   }
   if (const auto* view_ack = std::get_if<proto::ViewAck>(&message);
-      view_ack && view_.merged(view_ack->view).entries.size() <= terms_.pool_size) {
+      view_ack && view_.merged(view_ack->view).entries.size() <= proto::kMaxViewEntries) {
     on_view_ack(member, *view_ack);
   } else if (const auto* heartbeat = std::get_if<proto::Heartbeat>(&message)) {
     on_heartbeat(member, *heartbeat, now);
@@ -129,7 +158,7 @@ bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
 }
 
 void Job::on_view_ack(Member& member, const proto::ViewAck& view_ack) {
-  member.heartbeat = {.first_missing = view_ack.first_missing, .calls = member.heartbeat.calls};
+  member.heartbeat = {.first_missing = view_ack.first_missing, .calls = member.heartbeat.calls, .pool_size = member.heartbeat.pool_size};
   if (const proto::View merged = view_.merged(view_ack.view); merged != view_) {
     adopt(merged);
   } else if (view_ack.view != view_) {
@@ -174,7 +203,7 @@ void Job::on_leave(size_t rank, const proto::Leave& leave) {
 }
 
 void Job::adopt(const proto::View& view) {
-  if (session_ != 0 && view.entry(terms_.reducer) != view_.entry(terms_.reducer))
+  if (session_ != 0 && !view.keeps_lanes_of(view_, self_))
     io_.retire_session(std::exchange(session_, 0));
   const auto generation = &proto::View::Entry::generation;
   if (start_ && !std::ranges::equal(view.entries, view_.entries, {}, generation, generation)) ++view_changes_;
@@ -192,7 +221,7 @@ void Job::start_or_rejoin() {
   const auto has_entered = [](const Member& member) { return member.entered_at.has_value(); };
   if (start_ || first_leave_ || !std::ranges::all_of(members_, has_entered)) return;
   if (job_incarnation_ == 0) job_incarnation_ = digest_of(members_, members_);
-  if (view_.uses(terms_.reducer)) {
+  if (view_.uses(self_)) {
     budget_.widen(grant_, view_.lanes);
     if (session_ == 0) session_ = io_.open_session(grant_, stats_);
     io_.widen_session(session_, grant_);
@@ -202,13 +231,14 @@ void Job::start_or_rejoin() {
                           session_,
                           first_chunk,
                           static_cast<uint16_t>(grant_.lanes),
-                          static_cast<uint16_t>(std::ranges::count_if(members_, &Member::colocated))};
+                          static_cast<uint16_t>(std::ranges::count_if(members_, &Member::colocated)),
+ shares_hosts()};
     broadcast(*start_);
   } else if (std::ranges::all_of(members_,
                                  [](const Member& member) { return member.heartbeat.accepts_rejoin; })) {
-    // Every rank can reach this reducer again, so it puts itself back into the view. This needs no state from
-    // before, and so works after a restart.
-    adopt(view_.toggled(terms_.reducer));
+    // Every rank can reach this reducer, so it puts itself into the view. This needs no state from before, and
+    // so works for a reducer that is new to the job.
+    adopt(view_.toggled(self_));
   }
 }
 

@@ -27,6 +27,9 @@ class Job {
     Peer* peer = nullptr;
     uint64_t rank_incarnation = 0;
     bool colocated = false;
+    uint64_t host = 0;  // these three as in its Join
+    bool combines = false;
+    proto::OwnReducer own_reducer;
     Presence presence = Presence::kAbsent;
     std::optional<uint64_t> entered_at;  // its `first_missing` when it entered the current view
     proto::Heartbeat heartbeat;
@@ -38,7 +41,7 @@ class Job {
     bool hung_up = false;  // it has said that it will dial again
   };
 
-  Job(ControlIo& io, Budget& budget, proto::Join first, const Grant& grant);
+  Job(ControlIo& io, Budget& budget, proto::ReducerId self, proto::Join first, const Grant& grant);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   ~Job();
@@ -52,6 +55,8 @@ class Job {
   const std::optional<proto::Leave>& first_leave() const { return first_leave_; }
   const proto::View& view() const { return view_; }
   uint64_t view_changes() const { return view_changes_; }
+  // The most reducers that any rank knows of.
+  size_t pool_size() const;
 
   // 0 while the job is forming. Once it is set, no new process can join.
   uint64_t job_incarnation() const { return job_incarnation_; }
@@ -86,6 +91,8 @@ class Job {
   void check_progress(Time now);
   void adopt(const proto::View& view);
   void start_or_rejoin();
+  bool shares_hosts() const;
+  proto::OwnReducers own_reducers() const;
   void broadcast(const proto::Message& message);
   void report_soon();
   void send_due_reports(Time now);
@@ -96,6 +103,7 @@ class Job {
 
   ControlIo& io_;
   Budget& budget_;
+  proto::ReducerId self_;
   proto::Join terms_;
   Grant grant_;
   std::shared_ptr<JobStats> stats_;  // shared with the lanes of every view

@@ -22,7 +22,7 @@ std::string problem_with(const proto::Join& join) {
            outside("the length of the job's name", join.job.size(), 1, proto::kMaxJobName),
            outside("the world size", join.world_size, 1, proto::kMaxRanks),
            outside("the rank", join.rank, 0, join.world_size - 1U),
-           outside("the size of the pool", join.pool_size, 1, proto::kMaxReducers),
+           outside("the length of its own reducer's secret", join.own_reducer.secret.size(), 0, proto::kMaxSecret),
            outside("the chunk size", join.chunk_bytes, proto::kMinChunkBytes, proto::kMaxChunkBytes),
            outside("the window", join.window, 1, UINT32_MAX),
            outside("the silence limit in ms", join.silence_ms, 1, UINT32_MAX),
@@ -57,7 +57,7 @@ void Registry::on_join(Peer& peer, const proto::Join& join, Time now) {
     if (const auto* reason = std::get_if<std::string>(&grant))
       return refuse(peer, {.reason = *reason}, level);
     entry = entries_.emplace(std::piecewise_construct, std::tie(join.job),
-                             std::tie(io_, budget_, join, std::get<Grant>(grant), now));
+                             std::tie(io_, budget_, self_, join, std::get<Grant>(grant), now));
   } else if (peer.encrypted()) {
     if (const std::string reason = budget_.cover_tls(entry->second.job.grant()); !reason.empty())
       return refuse(peer, {.reason = reason}, level);

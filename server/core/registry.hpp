@@ -19,7 +19,7 @@ namespace allsum::server {
 // thread.
 class Registry {
  public:
-  Registry(ControlIo& io, const Limits& limits) : io_(io), budget_(limits) {}
+  Registry(ControlIo& io, const Limits& limits, proto::ReducerId self) : io_(io), budget_(limits), self_(self) {}
 
   // `peer` has passed the handshake. It stays valid until it is hung up on or on_closed is called.
   void on_join(Peer& peer, const proto::Join& join, Time now);
@@ -41,8 +41,8 @@ class Registry {
 
  private:
   struct JobEntry {
-    JobEntry(ControlIo& io, Budget& budget, const proto::Join& first, const Grant& grant, Time now)
-        : job(io, budget, first, grant), waiting_since(now) {}
+    JobEntry(ControlIo& io, Budget& budget, proto::ReducerId self, const proto::Join& first, const Grant& grant, Time now)
+        : job(io, budget, self, first, grant), waiting_since(now) {}
 
     Job job;
     std::vector<Peer*> peers;  // its members, and those that wait to be told of a conflict
@@ -71,6 +71,7 @@ class Registry {
 
   ControlIo& io_;
   Budget budget_;
+  proto::ReducerId self_;
   Entries entries_;
   std::unordered_map<const Peer*, PeerLocation> locations_;
   std::deque<EndedJob> ended_jobs_;  // for a rank that comes back after the others have gone

@@ -95,7 +95,7 @@ class ControlThread::AcceptedConnection final : public Peer {
 
 ControlThread::ControlThread(const ReducerSettings& settings, net::Fd listener, net::Fd metrics_listener)
     : settings_(settings),
-      registry_(*this, limits_of(settings)),
+      registry_(*this, limits_of(settings), instance_),
       acceptor_(
           loop_, std::move(listener), acceptor_capacity(settings),
           [this](net::Fd socket, Acceptor::PendingSlot& slot) { serve(std::move(socket), slot); },
@@ -169,7 +169,7 @@ void ControlThread::serve(net::Fd socket, Acceptor::PendingSlot& slot) {
 std::optional<proto::Message> ControlThread::read_first_message(AcceptedConnection& connection,
                                                                 Acceptor::PendingSlot& slot) {
   Time deadline = net::now() + kHandshakeLimit;
-  net::Handshake handshake(net::Side::kReducer, settings_.credentials);
+  net::Handshake handshake(net::Side::kReducer, settings_.credentials, instance_);
   for (auto before = handshake.stage(); !handshake.advance(connection.channel); before = handshake.stage()) {
     if (handshake.stage() != before) deadline = net::now() + kHandshakeLimit;
     // Before authentication only whole messages are progress, so a peer that trickles bytes is evicted.
@@ -248,8 +248,9 @@ void ControlThread::log_failed_handshake(const std::string& address, const std::
 void ControlThread::run_ticks() {
   Waiter waiter(loop_);
   ticker_ = &waiter;
-  while (registry_.jobs() == 0 ? waiter.wait() : waiter.sleep(kTick)) {
+  while (is_idle_ ? waiter.wait() : waiter.sleep(kTick)) {
     registry_.tick(now());
+    is_idle_ = registry_.jobs() == 0;
     registry_.for_each_job([time = net::now()](const Job& job) { job.stats()->age(time); });
   }
   ticker_ = nullptr;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <future>
 #include <map>
 #include <memory>
@@ -35,6 +36,8 @@ class ControlThread final : private ControlIo {
 
   // Asks the workers to go on without this reducer, and returns once they have or `limit` has passed.
   void drain(Duration limit);
+  // Whether it had no job a moment ago.
+  bool is_idle() const { return is_idle_; }
 
  private:
   class AcceptedConnection;
@@ -67,7 +70,7 @@ class ControlThread final : private ControlIo {
   proto::Snapshot snapshot();
 
   ReducerSettings settings_;
-  uint64_t instance_ = random_id();
+  proto::ReducerId instance_ = random_id();
   Time started_ = net::now();
   std::vector<std::unique_ptr<LaneThread>> lane_threads_;
   std::map<uint64_t, Session> sessions_;
@@ -75,6 +78,7 @@ class ControlThread final : private ControlIo {
   Registry registry_;
   AwakeTime awake_;
   Waiter* ticker_ = nullptr;
+  std::atomic<bool> is_idle_ = true;
   uint64_t failed_handshakes_ = 0;
   uint64_t unlogged_failures_ = 0;
   Time log_paced_until_{};

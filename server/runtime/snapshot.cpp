@@ -16,7 +16,7 @@ proto::JobSnapshot describe(const Job& job, const OpenChunk* open) {
   state.job = job.terms().job;
   state.job_incarnation = job.job_incarnation();
   state.world_size = job.terms().world_size;
-  state.pool_size = job.terms().pool_size;
+  state.pool_size = static_cast<uint16_t>(job.pool_size());
   state.reducers_in_use = static_cast<uint16_t>(job.view().in_use());
   state.absent = job.ranks_in(Job::Presence::kAbsent);
   state.closed = job.ranks_in(Job::Presence::kClosed);

@@ -47,15 +47,15 @@ TEST_CASE("a process's further lanes stay within a quarter of its descriptors") 
   getrlimit(RLIMIT_NOFILE, &before);
   const rlimit usual{1024, before.rlim_max};
   REQUIRE(setrlimit(RLIMIT_NOFILE, &usual) == 0);
-  client::LaneClaim second(20);
+  client::LaneClaim second;
   {
-    client::LaneClaim first(20);
-    CHECK(first.raise(1, 8) == 8);
-    CHECK(second.raise(1, 8) == 6);
-    CHECK(first.raise(8, 12) == 8);
-    CHECK(second.raise(7, 8) == 7);  // another rank has asked for those
+    client::LaneClaim first;
+    CHECK(first.raise(20, 1, 8) == 8);
+    CHECK(second.raise(20, 1, 8) == 6);
+    CHECK(first.raise(20, 8, 12) == 8);
+    CHECK(second.raise(20, 7, 8) == 7);  // another rank has asked for those
   }
-  CHECK(second.raise(7, 12) == 12);
+  CHECK(second.raise(20, 7, 12) == 12);
   setrlimit(RLIMIT_NOFILE, &before);
 }
 

@@ -21,9 +21,14 @@ class LinkModel {
   LinkModel(double link, std::vector<double> reducers, Duration round_trip,
             size_t window_bytes = kFirstWindowBytes)
       : link_(link), rates_(std::move(reducers)), round_trip_(round_trip), free_at_(rates_.size()) {
-    for (size_t i = 0; i < rates_.size(); ++i) lanes_.emplace_back(settings, call_queue, counters, i);
-    call_queue.resume(0, {std::vector<proto::Schedule::Target>(rates_.size(), {1}), 4,
-                          window_bytes / settings.chunk_bytes, round_trip});
+    call_queue.halt({.resize = {1, 0, static_cast<uint32_t>(settings.chunk_bytes), static_cast<uint16_t>(rates_.size())}});
+    std::vector<proto::Schedule::Target> pool;
+    for (size_t slot = 0; slot < rates_.size(); ++slot) {
+      lanes_.emplace_back(settings, call_queue, counters, slot);
+      pool.push_back({.slot = static_cast<uint16_t>(slot)});
+    }
+    tuner_.on_pool_changed(pool.size());
+    call_queue.resume(0, {pool, 4, window_bytes / settings.chunk_bytes, round_trip, pool.size()});
   }
 
   // Gives the time that it took.
@@ -33,7 +38,7 @@ class LinkModel {
     const uint64_t number = call_queue.post({.count = bytes}, buffer_.data(), buffer_.data());
     for (send({}); call_queue.test(number) != proto::Status::kOk;) {
       if (const auto sample = call_queue.take_sample()) tuner_.on_sample(last_sample = *sample, now);
-      if (tunes) call_queue.set_weights(tuner_.weights());
+      if (tunes) call_queue.set_balance({tuner_.weights()});
       send(receive());
     }
     return now - start;
@@ -94,7 +99,7 @@ class LinkModel {
 
  public:
   CoreSettings settings{.world_size = 4, .reducers = {"r0", "r1", "r2", "r3", "r4"}, .chunk_bytes = 16 << 10};
-  CommCounters counters{rates_.size()};
+  CommCounters counters;
   CallQueue call_queue{settings, {[](size_t) {}, [] {}}};
   Time now{};
   bool tunes = true;
@@ -105,7 +110,7 @@ class LinkModel {
 
  private:
   Duration round_trip_;
-  WeightTuner tuner_{settings.reducers, [this](LogLevel, const std::string& line) { log += line + "\n"; }};
+  WeightTuner tuner_{[this](size_t slot) { return settings.reducers[slot]; }, [this](LogLevel, const std::string& line) { log += line + "\n"; }};
   std::deque<WorkerLane> lanes_;
   std::vector<std::byte> buffer_;
   Time link_free_at_{};
@@ -162,7 +167,7 @@ TEST_CASE("lanes to crowded reducers have one chunk in flight, until one has wai
   model.tunes = false;
   model.settings.world_size = 20;
   model.call(4 << 20);
-  model.call_queue.set_weights(proto::Weights(5, 64));  // the pacer reads the path again
+  model.call_queue.set_balance({proto::Weights(5, 64)});  // the pacer reads the path again
   model.call(16 << 20);
   CHECK(model.call_queue.allowance().in_flight == model.settings.chunk_bytes);
   model.hold_up(1, 400ms);
@@ -184,7 +189,7 @@ TEST_CASE("a slow reducer is found by small calls, and by those that are all in 
   LinkModel model(link, {link / 4, link / 4, slow, link / 4, link / 4}, 100us);
   LinkModel without(link, {link / 4, link / 4, link / 4, link / 4, link / 4}, 100us);
   without.tunes = false;
-  without.call_queue.set_weights({1, 1, 0, 1, 1});
+  without.call_queue.set_balance({{1, 1, 0, 1, 1}});
   while (model.log.empty() && model.now < 15s) model.call(bytes);
   CHECK_THAT(model.log, Catch::Matchers::StartsWith("reducer r2 is slow"));
   const auto time_of_calls = [size = bytes](LinkModel& each) {

@@ -16,10 +16,12 @@ namespace {
 
 struct LoneRank : client::ControlIo {
   explicit LoneRank(std::vector<std::string> pool = {"r0:29600"})
-      : settings{.job = "j", .world_size = 3, .reducers = std::move(pool), .join_timeout = 60s} {}
+      : settings{.job = "j", .world_size = 3, .reducers = std::move(pool), .join_timeout = 60s} {
+    for (size_t source = 0; source < settings.reducers.size(); ++source) membership.on_addresses(source, {settings.reducers[source]});
+  }
 
   client::CoreSettings settings;
-  client::CommCounters counters{settings.reducers.size()};
+  client::CommCounters counters;
   client::CallQueue call_queue{settings, {[](size_t) {}, [] {}}};
   client::Membership membership{settings, call_queue, counters, *this, {}};
   Time now{};
@@ -29,7 +31,8 @@ struct LoneRank : client::ControlIo {
   std::vector<proto::LaneId> opened;
   std::vector<bool> closed;
 
-  void dial(size_t /*reducer*/) override {}
+  void look_up(size_t /*source*/, const std::string& /*name*/, Duration /*max_age*/) override {}
+  void dial(size_t /*reducer*/, const std::string& /*address*/, const std::string& /*secret*/) override {}
   void hang_up(size_t /*reducer*/) override {}
   void park(size_t /*reducer*/) override {}
   void close_parked(size_t /*reducer*/) override {}
@@ -43,9 +46,14 @@ struct LoneRank : client::ControlIo {
   void reset_lanes(const std::vector<bool>& closing) override { closed = closing; }
   void log(LogLevel /*level*/, const std::string& line) override { lines.push_back(line); }
 
-  // Every reducer connects and sends its Start.
+  void connect(size_t reducer) { membership.on_connected(reducer, reducer + 1); }
+  // Every reducer connects, reports that all ranks have joined, and sends its Start.
   void start() {
-    for (size_t reducer = 0; reducer < settings.reducers.size(); ++reducer) membership.on_connected(reducer);
+    for (size_t reducer = 0; reducer < settings.reducers.size(); ++reducer) {
+      connect(reducer);
+      membership.on_message(reducer, proto::Report{});
+    }
+    membership.tick();
     start_view();
   }
   void start_view() {
@@ -91,7 +99,7 @@ TEST_CASE("a rank names those that it is waiting for by their labels") {
   LoneRank rank;
   rank.settings.labels = {{0, 8, 16}};
   rank.settings.job = "rank 1";
-  rank.membership.on_connected(0);
+  rank.connect(0);
   rank.run_until(11s, proto::Report{.absent = {2}});
   REQUIRE(rank.lines.size() == 1);
   CHECK_THAT(rank.lines[0],
@@ -100,7 +108,7 @@ TEST_CASE("a rank names those that it is waiting for by their labels") {
 
 TEST_CASE("the limit on joining is on time in which no rank arrives") {
   LoneRank rank;
-  rank.membership.on_connected(0);
+  rank.connect(0);
   rank.run_until(50s, proto::Report{.absent = {1, 2}});
   rank.run_until(109s, proto::Report{.absent = {2}});
   CHECK_FALSE(rank.membership.has_ended());
@@ -169,7 +177,7 @@ TEST_CASE("only a host that has been silent for the whole limit is named as lost
 
 TEST_CASE("a rank that two reducers of many find stalled is named") {
   LoneRank rank({"r0:29600", "r1:29600", "r2:29600"});
-  for (const size_t reducer : {0, 1, 2}) rank.membership.on_connected(reducer);
+  for (const size_t reducer : {0, 1, 2}) rank.connect(reducer);
   rank.run_until(1s, [&] {
     for (const size_t reducer : {0, 1}) rank.membership.on_message(reducer, proto::Report{.stalled = {2}});
     rank.membership.on_message(2, proto::Report{});
@@ -192,7 +200,7 @@ TEST_CASE("a call that times out is named by its number, with the rank that has 
 TEST_CASE(
     "a rank that runs out of descriptors has the others blame it, and not the reducer that it dialled") {
   LoneRank rank({"r0:29600", "r1:29600"});
-  rank.membership.on_connected(0);
+  rank.connect(0);
   rank.membership.on_disconnected(1, {proto::Status::kSystemError, "too many open files"});
   const auto& leave = std::get<proto::Leave>(rank.last_sent);
   CHECK(std::tie(leave.status, leave.ranks, leave.reducer) ==

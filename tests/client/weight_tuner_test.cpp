@@ -16,7 +16,7 @@ namespace {
 // Capacities are in parts of a worker's link. All that is in flight queues at the bottleneck.
 struct PoolModel {
   explicit PoolModel(std::vector<double> links) : capacities(std::move(links)) {
-    for (size_t i = 0; i < capacities.size(); ++i) addresses[i] = "r" + std::to_string(i);
+    tuner.on_pool_changed(capacities.size());
   }
 
   double share(size_t i) const {
@@ -53,9 +53,8 @@ struct PoolModel {
 
   std::vector<double> capacities;
   size_t far_away = SIZE_MAX;  // answers late, whatever its share
-  std::vector<std::string> addresses{capacities.size()};
   std::string log;
-  WeightTuner tuner{addresses, [this](LogLevel, const std::string& line) { log += line + "\n"; }};
+  WeightTuner tuner{[](size_t slot) { return "r" + std::to_string(slot); }, [this](LogLevel, const std::string& line) { log += line + "\n"; }};
   std::mt19937 random{1};
   Time now{};
   int changes = 0;

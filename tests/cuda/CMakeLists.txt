@@ -44,7 +44,7 @@ set(script ${CMAKE_CURRENT_SOURCE_DIR}/remove_waits.py)
 get_target_property(sources allsum-cuda SOURCES)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/client/cuda/)
 add_custom_command(OUTPUT switched.cpp COMMAND python3 ${script} generate switched.cpp ${sources} DEPENDS ${script} ${sources})
-allsum_shared_library(cuda_waits UNOPTIMISED EXPORTS allsum_cuda_* SOURCES switched.cpp LINKS allsum_gpu allsum_net rt)
+allsum_shared_library(cuda_waits UNOPTIMISED EXPORTS allsum_cuda_* SOURCES switched.cpp LINKS allsum_gpu allsum_host rt)
 set_target_properties(cuda_waits PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${fake_cuda}/lib)
 allsum_command_test(cuda_waits python3 ${script} run ${PROJECT_BINARY_DIR})
 

@@ -1,4 +1,5 @@
 allsum_library(allsum_test_workload SOURCES workload.cpp LINKS allsum allsum_test_reference)
+allsum_library(allsum_test_faults UNOPTIMISED SOURCES relay.cpp fixtures.cpp LINKS allsum_test_workload allsum_test_support)
 
 allsum_program(checked-worker UNOPTIMISED SOURCES worker.cpp LINKS allsum_test_workload)
 allsum_program(awkward-app UNOPTIMISED SOURCES awkward_app.cpp LINKS allsum_test_workload ${CMAKE_DL_LIBS})
@@ -6,7 +7,7 @@ allsum_program(unloading-app UNOPTIMISED SOURCES unloading_app.cpp LINKS ${CMAKE
 target_include_directories(unloading-app PRIVATE ${PROJECT_SOURCE_DIR}/client/include)
 
 allsum_test(faults
-  SOURCES relay.cpp fixtures.cpp damage_test.cpp errors_test.cpp failover_test.cpp application_test.cpp
+  SOURCES damage_test.cpp errors_test.cpp failover_test.cpp application_test.cpp
           waiting_test.cpp rejoin_test.cpp security_test.cpp
-  LINKS allsum_test_workload)
+  LINKS allsum_test_faults)
 add_dependencies(faults_test allsum-server checked-worker awkward-app unloading-app)

@@ -46,7 +46,6 @@ proto::Join lone_join() {
   return {.job = unique_job(),
           .rank_incarnation = 1,
           .world_size = 1,
-          .pool_size = 1,
           .chunk_bytes = 1024,
           .window = 4,
           .silence_ms = 60'000};
@@ -243,7 +242,7 @@ TEST_CASE("a job past a limit is refused with the limit") {
   CHECK_THAT(reason([](proto::Join& join) { join.world_size = 4097; }), Has("4096"));
   CHECK_THAT(reason([](proto::Join& join) { join.rank = 1; }), Has("the rank is 1"));
   CHECK_THAT(reason([](proto::Join& join) { join.job = std::string(257, 'j'); }), Has("256"));
-  CHECK_THAT(reason([](proto::Join& join) { join.pool_size = 1025; }), Has("1024"));
+  CHECK_THAT(reason([](proto::Join& join) { join.own_reducer.secret = std::string(33, 's'); }), Has("32"));
   CHECK_THAT(reason([](proto::Join& join) { join.chunk_bytes = 1 << 30; }), Has("chunk size"));
   CHECK_THAT(reason([](proto::Join& join) { join.world_size = 4096; }), Has("--memory"));
 

@@ -47,8 +47,20 @@ void report(const Communicator& comm, uint64_t wrong, double longest_step) {
                    " failovers=", counters.failovers, " rejoins=", counters.rejoins,
                    " chunks_replayed=", counters.chunks_replayed,
                    " partial_chunks_dropped=", counters.partial_chunks_dropped,
-                   " reducers_in_use=", counters.reducers_in_use, "\n")
+                   " reducers_in_use=", counters.reducers_in_use, " reducers=", counters.reducers, " hosts=", counters.hosts, "\n")
             << std::flush;
+}
+
+// A test whose containers cannot share memory gives each a number in CONTAINER.
+Hosts find_hosts(Communicator& comm) {
+  if (comm.counters().hosts == comm.world_size()) return {};
+  const char* container = std::getenv("CONTAINER");
+  const size_t own = std::hash<std::string>()(cat(allsum_host_id(), container != nullptr ? container : ""));
+  std::vector<uint64_t> all(comm.world_size());
+  comm.allgather(&own, all.data(), 1, ALLSUM_UINT64);
+  Hosts hosts;
+  for (const uint64_t host : all) hosts.push_back(cat(host));
+  return hosts;
 }
 
 int work(size_t most_bytes) {
@@ -56,7 +68,7 @@ int work(size_t most_bytes) {
   std::atomic<bool> asked_to_stop = false;
   const std::jthread signal_thread([&] { obey_signal(comm, asked_to_stop); });
   const ScopeExit end_signal_thread([] { kill(getpid(), SIGUSR1); });
-  const Workload workload(comm.world_size(), most_bytes);
+  const Workload workload(comm.world_size(), most_bytes, find_hosts(comm));
   comm.barrier();
 
   uint64_t wrong = 0;

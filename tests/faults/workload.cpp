@@ -27,11 +27,11 @@ void append(Bytes& to, const Bytes& values, size_t first, size_t count) {
 
 }  // namespace
 
-InputTable::InputTable(size_t world_size, Dtype type, Op operation)
+InputTable::InputTable(size_t world_size, Dtype type, Op operation, const Hosts& hosts)
     : dtype(type),
       op(operation),
       inputs(reference::make_inputs(dtype, world_size, kLength)),
-      folded(reference::fold(dtype, op, inputs)) {}
+      folded(reference::fold_by_hosts(dtype, op, inputs, hosts)) {}
 
 CheckedCall::CheckedCall(Communicator& comm, const InputTable& table, const Shape& shape)
     : comm_(comm), dtype_(table.dtype) {
@@ -84,9 +84,9 @@ std::string CheckedCall::finish() {
   return difference;
 }
 
-Workload::Workload(size_t world_size, size_t most_bytes)
-    : tables_{InputTable(world_size), InputTable(world_size, Dtype::kBfloat16, Op::kAvg),
-              InputTable(world_size, Dtype::kInt64, Op::kSum)},
+Workload::Workload(size_t world_size, size_t most_bytes, const Hosts& hosts)
+    : tables_{InputTable(world_size, Dtype::kFloat32, Op::kSum, hosts), InputTable(world_size, Dtype::kBfloat16, Op::kAvg, hosts),
+              InputTable(world_size, Dtype::kInt64, Op::kSum, hosts)},
       most_bytes_(most_bytes) {}
 
 std::string Workload::step(Communicator& comm, uint64_t number) const {

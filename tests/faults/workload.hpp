@@ -10,13 +10,16 @@
 
 namespace allsum::test {
 
+// Each rank's host, if ranks combine.
+using Hosts = std::vector<std::string>;
+
 // Every rank's input and their fold by the reference. A call reads them cyclically from some offset.
 struct InputTable {
   // Prime, so that a chunk in the wrong place does not match.
   static constexpr size_t kLength = 16381;
 
   explicit InputTable(size_t world_size, proto::Dtype type = proto::Dtype::kFloat32,
-                      proto::Op operation = proto::Op::kSum);
+                      proto::Op operation = proto::Op::kSum, const Hosts& hosts = {});
 
   proto::Dtype dtype;
   proto::Op op;
@@ -57,7 +60,7 @@ class CheckedCall {
 // An endless, seeded sequence of all collectives, in three types, with up to three calls in flight.
 class Workload {
  public:
-  Workload(size_t world_size, size_t most_bytes);
+  Workload(size_t world_size, size_t most_bytes, const Hosts& hosts = {});
 
   // Describes the first wrong value if there is one.
   std::string step(Communicator& comm, uint64_t number) const;

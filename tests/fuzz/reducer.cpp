@@ -16,10 +16,10 @@ enum Part : size_t { kHandshake, kControl, kLane, kParts };
 enum Action : size_t { kBytes, kFlush, kClose, kDrain, kActions };
 
 proto::Join join_of(uint16_t rank, uint16_t world_size, uint64_t job_incarnation = 0) {
-  return {"job", rank + 1U, job_incarnation, rank, world_size, 2, 0, 7, "a,b", 64, 4, 1000};
+  return {"job", rank + 1U, job_incarnation, rank, world_size, 64, 4, 1000, false, 60'000, -1, rank, true, {"", 7, "s"}};
 }
 
-proto::View first_view() { return {{{0}, {1}}, 2}; }
+proto::View first_view() { return {{{1}, {2}}, 2}; }
 
 struct Connection final : server::Peer {
   void send(const proto::Message& message) override {
@@ -126,7 +126,7 @@ class Control final : server::ControlIo {
   Time now_{};
   Connection bystander_;
   std::array<std::unique_ptr<Connection>, 6> connections_;
-  server::Registry registry_{*this, {.memory = kMemory, .connections = 10000, .jobs = 4, .lanes = 4}};
+  server::Registry registry_{*this, {.memory = kMemory, .connections = 10000, .jobs = 4, .lanes = 4}, 1};
 };
 
 // Sends a rank up to `most` bytes, which a worker's reader must accept.
@@ -184,7 +184,7 @@ void add_control_seeds(std::vector<Script>& scripts) {
           .step(kBytes, rank, encoded(proto::ViewAck{first}));
     }
     for (const size_t rank : {0, 1}) {
-      script.step(kBytes, rank, encoded(proto::ViewAck{first.toggled(0), 3}));
+      script.step(kBytes, rank, encoded(proto::ViewAck{first.toggled(1), 3}));
       script.step(kBytes, rank, encoded(proto::Heartbeat{3, 4, 2, rank == 0, true})).step(kFlush, 30);
     }
     script.step(kBytes, 2, encoded(join_of(1, 2))).step(kClose, 1).step(kFlush, 200);

@@ -4,7 +4,6 @@
 
 #include "client/lib/core/lane.hpp"
 #include "client/lib/core/membership.hpp"
-#include "proto/checksum.hpp"
 #include "tests/fuzz/handshake.hpp"
 
 namespace allsum::fuzz {
@@ -29,6 +28,7 @@ enum Action : size_t {
 };
 
 constexpr size_t kPoolSize = 2;
+constexpr size_t kSlots = 4;  // with own reducers
 
 client::CoreSettings settings_from(Input& input) {
   client::CoreSettings settings{.job = "job", .world_size = 3, .reducers = {"a", "b"}, .silence = 1s};
@@ -37,6 +37,8 @@ client::CoreSettings settings_from(Input& input) {
   settings.chunk_bytes *= 2;
   settings.window = 1 + input.number() % 8;
   settings.most_window = 2 * settings.window;
+  settings.most_own_reducers = kSlots - kPoolSize;
+  settings.most_unused_entries = 1;
   settings.timeout = settings.join_timeout = 10s;
   return settings;
 }
@@ -52,13 +54,13 @@ class Rank final : client::ControlIo {
       const size_t action = input.number() % kActions;
       const size_t subject = input.number();
       const ByteView piece = input.piece();
-      const size_t reducer = subject % kPoolSize;
+      const size_t reducer = subject % kSlots;
       if (action == kControlBytes) feed_control(reducer, resealed_message(piece));
       if (action == kLaneBytes && !lanes_.empty()) feed_lane(some_lane(subject), piece);
       if (action == kAnswer && !lanes_.empty()) answer(some_lane(subject), piece);
       if (action == kConnect && std::exchange(controls_[reducer].dialling, false)) {
         controls_[reducer].reader.emplace();
-        membership_.on_connected(reducer, subject >= 128);
+        membership_.on_connected(reducer, 1 + subject % 8, subject >= 128);
       }
       if (action == kBreak && controls_[reducer].reader) membership_.on_disconnected(reducer, kNetworkError);
       if (action == kOpen && !lane_specs_.empty()) open_requested_lanes();
@@ -176,9 +178,12 @@ class Rank final : client::ControlIo {
   void tick() {
     exchange({});
     membership_.tick();
+    for (const auto& [source, name] : std::exchange(lookups_, {})) membership_.on_addresses(source, {name});
+    membership_.tick();
   }
 
-  void dial(size_t reducer) override { controls_.at(reducer) = {.dialling = true}; }
+  void look_up(size_t source, const std::string& name, Duration /*max_age*/) override { lookups_[source] = name; }
+  void dial(size_t reducer, const std::string& /*address*/, const std::string& /*secret*/) override { controls_.at(reducer) = {.dialling = true}; }
   void hang_up(size_t reducer) override { controls_.at(reducer) = {}; }
   void park(size_t reducer) override { hang_up(reducer); }
   void close_parked(size_t /*reducer*/) override {}
@@ -200,11 +205,12 @@ class Rank final : client::ControlIo {
   void log(LogLevel /*level*/, const std::string& line) override { require_one_line(line); }
 
   client::CoreSettings settings_;
-  client::CommCounters counters_{kPoolSize};
+  client::CommCounters counters_;
   client::CallQueue call_queue_{settings_, {[](size_t) {}, [] {}}};
   Time now_{};
   client::Membership membership_{settings_, call_queue_, counters_, *this, now_};
-  std::array<ControlConnection, kPoolSize> controls_;
+  std::map<size_t, std::string> lookups_;
+  std::array<ControlConnection, kSlots> controls_;
   std::vector<proto::LaneId> lane_specs_;
   std::map<proto::LaneId, OpenLane> lanes_;
   std::deque<Buffers> buffers_;
@@ -213,14 +219,17 @@ class Rank final : client::ControlIo {
 
 // A call that loses a reducer after its first answers, and then the end of the job.
 Script job(size_t kind, size_t rank) {
-  proto::View first = proto::View::of(std::array{proto::digest("a"), proto::digest("b")});
+  proto::View first = proto::View::of(std::array<proto::ReducerId, 2>{1, 2});
+  first.resize = {1, 0, 128, 2};
   first.window = 4;
-  proto::View second = first.toggled(proto::digest("b"));
+  proto::View second = first.toggled(2);
   second.window = 5;
   Script script{kRank, rank, 7, 3};
-  for (size_t reducer = 0; reducer < kPoolSize; ++reducer) {
-    script.step(kConnect, reducer).step(kControlBytes, reducer, encoded(proto::Start{first, 9, 5, 0, 1}));
-  }
+  for (size_t reducer = 0; reducer < kPoolSize; ++reducer)
+    script.step(kConnect, reducer).step(kControlBytes, reducer, encoded(proto::Report{}));
+  for (size_t reducer = 0; reducer < kPoolSize; ++reducer)
+    script.step(kControlBytes, reducer, encoded(proto::Start{first, 9, 5, 0, 1}));
+  script.step(kControlBytes, 0, encoded(proto::OwnReducers{{{"", 1, "s"}, {"h", 2, "t"}}})).step(kConnect, 2);
   script.step(kOpen, 0).step(kPost, 0, Script{kind, 7, 40}.bytes);
   script.step(kAnswer, 0).step(kAnswer, 1);  // the fences
   script.step(kLaneBytes, 0, proto::plan_frame(4, {3, {0, 64}}));

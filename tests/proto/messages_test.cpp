@@ -29,6 +29,7 @@ void scramble(T& value, Random& random) {
     if constexpr (std::is_same_v<T, std::string>) value.resize(random() % 300);
     if constexpr (std::is_same_v<T, std::vector<LongWait>>) value.resize(random() % (kMaxLongWaits + 1));
     if constexpr (std::is_same_v<T, std::vector<View::Entry>>) value.resize(random() % 40);
+    if constexpr (std::is_same_v<T, std::vector<OwnReducer>>) value.resize(random() % 9);
     for (auto& item : value) scramble(item, random);
   } else if constexpr (std::is_same_v<T, bool>) {
     value = random() % 2 == 0;
@@ -89,11 +90,11 @@ void check_bytes(const Bytes& bytes, std::string recorded) {
 // tests/release/test_wire.py has the bytes of Open, Challenge, Proof, Start and StatusRequest.
 TEST_CASE("messages have their recorded bytes, with a different value in each field") {
   const auto pin = [](const Message& message, const std::string& hex) { check_bytes(body_of(message), hex); };
-  const View view{{{1, 2, 3}, {4, 5, 6}}, 7, 8, {9, 10, 11}};
+  const View view{{{1, 2, 3}, {4, 5, 6}}, 7, 8, {9, 10, 11, 12}, 13};
   const std::string view_hex =
-      " 3e00 0200 1000 0100000000000000 02000000 03000000 1000 0400000000000000 05000000 06000000 0700 "
+      " 4400 0200 1000 0100000000000000 02000000 03000000 1000 0400000000000000 05000000 06000000 0700 "
       "08000000"
-      " 1000 09000000 0a00000000000000 0b000000 ";
+      " 1200 09000000 0a00000000000000 0b000000 0c00 0d000000 ";
   pin(Refusal{.status = Status::kMismatch, .reason = "no", .is_damage = true, .ranks = {1}},
       "03 04 0200 6e6f 01 0100 02");
   pin(Attach{.session = 1, .lane = 2, .rank = 3}, "04 0100000000000000 0200 0300");
@@ -102,26 +103,27 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
            .job_incarnation = 2,
            .rank = 3,
            .world_size = 4,
-           .pool_size = 5,
-           .reducer = 6,
-           .pool_digest = 7,
-           .pool = "p",
            .chunk_bytes = 8,
            .window = 9,
            .silence_ms = 11,
            .colocated = true,
            .host_silence_ms = 12,
-           .rank_label = 13},
-      "05 0100 6a 0100000000000000 0200000000000000 0300 0400 0500 0600000000000000 0700000000000000"
-      "0100 70 08000000 09000000 0b000000 01 0c000000 0d000000");
+           .rank_label = 13,
+           .host = 5,
+           .combines = false,
+           .own_reducer = {"h", 6, "s"}},
+      "05 0100 6a 0100000000000000 0200000000000000 0300 0400 08000000 09000000 0b000000 01 0c000000 0d000000"
+      "0500000000000000 00 0800 0100 68 0600 0100 73");
+  pin(OwnReducers{{{"h", 6, "s"}}}, "11 0100 0800 0100 68 0600 0100 73");
   pin(ViewAck{.view = view, .first_missing = 4}, "06" + view_hex + "0400000000000000");
   pin(Heartbeat{.first_missing = 1,
                 .next_to_send = 2,
                 .calls = 3,
                 .closing = true,
                 .accepts_rejoin = false,
-                .unanswered = 4},
-      "07 0100000000000000 0200000000000000 0300000000000000 01 00 0400000000000000");
+                .unanswered = 4,
+ .pool_size = 5},
+      "07 0100000000000000 0200000000000000 0300000000000000 01 00 0400000000000000 0500");
   pin(Leave{.status = Status::kPeerLost,
             .first_missing = 1,
             .reason = "r",
@@ -144,8 +146,8 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
       "0b 0100000000000000 0200000000000000 0300000000000000 0400000000000000"
       "0200 0102 0100 02 0100 04 0100 80 0100 40 0100 20 05000000");
   pin(GoAway{}, "0c");
-  const Bytes plan = plan_frame(1, {2, {128, 0}});
-  check_bytes({plan.begin() + kHeaderBytes, plan.end()}, "02000000 0200 80 00");
+  const Bytes plan = plan_frame(1, {2, {128, 0}, 3});
+  check_bytes({plan.begin() + kHeaderBytes, plan.end()}, "02000000 0200 80 00 0300");
   pin(ReducerState{.version = "v",
                    .instance = 1,
                    .uptime_ms = 2,
@@ -211,7 +213,8 @@ TEST_CASE("a newer peer's extra fields are skipped") {
 
 TEST_CASE("the fields that an older peer lacks keep their defaults, and half a field is malformed") {
   Bytes body = body_of(Join{.job = "j", .silence_ms = 7, .host_silence_ms = 9, .rank_label = 8});
-  body.resize(body.size() - 2);
+  constexpr size_t kAfterLabel = 17;
+  body.resize(body.size() - kAfterLabel - 2);
   CHECK_FALSE(read_body(body));
   body.resize(body.size() - 2);
   CHECK(same(read_body(body).value(), Join{.job = "j", .silence_ms = 7, .host_silence_ms = 9}));
@@ -227,7 +230,7 @@ TEST_CASE("a view can gain or lack fields in the middle of a message") {
     return read_body(body).value();
   };
   CHECK(same(read_with_view_resized(5), ViewAck{view, 77}));
-  CHECK(same(read_with_view_resized(-22), ViewAck{{{{1, 2, 3}}, 4}, 77}));
+  CHECK(same(read_with_view_resized(-28), ViewAck{{{{1, 2, 3}}, 4}, 77}));
 }
 
 TEST_CASE("no flipped bit in a message goes unnoticed, or leaves the reader waiting") {

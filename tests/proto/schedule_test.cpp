@@ -51,8 +51,7 @@ TEST_CASE("every reducer in use carries its share of a call, over all its lanes"
   std::mt19937_64 random(2);
   for (int run = 0; run < 300; ++run) {
     std::vector<Schedule::Target> pool(1 + random() % 12);
-    for (Schedule::Target& reducer : pool) reducer.lanes = random() % 4;
-    pool[random() % pool.size()].lanes = 2;
+    for (uint16_t slot = 0; Schedule::Target& reducer : pool) reducer = {slot++, 1 + random() % 3};
 
     // Chunks of 32 KiB make runs of two.
     const Schedule schedule(pool, 4, 32 << 10);
@@ -69,8 +68,8 @@ TEST_CASE("every reducer in use carries its share of a call, over all its lanes"
 }
 
 TEST_CASE("a reducer with the weight 0 gets nothing, unless no other is in use") {
-  const Schedule two({{1, 0}, {1, 9}}, 4, 8192);
-  const Schedule one({{1, 0}, {0, kFullWeight}}, 4, 8192);
+  const Schedule two({{0, 1, 0}, {1, 1, 9}}, 4, 8192);
+  const Schedule one({{0, 1, 0}}, 4, 8192);
   for (uint64_t chunk = 0; chunk < 300; ++chunk)
     REQUIRE((two.lane_of(chunk).reducer == 1 && one.lane_of(chunk).reducer == 0));
 }
@@ -79,7 +78,7 @@ TEST_CASE("shares follow the weights over any stretch of chunks") {
   std::mt19937_64 random(4);
   for (int run = 0; run < 100; ++run) {
     std::vector<Schedule::Target> pool(2 + random() % 9);
-    for (auto& reducer : pool) reducer = {1 + random() % 3, static_cast<uint8_t>(1 + random() % kFullWeight)};
+    for (uint16_t slot = 0; auto& reducer : pool) reducer = {slot++, 1 + random() % 3, static_cast<uint8_t>(1 + random() % kFullWeight)};
     pool[random() % pool.size()].weight = kFullWeight;
     double total = 0;
     for (const auto& reducer : pool) total += reducer.weight;
@@ -96,21 +95,25 @@ TEST_CASE("shares follow the weights over any stretch of chunks") {
 
 TEST_CASE("colocated and spare reducers fill all links alike") {
   const size_t workers = GENERATE(2, 3, 8, 32);
+  const uint16_t capacity = GENERATE(kLinkCapacity, kLinkCapacity / 4, 2 * kLinkCapacity);
+  const double link = static_cast<double>(capacity) / kLinkCapacity;  // a spare reducer's
   for (size_t spares = 0; spares <= workers; ++spares) {
     std::vector<Schedule::Target> pool(workers, {.lanes = 1, .colocated = true});
     pool.resize(workers + spares, {.lanes = 1});
-    const Schedule schedule(pool, workers, 8192);
+    for (uint16_t slot = 0; auto& reducer : pool) reducer.slot = slot++;
+    const Schedule schedule(pool, workers, 8192, capacity);
     constexpr uint64_t kChunks = 50'000;
     std::vector<double> share(pool.size());
     for (uint64_t chunk = 0; chunk < kChunks; ++chunk)
       share[schedule.lane_of(chunk).reducer] += 1.0 / kChunks;
 
     const auto n = static_cast<double>(workers);
-    const auto k = static_cast<double>(spares);
+    const auto k = std::min(n, link * static_cast<double>(spares));
     double fullest = 0;
     for (size_t i = 0; i < pool.size(); ++i)
-      fullest = std::max(fullest, i < workers ? 1 + (n - 2) * share[i] : n * share[i]);
-    CAPTURE(workers, spares);
+      fullest = std::max(fullest, i < workers ? 1 + (n - 2) * share[i] : n * share[i] / link);
+    CAPTURE(workers, spares, capacity);
+    if (k == n) CHECK(share[0] == 0);
     CHECK(fullest == Approx(2 * n * (n - 1) / (n * n + k * n - 2 * k)).epsilon(0.02));
   }
 }
@@ -128,10 +131,9 @@ TEST_CASE("calls are cut and dealt as recorded, since all ranks must do it alike
   for (int run = 0; run < 200; ++run) {
     const size_t world_size = 1 + random() % 20;
     std::vector<Schedule::Target> pool(1 + random() % 20);
-    for (Schedule::Target& reducer : pool)
-      reducer = {random() % 5, static_cast<uint8_t>(1 + random() % kFullWeight), random() % 3 == 0};
-    pool[0].lanes = 2;
-    const Schedule schedule(pool, world_size, 16384);
+    for (uint16_t slot = 0; Schedule::Target& reducer : pool)
+      reducer = {slot++, 1 + random() % 4, static_cast<uint8_t>(1 + random() % kFullWeight), random() % 3 == 0};
+    const Schedule schedule(pool, world_size, 16384, static_cast<uint16_t>(1 + random() % 200));
     const Call call{.count = random() % 300'000, .kind = Kind(random() % 5), .wire = Dtype(random() % 12)};
     const CallLayout layout(call, world_size, pool.size(), 16384);
     for (uint64_t chunk = 0; chunk < layout.chunks(); ++chunk) {
@@ -143,6 +145,15 @@ TEST_CASE("calls are cut and dealt as recorded, since all ranks must do it alike
   CHECK(digest == 0x5ac5f1d6938dac10);
 }
 
+TEST_CASE("ranks deal to the same reducers whatever slots they have them in") {
+  const Schedule ours({{0, 1, 100}, {1, 2, 100}, {2, 1, 7}}, 4, 8192);
+  const Schedule theirs({{9, 1, 100}, {8, 2, 100}, {7, 1, 7}}, 4, 8192);
+  for (uint64_t chunk = 0; chunk < 500; ++chunk) {
+    const LaneId lane = ours.lane_of(chunk);
+    REQUIRE((theirs.lane_of(chunk) == LaneId{static_cast<uint16_t>(9 - lane.reducer), lane.index}));
+  }
+}
+
 TEST_CASE("views converge whatever the order of the changes") {
   std::mt19937_64 random(3);
   for (int run = 0; run < 300; ++run) {
@@ -150,7 +161,7 @@ TEST_CASE("views converge whatever the order of the changes") {
     for (int step = 0; step < 12; ++step) {
       const View& known = news[random() % news.size()];
       // Some of these reducers are new to the view.
-      const View next = step % 3 == 0   ? known.toggled(random() % 6)
+      const View next = step % 5 == 4 ? known.compacted() : step % 3 == 0   ? known.toggled(random() % 6)
                         : step % 3 == 1 ? known.retried(random() % 6)
                                         : known.merged({{}, uint16_t(1 + random() % 9), known.window + 1});
       REQUIRE(next.epoch() > known.epoch());

@@ -68,7 +68,7 @@ std::string compare_folds(KernelSets sets, Dtype dtype, const std::vector<Bytes>
       const std::string failure =
           compare_output(sets, cat(name_of(op), " of ", inputs.size(), " x ", count), dtype,
                          std::span(expected).first(bytes), [&](const Kernels& kernels, std::byte* out) {
-                           kernels.fold(dtype, op, pointers.data(), pointers.size(), out, count);
+                           kernels.fold(dtype, op, pointers.data(), pointers.size(), out, count, pointers.size());
                          });
       failures += failure;
       if (!failure.empty()) break;

@@ -37,7 +37,7 @@ void check_fold(Dtype dtype, Op op, const std::vector<uint64_t>& values, uint64_
   CHECK(reference::difference(dtype, reference::fold(dtype, op, inputs), repeat(result)).empty());
   for (const Candidate& candidate : reduce::candidates()) {
     Bytes out(kCount * size);
-    candidate.kernels->fold(dtype, op, pointers.data(), pointers.size(), out.data(), kCount);
+    candidate.kernels->fold(dtype, op, pointers.data(), pointers.size(), out.data(), kCount, pointers.size());
     const std::string difference = reference::difference(dtype, out, repeat(result));
     CAPTURE(candidate.kernels->name, difference);
     CHECK(difference.empty());
@@ -107,7 +107,7 @@ TEST_CASE("the public functions use the best instruction set") {
   const Kernels through_api = {
       "public",
       [](Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out,
-         size_t count) { reduce::fold(dtype, op, {inputs, input_count}, out, count); },
+         size_t count, size_t /*divisor*/) { reduce::fold(dtype, op, {inputs, input_count}, out, count); },
       reduce::narrow, reduce::widen, reduce::has_non_finite};
   CHECK(reduce::passes_self_check(through_api));
 }
@@ -117,8 +117,8 @@ TEST_CASE("kernels that are wrong in one type and operator are not chosen") {
   static Op wrong_op;
   Kernels wrong = kScalar;
   wrong.fold = [](Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out,
-                  size_t count) {
-    kScalar.fold(dtype, op, inputs, input_count, out, count);
+                  size_t count, size_t divisor) {
+    kScalar.fold(dtype, op, inputs, input_count, out, count, divisor);
     if (dtype == wrong_dtype && op == wrong_op) out[(count - 1) * proto::size_of(dtype)] ^= std::byte{1};
   };
   const Kernels right = kScalar;
@@ -136,8 +136,8 @@ TEST_CASE("the self-check notices a lost NaN and a wrong conversion") {
   Kernels wrong = kScalar;
   SECTION("NaN") {
     wrong.fold = [](Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out,
-                    size_t count) {
-      kScalar.fold(dtype, op, inputs, input_count, out, count);
+                    size_t count, size_t divisor) {
+      kScalar.fold(dtype, op, inputs, input_count, out, count, divisor);
       if (dtype != Dtype::kFloat32 || op != Op::kMax) return;
       for (float& value : std::span(reinterpret_cast<float*>(out), count)) {
         if (std::isnan(value)) value = std::numeric_limits<float>::infinity();

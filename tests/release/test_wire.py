@@ -19,19 +19,21 @@ from support.processes import PATIENCE
 TOKEN = "recorded"
 
 # In hex, without their lengths and checksums. A name in braces stands for what differs from run to run.
-VIEW = f"2c00  0100 1000 {{reducer}} 00000000 00000000  0100 00010000  1000 {'00' * 16}"
+RESIZE = "1200 01000000 0000000000000000 00800000 0100"
+VIEW = f"3200  0100 1000 {{reducer}} 00000000 00000000  0100 00010000  {RESIZE}  00000000"
 OPEN = "00 4153554d 0200 0200 0100000000000000 {nonce}"
-CHALLENGE = "01 0200 0300000000000000 {nonce}"
+CHALLENGE = "01 0200 0300000000000000 {nonce} {reducer}"
+REDUCER = b"\7" * 8
 PROOF = "02 {mac}"
-ATTACH, JOIN, VIEW_ACK = "04 {session}", "05 .* {pool_digest}", "06"
+ATTACH, JOIN, VIEW_ACK = "04 {session}", "05 0300 6a6f62", "06"
 CLOSING_HEARTBEAT = "07 0200000000000000 0200000000000000 0200000000000000 01"
 LEAVE = "08 00 0200000000000000"
-START = f"0a {VIEW} {{job_incarnation}} {{session}} 0000000000000000 0100 0200"
+START = f"0a {VIEW} {{job_incarnation}} {{session}} 0000000000000000 0100 0200 00"
 FIRST_REPORT = "0b 0000000000000000 0000000000000000 0000000000000000 0000000000000000 0000 0000 0000 0000"
 ALL_DONE_REPORT = "0b 0200000000000000 0200000000000000 0200000000000000 0200000000000000 0000 0000 0000 0000"
 
 # The epoch is the sum of the view's lanes, window, resizes and reducers.
-FENCE = f"0201000000000000 {'00' * 24} 000000 05 00000000"
+FENCE = f"0301000000000000 {'00' * 24} 000000 05 00000000"
 # Rank 0's chunks: an all-reduce of 17 int32, of whose three blocks it has two, then rank 1's two float32.
 SUM = "0000000000000000 0100000000000000 1100000000000000 0000 00 02 02 00 0000 440000"
 BROADCAST = "0100000000000000 0200000000000000 0200000000000000 0100 03 07 07 00 0000 080000"
@@ -84,7 +86,7 @@ class Peer:
 
     def hear(self, recorded, **values):
         """Skips heartbeats. A later release may add fields at a message's end."""
-        pattern = recorded.format(nonce=".{64}", **{name: value.hex() for name, value in values.items()})
+        pattern = recorded.format(**{"nonce": ".{64}", "reducer": ".{16}"} | {name: value.hex() for name, value in values.items()})
         for _ in range(100):
             message = (prefix := self.read(4)) + self.read(struct.unpack("<H2x", prefix)[0])
             body = message[4:-4]
@@ -141,7 +143,7 @@ def run_rank_zero():
 def accept(listener, challenge=CHALLENGE):
     peer = Peer(listener.accept()[0])
     transcript = peer.hear(OPEN)
-    transcript += peer.say(challenge, nonce=os.urandom(32))
+    transcript += peer.say(challenge, nonce=os.urandom(32), reducer=REDUCER)
     peer.hear(PROOF, mac=proof(b"worker", transcript))
     peer.say(PROOF, mac=proof(b"reducer", transcript))
     return peer
@@ -200,14 +202,14 @@ def test_the_library_shows_why_a_reducer_of_version_1_refuses_it(library):
 
 
 def test_the_library_works_with_a_recorded_reducer(library):
-    listener, address, outcome = library
+    listener, _, outcome = library
     session = b"\1" * 8
     control = accept(listener, CHALLENGE + " abcdef")  # as a newer reducer's may be
-    digest = struct.pack("<Q", XXH3(address.encode(), len(address)))  # of the pool, and of its one reducer
-    control.hear(JOIN, pool_digest=digest)
+    control.hear(JOIN)
     control.hear(VIEW_ACK)
     control.say(FIRST_REPORT)
-    control.say(START, reducer=digest, job_incarnation=b"\3" * 8, session=session)
+    control.hear(f"{VIEW_ACK} {VIEW}", reducer=REDUCER)
+    control.say(START, reducer=REDUCER, job_incarnation=b"\3" * 8, session=session)
     lane = accept(listener)
     lane.hear(ATTACH, session=session)
     for sent, answer in zip([FENCE, *SENT], [FENCE, *ANSWERED], strict=True):

@@ -87,7 +87,7 @@ int replay(uint64_t seed) {
 
 int limits() {
   Batch batch;
-  for (uint64_t seed = 1; seed <= 30; ++seed) batch.play(limit_scenario(seed), cat("limit ", seed));
+  for (uint64_t seed = 1; seed <= 40; ++seed) batch.play(limit_scenario(seed), cat("limit ", seed));
   return batch.report({});
 }
 

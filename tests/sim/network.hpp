@@ -58,6 +58,7 @@ struct Connection {
   size_t reducer = 0;
   Route* route = nullptr;
   Layer layer = kControl;
+  proto::ReducerId reducer_id = 0;  // as the handshake gives it
   bool is_reset = false;
   std::array<Pipe, 2> pipes;
 };

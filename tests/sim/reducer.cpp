@@ -24,11 +24,16 @@ SimReducer::SimReducer(Simulation& sim, size_t index)
       control_(sim.clock, sim.some_lag(), [this] { run_control(); }),
       lane_thread_(sim.clock, index == sim.scenario.slow_reducer ? kSlowLag : sim.some_lag(),
                    [this] { run_lanes(); }) {
-  registry_.emplace(static_cast<ControlIo&>(*this), limits_);
+  start();
   sim.network.listen(index, [this](Socket socket) {
     if (is_up() && drained_by_ == kNever)
       connections_.emplace_back(std::move(socket)).socket.hand_to(control_);
   });
+}
+
+void SimReducer::start() {
+  id_ = sim_.clock.random.next() | 1;
+  registry_.emplace(static_cast<ControlIo&>(*this), limits_, id_);
 }
 
 void SimReducer::kill(Duration outage) {
@@ -57,7 +62,7 @@ void SimReducer::freeze(Duration length) {
 }
 
 void SimReducer::run_control() {
-  if (!is_up()) registry_.emplace(static_cast<ControlIo&>(*this), limits_);
+  if (!is_up()) start();
   const Time real = sim_.clock.now;
   const Time now = awake_.at(real);
   for (AcceptedConnection& connection : connections_) serve(connection, now);
@@ -81,6 +86,7 @@ void SimReducer::run_control() {
 
 void SimReducer::serve(AcceptedConnection& connection, Time now) {
   if (!connection.socket.is_greeted()) return;
+  connection.socket.connection().reducer_id = id_;
   if (!std::exchange(connection.answered, true)) connection.socket.greet();
   if (connection.socket.is_damaged()) return discard_input(connection.socket);
   while (!connection.dismissed) {

@@ -47,6 +47,7 @@ class SimReducer final : server::ControlIo {
     Time until;
   };
 
+  void start();
   void run_control();
   void serve(AcceptedConnection& connection, Time now);
   void attach(Socket socket, const proto::Attach& attach);
@@ -63,6 +64,7 @@ class SimReducer final : server::ControlIo {
 
   Simulation& sim_;
   size_t index_;
+  proto::ReducerId id_ = 0;
   server::Limits limits_;
   Actor control_;
   Actor lane_thread_;

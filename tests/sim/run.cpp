@@ -27,6 +27,10 @@ class Run {
     while (reducers_.size() < scenario.pool_size()) {
       reducers_.push_back(std::make_unique<SimReducer>(sim_, reducers_.size()));
     }
+    for (size_t reducer = 0; reducer < scenario.starts_at.size(); ++reducer) {
+      if (scenario.starts_at[reducer] > 0s) reducers_[reducer]->kill(scenario.starts_at[reducer]);
+    }
+    sim_.is_up = [this](size_t reducer) { return reducers_[reducer]->is_up(); };
     for (const WorkerSpec& spec : scenario.workers)
       workers_.push_back(std::make_unique<SimWorker>(sim_, workers_.size(), spec));
     sim_.network.lose_packets(scenario.loss_odds);
@@ -170,6 +174,8 @@ class Run {
     }
     if (outcome.longest_pause > expected.longest_pause)
       blame(" paused for ", format_seconds(outcome.longest_pause));
+    if (outcome.closing_at != kNever && outcome.reducers_in_use != expected.reducers_in_use.value_or(outcome.reducers_in_use))
+      blame(" closed with ", outcome.reducers_in_use, " reducers in use");
     if (!outcome.failure || has_closing_rank_given_up()) return;
     if (expected.not_before > 0s && outcome.ended_at - first_fault_at_ < expected.not_before)
       blame(" gave up after only ", format_seconds(outcome.ended_at - first_fault_at_));
@@ -217,7 +223,7 @@ class Run {
       if (outcome.failure || scenario_.expected.outlasts_closing) return false;
       return outcome.closing_at != kNever &&
              outcome.ended_at - outcome.closing_at >= scenario_.settings().silence &&
-             (injected_ > 1 || scenario_.pool_size() == 1) && scenario_.expected.status == Status::kOk;
+             (injected_ > 1 || scenario_.pool_size() == 1 || !scenario_.starts_at.empty()) && scenario_.expected.status == Status::kOk;
     });
   }
 

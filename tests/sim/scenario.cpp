@@ -29,6 +29,9 @@ class ScenarioGenerator : ScenarioBuilder {
         Family{"stopped ranks", &ScenarioGenerator::stopped_ranks, 2},
         Family{"outage", &ScenarioGenerator::outage, 2},
         Family{"reclaimed reducers", &ScenarioGenerator::reclaimed_reducers, 1},
+        Family{"reducers come and go", &ScenarioGenerator::reducers_come_and_go, 5},
+        Family{"own reducers take over", &ScenarioGenerator::own_reducers_take_over, 4},
+        Family{"hosts cannot reach one another", &ScenarioGenerator::hosts_cannot_reach_one_another, 1},
         Family{"refusing reducers", &ScenarioGenerator::refusing_reducers, 1},
         Family{"ranks trickle in", &ScenarioGenerator::ranks_trickle_in, 1},
         Family{"rank that stays stopped", &ScenarioGenerator::rank_that_stays_stopped, 1},
@@ -62,10 +65,12 @@ class ScenarioGenerator : ScenarioBuilder {
   }
 
   Scenario near_a_limit() {
-    if (scenario_.seed % 3 == 0) {
+    if (scenario_.seed % 4 == 0) {
       slow_reducer_is_named();
+    } else if (scenario_.seed % 4 == 3) {
+      new_reducers_are_found();
     } else {
-      late_rank(scenario_.seed % 3 == 1);
+      late_rank(scenario_.seed % 4 == 1);
     }
     return std::move(scenario_);
   }
@@ -93,6 +98,17 @@ class ScenarioGenerator : ScenarioBuilder {
     build_job(3, std::vector<CallSpec>(8, {{0, 4000, 0, Kind::kAllReduce, Dtype::kInt64, Dtype::kInt64}}));
     scenario_.slow_reducer = some_reducer();
     scenario_.expected.warning = cat("reducer r", scenario_.slow_reducer, " is slow");
+  }
+
+  // Within 30 s of its start, each counts once, though some have two addresses.
+  void new_reducers_are_found() {
+    scenario_.family = "new reducers are found";
+    draw_job(2, 4, kSilence);
+    name_the_pool();
+    scenario_.starts_at.assign(scenario_.pool_size(), 1s + random_.up_to(10s));
+    scenario_.starts_at[0] = {};
+    for (WorkerSpec& spec : scenario_.workers) spec.steps.back().pause = scenario_.starts_at[1] + 30s;
+    scenario_.expected = {.reducers_in_use = scenario_.pool_size(), .blames_no_reducer = true};
   }
 
   // ---- Families that a job must survive ----
@@ -237,6 +253,63 @@ class ScenarioGenerator : ScenarioBuilder {
           {.kind = Fault::kKill, .reducer = reducer, .delay = 100ms + random_.up_to(200ms)});
   }
 
+  // As a Deployment's on spot machines do. One is there in the end, though perhaps not at the start.
+  void reducers_come_and_go() {
+    draw_job(1, random_.between(2, 6));
+    name_the_pool();
+    add_pauses();
+    for (size_t reducer = 0; reducer < scenario_.pool_size(); ++reducer)
+      scenario_.starts_at.push_back(random_.one_in(2) ? 0s : some_time());
+    for (WorkerSpec& spec : scenario_.workers) spec.settings.host_silence = 60s;
+    if (random_.one_in(4)) scenario_.workers[culprit_].steps.back().pause = 10s;
+    for (size_t count = random_.between(0, 8); count > 0; --count) {
+      const size_t reducer = some_reducer();
+      add_fault(random_.pick({Fault::kKill, Fault::kDrain}), reducer, reducer > 0 && random_.one_in(3) ? kNever : some_time());
+    }
+  }
+
+  // The whole pool goes for good, once the job has started, or there never is one.
+  void own_reducers_take_over() {
+    draw_job(2, 1);
+    const bool are_known = random_.one_in(2);
+    add_own_reducers(are_known);
+    add_pauses();
+    if (are_known && random_.one_in(3)) {
+      for (WorkerSpec& spec : scenario_.workers) spec.settings.reducers.clear();
+    }
+    for (size_t reducer = 0; reducer < scenario_.dedicated(); ++reducer) {
+      scenario_.faults.push_back({.kind = random_.pick({Fault::kKill, Fault::kDrain, Fault::kFreeze}),
+                                  .reducer = reducer,
+                                  .trigger = reducer == 0 ? std::optional(amid_chunks()) : std::nullopt,
+                                  .delay = random_.up_to(reducer == 0 ? 0s : 100ms)});
+    }
+    add_faults_sparing_reducer(scenario_.dedicated() + culprit_, random_.below(4));
+  }
+
+  // The job runs on the pool, and outlasts an outage of it that is longer than a host may be silent.
+  void hosts_cannot_reach_one_another() {
+    draw_job(2, 1);
+    add_own_reducers(random_.one_in(2));
+    for (size_t reducer = scenario_.dedicated(); reducer < scenario_.pool_size(); ++reducer) {
+      for (size_t worker = 0; worker < scenario_.workers.size(); ++worker) {
+        if (!scenario_.is_colocated(reducer, worker))
+          scenario_.faults.push_back({.kind = Fault::kPartition, .reducer = reducer, .worker = worker});
+      }
+    }
+    for (WorkerSpec& spec : scenario_.workers) {
+      spec.starts_at += 10ms;
+      spec.steps.push_back({{.kind = Kind::kBarrier}, 0, false, 100ms});
+      spec.calls_in_flight = 1;
+    }
+    scenario_.expected.blames_no_reducer = random_.one_in(2);
+    for (size_t reducer = 0; reducer < scenario_.dedicated() && !scenario_.expected.blames_no_reducer; ++reducer) {
+      scenario_.faults.push_back({.kind = Fault::kKill,
+                                  .reducer = reducer,
+                                  .length = 2 * settings_.host_silence,
+                                  .trigger = reducer == 0 ? std::optional(ByteTrigger{}) : std::nullopt});
+    }
+  }
+
   void refusing_reducers() {
     draw_job(1, 2, kSilence);
     const size_t willing = random_.one_in(4) ? kAny : some_reducer();
@@ -377,13 +450,12 @@ class ScenarioGenerator : ScenarioBuilder {
     client::CoreSettings& settings = scenario_.workers[culprit_].settings;
     scenario_.expected.most_calls = 0;
     expect_culprit(Status::kMismatch);
-    const size_t what = random_.below(4);
+    const size_t what = random_.below(3);
     scenario_.expected.words.emplace_back(
-        std::array{"world size", "ALLSUM_WINDOW", "ALLSUM_SERVERS", "claim"}[what]);
+        std::array{"world size", "ALLSUM_WINDOW", "claim"}[what]);
     if (what == 0) ++settings.world_size;
     if (what == 1) ++settings.most_window;
-    if (what == 2) settings.reducers[0] = "another";
-    if (what == 3) scenario_.workers[(culprit_ + 1) % scenario_.workers.size()].settings.rank = culprit_;
+    if (what == 2) scenario_.workers[(culprit_ + 1) % scenario_.workers.size()].settings.rank = culprit_;
   }
 };
 

@@ -66,6 +66,7 @@ class ScenarioBuilder {
   void build_job(size_t pool_size, const std::vector<CallSpec>& steps) {
     settings_.job = "job";
     settings_.most_window = std::max(settings_.most_window, settings_.window);
+    if (scenario_.seed % 5 == 0) settings_.most_unused_entries = scenario_.seed % 2;
     if (scenario_.seed % 4 == 0) settings_.labels = {{70, 71, 72, 73, 74, 75}};
     for (size_t reducer = 0; reducer < pool_size; ++reducer) {
       settings_.reducers.push_back(cat("r", reducer));
@@ -89,6 +90,25 @@ class ScenarioBuilder {
                   (2 * bytes + 2 * proto::kHeaderBytes * (1 + bytes / settings_.least_chunk_bytes));
     }
     culprit_ = random_.below(settings_.world_size);
+  }
+
+  // The pool's reducers so far go by one name.
+  void name_the_pool() {
+    for (WorkerSpec& spec : scenario_.workers) spec.settings.reducers = {"pool"};
+  }
+
+  // Either all ranks know of them from the start, or each announces its own through the pool.
+  void add_own_reducers(bool are_known) {
+    for (WorkerSpec& owner : scenario_.workers) {
+      const proto::OwnReducer own{"host", static_cast<uint16_t>(scenario_.pool_size()), cat("secret", owner.settings.rank)};
+      scenario_.limits.push_back(scenario_.limits[0]);
+      ++scenario_.own_reducers;
+      owner.settings.host = owner.settings.rank;
+      if (!are_known) owner.settings.own_reducer = own;
+      for (WorkerSpec& spec : scenario_.workers) {
+        if (are_known) spec.settings.own_reducers.push_back(own);
+      }
+    }
   }
 
   // Pauses between calls leave time for reducers to come back while the job runs.

@@ -36,6 +36,7 @@ struct Simulation {
   Coverage& coverage;
   bool verbose;
   std::function<void(Moment)> on_moment;
+  std::function<bool(size_t reducer)> is_up;
 };
 
 }  // namespace allsum::sim

@@ -76,7 +76,19 @@ WEAKENINGS = {
     ),
     "a reducer that is out is not dialled": (
         "client/lib/core/membership.cpp",
-        ("connections_.dial_if_due(", "if (uses(reducer)) connections_.dial_if_due("),
+        ("connections_.dial_if_due(", "if (!started_ || uses(reducer)) connections_.dial_if_due("),
+    ),
+    "lanes outlast a compaction of the view": (
+        "client/lib/core/membership.cpp",
+        ("!view_.keeps_lanes_of(before, peer.id)", "view_.entry(peer.id) != before.entry(peer.id)"),
+    ),
+    "a reducer is used at two addresses": (
+        "client/lib/core/pool_directory.cpp",
+        ("other && *other != reducer", "false"),
+    ),
+    "an own reducer that never had all ranks is believed": (
+        "client/lib/core/membership.cpp",
+        ("peer.is_own() && !peer.has_had_all_ranks", "false"),
     ),
     "a closing rank does not wait for the others": (
         "client/lib/core/failure_detector.cpp",

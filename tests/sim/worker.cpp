@@ -1,7 +1,5 @@
 #include "tests/sim/worker.hpp"
 
-#include "proto/checksum.hpp"
-
 namespace allsum::sim {
 namespace {
 
@@ -19,12 +17,9 @@ SimWorker::SimWorker(Simulation& sim, size_t index, const WorkerSpec& spec)
       settings_(spec.settings),
       program_(sim.clock, sim.some_lag(), [this] { run_program(); }),
       control_(sim.clock, sim.some_lag(), [this] { run_control(); }),
-      counters_(settings_.reducers.size()),
       call_queue_(settings_,
                   {[this](size_t thread) { io_threads_[thread]->wake(); }, [this] { control_.wake(); }}),
-      membership_(settings_, call_queue_, counters_, *this, Time{}),
-      controls_(settings_.reducers.size()),
-      parked_(controls_.size()) {
+      membership_(settings_, call_queue_, counters_, *this, Time{}) {
   for (size_t thread = 0; thread < settings_.io_threads; ++thread) {
     io_threads_.push_back(
         std::make_unique<Actor>(sim.clock, sim.some_lag(), [this, thread] { run_io(thread); }));
@@ -39,7 +34,7 @@ SimWorker::SimWorker(Simulation& sim, size_t index, const WorkerSpec& spec)
 
 void SimWorker::kill() {
   freeze(kNever);
-  for (Control& control : controls_) control.socket.close(sim_.clock.random.one_in(2));
+  for (auto& [slot, control] : controls_) control.socket.close(sim_.clock.random.one_in(2));
   for (auto& [id, open] : lanes_) open.socket.close(sim_.clock.random.one_in(2));
   openings_.clear();
   parked_.clear();
@@ -63,7 +58,7 @@ void SimWorker::change_weights() {
   proto::Weights weights(controls_.size());
   for (uint8_t& weight : weights)
     weight = sim_.clock.random.pick<uint8_t>({0, 1, 32, 85, proto::kFullWeight});
-  call_queue_.set_weights(weights);
+  call_queue_.set_balance({weights, sim_.clock.random.pick<uint16_t>({1, 40, proto::kLinkCapacity, 1000})});
   has_changed_weights_ = true;
 }
 
@@ -116,6 +111,7 @@ void SimWorker::run_program() {
   sim_.trace("worker ", index_, spec_.aborts ? " aborts" : " closes");
   stop_request_ = spec_.aborts ? StopRequest::kAbort : StopRequest::kClose;
   outcome_.closing_at = now;
+  outcome_.reducers_in_use = last_view_ack_.view.in_use();
   control_.wake();
   sim_.on_moment(Moment::kClose);
 }
@@ -135,7 +131,8 @@ void SimWorker::run_control() {
   if (membership_.has_ended()) return;
   const bool had_started = membership_.has_started();
   membership_.set_time(awake_.at(sim_.clock.now));
-  for (size_t reducer = 0; reducer < controls_.size(); ++reducer) deliver_control(reducer);
+  deliver_lookups();
+  for (const auto& [slot, control] : controls_) deliver_control(slot);
   deliver_lanes();
   if (grows_) deliver_growth();
   if (const auto lost = std::exchange(lost_lane_, std::nullopt))
@@ -156,16 +153,38 @@ void SimWorker::run_control() {
   parked_.clear();
 }
 
+// "pool" stands for the dedicated reducers that are up, in any order, and now and then for one that is not. Each
+// even one has two addresses. An own reducer's port is its number.
+std::vector<std::string> SimWorker::addresses_of(const std::string& name) {
+  if (const size_t colon = name.find(':'); colon != std::string::npos) return {"r" + name.substr(colon + 1)};
+  if (name != "pool") return {name};
+  Random& random = sim_.clock.random;
+  std::vector<std::string> addresses;
+  for (size_t reducer = 0; reducer < sim_.scenario.dedicated(); ++reducer) {
+    if (!sim_.is_up(reducer) && !random.one_in(4)) continue;
+    for (size_t alias = reducer % 2; alias < 2; ++alias)
+      addresses.insert(addresses.begin() + static_cast<ptrdiff_t>(random.below(addresses.size() + 1)), cat("r", reducer, "-", alias));
+  }
+  return addresses;
+}
+
+void SimWorker::deliver_lookups() {
+  for (const auto& [source, name] : std::exchange(lookups_, {}))
+    membership_.on_addresses(source, addresses_of(name), "no such name");
+}
+
 // Any call to `membership_` may hang up on this reducer.
 void SimWorker::deliver_control(size_t reducer) {
   Control& control = controls_[reducer];
   if (control.socket && !control.is_up && control.socket.is_greeted()) {
     control.is_up = true;
-    membership_.on_connected(reducer, reducer == settings_.rank && reducer < sim_.scenario.colocated);
+    membership_.on_connected(reducer, control.socket.connection().reducer_id, sim_.scenario.is_colocated(control.machine, settings_.rank));
+    if (!control.is_up) ++sim_.coverage[path("second addresses of a reducer")];
   }
   while (control.is_up) {
     const std::optional<proto::Message> message = control.socket.receive(control.reader);
     if (!message) break;
+    if (std::holds_alternative<proto::OwnReducers>(*message)) ++sim_.coverage[path("own reducers announced")];
     membership_.on_message(reducer, *message);
   }
   if (control.socket && control.socket.is_damaged()) return membership_.on_disconnected(reducer, kDamaged);
@@ -192,7 +211,7 @@ void SimWorker::deliver_lanes() {
 }
 
 void SimWorker::deliver_growth() {
-  const auto control = std::ranges::find_if(controls_, &Control::is_up);
+  const auto control = std::ranges::find_if(controls_, [](const auto& entry) { return entry.second.is_up; });
   if (control == controls_.end() || !membership_.is_running()) return;
   grows_ = false;
   proto::View view = last_view_ack_.view;
@@ -202,13 +221,21 @@ void SimWorker::deliver_growth() {
     const auto chunk_bytes =
         8 * sim_.clock.random.between(settings_.least_chunk_bytes / 8, settings_.chunk_bytes / 8);
     view.resize = {view.resize.count + 1, call_queue_.progress().calls_begun + 1,
-                   static_cast<uint32_t>(chunk_bytes)};
+                   static_cast<uint32_t>(chunk_bytes), static_cast<uint16_t>(sim_.clock.random.between(1, 6))};
   }
-  membership_.on_message(control - controls_.begin(), proto::NewView{view});
+  membership_.on_message(control->first, proto::NewView{view});
 }
 
-void SimWorker::dial(size_t reducer) {
-  controls_[reducer] = {sim_.network.dial(index_, reducer, kControl, control_)};
+void SimWorker::look_up(size_t source, const std::string& name, Duration /*max_age*/) {
+  lookups_[source] = name;
+  control_.wake();
+}
+
+void SimWorker::dial(size_t reducer, const std::string& address, const std::string& secret) {
+  const size_t machine = std::stoul(address.substr(1));
+  if (secret.empty() != (machine < sim_.scenario.dedicated())) throw Violation("a reducer was dialled with the wrong token");
+  if (!controls_.contains(reducer) && membership_.has_started() && secret.empty()) ++sim_.coverage[path("reducers found by a later lookup")];
+  controls_[reducer] = {.socket = sim_.network.dial(index_, machine, kControl, control_), .machine = machine};
 }
 
 void SimWorker::hang_up(size_t reducer) {
@@ -226,28 +253,35 @@ void SimWorker::send(size_t reducer, const proto::Message& message) {
   if (!controls_[reducer].is_up) throw Violation("a message was sent where there is no connection");
   if (const auto* view_ack = std::get_if<proto::ViewAck>(&message)) {
     const proto::View& view = view_ack->view;
-    if (membership_.has_started() && view.window > last_view_ack_.view.window)
-      ++sim_.coverage[path("windows grown")];
-    if (view.resize != last_view_ack_.view.resize && view.resize.from_call <= call_queue_.posted_calls())
-      ++sim_.coverage[path("calls cut anew")];
+    if (membership_.has_started()) note_view(view);
     last_view_ack_ = *view_ack;
     if (sim_.verbose) {
       std::string entries;
-      for (const std::string& address : settings_.reducers) {
-        const proto::View::Entry entry = view.entry(proto::digest(address));
-        entries += cat(" ", entry.generation, ".", entry.retries);
-      }
-      sim_.trace("worker ", index_, " tells reducer ", reducer, ": view", entries, ", lanes ", view.lanes,
+      for (const proto::View::Entry& entry : view.entries)
+        entries += cat(" ", entry.reducer % 1000, ":", entry.generation, ".", entry.retries);
+      sim_.trace("worker ", index_, " tells reducer ", controls_[reducer].machine, ": view", entries, ", era ", view.era, ", lanes ", view.lanes,
                  ", window ", view.window, ", first missing ", view_ack->first_missing);
     }
   }
   controls_[reducer].socket.send(message);
 }
 
+void SimWorker::note_view(const proto::View& view) {
+  const proto::View& before = last_view_ack_.view;
+  if (view.window > before.window) ++sim_.coverage[path("windows grown")];
+  if (view.era > before.era) ++sim_.coverage[path("views compacted")];
+  if (view.resize != before.resize && view.resize.from_call <= call_queue_.posted_calls())
+    ++sim_.coverage[path("calls cut anew")];
+  const auto is_dedicated_in_use = [&](const auto& entry) {
+    return entry.second.machine < sim_.scenario.dedicated() && counters_.of_slot(entry.first).in_use;
+  };
+  if (view.in_use() > 0 && std::ranges::none_of(controls_, is_dedicated_in_use)) ++sim_.coverage[path("views of own reducers alone")];
+}
+
 void SimWorker::open_lane(size_t reducer, const proto::Attach& attach) {
   if (attach.lane > 0 && lanes_.contains({static_cast<uint16_t>(reducer), 0}))
     ++sim_.coverage[path("lanes added")];
-  openings_.push_back({sim_.network.dial(index_, reducer, kLaneHandshake, control_), reducer, attach});
+  openings_.push_back({sim_.network.dial(index_, controls_[reducer].machine, kLaneHandshake, control_), reducer, attach});
 }
 
 void SimWorker::reset_lanes(const std::vector<bool>& closing) {
@@ -256,7 +290,7 @@ void SimWorker::reset_lanes(const std::vector<bool>& closing) {
   if (random.one_in(2)) run_io(random.below(io_threads_.size()));
   for (auto& [id, open] : lanes_) {
     closing[id.reducer] ? open.socket.close(random.one_in(2)) : open.lane.fence();
-    if (!closing[id.reducer] && counters_.reducers[id.reducer].draining_lanes > 0)
+    if (!closing[id.reducer] && counters_.of_slot(id.reducer).draining_lanes > 0)
       ++sim_.coverage[path("lanes drained")];
   }
   std::erase_if(lanes_, [&](const auto& entry) { return closing[entry.first.reducer]; });

@@ -18,6 +18,7 @@ class SimWorker final : client::ControlIo {
     std::optional<proto::Failure> failure;  // of the first that did not, or of joining
     Time closing_at = kNever;
     Time ended_at = kNever;
+    size_t reducers_in_use = 0;  // at `closing_at`
     Duration longest_pause{};
     std::vector<std::string> warnings;
     bool is_over = false;
@@ -46,6 +47,7 @@ class SimWorker final : client::ControlIo {
     Socket socket;
     proto::MessageReader reader;
     bool is_up = false;
+    size_t machine = 0;  // the reducer that the slot's address leads to
   };
   struct OpeningLane {
     Socket socket;
@@ -64,13 +66,17 @@ class SimWorker final : client::ControlIo {
   void run_program();
   void collect_calls();
   void run_control();
+  void deliver_lookups();
+  std::vector<std::string> addresses_of(const std::string& name);
+  void note_view(const proto::View& view);
   void deliver_control(size_t reducer);
   void deliver_lanes();
   void deliver_growth();
   void run_io(size_t thread);
   void note_replay(const client::ChunkTask& task);
 
-  void dial(size_t reducer) override;
+  void look_up(size_t source, const std::string& name, Duration max_age) override;
+  void dial(size_t reducer, const std::string& address, const std::string& secret) override;
   void hang_up(size_t reducer) override;
   void park(size_t reducer) override;
   void close_parked(size_t reducer) override { parked_[reducer].clear(); }
@@ -91,8 +97,9 @@ class SimWorker final : client::ControlIo {
   AwakeTime awake_;
   client::Membership membership_;
 
-  std::vector<Control> controls_;
-  std::vector<std::vector<Socket>> parked_;
+  std::map<size_t, std::string> lookups_;  // by source
+  std::map<size_t, Control> controls_;  // by slot
+  std::map<size_t, std::vector<Socket>> parked_;
   std::vector<OpeningLane> openings_;
   std::map<proto::LaneId, OpenLane> lanes_;
   std::optional<std::pair<size_t, proto::Failure>> lost_lane_;

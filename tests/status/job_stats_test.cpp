@@ -116,14 +116,14 @@ TEST_CASE("losing a reducer counts as a failover, and more lanes do not") {
     bool encrypted() const override { return false; }
     bool host_answers() const override { return true; }
   } io;
-  const proto::Join join{.rank_incarnation = 1, .world_size = 1, .pool_size = 2};
+  const proto::Join join{.rank_incarnation = 1, .world_size = 1};
   Budget budget({});
-  Job job(io, budget, join, {});
+  Job job(io, budget, 2, join, {});
   job.add_member(io, join, test_time);
   const auto enter = [&job](const proto::View& view) {
     job.on_message(0, proto::ViewAck{.view = view}, test_time);
   };
-  enter({{{0}, {1}}});
+  enter({{{1}, {2}}});
   enter(job.view().merged({.lanes = 2}));
   CHECK((io.sessions == 1 && job.view_changes() == 0));
   enter(job.view().toggled(1));

@@ -27,5 +27,7 @@ void forget_outside_settings() {
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a crash fails the test too
   forget_outside_settings();
+  // A test's ranks share this machine, and must still go through the reducers. tests/hosts turns it on again.
+  setenv("ALLSUM_SHARED_MEMORY", "0", 1);
   return Catch::Session().run(argc, argv) == 0 ? 0 : 1;
 }

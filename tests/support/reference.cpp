@@ -216,6 +216,38 @@ Bytes fold(Dtype dtype, Op op, std::span<const Bytes> inputs) {
   return out;
 }
 
+Bytes fold_by_hosts(Dtype dtype, Op op, std::span<const Bytes> inputs, std::span<const std::string> hosts) {
+  std::vector<std::string> names;
+  std::vector<std::vector<Bytes>> groups;
+  for (size_t rank = 0; rank < hosts.size(); ++rank) {
+    const auto place = static_cast<size_t>(std::ranges::find(names, hosts[rank]) - names.begin());
+    if (place == names.size()) names.push_back(hosts[rank]);
+    groups.resize(names.size());
+    groups[place].push_back(inputs[rank]);
+  }
+  if (groups.size() <= 1 || groups.size() == inputs.size()) return fold(dtype, op, inputs);
+
+  // Adding -0.0 changes nothing.
+  Bytes nothing(inputs[0].size());
+  for (size_t end = size_of(dtype); is_float(dtype) && end <= nothing.size(); end += size_of(dtype)) nothing[end - 1] = std::byte{0x80};
+  const auto sum_over_all_ranks = [&](std::vector<Bytes> parts) {
+    parts.resize(inputs.size(), nothing);
+    return fold(dtype, Op::kAvg, parts);
+  };
+  const bool is_narrow_average = op == Op::kAvg && is_float(dtype) && size_of(dtype) <= 2;
+  const bool are_equal = std::ranges::all_of(groups, [&](const auto& group) { return group.size() == groups[0].size(); });
+  std::vector<Bytes> partial;
+  for (const std::vector<Bytes>& group : groups) {
+    if (is_narrow_average && !are_equal) {
+      partial.push_back(sum_over_all_ranks(group));
+    } else {
+      partial.push_back(fold(dtype, op == Op::kAvg && !is_narrow_average ? Op::kSum : op, group));
+    }
+  }
+  if (op == Op::kAvg && !is_narrow_average) return sum_over_all_ranks(partial);
+  return fold(dtype, is_narrow_average && !are_equal ? Op::kSum : op, partial);
+}
+
 Bytes convert(Dtype from, Dtype to, std::span<const std::byte> in) {
   const size_t count = in.size() / size_of(from);
   Bytes out(count * size_of(to));

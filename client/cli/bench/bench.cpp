@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "client/cli/bench/report.hpp"
+#include "client/cli/bench/traffic.hpp"
 #include "client/cli/launch/launch.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/settings.hpp"
@@ -31,10 +32,7 @@ void add_row(BenchReport& report, const ResultRow& row) {
   for (const Measurement& figures :
        {row.out_of_place.value_or(Measurement()), row.in_place, row.step.value_or(Measurement())}) {
     report.wrong += figures.wrong.value_or(0);
-    for (size_t i = 0; i < figures.traffic.size(); ++i) {
-      report.reducers[i].sent += figures.traffic[i].sent;
-      report.reducers[i].received += figures.traffic[i].received;
-    }
+    add_traffic(report.reducers, figures.traffic);
   }
 }
 
@@ -53,7 +51,8 @@ void run_rank(RunContext run, const std::vector<Collective>& calls, bool own_poo
                      .machines = count_machines(run.all_ranks),
                      .gpus_per_node = run.backend.gpus_per_node(),
                      .own_pool = own_pool};
-  for (const ReducerTraffic& reducer : run.backend.traffic()) report.reducers.push_back({reducer.address});
+  const std::vector<ReducerTraffic> at_start = run.backend.traffic();
+  report.reducers = sum_traffic(run.all_ranks, at_start, at_start);
   if (options.duration) {
     const size_t timings = calls.size() * (options.in_place_only && !options.replay ? 1 : 2);
     run.seconds_each = options.duration->count() / static_cast<double>(timings) / options.cycles;
@@ -112,6 +111,7 @@ int bench(BenchOptions options) {
   if (!options.cuda) require_memory(bytes, placement ? 1 : ranks);
 
   Options join_options;
+  join_options.host_id = "";  // each rank loads the reducers as a host would
   if (options.timeout) join_options.timeout_seconds = options.timeout->count();
   if (!placement && !options.timeout && !config::kSettings.timeout.text()) {
     join_options.join_timeout_seconds = kLocalJoinSeconds;

@@ -65,6 +65,7 @@ void probe_pool(LoadGenerator& generator, RunContext& run, const std::vector<Red
     const std::string name = agree_on_name(comm);
     Options join_options;
     join_options.servers = reducer.address.c_str();
+    join_options.host_id = join_options.own_reducers = "";
     join_options.job = name.c_str();
     join_options.timeout_seconds = kProbeJoinSeconds;
     double gbps = 0;

@@ -81,8 +81,8 @@ std::vector<ReducerTraffic> traffic_of(const allsum_comm* comm) {
   std::vector<ReducerTraffic> reducers;
   for (int index = 0; index < pool.reducers; ++index) {
     allsum_reducer_counters counters{sizeof counters};
-    check(allsum_comm_reducer_counters(comm, index, &counters));
-    reducers.push_back({counters.address, counters.bytes_sent, counters.bytes_received});
+    if (allsum_comm_reducer_counters(comm, index, &counters) != ALLSUM_OK) break;  // the pool has just shrunk
+    reducers.push_back({counters.address, counters.bytes_sent, counters.bytes_received, counters.id});
   }
   return reducers;
 }

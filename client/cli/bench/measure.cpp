@@ -8,6 +8,7 @@
 
 #include "client/cli/bench/pattern.hpp"
 #include "client/cli/bench/times.hpp"
+#include "client/cli/bench/traffic.hpp"
 #include "client/cli/report/display.hpp"
 #include "common/base/text.hpp"
 
@@ -244,7 +245,7 @@ class TimedCollective {
     const DurationHistogram times = run_timed();
     Measurement result;
     result.cpu_share = cpu.busiest_share();
-    result.traffic = traffic_since(before);
+    result.traffic = sum_traffic(run_.all_ranks, before, run_.backend.traffic());
     run_.all_ranks.allreduce(&result.cpu_share, &result.cpu_share, 1, ALLSUM_MAX);
     result.jobs = timing_of_each_job(times);
 
@@ -263,21 +264,6 @@ class TimedCollective {
     result.algbw = static_cast<double>(bytes()) / result.mean_seconds / 1e9;
     result.busbw = result.algbw * bus_factor(call_.kind, comm_.world_size());
     return result;
-  }
-
-  std::vector<ReducerTraffic> traffic_since(const std::vector<ReducerTraffic>& before) {
-    std::vector<ReducerTraffic> traffic = run_.backend.traffic();
-    std::vector<uint64_t> totals;
-    for (size_t i = 0; i < traffic.size(); ++i) {
-      totals.insert(totals.end(),
-                    {traffic[i].sent - before[i].sent, traffic[i].received - before[i].received});
-    }
-    run_.all_ranks.allreduce(totals.data(), totals.data(), totals.size());
-    for (size_t i = 0; i < traffic.size(); ++i) {
-      traffic[i].sent = totals[2 * i];
-      traffic[i].received = totals[2 * i + 1];
-    }
-    return traffic;
   }
 
   double across_ranks(double seconds) {

@@ -1,5 +1,6 @@
 #include "client/cli/launch/launch.hpp"
 
+#include <allsum/allsum.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/machine.hpp"
+#include "common/config/own_reducer.hpp"
 #include "common/config/settings.hpp"
 #include "common/net/socket.hpp"
 
@@ -27,26 +29,43 @@ std::string random_hex() {
   return to_hex(random_value<std::array<uint8_t, kBytes>>());
 }
 
-std::vector<std::string> start_reducers(Supervisor& supervisor, int count, const config::Endpoint& address,
-                                        size_t threads, Variables variables) {
+std::vector<std::string> start_reducers(Supervisor& supervisor, int count, std::vector<std::string> flags, Variables variables) {
   variables["CLUSTER_SPEC"] = variables["TF_CONFIG"] = std::nullopt;
-  return supervisor.start_reducers(
-      count,
-      {server_program(), "--listen", to_string(address), "--threads", cat(threads), "--log-level", "warning"},
-      variables);
+  flags.insert(flags.begin(), {server_program(), "--log-level", "warning"});
+  return supervisor.start_reducers(count, flags, variables);
 }
 
 // Any user of the machine can connect to loopback, so the pool gets a token. It is passed in the environment,
 // since they can also read command lines.
 Variables start_pool(Supervisor& supervisor, int reducers) {
-  Variables variables = {{kSettings.token.name, random_hex<16>()}, {kSettings.token_file.name, std::nullopt}};
+  const std::string users_token = config::token_from_environment();
+  Variables variables;
+  if (users_token.empty()) variables[kSettings.token.name] = cat(config::kPrivateTokenPrefix, random_hex<16>());
   // The workers share these cores.
   const size_t threads = std::clamp<size_t>(config::usable_cpus() / 2 / reducers, 1, 4);
   std::string servers;
-  for (const std::string& address : start_reducers(supervisor, reducers, {kLoopback, 0}, threads, variables))
+  for (const std::string& address : start_reducers(supervisor, reducers, {"--listen", cat(kLoopback, ":0"), "--threads", cat(threads)}, variables))
     servers += cat(servers.empty() ? "" : ",", address);
-  variables[kSettings.servers.name] = servers;
+  variables[kSettings.servers.name] = variables[kSettings.private_pool.name] = servers;
   return variables;
+}
+
+// Gives the value of ALLSUM_OWN_REDUCER_AT. The job can do without, so a failure is only a warning.
+std::optional<std::string> start_own_reducer(Supervisor& supervisor) {
+  try {
+    const std::string report = start_reducers(supervisor, 1, {"--own"}, {}).at(0);
+    const proto::OwnReducer own = config::parse_own_reducers("allsum-server's report", report).at(0);
+    return cat(own.secret, "@", allsum_host_id(), ":", own.port);
+  } catch (const std::exception& error) {
+    say(cat("this host runs no reducer of its own: ", error.what()));
+    return std::nullopt;
+  }
+}
+
+// Without a pool nothing could announce it. The PyTorch backend then starts its own, and has torch's store for that.
+bool needs_own_reducer(const Launch& job) {
+  const std::optional<std::string> servers = kSettings.servers.text();
+  return kSettings.own_reducer.read() && job.may_span_hosts && job.colocated.empty() && servers && !config::is_private_pool(*servers);
 }
 
 uint16_t free_port() {
@@ -96,7 +115,9 @@ bool pool_is_named() {
 int launch(const Launch& job) {
   // Checked here, so that a mistake is reported once and not by every rank.
   const bool own_pool = !pool_is_named() && !job.machine;
+  const bool has_own_reducer = needs_own_reducer(job);
   kSettings.timeout.read();
+  config::token_from_environment();
   if (!own_pool && job.reducers) {
     say(job.machine ? "--reducers has no effect, since the job's description gives its pool"
                     : "--reducers has no effect, since a pool is named already");
@@ -110,8 +131,11 @@ int launch(const Launch& job) {
   return Supervisor::run([&](Supervisor& supervisor) {
     Variables variables = job.variables;
     if (own_pool) variables.merge(start_pool(supervisor, job.reducers.value_or(kDefaultReducers)));
+    const size_t threads = std::clamp<size_t>(config::usable_cpus() / 4, 1, 16);
     for (const config::Endpoint& address : colocated)
-      start_reducers(supervisor, 1, address, std::clamp<size_t>(config::usable_cpus() / 4, 1, 16), {});
+      start_reducers(supervisor, 1, {"--listen", to_string(address), "--threads", cat(threads)}, {});
+    if (!job.colocated.empty()) variables[kSettings.own_reducer.name] = "0";  // it has one already
+    if (has_own_reducer) variables[kSettings.own_reducer_at.name] = start_own_reducer(supervisor);
     if (job.ranks) {
       start_ranks(supervisor, job, variables);
     } else {

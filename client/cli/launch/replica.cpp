@@ -78,15 +78,15 @@ std::string drop_answering_reducers(std::vector<config::Endpoint>& missing, Dura
   const std::vector<StatusReply> answers = query_status(missing, credentials_from_environment(), limit);
   std::vector<config::Endpoint> rest;
   std::string trouble;
-  for (size_t i = 0; i < answers.size(); ++i) {
-    const StatusReply& answer = answers[i];
+  for (const StatusReply& answer : answers) {
     if (answer.refused) {
       throw std::runtime_error(cat("reducer ", answer.address, " refused: ", answer.error,
                                    "; all worker pools need the same version, and the same token or none"));
     }
-    if (answer.snapshot) continue;
+    const auto serves_entry = [&](const StatusReply& other) { return other.entry == answer.entry && other.snapshot; };
+    if (std::ranges::any_of(answers, serves_entry) || (!rest.empty() && rest.back() == missing[answer.entry])) continue;
     if (rest.empty()) trouble = cat("reducer ", answer.address, " (", answer.error, ")");
-    rest.push_back(missing[i]);
+    rest.push_back(missing[answer.entry]);
   }
   missing = rest;
   return rest.size() > 1 ? cat(trouble, " and ", rest.size() - 1, " more") : trouble;

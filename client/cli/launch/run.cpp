@@ -48,6 +48,7 @@ int run(Launch job, bool colocate, const std::vector<std::string>& program) {
     job.colocated = entries_on_this_machine();
   }
   if (job.ranks && !job.machine) check_for_other_jobs();
+  job.may_span_hosts = job.machine ? job.machine->world_size > 1 : !job.ranks;
   job.variables.merge(nccl_variables());
   config::raise_descriptor_limit();  // each communicator has two connections or more to every reducer
   return launch(job);

@@ -154,6 +154,7 @@ pid_t Supervisor::spawn(const Variables& variables, const std::function<int()>& 
 
 std::vector<std::string> Supervisor::start_reducers(int count, std::vector<std::string> command,
                                                     const Variables& variables) {
+  std::set<pid_t> started;
   for (int i = 0; i < count; ++i) {
     auto log = open_pipe();
     auto ready = open_pipe();
@@ -164,6 +165,7 @@ std::vector<std::string> Supervisor::start_reducers(int count, std::vector<std::
       command.insert(command.end(), {"--ready-fd", cat(dup(ready.second))});  // the copy survives exec
       execute(command);
     });
+    started.insert(pid);
     close(log.second);
     close(ready.second);
     reducers_[pid] = {.log = std::move(log.first), .ready = std::move(ready.first)};
@@ -175,8 +177,9 @@ std::vector<std::string> Supervisor::start_reducers(int count, std::vector<std::
     handle_events(1s);
   }
   std::vector<std::string> addresses;
-  addresses.reserve(reducers_.size());
-  for (const auto& [pid, reducer] : reducers_) addresses.push_back(reducer.address);
+  for (const auto& [pid, reducer] : reducers_) {
+    if (started.contains(pid)) addresses.push_back(reducer.address);
+  }
   return addresses;
 }
 
@@ -266,7 +269,8 @@ void Supervisor::reap() {
     reducer.read_pipes();
     if (ending_ && shell_status(status) == 0) continue;
     if (!reducer.address.empty()) {
-      say(cat("the reducer at ", reducer.address, " ", describe_end(status)));
+      // An own reducer's report starts with its secret.
+      say(cat("the reducer at ", reducer.address.substr(reducer.address.find('@') + 1), " ", describe_end(status)));
       std::fputs(reducer.log_tail.c_str(), stderr);
     } else if (!failure_) {
       throw std::runtime_error(

@@ -30,7 +30,7 @@ class Supervisor {
   // Calls `job` in the supervisor, and gives what that returns. This process must have only one thread.
   static int run(const std::function<int(Supervisor&)>& job);
 
-  // Starts `count` times `command`, an allsum-server, and gives their addresses once all listen.
+  // Starts `count` times `command`, an allsum-server, and gives what they report once all listen.
   std::vector<std::string> start_reducers(int count, std::vector<std::string> command,
                                           const Variables& variables);
 

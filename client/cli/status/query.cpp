@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <csignal>
 #include <deque>
+#include <set>
 
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/settings.hpp"
 #include "common/net/clock.hpp"
 #include "common/net/dial.hpp"
+#include "common/net/lookup.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -16,8 +18,10 @@ namespace {
 // Dials one reducer, sends a StatusRequest and reads the reply, without blocking.
 class StatusQuery {
  public:
-  StatusQuery(const config::Endpoint& endpoint, const net::Credentials& credentials)
-      : dial_(endpoint, credentials, {}), reply_{to_string(endpoint)} {}
+  StatusQuery(size_t entry, const net::Address& address, const net::Credentials& credentials)
+      : family(address.storage.ss_family), dial_(address, credentials), reply_{to_string(address), entry} {}
+
+  int family;
 
   bool done() const { return reply_.snapshot || !reply_.error.empty(); }
   StatusReply& reply() { return reply_; }
@@ -57,6 +61,50 @@ class StatusQuery {
   StatusReply reply_;
 };
 
+// An entry of the pool, and a query for each of its addresses.
+struct EntryQuery {
+  void start_queries(size_t entry, const net::Credentials& credentials) {
+    if (!lookup.valid() || !net::is_done(lookup)) return;
+    try {
+      for (const net::Address& address : lookup.get()) queries.emplace_back(entry, address, credentials);
+    } catch (const std::runtime_error& problem) {
+      error = problem.what();
+    }
+    lookup = {};
+  }
+
+  // A reducer may listen on one family of addresses only, as at `localhost`. So a family that fails is left out if
+  // the other answers.
+  bool counts(int family) {
+    const auto answers = [](StatusQuery& query) { return query.reply().snapshot || query.reply().refused; };
+    const auto answers_here = [&](StatusQuery& query) { return query.family == family && answers(query); };
+    return std::ranges::any_of(queries, answers) ? std::ranges::any_of(queries, answers_here) : family == queries[0].family;
+  }
+
+  net::Lookup lookup;
+  std::string error;
+  std::deque<StatusQuery> queries;
+};
+
+// A reducer that answers at two addresses counts once.
+std::vector<StatusReply> collect_replies(std::span<const config::Endpoint> pool, std::vector<EntryQuery>& entries, const std::string& timed_out) {
+  std::vector<StatusReply> replies;
+  std::set<proto::ReducerId> seen;
+  for (size_t index = 0; index < pool.size(); ++index) {
+    EntryQuery& entry = entries[index];
+    const size_t first = replies.size();
+    if (entry.queries.empty()) replies.push_back({.entry = index, .error = entry.error.empty() ? timed_out : entry.error});
+    for (StatusQuery& query : entry.queries) {
+      StatusReply& reply = query.reply();
+      if (!query.done()) reply.error = timed_out;
+      if (reply.snapshot ? seen.insert(reply.snapshot->reducer.instance).second : entry.counts(query.family)) replies.push_back(reply);
+    }
+    std::ranges::sort(std::span(replies).subspan(first), {}, &StatusReply::address);
+    if (replies.size() == first + 1) replies.back().address = to_string(pool[index]);
+  }
+  return replies;
+}
+
 }  // namespace
 
 net::Credentials credentials_from_environment() {
@@ -67,26 +115,28 @@ std::vector<StatusReply> query_status(std::span<const config::Endpoint> pool,
                                       const net::Credentials& credentials, Duration limit) {
   constexpr int kLookupPollMs = 10;  // a name lookup has no descriptor to wait on
   const Time deadline = net::now() + limit;
-  std::deque<StatusQuery> queries;
-  for (const config::Endpoint& endpoint : pool) queries.emplace_back(endpoint, credentials);
+  std::vector<EntryQuery> entries(pool.size());
+  for (size_t index = 0; index < pool.size(); ++index) entries[index].lookup = net::look_up(pool[index]);
 
   const auto on_broken_pipe = std::signal(SIGPIPE, SIG_IGN);  // TLS writes without MSG_NOSIGNAL
-  std::vector<pollfd> entries(pool.size());
-  while (!std::ranges::all_of(queries, &StatusQuery::done) && net::now() < deadline) {
-    std::ranges::transform(queries, entries.begin(), &StatusQuery::poll_entry);
-    poll(entries.data(), entries.size(), kLookupPollMs);
-    for (size_t i = 0; i < entries.size(); ++i) {
-      if (!queries[i].done() && (entries[i].fd < 0 || entries[i].revents != 0)) queries[i].advance();
+  while (net::now() < deadline) {
+    std::vector<StatusQuery*> open;
+    for (size_t index = 0; index < entries.size(); ++index) {
+      entries[index].start_queries(index, credentials);
+      for (StatusQuery& query : entries[index].queries) {
+        if (!query.done()) open.push_back(&query);
+      }
+    }
+    if (open.empty() && std::ranges::none_of(entries, &net::Lookup::valid, &EntryQuery::lookup)) break;
+    std::vector<pollfd> sockets(open.size());
+    std::ranges::transform(open, sockets.begin(), &StatusQuery::poll_entry);
+    poll(sockets.data(), sockets.size(), kLookupPollMs);
+    for (size_t i = 0; i < open.size(); ++i) {
+      if (sockets[i].fd < 0 || sockets[i].revents != 0) open[i]->advance();
     }
   }
   (void)std::signal(SIGPIPE, on_broken_pipe);
-
-  std::vector<StatusReply> replies;
-  for (StatusQuery& query : queries) {
-    if (!query.done()) query.reply().error = "no answer in " + format_seconds(limit);
-    replies.push_back(std::move(query.reply()));
-  }
-  return replies;
+  return collect_replies(pool, entries, "no answer in " + format_seconds(limit));
 }
 
 }  // namespace allsum::cli

@@ -14,6 +14,7 @@ namespace allsum::cli {
 
 struct StatusReply {
   std::string address;
+  size_t entry = 0;  // of the pool
   std::optional<proto::Snapshot> snapshot;
   std::string error;     // why there is no snapshot
   bool refused = false;  // trying again would not help
@@ -54,7 +55,7 @@ class SnapshotReader {
 // Reads the token and ALLSUM_ENCRYPT. Throws std::invalid_argument.
 net::Credentials credentials_from_environment();
 
-// Asks all reducers at once, and gives each `limit` to answer.
+// Asks the reducers at all addresses of all entries at once, and gives each `limit` to answer.
 std::vector<StatusReply> query_status(std::span<const config::Endpoint> pool,
                                       const net::Credentials& credentials, Duration limit);
 

@@ -103,8 +103,11 @@ PoolSummary summarize(std::span<const StatusReply> before, std::span<const Statu
     const proto::Snapshot& now = *reducer.snapshot;
     for (const JobSnapshot& job : now.jobs) merge(jobs[key_of(job.state)], job, after[i].began);
 
-    const std::optional<proto::Snapshot>& then = before[i].snapshot;
-    if (!then || then->reducer.instance != now.reducer.instance) continue;
+    const auto same = std::ranges::find_if(before, [&](const StatusReply& reply) {
+      return reply.snapshot && reply.snapshot->reducer.instance == now.reducer.instance;
+    });
+    if (same == before.end()) continue;
+    const std::optional<proto::Snapshot>& then = same->snapshot;
     const double seconds = static_cast<double>(now.reducer.uptime_ms - then->reducer.uptime_ms) / 1e3;
     const auto rate = [seconds](uint64_t from, uint64_t to) {
       return seconds > 0 && to > from ? static_cast<double>(to - from) / seconds : 0;

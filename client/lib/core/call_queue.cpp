@@ -15,13 +15,24 @@ CallQueue::CallQueue(const CoreSettings& settings, Wakers wakers)
       replay_buffer_(settings),
       resizes_{{.chunk_bytes = static_cast<uint32_t>(settings.chunk_bytes)}},
       slots_(1),
-      tasks_(settings.io_threads),
-      weights_(settings.reducers.size(), proto::kFullWeight) {}
+      tasks_(settings.io_threads) {}
 
 uint64_t CallQueue::post(proto::Call call, const void* in, void* out) {
   std::unique_lock lock(mutex_);
-  if (failed_) return 0;
+  if (has_failed()) return 0;
   call.number = posted_calls_ + 1;
+  enqueue(std::move(lock), call, in, out);
+  return call.number;
+}
+
+Status CallQueue::run_setup(const proto::Call& call, const void* in, void* out) {
+  is_setting_up_ = true;
+  enqueue(std::unique_lock(mutex_), call, in, out);
+  wait_until([this] { return !is_setting_up_; }, std::nullopt);
+  return is_setting_up_ ? failure().status : Status::kOk;
+}
+
+void CallQueue::enqueue(std::unique_lock<std::mutex> lock, const proto::Call& call, const void* in, void* out) {
   const proto::CallLayout layout = layout_of(call);
   calls_.push_back({call, layout, static_cast<const std::byte*>(in), static_cast<std::byte*>(out), posted_,
                     posted_ + layout.chunks(), layout.elements() * size_of(call.wire)});
@@ -33,16 +44,15 @@ uint64_t CallQueue::post(proto::Call call, const void* in, void* out) {
   lock.unlock();
   if (is_held) wakers_.control();
   wake(threads);
-  return call.number;
 }
 
-size_t CallQueue::chunk_bytes_of(const proto::Call& call) const {
-  return (std::ranges::upper_bound(resizes_, call.number, {}, &proto::View::Resize::from_call) - 1)
-      ->chunk_bytes;
+const proto::View::Resize& CallQueue::resize_of(const proto::Call& call) const {
+  return *(std::ranges::upper_bound(resizes_, call.number, {}, &proto::View::Resize::from_call) - 1);
 }
 
 proto::CallLayout CallQueue::layout_of(const proto::Call& call) const {
-  return {call, settings_.world_size, settings_.reducers.size(), chunk_bytes_of(call)};
+  const proto::View::Resize& resize = resize_of(call);
+  return {carries_markers_ ? proto::Call{.root = call.root} : call, settings_.world_size, resize.shares, resize.chunk_bytes};
 }
 
 // Rank 0 had sent nothing of these calls, so no rank has an answer that goes by their old numbers.
@@ -54,26 +64,6 @@ void CallQueue::resize_chunks(const proto::View::Resize& resize) {
     posted.first_chunk = posted_;
     posted.end_chunk = posted_ += posted.layout.chunks();
   }
-}
-
-Status CallQueue::test(uint64_t call) const {
-  // No call finishes once `failed_` is set, so reading it first never shows a finished call as failed.
-  const bool failed = failed_;
-  if (call <= finished_calls_) return Status::kOk;
-  return failed ? failure_.status : Status::kInProgress;
-}
-
-Status CallQueue::wait(uint64_t call, std::optional<Duration> limit) {
-  const auto settled = [&] { return test(call) != Status::kInProgress; };
-  if (!settled()) {
-    std::unique_lock lock(mutex_);
-    if (limit) {
-      finished_.wait_for(lock, *limit, settled);
-    } else {
-      finished_.wait(lock, settled);  // the control thread fails a call that makes no progress
-    }
-  }
-  return test(call);
 }
 
 void CallQueue::exchange(size_t io_thread, std::span<const Answer> answers, std::vector<ChunkTask>& tasks,
@@ -95,11 +85,13 @@ void CallQueue::exchange(size_t io_thread, std::span<const Answer> answers, std:
   lock.unlock();
   wake(threads);
   if (has_reached_fault) wakers_.control();
-  if (any_finished) finished_.notify_all();
+  if (!any_finished) return;
+  notify();
+  wakers_.settled();
 }
 
 void CallQueue::take_answers(std::span<const Answer> answers, Time now) {
-  const bool samples = settings_.rank == 0 && dealer_ && sampling_since_ == dealer_->weights_since();
+  const bool samples = settings_.rank == 0 && dealer_ && sampling_since_ == dealer_->balance_since();
   for (const auto& [chunk, sent_at] : answers) {
     Slot& answered = slot(chunk);
     answered.held = chunk;
@@ -117,15 +109,15 @@ void CallQueue::take_answers(std::span<const Answer> answers, Time now) {
   while (slot(first_missing_).held == first_missing_) ++first_missing_;
   if (samples) {
     sampler_.end_batch(first_unanswered_, now);
-  } else if (dealer_ && sampling_since_ != dealer_->weights_since() &&
-             first_unanswered_ >= dealer_->weights_since()) {
+  } else if (dealer_ && sampling_since_ != dealer_->balance_since() &&
+             first_unanswered_ >= dealer_->balance_since()) {
     fit_to_schedule();
   }
 }
 
 void CallQueue::fit_to_schedule() {
-  sampling_since_ = dealer_->weights_since();
-  sampler_.restart(settings_.reducers.size(), dealer_->schedule().width(), round_trip_);
+  sampling_since_ = dealer_->balance_since();
+  sampler_.restart(pool_slots_, dealer_->schedule().width(), round_trip_);
   const proto::Schedule& schedule = dealer_->schedule();
   pacer_.set_path({schedule.lanes(), chunk_bytes(), round_trip_,
                    static_cast<double>(settings_.world_size) / static_cast<double>(schedule.width())});
@@ -138,12 +130,13 @@ void CallQueue::publish_allowance() {
 }
 
 bool CallQueue::finish_calls() {
-  const uint64_t before = finished_calls_;
+  const size_t before = calls_.size();
   for (; !calls_.empty() && calls_.front().end_chunk <= first_missing_; calls_.pop_front()) {
     calls_bytes_ -= calls_.front().bytes;
-    ++finished_calls_;
+    finished_calls_ = calls_.front().call.number;
+    is_setting_up_ = false;
   }
-  return finished_calls_ != before;
+  return calls_.size() != before;
 }
 
 // Of the calls that have not finished; at least 1.
@@ -158,7 +151,7 @@ CallQueue::Threads CallQueue::dispatch() {
   if (settings_.rank == 0 && !calls_.empty()) {
     const auto lead = static_cast<uint64_t>(static_cast<double>(pacer_.lead()) / mean_chunk_bytes());
     // A lead that suits a call from before the chunks grew would last far too long in the next.
-    const size_t growth = std::max<size_t>(1, chunk_bytes() / chunk_bytes_of(calls_.front().call));
+    const size_t growth = std::max<size_t>(1, chunk_bytes() / resize_of(calls_.front().call).chunk_bytes);
     dealer_->want_lead(std::min(lead, posted_ - first_unanswered_) / growth, next_to_send_);
   }
   const uint64_t first = next_to_send_;
@@ -171,7 +164,7 @@ CallQueue::Threads CallQueue::dispatch() {
     ChunkTask task = task_for(next_to_send_);
     task.lane = dealer_->schedule().lane_of(next_to_send_);
     if (settings_.rank == 0 && next_to_send_ == first)
-      task.announcement = dealer_->announce(weights_, next_to_send_, first_unanswered_);
+      task.announcement = dealer_->announce(next_to_send_, first_unanswered_);
     Slot& dealt = slot(next_to_send_);
     dealt = {dealt.held, task.replay ? 0 : calls_[dispatching_call_ - calls_.front().call.number].end_chunk,
              task.header.bytes, task.lane.reducer, dealer_->schedule().has_large_share(next_to_send_)};
@@ -209,17 +202,11 @@ ChunkTask CallQueue::task_for(uint64_t chunk) {
   task.may_borrow = chunk + slots_.size() < posted.end_chunk && posted.call.wire == posted.call.dtype;
   proto::Call& call = task.header.call;
   call.root = extent.root;
-  const auto offset = [&](proto::Kind has_a_part_per_rank) {
-    return (extent.offset + (call.kind == has_a_part_per_rank ? extent.root * call.count : 0)) *
-           size_of(call.dtype);
-  };
   if (proto::contributes(call, settings_.rank)) {
     task.header.form = proto::Form::kInput;
-    task.input = posted.in + offset(proto::Kind::kReduceScatter);
+    task.input = posted.in + extent.input_byte(call);
   }
-  // The root of a broadcast or all-gather receives nothing, but its own part belongs in its output.
-  if (proto::receives(call, settings_.rank) || !reduces(call.kind))
-    task.output = posted.out + offset(proto::Kind::kAllGather);
+  if (proto::has_output(call, settings_.rank)) task.output = posted.out + extent.output_byte(call);
   return task;
 }
 
@@ -258,14 +245,15 @@ uint64_t CallQueue::first_unanswered_by(size_t reducer) const {
   return kNoChunk;
 }
 
-void CallQueue::set_weights(const proto::Weights& weights) {
+void CallQueue::set_balance(const Balance& balance) {
   const std::lock_guard lock(mutex_);
-  weights_ = weights;
+  balance_ = balance;
+  if (dealer_) dealer_->want_balance(balance);
 }
 
 std::optional<RateSample> CallQueue::take_sample() {
   const std::lock_guard lock(mutex_);
-  if (!dealer_ || dealer_->plan().weights != weights_ || sampling_since_ != dealer_->weights_since())
+  if (!dealer_ || carries_markers_ || !dealer_->has_wanted_balance() || sampling_since_ != dealer_->balance_since())
     return std::nullopt;
   return sampler_.take();
 }
@@ -312,7 +300,9 @@ void CallQueue::resume(uint64_t first_chunk, const Path& path) {
   dispatching_call_ = 0;
   hold_from_ = kNoChunk;
   dealer_.emplace(path.pool, path.worker_hosts, chunk_bytes(), path.window);
+  dealer_->want_balance(balance_);
   round_trip_ = path.round_trip;
+  pool_slots_ = path.slots;
   fit_to_schedule();
   const Threads threads = dispatch();
   lock.unlock();
@@ -322,7 +312,7 @@ void CallQueue::resume(uint64_t first_chunk, const Path& path) {
 void CallQueue::halt(const proto::View& next) {
   const std::lock_guard lock(mutex_);
   epoch_ = next.epoch();
-  if (next.resize.count > resizes_.back().count) resize_chunks(next.resize);
+  if (next.resize > resizes_.back()) resize_chunks(next.resize);
   if (dealer_) announcement_ = std::move(*dealer_).take_announcement();
   dealer_.reset();
   for (std::vector<ChunkTask>& tasks : tasks_) tasks.clear();
@@ -331,11 +321,10 @@ void CallQueue::halt(const proto::View& next) {
 void CallQueue::fail(proto::Failure failure) {
   control_thread_.check();
   std::unique_lock lock(mutex_);
-  if (failed_) return;
-  failure_ = std::move(failure);
-  failed_ = true;
+  set_failure(std::move(failure));
   lock.unlock();
-  finished_.notify_all();
+  notify();
+  wakers_.settled();
 }
 
 }  // namespace allsum::client

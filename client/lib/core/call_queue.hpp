@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <bitset>
-#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "client/lib/core/dealer.hpp"
+#include "client/lib/core/outcomes.hpp"
 #include "client/lib/core/pacer.hpp"
 #include "client/lib/core/rate_sampler.hpp"
 #include "client/lib/core/replay_buffer.hpp"
@@ -48,11 +48,12 @@ struct Answer {
 // After a failover `first_unanswered` and `next_to_send` go back to the slowest rank's `first_missing`;
 // `first_missing` never goes back. Users' threads, the I/O threads and the control thread all meet here,
 // under one lock taken once a batch.
-class CallQueue {
+class CallQueue : public Outcomes {
  public:
   struct Wakers {
     std::function<void(size_t io_thread)> io;
     std::function<void()> control;
+    std::function<void()> settled = [] {};  // a call has finished, or the communicator has ended
   };
 
   struct Progress {
@@ -73,6 +74,7 @@ class CallQueue {
     size_t worker_hosts = 1;
     size_t window = 1;
     Duration round_trip{};
+    size_t slots = 1;  // of the PoolDirectory
   };
 
   CallQueue(const CoreSettings& settings, Wakers wakers);
@@ -81,13 +83,14 @@ class CallQueue {
 
   // Numbers the call, from 1, and returns that number; or 0 if the communicator has ended.
   uint64_t post(proto::Call call, const void* in, void* out);
-  // kOk, kInProgress, or the status of failure().
-  proto::Status test(uint64_t call) const;
-  proto::Status wait(uint64_t call, std::optional<Duration> limit);
-  bool has_failed() const { return failed_; }
-  const proto::Failure& failure() const { return failure_; }  // only once it has failed
-  uint64_t posted_calls() const { return posted_calls_; }
-  uint64_t finished_calls() const { return finished_calls_; }
+  // Posts a call of the library's own and waits for it, before any of the user's. It has the number 0.
+  proto::Status run_setup(const proto::Call& call, const void* in, void* out);
+  // Also after the failure of such a call.
+  bool is_setting_up() const { return is_setting_up_; }
+  // From now on a call goes as a marker, one chunk with no bytes, which the reducers only match against the other
+  // ranks'.
+  void carry_only_markers() { carries_markers_ = true; }
+  bool carries_markers() const { return carries_markers_; }
 
   // ---- For I/O threads ----
 
@@ -106,8 +109,8 @@ class CallQueue {
   Progress progress() const;
   // The first chunk that went to `reducer` in this view and has not come back, or kNoChunk.
   uint64_t first_unanswered_by(size_t reducer) const;
-  // These three are for rank 0. A sample covers only chunks that were dealt by the latest weights.
-  void set_weights(const proto::Weights& weights);
+  // These three are for rank 0. A sample covers only chunks that were dealt by the latest balance.
+  void set_balance(const Balance& balance);
   std::optional<RateSample> take_sample();
   size_t needed_window_bytes() const;
   // Keeps back the calls that have not begun, and wakes the control thread for them, until resume().
@@ -116,7 +119,7 @@ class CallQueue {
   bool can_resume_from(uint64_t first_chunk) const;
   void resume(uint64_t first_chunk, const Path& path);
   // Gives out no more tasks until resume(). Lanes may still report the answers that they have read. Calls
-  // are cut anew if the view changes their chunks' size.
+  // are cut anew if the view changes their cuts.
   void halt(const proto::View& next);
   // To be called only once no lane is left that could touch a buffer.
   void fail(proto::Failure failure);
@@ -144,7 +147,8 @@ class CallQueue {
 
   Slot& slot(uint64_t chunk) { return slots_[chunk % slots_.size()]; }
   size_t chunk_bytes() const { return resizes_.back().chunk_bytes; }
-  size_t chunk_bytes_of(const proto::Call& call) const;
+  void enqueue(std::unique_lock<std::mutex> lock, const proto::Call& call, const void* in, void* out);
+  const proto::View::Resize& resize_of(const proto::Call& call) const;
   proto::CallLayout layout_of(const proto::Call& call) const;
   void resize_chunks(const proto::View::Resize& resize);
   void take_answers(std::span<const Answer> answers, Time now);
@@ -163,7 +167,6 @@ class CallQueue {
   ThreadChecker control_thread_;
 
   mutable std::mutex mutex_;
-  std::condition_variable finished_;
   std::deque<PostedCall> calls_;  // not finished
   std::vector<proto::View::Resize>
       resizes_;  // all are kept, since this rank may not have posted the calls between
@@ -176,8 +179,9 @@ class CallQueue {
   std::optional<Dealer> dealer_;               // empty while halted
   std::vector<std::byte> announcement_;        // of the last view, which a draining lane may still be writing
   Duration round_trip_{};
-  proto::Weights weights_;
-  std::optional<uint64_t> sampling_since_;  // the Dealer's weights_since() when the sampler was restarted
+  size_t pool_slots_ = 1;
+  Balance balance_;
+  std::optional<uint64_t> sampling_since_;  // the Dealer's balance_since() when the sampler was restarted
   Pacer pacer_;
   RateSampler sampler_;
   uint64_t first_unanswered_ = 0;
@@ -188,15 +192,13 @@ class CallQueue {
   uint64_t hold_from_ = kNoChunk;
   uint64_t fault_chunk_ = kNoChunk;
   proto::Failure fault_;
-  proto::Failure failure_;
 
   // Written under the lock, and read without it.
   std::atomic<size_t> lane_in_flight_ = 0;
   std::atomic<size_t> lane_batch_ = 0;
   std::atomic<uint64_t> epoch_ = 0;
-  std::atomic<uint64_t> posted_calls_ = 0;
-  std::atomic<uint64_t> finished_calls_ = 0;
-  std::atomic<bool> failed_ = false;
+  std::atomic<bool> is_setting_up_ = false;
+  std::atomic<bool> carries_markers_ = false;
 };
 
 }  // namespace allsum::client

@@ -10,13 +10,16 @@
 namespace allsum::client {
 
 // The I/O that Membership asks for, implemented by the runtime and by the simulator. None of these may call
-// back into Membership. Reducers are numbered by their place in the pool.
+// back into Membership. Reducers are numbered by their slots in the PoolDirectory.
 class ControlIo {
  public:
   virtual ~ControlIo() = default;
 
-  // Opens a control connection. Leads to on_connected or on_disconnected, unless hung up on first.
-  virtual void dial(size_t reducer) = 0;
+  // Leads to on_addresses. An answer that is up to `max_age` old will do.
+  virtual void look_up(size_t source, const std::string& name, Duration max_age) = 0;
+  // Opens a control connection, with `secret` in front of the token. Leads to on_connected or on_disconnected,
+  // unless hung up on first.
+  virtual void dial(size_t reducer, const std::string& address, const std::string& secret) = 0;
   virtual void hang_up(size_t reducer) = 0;
   // Stops using a control connection but leaves it open until close_parked(). The reducer takes a closed
   // connection for a dead process, and the next dial may take long.

@@ -8,6 +8,12 @@
 
 namespace allsum::client {
 
+// The part of a plan that rank 0's tuners choose.
+struct Balance {
+  proto::Weights weights;  // by slot; a full one where it ends
+  uint16_t capacity = proto::kLinkCapacity;
+};
+
 // Says which lane takes each chunk of a view, and how far ahead chunks may be dealt, by the plan in force.
 //
 // Rank 0 announces a new plan in front of some chunk g, and it holds from g + lead on. No rank deals that
@@ -19,10 +25,9 @@ class Dealer {
   Dealer(std::vector<proto::Schedule::Target> pool, size_t worker_hosts, size_t chunk_bytes, size_t window);
 
   const proto::Schedule& schedule() const { return schedule_; }
-  const proto::Plan& plan() const { return plan_; }
   size_t least_lead() const { return least_lead_; }
-  // The first chunk that had the present weights.
-  uint64_t weights_since() const { return weights_since_; }
+  // The first chunk that had the present balance.
+  uint64_t balance_since() const { return balance_since_; }
 
   // Whether `chunk`, the next in order, may be dealt now. It switches to a plan that is due.
   bool may_deal(uint64_t chunk, uint64_t first_unanswered);
@@ -31,11 +36,12 @@ class Dealer {
 
   // ---- On rank 0 ----
 
+  void want_balance(const Balance& balance);
+  bool has_wanted_balance() const { return has_balance_of(wanted_); }
   // The lead follows the most that was wanted lately. A longer one would delay changes of weights.
   void want_lead(size_t chunks, uint64_t next_to_deal);
   // The frame to send in front of `chunk`, if the plan should change. It lasts until `chunk` is answered.
-  std::span<const std::byte> announce(const proto::Weights& weights, uint64_t chunk,
-                                      uint64_t first_unanswered);
+  std::span<const std::byte> announce(uint64_t chunk, uint64_t first_unanswered);
   std::vector<std::byte> take_announcement() && { return std::move(announcement_); }
 
  private:
@@ -44,6 +50,8 @@ class Dealer {
     proto::Plan plan;
   };
 
+  bool has_balance_of(const proto::Plan& plan) const { return plan.weights == plan_.weights && plan.capacity == plan_.capacity; }
+
   std::vector<proto::Schedule::Target> pool_;
   size_t worker_hosts_;
   size_t chunk_bytes_;
@@ -51,10 +59,10 @@ class Dealer {
   proto::Schedule schedule_;
   size_t least_lead_;
   proto::Plan plan_;
-  uint64_t weights_since_ = 0;
+  uint64_t balance_since_ = 0;
   std::optional<NextPlan> next_;
 
-  size_t wanted_lead_;
+  proto::Plan wanted_ = plan_;
   size_t recent_peak_ = 0;
   uint64_t peak_until_ = 0;
   std::vector<std::byte> announcement_;

@@ -21,7 +21,7 @@ Ranks missing_ranks(const Report& report) {
 bool names_a_stall(const ReducerPeer& peer) { return !peer.stalled.empty(); }
 
 // The ranks that are reported as stalled by every reducer for which `has_opinion` holds.
-Ranks commonly_stalled(std::span<const ReducerPeer> peers, bool (*has_opinion)(const ReducerPeer&)) {
+Ranks commonly_stalled(const ReducerPeers& peers, bool (*has_opinion)(const ReducerPeer&)) {
   std::optional<Ranks> ranks;
   for (const ReducerPeer& peer : peers) {
     if (!has_opinion(peer)) continue;
@@ -31,19 +31,19 @@ Ranks commonly_stalled(std::span<const ReducerPeer> peers, bool (*has_opinion)(c
   return ranks.value_or(Ranks());
 }
 
-proto::Failure explain_lost_pool(const CoreSettings& settings, std::span<const ReducerPeer> peers) {
-  proto::Failure failure{
-      .status = Status::kPoolLost, .text = "no reducer could serve all ranks", .reducer = 0};
-  for (size_t index = 0; index < peers.size(); ++index) {
-    const std::optional<Report>& report = peers[index].report;
-    const Ranks missing = report ? missing_ranks(*report) : Ranks();
+// Own reducers that have never been used are not listed, and are named only if there are no others.
+proto::Failure explain_lost_pool(const CoreSettings& settings, const ReducerPeers& peers) {
+  proto::Failure failure{.status = Status::kPoolLost, .text = "no reducer could serve all ranks", .reducer = 0};
+  size_t count = 0;
+  for (const ReducerPeer& peer : peers) {
+    if (!peer.is_listed && (!settings.reducers.empty() || peer.is_duplicate)) continue;
+    const Ranks missing = peer.report ? missing_ranks(*peer.report) : Ranks();
     failure.ranks = union_of(failure.ranks, missing);
-    if (index >= kMostNamed) continue;
-    failure.text +=
-        cat("; ", settings.reducers[index], ": ",
-            missing.empty() ? peers[index].why_lost() : "not reached by " + settings.labels.format(missing));
+    if (++count > kMostNamed) continue;
+    failure.text += cat("; ", peer.name, ": ",
+                        missing.empty() ? peer.why_lost() : "not reached by " + settings.labels.format(missing));
   }
-  if (peers.size() > kMostNamed) failure.text += cat("; and ", peers.size() - kMostNamed, " more");
+  if (count > kMostNamed) failure.text += cat("; and ", count - kMostNamed, " more");
   return failure;
 }
 
@@ -55,6 +55,11 @@ proto::Failure timed_out(std::string text, Ranks ranks) {
 
 bool shows_alive(const Report& report, uint16_t rank) {
   return !report.absent.contains(rank) && !report.closed.contains(rank) && !report.unreachable.contains(rank);
+}
+
+std::string describe_timeout(const proto::Call& call, const CoreSettings& settings) {
+  return cat("call ", call.number, ", ", describe(call, settings.labels), ", made no progress for ",
+             format_seconds(settings.timeout), " (ALLSUM_TIMEOUT): ");
 }
 
 Ranks Diagnosis::unheard_ranks(RankList list) const {
@@ -109,17 +114,20 @@ std::string Diagnosis::describe_stall_at(const ReducerPeer& peer) const {
 }
 
 std::string Diagnosis::describe_unasked_reducer() const {
-  const auto unasked = std::ranges::find_if(peers, [](const ReducerPeer& peer) { return !peer.report; });
+  const auto unasked = std::ranges::find_if(peers, [](const ReducerPeer& peer) { return peer.is_listed && !peer.report; });
   if (unasked == peers.end()) return {};
   return cat("; rank ", settings.labels.of(settings.rank), " cannot ask reducer ",
-             settings.reducers[unasked - peers.begin()], " (", unasked->why_lost(), ")");
+             unasked->name, " (", unasked->why_lost(), ")");
 }
 
 proto::Failure Diagnosis::explain_refusals() const {
   std::string text;
-  for (size_t index = 0; index < std::min(peers.size(), kMostNamed); ++index)
-    text += cat(index == 0 ? "" : "; ", "reducer ", settings.reducers[index], " ", peers[index].why_lost());
-  if (peers.size() > kMostNamed) text += cat("; and so did the other ", peers.size() - kMostNamed);
+  size_t count = 0;
+  for (const ReducerPeer& peer : peers) {
+    if (peer.has_refused && ++count <= kMostNamed)
+      text += cat(count == 1 ? "" : "; ", "reducer ", peer.name, " ", peer.why_lost());
+  }
+  if (count > kMostNamed) text += cat("; and so did the other ", count - kMostNamed);
   return {.status = Status::kRefused, .text = text, .reducer = 0};
 }
 
@@ -130,7 +138,9 @@ proto::Failure Diagnosis::explain_late_start(Duration waited) const {
   const std::string who = cat(settings.labels.format(absent), of_all, " did not join (",
                               settings.labels.format(complement_of(absent, settings.world_size)),
                               " did); check that all ranks have the same ALLSUM_JOB and ALLSUM_SERVERS");
-  proto::Failure failure = absent.empty() ? explain_lost_pool(settings, peers) : timed_out(who, absent);
+  // A host's own reducer cannot tell a rank that is late from one that cannot reach it.
+  const std::string or_unreachable = settings.reducers.empty() ? ", or that the hosts can reach one another" : "";
+  proto::Failure failure = absent.empty() ? explain_lost_pool(settings, peers) : timed_out(who + or_unreachable, absent);
   failure.text =
       cat("job ", quote(settings.job), " did not start within ", format_seconds(waited), ": ", failure.text);
   return failure;
@@ -151,8 +161,7 @@ proto::Failure Diagnosis::explain_call_timeout(const proto::Call& call) const {
     const Ranks& behind = peer->report->behind;
     failure = timed_out(cat("still waiting for ", settings.labels.format(behind), " to make it"), behind);
   }
-  failure.text = cat("call ", call.number, ", ", describe(call, settings.labels), ", made no progress for ",
-                     format_seconds(settings.timeout), " (ALLSUM_TIMEOUT): ", failure.text);
+  failure.text = describe_timeout(call, settings) + failure.text;
   failure.call = call.number;
   return failure;
 }

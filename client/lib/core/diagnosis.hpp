@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <string>
 
 #include "client/lib/core/reducer_peer.hpp"
@@ -11,6 +10,9 @@ namespace allsum::client {
 
 // Whether the reducer hears the rank, or at least its host.
 bool shows_alive(const proto::Report& report, uint16_t rank);
+
+// How the message starts when a call times out.
+std::string describe_timeout(const proto::Call& call, const CoreSettings& settings);
 
 // Combines the reducers' latest reports into sets of ranks, and into messages for the user. It has no state.
 struct Diagnosis {
@@ -37,7 +39,7 @@ struct Diagnosis {
   proto::Failure explain_call_timeout(const proto::Call& call) const;
 
   const CoreSettings& settings;
-  std::span<const ReducerPeer> peers;
+  const ReducerPeers& peers;
 };
 
 }  // namespace allsum::client

@@ -24,6 +24,7 @@ WorkerLane::WorkerLane(const CoreSettings& settings, CallQueue& call_queue, Comm
       call_queue_(call_queue),
       counters_(counters),
       reducer_(reducer),
+      reducer_counters_(counters.of_slot(reducer)),
       epoch_(call_queue.epoch()),
       buffer_bytes_(std::max(settings.chunk_bytes, std::min(kBatchBytes, kBatch * settings.chunk_bytes))),
       scratch_(std::make_unique_for_overwrite<std::byte[]>(buffer_bytes_)),
@@ -47,7 +48,7 @@ void WorkerLane::fence() {
 
 void WorkerLane::set_draining(bool is_draining) {
   if (std::exchange(is_draining_, is_draining) == is_draining) return;
-  counters_.reducers[reducer_].draining_lanes += is_draining ? 1 : -1;
+  reducer_counters_.draining_lanes += is_draining ? 1 : -1;
   if (!is_draining) call_queue_.wake_control();
 }
 
@@ -102,7 +103,7 @@ void WorkerLane::prepare_batch(Time now) {
     in_flight_ += header.bytes;
     waiting_ -= header.bytes;
   }
-  counters_.reducers[reducer_].bytes_sent += bytes;
+  reducer_counters_.bytes_sent += bytes;
 }
 
 bool WorkerLane::sent(size_t bytes) {
@@ -129,7 +130,7 @@ std::optional<proto::Failure> WorkerLane::received(size_t bytes, std::vector<Ans
   }
   reader_.give_back();
   if (failure) return failure;
-  counters_.reducers[reducer_].bytes_received += payload_total;
+  reducer_counters_.bytes_received += payload_total;
 
   if (2 * answered_ >= tasks_.size()) {
     tasks_.erase(tasks_.begin(), tasks_.begin() + static_cast<ptrdiff_t>(answered_));

@@ -72,6 +72,7 @@ class WorkerLane {
   CallQueue& call_queue_;
   CommCounters& counters_;
   size_t reducer_;
+  CommCounters::PerReducer& reducer_counters_;
   ThreadChecker io_thread_;
 
   std::vector<QueuedTask> tasks_;

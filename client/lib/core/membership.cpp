@@ -12,6 +12,18 @@ using namespace std::chrono_literals;
 using proto::Failure;
 using proto::Status;
 
+Failure as_seen_by_others(const Failure& why, const CoreSettings& settings) {
+  const bool is_local = why.status == Status::kAborted || why.status == Status::kSystemError;
+  Failure for_others = is_local ? Failure{.status = Status::kPeerLost, .ranks = {settings.rank}} : why;
+  for_others.text = cat("rank ", settings.labels.of(settings.rank), " gave up: ", why.text);
+  return for_others;
+}
+
+Failure closed_after(uint64_t calls, const CoreSettings& settings) {
+  return {.text = cat("rank ", settings.labels.of(settings.rank), " has left: it closed its communicator after ", calls, " calls"),
+          .ranks = {settings.rank}};
+}
+
 Membership::Membership(const CoreSettings& settings, CallQueue& call_queue, CommCounters& counters,
                        ControlIo& io, Time now)
     : settings_(settings),
@@ -19,13 +31,7 @@ Membership::Membership(const CoreSettings& settings, CallQueue& call_queue, Comm
       counters_(counters),
       io_(io),
       now_(now),
-      weight_tuner_(settings.reducers,
-                    [&io](LogLevel level, const std::string& line) { io.log(level, line); }) {
-  std::vector<proto::ReducerId> ids(peers_.size());
-  std::ranges::transform(peers_, ids.begin(), &ReducerPeer::id);
-  view_ = proto::View::of(ids);
-  view_.lanes = static_cast<uint16_t>(settings.lanes);
-  view_.window = static_cast<uint32_t>(settings.window);
+      view_{.lanes = static_cast<uint16_t>(settings.lanes), .window = static_cast<uint32_t>(settings.window)} {
   call_queue_.halt(view_);
 }
 
@@ -46,53 +52,29 @@ void Membership::tick() {
     const Failure closed{Status::kAborted, "the communicator is closed"};
     // A rank that still waits for a result must learn the real failure, and not blame this one for leaving.
     if (failure && !failure_detector_.has_peer_closed()) return end(closed, *failure);
-    const std::string text = cat("rank ", settings_.labels.of(settings_.rank),
-                                 " has left: it closed its communicator after ", progress.calls, " calls");
-    return end(closed, {.text = text, .ranks = {settings_.rank}});
+    return end(closed, closed_after(progress.calls, settings_));
   }
   if (failure) return end(*failure, *failure);
   if (const auto warning = failure_detector_.take_warning(now_)) io_.log(LogLevel::kWarning, *warning);
 
+  directory_.look_up_if_due();
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) check_reducer(reducer);
+  if (!has_admitted() && all_joined_at_) admit_first_reducers();
   if (failure_detector_.is_stalled(now_)) on_stall(progress.awaited_reducer);
-  if (settings_.rank == 0 && phase_ == Phase::kRunning) tune();
+  if (settings_.rank == 0 && phase_ == Phase::kRunning)
+    failure_detector_.has_peer_exited() ? call_queue_.hold_later_calls(false) : adopt(tuning_.tune(view_, path_, now_));
   if (now_ >= heartbeat_due_ ||
       (reported_first_missing_ < closing_at_ && progress.first_missing >= closing_at_))
     send_heartbeats();
 }
 
-// Rank 0 alone fits the weights, the chunks' size, the lanes and the window to the rate.
-void Membership::tune() {
-  if (failure_detector_.has_peer_exited()) return call_queue_.hold_later_calls(false);
-  if (const std::optional<RateSample> sample = call_queue_.take_sample()) {
-    // Reducers that all share this host's processors differ only by chance.
-    if (settings_.balances && !std::ranges::all_of(peers_, &ReducerPeer::colocated)) {
-      weight_tuner_.on_sample(*sample, now_);
-      call_queue_.set_weights(weight_tuner_.weights());
-    }
-    // Only the first sample may shrink the chunks, so that a rate that swings does not keep changing the
-    // view.
-    const size_t least_chunk_bytes = wanted_ ? wanted_->chunk_bytes : settings_.least_chunk_bytes;
-    wanted_ = size_for_rate(settings_, *sample, call_queue_.needed_window_bytes(), least_chunk_bytes);
-    const bool were_lanes_granted = std::ranges::max(peers_, {}, &ReducerPeer::lanes).lanes >= view_.lanes;
-    wanted_->lanes = io_.claim_lanes(view_.lanes, were_lanes_granted ? wanted_->lanes : view_.lanes);
-  }
-  if (wanted_) change_sizes(*wanted_);
-}
-
-// A new view needs every rank, and one that has finished its last call may already have exited. So it starts
-// only once a further call is posted, which is held back until then.
-void Membership::change_sizes(const Sizes& sizes) {
-  proto::View next = view_.merged(
-      {.lanes = static_cast<uint16_t>(sizes.lanes), .window = static_cast<uint32_t>(sizes.window)});
-  const bool resizes =
-      sizes.chunk_bytes != (view_.resize.count > 0 ? view_.resize.chunk_bytes : settings_.chunk_bytes);
-  call_queue_.hold_later_calls(resizes || next != view_);
-  const CallQueue::Progress progress = call_queue_.progress();
-  if (resizes)
-    next.resize = {view_.resize.count + 1, progress.calls_begun + 1,
-                   static_cast<uint32_t>(sizes.chunk_bytes)};
-  if (progress.has_backlog) adopt(next);
+// Several ranks may do this at once, and their views merge. No call is cut before all are in one view.
+void Membership::admit_first_reducers() {
+  const std::vector<proto::ReducerId> ids = directory_.first_reducers(now_ - *all_joined_at_);
+  if (ids.empty()) return;
+  proto::View first = view_.merged(proto::View::of(ids));
+  first.resize = {1, 0, static_cast<uint32_t>(settings_.chunk_bytes), shares_for(first, peers_, settings_.world_size)};
+  adopt(first);
 }
 
 void Membership::check_reducer(size_t reducer) {
@@ -103,16 +85,12 @@ void Membership::check_reducer(size_t reducer) {
   check_opening(reducer);
   // Reducers that are out are dialled too, or two ranks that each dropped a different one would never meet.
   connections_.dial_if_due(reducer);
-  // Once all ranks have joined, a job waits only briefly for the rest of a pool that may be starting too.
-  const Duration limit = std::min({Duration(2s), settings_.silence, settings_.join_timeout / 4});
-  if (!started_ && !peer.is_up() && all_joined_at_ && (peer.has_refused || now_ - *all_joined_at_ > limit)) {
-    take_out(reducer, peer.last_error);
-  }
+  if (peer.has_refused) take_out(reducer, peer.last_error);
 }
 
 void Membership::check_opening(size_t reducer) {
   ReducerPeer& peer = peers_[reducer];
-  const bool is_draining = counters_.reducers[reducer].draining_lanes > 0;
+  const bool is_draining = peer.counters->draining_lanes > 0;
   if (phase_ != Phase::kOpening || (peer.unopened_lanes == 0 && !is_draining)) return;
   // The margin grows with the job, since the reducer may be busy with the handshakes of other lanes, which
   // this rank cannot see.
@@ -136,8 +114,18 @@ void Membership::on_stall(size_t reducer) {
   take_out(reducer, diagnosis_.describe_stall_at(peers_[reducer]));
 }
 
-void Membership::on_connected(size_t reducer, bool colocated) {
+void Membership::on_addresses(size_t source, const std::vector<std::string>& addresses, const std::string& error) {
+  if (is_active()) directory_.on_addresses(source, addresses, error);
+}
+
+void Membership::on_connected(size_t reducer, proto::ReducerId id, bool colocated) {
   if (!is_active()) return;
+  if (id == 0) return disconnect(reducer, "it broke the protocol", Disposal::kClose);
+  if (id != peers_[reducer].id) {
+    take_out(reducer, "it has started again");
+    tuning_.on_new_reducer(reducer);
+  }
+  if (!directory_.bind(reducer, id)) return connections_.on_duplicate(reducer);
   connections_.on_connected(reducer, colocated, job_incarnation_);
   send_view_ack(reducer);
 }
@@ -151,6 +139,8 @@ void Membership::on_message(size_t reducer, const proto::Message& message) {
     on_start(reducer, *start);
   } else if (const auto* new_view = std::get_if<proto::NewView>(&message)) {
     on_new_view(reducer, new_view->view);
+  } else if (const auto* own = std::get_if<proto::OwnReducers>(&message)) {
+    directory_.add_own_reducers(own->reducers, reducer);
   } else if (const auto* leave = std::get_if<proto::Leave>(&message)) {
     // A rank can only close a job that has started, even if our own lanes were not open yet.
     started_ = started_ || leave->status == Status::kOk;
@@ -177,28 +167,28 @@ void Membership::on_disconnected(size_t reducer, const Failure& why) {
 
 // A reducer that refuses the job is treated like a dead one, unless they all refuse.
 void Membership::on_rejection(size_t reducer, const Failure& why, Disposal disposal) {
+  const ReducerPeer& peer = peers_[reducer];
   const bool is_ours = why.status == Status::kSystemError;
   if (!started_ && (is_ours || why.status == Status::kMismatch)) {
     Failure failure = why;
-    failure.reducer = static_cast<uint16_t>(reducer);
+    failure.reducer = peer.is_own() ? proto::kNoReducer : static_cast<uint16_t>(peer.source);
     if (!is_ours) return end(failure, failure);
-    failure.text = cat("cannot connect to reducer ", settings_.reducers[reducer], ": ", why.text);
+    failure.text = cat("cannot connect to reducer ", peer.name, ": ", why.text);
     return give_up(failure);
   }
 
   const std::string reason = is_ours ? why.text : "refused the job: " + why.text;
-  if (!uses(reducer) && reason != peers_[reducer].last_error)
-    io_.log(LogLevel::kWarning, cat("reducer ", settings_.reducers[reducer], " stays out of use: ", reason));
+  if (job_incarnation_ != 0 && !uses(reducer) && reason != peer.last_error)
+    io_.log(level_for(peer), cat("reducer ", peer.name, " stays out of use: ", reason));
   connections_.drop_refused(reducer, reason, disposal);
-  if (started_) return take_out(reducer, reason);
-  if (std::ranges::all_of(peers_, &ReducerPeer::has_refused)) give_up(diagnosis_.explain_refusals());
+  if (!started_ && directory_.is_job_refused()) return give_up(diagnosis_.explain_refusals());
+  take_out(reducer, reason);
 }
 
 void Membership::disconnect(size_t reducer, const std::string& why, Disposal disposal) {
-  const bool was_up = peers_[reducer].is_up();
   connections_.drop(reducer, why, disposal);
-  if (std::exchange(peers_[reducer].is_warning_deferred, false)) log_out_of_use(reducer, LogLevel::kWarning);
-  if (was_up || started_) take_out(reducer, why);
+  if (std::exchange(peers_[reducer].is_warning_deferred, false)) log_out_of_use(reducer, level_for(peers_[reducer]));
+  take_out(reducer, why);
 }
 
 void Membership::on_lane_lost(size_t reducer, const Failure& why) {
@@ -219,35 +209,43 @@ void Membership::take_out(size_t reducer, const std::string& why) {
 }
 
 bool Membership::is_legal(const proto::View::Resize& resize) const {
-  return resize.count > view_.resize.count && resize.from_call >= view_.resize.from_call &&
-         resize.chunk_bytes >= proto::kMinChunkBytes && resize.chunk_bytes <= settings_.chunk_bytes &&
-         resize.chunk_bytes % 8 == 0;
+  return (resize.count > view_.resize.count || (resize.count == 1 && job_incarnation_ == 0)) &&
+         resize.from_call >= view_.resize.from_call && resize.chunk_bytes >= proto::kMinChunkBytes &&
+         resize.chunk_bytes <= settings_.chunk_bytes && resize.chunk_bytes % 8 == 0 && resize.shares > 0;
 }
 
 void Membership::on_new_view(size_t reducer, const proto::View& view) {
   const proto::View merged = view_.merged(view);
-  if (merged.entries.size() != peers_.size() || merged.window > settings_.most_window ||
-      (merged.resize != view_.resize && !is_legal(merged.resize)))
+  if (merged.entries.size() > proto::kMaxViewEntries || merged.window > settings_.most_window ||
+      (merged.resize != view_.resize && !is_legal(merged.resize)) || (merged.resize.count == 0 && !merged.entries.empty()))
     return disconnect(reducer, "it broke the protocol", Disposal::kClose);
   adopt(merged);
 }
 
-void Membership::adopt(const proto::View& view) {
+void Membership::adopt(proto::View view) {
   if (view == view_) return;
+  // Every rank has joined a reducer before that goes into use, so one that has no slot here has gone since.
+  for (proto::View::Entry& entry : view.entries) {
+    if (entry.is_in_use() && !directory_.slot_of(entry.reducer)) ++entry.generation;
+  }
+  if (view.entries.size() - view.in_use() > settings_.most_unused_entries) view = view.compacted();
   const proto::View before = std::exchange(view_, view);
   std::vector<bool> closing;
-  for (const ReducerPeer& peer : peers_) closing.push_back(view_.entry(peer.id) != before.entry(peer.id));
+  for (const ReducerPeer& peer : peers_) closing.push_back(!view_.keeps_lanes_of(before, peer.id));
   // `first_missing` stands still until the next Start, so every reducer works out the same place to resume.
   reset_lanes(closing);
   failure_detector_.on_lanes_changed(now_);
   phase_ = Phase::kGathering;
 
+  if (!std::ranges::equal(view_.entries, before.entries, {}, &proto::View::Entry::generation, &proto::View::Entry::generation) || view_.era != before.era)
+    tuning_.on_pool_changed();
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
     ReducerPeer& peer = peers_[reducer];
     peer.start.reset();
     if (peer.report) peer.report->min_next_to_send = 0;
     if (view_.entry(peer.id).generation != before.entry(peer.id).generation) on_toggled(reducer);
   }
+  directory_.update_listing();
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) send_view_ack(reducer);
 }
 
@@ -260,35 +258,42 @@ void Membership::reset_lanes(const std::vector<bool>& closing) {
 }
 
 void Membership::on_toggled(size_t reducer) {
-  weight_tuner_.on_pool_changed();
-  call_queue_.set_weights(weight_tuner_.weights());
   ReducerPeer& peer = peers_[reducer];
   const bool in_use = uses(reducer);
-  const bool was_in_use = counters_.reducers[reducer].in_use.exchange(in_use);
-  connections_.on_toggled(reducer, was_in_use && !in_use);
+  const bool was_in_use = peer.counters->in_use.exchange(in_use);
+  if (was_in_use && !in_use) return on_out_of_use(reducer);
+  connections_.on_toggled(reducer, false);
   if (was_in_use == in_use) return;
-  if (in_use) {
-    ++counters_.rejoins;
-    peer.is_warning_deferred = false;
-    peer.last_error.clear();
-    return io_.log(LogLevel::kInfo, cat("reducer ", settings_.reducers[reducer], " is in use again"));
-  }
+  peer.has_been_used = true;
+  peer.is_warning_deferred = false;
+  if (peer.is_up()) peer.last_error.clear();
+  if (peer.history.has_been_out) ++counters_.rejoins;
+  if (job_incarnation_ != 0)
+    io_.log(LogLevel::kInfo, cat("reducer ", peer.name, " is in use", peer.history.has_been_out ? " again" : ""));
+}
 
+void Membership::on_out_of_use(size_t reducer) {
+  ReducerPeer& peer = peers_[reducer];
+  connections_.on_toggled(reducer, true);
   ++counters_.failovers;
   if (peer.last_error.empty() && !peer.stalled.empty()) peer.last_error = diagnosis_.describe_stall_at(peer);
   // A rank that was cut off has taken out every reducer, and they return as soon as it does. So the warning
   // is deferred until this rank loses the reducer too.
   peer.is_warning_deferred = peer.last_error.empty() && failure_detector_.had_silent_rank_recently(now_);
-  log_out_of_use(reducer, peer.is_warning_deferred ? LogLevel::kInfo : LogLevel::kWarning);
+  const bool is_old_news = settings_.is_rail && !peer.has_been_used;
+  log_out_of_use(reducer, peer.is_warning_deferred || is_old_news ? LogLevel::kInfo : level_for(peer));
+}
+
+// An own reducer goes when its host does, which the ranks there report. Where rails carry the calls, they warn.
+LogLevel Membership::level_for(const ReducerPeer& peer) const {
+  return peer.is_own() || call_queue_.carries_markers() ? LogLevel::kInfo : LogLevel::kWarning;
 }
 
 void Membership::log_out_of_use(size_t reducer, LogLevel level) {
   if (failure_detector_.has_peer_exited()) return;
-  const std::string sequel = view_.in_use() == 0
-                                 ? "waiting for a reducer to come back"
-                                 : cat("going on with ", view_.in_use(), " of ", peers_.size());
-  io_.log(level, cat("reducer ", settings_.reducers[reducer], " is out of use (", peers_[reducer].why_lost(),
-                     "); ", sequel));
+  const std::string sequel = view_.in_use() == 0 ? "waiting for a reducer to come back"
+                                                 : cat("going on with ", view_.in_use(), " of ", directory_.size());
+  io_.log(level, cat("reducer ", peers_[reducer].name, " is out of use (", peers_[reducer].why_lost(), "); ", sequel));
 }
 
 void Membership::send_view_ack(size_t reducer) {
@@ -302,13 +307,14 @@ void Membership::send_heartbeat(size_t reducer) {
   if (!peer.is_up()) return;
   const CallQueue::Progress progress = call_queue_.progress();
   // A handshake alone does not show that the connection works, so a report must have come.
-  const bool accepts_rejoin = peer.report && !connections_.is_on_probation(reducer, view_.in_use() > 0);
+  const bool accepts_rejoin = has_admitted() && peer.report && !connections_.is_on_probation(reducer, view_.in_use() > 0);
   io_.send(reducer, proto::Heartbeat{.first_missing = progress.first_missing,
                                      .next_to_send = phase_ == Phase::kRunning ? progress.next_to_send : 0,
                                      .calls = progress.calls,
                                      .closing = closing_,
                                      .accepts_rejoin = accepts_rejoin,
-                                     .unanswered = call_queue_.first_unanswered_by(reducer)});
+                                     .unanswered = call_queue_.first_unanswered_by(reducer),
+ .pool_size = static_cast<uint16_t>(directory_.size())});
 }
 
 void Membership::send_heartbeats() {
@@ -324,6 +330,11 @@ void Membership::on_report(size_t reducer, const proto::Report& report) {
   if (!report.silent.contains(settings_.rank)) peer.hears_us_at = now_;
   if (now_ - peer.hears_us_at > settings_.silence / 5)
     return disconnect(reducer, "it does not hear this rank", Disposal::kPark);
+  connections_.on_report(reducer);
+  if (report.absent.empty() && !all_joined_at_) all_joined_at_ = now_;
+  peer.has_had_all_ranks = peer.has_had_all_ranks || report.absent.empty();
+  // Where hosts cannot reach one another, an own reducer would report the other hosts' ranks as lost.
+  if (peer.is_own() && !peer.has_had_all_ranks && !settings_.reducers.empty()) return;
   if (report.min_first_missing > failure_detector_.min_first_missing()) {
     for (ReducerPeer& each : peers_) each.stalled.clear();
   }
@@ -336,17 +347,15 @@ void Membership::on_report(size_t reducer, const proto::Report& report) {
   const bool is_first = !std::exchange(peer.report, report);
   if (is_first && !uses(reducer)) send_heartbeat(reducer);
   if (is_first && !started_) peer.last_error.clear();
-  connections_.on_report(reducer);
   closing_at_ = std::max(closing_at_, report.closing_at);
 }
 
 void Membership::on_start(size_t reducer, const proto::Start& start) {
-  if (!all_joined_at_) all_joined_at_ = now_;
   if (start.view != view_ || phase_ != Phase::kGathering) return;
   if (start.lanes == 0 || start.lanes > proto::kMaxLanes || !call_queue_.can_resume_from(start.first_chunk)) {
     return disconnect(reducer, "it broke the protocol", Disposal::kClose);
   }
-  // The reducer has started again unseen, and has none of the lanes that this rank still holds.
+  // The reducer has dropped the job unseen, and has none of the lanes that this rank still holds.
   if (peers_[reducer].lanes > 0 && start.session != peers_[reducer].session)
     return adopt(view_.retried(peers_[reducer].id));
   peers_[reducer].start = start;
@@ -355,11 +364,12 @@ void Membership::on_start(size_t reducer, const proto::Start& start) {
 }
 
 void Membership::open_lanes_if_ready() {
-  std::vector<proto::Schedule::Target> pool(peers_.size());
+  std::vector<proto::Schedule::Target> pool;
   const proto::Start* first = nullptr;
   size_t ranks_on_a_host = 1;
-  for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
-    if (!uses(reducer)) continue;
+  for (const proto::View::Entry& entry : view_.entries) {
+    if (!entry.is_in_use()) continue;
+    const size_t reducer = directory_.slot_of(entry.reducer).value();
     const std::optional<proto::Start>& start = peers_[reducer].start;
     if (!start) return;
     if (first == nullptr) first = &*start;
@@ -370,13 +380,14 @@ void Membership::open_lanes_if_ready() {
                                 ": its reducers do not see the same workers")};
       return end(failure, failure);
     }
-    pool[reducer] = {.lanes = start->lanes, .colocated = start->local_ranks > 0};
+    pool.push_back({.slot = static_cast<uint16_t>(reducer), .lanes = start->lanes, .colocated = start->local_ranks > 0});
     ranks_on_a_host = std::max<size_t>(ranks_on_a_host, start->local_ranks);
   }
   if (first == nullptr) return;
-  if (std::exchange(job_incarnation_, first->job_incarnation) == 0) rejoin_unused_reducers();
+  if (std::exchange(job_incarnation_, first->job_incarnation) == 0) on_first_start();
+  shares_hosts_ = first->shares_hosts;
   first_chunk_ = first->first_chunk;
-  path_ = {pool, (settings_.world_size + ranks_on_a_host - 1) / ranks_on_a_host, view_.window};
+  path_ = {.pool = pool, .worker_hosts = (settings_.world_size + ranks_on_a_host - 1) / ranks_on_a_host, .window = view_.window, .slots = peers_.size()};
   io_.claim_lanes(view_.lanes, view_.lanes);
   phase_ = Phase::kOpening;
   opening_steps_ = 0;
@@ -394,9 +405,10 @@ void Membership::open_lanes(size_t reducer) {
     io_.open_lane(reducer, {peer.session, peer.lanes++, settings_.rank});
 }
 
-// A reducer that the job started without may still hold some ranks as a forming job, and so have no room for
-// the started one. Dialling again makes them join with the job incarnation.
-void Membership::rejoin_unused_reducers() {
+void Membership::on_first_start() {
+  for (const size_t reducer : directory_.unused_entries()) on_out_of_use(reducer);
+  // A reducer that the job started without may still hold some ranks as a forming job, and so have no room for
+  // the started one. Dialling again makes them join with the job incarnation.
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
     if (!uses(reducer) && peers_[reducer].is_up())
       connections_.drop(reducer, "the job has started without it", Disposal::kClose);
@@ -417,7 +429,7 @@ void Membership::on_lane_open(size_t reducer, Duration round_trip) {
 void Membership::resume_if_ready() {
   if (phase_ != Phase::kOpening) return;
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
-    if (peers_[reducer].unopened_lanes > 0 || counters_.reducers[reducer].draining_lanes > 0) return;
+    if (peers_[reducer].unopened_lanes > 0 || peers_[reducer].counters->draining_lanes > 0) return;
     if (uses(reducer)) path_.round_trip = std::max(path_.round_trip, peers_[reducer].round_trip);
   }
   phase_ = Phase::kRunning;
@@ -433,12 +445,7 @@ void Membership::close() {
   send_heartbeats();
 }
 
-void Membership::give_up(const Failure& why) {
-  const bool is_local = why.status == Status::kAborted || why.status == Status::kSystemError;
-  Failure for_others = is_local ? Failure{.status = Status::kPeerLost, .ranks = {settings_.rank}} : why;
-  for_others.text = cat("rank ", settings_.labels.of(settings_.rank), " gave up: ", why.text);
-  end(why, for_others);
-}
+void Membership::give_up(const Failure& why) { end(why, as_seen_by_others(why, settings_)); }
 
 void Membership::end(const Failure& why, const Failure& for_others) {
   if (!is_active()) return;

@@ -1,25 +1,32 @@
 #pragma once
 
 #include <optional>
-#include <span>
+#include <string>
+#include <vector>
 
 #include "client/lib/core/call_queue.hpp"
 #include "client/lib/core/control_io.hpp"
 #include "client/lib/core/counters.hpp"
 #include "client/lib/core/failure_detector.hpp"
 #include "client/lib/core/pool_connections.hpp"
-#include "client/lib/core/sizing.hpp"
-#include "client/lib/core/weight_tuner.hpp"
+#include "client/lib/core/pool_directory.hpp"
+#include "client/lib/core/tuning.hpp"
 #include "common/base/thread_checker.hpp"
 
 namespace allsum::client {
+
+// The failure that other ranks should have when this one gives up.
+proto::Failure as_seen_by_others(const proto::Failure& why, const CoreSettings& settings);
+// The same when it has closed, with kOk for a status.
+proto::Failure closed_after(uint64_t calls, const CoreSettings& settings);
 
 // A rank's part in agreeing which reducers to use, from joining to leaving. Starting works like recovering:
 //
 //   gathering --(Start from every reducer in use)--> opening --(lanes ready)--> running
 //       ^------------------------------(the view grows)---------------------------'
 //
-// A lane is ready once it is open, and has drained what it carried for the view before.
+// The view is empty at first. Any rank fills it with the reducers that all ranks have joined, and later ones put
+// themselves in. A lane is ready once it is open, and has drained what it carried for the view before.
 //
 // It does no I/O and belongs to the control thread.
 class Membership {
@@ -32,10 +39,12 @@ class Membership {
   // After each batch, at least every 100 ms, and when the CallQueue wakes the control thread.
   void tick();
 
+  // See PoolDirectory.
+  void on_addresses(size_t source, const std::vector<std::string>& addresses, const std::string& error = {});
   // A dial or a lane has come a step further, so the time allowed for it starts afresh.
   void on_dial_step(size_t reducer) { peers_[reducer].last_heard = now_; }
   void on_lane_step();
-  void on_connected(size_t reducer, bool colocated = false);
+  void on_connected(size_t reducer, proto::ReducerId id, bool colocated = false);
   void on_message(size_t reducer, const proto::Message& message);
   // kPoolLost means a network error. Any other status is a rejection, which may end a job before it starts.
   void on_disconnected(size_t reducer, const proto::Failure& why);
@@ -46,8 +55,12 @@ class Membership {
   void close();
   // Ends the communicator for a cause that lies with this rank.
   void give_up(const proto::Failure& why);
+  // Ends it with a failure that is as true for the other ranks.
+  void fail(const proto::Failure& why) { end(why, why); }
 
   bool has_started() const { return started_; }
+  // Once it has started.
+  bool shares_hosts() const { return shares_hosts_; }
   bool is_running() const { return phase_ == Phase::kRunning; }
   bool is_ending() const { return phase_ >= Phase::kEnding; }
   bool has_ended() const { return phase_ == Phase::kEnded; }
@@ -60,8 +73,8 @@ class Membership {
   bool is_active() const;
   void check_reducer(size_t reducer);
   bool uses(size_t reducer) const { return view_.uses(peers_[reducer].id); }
-  void tune();
-  void change_sizes(const Sizes& sizes);
+  void admit_first_reducers();
+  bool has_admitted() const { return view_.resize.count > 0; }
   bool is_legal(const proto::View::Resize& resize) const;
   void check_opening(size_t reducer);
   void on_stall(size_t reducer);
@@ -69,9 +82,11 @@ class Membership {
   void disconnect(size_t reducer, const std::string& why, Disposal disposal);
   void take_out(size_t reducer, const std::string& why);
   void on_new_view(size_t reducer, const proto::View& view);
-  void adopt(const proto::View& view);
+  void adopt(proto::View view);
   void reset_lanes(const std::vector<bool>& closing);
   void on_toggled(size_t reducer);
+  void on_out_of_use(size_t reducer);
+  LogLevel level_for(const ReducerPeer& peer) const;
   void log_out_of_use(size_t reducer, LogLevel level);
   void send_view_ack(size_t reducer);
   void send_heartbeat(size_t reducer);
@@ -82,7 +97,7 @@ class Membership {
   void open_lanes_if_ready();
   void open_lanes(size_t reducer);
   void resume_if_ready();
-  void rejoin_unused_reducers();
+  void on_first_start();
 
   void end(const proto::Failure& why, const proto::Failure& for_others);
   void fail_calls_if_ready();
@@ -92,17 +107,18 @@ class Membership {
   CommCounters& counters_;
   ControlIo& io_;
   Time now_;
-  PoolConnections connections_{settings_, io_, now_};
-  std::span<ReducerPeer> peers_ = connections_.peers();
+  proto::View view_;
+  PoolDirectory directory_{settings_, counters_, io_, view_, now_};
+  ReducerPeers& peers_ = directory_.peers();
+  PoolConnections connections_{settings_, peers_, io_, now_};
   Diagnosis diagnosis_{settings_, peers_};
   FailureDetector failure_detector_{diagnosis_, now_};
-  WeightTuner weight_tuner_;
-  proto::View view_;
-  std::optional<Sizes> wanted_;
+  Tuning tuning_{settings_, call_queue_, peers_, io_};
   ThreadChecker control_thread_;
 
   Phase phase_ = Phase::kGathering;
   bool started_ = false;
+  bool shares_hosts_ = false;
   bool closing_ = false;
   uint64_t job_incarnation_ = 0;
   std::optional<Time> all_joined_at_;

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "common/base/text.hpp"
-#include "proto/checksum.hpp"
 
 namespace allsum::client {
 namespace {
@@ -21,43 +20,33 @@ uint32_t milliseconds_of(Duration time) {
   return static_cast<uint32_t>(std::min<int64_t>(time / 1ms, UINT32_MAX));
 }
 
-proto::Join join_of(const CoreSettings& settings, proto::ReducerId reducer, bool colocated,
-                    uint64_t job_incarnation) {
-  proto::Join join{
+proto::Join join_of(const CoreSettings& settings, const ReducerPeer& peer, uint64_t job_incarnation) {
+  return {
       .job = settings.job,
       .rank_incarnation = settings.rank_incarnation,
       .job_incarnation = job_incarnation,
       .rank = settings.rank,
       .world_size = settings.world_size,
-      .pool_size = static_cast<uint16_t>(settings.reducers.size()),
-      .reducer = reducer,
       .chunk_bytes = static_cast<uint32_t>(settings.chunk_bytes),
       .window = static_cast<uint32_t>(settings.most_window),
       .silence_ms = milliseconds_of(settings.silence),
-      .colocated = colocated,
+      .colocated = peer.colocated,
       .host_silence_ms = milliseconds_of(settings.host_silence),
       .rank_label = settings.labels.of(settings.rank),
+      .host = settings.host,
+      .combines = settings.combines,
+      .own_reducer = peer.is_own() ? proto::OwnReducer() : settings.own_reducer,
   };
-  for (const std::string& address : settings.reducers) join.pool += (join.pool.empty() ? "" : ",") + address;
-  join.pool_digest = proto::digest(join.pool);
-  if (constexpr size_t kMostShown = 600; join.pool.size() > kMostShown)
-    join.pool = join.pool.substr(0, kMostShown) + "...";
-  return join;
 }
 
 }  // namespace
 
-PoolConnections::PoolConnections(const CoreSettings& settings, ControlIo& io, const Time& now)
-    : settings_(settings), io_(io), now_(now), histories_(settings.reducers.size()) {
-  for (const std::string& address : settings.reducers) peers_.push_back({.id = proto::digest(address)});
-}
-
 void PoolConnections::dial_if_due(size_t reducer) {
   ReducerPeer& peer = peers_[reducer];
-  if (peer.state != ReducerPeer::State::kDown || now_ < histories_[reducer].dial_at) return;
+  if (peer.state != ReducerPeer::State::kDown || peer.address.empty() || now_ < peer.history.dial_at) return;
   peer.state = ReducerPeer::State::kDialling;
   peer.last_heard = now_;
-  io_.dial(reducer);
+  io_.dial(reducer, peer.address, peer.secret);
 }
 
 void PoolConnections::on_connected(size_t reducer, bool colocated, uint64_t job_incarnation) {
@@ -65,13 +54,18 @@ void PoolConnections::on_connected(size_t reducer, bool colocated, uint64_t job_
   peer.colocated = colocated;
   peer.state = ReducerPeer::State::kUp;
   peer.last_heard = peer.hears_us_at = now_;
-  io_.send(reducer, join_of(settings_, peer.id, colocated, job_incarnation));
+  io_.send(reducer, join_of(settings_, peer, job_incarnation));
+}
+
+void PoolConnections::on_duplicate(size_t reducer) {
+  drop(reducer, "it has another address too", Disposal::kClose);
+  peers_[reducer].history.dial_at = now_ + std::min(kRedialAfterRefusal, settings_.silence);
 }
 
 void PoolConnections::on_report(size_t reducer) {
   if (std::exchange(peers_[reducer].is_parked, false)) io_.close_parked(reducer);
-  peers_[reducer].has_refused = false;
-  histories_[reducer].redial_delay = {};
+  peers_[reducer].has_failed = peers_[reducer].has_refused = false;
+  peers_[reducer].history.redial_delay = {};
 }
 
 void PoolConnections::drop(size_t reducer, const std::string& why, Disposal disposal) {
@@ -85,32 +79,35 @@ void PoolConnections::drop(size_t reducer, const std::string& why, Disposal disp
   }
   peer.state = ReducerPeer::State::kDown;
   peer.last_error = why;
+  peer.has_failed = true;
   peer.has_refused = false;
   peer.start.reset();
   peer.report.reset();
-  FailureHistory& history = histories_[reducer];
+  FailureHistory& history = peers_[reducer].history;
   history.dial_at = now_ + history.redial_delay;
-  history.redial_delay = std::clamp<Duration>(2 * history.redial_delay, 25ms, kLongestRedialDelay);
+  // Where hosts cannot reach one another, each would otherwise dial all the others several times a second.
+  const Duration longest = peer.is_own() && !peer.has_had_all_ranks ? kRedialAfterRefusal : kLongestRedialDelay;
+  history.redial_delay = std::clamp<Duration>(2 * history.redial_delay, 25ms, longest);
 }
 
 void PoolConnections::drop_refused(size_t reducer, const std::string& why, Disposal disposal) {
   drop(reducer, why, disposal);
   peers_[reducer].has_refused = true;
-  histories_[reducer].dial_at = now_ + std::min(kRedialAfterRefusal, settings_.silence);
+  peers_[reducer].history.dial_at = now_ + std::min(kRedialAfterRefusal, settings_.silence);
 }
 
 bool PoolConnections::tolerate_damage(size_t reducer, const std::string& what) {
-  FailureHistory& history = histories_[reducer];
+  FailureHistory& history = peers_[reducer].history;
   if (now_ - std::exchange(history.bad_checksum_at, now_) > settings_.silence) history.bad_checksums = 0;
   if (history.bad_checksums == kMostBadChecksums) return false;
   ++history.bad_checksums;
   if (peers_[reducer].is_up() || what != peers_[reducer].last_error)
-    io_.log(LogLevel::kWarning, cat("reducer ", settings_.reducers[reducer], ": ", what, "; trying again"));
+    io_.log(LogLevel::kWarning, cat("reducer ", peers_[reducer].name, ": ", what, "; trying again"));
   return true;
 }
 
 void PoolConnections::on_toggled(size_t reducer, bool went_out) {
-  FailureHistory& history = histories_[reducer];
+  FailureHistory& history = peers_[reducer].history;
   const Duration time_in_use = now_ - std::exchange(history.toggled_at, now_);
   if (!went_out) return;
   // Probation doubles each time that a reducer fails again soon after it has rejoined.
@@ -124,7 +121,7 @@ void PoolConnections::on_toggled(size_t reducer, bool went_out) {
 }
 
 bool PoolConnections::is_on_probation(size_t reducer, bool is_any_in_use) const {
-  const FailureHistory& history = histories_[reducer];
+  const FailureHistory& history = peers_[reducer].history;
   // While no reducer is in use, an unreliable one is better than none.
   const Duration probation =
       is_any_in_use ? history.probation : std::min(history.probation, settings_.silence / 20);

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <span>
-#include <vector>
+#include <string>
 
 #include "client/lib/core/control_io.hpp"
 #include "client/lib/core/reducer_peer.hpp"
@@ -16,13 +15,14 @@ class PoolConnections {
   enum class Disposal { kClose, kPark };  // see ControlIo::park
 
   // `now` is the owner's clock.
-  PoolConnections(const CoreSettings& settings, ControlIo& io, const Time& now);
-
-  std::span<ReducerPeer> peers() { return peers_; }
+  PoolConnections(const CoreSettings& settings, ReducerPeers& peers, ControlIo& io, const Time& now)
+      : settings_(settings), peers_(peers), io_(io), now_(now) {}
 
   void dial_if_due(size_t reducer);
   // Sends the Join.
   void on_connected(size_t reducer, bool colocated, uint64_t job_incarnation);
+  // Hangs up, and looks again much later whether the address still leads to a reducer that has another slot.
+  void on_duplicate(size_t reducer);
   // A report shows that the connection works in both directions.
   void on_report(size_t reducer);
   // Both give up the connection or the dial, and schedule the next.
@@ -36,21 +36,12 @@ class PoolConnections {
   bool is_on_probation(size_t reducer, bool is_any_in_use) const;
 
  private:
-  struct FailureHistory {
-    Time dial_at{};
-    Duration redial_delay{};
-    Time toggled_at{};
-    Duration probation{};  // counted from `toggled_at`
-    bool has_been_out = false;
-    int bad_checksums = 0;  // in a row, each within the silence limit of the one before
-    Time bad_checksum_at{};
-  };
+  using FailureHistory = ReducerPeer::FailureHistory;
 
   const CoreSettings& settings_;
+  ReducerPeers& peers_;
   ControlIo& io_;
   const Time& now_;
-  std::vector<ReducerPeer> peers_;
-  std::vector<FailureHistory> histories_;
 };
 
 }  // namespace allsum::client

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -7,6 +8,7 @@
 
 #include "common/base/time.hpp"
 #include "common/config/settings.hpp"
+#include "proto/messages.hpp"
 #include "proto/ranks.hpp"
 #include "proto/schedule.hpp"
 #include "proto/types.hpp"
@@ -19,15 +21,23 @@ inline constexpr size_t kFirstWindowBytes = 8 << 20;
 struct CoreSettings {
   // The one of `io_threads` that serves a lane.
   size_t thread_of(proto::LaneId lane) const {
-    return (lane.index * reducers.size() + lane.reducer) % io_threads;
+    return (lane.index * std::max<size_t>(reducers.size(), 1) + lane.reducer) % io_threads;
   }
 
   std::string job;  // with the restart count and ordinal, where those apply
   uint16_t rank = 0;
   uint16_t world_size = 1;
   proto::RankLabels labels;
-  std::vector<std::string> reducers;  // their addresses, in the order that all ranks share
+  std::vector<std::string> reducers;  // the entries of ALLSUM_SERVERS, sorted
   uint64_t rank_incarnation = 1;      // random; tells this communicator from any other that claims its rank
+
+  uint64_t host = 0;
+  bool combines = false;  // with the other ranks of its host
+  bool is_rail = false;   // it carries a part of another communicator's calls, and leaves warnings of ranks to that
+  proto::OwnReducer own_reducer;                // this host's, to announce through the pool
+  std::vector<proto::OwnReducer> own_reducers;  // those of the job's hosts that are known from the start
+  size_t most_own_reducers = proto::kMaxOwnReducers;
+  size_t most_unused_entries = 256;  // of a view, before it is compacted
 
   // A job starts with the first of each pair, and rank 0 moves it towards the second as the rate needs.
   size_t chunk_bytes = config::kSettings.chunk.default_value();

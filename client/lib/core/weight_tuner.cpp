@@ -44,21 +44,17 @@ double lag_threshold(const RateSample& sample) {
 
 }  // namespace
 
-void WeightTuner::Backoff::extend(Time now, Duration longest) {
-  delay = std::clamp(2 * delay, kFirstDelay, longest);
-  until = now + delay;
-}
-
-WeightTuner::WeightTuner(std::span<const std::string> addresses, Log log)
-    : addresses_(addresses),
-      log_(std::move(log)),
-      reducers_(addresses.size()),
-      weights_(addresses.size(), kFullWeight),
-      settled_(weights_) {}
-
-void WeightTuner::on_pool_changed() {
+void WeightTuner::on_pool_changed(size_t slots) {
+  reducers_.resize(slots);
+  settled_.resize(slots, kFullWeight);
   settle(settled_);
   for (PerReducer& reducer : reducers_) reducer.lagging_for = 0;
+}
+
+void WeightTuner::forget(size_t slot) {
+  if (slot >= reducers_.size()) return;
+  reducers_[slot] = {};
+  weights_[slot] = settled_[slot] = kFullWeight;
 }
 
 void WeightTuner::on_sample(const RateSample& sample, Time now) {
@@ -137,11 +133,11 @@ bool WeightTuner::fit(double rate) {
 void WeightTuner::end_trial(Time now) {
   for (PerReducer& reducer : reducers_) {
     if (reducer.is_on_trial && best_ == settled_) {
-      reducer.trial.extend(now, kLongestTrialDelay);
+      reducer.trial.extend(now, kFirstDelay, kLongestTrialDelay);
       reducer.rate_at_trial = settled_rate_;
     } else if (reducer.is_on_trial) {
       reducer.trial = {};
-      reducer.raise.extend(now, kLongestRaiseDelay);
+      reducer.raise.extend(now, kFirstDelay, kLongestRaiseDelay);
     } else if (best_ != settled_) {
       reducer.raise.until = now;  // the trouble may have moved on from this one
     }
@@ -167,7 +163,7 @@ bool WeightTuner::judge_raise(double rate, Time now) {
   bool all_kept_up = true;
   for (size_t i = 0; i < weights_.size() && rate * kClearGain < settled_rate_; ++i) {
     if (weights_[i] == settled_[i] || (any_lags && reducers_[i].lagging_for == 0)) continue;
-    reducers_[i].raise.extend(now, kLongestRaiseDelay);
+    reducers_[i].raise.extend(now, kFirstDelay, kLongestRaiseDelay);
     reducers_[i].lagging_for = 0;
     all_kept_up = false;
   }
@@ -180,12 +176,12 @@ void WeightTuner::settle(const proto::Weights& weights) {
   for (size_t i = 0; i < weights.size(); ++i) {
     if (weights[i] < reducers_[i].told_weight) {
       reducers_[i].told_weight = weights[i];
-      log_(LogLevel::kWarning, cat("reducer ", addresses_[i], " is slow; it gets ",
+      log_(LogLevel::kWarning, cat("reducer ", name_of_(i), " is slow; it gets ",
                                    std::lround(100.0 * weights[i] / kFullWeight), "% of a full share"));
     } else if (weights[i] == kFullWeight && settled_[i] < kFullWeight) {
       reducers_[i].raise = {};
       reducers_[i].told_weight = kFullWeight;
-      log_(LogLevel::kInfo, cat("reducer ", addresses_[i], " gets a full share again"));
+      log_(LogLevel::kInfo, cat("reducer ", name_of_(i), " gets a full share again"));
     }
   }
   weights_ = settled_ = weights;

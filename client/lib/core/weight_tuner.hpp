@@ -1,10 +1,10 @@
 #pragma once
 
 #include <functional>
-#include <span>
 #include <string>
 #include <vector>
 
+#include "client/lib/core/backoff.hpp"
 #include "client/lib/core/rate_sampler.hpp"
 #include "common/base/log_level.hpp"
 #include "proto/plan.hpp"
@@ -25,24 +25,23 @@ class WeightTuner {
  public:
   using Log = std::function<void(LogLevel, const std::string&)>;
 
-  WeightTuner(std::span<const std::string> addresses, Log log);
+  using NameOf = std::function<std::string(size_t slot)>;
 
-  // What the pool should run with.
+  WeightTuner(NameOf name_of, Log log) : name_of_(std::move(name_of)), log_(std::move(log)) {}
+
+  bool is_steady() const { return state_ == State::kSteady; }
+  // What the pool should run with, by slot.
   const proto::Weights& weights() const { return weights_; }
   // The sample must have been taken with weights().
   void on_sample(const RateSample& sample, Time now);
   // A reducer came or went, so what a trial has measured so far no longer compares.
-  void on_pool_changed();
+  void on_pool_changed(size_t slots);
+  // Another reducer has taken the slot, and starts with a full share.
+  void forget(size_t slot);
 
  private:
   enum class State { kSteady, kWithout, kFitted, kRaising };
 
-  struct Backoff {
-    Time until{};
-    Duration delay{};
-
-    void extend(Time now, Duration longest);
-  };
   struct PerReducer {
     int lagging_for = 0;  // samples in a row
     bool is_on_trial = false;
@@ -61,7 +60,7 @@ class WeightTuner {
   void raise(Time now);
   void settle(const proto::Weights& weights);
 
-  std::span<const std::string> addresses_;
+  NameOf name_of_;
   Log log_;
   std::vector<PerReducer> reducers_;
   proto::Weights weights_;

@@ -10,17 +10,15 @@ using proto::Status;
 constexpr Duration kTick = std::chrono::milliseconds(50);
 // For what no descriptor announces: the lookup of a name, lanes to hand over, and the steps of closing.
 constexpr Duration kPoll = std::chrono::milliseconds(2);
-constexpr uint64_t kCallThatNeverFinishes = UINT64_MAX;
 
 }  // namespace
 
 Communicator::Communicator(RuntimeSettings settings)
     : settings_(std::move(settings)),
-      counters_(settings_.pool.size()),
       call_queue_(settings_,
-                  {[this](size_t thread) { lane_groups_[thread].wake(); }, [this] { doorbell_.ring(); }}),
+                  {[this](size_t thread) { lane_groups_[thread].wake(); }, [this] { doorbell_.ring(); }, [this] { if (host::Bell* bell = bell_) bell->ring(); }}),
       membership_(settings_, call_queue_, counters_, io_, awake_.at(net::now())) {
-  for (IoThread* thread : context_->io_threads(settings_.io_threads, settings_.pool.size(),
+  for (IoThread* thread : context_->io_threads(settings_.io_threads, settings_.reducers.size() + settings_.own_reducers.size(),
                                                settings_.socket_tuning.busy_poll_microseconds)) {
     lane_groups_.emplace_back(lane_groups_.size(), *thread, settings_, call_queue_, counters_);
   }
@@ -35,13 +33,19 @@ Communicator::~Communicator() {
 
 void Communicator::abort() {
   request_stop(StopRequest::kAbort);
-  call_queue_.wait(kCallThatNeverFinishes, std::nullopt);
+  call_queue_.wait_for_failure();
 }
 
 void Communicator::close() {
   call_queue_.wait(call_queue_.posted_calls(), std::nullopt);
-  request_stop(StopRequest::kClose);
+  begin_close();
   wait_until_stopped();
+}
+
+void Communicator::begin_failing(const proto::Failure& failure) {
+  if (stop_request_ == StopRequest::kFail) return;
+  requested_failure_ = failure;
+  request_stop(StopRequest::kFail);
 }
 
 void Communicator::begin_exit() {
@@ -70,8 +74,10 @@ std::optional<Duration> Communicator::step(std::span<const pollfd> entries) {
   } catch (const std::exception& error) {
     membership_.give_up({Status::kSystemError, error.what()});
   }
-  if (started_ && (membership_.has_started() || membership_.has_ended()))
+  if (started_ && (membership_.has_started() || membership_.has_ended())) {
+    shares_hosts_ = membership_.shares_hosts();
     std::exchange(started_, std::nullopt)->set_value(membership_.has_started());
+  }
   if (!membership_.is_ending()) return io_.needs_polling() ? kPoll : kTick;
   return io_.flush_and_close() && membership_.has_ended() ? std::nullopt : std::optional(kPoll);
 }
@@ -82,8 +88,9 @@ void Communicator::run_membership() {
   const StopRequest request = stop_request_;
   if (request == StopRequest::kClose) membership_.close();
   if (request == StopRequest::kExit)
-    membership_.give_up({Status::kAborted, "the process is exiting with calls in flight"});
-  if (request == StopRequest::kAbort) membership_.give_up({Status::kAborted, "the communicator was aborted"});
+    membership_.give_up({Status::kAborted, kExitingText});
+  if (request == StopRequest::kAbort) membership_.give_up({Status::kAborted, kAbortedText});
+  if (request == StopRequest::kFail) membership_.fail(requested_failure_);
   membership_.tick();
 }
 

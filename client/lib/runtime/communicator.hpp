@@ -8,10 +8,14 @@
 
 #include "client/lib/runtime/context.hpp"
 #include "client/lib/runtime/socket_control_io.hpp"
+#include "common/host/bell.hpp"
 
 namespace allsum::client {
 
-// What stands behind an allsum_comm: the CallQueue, its lanes on the Context's I/O threads, and Membership on
+inline constexpr const char* kAbortedText = "the communicator was aborted";
+inline constexpr const char* kExitingText = "the process is exiting with calls in flight";
+
+// One rank of one job on the reducers: the CallQueue, its lanes on the Context's I/O threads, and Membership on
 // the control thread, which sends heartbeats and handles a failover whatever the user's threads are doing.
 class Communicator {
  public:
@@ -20,22 +24,32 @@ class Communicator {
 
   // Waits until the job has started. If false, the CallQueue has the failure.
   bool wait_until_started() { return has_started_.get(); }
+  // Waits for up to `limit`, and says whether the job has still neither started nor failed.
+  bool is_starting(Duration limit) const { return has_started_.wait_for(limit) != std::future_status::ready; }
+  // Once it has started: whether there are ranks to combine.
+  bool shares_hosts() const { return shares_hosts_; }
+  // The bell is rung whenever a call finishes or the communicator ends, until it has stopped.
+  void set_bell(host::Bell& bell) { bell_ = &bell; }
 
   // Both return once no buffer is in use. They may be called again, and from several threads.
   void abort();
   void close();
 
+  // The same without waiting. All calls must have finished.
+  void begin_close() { request_stop(StopRequest::kClose); }
+  // Starts to end it, on all ranks, with `failure`. For one thread only.
+  void begin_failing(const proto::Failure& failure);
   // Starts to close, but aborts unfinished calls: their buffers may not outlive the process's exit hooks.
   void begin_exit();
   void wait_until_stopped() const { std::shared_future(has_stopped_).wait(); }
 
-  const CoreSettings& settings() const { return settings_; }
+  const RuntimeSettings& settings() const { return settings_; }
   CallQueue& call_queue() { return call_queue_; }
   const CallQueue& call_queue() const { return call_queue_; }
   const CommCounters& counters() const { return counters_; }
 
  private:
-  enum class StopRequest { kNone, kClose, kExit, kAbort };
+  enum class StopRequest { kNone, kClose, kExit, kAbort, kFail };
 
   void request_stop(StopRequest request);
   void watch(std::vector<pollfd>& entries);
@@ -46,11 +60,14 @@ class Communicator {
   std::shared_ptr<Context> context_ = Context::get();
   CommCounters counters_;
   net::Doorbell doorbell_;
+  std::atomic<host::Bell*> bell_ = nullptr;
   CallQueue call_queue_;
   std::deque<LaneGroup> lane_groups_;
   std::atomic<StopRequest> stop_request_ = StopRequest::kNone;
+  proto::Failure requested_failure_;  // with kFail
+  bool shares_hosts_ = false;
   std::optional<std::promise<bool>> started_{std::in_place};  // until it is set
-  std::future<bool> has_started_ = started_->get_future();
+  std::shared_future<bool> has_started_ = started_->get_future();
   std::shared_future<void> has_stopped_;
 
   // For the control thread.

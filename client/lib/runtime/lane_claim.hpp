@@ -12,25 +12,26 @@ namespace allsum::client {
 // Those only add speed, so together they take at most a quarter of the soft limit.
 class LaneClaim {
  public:
-  explicit LaneClaim(size_t reducers) : reducers_(reducers) {}
+  LaneClaim() = default;
   LaneClaim(const LaneClaim&) = delete;
   LaneClaim& operator=(const LaneClaim&) = delete;
-  ~LaneClaim() { *claimed.lock() -= reducers_ * (lanes_ - 1); }
+  ~LaneClaim() { *claimed.lock() -= own_; }
 
   // See ControlIo::claim_lanes.
-  size_t raise(size_t least, size_t wanted) {
+  size_t raise(size_t reducers, size_t least, size_t wanted) {
     const size_t budget = config::descriptor_limit() / 4;
     const auto total = claimed.lock();
-    const size_t affordable = lanes_ + (budget - std::min(budget, *total)) / reducers_;
-    const size_t lanes = std::max({lanes_, least, std::min(wanted, affordable)});
-    *total += reducers_ * (lanes - lanes_);
-    return lanes_ = lanes;
+    *total -= own_;
+    const size_t affordable = 1 + (budget - std::min(budget, *total)) / reducers;
+    lanes_ = std::max({lanes_, least, std::min(wanted, affordable)});
+    *total += own_ = reducers * (lanes_ - 1);
+    return lanes_;
   }
 
  private:
   static constinit inline config::PerProcess<size_t> claimed;
 
-  size_t reducers_;
+  size_t own_ = 0;
   size_t lanes_ = 1;
 };
 

@@ -14,6 +14,7 @@
 #include "common/config/per_process.hpp"
 #include "common/config/settings.hpp"
 #include "common/config/values.hpp"
+#include "common/host/host_id.hpp"
 
 namespace allsum::client {
 namespace {
@@ -25,9 +26,23 @@ constexpr size_t kMaxUsersJobName = 200;
 constexpr size_t kLeastChunkBytes = 4 << 10;
 constexpr size_t kMaxWindow = 1 << 20;
 
-std::vector<config::Endpoint> read_pool(const allsum_options& options) {
-  if (options.servers != nullptr) return config::parse_pool("options.servers", options.servers);
-  if (auto pool = config::pool_from_environment(); !pool.empty()) return pool;
+void read_own_reducers(const allsum_options& options, CoreSettings& settings) {
+  // Each costs a communicator two descriptors or more, and a process may have many communicators.
+  settings.most_own_reducers = std::min(config::descriptor_limit() / 32, proto::kMaxOwnReducers);
+  if (options.own_reducers != nullptr) {
+    settings.own_reducers = config::parse_own_reducers("options.own_reducers", options.own_reducers);
+    if (settings.own_reducers.empty()) settings.most_own_reducers = 0;
+  } else if (!kSettings.own_reducer.read()) {
+    settings.most_own_reducers = 0;
+  } else if (const auto text = kSettings.own_reducer_at.text()) {
+    // A launcher may have copied the variable to other hosts.
+    for (const proto::OwnReducer& own : config::parse_own_reducers(kSettings.own_reducer_at.name, *text)) {
+      if (own.host == host::name_of(host::id_of(host::this_host()))) settings.own_reducer = own;
+    }
+  }
+}
+
+[[noreturn]] void explain_missing_pool() {
   if (config::variable("CLUSTER_SPEC")) {
     throw std::invalid_argument(
         "ALLSUM_SERVERS is not set; give the job a third worker pool and start this program with `allsum run "
@@ -38,11 +53,28 @@ std::vector<config::Endpoint> read_pool(const allsum_options& options) {
       "or start this program with `allsum run --` to get a local pool");
 }
 
-net::Credentials read_credentials(const allsum_options& options) {
+// After read_own_reducers().
+void read_pool_and_host(const allsum_options& options, CoreSettings& settings) {
+  std::optional<std::string> servers = options.servers != nullptr ? options.servers : kSettings.servers.text();
+  const bool is_private = servers && config::is_private_pool(*servers);
+  // No other host could reach a private pool.
+  if (is_private && !settings.own_reducers.empty()) servers.reset();
+  if (!servers && settings.own_reducers.empty()) explain_missing_pool();
+  if (servers) {
+    for (const config::Endpoint& entry : config::parse_pool(options.servers != nullptr ? "options.servers" : kSettings.servers.name, *servers))
+      settings.reducers.push_back(to_string(entry));
+  }
+  const bool is_apart = options.host_id != nullptr && *options.host_id == '\0';
+  settings.host = host::id_of(options.host_id != nullptr && !is_apart ? options.host_id : host::this_host());
+  // A private pool exists to load the reducers, so there each rank counts as a host.
+  settings.combines = kSettings.shared_memory.read() && !is_apart && !(is_private && servers);
+}
+
+net::Credentials read_credentials(const allsum_options& options, bool has_pool) {
   net::Credentials credentials{
       options.token != nullptr ? std::string(config::trim(options.token)) : config::token_from_environment(),
       kSettings.encrypt.read()};
-  if (credentials.encrypt && credentials.token.empty()) {
+  if (credentials.encrypt && (has_pool ? credentials.token : config::shared_token(credentials.token)).empty()) {
     throw std::invalid_argument(
         "ALLSUM_ENCRYPT needs a token as its key; set ALLSUM_TOKEN or ALLSUM_TOKEN_FILE");
   }
@@ -90,7 +122,7 @@ void read_chunk_and_window(CoreSettings& settings) {
 void read_lanes_and_threads(CoreSettings& settings) {
   // The bound limits how many of the host process's descriptors we take.
   settings.most_lanes =
-      kSettings.lanes.read_or(std::clamp<size_t>(256 / settings.reducers.size(), 4, proto::kMaxLanes));
+      kSettings.lanes.read_or(std::clamp<size_t>(256 / (settings.reducers.size() + settings.own_reducers.size()), 4, proto::kMaxLanes));
   settings.lanes = kSettings.lanes.read_or(1);
   // Half of this rank's cores are left to the program.
   const size_t cores = config::share_of_cpus(config::ranks_on_this_host());
@@ -147,12 +179,12 @@ void warn_of_unknown_variables() {
 RuntimeSettings read_runtime_settings(const allsum_options& options) {
   warn_of_unknown_variables();  // first, since a misspelt name may be the cause of an error below
   RuntimeSettings settings;
-  settings.pool = read_pool(options);
-  settings.credentials = read_credentials(options);
+  read_own_reducers(options, settings);
+  read_pool_and_host(options, settings);
+  settings.credentials = read_credentials(options, !settings.reducers.empty());
   settings.encrypts = settings.credentials.encrypt;
   settings.socket_tuning = net::socket_tuning_from_environment();
   settings.logs_info = kSettings.log_level.read() == LogLevel::kInfo;
-  for (const config::Endpoint& endpoint : settings.pool) settings.reducers.push_back(to_string(endpoint));
   const config::Placement placement = config::resolve_placement({options.rank, options.world_size});
   settings.rank = placement.rank;
   settings.world_size = placement.world_size;

@@ -2,17 +2,21 @@
 
 #include <allsum/allsum.h>
 
-#include <vector>
+#include <string>
 
 #include "client/lib/core/settings.hpp"
-#include "common/config/endpoint.hpp"
+#include "common/config/own_reducer.hpp"
 #include "common/net/handshake.hpp"
 #include "common/net/socket_tuning.hpp"
 
 namespace allsum::client {
 
 struct RuntimeSettings : CoreSettings {
-  std::vector<config::Endpoint> pool;
+  // For an own reducer.
+  net::Credentials credentials_with(const std::string& secret) const {
+    return {secret + config::shared_token(credentials.token), credentials.encrypt};
+  }
+
   net::Credentials credentials;
   net::SocketTuning socket_tuning;
   bool logs_info = false;

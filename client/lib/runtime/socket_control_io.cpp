@@ -30,20 +30,17 @@ pollfd SocketControlIo::DialledConnection::poll_entry() const {
 }
 
 bool SocketControlIo::DialledConnection::advance_dial() {
-  const bool is_due = dial && (is_ready || dial->poll_entry().fd < 0);
-  if (!is_due || !dial->advance()) return false;
+  if (!dial || !is_ready || !dial->advance()) return false;
   channel = dial->take_channel();
-  address = dial->address();
+  id = dial->reducer();
   dial.reset();
   return true;
 }
 
-SocketControlIo::SocketControlIo(const RuntimeSettings& settings, std::deque<LaneGroup>& lane_groups)
-    : settings_(settings),
-      lane_groups_(lane_groups),
-      controls_(settings.pool.size()),
-      parked_(settings.pool.size()),
-      retry_states_(settings.pool.size()) {}
+SocketControlIo::Slot& SocketControlIo::slot(size_t reducer) {
+  if (reducer >= slots_.size()) slots_.resize(reducer + 1);
+  return slots_[reducer];
+}
 
 void SocketControlIo::watch(std::vector<pollfd>& entries) {
   control_thread_.check();
@@ -55,7 +52,7 @@ void SocketControlIo::watch(std::vector<pollfd>& entries) {
     watched_.push_back(&connection);
   };
   watched_.clear();
-  std::ranges::for_each(controls_, add);
+  std::ranges::for_each(slots_, add, &Slot::control);
   std::ranges::for_each(lanes_, add);
 }
 
@@ -67,15 +64,16 @@ bool SocketControlIo::needs_polling() const {
   const auto has_no_socket = [](const DialledConnection& each) {
     return each.dial && each.poll_entry().fd < 0;
   };
-  return std::ranges::any_of(controls_, has_no_socket) || std::ranges::any_of(lanes_, has_no_socket) ||
+  return !lookups_.empty() || std::ranges::any_of(slots_, has_no_socket, &Slot::control) || std::ranges::any_of(lanes_, has_no_socket) ||
          std::ranges::any_of(lanes_, [](const OpeningLane& lane) { return lane.channel.has_value(); });
 }
 
 void SocketControlIo::deliver(Membership& membership) {
   control_thread_.check();
+  deliver_lookups(membership);
   // Control connections come first, since a reducer's own message explains the end of its lanes better than
   // their errors do.
-  for (size_t reducer = 0; reducer < controls_.size(); ++reducer) deliver_control(membership, reducer);
+  for (size_t reducer = 0; reducer < slots_.size(); ++reducer) deliver_control(membership, reducer);
   deliver_lanes(membership);
   for (LaneGroup& group : lane_groups_) {
     const std::optional<LaneGroup::LaneFailure> failure = group.take_failure();
@@ -88,11 +86,26 @@ void SocketControlIo::deliver(Membership& membership) {
   }
 }
 
+void SocketControlIo::deliver_lookups(Membership& membership) {
+  std::erase_if(lookups_, [&](const auto& entry) {
+    if (!net::is_done(entry.second)) return false;
+    std::vector<std::string> addresses;
+    std::string error;
+    try {
+      for (const net::Address& address : entry.second.get()) addresses.push_back(net::to_string(address));
+    } catch (const std::exception& problem) {
+      error = problem.what();
+    }
+    membership.on_addresses(entry.first, addresses, error);
+    return true;
+  });
+}
+
 // Any call to `membership` may hang up on this reducer.
 void SocketControlIo::deliver_control(Membership& membership, size_t reducer) {
-  DialledConnection& control = controls_[reducer];
+  DialledConnection& control = slots_[reducer].control;
   if (control.advance_dial())
-    membership.on_connected(reducer, net::stays_on_host(control.channel->stream().socket()));
+    membership.on_connected(reducer, control.id, net::stays_on_host(control.channel->stream().socket()));
   if (control.dial && control.dial->failure())
     return membership.on_disconnected(reducer, proto::Failure(*control.dial->failure()));
   if (control.dial && control.dial->has_advanced()) membership.on_dial_step(reducer);
@@ -136,57 +149,69 @@ void SocketControlIo::deliver_lanes(Membership& membership) {
 Duration SocketControlIo::round_trip(size_t reducer) const {
   tcp_info info{};
   socklen_t size = sizeof info;
-  getsockopt(controls_[reducer].poll_entry().fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+  getsockopt(slots_[reducer].control.poll_entry().fd, IPPROTO_TCP, TCP_INFO, &info, &size);
   return std::chrono::microseconds(std::min(info.tcpi_min_rtt, info.tcpi_rtt));
 }
 
 bool SocketControlIo::flush_and_close() {
   control_thread_.check();
   if (!flush_deadline_) flush_deadline_ = net::now() + kFlushLimit;
-  for (DialledConnection& control : controls_) {
+  bool are_all_closed = true;
+  for (Slot& each : slots_) {
+    DialledConnection& control = each.control;
     if (control.channel) {
       control.channel->flush();
       control.channel->receive();
     }
-    if (!control.channel || control.channel->stream().failed() || net::now() >= *flush_deadline_)
-      control = {};
+    if (!control.channel || control.channel->stream().failed() || net::now() >= *flush_deadline_) control = {};
+    are_all_closed = are_all_closed && !control.channel;
   }
-  if (std::ranges::any_of(controls_, [](const DialledConnection& each) { return each.channel.has_value(); }))
-    return false;
-  parked_.clear();
-  return true;
+  if (are_all_closed) slots_.clear();
+  return are_all_closed;
 }
 
-void SocketControlIo::dial(size_t reducer) {
-  controls_[reducer] = {};
-  controls_[reducer].dial.emplace(settings_.pool[reducer], settings_.credentials,
-                                  std::move(retry_states_[reducer]));
+void SocketControlIo::look_up(size_t source, const std::string& name, Duration max_age) {
+  try {
+    lookups_[source] = net::look_up(config::parse_endpoint("a reducer's address", name), max_age);
+  } catch (const std::exception&) {
+    std::promise<std::vector<net::Address>> failed;
+    failed.set_exception(std::current_exception());
+    lookups_[source] = failed.get_future();
+  }
 }
 
-void SocketControlIo::hang_up(size_t reducer) {
-  if (controls_[reducer].dial) retry_states_[reducer] = controls_[reducer].dial->abandon();
-  controls_[reducer] = {};
+void SocketControlIo::dial(size_t reducer, const std::string& address, const std::string& secret) {
+  Slot& dialled = slot(reducer);
+  dialled.address = net::resolve_numeric(config::parse_endpoint("a reducer's address", address)).at(0);
+  dialled.credentials = secret.empty() ? settings_.credentials : settings_.credentials_with(secret);
+  dialled.control = {};
+  dialled.control.dial.emplace(dialled.address, dialled.credentials);
 }
 
 void SocketControlIo::park(size_t reducer) {
   // Two parked connections are enough: the reducer holds either the last one that it has answered, or the
   // latest whose Join has reached it.
-  std::vector<net::Channel>& parked = parked_[reducer];
+  std::vector<net::Channel>& parked = slots_[reducer].parked;
   if (parked.size() == 2) parked.pop_back();
-  parked.push_back(std::move(*controls_[reducer].channel));
-  controls_[reducer] = {};
+  parked.push_back(std::move(*slots_[reducer].control.channel));
+  hang_up(reducer);
 }
 
 void SocketControlIo::send(size_t reducer, const proto::Message& message) {
   control_thread_.check();
-  controls_[reducer].channel->send(message);
+  slots_[reducer].control.channel->send(message);
+}
+
+size_t SocketControlIo::claim_lanes(size_t least, size_t wanted) {
+  const auto connected = std::ranges::count_if(slots_, [](const Slot& each) { return each.control.channel.has_value(); });
+  return lane_claim_.raise(std::max<size_t>(connected, 1), least, wanted);
 }
 
 void SocketControlIo::open_lane(size_t reducer, const proto::Attach& attach) {
   OpeningLane& lane = lanes_.emplace_back();
   lane.reducer = reducer;
   lane.attach = attach;
-  lane.dial.emplace(controls_[reducer].address, settings_.credentials);
+  lane.dial.emplace(slots_[reducer].address, slots_[reducer].credentials);
 }
 
 void SocketControlIo::reset_lanes(const std::vector<bool>& closing) {

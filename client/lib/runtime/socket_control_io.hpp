@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <list>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "client/lib/runtime/runtime_settings.hpp"
 #include "common/base/thread_checker.hpp"
 #include "common/net/dial.hpp"
+#include "common/net/lookup.hpp"
 
 namespace allsum::client {
 
@@ -18,7 +20,8 @@ namespace allsum::client {
 // threads. It belongs to the control thread.
 class SocketControlIo final : public ControlIo {
  public:
-  SocketControlIo(const RuntimeSettings& settings, std::deque<LaneGroup>& lane_groups);
+  SocketControlIo(const RuntimeSettings& settings, std::deque<LaneGroup>& lane_groups)
+      : settings_(settings), lane_groups_(lane_groups) {}
 
   // Appends the sockets to poll, and takes the outcome from the start of `entries`.
   void watch(std::vector<pollfd>& entries);
@@ -31,12 +34,13 @@ class SocketControlIo final : public ControlIo {
   // unread bytes resets it. To be called until it is true.
   bool flush_and_close();
 
-  void dial(size_t reducer) override;
-  void hang_up(size_t reducer) override;
+  void look_up(size_t source, const std::string& name, Duration max_age) override;
+  void dial(size_t reducer, const std::string& address, const std::string& secret) override;
+  void hang_up(size_t reducer) override { slot(reducer).control = {}; }
   void park(size_t reducer) override;
-  void close_parked(size_t reducer) override { parked_[reducer].clear(); }
+  void close_parked(size_t reducer) override { slot(reducer).parked.clear(); }
   void send(size_t reducer, const proto::Message& message) override;
-  size_t claim_lanes(size_t least, size_t wanted) override { return lane_claim_.raise(least, wanted); }
+  size_t claim_lanes(size_t least, size_t wanted) override;
   void open_lane(size_t reducer, const proto::Attach& attach) override;
   void reset_lanes(const std::vector<bool>& closing) override;
   bool are_buffers_free() override;
@@ -46,7 +50,7 @@ class SocketControlIo final : public ControlIo {
   struct DialledConnection {
     std::optional<net::Dial> dial;
     std::optional<net::Channel> channel;
-    net::Address address;  // that the channel leads to
+    proto::ReducerId id = 0;  // of the reducer that the channel leads to
     bool is_ready = false;
 
     pollfd poll_entry() const;
@@ -58,16 +62,24 @@ class SocketControlIo final : public ControlIo {
     proto::Attach attach;
   };
 
+  struct Slot {
+    net::Address address;
+    net::Credentials credentials;
+    DialledConnection control;
+    std::vector<net::Channel> parked;
+  };
+
+  Slot& slot(size_t reducer);
+  void deliver_lookups(Membership& membership);
   void deliver_control(Membership& membership, size_t reducer);
   void deliver_lanes(Membership& membership);
   Duration round_trip(size_t reducer) const;
 
   const RuntimeSettings& settings_;
   std::deque<LaneGroup>& lane_groups_;
-  std::vector<DialledConnection> controls_;
-  std::vector<std::vector<net::Channel>> parked_;
-  std::vector<net::Dial::RetryState> retry_states_;
-  LaneClaim lane_claim_{settings_.pool.size()};
+  std::map<size_t, net::Lookup> lookups_;  // by source
+  std::deque<Slot> slots_;
+  LaneClaim lane_claim_;
   std::list<OpeningLane> lanes_;
   std::vector<DialledConnection*> watched_;
   std::optional<Time> flush_deadline_;

@@ -20,7 +20,7 @@ class Counters:
     """The three routes are keyed by collective, such as "all_reduce"."""
 
     reducers: dict[str, Traffic]
-    local: dict[str, Traffic]  # groups of one rank, and GPU groups within one node, need no network
+    local: dict[str, Traffic]  # groups within one host need no network
     fallback: dict[str, Traffic]  # given to Gloo or NCCL
     bytes_sent: int  # payload as it crossed the wire to the reducers
     bytes_received: int

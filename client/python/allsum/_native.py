@@ -30,6 +30,8 @@ class Options(ctypes.Structure):
         ("timeout_seconds", c_double),
         ("join_timeout_seconds", c_double),
         ("rank_labels", POINTER(c_int)),
+        ("host_id", c_char_p),
+        ("own_reducers", c_char_p),
     )
 
 
@@ -56,9 +58,13 @@ class Failure(ctypes.Structure):
 
 
 class WireCounters(ctypes.Structure):
-    """The start of allsum_counters. The library fills in as much as `size` says."""
-
-    _fields_ = (("size", c_size_t), ("calls", c_uint64), *((name, c_uint64) for name in WIRE_COUNTERS))
+    _fields_ = (
+        ("size", c_size_t),
+        *((name, c_uint64) for name in ("calls", *WIRE_COUNTERS, "rejoins", "chunks_replayed", "partial_chunks_dropped")),
+        *((name, c_int) for name in ("reducers", "reducers_in_use")),
+        *((name, c_uint64) for name in ("zero_copy_sends", "sends", "receives")),
+        ("hosts", c_int),
+    )
 
 
 # What each collective takes after its two buffers and count, named as in _backend.steps.Step.
@@ -74,6 +80,13 @@ COLLECTIVES = {
 def prefix() -> Path:
     """The folder that holds allsum's bin/, lib/ and include/."""
     return Path(os.environ.get("ALLSUM_PREFIX") or Path(__file__).with_name("native"))
+
+
+def read_switch(name: str, default: bool) -> bool:
+    text = os.environ.get(name, "").strip()
+    if text.lower() not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
+        raise ValueError(f"allsum: {name} is {text!r}; expected 1 or 0")
+    return text.lower() in ("1", "true", "yes", "on") if text else default
 
 
 def _load(path: Path, symbol_prefix: str, own: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
@@ -101,11 +114,16 @@ def _collective_parameters(name: str) -> tuple[Any, ...]:
 @functools.cache
 def host_library() -> ctypes.CDLL:
     ticket = POINTER(c_uint64)
-    functions = {f"i{name}": (c_int, c_void_p, *_collective_parameters(name), ticket) for name in COLLECTIVES}
+    functions: dict[str, tuple[Any, ...]] = {f"i{name}": (c_int, c_void_p, *_collective_parameters(name), ticket) for name in COLLECTIVES}
     functions["ibarrier"] = (c_int, c_void_p, ticket)
     functions["comm_create"] = (c_int, POINTER(Options), POINTER(c_void_p))
     functions["comm_counters"] = (c_int, c_void_p, POINTER(WireCounters))
+    functions["host_id"] = (c_char_p,)
     return _load(prefix() / "lib" / "liballsum.so.0", "allsum_", functions)
+
+
+def host_id() -> str:
+    return str(host_library().allsum_host_id().decode())
 
 
 def _cuda_path() -> Path:

@@ -69,6 +69,11 @@ class Cluster:
     def mend(self, host: int) -> None:
         self._lab("mend", host)
 
+    def name_hosts(self, name: str, hosts: Iterable[int]) -> None:
+        """Makes `name` stand for these, in the processes that are started after the first call."""
+        lines = "".join(f"{self.address(host)} {name}\n" for host in hosts)
+        (self.folder / "hosts").write_text("127.0.0.1 localhost\n" + lines)
+
     def traffic(self, host: int) -> tuple[int, int]:
         """The bytes that the host has sent and received, headers included."""
         sent, received = self._lab("bytes", host).split()
@@ -99,7 +104,7 @@ class Cluster:
     def start_ranks(
         self, command: Command, hosts: Iterable[int], env: Environment | None = None
     ) -> list[Process]:
-        """One rank on each host, with a launcher's variables and a job name of their own."""
+        """One rank for each of `hosts`, with a launcher's variables and a job name of their own."""
         places = list(hosts)
         job = {
             "WORLD_SIZE": str(len(places)),
@@ -112,7 +117,9 @@ class Cluster:
         return [self.start(host, command, {**job, "RANK": str(rank)}) for rank, host in enumerate(places)]
 
     def _on(self, host: int) -> Command:
-        return ["env", f"LAB_NAME={self.name}", LAB, "exec", host]
+        names = self.folder / "hosts"
+        with_names = [f"LAB_HOSTS={names}", "RESOLV_MULTI=on"] if names.exists() else []
+        return ["env", f"LAB_NAME={self.name}", *with_names, LAB, "exec", host]
 
     def _lab(self, *arguments: str | int) -> str:
         words = [str(word) for word in arguments]

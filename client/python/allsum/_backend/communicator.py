@@ -36,15 +36,14 @@ class Communicator:
 
     def counters(self) -> dict[str, int]:
         with self._changed:
-            if not self._closed and (network := self._network()):
-                counters = WireCounters(sizeof(WireCounters))
-                if host_library().allsum_comm_counters(network, byref(counters)) == Status.OK:
-                    self._last_counters = {name: getattr(counters, name) for name in WIRE_COUNTERS}
+            if not self._closed and (counters := self._read_counters()):
+                self._last_counters = {name: getattr(counters, name) for name in WIRE_COUNTERS}
             return self._last_counters
 
     def uses_reducers(self) -> bool:
         with self._in_use():
-            return bool(self._network())
+            counters = self._read_counters()
+        return counters is not None and counters.hosts > 1
 
     def abort(self) -> None:
         self._call_if_open("comm_abort")
@@ -61,6 +60,10 @@ class Communicator:
     def _network(self) -> Any:
         """The allsum_comm that talks to the reducers, if any does."""
         return self._handle
+
+    def _read_counters(self) -> WireCounters | None:
+        counters, network = WireCounters(sizeof(WireCounters)), self._network()
+        return counters if network and host_library().allsum_comm_counters(network, byref(counters)) == Status.OK else None
 
     def _create(self, *options: ctypes.Structure) -> None:
         """Joins on another thread, since Ctrl-C cannot interrupt the library's wait for the other ranks."""

@@ -34,10 +34,10 @@ class Communicators:
     """
 
     def __init__(
-        self, job: str, rank: int, global_ranks: Sequence[int], timeout: timedelta, counter_set: CounterSet
+        self, job: str, own_reducers: str, rank: int, global_ranks: Sequence[int], timeout: timedelta, counter_set: CounterSet
     ) -> None:
         self._job, self._rank, self._global_ranks = job, rank, list(global_ranks)
-        self._counter_set = counter_set
+        self._own_reducers, self._counter_set = own_reducers, counter_set
         # A timeout of 0 makes the library read ALLSUM_TIMEOUT.
         leave_timeout = timeout == default_pg_timeout and os.environ.get("ALLSUM_TIMEOUT")
         self._timeout = 0 if leave_timeout else timeout.total_seconds()
@@ -50,6 +50,7 @@ class Communicators:
         self.in_flight = InFlight()
         if len(global_ranks) > 1:
             self._main = self._keep("main", HostCommunicator(self._options("main"), self._explain))
+            self._host_route: Route = "reducers" if self._main.uses_reducers() else "local"
 
     def run(
         self, steps: Steps, device: torch.device, uplink: bool, reads: Sequence[Span], writes: Sequence[Span]
@@ -78,7 +79,7 @@ class Communicators:
         with self._posting:
             call = HostCall(self._main, self._main.post_barrier())
             self.in_flight.add(call)
-        return call, "reducers"
+        return call, self._host_route
 
     def raise_if_ended(self) -> None:
         if self._failure:
@@ -136,7 +137,7 @@ class Communicators:
             return _run_alone(steps, device), "local"
         if device.type == "cuda":
             return self._run_on_gpu(steps, device, uplink)
-        return self._run_on_host(steps, uplink), "reducers"
+        return self._run_on_host(steps, uplink), self._host_route
 
     def _run_on_host(self, steps: Steps, uplink: bool) -> PostedCall:
         communicator, marker = self._main, None
@@ -177,7 +178,7 @@ class Communicators:
     def _options(self, name: str) -> Options:
         job = f"{self._job}/{name}".encode()
         size = len(self._global_ranks)
-        return Options(sizeof(Options), self._rank, size, job=job, timeout_seconds=self._timeout)
+        return Options(sizeof(Options), self._rank, size, job=job, timeout_seconds=self._timeout, own_reducers=self._own_reducers.encode())
 
     def _explain(self, failure: Failure, ranks: list[int]) -> Exception:
         """The group keeps its first failure, unless a mismatch follows, and reports that from then on."""

@@ -12,12 +12,14 @@ from torch._C import _distributed_c10d as c10d
 
 from allsum._backend.communicators import Communicators
 from allsum._backend.fallback_backends import FallbackBackends
+from allsum._backend.own_reducer import choose_scope, share_own_reducers
 from allsum._backend.rendezvous import Rendezvous
-from allsum._backend.router import Router, TorchCall, read_strict
+from allsum._backend.router import Router, TorchCall
 from allsum._backend.steps import Part, Steps
 from allsum._backend.uncompiled import uncompiled
 from allsum._backend.work import Work
 from allsum._counters import CounterSet, process_counters
+from allsum._native import read_switch
 
 
 def _flatten(value: Any) -> Iterator[Tensor]:
@@ -95,19 +97,19 @@ class AllsumGroup(dist.ProcessGroup):
             super().__init__(store, rank, size)  # split_group asks a group for its store
         except TypeError:
             super().__init__(rank, size)  # the only form that older versions allow a subclass
-        strict = read_strict()
+        strict = read_switch("ALLSUM_STRICT", default=False)
         self._store, self._timeout, self._left_out = store, timeout, left_out
         self._global_ranks = list(global_ranks or range(size))
         self._counter_set = CounterSet(process_counters)
         world = getattr(dist.group.WORLD, "_job", "")
-        self._job = Rendezvous(
-            store, self._global_ranks[rank], self._global_ranks, timeout, name, world
-        ).join()
+        rendezvous = Rendezvous(store, self._global_ranks[rank], self._global_ranks, timeout, name, world)
+        self._job, scope = rendezvous.join(choose_scope)
+        own_reducers = share_own_reducers(rendezvous, scope, store)
         # The prefix is unique to this attempt, so Gloo and NCCL cannot read an earlier attempt's addresses.
         own_store = dist.PrefixStore(self._job, store)
         self._fallback = FallbackBackends(own_store, rank, self._global_ranks, timeout, name, nccl_options)
         self._fallback.attach(self)
-        communicators = Communicators(self._job, rank, self._global_ranks, timeout, self._counter_set)
+        communicators = Communicators(self._job, own_reducers, rank, self._global_ranks, timeout, self._counter_set)
         self._router = Router(communicators, self._fallback, self._counter_set, strict, left_out)
 
     def getBackendName(self) -> str:

@@ -9,14 +9,16 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from itertools import groupby
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from allsum._backend.errors import backend_error
+from allsum._native import host_id
 
+Decision = TypeVar("Decision")
 _LONGEST_SLEEP_SECONDS = 0.1
 
 
@@ -25,6 +27,7 @@ class _Announcement:
     nonce: str
     ranks: str
     world: str  # the default group's job name, if it is allsum's; unique to this attempt
+    host: str
     echo: str = ""  # set by a member: the leader's nonce
     missing: list[list[int]] = field(default_factory=list)  # set by the leader: the runs that it waits for
     failure: dict[str, Any] = field(default_factory=dict)  # for ranks that come after this one gave up
@@ -51,16 +54,33 @@ class Rendezvous:
         # The random part makes the name unique. The rest helps whoever reads the reducers' logs.
         launch = os.environ.get("ALLSUM_JOB") or "torch"
         nonce = f"{launch[:40]}/{group_name[:16]}-{secrets.token_hex(8)}"
-        self._own = _Announcement(nonce, _format(_runs(ranks)), world)
+        self._own = _Announcement(nonce, _format(_runs(ranks)), world, host_id())
         self._seen: dict[int, _Announcement] = {}
         self._last_progress = time.monotonic()
+        self._name = ""
+        self._heads: dict[str, int] = {}  # the group's first rank on each host
 
-    def join(self) -> str:
-        """Gives the group's name, which no other group, launch or restart has."""
+    def join(self, decide: Callable[[int, int], Decision]) -> tuple[str, Decision]:
+        """Gives the group's name, which no other group, launch or restart has, and what the leader decides from
+        the numbers of ranks and hosts.
+        """
         self._publish()
-        return self._lead() if self._rank == self._ranks[0] else self._follow(self._ranks[0])
+        answer = self._lead(decide) if self._rank == self._ranks[0] else self._follow(self._ranks[0])
+        self._name, self._heads = answer["name"], answer["heads"]
+        return self._name, answer["decision"]
 
-    def _lead(self) -> str:
+    def gather_from_hosts(self, make: Callable[[], dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        """After join(): what `make` gives on the first rank of each host, by host."""
+        keys = {host: f"allsum/host/{self._name}/{host}" for host in self._heads}
+        if self._rank in self._heads.values():
+            self._store.set(keys[self._own.host], json.dumps(make()))
+        for host, key in keys.items():
+            self._last_progress = time.monotonic()
+            while not self._store.check([key]):
+                self._sleep_or_time_out(_runs([self._heads[host]]))
+        return {host: json.loads(self._store.get(key)) for host, key in keys.items()}
+
+    def _lead(self, decide: Callable[[int, int], object]) -> dict[str, Any]:
         missing = list(self._ranks[1:])
         while missing := [rank for rank in missing if not self._admit(rank)]:
             if answer := self._read_answer():
@@ -69,9 +89,13 @@ class Rendezvous:
                 self._own.missing = runs
                 self._publish()
             self._sleep_or_time_out(self._own.missing)
+        heads: dict[str, int] = {}
+        for rank in self._ranks:
+            heads.setdefault(self._seen.get(rank, self._own).host, rank)
+        answer = {"name": self._own.nonce, "heads": heads, "decision": decide(len(self._ranks), len(heads))}
         for member in self._seen.values():
-            self._answer(member, name=self._own.nonce)
-        return self._own.nonce
+            self._answer(member, **answer)
+        return answer
 
     def _admit(self, rank: int) -> bool:
         member = self._read(rank)
@@ -79,7 +103,7 @@ class Rendezvous:
             self._give_up(**self._disagreement(rank))
         return member is not None and member.echo == self._own.nonce
 
-    def _follow(self, rank: int) -> str:
+    def _follow(self, rank: int) -> dict[str, Any]:
         while not (answer := self._read_answer()):
             leader = self._read(rank)
             if leader and self._is_current(leader) and (leader.failure or leader.ranks != self._own.ranks):
@@ -90,7 +114,7 @@ class Rendezvous:
             self._sleep_or_time_out(leader.missing if leader and leader.missing else _runs([rank]))
         if "failure" in answer:
             self._give_up(**answer["failure"])
-        return str(answer["name"])
+        return answer
 
     def _is_current(self, record: _Announcement) -> bool:
         return record.echo == self._own.nonce or record.world == self._own.world != ""

@@ -60,13 +60,6 @@ class _Batch:
     nccl_has_begun: bool = False
 
 
-def read_strict() -> bool:
-    text = os.environ.get("ALLSUM_STRICT", "").strip()
-    if text.lower() not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
-        raise ValueError(f"allsum: ALLSUM_STRICT is {text!r}; expected 1 or 0")
-    return text.lower() in ("1", "true", "yes", "on")
-
-
 class Router:
     def __init__(
         self,

@@ -4,25 +4,25 @@
 #include <utility>
 #include <vector>
 
-#include "client/lib/runtime/communicator.hpp"
+#include "client/lib/group.hpp"
 #include "common/config/per_process.hpp"
 
 namespace allsum::client {
 
-// Closes its communicator if the process exits, so that a slower rank still gets its last results.
+// Closes its group if the process exits, so that a slower rank still gets its last results.
 class ExitHook {
  public:
-  explicit ExitHook(Communicator& communicator) : communicator_(&communicator) {
+  explicit ExitHook(Group& group) : group_(&group) {
     const auto list = exit_list.lock();
     net::initialise_openssl();  // exit hooks run in reverse order, and ours may dial
     if (!list->hooked) list->hooked = std::atexit(close_all) == 0;
-    list->communicators.push_back(communicator_);
+    list->groups.push_back(group_);
   }
-  ~ExitHook() { std::erase(exit_list.lock()->communicators, communicator_); }
+  ~ExitHook() { std::erase(exit_list.lock()->groups, group_); }
 
  private:
   struct ExitList {
-    std::vector<Communicator*> communicators;
+    std::vector<Group*> groups;
     bool hooked = false;
     bool closed = false;
   };
@@ -34,12 +34,14 @@ class ExitHook {
     // A forked child runs its parent's exit hook as well as its own.
     if (std::exchange(list->closed, true)) return;
     // All are told before any is waited for, so that the waits overlap.
-    for (Communicator* communicator : list->communicators) communicator->begin_exit();
-    for (Communicator* communicator : list->communicators) communicator->wait_until_stopped();
-    Context::stop_current(list->communicators.size());
+    for (Group* group : list->groups) group->begin_exit();
+    for (Group* group : list->groups) group->wait_until_stopped();
+    size_t communicators = 0;
+    for (const Group* group : list->groups) communicators += group->communicators();
+    Context::stop_current(communicators);
   }
 
-  Communicator* communicator_;
+  Group* group_;
 };
 
 }  // namespace allsum::client

@@ -1,0 +1,144 @@
+#include "client/lib/combine/combiner.hpp"
+
+#include "common/net/clock.hpp"
+#include "common/net/thread.hpp"
+
+namespace allsum::client {
+namespace {
+
+using proto::Failure;
+using proto::Status;
+
+constexpr Duration kLongestSleep = std::chrono::milliseconds(100);
+
+}  // namespace
+
+Combiner::Combiner(Communicator& world, Team team)
+    : world_(world),
+      settings_(world.settings()),
+      team_(std::move(team)),
+      rails_(team_, world.settings()),
+      markers_(hosts() > 1 ? &world.call_queue() : nullptr) {
+  const std::future<void> is_alive = is_alive_.get_future();
+  thread_ = net::start_thread("allsum-combine", [this, may_serve = may_serve_.get_future().share()] {
+    team_.mine().alive.raise();
+    is_alive_.set_value();
+    may_serve.wait();
+    run();
+    team_.mine().alive.lower();
+    stopped_.set_value();
+  });
+  is_alive.wait();
+  try {
+    has_started_ = meet();
+  } catch (const std::exception& error) {
+    request_stop({Status::kSystemError, error.what()});
+  }
+  may_serve_.set_value();
+  if (!has_started_) wait_for_failure();
+}
+
+// After this every rank's flag is raised, so that its death would be seen.
+bool Combiner::meet() {
+  CallQueue& world = world_.call_queue();
+  std::optional<Failure> failure = rails_.wait_until_started(world);
+  if (!failure && world.run_setup({.kind = proto::Kind::kBarrier}, nullptr, nullptr) != Status::kOk) failure = world.failure();
+  if (failure) {
+    request_stop(*failure);
+    return false;
+  }
+  world.carry_only_markers();
+  markers_ != nullptr ? world_.set_bell(team_.mine().bell) : world_.begin_close();
+  return true;
+}
+
+Combiner::~Combiner() {
+  request_stop({Status::kAborted, kAbortedText});
+  thread_.join();
+}
+
+uint64_t Combiner::post(proto::Call call, const void* in, void* out) {
+  std::unique_lock lock(mutex_);
+  if (has_failed()) return 0;
+  call.number = posted_calls_ + 1;
+  requests_.push_back({call, in, out});
+  posted_calls_ = call.number;
+  lock.unlock();
+  team_.mine().bell.ring();
+  return call.number;
+}
+
+void Combiner::abort() {
+  request_stop({Status::kAborted, kAbortedText});
+  wait_for_failure();
+}
+
+void Combiner::close() {
+  wait(posted_calls(), std::nullopt);
+  request_stop({});
+  wait_until_stopped();
+}
+
+void Combiner::begin_exit() { request_stop(finished_calls() == posted_calls() ? Failure() : Failure{Status::kAborted, kExitingText}); }
+
+void Combiner::request_stop(const Failure& why) {
+  std::unique_lock lock(mutex_);
+  if (!stop_request_) stop_request_ = why;
+  lock.unlock();
+  team_.mine().bell.ring();
+}
+
+void Combiner::run() {
+  try {
+    finish(serve());
+  } catch (const std::exception& error) {
+    finish({Status::kSystemError, error.what()});
+  }
+}
+
+// Gives why it has ended.
+Failure Combiner::serve() {
+  AwakeTime awake;
+  std::vector<Request> requests;
+  for (bool has_moved = true;;) {
+    std::unique_lock lock(mutex_);
+    if (stop_request_) return *stop_request_;
+    requests.swap(requests_);
+    lock.unlock();
+    for (const Request& request : requests) pipeline_.add(request.call, request.in, request.out);
+    requests.clear();
+
+    const std::optional<Failure> failure = watch_.check(has_moved, awake.at(net::now()));
+    const bool was_checked = !has_moved;
+    has_moved = pipeline_.advance();
+    if (pipeline_.finished_calls() != finished_calls_) {
+      finished_calls_ = pipeline_.finished_calls();
+      notify();
+    }
+    if (has_moved) continue;
+    if (failure) return *failure;
+    if (was_checked) team_.mine().bell.wait(kLongestSleep);
+  }
+}
+
+void Combiner::finish(const Failure& why) {
+  const bool closes = why.status == Status::kOk;
+  const bool is_local = why.status == Status::kAborted || why.status == Status::kSystemError;
+  const Failure for_others = closes ? closed_after(finished_calls(), settings_) : is_local ? as_seen_by_others(why, settings_) : why;
+  // The other hosts are told first, or they could hear of the consequences before the cause.
+  closes || (has_started_ && markers_ == nullptr) ? world_.begin_close() : world_.begin_failing(for_others);
+  if (markers_ != nullptr) markers_->wait_for_failure();
+  Segment::RankState& mine = team_.mine();
+  if (!mine.has_left) mine.farewell = to_record(for_others);
+  mine.has_left = true;
+  for (Segment::RankState& state : team_.segment.states()) state.bell.ring();
+
+  std::unique_lock lock(mutex_);
+  set_failure(closes ? Failure{Status::kAborted, "the communicator is closed"} : why);
+  lock.unlock();
+  notify();
+  rails_.stop(for_others);
+  world_.wait_until_stopped();
+}
+
+}  // namespace allsum::client

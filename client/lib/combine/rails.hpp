@@ -1,0 +1,46 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "client/lib/combine/team.hpp"
+
+namespace allsum::client {
+
+// The rails that this rank carries for its host. A rail is a job on the reducers whose ranks are the hosts, and a
+// piece is one call of it.
+class Rails {
+ public:
+  // Starts to join them, if the job has several hosts.
+  Rails(const Team& team, const RuntimeSettings& world);
+
+  // Until all have started. Gives the failure of one that has not, or that of `world`.
+  std::optional<proto::Failure> wait_until_started(const Outcomes& world);
+
+  void post(uint64_t piece, const proto::Call& call, std::byte* values);
+  // A piece that has come back since, if one has.
+  std::optional<uint64_t> take_returned();
+  // Why one of the pieces before `end` will never come back, if that is so.
+  std::optional<proto::Failure> failure_before(uint64_t end) const;
+
+  // A rail that has no call in flight closes, so that the other hosts still get its last results.
+  void stop(const proto::Failure& why);
+  // From any thread.
+  std::vector<const Communicator*> communicators() const;
+
+ private:
+  struct Rail {
+    explicit Rail(RuntimeSettings settings) : communicator(std::move(settings)) {}
+
+    Communicator communicator;
+    std::deque<uint64_t> pieces;  // in flight
+    uint64_t returned = 0;
+  };
+
+  proto::Failure failure_of(size_t index) const;
+
+  const Team& team_;
+  std::map<size_t, Rail> rails_;
+};
+
+}  // namespace allsum::client

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <span>
+
+#include "client/lib/boundary.hpp"
+#include "common/host/alive_flag.hpp"
+#include "common/host/bell.hpp"
+#include "common/host/shared_memory.hpp"
+#include "proto/chunk.hpp"
+
+namespace allsum::client {
+
+// The memory that one communicator's ranks on one host share: each rank's state, a ring of inputs for each rank,
+// and one ring of results. See PiecePipeline.
+class Segment {
+ public:
+  // Large enough that a piece gives each of 20 reducers a chunk of good size.
+  static constexpr size_t kPieceBytes = 512 << 10;
+  // A result stays while the pool works on it, so this bounds what a host has in flight: 5 ms at 100 Gbit/s.
+  static constexpr size_t kResults = 128;
+
+  // Starts as zero bytes. Only its own rank writes it, apart from `alive` and `bell`.
+  struct alignas(64) RankState {
+    host::AliveFlag alive;
+    host::Bell bell;
+    std::atomic<uint64_t> beats;  // grows while the rank's thread runs
+    // The pieces before these are done.
+    std::atomic<uint64_t> staged;
+    std::atomic<uint64_t> carried;
+    std::atomic<uint64_t> collected;
+    std::atomic<bool> needs_room;  // in one of the rings
+    // Calls.
+    std::atomic<uint64_t> announced;
+    std::atomic<uint64_t> finished;
+    std::array<proto::Call, kResults> calls;  // the latest that it has announced
+    std::atomic<bool> has_left;
+    FailureRecord farewell;  // what the others fail with, once `has_left` is set
+  };
+
+  static size_t bytes_for(size_t ranks, size_t rails) {
+    return states_bytes(ranks) + (kResults + ranks * inputs_for(rails)) * kPieceBytes;
+  }
+
+  Segment(const net::Fd& memory, size_t ranks, size_t rails)
+      : memory_(host::map_memory(memory, bytes_for(ranks, rails))),
+        states_(reinterpret_cast<RankState*>(memory_.get() + sizeof(ReadyPieces)), ranks),
+        inputs_(inputs_for(rails)) {}
+
+  // By local rank.
+  std::span<RankState> states() const { return states_; }
+  // The length of a rank's ring of inputs.
+  size_t inputs() const { return inputs_; }
+  std::byte* input(size_t local_rank, uint64_t piece) const { return slot(kResults + local_rank * inputs_ + piece % inputs_); }
+  std::byte* result(uint64_t piece) const { return slot(piece % kResults); }
+
+  bool is_ready(uint64_t piece) const { return ready(piece) == piece + 1; }
+  void mark_ready(uint64_t piece) const { ready(piece) = piece + 1; }
+
+ private:
+  using ReadyPieces = std::array<std::atomic<uint64_t>, kResults>;
+
+  // All carriers fold at once, while the next pieces are staged.
+  static size_t inputs_for(size_t rails) { return 2 * rails; }
+  static size_t states_bytes(size_t ranks) { return (sizeof(ReadyPieces) + ranks * sizeof(RankState) + 4095) / 4096 * 4096; }
+  std::byte* slot(size_t index) const { return memory_.get() + states_bytes(states_.size()) + index * kPieceBytes; }
+  std::atomic<uint64_t>& ready(uint64_t piece) const { return (*reinterpret_cast<ReadyPieces*>(memory_.get()))[piece % kResults]; }
+
+  host::Mapping memory_;
+  std::span<RankState> states_;
+  size_t inputs_;
+};
+
+}  // namespace allsum::client

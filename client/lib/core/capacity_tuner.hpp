@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "client/lib/core/backoff.hpp"
+#include "proto/plan.hpp"
+
+namespace allsum::client {
+
+// Finds a plan's capacity, which decides how much the colocated reducers take from the spare ones. Nothing but
+// the job's rate shows whether the workers' links or the pool's are full, so it climbs that: it tries a step down
+// or up, keeps it or not, and takes longer steps while they pay. Only rank 0 runs it.
+class CapacityTuner {
+ public:
+  uint16_t capacity() const { return capacity_; }
+  bool is_on_trial() const { return capacity_ != settled_; }
+
+  // `rate` was measured with capacity(). From the capacity `enough` on, the colocated reducers get nothing.
+  void on_sample(double rate, uint16_t enough, Time now);
+  // Something else has changed the rate, so what was measured so far no longer compares.
+  void restart();
+
+ private:
+  enum Direction { kDown, kUp };
+
+  void start_trial(uint16_t enough, Time now);
+  void judge_trial(double rate, Time now);
+
+  uint16_t capacity_ = proto::kLinkCapacity;
+  uint16_t settled_ = capacity_;
+  std::array<double, 2> rates_{};  // the latest with `settled_`; 0 until there are that many
+  Direction direction_ = kDown;
+  int steps_ = 1;  // that the next trial takes
+  int trial_samples_ = 0;
+  std::array<Backoff, 2> backoffs_;
+  double rate_at_trial_ = 0;  // when a step down last gained nothing
+};
+
+}  // namespace allsum::client

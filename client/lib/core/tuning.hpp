@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+
+#include "client/lib/core/call_queue.hpp"
+#include "client/lib/core/capacity_tuner.hpp"
+#include "client/lib/core/control_io.hpp"
+#include "client/lib/core/reducer_peer.hpp"
+#include "client/lib/core/sizing.hpp"
+#include "client/lib/core/weight_tuner.hpp"
+
+namespace allsum::client {
+
+// How many reducers calls should be cut for. Own reducers count only if the dedicated ones cannot fill the links.
+uint16_t shares_for(const proto::View& view, const ReducerPeers& peers, size_t world_size);
+
+// Rank 0 alone fits the balance, the cuts, the lanes and the window to the rate. It belongs to Membership.
+class Tuning {
+ public:
+  Tuning(const CoreSettings& settings, CallQueue& call_queue, const ReducerPeers& peers, ControlIo& io);
+
+  // While `view` runs on `path`. Gives the view that should follow it now, which may be the same.
+  proto::View tune(const proto::View& view, const CallQueue::Path& path, Time now);
+  // A reducer has gone into use or out of it.
+  void on_pool_changed();
+  void on_new_reducer(size_t slot) { weight_tuner_.forget(slot); }
+
+ private:
+  void balance(const RateSample& sample, const CallQueue::Path& path, Time now);
+  void publish_balance() { call_queue_.set_balance({weight_tuner_.weights(), capacity_tuner_.capacity()}); }
+  proto::View resized(const proto::View& view);
+
+  const CoreSettings& settings_;
+  CallQueue& call_queue_;
+  const ReducerPeers& peers_;
+  ControlIo& io_;
+  WeightTuner weight_tuner_;
+  CapacityTuner capacity_tuner_;
+  std::optional<Sizes> wanted_;
+};
+
+}  // namespace allsum::client

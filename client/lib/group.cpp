@@ -1,0 +1,62 @@
+#include "client/lib/group.hpp"
+
+#include <algorithm>
+
+namespace allsum::client {
+
+bool Group::start() {
+  if (!world_.wait_until_started()) return false;
+  if (!world_.shares_hosts()) return true;
+  std::optional<Team> team = form_team(world_);
+  if (team) return combiner_.emplace(world_, std::move(*team)).has_started();
+  return !world_.call_queue().is_setting_up();
+}
+
+const Outcomes& Group::outcomes() const {
+  if (combiner_) return *combiner_;
+  return world_.call_queue();
+}
+
+allsum_counters Group::counters() const {
+  const std::vector<allsum_reducer_counters> reducers = reducer_counters();
+  allsum_counters result{
+      .calls = outcomes().finished_calls(),
+      .failovers = world_.counters().failovers,
+      .rejoins = world_.counters().rejoins,
+      .reducers = static_cast<int>(reducers.size()),
+      .reducers_in_use = static_cast<int>(std::ranges::count(reducers, 1, &allsum_reducer_counters::in_use)),
+      .hosts = combiner_ ? combiner_->hosts() : settings().world_size};
+  for (const Communicator* carrier : carriers()) {
+    const CommCounters& own = carrier->counters();
+    result.bytes_sent += own.total(&CommCounters::PerReducer::bytes_sent);
+    result.bytes_received += own.total(&CommCounters::PerReducer::bytes_received);
+    result.zero_bytes_skipped += own.zero_bytes_skipped;
+    result.failovers = std::max<uint64_t>(result.failovers, own.failovers);
+    result.rejoins = std::max<uint64_t>(result.rejoins, own.rejoins);
+    result.chunks_replayed += own.chunks_replayed;
+    result.partial_chunks_dropped += own.partial_chunks_dropped;
+    result.zero_copy_sends += own.zero_copy_sends;
+    result.sends += own.writes;
+    result.receives += own.reads;
+  }
+  return result;
+}
+
+// The world's list, with the bytes of the carriers.
+std::vector<allsum_reducer_counters> Group::reducer_counters() const {
+  const bool is_on_one_host = combiner_ && combiner_->hosts() == 1;
+  std::vector<allsum_reducer_counters> reducers;
+  for (const CommCounters::Listed& listed : world_.counters().listing())
+    reducers.push_back({.address = listed.name, .in_use = listed.counters->in_use && !is_on_one_host ? 1 : 0, .id = listed.id});
+  for (const Communicator* carrier : carriers()) {
+    for (const CommCounters::Listed& listed : carrier->counters().listing()) {
+      const auto same = std::ranges::find(reducers, listed.id, &allsum_reducer_counters::id);
+      if (same == reducers.end()) continue;
+      same->bytes_sent += listed.counters->bytes_sent;
+      same->bytes_received += listed.counters->bytes_received;
+    }
+  }
+  return reducers;
+}
+
+}  // namespace allsum::client

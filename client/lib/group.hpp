@@ -1,0 +1,46 @@
+#pragma once
+
+#include <allsum/allsum.h>
+
+#include <optional>
+#include <vector>
+
+#include "client/lib/combine/combiner.hpp"
+#include "client/lib/runtime/communicator.hpp"
+
+namespace allsum::client {
+
+// What stands behind an allsum_comm. All ranks join one job on the reducers, the world. If no two share a host,
+// that carries their calls. Otherwise a Combiner does.
+class Group {
+ public:
+  explicit Group(RuntimeSettings settings) : world_(std::move(settings)) {}
+
+  // Waits for the other ranks. If false, outcomes() has the failure.
+  bool start();
+
+  const CoreSettings& settings() const { return world_.settings(); }
+  const Outcomes& outcomes() const;
+  uint64_t post(const proto::Call& call, const void* in, void* out) {
+    return combiner_ ? combiner_->post(call, in, out) : world_.call_queue().post(call, in, out);
+  }
+
+  // See Communicator.
+  void abort() { combiner_ ? combiner_->abort() : world_.abort(); }
+  void close() { combiner_ ? combiner_->close() : world_.close(); }
+  void begin_exit() { combiner_ ? combiner_->begin_exit() : world_.begin_exit(); }
+  void wait_until_stopped() const { combiner_ ? combiner_->wait_until_stopped() : world_.wait_until_stopped(); }
+  size_t communicators() const { return 1 + (combiner_ ? combiner_->rails().size() : 0); }
+
+  allsum_counters counters() const;
+  std::vector<allsum_reducer_counters> reducer_counters() const;
+
+ private:
+  // Those that take this rank's bytes to the pool.
+  std::vector<const Communicator*> carriers() const { return combiner_ ? combiner_->rails() : std::vector{&world_}; }
+
+  Communicator world_;
+  std::optional<Combiner> combiner_;
+};
+
+}  // namespace allsum::client

@@ -1,0 +1,25 @@
+// How the reducers that workers' hosts run for their own job are written down, and what their token is.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "proto/messages.hpp"
+
+namespace allsum::config {
+
+// Starts a token that `allsum run` has made up for its private pool, and that no other host has.
+inline constexpr std::string_view kPrivateTokenPrefix = "private-";
+
+// "SECRET@HOST:PORT", with commas between several. Throws std::invalid_argument, which shows no secret.
+std::vector<proto::OwnReducer> parse_own_reducers(std::string_view name, std::string_view text);
+
+// The part of `token` that all hosts of a job have. An own reducer's token is its secret and then this, so that
+// reading the secret on its way is not enough.
+inline std::string shared_token(const std::string& token) { return token.starts_with(kPrivateTokenPrefix) ? "" : token; }
+
+// Whether `servers` is the pool that `allsum run` has started on loopback.
+bool is_private_pool(std::string_view servers);
+
+}  // namespace allsum::config
