@@ -16,10 +16,13 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 from support.lab.building import make_parser, prepare, run_main
 from support.lab.cluster import Cluster
 from support.lab.harness import Job, Loopback, latest
+from support.paths import build
 from support.processes import HarnessError, Process, finish, wait_until
 
-WORKERS = 4
+HOSTS = 3
+RANKS_ON_HOSTS = (0, 0, 1, 1, 2)
 REDUCERS = 4
+SPARE_HOSTS = 2  # to which reducers move
 SILENCE = 2  # seconds
 MEMORY_SLACK_MIB = 2
 DESCRIPTOR_SLACK = 2
@@ -30,9 +33,20 @@ class Usage(NamedTuple):
     descriptors: float
 
 
-def usage(process: Process) -> Usage:
-    descriptors = Path(f"/proc/{process.popen.pid}/fd").iterdir()
-    return Usage(process.memory_mib("VmRSS"), len(list(descriptors)))
+def usage(pid: int) -> Usage:
+    """Without shared memory, whose rings become resident only bit by bit."""
+    (line,) = (line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("RssAnon:"))
+    return Usage(int(line.split()[1]) / 1024, len(list(Path(f"/proc/{pid}/fd").iterdir())))
+
+
+def launched(launcher: Process, program: str) -> int:
+    """The id of one of the processes that `allsum run` has started."""
+
+    def children(pid: int) -> list[int]:
+        return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+    (supervisor,) = children(launcher.popen.pid)
+    return next(pid for pid in children(supervisor) if Path(f"/proc/{pid}/comm").read_text().strip() == program)
 
 
 class Faults:
@@ -41,12 +55,13 @@ class Faults:
     def __init__(self, job: Job, seed: int) -> None:
         self.job = job
         self.random = random.Random(seed)
+        self.places = list(job.reducer_hosts)
         self.all: list[Callable[[], None]] = [
             *(self.kill, self.kill_two, self.terminate),
-            *(self.freeze, self.kill_another_job),
+            *(self.freeze, self.lose_pool, self.kill_another_job),
         ]
         if not isinstance(job.cluster, Loopback):
-            self.all += [self.cut_from_all, self.cut_from_one]
+            self.all += [self.cut_from_all, self.cut_from_one, self.move]
 
     def kill(self) -> None:
         self._kill([self.random.randrange(1, REDUCERS)])
@@ -59,13 +74,31 @@ class Faults:
         index = self.random.randrange(1, REDUCERS)
         self.job.reducers[index].popen.send_signal(SIGTERM)
         finish([self.job.reducers[index]], 60)
-        self.job.restart_reducer(index)
+        self.job.restart_reducer(index, self.places[index])
 
     def freeze(self) -> None:
         reducer = self.random.choice(self.job.reducers)
         reducer.popen.send_signal(SIGSTOP)
         self._stay_silent()
         reducer.popen.send_signal(SIGCONT)
+
+    def lose_pool(self) -> None:
+        """The job must go on with its own reducers alone."""
+        self.job.reducers[0].popen.send_signal(SIGSTOP)
+        for reducer in self.job.reducers[1:]:
+            reducer.kill()
+        self.job.wait_for_reducers(HOSTS)
+        self.job.reducers[0].popen.send_signal(SIGCONT)
+        for index in range(1, REDUCERS):
+            self.job.restart_reducer(index, self.places[index])
+
+    def move(self) -> None:
+        """A reducer goes, and the pool's name gains another address in its place."""
+        index = self.random.randrange(1, REDUCERS)
+        self.job.reducers[index].kill()
+        self.places[index] = self.random.choice([host for host in range(HOSTS, self.job.cluster.hosts) if host not in self.places])
+        self.job.restart_reducer(index, self.places[index])
+        self.job.cluster.name_hosts("pool", self.random.sample(self.places, REDUCERS))
 
     def cut_from_all(self) -> None:
         self._cut(None)
@@ -87,10 +120,10 @@ class Faults:
             time.sleep(self.random.uniform(0, 0.02))
         time.sleep(self.random.choice([0, 0.5]))
         for index in indices:
-            self.job.restart_reducer(index)
+            self.job.restart_reducer(index, self.places[index])
 
     def _cut(self, worker: int | None) -> None:
-        host = self.random.choice(self.job.reducer_hosts)
+        host = self.random.choice(self.places)
         self.job.cluster.cut(host, worker)
         self._stay_silent()
         self.job.cluster.mend(host)
@@ -121,9 +154,16 @@ def soak(cluster: Cluster, options: argparse.Namespace) -> bool:
     # A large window means a large replay buffer, which looks like a leak as its pages become resident.
     env = {"ALLSUM_SILENCE": str(SILENCE), "ALLSUM_TIMEOUT": "60", "ALLSUM_WINDOW": "2M"}
     env["ALLSUM_ENCRYPT"] = str(int(options.encrypt))
-    job = Job(cluster, WORKERS, REDUCERS, env).start()
+    job = Job(cluster, HOSTS, REDUCERS, env)
+    if not isinstance(cluster, Loopback):
+        cluster.name_hosts("pool", job.reducer_hosts)
+        job.env["ALLSUM_SERVERS"] = "pool"
+    command = [build.program("allsum"), "run", "--", job.worker_program]
+    job.workers = cluster.start_ranks(command, RANKS_ON_HOSTS, job.env)
+    job.wait_for_reducers(REDUCERS + HOSTS)
     faults = Faults(job, options.seed)
-    watched = {"reducer 0": job.reducers[0], **{f"rank {r}": worker for r, worker in enumerate(job.workers)}}
+    watched = {"reducer 0": job.reducers[0].popen.pid, "own of 0": launched(job.workers[0], "allsum-server")}
+    watched |= {f"rank {rank}": launched(worker, "checked-worker") for rank, worker in enumerate(job.workers)}
     counts: Counter[str] = Counter()
     samples: list[dict[str, Usage]] = []
     start = time.monotonic()
@@ -131,8 +171,8 @@ def soak(cluster: Cluster, options: argparse.Namespace) -> bool:
         fault = faults.random.choice(faults.all)
         counts[fault.__name__] += 1
         fault()
-        job.wait_for_reducers(REDUCERS, timeout=180)
-        samples.append({name: usage(process) for name, process in watched.items()})
+        job.wait_for_reducers(REDUCERS + HOSTS, timeout=180)
+        samples.append({name: usage(pid) for name, pid in watched.items()})
         if any(latest(worker)["wrong"] for worker in job.workers):
             raise HarnessError("".join(worker.err() for worker in job.workers))
         if len(samples) % 20 == 0:
@@ -159,8 +199,8 @@ def main() -> int:
     options = arguments.parse_args()
     if options.minutes <= 0:
         arguments.error("--minutes must be above zero")
-    prepare(options, ["allsum-server", "checked-worker"], lab=not options.loopback)
-    hosts = WORKERS + REDUCERS
+    prepare(options, ["allsum-server", "allsum-cli", "checked-worker"], lab=not options.loopback)
+    hosts = HOSTS + REDUCERS + SPARE_HOSTS
     with Loopback(hosts) if options.loopback else Cluster(hosts, options.mbit) as cluster:
         flat = soak(cluster, options)
     print("passed" if flat else "FAILED: memory or descriptors grew")

@@ -2,15 +2,14 @@
 """Times a small BERT under DDP, and FSDP's two collectives, on allsum and Gloo in the lab. Needs root."""
 
 import argparse
-import os
-import subprocess
 import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
+from lab_ranks import enter_torch_environment
+
 from support.lab.building import at_least, make_parser, prepare, run_main
 from support.lab.cluster import Cluster
-from support.paths import REPOSITORY, build
 
 PARTS = ("ddp", "half", "kill", "duplex")
 
@@ -28,26 +27,10 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def restart_in_torch_environment() -> None:
-    made = subprocess.run([REPOSITORY / "scripts/python-env"], stdout=subprocess.PIPE, text=True, check=False)
-    if made.returncode != 0:
-        sys.exit("could not install torch")
-    venv = Path(made.stdout.strip())
-    if Path(sys.prefix).resolve() != venv.resolve():
-        os.execv(venv / "bin/python", [str(venv / "bin/python"), *sys.argv])
-
-
 def main() -> None:
     arguments = parse_arguments()
     prepare(arguments, ["allsum", "allsum-server"])
-    restart_in_torch_environment()
-    os.environ.update(
-        ALLSUM_PREFIX=str(build.folder),
-        OMP_NUM_THREADS="1",
-        GLOO_SOCKET_IFNAME="eth0",
-        CUDA_VISIBLE_DEVICES="",
-    )
-    sys.path.insert(0, str(REPOSITORY / "client/python"))
+    enter_torch_environment()
     from experiments import Experiments  # it imports torch
 
     print(f"{arguments.workers} workers, {arguments.reducers} reducers, {arguments.mbit} Mbit/s links")

@@ -1,31 +1,21 @@
 """The comparisons. Each prints its figures, and fails if a result is wrong."""
 
-import ctypes
 import functools
-import os
-import secrets
 import statistics
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-import torch.distributed as dist
 import workloads
+from lab_ranks import on_hosts
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from workloads import Training
 
 import allsum
-from support.forked import fork_ranks
 from support.lab.cluster import Cluster
 from support.processes import HarnessError
 
 DUPLEX_BYTES = 16 << 20
-
-
-def enter_network(name: str) -> None:
-    with open(f"/run/netns/{name}", "rb") as namespace:
-        if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0) != 0:
-            raise OSError(ctypes.get_errno(), f"cannot enter {name}")
 
 
 def step_seconds(ranks: list[Training]) -> float:
@@ -98,17 +88,7 @@ class Experiments:
         return self._on_ranks(backend, lambda rank: workloads.train(rank, self._steps, **options), wire)
 
     def _on_ranks(self, backend: str, body: Callable[[int], Any], wire: str = "exact") -> list[Any]:
-        store = self._cluster.folder / secrets.token_hex(8)
-
-        def on_its_host(rank: int) -> Any:
-            enter_network(f"{self._cluster.name}{rank}")
-            os.environ.update(self._pool.env, ALLSUM_WIRE=wire, ALLSUM_STRICT="1")
-            dist.init_process_group(backend, f"file://{store}", rank=rank, world_size=self._workers)
-            result = body(rank)
-            dist.destroy_process_group()
-            return result
-
-        return fork_ranks(on_its_host, self._workers, timeout=3600)
+        return on_hosts(self._cluster, range(self._workers), backend, body, {**self._pool.env, "ALLSUM_WIRE": wire})
 
     def _print_table(self, rows: dict[str, list[Training]]) -> None:
         """The error is the first gradient's distance from the fp64 mean, over that mean's norm."""

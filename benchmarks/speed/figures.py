@@ -14,7 +14,15 @@ class Figure:
     at_most: float | None = None
 
     def is_met(self) -> bool:
-        return (self.at_least or 0) <= self.value <= (self.at_most or float("inf"))
+        return (self.at_least or 0) <= self.value <= (float("inf") if self.at_most is None else self.at_most)
+
+
+def describe(figure: Figure) -> str:
+    line = f"{figure.what:<60}{figure.value:>8.{1 if figure.value >= 20 else 2}f} {figure.unit:<26}"
+    if figure.at_least is None and figure.at_most is None:
+        return line.rstrip()
+    target = f"at least {figure.at_least:g}" if figure.at_least else f"at most {figure.at_most:g}"
+    return f"{line}{target:<14}{'met' if figure.is_met() else 'MISSED'}"
 
 
 @dataclass

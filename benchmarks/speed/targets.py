@@ -13,20 +13,12 @@ import fast_rows
 import link_rows
 import rough_rows
 from contenders import CONTENDERS
-from figures import Figure, Session
+from figures import Session, describe
 
 from support.lab.building import make_parser, prepare, run_main
 from support.paths import REPOSITORY
 
 ROWS = {row.__name__.replace("_", "-"): row for row in (*link_rows.ROWS, *fast_rows.ROWS, *rough_rows.ROWS)}
-
-
-def describe(figure: Figure) -> str:
-    line = f"{figure.what:<60}{figure.value:>8.{1 if figure.value >= 20 else 2}f} {figure.unit:<26}"
-    if not (figure.at_least or figure.at_most):
-        return line.rstrip()
-    target = f"at least {figure.at_least:g}" if figure.at_least else f"at most {figure.at_most:g}"
-    return f"{line}{target:<14}{'met' if figure.is_met() else 'MISSED'}"
 
 
 def draw_charts(session: Session, folder: Path) -> None:

@@ -1,14 +1,30 @@
 #include "common/config/own_reducer.hpp"
 
-#include <algorithm>
+#include <array>
 #include <stdexcept>
 
+#include "common/base/random.hpp"
 #include "common/base/text.hpp"
 #include "common/config/endpoint.hpp"
 #include "common/config/settings.hpp"
 #include "common/config/values.hpp"
 
 namespace allsum::config {
+namespace {
+
+constexpr std::string_view kPrivatePrefix = "private-";
+using RandomPart = std::array<uint8_t, 16>;
+
+}  // namespace
+
+std::string make_private_token(const std::string& users_token) {
+  return cat(kPrivatePrefix, to_hex(random_value<RandomPart>()), users_token);
+}
+
+std::string shared_token(const std::string& token) {
+  const size_t made_up = kPrivatePrefix.size() + 2 * sizeof(RandomPart);
+  return token.starts_with(kPrivatePrefix) && token.size() >= made_up ? token.substr(made_up) : token;
+}
 
 std::vector<proto::OwnReducer> parse_own_reducers(std::string_view name, std::string_view text) {
   std::vector<proto::OwnReducer> reducers;

@@ -9,15 +9,14 @@
 
 namespace allsum::config {
 
-// Starts a token that `allsum run` has made up for its private pool, and that no other host has.
-inline constexpr std::string_view kPrivateTokenPrefix = "private-";
-
 // "SECRET@HOST:PORT", with commas between several. Throws std::invalid_argument, which shows no secret.
 std::vector<proto::OwnReducer> parse_own_reducers(std::string_view name, std::string_view text);
 
-// The part of `token` that all hosts of a job have. An own reducer's token is its secret and then this, so that
-// reading the secret on its way is not enough.
-inline std::string shared_token(const std::string& token) { return token.starts_with(kPrivateTokenPrefix) ? "" : token; }
+// A new token for the private pool of `allsum run`. It ends with the user's own, which may be empty.
+std::string make_private_token(const std::string& users_token);
+// The part of `token` that all hosts of a job have, which is the user's own. An own reducer's token is its secret
+// and then this, so that reading the secret on its way is not enough.
+std::string shared_token(const std::string& token);
 
 // Whether `servers` is the pool that `allsum run` has started on loopback.
 bool is_private_pool(std::string_view servers);

@@ -1,4 +1,4 @@
-# A training job on the reducers of the StatefulSet "allsum".
+# A training job on the reducers of the Deployment "allsum".
 apiVersion: v1
 kind: Service
 metadata:
@@ -37,7 +37,7 @@ spec:
             - train.py
           env:
             - name: ALLSUM_SERVERS
-              value: allsum-0.allsum,allsum-1.allsum,allsum-2.allsum,allsum-3.allsum  # plan: {servers}
+              value: allsum
             - name: ALLSUM_TOKEN
               valueFrom:
                 secretKeyRef: {name: allsum-token, key: token}

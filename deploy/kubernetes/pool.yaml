@@ -1,31 +1,32 @@
 # A pool of reducers. docs/operations.md is the guide.
 #   kubectl create secret generic allsum-token --from-literal=token="$(openssl rand -hex 32)"
 #   kubectl apply -f pool.yaml
-# Workers carry the label allsum-client: "true" and name the reducers as allsum-0.allsum,allsum-1.allsum,...
+# Workers carry the label allsum-client: "true" and set ALLSUM_SERVERS=allsum.
+# Running jobs follow `kubectl scale deployment allsum`, and outlast pods on spot nodes.
 apiVersion: v1
 kind: Service
 metadata:
   name: allsum
   labels: {app.kubernetes.io/name: allsum}
 spec:
-  # Workers dial each reducer by its own name; nothing may balance between them.
+  # The name must stand for every pod's own address; nothing may balance between them.
   clusterIP: None
-  publishNotReadyAddresses: true
   selector: {app.kubernetes.io/name: allsum}
   ports:
     - {name: allsum, port: 29600}
     - {name: metrics, port: 29601}
 ---
 apiVersion: apps/v1
-kind: StatefulSet
+kind: Deployment
 metadata:
   name: allsum
   labels: {app.kubernetes.io/name: allsum}
 spec:
-  serviceName: allsum
   replicas: 4  # plan: {reducers}
-  podManagementPolicy: Parallel
-  # In a rolling update, jobs take each reducer back before the next one goes.
+  # Each pod needs a node of its own, so an update takes one away before it adds one.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  # Jobs take each new reducer in before the next old one goes.
   minReadySeconds: 30
   selector:
     matchLabels: {app.kubernetes.io/name: allsum}

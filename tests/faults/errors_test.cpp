@@ -100,11 +100,10 @@ TEST_CASE("ranks that disagree on the job are told who asked for what") {
   };
   check_all_told(join([](Options& options) { options.world_size = 5; }), ALLSUM_MISMATCH,
                  {"world size", "rank 3 has 5", " has 4"});
-  check_all_told(join([&](Options& options) { options.servers = pool[1].address().c_str(); }),
-                 ALLSUM_MISMATCH, {"ALLSUM_SERVERS", "rank 3 has " + pool[1].address()});
   check_all_told(join([](Options& options) { options.rank = 2; }), ALLSUM_MISMATCH,
                  {"two processes claim rank 2"});
-  // The order of the pool does not matter.
+  // The order of the pool does not matter, and a reducer that some rank lacks is left out.
+  check_all_told(join([&](Options& options) { options.servers = pool[1].address().c_str(); }), ALLSUM_OK, {});
   check_all_told(join([&](Options& options) { options.servers = reversed.c_str(); }), ALLSUM_OK, {});
 }
 

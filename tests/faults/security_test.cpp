@@ -209,7 +209,7 @@ TEST_CASE("a malformed chunk ends only the job that sent it") {
   const Reducer reducer;
   Ranks bystanders(reducer.address(), 2);
   RawConnection control = begin_with(reducer, lone_join());
-  control.send(proto::ViewAck{proto::View{{{0}}}});
+  control.send(proto::ViewAck{proto::View{{{control.reducer()}}}});
   RawConnection lane = begin_with(reducer, proto::Attach{control.await<proto::Start>().session});
   proto::ChunkHeader header{.call = {.root = 7}, .form = proto::Form::kInput};
   seal(header, nullptr);

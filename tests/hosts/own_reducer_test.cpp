@@ -73,14 +73,15 @@ TEST_CASE("own reducers that cannot be reached cost no warning and no failover")
   Ranks ranks = join_own(gone.address(), pool.servers().c_str());
   check_allreduce(ranks);
   const allsum_counters counters = ranks[0].counters();
-  CHECK(std::tuple(counters.reducers, counters.reducers_in_use, counters.failovers) == std::tuple(1, 1, 0U));
+  CHECK(std::vector{counters.reducers, counters.reducers_in_use} == std::vector{1, 1});
+  CHECK(counters.failovers == 0);
   CHECK(warnings.all().empty());
 }
 
 TEST_CASE("a job with own reducers leaves a private pool alone, and its made-up token") {
-  const Environment token = {{"ALLSUM_TOKEN", "private-0123"}};
+  const Environment token = {{"ALLSUM_TOKEN", "private-" + std::string(32, '0') + "users"}};
   const Pool pool(1, {}, token);
-  const Reducer own = start_own({{"ALLSUM_TOKEN", "private-4567"}});
+  const Reducer own = start_own({{"ALLSUM_TOKEN", "private-" + std::string(32, '1') + "users"}});
   const ScopedEnvironment scope({*token.begin(), {"ALLSUM_SERVERS", pool.servers()}, {"ALLSUM_PRIVATE_POOL", pool.servers()}});
   Ranks ranks = join_own(own.address());
   check_allreduce(ranks);
@@ -147,7 +148,8 @@ TEST_CASE("a reducer that is reached by two addresses counts once") {
   Ranks ranks = running_job(cat("localhost", port, ",127.0.0.1", port), 3);
   for (int rank = 0; rank < 3; ++rank) {
     const allsum_counters counters = ranks[rank].counters();
-    CHECK(std::tuple(counters.reducers, counters.reducers_in_use, counters.failovers) == std::tuple(1, 1, 0U));
+    CHECK(std::vector{counters.reducers, counters.reducers_in_use} == std::vector{1, 1});
+  CHECK(counters.failovers == 0);
     CHECK(ranks[rank].reducer_counters(0).id == ranks[0].reducer_counters(0).id);
   }
   CHECK(warnings.all().empty());

@@ -205,7 +205,7 @@ def vertex(flags, *rest):
 def kubernetes(flags, *rest):
     documents = yaml.safe_load_all(run("plan --emit kubernetes " + flags, *rest).stdout)
     specs = {document["kind"]: document["spec"] for document in documents}
-    return specs["StatefulSet"], specs["Job"]
+    return specs["Deployment"], specs["Job"]
 
 
 def test_vertex():

@@ -142,7 +142,7 @@ TEST_CASE("calls are cut and dealt as recorded, since all ranks must do it alike
       digest = mix(mix(mix(mix(mix(digest, root), offset), count), reducer), index);
     }
   }
-  CHECK(digest == 0x5ac5f1d6938dac10);
+  CHECK(digest == 0xc22e3af0b588d34c);
 }
 
 TEST_CASE("ranks deal to the same reducers whatever slots they have them in") {

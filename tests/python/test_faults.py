@@ -248,7 +248,8 @@ def test_data_loader_workers_can_be_forked_between_calls(rank):
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        ({"ALLSUM_SERVERS": ""}, r"ALLSUM_SERVERS is not set.*allsum run"),
+        ({"ALLSUM_SERVERS": "", "ALLSUM_OWN_REDUCER": "0"}, r"ALLSUM_SERVERS is not set.*allsum run"),
+        ({"ALLSUM_OWN_REDUCER": "maybe"}, "ALLSUM_OWN_REDUCER is 'maybe'"),
         ({"ALLSUM_STRICT": "maybe"}, "ALLSUM_STRICT is 'maybe'"),
         ({"TORCH_NCCL_ASYNC_ERROR_HANDLING": "yes"}, "TORCH_NCCL_ASYNC_ERROR_HANDLING is 'yes'"),
         ({"ALLSUM_WIRE": "fp4"}, "ALLSUM_WIRE"),

@@ -97,7 +97,7 @@ def test_a_job_outlives_its_pool(tmp_path, processes):
 
 
 def test_a_job_on_several_hosts_ignores_the_private_pool(tmp_path, processes):
-    pool = processes.start_pool(1, {"ALLSUM_TOKEN": "private-1"})
+    pool = processes.start_pool(1, {"ALLSUM_TOKEN": "private-" + "1" * 32})
     private = {**pool.env, "ALLSUM_PRIVATE_POOL": pool.env["ALLSUM_SERVERS"]}
     on_hosts(lambda rank: check_sum(rank, range(3)), "abb", tmp_path, **private)
     assert "joined" not in pool.reducers[0].err()

@@ -48,6 +48,8 @@ AT(allsum_options, wire, 40);
 AT(allsum_options, timeout_seconds, 48);
 AT(allsum_options, join_timeout_seconds, 56);
 AT(allsum_options, rank_labels, 64);
+AT(allsum_options, host_id, 72);
+AT(allsum_options, own_reducers, 80);
 
 AT(allsum_failure, status, 8);
 AT(allsum_failure, rank_count, 12);
@@ -68,11 +70,13 @@ AT(allsum_counters, reducers_in_use, 76);
 AT(allsum_counters, zero_copy_sends, 80);
 AT(allsum_counters, sends, 88);
 AT(allsum_counters, receives, 96);
+AT(allsum_counters, hosts, 104);
 
 AT(allsum_reducer_counters, address, 8);
 AT(allsum_reducer_counters, bytes_sent, 16);
 AT(allsum_reducer_counters, bytes_received, 24);
 AT(allsum_reducer_counters, in_use, 32);
+AT(allsum_reducer_counters, id, 40);
 
 #define BUFFERS allsum_comm*, const void*, void*, size_t, allsum_dtype
 
@@ -103,6 +107,7 @@ TAKES(allsum_comm_failure, allsum_status, const allsum_comm*, allsum_failure*, i
 TAKES(allsum_last_error, const char*, void);
 TAKES(allsum_status_name, const char*, allsum_status);
 TAKES(allsum_version, const char*, void);
+TAKES(allsum_host_id, const char*, void);
 TAKES(allsum_warn_of_unknown_variables, void, void);
 TAKES(allsum_set_log_callback, void, void (*)(allsum_log_level, const char*, void*), void*);
 

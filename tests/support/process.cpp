@@ -107,12 +107,16 @@ void Process::wait_for_output(const std::string& text, Seconds limit) {
   if (!shown()) throw std::runtime_error("a process ended without printing " + text + ":\n" + out() + err());
 }
 
-ScopedEnvironment::ScopedEnvironment(Environment variables) : variables_(std::move(variables)) {
-  for (const auto& [name, value] : variables_) setenv(name.c_str(), value.c_str(), 1);
+ScopedEnvironment::ScopedEnvironment(const Environment& variables) {
+  for (const auto& [name, value] : variables) {
+    const char* old = std::getenv(name.c_str());
+    before_[name] = old != nullptr ? std::optional<std::string>(old) : std::nullopt;
+    setenv(name.c_str(), value.c_str(), 1);
+  }
 }
 
 ScopedEnvironment::~ScopedEnvironment() {
-  for (const auto& [name, value] : variables_) unsetenv(name.c_str());
+  for (const auto& [name, value] : before_) value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
 }
 
 }  // namespace allsum::test

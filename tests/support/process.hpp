@@ -55,13 +55,13 @@ class Process {
 // Sets variables in this process for a scope.
 class ScopedEnvironment {
  public:
-  explicit ScopedEnvironment(Environment variables);
+  explicit ScopedEnvironment(const Environment& variables);
   ScopedEnvironment(const ScopedEnvironment&) = delete;
   ScopedEnvironment& operator=(const ScopedEnvironment&) = delete;
   ~ScopedEnvironment();
 
  private:
-  Environment variables_;
+  std::map<std::string, std::optional<std::string>> before_;
 };
 
 // For tests that count bytes exactly. On a busy machine rank 0 would shrink the chunks, and what was in

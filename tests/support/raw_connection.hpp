@@ -20,6 +20,7 @@ class RawConnection {
   // Sends the first message of a handshake with no token. shake_hands() works with or without that.
   void send_open() { handshake_.advance(channel_); }
   void shake_hands();
+  proto::ReducerId reducer() const { return handshake_.reducer(); }
   void send(const proto::Message& message) { channel_.send(message); }
   void send_bytes(std::string_view bytes);
 

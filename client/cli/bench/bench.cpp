@@ -111,7 +111,8 @@ int bench(BenchOptions options) {
   if (!options.cuda) require_memory(bytes, placement ? 1 : ranks);
 
   Options join_options;
-  join_options.host_id = "";  // each rank loads the reducers as a host would
+  // The pool is what is measured, so each rank loads it as a host would, and nothing takes a share from it.
+  join_options.host_id = join_options.own_reducers = "";
   if (options.timeout) join_options.timeout_seconds = options.timeout->count();
   if (!placement && !options.timeout && !config::kSettings.timeout.text()) {
     join_options.join_timeout_seconds = kLocalJoinSeconds;

@@ -35,12 +35,19 @@ std::vector<std::string> start_reducers(Supervisor& supervisor, int count, std::
   return supervisor.start_reducers(count, flags, variables);
 }
 
+// A job on a private pool needs no token of the user's, so a bad one does not stop it.
+std::string readable_token() {
+  try {
+    return config::token_from_environment();
+  } catch (const std::invalid_argument&) {
+    return {};
+  }
+}
+
 // Any user of the machine can connect to loopback, so the pool gets a token. It is passed in the environment,
 // since they can also read command lines.
 Variables start_pool(Supervisor& supervisor, int reducers) {
-  const std::string users_token = config::token_from_environment();
-  Variables variables;
-  if (users_token.empty()) variables[kSettings.token.name] = cat(config::kPrivateTokenPrefix, random_hex<16>());
+  Variables variables = {{kSettings.token.name, config::make_private_token(readable_token())}, {kSettings.token_file.name, std::nullopt}};
   // The workers share these cores.
   const size_t threads = std::clamp<size_t>(config::usable_cpus() / 2 / reducers, 1, 4);
   std::string servers;
@@ -117,7 +124,6 @@ int launch(const Launch& job) {
   const bool own_pool = !pool_is_named() && !job.machine;
   const bool has_own_reducer = needs_own_reducer(job);
   kSettings.timeout.read();
-  config::token_from_environment();
   if (!own_pool && job.reducers) {
     say(job.machine ? "--reducers has no effect, since the job's description gives its pool"
                     : "--reducers has no effect, since a pool is named already");

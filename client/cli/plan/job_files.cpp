@@ -28,8 +28,6 @@ fmt::dynamic_format_arg_store<fmt::format_context> values_of(const Plan& plan) {
   const MachineType &worker = plan.worker, &reducer = plan.reducer;
   const int gpus = worker.name.empty() ? 1 : worker.gpus, cpus = reducer.cpus > 0 ? reducer.cpus : 16;
   const char* no_accelerator = gpus > 0 ? "ACCELERATOR_TYPE" : "ACCELERATOR_TYPE_UNSPECIFIED";
-  std::string servers = "allsum-0.allsum";
-  for (int i = 1; i < plan.dedicated.pool.dedicated; ++i) servers += cat(",allsum-", i, ".allsum");
 
   fmt::dynamic_format_arg_store<fmt::format_context> values;
   const auto set = [&values](const char* name, const auto& value) {
@@ -45,7 +43,6 @@ fmt::dynamic_format_arg_store<fmt::format_context> values_of(const Plan& plan) {
   set("reducers", plan.dedicated.pool.dedicated);
   set("reducer_type", type_or(reducer, "REDUCER_MACHINE_TYPE"));
   set("reducer_selector", node_selector(reducer));
-  set("servers", servers);
   set("cpus", std::max(1, cpus * 7 / 8));  // the rest is left for the node's own daemons
   set("memory_gib", (cpus + 1) / 2);       // a highcpu machine has under 1 GiB a CPU
   return values;

@@ -156,7 +156,7 @@ typedef struct allsum_counters {
   uint64_t bytes_received;
   uint64_t zero_bytes_skipped;     /* input that was all zero bits and stayed off the wire */
   uint64_t failovers;              /* times a reducer was taken out of use */
-  uint64_t rejoins;                /* times one was taken back */
+  uint64_t rejoins;                /* times one was taken back, or into a running job */
   uint64_t chunks_replayed;        /* sent again after a failover, for a rank that had missed them */
   uint64_t partial_chunks_dropped; /* half received when the set of reducers changed */
   int reducers;                    /* in the pool */

@@ -267,7 +267,7 @@ void Membership::on_toggled(size_t reducer) {
   peer.has_been_used = true;
   peer.is_warning_deferred = false;
   if (peer.is_up()) peer.last_error.clear();
-  if (peer.history.has_been_out) ++counters_.rejoins;
+  if (peer.history.has_been_out || (job_incarnation_ != 0 && !peer.is_own())) ++counters_.rejoins;
   if (job_incarnation_ != 0)
     io_.log(LogLevel::kInfo, cat("reducer ", peer.name, " is in use", peer.history.has_been_out ? " again" : ""));
 }

@@ -25,7 +25,7 @@ class Loopback(Cluster):
         return f"{self._network}.{host + 1}"
 
     def _on(self, host: int) -> Command:
-        return []
+        return ["env", f"NCCL_HOSTID={self.name}{host}"]
 
     def _lab(self, *_: str | int) -> str:
         return ""

@@ -98,13 +98,14 @@ class AllsumGroup(dist.ProcessGroup):
         except TypeError:
             super().__init__(rank, size)  # the only form that older versions allow a subclass
         strict = read_switch("ALLSUM_STRICT", default=False)
+        has_own_reducer = read_switch("ALLSUM_OWN_REDUCER", default=True)
         self._store, self._timeout, self._left_out = store, timeout, left_out
         self._global_ranks = list(global_ranks or range(size))
         self._counter_set = CounterSet(process_counters)
         world = getattr(dist.group.WORLD, "_job", "")
         rendezvous = Rendezvous(store, self._global_ranks[rank], self._global_ranks, timeout, name, world)
-        self._job, scope = rendezvous.join(choose_scope)
-        own_reducers = share_own_reducers(rendezvous, scope, store)
+        self._job, scope = rendezvous.join(partial(choose_scope, has_own_reducer))
+        own_reducers = share_own_reducers(rendezvous, scope, store, has_own_reducer)
         # The prefix is unique to this attempt, so Gloo and NCCL cannot read an earlier attempt's addresses.
         own_store = dist.PrefixStore(self._job, store)
         self._fallback = FallbackBackends(own_store, rank, self._global_ranks, timeout, name, nccl_options)

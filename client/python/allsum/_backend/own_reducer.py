@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from allsum._backend.rendezvous import Rendezvous
-from allsum._native import host_id, prefix, read_switch
+from allsum._native import host_id, prefix
 
 Scope = Literal["none", "loopback", "network"]
 
@@ -43,16 +43,16 @@ _known: dict[Scope, _Reducer] = {}
 _started: list["subprocess.Popen[str]"] = []
 
 
-def choose_scope(ranks: int, hosts: int) -> Scope:
+def choose_scope(is_enabled: bool, ranks: int, hosts: int) -> Scope:
     """For a group's leader. Ranks of one host need a reducer only to meet, and only if there is no pool."""
-    if ranks == 1 or not read_switch("ALLSUM_OWN_REDUCER", default=True):
+    if ranks == 1 or not is_enabled:
         return "none"
     if hosts > 1 or "network" in _known:
         return "network"
     return "none" if os.environ.get("ALLSUM_SERVERS", "").strip() else "loopback"
 
 
-def share_own_reducers(rendezvous: Rendezvous, scope: Scope, store: Any) -> str:
+def share_own_reducers(rendezvous: Rendezvous, scope: Scope, store: Any, is_enabled: bool) -> str:
     """Gives allsum_options.own_reducers for the group that `rendezvous` has formed."""
     if scope == "none":
         return ""
@@ -61,7 +61,7 @@ def share_own_reducers(rendezvous: Rendezvous, scope: Scope, store: Any) -> str:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     store_host = _host_of(store)
-    offers = rendezvous.gather_from_hosts(lambda: _offer(scope, store_host))
+    offers = rendezvous.gather_from_hosts(lambda: _offer(scope, store_host) if is_enabled else {})
     reducers = {host: _Reducer(**offer) for host, offer in offers.items() if offer}
     if host_id() in reducers:
         _known[scope] = reducers[host_id()]
@@ -76,8 +76,6 @@ def share_own_reducers(rendezvous: Rendezvous, scope: Scope, store: Any) -> str:
 def _offer(scope: Scope, store_host: str) -> dict[str, Any]:
     launchers = os.environ.get("ALLSUM_OWN_REDUCER_AT", "")
     known = _Reducer.parse(launchers) if f"@{host_id()}:" in launchers else _known.get(scope)
-    if not read_switch("ALLSUM_OWN_REDUCER", default=True):
-        return {}
     try:
         reducer = known if known and known.is_running() else _start(scope)
     except OSError as error:
