@@ -78,7 +78,9 @@ constexpr bool receives(const Call& call, size_t rank) {
 }
 
 // The root of a broadcast or all-gather receives nothing, but its own part belongs in its output.
-constexpr bool has_output(const Call& call, size_t rank) { return receives(call, rank) || !reduces(call.kind); }
+constexpr bool has_output(const Call& call, size_t rank) {
+  return receives(call, rank) || !reduces(call.kind);
+}
 
 // Sets both checksums, once all else is final.
 void seal(ChunkHeader& header, const std::byte* payload);

@@ -101,8 +101,9 @@ struct Join {
   OwnReducer own_reducer;
   int shown_rank() const { return rank_label >= 0 ? rank_label : rank; }
   static auto fields(auto& m) {
-    return std::tie(m.job, m.rank_incarnation, m.job_incarnation, m.rank, m.world_size, m.chunk_bytes, m.window, m.silence_ms, m.colocated,
-                    m.host_silence_ms, m.rank_label, m.host, m.combines, m.own_reducer);
+    return std::tie(m.job, m.rank_incarnation, m.job_incarnation, m.rank, m.world_size, m.chunk_bytes,
+                    m.window, m.silence_ms, m.colocated, m.host_silence_ms, m.rank_label, m.host, m.combines,
+                    m.own_reducer);
   }
 };
 
@@ -122,7 +123,8 @@ struct Heartbeat {
   uint64_t unanswered = kNoChunk;  // the first chunk sent to this reducer and not yet answered
   uint16_t pool_size = 0;          // how many reducers it knows of
   static auto fields(auto& m) {
-    return std::tie(m.first_missing, m.next_to_send, m.calls, m.closing, m.accepts_rejoin, m.unanswered, m.pool_size);
+    return std::tie(m.first_missing, m.next_to_send, m.calls, m.closing, m.accepts_rejoin, m.unanswered,
+                    m.pool_size);
   }
 };
 
@@ -154,10 +156,11 @@ struct Start {
   uint64_t session = 0;      // the id of the lanes, which later views may share
   uint64_t first_chunk = 0;  // the lowest `first_missing`
   uint16_t lanes = 0;
-  uint16_t local_ranks = 0;  // those on this reducer's host
+  uint16_t local_ranks = 0;   // those on this reducer's host
   bool shares_hosts = false;  // two ranks that would combine are on one host
   static auto fields(auto& m) {
-    return std::tie(m.view, m.job_incarnation, m.session, m.first_chunk, m.lanes, m.local_ranks, m.shares_hosts);
+    return std::tie(m.view, m.job_incarnation, m.session, m.first_chunk, m.lanes, m.local_ranks,
+                    m.shares_hosts);
   }
 };
 

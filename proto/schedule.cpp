@@ -26,10 +26,11 @@ size_t even_chunk_bytes(uint64_t call_bytes, size_t shares, size_t chunk_bytes) 
 
 // Each reducer's share of the chunks, in lowest terms and at most kFullWeight. Only integers are used, so
 // that every rank gets the same.
-std::vector<uint64_t> shares_of(const std::vector<Schedule::Target>& pool, size_t worker_hosts, uint64_t capacity) {
-  // A colocated reducer's traffic shares a worker's link. With N workers' hosts, m colocated reducers, and spare
-  // ones that together carry as much as k links, all links are equally full when a colocated reducer's share is
-  // to that of one spare link as N - k to N + m - 2.
+std::vector<uint64_t> shares_of(const std::vector<Schedule::Target>& pool, size_t worker_hosts,
+                                uint64_t capacity) {
+  // A colocated reducer's traffic shares a worker's link. With N workers' hosts, m colocated reducers, and
+  // spare ones that together carry as much as k links, all links are equally full when a colocated reducer's
+  // share is to that of one spare link as N - k to N + m - 2.
   constexpr uint64_t kLink = uint64_t{kFullWeight} * kLinkCapacity;
   uint64_t colocated = 0;
   uint64_t spare = 0;
@@ -60,8 +61,7 @@ CallLayout::CallLayout(const Call& call, size_t world_size, size_t shares, size_
     : count_(call.count),
       root_(call.root),
       parts_(call.kind == Kind::kReduceScatter || call.kind == Kind::kAllGather ? world_size : 1),
-      step_(even_chunk_bytes(count_ * parts_ * size_of(call.wire), shares, chunk_bytes) /
-            size_of(call.wire)),
+      step_(even_chunk_bytes(count_ * parts_ * size_of(call.wire), shares, chunk_bytes) / size_of(call.wire)),
       chunks_(std::max<uint64_t>(1, divide_up(count_, step_) * parts_)) {}
 
 CallLayout::Extent CallLayout::extent(uint64_t index) const {

@@ -11,8 +11,8 @@
 
 namespace allsum::proto {
 
-// Cuts a call so that it divides evenly among `shares` reducers. The cuts never depend on which reducers are in
-// use, so a chunk can be replayed on any of them.
+// Cuts a call so that it divides evenly among `shares` reducers. The cuts never depend on which reducers are
+// in use, so a chunk can be replayed on any of them.
 class CallLayout {
  public:
   struct Extent {
@@ -60,9 +60,10 @@ class Schedule {
     bool colocated = false;
   };
 
-  // `pool` has the reducers in use, at least one, in the view's order. If all have the weight 0, they count as
-  // equal. `capacity` is a Plan's, and not 0.
-  Schedule(std::vector<Target> pool, size_t worker_hosts, size_t chunk_bytes, uint16_t capacity = kLinkCapacity);
+  // `pool` has the reducers in use, at least one, in the view's order. If all have the weight 0, they count
+  // as equal. `capacity` is a Plan's, and not 0.
+  Schedule(std::vector<Target> pool, size_t worker_hosts, size_t chunk_bytes,
+           uint16_t capacity = kLinkCapacity);
 
   // The pool's capacity in units of its busiest reducer, which gets one chunk in this many.
   size_t width() const { return width_; }

@@ -35,8 +35,8 @@ View View::retried(ReducerId reducer) const {
 }
 
 View View::merged(const View& other) const {
-  View next{other.era > era ? other.entries : entries, std::max(lanes, other.lanes), std::max(window, other.window),
-            std::max(resize, other.resize), std::max(era, other.era)};
+  View next{other.era > era ? other.entries : entries, std::max(lanes, other.lanes),
+            std::max(window, other.window), std::max(resize, other.resize), std::max(era, other.era)};
   if (era != other.era) return next;
   for (const Entry& theirs : other.entries) {
     auto ours = std::ranges::lower_bound(next.entries, theirs.reducer, {}, &Entry::reducer);

@@ -13,8 +13,8 @@ namespace allsum::proto {
 using ReducerId = uint64_t;
 
 // Which reducers a job uses, and what it sets aside for them. Every count only ever grows, and merging takes
-// the larger of each, so all sides end with the same view in whatever order they learn of changes. A job starts
-// with an empty one.
+// the larger of each, so all sides end with the same view in whatever order they learn of changes. A job
+// starts with an empty one.
 struct View {
   // A reducer's lanes last for as long as its entry and the era are unchanged.
   struct Entry {

@@ -48,7 +48,8 @@ void declare(CLI::App& app, Flags& flags) {
   };
   option("--listen", "HOST:PORT", flags.listen,
          "Where workers connect (127.0.0.1:29600, or as CLUSTER_SPEC says); port 0 picks a free one");
-  option("--threads", "N", flags.threads, "Threads that sum (one for each CPU, or a quarter of that with --own)");
+  option("--threads", "N", flags.threads,
+         "Threads that sum (one for each CPU, or a quarter of that with --own)");
   option("--memory", "SIZE", flags.memory, "Jobs that would take the process past this are refused")
       ->capture_default_str();
   option("--max-jobs", "N", flags.max_jobs, "Communicators served at once")->capture_default_str();
@@ -61,7 +62,8 @@ void declare(CLI::App& app, Flags& flags) {
          "Once listening, write the address, and any of --metrics, to this descriptor as one line");
   app.add_flag("--own", flags.own,
                "Be a worker's own reducer: take a free port and a new secret, and report both on --ready-fd");
-  app.add_flag("--while-stdin-open", flags.while_stdin_open, "End once standard input has, and no job is left");
+  app.add_flag("--while-stdin-open", flags.while_stdin_open,
+               "End once standard input has, and no job is left");
   app.add_flag("--no-auth", flags.no_auth, "Allow listening beyond loopback with no token");
   app.add_flag("--require-encryption", flags.require_encryption,
                "Refuse workers that do not set ALLSUM_ENCRYPT=1");
@@ -105,7 +107,8 @@ void report_ready(int fd, const std::string& addresses) {
 ReducerSettings settings_of(const Flags& flags, const std::optional<config::ClusterSpec>& cluster) {
   ReducerSettings settings;
   // An own reducer leaves most of the host to the workers.
-  const size_t cpus = flags.own ? std::clamp<size_t>(config::usable_cpus() / 4, 1, 16) : std::min<size_t>(config::usable_cpus(), 64);
+  const size_t cpus = flags.own ? std::clamp<size_t>(config::usable_cpus() / 4, 1, 16)
+                                : std::min<size_t>(config::usable_cpus(), 64);
   settings.threads = flags.threads ? config::parse_integer("--threads", *flags.threads, 1, 1024) : cpus;
   settings.memory = config::parse_bytes("--memory", flags.memory);
   if (settings.memory < 1 << 20) config::reject("--memory", flags.memory, "at least 1M");
@@ -153,16 +156,18 @@ net::Fd open_port_of(const config::ClusterSpec& cluster) {
   return open_port(cluster.source.c_str(), to_string(endpoint), endpoint.port, true);
 }
 
-// A pipe on standard input ends when the process that holds its other end does, even by SIGKILL. Other ranks of
-// that host may still be at work then.
+// A pipe on standard input ends when the process that holds its other end does, even by SIGKILL. Other ranks
+// of that host may still be at work then.
 void wait_for_the_end(const Flags& flags, const sigset_t& stop_signals, ControlThread& reducer) {
   const net::Fd signals(signalfd(-1, &stop_signals, SFD_CLOEXEC));
   if (!signals) throw std::system_error(errno, std::generic_category(), "signalfd");
-  std::array<pollfd, 2> entries = {{{signals.get(), POLLIN, 0}, {flags.while_stdin_open ? STDIN_FILENO : -1, POLLIN, 0}}};
+  std::array<pollfd, 2> entries = {
+      {{signals.get(), POLLIN, 0}, {flags.while_stdin_open ? STDIN_FILENO : -1, POLLIN, 0}}};
   for (bool has_input_ended = false; entries[0].revents == 0 && !(has_input_ended && reducer.is_idle());) {
     poll(entries.data(), has_input_ended ? 1 : 2, has_input_ended ? 100 : -1);
     std::array<char, 256> ignored{};
-    has_input_ended = has_input_ended || (entries[1].revents != 0 && read(STDIN_FILENO, ignored.data(), ignored.size()) <= 0);
+    has_input_ended = has_input_ended ||
+                      (entries[1].revents != 0 && read(STDIN_FILENO, ignored.data(), ignored.size()) <= 0);
   }
 }
 
@@ -171,10 +176,13 @@ void serve(const Flags& flags, const sigset_t& stop_signals) {
   set_log_level(parse_level(flags.log_level));
   // Checked before anything is opened, since a descriptor of our own could take an unused number.
   const int ready_fd = flags.ready_fd ? parse_ready_fd(*flags.ready_fd) : -1;
-  if (flags.own && !flags.ready_fd) throw std::invalid_argument("--own needs --ready-fd, to report its secret");
-  const std::optional<config::ClusterSpec> cluster = flags.own ? std::nullopt : config::cluster_from_environment();
+  if (flags.own && !flags.ready_fd)
+    throw std::invalid_argument("--own needs --ready-fd, to report its secret");
+  const std::optional<config::ClusterSpec> cluster =
+      flags.own ? std::nullopt : config::cluster_from_environment();
   ReducerSettings settings = settings_of(flags, cluster);
-  const std::string secret = flags.own ? to_hex(random_value<std::array<uint8_t, proto::kMaxSecret / 2>>()) : "";
+  const std::string secret =
+      flags.own ? to_hex(random_value<std::array<uint8_t, proto::kMaxSecret / 2>>()) : "";
   if (flags.own) settings.credentials.token = secret + config::shared_token(settings.credentials.token);
   const std::string usual_address = flags.own ? config::to_string({net::every_address(), 0}) : "127.0.0.1";
   const bool has_token = !settings.credentials.token.empty();
@@ -191,7 +199,9 @@ void serve(const Flags& flags, const sigset_t& stop_signals) {
   announce(cat("listening on ", address, " (version " ALLSUM_VERSION ", protocol ", proto::kVersion, ", ",
                settings.threads, " threads, ", format_bytes(settings.memory), ", ", reduce::instruction_set(),
                has_token ? ", token)" : ", no token)"));
-  if (flags.ready_fd) report_ready(ready_fd, cat(secret, flags.own ? "@" : "", address, flags.metrics ? " " : "", metrics_address));
+  if (flags.ready_fd)
+    report_ready(ready_fd,
+                 cat(secret, flags.own ? "@" : "", address, flags.metrics ? " " : "", metrics_address));
 
   wait_for_the_end(flags, stop_signals, reducer);
   log(LogLevel::kInfo, "handing over and shutting down");
@@ -202,8 +212,8 @@ void serve(const Flags& flags, const sigset_t& stop_signals) {
 }  // namespace allsum::server
 
 int main(int argc, char** argv) try {
-  // The signals are blocked and read from a descriptor. That also works in process 1, which ignores signals that
-  // have no handler.
+  // The signals are blocked and read from a descriptor. That also works in process 1, which ignores signals
+  // that have no handler.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
   sigaddset(&stop_signals, SIGTERM);

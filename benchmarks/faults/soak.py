@@ -35,7 +35,9 @@ class Usage(NamedTuple):
 
 def usage(pid: int) -> Usage:
     """Without shared memory, whose rings become resident only bit by bit."""
-    (line,) = (line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("RssAnon:"))
+    (line,) = (
+        line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("RssAnon:")
+    )
     return Usage(int(line.split()[1]) / 1024, len(list(Path(f"/proc/{pid}/fd").iterdir())))
 
 
@@ -46,7 +48,9 @@ def launched(launcher: Process, program: str) -> int:
         return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
     (supervisor,) = children(launcher.popen.pid)
-    return next(pid for pid in children(supervisor) if Path(f"/proc/{pid}/comm").read_text().strip() == program)
+    return next(
+        pid for pid in children(supervisor) if Path(f"/proc/{pid}/comm").read_text().strip() == program
+    )
 
 
 class Faults:
@@ -96,7 +100,9 @@ class Faults:
         """A reducer goes, and the pool's name gains another address in its place."""
         index = self.random.randrange(1, REDUCERS)
         self.job.reducers[index].kill()
-        self.places[index] = self.random.choice([host for host in range(HOSTS, self.job.cluster.hosts) if host not in self.places])
+        self.places[index] = self.random.choice(
+            [host for host in range(HOSTS, self.job.cluster.hosts) if host not in self.places]
+        )
         self.job.restart_reducer(index, self.places[index])
         self.job.cluster.name_hosts("pool", self.random.sample(self.places, REDUCERS))
 

@@ -11,7 +11,19 @@ from lab_ranks import enter_torch_environment
 
 from support.lab.building import make_parser, prepare, run_main
 
-ROWS = ("ddp", "hybrid", "one-host", "one-reducer", "preempted", "one-name", "no-pool", "full-pool", "slow-pool", "fast-pool", "timeline")
+ROWS = (
+    "ddp",
+    "hybrid",
+    "one-host",
+    "one-reducer",
+    "preempted",
+    "one-name",
+    "no-pool",
+    "full-pool",
+    "slow-pool",
+    "fast-pool",
+    "timeline",
+)
 
 
 def main() -> int:

@@ -88,7 +88,9 @@ class Experiments:
         return self._on_ranks(backend, lambda rank: workloads.train(rank, self._steps, **options), wire)
 
     def _on_ranks(self, backend: str, body: Callable[[int], Any], wire: str = "exact") -> list[Any]:
-        return on_hosts(self._cluster, range(self._workers), backend, body, {**self._pool.env, "ALLSUM_WIRE": wire})
+        return on_hosts(
+            self._cluster, range(self._workers), backend, body, {**self._pool.env, "ALLSUM_WIRE": wire}
+        )
 
     def _print_table(self, rows: dict[str, list[Training]]) -> None:
         """The error is the first gradient's distance from the fp64 mean, over that mean's norm."""

@@ -26,7 +26,13 @@ def enter_torch_environment() -> None:
     venv = Path(made.stdout.strip())
     if Path(sys.prefix).resolve() != venv.resolve():
         os.execv(venv / "bin/python", [str(venv / "bin/python"), *sys.argv])
-    os.environ.update(ALLSUM_PREFIX=str(build.folder), OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="eth0", CUDA_VISIBLE_DEVICES="", TORCH_CPP_LOG_LEVEL="ERROR")
+    os.environ.update(
+        ALLSUM_PREFIX=str(build.folder),
+        OMP_NUM_THREADS="1",
+        GLOO_SOCKET_IFNAME="eth0",
+        CUDA_VISIBLE_DEVICES="",
+        TORCH_CPP_LOG_LEVEL="ERROR",
+    )
     sys.path.insert(0, str(REPOSITORY / "client/python"))
 
 
@@ -47,7 +53,9 @@ def enter_host(cluster: Cluster, host: int) -> None:
         check(libc.mount(bytes(names), b"/etc/hosts", None, _BIND, None))
 
 
-def on_hosts(cluster: Cluster, hosts: Sequence[int], backend: str, body: Callable[[int], Any], env: Mapping[str, str]) -> list[Any]:
+def on_hosts(
+    cluster: Cluster, hosts: Sequence[int], backend: str, body: Callable[[int], Any], env: Mapping[str, str]
+) -> list[Any]:
     """Gives what `body(rank)` returns in a new process group, which has a rank for each of `hosts`."""
     import torch.distributed as dist
 

@@ -52,12 +52,17 @@ def bytes_of_a_step(wrap: Callable[[torch.nn.Module], torch.nn.Module], rank: in
     return (marks[1] - marks[0]) / steps / size
 
 
-def host_bytes(what: str, hosts: int, ranks: int, wrap: Callable[..., torch.nn.Module], at_most: float) -> Iterator[Figure]:
+def host_bytes(
+    what: str, hosts: int, ranks: int, wrap: Callable[..., torch.nn.Module], at_most: float
+) -> Iterator[Figure]:
     with Cluster(2 * hosts, 1000) as cluster:
         pool = cluster.start_pool(range(hosts, 2 * hosts))
         places = [rank // ranks for rank in range(hosts * ranks)]
-        ours, gloo = (max(on_hosts(cluster, places, backend, partial(bytes_of_a_step, wrap), pool.env)) for backend in ("allsum", "gloo"))
-    yield Figure(f"{what}: a host sends", round(ours, 3), "S", at_most=at_most)
+        ours, gloo = (
+            max(on_hosts(cluster, places, backend, partial(bytes_of_a_step, wrap), pool.env))
+            for backend in ("allsum", "gloo")
+        )
+    yield Figure(f"{what}: a host sends", ours, "S", at_most=at_most)
     yield Figure("  with Gloo", gloo, "S")
 
 
@@ -109,12 +114,32 @@ class AllReduce:
         return statistics.median(self.seconds(calls) for _ in range(rounds))
 
 
-def time_call(cluster: Cluster, workers: int, backend: str, env: Mapping[str, str], size: int = SIZE, rounds: int = 5, calls: int = 2) -> float:
-    return float(on_hosts(cluster, range(workers), backend, lambda rank: AllReduce(rank, size).typical_seconds(rounds, calls), env)[0])
+def time_call(
+    cluster: Cluster,
+    workers: int,
+    backend: str,
+    env: Mapping[str, str],
+    size: int = SIZE,
+    rounds: int = 5,
+    calls: int = 2,
+) -> float:
+    return float(
+        on_hosts(
+            cluster,
+            range(workers),
+            backend,
+            lambda rank: AllReduce(rank, size).typical_seconds(rounds, calls),
+            env,
+        )[0]
+    )
 
 
-def speed_over_gloo(cluster: Cluster, workers: int, env: Mapping[str, str], size: int = SIZE, calls: int = 2) -> float:
-    gloo, ours = (time_call(cluster, workers, backend, env, size, calls=calls) for backend in ("gloo", "allsum"))
+def speed_over_gloo(
+    cluster: Cluster, workers: int, env: Mapping[str, str], size: int = SIZE, calls: int = 2
+) -> float:
+    gloo, ours = (
+        time_call(cluster, workers, backend, env, size, calls=calls) for backend in ("gloo", "allsum")
+    )
     return gloo / ours
 
 
@@ -129,7 +154,12 @@ def kill(pids: Sequence[int]) -> None:
 
 def one_reducer() -> Iterator[Figure]:
     with Cluster(5, 200) as cluster:
-        yield Figure("4 workers, one reducer: speed over Gloo", speed_over_gloo(cluster, 4, cluster.start_pool([4]).env), "x", 1.1)
+        yield Figure(
+            "4 workers, one reducer: speed over Gloo",
+            speed_over_gloo(cluster, 4, cluster.start_pool([4]).env),
+            "x",
+            1.1,
+        )
 
 
 def preempted() -> Iterator[Figure]:
@@ -147,16 +177,28 @@ def preempted() -> Iterator[Figure]:
         gloo = time_call(cluster, 4, "gloo", {})
     yield Figure("4 workers, 4 reducers: speed over Gloo", gloo / ranks[0][0], "x")
     yield Figure("  once all four are killed in mid-call", gloo / ranks[0][1], "x", 0.97)
-    yield Figure("  different results, over all calls and ranks", len(set().union(*(rank[2] for rank in ranks))), "", at_most=1)
+    yield Figure(
+        "  different results, over all calls and ranks",
+        len(set().union(*(rank[2] for rank in ranks))),
+        "",
+        at_most=1,
+    )
 
 
 def one_name() -> Iterator[Figure]:
     with Cluster(8, 200) as cluster:
         cluster.name_hosts("pool", range(4, 8))
         env = {**cluster.start_pool(range(4, 8)).env, "ALLSUM_SERVERS": "pool"}
-        yield Figure("One name with four addresses", percent_of_link(cluster, time_call(cluster, 4, "allsum", env)), "% of the link", 95)
+        yield Figure(
+            "One name with four addresses",
+            percent_of_link(cluster, time_call(cluster, 4, "allsum", env)),
+            "% of the link",
+            95,
+        )
         received = [cluster.traffic(host)[1] for host in range(4, 8)]
-    yield Figure("  the least used of the four", 100 * min(received) / sum(received), "% of the pool's bytes", 24)
+    yield Figure(
+        "  the least used of the four", 100 * min(received) / sum(received), "% of the pool's bytes", 24
+    )
 
 
 def no_pool() -> Iterator[Figure]:
@@ -169,22 +211,31 @@ def no_pool() -> Iterator[Figure]:
 def full_pool() -> Iterator[Figure]:
     with Cluster(8, 200) as cluster:
         time_call(cluster, 4, "allsum", cluster.start_pool(range(4, 8)).env, rounds=20)
-        by_workers, to_pool = (sum(cluster.traffic(host)[side] for host in hosts) for side, hosts in enumerate([range(4), range(4, 8)]))
-    yield Figure("4 workers, 4 reducers, 40 calls: sent past the pool", 100 * (1 - to_pool / by_workers), "% of the bytes")
+        by_workers, to_pool = (
+            sum(cluster.traffic(host)[side] for host in hosts)
+            for side, hosts in enumerate([range(4), range(4, 8)])
+        )
+    yield Figure(
+        "4 workers, 4 reducers, 40 calls: sent past the pool",
+        100 * (1 - to_pool / by_workers),
+        "% of the bytes",
+    )
 
 
 def other_links(reducers: int, mbit: int) -> float:
-    """The share of the best speed that the formula allows, once the balance has had ten calls to settle."""
+    """The share of the best speed that the formula allows, once the balance has had 30 calls to settle."""
 
     def settled(rank: int) -> float:
         call = AllReduce(rank, SIZE)
-        call.seconds(10)
+        call.typical_seconds(rounds=15)
         return call.typical_seconds()
 
     with Cluster(4 + reducers, 200) as cluster:
         for host in range(4, cluster.hosts):
             cluster.set_rate(host, mbit)
-        seconds = on_hosts(cluster, range(4), "allsum", settled, cluster.start_pool(range(4, cluster.hosts)).env)[0]
+        seconds = on_hosts(
+            cluster, range(4), "allsum", settled, cluster.start_pool(range(4, cluster.hosts)).env
+        )[0]
     links = min(4, reducers * mbit / cluster.mbit)
     return percent_of_link(cluster, seconds) * 24 / (16 + 2 * links)
 
@@ -209,7 +260,9 @@ def timeline() -> Iterator[Figure]:
             dist.broadcast(now, 0)
             seen.append((float(now), seconds))
             if rank == 0:
-                print(f"  {float(now):5.1f} s {percent_of_link(cluster, seconds):5.1f}% of the link", flush=True)
+                print(
+                    f"  {float(now):5.1f} s {percent_of_link(cluster, seconds):5.1f}% of the link", flush=True
+                )
         if len(call.digests) != 1:
             raise HarnessError("the bits have changed")
         return seen
@@ -231,7 +284,11 @@ def timeline() -> Iterator[Figure]:
         operator.start()
         seen = on_hosts(cluster, range(8), "allsum", partial(report, start), env)[0]
         operator.join()
-    phases = {"With no reducer": (0, come_at), "With eight": (come_at + 30, go_at), "With none again": (go_at + 4, end_at + 9)}
+    phases = {
+        "With no reducer": (0, come_at),
+        "With eight": (come_at + 30, go_at),
+        "With none again": (go_at + 4, end_at + 9),
+    }
     for what, (first, last) in phases.items():
         seconds = statistics.median(seconds for at, seconds in seen if first < at < last)
         yield Figure(what, percent_of_link(cluster, seconds), "% of the link")

@@ -33,7 +33,8 @@ std::vector<uint64_t> host_ids(std::span<const PeerInfo> ranks) {
 
 }  // namespace
 
-Topology::Topology(std::span<const PeerInfo> ranks, int rank) : rank_(rank), map_(host_ids(ranks)), rail_(map_.rail(static_cast<size_t>(local_rank()))) {
+Topology::Topology(std::span<const PeerInfo> ranks, int rank)
+    : rank_(rank), map_(host_ids(ranks)), rail_(map_.rail(static_cast<size_t>(local_rank()))) {
   for (int number = 0; number < world_size(); ++number) {
     const PeerInfo& peer = ranks[number];
     check_settings(ranks[0], peer, number);

@@ -1,4 +1,5 @@
-// A HostMap whose hosts, here called nodes, have equal numbers of GPUs. The GPUs with the same local rank on every node form a rail, which is one job on the reducers.
+// A HostMap whose hosts, here called nodes, have equal numbers of GPUs. The GPUs with the same local rank on
+// every node form a rail, which is one job on the reducers.
 #pragma once
 
 #include <array>

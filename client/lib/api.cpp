@@ -92,8 +92,7 @@ allsum_status outcome(allsum_comm* comm, allsum_ticket ticket, std::optional<all
   return guarded([&] {
     require_usable(comm);
     const client::Outcomes& calls = comm->outcomes();
-    require(ticket != 0 && ticket <= calls.posted_calls(),
-            "the ticket is not one of this communicator's");
+    require(ticket != 0 && ticket <= calls.posted_calls(), "the ticket is not one of this communicator's");
     const proto::Status status =
         limit == allsum::Duration::zero() ? calls.test(ticket) : calls.wait(ticket, limit);
     if (is_fatal(status)) return failure_of(comm);

@@ -10,8 +10,8 @@
 
 namespace allsum::client {
 
-// What stands behind an allsum_comm. All ranks join one job on the reducers, the world. If no two share a host,
-// that carries their calls. Otherwise a Combiner does.
+// What stands behind an allsum_comm. All ranks join one job on the reducers, the world. If no two share a
+// host, that carries their calls. Otherwise a Combiner does.
 class Group {
  public:
   explicit Group(RuntimeSettings settings) : world_(std::move(settings)) {}
@@ -29,7 +29,9 @@ class Group {
   void abort() { combiner_ ? combiner_->abort() : world_.abort(); }
   void close() { combiner_ ? combiner_->close() : world_.close(); }
   void begin_exit() { combiner_ ? combiner_->begin_exit() : world_.begin_exit(); }
-  void wait_until_stopped() const { combiner_ ? combiner_->wait_until_stopped() : world_.wait_until_stopped(); }
+  void wait_until_stopped() const {
+    combiner_ ? combiner_->wait_until_stopped() : world_.wait_until_stopped();
+  }
   size_t communicators() const { return 1 + (combiner_ ? combiner_->rails().size() : 0); }
 
   allsum_counters counters() const;
@@ -37,7 +39,9 @@ class Group {
 
  private:
   // Those that take this rank's bytes to the pool.
-  std::vector<const Communicator*> carriers() const { return combiner_ ? combiner_->rails() : std::vector{&world_}; }
+  std::vector<const Communicator*> carriers() const {
+    return combiner_ ? combiner_->rails() : std::vector{&world_};
+  }
 
   Communicator world_;
   std::optional<Combiner> combiner_;

@@ -14,8 +14,8 @@ std::vector<proto::OwnReducer> parse_own_reducers(std::string_view name, std::st
 
 // A new token for the private pool of `allsum run`. It ends with the user's own, which may be empty.
 std::string make_private_token(const std::string& users_token);
-// The part of `token` that all hosts of a job have, which is the user's own. An own reducer's token is its secret
-// and then this, so that reading the secret on its way is not enough.
+// The part of `token` that all hosts of a job have, which is the user's own. An own reducer's token is its
+// secret and then this, so that reading the secret on its way is not enough.
 std::string shared_token(const std::string& token);
 
 // Whether `servers` is the pool that `allsum run` has started on loopback.

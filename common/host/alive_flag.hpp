@@ -6,8 +6,8 @@
 
 namespace allsum::host {
 
-// In shared memory: shows the other ranks of a host that this one has gone, even by SIGKILL. It is a robust mutex,
-// which the kernel marks when its holder dies, and which a forked child does not keep held.
+// In shared memory: shows the other ranks of a host that this one has gone, even by SIGKILL. It is a robust
+// mutex, which the kernel marks when its holder dies, and which a forked child does not keep held.
 class AliveFlag {
  public:
   // Once, on zero bytes, before another process sees them.

@@ -7,8 +7,8 @@
 
 namespace allsum::host {
 
-// In shared memory, as zero bytes at first: wakes one thread from any process. It costs a system call only if that
-// thread sleeps.
+// In shared memory, as zero bytes at first: wakes one thread from any process. It costs a system call only if
+// that thread sleeps.
 class Bell {
  public:
   void ring();

@@ -1,5 +1,5 @@
-// A host is identified as NCCL identifies it, so that both group the ranks alike. A launcher's variables are never
-// asked, since they describe the launch and not the machine.
+// A host is identified as NCCL identifies it, so that both group the ranks alike. A launcher's variables are
+// never asked, since they describe the launch and not the machine.
 #pragma once
 
 #include <cstdint>

@@ -23,8 +23,8 @@ class HostMap {
   const std::vector<int>& ranks_on(int host) const { return members_[static_cast<size_t>(host)]; }
   size_t most_ranks_on_a_host() const;
   bool has_equal_hosts() const { return most_ranks_on_a_host() * members_.size() == positions_.size(); }
-  // One rank of each host, which together form a job on the reducers. On a host with fewer ranks than there are
-  // rails, a rank is on several.
+  // One rank of each host, which together form a job on the reducers. On a host with fewer ranks than there
+  // are rails, a rank is on several.
   std::vector<int> rail(size_t index) const;
 
  private:

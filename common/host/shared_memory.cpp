@@ -39,7 +39,8 @@ struct Letter {
 net::Fd create_memory(size_t bytes) {
   // Past this limit ftruncate would end the process with a signal.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes)
-    throw std::system_error(EFBIG, std::generic_category(), cat("`ulimit -f` is below ", format_bytes(bytes)));
+    throw std::system_error(EFBIG, std::generic_category(),
+                            cat("`ulimit -f` is below ", format_bytes(bytes)));
   net::Fd memory(memfd_create("allsum", MFD_CLOEXEC));
   check(memory && ftruncate(memory.get(), static_cast<off_t>(bytes)) == 0, "cannot create shared memory");
   return memory;
@@ -71,17 +72,20 @@ void Mailbox::send(const net::Fd& descriptor, uint64_t to_number) const {
   *part = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
   const int number = descriptor.get();
   std::memcpy(CMSG_DATA(part), &number, sizeof number);
-  check(sendmsg(socket_.get(), &letter.message, MSG_NOSIGNAL) == 0, "cannot reach another rank's Unix socket");
+  check(sendmsg(socket_.get(), &letter.message, MSG_NOSIGNAL) == 0,
+        "cannot reach another rank's Unix socket");
 }
 
 // An abstract socket has no file permissions, so the sender's user has to be checked.
 net::Fd Mailbox::take() const {
   while (true) {
     Letter letter;
-    check(recvmsg(socket_.get(), &letter.message, MSG_CMSG_CLOEXEC) >= 0, "no shared memory came from this user");
+    check(recvmsg(socket_.get(), &letter.message, MSG_CMSG_CLOEXEC) >= 0,
+          "no shared memory came from this user");
     ucred sender{.uid = static_cast<uid_t>(-1)};
     net::Fd descriptor;
-    for (cmsghdr* part = CMSG_FIRSTHDR(&letter.message); part != nullptr; part = CMSG_NXTHDR(&letter.message, part)) {
+    for (cmsghdr* part = CMSG_FIRSTHDR(&letter.message); part != nullptr;
+         part = CMSG_NXTHDR(&letter.message, part)) {
       if (part->cmsg_type == SCM_CREDENTIALS) std::memcpy(&sender, CMSG_DATA(part), sizeof sender);
       for (size_t at = 0; part->cmsg_type == SCM_RIGHTS && CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
         int number = -1;

@@ -86,7 +86,8 @@ void Handshake::on_open(Channel& channel, const proto::Open& open) {
   }
   note_opening(channel);
   send_opening(channel, proto::Challenge{.features = own_features() | proto::kEncrypts,
-                                         .nonce = random_value<proto::Bytes32>(), .reducer = reducer_});
+                                         .nonce = random_value<proto::Bytes32>(),
+                                         .reducer = reducer_});
   stage_ = Stage::kAwaitProof;
 }
 

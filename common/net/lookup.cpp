@@ -27,7 +27,8 @@ Lookup look_up(const config::Endpoint& endpoint, Duration max_age) {
   }
   const auto lookups = latest_lookups.lock();
   Latest& latest = (*lookups)[endpoint];
-  if (latest.lookup.valid() && (!is_done(latest.lookup) || now() - latest.began < max_age)) return latest.lookup;
+  if (latest.lookup.valid() && (!is_done(latest.lookup) || now() - latest.began < max_age))
+    return latest.lookup;
   // getaddrinfo can block for many seconds and cannot be interrupted, so it runs on a detached thread.
   const auto task =
       std::make_shared<std::packaged_task<std::vector<Address>()>>([endpoint] { return resolve(endpoint); });

@@ -15,6 +15,8 @@ using Lookup = std::shared_future<std::vector<Address>>;
 // and until it is `max_age` old.
 Lookup look_up(const config::Endpoint& endpoint, Duration max_age = {});
 
-inline bool is_done(const Lookup& lookup) { return lookup.wait_for(Duration::zero()) == std::future_status::ready; }
+inline bool is_done(const Lookup& lookup) {
+  return lookup.wait_for(Duration::zero()) == std::future_status::ready;
+}
 
 }  // namespace allsum::net

@@ -62,7 +62,8 @@ void fold(proto::Dtype dtype, proto::Op op, std::span<const std::byte* const> in
   chosen().fold(dtype, op, inputs.data(), inputs.size(), out, count, inputs.size());
 }
 
-void divide_sum(proto::Dtype dtype, std::span<const std::byte* const> inputs, size_t divisor, std::byte* out, size_t count) {
+void divide_sum(proto::Dtype dtype, std::span<const std::byte* const> inputs, size_t divisor, std::byte* out,
+                size_t count) {
   chosen().fold(dtype, proto::Op::kAvg, inputs.data(), inputs.size(), out, count, divisor);
 }
 

@@ -16,7 +16,8 @@ void fold(proto::Dtype dtype, proto::Op op, std::span<const std::byte* const> in
           size_t count);
 
 // The same with kAvg, but the sum is divided by `divisor` and not by the number of inputs.
-void divide_sum(proto::Dtype dtype, std::span<const std::byte* const> inputs, size_t divisor, std::byte* out, size_t count);
+void divide_sum(proto::Dtype dtype, std::span<const std::byte* const> inputs, size_t divisor, std::byte* out,
+                size_t count);
 
 // Between fp32 and `half` (fp16 or bf16). Narrowing rounds to nearest even. `out` does not overlap `in`.
 void narrow(proto::Dtype half, const std::byte* in, std::byte* out, size_t count);

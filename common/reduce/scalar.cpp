@@ -85,7 +85,8 @@ T combine(Op op, T a, T b) {
 }
 
 template <class Format>
-void fold_as(Op op, const std::byte* const* inputs, size_t input_count, std::byte* out, size_t count, size_t divisor) {
+void fold_as(Op op, const std::byte* const* inputs, size_t input_count, std::byte* out, size_t count,
+             size_t divisor) {
   using Value = typename Format::Value;
   for (size_t index = 0; index < count; ++index) {
     Value value = Format::load(inputs[0], index);

@@ -107,7 +107,8 @@ proto::OwnReducers Job::own_reducers() const {
   proto::OwnReducers offered;
   std::set<uint64_t> hosts;
   for (const Member& member : members_) {
-    if (!member.own_reducer.secret.empty() && hosts.size() < proto::kMaxOwnReducers && hosts.insert(member.host).second)
+    if (!member.own_reducer.secret.empty() && hosts.size() < proto::kMaxOwnReducers &&
+        hosts.insert(member.host).second)
       offered.reducers.push_back(member.own_reducer);
   }
   return offered;
@@ -115,7 +116,8 @@ proto::OwnReducers Job::own_reducers() const {
 
 bool Job::shares_hosts() const {
   std::set<uint64_t> hosts;
-  return std::ranges::any_of(members_, [&](const Member& member) { return member.combines && !hosts.insert(member.host).second; });
+  return std::ranges::any_of(
+      members_, [&](const Member& member) { return member.combines && !hosts.insert(member.host).second; });
 }
 
 size_t Job::pool_size() const {
@@ -158,7 +160,9 @@ bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
 }
 
 void Job::on_view_ack(Member& member, const proto::ViewAck& view_ack) {
-  member.heartbeat = {.first_missing = view_ack.first_missing, .calls = member.heartbeat.calls, .pool_size = member.heartbeat.pool_size};
+  member.heartbeat = {.first_missing = view_ack.first_missing,
+                      .calls = member.heartbeat.calls,
+                      .pool_size = member.heartbeat.pool_size};
   if (const proto::View merged = view_.merged(view_ack.view); merged != view_) {
     adopt(merged);
   } else if (view_ack.view != view_) {
@@ -203,8 +207,7 @@ void Job::on_leave(size_t rank, const proto::Leave& leave) {
 }
 
 void Job::adopt(const proto::View& view) {
-  if (session_ != 0 && !view.keeps_lanes_of(view_, self_))
-    io_.retire_session(std::exchange(session_, 0));
+  if (session_ != 0 && !view.keeps_lanes_of(view_, self_)) io_.retire_session(std::exchange(session_, 0));
   const auto generation = &proto::View::Entry::generation;
   if (start_ && !std::ranges::equal(view.entries, view_.entries, {}, generation, generation)) ++view_changes_;
   view_ = view;
@@ -232,12 +235,12 @@ void Job::start_or_rejoin() {
                           first_chunk,
                           static_cast<uint16_t>(grant_.lanes),
                           static_cast<uint16_t>(std::ranges::count_if(members_, &Member::colocated)),
- shares_hosts()};
+                          shares_hosts()};
     broadcast(*start_);
   } else if (std::ranges::all_of(members_,
                                  [](const Member& member) { return member.heartbeat.accepts_rejoin; })) {
-    // Every rank can reach this reducer, so it puts itself into the view. This needs no state from before, and
-    // so works for a reducer that is new to the job.
+    // Every rank can reach this reducer, so it puts itself into the view. This needs no state from before,
+    // and so works for a reducer that is new to the job.
     adopt(view_.toggled(self_));
   }
 }

@@ -19,7 +19,8 @@ namespace allsum::server {
 // thread.
 class Registry {
  public:
-  Registry(ControlIo& io, const Limits& limits, proto::ReducerId self) : io_(io), budget_(limits), self_(self) {}
+  Registry(ControlIo& io, const Limits& limits, proto::ReducerId self)
+      : io_(io), budget_(limits), self_(self) {}
 
   // `peer` has passed the handshake. It stays valid until it is hung up on or on_closed is called.
   void on_join(Peer& peer, const proto::Join& join, Time now);
@@ -41,7 +42,8 @@ class Registry {
 
  private:
   struct JobEntry {
-    JobEntry(ControlIo& io, Budget& budget, proto::ReducerId self, const proto::Join& first, const Grant& grant, Time now)
+    JobEntry(ControlIo& io, Budget& budget, proto::ReducerId self, const proto::Join& first,
+             const Grant& grant, Time now)
         : job(io, budget, self, first, grant), waiting_since(now) {}
 
     Job job;

@@ -32,7 +32,7 @@ struct MixedPool {
       const double assumed = spares * tuner.capacity() / proto::kLinkCapacity;
       total += rate(assumed);
       own_part += colocated_part(assumed) / samples;
-      tuner.on_sample(rate(assumed) * std::uniform_real_distribution(0.98, 1.02)(random),
+      tuner.on_sample(rate(assumed) * std::uniform_real_distribution(0.95, 1.05)(random),
                       static_cast<uint16_t>(std::ceil(hosts * proto::kLinkCapacity / spares)), now);
     }
     return total / samples / rate(spares * spare_link);
@@ -52,7 +52,7 @@ struct MixedPool {
 TEST_CASE("own reducers take what a pool that is small, slow or fast leaves") {
   MixedPool pool{GENERATE(4.0, 32.0), GENERATE(1.0, 4.0, 20.0), GENERATE(0.05, 0.25, 1.0, 3.0)};
   CAPTURE(pool.hosts, pool.spares, pool.spare_link);
-  pool.run(15s);
+  pool.run(30s);
   CHECK(pool.run(10min) > 0.92);
 }
 
@@ -67,7 +67,7 @@ TEST_CASE("a pool that turns slow is relieved at once, and gets its share back")
   MixedPool pool{8, 8, 1};
   pool.run(1h);
   pool.spare_link = 0.2;
-  pool.run(10s);
+  pool.run(15s);
   CHECK(pool.run(1min) > 0.92);
   pool.spare_link = 1;
   pool.run(2min);

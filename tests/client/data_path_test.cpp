@@ -21,7 +21,8 @@ class LinkModel {
   LinkModel(double link, std::vector<double> reducers, Duration round_trip,
             size_t window_bytes = kFirstWindowBytes)
       : link_(link), rates_(std::move(reducers)), round_trip_(round_trip), free_at_(rates_.size()) {
-    call_queue.halt({.resize = {1, 0, static_cast<uint32_t>(settings.chunk_bytes), static_cast<uint16_t>(rates_.size())}});
+    call_queue.halt({.resize = {1, 0, static_cast<uint32_t>(settings.chunk_bytes),
+                                static_cast<uint16_t>(rates_.size())}});
     std::vector<proto::Schedule::Target> pool;
     for (size_t slot = 0; slot < rates_.size(); ++slot) {
       lanes_.emplace_back(settings, call_queue, counters, slot);
@@ -110,7 +111,8 @@ class LinkModel {
 
  private:
   Duration round_trip_;
-  WeightTuner tuner_{[this](size_t slot) { return settings.reducers[slot]; }, [this](LogLevel, const std::string& line) { log += line + "\n"; }};
+  WeightTuner tuner_{[this](size_t slot) { return settings.reducers[slot]; },
+                     [this](LogLevel, const std::string& line) { log += line + "\n"; }};
   std::deque<WorkerLane> lanes_;
   std::vector<std::byte> buffer_;
   Time link_free_at_{};

@@ -17,7 +17,8 @@ namespace {
 struct LoneRank : client::ControlIo {
   explicit LoneRank(std::vector<std::string> pool = {"r0:29600"})
       : settings{.job = "j", .world_size = 3, .reducers = std::move(pool), .join_timeout = 60s} {
-    for (size_t source = 0; source < settings.reducers.size(); ++source) membership.on_addresses(source, {settings.reducers[source]});
+    for (size_t source = 0; source < settings.reducers.size(); ++source)
+      membership.on_addresses(source, {settings.reducers[source]});
   }
 
   client::CoreSettings settings;

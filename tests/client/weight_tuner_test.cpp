@@ -54,7 +54,8 @@ struct PoolModel {
   std::vector<double> capacities;
   size_t far_away = SIZE_MAX;  // answers late, whatever its share
   std::string log;
-  WeightTuner tuner{[](size_t slot) { return "r" + std::to_string(slot); }, [this](LogLevel, const std::string& line) { log += line + "\n"; }};
+  WeightTuner tuner{[](size_t slot) { return "r" + std::to_string(slot); },
+                    [this](LogLevel, const std::string& line) { log += line + "\n"; }};
   std::mt19937 random{1};
   Time now{};
   int changes = 0;

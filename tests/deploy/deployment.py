@@ -43,7 +43,10 @@ def log_of(process):
 
 def start_troubled_job(processes, trouble, culprit, name, pool_env, ranks=(0, 1, 2)):
     command, env = [build.program("troubled-job"), trouble, culprit], {**pool_env, "ALLSUM_JOB": name}
-    return [processes.start(command, {**env, "RANK": str(rank), "WORLD_SIZE": "3", "NCCL_HOSTID": str(rank)}) for rank in ranks]
+    return [
+        processes.start(command, {**env, "RANK": str(rank), "WORLD_SIZE": "3", "NCCL_HOSTID": str(rank)})
+        for rank in ranks
+    ]
 
 
 class VertexJob:

@@ -91,7 +91,9 @@ def test_the_kubernetes_files_fit_the_schemas_and_each_other(processes, tmp_path
     worker = job[1]["spec"]["template"]
     assert policy["ingress"][0]["from"][0]["podSelector"]["matchLabels"] == worker["metadata"]["labels"]
     assert service["clusterIP"] == "None" and pool[1]["kind"] == "Deployment"
-    assert {"name": "ALLSUM_SERVERS", "value": pool[0]["metadata"]["name"]} in worker["spec"]["containers"][0]["env"]
+    assert {"name": "ALLSUM_SERVERS", "value": pool[0]["metadata"]["name"]} in worker["spec"]["containers"][
+        0
+    ]["env"]
     job_name = {"name": "ALLSUM_JOB", "value": "$(JOB_NAME)-$(JOB_UID)"}
     assert job_name in worker["spec"]["containers"][0]["env"]
     serves_with(processes, tmp_path, reducers["template"]["spec"]["containers"][0]["args"])

@@ -47,7 +47,8 @@ void report(const Communicator& comm, uint64_t wrong, double longest_step) {
                    " failovers=", counters.failovers, " rejoins=", counters.rejoins,
                    " chunks_replayed=", counters.chunks_replayed,
                    " partial_chunks_dropped=", counters.partial_chunks_dropped,
-                   " reducers_in_use=", counters.reducers_in_use, " reducers=", counters.reducers, " hosts=", counters.hosts, "\n")
+                   " reducers_in_use=", counters.reducers_in_use, " reducers=", counters.reducers,
+                   " hosts=", counters.hosts, "\n")
             << std::flush;
 }
 

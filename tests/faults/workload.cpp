@@ -85,7 +85,8 @@ std::string CheckedCall::finish() {
 }
 
 Workload::Workload(size_t world_size, size_t most_bytes, const Hosts& hosts)
-    : tables_{InputTable(world_size, Dtype::kFloat32, Op::kSum, hosts), InputTable(world_size, Dtype::kBfloat16, Op::kAvg, hosts),
+    : tables_{InputTable(world_size, Dtype::kFloat32, Op::kSum, hosts),
+              InputTable(world_size, Dtype::kBfloat16, Op::kAvg, hosts),
               InputTable(world_size, Dtype::kInt64, Op::kSum, hosts)},
       most_bytes_(most_bytes) {}
 

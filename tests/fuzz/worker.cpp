@@ -182,8 +182,12 @@ class Rank final : client::ControlIo {
     membership_.tick();
   }
 
-  void look_up(size_t source, const std::string& name, Duration /*max_age*/) override { lookups_[source] = name; }
-  void dial(size_t reducer, const std::string& /*address*/, const std::string& /*secret*/) override { controls_.at(reducer) = {.dialling = true}; }
+  void look_up(size_t source, const std::string& name, Duration /*max_age*/) override {
+    lookups_[source] = name;
+  }
+  void dial(size_t reducer, const std::string& /*address*/, const std::string& /*secret*/) override {
+    controls_.at(reducer) = {.dialling = true};
+  }
   void hang_up(size_t reducer) override { controls_.at(reducer) = {}; }
   void park(size_t reducer) override { hang_up(reducer); }
   void close_parked(size_t /*reducer*/) override {}

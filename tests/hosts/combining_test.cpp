@@ -13,11 +13,13 @@ using proto::Op;
 
 namespace {
 
-constexpr std::array kDataKinds = {Kind::kAllReduce, Kind::kReduceScatter, Kind::kAllGather, Kind::kBroadcast, Kind::kReduce};
+constexpr std::array kDataKinds = {Kind::kAllReduce, Kind::kReduceScatter, Kind::kAllGather, Kind::kBroadcast,
+                                   Kind::kReduce};
 
 uint64_t bytes_of_host(CombiningJob& job, const std::string& host, uint64_t allsum_counters::* bytes) {
   uint64_t total = 0;
-  for (int rank = 0; rank < job.ranks.size(); ++rank) total += job.hosts[rank] == host ? job.ranks[rank].counters().*bytes : 0;
+  for (int rank = 0; rank < job.ranks.size(); ++rank)
+    total += job.hosts[rank] == host ? job.ranks[rank].counters().*bytes : 0;
   return total;
 }
 
@@ -30,7 +32,8 @@ TEST_CASE("every collective is exact on one host, on equal hosts, and on unequal
   for (const size_t count : {0, 1, 1025, 300'001}) {
     for (const Kind kind : kDataKinds) {
       CAPTURE(placement, count, name_of(kind));
-      REQUIRE_NOTHROW(job.check(table, {count, kind, count % 999, static_cast<int>((count + 2) % placement.size())}));
+      REQUIRE_NOTHROW(
+          job.check(table, {count, kind, count % 999, static_cast<int>((count + 2) % placement.size())}));
     }
   }
   job.check(table, {0, Kind::kBarrier});
@@ -50,10 +53,12 @@ TEST_CASE("every type and operator is folded by host, and then across hosts") {
 }
 
 TEST_CASE("an average of narrow floats does not overflow on the way") {
-  const auto [placement, wire] = GENERATE(table<std::string, std::string>({{"aabb", "fp16"}, {"aaab", "fp16"}, {"aaab", "bf16"}}));
+  const auto [placement, wire] =
+      GENERATE(table<std::string, std::string>({{"aabb", "fp16"}, {"aaab", "fp16"}, {"aaab", "bf16"}}));
   CombiningJob job(placement, 1, {{"ALLSUM_WIRE", wire}});
   std::vector<float> values = {40960, 49152, 57344, 16384};
-  job.ranks.run([&](Communicator& comm, int rank) { comm.allreduce(&values[rank], &values[rank], 1, ALLSUM_AVG); });
+  job.ranks.run(
+      [&](Communicator& comm, int rank) { comm.allreduce(&values[rank], &values[rank], 1, ALLSUM_AVG); });
   CHECK(values == std::vector<float>(4, 40960));
 }
 
@@ -63,7 +68,8 @@ TEST_CASE("a call that goes round the rings, and more calls in flight than those
   const InputTable table = job.table(Dtype::kInt64);
   job.check(table, {9 << 20});
   std::deque<CallOnAllRanks> calls;
-  for (size_t call = 0; call < 300; ++call) calls.emplace_back(job.ranks, table, Shape{call, kDataKinds[call % 5], call, 1});
+  for (size_t call = 0; call < 300; ++call)
+    calls.emplace_back(job.ranks, table, Shape{call, kDataKinds[call % 5], call, 1});
   for (CallOnAllRanks& call : calls) REQUIRE_NOTHROW(call.finish());
 }
 
@@ -94,9 +100,11 @@ TEST_CASE("a host sends a call once, and each of its ranks takes a shard") {
   constexpr size_t kBytes = 6 << 20;
   const InputTable table = job.table();
   job.check(table, {kBytes / 4});
-  for (int rank = 0; rank < 6; ++rank) CHECK(job.ranks[rank].counters().bytes_sent == kBytes / (rank < 4 ? 4 : 2));
+  for (int rank = 0; rank < 6; ++rank)
+    CHECK(job.ranks[rank].counters().bytes_sent == kBytes / (rank < 4 ? 4 : 2));
   CHECK(job.ranks[0].counters().hosts == 2);
-  CHECK(job.ranks[5].reducer_counters(0).bytes_sent + job.ranks[5].reducer_counters(1).bytes_sent == kBytes / 2);
+  CHECK(job.ranks[5].reducer_counters(0).bytes_sent + job.ranks[5].reducer_counters(1).bytes_sent ==
+        kBytes / 2);
 
   job.check(table, {kBytes / 4 / 6, Kind::kAllGather});
   CHECK(bytes_of_host(job, "a", &allsum_counters::bytes_sent) == kBytes + kBytes / 6 * 4);
@@ -127,8 +135,10 @@ TEST_CASE("ALLSUM_SHARED_MEMORY=0 restores the flat fold, whose bits differ") {
 TEST_CASE("a rank that asks to stay apart does so, while the others combine") {
   const ScopedEnvironment scope(Environment{{"ALLSUM_SHARED_MEMORY", "1"}});
   const Pool pool(1);
-  Ranks ranks(pool.servers(), 3, [](Options& options) { options.host_id = options.rank == 0 ? "" : nullptr; });
-  CallOnAllRanks(ranks, InputTable(3, Dtype::kFloat32, Op::kSum, hosts_of("abb")), {InputTable::kLength}).finish();
+  Ranks ranks(pool.servers(), 3,
+              [](Options& options) { options.host_id = options.rank == 0 ? "" : nullptr; });
+  CallOnAllRanks(ranks, InputTable(3, Dtype::kFloat32, Op::kSum, hosts_of("abb")), {InputTable::kLength})
+      .finish();
   CHECK(ranks[0].counters().hosts == 2);
 }
 

@@ -18,14 +18,16 @@ std::vector<int> blamed_by(Communicator& comm) {
   return ranks;
 }
 
-std::deque<Process> start_on_hosts(const Pool& pool, const std::string& placement, const Environment& extra = {}, const std::string& wrapper = "") {
+std::deque<Process> start_on_hosts(const Pool& pool, const std::string& placement,
+                                   const Environment& extra = {}, const std::string& wrapper = "") {
   const std::string job = unique_job();
   std::deque<Process> workers;
   for (int rank = 0; rank < std::ssize(placement); ++rank) {
     Environment environment = CombiningJob::with_shared_memory(extra);
     environment["NCCL_HOSTID"] = placement.substr(rank, 1);
-    workers.emplace_back(std::vector<std::string>{"/bin/sh", "-c", wrapper + "exec \"$0\"", built("bin/checked-worker")},
-                         rank_environment(pool.servers(), job, rank, static_cast<int>(placement.size()), environment));
+    workers.emplace_back(
+        std::vector<std::string>{"/bin/sh", "-c", wrapper + "exec \"$0\"", built("bin/checked-worker")},
+        rank_environment(pool.servers(), job, rank, static_cast<int>(placement.size()), environment));
   }
   for (Process& worker : workers) worker.wait_for_output("calls=");
   return workers;
@@ -39,14 +41,17 @@ TEST_CASE("ranks that disagree on a call are told so, and the call before it sti
   CombiningJob job(placement, 1);
   const InputTable table = job.table();
   CallOnAllRanks earlier(job.ranks, table, {1 << 20});
-  std::vector<std::vector<float>> buffers = {std::vector(1000, 1.0F), std::vector(odd_count, 1.0F), std::vector(1000, 1.0F)};
-  const std::vector<Outcome> outcomes = job.ranks.attempt(
-      [&](Communicator& comm, int rank) { comm.allreduce(buffers[rank].data(), buffers[rank].data(), buffers[rank].size()); });
+  std::vector<std::vector<float>> buffers = {std::vector(1000, 1.0F), std::vector(odd_count, 1.0F),
+                                             std::vector(1000, 1.0F)};
+  const std::vector<Outcome> outcomes = job.ranks.attempt([&](Communicator& comm, int rank) {
+    comm.allreduce(buffers[rank].data(), buffers[rank].data(), buffers[rank].size());
+  });
   CHECK_NOTHROW(earlier.finish());
   for (int rank = 0; rank < 3; ++rank) {
     CAPTURE(placement, odd_count, rank, outcomes[rank].error);
     CHECK(outcomes[rank].status == ALLSUM_MISMATCH);
-    CHECK_THAT(outcomes[rank].error, Has("call 2") && Has(cat("rank 1 asked for all-reduce (sum) of ", odd_count)));
+    CHECK_THAT(outcomes[rank].error,
+               Has("call 2") && Has(cat("rank 1 asked for all-reduce (sum) of ", odd_count)));
     CHECK(blamed_by(job.ranks[rank]) == std::vector{1});
     CHECK(buffers[rank] == std::vector(buffers[rank].size(), 1.0F));
   }
@@ -56,7 +61,8 @@ TEST_CASE("a rank that is late, has closed or has aborted is named on every host
   const std::string placement = GENERATE("aaa", "aabb");
   const std::string how = GENERATE("to make it", "closed its communicator after 1 calls", "aborted");
   const bool is_late = how == "to make it";
-  CombiningJob job(placement, 1, is_late ? Environment{{"ALLSUM_TIMEOUT", "4"}, {"ALLSUM_SILENCE", "2"}} : Environment());
+  CombiningJob job(placement, 1,
+                   is_late ? Environment{{"ALLSUM_TIMEOUT", "4"}, {"ALLSUM_SILENCE", "2"}} : Environment());
   job.check(job.table(), {5000});
   if (how == "aborted") job.ranks[1].abort();
   if (!is_late) job.ranks.destroy(1);
@@ -81,7 +87,8 @@ TEST_CASE("a rank that closes at once leaves the others their last call") {
     differences[rank] = CheckedCall(job.ranks[rank], table, {2 << 20, proto::Kind::kBroadcast}).finish();
     job.ranks.destroy(rank);
   });
-  for (size_t rank = 0; rank < placement.size(); ++rank) CHECK(outcomes[rank].error + differences[rank] == "");
+  for (size_t rank = 0; rank < placement.size(); ++rank)
+    CHECK(outcomes[rank].error + differences[rank] == "");
   job.pool[0].wait_for_metric("allsum_jobs", 0);
 }
 
@@ -114,14 +121,16 @@ TEST_CASE("a rank that is killed inside a host is named by all, and leaves nothi
   workers[1].signal(SIGKILL);
   for (size_t rank = 0; rank < workers.size(); rank += rank == 0 ? 2 : 1) {
     CHECK(workers[rank].wait() == 3);
-    CHECK_THAT(workers[rank].err(), Has("peer lost: lost rank 1: the process has ended") && !Has("wrong result"));
+    CHECK_THAT(workers[rank].err(),
+               Has("peer lost: lost rank 1: the process has ended") && !Has("wrong result"));
   }
 }
 
 TEST_CASE("a rank that is stopped inside a host is named, and waited for until the timeout") {
   const std::string placement = GENERATE("aaa", "aabb");
   const Pool pool(1);
-  std::deque<Process> workers = start_on_hosts(pool, placement, {{"ALLSUM_SILENCE", "2"}, {"ALLSUM_TIMEOUT", "6"}});
+  std::deque<Process> workers =
+      start_on_hosts(pool, placement, {{"ALLSUM_SILENCE", "2"}, {"ALLSUM_TIMEOUT", "6"}});
   workers[1].signal(SIGSTOP);
   workers[0].wait_for_output("waiting for rank 1, whose process seems to be stopped");
   workers[1].signal(SIGCONT);
@@ -130,7 +139,8 @@ TEST_CASE("a rank that is stopped inside a host is named, and waited for until t
   workers[1].signal(SIGSTOP);
   for (size_t rank = 0; rank < workers.size(); rank += rank == 0 ? 2 : 1) {
     CHECK(workers[rank].wait() == 3);
-    CHECK_THAT(workers[rank].err(), Has("timed out") && Has("still waiting for rank 1, whose process seems to be stopped"));
+    CHECK_THAT(workers[rank].err(),
+               Has("timed out") && Has("still waiting for rank 1, whose process seems to be stopped"));
   }
 }
 

@@ -12,7 +12,9 @@ using namespace allsum::test;
 namespace {
 
 // Its address() starts with its secret.
-Reducer start_own(const Environment& environment = {}) { return Reducer({"--own", "--threads", "1"}, environment); }
+Reducer start_own(const Environment& environment = {}) {
+  return Reducer({"--own", "--threads", "1"}, environment);
+}
 
 std::string without_secret(const std::string& report) { return report.substr(report.find('@') + 1); }
 
@@ -31,8 +33,9 @@ std::deque<Process> run_on_hosts(const Pool& pool, int count, const Environment&
   for (int rank = 0; rank < count; ++rank) {
     Environment environment = extra;
     environment["NCCL_HOSTID"] = cat("host", rank);
-    hosts.emplace_back(std::vector<std::string>{built("bin/allsum"), "run", "--", built("bin/checked-worker")},
-                       rank_environment(pool.servers(), job, rank, count, environment));
+    hosts.emplace_back(
+        std::vector<std::string>{built("bin/allsum"), "run", "--", built("bin/checked-worker")},
+        rank_environment(pool.servers(), job, rank, count, environment));
   }
   return hosts;
 }
@@ -55,7 +58,8 @@ TEST_CASE("an own reducer serves only those who have both its secret and the poo
   const std::string others_secret = other.address().substr(0, other.address().find('@'));
   CHECK_NOTHROW(join_own(own.address(), nullptr, "pool"));
   CHECK_THROWS_WITH(join_own(own.address()), Has("wrong token"));
-  CHECK_THROWS_WITH(join_own(cat(others_secret, "@", address), nullptr, "pool"), Has("wrong token") && !Has(others_secret));
+  CHECK_THROWS_WITH(join_own(cat(others_secret, "@", address), nullptr, "pool"),
+                    Has("wrong token") && !Has(others_secret));
   CHECK_THROWS_WITH(join_own("", address.c_str(), "pool"), Has("wrong token"));
   CHECK_THROWS_WITH(join_own("", address.c_str()), Has("needs a token"));
 }
@@ -82,7 +86,8 @@ TEST_CASE("a job with own reducers leaves a private pool alone, and its made-up 
   const Environment token = {{"ALLSUM_TOKEN", "private-" + std::string(32, '0') + "users"}};
   const Pool pool(1, {}, token);
   const Reducer own = start_own({{"ALLSUM_TOKEN", "private-" + std::string(32, '1') + "users"}});
-  const ScopedEnvironment scope({*token.begin(), {"ALLSUM_SERVERS", pool.servers()}, {"ALLSUM_PRIVATE_POOL", pool.servers()}});
+  const ScopedEnvironment scope(
+      {*token.begin(), {"ALLSUM_SERVERS", pool.servers()}, {"ALLSUM_PRIVATE_POOL", pool.servers()}});
   Ranks ranks = join_own(own.address());
   check_allreduce(ranks);
   CHECK(pool.metric("allsum_jobs") == 0);
@@ -90,14 +95,17 @@ TEST_CASE("a job with own reducers leaves a private pool alone, and its made-up 
 
 TEST_CASE("an idle own reducer sleeps, and one whose input has ended stays only while it has a job") {
   Process feeder({"/bin/sleep", "600"});
-  Reducer own({"--own", "--while-stdin-open"}, {}, {"/bin/bash", "-c", cat("exec \"$@\" < <(exec tail --pid ", feeder.pid(), " -s 0.05 -f /dev/null)"), "-"});
+  Reducer own({"--own", "--while-stdin-open"}, {},
+              {"/bin/bash", "-c",
+               cat("exec \"$@\" < <(exec tail --pid ", feeder.pid(), " -s 0.05 -f /dev/null)"), "-"});
   std::optional<Ranks> ranks = join_own(own.address());
   ranks.reset();
   const auto wakes = [&] {
     const std::string status = own.thread_file("allsum", "status");
     const std::regex line("\nvoluntary_ctxt_switches:\\s*(\\d+)");
     long total = 0;
-    for (std::sregex_iterator match(status.begin(), status.end(), line), end; match != end; ++match) total += std::stol((*match)[1]);
+    for (std::sregex_iterator match(status.begin(), status.end(), line), end; match != end; ++match)
+      total += std::stol((*match)[1]);
     return total;
   };
   wait_until("all its threads to sleep for a second", [&] {
@@ -149,7 +157,7 @@ TEST_CASE("a reducer that is reached by two addresses counts once") {
   for (int rank = 0; rank < 3; ++rank) {
     const allsum_counters counters = ranks[rank].counters();
     CHECK(std::vector{counters.reducers, counters.reducers_in_use} == std::vector{1, 1});
-  CHECK(counters.failovers == 0);
+    CHECK(counters.failovers == 0);
     CHECK(ranks[rank].reducer_counters(0).id == ranks[0].reducer_counters(0).id);
   }
   CHECK(warnings.all().empty());

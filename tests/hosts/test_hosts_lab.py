@@ -69,7 +69,9 @@ def test_an_own_reducer_ends_with_a_launcher_that_is_killed():
 
     def is_reducer_in(process, namespace):
         try:
-            return (process / "ns/net").stat().st_ino == namespace and b"--own" in (process / "cmdline").read_bytes()
+            return (process / "ns/net").stat().st_ino == namespace and b"--own" in (
+                process / "cmdline"
+            ).read_bytes()
         except OSError:
             return False
 
@@ -87,7 +89,11 @@ def test_containers_of_one_host_combine_within_each_and_say_so_once():
         pool = cluster.start_pool([2])
         env = {**pool.env, "NCCL_HOSTID": "one", "ALLSUM_JOB": "containers", "WORLD_SIZE": "4"}
         workers = [
-            cluster.start(rank // 2, [build.program("checked-worker")], {**env, "RANK": str(rank), "CONTAINER": str(rank // 2)})
+            cluster.start(
+                rank // 2,
+                [build.program("checked-worker")],
+                {**env, "RANK": str(rank), "CONTAINER": str(rank // 2)},
+            )
             for rank in range(4)
         ]
         wait_until("the job to run", lambda: all(map(latest, workers)))

@@ -122,7 +122,7 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
                 .closing = true,
                 .accepts_rejoin = false,
                 .unanswered = 4,
- .pool_size = 5},
+                .pool_size = 5},
       "07 0100000000000000 0200000000000000 0300000000000000 01 00 0400000000000000 0500");
   pin(Leave{.status = Status::kPeerLost,
             .first_missing = 1,

@@ -78,7 +78,8 @@ TEST_CASE("shares follow the weights over any stretch of chunks") {
   std::mt19937_64 random(4);
   for (int run = 0; run < 100; ++run) {
     std::vector<Schedule::Target> pool(2 + random() % 9);
-    for (uint16_t slot = 0; auto& reducer : pool) reducer = {slot++, 1 + random() % 3, static_cast<uint8_t>(1 + random() % kFullWeight)};
+    for (uint16_t slot = 0; auto& reducer : pool)
+      reducer = {slot++, 1 + random() % 3, static_cast<uint8_t>(1 + random() % kFullWeight)};
     pool[random() % pool.size()].weight = kFullWeight;
     double total = 0;
     for (const auto& reducer : pool) total += reducer.weight;
@@ -132,7 +133,8 @@ TEST_CASE("calls are cut and dealt as recorded, since all ranks must do it alike
     const size_t world_size = 1 + random() % 20;
     std::vector<Schedule::Target> pool(1 + random() % 20);
     for (uint16_t slot = 0; Schedule::Target& reducer : pool)
-      reducer = {slot++, 1 + random() % 4, static_cast<uint8_t>(1 + random() % kFullWeight), random() % 3 == 0};
+      reducer = {slot++, 1 + random() % 4, static_cast<uint8_t>(1 + random() % kFullWeight),
+                 random() % 3 == 0};
     const Schedule schedule(pool, world_size, 16384, static_cast<uint16_t>(1 + random() % 200));
     const Call call{.count = random() % 300'000, .kind = Kind(random() % 5), .wire = Dtype(random() % 12)};
     const CallLayout layout(call, world_size, pool.size(), 16384);
@@ -161,7 +163,8 @@ TEST_CASE("views converge whatever the order of the changes") {
     for (int step = 0; step < 12; ++step) {
       const View& known = news[random() % news.size()];
       // Some of these reducers are new to the view.
-      const View next = step % 5 == 4 ? known.compacted() : step % 3 == 0   ? known.toggled(random() % 6)
+      const View next = step % 5 == 4   ? known.compacted()
+                        : step % 3 == 0 ? known.toggled(random() % 6)
                         : step % 3 == 1 ? known.retried(random() % 6)
                                         : known.merged({{}, uint16_t(1 + random() % 9), known.window + 1});
       REQUIRE(next.epoch() > known.epoch());

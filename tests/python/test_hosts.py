@@ -23,7 +23,9 @@ def on_hosts(body, placement, folder, doomed=(), **settings):
         size = len(placement)
         os.environ.update(settings, NCCL_HOSTID=placement[rank], RANK=str(rank), WORLD_SIZE=str(size))
         os.environ.update(ALLSUM_SHARED_MEMORY="1", ALLSUM_CHUNK="32K")
-        dist.init_process_group("allsum", store=dist.FileStore(f"{folder}/store", size), rank=rank, world_size=size)
+        dist.init_process_group(
+            "allsum", store=dist.FileStore(f"{folder}/store", size), rank=rank, world_size=size
+        )
         result = body(rank)
         meet(folder / "done", size - len(doomed))
         return result

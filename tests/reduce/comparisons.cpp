@@ -65,11 +65,11 @@ std::string compare_folds(KernelSets sets, Dtype dtype, const std::vector<Bytes>
       for (size_t rank = 0; rank < inputs.size(); ++rank) {
         pointers[rank] = misalign(inputs[rank], bytes, (rank + count) % 64, copies[rank]);
       }
-      const std::string failure =
-          compare_output(sets, cat(name_of(op), " of ", inputs.size(), " x ", count), dtype,
-                         std::span(expected).first(bytes), [&](const Kernels& kernels, std::byte* out) {
-                           kernels.fold(dtype, op, pointers.data(), pointers.size(), out, count, pointers.size());
-                         });
+      const std::string failure = compare_output(
+          sets, cat(name_of(op), " of ", inputs.size(), " x ", count), dtype,
+          std::span(expected).first(bytes), [&](const Kernels& kernels, std::byte* out) {
+            kernels.fold(dtype, op, pointers.data(), pointers.size(), out, count, pointers.size());
+          });
       failures += failure;
       if (!failure.empty()) break;
     }

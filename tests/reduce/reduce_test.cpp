@@ -106,8 +106,8 @@ TEST_CASE("the public functions use the best instruction set") {
   CHECK(reduce::instruction_set() == reduce::candidates().front().kernels->name);
   const Kernels through_api = {
       "public",
-      [](Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out,
-         size_t count, size_t /*divisor*/) { reduce::fold(dtype, op, {inputs, input_count}, out, count); },
+      [](Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out, size_t count,
+         size_t /*divisor*/) { reduce::fold(dtype, op, {inputs, input_count}, out, count); },
       reduce::narrow, reduce::widen, reduce::has_non_finite};
   CHECK(reduce::passes_self_check(through_api));
 }

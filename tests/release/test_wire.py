@@ -86,7 +86,9 @@ class Peer:
 
     def hear(self, recorded, **values):
         """Skips heartbeats. A later release may add fields at a message's end."""
-        pattern = recorded.format(**{"nonce": ".{64}", "reducer": ".{16}"} | {name: value.hex() for name, value in values.items()})
+        pattern = recorded.format(
+            **{"nonce": ".{64}", "reducer": ".{16}"} | {name: value.hex() for name, value in values.items()}
+        )
         for _ in range(100):
             message = (prefix := self.read(4)) + self.read(struct.unpack("<H2x", prefix)[0])
             body = message[4:-4]

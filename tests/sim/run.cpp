@@ -174,7 +174,8 @@ class Run {
     }
     if (outcome.longest_pause > expected.longest_pause)
       blame(" paused for ", format_seconds(outcome.longest_pause));
-    if (outcome.closing_at != kNever && outcome.reducers_in_use != expected.reducers_in_use.value_or(outcome.reducers_in_use))
+    if (outcome.closing_at != kNever &&
+        outcome.reducers_in_use != expected.reducers_in_use.value_or(outcome.reducers_in_use))
       blame(" closed with ", outcome.reducers_in_use, " reducers in use");
     if (!outcome.failure || has_closing_rank_given_up()) return;
     if (expected.not_before > 0s && outcome.ended_at - first_fault_at_ < expected.not_before)
@@ -223,7 +224,8 @@ class Run {
       if (outcome.failure || scenario_.expected.outlasts_closing) return false;
       return outcome.closing_at != kNever &&
              outcome.ended_at - outcome.closing_at >= scenario_.settings().silence &&
-             (injected_ > 1 || scenario_.pool_size() == 1 || !scenario_.starts_at.empty()) && scenario_.expected.status == Status::kOk;
+             (injected_ > 1 || scenario_.pool_size() == 1 || !scenario_.starts_at.empty()) &&
+             scenario_.expected.status == Status::kOk;
     });
   }
 

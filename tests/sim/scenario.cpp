@@ -264,7 +264,8 @@ class ScenarioGenerator : ScenarioBuilder {
     if (random_.one_in(4)) scenario_.workers[culprit_].steps.back().pause = 10s;
     for (size_t count = random_.between(0, 8); count > 0; --count) {
       const size_t reducer = some_reducer();
-      add_fault(random_.pick({Fault::kKill, Fault::kDrain}), reducer, reducer > 0 && random_.one_in(3) ? kNever : some_time());
+      add_fault(random_.pick({Fault::kKill, Fault::kDrain}), reducer,
+                reducer > 0 && random_.one_in(3) ? kNever : some_time());
     }
   }
 
@@ -302,7 +303,8 @@ class ScenarioGenerator : ScenarioBuilder {
       spec.calls_in_flight = 1;
     }
     scenario_.expected.blames_no_reducer = random_.one_in(2);
-    for (size_t reducer = 0; reducer < scenario_.dedicated() && !scenario_.expected.blames_no_reducer; ++reducer) {
+    for (size_t reducer = 0; reducer < scenario_.dedicated() && !scenario_.expected.blames_no_reducer;
+         ++reducer) {
       scenario_.faults.push_back({.kind = Fault::kKill,
                                   .reducer = reducer,
                                   .length = 2 * settings_.host_silence,
@@ -451,8 +453,7 @@ class ScenarioGenerator : ScenarioBuilder {
     scenario_.expected.most_calls = 0;
     expect_culprit(Status::kMismatch);
     const size_t what = random_.below(3);
-    scenario_.expected.words.emplace_back(
-        std::array{"world size", "ALLSUM_WINDOW", "claim"}[what]);
+    scenario_.expected.words.emplace_back(std::array{"world size", "ALLSUM_WINDOW", "claim"}[what]);
     if (what == 0) ++settings.world_size;
     if (what == 1) ++settings.most_window;
     if (what == 2) scenario_.workers[(culprit_ + 1) % scenario_.workers.size()].settings.rank = culprit_;

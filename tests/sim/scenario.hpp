@@ -71,9 +71,9 @@ struct Expectation {
   Duration longest_pause = kNever;            // of a call
   std::optional<size_t> most_calls;           // that can return on any rank
   Returns returns = Returns::kFreely;
-  Duration not_before = {};         // from the first fault to any error
-  std::optional<uint16_t> culprit;  // a rank that every error must have among its ranks
-  std::string warning;              // words that rank 0 must warn with
+  Duration not_before = {};               // from the first fault to any error
+  std::optional<uint16_t> culprit;        // a rank that every error must have among its ranks
+  std::string warning;                    // words that rank 0 must warn with
   std::optional<size_t> reducers_in_use;  // when a rank closes
   bool blames_no_reducer = false;
   bool outlasts_closing = false;  // however many faults there are, a closing rank must wait them out
@@ -85,8 +85,8 @@ struct Scenario {
   std::vector<WorkerSpec> workers;
   std::vector<server::Limits> limits;  // for each reducer
   std::vector<Fault> faults;
-  size_t colocated = 0;  // this many reducers are each on the host of the rank with their number
-  size_t own_reducers = 0;  // the last this many are the ranks' own
+  size_t colocated = 0;         // this many reducers are each on the host of the rank with their number
+  size_t own_reducers = 0;      // the last this many are the ranks' own
   std::vector<Time> starts_at;  // for each reducer; empty if all run from the start
   size_t slow_reducer = kAny;
   size_t loss_odds = 0;  // one write in this many loses a packet on a lane; 0 for none
@@ -96,7 +96,9 @@ struct Scenario {
   const client::CoreSettings& settings() const { return workers[0].settings; }
   size_t pool_size() const { return limits.size(); }
   size_t dedicated() const { return pool_size() - own_reducers; }
-  bool is_colocated(size_t reducer, size_t rank) const { return reducer < dedicated() ? reducer == rank && rank < colocated : reducer == dedicated() + rank; }
+  bool is_colocated(size_t reducer, size_t rank) const {
+    return reducer < dedicated() ? reducer == rank && rank < colocated : reducer == dedicated() + rank;
+  }
 };
 
 Scenario random_scenario(uint64_t seed);

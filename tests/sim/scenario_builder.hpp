@@ -100,7 +100,8 @@ class ScenarioBuilder {
   // Either all ranks know of them from the start, or each announces its own through the pool.
   void add_own_reducers(bool are_known) {
     for (WorkerSpec& owner : scenario_.workers) {
-      const proto::OwnReducer own{"host", static_cast<uint16_t>(scenario_.pool_size()), cat("secret", owner.settings.rank)};
+      const proto::OwnReducer own{"host", static_cast<uint16_t>(scenario_.pool_size()),
+                                  cat("secret", owner.settings.rank)};
       scenario_.limits.push_back(scenario_.limits[0]);
       ++scenario_.own_reducers;
       owner.settings.host = owner.settings.rank;

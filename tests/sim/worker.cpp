@@ -153,8 +153,8 @@ void SimWorker::run_control() {
   parked_.clear();
 }
 
-// "pool" stands for the dedicated reducers that are up, in any order, and now and then for one that is not. Each
-// even one has two addresses. An own reducer's port is its number.
+// "pool" stands for the dedicated reducers that are up, in any order, and now and then for one that is not.
+// Each even one has two addresses. An own reducer's port is its number.
 std::vector<std::string> SimWorker::addresses_of(const std::string& name) {
   if (const size_t colon = name.find(':'); colon != std::string::npos) return {"r" + name.substr(colon + 1)};
   if (name != "pool") return {name};
@@ -163,7 +163,8 @@ std::vector<std::string> SimWorker::addresses_of(const std::string& name) {
   for (size_t reducer = 0; reducer < sim_.scenario.dedicated(); ++reducer) {
     if (!sim_.is_up(reducer) && !random.one_in(4)) continue;
     for (size_t alias = reducer % 2; alias < 2; ++alias)
-      addresses.insert(addresses.begin() + static_cast<ptrdiff_t>(random.below(addresses.size() + 1)), cat("r", reducer, "-", alias));
+      addresses.insert(addresses.begin() + static_cast<ptrdiff_t>(random.below(addresses.size() + 1)),
+                       cat("r", reducer, "-", alias));
   }
   return addresses;
 }
@@ -178,7 +179,8 @@ void SimWorker::deliver_control(size_t reducer) {
   Control& control = controls_[reducer];
   if (control.socket && !control.is_up && control.socket.is_greeted()) {
     control.is_up = true;
-    membership_.on_connected(reducer, control.socket.connection().reducer_id, sim_.scenario.is_colocated(control.machine, settings_.rank));
+    membership_.on_connected(reducer, control.socket.connection().reducer_id,
+                             sim_.scenario.is_colocated(control.machine, settings_.rank));
     if (!control.is_up) ++sim_.coverage[path("second addresses of a reducer")];
   }
   while (control.is_up) {
@@ -221,7 +223,8 @@ void SimWorker::deliver_growth() {
     const auto chunk_bytes =
         8 * sim_.clock.random.between(settings_.least_chunk_bytes / 8, settings_.chunk_bytes / 8);
     view.resize = {view.resize.count + 1, call_queue_.progress().calls_begun + 1,
-                   static_cast<uint32_t>(chunk_bytes), static_cast<uint16_t>(sim_.clock.random.between(1, 6))};
+                   static_cast<uint32_t>(chunk_bytes),
+                   static_cast<uint16_t>(sim_.clock.random.between(1, 6))};
   }
   membership_.on_message(control->first, proto::NewView{view});
 }
@@ -233,8 +236,10 @@ void SimWorker::look_up(size_t source, const std::string& name, Duration /*max_a
 
 void SimWorker::dial(size_t reducer, const std::string& address, const std::string& secret) {
   const size_t machine = std::stoul(address.substr(1));
-  if (secret.empty() != (machine < sim_.scenario.dedicated())) throw Violation("a reducer was dialled with the wrong token");
-  if (!controls_.contains(reducer) && membership_.has_started() && secret.empty()) ++sim_.coverage[path("reducers found by a later lookup")];
+  if (secret.empty() != (machine < sim_.scenario.dedicated()))
+    throw Violation("a reducer was dialled with the wrong token");
+  if (!controls_.contains(reducer) && membership_.has_started() && secret.empty())
+    ++sim_.coverage[path("reducers found by a later lookup")];
   controls_[reducer] = {.socket = sim_.network.dial(index_, machine, kControl, control_), .machine = machine};
 }
 
@@ -259,8 +264,9 @@ void SimWorker::send(size_t reducer, const proto::Message& message) {
       std::string entries;
       for (const proto::View::Entry& entry : view.entries)
         entries += cat(" ", entry.reducer % 1000, ":", entry.generation, ".", entry.retries);
-      sim_.trace("worker ", index_, " tells reducer ", controls_[reducer].machine, ": view", entries, ", era ", view.era, ", lanes ", view.lanes,
-                 ", window ", view.window, ", first missing ", view_ack->first_missing);
+      sim_.trace("worker ", index_, " tells reducer ", controls_[reducer].machine, ": view", entries,
+                 ", era ", view.era, ", lanes ", view.lanes, ", window ", view.window, ", first missing ",
+                 view_ack->first_missing);
     }
   }
   controls_[reducer].socket.send(message);
@@ -275,13 +281,15 @@ void SimWorker::note_view(const proto::View& view) {
   const auto is_dedicated_in_use = [&](const auto& entry) {
     return entry.second.machine < sim_.scenario.dedicated() && counters_.of_slot(entry.first).in_use;
   };
-  if (view.in_use() > 0 && std::ranges::none_of(controls_, is_dedicated_in_use)) ++sim_.coverage[path("views of own reducers alone")];
+  if (view.in_use() > 0 && std::ranges::none_of(controls_, is_dedicated_in_use))
+    ++sim_.coverage[path("views of own reducers alone")];
 }
 
 void SimWorker::open_lane(size_t reducer, const proto::Attach& attach) {
   if (attach.lane > 0 && lanes_.contains({static_cast<uint16_t>(reducer), 0}))
     ++sim_.coverage[path("lanes added")];
-  openings_.push_back({sim_.network.dial(index_, controls_[reducer].machine, kLaneHandshake, control_), reducer, attach});
+  openings_.push_back(
+      {sim_.network.dial(index_, controls_[reducer].machine, kLaneHandshake, control_), reducer, attach});
 }
 
 void SimWorker::reset_lanes(const std::vector<bool>& closing) {

@@ -98,7 +98,7 @@ class SimWorker final : client::ControlIo {
   client::Membership membership_;
 
   std::map<size_t, std::string> lookups_;  // by source
-  std::map<size_t, Control> controls_;  // by slot
+  std::map<size_t, Control> controls_;     // by slot
   std::map<size_t, std::vector<Socket>> parked_;
   std::vector<OpeningLane> openings_;
   std::map<proto::LaneId, OpenLane> lanes_;

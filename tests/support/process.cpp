@@ -116,7 +116,8 @@ ScopedEnvironment::ScopedEnvironment(const Environment& variables) {
 }
 
 ScopedEnvironment::~ScopedEnvironment() {
-  for (const auto& [name, value] : before_) value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
+  for (const auto& [name, value] : before_)
+    value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
 }
 
 }  // namespace allsum::test

@@ -229,13 +229,15 @@ Bytes fold_by_hosts(Dtype dtype, Op op, std::span<const Bytes> inputs, std::span
 
   // Adding -0.0 changes nothing.
   Bytes nothing(inputs[0].size());
-  for (size_t end = size_of(dtype); is_float(dtype) && end <= nothing.size(); end += size_of(dtype)) nothing[end - 1] = std::byte{0x80};
+  for (size_t end = size_of(dtype); is_float(dtype) && end <= nothing.size(); end += size_of(dtype))
+    nothing[end - 1] = std::byte{0x80};
   const auto sum_over_all_ranks = [&](std::vector<Bytes> parts) {
     parts.resize(inputs.size(), nothing);
     return fold(dtype, Op::kAvg, parts);
   };
   const bool is_narrow_average = op == Op::kAvg && is_float(dtype) && size_of(dtype) <= 2;
-  const bool are_equal = std::ranges::all_of(groups, [&](const auto& group) { return group.size() == groups[0].size(); });
+  const bool are_equal =
+      std::ranges::all_of(groups, [&](const auto& group) { return group.size() == groups[0].size(); });
   std::vector<Bytes> partial;
   for (const std::vector<Bytes>& group : groups) {
     if (is_narrow_average && !are_equal) {

@@ -23,7 +23,8 @@ std::vector<Bytes> make_inputs(proto::Dtype dtype, size_t ranks, size_t count, u
 Bytes fold(proto::Dtype dtype, proto::Op op, std::span<const Bytes> inputs);
 
 // The same for ranks that combine, as docs/api.md defines it. `hosts` has each rank's; empty if none combine.
-Bytes fold_by_hosts(proto::Dtype dtype, proto::Op op, std::span<const Bytes> inputs, std::span<const std::string> hosts);
+Bytes fold_by_hosts(proto::Dtype dtype, proto::Op op, std::span<const Bytes> inputs,
+                    std::span<const std::string> hosts);
 
 // Between floating-point types, rounding to nearest even.
 Bytes convert(proto::Dtype from, proto::Dtype to, std::span<const std::byte> in);

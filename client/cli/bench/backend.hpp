@@ -30,7 +30,9 @@ struct ReducerTraffic {
   uint64_t id = 0;
 
   // Ranks may know a reducer by different addresses, and one that starts again keeps only its address.
-  bool is_same_as(const ReducerTraffic& other) const { return address == other.address || (id != 0 && id == other.id); }
+  bool is_same_as(const ReducerTraffic& other) const {
+    return address == other.address || (id != 0 && id == other.id);
+  }
 };
 
 inline constexpr size_t kBlockBytes = size_t{256} << 10;  // the most for one `write` or `read`

@@ -12,10 +12,12 @@ struct ReducerName {
 };
 
 auto find_same(auto& reducers, const ReducerTraffic& wanted) {
-  return std::ranges::find_if(reducers, [&](const ReducerTraffic& reducer) { return reducer.is_same_as(wanted); });
+  return std::ranges::find_if(reducers,
+                              [&](const ReducerTraffic& reducer) { return reducer.is_same_as(wanted); });
 }
 
-std::vector<ReducerTraffic> list_of_rank_zero(Communicator& all_ranks, const std::vector<ReducerTraffic>& own) {
+std::vector<ReducerTraffic> list_of_rank_zero(Communicator& all_ranks,
+                                              const std::vector<ReducerTraffic>& own) {
   uint64_t count = own.size();
   all_ranks.broadcast(&count, &count, 1, 0);
   std::vector<ReducerName> names(count);
@@ -32,7 +34,8 @@ std::vector<ReducerTraffic> list_of_rank_zero(Communicator& all_ranks, const std
 
 }  // namespace
 
-std::vector<ReducerTraffic> sum_traffic(Communicator& all_ranks, const std::vector<ReducerTraffic>& before, const std::vector<ReducerTraffic>& after) {
+std::vector<ReducerTraffic> sum_traffic(Communicator& all_ranks, const std::vector<ReducerTraffic>& before,
+                                        const std::vector<ReducerTraffic>& after) {
   std::vector<ReducerTraffic> reducers = list_of_rank_zero(all_ranks, after);
   std::vector<uint64_t> totals(2 * reducers.size());
   for (const ReducerTraffic& now : after) {
@@ -41,7 +44,8 @@ std::vector<ReducerTraffic> sum_traffic(Communicator& all_ranks, const std::vect
     const auto then = find_same(before, now);
     const auto place = static_cast<size_t>(listed - reducers.begin());
     totals[2 * place] += now.sent - (then == before.end() ? 0 : std::min(then->sent, now.sent));
-    totals[2 * place + 1] += now.received - (then == before.end() ? 0 : std::min(then->received, now.received));
+    totals[2 * place + 1] +=
+        now.received - (then == before.end() ? 0 : std::min(then->received, now.received));
   }
   all_ranks.allreduce(totals.data(), totals.data(), totals.size());
   for (size_t i = 0; i < reducers.size(); ++i) {

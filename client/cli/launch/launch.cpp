@@ -29,7 +29,8 @@ std::string random_hex() {
   return to_hex(random_value<std::array<uint8_t, kBytes>>());
 }
 
-std::vector<std::string> start_reducers(Supervisor& supervisor, int count, std::vector<std::string> flags, Variables variables) {
+std::vector<std::string> start_reducers(Supervisor& supervisor, int count, std::vector<std::string> flags,
+                                        Variables variables) {
   variables["CLUSTER_SPEC"] = variables["TF_CONFIG"] = std::nullopt;
   flags.insert(flags.begin(), {server_program(), "--log-level", "warning"});
   return supervisor.start_reducers(count, flags, variables);
@@ -47,11 +48,13 @@ std::string readable_token() {
 // Any user of the machine can connect to loopback, so the pool gets a token. It is passed in the environment,
 // since they can also read command lines.
 Variables start_pool(Supervisor& supervisor, int reducers) {
-  Variables variables = {{kSettings.token.name, config::make_private_token(readable_token())}, {kSettings.token_file.name, std::nullopt}};
+  Variables variables = {{kSettings.token.name, config::make_private_token(readable_token())},
+                         {kSettings.token_file.name, std::nullopt}};
   // The workers share these cores.
   const size_t threads = std::clamp<size_t>(config::usable_cpus() / 2 / reducers, 1, 4);
   std::string servers;
-  for (const std::string& address : start_reducers(supervisor, reducers, {"--listen", cat(kLoopback, ":0"), "--threads", cat(threads)}, variables))
+  for (const std::string& address : start_reducers(
+           supervisor, reducers, {"--listen", cat(kLoopback, ":0"), "--threads", cat(threads)}, variables))
     servers += cat(servers.empty() ? "" : ",", address);
   variables[kSettings.servers.name] = variables[kSettings.private_pool.name] = servers;
   return variables;
@@ -69,10 +72,12 @@ std::optional<std::string> start_own_reducer(Supervisor& supervisor) {
   }
 }
 
-// Without a pool nothing could announce it. The PyTorch backend then starts its own, and has torch's store for that.
+// Without a pool nothing could announce it. The PyTorch backend then starts its own, and has torch's store
+// for that.
 bool needs_own_reducer(const Launch& job) {
   const std::optional<std::string> servers = kSettings.servers.text();
-  return kSettings.own_reducer.read() && job.may_span_hosts && job.colocated.empty() && servers && !config::is_private_pool(*servers);
+  return kSettings.own_reducer.read() && job.may_span_hosts && job.colocated.empty() && servers &&
+         !config::is_private_pool(*servers);
 }
 
 uint16_t free_port() {

@@ -17,7 +17,7 @@ struct Launch {
   // This machine's place, if the job has several. Its name, master and any pool are then in the environment.
   std::optional<config::Placement> machine;
   std::vector<config::Endpoint> colocated;  // entries of the named pool to start here
-  bool may_span_hosts = false;  // so this one runs a reducer of its own
+  bool may_span_hosts = false;              // so this one runs a reducer of its own
   Seconds grace{10};
   Variables variables;  // for the workers, besides those of the pool and the rank
   std::function<int()> body;

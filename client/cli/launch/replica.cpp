@@ -83,8 +83,11 @@ std::string drop_answering_reducers(std::vector<config::Endpoint>& missing, Dura
       throw std::runtime_error(cat("reducer ", answer.address, " refused: ", answer.error,
                                    "; all worker pools need the same version, and the same token or none"));
     }
-    const auto serves_entry = [&](const StatusReply& other) { return other.entry == answer.entry && other.snapshot; };
-    if (std::ranges::any_of(answers, serves_entry) || (!rest.empty() && rest.back() == missing[answer.entry])) continue;
+    const auto serves_entry = [&](const StatusReply& other) {
+      return other.entry == answer.entry && other.snapshot;
+    };
+    if (std::ranges::any_of(answers, serves_entry) || (!rest.empty() && rest.back() == missing[answer.entry]))
+      continue;
     if (rest.empty()) trouble = cat("reducer ", answer.address, " (", answer.error, ")");
     rest.push_back(missing[answer.entry]);
   }

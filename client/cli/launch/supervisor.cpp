@@ -270,7 +270,8 @@ void Supervisor::reap() {
     if (ending_ && shell_status(status) == 0) continue;
     if (!reducer.address.empty()) {
       // An own reducer's report starts with its secret.
-      say(cat("the reducer at ", reducer.address.substr(reducer.address.find('@') + 1), " ", describe_end(status)));
+      say(cat("the reducer at ", reducer.address.substr(reducer.address.find('@') + 1), " ",
+              describe_end(status)));
       std::fputs(reducer.log_tail.c_str(), stderr);
     } else if (!failure_) {
       throw std::runtime_error(

@@ -73,12 +73,13 @@ struct EntryQuery {
     lookup = {};
   }
 
-  // A reducer may listen on one family of addresses only, as at `localhost`. So a family that fails is left out if
-  // the other answers.
+  // A reducer may listen on one family of addresses only, as at `localhost`. So a family that fails is left
+  // out if the other answers.
   bool counts(int family) {
     const auto answers = [](StatusQuery& query) { return query.reply().snapshot || query.reply().refused; };
     const auto answers_here = [&](StatusQuery& query) { return query.family == family && answers(query); };
-    return std::ranges::any_of(queries, answers) ? std::ranges::any_of(queries, answers_here) : family == queries[0].family;
+    return std::ranges::any_of(queries, answers) ? std::ranges::any_of(queries, answers_here)
+                                                 : family == queries[0].family;
   }
 
   net::Lookup lookup;
@@ -87,17 +88,20 @@ struct EntryQuery {
 };
 
 // A reducer that answers at two addresses counts once.
-std::vector<StatusReply> collect_replies(std::span<const config::Endpoint> pool, std::vector<EntryQuery>& entries, const std::string& timed_out) {
+std::vector<StatusReply> collect_replies(std::span<const config::Endpoint> pool,
+                                         std::vector<EntryQuery>& entries, const std::string& timed_out) {
   std::vector<StatusReply> replies;
   std::set<proto::ReducerId> seen;
   for (size_t index = 0; index < pool.size(); ++index) {
     EntryQuery& entry = entries[index];
     const size_t first = replies.size();
-    if (entry.queries.empty()) replies.push_back({.entry = index, .error = entry.error.empty() ? timed_out : entry.error});
+    if (entry.queries.empty())
+      replies.push_back({.entry = index, .error = entry.error.empty() ? timed_out : entry.error});
     for (StatusQuery& query : entry.queries) {
       StatusReply& reply = query.reply();
       if (!query.done()) reply.error = timed_out;
-      if (reply.snapshot ? seen.insert(reply.snapshot->reducer.instance).second : entry.counts(query.family)) replies.push_back(reply);
+      if (reply.snapshot ? seen.insert(reply.snapshot->reducer.instance).second : entry.counts(query.family))
+        replies.push_back(reply);
     }
     std::ranges::sort(std::span(replies).subspan(first), {}, &StatusReply::address);
     if (replies.size() == first + 1) replies.back().address = to_string(pool[index]);

@@ -72,15 +72,17 @@ typedef struct allsum_options {
   /* For a communicator over part of a larger job: world_size numbers, which are copied. Messages and log
    * lines then call rank r "rank rank_labels[r]". All ranks should give the same. */
   const int* rank_labels;
-  /* Ranks with the same text combine through shared memory. If left, it is NCCL_HOSTID, or the host's name and
-   * boot id. With "" this rank sends its own data, as with ALLSUM_SHARED_MEMORY=0. */
+  /* Ranks with the same text combine through shared memory. If left, it is NCCL_HOSTID, or the host's name
+   * and boot id. With "" this rank sends its own data, as with ALLSUM_SHARED_MEMORY=0. */
   const char* host_id;
   /* The reducers that the job's hosts run for it, as "SECRET@HOST:PORT,...", for a program that starts them
-   * itself. It then needs no `servers`. If left, those of `allsum run` are found through the pool. "" for none. */
+   * itself. It then needs no `servers`. If left, those of `allsum run` are found through the pool. "" for
+   * none. */
   const char* own_reducers;
 } allsum_options;
 
-#define ALLSUM_OPTIONS_INIT {sizeof(allsum_options), -1, 0, NULL, NULL, NULL, NULL, 0.0, 0.0, NULL, NULL, NULL}
+#define ALLSUM_OPTIONS_INIT \
+  {sizeof(allsum_options), -1, 0, NULL, NULL, NULL, NULL, 0.0, 0.0, NULL, NULL, NULL}
 
 /* Both return once every rank has joined. `options` may be NULL. The n-th communicator that a process creates
  * with no job in its options meets the n-th of the other ranks. */
@@ -173,12 +175,13 @@ typedef struct allsum_reducer_counters {
   uint64_t bytes_sent;
   uint64_t bytes_received;
   int in_use;
-  uint64_t id; /* the same on every rank, and new each time that the reducer starts; 0 until it has answered */
+  uint64_t
+      id; /* the same on every rank, and new each time that the reducer starts; 0 until it has answered */
 } allsum_reducer_counters;
 
 ALLSUM_API allsum_status allsum_comm_counters(const allsum_comm* comm, allsum_counters* counters);
-/* `index` is below allsum_counters.reducers. It means the same reducer on every rank if each entry of the pool
- * leads to one reducer. Own reducers come after those. */
+/* `index` is below allsum_counters.reducers. It means the same reducer on every rank if each entry of the
+ * pool leads to one reducer. Own reducers come after those. */
 ALLSUM_API allsum_status allsum_comm_reducer_counters(const allsum_comm* comm, int index,
                                                       allsum_reducer_counters* counters);
 

@@ -42,7 +42,8 @@ Combiner::Combiner(Communicator& world, Team team)
 bool Combiner::meet() {
   CallQueue& world = world_.call_queue();
   std::optional<Failure> failure = rails_.wait_until_started(world);
-  if (!failure && world.run_setup({.kind = proto::Kind::kBarrier}, nullptr, nullptr) != Status::kOk) failure = world.failure();
+  if (!failure && world.run_setup({.kind = proto::Kind::kBarrier}, nullptr, nullptr) != Status::kOk)
+    failure = world.failure();
   if (failure) {
     request_stop(*failure);
     return false;
@@ -79,7 +80,9 @@ void Combiner::close() {
   wait_until_stopped();
 }
 
-void Combiner::begin_exit() { request_stop(finished_calls() == posted_calls() ? Failure() : Failure{Status::kAborted, kExitingText}); }
+void Combiner::begin_exit() {
+  request_stop(finished_calls() == posted_calls() ? Failure() : Failure{Status::kAborted, kExitingText});
+}
 
 void Combiner::request_stop(const Failure& why) {
   std::unique_lock lock(mutex_);
@@ -124,7 +127,9 @@ Failure Combiner::serve() {
 void Combiner::finish(const Failure& why) {
   const bool closes = why.status == Status::kOk;
   const bool is_local = why.status == Status::kAborted || why.status == Status::kSystemError;
-  const Failure for_others = closes ? closed_after(finished_calls(), settings_) : is_local ? as_seen_by_others(why, settings_) : why;
+  const Failure for_others = closes     ? closed_after(finished_calls(), settings_)
+                             : is_local ? as_seen_by_others(why, settings_)
+                                        : why;
   // The other hosts are told first, or they could hear of the consequences before the cause.
   closes || (has_started_ && markers_ == nullptr) ? world_.begin_close() : world_.begin_failing(for_others);
   if (markers_ != nullptr) markers_->wait_for_failure();

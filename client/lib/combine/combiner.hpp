@@ -9,8 +9,8 @@
 
 namespace allsum::client {
 
-// Runs a communicator's calls through the memory of each host, so that a host's link carries them once. Only its
-// own thread touches the user's buffers.
+// Runs a communicator's calls through the memory of each host, so that a host's link carries them once. Only
+// its own thread touches the user's buffers.
 class Combiner : public Outcomes {
  public:
   // Returns once every rank has come this far, or `world` has failed.

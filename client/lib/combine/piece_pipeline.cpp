@@ -13,9 +13,11 @@ using proto::Call;
 using proto::Kind;
 using proto::Op;
 
-// An average is a sum that is divided once, at the end. But a narrow float's sum could overflow where its average
-// would not, so that is divided on each host before it travels.
-bool divides_early(const Call& call) { return call.op == Op::kAvg && call.wire >= proto::Dtype::kFloat16 && size_of(call.wire) <= 2; }
+// An average is a sum that is divided once, at the end. But a narrow float's sum could overflow where its
+// average would not, so that is divided on each host before it travels.
+bool divides_early(const Call& call) {
+  return call.op == Op::kAvg && call.wire >= proto::Dtype::kFloat16 && size_of(call.wire) <= 2;
+}
 bool divides_late(const Call& call) { return call.op == Op::kAvg && !divides_early(call); }
 
 // What a rail does with a piece of `count` elements.
@@ -33,13 +35,20 @@ Call call_on_rail(const Call& piece, size_t count, const host::HostMap& map) {
 }  // namespace
 
 PiecePipeline::PiecePipeline(const Team& team, Rails& rails, CallQueue* world, const CoreSettings& settings)
-    : team_(team), segment_(team.segment), mine_(team.mine()), rails_(rails), world_(world), settings_(settings), inputs_(team.ranks().size()) {}
+    : team_(team),
+      segment_(team.segment),
+      mine_(team.mine()),
+      rails_(rails),
+      world_(world),
+      settings_(settings),
+      inputs_(team.ranks().size()) {}
 
 void PiecePipeline::add(const Call& call, const void* in, void* out) {
   Call at_full_width = call;
   at_full_width.wire = call.dtype;
   const proto::CallLayout layout(at_full_width, settings_.world_size, team_.rails, Segment::kPieceBytes);
-  calls_.push_back({call, layout, static_cast<const std::byte*>(in), static_cast<std::byte*>(out), posted_, posted_ + layout.chunks()});
+  calls_.push_back({call, layout, static_cast<const std::byte*>(in), static_cast<std::byte*>(out), posted_,
+                    posted_ + layout.chunks()});
   posted_ += layout.chunks();
 }
 
@@ -68,7 +77,8 @@ uint64_t PiecePipeline::least(std::atomic<uint64_t> State::* count) const {
 
 bool PiecePipeline::has_room(uint64_t number, bool needs_input) {
   const auto fits = [&] {
-    return number < least(&State::collected) + Segment::kResults && (!needs_input || number < least(&State::carried) + segment_.inputs());
+    return number < least(&State::collected) + Segment::kResults &&
+           (!needs_input || number < least(&State::carried) + segment_.inputs());
   };
   if (fits()) {
     if (mine_.needs_room) mine_.needs_room = false;
@@ -94,7 +104,8 @@ bool PiecePipeline::stage() {
   if (!has_room(number, needs_input)) return false;
   if (piece.call.number > mine_.announced) announce(calls_[piece.call.number - finished_ - 1].call);
   if (needs_input) std::memcpy(segment_.input(team_.local_rank(), number), piece.in, piece.bytes());
-  if (piece.in != nullptr && !reduces(piece.call.kind)) std::memcpy(segment_.result(number), piece.in, piece.bytes());
+  if (piece.in != nullptr && !reduces(piece.call.kind))
+    std::memcpy(segment_.result(number), piece.in, piece.bytes());
   mine_.staged = number + 1;
   if (least(&State::staged) > number) segment_.states()[team_.carrier_of(number % team_.rails)].bell.ring();
   return true;
@@ -132,8 +143,10 @@ void PiecePipeline::fold(uint64_t number, const Piece& piece) {
   inputs_[team_.local_rank()] = piece.in;
   const Call& call = piece.call;
   std::byte* result = segment_.result(number);
-  if (divides_early(call) && !team_.map.has_equal_hosts()) return reduce::divide_sum(call.dtype, inputs_, settings_.world_size, result, piece.count);
-  reduce::fold(call.dtype, divides_late(call) && world_ != nullptr ? Op::kSum : call.op, inputs_, result, piece.count);
+  if (divides_early(call) && !team_.map.has_equal_hosts())
+    return reduce::divide_sum(call.dtype, inputs_, settings_.world_size, result, piece.count);
+  reduce::fold(call.dtype, divides_late(call) && world_ != nullptr ? Op::kSum : call.op, inputs_, result,
+               piece.count);
 }
 
 void PiecePipeline::mark_ready(uint64_t number) {
@@ -176,13 +189,14 @@ bool PiecePipeline::collect() {
 
 std::optional<proto::Failure> PiecePipeline::mismatch() const {
   // Once its first piece is collected the call has matched, and the others may be announcing over it.
-  if (world_ != nullptr || calls_.empty() || mine_.collected > calls_.front().first_piece || least(&State::announced) <= finished_ ||
-      is_matched(calls_.front().call)) {
+  if (world_ != nullptr || calls_.empty() || mine_.collected > calls_.front().first_piece ||
+      least(&State::announced) <= finished_ || is_matched(calls_.front().call)) {
     return std::nullopt;
   }
   proto::Disagreement disagreement;
   uint16_t rank = 0;
-  for (const State& state : segment_.states()) disagreement.add(rank++, {.call = state.calls[(finished_ + 1) % state.calls.size()]});
+  for (const State& state : segment_.states())
+    disagreement.add(rank++, {.call = state.calls[(finished_ + 1) % state.calls.size()]});
   return proto::explain_fault(proto::encode_fault(disagreement), settings_.world_size, settings_.labels);
 }
 

@@ -7,15 +7,15 @@
 
 namespace allsum::client {
 
-// Moves this rank's calls through its host's Segment. Calls are cut into pieces, which are numbered across calls
-// and go round the rails. Each piece takes these steps:
+// Moves this rank's calls through its host's Segment. Calls are cut into pieces, which are numbered across
+// calls and go round the rails. Each piece takes these steps:
 //
 //   stage     every rank that contributes copies its input into the segment
 //   carry     the rail's carrier folds the inputs in rank order, and gives that to the pool, in place
 //   collect   every rank that receives copies the result out
 //
-// Nothing is collected until all ranks are known to have made the same call. Between hosts, each rank's marker on
-// the world communicator shows that. It belongs to the Combiner's thread.
+// Nothing is collected until all ranks are known to have made the same call. Between hosts, each rank's
+// marker on the world communicator shows that. It belongs to the Combiner's thread.
 class PiecePipeline {
  public:
   // `world` is null if the job has one host.

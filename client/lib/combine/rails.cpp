@@ -14,7 +14,7 @@ RuntimeSettings settings_of_rail(RuntimeSettings settings, const Team& team, siz
   settings.rank = static_cast<uint16_t>(team.position.host);
   settings.world_size = static_cast<uint16_t>(team.map.hosts());
   settings.combines = false;
-  settings.is_rail = true;
+  settings.rail = {index, &team.segment.capacity()};
   return settings;
 }
 
@@ -23,7 +23,8 @@ RuntimeSettings settings_of_rail(RuntimeSettings settings, const Team& team, siz
 Rails::Rails(const Team& team, const RuntimeSettings& world) : team_(team) {
   for (size_t index = 0; index < team.rails && team.map.hosts() > 1; ++index) {
     if (team.carrier_of(index) != team.local_rank()) continue;
-    rails_.try_emplace(index, settings_of_rail(world, team, index)).first->second.communicator.set_bell(team.mine().bell);
+    rails_.try_emplace(index, settings_of_rail(world, team, index))
+        .first->second.communicator.set_bell(team.mine().bell);
   }
 }
 
@@ -56,7 +57,8 @@ std::optional<uint64_t> Rails::take_returned() {
 
 std::optional<proto::Failure> Rails::failure_before(uint64_t end) const {
   for (const auto& [index, rail] : rails_) {
-    if (!rail.pieces.empty() && rail.pieces.front() < end && is_fatal(rail.communicator.call_queue().test(rail.returned + 1)))
+    if (!rail.pieces.empty() && rail.pieces.front() < end &&
+        is_fatal(rail.communicator.call_queue().test(rail.returned + 1)))
       return failure_of(index);
   }
   return std::nullopt;
@@ -78,7 +80,8 @@ void Rails::stop(const proto::Failure& why) {
   for (auto& [index, rail] : rails_) {
     const Outcomes& calls = rail.communicator.call_queue();
     const bool is_idle = !rail.communicator.is_starting({}) && calls.finished_calls() == calls.posted_calls();
-    is_idle ? rail.communicator.begin_close() : rail.communicator.begin_failing({proto::Status::kPeerLost, why.text});
+    is_idle ? rail.communicator.begin_close()
+            : rail.communicator.begin_failing({proto::Status::kPeerLost, why.text});
   }
   for (const auto& [index, rail] : rails_) rail.communicator.wait_until_stopped();
 }

@@ -7,8 +7,8 @@
 
 namespace allsum::client {
 
-// The rails that this rank carries for its host. A rail is a job on the reducers whose ranks are the hosts, and a
-// piece is one call of it.
+// The rails that this rank carries for its host. A rail is a job on the reducers whose ranks are the hosts,
+// and a piece is one call of it.
 class Rails {
  public:
   // Starts to join them, if the job has several hosts.

@@ -12,8 +12,8 @@
 
 namespace allsum::client {
 
-// The memory that one communicator's ranks on one host share: each rank's state, a ring of inputs for each rank,
-// and one ring of results. See PiecePipeline.
+// The memory that one communicator's ranks on one host share: each rank's state, a ring of inputs for each
+// rank, and one ring of results. See PiecePipeline.
 class Segment {
  public:
   // Large enough that a piece gives each of 20 reducers a chunk of good size.
@@ -45,27 +45,38 @@ class Segment {
 
   Segment(const net::Fd& memory, size_t ranks, size_t rails)
       : memory_(host::map_memory(memory, bytes_for(ranks, rails))),
-        states_(reinterpret_cast<RankState*>(memory_.get() + sizeof(ReadyPieces)), ranks),
+        states_(reinterpret_cast<RankState*>(memory_.get() + sizeof(Common)), ranks),
         inputs_(inputs_for(rails)) {}
 
   // By local rank.
   std::span<RankState> states() const { return states_; }
   // The length of a rank's ring of inputs.
   size_t inputs() const { return inputs_; }
-  std::byte* input(size_t local_rank, uint64_t piece) const { return slot(kResults + local_rank * inputs_ + piece % inputs_); }
+  std::byte* input(size_t local_rank, uint64_t piece) const {
+    return slot(kResults + local_rank * inputs_ + piece % inputs_);
+  }
   std::byte* result(uint64_t piece) const { return slot(piece % kResults); }
 
-  bool is_ready(uint64_t piece) const { return ready(piece) == piece + 1; }
-  void mark_ready(uint64_t piece) const { ready(piece) = piece + 1; }
+  bool is_ready(uint64_t piece) const { return common().ready[piece % kResults] == piece + 1; }
+  void mark_ready(uint64_t piece) const { common().ready[piece % kResults] = piece + 1; }
+  // See RailSettings.
+  std::atomic<uint16_t>& capacity() const { return common().capacity; }
 
  private:
-  using ReadyPieces = std::array<std::atomic<uint64_t>, kResults>;
+  struct alignas(64) Common {
+    std::array<std::atomic<uint64_t>, kResults> ready;  // the piece after the one that each result holds
+    std::atomic<uint16_t> capacity;
+  };
 
   // All carriers fold at once, while the next pieces are staged.
   static size_t inputs_for(size_t rails) { return 2 * rails; }
-  static size_t states_bytes(size_t ranks) { return (sizeof(ReadyPieces) + ranks * sizeof(RankState) + 4095) / 4096 * 4096; }
-  std::byte* slot(size_t index) const { return memory_.get() + states_bytes(states_.size()) + index * kPieceBytes; }
-  std::atomic<uint64_t>& ready(uint64_t piece) const { return (*reinterpret_cast<ReadyPieces*>(memory_.get()))[piece % kResults]; }
+  static size_t states_bytes(size_t ranks) {
+    return (sizeof(Common) + ranks * sizeof(RankState) + 4095) / 4096 * 4096;
+  }
+  std::byte* slot(size_t index) const {
+    return memory_.get() + states_bytes(states_.size()) + index * kPieceBytes;
+  }
+  Common& common() const { return *reinterpret_cast<Common*>(memory_.get()); }
 
   host::Mapping memory_;
   std::span<RankState> states_;

@@ -56,7 +56,8 @@ class TeamBuilder {
   }
 
   bool reduce(proto::Op op, void* words, size_t count) {
-    const proto::Call call{.count = count, .dtype = proto::Dtype::kUint64, .wire = proto::Dtype::kUint64, .op = op};
+    const proto::Call call{
+        .count = count, .dtype = proto::Dtype::kUint64, .wire = proto::Dtype::kUint64, .op = op};
     return world_.call_queue().run_setup(call, words, words) == proto::Status::kOk;
   }
 
@@ -70,7 +71,8 @@ class TeamBuilder {
 
   void hand_out_memory(const std::vector<int>& ranks, size_t rails) {
     const net::Fd memory = host::create_memory(Segment::bytes_for(ranks.size(), rails));
-    for (Segment::RankState& state : segment_.emplace(memory, ranks.size(), rails).states()) state.alive.initialise();
+    for (Segment::RankState& state : segment_.emplace(memory, ranks.size(), rails).states())
+      state.alive.initialise();
     for (const int rank : std::span(ranks).subspan(1)) mailbox_->send(memory, all_[rank].mailbox);
   }
 
@@ -78,7 +80,8 @@ class TeamBuilder {
     uint64_t first_failed = trouble_.empty() ? UINT64_MAX : settings_.rank;
     if (!reduce(proto::Op::kMin, &first_failed, 1)) return false;
     if (first_failed == settings_.rank)
-      warn_once(cat("it cannot share memory with the ranks of its host (", trouble_, "), so every rank sends its own data"));
+      warn_once(cat("it cannot share memory with the ranks of its host (", trouble_,
+                    "), so every rank sends its own data"));
     return first_failed == UINT64_MAX;
   }
 
@@ -89,13 +92,15 @@ class TeamBuilder {
       const size_t first = first_on_host.try_emplace(all_[rank].host, rank).first->second;
       if (all_[first].place == all_[rank].place) continue;
       if (rank != settings_.rank) return;
-      return warn_once(cat("it is on the host of rank ", settings_.labels.of(static_cast<uint16_t>(first)),
-                           " but in another network namespace, so they cannot share memory and each sends its own data"));
+      return warn_once(
+          cat("it is on the host of rank ", settings_.labels.of(static_cast<uint16_t>(first)),
+              " but in another network namespace, so they cannot share memory and each sends its own data"));
     }
   }
 
   void warn_once(const std::string& line) const {
-    if (!has_warned_of_sharing.exchange(true)) log(LogLevel::kWarning, cat("rank ", settings_.labels.of(settings_.rank), ": ", line));
+    if (!has_warned_of_sharing.exchange(true))
+      log(LogLevel::kWarning, cat("rank ", settings_.labels.of(settings_.rank), ": ", line));
   }
 
   Communicator& world_;

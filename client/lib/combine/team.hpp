@@ -23,8 +23,8 @@ struct Team {
   Segment segment;
 };
 
-// Finds out through `world` which ranks share a host, and gives each host's its memory. Either every rank gets a
-// team or none does: when some cannot share memory, which one of them says, or when `world` fails.
+// Finds out through `world` which ranks share a host, and gives each host's its memory. Either every rank
+// gets a team or none does: when some cannot share memory, which one of them says, or when `world` fails.
 std::optional<Team> form_team(Communicator& world);
 
 }  // namespace allsum::client

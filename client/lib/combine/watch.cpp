@@ -64,10 +64,12 @@ void TeamWatch::take_pulses(Time now) {
     if (const uint64_t beats = state.beats; beats != pulse.beats) pulse = {beats, now};
     pulse.is_gone = state.alive.is_gone();
     // With several hosts, the world communicator says this.
-    if (world_ != nullptr || pulse.is_gone || now - pulse.changed_at <= settings_.silence || std::exchange(pulse.has_been_warned_of, true))
+    if (world_ != nullptr || pulse.is_gone || now - pulse.changed_at <= settings_.silence ||
+        std::exchange(pulse.has_been_warned_of, true))
       continue;
-    log(LogLevel::kWarning, cat("rank ", settings_.labels.of(settings_.rank), ": no heartbeat for ", format_seconds(settings_.silence),
-                                "; waiting for rank ", settings_.labels.of(static_cast<uint16_t>(team_.ranks()[local])), kStopped));
+    log(LogLevel::kWarning, cat("rank ", settings_.labels.of(settings_.rank), ": no heartbeat for ",
+                                format_seconds(settings_.silence), "; waiting for rank ",
+                                settings_.labels.of(static_cast<uint16_t>(team_.ranks()[local])), kStopped));
   }
 }
 
@@ -75,13 +77,16 @@ void TeamWatch::take_pulses(Time now) {
 std::optional<Failure> TeamWatch::lost_neighbour() const {
   const uint64_t finished = pipeline_.finished_calls();
   for (const Segment::RankState& state : team_.segment.states()) {
-    if (state.has_left && state.finished <= finished) return from_record(state.farewell, settings_.world_size);
+    if (state.has_left && state.finished <= finished)
+      return from_record(state.farewell, settings_.world_size);
   }
   const proto::Ranks dead = neighbours_where([&](const Segment::RankState& state, const Pulse& pulse) {
     return pulse.is_gone && !state.has_left && state.finished <= finished;
   });
   if (dead.empty()) return std::nullopt;
-  return Failure{.status = Status::kPeerLost, .text = cat("lost ", settings_.labels.format(dead), ": the process has ended"), .ranks = dead};
+  return Failure{.status = Status::kPeerLost,
+                 .text = cat("lost ", settings_.labels.format(dead), ": the process has ended"),
+                 .ranks = dead};
 }
 
 std::optional<Failure> TeamWatch::lost_rail(Time now) {
@@ -89,7 +94,8 @@ std::optional<Failure> TeamWatch::lost_rail(Time now) {
   if (!failure) return std::nullopt;
   if (!rail_lost_at_) rail_lost_at_ = now;
   if (!world_->has_failed() && now - *rail_lost_at_ < kRailGrace) return std::nullopt;
-  if (failure->status == Status::kTimedOut || failure->status == Status::kPoolLost) failure->call = pipeline_.oldest_call()->number;
+  if (failure->status == Status::kTimedOut || failure->status == Status::kPoolLost)
+    failure->call = pipeline_.oldest_call()->number;
   return failure;
 }
 
@@ -102,10 +108,13 @@ std::optional<Failure> TeamWatch::late_neighbour(Time now) const {
   });
   const bool are_stopped = !ranks.empty();
   if (!are_stopped && world_ == nullptr)
-    ranks = neighbours_where([&](const Segment::RankState& state, const Pulse& /*pulse*/) { return state.announced < call->number; });
+    ranks = neighbours_where([&](const Segment::RankState& state, const Pulse& /*pulse*/) {
+      return state.announced < call->number;
+    });
   if (ranks.empty()) return std::nullopt;
   return Failure{.status = Status::kTimedOut,
-                 .text = cat(describe_timeout(*call, settings_), "still waiting for ", settings_.labels.format(ranks), are_stopped ? kStopped : " to make it"),
+                 .text = cat(describe_timeout(*call, settings_), "still waiting for ",
+                             settings_.labels.format(ranks), are_stopped ? kStopped : " to make it"),
                  .ranks = ranks,
                  .call = call->number};
 }

@@ -15,9 +15,15 @@ class TeamWatch {
   // `world` is null if the job has one host.
   TeamWatch(const Team& team, const PiecePipeline& pipeline, const Rails& rails, const Outcomes* world,
             const CoreSettings& settings)
-      : team_(team), pipeline_(pipeline), rails_(rails), world_(world), settings_(settings), pulses_(team.ranks().size()) {}
+      : team_(team),
+        pipeline_(pipeline),
+        rails_(rails),
+        world_(world),
+        settings_(settings),
+        pulses_(team.ranks().size()) {}
 
-  // `has_moved` says that the pipeline has, since the last check. The failure holds only if it does not move again.
+  // `has_moved` says that the pipeline has, since the last check. The failure holds only if it does not move
+  // again.
   std::optional<proto::Failure> check(bool has_moved, Time now);
 
  private:

@@ -32,7 +32,8 @@ Status CallQueue::run_setup(const proto::Call& call, const void* in, void* out) 
   return is_setting_up_ ? failure().status : Status::kOk;
 }
 
-void CallQueue::enqueue(std::unique_lock<std::mutex> lock, const proto::Call& call, const void* in, void* out) {
+void CallQueue::enqueue(std::unique_lock<std::mutex> lock, const proto::Call& call, const void* in,
+                        void* out) {
   const proto::CallLayout layout = layout_of(call);
   calls_.push_back({call, layout, static_cast<const std::byte*>(in), static_cast<std::byte*>(out), posted_,
                     posted_ + layout.chunks(), layout.elements() * size_of(call.wire)});
@@ -52,7 +53,8 @@ const proto::View::Resize& CallQueue::resize_of(const proto::Call& call) const {
 
 proto::CallLayout CallQueue::layout_of(const proto::Call& call) const {
   const proto::View::Resize& resize = resize_of(call);
-  return {carries_markers_ ? proto::Call{.root = call.root} : call, settings_.world_size, resize.shares, resize.chunk_bytes};
+  return {carries_markers_ ? proto::Call{.root = call.root} : call, settings_.world_size, resize.shares,
+          resize.chunk_bytes};
 }
 
 // Rank 0 had sent nothing of these calls, so no rank has an answer that goes by their old numbers.
@@ -253,7 +255,8 @@ void CallQueue::set_balance(const Balance& balance) {
 
 std::optional<RateSample> CallQueue::take_sample() {
   const std::lock_guard lock(mutex_);
-  if (!dealer_ || carries_markers_ || !dealer_->has_wanted_balance() || sampling_since_ != dealer_->balance_since())
+  if (!dealer_ || carries_markers_ || !dealer_->has_wanted_balance() ||
+      sampling_since_ != dealer_->balance_since())
     return std::nullopt;
   return sampler_.take();
 }

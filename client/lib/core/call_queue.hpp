@@ -87,8 +87,8 @@ class CallQueue : public Outcomes {
   proto::Status run_setup(const proto::Call& call, const void* in, void* out);
   // Also after the failure of such a call.
   bool is_setting_up() const { return is_setting_up_; }
-  // From now on a call goes as a marker, one chunk with no bytes, which the reducers only match against the other
-  // ranks'.
+  // From now on a call goes as a marker, one chunk with no bytes, which the reducers only match against the
+  // other ranks'.
   void carry_only_markers() { carries_markers_ = true; }
   bool carries_markers() const { return carries_markers_; }
 

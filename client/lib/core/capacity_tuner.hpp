@@ -2,15 +2,16 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "client/lib/core/backoff.hpp"
 #include "proto/plan.hpp"
 
 namespace allsum::client {
 
-// Finds a plan's capacity, which decides how much the colocated reducers take from the spare ones. Nothing but
-// the job's rate shows whether the workers' links or the pool's are full, so it climbs that: it tries a step down
-// or up, keeps it or not, and takes longer steps while they pay. Only rank 0 runs it.
+// Finds a plan's capacity, which decides how much the colocated reducers take from the spare ones. Nothing
+// but the job's rate shows whether the workers' links or the pool's are full, so it climbs that: it tries a
+// step down or up, keeps it or not, and takes longer steps while they pay. Only rank 0 runs it.
 class CapacityTuner {
  public:
   uint16_t capacity() const { return capacity_; }
@@ -25,15 +26,19 @@ class CapacityTuner {
   enum Direction { kDown, kUp };
 
   void start_trial(uint16_t enough, Time now);
-  void judge_trial(double rate, Time now);
+  void end_trial(bool has_paid, double rate, Time now);
+  void switch_to(uint16_t capacity);
 
   uint16_t capacity_ = proto::kLinkCapacity;
+  int samples_ = 0;   // with that capacity, since the last verdict
+  double total_ = 0;  // of their rates
+
   uint16_t settled_ = capacity_;
-  std::array<double, 2> rates_{};  // the latest with `settled_`; 0 until there are that many
+  double settled_rate_ = 0;
   Direction direction_ = kDown;
   int steps_ = 1;  // that the next trial takes
-  int trial_samples_ = 0;
   std::array<Backoff, 2> backoffs_;
+  std::optional<Time> first_sample_at_;
   double rate_at_trial_ = 0;  // when a step down last gained nothing
 };
 

@@ -17,8 +17,8 @@ class ControlIo {
 
   // Leads to on_addresses. An answer that is up to `max_age` old will do.
   virtual void look_up(size_t source, const std::string& name, Duration max_age) = 0;
-  // Opens a control connection, with `secret` in front of the token. Leads to on_connected or on_disconnected,
-  // unless hung up on first.
+  // Opens a control connection, with `secret` in front of the token. Leads to on_connected or
+  // on_disconnected, unless hung up on first.
   virtual void dial(size_t reducer, const std::string& address, const std::string& secret) = 0;
   virtual void hang_up(size_t reducer) = 0;
   // Stops using a control connection but leaves it open until close_parked(). The reducer takes a closed

@@ -50,7 +50,9 @@ class Dealer {
     proto::Plan plan;
   };
 
-  bool has_balance_of(const proto::Plan& plan) const { return plan.weights == plan_.weights && plan.capacity == plan_.capacity; }
+  bool has_balance_of(const proto::Plan& plan) const {
+    return plan.weights == plan_.weights && plan.capacity == plan_.capacity;
+  }
 
   std::vector<proto::Schedule::Target> pool_;
   size_t worker_hosts_;

@@ -33,15 +33,17 @@ Ranks commonly_stalled(const ReducerPeers& peers, bool (*has_opinion)(const Redu
 
 // Own reducers that have never been used are not listed, and are named only if there are no others.
 proto::Failure explain_lost_pool(const CoreSettings& settings, const ReducerPeers& peers) {
-  proto::Failure failure{.status = Status::kPoolLost, .text = "no reducer could serve all ranks", .reducer = 0};
+  proto::Failure failure{
+      .status = Status::kPoolLost, .text = "no reducer could serve all ranks", .reducer = 0};
   size_t count = 0;
   for (const ReducerPeer& peer : peers) {
     if (!peer.is_listed && (!settings.reducers.empty() || peer.is_duplicate)) continue;
     const Ranks missing = peer.report ? missing_ranks(*peer.report) : Ranks();
     failure.ranks = union_of(failure.ranks, missing);
     if (++count > kMostNamed) continue;
-    failure.text += cat("; ", peer.name, ": ",
-                        missing.empty() ? peer.why_lost() : "not reached by " + settings.labels.format(missing));
+    failure.text +=
+        cat("; ", peer.name, ": ",
+            missing.empty() ? peer.why_lost() : "not reached by " + settings.labels.format(missing));
   }
   if (count > kMostNamed) failure.text += cat("; and ", count - kMostNamed, " more");
   return failure;
@@ -114,10 +116,11 @@ std::string Diagnosis::describe_stall_at(const ReducerPeer& peer) const {
 }
 
 std::string Diagnosis::describe_unasked_reducer() const {
-  const auto unasked = std::ranges::find_if(peers, [](const ReducerPeer& peer) { return peer.is_listed && !peer.report; });
+  const auto unasked =
+      std::ranges::find_if(peers, [](const ReducerPeer& peer) { return peer.is_listed && !peer.report; });
   if (unasked == peers.end()) return {};
-  return cat("; rank ", settings.labels.of(settings.rank), " cannot ask reducer ",
-             unasked->name, " (", unasked->why_lost(), ")");
+  return cat("; rank ", settings.labels.of(settings.rank), " cannot ask reducer ", unasked->name, " (",
+             unasked->why_lost(), ")");
 }
 
 proto::Failure Diagnosis::explain_refusals() const {
@@ -139,8 +142,10 @@ proto::Failure Diagnosis::explain_late_start(Duration waited) const {
                               settings.labels.format(complement_of(absent, settings.world_size)),
                               " did); check that all ranks have the same ALLSUM_JOB and ALLSUM_SERVERS");
   // A host's own reducer cannot tell a rank that is late from one that cannot reach it.
-  const std::string or_unreachable = settings.reducers.empty() ? ", or that the hosts can reach one another" : "";
-  proto::Failure failure = absent.empty() ? explain_lost_pool(settings, peers) : timed_out(who + or_unreachable, absent);
+  const std::string or_unreachable =
+      settings.reducers.empty() ? ", or that the hosts can reach one another" : "";
+  proto::Failure failure =
+      absent.empty() ? explain_lost_pool(settings, peers) : timed_out(who + or_unreachable, absent);
   failure.text =
       cat("job ", quote(settings.job), " did not start within ", format_seconds(waited), ": ", failure.text);
   return failure;

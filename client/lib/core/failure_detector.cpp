@@ -42,7 +42,8 @@ std::optional<Failure> FailureDetector::check(const LocalState& state, Time now)
 
 std::optional<std::string> FailureDetector::take_warning(Time now) {
   if (peer_exit_) return std::nullopt;
-  if (!previous_.started && !settings_.is_rail && now - created_at_ > kLateStart && !std::exchange(has_warned_of_start_, true)) {
+  if (!previous_.started && !settings_.rail && now - created_at_ > kLateStart &&
+      !std::exchange(has_warned_of_start_, true)) {
     return cat(diagnosis_.explain_late_start(kLateStart).text, "; waiting for up to ",
                format_seconds(settings_.join_timeout));
   }
@@ -50,7 +51,7 @@ std::optional<std::string> FailureDetector::take_warning(Time now) {
       !stalled.empty() && std::exchange(warned_stalled_, stalled) != stalled) {
     return diagnosis_.describe_stall(stalled);
   }
-  return settings_.is_rail ? std::nullopt : liveness_.take_warning();
+  return settings_.rail ? std::nullopt : liveness_.take_warning();
 }
 
 void FailureDetector::observe(const LocalState& state, Time now) {

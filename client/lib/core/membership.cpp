@@ -20,7 +20,8 @@ Failure as_seen_by_others(const Failure& why, const CoreSettings& settings) {
 }
 
 Failure closed_after(uint64_t calls, const CoreSettings& settings) {
-  return {.text = cat("rank ", settings.labels.of(settings.rank), " has left: it closed its communicator after ", calls, " calls"),
+  return {.text = cat("rank ", settings.labels.of(settings.rank),
+                      " has left: it closed its communicator after ", calls, " calls"),
           .ranks = {settings.rank}};
 }
 
@@ -31,7 +32,8 @@ Membership::Membership(const CoreSettings& settings, CallQueue& call_queue, Comm
       counters_(counters),
       io_(io),
       now_(now),
-      view_{.lanes = static_cast<uint16_t>(settings.lanes), .window = static_cast<uint32_t>(settings.window)} {
+      view_{.lanes = static_cast<uint16_t>(settings.lanes),
+            .window = static_cast<uint32_t>(settings.window)} {
   call_queue_.halt(view_);
 }
 
@@ -62,7 +64,8 @@ void Membership::tick() {
   if (!has_admitted() && all_joined_at_) admit_first_reducers();
   if (failure_detector_.is_stalled(now_)) on_stall(progress.awaited_reducer);
   if (settings_.rank == 0 && phase_ == Phase::kRunning)
-    failure_detector_.has_peer_exited() ? call_queue_.hold_later_calls(false) : adopt(tuning_.tune(view_, path_, now_));
+    failure_detector_.has_peer_exited() ? call_queue_.hold_later_calls(false)
+                                        : adopt(tuning_.tune(view_, path_, now_));
   if (now_ >= heartbeat_due_ ||
       (reported_first_missing_ < closing_at_ && progress.first_missing >= closing_at_))
     send_heartbeats();
@@ -73,7 +76,8 @@ void Membership::admit_first_reducers() {
   const std::vector<proto::ReducerId> ids = directory_.first_reducers(now_ - *all_joined_at_);
   if (ids.empty()) return;
   proto::View first = view_.merged(proto::View::of(ids));
-  first.resize = {1, 0, static_cast<uint32_t>(settings_.chunk_bytes), shares_for(first, peers_, settings_.world_size)};
+  first.resize = {1, 0, static_cast<uint32_t>(settings_.chunk_bytes),
+                  shares_for(first, peers_, settings_.world_size)};
   adopt(first);
 }
 
@@ -114,7 +118,8 @@ void Membership::on_stall(size_t reducer) {
   take_out(reducer, diagnosis_.describe_stall_at(peers_[reducer]));
 }
 
-void Membership::on_addresses(size_t source, const std::vector<std::string>& addresses, const std::string& error) {
+void Membership::on_addresses(size_t source, const std::vector<std::string>& addresses,
+                              const std::string& error) {
   if (is_active()) directory_.on_addresses(source, addresses, error);
 }
 
@@ -187,7 +192,8 @@ void Membership::on_rejection(size_t reducer, const Failure& why, Disposal dispo
 
 void Membership::disconnect(size_t reducer, const std::string& why, Disposal disposal) {
   connections_.drop(reducer, why, disposal);
-  if (std::exchange(peers_[reducer].is_warning_deferred, false)) log_out_of_use(reducer, level_for(peers_[reducer]));
+  if (std::exchange(peers_[reducer].is_warning_deferred, false))
+    log_out_of_use(reducer, level_for(peers_[reducer]));
   take_out(reducer, why);
 }
 
@@ -217,7 +223,8 @@ bool Membership::is_legal(const proto::View::Resize& resize) const {
 void Membership::on_new_view(size_t reducer, const proto::View& view) {
   const proto::View merged = view_.merged(view);
   if (merged.entries.size() > proto::kMaxViewEntries || merged.window > settings_.most_window ||
-      (merged.resize != view_.resize && !is_legal(merged.resize)) || (merged.resize.count == 0 && !merged.entries.empty()))
+      (merged.resize != view_.resize && !is_legal(merged.resize)) ||
+      (merged.resize.count == 0 && !merged.entries.empty()))
     return disconnect(reducer, "it broke the protocol", Disposal::kClose);
   adopt(merged);
 }
@@ -237,7 +244,9 @@ void Membership::adopt(proto::View view) {
   failure_detector_.on_lanes_changed(now_);
   phase_ = Phase::kGathering;
 
-  if (!std::ranges::equal(view_.entries, before.entries, {}, &proto::View::Entry::generation, &proto::View::Entry::generation) || view_.era != before.era)
+  if (!std::ranges::equal(view_.entries, before.entries, {}, &proto::View::Entry::generation,
+                          &proto::View::Entry::generation) ||
+      view_.era != before.era)
     tuning_.on_pool_changed();
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
     ReducerPeer& peer = peers_[reducer];
@@ -269,7 +278,8 @@ void Membership::on_toggled(size_t reducer) {
   if (peer.is_up()) peer.last_error.clear();
   if (peer.history.has_been_out || (job_incarnation_ != 0 && !peer.is_own())) ++counters_.rejoins;
   if (job_incarnation_ != 0)
-    io_.log(LogLevel::kInfo, cat("reducer ", peer.name, " is in use", peer.history.has_been_out ? " again" : ""));
+    io_.log(LogLevel::kInfo,
+            cat("reducer ", peer.name, " is in use", peer.history.has_been_out ? " again" : ""));
 }
 
 void Membership::on_out_of_use(size_t reducer) {
@@ -280,20 +290,23 @@ void Membership::on_out_of_use(size_t reducer) {
   // A rank that was cut off has taken out every reducer, and they return as soon as it does. So the warning
   // is deferred until this rank loses the reducer too.
   peer.is_warning_deferred = peer.last_error.empty() && failure_detector_.had_silent_rank_recently(now_);
-  const bool is_old_news = settings_.is_rail && !peer.has_been_used;
+  const bool is_old_news = settings_.rail && !peer.has_been_used;
   log_out_of_use(reducer, peer.is_warning_deferred || is_old_news ? LogLevel::kInfo : level_for(peer));
 }
 
-// An own reducer goes when its host does, which the ranks there report. Where rails carry the calls, they warn.
+// An own reducer goes when its host does, which the ranks there report. Where rails carry the calls, they
+// warn.
 LogLevel Membership::level_for(const ReducerPeer& peer) const {
   return peer.is_own() || call_queue_.carries_markers() ? LogLevel::kInfo : LogLevel::kWarning;
 }
 
 void Membership::log_out_of_use(size_t reducer, LogLevel level) {
   if (failure_detector_.has_peer_exited()) return;
-  const std::string sequel = view_.in_use() == 0 ? "waiting for a reducer to come back"
-                                                 : cat("going on with ", view_.in_use(), " of ", directory_.size());
-  io_.log(level, cat("reducer ", peers_[reducer].name, " is out of use (", peers_[reducer].why_lost(), "); ", sequel));
+  const std::string sequel = view_.in_use() == 0
+                                 ? "waiting for a reducer to come back"
+                                 : cat("going on with ", view_.in_use(), " of ", directory_.size());
+  io_.log(level, cat("reducer ", peers_[reducer].name, " is out of use (", peers_[reducer].why_lost(), "); ",
+                     sequel));
 }
 
 void Membership::send_view_ack(size_t reducer) {
@@ -307,14 +320,15 @@ void Membership::send_heartbeat(size_t reducer) {
   if (!peer.is_up()) return;
   const CallQueue::Progress progress = call_queue_.progress();
   // A handshake alone does not show that the connection works, so a report must have come.
-  const bool accepts_rejoin = has_admitted() && peer.report && !connections_.is_on_probation(reducer, view_.in_use() > 0);
+  const bool accepts_rejoin =
+      has_admitted() && peer.report && !connections_.is_on_probation(reducer, view_.in_use() > 0);
   io_.send(reducer, proto::Heartbeat{.first_missing = progress.first_missing,
                                      .next_to_send = phase_ == Phase::kRunning ? progress.next_to_send : 0,
                                      .calls = progress.calls,
                                      .closing = closing_,
                                      .accepts_rejoin = accepts_rejoin,
                                      .unanswered = call_queue_.first_unanswered_by(reducer),
- .pool_size = static_cast<uint16_t>(directory_.size())});
+                                     .pool_size = static_cast<uint16_t>(directory_.size())});
 }
 
 void Membership::send_heartbeats() {
@@ -380,14 +394,18 @@ void Membership::open_lanes_if_ready() {
                                 ": its reducers do not see the same workers")};
       return end(failure, failure);
     }
-    pool.push_back({.slot = static_cast<uint16_t>(reducer), .lanes = start->lanes, .colocated = start->local_ranks > 0});
+    pool.push_back(
+        {.slot = static_cast<uint16_t>(reducer), .lanes = start->lanes, .colocated = start->local_ranks > 0});
     ranks_on_a_host = std::max<size_t>(ranks_on_a_host, start->local_ranks);
   }
   if (first == nullptr) return;
   if (std::exchange(job_incarnation_, first->job_incarnation) == 0) on_first_start();
   shares_hosts_ = first->shares_hosts;
   first_chunk_ = first->first_chunk;
-  path_ = {.pool = pool, .worker_hosts = (settings_.world_size + ranks_on_a_host - 1) / ranks_on_a_host, .window = view_.window, .slots = peers_.size()};
+  path_ = {.pool = pool,
+           .worker_hosts = (settings_.world_size + ranks_on_a_host - 1) / ranks_on_a_host,
+           .window = view_.window,
+           .slots = peers_.size()};
   io_.claim_lanes(view_.lanes, view_.lanes);
   phase_ = Phase::kOpening;
   opening_steps_ = 0;
@@ -407,8 +425,8 @@ void Membership::open_lanes(size_t reducer) {
 
 void Membership::on_first_start() {
   for (const size_t reducer : directory_.unused_entries()) on_out_of_use(reducer);
-  // A reducer that the job started without may still hold some ranks as a forming job, and so have no room for
-  // the started one. Dialling again makes them join with the job incarnation.
+  // A reducer that the job started without may still hold some ranks as a forming job, and so have no room
+  // for the started one. Dialling again makes them join with the job incarnation.
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
     if (!uses(reducer) && peers_[reducer].is_up())
       connections_.drop(reducer, "the job has started without it", Disposal::kClose);

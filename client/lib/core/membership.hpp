@@ -25,8 +25,8 @@ proto::Failure closed_after(uint64_t calls, const CoreSettings& settings);
 //   gathering --(Start from every reducer in use)--> opening --(lanes ready)--> running
 //       ^------------------------------(the view grows)---------------------------'
 //
-// The view is empty at first. Any rank fills it with the reducers that all ranks have joined, and later ones put
-// themselves in. A lane is ready once it is open, and has drained what it carried for the view before.
+// The view is empty at first. Any rank fills it with the reducers that all ranks have joined, and later ones
+// put themselves in. A lane is ready once it is open, and has drained what it carried for the view before.
 //
 // It does no I/O and belongs to the control thread.
 class Membership {

@@ -86,7 +86,8 @@ void PoolConnections::drop(size_t reducer, const std::string& why, Disposal disp
   FailureHistory& history = peers_[reducer].history;
   history.dial_at = now_ + history.redial_delay;
   // Where hosts cannot reach one another, each would otherwise dial all the others several times a second.
-  const Duration longest = peer.is_own() && !peer.has_had_all_ranks ? kRedialAfterRefusal : kLongestRedialDelay;
+  const Duration longest =
+      peer.is_own() && !peer.has_had_all_ranks ? kRedialAfterRefusal : kLongestRedialDelay;
   history.redial_delay = std::clamp<Duration>(2 * history.redial_delay, 25ms, longest);
 }
 

@@ -45,11 +45,15 @@ void PoolDirectory::add_source(const std::string& name, const std::string& secre
   if (!free_slot(sources_.size() - 1)) sources_.pop_back();
 }
 
-void PoolDirectory::add_own_reducers(const std::vector<proto::OwnReducer>& reducers, std::optional<size_t> relay) {
+void PoolDirectory::add_own_reducers(const std::vector<proto::OwnReducer>& reducers,
+                                     std::optional<size_t> relay) {
   const std::string via = relay ? peers_[*relay].address : "";
   for (const proto::OwnReducer& own : reducers) {
-    const std::string name = cat(own.host.empty() ? via.substr(0, via.rfind(':')) : printable(own.host), ":", own.port);
-    const auto is_same = [&](const Source& source) { return source.secret == own.secret && source.name == name; };
+    const std::string name =
+        cat(own.host.empty() ? via.substr(0, via.rfind(':')) : printable(own.host), ":", own.port);
+    const auto is_same = [&](const Source& source) {
+      return source.secret == own.secret && source.name == name;
+    };
     if (!own.secret.empty() && sources_.size() < settings_.reducers.size() + settings_.most_own_reducers &&
         std::ranges::none_of(sources_, is_same)) {
       add_source(name, own.secret);
@@ -80,8 +84,9 @@ void PoolDirectory::reset_slot(size_t slot, size_t source) {
 void PoolDirectory::look_up_if_due() {
   for (size_t index = 0; index < sources_.size(); ++index) {
     Source& source = sources_[index];
-    const bool leads_somewhere =
-        any_slot(source, [](const ReducerPeer& peer) { return peer.is_up() || peer.is_duplicate || peer.has_refused; });
+    const bool leads_somewhere = any_slot(source, [](const ReducerPeer& peer) {
+      return peer.is_up() || peer.is_duplicate || peer.has_refused;
+    });
     const Duration interval = leads_somewhere || !source.secret.empty() ? kLookupInterval : kLookupRetry;
     if (source.is_looking_up || (source.looked_up_at && now_ - *source.looked_up_at < interval)) continue;
     source.is_looking_up = true;
@@ -89,7 +94,8 @@ void PoolDirectory::look_up_if_due() {
   }
 }
 
-void PoolDirectory::on_addresses(size_t source, std::vector<std::string> addresses, const std::string& error) {
+void PoolDirectory::on_addresses(size_t source, std::vector<std::string> addresses,
+                                 const std::string& error) {
   sources_[source].is_looking_up = false;
   sources_[source].looked_up_at = now_;
   std::ranges::sort(addresses);
@@ -106,7 +112,8 @@ void PoolDirectory::on_addresses(size_t source, std::vector<std::string> address
     reset_slot(slot, source);
   }
   for (const std::string& address : addresses) {
-    if (any_slot(sources_[source], [&](const ReducerPeer& peer) { return peer.address == address; })) continue;
+    if (any_slot(sources_[source], [&](const ReducerPeer& peer) { return peer.address == address; }))
+      continue;
     if (const std::optional<size_t> slot = free_slot(source)) peers_[*slot].address = address;
   }
   update_listing();
@@ -169,7 +176,9 @@ std::vector<proto::ReducerId> PoolDirectory::first_reducers(Duration waited) con
   const Duration limit = std::min({kPoolWait, settings_.silence, settings_.join_timeout / 4});
   for (const Source& source : sources_) {
     const bool is_extra = has_dedicated && !source.secret.empty();
-    const auto is_same_and_ready = [&](const Source& other) { return other.secret == source.secret && any_slot(other, is_ready); };
+    const auto is_same_and_ready = [&](const Source& other) {
+      return other.secret == source.secret && any_slot(other, is_ready);
+    };
     if (waited > (is_extra ? std::min(limit, kOwnReducerWait) : limit) || !is_awaited(source)) continue;
     // An own reducer may be given by each address of its host.
     if (source.secret.empty() || std::ranges::none_of(sources_, is_same_and_ready)) return {};
@@ -182,7 +191,9 @@ std::vector<size_t> PoolDirectory::unused_entries() const {
   for (const Source& source : sources_) {
     const auto has_served = [](const ReducerPeer& peer) { return peer.has_been_used || peer.is_duplicate; };
     if (!source.secret.empty() || any_slot(source, has_served)) continue;
-    const auto telling = [this](size_t slot) { return std::pair(peers_[slot].has_refused, peers_[slot].is_listed); };
+    const auto telling = [this](size_t slot) {
+      return std::pair(peers_[slot].has_refused, peers_[slot].is_listed);
+    };
     slots.push_back(std::ranges::max(source.slots, {}, telling));
   }
   return slots;
@@ -195,7 +206,8 @@ bool PoolDirectory::is_job_refused() const {
   for (const Source& source : sources_) {
     const bool has_refused = any_slot(source, &ReducerPeer::has_refused);
     const auto may_accept = [](const ReducerPeer& peer) { return !peer.address.empty() && !peer.has_failed; };
-    if (source.secret.empty() && (any_slot(source, may_accept) || !(has_refused || any_slot(source, &ReducerPeer::is_duplicate))))
+    if (source.secret.empty() &&
+        (any_slot(source, may_accept) || !(has_refused || any_slot(source, &ReducerPeer::is_duplicate))))
       return false;
     has_own = has_own || !source.secret.empty();
     has_own_refused = has_own_refused || (!source.secret.empty() && has_refused);

@@ -10,9 +10,9 @@
 
 namespace allsum::client {
 
-// Where a rank looks for reducers. A source is an entry of ALLSUM_SERVERS or a worker's own reducer, and has a
-// slot for each address that its name stands for, or one free slot. Ranks need not agree on any of this: views
-// name reducers by their ids.
+// Where a rank looks for reducers. A source is an entry of ALLSUM_SERVERS or a worker's own reducer, and has
+// a slot for each address that its name stands for, or one free slot. Ranks need not agree on any of this:
+// views name reducers by their ids.
 class PoolDirectory {
  public:
   // `view` and `now` are the owner's.
@@ -36,7 +36,8 @@ class PoolDirectory {
 
   // ---- While the job starts ----
 
-  // The reducers to start with, once there is no more reason to wait. `waited` is the time since all ranks met.
+  // The reducers to start with, once there is no more reason to wait. `waited` is the time since all ranks
+  // met.
   std::vector<proto::ReducerId> first_reducers(Duration waited) const;
   // A slot of each entry of ALLSUM_SERVERS that has led to no reducer in use.
   std::vector<size_t> unused_entries() const;

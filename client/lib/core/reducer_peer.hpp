@@ -10,8 +10,8 @@
 
 namespace allsum::client {
 
-// A slot of the PoolDirectory: an address, a rank's control connection to it, and what it knows of the reducer
-// there.
+// A slot of the PoolDirectory: an address, a rank's control connection to it, and what it knows of the
+// reducer there.
 struct ReducerPeer {
   enum class State { kDown, kDialling, kUp };
 

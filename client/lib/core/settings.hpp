@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +18,14 @@
 namespace allsum::client {
 
 inline constexpr size_t kFirstWindowBytes = 8 << 20;
+
+// For a communicator that is one of a host's rails. It leaves warnings about ranks to the world communicator.
+struct RailSettings {
+  size_t index = 0;
+  // Rail 0 finds the capacity for all, since the links show only what all rails do together. 0 until it has
+  // begun.
+  std::atomic<uint16_t>* capacity = nullptr;
+};
 
 // One communicator's settings, fixed when it is created.
 struct CoreSettings {
@@ -33,7 +43,7 @@ struct CoreSettings {
 
   uint64_t host = 0;
   bool combines = false;  // with the other ranks of its host
-  bool is_rail = false;   // it carries a part of another communicator's calls, and leaves warnings of ranks to that
+  std::optional<RailSettings> rail;
   proto::OwnReducer own_reducer;                // this host's, to announce through the pool
   std::vector<proto::OwnReducer> own_reducers;  // those of the job's hosts that are known from the start
   size_t most_own_reducers = proto::kMaxOwnReducers;

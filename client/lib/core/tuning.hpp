@@ -11,7 +11,8 @@
 
 namespace allsum::client {
 
-// How many reducers calls should be cut for. Own reducers count only if the dedicated ones cannot fill the links.
+// How many reducers calls should be cut for. Own reducers count only if the dedicated ones cannot fill the
+// links.
 uint16_t shares_for(const proto::View& view, const ReducerPeers& peers, size_t world_size);
 
 // Rank 0 alone fits the balance, the cuts, the lanes and the window to the rate. It belongs to Membership.
@@ -27,7 +28,8 @@ class Tuning {
 
  private:
   void balance(const RateSample& sample, const CallQueue::Path& path, Time now);
-  void publish_balance() { call_queue_.set_balance({weight_tuner_.weights(), capacity_tuner_.capacity()}); }
+  void publish_balance();
+  bool follows_rail_zero() const { return settings_.rail && settings_.rail->index > 0; }
   proto::View resized(const proto::View& view);
 
   const CoreSettings& settings_;
@@ -36,6 +38,7 @@ class Tuning {
   ControlIo& io_;
   WeightTuner weight_tuner_;
   CapacityTuner capacity_tuner_;
+  uint16_t followed_capacity_ = proto::kLinkCapacity;
   std::optional<Sizes> wanted_;
 };
 

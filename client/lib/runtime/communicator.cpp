@@ -16,10 +16,14 @@ constexpr Duration kPoll = std::chrono::milliseconds(2);
 Communicator::Communicator(RuntimeSettings settings)
     : settings_(std::move(settings)),
       call_queue_(settings_,
-                  {[this](size_t thread) { lane_groups_[thread].wake(); }, [this] { doorbell_.ring(); }, [this] { if (host::Bell* bell = bell_) bell->ring(); }}),
+                  {[this](size_t thread) { lane_groups_[thread].wake(); }, [this] { doorbell_.ring(); },
+                   [this] {
+                     if (host::Bell* bell = bell_) bell->ring();
+                   }}),
       membership_(settings_, call_queue_, counters_, io_, awake_.at(net::now())) {
-  for (IoThread* thread : context_->io_threads(settings_.io_threads, settings_.reducers.size() + settings_.own_reducers.size(),
-                                               settings_.socket_tuning.busy_poll_microseconds)) {
+  for (IoThread* thread :
+       context_->io_threads(settings_.io_threads, settings_.reducers.size() + settings_.own_reducers.size(),
+                            settings_.socket_tuning.busy_poll_microseconds)) {
     lane_groups_.emplace_back(lane_groups_.size(), *thread, settings_, call_queue_, counters_);
   }
   has_stopped_ = context_->serve({[this](std::vector<pollfd>& entries) { watch(entries); },
@@ -87,8 +91,7 @@ void Communicator::run_membership() {
   if (!membership_.is_ending()) io_.deliver(membership_);
   const StopRequest request = stop_request_;
   if (request == StopRequest::kClose) membership_.close();
-  if (request == StopRequest::kExit)
-    membership_.give_up({Status::kAborted, kExitingText});
+  if (request == StopRequest::kExit) membership_.give_up({Status::kAborted, kExitingText});
   if (request == StopRequest::kAbort) membership_.give_up({Status::kAborted, kAbortedText});
   if (request == StopRequest::kFail) membership_.fail(requested_failure_);
   membership_.tick();

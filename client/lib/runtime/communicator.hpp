@@ -15,8 +15,8 @@ namespace allsum::client {
 inline constexpr const char* kAbortedText = "the communicator was aborted";
 inline constexpr const char* kExitingText = "the process is exiting with calls in flight";
 
-// One rank of one job on the reducers: the CallQueue, its lanes on the Context's I/O threads, and Membership on
-// the control thread, which sends heartbeats and handles a failover whatever the user's threads are doing.
+// One rank of one job on the reducers: the CallQueue, its lanes on the Context's I/O threads, and Membership
+// on the control thread, which sends heartbeats and handles a failover whatever the user's threads are doing.
 class Communicator {
  public:
   explicit Communicator(RuntimeSettings settings);

@@ -55,13 +55,15 @@ void read_own_reducers(const allsum_options& options, CoreSettings& settings) {
 
 // After read_own_reducers().
 void read_pool_and_host(const allsum_options& options, CoreSettings& settings) {
-  std::optional<std::string> servers = options.servers != nullptr ? options.servers : kSettings.servers.text();
+  std::optional<std::string> servers =
+      options.servers != nullptr ? options.servers : kSettings.servers.text();
   const bool is_private = servers && config::is_private_pool(*servers);
   // No other host could reach a private pool.
   if (is_private && !settings.own_reducers.empty()) servers.reset();
   if (!servers && settings.own_reducers.empty()) explain_missing_pool();
   if (servers) {
-    for (const config::Endpoint& entry : config::parse_pool(options.servers != nullptr ? "options.servers" : kSettings.servers.name, *servers))
+    for (const config::Endpoint& entry : config::parse_pool(
+             options.servers != nullptr ? "options.servers" : kSettings.servers.name, *servers))
       settings.reducers.push_back(to_string(entry));
   }
   const bool is_apart = options.host_id != nullptr && *options.host_id == '\0';
@@ -74,7 +76,8 @@ net::Credentials read_credentials(const allsum_options& options, bool has_pool) 
   net::Credentials credentials{
       options.token != nullptr ? std::string(config::trim(options.token)) : config::token_from_environment(),
       kSettings.encrypt.read()};
-  if (credentials.encrypt && (has_pool ? credentials.token : config::shared_token(credentials.token)).empty()) {
+  if (credentials.encrypt &&
+      (has_pool ? credentials.token : config::shared_token(credentials.token)).empty()) {
     throw std::invalid_argument(
         "ALLSUM_ENCRYPT needs a token as its key; set ALLSUM_TOKEN or ALLSUM_TOKEN_FILE");
   }
@@ -121,8 +124,8 @@ void read_chunk_and_window(CoreSettings& settings) {
 
 void read_lanes_and_threads(CoreSettings& settings) {
   // The bound limits how many of the host process's descriptors we take.
-  settings.most_lanes =
-      kSettings.lanes.read_or(std::clamp<size_t>(256 / (settings.reducers.size() + settings.own_reducers.size()), 4, proto::kMaxLanes));
+  settings.most_lanes = kSettings.lanes.read_or(std::clamp<size_t>(
+      256 / (settings.reducers.size() + settings.own_reducers.size()), 4, proto::kMaxLanes));
   settings.lanes = kSettings.lanes.read_or(1);
   // Half of this rank's cores are left to the program.
   const size_t cores = config::share_of_cpus(config::ranks_on_this_host());

@@ -64,7 +64,8 @@ bool SocketControlIo::needs_polling() const {
   const auto has_no_socket = [](const DialledConnection& each) {
     return each.dial && each.poll_entry().fd < 0;
   };
-  return !lookups_.empty() || std::ranges::any_of(slots_, has_no_socket, &Slot::control) || std::ranges::any_of(lanes_, has_no_socket) ||
+  return !lookups_.empty() || std::ranges::any_of(slots_, has_no_socket, &Slot::control) ||
+         std::ranges::any_of(lanes_, has_no_socket) ||
          std::ranges::any_of(lanes_, [](const OpeningLane& lane) { return lane.channel.has_value(); });
 }
 
@@ -163,7 +164,8 @@ bool SocketControlIo::flush_and_close() {
       control.channel->flush();
       control.channel->receive();
     }
-    if (!control.channel || control.channel->stream().failed() || net::now() >= *flush_deadline_) control = {};
+    if (!control.channel || control.channel->stream().failed() || net::now() >= *flush_deadline_)
+      control = {};
     are_all_closed = are_all_closed && !control.channel;
   }
   if (are_all_closed) slots_.clear();
@@ -203,7 +205,8 @@ void SocketControlIo::send(size_t reducer, const proto::Message& message) {
 }
 
 size_t SocketControlIo::claim_lanes(size_t least, size_t wanted) {
-  const auto connected = std::ranges::count_if(slots_, [](const Slot& each) { return each.control.channel.has_value(); });
+  const auto connected =
+      std::ranges::count_if(slots_, [](const Slot& each) { return each.control.channel.has_value(); });
   return lane_claim_.raise(std::max<size_t>(connected, 1), least, wanted);
 }
 

@@ -81,7 +81,7 @@ Group::Group(GroupMember& self, std::span<const MemberHandle> members, int rank,
   options.world_size = static_cast<int>(members.size());
   options.job = job.c_str();
   options.wire = "exact";  // a caller of NCCL has not agreed to any rounding
-  options.host_id = "";  // NCCL has already combined a node's GPUs
+  options.host_id = "";    // NCCL has already combined a node's GPUs
   options.join_timeout_seconds = settings.wait.count();
   allsum_comm* comm = nullptr;
   const Objection own = allsum_comm_create(&options, &comm) == ALLSUM_OK ? Objection() : allsum_last_error();

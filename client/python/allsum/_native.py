@@ -60,7 +60,10 @@ class Failure(ctypes.Structure):
 class WireCounters(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
-        *((name, c_uint64) for name in ("calls", *WIRE_COUNTERS, "rejoins", "chunks_replayed", "partial_chunks_dropped")),
+        *(
+            (name, c_uint64)
+            for name in ("calls", *WIRE_COUNTERS, "rejoins", "chunks_replayed", "partial_chunks_dropped")
+        ),
         *((name, c_int) for name in ("reducers", "reducers_in_use")),
         *((name, c_uint64) for name in ("zero_copy_sends", "sends", "receives")),
         ("hosts", c_int),
@@ -114,7 +117,9 @@ def _collective_parameters(name: str) -> tuple[Any, ...]:
 @functools.cache
 def host_library() -> ctypes.CDLL:
     ticket = POINTER(c_uint64)
-    functions: dict[str, tuple[Any, ...]] = {f"i{name}": (c_int, c_void_p, *_collective_parameters(name), ticket) for name in COLLECTIVES}
+    functions: dict[str, tuple[Any, ...]] = {
+        f"i{name}": (c_int, c_void_p, *_collective_parameters(name), ticket) for name in COLLECTIVES
+    }
     functions["ibarrier"] = (c_int, c_void_p, ticket)
     functions["comm_create"] = (c_int, POINTER(Options), POINTER(c_void_p))
     functions["comm_counters"] = (c_int, c_void_p, POINTER(WireCounters))

@@ -63,7 +63,11 @@ class Communicator:
 
     def _read_counters(self) -> WireCounters | None:
         counters, network = WireCounters(sizeof(WireCounters)), self._network()
-        return counters if network and host_library().allsum_comm_counters(network, byref(counters)) == Status.OK else None
+        return (
+            counters
+            if network and host_library().allsum_comm_counters(network, byref(counters)) == Status.OK
+            else None
+        )
 
     def _create(self, *options: ctypes.Structure) -> None:
         """Joins on another thread, since Ctrl-C cannot interrupt the library's wait for the other ranks."""

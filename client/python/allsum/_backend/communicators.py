@@ -34,7 +34,13 @@ class Communicators:
     """
 
     def __init__(
-        self, job: str, own_reducers: str, rank: int, global_ranks: Sequence[int], timeout: timedelta, counter_set: CounterSet
+        self,
+        job: str,
+        own_reducers: str,
+        rank: int,
+        global_ranks: Sequence[int],
+        timeout: timedelta,
+        counter_set: CounterSet,
     ) -> None:
         self._job, self._rank, self._global_ranks = job, rank, list(global_ranks)
         self._own_reducers, self._counter_set = own_reducers, counter_set
@@ -178,7 +184,14 @@ class Communicators:
     def _options(self, name: str) -> Options:
         job = f"{self._job}/{name}".encode()
         size = len(self._global_ranks)
-        return Options(sizeof(Options), self._rank, size, job=job, timeout_seconds=self._timeout, own_reducers=self._own_reducers.encode())
+        return Options(
+            sizeof(Options),
+            self._rank,
+            size,
+            job=job,
+            timeout_seconds=self._timeout,
+            own_reducers=self._own_reducers.encode(),
+        )
 
     def _explain(self, failure: Failure, ranks: list[int]) -> Exception:
         """The group keeps its first failure, unless a mismatch follows, and reports that from then on."""

@@ -110,7 +110,9 @@ class AllsumGroup(dist.ProcessGroup):
         own_store = dist.PrefixStore(self._job, store)
         self._fallback = FallbackBackends(own_store, rank, self._global_ranks, timeout, name, nccl_options)
         self._fallback.attach(self)
-        communicators = Communicators(self._job, own_reducers, rank, self._global_ranks, timeout, self._counter_set)
+        communicators = Communicators(
+            self._job, own_reducers, rank, self._global_ranks, timeout, self._counter_set
+        )
         self._router = Router(communicators, self._fallback, self._counter_set, strict, left_out)
 
     def getBackendName(self) -> str:

@@ -89,7 +89,9 @@ def _start(scope: Scope) -> _Reducer:
     command += ["--log-level", "error", *(["--listen", "127.0.0.1:0"] if scope == "loopback" else [])]
     # In a session of its own, so that it goes on serving a job that saves its state on Ctrl-C.
     pipe = subprocess.PIPE
-    process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True, start_new_session=True)
+    process = subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=pipe, text=True, start_new_session=True
+    )
     assert process.stdout and process.stderr
     report = process.stdout.readline().strip()
     if not report:
