@@ -17,7 +17,7 @@ from support.lab.building import make_parser, prepare, run_main
 from support.lab.cluster import Cluster
 from support.lab.harness import Job, Loopback, latest
 from support.paths import build
-from support.processes import HarnessError, Process, finish, wait_until
+from support.processes import Command, HarnessError, Process, finish, wait_until
 
 HOSTS = 3
 RANKS_ON_HOSTS = (0, 0, 1, 1, 2)
@@ -164,7 +164,7 @@ def soak(cluster: Cluster, options: argparse.Namespace) -> bool:
     if not isinstance(cluster, Loopback):
         cluster.name_hosts("pool", job.reducer_hosts)
         job.env["ALLSUM_SERVERS"] = "pool"
-    command = [build.program("allsum"), "run", "--", job.worker_program]
+    command: Command = [build.program("allsum"), "run", "--", job.worker_program]
     job.workers = cluster.start_ranks(command, RANKS_ON_HOSTS, job.env)
     job.wait_for_reducers(REDUCERS + HOSTS)
     faults = Faults(job, options.seed)

@@ -1,4 +1,4 @@
-"""The rows of any_pool.py. allsum runs with its defaults, and is told nothing but ALLSUM_SERVERS and the token."""
+"""The rows of any_pool.py. allsum is told nothing but ALLSUM_SERVERS and the token."""
 
 import hashlib
 import os
@@ -41,7 +41,8 @@ def bytes_of_a_step(wrap: Callable[[torch.nn.Module], torch.nn.Module], rank: in
     torch.manual_seed(0)
     model: torch.nn.Module = torch.nn.Sequential(*(torch.nn.Linear(1024, 1024) for _ in range(4)))
     size = 4 * sum(parameter.numel() for parameter in model.parameters())
-    model, steps, marks = wrap(model), 3, []
+    model, steps = wrap(model), 3
+    marks: list[int] = []
     for count in (2, steps):
         for _ in range(count):
             model.zero_grad()
@@ -49,7 +50,7 @@ def bytes_of_a_step(wrap: Callable[[torch.nn.Module], torch.nn.Module], rank: in
         dist.barrier()
         marks.append(sent_by_host())
         dist.barrier()
-    return (marks[1] - marks[0]) / steps / size
+    return (marks[1] - marks[0]) / steps / int(size)
 
 
 def host_bytes(
@@ -249,7 +250,7 @@ def fast_pool() -> Iterator[Figure]:
 
 
 def timeline() -> Iterator[Figure]:
-    """Eight workers start with a name that stands for nothing. Eight reducers come, and later all are killed."""
+    """Eight workers start with a name that stands for nothing. Eight reducers come, and are killed."""
     come_at, go_at, end_at = 12, 50, 64
 
     def report(start: float, rank: int) -> list[tuple[float, float]]:

@@ -10,6 +10,7 @@
 #include "common/base/time.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/settings.hpp"
+#include "common/net/address.hpp"
 #include "common/net/socket_tuning.hpp"
 
 namespace allsum::nccl {
@@ -36,8 +37,20 @@ struct NetSettings {
 // What the tuner's answers depend on. Nodes compare it before they use the reducers.
 struct TunerSettings {
   uint64_t least_bytes = 0;
-  uint32_t reducers = 0;
+  uint16_t reducers = 0;  // entries of ALLSUM_SERVERS
+  // A name may stand for any number of reducers, which only the nodes' vote can count.
+  uint16_t has_names = 0;
   uint32_t reducer_link_percent = 0;
+
+  // With K reducers whose links are r times a node's, N nodes take max(1, N / (K r)) times as long as one
+  // link needs for the message. A ring takes 2 (N - 1) / N, so two nodes never gain.
+  bool beats_ring(uint64_t nodes, uint64_t pool_size) const {
+    return nodes > 2 && nodes * nodes * 100 < 2 * (nodes - 1) * pool_size * reducer_link_percent;
+  }
+  // The tuner then takes the reducers wherever CollNet has connected.
+  bool leaves_choice_to_vote(uint64_t nodes) const {
+    return has_names != 0 && nodes > 2 && !beats_ring(nodes, reducers);
+  }
 
   bool operator==(const TunerSettings&) const = default;
 };
@@ -63,8 +76,10 @@ inline NetSettings read_net_settings() {
 
 inline PoolSettings read_pool_settings() {
   const std::vector<config::Endpoint> pool = config::pool_from_environment();
+  const auto is_name = [](const config::Endpoint& entry) { return net::resolve_numeric(entry).empty(); };
   PoolSettings settings{.tuning = {.least_bytes = kSettings.nccl_min_bytes.read(),
-                                   .reducers = static_cast<uint32_t>(pool.size()),
+                                   .reducers = static_cast<uint16_t>(pool.size()),
+                                   .has_names = std::ranges::any_of(pool, is_name),
                                    .reducer_link_percent = kSettings.nccl_reducer_link.read()},
                         .wait = kSettings.nccl_pool_wait.read()};
   if (std::ranges::all_of(pool, [](const config::Endpoint& e) { return e.host == "127.0.0.1"; })) {

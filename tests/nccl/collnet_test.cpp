@@ -43,6 +43,16 @@ TEST_CASE("one reducer that all can reach is enough") {
   require_all_say(ranks, 3, "reducers", "on 1 of 3 reducers");
 }
 
+TEST_CASE("a pool that is given by a name is counted in the vote") {
+  const Pool pool(1);
+  const Environment by_name = {
+      {"ALLSUM_SERVERS", "localhost" + pool.servers().substr(pool.servers().rfind(':'))}};
+  DriverRanks too_small(3, {"either-way"}, by_name);
+  require_all_say(too_small, 3, "ring", "a ring of 3 nodes is at least as fast as the 1 in use");
+  DriverRanks forced(3, {"either-way"}, {*by_name.begin(), {"NCCL_ALGO", "CollNetChain"}});
+  require_all_say(forced, 3, "reducers");
+}
+
 TEST_CASE("all nodes fall back to the ring together and say why") {
   Pool pool(1, {}, {{"ALLSUM_TOKEN", "the pool's own token"}});
   const Environment good = {{"ALLSUM_SERVERS", pool.servers()},
@@ -211,6 +221,8 @@ TEST_CASE("the tuner takes the reducers when they are the faster way") {
     CHECK(tuners.v2(1 << 30) == kRing);
     CHECK(tuners.cheapest(1 << 30, chain_looks_best) == abi::kRing);
   }
+  CHECK(Tuners(16, 1, {{"ALLSUM_SERVERS", "service"}}).v2(kLong) == kChain);
+  CHECK(Tuners(2, 1, {{"ALLSUM_SERVERS", "service"}}).v2(kLong) == kRing);
   CHECK(Tuners(16, 9).v2(kLong) == kChain);
   CHECK(Tuners(16, 5, {{"ALLSUM_NCCL_REDUCER_LINK", "200"}}).v2(kLong) == kChain);
   CHECK(Tuners(4, 4, {{"ALLSUM_NCCL_MIN_BYTES", "1M"}}).v2(kLong) == kTree);

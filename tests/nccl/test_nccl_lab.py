@@ -38,6 +38,13 @@ def test_one_reducer_that_all_can_reach_is_enough():
         assert finish(ranks) == ["ring\n"] * 3
 
 
+def test_one_name_that_stands_for_a_full_pool_wins_the_vote():
+    with Cluster(6) as cluster:
+        cluster.name_hosts("pool", [3, 4, 5])
+        env = cluster.start_pool([3, 4, 5]).env | {"ALLSUM_SERVERS": "pool"}
+        assert finish(start(cluster, [0, 1, 2], ["either-way"], env)) == ["reducers\n"] * 3
+
+
 def test_a_vanished_peer_is_an_error_and_a_late_one_is_not():
     env = {"ALLSUM_NET_TIMEOUT": "4"}
     with Cluster(3, mbit=100) as cluster:

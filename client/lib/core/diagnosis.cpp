@@ -8,6 +8,7 @@
 namespace allsum::client {
 namespace {
 
+using proto::Failure;
 using proto::Ranks;
 using proto::Report;
 using proto::Status;
@@ -57,6 +58,19 @@ proto::Failure timed_out(std::string text, Ranks ranks) {
 
 bool shows_alive(const Report& report, uint16_t rank) {
   return !report.absent.contains(rank) && !report.closed.contains(rank) && !report.unreachable.contains(rank);
+}
+
+Failure as_seen_by_others(const Failure& why, const CoreSettings& settings) {
+  const bool is_local = why.status == Status::kAborted || why.status == Status::kSystemError;
+  Failure for_others = is_local ? Failure{.status = Status::kPeerLost, .ranks = {settings.rank}} : why;
+  for_others.text = cat("rank ", settings.labels.of(settings.rank), " gave up: ", why.text);
+  return for_others;
+}
+
+Failure closed_after(uint64_t calls, const CoreSettings& settings) {
+  return {.text = cat("rank ", settings.labels.of(settings.rank),
+                      " has left: it closed its communicator after ", calls, " calls"),
+          .ranks = {settings.rank}};
 }
 
 std::string describe_timeout(const proto::Call& call, const CoreSettings& settings) {

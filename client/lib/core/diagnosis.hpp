@@ -11,6 +11,10 @@ namespace allsum::client {
 // Whether the reducer hears the rank, or at least its host.
 bool shows_alive(const proto::Report& report, uint16_t rank);
 
+// The failure that other ranks should have when this one gives up.
+proto::Failure as_seen_by_others(const proto::Failure& why, const CoreSettings& settings);
+// The same when it has closed, with kOk for a status.
+proto::Failure closed_after(uint64_t calls, const CoreSettings& settings);
 // How the message starts when a call times out.
 std::string describe_timeout(const proto::Call& call, const CoreSettings& settings);
 

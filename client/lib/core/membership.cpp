@@ -12,19 +12,6 @@ using namespace std::chrono_literals;
 using proto::Failure;
 using proto::Status;
 
-Failure as_seen_by_others(const Failure& why, const CoreSettings& settings) {
-  const bool is_local = why.status == Status::kAborted || why.status == Status::kSystemError;
-  Failure for_others = is_local ? Failure{.status = Status::kPeerLost, .ranks = {settings.rank}} : why;
-  for_others.text = cat("rank ", settings.labels.of(settings.rank), " gave up: ", why.text);
-  return for_others;
-}
-
-Failure closed_after(uint64_t calls, const CoreSettings& settings) {
-  return {.text = cat("rank ", settings.labels.of(settings.rank),
-                      " has left: it closed its communicator after ", calls, " calls"),
-          .ranks = {settings.rank}};
-}
-
 Membership::Membership(const CoreSettings& settings, CallQueue& call_queue, CommCounters& counters,
                        ControlIo& io, Time now)
     : settings_(settings),

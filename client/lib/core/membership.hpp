@@ -15,11 +15,6 @@
 
 namespace allsum::client {
 
-// The failure that other ranks should have when this one gives up.
-proto::Failure as_seen_by_others(const proto::Failure& why, const CoreSettings& settings);
-// The same when it has closed, with kOk for a status.
-proto::Failure closed_after(uint64_t calls, const CoreSettings& settings);
-
 // A rank's part in agreeing which reducers to use, from joining to leaving. Starting works like recovering:
 //
 //   gathering --(Start from every reducer in use)--> opening --(lanes ready)--> running

@@ -53,7 +53,7 @@ void check_handles(std::span<const MemberHandle> members) {
     }
     if (member.tuning != members.front().tuning) {
       fall_back(
-          "nodes differ in the length of ALLSUM_SERVERS, in ALLSUM_NCCL_MIN_BYTES or in "
+          "nodes differ in the length or the kind of ALLSUM_SERVERS, in ALLSUM_NCCL_MIN_BYTES or in "
           "ALLSUM_NCCL_REDUCER_LINK");
     }
   }
@@ -63,6 +63,15 @@ allsum_counters counters_of(const allsum_comm* comm) {
   allsum_counters counters{.size = sizeof counters};
   allsum_comm_counters(comm, &counters);
   return counters;
+}
+
+Objection judge_pool(const allsum_comm* comm, const TunerSettings& tuning) {
+  const auto nodes = static_cast<uint64_t>(allsum_comm_world_size(comm));
+  const auto in_use = static_cast<uint64_t>(counters_of(comm).reducers_in_use);
+  if (!tuning.leaves_choice_to_vote(nodes) || tuning.beats_ring(nodes, in_use) ||
+      config::variable("NCCL_ALGO"))
+    return {};
+  return cat("a ring of ", nodes, " nodes is at least as fast as the ", in_use, " in use");
 }
 
 }  // namespace
@@ -84,7 +93,8 @@ Group::Group(GroupMember& self, std::span<const MemberHandle> members, int rank,
   options.host_id = "";    // NCCL has already combined a node's GPUs
   options.join_timeout_seconds = settings.wait.count();
   allsum_comm* comm = nullptr;
-  const Objection own = allsum_comm_create(&options, &comm) == ALLSUM_OK ? Objection() : allsum_last_error();
+  const Objection own = allsum_comm_create(&options, &comm) == ALLSUM_OK ? judge_pool(comm, settings.tuning)
+                                                                         : allsum_last_error();
   comm_.reset(comm);
 
   const Seconds grace = Plugin::get().settings.peer_timeout;

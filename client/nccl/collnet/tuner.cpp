@@ -14,12 +14,6 @@ using abi::Result;
 
 enum class Advice { kNone, kReducers, kTooShort, kPoolTooSmall };
 
-// With K reducers whose links are r times a node's, N nodes take max(1, N / (K r)) times as long as one link
-// needs for the message. A ring takes 2 (N - 1) / N, so two nodes never gain.
-bool pool_beats_ring(const TunerSettings& tuning, uint64_t nodes) {
-  return nodes > 2 && nodes * nodes * 100 < 2 * (nodes - 1) * tuning.reducers * tuning.reducer_link_percent;
-}
-
 struct Tuner {
   Advice advise(int function, size_t bytes) const {
     if (function != abi::kAllReduce || for_long_calls == Advice::kNone) return Advice::kNone;
@@ -38,13 +32,15 @@ Result init(size_t /*ranks*/, size_t nodes, abi::Logger logger, void** context) 
     // Bad settings count as no pool. CollNet is off already, and an error from here would end the job.
     guarded([&] { tuner.tuning = read_pool_settings().tuning; });
     if (tuner.tuning.reducers != 0 && !config::variable("NCCL_ALGO")) {
-      const bool gains = pool_beats_ring(tuner.tuning, nodes);
+      const bool gains =
+          tuner.tuning.beats_ring(nodes, tuner.tuning.reducers) || tuner.tuning.leaves_choice_to_vote(nodes);
       tuner.for_long_calls = gains ? Advice::kReducers : Advice::kPoolTooSmall;
       const std::string choice =
           gains ? "all-reduce takes the reducers from " + format_bytes(tuner.tuning.least_bytes)
                 : "a ring is at least as fast, so all-reduce stays off the reducers";
       if (nodes > 1)
-        log_info(cat("with ", nodes, " nodes and ", tuner.tuning.reducers, " reducers, ", choice));
+        log_info(cat("with ", nodes, " nodes and ", tuner.tuning.reducers, " entries in ALLSUM_SERVERS, ",
+                     choice));
     }
     *context = new Tuner(tuner);
   });

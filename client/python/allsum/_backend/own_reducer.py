@@ -109,7 +109,7 @@ def _host_of(store: Any) -> str:
 
 
 def _address_for_others(store_host: str) -> str:
-    """That of the interface that the user has chosen for collectives, or else of the one that reaches the store."""
+    """That of the interface that the user has chosen, or else of the one that reaches the store."""
     for variable in ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"):
         wanted = os.environ.get(variable, "").strip().removeprefix("=").split(",")[0]
         for name in sorted(name for _, name in socket.if_nameindex() if wanted and name.startswith(wanted)):
@@ -122,7 +122,7 @@ def _address_for_others(store_host: str) -> str:
         with socket.socket(family, kind) as probe:
             probe.connect(address)
             own = str(probe.getsockname()[0])
-        # The store is on this host, whose name may lead to loopback here. The others have their own way to it.
+        # The store is on this host, whose name may lead to loopback here. The others know a way to it.
         return "" if ipaddress.ip_address(own).is_loopback else own
     return socket.gethostname()
 

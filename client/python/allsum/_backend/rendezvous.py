@@ -61,8 +61,8 @@ class Rendezvous:
         self._heads: dict[str, int] = {}  # the group's first rank on each host
 
     def join(self, decide: Callable[[int, int], Decision]) -> tuple[str, Decision]:
-        """Gives the group's name, which no other group, launch or restart has, and what the leader decides from
-        the numbers of ranks and hosts.
+        """Gives the group's name, which no other group, launch or restart has, and what the leader decides
+        from the numbers of ranks and hosts.
         """
         self._publish()
         answer = self._lead(decide) if self._rank == self._ranks[0] else self._follow(self._ranks[0])
