@@ -36,6 +36,7 @@ struct Failure {
   Ranks ranks;                    // those to blame
   uint16_t reducer = kNoReducer;  // the place in ALLSUM_SERVERS of the one that refused or failed
   uint64_t call = 0;              // the number of the call that timed out or that the ranks disagree on
+  bool is_close = false;          // another rank has closed as it should, and this one needed it for more
 };
 
 }  // namespace allsum::proto

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures the PyTorch backend beside Gloo with several ranks a host, and with any pool or none. Needs root."""
+"""Measures the PyTorch backend beside Gloo with several ranks a host, and any pool or none. Needs root."""
 
 import sys
 from pathlib import Path

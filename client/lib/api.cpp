@@ -234,7 +234,7 @@ const char* allsum_version(void) { return ALLSUM_VERSION; }
 const char* allsum_host_id(void) {
   static constinit thread_local std::array<char, 32> name{};
   guarded([] {
-    copy_text(allsum::host::name_of(allsum::host::id_of(allsum::host::this_host())), name);
+    copy_text(allsum::host::name_of_this_place(), name);
     return ALLSUM_OK;
   });
   return name.data();

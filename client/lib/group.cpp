@@ -52,8 +52,11 @@ std::vector<allsum_reducer_counters> Group::reducer_counters() const {
                         .id = listed.id});
   for (const Communicator* carrier : carriers()) {
     for (const CommCounters::Listed& listed : carrier->counters().listing()) {
-      const auto same = std::ranges::find(reducers, listed.id, &allsum_reducer_counters::id);
-      if (same == reducers.end()) continue;
+      auto same = std::ranges::find(reducers, listed.id, &allsum_reducer_counters::id);
+      // Where `allsum run` starts each rank, a rail has own reducers that the world lacks.
+      if (same == reducers.end() && listed.counters->bytes_sent + listed.counters->bytes_received == 0)
+        continue;
+      if (same == reducers.end()) same = reducers.insert(same, {.address = listed.name, .id = listed.id});
       same->bytes_sent += listed.counters->bytes_sent;
       same->bytes_received += listed.counters->bytes_received;
     }

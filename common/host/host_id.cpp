@@ -24,11 +24,13 @@ std::string this_host() {
 
 uint64_t id_of(const std::string& host) { return proto::digest(host); }
 
-std::string name_of(uint64_t id) { return "h" + to_hex(std::bit_cast<std::array<uint8_t, sizeof id>>(id)); }
-
-uint64_t network_namespace() {
+uint64_t place_on(uint64_t host) {
   struct stat status{};
-  return stat("/proc/self/ns/net", &status) == 0 ? status.st_ino : 0;
+  return id_of(cat(host, " ", stat("/proc/self/ns/net", &status) == 0 ? status.st_ino : 0));
+}
+
+std::string name_of_this_place() {
+  return "h" + to_hex(std::bit_cast<std::array<uint8_t, sizeof(uint64_t)>>(place_on(id_of(this_host()))));
 }
 
 }  // namespace allsum::host

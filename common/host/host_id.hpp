@@ -10,10 +10,10 @@ namespace allsum::host {
 // NCCL_HOSTID, or else the host's name and boot id.
 std::string this_host();
 uint64_t id_of(const std::string& host);
-// "h" and 16 hex digits, which can stand for the host in an address.
-std::string name_of(uint64_t id);
-
-// Differs between containers of one host that cannot pass each other descriptors.
-uint64_t network_namespace();
+// A host's id and this process's network namespace. Processes with the same share a loopback, and can pass
+// each other descriptors.
+uint64_t place_on(uint64_t host);
+// This process's place as "h" and 16 hex digits, which can stand for the host in an address.
+std::string name_of_this_place();
 
 }  // namespace allsum::host

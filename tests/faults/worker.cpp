@@ -52,11 +52,9 @@ void report(const Communicator& comm, uint64_t wrong, double longest_step) {
             << std::flush;
 }
 
-// A test whose containers cannot share memory gives each a number in CONTAINER.
 Hosts find_hosts(Communicator& comm) {
   if (comm.counters().hosts == comm.world_size()) return {};
-  const char* container = std::getenv("CONTAINER");
-  const size_t own = std::hash<std::string>()(cat(allsum_host_id(), container != nullptr ? container : ""));
+  const uint64_t own = std::hash<std::string>()(allsum_host_id());
   std::vector<uint64_t> all(comm.world_size());
   comm.allgather(&own, all.data(), 1, ALLSUM_UINT64);
   Hosts hosts;

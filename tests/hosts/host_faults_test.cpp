@@ -144,6 +144,20 @@ TEST_CASE("a rank that is stopped inside a host is named, and waited for until t
   }
 }
 
+TEST_CASE("after an abort, destroying does not wait for a stopped rank of another host") {
+  const Pool pool(1);
+  const std::string job = unique_job();
+  // Heartbeats are so rare that the rails never hear of the stopped rank's last results.
+  Environment settings = CombiningJob::with_shared_memory({{"ALLSUM_SILENCE", "200"}, {"NCCL_HOSTID", "a"}});
+  WorkerProcess first(pool.servers(), job, 0, 3, settings), second(pool.servers(), job, 1, 3, settings);
+  settings["NCCL_HOSTID"] = "b";
+  WorkerProcess other(pool.servers(), job, 2, 3, settings);
+  other.wait_for_output("calls=");
+  other.signal(SIGSTOP);
+  first.signal(SIGUSR2);
+  CHECK((first.wait() == 3 && second.wait() == 3));
+}
+
 TEST_CASE("where there is too little shared memory the job still runs, and says so once") {
   const Pool pool(1);
   std::deque<Process> workers = start_on_hosts(pool, "aabb", {}, "ulimit -f 4096; ");

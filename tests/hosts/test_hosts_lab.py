@@ -92,7 +92,7 @@ def test_containers_of_one_host_combine_within_each_and_say_so_once():
             cluster.start(
                 rank // 2,
                 [build.program("checked-worker")],
-                {**env, "RANK": str(rank), "CONTAINER": str(rank // 2)},
+                {**env, "RANK": str(rank)},
             )
             for rank in range(4)
         ]

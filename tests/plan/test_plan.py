@@ -227,7 +227,7 @@ def test_kubernetes():
     assert trainer["resources"]["limits"] == {"nvidia.com/gpu": 2}
     assert {"--nnodes=5", "--nproc-per-node=2"} <= set(trainer["args"])
     servers = {variable["name"]: variable.get("value") for variable in trainer["env"]}["ALLSUM_SERVERS"]
-    assert servers.split(",") == [f"allsum-{i}.allsum" for i in range(10)]
+    assert servers == "allsum"
 
 
 def test_plain_figures_leave_the_types_open():

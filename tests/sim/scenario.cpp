@@ -32,6 +32,8 @@ class ScenarioGenerator : ScenarioBuilder {
         Family{"reducers come and go", &ScenarioGenerator::reducers_come_and_go, 5},
         Family{"own reducers take over", &ScenarioGenerator::own_reducers_take_over, 4},
         Family{"hosts cannot reach one another", &ScenarioGenerator::hosts_cannot_reach_one_another, 1},
+        Family{"data is dropped between hosts", &ScenarioGenerator::data_is_dropped_between_hosts, 1},
+        Family{"every host is cut off", &ScenarioGenerator::every_host_is_cut_off, 1},
         Family{"refusing reducers", &ScenarioGenerator::refusing_reducers, 1},
         Family{"ranks trickle in", &ScenarioGenerator::ranks_trickle_in, 1},
         Family{"rank that stays stopped", &ScenarioGenerator::rank_that_stays_stopped, 1},
@@ -291,12 +293,7 @@ class ScenarioGenerator : ScenarioBuilder {
   void hosts_cannot_reach_one_another() {
     draw_job(2, 1);
     add_own_reducers(random_.one_in(2));
-    for (size_t reducer = scenario_.dedicated(); reducer < scenario_.pool_size(); ++reducer) {
-      for (size_t worker = 0; worker < scenario_.workers.size(); ++worker) {
-        if (!scenario_.is_colocated(reducer, worker))
-          scenario_.faults.push_back({.kind = Fault::kPartition, .reducer = reducer, .worker = worker});
-      }
-    }
+    part_hosts(kControl);
     for (WorkerSpec& spec : scenario_.workers) {
       spec.starts_at += 10ms;
       spec.steps.push_back({{.kind = Kind::kBarrier}, 0, false, 100ms});
@@ -309,6 +306,34 @@ class ScenarioGenerator : ScenarioBuilder {
                                   .reducer = reducer,
                                   .length = 2 * settings_.host_silence,
                                   .trigger = reducer == 0 ? std::optional(ByteTrigger{}) : std::nullopt});
+    }
+  }
+
+  // As with a wrong MTU among the workers only. However many hosts there are, the job pauses once.
+  void data_is_dropped_between_hosts() {
+    settings_ = {.world_size = 5, .chunk_bytes = 8, .window = 16};
+    build_job(1, std::vector<CallSpec>(3, {{0, 100, 0, Kind::kAllReduce, Dtype::kInt64, Dtype::kInt64}}));
+    add_own_reducers(random_.one_in(2));
+    part_hosts(random_.pick({kLaneHandshake, kChunks}));
+    scenario_.expected = {.within = 5 * kSilence / 2};
+  }
+
+  // For longer than a host may be silent. Each still hears its own reducer, which misses all the others.
+  void every_host_is_cut_off() {
+    draw_job(2, 1, 1s);
+    scenario_.colocated = 0;
+    add_own_reducers(true);
+    const Duration length = 3 * settings_.host_silence;
+    for (WorkerSpec& spec : scenario_.workers) spec.steps.push_back({{.kind = Kind::kBarrier}, 0, false, 3s});
+    for (size_t reducer = 0; reducer < scenario_.pool_size(); ++reducer) {
+      for (size_t worker = 0; worker < scenario_.workers.size(); ++worker) {
+        if (scenario_.is_colocated(reducer, worker)) continue;
+        scenario_.faults.push_back({.kind = Fault::kPartition,
+                                    .reducer = reducer,
+                                    .worker = worker,
+                                    .length = length,
+                                    .delay = scenario_.faults.empty() ? 2s : 0s});
+      }
     }
   }
 

@@ -159,6 +159,17 @@ class ScenarioBuilder {
                          Fault::kChangeWeights, Fault::kGrow, Fault::kFlip});
   }
 
+  // No rank gets through to another's own reducer, from this layer on.
+  void part_hosts(Layer layer) {
+    for (size_t reducer = scenario_.dedicated(); reducer < scenario_.pool_size(); ++reducer) {
+      for (size_t worker = 0; worker < scenario_.workers.size(); ++worker) {
+        if (!scenario_.is_colocated(reducer, worker))
+          scenario_.faults.push_back(
+              {.kind = Fault::kPartition, .reducer = reducer, .worker = worker, .layer = layer});
+      }
+    }
+  }
+
   void add_faults_sparing_one_reducer(size_t count) { add_faults_sparing_reducer(some_reducer(), count); }
 
   void add_faults_sparing_reducer(size_t sound, size_t count) {

@@ -90,6 +90,10 @@ WEAKENINGS = {
         "client/lib/core/membership.cpp",
         ("peer.is_own() && !peer.has_had_all_ranks", "false"),
     ),
+    "a host that is cut off believes its own reducer": (
+        "client/lib/core/diagnosis.cpp",
+        ("list != &Report::closed && is_cut_off()", "false"),
+    ),
     "a closing rank does not wait for the others": (
         "client/lib/core/failure_detector.cpp",
         ("return min_first_missing_ >= first_missing ||", "return true ||"),

@@ -205,7 +205,7 @@ void SimWorker::deliver_lanes() {
     lane.socket.send(lane.attach);
     const proto::LaneId id{static_cast<uint16_t>(lane.reducer), lane.attach.lane};
     const Duration round_trip = 2 * lane.socket.connection().route->latency;
-    lane.socket.hand_to(*io_threads_[settings_.thread_of(id)]);
+    lane.socket.hand_to(*io_threads_[call_queue_.thread_of(id)]);
     if (!lanes_.try_emplace(id, *this, std::move(lane)).second) throw Violation("a lane was opened twice");
     openings_.erase(openings_.begin() + static_cast<ptrdiff_t>(i));
     membership_.on_lane_open(id.reducer, round_trip);
@@ -323,7 +323,7 @@ void SimWorker::log(LogLevel level, const std::string& line) {
 void SimWorker::run_io(size_t thread) {
   const Time now = sim_.clock.now;
   for (auto& [id, open] : lanes_) {
-    if (settings_.thread_of(id) != thread) continue;
+    if (call_queue_.thread_of(id) != thread) continue;
     auto& [lane, socket, failure] = open;
     const size_t bytes = failure ? 0 : socket.read(lane.room(receive_buffer_));
     if (!failure) failure = lane.received(bytes, answered_);
@@ -346,7 +346,7 @@ void SimWorker::run_io(size_t thread) {
   tasks_.clear();
 
   for (auto& [id, open] : lanes_) {
-    if (settings_.thread_of(id) != thread) continue;
+    if (call_queue_.thread_of(id) != thread) continue;
     auto& [lane, socket, failure] = open;
     while (lane.has_outgoing()) {
       const std::span<const iovec> parts = lane.outgoing(now);

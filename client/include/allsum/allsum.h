@@ -206,7 +206,8 @@ ALLSUM_API allsum_status allsum_comm_failure(const allsum_comm* comm, allsum_fai
 ALLSUM_API const char* allsum_last_error(void);
 ALLSUM_API const char* allsum_status_name(allsum_status status);
 ALLSUM_API const char* allsum_version(void);
-/* A word that is equal in the processes of one host. Valid until this thread's next call of it. */
+/* A word that is equal in the processes of one host and network namespace. Valid until this thread's next
+ * call of it. */
 ALLSUM_API const char* allsum_host_id(void);
 
 typedef enum allsum_log_level { ALLSUM_LOG_WARNING = 0, ALLSUM_LOG_INFO = 1 } allsum_log_level;

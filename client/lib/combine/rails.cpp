@@ -79,9 +79,10 @@ proto::Failure Rails::failure_of(size_t index) const {
 void Rails::stop(const proto::Failure& why) {
   for (auto& [index, rail] : rails_) {
     const Outcomes& calls = rail.communicator.call_queue();
-    const bool is_idle = !rail.communicator.is_starting({}) && calls.finished_calls() == calls.posted_calls();
-    is_idle ? rail.communicator.begin_close()
-            : rail.communicator.begin_failing({proto::Status::kPeerLost, why.text});
+    const bool closes =
+        why.is_close && !rail.communicator.is_starting({}) && calls.finished_calls() == calls.posted_calls();
+    closes ? rail.communicator.begin_close()
+           : rail.communicator.begin_failing({proto::Status::kPeerLost, why.text});
   }
   for (const auto& [index, rail] : rails_) rail.communicator.wait_until_stopped();
 }

@@ -23,7 +23,8 @@ class Rails {
   // Why one of the pieces before `end` will never come back, if that is so.
   std::optional<proto::Failure> failure_before(uint64_t end) const;
 
-  // A rail that has no call in flight closes, so that the other hosts still get its last results.
+  // After a close, this rank's or another's, a rail with no call in flight waits until the other hosts have
+  // its last results.
   void stop(const proto::Failure& why);
   // From any thread.
   std::vector<const Communicator*> communicators() const;

@@ -65,7 +65,7 @@ class TeamBuilder {
   bool introduce() {
     const uint64_t host = settings_.combines ? settings_.host : settings_.rank_incarnation;
     all_.resize(settings_.world_size);
-    all_[settings_.rank] = {host, proto::mix(host, host::network_namespace()), settings_.rank_incarnation};
+    all_[settings_.rank] = {host, host::place_on(host), settings_.rank_incarnation};
     return reduce(proto::Op::kSum, all_.data(), all_.size() * sizeof(Introduction) / sizeof(uint64_t));
   }
 

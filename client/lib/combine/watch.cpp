@@ -19,13 +19,15 @@ Failure from_record(const FailureRecord& record, size_t world_size) {
   return {.status = proto::is_fatal(status) ? status : Status::kPeerLost,
           .text = record.text.data(),
           .ranks = proto::ranks_where(world_size, [&](size_t rank) { return record.ranks[rank]; }),
-          .call = record.call};
+          .call = record.call,
+          .is_close = status == Status::kOk};
 }
 
 }  // namespace
 
 FailureRecord to_record(const Failure& failure) {
-  FailureRecord record = FailureRecord::of(static_cast<allsum_status>(failure.status), failure.text);
+  FailureRecord record = FailureRecord::of(
+      failure.is_close ? ALLSUM_OK : static_cast<allsum_status>(failure.status), failure.text);
   for (const uint16_t rank : failure.ranks) record.ranks[rank] = true;
   record.call = failure.call;
   return record;
@@ -51,7 +53,8 @@ std::optional<Failure> TeamWatch::check(bool has_moved, Time now) {
   std::optional<Failure> failure = lost_neighbour();
   if (!failure) failure = lost_rail(now);
   if (!failure) failure = late_neighbour(now);
-  return failure && has_world_failed ? world_->failure() : failure;
+  // A rank that has closed had finished this call, and is not the cause.
+  return failure && has_world_failed && !world_->failure().is_close ? world_->failure() : failure;
 }
 
 void TeamWatch::take_pulses(Time now) {

@@ -171,7 +171,7 @@ CallQueue::Threads CallQueue::dispatch() {
     dealt = {dealt.held, task.replay ? 0 : calls_[dispatching_call_ - calls_.front().call.number].end_chunk,
              task.header.bytes, task.lane.reducer, dealer_->schedule().has_large_share(next_to_send_)};
 
-    const size_t thread = settings_.thread_of(task.lane);
+    const size_t thread = thread_of(task.lane);
     if (tasks_[thread].empty()) threads.set(thread);
     tasks_[thread].push_back(task);
   }
@@ -315,6 +315,7 @@ void CallQueue::resume(uint64_t first_chunk, const Path& path) {
 void CallQueue::halt(const proto::View& next) {
   const std::lock_guard lock(mutex_);
   epoch_ = next.epoch();
+  if (next.resize.count == 1) first_shares_ = next.resize.shares;
   if (next.resize > resizes_.back()) resize_chunks(next.resize);
   if (dealer_) announcement_ = std::move(*dealer_).take_announcement();
   dealer_.reset();

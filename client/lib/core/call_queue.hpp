@@ -94,6 +94,10 @@ class CallQueue : public Outcomes {
 
   // ---- For I/O threads ----
 
+  // The one that serves a lane.
+  size_t thread_of(proto::LaneId lane) const {
+    return (lane.index * first_shares_ + lane.reducer) % settings_.io_threads;
+  }
   // Takes the chunks whose answers are in place, and swaps this thread's new tasks into the empty `tasks`.
   void exchange(size_t io_thread, std::span<const Answer> answers, std::vector<ChunkTask>& tasks, Time now);
   void note_fault(uint64_t chunk, proto::Failure fault);
@@ -196,6 +200,7 @@ class CallQueue : public Outcomes {
   // Written under the lock, and read without it.
   std::atomic<size_t> lane_in_flight_ = 0;
   std::atomic<size_t> lane_batch_ = 0;
+  std::atomic<size_t> first_shares_ = 1;  // as the job starts, since a lane never changes its thread
   std::atomic<uint64_t> epoch_ = 0;
   std::atomic<bool> is_setting_up_ = false;
   std::atomic<bool> carries_markers_ = false;

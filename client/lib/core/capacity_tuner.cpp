@@ -33,7 +33,9 @@ void CapacityTuner::switch_to(uint16_t capacity) {
   total_ = 0;
 }
 
-void CapacityTuner::restart() {
+void CapacityTuner::restart(Time now) {
+  // The trial itself may have been the cause, and must not be repeated at once.
+  if (is_on_trial()) backoffs_[direction_].extend(now, kFirstPause, kLongestPause);
   switch_to(settled_);
   steps_ = 1;
 }

@@ -20,7 +20,9 @@ class CapacityTuner {
   // `rate` was measured with capacity(). From the capacity `enough` on, the colocated reducers get nothing.
   void on_sample(double rate, uint16_t enough, Time now);
   // Something else has changed the rate, so what was measured so far no longer compares.
-  void restart();
+  void restart(Time now);
+  // The pool has gained a reducer, so earlier trials say nothing.
+  void end_pauses() { backoffs_ = {}; }
 
  private:
   enum Direction { kDown, kUp };

@@ -70,7 +70,8 @@ Failure as_seen_by_others(const Failure& why, const CoreSettings& settings) {
 Failure closed_after(uint64_t calls, const CoreSettings& settings) {
   return {.text = cat("rank ", settings.labels.of(settings.rank),
                       " has left: it closed its communicator after ", calls, " calls"),
-          .ranks = {settings.rank}};
+          .ranks = {settings.rank},
+          .is_close = true};
 }
 
 std::string describe_timeout(const proto::Call& call, const CoreSettings& settings) {
@@ -78,8 +79,15 @@ std::string describe_timeout(const proto::Call& call, const CoreSettings& settin
              format_seconds(settings.timeout), " (ALLSUM_TIMEOUT): ");
 }
 
+bool Diagnosis::is_cut_off() const {
+  return std::ranges::count_if(
+             peers, [&](const ReducerPeer& peer) { return peer.has_been_used && !peer.colocated; }) > 1 &&
+         std::ranges::all_of(peers, [&](const ReducerPeer& peer) { return !peer.report || peer.colocated; });
+}
+
 Ranks Diagnosis::unheard_ranks(RankList list) const {
   Ranks ranks;
+  if (list != &Report::closed && is_cut_off()) return ranks;
   for (const ReducerPeer& peer : peers) {
     if (peer.report) ranks = proto::union_of(ranks, (*peer.report).*list);
   }
@@ -103,8 +111,12 @@ Ranks Diagnosis::ranks_stalled_everywhere() const {
 }
 
 Ranks Diagnosis::ranks_to_blame_for_stalls() const {
-  return std::ranges::count_if(peers, names_a_stall) > 1 ? commonly_stalled(peers, names_a_stall)
-                                                         : ranks_stalled_everywhere();
+  // Beside a pool, own reducers show only the paths between hosts.
+  const auto counts = settings.reducers.empty() ? names_a_stall : [](const ReducerPeer& peer) {
+    return !peer.is_own() && names_a_stall(peer);
+  };
+  return std::ranges::count_if(peers, counts) > 1 ? commonly_stalled(peers, counts)
+                                                  : ranks_stalled_everywhere();
 }
 
 std::string Diagnosis::describe_silence(const Ranks& ranks) const {

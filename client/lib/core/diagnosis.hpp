@@ -22,6 +22,9 @@ std::string describe_timeout(const proto::Call& call, const CoreSettings& settin
 struct Diagnosis {
   using RankList = proto::Ranks proto::Report::*;
 
+  // Whether only reducers on this host answer, of several. They then miss all other hosts, which proves
+  // nothing.
+  bool is_cut_off() const;
   // The ranks on `list` of any report whose heartbeats reach no reducer.
   proto::Ranks unheard_ranks(RankList list) const;
   // Those of them whose host does not answer any reducer either.

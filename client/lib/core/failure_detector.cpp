@@ -116,8 +116,9 @@ void FailureDetector::on_report(const ReducerPeer& peer, const proto::Report& re
 
 void FailureDetector::on_leave(const proto::Leave& leave, Time now) {
   const Status status = proto::is_fatal(leave.status) ? leave.status : Status::kPeerLost;
-  const Failure failure{status, printable(leave.reason), false, leave.ranks, leave.reducer, leave.call};
-  if (!peer_exit_) peer_exit_ = PeerExit{failure, 0, now, leave.status == Status::kOk};
+  const Failure failure{status,     printable(leave.reason),    false, leave.ranks, leave.reducer,
+                        leave.call, leave.status == Status::kOk};
+  if (!peer_exit_) peer_exit_ = PeerExit{failure, 0, now};
   peer_exit_->chunks_summed = std::max(peer_exit_->chunks_summed, leave.first_missing);
 }
 

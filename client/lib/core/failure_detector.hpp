@@ -42,7 +42,7 @@ class FailureDetector {
   void on_leave(const proto::Leave& leave, Time now);
   void on_lanes_changed(Time now) { stalled_since_ = now; }
   bool has_peer_exited() const { return peer_exit_.has_value(); }
-  bool has_peer_closed() const { return peer_exit_ && peer_exit_->is_close; }
+  bool has_peer_closed() const { return peer_exit_ && peer_exit_->failure.is_close; }
 
  private:
   // Another rank has left. Calls whose results it already held may still finish here.
@@ -50,7 +50,6 @@ class FailureDetector {
     proto::Failure failure;
     uint64_t chunks_summed;
     Time since;
-    bool is_close;
   };
 
   void observe(const LocalState& state, Time now);

@@ -87,10 +87,11 @@ void Membership::check_opening(size_t reducer) {
   // this rank cannot see.
   const Duration limit = settings_.silence + static_cast<int64_t>(settings_.world_size * view_.lanes) * 1ms;
   if (now_ - std::max(opening_progress_at_, peer.attached_at) <= limit) return;
-  peer.drops_data = now_ - peer.last_heard < settings_.silence / 2;
-  if (is_draining) return take_out(reducer, diagnosis_.describe_stall_at(peer));
-  take_out(reducer, cat("no data connection from rank ", settings_.labels.of(settings_.rank), " within ",
-                        format_seconds(limit)));
+  const std::string why = is_draining
+                              ? diagnosis_.describe_stall_at(peer)
+                              : cat("no data connection from rank ", settings_.labels.of(settings_.rank),
+                                    " within ", format_seconds(limit));
+  now_ - peer.last_heard < settings_.silence / 2 ? on_dropped_data(reducer, why) : take_out(reducer, why);
 }
 
 void Membership::on_stall(size_t reducer) {
@@ -101,8 +102,29 @@ void Membership::on_stall(size_t reducer) {
     for (proto::View::Entry& entry : next.entries) ++entry.retries;
     return adopt(next);
   }
-  peers_[reducer].drops_data = true;
-  take_out(reducer, diagnosis_.describe_stall_at(peers_[reducer]));
+  on_dropped_data(reducer, diagnosis_.describe_stall_at(peers_[reducer]));
+}
+
+// Heartbeats pass and chunks do not. Each such reducer costs a silence limit to find, so after an own one
+// all paths between hosts are taken to be alike, and the pool is left to do the work.
+void Membership::on_dropped_data(size_t reducer, const std::string& why) {
+  if (!uses(reducer)) return;
+  const auto is_of_the_pool = [this](const ReducerPeer& peer) {
+    return !peer.is_own() && view_.uses(peer.id);
+  };
+  peers_[reducer].barred_until = now_ + 4 * settings_.silence;
+  if (!peers_[reducer].is_own() || std::ranges::none_of(peers_, is_of_the_pool))
+    return take_out(reducer, why);
+  io_.log(LogLevel::kWarning,
+          "heartbeats pass between the job's hosts and data does not; check their MTU. Going on with the "
+          "pool alone");
+  proto::View next = view_;
+  for (ReducerPeer& peer : peers_) {
+    if (!peer.is_own()) continue;
+    peer.barred_until = now_ + 120 * settings_.silence;
+    if (view_.uses(peer.id)) next = next.toggled(peer.id);
+  }
+  adopt(next);
 }
 
 void Membership::on_addresses(size_t source, const std::vector<std::string>& addresses,
@@ -234,7 +256,7 @@ void Membership::adopt(proto::View view) {
   if (!std::ranges::equal(view_.entries, before.entries, {}, &proto::View::Entry::generation,
                           &proto::View::Entry::generation) ||
       view_.era != before.era)
-    tuning_.on_pool_changed();
+    tuning_.on_pool_changed(now_);
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
     ReducerPeer& peer = peers_[reducer];
     peer.start.reset();
@@ -261,6 +283,7 @@ void Membership::on_toggled(size_t reducer) {
   connections_.on_toggled(reducer, false);
   if (was_in_use == in_use) return;
   peer.has_been_used = true;
+  if (!peer.is_own()) tuning_.on_pool_grown();
   peer.is_warning_deferred = false;
   if (peer.is_up()) peer.last_error.clear();
   if (peer.history.has_been_out || (job_incarnation_ != 0 && !peer.is_own())) ++counters_.rejoins;

@@ -73,6 +73,7 @@ class Membership {
   bool is_legal(const proto::View::Resize& resize) const;
   void check_opening(size_t reducer);
   void on_stall(size_t reducer);
+  void on_dropped_data(size_t reducer, const std::string& why);
   void on_rejection(size_t reducer, const proto::Failure& why, Disposal disposal);
   void disconnect(size_t reducer, const std::string& why, Disposal disposal);
   void take_out(size_t reducer, const std::string& why);

@@ -115,18 +115,13 @@ void PoolConnections::on_toggled(size_t reducer, bool went_out) {
   const Duration silence = settings_.silence;
   const bool relapsed = std::exchange(history.has_been_out, true) && time_in_use < 4 * silence;
   history.probation = relapsed ? std::clamp(2 * history.probation, silence / 20, 60 * silence) : 0s;
-  // Back off longer from a path that passes heartbeats and drops data: each try stalls the job for a whole
-  // silence limit.
-  if (std::exchange(peers_[reducer].drops_data, false))
-    history.probation = std::max(history.probation, 4 * silence);
 }
 
 bool PoolConnections::is_on_probation(size_t reducer, bool is_any_in_use) const {
   const FailureHistory& history = peers_[reducer].history;
+  const Time until = std::max(history.toggled_at + history.probation, peers_[reducer].barred_until);
   // While no reducer is in use, an unreliable one is better than none.
-  const Duration probation =
-      is_any_in_use ? history.probation : std::min(history.probation, settings_.silence / 20);
-  return now_ - history.toggled_at < probation;
+  return now_ < (is_any_in_use ? until : std::min(until, history.toggled_at + settings_.silence / 20));
 }
 
 }  // namespace allsum::client

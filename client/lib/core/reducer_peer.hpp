@@ -51,8 +51,8 @@ struct ReducerPeer {
   bool has_failed = false;                   // a dial or a connection, since the last report
   bool has_refused = false;                  // `last_error` is a refusal, not a network error
   bool is_parked = false;                    // an earlier connection to it is still open
-  bool drops_data = false;           // it is about to go out because heartbeats pass and chunks do not
-  bool is_warning_deferred = false;  // it is out of use, and no warning has said so
+  Time barred_until{};                       // since heartbeats passed and chunks did not
+  bool is_warning_deferred = false;          // it is out of use, and no warning has said so
   FailureHistory history;
 
   std::optional<proto::Start> start;    // for the current view

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -29,11 +28,6 @@ struct RailSettings {
 
 // One communicator's settings, fixed when it is created.
 struct CoreSettings {
-  // The one of `io_threads` that serves a lane.
-  size_t thread_of(proto::LaneId lane) const {
-    return (lane.index * std::max<size_t>(reducers.size(), 1) + lane.reducer) % io_threads;
-  }
-
   std::string job;  // with the restart count and ordinal, where those apply
   uint16_t rank = 0;
   uint16_t world_size = 1;

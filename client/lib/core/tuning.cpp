@@ -33,9 +33,9 @@ Tuning::Tuning(const CoreSettings& settings, CallQueue& call_queue, const Reduce
       weight_tuner_([&peers](size_t slot) { return peers[slot].name; },
                     [&io](LogLevel level, const std::string& line) { io.log(level, line); }) {}
 
-void Tuning::on_pool_changed() {
+void Tuning::on_pool_changed(Time now) {
   weight_tuner_.on_pool_changed(peers_.size());
-  capacity_tuner_.restart();
+  capacity_tuner_.restart(now);
   publish_balance();
 }
 
@@ -78,7 +78,7 @@ void Tuning::balance(const RateSample& sample, const CallQueue::Path& path, Time
   if (weight_tuner_.is_steady() && weight_tuner_.weights() == before && enough > 0 && !follows_rail_zero()) {
     capacity_tuner_.on_sample(sample.rate(), enough, now);
   } else {
-    capacity_tuner_.restart();
+    capacity_tuner_.restart(now);
   }
 }
 

@@ -23,7 +23,8 @@ class Tuning {
   // While `view` runs on `path`. Gives the view that should follow it now, which may be the same.
   proto::View tune(const proto::View& view, const CallQueue::Path& path, Time now);
   // A reducer has gone into use or out of it.
-  void on_pool_changed();
+  void on_pool_changed(Time now);
+  void on_pool_grown() { capacity_tuner_.end_pauses(); }
   void on_new_reducer(size_t slot) { weight_tuner_.forget(slot); }
 
  private:

@@ -72,7 +72,7 @@ class Communicator {
 
   // For the control thread.
   AwakeTime awake_;
-  SocketControlIo io_{settings_, lane_groups_};
+  SocketControlIo io_{settings_, call_queue_, lane_groups_};
   Membership membership_;
 };
 

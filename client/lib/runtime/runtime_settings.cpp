@@ -37,7 +37,7 @@ void read_own_reducers(const allsum_options& options, CoreSettings& settings) {
   } else if (const auto text = kSettings.own_reducer_at.text()) {
     // A launcher may have copied the variable to other hosts.
     for (const proto::OwnReducer& own : config::parse_own_reducers(kSettings.own_reducer_at.name, *text)) {
-      if (own.host == host::name_of(host::id_of(host::this_host()))) settings.own_reducer = own;
+      if (own.host == host::name_of_this_place()) settings.own_reducer = own;
     }
   }
 }

@@ -140,7 +140,7 @@ void SocketControlIo::deliver_lanes(Membership& membership) {
     if (stream.failed()) return membership.on_lane_lost(lane.reducer, stream.failure());
     if (lane.channel->has_unsent() || net::now() > until) continue;
     const proto::LaneId id{static_cast<uint16_t>(lane.reducer), lane.attach.lane};
-    lane_groups_[settings_.thread_of(id)].add_lane(id, std::move(stream));
+    lane_groups_[call_queue_.thread_of(id)].add_lane(id, std::move(stream));
     lanes_.erase(place);
     membership.on_lane_open(id.reducer, round_trip(id.reducer));
   }

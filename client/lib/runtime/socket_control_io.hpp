@@ -20,8 +20,9 @@ namespace allsum::client {
 // threads. It belongs to the control thread.
 class SocketControlIo final : public ControlIo {
  public:
-  SocketControlIo(const RuntimeSettings& settings, std::deque<LaneGroup>& lane_groups)
-      : settings_(settings), lane_groups_(lane_groups) {}
+  SocketControlIo(const RuntimeSettings& settings, const CallQueue& call_queue,
+                  std::deque<LaneGroup>& lane_groups)
+      : settings_(settings), call_queue_(call_queue), lane_groups_(lane_groups) {}
 
   // Appends the sockets to poll, and takes the outcome from the start of `entries`.
   void watch(std::vector<pollfd>& entries);
@@ -76,6 +77,7 @@ class SocketControlIo final : public ControlIo {
   Duration round_trip(size_t reducer) const;
 
   const RuntimeSettings& settings_;
+  const CallQueue& call_queue_;
   std::deque<LaneGroup>& lane_groups_;
   std::map<size_t, net::Lookup> lookups_;  // by source
   std::deque<Slot> slots_;
