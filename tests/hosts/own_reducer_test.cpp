@@ -101,7 +101,10 @@ TEST_CASE("an idle own reducer sleeps, and one whose input has ended stays only 
   std::optional<Ranks> ranks = join_own(own.address());
   ranks.reset();
   const auto wakes = [&] {
-    const std::string status = own.thread_file("allsum", "status");
+    // Not by the name of the process, which a sanitizer's own thread has too.
+    const std::string status = own.thread_file("allsum-control", "status") +
+                               own.thread_file("allsum-lane", "status") +
+                               read_file(cat("/proc/", own.process().pid(), "/status"));
     const std::regex line("\nvoluntary_ctxt_switches:\\s*(\\d+)");
     long total = 0;
     for (std::sregex_iterator match(status.begin(), status.end(), line), end; match != end; ++match)

@@ -79,8 +79,9 @@ WEAKENINGS = {
         ("connections_.dial_if_due(", "if (!started_ || uses(reducer)) connections_.dial_if_due("),
     ),
     "lanes outlast a compaction of the view": (
-        "client/lib/core/membership.cpp",
+        "client/lib/core/membership.cpp server/core/job.cpp",
         ("!view_.keeps_lanes_of(before, peer.id)", "view_.entry(peer.id) != before.entry(peer.id)"),
+        ("!view.keeps_lanes_of(view_, self_)", "view.entry(self_) != view_.entry(self_)"),
     ),
     "a reducer is used at two addresses": (
         "client/lib/core/pool_directory.cpp",
