@@ -1,8 +1,6 @@
 """Torch's ranks on the lab's hosts, forked from this process so that torch is imported once."""
 
-import ctypes
 import os
-import socket
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +12,6 @@ from support.forked import fork_ranks
 from support.lab.cluster import Cluster
 from support.paths import REPOSITORY, build
 
-_NEW_MOUNTS, _NEW_HOST_NAME, _BIND, _ALL_PRIVATE = 0x20000, 0x4000000, 0x1000, 0x44000
 _ports = count(29500)
 
 
@@ -36,23 +33,6 @@ def enter_torch_environment() -> None:
     sys.path.insert(0, str(REPOSITORY / "client/python"))
 
 
-def enter_host(cluster: Cluster, host: int) -> None:
-    """As `lab exec` does."""
-    libc, name, names = ctypes.CDLL(None, use_errno=True), f"{cluster.name}{host}", cluster.folder / "hosts"
-
-    def check(result: int) -> None:
-        if result != 0:
-            raise OSError(ctypes.get_errno(), f"cannot enter {name}")
-
-    with open(f"/run/netns/{name}", "rb") as namespace:
-        check(libc.setns(namespace.fileno(), 0))
-    check(libc.unshare(_NEW_MOUNTS | _NEW_HOST_NAME))
-    socket.sethostname(name)
-    if names.exists():
-        check(libc.mount(None, b"/", None, _ALL_PRIVATE, None))
-        check(libc.mount(bytes(names), b"/etc/hosts", None, _BIND, None))
-
-
 def on_hosts(
     cluster: Cluster, hosts: Sequence[int], backend: str, body: Callable[[int], Any], env: Mapping[str, str]
 ) -> list[Any]:
@@ -62,7 +42,7 @@ def on_hosts(
     master = {"MASTER_ADDR": cluster.address(hosts[0]), "MASTER_PORT": str(next(_ports))}
 
     def on_its_host(rank: int) -> Any:
-        enter_host(cluster, hosts[rank])
+        cluster.enter(hosts[rank])
         os.environ.update({**env, **master}, ALLSUM_STRICT="1")
         dist.init_process_group(backend, rank=rank, world_size=len(hosts))
         result = body(rank)

@@ -97,11 +97,11 @@ std::optional<uint16_t> straggler_of(const std::vector<RankSummary>& ranks) {
 PoolSummary summarize(std::span<const StatusReply> before, std::span<const StatusReply> after) {
   PoolSummary summary;
   std::map<decltype(key_of({})), JobSummary> jobs;
-  for (size_t i = 0; i < after.size(); ++i) {
-    ReducerSummary& reducer = summary.reducers.emplace_back(ReducerSummary{after[i]});
+  for (const StatusReply& latest : after) {
+    ReducerSummary& reducer = summary.reducers.emplace_back(ReducerSummary{latest});
     if (!reducer.snapshot) continue;
     const proto::Snapshot& now = *reducer.snapshot;
-    for (const JobSnapshot& job : now.jobs) merge(jobs[key_of(job.state)], job, after[i].began);
+    for (const JobSnapshot& job : now.jobs) merge(jobs[key_of(job.state)], job, latest.began);
 
     const auto same = std::ranges::find_if(before, [&](const StatusReply& reply) {
       return reply.snapshot && reply.snapshot->reducer.instance == now.reducer.instance;

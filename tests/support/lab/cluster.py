@@ -1,12 +1,14 @@
 """Drives the lab from Python. docs/lab.md is the guide."""
 
 import contextlib
+import ctypes
 import functools
 import itertools
 import os
 import secrets
 import shlex
 import signal
+import socket
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +17,7 @@ from support.processes import Command, Environment, HarnessError, Pool, Process,
 
 LAB = Path(__file__).resolve().with_name("lab")
 REDUCER_PORT = 29600
+_NEW_MOUNTS, _NEW_HOST_NAME, _BIND, _ALL_PRIVATE = 0x20000, 0x4000000, 0x1000, 0x44000
 
 
 @functools.cache
@@ -78,6 +81,22 @@ class Cluster:
         """The bytes that the host has sent and received, headers included."""
         sent, received = self._lab("bytes", host).split()
         return int(sent), int(received)
+
+    def enter(self, host: int) -> None:
+        """Moves this process, a forked one, to the host, as `lab exec` would."""
+        libc, name, names = ctypes.CDLL(None, use_errno=True), f"{self.name}{host}", self.folder / "hosts"
+
+        def check(result: int) -> None:
+            if result != 0:
+                raise OSError(ctypes.get_errno(), f"cannot enter {name}")
+
+        with open(f"/run/netns/{name}", "rb") as namespace:
+            check(libc.setns(namespace.fileno(), 0))
+        check(libc.unshare(_NEW_MOUNTS | _NEW_HOST_NAME))
+        socket.sethostname(name)
+        if names.exists():
+            check(libc.mount(None, b"/", None, _ALL_PRIVATE, None))
+            check(libc.mount(bytes(names), b"/etc/hosts", None, _BIND, None))
 
     def start(self, host: int, command: Command, env: Environment | None = None) -> Process:
         """`env` is added to ours."""
