@@ -100,7 +100,8 @@ def crowd(session: Session) -> Iterator[Figure]:
     for workers in (16, 64, 256):
         with Cluster(2) as cluster:
             pool = cluster.start_pool([1], ["--memory", f"{memory_mib}M", "--threads", "1"])
-            run = run_allsum(cluster, [0] * workers, pool, [f"{size}x{total // size // workers - 1}"])
+            steps = f"{size}x{total // size // workers - 1}"
+            run = run_allsum(cluster, [0] * workers, pool, [steps], {"ALLSUM_SHARED_MEMORY": "0"})
             rates.append(total * 8e-9 / run.reducer_cpu)
             peak_mib = pool.reducers[0].memory_mib()
         yield Figure(f"{workers} workers on one reducer", rates[-1], "Gbit/s a reducer core")

@@ -101,7 +101,8 @@ def make_communicators(ranks: int, reducers: int, flags: list[str], count: int, 
     with Cluster(1 + reducers) as cluster:
         pool = cluster.start_pool(range(1, cluster.hosts), flags)
         command = [str(build.program("speed_workload")), "communicators", str(count), str(size)]
-        printed = finish(cluster.start_ranks(command, [0] * ranks, pool.env))
+        # Each rank stands for a host.
+        printed = finish(cluster.start_ranks(command, [0] * ranks, {**pool.env, "ALLSUM_SHARED_MEMORY": "0"}))
     return [max(map(int, column)) for column in zip(*map(str.split, printed), strict=True)]
 
 

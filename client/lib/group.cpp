@@ -8,9 +8,23 @@ bool Group::start() {
   if (!world_.wait_until_started()) return false;
   if (!world_.shares_hosts()) return true;
   std::optional<Team> team = form_team(world_);
-  if (team) return combiner_.emplace(world_, std::move(*team)).has_started();
-  return !world_.call_queue().is_setting_up();
+  if (!team) return !world_.call_queue().is_setting_up();
+  combiner_.emplace(world_, std::move(*team));
+  has_combiner_ = true;
+  if (is_exiting_) combiner_->begin_exit();
+  return combiner_->has_started();
 }
+
+void Group::begin_exit() {
+  is_exiting_ = true;
+  has_combiner_ ? combiner_->begin_exit() : world_.begin_exit();
+}
+
+void Group::wait_until_stopped() const {
+  has_combiner_ ? combiner_->wait_until_stopped() : world_.wait_until_stopped();
+}
+
+size_t Group::communicators() const { return 1 + (has_combiner_ ? combiner_->rails().size() : 0); }
 
 const Outcomes& Group::outcomes() const {
   if (combiner_) return *combiner_;

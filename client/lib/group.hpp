@@ -2,6 +2,7 @@
 
 #include <allsum/allsum.h>
 
+#include <atomic>
 #include <optional>
 #include <vector>
 
@@ -28,11 +29,11 @@ class Group {
   // See Communicator.
   void abort() { combiner_ ? combiner_->abort() : world_.abort(); }
   void close() { combiner_ ? combiner_->close() : world_.close(); }
-  void begin_exit() { combiner_ ? combiner_->begin_exit() : world_.begin_exit(); }
-  void wait_until_stopped() const {
-    combiner_ ? combiner_->wait_until_stopped() : world_.wait_until_stopped();
-  }
-  size_t communicators() const { return 1 + (combiner_ ? combiner_->rails().size() : 0); }
+
+  // For the exit hook, which may run while another thread is in start().
+  void begin_exit();
+  void wait_until_stopped() const;
+  size_t communicators() const;
 
   allsum_counters counters() const;
   std::vector<allsum_reducer_counters> reducer_counters() const;
@@ -45,6 +46,8 @@ class Group {
 
   Communicator world_;
   std::optional<Combiner> combiner_;
+  std::atomic<bool> has_combiner_ = false;
+  std::atomic<bool> is_exiting_ = false;
 };
 
 }  // namespace allsum::client

@@ -19,7 +19,9 @@ def test_hosts_find_one_another(case):
         host = HOSTS[rank]
         cluster.enter(host)
         master = "127.0.1.1" if host == 0 and "loopback" in case else cluster.address(0)
-        os.environ.update(MASTER_ADDR=master, MASTER_PORT="29500", ALLSUM_SERVERS="", ALLSUM_SHARED_MEMORY="1")
+        os.environ.update(
+            MASTER_ADDR=master, MASTER_PORT="29500", ALLSUM_SERVERS="", ALLSUM_SHARED_MEMORY="1"
+        )
         os.environ.update({"NCCL_HOSTID": "one"} if case == "containers" else {})
         # Gloo, which lies under the group, then finds its address by the host's name.
         del os.environ["GLOO_SOCKET_IFNAME"]

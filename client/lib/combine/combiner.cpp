@@ -1,5 +1,7 @@
 #include "client/lib/combine/combiner.hpp"
 
+#include <algorithm>
+
 #include "common/net/clock.hpp"
 #include "common/net/thread.hpp"
 
@@ -9,7 +11,9 @@ namespace {
 using proto::Failure;
 using proto::Status;
 
-constexpr Duration kLongestSleep = std::chrono::milliseconds(100);
+// A wait ends with the bell, except for a neighbour's death. An idle rank wakes only to show that it runs.
+constexpr Duration kBusySleep = std::chrono::milliseconds(100);
+constexpr Duration kIdleSleep = std::chrono::milliseconds(500);
 
 }  // namespace
 
@@ -120,7 +124,8 @@ Failure Combiner::serve() {
     }
     if (has_moved) continue;
     if (failure) return *failure;
-    if (was_checked) team_.mine().bell.wait(kLongestSleep);
+    const Duration sleep = pipeline_.oldest_call() != nullptr ? kBusySleep : kIdleSleep;
+    if (was_checked) team_.mine().bell.wait(std::min(sleep, proto::heartbeat_interval(settings_.silence)));
   }
 }
 
