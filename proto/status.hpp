@@ -26,6 +26,11 @@ constexpr bool is_fatal(Status status) {
   return status >= Status::kRefused && status <= Status::kSystemError;
 }
 
+// Whether the cause lies with the rank that has this status. To the others that rank is then lost.
+constexpr bool is_local(Status status) {
+  return status == Status::kAborted || status == Status::kSystemError;
+}
+
 inline constexpr uint16_t kNoReducer = UINT16_MAX;
 
 // `text` is for people. Code reads only the other fields, which allsum_comm_failure passes on to users.

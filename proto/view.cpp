@@ -18,6 +18,10 @@ View::Entry View::entry(ReducerId reducer) const {
 
 size_t View::in_use() const { return static_cast<size_t>(std::ranges::count_if(entries, &Entry::is_in_use)); }
 
+bool View::has_generations_of(const View& earlier) const {
+  return std::ranges::equal(entries, earlier.entries, {}, &Entry::generation, &Entry::generation);
+}
+
 uint64_t View::epoch() const {
   uint64_t sum = (uint64_t{era} << 40) + lanes + window + resize.count + entries.size();
   for (const Entry& each : entries) sum += uint64_t{each.generation} + each.retries;

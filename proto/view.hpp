@@ -51,6 +51,8 @@ struct View {
   Entry entry(ReducerId reducer) const;
   bool uses(ReducerId reducer) const { return entry(reducer).is_in_use(); }
   size_t in_use() const;
+  // False if a reducer has gone into use or out of it in between.
+  bool has_generations_of(const View& earlier) const;
   bool keeps_lanes_of(const View& earlier, ReducerId reducer) const {
     return era == earlier.era && entry(reducer) == earlier.entry(reducer);
   }

@@ -106,9 +106,7 @@ void report_ready(int fd, const std::string& addresses) {
 
 ReducerSettings settings_of(const Flags& flags, const std::optional<config::ClusterSpec>& cluster) {
   ReducerSettings settings;
-  // An own reducer leaves most of the host to the workers.
-  const size_t cpus = flags.own ? std::clamp<size_t>(config::usable_cpus() / 4, 1, 16)
-                                : std::min<size_t>(config::usable_cpus(), 64);
+  const size_t cpus = flags.own ? config::cpus_beside_workers() : std::min<size_t>(config::usable_cpus(), 64);
   settings.threads = flags.threads ? config::parse_integer("--threads", *flags.threads, 1, 1024) : cpus;
   settings.memory = config::parse_bytes("--memory", flags.memory);
   if (settings.memory < 1 << 20) config::reject("--memory", flags.memory, "at least 1M");

@@ -30,6 +30,9 @@ std::string printable(std::string_view text);
 // The same in double quotes, with quotes and backslashes escaped.
 std::string quote(std::string_view text);
 
+// "[::1]" of "[::1]:80"
+inline std::string without_port(const std::string& address) { return address.substr(0, address.rfind(':')); }
+
 std::string to_hex(std::span<const uint8_t> bytes);              // "00ff"
 std::string format_bytes(uint64_t bytes);                        // "1.5 MiB"
 std::string format_seconds(std::chrono::duration<double> time);  // "0.25 s"

@@ -40,6 +40,8 @@ uint64_t number_in(const fs::path& path, int position = 0) {
 
 size_t usable_cpus(const fs::path& root) { return share_of_cpus(1, root); }
 
+size_t cpus_beside_workers() { return std::clamp<size_t>(usable_cpus() / 4, 1, 16); }
+
 size_t share_of_cpus(size_t ranks, const fs::path& root) {
   auto cpus = static_cast<uint64_t>(sysconf(_SC_NPROCESSORS_ONLN));
   const auto limit_to = [&cpus](uint64_t quota, uint64_t period) {

@@ -37,9 +37,8 @@ std::vector<proto::OwnReducer> parse_own_reducers(std::string_view name, std::st
       throw std::invalid_argument(
           cat(name, " needs entries as `allsum-server --own` reports them: SECRET@HOST:PORT"));
     const Endpoint endpoint = parse_endpoint(cat("an address in ", name), entry.substr(secret_size + 1));
-    const std::string address = to_string(endpoint);
     reducers.push_back(
-        {address.substr(0, address.rfind(':')), endpoint.port, std::string(entry.substr(0, secret_size))});
+        {without_port(to_string(endpoint)), endpoint.port, std::string(entry.substr(0, secret_size))});
   }
   return reducers;
 }

@@ -91,8 +91,7 @@ void Job::add_member(Peer& peer, const proto::Join& join, Time now) {
             .heard = now,
             .host_heard = now};
   // Only this side knows by which address other machines reach the rank's host.
-  const std::string address = peer.address();
-  member.own_reducer.host = join.colocated ? "" : address.substr(0, address.rfind(':'));
+  member.own_reducer.host = join.colocated ? "" : without_port(peer.address());
   log(LogLevel::kInfo, join.rank, "joined");
   if (first_leave_) peer.send(*first_leave_);
   report_soon();
@@ -208,8 +207,7 @@ void Job::on_leave(size_t rank, const proto::Leave& leave) {
 
 void Job::adopt(const proto::View& view) {
   if (session_ != 0 && !view.keeps_lanes_of(view_, self_)) io_.retire_session(std::exchange(session_, 0));
-  const auto generation = &proto::View::Entry::generation;
-  if (start_ && !std::ranges::equal(view.entries, view_.entries, {}, generation, generation)) ++view_changes_;
+  if (start_ && !view.has_generations_of(view_)) ++view_changes_;
   view_ = view;
   start_.reset();
   for (Member& member : members_) {

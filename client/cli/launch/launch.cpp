@@ -142,9 +142,9 @@ int launch(const Launch& job) {
   return Supervisor::run([&](Supervisor& supervisor) {
     Variables variables = job.variables;
     if (own_pool) variables.merge(start_pool(supervisor, job.reducers.value_or(kDefaultReducers)));
-    const size_t threads = std::clamp<size_t>(config::usable_cpus() / 4, 1, 16);
     for (const config::Endpoint& address : colocated)
-      start_reducers(supervisor, 1, {"--listen", to_string(address), "--threads", cat(threads)}, {});
+      start_reducers(supervisor, 1,
+                     {"--listen", to_string(address), "--threads", cat(config::cpus_beside_workers())}, {});
     if (!job.colocated.empty()) variables[kSettings.own_reducer.name] = "0";  // it has one already
     if (has_own_reducer) variables[kSettings.own_reducer_at.name] = start_own_reducer(supervisor);
     if (job.ranks) {

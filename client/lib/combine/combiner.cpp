@@ -131,10 +131,9 @@ Failure Combiner::serve() {
 
 void Combiner::finish(const Failure& why) {
   const bool closes = why.status == Status::kOk;
-  const bool is_local = why.status == Status::kAborted || why.status == Status::kSystemError;
-  const Failure for_others = closes     ? closed_after(finished_calls(), settings_)
-                             : is_local ? as_seen_by_others(why, settings_)
-                                        : why;
+  const Failure for_others = closes                 ? closed_after(finished_calls(), settings_)
+                             : is_local(why.status) ? as_seen_by_others(why, settings_)
+                                                    : why;
   // The other hosts are told first, or they could hear of the consequences before the cause.
   closes || (has_started_ && markers_ == nullptr) ? world_.begin_close() : world_.begin_failing(for_others);
   if (markers_ != nullptr) markers_->wait_for_failure();

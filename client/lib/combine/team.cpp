@@ -99,8 +99,7 @@ class TeamBuilder {
   }
 
   void warn_once(const std::string& line) const {
-    if (!has_warned_of_sharing.exchange(true))
-      log(LogLevel::kWarning, cat("rank ", settings_.labels.of(settings_.rank), ": ", line));
+    if (!has_warned_of_sharing.exchange(true)) log(settings_, LogLevel::kWarning, line);
   }
 
   Communicator& world_;

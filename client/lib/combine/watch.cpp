@@ -12,7 +12,6 @@ using proto::Status;
 constexpr Duration kPulseInterval = 50ms;
 // How long a rail's failure waits for the world communicator to name the cause.
 constexpr Duration kRailGrace = 1s;
-constexpr const char* kStopped = ", whose process seems to be stopped";
 
 Failure from_record(const FailureRecord& record, size_t world_size) {
   const auto status = static_cast<Status>(record.status);
@@ -70,9 +69,8 @@ void TeamWatch::take_pulses(Time now) {
     if (world_ != nullptr || pulse.is_gone || now - pulse.changed_at <= settings_.silence ||
         std::exchange(pulse.has_been_warned_of, true))
       continue;
-    log(LogLevel::kWarning, cat("rank ", settings_.labels.of(settings_.rank), ": no heartbeat for ",
-                                format_seconds(settings_.silence), "; waiting for rank ",
-                                settings_.labels.of(static_cast<uint16_t>(team_.ranks()[local])), kStopped));
+    const proto::Ranks stopped = {static_cast<uint16_t>(team_.ranks()[local])};
+    log(settings_, LogLevel::kWarning, describe_wait_for(describe_stopped(stopped, settings_), settings_));
   }
 }
 
@@ -117,7 +115,8 @@ std::optional<Failure> TeamWatch::late_neighbour(Time now) const {
   if (ranks.empty()) return std::nullopt;
   return Failure{.status = Status::kTimedOut,
                  .text = cat(describe_timeout(*call, settings_), "still waiting for ",
-                             settings_.labels.format(ranks), are_stopped ? kStopped : " to make it"),
+                             are_stopped ? describe_stopped(ranks, settings_)
+                                         : settings_.labels.format(ranks) + " to make it"),
                  .ranks = ranks,
                  .call = call->number};
 }

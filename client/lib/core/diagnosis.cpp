@@ -61,8 +61,8 @@ bool shows_alive(const Report& report, uint16_t rank) {
 }
 
 Failure as_seen_by_others(const Failure& why, const CoreSettings& settings) {
-  const bool is_local = why.status == Status::kAborted || why.status == Status::kSystemError;
-  Failure for_others = is_local ? Failure{.status = Status::kPeerLost, .ranks = {settings.rank}} : why;
+  Failure for_others =
+      is_local(why.status) ? Failure{.status = Status::kPeerLost, .ranks = {settings.rank}} : why;
   for_others.text = cat("rank ", settings.labels.of(settings.rank), " gave up: ", why.text);
   return for_others;
 }
@@ -72,6 +72,14 @@ Failure closed_after(uint64_t calls, const CoreSettings& settings) {
                       " has left: it closed its communicator after ", calls, " calls"),
           .ranks = {settings.rank},
           .is_close = true};
+}
+
+std::string describe_stopped(const Ranks& ranks, const CoreSettings& settings) {
+  return settings.labels.format(ranks) + ", whose process seems to be stopped";
+}
+
+std::string describe_wait_for(const std::string& who, const CoreSettings& settings) {
+  return cat("no heartbeat for ", format_seconds(settings.silence), "; waiting for ", who);
 }
 
 std::string describe_timeout(const proto::Call& call, const CoreSettings& settings) {
@@ -124,8 +132,7 @@ std::string Diagnosis::describe_silence(const Ranks& ranks) const {
   Ranks stopped;
   Ranks unreachable;
   for (const uint16_t rank : ranks) (cut_off.contains(rank) ? unreachable : stopped).push_back(rank);
-  std::string text =
-      stopped.empty() ? "" : settings.labels.format(stopped) + ", whose process seems to be stopped";
+  std::string text = stopped.empty() ? "" : describe_stopped(stopped, settings);
   if (unreachable.empty()) return text;
   return cat(text, text.empty() ? "" : ", and ", settings.labels.format(unreachable),
              ", whose host is down or cut off from the pool", describe_unasked_reducer());

@@ -15,6 +15,10 @@ bool shows_alive(const proto::Report& report, uint16_t rank);
 proto::Failure as_seen_by_others(const proto::Failure& why, const CoreSettings& settings);
 // The same when it has closed, with kOk for a status.
 proto::Failure closed_after(uint64_t calls, const CoreSettings& settings);
+// "rank 2, whose process seems to be stopped"
+std::string describe_stopped(const proto::Ranks& ranks, const CoreSettings& settings);
+// The warning for ranks that have fallen silent, as `who` describes them.
+std::string describe_wait_for(const std::string& who, const CoreSettings& settings);
 // How the message starts when a call times out.
 std::string describe_timeout(const proto::Call& call, const CoreSettings& settings);
 
@@ -34,7 +38,7 @@ struct Diagnosis {
   // Those, or the ranks that several reducers report as stalled: a small call reaches only one at a time.
   proto::Ranks ranks_to_blame_for_stalls() const;
 
-  // "rank 2, whose process seems to be stopped"
+  // Says of each whether it is stopped or cut off.
   std::string describe_silence(const proto::Ranks& ranks) const;
   std::string describe_stall(const proto::Ranks& ranks) const;
   std::string describe_stall_at(const ReducerPeer& peer) const;

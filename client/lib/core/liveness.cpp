@@ -93,8 +93,7 @@ std::optional<std::string> Liveness::take_warning() {
                 [this](uint16_t rank) { return rank == settings_.rank || warned_silent_.contains(rank); });
   warned_silent_ = silent_;
   if (newly_silent.empty()) return std::nullopt;
-  return cat("no heartbeat for ", format_seconds(settings_.silence), "; waiting for ",
-             diagnosis_.describe_silence(newly_silent));
+  return describe_wait_for(diagnosis_.describe_silence(newly_silent), settings_);
 }
 
 }  // namespace allsum::client

@@ -253,10 +253,7 @@ void Membership::adopt(proto::View view) {
   failure_detector_.on_lanes_changed(now_);
   phase_ = Phase::kGathering;
 
-  if (!std::ranges::equal(view_.entries, before.entries, {}, &proto::View::Entry::generation,
-                          &proto::View::Entry::generation) ||
-      view_.era != before.era)
-    tuning_.on_pool_changed(now_);
+  if (!view_.has_generations_of(before) || view_.era != before.era) tuning_.on_pool_changed(now_);
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
     ReducerPeer& peer = peers_[reducer];
     peer.start.reset();

@@ -47,10 +47,9 @@ void PoolDirectory::add_source(const std::string& name, const std::string& secre
 
 void PoolDirectory::add_own_reducers(const std::vector<proto::OwnReducer>& reducers,
                                      std::optional<size_t> relay) {
-  const std::string via = relay ? peers_[*relay].address : "";
+  const std::string via = relay ? without_port(peers_[*relay].address) : "";
   for (const proto::OwnReducer& own : reducers) {
-    const std::string name =
-        cat(own.host.empty() ? via.substr(0, via.rfind(':')) : printable(own.host), ":", own.port);
+    const std::string name = cat(own.host.empty() ? via : printable(own.host), ":", own.port);
     const auto is_same = [&](const Source& source) {
       return source.secret == own.secret && source.name == name;
     };

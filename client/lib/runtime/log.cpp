@@ -6,6 +6,7 @@
 #include <atomic>
 #include <new>
 
+#include "common/base/text.hpp"
 #include "common/config/per_process.hpp"
 
 namespace allsum::client {
@@ -46,6 +47,10 @@ void log(LogLevel level, const std::string& line, bool print_info) {
   } else if (print_info) {
     print(line);
   }
+}
+
+void log(const CoreSettings& settings, LogLevel level, const std::string& line, bool print_info) {
+  log(level, cat("rank ", settings.labels.of(settings.rank), ": ", line), print_info);
 }
 
 }  // namespace allsum::client

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "client/lib/runtime/log.hpp"
-#include "common/base/text.hpp"
 #include "common/net/clock.hpp"
 #include "common/net/socket.hpp"
 
@@ -227,7 +226,7 @@ bool SocketControlIo::are_buffers_free() {
 }
 
 void SocketControlIo::log(LogLevel level, const std::string& line) {
-  client::log(level, cat("rank ", settings_.labels.of(settings_.rank), ": ", line), settings_.logs_info);
+  client::log(settings_, level, line, settings_.logs_info);
 }
 
 }  // namespace allsum::client
