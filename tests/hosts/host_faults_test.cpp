@@ -158,6 +158,27 @@ TEST_CASE("after an abort, destroying does not wait for a stopped rank of anothe
   CHECK((first.wait() == 3 && second.wait() == 3));
 }
 
+TEST_CASE("an abort after a neighbour has closed does not wait for another host to get its results") {
+  // The silence limit is long, since a stall would end the hold.
+  const ScopedEnvironment scope(CombiningJob::with_shared_memory({{"ALLSUM_SILENCE", "30"}}));
+  const Hosts hosts = hosts_of("aba");
+  RelayedPool pool(1);
+  Ranks ranks(pool.servers(), 3, [&](Options& options) { options.host_id = hosts[options.rank].c_str(); });
+  // Enough for the call's marker, and not for its pieces.
+  pool.relay(0).hold_answers(1, 1000);
+  const InputTable table(3, proto::Dtype::kFloat32, proto::Op::kSum, hosts);
+  CallOnAllRanks call(ranks, table, {2000});
+  call.finish(0);
+  call.finish(2);
+  const std::jthread closing([&] { ranks.destroy(2); });
+  wait_until("rank 0 to see the close", [&] { return blamed_by(ranks[0]) == std::vector{2}; });
+  ranks[0].abort();
+  ranks.destroy(0);
+  // Had rank 0 waited, rank 1's call would have finished.
+  ranks[1].abort();
+  CHECK(outcome_of([&] { call.finish(1); }).status == ALLSUM_ABORTED);
+}
+
 TEST_CASE("where there is too little shared memory the job still runs, and says so once") {
   const Pool pool(1);
   std::deque<Process> workers = start_on_hosts(pool, "aabb", {}, "ulimit -f 4096; ");

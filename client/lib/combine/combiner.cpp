@@ -76,6 +76,8 @@ uint64_t Combiner::post(proto::Call call, const void* in, void* out) {
 void Combiner::abort() {
   request_stop({Status::kAborted, kAbortedText});
   wait_for_failure();
+  // Another rank's close leaves the rails waiting for the other hosts.
+  if (failure().is_close) rails_.abort();
 }
 
 void Combiner::close() {

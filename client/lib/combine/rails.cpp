@@ -87,6 +87,10 @@ void Rails::stop(const proto::Failure& why) {
   for (const auto& [index, rail] : rails_) rail.communicator.wait_until_stopped();
 }
 
+void Rails::abort() {
+  for (auto& [index, rail] : rails_) rail.communicator.abort();
+}
+
 std::vector<const Communicator*> Rails::communicators() const {
   std::vector<const Communicator*> all;
   all.reserve(rails_.size());

@@ -26,7 +26,8 @@ class Rails {
   // After a close, this rank's or another's, a rail with no call in flight waits until the other hosts have
   // its last results.
   void stop(const proto::Failure& why);
-  // From any thread.
+  // These are for any thread.
+  void abort();
   std::vector<const Communicator*> communicators() const;
 
  private:
