@@ -45,6 +45,8 @@ def run(body, count, backend="allsum", env=None, doomed=()):
                 backend, store=store, rank=rank, world_size=count, timeout=timedelta(seconds=PATIENCE)
             )
             _groups.append(dist.group.WORLD)
+            # A rank that aborts or dies would fail the creation of one that is slower.
+            meet(Path(folder, "started"))
             result = body(rank)
             _groups.append(dist.group.WORLD)  # the body may have made another
             # Gloo lies under every group, and takes with it what another rank has yet to read.
