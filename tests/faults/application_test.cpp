@@ -98,6 +98,7 @@ TEST_CASE("an application that exits without destroying stays until a slower ran
 TEST_CASE("an application that exits with a call in flight is not held up, and the others are told") {
   const Pool pool(2);
   MixedJob job("exit-while-calling", pool.servers());
+  CHECK(CheckedCall(job.rank1, InputTable(2), {5000}).finish().empty());
   check_ends_well(job.rank0);
   CHECK_THROWS_WITH(job.rank1.barrier(), Has("rank 0") && Has("exiting"));
 }

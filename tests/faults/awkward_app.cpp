@@ -153,6 +153,7 @@ void exit_after_calling() {
 
 void exit_while_calling() {
   Communicator comm;
+  call(comm);  // or the exit could fail the creation of a slower rank
   const CheckedCall never_matched(comm, InputTable(comm.world_size()), {kCount});
   std::exit(0);
 }

@@ -107,6 +107,7 @@ def test_a_job_on_several_hosts_ignores_the_private_pool(tmp_path, processes):
 
 def test_the_reducer_ends_after_sigkill_though_a_forked_child_lives_on(tmp_path):
     def body(rank):
+        meet(tmp_path / "started")
         if rank == 0:
             (tmp_path / "reducer").write_text(str(own_reducers()[0]))
             if os.fork() == 0:
