@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "common/base/divide_up.hpp"
+
 namespace allsum::proto {
 namespace {
 
@@ -14,8 +16,6 @@ constexpr uint64_t kCutAlignment = 512;
 // calls.
 constexpr size_t kRunBytes = 64 << 10;
 constexpr size_t kLongestRun = 8;
-
-constexpr uint64_t divide_up(uint64_t value, uint64_t by) { return (value + by - 1) / by; }
 
 // The largest chunks that give every reducer the same number of them.
 size_t even_chunk_bytes(uint64_t call_bytes, size_t shares, size_t chunk_bytes) {

@@ -4,16 +4,15 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstring>
 
-#include "client/nccl/transfer.hpp"
-#include "common/net/socket.hpp"
 #include "tests/nccl/driver/algorithms.hpp"
 
 namespace allsum::driver {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+constexpr size_t kInFlight = 4;
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -36,6 +35,7 @@ void time_allreduces(FileBootstrap& world, const Arguments& sizes,
 DRIVER_SCENARIO("ring") {
   FakeNccl fake;
   Neighbours neighbours(fake, world, kRingBufferBytes);
+  puts("connected");
   world.wait_for_file("shaped");
   time_allreduces(world, arguments,
                   [&](std::span<float> values) { ring_allreduce(neighbours, world, values); });
@@ -43,79 +43,64 @@ DRIVER_SCENARIO("ring") {
 
 DRIVER_SCENARIO("chain") {
   FakeNccl fake;
-  Chain group(fake, world);
+  Chain group(fake, world, {.call_bytes = 1 << 20});
   time_allreduces(world, arguments,
                   [&](std::span<float> values) { group.allreduce(std::as_writable_bytes(values)); });
 }
 
-// One connection for both directions, with Nagle's delay off.
-net::Fd bare_socket(FileBootstrap& world) {
-  const net::Fd listener = net::listen_on(net::resolve_numeric({"127.0.0.1", 0}).at(0));
-  net::Address address = net::local_address(listener);
-  Handle handle{};
-  std::memcpy(handle.data(), &address.storage, address.size);
-  std::memcpy(&address.storage, world.all_gather(handle).front().data(), address.size);
-  net::Fd socket;
-  if (world.rank() == 1) socket = net::start_connect(address);
-  wait_for("the bare connection", [&] { return socket || (socket = net::accept_from(listener)); });
-  world.barrier();
-  return socket;
+// Waits as NCCL's proxy does, which yields its core whenever nothing has moved.
+void finish_oldest(Comm& comm) {
+  while (!comm.test()) sched_yield();
 }
 
-void keep_to_own_core(size_t rank) {
-  cpu_set_t allowed;
-  sched_getaffinity(0, sizeof allowed, &allowed);
-  for (size_t core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &allowed) && rank-- != 0) CPU_CLR(core, &allowed);
+// Half of a round trip.
+double ping_pong(Neighbours& peers, size_t rank, size_t bytes) {
+  const Clock::time_point start = Clock::now();
+  peers.previous->post(peers.previous->memory().first(bytes));
+  if (rank == 1) finish_oldest(*peers.previous);
+  peers.next->post(peers.next->memory().first(bytes));
+  finish_oldest(*peers.next);
+  if (rank == 0) finish_oldest(*peers.previous);
+  return seconds_since(start) / 2;
+}
+
+// The time for each of many messages from rank 0 to rank 1, with as many in flight as a ring has.
+double stream(Neighbours& peers, size_t rank, size_t bytes) {
+  constexpr size_t kMessages = 32;
+  const Clock::time_point start = Clock::now();
+  Comm& comm = rank == 0 ? *peers.next : *peers.previous;
+  for (size_t number = 0; number < kMessages; ++number) {
+    if (comm.in_flight() == kInFlight) finish_oldest(comm);
+    comm.post(comm.memory().subspan(number % kInFlight * bytes, bytes));
   }
-  expect(sched_setaffinity(0, sizeof allowed, &allowed) == 0, "a core for each rank");
+  while (comm.in_flight() != 0) finish_oldest(comm);
+  ping_pong(peers, rank, 1);
+  return seconds_since(start) / kMessages;
 }
 
-// Two ranks, both spinning. Prints the median one-way time through the plugin, then through a bare socket.
-// The two take turns, so that both see the same machine.
-DRIVER_SCENARIO("ping-pong") {
-  constexpr int kTurns = 20;
-  constexpr int kTrips = 200;
-  FakeNccl fake;
-  Neighbours peers(fake, world, std::ranges::max(arguments));
-  const net::Fd bare = bare_socket(world);
-  keep_to_own_core(world.rank());
-
-  const auto finish = [](Comm& comm) {
-    while (comm.in_flight() != 0) comm.test();
-  };
-  for (const size_t bytes : arguments) {
-    const auto out = peers.next->memory().first(bytes);
-    const auto in = peers.previous->memory().first(bytes);
-    const auto plugin_trip = [&] {
-      peers.previous->post(in);
-      if (world.rank() == 1) finish(*peers.previous);
-      peers.next->post(out);
-      finish(*peers.next);
-      finish(*peers.previous);
-    };
-    const auto bare_receive = [&] {
-      for (size_t got = 0; got < bytes;) got += nccl::bytes_moved(recv(bare.get(), &in[got], bytes - got, 0));
-    };
-    const auto bare_trip = [&] {
-      if (world.rank() == 1) bare_receive();
-      for (size_t put = 0; put < bytes;)
-        put += nccl::bytes_moved(send(bare.get(), &out[put], bytes - put, 0));
-      if (world.rank() == 0) bare_receive();
-    };
-    const std::array<std::function<void()>, 2> ways = {plugin_trip, bare_trip};
+// Prints the median time through the plugin, then through the one that PEER_PLUGIN names. The two take turns,
+// so that both see the same machine.
+void compare(FileBootstrap& world, const Arguments& sizes, int repeats,
+             double (*time)(Neighbours&, size_t, size_t)) {
+  constexpr size_t kTurns = 40;
+  FakeNccl ours;
+  FakeNccl theirs("PEER_PLUGIN");
+  const size_t room = kInFlight * std::ranges::max(sizes);
+  std::array ways = {Neighbours(ours, world, room), Neighbours(theirs, world, room)};
+  for (const size_t bytes : sizes) {
     std::array<std::vector<double>, 2> times;
-    for (size_t turn = 0; turn < kTurns * ways.size(); ++turn) {
-      for (int trip = 0; trip < kTrips; ++trip) {
-        const Clock::time_point start = Clock::now();
-        ways.at(turn % 2)();
-        times.at(turn % 2).push_back(seconds_since(start) / 2);
-      }
+    for (size_t turn = 0; turn < kTurns; ++turn) {
+      for (int i = 0; i < repeats; ++i)
+        times.at(turn % 2).push_back(time(ways.at(turn % 2), world.rank(), bytes));
     }
     for (auto& way : times) std::ranges::sort(way);
-    printf("%zu %.9f %.9f\n", bytes, times[0][kTurns * kTrips / 2], times[1][kTurns * kTrips / 2]);
+    printf("%zu %.9f %.9f\n", bytes, times[0][times[0].size() / 2], times[1][times[1].size() / 2]);
   }
+  world.barrier();
 }
+
+DRIVER_SCENARIO("ping-pong") { compare(world, arguments, 40, ping_pong); }
+DRIVER_SCENARIO("stream") { compare(world, arguments, 4, stream); }
 
 }  // namespace
 }  // namespace allsum::driver

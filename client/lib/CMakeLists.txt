@@ -11,9 +11,9 @@ allsum_library(allsum_client_config SOURCES runtime/runtime_settings.cpp runtime
 target_include_directories(allsum_client_config PUBLIC ../include)
 
 allsum_shared_library(allsum EXPORTS "allsum_*"
-  SOURCES api.cpp group.cpp combine/combiner.cpp combine/piece_pipeline.cpp combine/rails.cpp combine/team.cpp
-          combine/watch.cpp runtime/communicator.cpp runtime/context.cpp runtime/io_thread.cpp runtime/lane_group.cpp
-          runtime/socket_control_io.cpp
+  SOURCES api.cpp group.cpp measure.cpp combine/combiner.cpp combine/piece_pipeline.cpp combine/rails.cpp
+          combine/team.cpp combine/watch.cpp runtime/communicator.cpp runtime/context.cpp
+          runtime/io_thread.cpp runtime/lane_group.cpp runtime/socket_control_io.cpp
   LINKS allsum_client_config allsum_client_core)
 target_include_directories(allsum PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -8,10 +8,12 @@
 #include "client/lib/boundary.hpp"
 #include "client/lib/exit_hook.hpp"
 #include "client/lib/group.hpp"
+#include "client/lib/measure.hpp"
 #include "client/lib/runtime/call_arguments.hpp"
 #include "client/lib/runtime/log.hpp"
 #include "common/config/per_process.hpp"
 #include "common/host/host_id.hpp"
+#include "common/host/pool_use.hpp"
 
 namespace client = allsum::client;
 namespace proto = allsum::proto;
@@ -78,6 +80,7 @@ allsum_status post(allsum_comm* comm, const client::CallArguments& arguments, al
     require_usable(comm);
     require(ticket != nullptr, "`ticket` is NULL");
     const proto::Call call = to_call(arguments, comm->settings());
+    if (comm->uses_pool()) allsum::host::report_pool_use();
     try {
       *ticket = comm->post(call, arguments.in, arguments.out);
     } catch (const std::bad_alloc&) {
@@ -192,6 +195,21 @@ allsum_status allsum_wait(allsum_comm* comm, allsum_ticket ticket) {
 allsum_status allsum_wait_for(allsum_comm* comm, allsum_ticket ticket, double seconds) {
   const std::chrono::duration<double> limit(seconds > 0 ? std::min(seconds, 1e9) : 0);
   return outcome(comm, ticket, std::chrono::ceil<allsum::Duration>(limit));
+}
+
+allsum_status allsum_comm_measure(allsum_comm* comm, double link_rate, size_t in_flight, double seconds,
+                                  double* rate) {
+  return guarded([&] {
+    require_usable(comm);
+    require(rate != nullptr, "`rate` is NULL");
+    require(link_rate > 0, "`link_rate` must be above zero");
+    require(in_flight >= 64 << 10 && in_flight <= 1 << 30, "`in_flight` must be from 64 KiB to 1 GiB");
+    require(seconds > 0 && seconds <= 60, "`seconds` must be above zero and at most 60");
+    const std::optional<double> measured =
+        client::measure(*comm, link_rate, in_flight, allsum::Seconds(seconds));
+    *rate = measured.value_or(0);
+    return measured ? ALLSUM_OK : failure_of(comm);
+  });
 }
 
 allsum_status allsum_comm_counters(const allsum_comm* comm, allsum_counters* counters) {

@@ -58,12 +58,10 @@ allsum_counters Group::counters() const {
 
 // The world's list, with the bytes of the carriers.
 std::vector<allsum_reducer_counters> Group::reducer_counters() const {
-  const bool is_on_one_host = combiner_ && combiner_->hosts() == 1;
   std::vector<allsum_reducer_counters> reducers;
   for (const CommCounters::Listed& listed : world_.counters().listing())
-    reducers.push_back({.address = listed.name,
-                        .in_use = listed.counters->in_use && !is_on_one_host ? 1 : 0,
-                        .id = listed.id});
+    reducers.push_back(
+        {.address = listed.name, .in_use = listed.counters->in_use && uses_pool() ? 1 : 0, .id = listed.id});
   for (const Communicator* carrier : carriers()) {
     for (const CommCounters::Listed& listed : carrier->counters().listing()) {
       auto same = std::ranges::find(reducers, listed.id, &allsum_reducer_counters::id);

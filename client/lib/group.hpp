@@ -2,6 +2,7 @@
 
 #include <allsum/allsum.h>
 
+#include <algorithm>
 #include <atomic>
 #include <optional>
 #include <vector>
@@ -26,7 +27,13 @@ class Group {
     return combiner_ ? combiner_->post(call, in, out) : world_.call_queue().post(call, in, out);
   }
 
+  bool uses_pool() const { return !combiner_ || combiner_->hosts() > 1; }
+
   // See Communicator.
+  void set_pool_share(double share) {
+    for (const Communicator* carrier : carriers()) carrier->set_pool_share(share);
+  }
+  bool has_pool_share() const { return std::ranges::all_of(carriers(), &Communicator::has_pool_share); }
   void abort() { combiner_ ? combiner_->abort() : world_.abort(); }
   void close() { combiner_ ? combiner_->close() : world_.close(); }
 

@@ -16,6 +16,8 @@ enum class Result : int {
 };
 
 constexpr size_t kHandleBytes = 128;
+// Of a CollNet handle, NCCL 2.21 carries only this much.
+constexpr size_t kCollNetHandleBytes = 120;
 constexpr size_t kMaxRequests = 32;  // on one net connection
 constexpr int kHostPointer = 1;
 
@@ -27,7 +29,7 @@ constexpr unsigned long kLogEverything = ~0UL;
 using Logger = void (*)(int level, unsigned long flags, const char* file, int line, const char* format, ...);
 
 constexpr int kAllReduce = 4;
-constexpr int kTree = 0, kRing = 1, kCollNetDirect = 2, kCollNetChain = 3, kNvls = 4;
+constexpr int kTree = 0, kRing = 1, kCollNetDirect = 2, kCollNetChain = 3, kNvls = 4, kNvlsTree = 5;
 constexpr int kLowLatency = 0, kSimple = 2;
 
 struct PropertiesV7 {
@@ -195,7 +197,8 @@ struct TunerV6 {
   Result (*get_coll_info)(void* context, int function, size_t bytes, int pipelined, float* costs,
                           int algorithms, int protocols, int registered, int* channels);
   Result (*destroy)(void* context);
-  Unused get_chunk_size;
+  Result (*get_chunk_size)(void* context, int function, size_t bytes, int algorithm, int protocol,
+                           int channels, size_t* chunk_bytes);
 };
 
 }  // namespace allsum::nccl::abi

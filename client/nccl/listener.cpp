@@ -56,8 +56,8 @@ net::Address Handle::address(unsigned scope_id) const {
   return address;
 }
 
-Listener::Listener(const Device& device, size_t most_sockets, Seconds hello_timeout)
-    : listener_(net::listen_on(device.address)), most_sockets_(most_sockets), hello_timeout_(hello_timeout) {
+Listener::Listener(const Device& device, size_t most_sockets)
+    : listener_(net::listen_on(device.address)), most_sockets_(most_sockets) {
   handle_.family = static_cast<uint8_t>(device.address.storage.ss_family);
   handle_.port = htons(net::to_endpoint(net::local_address(listener_)).port);
   std::ranges::copy(host_bytes(device.address.get()), handle_.host.begin());
@@ -72,11 +72,11 @@ bool Listener::advance() {
       throw std::system_error(errno, std::generic_category(), "cannot accept a connection");
     }
     if (!socket) break;
-    pending_.push_back({std::move(socket), Clock::now()});
+    pending_.push_back({std::move(socket)});
   }
   for (PendingSocket& pending : pending_) read_hello(pending);
-  std::erase_if(pending_,
-                [&](const PendingSocket& c) { return !c.socket || Clock::now() - c.since > hello_timeout_; });
+  std::erase_if(pending_, [&](const PendingSocket& c) { return !c.socket; });
+  // A silent socket may be a stopped peer's, so it is dropped only to make room.
   while (pending_.size() > kMaxPending + most_sockets_) pending_.pop_front();
   return !sockets_.empty() && std::ranges::all_of(sockets_, [](const net::Fd& fd) { return bool(fd); });
 }

@@ -19,7 +19,7 @@ using Secret = std::array<uint8_t, 16>;
 // own state. The magic is no address family and the rest is zero, so that transport fails instead of hanging.
 struct Handle {
   static constexpr uint32_t kMagic = 0x4d55'5341;
-  static constexpr uint8_t kVersion = 1;  // covers every message between two plugins
+  static constexpr uint8_t kVersion = 2;  // covers every message between two plugins
 
   // Throws if the handle comes from another NCCL network or another version of the plugin.
   static Handle read(const void* bytes);
@@ -44,8 +44,7 @@ struct Hello {
 
 class Listener {
  public:
-  // A socket that has sent no Hello after `hello_timeout` is dropped.
-  Listener(const Device& device, size_t most_sockets, Seconds hello_timeout);
+  Listener(const Device& device, size_t most_sockets);
 
   const Handle& handle() const { return handle_; }
   // Accepts new sockets and reads their Hellos. True once all the expected sockets are admitted.
@@ -56,7 +55,6 @@ class Listener {
  private:
   struct PendingSocket {
     net::Fd socket;
-    Clock::time_point since;
     Hello hello{};
     size_t received = 0;
   };
@@ -67,7 +65,6 @@ class Listener {
   net::Fd listener_;
   Handle handle_;
   size_t most_sockets_;
-  Seconds hello_timeout_;
   std::deque<PendingSocket> pending_;
   std::vector<net::Fd> sockets_;
 };

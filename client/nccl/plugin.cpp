@@ -17,7 +17,7 @@ constinit config::PerProcess<std::optional<Plugin>> process_plugin;
 Plugin load() {
   // liballsum keeps the list of names that it has warned of, so a communicator made later repeats none.
   allsum_warn_of_unknown_variables();
-  Plugin plugin{read_net_settings(), find_devices()};
+  Plugin plugin{read_net_settings(), find_devices(), kSettings.nccl_split.read()};
   for (Device& device : plugin.devices) {
     if (plugin.settings.speed != 0) device.speed = plugin.settings.speed;
     const char* remark = device.speed == 0 ? " (assumed; ALLSUM_NET_SPEED sets it)" : "";

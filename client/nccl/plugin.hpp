@@ -22,6 +22,7 @@ struct Plugin {
 
   NetSettings settings;
   std::vector<Device> devices;
+  bool remakes_splits;
 };
 
 // Host memory needs no registering. This only remembers which bytes NCCL is about to free at deregMr.

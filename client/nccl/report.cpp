@@ -29,6 +29,10 @@ void set_logger(abi::Logger logger) { current_logger = logger; }
 
 void log_info(const std::string& line) { log(abi::kLogInfo, abi::kLogInit | abi::kLogNet, line.c_str()); }
 
+void log_warning_once(const std::string& line) {
+  if (noticed.lock()->insert(line).second) log(abi::kLogWarning, abi::kLogEverything, line.c_str());
+}
+
 void log_refusal_once(const char* what, int error, const char* instead) {
   if (!noticed.lock()->insert(what).second) return;
   log_info(cat("the kernel refused ", what, " (", net::error_text(error), "); ", instead));

@@ -19,6 +19,8 @@ class NcclError : public std::runtime_error {
 
 void set_logger(abi::Logger logger);
 void log_info(const std::string& line);
+// Leaves out a line that this process has logged before.
+void log_warning_once(const std::string& line);
 
 // Logs, once in a process for each `what`, that the kernel refused it with `error` and `instead` happens.
 void log_refusal_once(const char* what, int error, const char* instead);

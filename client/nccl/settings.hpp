@@ -5,10 +5,11 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <thread>
 
 #include "common/base/time.hpp"
 #include "common/config/environment.hpp"
+#include "common/config/launcher.hpp"
+#include "common/config/machine.hpp"
 #include "common/config/settings.hpp"
 #include "common/net/address.hpp"
 #include "common/net/socket_tuning.hpp"
@@ -20,72 +21,32 @@ using Clock = std::chrono::steady_clock;
 
 constexpr size_t kMaxDataSockets = kSettings.net_sockets.most;
 constexpr size_t kMaxMessageBytes = size_t{1} << 30;
+// NCCL waits for a late rank without limit, and so does the plugin unless the user sets one.
+constexpr Duration kNoLimit = std::chrono::days(365);
 
 // The sender's values decide how a connection works, so nodes need not agree on these.
 struct NetSettings {
   size_t sockets = 0;
-  size_t threads = 0;
-  bool balance = false;
+  size_t threads = 0;  // with 0, NCCL's own thread serves the data sockets
   net::SocketTuning socket_tuning;
   size_t direct_bytes = 0;
-  bool inline_payload = false;
-  int speed = 0;  // Mbit/s; 0 asks the interface
-  Seconds peer_timeout{};
-  Seconds accept_timeout{};
-};
-
-// What the tuner's answers depend on. Nodes compare it before they use the reducers.
-struct TunerSettings {
-  uint64_t least_bytes = 0;
-  uint16_t reducers = 0;  // entries of ALLSUM_SERVERS
-  // A name may stand for any number of reducers, which only the nodes' vote can count.
-  uint16_t has_names = 0;
-  uint32_t reducer_link_percent = 0;
-
-  // With K reducers whose links are r times a node's, N nodes take max(1, N / (K r)) times as long as one
-  // link needs for the message. A ring takes 2 (N - 1) / N, so two nodes never gain.
-  bool beats_ring(uint64_t nodes, uint64_t pool_size) const {
-    return nodes > 2 && nodes * nodes * 100 < 2 * (nodes - 1) * pool_size * reducer_link_percent;
-  }
-  // The tuner then takes the reducers wherever CollNet has connected.
-  bool leaves_choice_to_vote(uint64_t nodes) const {
-    return has_names != 0 && nodes > 2 && !beats_ring(nodes, reducers);
-  }
-
-  bool operator==(const TunerSettings&) const = default;
-};
-
-struct PoolSettings {
-  TunerSettings tuning;
-  // Tells apart the private pools that `allsum run` starts on 127.0.0.1: the sum of their ports. Otherwise 0.
-  uint32_t loopback_mark = 0;
-  Seconds wait{};
+  int speed = 0;           // Mbit/s; 0 asks the interface
+  Seconds peer_timeout{};  // for a host that is silent
+  Seconds late_timeout{};  // for a process that is late, on a living host
 };
 
 inline NetSettings read_net_settings() {
+  // A helper thread gains only on a core of its own, and NCCL's proxy and the program each keep one busy.
+  const size_t spare_cores = std::max<size_t>(config::share_of_cpus(config::ranks_on_this_host()), 2) - 2;
+  const size_t threads = kSettings.net_threads.read_or(std::min<size_t>(spare_cores, 8));
   return {.sockets = kSettings.net_sockets.read(),
-          .threads = kSettings.net_threads.read_or(std::clamp(std::thread::hardware_concurrency(), 1U, 8U)),
-          .balance = kSettings.net_balance.read(),
+          .threads = threads,
           .socket_tuning = net::socket_tuning_from_environment(),
-          .direct_bytes = kSettings.net_direct_bytes.read(),
-          .inline_payload = kSettings.net_inline.read(),
+          // Helper threads copy in parallel, which NCCL's one thread cannot.
+          .direct_bytes = kSettings.net_direct_bytes.read_or(threads == 0 ? kMaxMessageBytes : 128 << 10),
           .speed = static_cast<int>(kSettings.net_speed.read_or(0)),
           .peer_timeout = kSettings.net_timeout.read(),
-          .accept_timeout = kSettings.timeout.read()};
-}
-
-inline PoolSettings read_pool_settings() {
-  const std::vector<config::Endpoint> pool = config::pool_from_environment();
-  const auto is_name = [](const config::Endpoint& entry) { return net::resolve_numeric(entry).empty(); };
-  PoolSettings settings{.tuning = {.least_bytes = kSettings.nccl_min_bytes.read(),
-                                   .reducers = static_cast<uint16_t>(pool.size()),
-                                   .has_names = std::ranges::any_of(pool, is_name),
-                                   .reducer_link_percent = kSettings.nccl_reducer_link.read()},
-                        .wait = kSettings.nccl_pool_wait.read()};
-  if (std::ranges::all_of(pool, [](const config::Endpoint& e) { return e.host == "127.0.0.1"; })) {
-    for (const config::Endpoint& reducer : pool) settings.loopback_mark += reducer.port;
-  }
-  return settings;
+          .late_timeout = kSettings.timeout.read_or(kNoLimit)};
 }
 
 }  // namespace allsum::nccl

@@ -26,15 +26,17 @@ std::vector<Endpoint> pool_from_environment() {
   return servers ? parse_pool(kSettings.servers.name, *servers) : std::vector<Endpoint>();
 }
 
+Duration option_as_duration(const char* name, double seconds) {
+  if (!(seconds > 0)) reject(name, std::to_string(seconds), "seconds above zero");
+  return std::chrono::ceil<Duration>(std::chrono::duration<double>(std::min(seconds, 1e9)));
+}
+
 Timeouts resolve_timeouts(double timeout_seconds, double join_timeout_seconds) {
-  const auto from_option = [](const char* name, double seconds) {
-    if (!(seconds > 0)) reject(name, std::to_string(seconds), "seconds above zero");
-    return std::chrono::ceil<Duration>(std::chrono::duration<double>(std::min(seconds, 1e9)));
-  };
-  const Duration call = timeout_seconds != 0 ? from_option("options.timeout_seconds", timeout_seconds)
+  const Duration call = timeout_seconds != 0 ? option_as_duration("options.timeout_seconds", timeout_seconds)
                                              : kSettings.timeout.read();
-  return {call, join_timeout_seconds != 0 ? from_option("options.join_timeout_seconds", join_timeout_seconds)
-                                          : call};
+  return {call, join_timeout_seconds != 0
+                    ? option_as_duration("options.join_timeout_seconds", join_timeout_seconds)
+                    : call};
 }
 
 std::string token_from_environment() {

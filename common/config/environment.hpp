@@ -16,6 +16,9 @@ std::optional<std::string> variable(const char* name);
 // The reducers in ALLSUM_SERVERS; none if it is unset.
 std::vector<Endpoint> pool_from_environment();
 
+// A field of allsum_options that has been set.
+Duration option_as_duration(const char* name, double seconds);
+
 struct Timeouts {
   Duration call;
   Duration join;

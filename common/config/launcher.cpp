@@ -150,6 +150,14 @@ std::optional<std::string> job_from_environment(const fs::path& root) {
   return name ? std::optional(name->text()) : std::nullopt;
 }
 
+int local_rank() {
+  for (const char* name : {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}) {
+    if (const auto text = variable(name))
+      return static_cast<int>(parse_integer(name, *text, 0, proto::kMaxRanks - 1));
+  }
+  return 0;
+}
+
 size_t ranks_on_this_host() {
   // Slurm's reads like "8(x4),2". Its first number serves, since this only sizes a pool of threads.
   for (const char* name : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"}) {

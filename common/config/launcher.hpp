@@ -19,6 +19,9 @@ std::optional<Placement> placement_from_environment();
 // there is none from `last_resort`.
 Placement resolve_placement(Placement given, std::optional<Placement> last_resort = {});
 
+// This process's number among those that a launcher started on this host, or 0.
+int local_rank();
+
 // How many ranks the launcher has started on this host; 1 if it does not say.
 size_t ranks_on_this_host();
 

@@ -99,6 +99,7 @@ struct SettingTable {
   // Set by `allsum run`
   Setting own_reducer_at{last, "ALLSUM_OWN_REDUCER_AT"};
   Setting private_pool{last, "ALLSUM_PRIVATE_POOL"};
+  Setting run_socket{last, "ALLSUM_RUN_SOCKET"};
 
   // Workers and Fast Socket
   Size net_zero_copy_bytes{last, "ALLSUM_NET_ZERO_COPY_BYTES", 32 << 10};
@@ -106,15 +107,13 @@ struct SettingTable {
 
   // The NCCL plugin
   Count net_sockets{last, "ALLSUM_NET_SOCKETS", 4, 1, 16};
-  Count net_threads{last, "ALLSUM_NET_THREADS", kComputed, 1, 64};
-  Switch net_balance{last, "ALLSUM_NET_BALANCE", true};
-  Size net_direct_bytes{last, "ALLSUM_NET_DIRECT_BYTES", 16 << 10};
-  Switch net_inline{last, "ALLSUM_NET_INLINE", true};
+  Count net_threads{last, "ALLSUM_NET_THREADS", kComputed, 0, 64};
+  Size net_direct_bytes{last, "ALLSUM_NET_DIRECT_BYTES", kComputed};
   Count net_speed{last, "ALLSUM_NET_SPEED", kComputed, 1, 100'000'000};
-  TimeSpan net_timeout{last, "ALLSUM_NET_TIMEOUT", s(60)};
+  TimeSpan net_timeout{last, "ALLSUM_NET_TIMEOUT", s(900)};  // as long as TCP retransmits for NCCL's sockets
   TimeSpan nccl_pool_wait{last, "ALLSUM_NCCL_POOL_WAIT", s(60)};
   Size nccl_min_bytes{last, "ALLSUM_NCCL_MIN_BYTES", 64 << 10};
-  Count nccl_reducer_link{last, "ALLSUM_NCCL_REDUCER_LINK", 100, 1, 100'000};
+  Switch nccl_split{last, "ALLSUM_NCCL_SPLIT", true};
 
   // GPU buffers. A copy of 2 MiB reaches the bus's rate, and a few dozen cover a fast link's round trip.
   Size cuda_memory{last, "ALLSUM_CUDA_MEMORY", 64 << 20};

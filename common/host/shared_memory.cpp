@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
@@ -12,6 +11,7 @@
 #include <system_error>
 
 #include "common/base/text.hpp"
+#include "common/host/abstract_socket.hpp"
 #include "common/net/socket.hpp"
 
 namespace allsum::host {
@@ -21,12 +21,7 @@ void check(bool has_worked, const char* what) {
   if (!has_worked) throw std::system_error(errno, std::generic_category(), what);
 }
 
-// An abstract name, which goes with its socket.
-sockaddr_un mailbox_address(uint64_t number) {
-  sockaddr_un address{AF_UNIX, {}};
-  cat("allsum-memory-", number).copy(address.sun_path + 1, sizeof address.sun_path - 1);
-  return address;
-}
+std::string mailbox_name(uint64_t number) { return cat("allsum-memory-", number); }
 
 // An empty datagram, with room for its sender's credentials and one descriptor.
 struct Letter {
@@ -55,15 +50,14 @@ Mapping map_memory(const net::Fd& memory, size_t bytes) {
   return Mapping(static_cast<std::byte*>(start), {bytes});
 }
 
-Mailbox::Mailbox(uint64_t number) : socket_(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
-  const sockaddr_un address = mailbox_address(number);
+Mailbox::Mailbox(uint64_t number) : socket_(datagram_socket()) {
   check(socket_ && net::set_option(socket_, SOL_SOCKET, SO_PASSCRED, 1) &&
-            bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0,
+            claim_name(socket_, mailbox_name(number)),
         "cannot open a Unix socket");
 }
 
 void Mailbox::send(const net::Fd& descriptor, uint64_t to_number) const {
-  sockaddr_un address = mailbox_address(to_number);
+  sockaddr_un address = abstract_address(mailbox_name(to_number));
   Letter letter;
   letter.message.msg_name = &address;
   letter.message.msg_namelen = sizeof address;

@@ -126,3 +126,33 @@ TEST_CASE("counters fill no more than the caller's struct") {
   CHECK(ranks[0].reducer_counters(0).address == reducer.address());
   CHECK_THROWS_WITH(ranks[0].reducer_counters(1), Has("outside the pool"));
 }
+
+TEST_CASE("a measurement gives all ranks one rate, and leaves the communicator in order") {
+  test::Pool pool(2);
+  test::Ranks ranks(pool.servers(), 3);
+  // No pool fills the second link, so it takes every step.
+  const double link_rate = GENERATE(1.0, 1e15);
+  std::array<double, 3> rates{};
+  std::array<allsum_status, 3> statuses{};
+  std::array<int, 3> values = {1, 20, 300};
+  test::on_each_rank(3, [&](int rank) {
+    statuses[rank] = allsum_comm_measure(ranks[rank].get(), link_rate, 1'000'000, 0.001, &rates[rank]);
+    ranks[rank].allreduce(&values[rank], &values[rank], 1);
+  });
+  CHECK(statuses == std::array{ALLSUM_OK, ALLSUM_OK, ALLSUM_OK});
+  CHECK((rates[0] > 0 && rates[0] == rates[1] && rates[0] == rates[2]));
+  CHECK(values == std::array{321, 321, 321});
+  CHECK(ranks[0].counters().zero_bytes_skipped < 1000);
+}
+
+TEST_CASE("a measurement refuses bad arguments, and reports a lost rank") {
+  test::Reducer reducer;
+  test::Ranks ranks(reducer.address(), 2);
+  double rate = 0;
+  CHECK(allsum_comm_measure(ranks[0].get(), 0, 1 << 20, 0.1, &rate) == ALLSUM_INVALID_ARGUMENT);
+  CHECK(allsum_comm_measure(ranks[0].get(), 1, 100, 0.1, &rate) == ALLSUM_INVALID_ARGUMENT);
+  CHECK(allsum_comm_measure(ranks[0].get(), 1, 1 << 20, 0, &rate) == ALLSUM_INVALID_ARGUMENT);
+  CHECK(allsum_comm_measure(ranks[0].get(), 1, 1 << 20, 0.1, nullptr) == ALLSUM_INVALID_ARGUMENT);
+  allsum_comm_abort(ranks[1].get());
+  CHECK(allsum_comm_measure(ranks[0].get(), 1, 1 << 20, 0.1, &rate) == ALLSUM_PEER_LOST);
+}

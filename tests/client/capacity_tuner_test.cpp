@@ -73,3 +73,13 @@ TEST_CASE("a pool that turns slow is relieved at once, and gets its share back")
   pool.run(2min);
   CHECK(pool.run(1min) > 0.98);
 }
+
+TEST_CASE("a pool that was measured as full gets no trial until it turns slow") {
+  MixedPool pool{8, 8, 1};
+  pool.tuner.settle_on(proto::kLinkCapacity, pool.now);
+  pool.run(2min);
+  CHECK(pool.own_part == 0);
+  pool.spare_link = 0.2;
+  pool.run(15s);
+  CHECK(pool.run(1min) > 0.92);
+}

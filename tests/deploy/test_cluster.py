@@ -127,7 +127,7 @@ def test_line_ends_a_byte_order_mark_and_spacing_change_nothing(processes, pools
     seen = []
     for text in (json.dumps(spec), "\ufeff" + spread.replace("\n", "\r\n") + "\r\n", f"  {spread}\n\n"):
         env, _ = environment_under_run(processes, CLUSTER_SPEC=text)
-        seen.append({**env, "CLUSTER_SPEC": None})
+        seen.append({**env, "CLUSTER_SPEC": None, "ALLSUM_RUN_SOCKET": None})
     assert seen == seen[:1] * 3
 
 

@@ -39,7 +39,7 @@ namespace {
 enum Part : size_t { kHandle, kVote, kReceiver, kSender, kParts };
 enum Action : size_t { kBytes, kPost, kServe, kTest, kClose, kActions };
 
-constexpr size_t kSockets = 3;
+constexpr size_t kSockets = 4;
 constexpr size_t kBallotBytes = 768;
 
 const nccl::Device& loopback() {
@@ -75,7 +75,7 @@ void feed_handle(ByteView bytes) {
 // This node counts two others' votes. A caller's bytes are mixed with the secret, so zeros stand for it.
 void feed_vote(Input input) {
   nccl::GroupMember self{loopback()};
-  self.handle.handle = self.listener.emplace(loopback(), 2, Seconds(60)).handle();
+  self.handle.handle = self.listener.emplace(loopback(), 2).handle();
   const std::array members{self.handle, self.handle, self.handle};
   const nccl::Secret& secret = self.handle.handle.secret;
   std::array<net::Fd, kSockets> callers;
@@ -112,10 +112,9 @@ void feed_connection(Input input) {
   }
   const size_t flags = input.number();
   const nccl::NetSettings settings{
-      .balance = (flags & 1) != 0,
+      .threads = flags & 1,
       .socket_tuning = {.zero_copy_bytes = flags & 2, .busy_poll_microseconds = 0},
       .direct_bytes = 64,
-      .inline_payload = true,
       .peer_timeout = Seconds(60)};
   std::list<std::pair<Bytes, nccl::NetRequest*>> requests;
   End end(std::move(ours), settings);
@@ -127,7 +126,8 @@ void feed_connection(Input input) {
       const ByteView piece = input.piece();
       if (action == kBytes) say(theirs[subject % kSockets], piece);
       if (action == kClose) theirs[subject % kSockets] = {};
-      if (action == kServe) watched.at(numbers[1 + subject % (kSockets - 1)])();
+      if (action == kServe && settings.threads != 0)
+        watched.at(numbers[nccl::kFirstDataSocket + subject % 2])();
       if (action == kPost) {
         auto& [buffer, request] = requests.emplace_back(Bytes(2 * subject), nullptr);
         request = end.post(buffer.data(), buffer.size());
@@ -175,20 +175,22 @@ void run(Input input) {
 }
 
 std::vector<Script> seeds() {
-  Script receiver{kReceiver, 0};
+  Script receiver{kReceiver, 1};
   receiver.step(kPost, 100)
       .step(kPost, 128)
-      .step(kBytes, 1, with_payload(nccl::StripeHeader{1, 128, 72}, 72));
+      .step(kBytes, 2, with_payload(nccl::StripeHeader{1, 128, 72}, 72));
   receiver.step(kServe, 0).step(kBytes, 0, with_payload(nccl::MessageHeader{200, 0}, 200)).step(kTest, 0);
   receiver.step(kBytes, 0, with_payload(nccl::MessageHeader{200, 1}, 0)).step(kTest, 0).step(kServe, 0);
-  receiver.step(kBytes, 2, with_payload(nccl::StripeHeader{1, 0, 128}, 128)).step(kServe, 1).step(kTest, 0);
+  receiver.step(kBytes, 3, with_payload(nccl::StripeHeader{1, 0, 128}, 128)).step(kServe, 1).step(kTest, 0);
   std::vector<Script> scripts{Script{kHandle}.raw(with_payload(nccl::Handle{.family = AF_INET6}, 0)),
                               votes(0), votes(5), receiver.step(kPost, 9).step(kClose, 0).step(kTest, 0)};
   for (size_t flags = 0; flags < 4; ++flags) {
     Script sender{kSender, flags};
     sender.step(kPost, 10).step(kTest, 0).step(kPost, 200).step(kPost, 255);
     for (const size_t socket : {0, 1})
-      sender.step(kServe, socket).step(kBytes, 1 + socket, Bytes(1)).step(kServe, socket);
+      sender.step(kServe, socket)
+          .step(kBytes, 1, Bytes(1, static_cast<std::byte>(socket)))
+          .step(kServe, socket);
     scripts.push_back(sender.step(kTest, 0).step(kTest, 0));
   }
   return scripts;

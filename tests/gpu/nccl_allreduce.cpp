@@ -1,5 +1,6 @@
 // An ordinary NCCL program, which knows nothing of allsum: one rank, on GPU 0, checking its all-reduces.
 // It takes RANK, WORLD_SIZE and RENDEZVOUS, a file for NCCL's id, and prints the bytes that it all-reduced.
+// main() lists what it can be asked for.
 #include <cuda_runtime.h>
 #include <nccl.h>
 
@@ -10,6 +11,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <numeric>
 #include <string>
 #include <thread>
 #include <vector>
@@ -26,7 +28,7 @@ void check(cudaError_t error) {
 }
 
 void check(ncclResult_t result) {
-  if (result != ncclSuccess) fail(ncclGetErrorString(result));
+  if (result != ncclSuccess && result != ncclInProgress) fail(ncclGetErrorString(result));
 }
 
 std::string variable(const char* name) {
@@ -42,7 +44,9 @@ int value_at(int rank, size_t position) {
 
 class Rank {
  public:
-  Rank() {
+  explicit Rank(bool blocking) : members_(static_cast<size_t>(ranks_)) {
+    std::iota(members_.begin(), members_.end(), 0);
+    config_.blocking = blocking ? 1 : 0;
     check(cudaSetDevice(0));
     check(cudaStreamCreate(&stream_));
     ncclUniqueId id;
@@ -56,24 +60,41 @@ class Rank {
       if (tries == 6000) fail("rank 0 did not start");
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
-    check(ncclCommInitRank(&comm_, ranks_, id, rank_));
+    settle(ncclCommInitRankConfig(&comm_, ranks_, id, rank_, &config_));
   }
 
+  // Goes on in a child that has the first `count` ranks. The others give no colour, and make no more calls.
+  void split(int count) {
+    ncclComm_t child = nullptr;
+    settle(ncclCommSplit(comm_, rank_ < count ? 0 : NCCL_SPLIT_NOCOLOR, -rank_, &child, &config_));
+    parents_.push_back(comm_);
+    comm_ = child;
+    members_.resize(static_cast<size_t>(count));
+  }
+
+  // `calls` of them in one group, each on `each` elements.
   template <class T>
-  void check_allreduce(size_t count, ncclDataType_t dtype, ncclRedOp_t op) {
+  void check_allreduce(size_t each, ncclDataType_t dtype, ncclRedOp_t op, size_t calls = 1) {
+    if (comm_ == nullptr) return;
+    const size_t count = each * calls;
     std::vector<T> values(count);
     for (size_t i = 0; i < count; ++i) values[i] = static_cast<T>(value_at(rank_, i));
     const size_t bytes = count * sizeof(T);
     void* buffer = nullptr;
     check(cudaMalloc(&buffer, bytes));
     check(cudaMemcpyAsync(buffer, values.data(), bytes, cudaMemcpyHostToDevice, stream_));
-    check(ncclAllReduce(buffer, buffer, count, dtype, op, comm_, stream_));
+    check(ncclGroupStart());
+    for (size_t call = 0; call < calls; ++call) {
+      T* part = static_cast<T*>(buffer) + call * each;
+      check(ncclAllReduce(part, part, each, dtype, op, comm_, stream_));
+    }
+    settle(ncclGroupEnd());
     wait();
     check(cudaMemcpy(values.data(), buffer, bytes, cudaMemcpyDeviceToHost));
     check(cudaFree(buffer));
     for (size_t i = 0; i < count; ++i) {
       int expected = 0;
-      for (int rank = 0; rank < ranks_; ++rank) {
+      for (const int rank : members_) {
         expected = op == ncclSum ? expected + value_at(rank, i) : std::max(expected, value_at(rank, i));
       }
       if (values[i] != static_cast<T>(expected))
@@ -83,11 +104,23 @@ class Rank {
   }
 
   void finish() {
-    check(ncclCommDestroy(comm_));
+    if (comm_ != nullptr) check(ncclCommDestroy(comm_));
+    std::for_each(parents_.rbegin(), parents_.rend(),
+                  [](ncclComm_t parent) { check(ncclCommDestroy(parent)); });
     printf("all-reduced %zu bytes\n", bytes_);
   }
 
  private:
+  // A non-blocking call may still be at work when it has given success.
+  void settle(ncclResult_t result) {
+    check(result);
+    do {
+      std::this_thread::yield();
+      check(ncclCommGetAsyncError(comm_, &result));
+    } while (result == ncclInProgress);
+    check(result);
+  }
+
   // After a network error the kernel spins for ever, so the stream alone would never say.
   void wait() {
     cudaError_t state = cudaErrorNotReady;
@@ -104,17 +137,36 @@ class Rank {
   int ranks_ = std::stoi(variable("WORLD_SIZE"));
   cudaStream_t stream_ = nullptr;
   ncclComm_t comm_ = nullptr;
+  ncclConfig_t config_ = NCCL_CONFIG_INITIALIZER;
+  std::vector<ncclComm_t> parents_;
+  std::vector<int> members_;
   size_t bytes_ = 0;
 };
 
 }  // namespace
 
-int main() {
-  Rank rank;
-  for (const size_t count : {1, 1000, 300'007, 4 << 20}) {
-    rank.check_allreduce<float>(count, ncclFloat32, ncclSum);
-    rank.check_allreduce<int32_t>(count, ncclInt32, ncclMax);
+int main(int argc, char** argv) {
+  const std::string task = argc > 1 ? argv[1] : "types";
+  Rank rank(task != "non-blocking-split");
+  if (task == "types") {
+    for (const size_t count : {1, 1000, 300'007, 4 << 20}) {
+      rank.check_allreduce<float>(count, ncclFloat32, ncclSum);
+      rank.check_allreduce<int32_t>(count, ncclInt32, ncclMax);
+    }
+    rank.check_allreduce<double>(100'003, ncclFloat64, ncclSum);
+  } else if (task == "split" || task == "non-blocking-split") {
+    const int ranks = std::stoi(variable("WORLD_SIZE"));
+    for (const int count : {ranks, ranks - 1}) {
+      rank.split(count);
+      rank.check_allreduce<float>(1 << 20, ncclFloat32, ncclSum);
+    }
+  } else if (task == "groups") {
+    // Enough of them that the first, which NCCL 2.21 pads, does not count.
+    for (int i = 0; i < 20; ++i) rank.check_allreduce<float>(256, ncclFloat32, ncclSum, 200);
+  } else if (task == "buckets") {
+    for (int i = 0; i < 2; ++i) rank.check_allreduce<float>((25 << 20) / sizeof(float), ncclFloat32, ncclSum);
+  } else {
+    fail("there is no task " + task);
   }
-  rank.check_allreduce<double>(100'003, ncclFloat64, ncclSum);
   rank.finish();
 }

@@ -21,12 +21,21 @@ def loss_of(model: torch.nn.Module, rank: int, step: int) -> torch.Tensor:
 def main() -> None:
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     torch.cuda.set_device(0)
-    dist.init_process_group("nccl", f"file://{os.environ['RENDEZVOUS']}", rank=rank, world_size=ranks)
+    dist.init_process_group(
+        "nccl",
+        f"file://{os.environ['RENDEZVOUS']}",
+        rank=rank,
+        world_size=ranks,
+        device_id=torch.device("cuda", 0),
+    )
+    group = dist.new_group(list(range(ranks)))  # with device_id, this splits the first
     torch.manual_seed(0)
     alone = torch.nn.Sequential(
         torch.nn.Linear(1024, 1024), torch.nn.Tanh(), torch.nn.Linear(1024, 512)
     ).cuda()
-    together = torch.nn.parallel.DistributedDataParallel(copy.deepcopy(alone), device_ids=[0])
+    together = torch.nn.parallel.DistributedDataParallel(
+        copy.deepcopy(alone), device_ids=[0], process_group=group
+    )
     for step in range(STEPS):
         together.zero_grad()
         alone.zero_grad()

@@ -10,11 +10,14 @@
 namespace allsum::test {
 namespace {
 
+// By default a long message goes direct too if the machine is fast enough.
+const Environment::value_type kAlwaysSpread = {"ALLSUM_NET_DIRECT_BYTES", "16K"};
+
 const std::vector<std::string> kMixedMessages = {"messages", "150", "0",     "1",   "8",
                                                  "2048",     "16K", "16385", "40K", "200001"};
 
 TEST_CASE("messages of every size arrive whole and in order") {
-  DriverRanks(3, kMixedMessages, {each_abi()}).succeed();
+  DriverRanks(3, kMixedMessages, {each_abi(), each_threading()}).succeed();
 }
 
 TEST_CASE("nodes need not agree on settings") {
@@ -23,16 +26,16 @@ TEST_CASE("nodes need not agree on settings") {
           {"ALLSUM_NET_SOCKETS", "1"}, {"ALLSUM_NET_THREADS", "1"}, {"ALLSUM_NET_DIRECT_BYTES", "1M"}},
       Environment{
           {"ALLSUM_NET_SOCKETS", "16"}, {"ALLSUM_NET_THREADS", "5"}, {"ALLSUM_NET_DIRECT_BYTES", "0"}},
-      Environment{{"ALLSUM_NET_BALANCE", "off"}, {"ALLSUM_NET_INLINE", "off"}, {"DRIVER_ABI", "7"}});
+      Environment{{"ALLSUM_NET_THREADS", "0"}, kAlwaysSpread, {"DRIVER_ABI", "7"}});
   DriverRanks(2, kMixedMessages, {}, last_rank_only).succeed();
 }
 
 TEST_CASE("short writes lose nothing") {
-  DriverRanks(2, kMixedMessages, {{"DRIVER_KERNEL", "trickle"}}).succeed();
+  DriverRanks(2, kMixedMessages, {{"DRIVER_KERNEL", "trickle"}, each_threading()}).succeed();
 }
 
 TEST_CASE("a ring all-reduce is exact, also after the library is closed and opened again") {
-  DriverRanks(3, {"ring", "1", "1000", "2000003"}, {each_abi()}).succeed();
+  DriverRanks(3, {"ring", "1", "1000", "2000003"}, {each_abi(), each_threading()}).succeed();
 }
 
 TEST_CASE("several communicators in a process connect and close while others carry messages") {
@@ -47,7 +50,7 @@ TEST_CASE("a forked child gets helper threads of its own") {
 #endif
 
 TEST_CASE("the counters show each mechanism") {
-  DriverRanks ranks(1, {"messages", "4", "0", "100", "1M", "1M"});
+  DriverRanks ranks(1, {"messages", "4", "0", "100", "1M", "1M"}, {kAlwaysSpread, each_threading()});
   ranks.succeed();
   const auto bytes = ranks.counters("bytes_by_socket");
   CHECK(bytes.size() == 4);
@@ -55,26 +58,18 @@ TEST_CASE("the counters show each mechanism") {
   CHECK(std::accumulate(bytes.begin(), bytes.end(), uint64_t{0}) == 2 << 20);
   CHECK(ranks.counter("spread_messages") == 2);
   CHECK(ranks.counter("direct_messages") == 2);
-  CHECK(ranks.counter("inline_messages") == 1);
   CHECK(ranks.counter("zero_copy_sends") > 0);
   CHECK(ranks.counter("zero_copy_confirmed") == ranks.counter("zero_copy_sends"));
   CHECK(ranks.counter("busy_polls") > 0);
 }
 
-TEST_CASE("with every mechanism off it splits evenly, as NCCL's sockets do") {
-  DriverRanks ranks(1, {"messages", "4", "1M", "100", "200", "64K"},
-                    {{"ALLSUM_NET_BALANCE", "off"},
-                     {"ALLSUM_NET_ZERO_COPY_BYTES", "0"},
-                     {"ALLSUM_NET_DIRECT_BYTES", "0"},
-                     {"ALLSUM_NET_INLINE", "off"},
-                     {"ALLSUM_NET_BUSY_POLL", "0"}});
+TEST_CASE("each mechanism can be switched off") {
+  DriverRanks ranks(
+      1, {"messages", "4", "1M", "100", "200", "64K"},
+      {{"ALLSUM_NET_ZERO_COPY_BYTES", "0"}, {"ALLSUM_NET_DIRECT_BYTES", "0"}, {"ALLSUM_NET_BUSY_POLL", "0"}});
   ranks.succeed();
-  constexpr uint64_t kQuarter = 256 << 10;
-  CHECK(ranks.counters("bytes_by_socket") ==
-        std::vector{kQuarter + 100, kQuarter + 200, kQuarter + 65536, kQuarter});
-  for (const char* name : {"direct_messages", "inline_messages", "zero_copy_sends", "busy_polls"}) {
+  for (const char* name : {"direct_messages", "zero_copy_sends", "busy_polls"})
     CHECK(ranks.counter(name) == 0);
-  }
 }
 
 TEST_CASE("a slow socket is given less") {
@@ -85,23 +80,17 @@ TEST_CASE("a slow socket is given less") {
 
 TEST_CASE("a small message leaves from the calling thread, in one write with its header") {
   CHECK(DriverRanks(1, {"count-sends", "2048"}).succeed()[0].out() == "sends=1 done_at_once=1\n");
-  CHECK(DriverRanks(1, {"count-sends", "2048"}, {{"ALLSUM_NET_INLINE", "off"}}).succeed()[0].out() ==
-        "sends=2 done_at_once=1\n");
-}
-
-TEST_CASE("a GPU that watches a receive never sees part of a line") {
-  DriverRanks(1, {"watched-receive", "24M"}, {{"ALLSUM_NET_DIRECT_BYTES", "24M"}}).succeed();
 }
 
 TEST_CASE("a zero-copy send is done only when the kernel says so") {
-  DriverRanks(1, {"held-notifications"}).succeed();
+  DriverRanks(1, {"held-notifications"}, {each_threading()}).succeed();
 }
 
 TEST_CASE("zero-copy is dropped where the kernel copies anyway, and only there") {
-  DriverRanks copied(2, {"ring", "4M"}, {{"ALLSUM_NET_BALANCE", "off"}},
+  DriverRanks copied(2, {"ring", "4M"}, {kAlwaysSpread, {"ALLSUM_NET_SOCKETS", "1"}},
                      {{"DRIVER_KERNEL", "true-zero-copy"}});
   copied.succeed();
-  CHECK(copied.counter("zero_copy_dropped", 0) == 4);
+  CHECK(copied.counter("zero_copy_dropped", 0) == 1);
   CHECK(copied.counter("zero_copy_dropped", 1) == 0);
   CHECK(copied.counter("zero_copy_sends", 0) < copied.counter("zero_copy_sends", 1));
 }
@@ -109,8 +98,7 @@ TEST_CASE("zero-copy is dropped where the kernel copies anyway, and only there")
 TEST_CASE("what the kernel refuses gives one notice and a fallback") {
   using Names = std::vector<std::string>;
   const auto [fault, refused] = GENERATE(table<std::string, Names>(
-      {{"refuse-options",
-        {"SO_ZEROCOPY", "SO_BUSY_POLL", "TCP_NOTSENT_LOWAT", "TCP keep-alive", "TCP_QUICKACK"}},
+      {{"refuse-options", {"SO_ZEROCOPY", "SO_BUSY_POLL", "TCP_NOTSENT_LOWAT", "TCP keep-alive"}},
        {"refuse-pinning", {"to pin more pages"}},
        {"refuse-zero-copy", {"MSG_ZEROCOPY"}}}));
   DriverRanks ranks(2, {"ring", "1M", "100"}, {{"DRIVER_KERNEL", fault}});
@@ -123,8 +111,21 @@ TEST_CASE("what the kernel refuses gives one notice and a fallback") {
   CHECK((ranks.counter("busy_polls") == 0) == (fault == "refuse-options"));
 }
 
+TEST_CASE("small messages arrive where the kernel refuses to delay their ACKs") {
+  CHECK_THAT(DriverRanks(1, {"idle-receiver"}, {{"DRIVER_KERNEL", "refuse-options"}}).succeed()[0].err(),
+             Has("refused TCP_QUICKACK"));
+}
+
 TEST_CASE("a message outlives a sender that has closed") {
   DriverRanks(2, {"late-receiver", "1000"}).succeed();
+}
+
+TEST_CASE("messages outlive a sender that exits with no teardown") {
+  const auto [bytes, hooks] = GENERATE(table<std::string, std::string>({{"1M", "1"}, {"256K", "0"}}));
+  DriverRanks ranks(2, {"early-exit", bytes, hooks}, {each_threading(), {"ASAN_OPTIONS", "detect_leaks=0"}});
+  ranks.require_status(0, 0);
+  ranks.tell("ended");
+  ranks.require_status(1, 0);
 }
 
 TEST_CASE("a send that is larger than its receive is an error at both ends") {
@@ -137,23 +138,21 @@ TEST_CASE("a send that is larger than its receive is an error at both ends") {
 TEST_CASE("an abort in flight leaves the buffers alone and fails the peer") {
   const size_t aborter = GENERATE(0, 1);
   DriverRanks ranks(2, {"stream", GENERATE("100", "2M"), std::to_string(aborter)},
-                    {{"DRIVER_ABI", aborter == 0 ? "7" : "11"}});
+                    {{"DRIVER_ABI", aborter == 0 ? "7" : "11"}, each_threading()});
   ranks.require_status(aborter, 0);
   ranks.require_status(1 - aborter, kRemoteError);
 }
 
 TEST_CASE("a killed peer is an error") {
   const size_t victim = GENERATE(0, 1);
-  DriverRanks ranks(2, {"stream", GENERATE("100", "1M")});
+  DriverRanks ranks(2, {"stream", GENERATE("100", "1M")}, {each_threading()});
   ranks[1].wait_for_output("streaming");
   ranks[victim].signal(SIGKILL);
   ranks.require_status(1 - victim, kRemoteError);
   CHECK_THAT(ranks[1 - victim].err(), Has("WARN NET/allsum: lost the peer at 127.0.0.1:"));
 }
 
-TEST_CASE("only the holder of the secret is admitted") {
-  DriverRanks(1, {"strangers"}, {{"ALLSUM_NET_TIMEOUT", "2"}}).succeed();
-}
+TEST_CASE("only the holder of the secret is admitted") { DriverRanks(1, {"strangers"}).succeed(); }
 
 TEST_CASE("a peer without the plugin, with another version or gone is an error") {
   DriverRanks ranks(1, {"bad-peers"}, {{"ALLSUM_TIMEOUT", "0.1"}, each_abi()});

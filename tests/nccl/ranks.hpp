@@ -29,6 +29,9 @@ inline std::string installed_plugin() {
 // Runs the test case once with each version of NCCL's tables.
 inline Environment::value_type each_abi() { return {"DRIVER_ABI", GENERATE("7", "11")}; }
 
+// The same with helper threads and without. The default depends on the machine.
+inline Environment::value_type each_threading() { return {"ALLSUM_NET_THREADS", GENERATE("0", "2")}; }
+
 class DriverRanks {
  public:
   // The last rank also gets `last_rank_only`.

@@ -33,6 +33,30 @@ TEST_CASE("run sets NCCL's variables, and never over the user's own") {
   CHECK(succeeds(show_path, {{"LD_LIBRARY_PATH", "/mine"}}) == "/mine:" + folder + "\n");
 }
 
+TEST_CASE("run preloads the split library after the user's own, unless it is switched off") {
+  const Words show = allsum_with("run -- sh -c", {"echo $LD_PRELOAD"});
+  const std::string ours = std::filesystem::canonical(built("lib/libnccl-split-allsum.so"));
+  CHECK(succeeds(show) == ours + "\n");
+  CHECK(succeeds(allsum_with("run -- sh -c", {"LD_PRELOAD=libm.so.6 $0 run -- printenv LD_PRELOAD",
+                                              built("bin/allsum")})) == "libm.so.6:" + ours + "\n");
+  CHECK(succeeds(show, {{"ALLSUM_NCCL_SPLIT", "off"}}) == "\n");
+}
+
+TEST_CASE("run says at the end if the job sent its pool nothing") {
+  const std::string line = "sent nothing to the reducers";
+  const auto log_of = [](const std::string& ranks, Environment environment) {
+    const TemporaryFolder folder;
+    environment.insert({{"DRIVER_FOLDER", folder.path}, {"NCCL_SOCKET_IFNAME", "=lo"}});
+    Process job(allsum_with("run -n " + ranks + " --", {built("bin/nccl-driver"), "either-way"}),
+                environment);
+    REQUIRE(job.wait() == 0);
+    return job.err();
+  };
+  CHECK_THAT(log_of("3", {}), !Has(line));
+  CHECK_THAT(log_of("3", {{"NCCL_ALGO", "Ring"}}), Has(line));
+  CHECK_THAT(log_of("2", {}), Has(line));
+}
+
 TEST_CASE("under run, a program finds the plugin and the pool with no setting of its own") {
   const TemporaryFolder folder;
   CHECK(succeeds(allsum_with("run -n 3 --", {built("bin/nccl-driver"), "either-way"}),

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 
+#include "client/nccl/fast_socket/flow_share.hpp"
 #include "tests/support/catch.hpp"
 
 namespace allsum::nccl {
@@ -118,6 +119,23 @@ TEST_CASE("shares always add up, and cut no line of LL128 in two") {
       }
     }
   }
+}
+
+TEST_CASE("connections that send to one host at once share eight flows") {
+  std::deque<nccl::FlowShare> channels;
+  nccl::FlowShare other_host("b");
+  other_host.begin_message();
+  std::vector<size_t> flows;
+  for (int i = 0; i < 9; ++i) {
+    channels.emplace_back("a").begin_message();
+    flows.push_back(channels.front().of(4));
+  }
+  CHECK(flows == std::vector<size_t>{4, 4, 2, 2, 1, 1, 1, 1, 1});
+  CHECK(other_host.of(4) == 4);
+  while (channels.size() > 3) channels.pop_back();
+  channels.back().end_message();
+  CHECK(channels.front().of(4) == 4);
+  CHECK(nccl::Striper(4).split(1 << 20, {}, 2) == nccl::Striper::Shares{1 << 19, 1 << 19});
 }
 
 }  // namespace

@@ -1,11 +1,15 @@
 """The NCCL plugin on hosts of their own, where packets can vanish and interfaces can be made."""
 
+import re
+
 from support.lab.cluster import Cluster
 from support.lab.harness import start_nccl_ranks
 from support.paths import build
 from support.processes import finish, wait_until
 
 REMOTE_ERROR = 16  # the driver's exit status
+# Unlimited links are only as fast as the processors, which would leave the race against the ring to chance.
+NO_RACE = {"NCCL_ALGO": "CollNetChain"}
 
 
 def start(cluster, hosts, scenario, env):
@@ -14,12 +18,12 @@ def start(cluster, hosts, scenario, env):
 
 def test_one_node_cut_off_from_the_pool_makes_all_fall_back():
     with Cluster(4) as cluster:
-        pool = cluster.start_pool([3])
-        assert finish(start(cluster, [0, 1, 2], ["either-way"], pool.env)) == ["reducers\n"] * 3
+        env = cluster.start_pool([3]).env | NO_RACE
+        assert finish(start(cluster, [0, 1, 2], ["either-way"], env)) == ["reducers\n"] * 3
         cluster.cut(1, 3)
         # The node that counts the votes, and then another.
         for hosts in ([1, 0, 2], [0, 1, 2]):
-            ranks = start(cluster, hosts, ["either-way"], pool.env | {"ALLSUM_NCCL_POOL_WAIT": "1"})
+            ranks = start(cluster, hosts, ["either-way"], env | {"ALLSUM_NCCL_POOL_WAIT": "1"})
             assert finish(ranks) == ["ring\n"] * 3
             for rank in ranks:
                 assert "all nodes do without the reducers, because the node at" in rank.err()
@@ -27,22 +31,60 @@ def test_one_node_cut_off_from_the_pool_makes_all_fall_back():
 
 def test_one_reducer_that_all_can_reach_is_enough():
     with Cluster(6) as cluster:
-        pool = cluster.start_pool([3, 4, 5])
+        env = cluster.start_pool([3, 4, 5]).env | NO_RACE
         cluster.cut(0, 3)
         cluster.cut(2, 4)
-        ranks = start(cluster, [0, 1, 2], ["either-way"], pool.env)
+        ranks = start(cluster, [0, 1, 2], ["either-way"], env)
         assert finish(ranks) == ["reducers\n"] * 3
         # Each node still reaches two reducers, but none is common to all.
         cluster.cut(1, 5)
-        ranks = start(cluster, [0, 1, 2], ["either-way"], pool.env | {"ALLSUM_NCCL_POOL_WAIT": "2"})
+        ranks = start(cluster, [0, 1, 2], ["either-way"], env | {"ALLSUM_NCCL_POOL_WAIT": "2"})
         assert finish(ranks) == ["ring\n"] * 3
 
 
-def test_one_name_that_stands_for_a_full_pool_wins_the_vote():
-    with Cluster(6) as cluster:
-        cluster.name_hosts("pool", [3, 4, 5])
-        env = cluster.start_pool([3, 4, 5]).env | {"ALLSUM_SERVERS": "pool"}
-        assert finish(start(cluster, [0, 1, 2], ["either-way"], env)) == ["reducers\n"] * 3
+def start_under_run(cluster, hosts, env):
+    command = [build.program("allsum"), "run", "--", build.program("nccl-driver"), "either-way"]
+    return start_nccl_ranks(cluster, command, hosts, env)[0]
+
+
+def measured(rank):
+    """What the reducers and the links carried, in Mbit/s."""
+    return [int(rate) for rate in re.findall(r"reducers sum (\d+) .* carry (\d+)", rank.err())[0]]
+
+
+def test_the_vote_goes_by_what_the_pool_carries_and_not_by_its_length():
+    with Cluster(5, mbit=40) as cluster:
+        cluster.name_hosts("pool", [4])
+        env = cluster.start_pool([4]).env | {"ALLSUM_SERVERS": "pool"}
+        cluster.set_rate(4, 400)
+        ranks = start(cluster, range(4), ["either-way"], env)
+        assert finish(ranks) == ["reducers\n"] * 4
+        assert max(measured(ranks[0])) <= 44
+    with Cluster(6, mbit=400) as cluster:
+        env = cluster.start_pool([3, 4, 5]).env
+        for host in (3, 4, 5):
+            cluster.set_rate(host, 60)
+        ranks = start_under_run(cluster, range(3), env | {"ALLSUM_OWN_REDUCER": "0"})
+        assert finish(ranks) == ["ring\n"] * 3
+        assert "sent nothing to the reducers" in ranks[0].err()
+        assert measured(ranks[2])[0] <= 66
+
+
+def test_the_vote_counts_the_workers_own_reducers():
+    with Cluster(5, mbit=60) as cluster:
+        env = cluster.start_pool([4]).env
+        ranks = start_under_run(cluster, range(4), env)
+        finish(ranks)
+        # The pool alone could sum a quarter of a link's rate.
+        assert measured(ranks[0])[0] > 1.5 * 60 / 4
+
+
+def test_nodes_with_two_cards_stay_on_the_ring():
+    with Cluster(1) as cluster:
+        env = cluster.start_pool([0]).env | {"NCCL_SOCKET_IFNAME": "lo,eth0"}
+        ranks = start(cluster, [0, 0, 0], ["either-way"], env)
+        assert finish(ranks) == ["ring\n"] * 3
+        assert "several network cards" in ranks[0].err()
 
 
 def test_a_vanished_peer_is_an_error_and_a_late_one_is_not():

@@ -50,6 +50,7 @@ AT(allsum_options, join_timeout_seconds, 56);
 AT(allsum_options, rank_labels, 64);
 AT(allsum_options, host_id, 72);
 AT(allsum_options, own_reducers, 80);
+AT(allsum_options, host_silence_seconds, 88);
 
 AT(allsum_failure, status, 8);
 AT(allsum_failure, rank_count, 12);
@@ -108,6 +109,7 @@ TAKES(allsum_last_error, const char*, void);
 TAKES(allsum_status_name, const char*, allsum_status);
 TAKES(allsum_version, const char*, void);
 TAKES(allsum_host_id, const char*, void);
+TAKES(allsum_comm_measure, allsum_status, allsum_comm*, double, size_t, double, double*);
 TAKES(allsum_warn_of_unknown_variables, void, void);
 TAKES(allsum_set_log_callback, void, void (*)(allsum_log_level, const char*, void*), void*);
 

@@ -3,9 +3,9 @@
 #include <cstring>
 
 #include "client/cli/bench/backend.hpp"
-#include "client/cli/launch/launch.hpp"
 #include "client/cuda/gpu.hpp"
 #include "common/base/text.hpp"
+#include "common/config/launcher.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -101,9 +101,9 @@ class CudaBackend final : public BenchBackend {
 
 std::unique_ptr<BenchBackend> make_cuda_backend(const Options& join_options, bool own_workers, size_t bytes) {
   const int gpus = cuda::count_gpus();
-  const std::string node = cat("node-", local_rank() / gpus);
+  const std::string node = cat("node-", config::local_rank() / gpus);
   allsum_cuda_options cuda_options = ALLSUM_CUDA_OPTIONS_INIT;
-  cuda_options.device = local_rank() % gpus;
+  cuda_options.device = config::local_rank() % gpus;
   if (own_workers) cuda_options.host_id = node.c_str();
   return std::make_unique<CudaBackend>(join_options, cuda_options, bytes);
 }

@@ -110,14 +110,6 @@ std::string server_program() {
   return server;
 }
 
-int local_rank() {
-  for (const char* name : {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}) {
-    if (const auto text = config::variable(name))
-      return static_cast<int>(config::parse_integer(name, *text, 0, proto::kMaxRanks - 1));
-  }
-  return 0;
-}
-
 bool pool_is_named() {
   if (config::pool_from_environment().empty()) return false;
   config::token_from_environment();
@@ -136,7 +128,7 @@ int launch(const Launch& job) {
   std::vector<config::Endpoint> colocated;
   for (const config::Endpoint& entry : job.colocated) {
     // Another launcher may run this command once for each local rank. Only one may start the reducers.
-    if (local_rank() == 0) colocated.push_back(listening_address(entry));
+    if (config::local_rank() == 0) colocated.push_back(listening_address(entry));
   }
 
   return Supervisor::run([&](Supervisor& supervisor) {

@@ -26,9 +26,6 @@ struct Launch {
 // Whether ALLSUM_SERVERS is set. Throws std::invalid_argument if it or the token for it is bad.
 bool pool_is_named();
 
-// This process's number among those that a launcher started on this machine, or 0.
-int local_rank();
-
 // The allsum-server beside this program. Throws CannotExecute.
 std::string server_program();
 
@@ -50,6 +47,9 @@ config::Endpoint listening_address(const config::Endpoint& entry);
 Variables nccl_variables();
 
 // ---- replica.cpp: `allsum run` on a replica of a Vertex AI job ----
+
+// Logs a line as JSON. Cloud Logging would show a plain one on standard error as an error.
+void report(const char* severity, const std::string& line);
 
 // Sets the pool's variables in this process's environment, and corrects the ranks that Vertex AI has put
 // there. A reducer's replica executes allsum-server and an evaluator's executes `program`, so this returns

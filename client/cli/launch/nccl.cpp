@@ -9,11 +9,13 @@
 #include "client/cli/launch/launch.hpp"
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
+#include "common/config/settings.hpp"
 
 namespace allsum::cli {
 namespace {
 
 constexpr const char* kPluginFile = "libnccl-net-allsum.so";
+constexpr const char* kSplitFile = "libnccl-split-allsum.so";
 
 // The plugin is beside liballsum in a build tree, an install and a wheel alike.
 std::optional<std::string> plugin_folder() {
@@ -46,6 +48,21 @@ bool names_allsum(const std::string& value) {
   return strcasecmp(first.c_str(), "allsum") == 0 || first == kPluginFile;
 }
 
+// Ours goes last, so that the user's entries still win. An empty entry of a path would mean the current
+// folder.
+std::string appended_to(const char* name, const std::string& entry) {
+  const auto list = config::variable(name);
+  return list ? cat(*list, ":", entry) : entry;
+}
+
+void preload_split_library(const std::string& folder, Variables& variables) {
+  // LD_PRELOAD cannot quote a space, and then the loader has to search.
+  const bool is_plain = folder.find(' ') == std::string::npos;
+  variables["LD_PRELOAD"] = appended_to("LD_PRELOAD", is_plain ? cat(folder, "/", kSplitFile) : kSplitFile);
+  // AddressSanitizer otherwise refuses to start behind any preloaded library.
+  variables["ASAN_OPTIONS"] = appended_to("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
 }  // namespace
 
 Variables nccl_variables() {
@@ -63,10 +80,12 @@ Variables nccl_variables() {
   Variables variables = {{"NCCL_NET_PLUGIN", "allsum"},      {"NCCL_NET", "allsum"},
                          {"NCCL_NET_PLUGIN_REF_COUNT", "1"}, {"NCCL_COLLNET_ENABLE", "1"},
                          {"NCCL_TUNER_PLUGIN", kPluginFile}, {"NCCL_DEBUG", "WARN"}};
+  // NCCL then leaves CollNet out on two nodes, where the plugin could only decline and NCCL would warn of
+  // that.
+  if (!users_value("NCCL_ALGO")) variables["NCCL_COLLNET_NODE_THRESHOLD"] = "3";
   std::erase_if(variables, [](const auto& entry) { return users_value(entry.first).has_value(); });
-  // Our folder goes last, so that the user's folders still win. An empty entry would mean the current folder.
-  const auto path = config::variable("LD_LIBRARY_PATH");
-  variables["LD_LIBRARY_PATH"] = path ? cat(*path, ":", *folder) : *folder;
+  variables["LD_LIBRARY_PATH"] = appended_to("LD_LIBRARY_PATH", *folder);
+  if (config::kSettings.nccl_split.read()) preload_split_library(*folder, variables);
   return variables;
 }
 

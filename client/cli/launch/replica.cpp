@@ -26,11 +26,6 @@ using config::variable;
 // waiting for this one and a reducer may be gone for good.
 constexpr Duration kLateReducerWait = 60s;
 
-// Cloud Logging would show a plain line on standard error as an error.
-void report(const char* severity, const std::string& line) {
-  (void)std::fputs((config::json_log_line(severity, "allsum: " + line) + "\n").c_str(), stderr);
-}
-
 void set(const char* name, const std::string& value) { setenv(name, value.c_str(), 1); }
 
 void set_default(const char* name, const std::string& value) {
@@ -99,7 +94,7 @@ std::string drop_answering_reducers(std::vector<config::Endpoint>& missing, Dura
 // only for a process that is about to exec.
 void wait_for_replicas(const ClusterSpec& cluster, const std::vector<config::Endpoint>& pool) {
   const Duration limit = kSettings.timeout.read();
-  const bool logs = local_rank() == 0;
+  const bool logs = config::local_rank() == 0;
   std::vector<config::Endpoint> missing = pool;
   const Time start = net::now();
   Time last_arrival = start;
@@ -129,6 +124,10 @@ void wait_for_replicas(const ClusterSpec& cluster, const std::vector<config::End
 }
 
 }  // namespace
+
+void report(const char* severity, const std::string& line) {
+  (void)std::fputs((config::json_log_line(severity, "allsum: " + line) + "\n").c_str(), stderr);
+}
 
 void set_up_replica(const ClusterSpec& cluster, bool colocate, const std::vector<std::string>& program,
                     Launch& job) {

@@ -5,6 +5,8 @@
 #include "client/cli/launch/launch.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/machine.hpp"
+#include "common/config/settings.hpp"
+#include "common/host/pool_use.hpp"
 #include "proto/limits.hpp"
 
 namespace allsum::cli {
@@ -51,7 +53,15 @@ int run(Launch job, bool colocate, const std::vector<std::string>& program) {
   job.may_span_hosts = job.machine ? job.machine->world_size > 1 : !job.ranks;
   job.variables.merge(nccl_variables());
   config::raise_descriptor_limit();  // each communicator has two connections or more to every reducer
-  return launch(job);
+  const host::PoolUseWatch pool_use;
+  job.variables[config::kSettings.run_socket.name] = pool_use.name();
+  const int status = launch(job);
+  const bool has_pool = !job.machine || pool_is_named();
+  if (status == 0 && has_pool && pool_use.is_surely_unused()) {
+    const std::string line = "the job's processes on this machine sent nothing to the reducers";
+    job.machine ? report("WARNING", line) : say(line);
+  }
+  return status;
 }
 
 }  // namespace

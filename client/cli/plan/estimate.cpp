@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/base/link_model.hpp"
+
 namespace allsum::cli {
 namespace {
 
@@ -20,9 +22,9 @@ Transfer with_latency(Transfer transfer, double latency) {
 
 Transfer around_ring(const Hardware& hardware, double bytes) {
   const double hops = 2.0 * (hardware.workers - 1);
-  return with_latency(
-      {seconds_on_link(hops * bytes / hardware.workers, hardware.worker_gbps), Bottleneck::kWorkerLinks},
-      hops * hardware.latency);
+  return with_latency({seconds_on_link(ring_link_times(hardware.workers) * bytes, hardware.worker_gbps),
+                       Bottleneck::kWorkerLinks},
+                      hops * hardware.latency);
 }
 
 // `pool_gbps` is the sum of the dedicated reducers' link rates.

@@ -79,10 +79,11 @@ typedef struct allsum_options {
    * itself. It then needs no `servers`. If left, those of `allsum run` are found through the pool. "" for
    * none. */
   const char* own_reducers;
+  double host_silence_seconds; /* ALLSUM_HOST_SILENCE */
 } allsum_options;
 
 #define ALLSUM_OPTIONS_INIT \
-  {sizeof(allsum_options), -1, 0, NULL, NULL, NULL, NULL, 0.0, 0.0, NULL, NULL, NULL}
+  {sizeof(allsum_options), -1, 0, NULL, NULL, NULL, NULL, 0.0, 0.0, NULL, NULL, NULL, 0.0}
 
 /* Both return once every rank has joined. `options` may be NULL. The n-th communicator that a process creates
  * with no job in its options meets the n-th of the other ranks. */
@@ -149,6 +150,14 @@ ALLSUM_API allsum_status allsum_wait(allsum_comm* comm, allsum_ticket ticket);
 ALLSUM_API allsum_status allsum_wait_for(allsum_comm* comm, allsum_ticket ticket, double seconds);
 
 /* ---- Seeing what happens ---- */
+
+/* Times all-reduces with `in_flight` bytes posted at once, in rounds of at least `seconds`, and gives their
+ * rate in bytes a second. `link_rate` is what a rank's link carries each way, in the same unit. If the pool
+ * alone falls short of that, it also finds how much the workers' own reducers should take, which a job
+ * otherwise learns in its first seconds. All ranks call it with the same arguments and no other call under
+ * way, and get the same rate. */
+ALLSUM_API allsum_status allsum_comm_measure(allsum_comm* comm, double link_rate, size_t in_flight,
+                                             double seconds, double* rate);
 
 /* Set `size` to the struct's size before asking. Bytes are payload on the wire, without headers. */
 typedef struct allsum_counters {

@@ -253,6 +253,11 @@ void CallQueue::set_balance(const Balance& balance) {
   if (dealer_) dealer_->want_balance(balance);
 }
 
+bool CallQueue::has_latest_balance() const {
+  const std::lock_guard lock(mutex_);
+  return dealer_ && dealer_->has_wanted_balance();
+}
+
 std::optional<RateSample> CallQueue::take_sample() {
   const std::lock_guard lock(mutex_);
   if (!dealer_ || carries_markers_ || !dealer_->has_wanted_balance() ||

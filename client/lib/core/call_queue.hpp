@@ -113,8 +113,9 @@ class CallQueue : public Outcomes {
   Progress progress() const;
   // The first chunk that went to `reducer` in this view and has not come back, or kNoChunk.
   uint64_t first_unanswered_by(size_t reducer) const;
-  // These three are for rank 0. A sample covers only chunks that were dealt by the latest balance.
+  // These four are for rank 0. A sample covers only chunks that were dealt by the latest balance.
   void set_balance(const Balance& balance);
+  bool has_latest_balance() const;
   std::optional<RateSample> take_sample();
   size_t needed_window_bytes() const;
   // Keeps back the calls that have not begun, and wakes the control thread for them, until resume().

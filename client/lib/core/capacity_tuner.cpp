@@ -40,6 +40,16 @@ void CapacityTuner::restart(Time now) {
   steps_ = 1;
 }
 
+void CapacityTuner::settle_on(uint16_t capacity, Time now) {
+  switch_to(settled_ = capacity);
+  backoffs_ = {};
+  backoffs_[kUp].extend(now, kFirstPause, kLongestPause);
+  // A step down would be compared with the job's first, slow calls. So it waits for a slump.
+  backoffs_[kDown].extend(now, kLongestPause, kLongestPause);
+  rate_at_trial_ = 0;
+  is_measured_ = true;
+}
+
 void CapacityTuner::on_sample(double rate, uint16_t enough, Time now) {
   if (!first_sample_at_) first_sample_at_ = now;
   if (++samples_ == 0) return;
@@ -52,6 +62,7 @@ void CapacityTuner::on_sample(double rate, uint16_t enough, Time now) {
     if (samples_ < 0) return;
   } else if (samples_ == kSamples) {
     settled_rate_ = mean;
+    if (is_measured_) rate_at_trial_ = std::max(rate_at_trial_, mean);
   } else {
     return;
   }
@@ -75,6 +86,7 @@ void CapacityTuner::start_trial(uint16_t enough, Time now) {
 }
 
 void CapacityTuner::end_trial(bool has_paid, double rate, Time now) {
+  is_measured_ = false;
   if (has_paid) {
     settled_ = capacity_;
     // The rate from before still counts, so that many small losses cannot add up unseen.

@@ -21,6 +21,8 @@ class CapacityTuner {
   void on_sample(double rate, uint16_t enough, Time now);
   // Something else has changed the rate, so what was measured so far no longer compares.
   void restart(Time now);
+  // The capacity has been measured in another way, so trials can wait.
+  void settle_on(uint16_t capacity, Time now);
   // The pool has gained a reducer, so earlier trials say nothing.
   void end_pauses() { backoffs_ = {}; }
 
@@ -42,6 +44,7 @@ class CapacityTuner {
   std::array<Backoff, 2> backoffs_;
   std::optional<Time> first_sample_at_;
   double rate_at_trial_ = 0;  // when a step down last gained nothing
+  bool is_measured_ = false;  // and not tried since; the best rate so far then stands for that one
 };
 
 }  // namespace allsum::client

@@ -46,6 +46,8 @@ class Membership {
   void on_lane_open(size_t reducer, Duration round_trip);
   void on_lane_lost(size_t reducer, const proto::Failure& why);
 
+  void set_pool_share(double share) { tuning_.set_pool_share(share, path_, now_); }
+
   // Call it once every call has finished. The communicator ends when no other rank can need a replay.
   void close();
   // Ends the communicator for a cause that lies with this rank.

@@ -39,6 +39,13 @@ void Tuning::on_pool_changed(Time now) {
   publish_balance();
 }
 
+void Tuning::set_pool_share(double share, const CallQueue::Path& path, Time now) {
+  const uint16_t enough = enough_capacity(path, weight_tuner_.weights());
+  if (settings_.rank != 0 || !settings_.balances || enough == 0) return;
+  capacity_tuner_.settle_on(static_cast<uint16_t>(std::max(share * enough, 1.0)), now);
+  publish_balance();
+}
+
 void Tuning::publish_balance() {
   uint16_t capacity = capacity_tuner_.capacity();
   if (follows_rail_zero()) {

@@ -24,6 +24,8 @@ class Tuning {
   proto::View tune(const proto::View& view, const CallQueue::Path& path, Time now);
   // A reducer has gone into use or out of it.
   void on_pool_changed(Time now);
+  // Takes the spare reducers to carry that part of what the workers' links could. Trials go on from there.
+  void set_pool_share(double share, const CallQueue::Path& path, Time now);
   void on_pool_grown() { capacity_tuner_.end_pauses(); }
   void on_new_reducer(size_t slot) { weight_tuner_.forget(slot); }
 

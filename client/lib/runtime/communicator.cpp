@@ -94,6 +94,10 @@ void Communicator::run_membership() {
   if (request == StopRequest::kExit) membership_.give_up({Status::kAborted, kExitingText});
   if (request == StopRequest::kAbort) membership_.give_up({Status::kAborted, kAbortedText});
   if (request == StopRequest::kFail) membership_.fail(requested_failure_);
+  if (double share = requested_pool_share_; share > 0) {
+    membership_.set_pool_share(share);
+    requested_pool_share_.compare_exchange_strong(share, 0);
+  }
   membership_.tick();
 }
 

@@ -31,6 +31,15 @@ class Communicator {
   // The bell is rung whenever a call finishes or the communicator ends, until it has stopped.
   void set_bell(host::Bell& bell) { bell_ = &bell; }
 
+  // See Tuning::set_pool_share. Like any balance, it takes effect some chunks later.
+  void set_pool_share(double share) const {
+    requested_pool_share_ = share;
+    doorbell_.ring();
+  }
+  bool has_pool_share() const {
+    return settings_.rank != 0 || (requested_pool_share_ == 0 && call_queue_.has_latest_balance());
+  }
+
   // Both return once no buffer is in use. They may be called again, and from several threads.
   void abort();
   void close();
@@ -64,6 +73,7 @@ class Communicator {
   CallQueue call_queue_;
   std::deque<LaneGroup> lane_groups_;
   std::atomic<StopRequest> stop_request_ = StopRequest::kNone;
+  mutable std::atomic<double> requested_pool_share_ = 0;
   proto::Failure requested_failure_;  // with kFail
   bool shares_hosts_ = false;
   std::optional<std::promise<bool>> started_{std::in_place};  // until it is set

@@ -90,7 +90,10 @@ void read_times(const allsum_options& options, CoreSettings& settings) {
   settings.join_timeout = timeouts.join;
   settings.silence = kSettings.silence.read();
   settings.host_silence =
-      kSettings.host_silence.read_or(std::max(kSettings.host_silence.default_value(), settings.silence));
+      options.host_silence_seconds != 0
+          ? config::option_as_duration("options.host_silence_seconds", options.host_silence_seconds)
+          : kSettings.host_silence.read_or(
+                std::max(kSettings.host_silence.default_value(), settings.silence));
   const Duration most = std::max(settings.timeout / 2, Duration(kSettings.silence.least));
   if (settings.silence > most) {
     log(LogLevel::kWarning,

@@ -2,6 +2,8 @@
 
 #include <future>
 
+#include "client/nccl/collnet/decline.hpp"
+#include "client/nccl/collnet/race.hpp"
 #include "client/nccl/plugin.hpp"
 #include "common/base/text.hpp"
 #include "common/net/thread.hpp"
@@ -9,6 +11,9 @@
 
 namespace allsum::nccl {
 namespace {
+
+// For each step of connecting. NCCL cannot interrupt that, and a node that is later only costs the reducers.
+constexpr Seconds kLongestStep(60);
 
 // allsum_comm_destroy waits until the other nodes have their results, which is quick unless one is frozen.
 // NCCL's teardown must not wait for a peer, so after five seconds it is left to finish in the background.
@@ -29,10 +34,6 @@ void destroy_without_hanging(allsum_comm* comm) {
   finished ? destroyer.join() : destroyer.detach();
 }
 
-[[noreturn]] void fall_back(const std::string& reason) {
-  throw NcclError(abi::Result::kSystemError, "all nodes do without the reducers, because " + reason);
-}
-
 void check(allsum_status status) {
   if (status == ALLSUM_OK) return;
   const abi::Result result = status == ALLSUM_INVALID_ARGUMENT ? abi::Result::kInvalidArgument
@@ -42,36 +43,16 @@ void check(allsum_status status) {
   throw NcclError(result, cat("an all-reduce through the reducers failed: ", allsum_last_error()));
 }
 
-// All members see the same handles and reach the same conclusion, so these checks need no vote.
-void check_handles(std::span<const MemberHandle> members) {
-  for (const MemberHandle& member : members) {
-    Handle::read(&member.handle);
-    if (member.handle.family == 0) fall_back("a node could not listen for the vote");
-    const uint32_t mark = members.front().loopback_mark;
-    if (mark != 0 && member.loopback_mark != 0 && member.loopback_mark != mark) {
-      fall_back("each node has a pool of its own; name a shared one in ALLSUM_SERVERS");
-    }
-    if (member.tuning != members.front().tuning) {
-      fall_back(
-          "nodes differ in the length or the kind of ALLSUM_SERVERS, in ALLSUM_NCCL_MIN_BYTES or in "
-          "ALLSUM_NCCL_REDUCER_LINK");
-    }
-  }
-}
-
 allsum_counters counters_of(const allsum_comm* comm) {
   allsum_counters counters{.size = sizeof counters};
   allsum_comm_counters(comm, &counters);
   return counters;
 }
 
-Objection judge_pool(const allsum_comm* comm, const TunerSettings& tuning) {
-  const auto nodes = static_cast<uint64_t>(allsum_comm_world_size(comm));
-  const auto in_use = static_cast<uint64_t>(counters_of(comm).reducers_in_use);
-  if (!tuning.leaves_choice_to_vote(nodes) || tuning.beats_ring(nodes, in_use) ||
-      config::variable("NCCL_ALGO"))
-    return {};
-  return cat("a ring of ", nodes, " nodes is at least as fast as the ", in_use, " in use");
+// A pool on 127.0.0.1 shares no link with the nodes, and is there to be tried.
+bool needs_race(std::span<const MemberHandle> members) {
+  return members.front().tuning.algo != AlgoChoice::kForces &&
+         std::ranges::count(members, 0U, &MemberHandle::loopback_mark) != 0;
 }
 
 }  // namespace
@@ -80,32 +61,48 @@ bool is_supported(int dtype, int op) {
   return dtype >= 0 && dtype <= ALLSUM_FLOAT8_E5M2 && op >= 0 && op <= ALLSUM_MIN;
 }
 
-Group::Group(GroupMember& self, std::span<const MemberHandle> members, int rank, const PoolSettings& settings)
+Group::Group(GroupMember& self, std::span<const MemberHandle> members, int rank)
     : comm_(nullptr, destroy_without_hanging) {
-  check_handles(members);
+  if (const Objection reason = find_reason_to_decline(members)) throw Declined(*reason);
   const Clock::time_point start = Clock::now();
+  const Seconds wait(std::ranges::min(members, {}, &MemberHandle::pool_wait_seconds).pool_wait_seconds);
+  const Seconds step = std::min(kLongestStep, Plugin::get().settings.peer_timeout);
   const std::string job = "nccl-" + to_hex(members.front().group);
+  Objection own = join(job, rank, members.size(), wait);
+  try {
+    if (!own && needs_race(members))
+      own = race_the_ring(comm_.get(), self, members, place_among(members, self), step);
+  } catch (const std::exception& error) {
+    own = cat("the pool could not be measured: ", error.what());
+    allsum_comm_abort(comm_.get());
+  }
+
+  const Seconds others_may_wait = std::max<Seconds>(wait - (Clock::now() - start), Seconds(0));
+  if (const Objection objection = vote(self, members, own, others_may_wait + step, step)) {
+    allsum_comm_abort(comm_.get());
+    throw Declined(*objection);
+  }
+  const allsum_counters counters = counters_of(comm_.get());
+  log_info(cat("node ", rank, " of ", members.size(), " joined ", job, " on ", counters.reducers_in_use,
+               " of ", counters.reducers, " reducers"));
+}
+
+Objection Group::join(const std::string& job, int rank, size_t nodes, Seconds wait) {
+  const NetSettings& limits = Plugin::get().settings;
   allsum_options options = ALLSUM_OPTIONS_INIT;
   options.rank = rank;
-  options.world_size = static_cast<int>(members.size());
+  options.world_size = static_cast<int>(nodes);
   options.job = job.c_str();
   options.wire = "exact";  // a caller of NCCL has not agreed to any rounding
   options.host_id = "";    // NCCL has already combined a node's GPUs
-  options.join_timeout_seconds = settings.wait.count();
+  options.join_timeout_seconds = wait.count();
+  options.timeout_seconds = limits.late_timeout.count();
+  if (!kSettings.host_silence.text()) options.host_silence_seconds = limits.peer_timeout.count();
   allsum_comm* comm = nullptr;
-  const Objection own = allsum_comm_create(&options, &comm) == ALLSUM_OK ? judge_pool(comm, settings.tuning)
-                                                                         : allsum_last_error();
+  const bool has_joined = allsum_comm_create(&options, &comm) == ALLSUM_OK;
   comm_.reset(comm);
-
-  const Seconds grace = Plugin::get().settings.peer_timeout;
-  const Seconds others_may_wait = std::max<Seconds>(settings.wait - (Clock::now() - start), Seconds(0));
-  if (const Objection objection = vote(self, members, own, others_may_wait + grace, grace)) {
-    if (comm_) allsum_comm_abort(comm_.get());
-    fall_back(*objection);
-  }
-  const allsum_counters counters = counters_of(comm);
-  log_info(cat("node ", rank, " of ", members.size(), " joined ", job, " on ", counters.reducers_in_use,
-               " of ", counters.reducers, " reducers"));
+  note_whether_pool_answered(has_joined);
+  return has_joined ? Objection() : allsum_last_error();
 }
 
 Group::CollRequest* Group::post(const void* in, void* out, size_t count, int dtype, int op) {
@@ -123,11 +120,28 @@ Group::CollRequest* Group::post(const void* in, void* out, size_t count, int dty
 
 bool Group::test(CollRequest& pending) {
   const allsum_status status = allsum_test(comm_.get(), pending.ticket);
-  if (status == ALLSUM_IN_PROGRESS) return false;
+  if (status == ALLSUM_IN_PROGRESS) {
+    check_pool_is_left();
+    return false;
+  }
+  without_pool_ = {};
   check(status);
   const std::lock_guard lock(mutex_);
   requests_.remove_if([&](const CollRequest& request) { return &request == &pending; });
   return true;
+}
+
+// A late node is waited for without limit, but a pool that has gone is like a host that has.
+void Group::check_pool_is_left() {
+  constexpr std::chrono::seconds kInterval(1);
+  if (Clock::now() - last_check_ < kInterval) return;
+  last_check_ = Clock::now();
+  without_pool_ = counters_of(comm_.get()).reducers_in_use == 0 ? without_pool_ + kInterval : Seconds(0);
+  const Seconds limit = Plugin::get().settings.peer_timeout;
+  if (without_pool_ <= limit || kSettings.timeout.text()) return;
+  allsum_comm_abort(comm_.get());
+  throw NcclError(abi::Result::kRemoteError, cat("no reducer has served all nodes for ",
+                                                 format_seconds(limit), " (ALLSUM_NET_TIMEOUT)"));
 }
 
 void Group::release() {

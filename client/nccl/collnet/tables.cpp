@@ -1,9 +1,13 @@
 // The reducers as NCCL's CollNet tables.
 #include <cstring>
 
+#include "client/nccl/collnet/causes.hpp"
+#include "client/nccl/collnet/channels.hpp"
+#include "client/nccl/collnet/decline.hpp"
 #include "client/nccl/collnet/group.hpp"
+#include "client/nccl/fast_socket/wire.hpp"
 #include "client/nccl/plugin.hpp"
-#include "common/base/random.hpp"
+#include "client/nccl/split/notices.hpp"
 
 namespace allsum::nccl {
 namespace {
@@ -12,27 +16,29 @@ using abi::Result;
 
 constexpr size_t kMaxMembers = 1 << 16;
 
+// Version 12 came with NCCL 2.30, in which the tuner needs no more channels.
+template <bool kAddsChannels>
 Result init(abi::Logger logger) {
   set_logger(logger);
   return guarded([] {
+    if (kAddsChannels) add_channels();  // first, since a bad setting on one node must not change them
     Plugin::get();
-    if (read_pool_settings().tuning.reducers == 0)
-      log_info("ALLSUM_SERVERS is not set, so only Fast Socket is on");
+    if (!read_pool_settings().has_pool) log_info("ALLSUM_SERVERS is not set, so only Fast Socket is on");
   });
 }
 
 // NCCL does not finalize a CollNet that has no devices, so the context holds nothing.
+template <bool kAddsChannels>
 Result init(void** context, uint64_t /*comm_id*/, abi::Logger logger) {
   *context = nullptr;
-  return init(logger);
+  return init<kAddsChannels>(logger);
 }
 
 Result finalize(void* /*context*/) { return Result::kSuccess; }
 
 Result devices(int* count) {
-  return guarded([&] {
-    *count = read_pool_settings().tuning.reducers == 0 ? 0 : static_cast<int>(Plugin::get().devices.size());
-  });
+  return guarded(
+      [&] { *count = read_pool_settings().has_pool ? static_cast<int>(Plugin::get().devices.size()) : 0; });
 }
 
 Result listen(int device, void* handle, void** member) {
@@ -42,15 +48,15 @@ Result listen(int device, void* handle, void** member) {
     // An error returned from here would reach only this node, and the others would hang. So a failure leaves
     // the handle without an address, which makes connect fail on every node.
     guarded([&] {
-      self->handle.group = random_value<Secret>();
-      const PoolSettings pool = read_pool_settings();
-      self->handle.tuning = pool.tuning;
-      self->handle.loopback_mark = pool.loopback_mark;
-      self->handle.handle =
-          self->listener.emplace(self->device, kMaxMembers, plugin.settings.peer_timeout).handle();
+      note_listen();
+      if (const SplitNotices* split = find_split_notices()) split->on_listen();
+      self->handle = describe_member(read_pool_settings());
+      self->handle.link_handle =
+          self->link_listener.emplace(self->device, kFirstDataSocket + kMaxDataSockets).handle();
+      self->handle.handle = self->listener.emplace(self->device, kMaxMembers).handle();
     });
-    static_assert(sizeof(MemberHandle) <= abi::kHandleBytes);
-    std::memset(handle, 0, abi::kHandleBytes);
+    static_assert(sizeof(MemberHandle) <= abi::kCollNetHandleBytes);
+    std::memset(handle, 0, abi::kCollNetHandleBytes);
     std::memcpy(handle, &self->handle, sizeof self->handle);
     *member = self;
   });
@@ -67,10 +73,16 @@ Result connect(void** handles, int ranks, int rank, void* member, void** group) 
       throw std::invalid_argument("connect needs a listener and a rank");
     std::vector<MemberHandle> members(static_cast<size_t>(ranks));
     for (size_t i = 0; i < members.size(); ++i) std::memcpy(&members[i], handles[i], sizeof(MemberHandle));
-    *group = new Group(*static_cast<GroupMember*>(member), members, rank, read_pool_settings());
+    try {
+      *group = new Group(*static_cast<GroupMember*>(member), members, rank);
+    } catch (const Declined& reason) {
+      warn_of_ring(reason.what());
+    }
+    note_verdict(members.size(), *group != nullptr);
   });
-  if (result != Result::kSuccess) destroy<GroupMember>(member);  // NCCL closes it only after a success
-  return result;
+  if (*group != nullptr) return result;
+  destroy<GroupMember>(member);  // NCCL closes it only after a success
+  return result == Result::kSuccess ? Result::kSystemError : result;
 }
 
 Result reduce_support(int dtype, int op, int* supported) {
@@ -121,7 +133,7 @@ template <class Table>
 constexpr Table collnet_table() {
   Table table{
       .name = kPluginName,
-      .init = init,
+      .init = init<!std::is_same_v<Table, abi::CollNetV12>>,
       .devices = devices,
       .get_properties = get_properties,
       .listen = listen,

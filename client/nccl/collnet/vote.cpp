@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <cstring>
-#include <thread>
 
+#include "client/nccl/collnet/wait.hpp"
 #include "client/nccl/dialer.hpp"
 #include "client/nccl/transfer.hpp"
 #include "common/base/text.hpp"
@@ -37,15 +37,6 @@ bool read_more(const net::Fd& socket, Ballot& ballot) {
 Objection objection_in(const Ballot& ballot) {
   const std::string_view text(ballot.text.data(), strnlen(ballot.text.data(), ballot.text.size()));
   return text.empty() ? Objection() : printable(text);
-}
-
-template <class Condition>
-bool wait_until(Clock::time_point start, Seconds limit, const Condition& condition) {
-  while (!condition()) {
-    if (Clock::now() - start > limit) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
-  return true;
 }
 
 bool has_hung_up(const net::Fd& socket) {
@@ -96,12 +87,15 @@ Objection vote_and_await_verdict(const GroupMember& self, std::span<const Member
 
 }  // namespace
 
+size_t place_among(std::span<const MemberHandle> members, const GroupMember& self) {
+  const auto found = std::ranges::find(members, self.handle.group, &MemberHandle::group);
+  if (found == members.end()) throw std::invalid_argument("this node's handle is not among the group's");
+  return static_cast<size_t>(found - members.begin());
+}
+
 Objection vote(GroupMember& self, std::span<const MemberHandle> members, const Objection& own, Seconds limit,
                Seconds grace) {
-  // Find our place by our handle: NCCL's rank numbers the nodes, but the handles are in GPU rank order.
-  const auto found = std::ranges::find(members, self.handle.group, &MemberHandle::group);
-  if (found == members.end()) return "this node's handle is not among the group's";
-  const auto place = static_cast<size_t>(found - members.begin());
+  const size_t place = place_among(members, self);
   Objection own_with_name = own ? cat(name_of(self.handle), " says: ", *own) : Objection();
   try {
     if (place == 0) return count_votes(*self.listener, members.subspan(1), own_with_name, limit);

@@ -2,30 +2,14 @@
 // node, so if some nodes failed and others did not, the job would hang.
 #pragma once
 
-#include <optional>
 #include <span>
-#include <string>
 
-#include "client/nccl/listener.hpp"
+#include "client/nccl/collnet/member.hpp"
 
 namespace allsum::nccl {
 
-// What a member hands out through NCCL. All members see all of them, in one order.
-struct MemberHandle {
-  Handle handle;
-  Secret group;  // random; the first member's names the job. Not the handle's secret: job names are public
-  TunerSettings tuning;
-  uint32_t loopback_mark;
-};
-
-struct GroupMember {
-  const Device& device;
-  MemberHandle handle;
-  std::optional<Listener> listener;
-};
-
-// Why the reducers cannot be used; nothing if they can.
-using Objection = std::optional<std::string>;
+// NCCL's rank numbers the nodes, but the handles are in the order of their GPUs' ranks.
+size_t place_among(std::span<const MemberHandle> members, const GroupMember& self);
 
 // Every member calls this, and all get the same answer: the first objection. A member that does not vote
 // counts as objecting. The first member counts the votes and waits for them up to `limit`; the others wait

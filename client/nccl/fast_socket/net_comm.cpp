@@ -31,13 +31,15 @@ void keep_alive(const net::Fd& socket, Seconds timeout) {
 NetComm::NetComm(std::vector<net::Fd> sockets, const NetSettings& settings)
     : settings_(settings),
       sockets_(std::move(sockets)),
-      data_socket_count_(sockets_.size() - 1),
+      data_socket_count_(sockets_.size() - kFirstDataSocket),
       peer_(net::to_string(net::peer_address(control()))) {
+  if (sockets_.size() <= kFirstDataSocket) throw std::system_error(EPROTO, std::generic_category());
   for (const net::Fd& socket : sockets_) keep_alive(socket, settings.peer_timeout);
 }
 
 void NetComm::open() {
-  for (size_t index = 0; index < data_socket_count_; ++index) {
+  exit_flush_.emplace([this] { return flush(); });
+  for (size_t index = 0; has_helpers() && index < data_socket_count_; ++index) {
     watches_.emplace_back(data_socket(index), settings_.threads,
                           [this, index] { serve_or_note_failure(index); });
   }
@@ -84,6 +86,7 @@ void NetComm::release(const MemoryRegion& region) {
 }
 
 void NetComm::close() {
+  exit_flush_.reset();
   const std::lock_guard lock(mutex_);
   stop_helpers();
   if (std::ranges::any_of(requests_, [](const NetRequest& r) { return r.connection != nullptr; }))
@@ -92,9 +95,13 @@ void NetComm::close() {
 }
 
 void NetComm::wake(SocketSet sockets) const {
-  for (size_t index = 0; sockets != 0; ++index, sockets >>= 1) {
+  for (size_t index = 0; has_helpers() && sockets != 0; ++index, sockets >>= 1) {
     if ((sockets & 1) != 0) watches_[index].wake();
   }
+}
+
+void NetComm::serve_here() {
+  for (size_t index = 0; !has_helpers() && index < data_socket_count_; ++index) serve_or_note_failure(index);
 }
 
 void NetComm::serve_or_note_failure(size_t index) noexcept {
@@ -105,6 +112,16 @@ void NetComm::serve_or_note_failure(size_t index) noexcept {
       helper_failure_ = std::current_exception();
       helper_failed_ = true;
     });
+  }
+}
+
+bool NetComm::flush() noexcept {
+  // This thread may hold the lock itself, if it exits from a signal handler.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  try {
+    return lock && (error_ || helper_failed_ || hand_to_kernel());
+  } catch (const std::exception&) {
+    return true;
   }
 }
 

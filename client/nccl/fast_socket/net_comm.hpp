@@ -1,7 +1,7 @@
 // One end of a Fast Socket connection, NCCL's "comm": its sockets, a ring of requests and its first error.
 //
 // NCCL's threads call the public members, one at a time under a lock, and do the control socket's I/O
-// themselves. Each data socket is served by one helper thread.
+// themselves. Each data socket is served by one helper thread or, if there are none, by them too.
 #pragma once
 
 #include <array>
@@ -12,7 +12,9 @@
 #include <string>
 #include <vector>
 
+#include "client/nccl/fast_socket/exit_flush.hpp"
 #include "client/nccl/fast_socket/helper_threads.hpp"
+#include "client/nccl/fast_socket/wire.hpp"
 #include "client/nccl/plugin.hpp"
 
 namespace allsum::nccl {
@@ -47,7 +49,7 @@ class NetComm {
   void close();
 
  protected:
-  // The control socket comes first.
+  // The control socket, the receipt socket and the data sockets.
   NetComm(std::vector<net::Fd> sockets, const NetSettings& settings);
 
   static size_t slot(uint64_t number) { return number % abi::kMaxRequests; }
@@ -57,22 +59,29 @@ class NetComm {
   const NetSettings& settings() const { return settings_; }
   const std::string& peer() const { return peer_; }
   const net::Fd& control() const { return sockets_.front(); }
-  const net::Fd& data_socket(size_t index) const { return sockets_[index + 1]; }
+  const net::Fd& receipt_socket() const { return sockets_[1]; }
+  const net::Fd& data_socket(size_t index) const { return sockets_[kFirstDataSocket + index]; }
   size_t data_socket_count() const { return data_socket_count_; }
+  bool has_helpers() const { return settings_.threads != 0; }
   void wake(SocketSet sockets) const;
+  // Does the helper threads' work if there are none.
+  void serve_here();
 
-  // The first exception that serve() threw on a helper thread, or null.
+  // The first exception that serve() threw, or null.
   std::exception_ptr helper_failure() const { return helper_failed_ ? helper_failure_ : nullptr; }
 
  private:
   virtual void start(const NetRequest& request) = 0;
   virtual std::optional<size_t> advance(const NetRequest& request) = 0;
   virtual void serve(size_t index) = 0;
+  // For the process's exit. True once the kernel has all that was posted, and would deliver it alone.
+  virtual bool hand_to_kernel() { return true; }
   // Called before a reset, so that the kernel does not send what NCCL writes to its buffers afterwards.
   virtual void recall_zero_copy_pages() {}
   virtual std::string counters() const = 0;
 
   void serve_or_note_failure(size_t index) noexcept;
+  bool flush() noexcept;
   void check_peer_answers();
   [[noreturn]] void fail_with_current_exception();
   void stop_helpers();
@@ -83,6 +92,7 @@ class NetComm {
   const size_t data_socket_count_;
   const std::string peer_;
   std::deque<SocketWatch> watches_;
+  std::optional<ExitFlush> exit_flush_;
 
   std::mutex mutex_;
   std::array<NetRequest, abi::kMaxRequests> requests_;

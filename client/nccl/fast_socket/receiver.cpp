@@ -25,12 +25,16 @@ Receiver::Receiver(std::vector<net::Fd> sockets, const NetSettings& settings)
 void Receiver::start(const NetRequest& /*request*/) { use_buffered(); }
 
 std::optional<size_t> Receiver::advance(const NetRequest& request) {
-  if (!is_done(request) && std::exchange(ack_owed_, false)) acknowledge();
+  if (!is_done(request) && std::exchange(ack_owed_, false)) acknowledge(true);
   // NCCL tests only its oldest request, so this also reads the headers of later ones.
-  while (!is_done(request) && control_done_ < posted() && fill_buffer()) use_buffered();
-  const std::exception_ptr data_failure = helper_failure();
+  while (!is_done(request) && control_done_ < posted() && read_control()) use_buffered();
   const IncomingMessage& message = messages_[slot(request.number)];
-  if (is_done(request)) return message.bytes;
+  const bool is_spread = request.number < control_done_ && message.spread;
+  if (is_spread && !is_done(request)) serve_here();
+  const std::exception_ptr data_failure = is_spread ? find_data_failure() : nullptr;
+  // This process may exit once the message is done, so its receipts must have gone.
+  const bool has_arrived = is_done(request);
+  if ((!is_spread || send_receipts()) && has_arrived) return message.bytes;
   // Data sent before the sender closed still arrives, so a socket's error fails only a request that needs it.
   if (request.number >= control_done_) {
     if (control_failure_) std::rethrow_exception(control_failure_);
@@ -40,9 +44,17 @@ std::optional<size_t> Receiver::advance(const NetRequest& request) {
   return std::nullopt;
 }
 
+// A sender that has exited closes each socket behind its last stripe, and the others may still be delivering.
+std::exception_ptr Receiver::find_data_failure() {
+  if (closed_ == 0) return helper_failure();
+  const std::lock_guard lock(matching_);
+  if (static_cast<size_t>(std::popcount(closed_ | waiting_)) < data_socket_count()) return helper_failure();
+  return std::make_exception_ptr(std::system_error(ECONNRESET, std::generic_category()));
+}
+
 bool Receiver::is_done(const NetRequest& request) const {
   const IncomingMessage& message = messages_[slot(request.number)];
-  return request.number < control_done_ && (!message.spread || message.acknowledged == message.bytes);
+  return request.number < control_done_ && message.arrived == message.bytes;
 }
 
 void Receiver::use_buffered() {
@@ -73,6 +85,9 @@ void Receiver::match_header(const MessageHeader& header) {
                     cat("the peer at ", peer(), " sent ", header.bytes, " bytes to a receive of ",
                         receive.bytes, "; the ranks' calls or NCCL settings differ"));
   }
+  // Delayed ACKs would slow a long message down.
+  ack_owed_ = header.bytes <= kSmallMessageBytes;
+  if (!ack_owed_ && is_delaying_acks_) acknowledge(false);
   std::unique_lock lock(matching_);
   IncomingMessage& message = messages_[slot(headers_read_++)];
   message.data = receive.data;
@@ -80,23 +95,27 @@ void Receiver::match_header(const MessageHeader& header) {
   message.spread = header.spread != 0;
   message.unclaimed = message.spread ? message.bytes : 0;
   message.arrived = 0;
-  message.acknowledged = 0;
   const SocketSet waiting = std::exchange(waiting_, 0);
   lock.unlock();
   wake(waiting);
 }
 
-bool Receiver::fill_buffer() {
+bool Receiver::read_control() {
   if (control_failure_) return false;
   // At most part of a header or of a line is left in the buffer.
   buffer_end_ -= buffer_begin_;
   std::memmove(buffer_.data(), buffer_.data() + std::exchange(buffer_begin_, 0), buffer_end_);
+  // Once the buffer has handed over its last line, the rest of a payload is read straight into place.
+  IncomingMessage& message = messages_[slot(control_done_)];
+  const bool is_in_payload = headers_read_ > control_done_;
+  const bool in_place = is_in_payload && buffer_end_ == 0;
+  const std::span<std::byte> target =
+      in_place ? std::span(message.data, message.bytes).subspan(message.arrived)
+               : std::span(buffer_).first(is_in_payload ? kLineBytes : buffer_.size()).subspan(buffer_end_);
   if (busy_polling_) ++busy_polls_;
   try {
-    const size_t moved =
-        bytes_moved(recv(control().get(), &buffer_[buffer_end_], buffer_.size() - buffer_end_, 0));
-    buffer_end_ += moved;
-    ack_owed_ |= moved != 0;
+    const size_t moved = bytes_moved(recv(control().get(), target.data(), target.size(), 0));
+    in_place ? message.arrived += moved : buffer_end_ += moved;
     return moved != 0;
   } catch (const std::system_error&) {
     control_failure_ = std::current_exception();
@@ -107,27 +126,28 @@ bool Receiver::fill_buffer() {
 // Sends TCP's pending ACK. A connection is one way, so no reply carries the ACK, and the kernel would send it
 // from inside the read that NCCL is waiting for. We delay it until NCCL next has to wait, and no longer,
 // since the sender's window may depend on it.
-void Receiver::acknowledge() {
+void Receiver::acknowledge(bool delays_next) {
+  is_delaying_acks_ = delays_next;
   // Setting the option sends the pending ACK, and clearing it delays the next.
-  if (!delaying_acks_ || (net::set_option(control(), IPPROTO_TCP, TCP_QUICKACK, 1) &&
-                          net::set_option(control(), IPPROTO_TCP, TCP_QUICKACK, 0))) {
+  if (!may_delay_acks_ || (net::set_option(control(), IPPROTO_TCP, TCP_QUICKACK, 1) &&
+                           (!delays_next || net::set_option(control(), IPPROTO_TCP, TCP_QUICKACK, 0)))) {
     return;
   }
   log_refusal_once("TCP_QUICKACK", errno, "small messages take a little longer");
-  delaying_acks_ = false;
+  may_delay_acks_ = false;
 }
 
 void Receiver::serve(size_t index) {
   StripeReader& reader = readers_[index];
-  reader.thread.check();
   const int socket = data_socket(index).get();
   // Reads the `bytes` that start `position` bytes into the header and stripe. False until all have come.
   const auto read_into = [&](void* data, size_t position, size_t bytes) {
     while (reader.read < position + bytes) {
       const size_t done = reader.read - position;
-      const size_t moved = bytes_moved(recv(socket, static_cast<std::byte*>(data) + done, bytes - done, 0));
-      if (moved == 0) return false;
-      reader.read += moved;
+      const ssize_t result = recv(socket, static_cast<std::byte*>(data) + done, bytes - done, 0);
+      if (result == 0) closed_ |= SocketSet{1} << index;
+      if (result == 0 || bytes_moved(result) == 0) return false;
+      reader.read += static_cast<size_t>(result);
     }
     return true;
   };
@@ -135,17 +155,27 @@ void Receiver::serve(size_t index) {
     if (reader.message == nullptr) reader.message = claim(index, reader.header);
     if (reader.message == nullptr) return;
     const size_t bytes = reader.header.bytes;
-    if (reader.read < sizeof reader.header + bytes) {
-      if (!read_into(reader.message->data + reader.header.offset, sizeof reader.header, bytes)) return;
-      reader.message->arrived += bytes;
+    if (!read_into(reader.message->data + reader.header.offset, sizeof reader.header, bytes)) return;
+    {
+      const std::lock_guard lock(owing_);
+      owed_receipts_.push_back(static_cast<uint8_t>(index));
     }
-    // Other errors are ignored: the stripe has arrived even if the sender has gone.
-    const char receipt = 0;
-    if (send(socket, &receipt, 1, MSG_NOSIGNAL) < 0 && errno == EAGAIN) return;
-    reader.message->acknowledged += bytes;
+    std::exchange(reader.message, nullptr)->arrived += bytes;
     reader.read = 0;
-    reader.message = nullptr;
+    if (has_helpers()) send_receipts();
   }
+}
+
+// True once none is owed.
+bool Receiver::send_receipts() {
+  const std::lock_guard lock(owing_);
+  if (owed_receipts_.empty()) return true;
+  const ssize_t sent =
+      send(receipt_socket().get(), owed_receipts_.data(), owed_receipts_.size(), MSG_NOSIGNAL);
+  if (sent >= 0) owed_receipts_.erase(owed_receipts_.begin(), owed_receipts_.begin() + sent);
+  // The stripes have arrived even if the sender has gone.
+  if (sent < 0 && errno != EAGAIN) owed_receipts_.clear();
+  return owed_receipts_.empty();
 }
 
 Receiver::IncomingMessage* Receiver::claim(size_t index, const StripeHeader& header) {

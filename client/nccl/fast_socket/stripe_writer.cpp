@@ -2,19 +2,15 @@
 
 #include <sys/socket.h>
 
-#include <array>
-#include <system_error>
-
 #include "client/nccl/report.hpp"
 #include "client/nccl/transfer.hpp"
 
 namespace allsum::nccl {
 
 StripeWriter::StripeWriter(const net::Fd& socket, size_t zero_copy_bytes)
-    : socket_(socket.get()), zero_copy_(socket, zero_copy_bytes, log_refusal_once) {}
+    : zero_copy_(socket, zero_copy_bytes, log_refusal_once) {}
 
 bool StripeWriter::write() {
-  check();
   while (has_unwritten()) {
     QueuedStripe& entry = queue_[written_];
     const size_t moved = write_some(entry);
@@ -36,38 +32,13 @@ size_t StripeWriter::write_some(QueuedStripe& entry) {
   return moved;
 }
 
-size_t StripeWriter::read() {
-  thread_.check();
-  const size_t receipts = read_receipts();
+void StripeWriter::release_written() {
   while (const auto range = zero_copy_.take_confirmation()) confirm(*range);
-  for (; acknowledged_ > 0 && queue_.front().confirmed == queue_.front().sends; --acknowledged_, --written_) {
+  for (; written_ > 0 && queue_.front().confirmed == queue_.front().sends; --written_) {
     const Stripe& stripe = queue_.front().stripe;
-    *stripe.unfinished_bytes -= stripe.header.bytes;
+    *stripe.held_bytes -= stripe.header.bytes;
     queue_.pop_front();
   }
-  return receipts;
-}
-
-void StripeWriter::check() const {
-  thread_.check();
-  if (socket_error_ && acknowledged_ < queue_.size()) std::rethrow_exception(socket_error_);
-}
-
-size_t StripeWriter::read_receipts() {
-  size_t receipts = 0;
-  try {
-    std::array<char, 256> bytes{};
-    while (!socket_error_) {
-      const size_t moved = bytes_moved(recv(socket_, bytes.data(), bytes.size(), 0));
-      if (moved == 0) break;
-      receipts += moved;
-    }
-  } catch (const std::system_error&) {
-    socket_error_ = std::current_exception();
-  }
-  if (receipts > written_ - acknowledged_) throw std::system_error(EPROTO, std::generic_category());
-  acknowledged_ += receipts;
-  return receipts;
 }
 
 void StripeWriter::confirm(net::ZeroCopy::Range range) {

@@ -46,13 +46,14 @@ void equalize(std::span<Allocation> allocations, double bytes) {
 
 }  // namespace
 
-Striper::Shares Striper::split(size_t bytes, Clock::time_point now) const {
+Striper::Shares Striper::split(size_t bytes, Clock::time_point now, size_t most_flows) const {
+  const size_t flows = std::min(flows_.size(), most_flows);
   std::array<Allocation, kMaxDataSockets> all{};
-  for (size_t i = 0; i < flows_.size(); ++i) {
+  for (size_t i = 0; i < flows; ++i) {
     const double rate = flows_[i].rate > 0 ? flows_[i].rate : fastest();
     all[i] = {i, rate, backlog_seconds(flows_[i], rate, now), 0};
   }
-  std::span allocations(all.data(), flows_.size());
+  std::span allocations(all.data(), flows);
   while (allocations.size() > 1) {
     equalize(allocations, static_cast<double>(bytes));
     const auto least = std::ranges::min_element(allocations, {}, &Allocation::share);
@@ -71,12 +72,12 @@ Striper::Shares Striper::split(size_t bytes, Clock::time_point now) const {
 
   constexpr auto kProbe = static_cast<size_t>(kMinStripe);
   size_t& largest = *std::ranges::max_element(shares);
-  for (size_t i = 0; i < flows_.size() && largest >= 2 * kProbe; ++i) {
+  for (size_t i = 0; i < flows && largest >= 2 * kProbe; ++i) {
     if (shares[i] != 0 || !is_due_for_probe(flows_[i], now)) continue;
     shares[i] = kProbe;
     largest -= kProbe;
   }
-  size_t last = flows_.size() - 1;
+  size_t last = flows - 1;
   while (shares[last] == 0 && last != allocations.front().flow) --last;
   shares[last] += odd_bytes;
   return shares;
@@ -121,9 +122,8 @@ bool Striper::is_due_for_probe(const Flow& flow, Clock::time_point now) {
              std::min(kProbeIntervalFactor * kMinStripe / flow.rate, kMaxProbeIntervalSeconds);
 }
 
-double Striper::fastest() const {
-  const double rate = std::ranges::max_element(flows_, {}, &Flow::rate)->rate;
-  return rate > 0 ? rate : kInitialRate;
-}
+double Striper::fastest_measured() const { return std::ranges::max_element(flows_, {}, &Flow::rate)->rate; }
+
+double Striper::fastest() const { return fastest_measured() > 0 ? fastest_measured() : kInitialRate; }
 
 }  // namespace allsum::nccl

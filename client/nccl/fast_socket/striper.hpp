@@ -17,11 +17,13 @@ class Striper {
   explicit Striper(size_t flows) : flows_(flows) {}
 
   // The shares add up to `bytes`, and all but the last are whole lines (see kLineBytes). A flow that is too
-  // far behind, or whose stripe would be too small, gets none.
-  Shares split(size_t bytes, Clock::time_point now) const;
+  // far behind, or whose stripe would be too small, gets none. Only the first `most_flows` are used.
+  Shares split(size_t bytes, Clock::time_point now, size_t most_flows = kMaxDataSockets) const;
   void assign(const Shares& shares, Clock::time_point now);
   // The receipts for a flow's oldest `stripes` have come.
   void delivered(size_t index, size_t stripes, Clock::time_point now);
+  // In bytes a second; 0 before any has delivered.
+  double fastest_measured() const;
 
  private:
   struct Flow {

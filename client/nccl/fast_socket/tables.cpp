@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "client/nccl/dialer.hpp"
+#include "client/nccl/fast_socket/open_comm.hpp"
 #include "client/nccl/fast_socket/receiver.hpp"
 #include "client/nccl/fast_socket/sender.hpp"
 #include "client/nccl/listener.hpp"
@@ -28,8 +29,9 @@ class PendingDials {
   std::vector<net::Fd> advance(const Device& device, const Handle& handle, const NetSettings& settings) {
     if (!dialers_.contains(handle.secret))
       std::erase_if(dialers_, [](const auto& other) { return other.second.expired(); });
-    const auto place = dialers_.try_emplace(handle.secret, device, handle, 0, settings.sockets,
-                                            settings.sockets + 1, settings.peer_timeout);
+    const size_t count = kFirstDataSocket + settings.sockets;
+    const auto place =
+        dialers_.try_emplace(handle.secret, device, handle, 0, count - 1, count, settings.peer_timeout);
     auto entry = dialers_.extract(place.first);  // so that a dialer that throws is dropped
     if (entry.mapped().advance()) return std::move(entry.mapped().sockets());
     dialers_.insert(std::move(entry));
@@ -50,18 +52,6 @@ class PendingDials {
 constinit config::PerProcess<PendingDials> pending_dials;
 
 NetComm& connection(void* comm) { return *static_cast<NetComm*>(comm); }
-
-template <class End>
-NetComm* open_connection(std::vector<net::Fd> sockets) {
-  auto end = std::make_unique<End>(std::move(sockets), Plugin::get().settings);
-  try {
-    end->open();
-  } catch (...) {
-    end->close();
-    throw;
-  }
-  return end.release();
-}
 
 Result init(abi::Logger logger) {
   set_logger(logger);
@@ -94,8 +84,7 @@ Result devices(int* count) {
 Result listen(int device, void* handle, void** listen_comm) {
   return guarded([&] {
     const Plugin& plugin = Plugin::get();
-    auto* made =
-        new ListenComm{Listener(plugin.device(device), kMaxDataSockets + 1, plugin.settings.peer_timeout)};
+    auto* made = new ListenComm{Listener(plugin.device(device), kFirstDataSocket + kMaxDataSockets)};
     std::memset(handle, 0, abi::kHandleBytes);
     std::memcpy(handle, &made->listener.handle(), sizeof(Handle));
     *listen_comm = made;
@@ -112,7 +101,7 @@ Result connect(int device, void* handle, void** sender, void** /*offload*/) {
     const Plugin& plugin = Plugin::get();
     auto sockets =
         pending_dials.lock()->advance(plugin.device(device), Handle::read(handle), plugin.settings);
-    if (!sockets.empty()) *sender = open_connection<Sender>(std::move(sockets));
+    if (!sockets.empty()) *sender = open_connection<Sender>(std::move(sockets)).release();
   });
 }
 
@@ -125,11 +114,11 @@ Result accept(void* listener, void** receiver, void** /*offload*/) {
   return guarded([&] {
     ListenComm& listen_comm = *static_cast<ListenComm*>(listener);
     if (listen_comm.listener.advance()) {
-      *receiver = open_connection<Receiver>(std::move(listen_comm.listener.sockets()));
+      *receiver = open_connection<Receiver>(std::move(listen_comm.listener.sockets())).release();
       return;
     }
     if (!listen_comm.waiting_since) listen_comm.waiting_since = Clock::now();
-    const Seconds limit = Plugin::get().settings.accept_timeout;
+    const Seconds limit = Plugin::get().settings.late_timeout;
     if (Clock::now() - *listen_comm.waiting_since > limit) {
       throw NcclError(Result::kRemoteError,
                       cat("a peer did not connect within ", format_seconds(limit),

@@ -32,6 +32,7 @@ class Options(ctypes.Structure):
         ("rank_labels", POINTER(c_int)),
         ("host_id", c_char_p),
         ("own_reducers", c_char_p),
+        ("host_silence_seconds", c_double),
     )
 
 

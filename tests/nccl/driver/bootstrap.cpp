@@ -27,15 +27,24 @@ FileBootstrap::FileBootstrap() : folder_(config::variable("DRIVER_FOLDER").value
   }
 }
 
-std::vector<Handle> FileBootstrap::all_gather(const Handle& mine) {
+FileBootstrap::FileBootstrap(const std::string& name, size_t rank, size_t size) : FileBootstrap() {
+  name_ = name + "-";
+  rank_ = rank;
+  size_ = size;
+}
+
+std::vector<Handle> FileBootstrap::all_gather(const Handle& mine, const std::atomic<bool>* is_aborted) {
   ++round_;
-  const auto name = [&](size_t rank) { return cat(round_, "-", rank); };
+  const auto name = [&](size_t rank) { return cat(name_, round_, "-", rank); };
   const auto draft = folder_ / (name(rank_) + ".draft");
   std::ofstream(draft).write(reinterpret_cast<const char*>(mine.data()), sizeof mine);
   std::filesystem::rename(draft, folder_ / name(rank_));
   std::vector<Handle> all(size_);
   for (size_t rank = 0; rank < size_; ++rank) {
-    wait_for_file(name(rank));
+    wait_for("the other ranks", [&] {
+      expect(is_aborted == nullptr || !*is_aborted, "no abort");
+      return has_file(name(rank));
+    });
     std::ifstream(folder_ / name(rank)).read(reinterpret_cast<char*>(all[rank].data()), sizeof mine);
   }
   return all;

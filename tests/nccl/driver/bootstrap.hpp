@@ -1,6 +1,7 @@
 // The ranks of a run, which meet through files in DRIVER_FOLDER as NCCL's do through its bootstrap sockets.
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -19,10 +20,12 @@ void wait_for(const char* what, const std::function<bool()>& condition);
 class FileBootstrap {
  public:
   FileBootstrap();
+  // For a part of the ranks.
+  FileBootstrap(const std::string& name, size_t rank, size_t size);
 
   size_t rank() const { return rank_; }
   size_t size() const { return size_; }
-  std::vector<Handle> all_gather(const Handle& mine);
+  std::vector<Handle> all_gather(const Handle& mine, const std::atomic<bool>* is_aborted = nullptr);
   void barrier() { all_gather({}); }
   // Whoever runs the ranks signals to them by making a file in the folder.
   bool has_file(const std::string& name) const { return std::filesystem::exists(folder_ / name); }
@@ -30,6 +33,7 @@ class FileBootstrap {
 
  private:
   std::filesystem::path folder_;
+  std::string name_;
   size_t rank_ = 0;
   size_t size_ = 1;
   int round_ = 0;

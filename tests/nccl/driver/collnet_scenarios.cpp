@@ -54,7 +54,7 @@ DRIVER_SCENARIO("chain") {
 }
 
 // Sums through the reducers or, if the plugin declines, around the ring, as NCCL would. Prints which.
-DRIVER_SCENARIO("either-way") {
+void sum_either_way(FileBootstrap& world) {
   constexpr size_t kCount = 100'000;
   FakeNccl fake;
   std::optional<Chain> group;
@@ -69,6 +69,11 @@ DRIVER_SCENARIO("either-way") {
   ring_allreduce(ring, world, values);
   expect_sums(values, world.size());
   puts("ring");
+}
+
+// [COMMUNICATORS]
+DRIVER_SCENARIO("either-way") {
+  for (size_t left = arguments.empty() ? 1 : arguments[0]; left > 0; --left) sum_either_way(world);
 }
 
 // ABSENT: that rank hands out its handle and never connects. The others must all give up.
@@ -103,12 +108,13 @@ DRIVER_SCENARIO("refused-region") {
   expect(in[1] == std::byte{5}, "the call in flight to finish");
 }
 
-// Sums until the test says that it has killed a reducer, and once more.
+// Sums until the test says so, and once more.
 DRIVER_SCENARIO("chain-until-told") {
   FakeNccl fake;
   Chain group(fake, world);
-  for (bool last = false; !last;) {
-    last = world.all_gather({std::byte{world.has_file("killed")}}).front()[0] != std::byte{0};
+  for (float told = 0; told == 0;) {
+    told = world.has_file("enough") ? 1 : 0;
+    group.allreduce(std::as_writable_bytes(std::span(&told, 1)));
     sum_through(group, world, 1'000'000);
     puts("summing");
   }

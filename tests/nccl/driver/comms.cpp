@@ -139,6 +139,8 @@ void* connect_group(FakeNccl& fake, FileBootstrap& world) {
   expect(!fake.devices(Table::kCollNet).empty(), "a CollNet device");
   Listening ours(fake, Table::kCollNet);
   std::vector<Handle> handles = world.all_gather(ours.handle);
+  for (Handle& handle : handles)
+    std::fill(handle.begin() + abi::kCollNetHandleBytes, handle.end(), std::byte{0xa5});
   std::vector<void*> pointers(handles.size());
   std::ranges::transform(handles, pointers.begin(), [](Handle& handle) { return handle.data(); });
   void* group = nullptr;

@@ -40,8 +40,8 @@ abi::Result error_of(const std::function<void()>& call) {
   return abi::Result::kSuccess;
 }
 
-PluginLibrary::PluginLibrary() {
-  const std::string name = config::variable("NCCL_NET_PLUGIN").value_or("allsum");
+PluginLibrary::PluginLibrary(const char* variable) {
+  const std::string name = config::variable(variable).value_or("allsum");
   const std::string file = name.find('/') == std::string::npos ? "libnccl-net-" + name + ".so" : name;
   library_.reset(dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL));
   if (library_ == nullptr) throw std::runtime_error(dlerror());
@@ -57,7 +57,7 @@ void print_log(int level, unsigned long /*flags*/, const char* /*file*/, int /*l
   fprintf(stderr, "%s %s\n", level == abi::kLogWarning ? "WARN" : "INFO", line.data());
 }
 
-FakeNccl::FakeNccl() {
+FakeNccl::FakeNccl(const char* plugin_variable) : library(plugin_variable) {
   // A CollNet that fails to start is dropped, and the net table stays.
   if (config::variable("DRIVER_ABI") == "7") {
     net7 = &library.table<abi::NetV7>("ncclNetPlugin_v7");
@@ -70,6 +70,7 @@ FakeNccl::FakeNccl() {
     const abi::Result result = net11->init(&net_context, 1, &traffic_class, print_log, nullptr);
     if (result != abi::Result::kSuccess) check(net11->finalize(net_context));  // as 2.28 does
     check(result);
+    if (!library.has("ncclCollNetPlugin_v11")) return;  // a benchmark's peer
     collnet11 = &library.table<abi::CollNetV11>("ncclCollNetPlugin_v11");
     if (collnet11->init(&collnet_context, 1, print_log) != abi::Result::kSuccess) collnet11 = nullptr;
   }

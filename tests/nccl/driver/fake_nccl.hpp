@@ -42,11 +42,12 @@ inline void expect(bool condition, const char* what) {
 // The code with which `call` failed.
 abi::Result error_of(const std::function<void()>& call);
 
-// Opens the plugin that NCCL_NET_PLUGIN gives by name or by path, with NCCL's flags.
+// Opens the plugin that `variable` gives by name or by path, with NCCL's flags.
 class PluginLibrary {
  public:
-  PluginLibrary();
+  explicit PluginLibrary(const char* variable = "NCCL_NET_PLUGIN");
 
+  bool has(const char* name) const { return dlsym(library_.get(), name) != nullptr; }
   template <class Table>
   const Table& table(const char* name) const {
     const void* found = dlsym(library_.get(), name);
@@ -66,7 +67,7 @@ enum class Table { kNet, kCollNet };
 
 // One communicator. DRIVER_ABI gives the version, 7 or 11, and the other version's tables stay null.
 struct FakeNccl {
-  FakeNccl();
+  explicit FakeNccl(const char* plugin_variable = "NCCL_NET_PLUGIN");
   ~FakeNccl();
 
   // These call `body` with this version's table, and check the result that it returns.

@@ -107,6 +107,18 @@ void send_to_self(Neighbours& self, size_t seed) {
   self.next->wait();
 }
 
+// A receiver has to wait between two small messages.
+DRIVER_SCENARIO("idle-receiver") {
+  FakeNccl fake;
+  Neighbours self(fake, 100);
+  send_to_self(self, 0);
+  self.previous->post(self.previous->memory());
+  expect(!self.previous->test(), "no message yet");
+  self.next->post(self.next->memory());
+  self.next->wait();
+  expect(self.previous->wait() == 100, "the message");
+}
+
 // NCCL makes most connections at first use, on its service thread, while its progress thread uses others.
 void connect_while_sending(size_t seed) {
   constexpr size_t kBytes = 100'000;
@@ -195,6 +207,31 @@ DRIVER_SCENARIO("late-receiver") {
   expect(same(ring.previous->memory().first(ring.previous->wait()), message), "the bytes that were sent");
 }
 
+// BYTES HOOKS: rank 0 sends three messages and exits with no teardown; with HOOKS 0 through _exit, once the
+// kernel has them. Rank 1 reads only when the test says that it has ended, and slowly.
+DRIVER_SCENARIO("early-exit") {
+  constexpr size_t kMessages = 3;
+  const size_t bytes = arguments.at(0);
+  const auto all = noise(5, kMessages * bytes);
+  FakeNccl fake;
+  Neighbours ring(fake, world, all.size());
+  world.barrier();
+  if (world.rank() == 0) {
+    copy_bytes(all, ring.next->memory().data());
+    for (size_t i = 0; i < kMessages; ++i) ring.next->post(ring.next->memory().subspan(i * bytes, bytes));
+    if (arguments.at(1) != 0) std::exit(0);
+    wait_for("the kernel to take them", [&] { return !ring.next->test() && bytes_offered > all.size(); });
+    _exit(0);
+  }
+  world.wait_for_file("ended");
+  for (size_t i = 0; i < kMessages; ++i) {
+    ring.previous->post(ring.previous->memory().subspan(i * bytes, bytes));
+    ring.previous->wait();
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  expect(same(ring.previous->memory(), all), "the bytes that were sent");
+}
+
 // BYTES: prints how many system calls the calling thread sent one message with.
 DRIVER_SCENARIO("count-sends") {
   FakeNccl fake;
@@ -228,33 +265,17 @@ DRIVER_SCENARIO("slow-socket") {
     first_data_socket_held = true;
     self.previous->post(self.previous->memory());
     self.next->post(self.next->memory());
-    wait_for("the other sockets", [&] { return self.previous->test() || bytes_offered >= kMiB; });
-    std::this_thread::sleep_for(9 * (std::chrono::steady_clock::now() - start));
+    // NCCL tests all the while, which is when the receipts are read.
+    const auto test_both = [&] { self.previous->test(), self.next->test(); };
+    wait_for("the other sockets",
+             [&] { return test_both(), self.previous->in_flight() == 0 || bytes_offered >= kMiB; });
+    const auto end = start + 10 * (std::chrono::steady_clock::now() - start);
+    wait_for("the slow one", [&] { return test_both(), std::chrono::steady_clock::now() > end; });
     first_data_socket_held = false;
     first_data_socket_held.notify_all();
-    if (self.previous->in_flight() != 0) self.previous->wait();
-    self.next->wait();
+    wait_for("the message",
+             [&] { return test_both(), self.previous->in_flight() + self.next->in_flight() == 0; });
   }
-}
-
-// BYTES: looks into a receive before it is done, as the GPU does in NCCL's LL protocols.
-DRIVER_SCENARIO("watched-receive") {
-  FakeNccl fake;
-  Neighbours self(fake, arguments.at(0));
-  const auto watched = self.previous->memory();
-  std::ranges::fill(watched, kUntouched);
-  self.next->post(self.next->memory());
-  self.previous->post(watched);
-  int partial_views = 0;
-  wait_for("the message", [&] {
-    self.next->test();
-    if (self.previous->test()) return true;
-    const auto end = std::ranges::partition_point(watched, [](std::byte b) { return b != kUntouched; });
-    expect((end - watched.begin()) % 128 == 0, "only whole lines to show");
-    partial_views += end != watched.begin() ? 1 : 0;
-    return false;
-  });
-  expect(partial_views > 0, "a message that is too long to come at once");
 }
 
 bool is_closed(const net::Fd& socket) {
@@ -262,8 +283,8 @@ bool is_closed(const net::Fd& socket) {
   return recv(socket.get(), &byte, 1, 0) == 0 || errno == ECONNRESET || errno == EPIPE;
 }
 
-// Calls the listener without the secret in several ways, and waits for it to drop them all.
-Handle call_as_strangers(Listening& listening) {
+// Calls the listener without the secret in several ways, and waits for it to drop those that have spoken.
+Handle call_as_strangers(Listening& listening, std::vector<net::Fd>& silent) {
   nccl::Handle fields;
   std::memcpy(static_cast<void*>(&fields), listening.handle.data(), sizeof fields);
   const net::Address address = net::resolve_numeric({"127.0.0.1", ntohs(fields.port)}).at(0);
@@ -278,7 +299,8 @@ Handle call_as_strangers(Listening& listening) {
        {std::string("GET / HTTP/1.1\r\nHost: test\r\n\r\n"), std::string(),
         text_of({fields.secret, 0, 2}).substr(0, 20), text_of({wrong, 0, 2}), text_of({wrong, 1, 2}),
         text_of({fields.secret, 2, 2}), text_of({fields.secret, 0, 1000})}) {
-    const net::Fd& caller = callers.emplace_back(net::start_connect(address));
+    const net::Fd& caller =
+        (words.size() < sizeof(nccl::Hello) ? silent : callers).emplace_back(net::start_connect(address));
     wait_for("a stranger to get through",
              [&] { return send(caller.get(), words.data(), words.size(), MSG_NOSIGNAL) >= 0; });
   }
@@ -293,7 +315,8 @@ Handle call_as_strangers(Listening& listening) {
 // After the strangers, the peer that has the secret is served.
 DRIVER_SCENARIO("strangers") {
   FakeNccl fake;
-  Neighbours self(fake, kMiB, call_as_strangers);
+  std::vector<net::Fd> silent;
+  Neighbours self(fake, kMiB, [&](Listening& listening) { return call_as_strangers(listening, silent); });
   send_to_self(self, 1);
 }
 
