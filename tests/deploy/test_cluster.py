@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from deployment import ALLSUM, BENCH, SERVER, cluster_spec, log_of, reducers_used
 
-from support.processes import free_port
+from support.processes import reserve_port
 
 WORKERS = [["localhost:2222"], ["w1:2222", "w2:2222"]]
 RUN = [ALLSUM, "run", "--"]
@@ -20,7 +20,7 @@ RUN = [ALLSUM, "run", "--"]
 @pytest.fixture
 def pools():
     """Three workers and one reducer."""
-    return [*WORKERS, [f"localhost:{free_port()}"]]
+    return [*WORKERS, [f"localhost:{reserve_port()}"]]
 
 
 def own_loopback_hosts(count):
@@ -41,7 +41,7 @@ def start_replica(processes, pools, **env):
 
 
 def test_a_job_forms_from_the_spec_alone_and_its_reducers_outlive_it(processes, pools):
-    pools[2].append(f"127.0.0.1:{free_port()}")
+    pools[2].append(f"127.0.0.1:{reserve_port()}")
     workers = [
         # Vertex AI may count the reducers.
         processes.start(
@@ -152,7 +152,7 @@ def test_a_given_token_replaces_the_derived_one(processes, pools):
 
 
 def test_the_wait_for_reducers_is_bounded(processes, pools):
-    pools[2].append(f"127.0.0.1:{free_port()}")
+    pools[2].append(f"127.0.0.1:{reserve_port()}")
     spec = cluster_spec(pools, 0, 0)
     failed = processes.run([*RUN, "true"], {"CLUSTER_SPEC": spec, "ALLSUM_TIMEOUT": "200ms"}, status=1)
     assert f"(ALLSUM_TIMEOUT) for reducer {pools[2][0]}" in failed.err()
@@ -221,7 +221,7 @@ def test_colocate_alone_starts_one_reducer(processes):
 
 def test_with_colocate_on_a_cluster_the_workers_join_the_pool(processes):
     hosts = own_loopback_hosts(2)
-    spare = f"localhost:{free_port()}"
+    spare = f"localhost:{reserve_port()}"
     pools = [[f"{hosts[0]}:2222"], [f"{hosts[1]}:2222"], [spare]]
     processes.start([SERVER], {"CLUSTER_SPEC": cluster_spec(pools, 2, 0)})
     command = [ALLSUM, "run", "--colocate", "-n", 2, "--", *BENCH]

@@ -11,7 +11,7 @@ import yaml
 from deployment import ALLSUM, start_troubled_job
 
 from support.paths import REPOSITORY
-from support.processes import free_port, wait_until
+from support.processes import reserve_port, wait_until
 
 FOLDER = REPOSITORY / "deploy" / "monitoring"
 RULES = yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"][0]["rules"]
@@ -42,7 +42,7 @@ def start_prometheus(processes, tmp_path, target):
     settings = {"global": {"evaluation_interval": "1s"}, "scrape_configs": [scrape]}
     settings["rule_files"] = [str(FOLDER / "alerts.yml")]
     (tmp_path / "prometheus.yml").write_text(json.dumps(settings))
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{reserve_port()}"
     flags = [f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/data"]
     processes.start(["prometheus", *flags, f"--web.listen-address={address}"])
     wait_until("Prometheus to be ready", lambda: status_of(address, "/-/ready") == 200, pause=0.2)

@@ -7,7 +7,7 @@ import signal
 import pytest
 from deployment import ALLSUM, start_troubled_job
 
-from support.processes import free_port, wait_until
+from support.processes import reserve_port, wait_until
 
 TOKEN = {"ALLSUM_TOKEN": "secret"}
 STATUS = [ALLSUM, "status", "--interval", "300ms", "--timeout", "60"]
@@ -61,7 +61,7 @@ def test_it_finds_a_straggler_whose_waits_are_spread_over_a_large_pool(processes
 
 def test_it_says_who_does_not_answer(processes, pool):
     frozen, well = pool.reducers
-    absent = f"127.0.0.1:{free_port()}"
+    absent = f"127.0.0.1:{reserve_port()}"
     frozen.popen.send_signal(signal.SIGSTOP)
     servers = f"{pool.env['ALLSUM_SERVERS']},{absent}"
     status = processes.run([*STATUS, "--timeout", 2, "--servers", servers, "--json"], pool.env, status=1)

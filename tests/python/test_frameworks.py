@@ -16,7 +16,7 @@ from transformers import BertConfig, BertForSequenceClassification, BertTokenize
 
 import allsum
 from support.forked import fork_ranks
-from support.processes import free_port
+from support.processes import reserve_port
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,7 @@ def test_lightning(tmp_path):
     def train(_):
         # Lightning makes the group itself, from the backend's name.
         backend = torch.distributed.get_backend()
-        port = [free_port()]
+        port = [reserve_port()]
         torch.distributed.broadcast_object_list(port)
         torch.distributed.barrier()
         torch.distributed.destroy_process_group()
@@ -84,7 +84,7 @@ def test_hugging_face_trainer(tmp_path):
 
 
 def test_the_example_sums_its_gradients_on_the_reducers(tmp_path):
-    example, port = Path(__file__).parents[2] / "client/examples/finetune.py", free_port()
+    example, port = Path(__file__).parents[2] / "client/examples/finetune.py", reserve_port()
 
     def save_model(_):
         tiny_bert().save_pretrained(tmp_path)

@@ -18,7 +18,7 @@ import allsum
 from allsum import _native
 from support.forked import fork_ranks
 from support.paths import REPOSITORY
-from support.processes import PATIENCE, free_port
+from support.processes import PATIENCE, reserve_port
 
 SCRIPT = """
 import os, sys, torch, torch.distributed as dist
@@ -37,7 +37,7 @@ dist.all_reduce(torch.ones(5_000_000), async_op=True).get_future()
 
 def test_torchrun_under_allsum_run_with_no_import(processes, tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
-    torchrun = ["torchrun", "--nproc-per-node=2", f"--master-port={free_port()}", tmp_path / "train.py"]
+    torchrun = ["torchrun", "--nproc-per-node=2", f"--master-port={reserve_port()}", tmp_path / "train.py"]
     env = {"ALLSUM_SERVERS": "", "ALLSUM_LOG_LEVEL": "info"}
     result = processes.run(["allsum", "run", "--", *torchrun], env)
     lines = re.findall(r"rank \d has .*", result.out())  # some versions of Gloo print there too
@@ -87,7 +87,7 @@ def test_the_public_names_are_the_released_ones():
 
 
 def test_the_snippets_of_the_guide():
-    guide, port = (REPOSITORY / "docs/pytorch.md").read_text(), free_port()
+    guide, port = (REPOSITORY / "docs/pytorch.md").read_text(), reserve_port()
     start, add_hook, read_counters = re.findall(r"```python\n(.*?)```", guide, re.S)
 
     def follow(rank):

@@ -1,5 +1,6 @@
 """Child processes and reducers for tests and benchmarks."""
 
+import atexit
 import contextlib
 import os
 import select
@@ -42,9 +43,16 @@ def wait_until(what: str, condition: Callable[[], T], timeout: float = PATIENCE,
     return value
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+def reserve_port() -> int:
+    """A port that refuses connections until a server with SO_REUSEADDR listens there.
+
+    It stays bound while this process lives, or the kernel could give it to a test that runs beside this one.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("", 0))
+    atexit.register(holder.close)
+    return int(holder.getsockname()[1])
 
 
 class Process:

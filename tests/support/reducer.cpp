@@ -7,12 +7,31 @@
 #include <stdexcept>
 
 #include "common/base/text.hpp"
+#include "common/net/socket.hpp"
 #include "tests/support/raw_connection.hpp"
 
 namespace allsum::test {
+namespace {
+
+// Bound and not listening, so the port refuses connections while its reducer is down, and the kernel gives it
+// to no test that runs beside this one.
+net::Fd reserve_port() {
+  const net::Address any_port = net::resolve_numeric({"127.0.0.1", 0}).at(0);
+  net::Fd holder(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!net::set_option(holder, SOL_SOCKET, SO_REUSEADDR, 1) ||
+      bind(holder.get(), any_port.get(), any_port.size) != 0)
+    throw std::runtime_error("cannot reserve a port for a reducer");
+  return holder;
+}
+
+}  // namespace
 
 Reducer::Reducer(std::vector<std::string> flags, Environment environment, std::vector<std::string> wrapper)
-    : flags_(std::move(flags)), environment_(std::move(environment)), wrapper_(std::move(wrapper)) {
+    : flags_(std::move(flags)),
+      environment_(std::move(environment)),
+      wrapper_(std::move(wrapper)),
+      reserved_port_(reserve_port()),
+      address_(net::to_string(net::local_address(reserved_port_))) {
   restart();
 }
 

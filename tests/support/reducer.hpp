@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "common/net/fd.hpp"
 #include "tests/support/process.hpp"
 
 namespace allsum::test {
@@ -38,7 +39,8 @@ class Reducer {
   Environment environment_;
   std::vector<std::string> wrapper_;
   std::optional<Process> process_;
-  std::string address_ = "127.0.0.1:0";
+  net::Fd reserved_port_;
+  std::string address_;
   std::string metrics_address_;
 };
 
