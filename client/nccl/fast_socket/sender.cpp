@@ -50,16 +50,13 @@ Sender::Sender(std::vector<net::Fd> sockets, const NetSettings& settings)
     : NetComm(std::move(sockets), settings),
       flow_share_(without_port(peer())),
       striper_(data_socket_count()) {
-  std::string ports;
   for (size_t index = 0; index < data_socket_count(); ++index) {
     const net::Fd& socket = data_socket(index);
     if (!net::set_option(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, kRoundBytes)) {
       log_refusal_once("TCP_NOTSENT_LOWAT", errno, "a flow that slows down is noticed later");
     }
     data_sockets_.push_back({StripeWriter(socket, settings.socket_tuning.zero_copy_bytes)});
-    ports += cat(index == 0 ? "" : ",", net::to_endpoint(net::local_address(socket)).port);
   }
-  log_info(cat("sending to ", peer(), ": data_ports=", ports));
 }
 
 void Sender::start(const NetRequest& request) {
