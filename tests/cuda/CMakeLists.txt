@@ -11,7 +11,7 @@ foreach(program allsum allsum-server)
 endforeach()
 
 add_library(fake_cuda SHARED fake_cuda/device.cpp fake_cuda/driver.cpp fake_cuda/memory.cpp fake_cuda/nccl.cpp
-                             fake_cuda/runtime.cpp)
+                             fake_cuda/runtime.cpp fake_cuda/torch_runtime.cpp)
 target_link_libraries(fake_cuda PUBLIC allsum_cuda_headers PRIVATE allsum_reduce Threads::Threads rt)
 target_precompile_headers(fake_cuda REUSE_FROM pch_optimised)
 set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 UNITY_BUILD OFF LIBRARY_OUTPUT_DIRECTORY ${fake_cuda}/lib)
@@ -38,6 +38,12 @@ allsum_command_test(cuda_programs env CHECKED_BUILD=${fake_cuda} LD_LIBRARY_PATH
 if(ALLSUM_SANITIZE)
   return()
 endif()
+
+# The PyTorch backend. It has a process of its own, since torch sees the fake GPU for good.
+file(GLOB torch_tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/python/test_cuda*.py)
+allsum_command_test(cuda_torch ${PROJECT_SOURCE_DIR}/scripts/python-env torch pytest --quiet --build=${PROJECT_BINARY_DIR}
+                    ${torch_tests})
+set_tests_properties(cuda_torch PROPERTIES LABELS torch TIMEOUT 1800)
 
 # A copy of the library in which remove_waits.py can switch off each wait.
 set(script ${CMAKE_CURRENT_SOURCE_DIR}/remove_waits.py)

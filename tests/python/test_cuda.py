@@ -1,4 +1,4 @@
-"""The backend's CUDA path and liballsum-cuda, on fakes of the driver and of torch.cuda."""
+"""The backend's CUDA path and liballsum-cuda, with the real torch.cuda on the fake CUDA."""
 
 import os
 import signal
@@ -9,39 +9,45 @@ import fake_cuda
 import pytest
 import torch
 import torch.distributed as dist
-from fake_cuda import Stream, on_stream, to_gpu, to_host
+from fake_cuda import hold, to_gpu, to_host, use_gpu
 from ranks import meet, run
 from reference import assert_equal, total, values
+from torch.cuda import Stream, current_stream
 
 import allsum
 from allsum._backend.router import _close_all
 from support.forked import RankFailed
 from support.processes import wait_until
 
-pytestmark = [
-    pytest.mark.skipif(not fake_cuda.DRIVER.exists(), reason="the build has no fake CUDA"),
-    pytest.mark.skipif(fake_cuda.has_real_driver(), reason="torch would load the real driver"),
-]
+pytestmark = fake_cuda.required
 SHAPE = (2, 5000)
 
 
 def fetched(*tensors):
     copies = [to_host(tensor) for tensor in tensors]
-    Stream.current.synchronize()
+    current_stream().synchronize()
     return copies
 
 
 def connected(*groups):
-    """Installs the fakes, and makes each group's first call on the GPU, which waits for the other ranks."""
-    fake_cuda.install()
+    """Takes a GPU, and makes each group's first call on the GPU, which waits for the other ranks."""
+    use_gpu()
     for group in groups or [None]:
         dist.all_reduce(to_gpu(torch.ones(1)), group=group)
         dist.barrier(group)
 
 
+@pytest.mark.ranks(1, "gloo")
+def test_the_fake_refuses_kernels():
+    tensor = torch.zeros(SHAPE, device="cuda")
+    for kernel in (tensor.neg, tensor.sum, tensor.t().contiguous):
+        with pytest.raises(RuntimeError, match="runs no compiled kernel"):
+            kernel()
+
+
 @pytest.mark.ranks(2, ALLSUM_STRICT="1")
 def test_every_collective():
-    fake_cuda.install()
+    use_gpu()
     rank = dist.get_rank()
     summed, shared, greatest, whole = (to_gpu(values(rank, SHAPE)) for _ in range(4))
     part = to_gpu(torch.zeros(1, SHAPE[1]))
@@ -54,9 +60,58 @@ def test_every_collective():
     assert_equal(
         fetched(whole, summed, shared, greatest), [total(SHAPE), total(SHAPE) / 2, values(1, SHAPE), maximum]
     )
-    assert all(tensor.recorded not in (None, Stream.current) for tensor in (part, whole, shared, greatest))
     counters = allsum.counters()
     assert len(counters.reducers) == 5 and counters.bytes_sent > 2 * summed.nbytes
+
+
+@pytest.mark.ranks(4, FAKE_CUDA_GPUS="2")
+def test_a_nodes_gpus_combine_by_nccl(rank):
+    use_gpu(gpus_per_node=2)
+    tensor, before = to_gpu(values(rank, SHAPE, torch.int32)), fake_cuda.nccl_calls()
+    dist.all_reduce(tensor)
+    assert tensor.device.index == rank % 2
+    assert_equal(tensor.cpu(), total(SHAPE, torch.int32))
+    assert fake_cuda.nccl_calls() > before and 0 < allsum.counters().bytes_sent < tensor.nbytes
+
+
+@pytest.mark.ranks(2)
+def test_a_call_that_falls_back_to_nccl_follows_one_to_the_reducers(rank):
+    connected()
+    summed, exchanged, passed = (to_gpu(values(rank, SHAPE)) for _ in range(3))
+    before = fake_cuda.nccl_calls()
+    dist.all_reduce(summed, async_op=True)
+    dist.all_to_all_single(exchanged, summed)
+    dist.send(summed, 1) if rank == 0 else dist.recv(passed, 0)
+    assert_equal(exchanged.cpu(), total(SHAPE)[rank].expand(SHAPE))
+    assert_equal(passed.cpu(), values(0, SHAPE) if rank == 0 else total(SHAPE))
+    assert set(allsum.counters().fallback) == {"all_to_all", "recv" if rank else "send"}
+    assert fake_cuda.nccl_calls() > before
+
+
+@pytest.mark.ranks(2)
+def test_a_batch_of_sends_and_receives_needs_no_order(rank):
+    connected()
+    sent, received = to_gpu(values(rank, SHAPE)), torch.zeros(SHAPE, device="cuda")
+    batch = [dist.P2POp(dist.isend, sent, 1 - rank), dist.P2POp(dist.irecv, received, 1 - rank)]
+    for work in dist.batch_isend_irecv(batch):
+        work.wait()
+    assert_equal(received.cpu(), values(1 - rank, SHAPE))
+
+
+@pytest.mark.ranks(2)
+def test_the_allocator_does_not_reuse_an_input_that_a_call_has_yet_to_read(rank):
+    connected()
+    part = torch.zeros(1, SHAPE[1], device="cuda")
+    release = hold(current_stream())
+    whole = to_gpu(values(rank, SHAPE))
+    address = whole.data_ptr()
+    dist.reduce_scatter_tensor(part, whole, async_op=True)
+    del whole
+    reused = torch.empty(SHAPE, device="cuda").data_ptr() == address
+    release()
+    torch.cuda.synchronize()
+    assert not reused
+    assert_equal(part.cpu()[0], total(SHAPE)[rank])
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -65,11 +120,11 @@ def test_a_call_follows_its_stream_and_a_wait_holds_up_only_the_waiters(ranks, b
     def body(rank):
         connected()
         tensor, producer, consumer = to_gpu(torch.zeros(SHAPE)), Stream(), Stream()
-        Stream.current.synchronize()
-        release = producer.hold()
-        with on_stream(producer):
-            work = dist.all_reduce(fake_cuda.copy(tensor, to_gpu(values(rank, SHAPE))), async_op=True)
-        with on_stream(consumer):
+        current_stream().synchronize()
+        release = hold(producer)
+        with torch.cuda.stream(producer):
+            work = dist.all_reduce(tensor.copy_(to_gpu(values(rank, SHAPE))), async_op=True)
+        with torch.cuda.stream(consumer):
             (work.get_future() if by_future else work).wait()
             result = to_host(tensor)
         assert not work.is_completed()
@@ -105,7 +160,7 @@ def test_a_failure_ends_the_process_before_the_stream_goes_on(backend, fate, env
                 with pytest.raises(dist.DistBackendError, match="disagree"):
                     dist.all_reduce(torch.ones(1), group=group)
                 meet(tmp_path / "told")
-            Stream.current.synchronize_holding_the_gil()
+            fake_cuda.synchronize_holding_the_gil()
             os.mkdir(tmp_path / "checkpoint")
             return
         meet(tmp_path / "posted")
@@ -154,7 +209,7 @@ def test_a_stopped_rank_is_waited_for_even_at_exit(tmp_path):
         dist.all_reduce(on_host, group=groups[1], async_op=True)
         result = to_host(on_gpu)
         _close_all()
-        Stream.current.synchronize()
+        current_stream().synchronize()
         assert_equal([result, on_host], [expected, expected])
 
     run(body, 2, env={"ALLSUM_SILENCE": "40"})
@@ -180,7 +235,7 @@ def test_a_failure_that_is_not_to_end_the_process_is_told(backend, ending, env, 
             os._exit(0)
         dist.all_reduce(to_gpu(torch.ones(4)))
         meet(tmp_path / "posted")
-        Stream.current.synchronize()
+        current_stream().synchronize()
         if ending != "destroy":
             with pytest.raises(dist.DistBackendError, match="rank 1"):
                 dist.barrier() if ending == "barrier" else dist.send(torch.ones(1), 1)
@@ -215,4 +270,4 @@ def test_an_abort_does_not_wait_for_a_gpu_that_is_stuck_in_another_group(tmp_pat
         groups[1].abort()
         assert not stuck.is_completed()
         groups[0].abort()
-        Stream.current.synchronize()
+        current_stream().synchronize()

@@ -47,6 +47,27 @@ class Clique {
     }
   }
 
+  // A send if `from` is set, otherwise a receive.
+  struct Transfer {
+    int peer;
+    const std::byte* from;
+    std::byte* to;
+    size_t bytes;
+  };
+  // All advance together, except that those with one peer and direction keep their order.
+  void transfer(std::vector<Transfer> left) {
+    while (!aborted_ && !device_.faulted) {
+      std::erase_if(left, [](const Transfer& one) { return one.bytes == 0; });
+      if (left.empty()) return;
+      std::set<std::pair<Pipe*, bool>> taken;
+      for (Transfer& one : left) {
+        Pipe& pipe = one.from ? shared_->pipes[rank][one.peer] : shared_->pipes[one.peer][rank];
+        if (taken.emplace(&pipe, one.from != nullptr).second) advance(one, pipe);
+      }
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+  }
+
   // Like an aborted NCCL kernel, this rank stops waiting but still signals, so its peers may get garbage.
   void abort() { aborted_ = true; }
 
@@ -57,11 +78,30 @@ class Clique {
  private:
   static constexpr size_t kPiece = size_t{1} << 20;
 
+  struct Pipe {
+    std::atomic<size_t> unread;  // of the whole message, of which `piece` holds the next bytes
+    std::array<std::byte, size_t{1} << 14> piece;
+  };
+
   struct Shared {
     std::atomic<int> joined;
     std::atomic<uint32_t> arrivals;
     std::array<std::array<std::byte, kPiece>, kMostGpus> boxes;
+    std::array<std::array<Pipe, kMostGpus>, kMostGpus> pipes;  // by sender, then receiver
   };
+
+  static void advance(Transfer& one, Pipe& pipe) {
+    const size_t piece = std::min(one.bytes, pipe.piece.size());
+    if (one.from && pipe.unread == 0) {
+      std::memcpy(pipe.piece.data(), std::exchange(one.from, one.from + piece), piece);
+      pipe.unread = std::exchange(one.bytes, one.bytes - piece);
+    } else if (!one.from && pipe.unread > 0) {
+      if (pipe.unread != one.bytes) misuse("a send and its receive differ in size");
+      std::memcpy(std::exchange(one.to, one.to + piece), pipe.piece.data(), piece);
+      one.bytes -= piece;
+      pipe.unread = 0;
+    }
+  }
 
   void barrier() {
     const uint32_t target = ++barriers_ * size;

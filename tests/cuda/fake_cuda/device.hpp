@@ -59,7 +59,8 @@ enum class Memory { kUnknown, kDevice, kPinned };
 Memory kind_of(CUdeviceptr address);
 CUdeviceptr allocate(Device& device, Memory kind, size_t bytes);
 void release(Device& device, CUdeviceptr address);
-// Translates a pointer to the host memory behind it. The range must lie in one allocation of this device.
+// Translates a pointer to the host memory behind it. The range must lie in one allocation, which
+// must be pinned or this device's.
 std::byte* contents(const Device& device, Memory kind, CUdeviceptr address, size_t bytes);
 
 void queue_copy(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t bytes);

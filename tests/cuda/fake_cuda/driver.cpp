@@ -33,6 +33,11 @@ CUresult on_stream(const char* function, CUstream given, const std::function<voi
   });
 }
 
+void wait_for_record(Device& device, const std::shared_ptr<bool>& reached) {
+  std::unique_lock lock(device.mutex);
+  device.changed.wait(lock, [&] { return !reached || *reached || device.faulted; });
+}
+
 std::atomic_ref<uint32_t> word_at(const Device& device, CUdeviceptr address) {
   if (address % 4 != 0) misuse("a stream memory operation on an unaligned address");
   return std::atomic_ref(*reinterpret_cast<uint32_t*>(contents(device, Memory::kPinned, address, 4)));
@@ -54,9 +59,10 @@ CUresult free_memory(CUdeviceptr address, bool synchronize) {
 CUresult cuInit(unsigned) { return gpu_count() > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE; }
 
 CUresult cuGetErrorString(CUresult error, const char** text) {
-  *text = error == CUDA_ERROR_ILLEGAL_ADDRESS ? "an illegal memory access"
-          : error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory"
-                                              : "an error of the fake CUDA";
+  *text = error == CUDA_ERROR_ILLEGAL_ADDRESS     ? "an illegal memory access"
+          : error == CUDA_ERROR_OUT_OF_MEMORY     ? "out of memory"
+          : error == CUDA_ERROR_NO_BINARY_FOR_GPU ? "the fake CUDA runs no compiled kernel"
+                                                  : "an error of the fake CUDA, or a function that it lacks";
   return CUDA_SUCCESS;
 }
 
@@ -81,6 +87,12 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 }
 
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) { return count_objects(device_at(device), -1); }
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned* flags, int* active) {
+  *flags = 0;
+  *active = 1;
+  return CUDA_SUCCESS;
+}
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
   *context = contexts().empty() ? nullptr : reinterpret_cast<CUcontext>(contexts().back());
@@ -188,10 +200,8 @@ CUresult cuStreamSynchronize(CUstream given) {
 
 CUresult cuStreamWaitEvent(CUstream given, CUevent event, unsigned) {
   return on_stream("cuStreamWaitEvent", given, [&](CUstream_st& stream) {
-    stream.queue(Work::kOther, [&device = event->device, reached = event->reached] {
-      std::unique_lock lock(device.mutex);
-      device.changed.wait(lock, [&] { return !reached || *reached || device.faulted; });
-    });
+    stream.queue(Work::kOther,
+                 [&device = event->device, reached = event->reached] { wait_for_record(device, reached); });
   });
 }
 
@@ -224,6 +234,17 @@ CUresult cuEventDestroy_v2(CUevent event) {
   count_objects(event->device, -1);
   delete event;
   return CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent event) {
+  const std::lock_guard lock(event->device.mutex);
+  if (event->device.faulted) return CUDA_ERROR_ILLEGAL_ADDRESS;
+  return !event->reached || *event->reached ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  wait_for_record(event->device, event->reached);
+  return event->device.faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent event, CUstream given) {

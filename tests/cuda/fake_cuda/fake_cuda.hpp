@@ -4,6 +4,8 @@
 // CUDA aborts on a pointer out of range or a call that the real libraries' documents forbid. It is only as
 // right as our reading of those documents.
 //
+// torch's CUDA wheel runs on it too, without its kernels: see tests/python/fake_cuda.py.
+//
 // The variables FAKE_CUDA_GPUS and FAKE_CUDA_COPY_RATE (bytes a second) set its number of GPUs and its speed.
 #pragma once
 

@@ -9,7 +9,7 @@ namespace allsum::fake_cuda {
 namespace {
 
 struct Allocation {
-  const Device* device;
+  Device* device;
   Memory kind;
   std::vector<std::byte> bytes;
 };
@@ -59,12 +59,14 @@ CUdeviceptr allocate(Device& device, Memory kind, size_t bytes) {
 void release(Device& device, CUdeviceptr address) {
   const std::lock_guard lock(mutex);
   const auto entry = allocations.extract(address);
-  if (!entry || entry.mapped().device != &device) misuse("a pointer was freed that is not this GPU's");
+  if (!entry || (entry.mapped().kind == Memory::kDevice && entry.mapped().device != &device))
+    misuse("a pointer was freed that is not this GPU's");
+  Device& owner = *entry.mapped().device;
   const size_t bytes = entry.mapped().bytes.size();
   if (entry.mapped().kind == Memory::kDevice) munmap(pointer(address), bytes);
-  device.update([&] {
-    --device.activity.objects;
-    if (entry.mapped().kind == Memory::kPinned) device.activity.pinned_bytes -= bytes;
+  owner.update([&] {
+    --owner.activity.objects;
+    if (entry.mapped().kind == Memory::kPinned) owner.activity.pinned_bytes -= bytes;
   });
 }
 
@@ -73,7 +75,8 @@ std::byte* contents(const Device& device, Memory kind, CUdeviceptr address, size
   const auto found = holding(address);
   if (found == allocations.end()) misuse("the GPU was given a pointer that is freed or was never allocated");
   auto& [base, allocation] = *found;
-  if (allocation.kind != kind || allocation.device != &device) misuse("a pointer of the wrong kind or GPU");
+  const bool reachable = kind == Memory::kPinned || allocation.device == &device;
+  if (allocation.kind != kind || !reachable) misuse("a pointer of the wrong kind or GPU");
   if (bytes > allocation.bytes.size() - (address - base)) misuse("an access runs past its allocation");
   return allocation.bytes.data() + (address - base);
 }

@@ -5,11 +5,14 @@
 #include <nccl.h>
 #pragma GCC visibility pop
 
+#include <algorithm>
 #include <cstring>
+#include <optional>
 #include <random>
 
 #include "common/reduce/reduce.hpp"
 #include "tests/cuda/fake_cuda/clique.hpp"
+#include "tests/cuda/fake_cuda/runtime.hpp"
 
 using namespace allsum;
 using namespace allsum::fake_cuda;
@@ -44,11 +47,24 @@ struct ncclComm {
     return ncclSuccess;
   }
 
+  // As in NCCL, a communicator's kernels run in the order of their calls, whatever their streams.
+  void queue(CUstream stream, std::function<void()> kernel) {
+    stream->queue(Work::kCollective, [this, turn = queued++, kernel = std::move(kernel), alive = kernels] {
+      while (finished < turn && !device.faulted) std::this_thread::sleep_for(std::chrono::microseconds(100));
+      const std::lock_guard running(last_kernel);
+      if (!device.faulted) kernel();
+      ++finished;
+    });
+  }
+
   Device& device;
   Clique clique;
   bool blocking;
   int polls_left = 0;
   int splits = 0;
+  uint64_t queued = 0;
+  std::atomic<uint64_t> finished = 0;
+  std::vector<std::function<Clique::Transfer()>> grouped;  // sends and receives, which make one kernel
   bool tied_to_splitter = false;  // to the thread that split it, as in NCCL 2.19 to 2.25
   std::vector<std::function<void()>> deferred;
   std::shared_ptr<int> kernels = std::make_shared<int>();  // each queued kernel holds a reference
@@ -75,17 +91,35 @@ ncclResult_t launch(ncclComm* comm, CUstream given, const void* send, size_t sen
   const auto to = reinterpret_cast<CUdeviceptr>(recv);
   const bool overlap = send_bytes > 0 && recv_bytes > 0 && from < to + recv_bytes && to < from + send_bytes;
   if (overlap && to != from + shift) misuse("NCCL's buffers overlap and are not in place");
-  const auto body = [=, alive = comm->kernels] {
-    const std::unique_lock running(comm->last_kernel, std::try_to_lock);
-    if (!running) misuse("two kernels of one NCCL communicator ran at once");
+  const auto body = [=] {
     const auto find = [&](CUdeviceptr address, size_t bytes) {
       return bytes > 0 ? contents(comm->device, Memory::kDevice, address, bytes) : nullptr;
     };
     kernel({find(from, send_bytes), find(to, recv_bytes)});
   };
   ncclGroupStart();
-  group.emplace_back(
-      comm, [stream = comm->device.resolve(given), body] { stream->queue(Work::kCollective, body); });
+  group.emplace_back(comm, [=, stream = comm->device.resolve(given)] { comm->queue(stream, body); });
+  return ncclGroupEnd();
+}
+
+ncclResult_t transfer(ncclComm* comm, CUstream given, const void* buffer, size_t bytes, int peer,
+                      bool sends) {
+  if (!comm || peer < 0 || peer >= comm->clique.size) return ncclInvalidArgument;
+  if (bytes == 0) return ncclSuccess;
+  comm->device.count(&Activity::nccl_calls, 1);
+  comm->grouped.emplace_back([=] {
+    std::byte* memory = contents(comm->device, Memory::kDevice, reinterpret_cast<CUdeviceptr>(buffer), bytes);
+    return Clique::Transfer{peer, sends ? memory : nullptr, memory, bytes};
+  });
+  ncclGroupStart();
+  group.emplace_back(comm, [=, stream = comm->device.resolve(given)] {
+    if (comm->grouped.empty()) return;
+    comm->queue(stream, [comm, grouped = std::exchange(comm->grouped, {})] {
+      std::vector<Clique::Transfer> all(grouped.size());
+      std::ranges::transform(grouped, all.begin(), [](const auto& find) { return find(); });
+      comm->clique.transfer(std::move(all));
+    });
+  });
   return ncclGroupEnd();
 }
 
@@ -116,8 +150,8 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
-  if (contexts().empty() || id.internal[0] != '/') return ncclInvalidArgument;
-  *comm = new ncclComm(id.internal, size, rank, *contexts().back(), config);
+  if (id.internal[0] != '/') return ncclInvalidArgument;
+  *comm = new ncclComm(id.internal, size, rank, current_device(), config);
   (*comm)->device.count(&Activity::nccl_calls, 1);
   return (*comm)->start([] {});
 }
@@ -126,7 +160,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* child, ncclConfig_t* config) {
   *child = nullptr;
   comm->tied_to_splitter = !comm->blocking;
-  comm->start([=, settings = *config] {
+  comm->start([=, settings = config ? std::optional(*config) : std::nullopt] {
     const std::array mine = {color, key};
     int size = 0;
     int rank = 0;
@@ -139,7 +173,8 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* chil
     });
     const std::string name =
         comm->clique.name + "-" + std::to_string(comm->splits++) + "-" + std::to_string(color);
-    *child = new ncclComm(name, size, rank, comm->device, &settings);
+    if (color == NCCL_SPLIT_NOCOLOR) return;
+    *child = new ncclComm(name, size, rank, comm->device, settings ? &*settings : nullptr);
     (*child)->start([] {});
   });
   return ncclSuccess;
@@ -164,7 +199,8 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* ordinal) {
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   if (!comm) return ncclInvalidArgument;
-  *state = comm->device.nccl_broken ? ncclSystemError : comm->poll();
+  // Torch's watchdog asks from a thread of its own, and a blocking communicator has nothing deferred.
+  *state = comm->device.nccl_broken ? ncclSystemError : comm->blocking ? ncclSuccess : comm->poll();
   return ncclSuccess;
 }
 
@@ -248,4 +284,32 @@ ncclResult_t ncclBroadcast(const void* send, void* recv, size_t count, ncclDataT
                   });
                 });
 }
+
+ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
+                       cudaStream_t stream) {
+  return ncclBroadcast(buffer, buffer, count, type, root, comm, stream);
+}
+
+ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return transfer(comm, stream, send, bytes_of(count, type), peer, true);
+}
+
+ncclResult_t ncclRecv(void* recv, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return transfer(comm, stream, recv, bytes_of(count, type), peer, false);
+}
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0)
+ncclResult_t ncclAlltoAll(const void* send, void* recv, size_t count, ncclDataType_t type, ncclComm_t comm,
+                          cudaStream_t stream) {
+  const size_t bytes = bytes_of(count, type);
+  ncclGroupStart();
+  for (int peer = 0; peer < comm->clique.size; ++peer) {
+    ncclSend(static_cast<const std::byte*>(send) + bytes * peer, count, type, peer, comm, stream);
+    ncclRecv(static_cast<std::byte*>(recv) + bytes * peer, count, type, peer, comm, stream);
+  }
+  return ncclGroupEnd();
+}
+#endif
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,18 +1,7 @@
-// The runtime's functions that the tests and the example call. Its error codes are the driver's.
-#pragma GCC visibility push(default)
-#include <cuda_runtime_api.h>
-#pragma GCC visibility pop
-
-#include "tests/cuda/fake_cuda/device.hpp"
+// The runtime's functions that the tests and the example call.
+#include "tests/cuda/fake_cuda/runtime.hpp"
 
 using namespace allsum::fake_cuda;
-
-namespace {
-
-cudaError_t as_runtime(CUresult result) { return static_cast<cudaError_t>(result); }
-CUdeviceptr address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
-
-}  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 const char* cudaGetErrorString(cudaError_t error) {
@@ -33,18 +22,19 @@ cudaError_t cudaSetDevice(int ordinal) {
 }
 
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
-  return as_runtime(cuMemAlloc(reinterpret_cast<CUdeviceptr*>(memory), bytes));
+  return with_context(cuMemAlloc, reinterpret_cast<CUdeviceptr*>(memory), bytes);
 }
 
 cudaError_t cudaMallocHost(void** memory, size_t bytes) {
-  return as_runtime(cuMemHostAlloc(memory, bytes, 0));
+  return with_context(cuMemHostAlloc, memory, bytes, 0);
 }
-cudaError_t cudaFree(void* memory) { return as_runtime(cuMemFree(address(memory))); }
-cudaError_t cudaFreeHost(void* memory) { return as_runtime(cuMemFreeHost(memory)); }
+cudaError_t cudaFree(void* memory) { return with_context(cuMemFree, address(memory)); }
+cudaError_t cudaFreeHost(void* memory) { return with_context(cuMemFreeHost, memory); }
 
 // With pageable memory, the real one is done with the host buffer when it returns, so this one synchronizes.
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {
   if (bytes == 0) return cudaSuccess;
+  current_device();
   const CUresult result = enter("cudaMemcpyAsync", [&](Device& device) {
     queue_copy(device.resolve(stream), address(to), address(from), bytes);
     return CUDA_SUCCESS;
@@ -55,23 +45,23 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
-  return as_runtime(cuStreamCreateWithPriority(stream, flags, 0));
+  return with_context(cuStreamCreateWithPriority, stream, flags, 0);
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) { return as_runtime(cuStreamDestroy(stream)); }
-cudaError_t cudaStreamQuery(cudaStream_t stream) { return as_runtime(cuStreamQuery(stream)); }
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return as_runtime(cuStreamSynchronize(stream)); }
+cudaError_t cudaStreamQuery(cudaStream_t stream) { return with_context(cuStreamQuery, stream); }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return with_context(cuStreamSynchronize, stream); }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
-  return as_runtime(cuEventCreate(event, flags));
+  return with_context(cuEventCreate, event, flags);
 }
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return as_runtime(cuEventDestroy(event)); }
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  return as_runtime(cuEventRecord(event, stream));
+  return with_context(cuEventRecord, event, stream);
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
-  return as_runtime(cuStreamWaitEvent(stream, event, flags));
+  return with_context(cuStreamWaitEvent, stream, event, flags);
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
