@@ -24,6 +24,7 @@ TORCH_SUITE = Path(__file__).with_name("python")
 INHERITED_SETTINGS = "ALLSUM_|NCCL_|SLURM_|MASTER_|PET_|CLUSTER_SPEC|TF_CONFIG|(LOCAL_)?RANK|WORLD_SIZE"
 
 collect_ignore = [] if importlib.util.find_spec("torch") else [TORCH_SUITE]
+collect_ignore_glob = ["python/test_cuda*.py"]  # they give torch a fake GPU, so they run only when named
 
 
 def pytest_addoption(parser):
