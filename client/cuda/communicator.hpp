@@ -86,7 +86,10 @@ class GpuCommunicator {
     shared_->remove_name();
     bootstrap.reset();
 
-    if (topology.nodes() > 1) join_rail(settings, nonce);
+    if (topology.nodes() > 1) {
+      warn_of_one_hardware_queue();
+      join_rail(settings, nonce);
+    }
     proxy_.emplace(topology, *staging_, *shared_, *outcomes_, rail(), settings.timeout);
     if (topology.local_size() > 1) node_.emplace(gpu_, *outcomes_);
     pipeline_.emplace(topology, *staging_, *outcomes_, *proxy_, node_ ? &*node_ : nullptr, settings.timeout);

@@ -1,5 +1,8 @@
 #include "client/cuda/settings.hpp"
 
+#include <atomic>
+#include <cstdio>
+
 #include "client/cuda/failure.hpp"
 #include "client/cuda/libraries.hpp"
 #include "client/lib/boundary.hpp"
@@ -72,6 +75,15 @@ CudaSettings read_settings(const allsum_options* options, const allsum_cuda_opti
   settings.timeout = timeouts.call;
   settings.join_timeout = timeouts.join;
   return settings;
+}
+
+void warn_of_one_hardware_queue() {
+  static constinit std::atomic<bool> warned = false;
+  if (config::variable("CUDA_DEVICE_MAX_CONNECTIONS") != "1" || warned.exchange(true)) return;
+  (void)std::fputs(
+      "allsum: warning: CUDA_DEVICE_MAX_CONNECTIONS is 1, so the GPU's later work waits for each call to the "
+      "reducers instead of running beside it; set it to 32 if the program allows\n",
+      stderr);
 }
 
 }  // namespace allsum::cuda

@@ -28,4 +28,7 @@ inline constexpr size_t kCounterBytes = 4096;
 
 CudaSettings read_settings(const allsum_options* options, const allsum_cuda_options* cuda_options);
 
+// Warns, once in a process, if CUDA is set to put all of a GPU's streams in one hardware queue.
+void warn_of_one_hardware_queue();
+
 }  // namespace allsum::cuda

@@ -46,6 +46,12 @@ TEST_CASE("run raises the soft limit on open files to the hard one") {
   CHECK(succeeds(command) == "900\n");
 }
 
+TEST_CASE("run gives a GPU its most hardware queues, unless the user has chosen") {
+  const Words command = run_script(GENERATE("", "-n 1"), "echo $CUDA_DEVICE_MAX_CONNECTIONS");
+  CHECK(succeeds(command, {{"CUDA_DEVICE_MAX_CONNECTIONS", ""}}) == "32\n");
+  CHECK(succeeds(command, {{"CUDA_DEVICE_MAX_CONNECTIONS", "1"}}) == "1\n");
+}
+
 TEST_CASE("run gives each rank its place, and each launch its own job and token") {
   const Words command = run_script("-n 3 --reducers 2",
                                    "echo $RANK $LOCAL_RANK $WORLD_SIZE $MASTER_ADDR $MASTER_PORT "

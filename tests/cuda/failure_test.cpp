@@ -217,6 +217,18 @@ TEST_CASE("a bad call is refused by name, and the communicator goes on") {
   });
 }
 
+TEST_CASE("one hardware queue is warned of once, and only where the reducers are used") {
+  const auto said = [](const char* queues, int nodes) {
+    const ScopedEnvironment variable(Environment{{"CUDA_DEVICE_MAX_CONNECTIONS", queues}});
+    return run_in_child({.nodes = nodes, .gpus = 2}, [](Rank& rank) { rank.check_calls({{.count = 3}}); });
+  };
+  const std::string warned = said("1", 2);
+  CHECK(warned.starts_with("allsum: warning: CUDA_DEVICE_MAX_CONNECTIONS is 1"));
+  CHECK(warned.substr(warned.find('\n') + 1) == "status 0");
+  CHECK(said("1", 1) == "status 0");
+  CHECK(said("16", 2) == "status 0");
+}
+
 TEST_CASE("jobs that cannot work are refused by name on every rank") {
   const auto refused = [](const Shape& shape, allsum_status status, const std::string& words) {
     for (const std::string& said : creation_outcomes(shape))

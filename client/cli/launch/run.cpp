@@ -3,6 +3,7 @@
 
 #include "client/cli/command.hpp"
 #include "client/cli/launch/launch.hpp"
+#include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/machine.hpp"
 #include "common/config/settings.hpp"
@@ -11,6 +12,8 @@
 
 namespace allsum::cli {
 namespace {
+
+constexpr const char* kGpuQueues = "CUDA_DEVICE_MAX_CONNECTIONS";
 
 // Warns if this command, about to start a pool on loopback, is one of several ranks of another launcher.
 void check_for_other_ranks(bool colocate) {
@@ -52,6 +55,9 @@ int run(Launch job, bool colocate, const std::vector<std::string>& program) {
   if (job.ranks && !job.machine) check_for_other_jobs();
   job.may_span_hosts = job.machine ? job.machine->world_size > 1 : !job.ranks;
   job.variables.merge(nccl_variables());
+  // A stream that waits for the network holds up all that share its hardware queue, and the default is 8
+  // queues.
+  if (!config::variable(kGpuQueues)) job.variables[kGpuQueues] = "32";
   config::raise_descriptor_limit();  // each communicator has two connections or more to every reducer
   const host::PoolUseWatch pool_use;
   job.variables[config::kSettings.run_socket.name] = pool_use.name();
