@@ -13,6 +13,13 @@ fi
 
 start_reducers 2
 export PYTHONPATH=$here/../../client/python ALLSUM_PREFIX=$CHECKED_BUILD GLOO_SOCKET_IFNAME=lo
-RANK_SECONDS=${RANK_SECONDS:-120} run_ranks 2 python3 "$here/torch_check.py" "$device"
+RANK_SECONDS=${RANK_SECONDS:-120}
+run_ranks 2 python3 "$here/torch_check.py" "$device"
 grep '^ok: ' "$scratch/rank-0.log"
 grep -q '^ok: lost_rank' "$scratch/rank-0.log" || fail "rank 0 did not reach the last check"
+
+# CUDA reads the variable once, so each value needs new processes.
+for queues in 1 32; do
+  CUDA_DEVICE_MAX_CONNECTIONS=$queues run_ranks 2 python3 "$here/torch_check.py" "$device" overlap
+  grep '^overlap ' "$scratch/rank-0.log"
+done

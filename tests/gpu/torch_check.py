@@ -1,7 +1,9 @@
-"""One of the two ranks of check-torch.sh."""
+"""One of the two ranks of check-torch.sh. usage: torch_check.py DEVICE [overlap]"""
 
+import math
 import os
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -115,10 +117,52 @@ def lost_rank():
         raise AssertionError("nothing was raised")
 
 
+def best_seconds(*steps):
+    """Of three runs. A step may give a work, which is waited for after the last step."""
+    times = []
+    for _ in range(3):
+        dist.barrier()
+        start = time.perf_counter()
+        for work in filter(None, [step() for step in steps]):
+            work.wait()
+        torch.get_device_module(DEVICE).synchronize()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def overlap():
+    """Times a call beside compute that takes as long. Only rank 0 computes, as the two share a GPU."""
+    elements, side = (1 << 26, 2048) if DEVICE.type == "cuda" else (1 << 20, 128)
+    tensor, matrix = torch.zeros(elements, device=DEVICE), torch.zeros(side, side, device=DEVICE)
+    products = 10 if RANK == 0 else 0
+
+    def call():
+        return dist.all_reduce(tensor, async_op=True)
+
+    def compute():
+        for _ in range(products):
+            matrix @ matrix
+
+    call_alone = best_seconds(call)
+    products = math.ceil(products * call_alone / best_seconds(compute))
+    compute_alone, both = best_seconds(compute), best_seconds(call, compute)
+    print(
+        f"overlap with CUDA_DEVICE_MAX_CONNECTIONS={os.environ['CUDA_DEVICE_MAX_CONNECTIONS']}:",
+        f"{both / max(call_alone, compute_alone):.2f} of the longer,",
+        f"{both / (call_alone + compute_alone):.2f} of the sum",
+        f"(call {call_alone * 1e3:.1f} ms, compute {compute_alone * 1e3:.1f} ms, both {both * 1e3:.1f} ms)",
+    )
+    dist.barrier()
+    dist.destroy_process_group()
+
+
 os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "2"  # or lost_rank would end this process
 allsum.register()
 store = dist.FileStore(os.environ["RENDEZVOUS"], 2)
 dist.init_process_group("allsum", store=store, rank=RANK, world_size=2)
+if sys.argv[2:] == ["overlap"]:
+    overlap()
+    sys.exit()
 streams = [stream_order, freed_input] if DEVICE.type == "cuda" else []
 for check in (collectives, *streams, ddp, fsdp2, fallback, lost_rank):
     check()
