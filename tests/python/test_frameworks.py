@@ -1,4 +1,4 @@
-"""Lightning, Hugging Face Trainer and DeepSpeed end with the weights that they reach on Gloo."""
+"""Lightning, accelerate, Hugging Face Trainer and DeepSpeed end with Gloo's weights, or one process's."""
 
 import os
 import runpy
@@ -9,9 +9,10 @@ import deepspeed
 import lightning
 import pytest
 import torch
+from accelerate import Accelerator
 from lightning.pytorch.strategies import DDPStrategy
-from ranks import same_as_gloo
-from reference import MLP_BYTES, loss_of, mlp, values, weights_of
+from ranks import run, same_as_gloo
+from reference import MLP_BYTES, fit, loss_of, mlp, values, weights_of
 from transformers import BertConfig, BertForSequenceClassification, BertTokenizer, Trainer, TrainingArguments
 
 import allsum
@@ -63,6 +64,26 @@ def test_lightning(tmp_path):
         return weights_of(model), trainer.callback_metrics["loss"]
 
     assert same_as_gloo(train).reducers["all_reduce"].bytes >= 3 * MLP_BYTES
+
+
+def test_accelerate():
+    def train(rank):
+        accelerator = Accelerator(cpu=True)  # it keeps the group that it finds
+        model = mlp(seed=rank)
+        model, optimizer = accelerator.prepare(
+            model, torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+        )
+        for step in range(3):
+            optimizer.zero_grad()
+            accelerator.backward(loss_of(model, rank, step))
+            optimizer.step()
+        assert accelerator.gather(torch.tensor([rank])).tolist() == [0, 1]
+        return weights_of(model), allsum.counters()
+
+    [expected] = fork_ranks(lambda _: fit(mlp(), 0, 1), 1)
+    for weights, counters in run(train, 2):
+        torch.testing.assert_close(weights, expected)
+        assert counters.reducers["all_reduce"].bytes >= 3 * MLP_BYTES and not counters.fallback
 
 
 def tiny_bert():
