@@ -2,6 +2,7 @@
 
     scripts/python-env tools pytest [--build DIR] tests/plan
     scripts/python-env torch pytest [--build DIR] tests/python
+    scripts/python-env torch pytest [--build DIR] [--backend gloo] tests/torch_suite
 
 A file named test_*_lab.py needs the lab, and is skipped where that cannot run. No two files may share a name.
 """
@@ -20,16 +21,19 @@ from support.lab.cluster import why_no_lab
 from support.paths import REPOSITORY, build
 from support.processes import SKIPPED, Processes
 
-TORCH_SUITE = Path(__file__).with_name("python")
+TORCH_SUITES = [Path(__file__).with_name(name) for name in ("python", "torch_suite")]
 INHERITED_SETTINGS = "ALLSUM_|NCCL_|SLURM_|MASTER_|PET_|CLUSTER_SPEC|TF_CONFIG|(LOCAL_)?RANK|WORLD_SIZE"
 
-collect_ignore = [] if importlib.util.find_spec("torch") else [TORCH_SUITE]
+collect_ignore = [] if importlib.util.find_spec("torch") else list(TORCH_SUITES)
+if not importlib.util.find_spec("accelerate"):  # an older torch's environment has no frameworks
+    collect_ignore.append("python/test_frameworks.py")
 collect_ignore_glob = ["python/test_cuda*.py"]  # they give torch a fake GPU, so they run only when named
 
 
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default=build.folder, metavar="DIR", help="the build to test")
     parser.addoption("--no-skips", action="store_true", help="fail if any test is skipped")
+    parser.addoption("--backend", default="allsum", help="the backend that tests/torch_suite tests")
 
 
 def pytest_configure(config):
@@ -40,7 +44,7 @@ def pytest_configure(config):
 
 
 def pytest_collectstart(collector):
-    if collector.path == TORCH_SUITE:
+    if collector.path in TORCH_SUITES and "torch" not in sys.modules:
         site = tempfile.TemporaryDirectory()
         collector.config.add_cleanup(site.cleanup)
         install_package(Path(site.name))
@@ -107,7 +111,7 @@ def shared_pool():
 
 
 @pytest.fixture(autouse=True)
-def _pool_of_the_torch_suite(request, monkeypatch):
-    if request.path.parent == TORCH_SUITE:
+def _pool_of_the_torch_suites(request, monkeypatch):
+    if request.path.parent in TORCH_SUITES:
         monkeypatch.setenv("ALLSUM_SERVERS", request.getfixturevalue("shared_pool").env["ALLSUM_SERVERS"])
         monkeypatch.setenv("ALLSUM_SHARED_MEMORY", "0")  # or no rank of this machine would use the pool

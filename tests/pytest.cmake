@@ -15,7 +15,7 @@ set(sanitized_address bench cluster input status)
 set(sanitized_thread cluster)
 
 file(GLOB_RECURSE files CONFIGURE_DEPENDS test_*.py)
-list(FILTER files EXCLUDE REGEX "/tests/python/[^/]*$")
+list(FILTER files EXCLUDE REGEX "/tests/(python|torch_suite)/[^/]*$")
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Release")
   list(FILTER files EXCLUDE REGEX test_gpu_check)  # other builds are too large to pack
 endif()
@@ -32,5 +32,14 @@ endforeach()
 
 if(NOT ALLSUM_SANITIZE)
   allsum_pytest(torch torch ${CMAKE_CURRENT_SOURCE_DIR}/python)
-  set_tests_properties("pytest: torch" PROPERTIES LABELS torch TIMEOUT 1800 COST 1000)
+  allsum_pytest(torch_suite torch ${CMAKE_CURRENT_SOURCE_DIR}/torch_suite)
+
+  # A quick part of tests/python on the oldest torch that the package serves.
+  set(quick test_collectives.py test_ddp.py test_fallbacks.py test_work.py test_sharding.py::test_fsdp2)
+  list(TRANSFORM quick PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/python/)
+  allsum_pytest(oldest_torch torch ${quick} -k "not test_zero_overlapped")  # 2.8 refuses that to our backend
+  set_tests_properties("pytest: oldest_torch" PROPERTIES ENVIRONMENT TORCH_VERSION=2.8.0)
+
+  set_tests_properties("pytest: torch" "pytest: torch_suite" "pytest: oldest_torch"
+                       PROPERTIES LABELS torch TIMEOUT 1800 COST 1000)
 endif()
