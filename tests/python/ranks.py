@@ -14,7 +14,7 @@ import torch.distributed as dist
 import torch.distributed.fsdp
 import torch.distributed.tensor
 
-import allsum._backend.group
+import allsum._backend.older_torch
 from support.forked import fork_ranks
 from support.processes import PATIENCE, wait_until
 

@@ -5,27 +5,19 @@ separate from the package, and imports nothing of allsum until a group is made.
 """
 
 import contextlib
-import sys
 from typing import Any
 
 
-def _create_group(options: Any, backend_options: object) -> object:
-    from allsum._backend.group import AllsumGroup
+def _create(options: Any, backend_options: object) -> object:
+    from allsum._backend import older_torch
+    from allsum._backend.backend import AllsumBackend
+    from allsum._backend.join import Membership
 
-    # Torch gives a Python backend the whole group, without saying what a string such as
-    # "cpu:allsum,cuda:nccl" chose for the other devices. That is read from the caller's frame.
-    config = sys._getframe(1).f_locals.get("backend_config")
-    chosen = getattr(config, "device_backend_map", {})
-    return AllsumGroup(
-        options.store,
-        options.group_rank,
-        options.group_size,
-        options.timeout,
-        name=options.group_id,
-        global_ranks=list(options.global_ranks_in_group),
-        left_out={device for device, backend in chosen.items() if backend != "allsum"},
-        nccl_options=backend_options,
+    ranks = list(options.global_ranks_in_group or range(options.group_size))
+    membership = Membership(
+        options.store, options.group_rank, ranks, options.timeout, options.group_id, backend_options
     )
+    return older_torch.make_group(membership, options) if older_torch.IS_NEEDED else AllsumBackend(membership)
 
 
 def register() -> None:
@@ -33,7 +25,7 @@ def register() -> None:
     import torch.distributed as dist
 
     if "allsum" not in dist.Backend.backend_list:
-        dist.Backend.register_backend("allsum", _create_group, extended_api=True, devices=["cpu", "cuda"])
+        dist.Backend.register_backend("allsum", _create, extended_api=True, devices=["cpu", "cuda"])
 
 
 def register_quietly() -> None:

@@ -44,13 +44,13 @@ class CounterSet:
     def __init__(self, parent: "CounterSet | None" = None) -> None:
         self._parent = parent
         self._lock = threading.Lock()
-        self._routes: dict[Route, dict[str, Traffic]] = {"reducers": {}, "local": {}, "fallback": {}}
+        self._routes: dict[Route, dict[str, tuple[int, int]]] = {"reducers": {}, "local": {}, "fallback": {}}
         self._wires: list[Callable[[], Mapping[str, int]]] = []
 
     def add(self, route: Route, collective: str, size: int) -> None:
         with self._lock:
-            before = self._routes[route].get(collective, Traffic())
-            self._routes[route][collective] = Traffic(before.calls + 1, before.bytes + size)
+            calls, total = self._routes[route].get(collective, (0, 0))
+            self._routes[route][collective] = calls + 1, total + size
         if self._parent:
             self._parent.add(route, collective, size)
 
@@ -64,7 +64,9 @@ class CounterSet:
         for read in list(self._wires):
             wire.update(read())
         with self._lock:
-            reducers, local, fallback = (dict(route) for route in self._routes.values())
+            reducers, local, fallback = (
+                {name: Traffic(*counts) for name, counts in route.items()} for route in self._routes.values()
+            )
         return Counters(reducers, local, fallback, **{name: wire[name] for name in WIRE_COUNTERS})
 
 

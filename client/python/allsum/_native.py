@@ -6,7 +6,7 @@ import functools
 import os
 from ctypes import POINTER, c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from allsum._counters import WIRE_COUNTERS
 
@@ -15,7 +15,28 @@ class Status(enum.IntEnum):
     OK = 0
     IN_PROGRESS = 1
     INVALID_ARGUMENT = 2
-    MISMATCH = 4
+
+
+class Dtype(NamedTuple):
+    number: int
+    size: int
+
+
+DTYPES = {
+    "int8": Dtype(0, 1),
+    "uint8": Dtype(1, 1),
+    "int32": Dtype(2, 4),
+    "uint32": Dtype(3, 4),
+    "int64": Dtype(4, 8),
+    "uint64": Dtype(5, 8),
+    "float16": Dtype(6, 2),
+    "float32": Dtype(7, 4),
+    "float64": Dtype(8, 8),
+    "bfloat16": Dtype(9, 2),
+    "float8_e4m3fn": Dtype(10, 1),
+    "float8_e5m2": Dtype(11, 1),
+}
+OPS = {"sum": 0, "prod": 1, "max": 2, "min": 3, "avg": 4}
 
 
 class Options(ctypes.Structure):
@@ -71,7 +92,7 @@ class WireCounters(ctypes.Structure):
     )
 
 
-# What each collective takes after its two buffers and count, named as in _backend.steps.Step.
+# What each collective takes after its two buffers and count.
 COLLECTIVES = {
     "allreduce": ("dtype", "op"),
     "reduce_scatter": ("dtype", "op"),
@@ -124,6 +145,8 @@ def host_library() -> ctypes.CDLL:
     functions["ibarrier"] = (c_int, c_void_p, ticket)
     functions["comm_create"] = (c_int, POINTER(Options), POINTER(c_void_p))
     functions["comm_counters"] = (c_int, c_void_p, POINTER(WireCounters))
+    functions["comm_rank"] = functions["comm_world_size"] = (c_int, c_void_p)
+    functions["status_name"] = (c_char_p, c_int)
     functions["host_id"] = (c_char_p,)
     return _load(prefix() / "lib" / "liballsum.so.0", "allsum_", functions)
 

@@ -5,16 +5,16 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from copy import copy
 from typing import Any
 
 from torch.distributed import DistBackendError
 
-from allsum._backend.communicator import POLL_SECONDS, Communicator
 from allsum._backend.errors import backend_error
 from allsum._backend.steps import Steps
-from allsum._backend.tensors import Span, copy_back
+from allsum._backend.tensors import Span, copy_all
+from allsum._communicator import Call
+from allsum._handle import POLL_SECONDS
 
 
 class PostedCall:
@@ -28,14 +28,18 @@ class PostedCall:
         return True
 
     def has_ended(self) -> bool:
-        with suppress(Exception):
+        try:
             return self.poll()
+        except Exception:
+            return True
+
+    def has_started(self) -> bool:
         return True
 
     def wait(self, deadline: float = math.inf) -> bool:
         finished = False
         try:
-            while not (finished := self.poll(max(0, min(POLL_SECONDS, deadline - time.monotonic())))):
+            while not (finished := self.poll(self._slice_before(deadline))):
                 if time.monotonic() >= deadline:
                     break
         finally:
@@ -46,8 +50,16 @@ class PostedCall:
         """Orders the caller's next work after this call: by blocking, or on a GPU by a stream wait."""
         self.wait()
 
+    def wait_for_outcome(self) -> None:
+        """Returns once the call can no longer fail. It never calls CUDA, which a graph capture forbids."""
+        self.wait()
+
     def source_rank(self) -> int:
         raise backend_error("only a receive has a source rank")
+
+    @staticmethod
+    def _slice_before(deadline: float) -> float:
+        return max(0, min(POLL_SECONDS, deadline - time.monotonic()))
 
 
 def cause_of(error: Exception, marker: PostedCall | None) -> Exception:
@@ -61,12 +73,10 @@ def cause_of(error: Exception, marker: PostedCall | None) -> Exception:
 
 
 class HostCall(PostedCall):
-    """A call of liballsum. It holds the steps, and so their tensors, while the library may touch them."""
+    """The last of a torch call's steps in liballsum, and the copies that follow it."""
 
-    def __init__(
-        self, owner: Communicator, ticket: int, steps: Steps | None = None, marker: PostedCall | None = None
-    ) -> None:
-        self._communicator, self._ticket, self._steps, self._marker = owner, ticket, steps, marker
+    def __init__(self, call: Call, steps: Steps | None = None, marker: PostedCall | None = None) -> None:
+        self._call, self._steps, self._marker = call, steps, marker
         self._lock = threading.Lock()
         self._finished = False
         self._failure: Exception | None = None
@@ -74,7 +84,7 @@ class HostCall(PostedCall):
     def poll(self, seconds: float = 0) -> bool:
         if not self._finished:
             try:
-                if not self._communicator.wait(self._ticket, seconds):
+                if not self._call._poll(seconds):
                     if self._marker:
                         self._marker.has_ended()  # if the ranks disagree, this ends the whole group
                     return False
@@ -91,7 +101,7 @@ class HostCall(PostedCall):
                 return
             if self._steps and not failure:
                 try:
-                    copy_back(self._steps.copies)
+                    copy_all(self._steps.copies)
                 except RuntimeError as error:
                     failure = backend_error(f"cannot write the result: {error}")
             self._steps, self._failure, self._finished = None, failure, True
@@ -113,18 +123,19 @@ class InFlight:
                 for span in spans:
                     self._accesses.setdefault(span.storage, {}).setdefault(call, []).append((span, written))
 
-    def order_after_conflicts(self, reads: Sequence[Span], writes: Sequence[Span]) -> None:
+    def conflicts(self, reads: Sequence[Span], writes: Sequence[Span]) -> list[PostedCall]:
         with self._lock:
             self._forget_ended()
-            conflicts = [
-                call
+            if not self._calls:
+                return []
+            found = {
+                call: None
                 for spans, writing in ((reads, False), (writes, True))
                 for span in spans
                 for call, accesses in self._accesses.get(span.storage, {}).items()
                 if any((written or writing) and span.overlaps(accessed) for accessed, written in accesses)
-            ]
-        for call in conflicts:
-            call.order()
+            }
+        return list(found)
 
     def calls(self) -> list[PostedCall]:
         with self._lock:

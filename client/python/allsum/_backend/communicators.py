@@ -6,25 +6,36 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from copy import copy
-from ctypes import sizeof
 from dataclasses import replace
 from datetime import timedelta
-from typing import TypeVar, cast
+from typing import Any
 
 import torch
 from torch.distributed import DistBackendError, default_pg_timeout
 
 from allsum._backend.calls import HostCall, InFlight, PostedCall, cause_of
-from allsum._backend.communicator import Communicator, HostCommunicator
-from allsum._backend.cuda import CudaCommunicator, copy_on_current_stream, read_exit_on_failure
-from allsum._backend.errors import backend_error
-from allsum._backend.steps import Steps
-from allsum._backend.tensors import Span
+from allsum._backend.cuda import CudaCommunicator, StreamCall, copy_on_current_stream, read_exit_on_failure
+from allsum._backend.errors import BadArgument, backend_error
+from allsum._backend.sequencer import Sequencer
+from allsum._backend.steps import Step, Steps
+from allsum._communicator import Call, Communicator, make_options
 from allsum._counters import CounterSet, Route
-from allsum._native import Failure, Options, Status
+from allsum._errors import Error
+from allsum._handle import Explain
+from allsum._native import DTYPES, OPS
 
-Made = TypeVar("Made", bound=Communicator)
 _MAX_RANKS_IN_MESSAGE = 8
+
+
+class HostCommunicator(Communicator):
+    """Its failures and its traffic are its group's."""
+
+    def __init__(self, explain: Explain, counter_set: CounterSet, **options: Any) -> None:
+        self._explain, self._parent_counters = explain, counter_set  # type: ignore[assignment,method-assign]
+        super().__init__(**options)
+
+    def post(self, step: Step) -> Call:
+        return self._post(step.kind, *step.arguments(), buffers=step)
 
 
 class Communicators:
@@ -42,75 +53,109 @@ class Communicators:
         timeout: timedelta,
         counter_set: CounterSet,
     ) -> None:
-        self._job, self._rank, self._global_ranks = job, rank, list(global_ranks)
-        self._own_reducers, self._counter_set = own_reducers, counter_set
-        # A timeout of 0 makes the library read ALLSUM_TIMEOUT.
-        leave_timeout = timeout == default_pg_timeout and os.environ.get("ALLSUM_TIMEOUT")
-        self._timeout = 0 if leave_timeout else timeout.total_seconds()
+        self._job, self._global_ranks, self._counter_set = job, list(global_ranks), counter_set
+        leaves_timeout = timeout == default_pg_timeout and os.environ.get("ALLSUM_TIMEOUT")
+        self._options: dict[str, Any] = {
+            "rank": rank,
+            "world_size": len(global_ranks),
+            "timeout": None if leaves_timeout else timeout.total_seconds() or None,
+            "own_reducers": own_reducers,
+        }
+        self._is_alone = len(global_ranks) == 1
         self._exit_on_failure = read_exit_on_failure()
         self._posting = threading.Lock()
         self._failure: Exception | None = None  # why it takes no more calls
         self._has_failed = self._has_ended = False
-        self._by_name: dict[str, Communicator] = {}
+        self._on_host: dict[str, HostCommunicator] = {}
+        self._on_gpu: dict[str, CudaCommunicator] = {}
         self._gpu: torch.device | None = None
-        self.in_flight = InFlight()
-        if len(global_ranks) > 1:
-            self._main = self._keep("main", HostCommunicator(self._options("main"), self._explain))
-            self._host_route: Route = "reducers" if self._main.uses_reducers() else "local"
+        self.in_flight, self.sequencer = InFlight(), Sequencer()
+        self.host_route: Route = "local"
+        if not self._is_alone:
+            self._main = self._connect_host("main")
+            self.host_route = self._main._route
 
-    def run(
-        self, steps: Steps, device: torch.device, uplink: bool, reads: Sequence[Span], writes: Sequence[Span]
+    def run_on_host(self, steps: Steps, after: Sequence[PostedCall], is_scatter: bool) -> PostedCall:
+        def start() -> PostedCall:
+            self.raise_if_ended()
+            steps.read_inputs()
+            if self._is_alone:
+                return _run_alone(steps, torch.device("cpu"))
+            return self._post_whole(self._post_on_uplink if is_scatter else self._post_on_main, steps)
+
+        self.raise_if_ended()
+        connects = is_scatter and not self._is_alone and "uplink" not in self._on_host
+        return self.sequencer.run(start, after, may_block=connects)
+
+    def run_on_gpu(
+        self, make_steps: Callable[[], Steps], device: torch.device, is_scatter: bool, is_async: bool
     ) -> tuple[PostedCall, Route]:
         self.raise_if_ended()
-        if device.type == "cuda" and len(self._global_ranks) > 1:
-            if self._gpu not in (None, device):
-                raise ValueError(f"allsum: a rank has one GPU in a group, here {self._gpu}, but got {device}")
-            self._gpu = device
-        with self._posting:
-            try:
-                call, route = self._post(steps, device, uplink)
-                self.in_flight.add(call, reads, writes)
-                return call, route
-            except DistBackendError:
-                raise
-            except BaseException as error:
-                # Some steps may be in flight, and nothing would keep their tensors alive.
-                self.fail(f"a call was cut short by {error!r}")
-                raise
+        if self._is_alone:
+            steps = make_steps()
+            steps.read_inputs()
+            return _run_alone(steps, device), "local"
+        if self._gpu not in (None, device):
+            raise BadArgument(f"a rank has one GPU in a group, here {self._gpu}, but got {device}")
+        self._gpu = device
+        if "cuda" not in self._on_gpu:
+            make_steps()  # a bad argument is to raise before any rank waits for this one
+            # Joining would wait out the timeout for a rank that has died. A barrier names it at once.
+            self._post_whole(lambda: self.sequencer.run(self.post_barrier).wait())
+            self._post_whole(self._connect_gpu, "cuda", device)
+        communicator = self._on_gpu["cuda"]
+        uses_reducers = communicator.uses_reducers()
+        if is_scatter and uses_reducers:
+            if "cuda-uplink" not in self._on_gpu:
+                make_steps()
+                if self._post_whole(self._all_may_block, not is_async):
+                    self._post_whole(self._connect_gpu, "cuda-uplink", device)
+            communicator = self._on_gpu.get("cuda-uplink", communicator)
+        steps = communicator.prepare(make_steps)
+        return self._post_whole(self._post_on_gpu, communicator, steps), "reducers" if uses_reducers else "local"
 
-    def barrier(self) -> tuple[PostedCall, Route]:
+    def barrier(self) -> PostedCall:
+        """This rank arrives once the GPU has done what its current stream holds."""
         self.raise_if_ended()
-        if len(self._global_ranks) == 1:
-            return PostedCall(), "local"
+        after = [] if self._gpu is None else [StreamCall(torch.cuda.current_stream(self._gpu))]
+        return self.sequencer.run(self.post_barrier, after)
+
+    def post_barrier(self) -> PostedCall:
+        """For a call that the sequencer is starting."""
+        self.raise_if_ended()
+        if self._is_alone:
+            return PostedCall()
         with self._posting:
-            call = HostCall(self._main, self._main.post_barrier())
-            self.in_flight.add(call)
-        return call, self._host_route
+            return HostCall(self._main._post("barrier"))
 
     def raise_if_ended(self) -> None:
         if self._failure:
             raise copy(self._failure)
 
-    def synchronize_gpu(self) -> None:
-        if self._gpu is not None:
-            torch.cuda.current_stream(self._gpu).synchronize()
+    def raise_if_lost(self, rank: int | None) -> None:
+        """Raises if the reducers have seen `rank` die, or the group has ended here."""
+        try:
+            self._main._handle.raise_if_failed()
+        except DistBackendError as error:
+            if not error.ranks or (rank is not None and self._global_ranks[rank] in error.ranks):
+                raise
 
     def fail(self, reason: str) -> None:
         """Ends the group. With exit-on-failure, CUDA calls are left to finish or fail by themselves, since an
         abort would let their stream go on with a bad result.
         """
         self._failure = self._failure or backend_error(reason)
-        for communicator in list(self._by_name.values()):
-            if not (self._exit_on_failure and isinstance(communicator, CudaCommunicator)):
-                communicator.abort()
+        for on_host in list(self._on_host.values()):
+            on_host.abort()
+        for on_gpu in [] if self._exit_on_failure else list(self._on_gpu.values()):
+            on_gpu.abort()
 
     def abort(self, reason: str) -> None:
         """Ends the group at the program's request, which never ends the process."""
         # Before any abort, since one communicator's abort can come back through a peer as another's failure.
         self._exit_on_failure = False
-        for communicator in list(self._by_name.values()):
-            if isinstance(communicator, CudaCommunicator):
-                communicator.set_exit_on_failure(False)
+        for communicator in list(self._on_gpu.values()):
+            communicator.set_exit_on_failure(False)
         self.fail(reason)
 
     def end(self, finish_calls: bool) -> None:
@@ -121,8 +166,13 @@ class Communicators:
         deadline = math.inf if finish_calls and not self._failure else 0
         finished = False
         try:
-            finished = all(not call.abandoned and call.wait(deadline) for call in self.in_flight.calls())
-        except RuntimeError:
+            # A future's callbacks may add calls meanwhile.
+            while calls := self.in_flight.calls():
+                if not all(not call.abandoned and call.wait(deadline) for call in calls):
+                    break
+            else:
+                finished = True
+        except (RuntimeError, ValueError):
             pass  # whoever waits for that call gets the error
         finally:
             if not finished:
@@ -135,78 +185,86 @@ class Communicators:
 
     def free(self) -> None:
         """This may wait for the whole GPU, and so for other groups' calls."""
-        for communicator in list(self._by_name.values()):
-            communicator.close()
+        for on_host in list(self._on_host.values()):
+            on_host.close()
+        for on_gpu in list(self._on_gpu.values()):
+            on_gpu.close()
 
-    def _post(self, steps: Steps, device: torch.device, uplink: bool) -> tuple[PostedCall, Route]:
-        if len(self._global_ranks) == 1:
-            return _run_alone(steps, device), "local"
-        if device.type == "cuda":
-            return self._run_on_gpu(steps, device, uplink)
-        return self._run_on_host(steps, uplink), self._host_route
-
-    def _run_on_host(self, steps: Steps, uplink: bool) -> PostedCall:
-        communicator, marker = self._main, None
-        if uplink:
-            # An empty copy of the call, the marker, goes on the main communicator, where the reducers compare
-            # it with the other ranks' calls. Otherwise ranks that disagree would wait out the timeout.
-            empty = replace(steps[0], source=None, target=None, count=0)
-            marker = HostCall(self._main, self._main.post(empty))
-            self.in_flight.add(marker)
-            communicator = self._get("uplink", lambda options: HostCommunicator(options, self._explain))
+    def _post_whole(self, post: Callable[..., Any], *arguments: object) -> Any:
+        """A call that is only partly posted, as after Ctrl-C, leaves this rank out of step with the others."""
         try:
-            tickets = [communicator.post(step) for step in steps]
+            return post(*arguments)
+        except DistBackendError:
+            raise
+        except BaseException as error:
+            self.fail(f"a call was cut short by {error!r}")
+            raise
+
+    def _post_on_main(self, steps: Steps) -> PostedCall:
+        with self._posting:
+            calls = [self._main.post(step) for step in steps]
+        return HostCall(calls[-1], steps)
+
+    def _post_on_uplink(self, steps: Steps) -> PostedCall:
+        # An empty copy of the call, the marker, goes on the main communicator, where the reducers compare it
+        # with the other ranks' calls. Otherwise ranks that disagree would wait out the timeout.
+        with self._posting:
+            marker = HostCall(self._main.post(replace(steps[0], source=None, target=None, count=0)))
+        if "uplink" not in self._on_host:
+            self.post_barrier().wait()  # joining would wait out the timeout for a rank that has died
+            self._connect_host("uplink")
+        try:
+            with self._posting:
+                calls = [self._on_host["uplink"].post(step) for step in steps]
         except DistBackendError as error:
             raise cause_of(error, marker) from None
-        return HostCall(communicator, tickets[-1], steps, marker)
+        return HostCall(calls[-1], steps, marker)
 
-    def _run_on_gpu(self, steps: Steps, device: torch.device, uplink: bool) -> tuple[PostedCall, Route]:
-        def make(options: Options) -> CudaCommunicator:
-            communicator = CudaCommunicator(options, device, self._explain)
-            communicator.set_exit_on_failure(self._exit_on_failure)
-            return communicator
+    def _post_on_gpu(self, communicator: CudaCommunicator, steps: Steps) -> PostedCall:
+        with self._posting:
+            return communicator.run(steps)
 
-        communicator = self._get("cuda-uplink" if uplink else "cuda", make)
-        return communicator.run(steps), "reducers" if communicator.uses_reducers() else "local"
+    def _all_may_block(self, may_block: bool) -> bool:
+        """Making a communicator on the GPU holds up the caller, since NCCL may deadlock if other calls go on
+        meanwhile. So it waits for a reduce-scatter that no rank has made with async_op.
+        """
+        vote = torch.tensor([may_block], dtype=torch.uint8, device="cpu")
+        step = Step("allreduce", vote, vote, 1, DTYPES["uint8"].number, OPS["min"], 0)
 
-    def _get(self, name: str, make: Callable[[Options], Made]) -> Made:
-        if name not in self._by_name:
-            # Joining would wait out the timeout for a rank that has died. A barrier names it at once.
-            HostCall(self._main, self._main.post_barrier()).wait()
-            self._keep(name, make(self._options(name)))
-        return cast(Made, self._by_name[name])
+        def start() -> PostedCall:
+            with self._posting:
+                return HostCall(self._main.post(step))
 
-    def _keep(self, name: str, communicator: Made) -> Made:
-        self._by_name[name] = communicator
-        self._counter_set.add_wire(communicator.counters)
+        call = self.sequencer.run(start)
+        self.in_flight.add(call)
+        return may_block and call.wait() and bool(vote)
+
+    def _connect_host(self, name: str) -> HostCommunicator:
+        job = f"{self._job}/{name}"
+        communicator = HostCommunicator(self._explain, self._counter_set, job=job, **self._options)
+        self._on_host[name] = communicator
+        if self._failure:  # the group ended during the join
+            communicator.abort()
+            communicator.close()
         return communicator
 
-    def _options(self, name: str) -> Options:
-        job = f"{self._job}/{name}".encode()
-        size = len(self._global_ranks)
-        return Options(
-            sizeof(Options),
-            self._rank,
-            size,
-            job=job,
-            timeout_seconds=self._timeout,
-            own_reducers=self._own_reducers.encode(),
-        )
+    def _connect_gpu(self, name: str, device: torch.device) -> None:
+        options = make_options(job=f"{self._job}/{name}", **self._options)
+        self._on_gpu[name] = communicator = CudaCommunicator(options, device, self._explain)
+        communicator.set_exit_on_failure(self._exit_on_failure)
+        self._counter_set.add_wire(communicator.counters)
 
-    def _explain(self, failure: Failure, ranks: list[int]) -> Exception:
+    def _explain(self, error: Error) -> Exception:
         """The group keeps its first failure, unless a mismatch follows, and reports that from then on."""
-        text = failure.message.decode(errors="replace")
-        if failure.status == Status.INVALID_ARGUMENT:
-            return ValueError(f"allsum: {text}")
         self._has_failed = True
-        if not self._failure or failure.status == Status.MISMATCH:
-            blamed = {rank: self._global_ranks[rank] for rank in ranks}
+        text, is_mismatch = str(error), error.status == "mismatch"
+        if not self._failure or is_mismatch:
+            blamed = {rank: self._global_ranks[rank] for rank in error.ranks}
             if blamed and self._global_ranks != list(range(len(self._global_ranks))):
-                notes = [f"rank {rank} of this group is global rank {blamed[rank]}" for rank in ranks]
+                notes = [f"rank {rank} of this group is global rank {blamed[rank]}" for rank in error.ranks]
                 text += f" ({', '.join(notes[:_MAX_RANKS_IN_MESSAGE])})"
-            reducer = failure.reducer and failure.reducer.decode(errors="replace")
-            self._failure = backend_error(text, blamed.values(), reducer, failure.call)
-        if failure.status == Status.MISMATCH:
+            self._failure = backend_error(text, blamed.values(), error.reducer, error.call)
+        if is_mismatch:
             self.fail(text)  # the other communicators cannot see the mismatch
         return copy(self._failure)
 

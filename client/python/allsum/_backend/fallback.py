@@ -3,11 +3,13 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
@@ -21,8 +23,8 @@ from allsum._backend.tensors import (
     overlapping_pairs,
     plain_copy,
     span_of,
-    unwrapped,
 )
+from allsum._backend.torch_call import TorchCall
 
 
 class FallbackCall(PostedCall):
@@ -36,6 +38,7 @@ class FallbackCall(PostedCall):
         is_point_to_point: bool = False,
     ) -> None:
         self._works, self._copies, self._device = works, copies, device
+        self._home = torch.cuda.current_stream(device) if device.type == "cuda" else None
         # Gloo's sends and receives finish only inside a wait for them.
         self._needs_wait = is_point_to_point
         self._lock = threading.Lock()
@@ -56,6 +59,10 @@ class FallbackCall(PostedCall):
             self._finish(timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
         return super().wait(deadline)
 
+    def wait_for_outcome(self) -> None:
+        if self._device.type != "cuda":  # NCCL's watchdog reports its own
+            self.wait()
+
     def source_rank(self) -> int:
         return int(self._works[0]._source_rank())
 
@@ -70,9 +77,35 @@ class FallbackCall(PostedCall):
                 except RuntimeError as error:
                     self._failure = error
                     raise
-                self._copying = copy_on_current_stream(self._copies, self._device)
+                self._copying = copy_on_current_stream(self._copies, self._device, self._home)
                 self._copies = ()
             return self._copying
+
+
+def make_inner_group(backend: Any, backend_type: Any, device: torch.device) -> Any:
+    """A backend has all of its methods in Python only through a process group."""
+    group = dist.ProcessGroup(dist.HashStore(), backend.rank(), backend.size())
+    if device.index is not None:
+        group.bound_device_id = device  # or NCCL would guess one
+    group._set_default_backend(backend_type)
+    group._register_backend(torch.device(device.type), backend_type, backend)
+    return group
+
+
+@contextmanager
+def unregistered() -> Iterator[None]:
+    """Keeps an inner call's work out of the registry in which `wait_tensor` looks for the outer call's."""
+    before = c10d._allow_inflight_collective_as_graph_input()
+    c10d._set_allow_inflight_collective_as_graph_input(False)
+    try:
+        yield
+    finally:
+        c10d._set_allow_inflight_collective_as_graph_input(before)
+
+
+def call_inner_group(group: Any, method: str, arguments: Sequence[Any]) -> Any:
+    with unregistered():
+        return getattr(group, method)(*arguments)
 
 
 def _replaced(value: Any, replace: Callable[[Tensor], Tensor]) -> Any:
@@ -81,24 +114,20 @@ def _replaced(value: Any, replace: Callable[[Tensor], Tensor]) -> Any:
     return replace(value) if isinstance(value, Tensor) else value
 
 
-def with_temporaries(
-    arguments: Sequence[Any], writes: int | None, disjoint: Sequence[Tensor]
-) -> tuple[list[Any], list[Copy]]:
-    """Puts temporaries in place of tensors that are not plain, and of outputs that overlap in `disjoint`.
-
-    `writes` indexes the argument that holds the outputs. Also returns the copies that are due afterwards.
+def with_temporaries(torch_call: TorchCall, rank: int, allows_in_place: bool) -> tuple[list[Any], list[Copy]]:
+    """Gives the call's arguments with temporaries in place of tensors that are not plain and of outputs that
+    overlap, and the copies that are due afterwards.
     """
-    dense = [tensor for tensor in map(unwrapped, disjoint) if is_dense(tensor)]
+    inputs = () if allows_in_place or torch_call.inputs is torch_call.outputs else torch_call.inputs
+    dense = [tensor for tensor in (*torch_call.outputs, *inputs) if is_dense(tensor)]
     spans = list(map(span_of, dense))
     shared = {spans[index] for pair in overlapping_pairs(spans) for index in pair}
     copies: list[Copy] = []
 
     def for_input(tensor: Tensor) -> Tensor:
-        tensor = unwrapped(tensor)
         return plain_copy(tensor) if is_dense(tensor) and not is_plain(tensor) else tensor
 
     def for_output(tensor: Tensor) -> Tensor:
-        tensor = unwrapped(tensor)
         if not is_dense(tensor) or (is_plain(tensor) and span_of(tensor) not in shared):
             return tensor
         check_writable(tensor)
@@ -106,33 +135,7 @@ def with_temporaries(
         copies.append((tensor, plain_copy(tensor)))
         return copies[-1][1]
 
-    replaced = [
-        _replaced(value, for_output if at == writes else for_input) for at, value in enumerate(arguments)
-    ]
-    return replaced, copies
-
-
-def reduce_scatter_on_gloo(
-    group: Any, parts: Sequence[Sequence[Tensor]], options: Any
-) -> tuple[list[Any], list[Copy]]:
-    """A reduce-scatter as an all-reduce and a copy. Each part is an output and then its input or inputs.
-
-    Gloo's own is an all-reduce too, but it rewrites its output in every wait, and in torch 2.8 always sums.
-    """
-    rank, size = group.rank(), group.size()
-    wholes, copies = [], []
-    for output, *inputs in parts:
-        check_writable(output)
-        counts = [output.numel()] * size if len(inputs) == 1 else [tensor.numel() for tensor in inputs]
-        whole = torch.cat([tensor.detach().reshape(-1) for tensor in inputs])
-        fits = len(counts) == size and sum(counts) == whole.numel() and counts[rank] == output.numel()
-        if not fits or whole.dtype != output.dtype:
-            raise ValueError(
-                f"allsum: an input of {whole.numel()} {whole.dtype} in {len(inputs)} tensors does not give "
-                f"this one of {size} ranks an output of {output.numel()} {output.dtype}"
-            )
-        wholes.append(torch.view_as_real(whole) if whole.is_complex() else whole)
-        copies.append((output, whole.split(counts)[rank].view(output.shape)))
-    all_reduce = c10d.AllreduceOptions()
-    all_reduce.reduceOp, all_reduce.timeout = options.reduceOp, options.timeout
-    return [group.allreduce([whole], all_reduce) for whole in wholes], copies
+    first, *others = torch_call.arguments
+    is_root = torch_call.collective == "broadcast" and others[-1].rootRank == rank and len(first) == 1
+    writes = torch_call.outputs and not is_root
+    return [_replaced(first, for_output if writes else for_input), *_replaced(others, for_input)], copies

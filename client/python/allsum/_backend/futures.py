@@ -1,88 +1,89 @@
-"""Threads that complete torch's futures, and Ctrl-C during a wait for a future."""
+"""Completes a group's futures on CPU tensors, one at a time and in order."""
 
-import os
-import queue
-import signal
 import threading
 import time
 from collections.abc import Callable
 
-# How long after Ctrl-C a future may still finish by itself.
-_GRACE_SECONDS = 1.0
+import torch
+
+from allsum._backend.interrupts import interrupts
+from allsum._backend.sequencer import Sequencer, Turn, this_thread
+from allsum._backend.tasks import TaskQueue
+
+# A callback that neither computes nor waits for a call in this many checks is taken to wait for a later future.
+_STALLED_CHECKS, _CHECK_SECONDS = 50, 0.02
 
 
-class FutureThreads:
-    """A thread for each unfinished future, since one's callback may wait for another. Threads are reused."""
+class Futures:
+    def __init__(self, sequencer: Sequencer, abort: Callable[[str], None]) -> None:
+        self._sequencer, self._abort = sequencer, abort
+        self._waiter = TaskQueue("futures")
+        self._idle: list[TaskQueue] = []  # threads for callbacks
+        self._has_stalled = False
+        self.outcomes = TaskQueue("outcomes")  # for Work.get_future_result
+        interrupts.watch_for_ctrl_c()
 
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._tasks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._unfinished: dict[Callable[[], object], Callable[[str], None]] = {}
-        self._threads = 0
-        self._wakeup: int | None = None
+    def complete(self, wait: Callable[[], None], finish: Callable[[], object], is_collective: bool) -> None:
+        """Calls `wait` and then `finish`, which runs the future's callbacks. Neither may raise."""
+        if not is_collective:
+            queue = TaskQueue("transfer")  # Gloo's sends and receives end only inside a wait, in any order
+        elif self._may_chain():
+            queue = self._sequencer.queue
+        else:
+            queue = self._waiter
 
-    def submit(self, task: Callable[[], object], abort: Callable[[str], None]) -> None:
-        """`abort` must make the task end."""
-        with self._changed:
-            self._unfinished[task] = abort
-            if self._threads < len(self._unfinished):
-                threading.Thread(target=self._serve, name="allsum-future", daemon=True).start()
-                self._threads += 1
-        self._tasks.put(task)
+        def task() -> None:
+            wait()
+            del interrupts.unfinished[finish]
+            self._run_callbacks(Turn(queue), finish)
 
-    def wait_until_idle(self, seconds: float) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._unfinished, seconds)
+        interrupts.unfinished[finish] = self._abort
+        queue.submit(task)
 
-    def watch_for_ctrl_c(self) -> None:
-        """Makes Ctrl-C fail the unfinished futures, which alone ends a wait in C++ such as DDP's.
-
-        Python's wakeup descriptor reports the signal without a handler of ours. If the program already uses
-        that descriptor, this does nothing.
+    def _may_chain(self) -> bool:
+        """A DDP hook such as PowerSGD makes calls from its futures' callbacks, while the backward pass goes
+        on to the next bucket. All ranks have one order only if that bucket waits for the callbacks. A rank
+        that has joined runs the same hooks outside a backward pass.
         """
-        if self._wakeup is not None or threading.current_thread() is not threading.main_thread():
-            return
-        reader, writer = os.pipe()
-        os.set_blocking(writer, False)
-        if (theirs := signal.set_wakeup_fd(writer, warn_on_full_buffer=False)) != -1:
-            signal.set_wakeup_fd(theirs)
-            os.close(reader)
-            os.close(writer)
-            return
-        self._wakeup = writer
-        threading.Thread(target=self._listen, args=[reader], name="allsum-ctrl-c", daemon=True).start()
+        in_backward = torch._C._current_graph_task_id() != -1
+        return not self._has_stalled and (in_backward or self._sequencer.callbacks_make_calls)
 
-    def reset_after_fork(self) -> None:
-        """A forked child has none of the threads, and its signals must not reach the parent's listener."""
-        if self._wakeup is not None and (current := signal.set_wakeup_fd(-1)) != self._wakeup:
-            signal.set_wakeup_fd(current)
-        FutureThreads.__init__(self)
+    def _run_callbacks(self, turn: Turn, finish: Callable[[], object]) -> None:
+        """On another thread, so that this one can go on if they block."""
+        clock: list[int] = []
 
-    def _serve(self) -> None:
-        while True:
-            task = self._tasks.get()
-            try:
-                task()
-            finally:
-                with self._changed:
-                    del self._unfinished[task], task
-                    self._changed.notify_all()
+        def run() -> None:
+            clock.append(time.pthread_getcpuclockid(threading.get_ident()))
+            this_thread.turn = turn
+            finish()
+            this_thread.turn = None
+            has_returned.set()
+            turn.is_over.set()
 
-    def _listen(self, reader: int) -> None:
-        while numbers := os.read(reader, 64):
-            # A program with a handler of its own may mean to finish the step first.
-            if (
-                signal.SIGINT not in numbers
-                or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-            ):
-                continue
-            with self._changed:
-                waiting = dict(self._unfinished)
-            time.sleep(_GRACE_SECONDS)
-            for task, abort in waiting.items():
-                if task in self._unfinished:
-                    abort("interrupted by Ctrl-C")
+        has_returned = threading.Event()
+        callbacks = self._take_idle_thread()
+        callbacks.submit(run)
+        used, idle_checks = -1.0, 0
+        while idle_checks < (1 if self._has_stalled else _STALLED_CHECKS):
+            if turn.is_over.wait(_CHECK_SECONDS):
+                break
+            before, used = used, _cpu_seconds(clock)
+            idle_checks = idle_checks + 1 if clock and used == before and not turn.waits else 0
+        turn.is_over.set()
+        if has_returned.is_set():
+            self._idle.append(callbacks)
+        else:
+            self._has_stalled = True
+
+    def _take_idle_thread(self) -> TaskQueue:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return TaskQueue("callbacks")
 
 
-future_threads = FutureThreads()
-os.register_at_fork(after_in_child=future_threads.reset_after_fork)
+def _cpu_seconds(clock: list[int]) -> float:
+    try:
+        return time.clock_gettime(clock[0])
+    except (IndexError, OSError):  # the thread has not begun, or has ended
+        return -1

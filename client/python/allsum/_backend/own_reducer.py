@@ -1,30 +1,24 @@
-"""This host's own reducer: starting it, and the address by which the job's other hosts reach it."""
+"""This host's own reducer, and the list of all hosts'."""
 
-import fcntl
-import ipaddress
 import os
 import resource
 import socket
-import struct
 import subprocess
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from allsum._backend.rendezvous import Rendezvous
 from allsum._native import host_id, prefix
 
 Scope = Literal["none", "loopback", "network"]
-
-_GET_INTERFACE_ADDRESS = 0x8915  # SIOCGIFADDR
 
 
 @dataclass(frozen=True)
 class _Reducer:
     secret: str
     port: int
-    host: str = ""  # empty for the host of torch's store
 
     @staticmethod
     def parse(text: str) -> "_Reducer":
@@ -52,36 +46,35 @@ def choose_scope(is_enabled: bool, ranks: int, hosts: int) -> Scope:
     return "none" if os.environ.get("ALLSUM_SERVERS", "").strip() else "loopback"
 
 
-def share_own_reducers(rendezvous: Rendezvous, scope: Scope, store: Any, is_enabled: bool) -> str:
-    """Gives allsum_options.own_reducers for the group that `rendezvous` has formed."""
-    if scope == "none":
-        return ""
-    # As NCCL does. Each communicator has two connections to every host.
-    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
-    store_host = _host_of(store)
-    offers = rendezvous.gather_from_hosts(lambda: _offer(scope, store_host) if is_enabled else {})
+def offer(scope: Scope) -> dict[str, Any]:
+    """For the group's first rank on this host. Starts the reducer if need be, and describes it."""
+    launchers = os.environ.get("ALLSUM_OWN_REDUCER_AT", "")
+    known = _Reducer.parse(launchers) if f"@{host_id()}:" in launchers else _known.get(scope)
+    try:
+        return asdict(known if known and known.is_running() else _start(scope))
+    except OSError as error:
+        warnings.warn(f"allsum: this host runs no reducer of its own: {error}", stacklevel=1)
+        return {}
+
+
+def list_offers(scope: Scope, offers: Mapping[str, dict[str, Any]], names: Mapping[str, str]) -> str:
+    """Gives allsum_options.own_reducers, from each host's offer and the name by which this one reaches it."""
     reducers = {host: _Reducer(**offer) for host, offer in offers.items() if offer}
     if host_id() in reducers:
         _known[scope] = reducers[host_id()]
 
     def entry(host: str, reducer: _Reducer) -> str:
-        name = "127.0.0.1" if host == host_id() else reducer.host or store_host
+        name = "127.0.0.1" if host == host_id() else names[host]
         return f"{reducer.secret}@{f'[{name}]' if ':' in name else name}:{reducer.port}"
 
     return ",".join(entry(host, reducer) for host, reducer in reducers.items())
 
 
-def _offer(scope: Scope, store_host: str) -> dict[str, Any]:
-    launchers = os.environ.get("ALLSUM_OWN_REDUCER_AT", "")
-    known = _Reducer.parse(launchers) if f"@{host_id()}:" in launchers else _known.get(scope)
-    try:
-        reducer = known if known and known.is_running() else _start(scope)
-    except OSError as error:
-        warnings.warn(f"allsum: this host runs no reducer of its own: {error}", stacklevel=1)
-        return {}
-    return asdict(reducer) | {"host": _address_for_others(store_host) if scope == "network" else ""}
+def raise_limit_on_files() -> None:
+    """As NCCL does. Each communicator has two connections to every host."""
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
 
 def _start(scope: Scope) -> _Reducer:
@@ -100,31 +93,6 @@ def _start(scope: Scope) -> _Reducer:
     process.stderr.close()
     _started.append(process)
     return _Reducer.parse(report)
-
-
-def _host_of(store: Any) -> str:
-    while hasattr(store, "underlying_store"):
-        store = store.underlying_store
-    return str(getattr(store, "host", "") or os.environ.get("MASTER_ADDR", ""))
-
-
-def _address_for_others(store_host: str) -> str:
-    """That of the interface that the user has chosen, or else of the one that reaches the store."""
-    for variable in ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"):
-        wanted = os.environ.get(variable, "").strip().removeprefix("=").split(",")[0]
-        for name in sorted(name for _, name in socket.if_nameindex() if wanted and name.startswith(wanted)):
-            with suppress(OSError), socket.socket() as probe:
-                answer = fcntl.ioctl(probe, _GET_INTERFACE_ADDRESS, struct.pack("40s", name.encode()))
-                return socket.inet_ntoa(answer[20:24])
-    with suppress(OSError):
-        family, kind, _, _, address = socket.getaddrinfo(store_host, 9, type=socket.SOCK_DGRAM)[0]
-        # Connecting a datagram socket picks its route, and sends nothing.
-        with socket.socket(family, kind) as probe:
-            probe.connect(address)
-            own = str(probe.getsockname()[0])
-        # The store is on this host, whose name may lead to loopback here. The others know a way to it.
-        return "" if ipaddress.ip_address(own).is_loopback else own
-    return socket.gethostname()
 
 
 def _leave_to_the_parent() -> None:

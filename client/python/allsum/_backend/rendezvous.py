@@ -69,11 +69,11 @@ class Rendezvous:
         self._name, self._heads = answer["name"], answer["heads"]
         return self._name, answer["decision"]
 
-    def gather_from_hosts(self, make: Callable[[], dict[str, Any]]) -> dict[str, dict[str, Any]]:
-        """After join(): what `make` gives on the first rank of each host, by host."""
+    def gather_from_hosts(self, make: Callable[[int], dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        """After join(): what `make` gives on the first rank of each host, from the number of hosts."""
         keys = {host: f"allsum/host/{self._name}/{host}" for host in self._heads}
         if self._rank in self._heads.values():
-            self._store.set(keys[self._own.host], json.dumps(make()))
+            self._store.set(keys[self._own.host], json.dumps(make(len(self._heads))))
         for host, key in keys.items():
             self._last_progress = time.monotonic()
             while not self._store.check([key]):

@@ -1,53 +1,35 @@
-"""Sends each of a group's calls to the reducers or to the fallback backends, and counts it."""
+"""Sends each of a group's calls to the reducers, to Gloo or to NCCL, and counts it."""
 
 import atexit
 import os
 import sys
 import warnings
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from allsum._backend import registry, tensors
+from allsum._backend import tensors
 from allsum._backend.calls import PostedCall
 from allsum._backend.communicators import Communicators
-from allsum._backend.errors import backend_error
-from allsum._backend.fallback import FallbackCall, reduce_scatter_on_gloo, with_temporaries
-from allsum._backend.fallback_backends import FallbackBackends
-from allsum._backend.futures import future_threads
-from allsum._backend.lifetime import release_unused
-from allsum._backend.steps import Part, Steps
-from allsum._backend.tensors import Copy, Span, Unsupported
+from allsum._backend.errors import BadArgument, BadType, backend_error
+from allsum._backend.futures import Futures
+from allsum._backend.gloo import GlooRoute
+from allsum._backend.nccl import NcclRoute
+from allsum._backend.steps import Steps
+from allsum._backend.tasks import wait_until_all_are_idle
+from allsum._backend.tensors import Unsupported
+from allsum._backend.torch_call import TorchCall
 from allsum._backend.work import Work
 from allsum._counters import CounterSet
+from allsum._elements import Element
 from allsum._native import has_cuda_library
 
 _EXIT_WAIT_SECONDS = 10
-_POINT_TO_POINT = ("send", "recv")
-
-
-@dataclass
-class TorchCall:
-    collective: str  # as the counters name it
-    method: str  # of torch's ProcessGroup
-    arguments: Sequence[Any]  # for that method
-    inputs: Sequence[Tensor]
-    outputs: Sequence[Tensor]
-    parts: Sequence[Part] = ()
-    reduce_op: Any = None
-    names: Sequence[str] = ()  # of the last arguments, if they came as keywords
-    writes: int | None = 0  # which argument holds the outputs
-
-    def size(self) -> int:
-        return max(tensors.size_in_bytes(self.inputs), tensors.size_in_bytes(self.outputs))
-
-    def spans(self) -> tuple[list[Span], list[Span]]:
-        """The memory that it reads, and that it writes."""
-        return _spans(self.inputs), _spans(self.outputs)
 
 
 @dataclass
@@ -56,74 +38,75 @@ class _Batch:
 
     calls: list[PostedCall] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
-    nccl_copies: list[Copy] = field(default_factory=list)  # due after the one work that NCCL gives for all
-    nccl_has_begun: bool = False
 
 
 class Router:
     def __init__(
-        self,
-        communicators: Communicators,
-        fallback: FallbackBackends,
-        counter_set: CounterSet,
-        strict: bool,
-        left_out: Collection[str],
+        self, communicators: Communicators, gloo: GlooRoute, nccl: NcclRoute, counter_set: CounterSet, strict: bool, work_class: type[Work]
     ) -> None:
-        self._communicators, self._fallback, self._counter_set = communicators, fallback, counter_set
-        self._strict, self._left_out = strict, left_out
-        self._rank, self._size = fallback.group.rank(), fallback.group.size()
-        self._last_nccl_work: Any = None
+        self._communicators, self.gloo, self.nccl = communicators, gloo, nccl
+        self.counter_set, self._strict, self._work_class = counter_set, strict, work_class
+        self._rank, self._size = gloo.group.rank(), gloo.group.size()
+        self._futures = Futures(communicators.sequencer, communicators.fail)
         self._batch: _Batch | None = None
         self._is_aborted = False
-        future_threads.watch_for_ctrl_c()
+        self.collectives = 0  # made so far
+        self.left_out: Collection[str] = ()  # device types for which the program chose another backend
         for router in list(_open):
             if router._is_aborted:
                 router.close()
         _open.add(self)
 
     def route(self, torch_call: TorchCall) -> Any:
-        parts = [([tensors.unwrapped(tensor) for tensor in part], fill) for part, fill in torch_call.parts]
+        """Gives a Work, or None where NCCL's backend would."""
+        self.collectives += torch_call.is_collective()
+        reduce_op = getattr(torch_call.arguments[-1], "reduceOp", None)
         try:
-            elements = [self._element_of(part, torch_call.reduce_op) for part, _ in parts]
+            elements = [self._element_of(part, reduce_op) for part, _ in torch_call.parts]
             if not elements:
                 raise Unsupported("the reducers have no such collective")
         except Unsupported as reason:
-            return self._fall_back(replace(torch_call, parts=parts), str(reason))
+            return self._fall_back(torch_call, str(reason))
 
-        device, *others = {part[0].device for part, _ in parts}
-        if others:
-            raise ValueError(f"allsum: one call has tensors on {device} and on {others[0]}")
-        reads, writes = torch_call.spans()
-        self._communicators.in_flight.order_after_conflicts(reads, writes)
-        if device.type == "cuda" and self._last_nccl_work is not None:
-            self._last_nccl_work.wait()
-            self._last_nccl_work = None
-        steps = Steps(self._rank, self._size, parts, elements)
-        uplink = torch_call.collective == "reduce_scatter"
-        call, route = self._communicators.run(steps, device, uplink, reads, writes)
-        self._counter_set.add(route, torch_call.collective, torch_call.size())
-        if self._batch:
-            self._batch.calls.append(call)
-            self._batch.outputs += torch_call.outputs
+        device = torch_call.parts[0][0][0].device
+        for part, _ in torch_call.parts[1:]:
+            if part[0].device != device:
+                raise BadArgument(f"one call has tensors on {device} and on {part[0].device}")
+        spans = torch_call.spans()
+        after = self._communicators.in_flight.conflicts(*spans)
+        make_steps = partial(Steps, self._rank, self._size, torch_call.parts, elements)
+        is_scatter = torch_call.collective == "reduce_scatter"
+        if torch_call.parts[0][0][0].is_cuda:
+            for earlier in after:
+                earlier.order()
+            self.nccl.order_after_last_collective()
+            call, route = self._communicators.run_on_gpu(make_steps, device, is_scatter, torch_call.is_async())
+        else:
+            call = self._communicators.run_on_host(make_steps(), after, is_scatter)
+            route = self._communicators.host_route
+        self._communicators.in_flight.add(call, *spans)
+        self.counter_set.add(route, torch_call.collective, torch_call.size())
         return self._work_for(call, torch_call)
 
-    def barrier(self, timeout: timedelta) -> Work:
+    def barrier(self, timeout: timedelta, is_async: bool) -> Work:
+        self.collectives += 1
         # As with Gloo and NCCL, a barrier also waits for every earlier call.
         earlier = self._communicators.in_flight.calls()
-        self._communicators.synchronize_gpu()
-        call, route = self._communicators.barrier()
-        self._counter_set.add(route, "barrier", 0)
-        return Work([*earlier, call], [], self._communicators.fail, barrier_timeout=timeout)
+        call = self._communicators.barrier()
+        self._communicators.in_flight.add(call)
+        self.counter_set.add(self._communicators.host_route, "barrier", 0)
+        work = self._work_class([*earlier, call], [], self._futures, is_async=is_async, barrier_timeout=timeout)
+        return _profiled(work, "barrier", [])
 
     def start_batch(self) -> None:
         self._batch = _Batch()
 
-    def end_batch(self, device: torch.device) -> Work:
+    def end_batch(self) -> Work:
         batch, self._batch = self._batch or _Batch(), None
-        if batch.nccl_has_begun:
-            work = self._fallback.group._end_coalescing(device)
-            batch.calls.append(FallbackCall([] if work is None else [work], batch.nccl_copies, device))
-        return Work(batch.calls, batch.outputs, self._communicators.fail)._register(batch.outputs)
+        if on_nccl := self.nccl.end_batch():
+            batch.calls.append(on_nccl)
+        # Only a wait ends a send or a receive of Gloo's, so the outcome is left to the caller's.
+        return self._work_class(batch.calls, batch.outputs, self._futures, is_collective=False)
 
     def abort(self) -> None:
         """Does not free the communicators, which waits for a GPU that may be stuck in another group's call.
@@ -140,107 +123,78 @@ class Router:
             self._communicators.end(finish_calls=True)
         finally:
             self._communicators.free()
-            release_unused()
         if os.environ.get("ALLSUM_LOG_LEVEL", "").lower() == "info":
-            sys.stderr.write(f"allsum: rank {self._rank} of {self._size}: {self._counter_set.read()}\n")
+            sys.stderr.write(f"allsum: rank {self._rank} of {self._size}: {self.counter_set.read()}\n")
 
-    def _work_for(self, call: PostedCall, torch_call: TorchCall) -> Work:
-        is_list = torch_call.method == "allgather"
-        work = Work([call], torch_call.outputs, self._communicators.fail, is_gathered_list=is_list)
+    def _work_for(self, call: PostedCall, torch_call: TorchCall) -> Work | None:
+        is_collective = torch_call.is_collective()
         if self._batch:
-            return work  # end_batch registers one work for the whole batch
-        return work._register(torch_call.inputs if torch_call.collective == "send" else torch_call.outputs)
+            self._batch.calls.append(call)
+            self._batch.outputs += torch_call.outputs
+            if not is_collective:
+                return None  # the batch's work stands for it
+        work = self._work_class(
+            [call], torch_call.outputs, self._futures, is_async=torch_call.is_async(), is_collective=is_collective
+        )
+        return _profiled(work, torch_call.collective, torch_call.inputs or torch_call.outputs)
 
-    def _element_of(self, part: Sequence[Tensor], reduce_op: Any) -> tensors.Element:
+    def _element_of(self, part: Sequence[Tensor], reduce_op: Any) -> tuple[Element, Any]:
         if not all(map(tensors.is_dense, part)):
             raise Unsupported("the reducers take only dense tensors")
-        device, dtype = part[0].device, part[0].dtype
-        for tensor in part:
-            if (tensor.device, tensor.dtype) != (device, dtype):
-                raise ValueError(
-                    f"allsum: one call has {dtype} on {device} and {tensor.dtype} on {tensor.device}"
-                )
-        if device.type not in ("cpu", "cuda") or device.type in self._left_out:
-            raise Unsupported(f"allsum is not the backend for {device.type} tensors")
-        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        first = part[0]
+        for tensor in part[1:]:
+            if (tensor.device, tensor.dtype) != (first.device, first.dtype):
+                error = BadArgument if tensor.dtype == first.dtype else BadType
+                raise error(f"one call has {first.dtype} on {first.device} and {tensor.dtype} on {tensor.device}")
+        kind = "cpu" if first.is_cpu else first.device.type
+        if kind not in ("cpu", "cuda") or kind in self.left_out:
+            raise Unsupported(f"allsum is not the backend for {kind} tensors")
+        if kind == "cuda" and torch.cuda.is_current_stream_capturing():
             raise Unsupported("a call to the reducers cannot be captured in a CUDA graph")
-        if device.type == "cuda" and not has_cuda_library():
+        if kind == "cuda" and not has_cuda_library():
             reason = "this allsum was built without liballsum-cuda, which needs CUDA's and NCCL's headers"
             warnings.warn(f"allsum: CUDA tensors do not use the reducers: {reason}", stacklevel=1)
             raise Unsupported(reason)
-        return (
-            tensors.copied_element(dtype) if reduce_op is None else tensors.reduced_element(dtype, reduce_op)
-        )
+        return tensors.element_of(first.dtype, reduce_op)
 
     def _fall_back(self, torch_call: TorchCall, reason: str) -> Any:
-        devices = {tensor.device for tensor in (*torch_call.inputs, *torch_call.outputs)}
-        device = devices.pop() if devices else torch.device("cpu")
-        if self._strict and self._size > 1 and device.type not in self._left_out:
+        given = (*torch_call.inputs, *torch_call.outputs)
+        device = given[0].device if given else torch.device("cpu")
+        if self._strict and self._size > 1 and device.type not in self.left_out:
             name = torch_call.collective
             raise backend_error(f"ALLSUM_STRICT refuses to give this {name} to Gloo or NCCL: {reason}")
-        on_nccl = device.type == "cuda" and self._fallback.has_nccl
+        work = self._give_to_nccl(torch_call, device) if device.type == "cuda" else self._give_to_gloo(torch_call)
+        self.counter_set.add("fallback", torch_call.collective, torch_call.size())
+        return work
+
+    def _give_to_gloo(self, torch_call: TorchCall) -> Work | None:
+        spans = torch_call.spans()
+        after = self._communicators.in_flight.conflicts(*spans)
+        self._communicators.raise_if_ended()
+        if not torch_call.is_collective():
+            return self._work_for(self.gloo.transfer(torch_call, after), torch_call)
+        call = self.gloo.collective(torch_call, after)
+        self._communicators.in_flight.add(call, *spans)
+        return self._work_for(call, torch_call)
+
+    def _give_to_nccl(self, torch_call: TorchCall, device: torch.device) -> Any:
         # Querying earlier calls is illegal during graph capture, and torch has already waited for them.
-        capturing = on_nccl and torch.cuda.is_current_stream_capturing()
-        if not capturing:
-            self._communicators.in_flight.order_after_conflicts(*torch_call.spans())
+        if not torch.cuda.is_current_stream_capturing():
+            for earlier in self._communicators.in_flight.conflicts(*torch_call.spans()):
+                earlier.order()
         self._communicators.raise_if_ended()  # a failed call may have left garbage in these tensors
-        if on_nccl:
-            work = self._give_to_nccl(torch_call, device, capturing)
-        else:
-            work = self._give_to_gloo(torch_call, device)
-        self._counter_set.add("fallback", torch_call.collective, torch_call.size())
+        work, call = self.nccl.run(torch_call, device, in_batch=self._batch is not None)
         if self._batch:
             self._batch.outputs += torch_call.outputs
-        return work
-
-    def _give_to_gloo(self, torch_call: TorchCall, device: torch.device) -> Any:
-        # Torch would register Gloo's own work, whose wait does not copy out of the temporaries.
-        with registry.disabled():
-            if torch_call.collective == "reduce_scatter" and torch_call.parts:
-                parts = [part for part, _ in torch_call.parts]
-                works, copies = reduce_scatter_on_gloo(self._fallback.group, parts, torch_call.arguments[-1])
-            else:
-                works, copies = self._pass_on(torch_call, allows_in_place=False)
-        is_point_to_point = torch_call.collective in _POINT_TO_POINT
-        call = FallbackCall(works, copies, device, is_point_to_point)
-        if self._batch:
-            self._batch.calls.append(call)
-        # A send or receive has no place in the order of collectives.
-        if not is_point_to_point:
-            self._communicators.in_flight.add(call, *torch_call.spans())
-        return self._work_for(call, torch_call) if copies or registry.is_enabled() else works[0]
-
-    def _give_to_nccl(self, torch_call: TorchCall, device: torch.device, capturing: bool) -> Any:
-        if self._batch and not self._batch.nccl_has_begun:
-            self._batch.nccl_has_begun = True
-            self._fallback.group._start_coalescing(device)
-        works, copies = self._pass_on(torch_call, allows_in_place=True)
-        work = works[0] if works else None
-        if self._batch:
-            self._batch.nccl_copies += copies
-            return work
-        if copies:
-            work = self._work_for(FallbackCall(works, copies, device), torch_call)
-            if not works:
-                work.wait()
-        if not capturing and work is not None and torch_call.collective not in _POINT_TO_POINT:
-            self._last_nccl_work = work
-        return work
-
-    def _pass_on(self, torch_call: TorchCall, allows_in_place: bool) -> tuple[list[Any], list[Copy]]:
-        """Calls Gloo or NCCL. NCCL returns no work for a call that it ran on the caller's own stream."""
-        inputs = () if allows_in_place or torch_call.inputs is torch_call.outputs else torch_call.inputs
-        is_root = torch_call.collective == "broadcast" and torch_call.arguments[-1].rootRank == self._rank
-        writes = None if is_root and len(torch_call.outputs) == 1 else torch_call.writes
-        arguments, copies = with_temporaries(torch_call.arguments, writes, [*torch_call.outputs, *inputs])
-        unnamed = len(arguments) - len(torch_call.names)
-        named = dict(zip(torch_call.names, arguments[unnamed:], strict=True))
-        work = getattr(self._fallback.group, torch_call.method)(*arguments[:unnamed], **named)
-        return [] if work is None else [work], copies
+        return work if call is None else self._work_for(call, torch_call)
 
 
-def _spans(some: Sequence[Tensor]) -> list[Span]:
-    return [tensors.span_of(tensor) for tensor in map(tensors.unwrapped, some) if tensors.is_dense(tensor)]
+def _profiled(work: Work, collective: str, inputs: Sequence[Tensor]) -> Work:
+    """Like Gloo's and NCCL's, this event lasts until the call has ended."""
+    if torch.autograd._profiler_enabled():
+        record = torch.autograd._record_function_with_args_enter(f"allsum:{collective}", *inputs)
+        torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(record, work.get_future_result())
+    return work
 
 
 _open: set[Router] = set()
@@ -255,7 +209,7 @@ def _close_all() -> None:
     for router in list(_open):
         router.close()
     # A thread that is still inside torch when the interpreter ends would crash the process.
-    future_threads.wait_until_idle(_EXIT_WAIT_SECONDS)
+    wait_until_all_are_idle(_EXIT_WAIT_SECONDS)
 
 
 os.register_at_fork(after_in_child=_open.clear)

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from allsum._backend.errors import BadArgument
 from allsum._backend.tensors import (
     Copy,
-    Element,
     check_writable,
+    copy_all,
     is_plain,
     overlapping_pairs,
-    plain_copy,
     plain_like,
     span_of,
 )
+from allsum._elements import Element
 from allsum._native import COLLECTIVES
 
 # A list of tensors normally takes a call for each rank. Up to this size, one call and a copy cost less.
@@ -33,8 +35,9 @@ class Step:
     root: int
 
     def arguments(self) -> list[int | None]:
-        buffers = [None if tensor is None else tensor.data_ptr() for tensor in (self.source, self.target)]
-        return [*buffers, self.count, *(getattr(self, name) for name in COLLECTIVES[self.kind])]
+        source = None if self.source is None else self.source.data_ptr()
+        target = None if self.target is None else self.target.data_ptr()
+        return [source, target, self.count, *[getattr(self, name) for name in COLLECTIVES[self.kind]]]
 
     def is_in_place(self, rank: int) -> bool:
         """Whether its buffers overlap in the one way that the library allows."""
@@ -53,16 +56,19 @@ class Steps(list[Step]):
     """The library calls for one torch call. A tensor that is not plain, or is aliased, gets a temporary.
 
     The effect is that of reading all inputs and then writing the outputs in order. Ranks may differ in layout
-    and in aliases, so neither changes the steps that the reducers see.
+    and in aliases, so neither changes the steps that the reducers see. Making them checks the arguments, and
+    reads no tensor yet.
     """
 
-    def __init__(self, rank: int, size: int, parts: Sequence[Part], elements: Sequence[Element]) -> None:
+    def __init__(self, rank: int, size: int, parts: Sequence[Part], elements: Sequence[tuple[Element, Any]]) -> None:
         super().__init__()
         self._rank, self._size = rank, size
+        self._input_copies: list[Copy] = []
+        self._scalings: list[tuple[Tensor, Any]] = []
         self.copies: list[Copy] = []  # due once the steps are done
         self._copy_positions: list[int] = []  # for each step, where a copy-back of its target would go
         for (tensors, fill), element in zip(parts, elements, strict=True):
-            self._element = element
+            self._element, self._factor = element
             fill(self, *tensors)
         for index in sorted(self._steps_with_aliased_targets(), reverse=True):
             step = self[index]
@@ -71,6 +77,13 @@ class Steps(list[Step]):
                 self._copy_positions[index], (step.target, temporary := plain_like(step.target))
             )
             step.target = temporary
+
+    def read_inputs(self) -> None:
+        """Due before the steps are posted."""
+        copy_all(self._input_copies)
+        for temporary, factor in self._scalings:
+            with torch.inference_mode():
+                temporary.mul_(factor)
 
     def all_reduce(self, tensor: Tensor) -> None:
         self._add("allreduce", *self._in_place(tensor), tensor)
@@ -105,7 +118,9 @@ class Steps(list[Step]):
 
     def reduce_scatter_list(self, own: Tensor, *parts: Tensor) -> None:
         if self._check_list_and_join("input", parts, own):
-            self.reduce_scatter(own, torch.cat([part.detach().reshape(-1) for part in parts]))
+            whole = torch.empty((self._size, own.numel()), dtype=own.dtype, device=own.device)
+            self._input_copies += [(row.view(part.shape), part) for part, row in zip(parts, whole, strict=True)]
+            self.reduce_scatter(own, whole)
             return
         for root, part in enumerate(parts):
             target = self._target(own) if root == self._rank else None
@@ -119,16 +134,20 @@ class Steps(list[Step]):
         self._copy_positions.append(len(self.copies))
 
     def _source(self, tensor: Tensor) -> Tensor:
-        if self._element.factor is not None:
-            return plain_copy(tensor).mul_(self._element.factor)
-        return tensor if is_plain(tensor) else plain_copy(tensor)
+        if self._factor is None and is_plain(tensor):
+            return tensor
+        temporary = plain_like(tensor)
+        self._input_copies.append((temporary, tensor))
+        if self._factor is not None:
+            self._scalings.append((temporary, self._factor))
+        return temporary
 
     def _target(self, tensor: Tensor) -> Tensor:
         return tensor if is_plain(tensor) else self._copy_back_from(plain_like(tensor), tensor)
 
     def _in_place(self, tensor: Tensor) -> tuple[Tensor, Tensor]:
         source = self._source(tensor)
-        return source, (tensor if is_plain(tensor) else self._copy_back_from(source, tensor))
+        return source, (tensor if source is tensor or is_plain(tensor) else self._copy_back_from(source, tensor))
 
     def _copy_back_from(self, temporary: Tensor, tensor: Tensor) -> Tensor:
         check_writable(tensor)
@@ -156,22 +175,22 @@ class Steps(list[Step]):
 
     def _check_root(self, root: int) -> None:
         if not 0 <= root < self._size:
-            raise ValueError(f"allsum: root {root} is not one of the group's {self._size} ranks")
+            raise BadArgument(f"root {root} is not one of the group's {self._size} ranks")
 
     def _check_parts(self, role: str, whole: Tensor, part: Tensor) -> None:
         if whole.numel() != self._size * part.numel():
-            raise ValueError(
-                f"allsum: the {role} has {whole.numel()} elements, "
+            raise BadArgument(
+                f"the {role} has {whole.numel()} elements, "
                 f"but {self._size} ranks with {part.numel()} each make {self._size * part.numel()}"
             )
 
     def _check_list_and_join(self, role: str, parts: Sequence[Tensor], own: Tensor) -> bool:
         """Checks the list, and returns whether to join its parts into one call."""
         if len(parts) != self._size:
-            raise ValueError(f"allsum: the {role} list has {len(parts)} tensors for {self._size} ranks")
+            raise BadArgument(f"the {role} list has {len(parts)} tensors for {self._size} ranks")
         if parts[self._rank].numel() != own.numel():
-            raise ValueError(
-                f"allsum: this rank's tensor in the {role} list has {parts[self._rank].numel()} elements, "
+            raise BadArgument(
+                f"this rank's tensor in the {role} list has {parts[self._rank].numel()} elements, "
                 f"but its own has {own.numel()}"
             )
         return own.nbytes <= MAX_JOINED_BYTES and all(part.numel() == own.numel() for part in parts)

@@ -1,75 +1,47 @@
 """Maps torch's types, operators and tensor layouts to what the library takes."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.distributed import ReduceOp
 
-SUM, PROD, MAX, MIN, AVG = range(5)
-UINT8 = 1
+from allsum._backend.errors import BadArgument, BadType
+from allsum._elements import Element, copied_element, reduced_element
 
 Copy = tuple[Tensor, Tensor]  # (to, from)
 
-_DTYPES = {
-    torch.int8: 0,
-    torch.uint8: UINT8,
-    torch.int32: 2,
-    torch.uint32: 3,
-    torch.int64: 4,
-    torch.uint64: 5,
-    torch.float16: 6,
-    torch.float32: 7,
-    torch.float64: 8,
-    torch.bfloat16: 9,
-    torch.float8_e4m3fn: 10,
-    torch.float8_e5m2: 11,
-}
-_OPS = {"SUM": SUM, "PREMUL_SUM": SUM, "PRODUCT": PROD, "MAX": MAX, "MIN": MIN, "AVG": AVG}
-# A bool must stay 0 or 1, so "or" is a maximum and "and" a minimum.
-_BOOL_OPS = {"SUM": MAX, "MAX": MAX, "BOR": MAX, "PRODUCT": MIN, "MIN": MIN, "BAND": MIN}
+_OP_NAMES = {int(op): name for name, op in ReduceOp.RedOpType.__members__.items()}
+_OPS = {"SUM": "sum", "PREMUL_SUM": "sum", "PRODUCT": "prod", "MAX": "max", "MIN": "min", "AVG": "avg"}
+_BOOL_OPS = {"BOR": "max", "BAND": "min"}
 
 
 class Unsupported(Exception):
     """The reducers cannot do this call. All ranks must decide alike, so it never depends on strides."""
 
 
-class Element(NamedTuple):
-    """How the library is to read and combine a tensor's memory."""
-
-    dtype: int
-    size: int
-    op: int = SUM
-    factor: Any = None  # PREMUL_SUM's number or tensor
+def element_of(dtype: torch.dtype, reduce_op: Any) -> tuple[Element, Any]:
+    """Also gives PREMUL_SUM's number or tensor. `reduce_op` is None for a call that only copies."""
+    name = None if reduce_op is None else _OP_NAMES[int(reduce_op.op)]
+    return _element_of(dtype, name), reduce_op.__getstate__()[1] if name == "PREMUL_SUM" else None
 
 
-def copied_element(dtype: torch.dtype) -> Element:
-    # Passing the real type, if the library has it, lets the reducers notice ranks that disagree on it.
-    if dtype in _DTYPES and dtype.itemsize > 1:
-        return Element(_DTYPES[dtype], dtype.itemsize)
-    return Element(UINT8, 1)
-
-
-def reduced_element(dtype: torch.dtype, reduce_op: Any) -> Element:
-    name = getattr(reduce_op, "op", reduce_op).name
-    if dtype == torch.bool and name in _BOOL_OPS:
-        return Element(UINT8, 1, _BOOL_OPS[name])
-    if dtype.is_complex:
-        if name not in ("SUM", "PREMUL_SUM", "AVG"):
-            raise ValueError(f"allsum: {name} is not defined for complex tensors")
-        dtype = dtype.to_real()
-    if dtype not in _DTYPES or name not in _OPS:
+@functools.cache
+def _element_of(dtype: torch.dtype, name: str | None) -> Element:
+    type_name = str(dtype).removeprefix("torch.")
+    if name is None:
+        return copied_element(type_name)
+    if dtype.is_complex and name not in ("SUM", "PREMUL_SUM", "AVG"):
+        raise BadArgument(f"{name} is not defined for complex tensors")
+    if name == "PREMUL_SUM" and not (dtype.is_floating_point or dtype.is_complex):
+        raise BadType(f"PREMUL_SUM needs a floating-point tensor, not {dtype}")
+    op = (_OPS | _BOOL_OPS if dtype == torch.bool else _OPS).get(name)
+    element = reduced_element(type_name, op) if op else None
+    if element is None:
         raise Unsupported(f"the reducers have no {name} of {dtype}")
-    if name == "PREMUL_SUM" and not dtype.is_floating_point:
-        raise TypeError(f"allsum: PREMUL_SUM needs a floating-point tensor, not {dtype}")
-    factor = reduce_op.__getstate__()[1] if name == "PREMUL_SUM" else None
-    return Element(_DTYPES[dtype], dtype.itemsize, _OPS[name], factor)
-
-
-def unwrapped(tensor: Tensor) -> Tensor:
-    """A functional collective's result may still be in its wrapper on some ranks and not on others."""
-    trigger_wait = getattr(tensor, "trigger_wait", None)
-    return trigger_wait() if trigger_wait else tensor
+    return element
 
 
 def is_dense(tensor: Tensor) -> bool:
@@ -82,12 +54,11 @@ def is_dense(tensor: Tensor) -> bool:
 
 
 def size_in_bytes(tensors: Sequence[Tensor]) -> int:
-    def size(tensor: Tensor) -> int:
-        if tensor.is_sparse:
-            return size(tensor._indices()) + size(tensor._values())
-        return int(tensor.numel() * tensor.element_size())
-
-    return sum(map(size, tensors))
+    total = 0
+    for tensor in tensors:
+        is_sparse = tensor.is_sparse
+        total += tensor._indices().nbytes + tensor._values().nbytes if is_sparse else tensor.numel() * tensor.itemsize
+    return total
 
 
 class Span(NamedTuple):
@@ -104,12 +75,16 @@ class Span(NamedTuple):
 def span_of(tensor: Tensor) -> Span:
     if tensor.numel() == 0:
         return Span(0, 0, 0)
-    reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    storage = tensor.untyped_storage()
-    if (tensor.storage_offset() + reach) * tensor.element_size() > storage.nbytes():
-        raise ValueError("allsum: the tensor's storage has been freed or shrunk")
-    start = tensor.data_ptr()
-    return Span(storage.data_ptr(), start, start + reach * tensor.element_size())
+    if tensor.is_contiguous():
+        reach = tensor.nbytes
+    else:
+        dimensions = zip(tensor.shape, tensor.stride(), strict=True)
+        reach = (1 + sum((size - 1) * stride for size, stride in dimensions)) * tensor.element_size()
+    storage, offset = tensor.untyped_storage(), tensor.storage_offset() * tensor.element_size()
+    if offset + reach > storage.nbytes():
+        raise BadArgument("the tensor's storage has been freed or shrunk")
+    base = storage.data_ptr()
+    return Span(base, base + offset, base + offset + reach)
 
 
 def overlapping_pairs(spans: Sequence[Span]) -> Iterator[tuple[int, int]]:
@@ -125,7 +100,7 @@ def overlapping_pairs(spans: Sequence[Span]) -> Iterator[tuple[int, int]]:
 def check_writable(tensor: Tensor) -> None:
     dimensions = zip(tensor.shape, tensor.stride(), strict=True)
     if tensor.numel() > 0 and any(stride == 0 and size > 1 for size, stride in dimensions):
-        raise ValueError("allsum: cannot write to an expanded tensor, whose elements share memory; clone it")
+        raise BadArgument("cannot write to an expanded tensor, whose elements share memory; clone it")
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -145,9 +120,10 @@ def plain_copy(tensor: Tensor) -> Tensor:
     return plain_like(tensor).copy_(tensor.detach())
 
 
-def copy_back(copies: Sequence[Copy]) -> None:
+def copy_all(copies: Sequence[Copy]) -> None:
+    """Autograd must not notice, as it does not when a backend writes to a contiguous tensor."""
     if copies:
-        # Grad mode is per thread, and the targets may be parameters or inference tensors.
+        # `data` has a version counter of its own. Only inference mode may write to inference tensors.
         with torch.inference_mode():
             for target, source in copies:
-                target.copy_(source)
+                target.data.copy_(source)

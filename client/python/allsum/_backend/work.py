@@ -1,76 +1,75 @@
 """The handle that torch gets for a call."""
 
 import math
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
 from datetime import timedelta
-from types import FrameType
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import WorkResult
 
-from allsum._backend import registry
 from allsum._backend.calls import PostedCall
 from allsum._backend.errors import backend_error
-from allsum._backend.futures import future_threads
-from allsum._backend.lifetime import KeptWork
+from allsum._backend.futures import Futures
+from allsum._backend.sequencer import this_thread
 from allsum._backend.uncompiled import uncompiled
 
-# These DDP hooks start collectives from a future's callbacks. With several buckets, all ranks make them in
-# the same order only if each callback runs at once on the hook's own thread, as it does under NCCL.
-_HOOKS = "torch.distributed.algorithms.ddp_comm_hooks."
-_QUANTIZING_HOOKS = _HOOKS + "quantization_hooks"
-_CHAINING_HOOKS = {_HOOKS + "powerSGD_hook", _HOOKS + "ddp_zero_hook", _QUANTIZING_HOOKS}
+_SUCCESS, _COMM_ERROR = int(WorkResult.SUCCESS), int(WorkResult.COMM_ERROR)
+_NO_LIMIT = timedelta(0)
 
 
-def _calling_modules() -> set[str]:
-    names = set()
-    frame: FrameType | None = sys._getframe(1)
-    while frame:
-        names.add(frame.f_globals.get("__name__", ""))
-        frame = frame.f_back
-    return names
+class _Outcome:
+    """The future by which the flight recorder and the profiler learn that a call has ended."""
+
+    def __init__(self) -> None:
+        self.future = torch._C.Future([])
+        self._unset = [self.future]
+
+    def set(self, result: int) -> None:
+        try:
+            future = self._unset.pop()
+        except IndexError:  # another thread was first
+            return
+        future.set_result(result)
+
+    def watch(self, calls: Sequence[PostedCall]) -> None:
+        try:
+            for call in calls:
+                call.wait_for_outcome()
+        except Exception:
+            self.set(_COMM_ERROR)
+        else:
+            self.set(_SUCCESS)
 
 
 @uncompiled
-class Work(KeptWork):
+class Work(dist.Work):
     def __init__(
         self,
         calls: Sequence[PostedCall],
         outputs: Sequence[Tensor],
-        abort: Callable[[str], None],
+        futures: Futures,
         *,
-        is_gathered_list: bool = False,
+        is_async: bool = True,
+        is_collective: bool = True,
         barrier_timeout: timedelta | None = None,  # given for a barrier, whose wait holds up the host
     ) -> None:
         super().__init__()
-        self._calls, self._outputs, self._abort = list(calls), list(outputs), abort
-        self._is_gathered_list, self._barrier_timeout = is_gathered_list, barrier_timeout
+        self._calls, self._outputs, self._futures = calls, outputs, futures
+        self._is_collective, self._barrier_timeout = is_collective, barrier_timeout
+        self._on_gpu = [outputs[0].device] if outputs and outputs[0].is_cuda else []
+        # Otherwise a wait that follows sees the outcome, which saves waking a thread.
+        self._needs_watching = bool(self._on_gpu) or (is_async and is_collective)
+        self._outcome = _Outcome()
         self._future: Any = None
-        self._registered: Sequence[Tensor] = ()
 
-    def _register(self, tensors: Sequence[Tensor]) -> "Work":
-        """Makes `wait_tensor` on any of these tensors wait for this work."""
-        if registry.is_enabled():
-            self._registered = tensors
-            registry.register(self, tensors)
-        return self
-
-    def wait(self, timeout: timedelta = timedelta(0)) -> bool:
+    def wait(self, timeout: timedelta = _NO_LIMIT) -> bool:
         self._wait(timeout)
-        registry.unregister(self, self._registered)
         return True
-
-    def _wait(self, timeout: timedelta = timedelta(0)) -> None:
-        # To torch, a timeout of zero or less means no limit.
-        seconds = (timeout or self._barrier_timeout or timedelta(0)).total_seconds()
-        deadline = time.monotonic() + seconds if seconds > 0 else math.inf
-        for call in self._calls:
-            if (seconds > 0 or self._barrier_timeout is not None) and not call.wait(deadline):
-                raise backend_error(f"the call timed out after {seconds:g} s, and is still in flight")
-            call.order()
 
     def synchronize(self) -> None:
         for call in self._calls:
@@ -83,58 +82,79 @@ class Work(KeptWork):
     def is_completed(self) -> bool:
         return all(call.has_ended() for call in self._calls)
 
-    def exception(self) -> Exception | None:
-        try:
-            for call in self._calls:
-                call.poll()
-        except RuntimeError as error:
-            return error
-        return None
-
-    def is_success(self) -> bool:
-        return self.exception() is None
-
     def result(self) -> list[Tensor]:
-        return self._outputs
+        return list(self._outputs)
 
     def source_rank(self) -> int:
         return self._calls[0].source_rank()
 
-    _source_rank = source_rank
+    def get_future_result(self) -> Any:
+        if self._needs_watching:
+            self._needs_watching = False
+            outcome, calls = self._outcome, self._calls
+            self._futures.outcomes.submit(lambda: outcome.watch(calls))
+        return self._outcome.future
 
     def get_future(self) -> Any:
         if self._future is None:
             self._future = self._make_future()
         return self._future
 
-    def _make_future(self) -> Any:
-        callers = _calling_modules()
-        on_gpu = [tensor.device for tensor in self._outputs[:1] if tensor.is_cuda]
-        # For a gathered list NCCL gives one stacked tensor, and Gloo the list.
-        stack = self._is_gathered_list and (bool(on_gpu) or _QUANTIZING_HOOKS in callers)
-        stack = stack and len({tensor.shape for tensor in self._outputs}) == 1
-        future = torch.futures.Future(devices=on_gpu)
+    def _wait(self, timeout: timedelta = _NO_LIMIT) -> None:
+        # To torch, a timeout of zero or less means no limit.
+        seconds = (timeout or self._barrier_timeout or _NO_LIMIT).total_seconds()
+        deadline = time.monotonic() + seconds if seconds > 0 else math.inf
+        blocks_host = seconds > 0 or self._barrier_timeout is not None
+        if turn := this_thread.turn:
+            turn.waits += 1
+        try:
+            for call in self._calls:
+                if blocks_host and not call.wait(deadline):
+                    break
+                call.order()
+            else:
+                if not self._on_gpu:
+                    self._outcome.set(_SUCCESS)
+                return
+        except RuntimeError:
+            self._outcome.set(_COMM_ERROR)
+            raise
+        finally:
+            if turn:
+                turn.waits -= 1
+        raise backend_error(f"the call timed out after {seconds:g} s, and is still in flight")
 
-        def complete() -> bool:
+    def _value(self) -> list[Tensor]:
+        """The future's."""
+        return self.result()
+
+    def _make_future(self) -> Any:
+        future = torch.futures.Future(devices=self._on_gpu)
+        errors: list[Exception] = []
+
+        def wait() -> None:
             try:
                 self._wait()
-                outputs = [torch.stack(self._outputs)] if stack else self._outputs
             except Exception as error:
-                future.set_exception(error)
-                return False
-            future.set_result(outputs)
-            return True
+                errors.append(error)
 
-        if on_gpu:
-            # A CUDA future is complete at once. It records the current stream, and its users wait for that.
-            with torch.cuda.stream(self._calls[-1].stream if self._calls else None):
-                if complete():
-                    return future  # `then` would block a stream from the pool that the program uses
-        elif self.is_completed() or callers & _CHAINING_HOOKS:
-            if complete():
-                return future
+        def finish() -> None:
+            if errors:
+                future.set_exception(errors.pop())
+            else:
+                future.set_result(self._value())
+
+        # A CUDA future is complete at once: it records the current stream, and its users wait for that. So
+        # is one that a callback asks for, since the thread that would complete it is waiting for that callback.
+        if self._on_gpu or self.is_completed() or (this_thread.turn and self._is_collective):
+            with torch.cuda.stream(self._calls[-1].stream) if self._on_gpu and self._calls else nullcontext():
+                wait()
+                is_good = not errors
+                finish()
+            if is_good:
+                return future  # on a GPU, `then` would block a stream from the pool that the program uses
         else:
-            future_threads.submit(complete, self._abort)
+            self._futures.complete(wait, finish, self._is_collective)
         # In older versions set_exception only stores the exception as the value, which DDP takes for a tensor
         # and crashes on. An exception raised in a callback does fail the chained future.
         return future.then(lambda done: done.wait())

@@ -1,0 +1,268 @@
+"""The methods of torch's Backend, which its dispatcher calls with arguments in one form."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C import _distributed_c10d as c10d
+
+from allsum._backend.errors import BadArgument, backend_error
+from allsum._backend.join import Classes, Membership, join
+from allsum._backend.steps import Part, Steps
+from allsum._backend.torch_call import TorchCall
+from allsum._backend.uncompiled import uncompiled
+from allsum._counters import Counters
+
+_MONITORED_BARRIER_TAG = 2**31 - 1
+
+Tensors = list[Tensor]
+
+# Torch's wrapper for debugging holds only the C++ half of a backend, which has none of these methods.
+_alive: set["Collectives"] = set()
+
+
+@uncompiled
+class Collectives:
+    """All that a torch before 2.14 can use too, which allows no subclass of Backend."""
+
+    _classes = Classes()
+
+    def __init__(self, membership: Membership) -> None:
+        self._membership = membership
+        world = collectives_of(dist.group.WORLD)
+        self._job: str
+        self._job, self._router = join(membership, world._job if world else "", self._classes)
+        _alive.add(self)
+
+    # ---- Through the reducers ----
+
+    def allreduce(self, tensors: Tensors, opts: Any) -> Any:
+        return self._in_place("all_reduce", "allreduce", tensors, opts, Steps.all_reduce)
+
+    allreduce_sparse = allreduce
+
+    def reduce(self, tensors: Tensors, opts: Any) -> Any:
+        return self._in_place("reduce", "reduce", tensors, opts, partial(Steps.reduce, root=opts.rootRank))
+
+    def broadcast(self, tensors: Tensors, opts: Any) -> Any:
+        fill = partial(Steps.broadcast, root=opts.rootRank)
+        return self._in_place("broadcast", "broadcast", tensors, opts, fill)
+
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> Any:
+        parts = [([tensor], Steps.all_reduce) for tensor in tensors]
+        return self._run(TorchCall("all_reduce", "allreduce_coalesced", [tensors, opts], tensors, tensors, parts))
+
+    def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Any:
+        parts = _list_parts(Steps.all_gather_list, inputs, outputs)
+        return self._apart("all_gather", "allgather", [outputs, inputs, opts], parts)
+
+    def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Any:
+        if any(len(of_a_rank) != len(inputs) for of_a_rank in outputs):
+            raise BadArgument(f"each rank's list of outputs needs {len(inputs)} tensors, as many as the inputs")
+        parts = [(part, Steps.all_gather_list) for part in zip(inputs, *outputs, strict=True)]
+        return self._apart("all_gather", "allgather_coalesced", [outputs, inputs, opts], parts)
+
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Any:
+        parts = [([output, input], Steps.all_gather)]
+        return self._apart("all_gather", "_allgather_base", [output, input, opts], parts)
+
+    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Any:
+        parts = _paired(Steps.all_gather, outputs, inputs)
+        return self._apart("all_gather", "allgather_into_tensor_coalesced", [outputs, inputs, opts], parts)
+
+    def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any) -> Any:
+        parts = _list_parts(Steps.reduce_scatter_list, outputs, inputs)
+        return self._apart("reduce_scatter", "reduce_scatter", [outputs, inputs, opts], parts)
+
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any) -> Any:
+        parts = [([output, input], Steps.reduce_scatter)]
+        return self._apart("reduce_scatter", "_reduce_scatter_base", [output, input, opts], parts)
+
+    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Any:
+        parts = _paired(Steps.reduce_scatter, outputs, inputs)
+        return self._apart("reduce_scatter", "reduce_scatter_tensor_coalesced", [outputs, inputs, opts], parts)
+
+    def barrier(self, opts: Any) -> Any:
+        return self._return(self._router.barrier(opts.timeout, opts.asyncOp), None)
+
+    # ---- Counted, and given to Gloo or NCCL ----
+
+    def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Any:
+        return self._apart("gather", "gather", [outputs, inputs, opts])
+
+    def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Any:
+        return self._apart("gather", "gather_single", [output, input, opts])
+
+    def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any) -> Any:
+        return self._apart("scatter", "scatter", [outputs, inputs, opts])
+
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Any:
+        return self._apart("all_to_all", "alltoall", [outputs, inputs, opts])
+
+    def all_to_all_single(
+        self, output: Tensor, input: Tensor, output_sizes: list[int], input_sizes: list[int], opts: Any
+    ) -> Any:
+        return self._apart("all_to_all", "alltoall_base", [output, input, output_sizes, input_sizes, opts])
+
+    def send(self, tensors: Tensors, peer: int, tag: int) -> Any:
+        return self._run(TorchCall("send", "send", [tensors, peer, tag], tensors, []))
+
+    def recv(self, tensors: Tensors, peer: int, tag: int) -> Any:
+        return self._run(TorchCall("recv", "recv", [tensors, peer, tag], [], tensors))
+
+    def recv_anysource(self, tensors: Tensors, tag: int) -> Any:
+        return self._run(TorchCall("recv", "recv_anysource", [tensors, tag], [], tensors))
+
+    def monitored_barrier(self, opts: Any, wait_all_ranks: bool = False) -> None:
+        """As Gloo's, whose own would wait out the group's timeout to connect to a rank that is late."""
+        rank, size = self._membership.rank, len(self._membership.global_ranks)
+        seconds = opts.timeout.total_seconds()
+        peers = [0] if rank else range(1, size)
+
+        def exchange(transfer: Callable[..., Any]) -> dict[int, Any]:
+            tag = _MONITORED_BARRIER_TAG
+            return {peer: transfer([torch.zeros(1, device="cpu")], peer, tag) for peer in peers}
+
+        if rank != 0:
+            for works in (exchange(self.send), exchange(self.recv)):
+                works[0].wait()
+            return
+        deadline, late = time.monotonic() + seconds, []
+        for peer, work in exchange(self.recv).items():
+            try:
+                work.wait(timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
+            except RuntimeError:
+                late.append(peer)
+                if not wait_all_ranks:
+                    break
+        if late:
+            who = f"Rank{'s' if wait_all_ranks else ''} {', '.join(map(str, late))}"
+            blamed = [self._membership.global_ranks[peer] for peer in late]
+            raise backend_error(f"{who} failed to pass monitoredBarrier in {seconds * 1000:.0f} ms", blamed)
+        for work in exchange(self.send).values():
+            work.wait()
+
+    # ---- The rest ----
+
+    def start_coalescing(self) -> None:
+        self._router.start_batch()
+
+    def end_coalescing(self) -> Any:
+        return self._return(self._router.end_batch(), None)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._router.gloo.group.set_timeout(timeout)
+        self._router.nccl.set_timeout(timeout)
+
+    def abort(self) -> None:
+        self._router.abort()
+        for group in self._fallback_groups():
+            group.abort()
+
+    def shutdown(self) -> None:
+        _alive.discard(self)
+        self._router.close()
+        for group in self._fallback_groups():
+            group.shutdown()
+
+    def _fallback_groups(self) -> list[Any]:
+        return [route.group for route in (self._router.gloo, self._router.nccl) if route.group is not None]
+
+    def _in_place(self, collective: str, method: str, tensors: Tensors, opts: Any, fill: Callable[..., None]) -> Any:
+        # Several tensors stand for several devices of one rank, which only Gloo still supports.
+        parts = [(tensors, fill)] if len(tensors) == 1 else []
+        return self._run(TorchCall(collective, method, [tensors, opts], tensors, tensors, parts))
+
+    def _apart(self, collective: str, method: str, arguments: list[Any], parts: Sequence[Part] = ()) -> Any:
+        """For a method whose first argument holds the outputs, and whose second the inputs."""
+        outputs, inputs = map(_flatten, arguments[:2])
+        return self._run(TorchCall(collective, method, arguments, inputs, outputs, parts))
+
+    def _run(self, torch_call: TorchCall) -> Any:
+        return self._return(self._router.route(torch_call), torch_call)
+
+    def _return(self, work: Any, torch_call: TorchCall | None) -> Any:
+        """Sees every work on its way to torch."""
+        return work
+
+
+@uncompiled
+class AllsumBackend(Collectives, c10d.Backend):
+    supports_splitting = True  # torch also passes on `device_id` only to such a backend
+
+    def __init__(self, membership: Membership) -> None:
+        c10d.Backend.__init__(self, membership.rank, len(membership.global_ranks))
+        self._options = c10d.Backend.Options("allsum", membership.timeout)
+        self._options.global_ranks_in_group = list(membership.global_ranks)
+        self._options.group_name = membership.name
+        self._device: torch.device | None = None
+        Collectives.__init__(self, membership)
+
+    @property
+    def options(self) -> Any:
+        return self._options
+
+    @property
+    def supports_coalescing(self) -> bool:
+        """NCCL needs batch_isend_irecv as one batch. With Gloo, programs get a work for each transfer."""
+        return bool(torch.cuda.is_initialized())
+
+    def getBackendName(self) -> str:
+        return "allsum"
+
+    def eager_connect_single_device(self, device: torch.device) -> None:
+        if device.type == "cuda":
+            self._device = device
+            self._router.nccl.make(device, connects=True)
+
+    def split(self, store: Any, ranks: list[int], opts: Any) -> "AllsumBackend | None":
+        if self._membership.rank not in ranks:
+            return None
+        child = type(self)(self._membership.split(store, ranks, opts._timeout, opts.group_name, opts))
+        if self._device is not None:
+            child.eager_connect_single_device(self._device)
+        return child
+
+    def perform_nocolor_split(self, device: torch.device) -> None:
+        """Torch calls this on the ranks outside a new group, which have no part in making it."""
+
+    def _get_sequence_number_for_group(self) -> int:
+        return self._router.collectives
+
+    def _set_sequence_number_for_group(self) -> None:
+        pass
+
+
+def collectives_of(group: Any) -> Collectives | None:
+    backends = [group._get_backend(device) for device in getattr(group, "_device_types", ())]
+    for backend in (getattr(group, "_collectives", None), *backends):
+        # TORCH_DISTRIBUTED_DEBUG=DETAIL puts a wrapper around each backend.
+        if isinstance(found := getattr(backend, "wrapped_pg", backend), Collectives):
+            return found
+    return None
+
+
+def counters_of(group: object) -> Counters:
+    collectives = collectives_of(group)
+    if collectives is None:
+        raise TypeError(f"{group!r} is not a process group of the allsum backend")
+    return collectives._router.counter_set.read()
+
+
+def _flatten(value: Any) -> Tensors:
+    return [value] if isinstance(value, Tensor) else [tensor for item in value for tensor in _flatten(item)]
+
+
+def _list_parts(fill: Callable[..., None], own: Tensors, lists: list[Tensors]) -> list[Part]:
+    return [([own[0], *lists[0]], fill)] if len(own) == len(lists) == 1 else []
+
+
+def _paired(fill: Callable[..., None], outputs: Tensors, inputs: Tensors) -> list[Part]:
+    if len(outputs) != len(inputs):
+        raise BadArgument(f"the call has {len(outputs)} outputs for {len(inputs)} inputs")
+    return [(pair, fill) for pair in zip(outputs, inputs, strict=True)]

@@ -1,0 +1,280 @@
+"""The collectives on host memory, without torch. docs/python.md is the guide."""
+
+import atexit
+import math
+import os
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from copy import copy
+from ctypes import byref, c_uint64, sizeof
+from typing import TYPE_CHECKING, Literal
+
+from allsum._buffers import DtypeName, Memory, memory_of
+from allsum._counters import Counters, CounterSet, Route, process_counters
+from allsum._elements import copied_element, reduced_element
+from allsum._errors import Error
+from allsum._handle import POLL_SECONDS, Handle
+from allsum._native import COLLECTIVES, OPS, Options, host_library
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer, Self
+
+Op = Literal["sum", "prod", "max", "min", "avg"]
+_COUNTED_AS = {"allreduce": "all_reduce", "allgather": "all_gather"}
+
+
+class Call:
+    """A collective that has been posted. Its buffers are the library's until it has ended."""
+
+    def __init__(self, handle: Handle, ticket: int, buffers: object) -> None:
+        self._handle, self._ticket, self._buffers = handle, ticket, buffers
+        self._is_good = False
+        self._failure: Exception | None = None
+
+    def done(self) -> bool:
+        """Whether the result is there. Raises Error if the call has failed."""
+        return self._poll(0)
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Raises Error if the call fails. After a TimeoutError it is still in flight."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while not self._poll(max(0, min(POLL_SECONDS, deadline - time.monotonic()))):
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"allsum: the call is still in flight after {timeout:g} s")
+
+    def _poll(self, seconds: float) -> bool:
+        if not self._is_good and not self._failure:
+            try:
+                if not self._handle.wait(self._ticket, seconds):
+                    return False
+                self._is_good = True
+            except RuntimeError as error:
+                # Another thread may have stored the outcome and then closed the communicator.
+                self._failure = self._failure or copy(error)
+            self._buffers = None
+        if self._failure and not self._is_good:
+            raise copy(self._failure)
+        return True
+
+    def _has_ended(self) -> bool:
+        with suppress(RuntimeError):
+            return self._poll(0)
+        return True
+
+
+class Communicator:
+    """One rank of a job. All ranks make the same calls in the same order.
+
+    Making one waits for every rank. An argument that is left out comes from the environment, as in C.
+    A collective blocks unless `async_op` is set, and writes to `data` unless it is given `out`. `dtype` says
+    what the buffers' bytes are, for types that NumPy lacks.
+    """
+
+    _parent_counters = process_counters
+
+    def __init__(
+        self,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        servers: str | None = None,
+        job: str | None = None,
+        token: str | None = None,
+        wire: Literal["exact", "bf16", "fp16"] | None = None,
+        timeout: float | None = None,
+        own_reducers: str | None = None,
+    ) -> None:
+        options = make_options(
+            rank, world_size, timeout, servers=servers, job=job, token=token, wire=wire, own_reducers=own_reducers
+        )
+        self._handle = Handle(host_library(), "allsum_", self._explain, options)
+        with self._handle as pointer:
+            self.rank: int = self._handle.function("comm_rank")(pointer)
+            self.world_size: int = self._handle.function("comm_world_size")(pointer)
+        self._route: Route = "reducers" if self._handle.uses_reducers() else "local"
+        self._counter_set = CounterSet(self._parent_counters)
+        self._counter_set.add_wire(self._handle.counters)
+        self._posting = threading.Lock()
+        self._in_flight: deque[Call] = deque()
+        _open.add(self)
+
+    def all_reduce(
+        self,
+        data: "Buffer",
+        *,
+        out: "Buffer | None" = None,
+        op: Op = "sum",
+        dtype: DtypeName | None = None,
+        async_op: bool = False,
+    ) -> Call:
+        """Every rank gets the reduction of all ranks' `data`."""
+        return self._run("allreduce", *_read(data, out, dtype), async_op, op)
+
+    def reduce_scatter(
+        self,
+        data: "Buffer",
+        *,
+        out: "Buffer",
+        op: Op = "sum",
+        dtype: DtypeName | None = None,
+        async_op: bool = False,
+    ) -> Call:
+        """Rank r gets the reduction of the r-th of world_size equal parts of `data`."""
+        return self._run("reduce_scatter", *_read(data, out, dtype), async_op, op)
+
+    def all_gather(self, data: "Buffer", *, out: "Buffer", async_op: bool = False) -> Call:
+        """`out` gets all ranks' `data`, in rank order."""
+        return self._run("allgather", *_read(data, out), async_op)
+
+    def broadcast(self, data: "Buffer", *, root: int, async_op: bool = False) -> Call:
+        """Every rank gets the root's `data`."""
+        memory = memory_of(data, "data", is_written=root != self.rank)
+        # The library writes the root's output too, unless that is its input.
+        return self._run("broadcast", memory, memory, async_op, root=root)
+
+    def reduce(
+        self,
+        data: "Buffer",
+        *,
+        root: int,
+        out: "Buffer | None" = None,
+        op: Op = "sum",
+        dtype: DtypeName | None = None,
+        async_op: bool = False,
+    ) -> Call:
+        """The root gets the reduction of all ranks' `data`. No other rank writes anything."""
+        if root == self.rank:
+            return self._run("reduce", *_read(data, out, dtype), async_op, op, root)
+        memory = memory_of(data, "data", is_written=False, dtype=dtype)
+        return self._run("reduce", memory, memory._replace(address=None), async_op, op, root)
+
+    def barrier(self, *, async_op: bool = False) -> Call:
+        """Ends once every rank has made it, and after this rank's earlier calls."""
+        return self._count_and_wait(self._post("barrier"), "barrier", 0, async_op)
+
+    def counters(self) -> Counters:
+        return self._counter_set.read()
+
+    def abort(self) -> None:
+        """Fails every unfinished call, here and on the other ranks. It must still be closed."""
+        self._handle.abort()
+
+    def close(self) -> None:
+        """Lets calls in flight finish, and leaves the job."""
+        try:
+            with suppress(RuntimeError):  # whoever waits for that call gets the error
+                for call in list(self._in_flight)[-1:]:
+                    call.wait()
+        except BaseException:
+            self.abort()
+            raise
+        finally:
+            with self._posting:
+                self._forget_ended()  # each call stores its outcome before the handle is freed
+                self._handle.close()
+            _open.discard(self)
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            self.abort()
+        self.close()
+
+    def _explain(self, error: Error) -> Exception:
+        error.args = (f"allsum: {error}",)
+        return error
+
+    def _post(self, kind: str, *arguments: object, buffers: object = None) -> Call:
+        """`arguments` are those of allsum_i<kind>. `buffers` is kept alive until the call has ended."""
+        ticket = c_uint64()
+        with self._posting, self._handle as pointer:
+            self._forget_ended()
+            # Listed before it is posted, so that Ctrl-C cannot part a posted call from its buffers.
+            call = Call(self._handle, 0, buffers)
+            self._in_flight.append(call)
+            try:
+                self._handle.call("i" + kind, pointer, *arguments, byref(ticket))
+            finally:
+                call._ticket = ticket.value
+                if not ticket.value:
+                    self._in_flight.pop()
+        return call
+
+    def _forget_ended(self) -> None:
+        while self._in_flight and self._in_flight[0]._has_ended():
+            self._in_flight.popleft()
+
+    def _run(
+        self, kind: str, source: Memory, target: Memory, async_op: bool, op: str = "sum", root: int = 0
+    ) -> Call:
+        if op not in OPS:
+            raise ValueError(f"allsum: op is {op!r}; expected one of {', '.join(OPS)}")
+        if not 0 <= root < self.world_size:
+            raise ValueError(f"allsum: root {root} is not one of the job's {self.world_size} ranks")
+        if source.dtype != target.dtype:
+            raise TypeError(f"allsum: data has {source.dtype}, but out has {target.dtype}")
+        reduces = "op" in COLLECTIVES[kind]
+        element = reduced_element(source.dtype, op) if reduces else copied_element(source.dtype)
+        if element is None:
+            raise TypeError(f"allsum: the reducers have no {op} of {source.dtype}")
+        given, wanted = source.view.nbytes, target.view.nbytes
+        parts = {"reduce_scatter": (self.world_size, 1), "allgather": (1, self.world_size)}.get(kind, (1, 1))
+        if given * parts[1] != wanted * parts[0]:
+            raise ValueError(
+                f"allsum: data has {given} bytes and out has {wanted}, "
+                f"but among {self.world_size} ranks this call needs them to be as {parts[0]} to {parts[1]}"
+            )
+        named = {"dtype": element.dtype, "op": element.op, "root": root}
+        count = min(given, wanted) // element.size
+        arguments = [source.address, target.address, count, *(named[name] for name in COLLECTIVES[kind])]
+        call = self._post(kind, *arguments, buffers=(source, target))
+        return self._count_and_wait(call, _COUNTED_AS.get(kind, kind), max(given, wanted), async_op)
+
+    def _count_and_wait(self, call: Call, collective: str, size: int, async_op: bool) -> Call:
+        self._counter_set.add(self._route, collective, size)
+        if not async_op:
+            call.wait()
+        return call
+
+
+def _read(data: "Buffer", out: "Buffer | None", dtype: str | None = None) -> tuple[Memory, Memory]:
+    source = memory_of(data, "data", is_written=out is None, dtype=dtype)
+    return source, source if out is None else memory_of(out, "out", is_written=True, dtype=dtype)
+
+
+def make_options(
+    rank: int | None, world_size: int | None, timeout: float | None, **texts: str | None
+) -> Options:
+    # To the library, -1 and 0 mean "from the environment", and ctypes would cut a large number short.
+    for name, number, least in (("rank", rank, 0), ("world_size", world_size, 1)):
+        if number is not None and not least <= number < 2**31:
+            raise ValueError(f"allsum: {name} is {number}; expected a number from {least}")
+    if timeout is not None and not timeout > 0:
+        raise ValueError(f"allsum: timeout is {timeout}; expected a positive number of seconds")
+    return Options(
+        sizeof(Options),
+        -1 if rank is None else rank,
+        world_size or 0,
+        timeout_seconds=timeout or 0,
+        **{name: str.encode(text) for name, text in texts.items() if text is not None},
+    )
+
+
+_open: set[Communicator] = set()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Closes every communicator before the interpreter frees buffers that the library may be writing to."""
+    for communicator in list(_open):
+        if hasattr(sys, "last_value"):  # an exception ended the program
+            communicator.abort()
+        communicator.close()
+
+
+os.register_at_fork(after_in_child=_open.clear)

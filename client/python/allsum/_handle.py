@@ -1,0 +1,146 @@
+"""The lifetime and the failures of one communicator of liballsum or liballsum-cuda."""
+
+import ctypes
+import threading
+import time
+from collections.abc import Callable
+from ctypes import byref, c_int, c_void_p, sizeof
+from typing import Any
+
+from allsum._counters import WIRE_COUNTERS
+from allsum._errors import Error
+from allsum._native import Failure, Status, WireCounters, host_library
+
+# Python runs signal handlers only between calls into C, so no such call lasts longer than this.
+POLL_SECONDS = 0.1
+
+Explain = Callable[[Error], Exception]  # gives the exception to raise for a failure
+
+
+class Handle:
+    """Any thread may use it, even while another closes it. `with handle as pointer` keeps it open."""
+
+    def __init__(
+        self, library: ctypes.CDLL, symbol_prefix: str, explain: Explain, *options: ctypes.Structure
+    ) -> None:
+        self._library, self._prefix, self._explain = library, symbol_prefix, explain
+        self._pointer = c_void_p()
+        self._closed = False
+        self._closing = threading.Lock()
+        self._users: list[None] = []  # a count that needs no lock
+        self._last_counters: dict[str, int] = {}
+        self._create(options)
+
+    def __enter__(self) -> c_void_p:
+        self._users.append(None)
+        if self._closed:
+            self._users.pop()
+            raise self._explain(Error("the communicator has been closed"))
+        return self._pointer
+
+    def __exit__(self, *_: object) -> None:
+        self._users.pop()
+
+    def function(self, name: str) -> Any:
+        return getattr(self._library, self._prefix + name)
+
+    def call(self, name: str, *arguments: object) -> int:
+        """Calls a function that gives a status, and raises if that is a failure."""
+        status: int = self.function(name)(*arguments)
+        if status > Status.IN_PROGRESS:
+            error = self._read_failure(None)
+            if status == Status.INVALID_ARGUMENT:
+                raise ValueError(f"allsum: {error}")
+            raise self._explain(error)
+        return status
+
+    def wait(self, ticket: int, seconds: float) -> bool:
+        """Whether the call finished in that time. Raises if it failed."""
+        with self as pointer:
+            return self.call("wait_for", pointer, ticket, seconds) == Status.OK
+
+    def raise_if_failed(self) -> None:
+        with self as pointer:
+            error = self._read_failure(pointer)
+        if error.status != "ok":
+            raise self._explain(error)
+
+    def counters(self) -> dict[str, int]:
+        with self._closing:
+            if not self._closed and (counters := self._read_counters()):
+                self._last_counters = {name: getattr(counters, name) for name in WIRE_COUNTERS}
+            return self._last_counters
+
+    def uses_reducers(self) -> bool:
+        with self:
+            counters = self._read_counters()
+        return counters is not None and counters.hosts > 1
+
+    def abort(self) -> None:
+        self.call_if_open("comm_abort")
+
+    def call_if_open(self, name: str, *arguments: object) -> None:
+        with self._closing:
+            if not self._closed:
+                self.function(name)(self._pointer, *arguments)
+
+    def close(self) -> None:
+        self.counters()
+        with self._closing:
+            if self._closed:
+                return
+            self._closed = True
+        while self._users:
+            time.sleep(0.001)
+        self.function("comm_destroy")(self._pointer)
+
+    def _network(self) -> Any:
+        """The allsum_comm that talks to the reducers, if any does."""
+        return self._pointer
+
+    def _read_counters(self) -> WireCounters | None:
+        counters, network = WireCounters(sizeof(WireCounters)), self._network()
+        return (
+            counters
+            if network and host_library().allsum_comm_counters(network, byref(counters)) == Status.OK
+            else None
+        )
+
+    def _read_failure(self, pointer: c_void_p | None) -> Error:
+        """That of the communicator, or with None this thread's last."""
+        failure = Failure(sizeof(Failure))
+        self.function("comm_failure")(pointer, failure, None, 0)
+        ranks = (c_int * failure.rank_count)()
+        self.function("comm_failure")(pointer, failure, ranks, len(ranks))
+        return Error(
+            (failure.message or b"").decode(errors="replace"),
+            host_library().allsum_status_name(failure.status).decode(),
+            ranks,
+            failure.reducer and failure.reducer.decode(errors="replace"),
+            failure.call or None,
+        )
+
+    def _create(self, options: tuple[ctypes.Structure, ...]) -> None:
+        """Joins on another thread, since Ctrl-C cannot interrupt the library's wait for the other ranks."""
+        errors: list[Exception] = []
+        abandoned, joined = threading.Event(), threading.Event()
+
+        def join() -> None:
+            try:
+                self.call("comm_create", *map(byref, options), byref(self._pointer))
+            except Exception as error:
+                errors.append(error)
+            joined.set()
+            if not errors and abandoned.is_set():
+                self.abort()
+                self.close()
+
+        threading.Thread(target=join, name="allsum-join", daemon=True).start()
+        try:
+            while not joined.wait(POLL_SECONDS):
+                pass
+        except BaseException:
+            abandoned.set()
+            raise
+        if errors:
+            raise errors[0]
