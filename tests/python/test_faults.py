@@ -15,7 +15,9 @@ from reference import assert_equal, fit, loss_of, mlp, sharded, total, values
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 import allsum
-from allsum._backend.communicator import HostCommunicator
+from allsum._backend.backend import Collectives, collectives_of
+from allsum._backend.communicators import HostCommunicator
+from allsum._handle import Handle
 from support.processes import wait_until
 
 
@@ -178,15 +180,15 @@ def test_destroying_a_group_lets_a_call_with_a_future_finish(rank, tmp_path):
         wait_for(tmp_path / "destroying")
     future = dist.all_reduce(tensor, async_op=True).get_future()
     if rank == 0:
-        wait_until("a thread to wait for the call", lambda: is_inside(HostCommunicator.wait))
-        shutdown = type(dist.group.WORLD).shutdown
-        once("the shutdown", lambda: is_inside(shutdown), (tmp_path / "destroying").touch)
+        wait_until("a thread to wait for the call", lambda: is_inside(Handle.wait))
+        once("the shutdown", lambda: is_inside(Collectives.shutdown), (tmp_path / "destroying").touch)
     dist.destroy_process_group()
     assert_equal(future.wait(), [expected])
 
 
 @pytest.mark.ranks(2)
 def test_an_abort_ends_calls_and_does_not_wait_for_gloo(rank, tmp_path):
+    dist.all_to_all_single(torch.empty(2), torch.ones(2))  # so that Gloo has connected
     if rank == 1:
         meet(tmp_path)
     on_gloo = dist.all_to_all_single(torch.empty(2), torch.ones(2), async_op=True)
@@ -206,7 +208,7 @@ def test_an_aborted_group_is_freed_when_the_next_is_made(tmp_path):
     meet(tmp_path)
     group.abort()
     dist.new_group()
-    assert group._router._communicators._main._closed
+    assert collectives_of(group)._router._communicators._main._handle._closed
 
 
 @pytest.mark.parametrize("where", ["all_reduce", "barrier", "backward"])
@@ -223,7 +225,7 @@ def test_ctrl_c_ends_a_wait(rank, where, tmp_path):
     def is_blocked():
         """In a backward pass a future's thread waits for the call, and the main thread waits in C++."""
         innermost = sys._current_frames()[threading.main_thread().ident].f_code.co_name
-        return is_inside(HostCommunicator.wait) and (
+        return is_inside(Handle.wait) and (
             where != "backward" or innermost == "_engine_run_backward"
         )
 

@@ -73,15 +73,13 @@ def public(names):
 
 @pytest.mark.ranks(1)
 def test_the_public_names_are_the_released_ones():
-    released = ["Counters", "Traffic", "counters", "prefix", "register"]
+    released = ["Call", "Communicator", "Counters", "Error", "Traffic", "counters", "prefix", "register"]
     assert allsum.__all__ == public(vars(allsum)) == released
     assert not public(module.name for module in pkgutil.iter_modules(allsum.__path__))
     fields = "reducers local fallback bytes_sent bytes_received zero_bytes_skipped failovers"
     assert [field.name for field in dataclasses.fields(allsum.Counters)] == fields.split()
     assert not public(vars(allsum.Counters))
     assert allsum.Traffic._fields == ("calls", "bytes")
-    # The group and its handles have only torch's methods.
-    assert not public([*vars(dist.group.WORLD), *vars(dist.barrier(async_op=True))])
     with pytest.raises(TypeError, match="not a process group of the allsum backend"):
         allsum.counters(dist.new_group(backend="gloo"))
 

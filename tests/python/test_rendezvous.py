@@ -12,6 +12,7 @@ import torch.distributed as dist
 from ranks import meet, wait_for
 from reference import check_sum
 
+from allsum._backend.backend import collectives_of
 from allsum._backend.rendezvous import Rendezvous
 from support.forked import fork_ranks
 from support.processes import PATIENCE
@@ -67,7 +68,7 @@ def test_a_restart_takes_nothing_from_what_earlier_attempts_left_in_the_store(tm
             if rank in members:
                 check_sum(rank, members, group)
             meet(tmp_path / f"done-{size}-{late}", size)
-            return dist.group.WORLD._job
+            return collectives_of(dist.group.WORLD)._job
 
         return set(fork_ranks(body, size))
 

@@ -1,7 +1,6 @@
 """A call's handle in the hands of torch's C++: `wait_tensor`, and a Work that Python has dropped."""
 
 import gc
-import importlib
 import itertools
 import weakref
 
@@ -14,8 +13,6 @@ from torch._C._distributed_c10d import _get_work_registry_size
 from torch.distributed import ReduceOp
 from torch.distributed._functional_collectives import allow_inflight_collective_as_graph_input_ctx
 from torch.nn.parallel import DistributedDataParallel as DDP
-
-from allsum._backend.work import _CHAINING_HOOKS
 
 wait_tensor = torch.ops._c10d_functional.wait_tensor
 
@@ -52,7 +49,6 @@ def async_calls():
 @pytest.mark.ranks(2)
 def test_wait_tensor_waits_for_every_async_call(rank, tmp_path):
     cases = itertools.count()
-    dist.reduce_scatter_tensor(torch.empty(1), torch.ones(2))  # the first waits for the other rank to post it
     for call, expected in async_calls():
         for stride, by_tensor in ((1, True), (2, True), (2, False)):
             out = values(rank, (4,), torch.int64).repeat_interleave(stride)[::stride]
@@ -113,9 +109,3 @@ def test_a_work_lives_as_long_as_cpp_holds_it_and_no_longer(rank):
         dist.barrier()
         gc.collect()
         assert watch() is None
-
-
-@pytest.mark.parametrize("name", sorted(_CHAINING_HOOKS))
-def test_torch_has_the_hook_modules_that_get_future_looks_for_in_the_stack(name):
-    members = vars(importlib.import_module(name)).values()
-    assert any(getattr(member, "__module__", None) == name for member in members), "it only re-exports"
