@@ -22,6 +22,13 @@ from support.processes import PATIENCE, wait_until
 _groups = []
 
 
+# An older torch gives allsum the whole group, so that allsum runs Gloo for "cpu:gloo,cuda:allsum" too.
+HAS_OWN_GROUP = allsum._backend.older_torch.IS_NEEDED
+BACKENDS_WITH_FALLBACKS = ["allsum", *["cpu:gloo,cuda:allsum"] * HAS_OWN_GROUP]
+# The dispatcher gives a backend a copy of a tensor that is negated lazily.
+HAS_DISPATCHER = torch.__version__ >= "2.14"
+
+
 def wait_for(file):
     """Waits for another rank to touch it."""
     wait_until(f"the file {file.name!r}", file.exists)

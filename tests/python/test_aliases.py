@@ -5,6 +5,7 @@ from functools import reduce
 import pytest
 import torch
 import torch.distributed as dist
+from ranks import BACKENDS_WITH_FALLBACKS
 from reference import assert_equal, of_all_ranks
 from torch.distributed import ReduceOp
 
@@ -94,7 +95,7 @@ def check_copies(count, memories, pairs):
     )
 
 
-@pytest.mark.parametrize("backend", ["allsum", "cpu:gloo,cuda:allsum"])
+@pytest.mark.parametrize("backend", BACKENDS_WITH_FALLBACKS)
 @pytest.mark.ranks(RANKS)
 def test_aliases_in_lists_and_coalesced_calls(backend):
     for case in cases():

@@ -8,7 +8,7 @@ from functools import reduce
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import run, wait_for
+from ranks import HAS_DISPATCHER, run, wait_for
 from reference import assert_equal, of_all_ranks, total, values
 from torch.distributed import ReduceOp
 
@@ -150,7 +150,7 @@ LAYOUTS = [
     lambda tensor: torch.cat([tensor, tensor])[len(tensor) :],
     lambda tensor: torch.nn.Parameter(tensor.clone()),
     lambda tensor: torch.inference_mode()(torch.clone)(tensor),
-    lambda tensor: (-tensor)._neg_view(),
+    *[lambda tensor: (-tensor)._neg_view()] * (not HAS_DISPATCHER),
     misaligned,
 ]
 
@@ -278,25 +278,15 @@ def test_the_rest_goes_to_gloo_and_is_counted(rank):
     assert not counters.reducers and counters.bytes_sent == 0
 
 
-@pytest.mark.ranks(2, "cpu:gloo,cuda:allsum")
-def test_a_reduce_scatter_on_gloo_writes_its_output_once(rank):
-    part = torch.empty(5)
-    dist.reduce_scatter_tensor(part, values(rank, (10,)))
-    assert_equal(part, total((10,)).chunk(2)[rank])
-    dist.all_reduce(part.copy_(values(rank, (5,))))
-    dist.barrier()
-    assert_equal(part, total((5,)))
-
-
-@pytest.mark.ranks(2, "cpu:gloo,cuda:allsum")
-def test_posting_a_reduce_scatter_on_gloo_does_not_wait_for_the_others(rank, tmp_path):
-    part = torch.empty(5)
+@pytest.mark.ranks(2)
+def test_a_reduce_scatter_on_gloo_does_not_block_and_writes_its_output_once(rank, tmp_path):
+    part, (first, second) = torch.empty(5, dtype=torch.int32), of_all_ranks((10,), torch.int32)
     if rank == 1:
         wait_for(tmp_path / "posted")
-    work = dist.reduce_scatter_tensor(part, values(rank, (10,)), async_op=True)
+    work = dist.reduce_scatter_tensor(part, second if rank else first, ReduceOp.BXOR, async_op=True)
     (tmp_path / "posted").touch()
     dist.barrier()
-    assert_equal(part, total((10,)).chunk(2)[rank])
+    assert_equal(part, (first ^ second).chunk(2)[rank])
     part.zero_()
     assert work.wait() and not part.any()
 

@@ -238,7 +238,7 @@ def test_a_failure_that_is_not_to_end_the_process_is_told(backend, ending, env, 
         current_stream().synchronize()
         if ending != "destroy":
             with pytest.raises(dist.DistBackendError, match="rank 1"):
-                dist.barrier() if ending == "barrier" else dist.send(torch.ones(1), 1)
+                dist.barrier(device_ids=[0]) if ending == "barrier" else dist.send(to_gpu(torch.ones(1)), 1)
 
     run(body, 2, backend, env, doomed=[1])
     assert "the last results on cuda:0 may be wrong" in capfd.readouterr().err

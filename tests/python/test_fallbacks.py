@@ -6,6 +6,7 @@ from functools import reduce
 import pytest
 import torch
 import torch.distributed as dist
+from ranks import BACKENDS_WITH_FALLBACKS, HAS_DISPATCHER
 from reference import assert_equal, of_all_ranks, values
 from torch.distributed import ReduceOp
 
@@ -16,7 +17,7 @@ VIEWS = [
     lambda array: array[:6, 1:5],
     lambda array: array[::2, ::3],
     lambda array: array.view(-1)[:24].view(4, 6).t(),
-    lambda array: array.view(-1)[:24].view(SHAPE)._neg_view(),
+    *[lambda array: array.view(-1)[:24].view(SHAPE)._neg_view()] * (not HAS_DISPATCHER),
 ]
 
 
@@ -91,7 +92,7 @@ def check_point_to_point(arrays, inputs):
         dist.send(arrays.holding(inputs[2]), 0, tag=1)
 
 
-@pytest.mark.parametrize("backend", ["allsum", "cpu:gloo,cuda:allsum"])
+@pytest.mark.parametrize("backend", BACKENDS_WITH_FALLBACKS)
 @pytest.mark.ranks(RANKS)
 def test_every_call_on_every_layout(rank, backend):
     inputs = of_all_ranks(SHAPE, torch.int32)
@@ -113,8 +114,9 @@ def test_every_call_on_every_layout(rank, backend):
         dist.all_reduce(torch.ones(1, dtype=torch.int32).expand(4), ReduceOp.BOR)
 
 
-@pytest.mark.ranks(RANKS, "cpu:gloo,cuda:allsum")
-def test_a_reduce_scatter_on_gloo_applies_its_operator(rank):
+@pytest.mark.parametrize("backend", BACKENDS_WITH_FALLBACKS)
+@pytest.mark.ranks(RANKS)
+def test_a_reduce_scatter_applies_its_operator(rank, backend):
     folds = {
         ReduceOp.SUM: torch.add,
         ReduceOp.PRODUCT: torch.mul,
@@ -137,4 +139,4 @@ def test_a_reduce_scatter_on_gloo_applies_its_operator(rank):
     dist.reduce_scatter_tensor(mean, inputs[rank].float().view(-1), ReduceOp.AVG)
     assert_equal(mean, sum(inputs)[rank] / RANKS)
     with pytest.raises(ValueError, match="an input of 7"):
-        dist.reduce_scatter_tensor(mean, torch.ones(7))
+        dist.reduce_scatter_tensor(mean.int(), torch.ones(7).int(), ReduceOp.BOR)

@@ -225,9 +225,7 @@ def test_ctrl_c_ends_a_wait(rank, where, tmp_path):
     def is_blocked():
         """In a backward pass a future's thread waits for the call, and the main thread waits in C++."""
         innermost = sys._current_frames()[threading.main_thread().ident].f_code.co_name
-        return is_inside(Handle.wait) and (
-            where != "backward" or innermost == "_engine_run_backward"
-        )
+        return is_inside(Handle.wait) and (where != "backward" or innermost == "_engine_run_backward")
 
     with pytest.raises(KeyboardInterrupt):
         once("the wait", is_blocked, lambda: os.kill(os.getpid(), signal.SIGINT))

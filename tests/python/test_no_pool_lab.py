@@ -3,6 +3,7 @@
 import os
 
 import pytest
+import torch
 import torch.distributed as dist
 from test_hosts import check_sum
 
@@ -13,7 +14,7 @@ from support.lab.cluster import Cluster
 HOSTS = [0, 0, 1, 2]
 
 
-@pytest.mark.parametrize("case", ["plain", "containers", "the master is loopback to itself"])
+@pytest.mark.parametrize("case", ["plain", "containers", "the master is loopback to itself", "a pool"])
 def test_hosts_find_one_another(case):
     def body(rank):
         host = HOSTS[rank]
@@ -22,17 +23,22 @@ def test_hosts_find_one_another(case):
         os.environ.update(
             MASTER_ADDR=master, MASTER_PORT="29500", ALLSUM_SERVERS="", ALLSUM_SHARED_MEMORY="1"
         )
+        os.environ.update(pool)
         os.environ.update({"NCCL_HOSTID": "one"} if case == "containers" else {})
-        # Gloo, which lies under the group, then finds its address by the host's name.
         del os.environ["GLOO_SOCKET_IFNAME"]
         dist.init_process_group("allsum", rank=rank, world_size=len(HOSTS))
         check_sum(rank, range(len(HOSTS)))
+        # Gloo must listen on the interface that reaches the other hosts.
+        received = torch.empty(len(HOSTS))
+        dist.all_to_all_single(received, torch.arange(len(HOSTS)) + 10.0 * rank)
+        assert received.tolist() == [rank + 10 * other for other in range(len(HOSTS))]
         dist.barrier()
         counters = allsum.counters()
         dist.destroy_process_group()
         return counters.bytes_sent > 0, counters.failovers
 
     with Cluster(3) as cluster:
-        names = "".join(f"{cluster.address(host)} {cluster.name}{host}\n" for host in range(3))
+        names = "".join(f"127.0.1.1 {cluster.name}{host}\n" for host in range(3))  # as on Debian and Ubuntu
         (cluster.folder / "hosts").write_text(names)
+        pool = {**cluster.start_pool([2]).env, "ALLSUM_OWN_REDUCER": "0"} if case == "a pool" else {}
         assert fork_ranks(body, len(HOSTS), 120) == [(True, 0)] * len(HOSTS)

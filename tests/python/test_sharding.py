@@ -1,5 +1,7 @@
 """FSDP2, groups and meshes, checkpoints and functional collectives."""
 
+from unittest import mock
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -14,6 +16,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 import allsum
+from allsum._backend.backend import collectives_of
 
 
 @pytest.mark.ranks(3, ALLSUM_STRICT="1")
@@ -54,12 +57,13 @@ def test_tensor_parallelism():
 def test_a_reduce_scatter_and_an_all_gather_are_on_their_way_at_once(rank, tmp_path):
     """Rank 1 holds back its all-gather's bytes by never making the call, so only a second path can finish."""
     part = torch.empty(1000)
-    communicators = dist.group.WORLD._router._communicators
+    communicators = collectives_of(dist.group.WORLD)._router._communicators
     dist.reduce_scatter_tensor(part, torch.ones(2000))
     if rank == 0:
         stuck = dist.all_gather_into_tensor(torch.empty(2000), torch.ones(1000), async_op=True)
     else:
-        communicators._main.post = lambda _: 1  # or the reducers would see that the ranks disagree
+        # It posts no marker, or the reducers would see that the ranks disagree.
+        communicators._main.post = lambda _: mock.Mock()
     dist.reduce_scatter_tensor(part, values(rank, (2000,)))
     assert_equal(part, total((2000,)).chunk(2)[rank])
     assert rank == 1 or not stuck.is_completed()
@@ -105,13 +109,11 @@ def test_a_process_can_start_over(rank, tmp_path):
     assert allsum.counters().bytes_sent == 1200
 
 
-@pytest.mark.parametrize(
-    ("backend", "route"), [("cpu:allsum,cuda:gloo", "reducers"), ("cpu:gloo,cuda:allsum", "fallback")]
-)
-@pytest.mark.ranks(2)
-def test_a_backend_for_each_device(rank, backend, route):
+@pytest.mark.parametrize(("backend", "sent"), [("cpu:allsum,cuda:gloo", 400), ("cpu:gloo,cuda:allsum", 0)])
+@pytest.mark.ranks(2, ALLSUM_STRICT="1")
+def test_a_backend_for_each_device(rank, backend, sent):
     check_sum(rank, [0, 1])
-    assert getattr(allsum.counters(), route) == {"all_reduce": (1, 400)}
+    assert allsum.counters(dist.group.WORLD).bytes_sent == sent
 
 
 @pytest.mark.parametrize("in_background", [False, True])

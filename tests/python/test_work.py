@@ -58,7 +58,8 @@ def test_wait_tensor_waits_for_every_async_call(rank, tmp_path):
             with allow_inflight_collective_as_graph_input_ctx():
                 work = call(out)
                 posted.touch()
-                if by_tensor:
+                # The manager's wait knows only of the batch's work, and torch has registered the call's own.
+                if by_tensor or call is coalesced:
                     seen = wait_tensor(out).clone()
                 work.wait()
             if rank == 0:

@@ -13,7 +13,7 @@ from torch.testing._internal import common_utils
 from wheel_suite import GATED, suite
 
 import allsum
-import allsum._backend.group  # or every rank would import it
+import allsum._backend.older_torch  # or every rank would import it
 from support.forked import fork_ranks
 from support.processes import PATIENCE
 

@@ -88,7 +88,14 @@ class Communicator:
         own_reducers: str | None = None,
     ) -> None:
         options = make_options(
-            rank, world_size, timeout, servers=servers, job=job, token=token, wire=wire, own_reducers=own_reducers
+            rank,
+            world_size,
+            timeout,
+            servers=servers,
+            job=job,
+            token=token,
+            wire=wire,
+            own_reducers=own_reducers,
         )
         self._handle = Handle(host_library(), "allsum_", self._explain, options)
         with self._handle as pointer:

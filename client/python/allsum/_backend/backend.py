@@ -1,6 +1,5 @@
 """The methods of torch's Backend, which its dispatcher calls with arguments in one form."""
 
-import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
@@ -11,14 +10,13 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
-from allsum._backend.errors import BadArgument, backend_error
+from allsum._backend.errors import BadArgument
 from allsum._backend.join import Classes, Membership, join
+from allsum._backend.monitored_barrier import monitored_barrier
 from allsum._backend.steps import Part, Steps
 from allsum._backend.torch_call import TorchCall
 from allsum._backend.uncompiled import uncompiled
 from allsum._counters import Counters
-
-_MONITORED_BARRIER_TAG = 2**31 - 1
 
 Tensors = list[Tensor]
 
@@ -55,7 +53,9 @@ class Collectives:
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> Any:
         parts = [([tensor], Steps.all_reduce) for tensor in tensors]
-        return self._run(TorchCall("all_reduce", "allreduce_coalesced", [tensors, opts], tensors, tensors, parts))
+        return self._run(
+            TorchCall("all_reduce", "allreduce_coalesced", [tensors, opts], tensors, tensors, parts)
+        )
 
     def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Any:
         parts = _list_parts(Steps.all_gather_list, inputs, outputs)
@@ -63,7 +63,9 @@ class Collectives:
 
     def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Any:
         if any(len(of_a_rank) != len(inputs) for of_a_rank in outputs):
-            raise BadArgument(f"each rank's list of outputs needs {len(inputs)} tensors, as many as the inputs")
+            raise BadArgument(
+                f"each rank's list of outputs needs {len(inputs)} tensors, as many as the inputs"
+            )
         parts = [(part, Steps.all_gather_list) for part in zip(inputs, *outputs, strict=True)]
         return self._apart("all_gather", "allgather_coalesced", [outputs, inputs, opts], parts)
 
@@ -85,7 +87,9 @@ class Collectives:
 
     def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Any:
         parts = _paired(Steps.reduce_scatter, outputs, inputs)
-        return self._apart("reduce_scatter", "reduce_scatter_tensor_coalesced", [outputs, inputs, opts], parts)
+        return self._apart(
+            "reduce_scatter", "reduce_scatter_tensor_coalesced", [outputs, inputs, opts], parts
+        )
 
     def barrier(self, opts: Any) -> Any:
         return self._return(self._router.barrier(opts.timeout, opts.asyncOp), None)
@@ -119,33 +123,8 @@ class Collectives:
         return self._run(TorchCall("recv", "recv_anysource", [tensors, tag], [], tensors))
 
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool = False) -> None:
-        """As Gloo's, whose own would wait out the group's timeout to connect to a rank that is late."""
-        rank, size = self._membership.rank, len(self._membership.global_ranks)
-        seconds = opts.timeout.total_seconds()
-        peers = [0] if rank else range(1, size)
-
-        def exchange(transfer: Callable[..., Any]) -> dict[int, Any]:
-            tag = _MONITORED_BARRIER_TAG
-            return {peer: transfer([torch.zeros(1, device="cpu")], peer, tag) for peer in peers}
-
-        if rank != 0:
-            for works in (exchange(self.send), exchange(self.recv)):
-                works[0].wait()
-            return
-        deadline, late = time.monotonic() + seconds, []
-        for peer, work in exchange(self.recv).items():
-            try:
-                work.wait(timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
-            except RuntimeError:
-                late.append(peer)
-                if not wait_all_ranks:
-                    break
-        if late:
-            who = f"Rank{'s' if wait_all_ranks else ''} {', '.join(map(str, late))}"
-            blamed = [self._membership.global_ranks[peer] for peer in late]
-            raise backend_error(f"{who} failed to pass monitoredBarrier in {seconds * 1000:.0f} ms", blamed)
-        for work in exchange(self.send).values():
-            work.wait()
+        group, seconds = self._membership, opts.timeout.total_seconds()
+        monitored_barrier(self._router.gloo, group.rank, group.global_ranks, seconds, wait_all_ranks)
 
     # ---- The rest ----
 
@@ -171,9 +150,11 @@ class Collectives:
             group.shutdown()
 
     def _fallback_groups(self) -> list[Any]:
-        return [route.group for route in (self._router.gloo, self._router.nccl) if route.group is not None]
+        return [self._router.gloo.group, *self._router.nccl.groups.values()]
 
-    def _in_place(self, collective: str, method: str, tensors: Tensors, opts: Any, fill: Callable[..., None]) -> Any:
+    def _in_place(
+        self, collective: str, method: str, tensors: Tensors, opts: Any, fill: Callable[..., None]
+    ) -> Any:
         # Several tensors stand for several devices of one rank, which only Gloo still supports.
         parts = [(tensors, fill)] if len(tensors) == 1 else []
         return self._run(TorchCall(collective, method, [tensors, opts], tensors, tensors, parts))
@@ -218,7 +199,7 @@ class AllsumBackend(Collectives, c10d.Backend):
     def eager_connect_single_device(self, device: torch.device) -> None:
         if device.type == "cuda":
             self._device = device
-            self._router.nccl.make(device, connects=True)
+            self._router.nccl.connect_all(device)
 
     def split(self, store: Any, ranks: list[int], opts: Any) -> "AllsumBackend | None":
         if self._membership.rank not in ranks:

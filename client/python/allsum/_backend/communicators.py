@@ -112,7 +112,9 @@ class Communicators:
                     self._post_whole(self._connect_gpu, "cuda-uplink", device)
             communicator = self._on_gpu.get("cuda-uplink", communicator)
         steps = communicator.prepare(make_steps)
-        return self._post_whole(self._post_on_gpu, communicator, steps), "reducers" if uses_reducers else "local"
+        return self._post_whole(
+            self._post_on_gpu, communicator, steps
+        ), "reducers" if uses_reducers else "local"
 
     def barrier(self) -> PostedCall:
         """This rank arrives once the GPU has done what its current stream holds."""
@@ -258,6 +260,8 @@ class Communicators:
         """The group keeps its first failure, unless a mismatch follows, and reports that from then on."""
         self._has_failed = True
         text, is_mismatch = str(error), error.status == "mismatch"
+        if error.status == "timed out":
+            text = f"the group's timeout ran out: {text}"
         if not self._failure or is_mismatch:
             blamed = {rank: self._global_ranks[rank] for rank in error.ranks}
             if blamed and self._global_ranks != list(range(len(self._global_ranks))):

@@ -3,8 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -92,20 +91,14 @@ def make_inner_group(backend: Any, backend_type: Any, device: torch.device) -> A
     return group
 
 
-@contextmanager
-def unregistered() -> Iterator[None]:
-    """Keeps an inner call's work out of the registry in which `wait_tensor` looks for the outer call's."""
+def call_inner_group(group: Any, method: str, arguments: Sequence[Any]) -> Any:
+    """Keeps the work out of the registry in which `wait_tensor` looks for the outer call's."""
     before = c10d._allow_inflight_collective_as_graph_input()
     c10d._set_allow_inflight_collective_as_graph_input(False)
     try:
-        yield
+        return getattr(group, method)(*arguments)
     finally:
         c10d._set_allow_inflight_collective_as_graph_input(before)
-
-
-def call_inner_group(group: Any, method: str, arguments: Sequence[Any]) -> Any:
-    with unregistered():
-        return getattr(group, method)(*arguments)
 
 
 def _replaced(value: Any, replace: Callable[[Tensor], Tensor]) -> Any:

@@ -112,7 +112,9 @@ class GlooRoute:
         calls, copies = [], []
         for (output, *inputs), _ in torch_call.parts:
             whole, own = self._join(output, inputs)
-            calls.append(("allreduce", [[torch.view_as_real(whole) if whole.is_complex() else whole], options]))
+            calls.append(
+                ("allreduce", [[torch.view_as_real(whole) if whole.is_complex() else whole], options])
+            )
             copies.append((output, own))
         return calls, copies
 
@@ -121,7 +123,11 @@ class GlooRoute:
         check_writable(output)
         counts = [output.numel()] * self._size if len(inputs) == 1 else [tensor.numel() for tensor in inputs]
         whole = torch.cat([tensor.detach().reshape(-1) for tensor in inputs])
-        fits = len(counts) == self._size and sum(counts) == whole.numel() and counts[self._rank] == output.numel()
+        fits = (
+            len(counts) == self._size
+            and sum(counts) == whole.numel()
+            and counts[self._rank] == output.numel()
+        )
         if not fits or whole.dtype != output.dtype:
             raise BadArgument(
                 f"an input of {whole.numel()} {whole.dtype} in {len(inputs)} tensors does not give "

@@ -78,4 +78,6 @@ def join(group: Membership, world_job: str, classes: Classes) -> tuple[str, Rout
 
     counter_set = CounterSet(process_counters)
     communicators = Communicators(job, own_reducers, rank, ranks, timeout, counter_set)
-    return job, Router(communicators, GlooRoute(gloo.backend, communicators), nccl, counter_set, strict, classes.work)
+    return job, Router(
+        communicators, GlooRoute(gloo.backend, communicators), nccl, counter_set, strict, classes.work
+    )

@@ -31,6 +31,7 @@ from allsum._backend.work import Work
 IS_NEEDED = torch.__version__ < "2.16.0.dev0"
 _HAS_BACKENDS = hasattr(c10d, "FlightRecorderHook")  # since 2.14
 _Type = dist.ProcessGroup.BackendType
+_CUDA = torch.device("cuda")
 
 
 class _Gloo(LazyGloo):
@@ -39,11 +40,8 @@ class _Gloo(LazyGloo):
 
 
 class _Nccl(NcclRoute):
-    def _make_backend(self, options: Any, device: torch.device, connects: bool) -> Any:
-        backend = dist.ProcessGroupNCCL(self._store, self._rank, len(self._global_ranks), options)
-        if connects:
-            backend.eager_connect_single_device(device)
-        return backend
+    def _make_backend(self, arguments: tuple[Any, ...], device: torch.device) -> Any:
+        return dist.ProcessGroupNCCL(*arguments)  # it connects at its first call, on that call's GPU
 
 
 @uncompiled
@@ -92,7 +90,9 @@ class _Work(Work):
         # A pybind11 object begins with the address of its C++ object, in which c10::intrusive_ptr's count
         # follows the vtable pointer. One reference is the Python object's own.
         address = ctypes.c_void_p.from_address(id(self) + object.__basicsize__).value
-        return bool(address and ctypes.c_uint32.from_address(address + ctypes.sizeof(ctypes.c_void_p)).value > 1)
+        return bool(
+            address and ctypes.c_uint32.from_address(address + ctypes.sizeof(ctypes.c_void_p)).value > 1
+        )
 
 
 _registered: dict[int, _StorageWork] = {}
@@ -159,7 +159,9 @@ def _forwarded(method: str, kind: Any, *depths: int, others: int = 0) -> Callabl
     def call(self: "Group", *arguments: Any, **named: Any) -> Any:
         given = [*arguments, *(named[name] for name in sorted(named, key=_position))]
         tensors, rest = map(_nested, given, depths), given[len(depths) :]
-        return self._call(method, *tensors, *rest[:others], *([_options(kind, rest[others:])] if kind else []))
+        return self._call(
+            method, *tensors, *rest[:others], *([_options(kind, rest[others:])] if kind else [])
+        )
 
     return call
 
@@ -173,8 +175,8 @@ class Group(dist.ProcessGroup):
         except TypeError:
             super().__init__(rank, size)  # the only form that the oldest versions allow a subclass
         self._collectives = _Collectives(membership)
-        self._inner = self._recorder = None
-        self._knows_its_devices = False
+        self._inner = self._recorder = self._nccl = None
+        self._has_begun = False
         self._attach_backends(self)
         if _HAS_BACKENDS:
             self.bound_device_id = device
@@ -193,7 +195,9 @@ class Group(dist.ProcessGroup):
     all_gather_single_coalesced = _forwarded("all_gather_single_coalesced", c10d.AllgatherOptions, 1, 1)
     reduce_scatter = _forwarded("reduce_scatter", c10d.ReduceScatterOptions, 1, 2)
     reduce_scatter_single = _forwarded("reduce_scatter_single", c10d.ReduceScatterOptions, 0, 0)
-    reduce_scatter_single_coalesced = _forwarded("reduce_scatter_single_coalesced", c10d.ReduceScatterOptions, 1, 1)
+    reduce_scatter_single_coalesced = _forwarded(
+        "reduce_scatter_single_coalesced", c10d.ReduceScatterOptions, 1, 1
+    )
     barrier = _forwarded("barrier", c10d.BarrierOptions)
     gather = _forwarded("gather", c10d.GatherOptions, 2, 1)
     gather_single = _forwarded("gather_single", c10d.GatherOptions, 0, 0)
@@ -212,7 +216,10 @@ class Group(dist.ProcessGroup):
 
     # Other names of the same methods. Before 2.14, one that is missing here would go to Gloo unnoticed.
     _allgather_base, allgather_into_tensor_coalesced = all_gather_single, all_gather_single_coalesced
-    _reduce_scatter_base, reduce_scatter_tensor_coalesced = reduce_scatter_single, reduce_scatter_single_coalesced
+    _reduce_scatter_base, reduce_scatter_tensor_coalesced = (
+        reduce_scatter_single,
+        reduce_scatter_single_coalesced,
+    )
     gather_into_tensor, alltoall_base, recvAnysource = gather_single, all_to_all_single, recv_anysource
     _start_coalescing, _end_coalescing = start_coalescing, end_coalescing
 
@@ -248,21 +255,30 @@ class Group(dist.ProcessGroup):
     def _attach_backends(self, group: Any) -> None:
         """Torch keeps a group's name and devices in its backends."""
         router = self._collectives._router
-        on_cpu = on_gpu = (_Type.CUSTOM, self._collectives) if _HAS_BACKENDS else (_Type.GLOO, router.gloo.backend)
+        on_cpu = on_gpu = (
+            (_Type.CUSTOM, self._collectives) if _HAS_BACKENDS else (_Type.GLOO, router.gloo.backend)
+        )
         if not _HAS_BACKENDS and torch.cuda.is_available() and dist.is_nccl_available():
-            router.nccl.make(torch.device("cuda"))  # torch connects it if there is a `device_id`
-            on_gpu = _Type.NCCL, router.nccl.backend
+            # Torch connects this backend if there is a `device_id`, and tells no other.
+            self._nccl = router.nccl.group_of(router.nccl.everyone, _CUDA)._get_backend(_CUDA)
+            on_gpu = _Type.NCCL, self._nccl
         group._set_default_backend(on_cpu[0])
         group._register_backend(torch.device("cpu"), *on_cpu)
-        group._register_backend(torch.device("cuda"), *on_gpu)
+        group._register_backend(_CUDA, *on_gpu)
+
+    def _begin(self) -> None:
+        """Reads what torch has settled since it made this group."""
+        self._has_begun, router = True, self._collectives._router
+        if self._nccl is not None:
+            router.nccl.has_connected_all = self._nccl._is_initialized()
+        # A Python group gets every device, whatever a string such as "cpu:allsum,cuda:nccl" says.
+        with suppress(ValueError, KeyError):
+            entries = [entry.split(":") for entry in dist.get_backend_config(self).split(",")]
+            router.left_out = [device for device, name in entries if name != "allsum"]
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        if not self._knows_its_devices:
-            # Torch gives a Python group every device, whatever a string such as "cpu:allsum,cuda:nccl" says.
-            with suppress(ValueError, KeyError):
-                entries = [entry.split(":") for entry in dist.get_backend_config(self).split(",")]
-                self._collectives._router.left_out = [device for device, name in entries if name != "allsum"]
-                self._knows_its_devices = True
+        if not self._has_begun:
+            self._begin()
         if self._inner is None:
             return self._take_latest(getattr(self._collectives, method)(*arguments))
         return self._take_latest(call_inner_group(self._inner, method, arguments))

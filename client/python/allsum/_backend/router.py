@@ -20,6 +20,7 @@ from allsum._backend.errors import BadArgument, BadType, backend_error
 from allsum._backend.futures import Futures
 from allsum._backend.gloo import GlooRoute
 from allsum._backend.nccl import NcclRoute
+from allsum._backend.outcome import record_in_profiler
 from allsum._backend.steps import Steps
 from allsum._backend.tasks import wait_until_all_are_idle
 from allsum._backend.tensors import Unsupported
@@ -42,7 +43,13 @@ class _Batch:
 
 class Router:
     def __init__(
-        self, communicators: Communicators, gloo: GlooRoute, nccl: NcclRoute, counter_set: CounterSet, strict: bool, work_class: type[Work]
+        self,
+        communicators: Communicators,
+        gloo: GlooRoute,
+        nccl: NcclRoute,
+        counter_set: CounterSet,
+        strict: bool,
+        work_class: type[Work],
     ) -> None:
         self._communicators, self.gloo, self.nccl = communicators, gloo, nccl
         self.counter_set, self._strict, self._work_class = counter_set, strict, work_class
@@ -61,12 +68,13 @@ class Router:
         """Gives a Work, or None where NCCL's backend would."""
         self.collectives += torch_call.is_collective()
         reduce_op = getattr(torch_call.arguments[-1], "reduceOp", None)
+        reason = "the reducers have no such collective"
         try:
             elements = [self._element_of(part, reduce_op) for part, _ in torch_call.parts]
-            if not elements:
-                raise Unsupported("the reducers have no such collective")
-        except Unsupported as reason:
-            return self._fall_back(torch_call, str(reason))
+        except Unsupported as unsupported:
+            elements, reason = [], str(unsupported)
+        if not elements:
+            return self._fall_back(torch_call, reason)
 
         device = torch_call.parts[0][0][0].device
         for part, _ in torch_call.parts[1:]:
@@ -80,7 +88,9 @@ class Router:
             for earlier in after:
                 earlier.order()
             self.nccl.order_after_last_collective()
-            call, route = self._communicators.run_on_gpu(make_steps, device, is_scatter, torch_call.is_async())
+            call, route = self._communicators.run_on_gpu(
+                make_steps, device, is_scatter, torch_call.is_async()
+            )
         else:
             call = self._communicators.run_on_host(make_steps(), after, is_scatter)
             route = self._communicators.host_route
@@ -95,7 +105,9 @@ class Router:
         call = self._communicators.barrier()
         self._communicators.in_flight.add(call)
         self.counter_set.add(self._communicators.host_route, "barrier", 0)
-        work = self._work_class([*earlier, call], [], self._futures, is_async=is_async, barrier_timeout=timeout)
+        work = self._work_class(
+            [*earlier, call], [], self._futures, is_async=is_async, barrier_timeout=timeout
+        )
         return _profiled(work, "barrier", [])
 
     def start_batch(self) -> None:
@@ -134,9 +146,14 @@ class Router:
             if not is_collective:
                 return None  # the batch's work stands for it
         work = self._work_class(
-            [call], torch_call.outputs, self._futures, is_async=torch_call.is_async(), is_collective=is_collective
+            [call],
+            torch_call.outputs,
+            self._futures,
+            is_async=torch_call.is_async(),
+            is_collective=is_collective,
         )
-        return _profiled(work, torch_call.collective, torch_call.inputs or torch_call.outputs)
+        name = "recvAnySource" if torch_call.method == "recv_anysource" else torch_call.collective
+        return _profiled(work, name, torch_call.inputs or torch_call.outputs)
 
     def _element_of(self, part: Sequence[Tensor], reduce_op: Any) -> tuple[Element, Any]:
         if not all(map(tensors.is_dense, part)):
@@ -145,7 +162,9 @@ class Router:
         for tensor in part[1:]:
             if (tensor.device, tensor.dtype) != (first.device, first.dtype):
                 error = BadArgument if tensor.dtype == first.dtype else BadType
-                raise error(f"one call has {first.dtype} on {first.device} and {tensor.dtype} on {tensor.device}")
+                raise error(
+                    f"one call has {first.dtype} on {first.device} and {tensor.dtype} on {tensor.device}"
+                )
         kind = "cpu" if first.is_cpu else first.device.type
         if kind not in ("cpu", "cuda") or kind in self.left_out:
             raise Unsupported(f"allsum is not the backend for {kind} tensors")
@@ -163,7 +182,11 @@ class Router:
         if self._strict and self._size > 1 and device.type not in self.left_out:
             name = torch_call.collective
             raise backend_error(f"ALLSUM_STRICT refuses to give this {name} to Gloo or NCCL: {reason}")
-        work = self._give_to_nccl(torch_call, device) if device.type == "cuda" else self._give_to_gloo(torch_call)
+        work = (
+            self._give_to_nccl(torch_call, device)
+            if device.type == "cuda"
+            else self._give_to_gloo(torch_call)
+        )
         self.counter_set.add("fallback", torch_call.collective, torch_call.size())
         return work
 
@@ -183,17 +206,15 @@ class Router:
             for earlier in self._communicators.in_flight.conflicts(*torch_call.spans()):
                 earlier.order()
         self._communicators.raise_if_ended()  # a failed call may have left garbage in these tensors
-        work, call = self.nccl.run(torch_call, device, in_batch=self._batch is not None)
+        started = self.nccl.run(torch_call, device, in_batch=self._batch is not None)
         if self._batch:
             self._batch.outputs += torch_call.outputs
-        return work if call is None else self._work_for(call, torch_call)
+        return self._work_for(started, torch_call) if isinstance(started, PostedCall) else started
 
 
 def _profiled(work: Work, collective: str, inputs: Sequence[Tensor]) -> Work:
-    """Like Gloo's and NCCL's, this event lasts until the call has ended."""
     if torch.autograd._profiler_enabled():
-        record = torch.autograd._record_function_with_args_enter(f"allsum:{collective}", *inputs)
-        torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(record, work.get_future_result())
+        record_in_profiler(f"allsum:{collective}", inputs, work.get_future_result())
     return work
 
 

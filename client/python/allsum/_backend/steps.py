@@ -60,7 +60,9 @@ class Steps(list[Step]):
     reads no tensor yet.
     """
 
-    def __init__(self, rank: int, size: int, parts: Sequence[Part], elements: Sequence[tuple[Element, Any]]) -> None:
+    def __init__(
+        self, rank: int, size: int, parts: Sequence[Part], elements: Sequence[tuple[Element, Any]]
+    ) -> None:
         super().__init__()
         self._rank, self._size = rank, size
         self._input_copies: list[Copy] = []
@@ -119,7 +121,9 @@ class Steps(list[Step]):
     def reduce_scatter_list(self, own: Tensor, *parts: Tensor) -> None:
         if self._check_list_and_join("input", parts, own):
             whole = torch.empty((self._size, own.numel()), dtype=own.dtype, device=own.device)
-            self._input_copies += [(row.view(part.shape), part) for part, row in zip(parts, whole, strict=True)]
+            self._input_copies += [
+                (row.view(part.shape), part) for part, row in zip(parts, whole, strict=True)
+            ]
             self.reduce_scatter(own, whole)
             return
         for root, part in enumerate(parts):
@@ -147,7 +151,9 @@ class Steps(list[Step]):
 
     def _in_place(self, tensor: Tensor) -> tuple[Tensor, Tensor]:
         source = self._source(tensor)
-        return source, (tensor if source is tensor or is_plain(tensor) else self._copy_back_from(source, tensor))
+        return source, (
+            tensor if source is tensor or is_plain(tensor) else self._copy_back_from(source, tensor)
+        )
 
     def _copy_back_from(self, temporary: Tensor, tensor: Tensor) -> Tensor:
         check_writable(tensor)

@@ -57,7 +57,11 @@ def size_in_bytes(tensors: Sequence[Tensor]) -> int:
     total = 0
     for tensor in tensors:
         is_sparse = tensor.is_sparse
-        total += tensor._indices().nbytes + tensor._values().nbytes if is_sparse else tensor.numel() * tensor.itemsize
+        total += (
+            tensor._indices().nbytes + tensor._values().nbytes
+            if is_sparse
+            else tensor.numel() * tensor.itemsize
+        )
     return total
 
 

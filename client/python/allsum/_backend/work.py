@@ -10,40 +10,15 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import WorkResult
 
 from allsum._backend.calls import PostedCall
 from allsum._backend.errors import backend_error
 from allsum._backend.futures import Futures
+from allsum._backend.outcome import COMM_ERROR, SUCCESS, Outcome
 from allsum._backend.sequencer import this_thread
 from allsum._backend.uncompiled import uncompiled
 
-_SUCCESS, _COMM_ERROR = int(WorkResult.SUCCESS), int(WorkResult.COMM_ERROR)
 _NO_LIMIT = timedelta(0)
-
-
-class _Outcome:
-    """The future by which the flight recorder and the profiler learn that a call has ended."""
-
-    def __init__(self) -> None:
-        self.future = torch._C.Future([])
-        self._unset = [self.future]
-
-    def set(self, result: int) -> None:
-        try:
-            future = self._unset.pop()
-        except IndexError:  # another thread was first
-            return
-        future.set_result(result)
-
-    def watch(self, calls: Sequence[PostedCall]) -> None:
-        try:
-            for call in calls:
-                call.wait_for_outcome()
-        except Exception:
-            self.set(_COMM_ERROR)
-        else:
-            self.set(_SUCCESS)
 
 
 @uncompiled
@@ -64,7 +39,7 @@ class Work(dist.Work):
         self._on_gpu = [outputs[0].device] if outputs and outputs[0].is_cuda else []
         # Otherwise a wait that follows sees the outcome, which saves waking a thread.
         self._needs_watching = bool(self._on_gpu) or (is_async and is_collective)
-        self._outcome = _Outcome()
+        self._outcome = Outcome()
         self._future: Any = None
 
     def wait(self, timeout: timedelta = _NO_LIMIT) -> bool:
@@ -114,10 +89,10 @@ class Work(dist.Work):
                 call.order()
             else:
                 if not self._on_gpu:
-                    self._outcome.set(_SUCCESS)
+                    self._outcome.set(SUCCESS)
                 return
         except RuntimeError:
-            self._outcome.set(_COMM_ERROR)
+            self._outcome.set(COMM_ERROR)
             raise
         finally:
             if turn:
