@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times a small BERT under DDP, and FSDP's two collectives, on allsum and Gloo in the lab. Needs root."""
+"""Times BERT under DDP, FSDP's collectives and a tiny call, on allsum and Gloo in the lab. Needs root."""
 
 import argparse
 import sys
@@ -11,7 +11,7 @@ from lab_ranks import enter_torch_environment
 from support.lab.building import at_least, make_parser, prepare, run_main
 from support.lab.cluster import Cluster
 
-PARTS = ("ddp", "half", "kill", "duplex")
+PARTS = ("ddp", "half", "kill", "duplex", "latency")
 
 
 def parse_arguments() -> argparse.Namespace:

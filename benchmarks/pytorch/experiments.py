@@ -77,6 +77,17 @@ class Experiments:
                 seconds = max(rank[name] for rank in times)
                 print(f"{backend:<8}{name:<16}{seconds:7.3f} s {seconds / link:6.2f} S/B")
 
+    def latency(self) -> None:
+        print("\nA 4-byte all-reduce, in microseconds")
+        print(f"{'':<20}{'gloo':>8}{'allsum':>8}{'ratio':>8}")
+        for name, hosts in (
+            ("2 ranks, one host", [0, 0]),
+            ("2 hosts", [0, 1]),
+            ("all workers", range(self._workers)),
+        ):
+            gloo, ours = on_hosts(self._cluster, hosts, "gloo", workloads.tiny_all_reduce, self._pool.env)[0]
+            print(f"{name:<20}{gloo * 1e6:8.0f}{ours * 1e6:8.0f}{ours / gloo:8.2f}")
+
     @functools.cached_property
     def _undisturbed(self) -> list[Training]:
         return self._train("allsum")

@@ -127,3 +127,20 @@ def gather_and_scatter(rank: int, size: int, repeats: int) -> dict[str, float]:
     if not (gathered.equal(whole) and reduced.equal(weights * sum(range(workers + 1)))):
         raise RuntimeError("the results are wrong")
     return times
+
+
+def tiny_all_reduce(rank: int) -> list[float]:
+    """Median seconds for an all-reduce of 4 bytes on Gloo and on allsum, which take turns."""
+    groups, size = [dist.new_group(backend=name) for name in ("gloo", "allsum")], dist.get_world_size()
+    times: list[list[float]] = [[], []]
+    for _ in range(20):
+        for group, seconds in zip(groups, times, strict=True):
+            tensors = [torch.tensor([rank + index], dtype=torch.float32) for index in range(200)]
+            dist.barrier(group)
+            for tensor in tensors:
+                start = time.perf_counter()
+                dist.all_reduce(tensor, group=group)
+                seconds.append(time.perf_counter() - start)
+            if torch.cat(tensors).tolist() != [sum(range(size)) + size * index for index in range(200)]:
+                raise RuntimeError("the results are wrong")
+    return [statistics.median(seconds) for seconds in times]

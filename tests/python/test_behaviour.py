@@ -1,4 +1,4 @@
-"""What programs expect of any backend: no async call blocks, futures are cheap, and torch's tools see calls."""
+"""What programs expect of any backend: async calls that return, cheap futures, and torch's tools."""
 
 import gc
 import json
@@ -24,7 +24,7 @@ with_tools = pytest.mark.skipif(not HAS_DISPATCHER, reason="torch's tools see a 
 
 @pytest.mark.ranks(2)
 def test_no_async_call_blocks(rank, tmp_path):
-    """Each is the first of its kind, and reads what the one before it writes. Rank 1 makes none until then."""
+    """Each is the first of its kind, and reads what the one before it writes. Rank 1 starts afterwards."""
     inputs, later = of_all_ranks((8,), torch.int64), {"async_op": True}
     tensor, part, whole, received = (
         inputs[rank].clone(),
@@ -86,7 +86,7 @@ def test_a_callback_may_wait_for_a_later_call(rank, in_backward, by_future, tmp_
 
 @pytest.mark.ranks(3)
 def test_calls_that_a_hook_makes_from_callbacks_have_one_order(rank):
-    """All have one size, so a wrong order gives wrong sums. Rank 0's futures end before they get callbacks."""
+    """All have one size, so a wrong order gives wrong sums. Rank 0's futures end before `then`."""
 
     def hook(_, bucket):
         def again(done):

@@ -26,7 +26,7 @@ def on_ranks(body, count=RANKS, doomed=(), **env):
     job = secrets.token_hex(8)
 
     def joined(rank):
-        os.environ.update(env)
+        os.environ.update(env, RANK=str(rank))
         with allsum.Communicator(rank=rank, world_size=count, job=job) as communicator:
             assert (communicator.rank, communicator.world_size) == (rank, count)
             return body(communicator)

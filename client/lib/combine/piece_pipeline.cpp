@@ -176,7 +176,8 @@ bool PiecePipeline::collect() {
   const std::byte* result = segment_.result(number);
   if (piece.out != nullptr && divides_late(piece.call) && world_ != nullptr) {
     reduce::divide_sum(piece.call.dtype, {&result, 1}, settings_.world_size, piece.out, piece.count);
-  } else if (piece.out != nullptr) {
+  } else if (piece.out != nullptr && (reduces(piece.call.kind) || piece.out != piece.in)) {
+    // A copy onto itself is left out, since a broadcast's root may have read-only memory.
     std::memcpy(piece.out, result, piece.bytes());
   }
   mine_.collected = number + 1;

@@ -10,7 +10,7 @@ from collections import deque
 from contextlib import suppress
 from copy import copy
 from ctypes import byref, c_uint64, sizeof
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from allsum._buffers import DtypeName, Memory, memory_of
 from allsum._counters import Counters, CounterSet, Route, process_counters
@@ -23,14 +23,16 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer, Self
 
 Op = Literal["sum", "prod", "max", "min", "avg"]
+_SMALL_COUNT = 1024  # elements, for which a call takes little more than a round trip
 _COUNTED_AS = {"allreduce": "all_reduce", "allgather": "all_gather"}
 
 
 class Call:
     """A collective that has been posted. Its buffers are the library's until it has ended."""
 
-    def __init__(self, handle: Handle, ticket: int, buffers: object) -> None:
-        self._handle, self._ticket, self._buffers = handle, ticket, buffers
+    def __init__(self, handle: Handle, buffers: object, is_small: bool) -> None:
+        self._handle, self._buffers, self._is_small = handle, buffers, is_small
+        self._ticket = 0
         self._is_good = False
         self._failure: Exception | None = None
 
@@ -48,6 +50,9 @@ class Call:
     def _poll(self, seconds: float) -> bool:
         if not self._is_good and not self._failure:
             try:
+                if self._is_small and seconds:
+                    self._is_small = False
+                    self._handle.spin(self._ticket)
                 if not self._handle.wait(self._ticket, seconds):
                     return False
                 self._is_good = True
@@ -60,9 +65,10 @@ class Call:
         return True
 
     def _has_ended(self) -> bool:
-        with suppress(RuntimeError):
-            return self._poll(0)
-        return True
+        try:
+            return self._is_good or self._poll(0)
+        except RuntimeError:
+            return True
 
 
 class Communicator:
@@ -139,7 +145,6 @@ class Communicator:
     def broadcast(self, data: "Buffer", *, root: int, async_op: bool = False) -> Call:
         """Every rank gets the root's `data`."""
         memory = memory_of(data, "data", is_written=root != self.rank)
-        # The library writes the root's output too, unless that is its input.
         return self._run("broadcast", memory, memory, async_op, root=root)
 
     def reduce(
@@ -196,13 +201,13 @@ class Communicator:
         error.args = (f"allsum: {error}",)
         return error
 
-    def _post(self, kind: str, *arguments: object, buffers: object = None) -> Call:
+    def _post(self, kind: str, *arguments: Any, buffers: object = None) -> Call:
         """`arguments` are those of allsum_i<kind>. `buffers` is kept alive until the call has ended."""
         ticket = c_uint64()
         with self._posting, self._handle as pointer:
             self._forget_ended()
             # Listed before it is posted, so that Ctrl-C cannot part a posted call from its buffers.
-            call = Call(self._handle, 0, buffers)
+            call = Call(self._handle, buffers, is_small=not arguments or arguments[2] <= _SMALL_COUNT)
             self._in_flight.append(call)
             try:
                 self._handle.call("i" + kind, pointer, *arguments, byref(ticket))
@@ -229,6 +234,8 @@ class Communicator:
         element = reduced_element(source.dtype, op) if reduces else copied_element(source.dtype)
         if element is None:
             raise TypeError(f"allsum: the reducers have no {op} of {source.dtype}")
+        if any((memory.address or 0) % element.size for memory in (source, target) if memory.view.nbytes):
+            raise ValueError(f"allsum: a buffer of {source.dtype} must be aligned to {element.size} bytes")
         given, wanted = source.view.nbytes, target.view.nbytes
         parts = {"reduce_scatter": (self.world_size, 1), "allgather": (1, self.world_size)}.get(kind, (1, 1))
         if given * parts[1] != wanted * parts[0]:

@@ -1,6 +1,7 @@
 """The lifetime and the failures of one communicator of liballsum or liballsum-cuda."""
 
 import ctypes
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from allsum._native import Failure, Status, WireCounters, host_library
 
 # Python runs signal handlers only between calls into C, so no such call lasts longer than this.
 POLL_SECONDS = 0.1
+_SPIN_SECONDS = 300e-6
 
 Explain = Callable[[Error], Exception]  # gives the exception to raise for a failure
 
@@ -58,6 +60,13 @@ class Handle:
         """Whether the call finished in that time. Raises if it failed."""
         with self as pointer:
             return self.call("wait_for", pointer, ticket, seconds) == Status.OK
+
+    def spin(self, ticket: int) -> None:
+        """Stays awake for about a round trip, since waking up takes a large part of a small call's time."""
+        test, deadline = self.function("wait_for"), time.monotonic() + _SPIN_SECONDS
+        with self as pointer:
+            while test(pointer, ticket, 0) == Status.IN_PROGRESS and time.monotonic() < deadline:
+                os.sched_yield()
 
     def raise_if_failed(self) -> None:
         with self as pointer:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.distributed import DistBackendError, default_pg_timeout
@@ -24,6 +24,7 @@ from allsum._errors import Error
 from allsum._handle import Explain
 from allsum._native import DTYPES, OPS
 
+Result = TypeVar("Result")
 _MAX_RANKS_IN_MESSAGE = 8
 
 
@@ -192,7 +193,7 @@ class Communicators:
         for on_gpu in list(self._on_gpu.values()):
             on_gpu.close()
 
-    def _post_whole(self, post: Callable[..., Any], *arguments: object) -> Any:
+    def _post_whole(self, post: Callable[..., Result], *arguments: object) -> Result:
         """A call that is only partly posted, as after Ctrl-C, leaves this rank out of step with the others."""
         try:
             return post(*arguments)
@@ -227,8 +228,8 @@ class Communicators:
             return communicator.run(steps)
 
     def _all_may_block(self, may_block: bool) -> bool:
-        """Making a communicator on the GPU holds up the caller, since NCCL may deadlock if other calls go on
-        meanwhile. So it waits for a reduce-scatter that no rank has made with async_op.
+        """Making a communicator on the GPU holds up the caller, since NCCL may deadlock if other calls go
+        on meanwhile. So it waits for a reduce-scatter that no rank has made with async_op.
         """
         vote = torch.tensor([may_block], dtype=torch.uint8, device="cpu")
         step = Step("allreduce", vote, vote, 1, DTYPES["uint8"].number, OPS["min"], 0)

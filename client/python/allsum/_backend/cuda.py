@@ -32,9 +32,9 @@ def read_exit_on_failure() -> bool:
 class StreamCall(PostedCall):
     """The work that has been queued on a stream so far.
 
-    `tensors` must outlive that work. They are held until it has finished, or until `home`, the stream to which
-    the allocator would give their memory next, has waited for it. With record_stream the memory would stay
-    unusable for as long as the host runs ahead of the GPU.
+    `tensors` must outlive that work. They are held until it has finished, or until `home`, the stream to
+    which the allocator would give their memory next, has waited for it. With record_stream the memory would
+    stay unusable for as long as the host runs ahead of the GPU.
     """
 
     def __init__(self, stream: Any, tensors: object = None, home: Any = None) -> None:

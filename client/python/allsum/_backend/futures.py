@@ -10,7 +10,7 @@ from allsum._backend.interrupts import interrupts
 from allsum._backend.sequencer import Sequencer, Turn, this_thread
 from allsum._backend.tasks import TaskQueue
 
-# A callback that neither computes nor waits for a call in this many checks is taken to wait for a later future.
+# A callback that neither computes nor waits for a call through these checks is waiting for a later future.
 _STALLED_CHECKS, _CHECK_SECONDS = 50, 0.02
 
 

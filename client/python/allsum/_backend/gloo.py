@@ -26,8 +26,8 @@ _CPU = torch.device("cpu")
 class LazyGloo:
     """A Gloo that listens, and connects to each peer at the first call that involves it.
 
-    Gloo keeps its addresses in a store of this process alone, which `share` and `learn` fill through the job's.
-    So it needs the job's store no longer than one that connects at once, whose host may be the first to leave.
+    It reads addresses from a store of this process alone, which `share` and `learn` fill through the job's.
+    The host of the job's store may have left by the time of a first call.
     """
 
     def __init__(self, rank: int, size: int, timeout: timedelta, address: str) -> None:

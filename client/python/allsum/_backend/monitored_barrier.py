@@ -1,4 +1,4 @@
-"""Gloo's monitored barrier, whose own would wait out the group's timeout to connect to a rank that is late."""
+"""The monitored barrier. Gloo's own would wait out the group's timeout to connect to a rank that is late."""
 
 import time
 from collections.abc import Sequence

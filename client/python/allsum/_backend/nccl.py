@@ -71,8 +71,8 @@ class NcclRoute:
         return self.groups[members]
 
     def run(self, torch_call: TorchCall, device: torch.device, in_batch: bool) -> Any:
-        """Gives NCCL's work, or a PostedCall if copies have to follow it, or None: NCCL has no work for a call
-        in a batch, nor for one that it ran on the caller's own stream.
+        """Gives NCCL's work, or a PostedCall if copies have to follow it, or None: NCCL has no work for a
+        call in a batch, nor for one that it ran on the caller's own stream.
         """
         arguments, copies = with_temporaries(torch_call, self._rank, allows_in_place=True)
         members = self._members_of(torch_call)

@@ -1,9 +1,9 @@
 """All that a torch before 2.16 needs.
 
-Before 2.14, Python cannot subclass Backend. In 2.14 and 2.15 it can, but the handle that torch then wraps around
-a Work passes on only `wait` and `get_future`: `is_completed` stays false, and a receive has no source. So here
-the process group itself is in Python, and returns the Work as it is. From 2.14 on its calls go through the
-dispatcher on their way, for torch's tools to see.
+Before 2.14, Python cannot subclass Backend. In 2.14 and 2.15 it can, but the handle that torch then wraps
+around a Work passes on only `wait` and `get_future`: `is_completed` stays false, and a receive has no source.
+So here the process group itself is in Python, and returns the Work as it is. From 2.14 on its calls go
+through the dispatcher on their way, for torch's tools to see.
 """
 
 import ctypes
@@ -46,7 +46,7 @@ class _Nccl(NcclRoute):
 
 @uncompiled
 class _StorageWork(dist.Work):
-    """Stands for a storage's works in the registry, from which only `wait_tensor` removes, and all at once."""
+    """Stands for a storage's works in the registry, which only `wait_tensor` empties, all at once."""
 
     def __init__(self, storage: int) -> None:
         super().__init__()
@@ -127,7 +127,7 @@ def _register(work: Any, torch_call: TorchCall | None) -> None:
 
 
 def _nested(value: Any, depth: int) -> Any:
-    """Torch's methods also take a tensor for a list of one, and a functional collective's result in its wrapper."""
+    """Torch's methods also take a tensor for a list of one, and a functional collective's wrapped result."""
     if isinstance(value, Tensor):
         tensor = value.trigger_wait() if hasattr(value, "trigger_wait") else value
         return [_nested(tensor, depth - 1)] if depth else tensor
@@ -154,7 +154,7 @@ def _position(keyword: str) -> tuple[bool, bool, bool, str]:
 
 
 def _forwarded(method: str, kind: Any, *depths: int, others: int = 0) -> Callable[..., Any]:
-    """`depths` say how deep in lists the tensor arguments lie. `others` follow, and then options of `kind`."""
+    """`depths` say how deep in lists the tensors lie. `others` follow, and then options of `kind`."""
 
     def call(self: "Group", *arguments: Any, **named: Any) -> Any:
         given = [*arguments, *(named[name] for name in sorted(named, key=_position))]

@@ -120,7 +120,7 @@ class Work(dist.Work):
                 future.set_result(self._value())
 
         # A CUDA future is complete at once: it records the current stream, and its users wait for that. So
-        # is one that a callback asks for, since the thread that would complete it is waiting for that callback.
+        # is one that a callback asks for, since the thread that would complete it waits for that callback.
         if self._on_gpu or self.is_completed() or (this_thread.turn and self._is_collective):
             with torch.cuda.stream(self._calls[-1].stream) if self._on_gpu and self._calls else nullcontext():
                 wait()
