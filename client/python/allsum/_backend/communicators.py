@@ -194,7 +194,7 @@ class Communicators:
             on_gpu.close()
 
     def _post_whole(self, post: Callable[..., Result], *arguments: object) -> Result:
-        """A call that is only partly posted, as after Ctrl-C, leaves this rank out of step with the others."""
+        """A call that is only partly posted, as after Ctrl-C, puts this rank out of step."""
         try:
             return post(*arguments)
         except DistBackendError:
