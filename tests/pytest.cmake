@@ -35,9 +35,11 @@ if(NOT ALLSUM_SANITIZE)
   allsum_pytest(torch_suite torch ${CMAKE_CURRENT_SOURCE_DIR}/torch_suite)
 
   # A quick part of tests/python on the oldest torch that the package serves.
-  set(quick test_collectives.py test_ddp.py test_fallbacks.py test_work.py test_sharding.py::test_fsdp2)
+  set(quick test_behaviour.py test_collectives.py test_ddp.py test_fallbacks.py test_lazy_gloo.py test_work.py
+            test_sharding.py::test_fsdp2)
   list(TRANSFORM quick PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/python/)
-  allsum_pytest(oldest_torch torch ${quick} -k "not test_zero_overlapped")  # 2.8 refuses that to our backend
+  # These need a later torch, and say why.
+  allsum_pytest(oldest_torch torch ${quick} -k "not (zero_overlapped or quantizing or tools_see or flight_recorder)")
   set_tests_properties("pytest: oldest_torch" PROPERTIES ENVIRONMENT TORCH_VERSION=2.8.0)
 
   set_tests_properties("pytest: torch" "pytest: torch_suite" "pytest: oldest_torch"

@@ -158,16 +158,17 @@ BAD_CALLS = [
 
 
 def test_a_bad_argument_raises_what_it_does_on_gloo():
-    def errors(_):
-        kinds = []
-        for call in BAD_CALLS:
-            with pytest.raises(Exception) as caught:
-                call()
-            kinds.append(caught.type)
-        return kinds
+    def raised(call):
+        try:
+            call()
+        except Exception as error:
+            return type(error)
+        return None
 
-    for ours, theirs in zip(run(errors, 2)[0], run(errors, 2, "gloo")[0], strict=True):
-        assert issubclass(ours, theirs)
+    ours, theirs = (run(lambda _: list(map(raised, BAD_CALLS)), 2, name)[0] for name in ("allsum", "gloo"))
+    assert None not in ours
+    # An old Gloo lets one of them pass.
+    assert all(issubclass(own, other or Exception) for own, other in zip(ours, theirs, strict=True))
 
 
 @with_tools

@@ -137,14 +137,12 @@ def test_power_sgd_with_many_buckets():
     )
 
 
+@pytest.mark.skipif(torch.__version__ < "2.15", reason="these hooks then read a future as NCCL fills it")
 @pytest.mark.ranks(2, ALLSUM_STRICT="1")
 @pytest.mark.parametrize(
     "hook", [quantization_hooks.quantization_pertensor_hook, quantization_hooks.quantization_perchannel_hook]
 )
-def test_quantizing_hooks(rank, hook, monkeypatch):
-    # The hooks send their observers to a GPU.
-    monkeypatch.setattr(nn.Module, "cuda", lambda module, _: module)
-    monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor, _: tensor)
+def test_quantizing_hooks(rank, hook):
     model, alone = DDP(mlp()), mlp()
     model.register_comm_hook(None, hook)
     loss_of(model, rank, 0).backward()

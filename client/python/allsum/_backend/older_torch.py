@@ -9,7 +9,6 @@ through the dispatcher on their way, for torch's tools to see.
 import ctypes
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -272,8 +271,8 @@ class Group(dist.ProcessGroup):
         if self._nccl is not None:
             router.nccl.has_connected_all = self._nccl._is_initialized()
         # A Python group gets every device, whatever a string such as "cpu:allsum,cuda:nccl" says.
-        with suppress(ValueError, KeyError):
-            entries = [entry.split(":") for entry in dist.get_backend_config(self).split(",")]
+        if config := dist.distributed_c10d._world.pg_backend_config.get(self):
+            entries = [entry.split(":") for entry in config.split(",")]
             router.left_out = [device for device, name in entries if name != "allsum"]
 
     def _call(self, method: str, *arguments: Any) -> Any:
