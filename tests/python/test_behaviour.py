@@ -4,6 +4,8 @@ import gc
 import json
 import sys
 import threading
+import time
+import weakref
 from pathlib import Path
 
 import pytest
@@ -84,12 +86,31 @@ def test_a_callback_may_wait_for_a_later_call(rank, in_backward, by_future, tmp_
     assert_equal(futures[0].wait(), total((3,)) * sum(each + 1 for each in of_all_ranks((3,))))
 
 
+@pytest.mark.ranks(2)
+def test_a_callback_may_leave_a_future_pending(rank, tmp_path):
+    first, second = values(rank, (3,)), values(rank, (4,))
+    if rank == 1:
+        wait_for(tmp_path / "chained")
+        dist.all_reduce(first)
+        wait_for(tmp_path / "returned")
+        return dist.all_reduce(second)
+    pending = []
+    future = dist.all_reduce(first, async_op=True).get_future()
+    chained = future.then(lambda _: pending.append(dist.all_reduce(second, async_op=True).get_future()))
+    (tmp_path / "chained").touch()
+    chained.wait()
+    (tmp_path / "returned").touch()
+    return assert_equal(pending[0].wait(), [total((4,))])
+
+
 @pytest.mark.ranks(3)
 def test_calls_that_a_hook_makes_from_callbacks_have_one_order(rank):
     """All have one size, so a wrong order gives wrong sums. Rank 0's futures end before `then`."""
 
     def hook(_, bucket):
         def again(done):
+            if not paused:  # one idle callback must not end the order for good
+                paused.append(time.sleep(1.5))
             return dist.all_reduce(done.value()[0] * 2, async_op=True).get_future().wait()[0]
 
         future = dist.all_reduce(bucket.buffer(), async_op=True).get_future()
@@ -102,6 +123,7 @@ def test_calls_that_a_hook_makes_from_callbacks_have_one_order(rank):
         model(values(seed, (4, 600))).sum().backward()
         return [parameter.grad.clone() for parameter in model.parameters()]
 
+    paused = []
     torch.manual_seed(0)
     plain = torch.nn.Sequential(*(torch.nn.Linear(600, 600, bias=False) for _ in range(5)))
     expected = [6 * sum(each) for each in zip(*(gradients(plain, seed) for seed in range(3)), strict=True)]
@@ -142,13 +164,34 @@ def test_autograd_does_not_notice_a_call_whatever_the_layout(rank):
             assert_equal(weight.grad, 2 * weight.detach())
 
 
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad])
+def test_a_call_that_starts_later_has_its_callers_mode(rank, mode):
+    with mode():
+        parts = [torch.zeros(3, requires_grad=mode is torch.no_grad) for _ in range(2)]
+        dist.gather(values(rank, (3,)), None if rank else parts, 0)
+    assert rank or torch.stack(parts).equal(torch.stack(of_all_ranks((3,))))
+
+
+@pytest.mark.ranks(2)
+def test_a_call_of_several_steps_lets_go_of_its_inputs(rank):
+    inputs = [values(rank, (9000,)) for _ in range(2)]
+    watches = list(map(weakref.ref, inputs))
+    dist.reduce_scatter(torch.empty(9000), inputs)
+    del inputs
+    dist.barrier()
+    wait_until(
+        "the inputs to be freed", lambda: gc.collect() >= 0 and not any(w() is not None for w in watches)
+    )
+
+
 BAD_CALLS = [
     lambda: dist.all_gather_into_tensor(torch.empty(4, dtype=torch.int32), torch.ones(2)),
     lambda: dist.all_gather([torch.empty(2)], torch.ones(2)),
     lambda: dist.all_gather([torch.empty(3), torch.empty(3)], torch.ones(2)),
     lambda: dist.group.WORLD.broadcast(torch.ones(2), 5),
     lambda: dist.group.WORLD.reduce(torch.ones(2), -1),
-    lambda: dist.group.WORLD.allreduce([]),
+    lambda: dist.isend(torch.ones(1), 1 - dist.get_rank(), tag=-1),
     lambda: dist.all_reduce(torch.ones(2), ReduceOp.BOR),
     lambda: dist.all_reduce(torch.ones(2, dtype=torch.complex64), ReduceOp.MAX),
     lambda: dist.all_to_all_single(torch.empty(3), torch.ones(3)),

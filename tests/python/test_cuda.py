@@ -91,7 +91,7 @@ def test_a_call_that_falls_back_to_nccl_follows_one_to_the_reducers(rank):
 @pytest.mark.ranks(2)
 def test_a_batch_of_sends_and_receives_needs_no_order(rank):
     connected()
-    sent, received = to_gpu(values(rank, SHAPE)), torch.zeros(SHAPE, device="cuda")
+    sent, received = to_gpu(values(rank, SHAPE)), to_gpu(torch.zeros(SHAPE))
     batch = [dist.P2POp(dist.isend, sent, 1 - rank), dist.P2POp(dist.irecv, received, 1 - rank)]
     for work in dist.batch_isend_irecv(batch):
         work.wait()
@@ -101,7 +101,7 @@ def test_a_batch_of_sends_and_receives_needs_no_order(rank):
 @pytest.mark.ranks(2)
 def test_the_allocator_does_not_reuse_an_input_that_a_call_has_yet_to_read(rank):
     connected()
-    part = torch.zeros(1, SHAPE[1], device="cuda")
+    part = to_gpu(torch.zeros(1, SHAPE[1]))
     release = hold(current_stream())
     whole = to_gpu(values(rank, SHAPE))
     address = whole.data_ptr()

@@ -1,5 +1,7 @@
 """What programs expect of NCCL's backend: when it connects, on which GPU, and how long it holds memory."""
 
+from datetime import timedelta
+
 import fake_cuda
 import pytest
 import torch
@@ -16,7 +18,7 @@ pytestmark = fake_cuda.required
 
 
 def exchange_with(peer):
-    received = torch.zeros(5, device="cuda")
+    received = to_gpu(torch.zeros(5))
     sent = to_gpu(values(dist.get_rank(), (5,)))
     for work in dist.batch_isend_irecv(
         [dist.P2POp(dist.isend, sent, peer), dist.P2POp(dist.irecv, received, peer)]
@@ -26,7 +28,7 @@ def exchange_with(peer):
 
 
 def check_all_to_all(group=None):
-    rank, exchanged = dist.get_rank(), torch.zeros(2, 5, device="cuda")
+    rank, exchanged = dist.get_rank(), to_gpu(torch.zeros(2, 5))
     dist.all_to_all_single(exchanged, to_gpu(values(rank, (2, 5))), group=group)
     assert_equal(exchanged.cpu(), torch.stack(of_all_ranks((2, 5)))[:, rank])
 
@@ -82,7 +84,7 @@ def test_device_id_connects_nccl_at_once_and_reaches_subgroups(tmp_path, monkeyp
 @pytest.mark.ranks(2)
 def test_no_async_reduce_scatter_blocks_and_a_plain_one_lets_them_overlap(rank, tmp_path):
     def scatter(async_op):
-        part = torch.zeros(1, 5, device="cuda")
+        part = to_gpu(torch.zeros(1, 5))
         return part, dist.reduce_scatter_tensor(part, to_gpu(values(rank, (2, 5))), async_op=async_op)
 
     def check(part, work):
@@ -109,7 +111,7 @@ def test_no_async_reduce_scatter_blocks_and_a_plain_one_lets_them_overlap(rank, 
 def test_an_input_is_free_for_its_own_stream_once_that_has_waited(rank, waiter):
     """FSDP2 relies on this to bound its memory while the host runs ahead."""
     use_gpu()
-    part = torch.zeros(1, 5000, device="cuda")
+    part = to_gpu(torch.zeros(1, 5000))
     dist.reduce_scatter_tensor(part, to_gpu(torch.ones(2, 5000)))
     release = hold(current_stream())
     whole = to_gpu(values(rank, (2, 5000)))
@@ -128,9 +130,9 @@ def test_an_input_is_free_for_its_own_stream_once_that_has_waited(rank, waiter):
 @pytest.mark.ranks(2, ALLSUM_STRICT="1")
 def test_temporaries_are_filled_and_emptied_in_the_streams_order(rank, tmp_path):
     use_gpu()
-    dist.reduce_scatter_tensor(torch.zeros(1, device="cuda"), to_gpu(torch.ones(2)))
+    dist.reduce_scatter_tensor(to_gpu(torch.zeros(1)), to_gpu(torch.ones(2)))
     release = hold(current_stream())
-    own, parts = torch.zeros(5, device="cuda"), [torch.zeros(5, device="cuda") for _ in range(2)]
+    own, parts = to_gpu(torch.zeros(5)), [to_gpu(torch.zeros(5)) for _ in range(2)]
     dist.reduce_scatter(own, [to_gpu(row) for row in values(rank, (2, 5))], async_op=True)
     future = dist.all_gather(parts, own, async_op=True).get_future() if rank else dist.all_gather(parts, own)
     barrier = dist.barrier(async_op=True)
@@ -139,3 +141,41 @@ def test_temporaries_are_filled_and_emptied_in_the_streams_order(rank, tmp_path)
     release()
     assert_equal([part.cpu() for part in (future.wait() if future else parts)], list(total((2, 5))))
     barrier.wait()
+
+
+@pytest.mark.ranks(2)
+def test_synchronize_and_a_barrier_wait_for_nccl(rank, tmp_path):
+    use_gpu()
+    check_all_to_all()
+    exchange_with(1 - rank)
+    tensor, exchanged = to_gpu(values(rank, (5,))), to_gpu(torch.zeros(2))
+    current_stream().synchronize()
+    if rank == 1:
+        wait_for(tmp_path / "asked")
+        dist.send(tensor, 0)
+    else:
+        dist.irecv(tensor, 1).synchronize()
+        assert not current_stream().query()
+        (tmp_path / "asked").touch()
+    assert_equal(tensor.cpu(), values(1, (5,)))
+
+    with torch.cuda.stream(side := Stream()):
+        release = hold(side)
+        work = dist.all_to_all_single(exchanged, tensor[:2], async_op=True)
+    barrier = dist.barrier(async_op=True)
+    with pytest.raises(dist.DistBackendError, match="timed out"):
+        barrier.wait(timedelta(seconds=0.3))
+    release()
+    assert barrier.wait() and work.wait()
+
+
+@pytest.mark.ranks(2)
+def test_a_batch_keeps_its_order_across_routes(rank):
+    use_gpu()
+    tensor, exchanged = to_gpu(values(rank, (2, 5))), to_gpu(torch.zeros(2, 5))
+    with dist._coalescing_manager(device=tensor.device):
+        dist.all_to_all_single(exchanged, tensor)
+        dist.broadcast(tensor, 0)
+    assert_equal(
+        [exchanged.cpu(), tensor.cpu()], [torch.stack(of_all_ranks((2, 5)))[:, rank], values(0, (2, 5))]
+    )

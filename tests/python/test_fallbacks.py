@@ -66,6 +66,11 @@ def post_collectives(arrays, inputs):
     yield dist.scatter(arrays.receiving(mine), scattered, 2, **later)
     exchanged = torch.cat([each.chunk(RANKS)[rank] for each in inputs])
     yield dist.all_to_all_single(arrays.receiving(exchanged), arrays.holding(mine), **later)
+    yield dist.all_to_all(
+        [arrays.receiving(each + rank) for each in inputs],
+        [arrays.holding(mine + other) for other in range(RANKS)],
+        **later,
+    )
     yield dist.group.WORLD.alltoall_base(
         input_split_sizes=[2] * RANKS,
         input=arrays.holding(mine),

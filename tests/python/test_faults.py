@@ -187,6 +187,23 @@ def test_destroying_a_group_lets_a_call_with_a_future_finish(rank, tmp_path):
 
 
 @pytest.mark.ranks(2)
+def test_destroying_a_group_lets_calls_finish_that_have_yet_to_start(rank, tmp_path):
+    tensor, part, exchanged = values(rank, (2,), torch.int64), *torch.zeros(2, 2, dtype=torch.int64)
+    expected = 4 * total((2,), torch.int64)
+    if rank == 1:
+        wait_for(tmp_path / "destroying")
+    dist.all_reduce(tensor, async_op=True)
+    dist.all_reduce(tensor, async_op=True)
+    dist.reduce_scatter_tensor(part[:1], tensor, async_op=True)
+    dist.all_to_all_single(exchanged, tensor, async_op=True).get_future()
+    if rank == 0:
+        wait_until("a thread to wait for a call", lambda: is_inside(Handle.wait))
+        once("the shutdown", lambda: is_inside(Collectives.shutdown), (tmp_path / "destroying").touch)
+    dist.destroy_process_group()
+    assert_equal([part[0], 2 * exchanged], [expected[rank], expected[rank].expand(2)])
+
+
+@pytest.mark.ranks(2)
 def test_an_abort_ends_calls_and_does_not_wait_for_gloo(rank, tmp_path):
     dist.all_to_all_single(torch.empty(2), torch.ones(2))  # so that Gloo has connected
     if rank == 1:

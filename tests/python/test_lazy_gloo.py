@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+import time
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import meet, run
+from ranks import meet, run, wait_for
 from reference import assert_equal, check_sum, values
 
 from support.forked import fork_ranks
@@ -98,6 +99,39 @@ def test_a_rank_that_died_before_gloo_connected_is_not_waited_for(dead, call):
                 getattr(dist, call)(torch.ones(1), dead)
 
     run(body, 2, doomed=[dead])
+
+
+@pytest.mark.ranks(3)
+def test_a_first_transfer_outlives_a_third_rank(rank, tmp_path):
+    """Gloo draws which side listens, so there are several groups."""
+    groups = [dist.new_group() for _ in range(6)]
+    meet(tmp_path / "made")
+    if rank == 2:
+        dist.destroy_process_group()
+        return (tmp_path / "left").touch()
+    wait_for(tmp_path / "left")
+    tensor = values(rank, (5,))
+    for index, group in enumerate(groups):
+        if rank == 0:
+            receive = dist.irecv(tensor, 1, group)
+            for _ in range(5):  # each asks the reducers about the peer
+                assert not receive.is_completed()
+                time.sleep(0.02)
+            (tmp_path / str(index)).touch()
+            receive.wait()
+            dist.send(tensor, 1, group)
+        else:
+            wait_for(tmp_path / str(index))
+            dist.send(tensor, 0, group)
+            dist.recv(tensor, 0, group)
+    return assert_equal(tensor, values(1, (5,)))
+
+
+@pytest.mark.ranks(2)
+def test_a_first_receive_ends_at_the_groups_timeout(rank):
+    groups = [dist.new_group(timeout=timedelta(seconds=3)) for _ in range(2)]
+    with pytest.raises(RuntimeError, match=r"Timed out waiting (3 s|3000ms)"):
+        dist.recv(torch.ones(1), 1 - rank, groups[rank])
 
 
 RESTARTING = """

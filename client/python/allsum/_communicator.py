@@ -2,6 +2,7 @@
 
 import atexit
 import math
+import operator
 import os
 import sys
 import threading
@@ -226,7 +227,7 @@ class Communicator:
     ) -> Call:
         if op not in OPS:
             raise ValueError(f"allsum: op is {op!r}; expected one of {', '.join(OPS)}")
-        if not 0 <= root < self.world_size:
+        if not 0 <= (root := operator.index(root)) < self.world_size:
             raise ValueError(f"allsum: root {root} is not one of the job's {self.world_size} ranks")
         if source.dtype != target.dtype:
             raise TypeError(f"allsum: data has {source.dtype}, but out has {target.dtype}")

@@ -68,11 +68,10 @@ class Handle:
             while test(pointer, ticket, 0) == Status.IN_PROGRESS and time.monotonic() < deadline:
                 os.sched_yield()
 
-    def raise_if_failed(self) -> None:
+    def failure(self) -> Error | None:
         with self as pointer:
             error = self._read_failure(pointer)
-        if error.status != "ok":
-            raise self._explain(error)
+        return None if error.status == "ok" else error
 
     def counters(self) -> dict[str, int]:
         with self._closing:

@@ -135,7 +135,7 @@ class Collectives:
         return self._return(self._router.end_batch(), None)
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self._router.gloo.group.set_timeout(timeout)
+        self._router.gloo.set_timeout(timeout)
         self._router.nccl.set_timeout(timeout)
 
     def abort(self) -> None:

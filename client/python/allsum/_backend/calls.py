@@ -50,9 +50,9 @@ class PostedCall:
         """Orders the caller's next work after this call: by blocking, or on a GPU by a stream wait."""
         self.wait()
 
-    def wait_for_outcome(self) -> None:
-        """Returns once the call can no longer fail. It never calls CUDA, which a graph capture forbids."""
-        self.wait()
+    def has_outcome(self, seconds: float) -> bool:
+        """Like poll, but true once the call cannot fail. It never calls CUDA, which a capture forbids."""
+        return self.poll(seconds)
 
     def source_rank(self) -> int:
         raise backend_error("only a receive has a source rank")

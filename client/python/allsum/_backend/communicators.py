@@ -35,8 +35,11 @@ class HostCommunicator(Communicator):
         self._explain, self._parent_counters = explain, counter_set  # type: ignore[assignment,method-assign]
         super().__init__(**options)
 
-    def post(self, step: Step) -> Call:
-        return self._post(step.kind, *step.arguments(), buffers=step)
+    def post(self, steps: Sequence[Step]) -> Call:
+        """Gives the last step's call, which ends after the others and so holds the tensors of all."""
+        for step in steps[:-1]:
+            self._post(step.kind, *step.arguments())
+        return self._post(steps[-1].kind, *steps[-1].arguments(), buffers=steps)
 
 
 class Communicators:
@@ -117,10 +120,11 @@ class Communicators:
             self._post_on_gpu, communicator, steps
         ), "reducers" if uses_reducers else "local"
 
-    def barrier(self) -> PostedCall:
+    def barrier(self, nccl_gpu: torch.device | None) -> PostedCall:
         """This rank arrives once the GPU has done what its current stream holds."""
         self.raise_if_ended()
-        after = [] if self._gpu is None else [StreamCall(torch.cuda.current_stream(self._gpu))]
+        gpu = self._gpu or nccl_gpu
+        after = [] if gpu is None else [StreamCall(torch.cuda.current_stream(gpu))]
         return self.sequencer.run(self.post_barrier, after)
 
     def post_barrier(self) -> PostedCall:
@@ -137,11 +141,9 @@ class Communicators:
 
     def raise_if_lost(self, rank: int | None) -> None:
         """Raises if the reducers have seen `rank` die, or the group has ended here."""
-        try:
-            self._main._handle.raise_if_failed()
-        except DistBackendError as error:
-            if not error.ranks or (rank is not None and self._global_ranks[rank] in error.ranks):
-                raise
+        self.raise_if_ended()
+        if (error := self._main._handle.failure()) and rank in error.ranks:
+            raise self._explain(error)
 
     def fail(self, reason: str) -> None:
         """Ends the group. With exit-on-failure, CUDA calls are left to finish or fail by themselves, since an
@@ -205,23 +207,21 @@ class Communicators:
 
     def _post_on_main(self, steps: Steps) -> PostedCall:
         with self._posting:
-            calls = [self._main.post(step) for step in steps]
-        return HostCall(calls[-1], steps)
+            return HostCall(self._main.post(steps), steps)
 
     def _post_on_uplink(self, steps: Steps) -> PostedCall:
         # An empty copy of the call, the marker, goes on the main communicator, where the reducers compare it
         # with the other ranks' calls. Otherwise ranks that disagree would wait out the timeout.
         with self._posting:
-            marker = HostCall(self._main.post(replace(steps[0], source=None, target=None, count=0)))
+            marker = HostCall(self._main.post([replace(steps[0], source=None, target=None, count=0)]))
         if "uplink" not in self._on_host:
             self.post_barrier().wait()  # joining would wait out the timeout for a rank that has died
             self._connect_host("uplink")
         try:
             with self._posting:
-                calls = [self._on_host["uplink"].post(step) for step in steps]
+                return HostCall(self._on_host["uplink"].post(steps), steps, marker)
         except DistBackendError as error:
             raise cause_of(error, marker) from None
-        return HostCall(calls[-1], steps, marker)
 
     def _post_on_gpu(self, communicator: CudaCommunicator, steps: Steps) -> PostedCall:
         with self._posting:
@@ -236,7 +236,7 @@ class Communicators:
 
         def start() -> PostedCall:
             with self._posting:
-                return HostCall(self._main.post(step))
+                return HostCall(self._main.post([step]))
 
         call = self.sequencer.run(start)
         self.in_flight.add(call)

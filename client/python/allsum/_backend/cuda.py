@@ -15,7 +15,7 @@ import torch
 from allsum._backend.calls import PostedCall
 from allsum._backend.steps import Steps
 from allsum._backend.tensors import Copy, copy_all
-from allsum._handle import POLL_SECONDS, Explain, Handle
+from allsum._handle import Explain, Handle
 from allsum._native import CudaOptions, Options, cuda_library
 
 
@@ -54,8 +54,8 @@ class StreamCall(PostedCall):
         if waiter == self._home:
             self._tensors = None
 
-    def wait_for_outcome(self) -> None:
-        pass
+    def has_outcome(self, seconds: float) -> bool:
+        return True
 
 
 def copy_on_current_stream(copies: Sequence[Copy], device: torch.device, home: Any = None) -> PostedCall:
@@ -64,7 +64,7 @@ def copy_on_current_stream(copies: Sequence[Copy], device: torch.device, home: A
     if device.type != "cuda":
         return PostedCall()
     stream = torch.cuda.current_stream(device)
-    if home is not None and home != stream:
+    if copies and home is not None and home != stream:
         home.wait_stream(stream)
     return StreamCall(stream)
 
@@ -77,17 +77,13 @@ class CudaCall(StreamCall):
 
     def poll(self, seconds: float = 0) -> bool:
         # The event also covers the copies out of temporaries, which follow the library's call.
-        return self._ask(seconds) and super().poll(seconds)
+        return self.has_outcome(seconds) and super().poll(seconds)
 
     def order(self) -> None:
         super().order()
-        self._ask(0)  # a failure also releases the stream, so raise one that is already known
+        self.has_outcome(0)  # a failure also releases the stream, so raise one that is already known
 
-    def wait_for_outcome(self) -> None:
-        while not self._ask(POLL_SECONDS):
-            pass
-
-    def _ask(self, seconds: float) -> bool:
+    def has_outcome(self, seconds: float) -> bool:
         if not self._is_good:
             try:
                 self._is_good = self._communicator.wait(self._ticket, seconds) or self._is_good

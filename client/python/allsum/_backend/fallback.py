@@ -37,7 +37,7 @@ class FallbackCall(PostedCall):
         is_point_to_point: bool = False,
     ) -> None:
         self._works, self._copies, self._device = works, copies, device
-        self._home = torch.cuda.current_stream(device) if device.type == "cuda" else None
+        self.stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
         # Gloo's sends and receives finish only inside a wait for them.
         self._needs_wait = is_point_to_point
         self._lock = threading.Lock()
@@ -58,9 +58,8 @@ class FallbackCall(PostedCall):
             self._finish(timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
         return super().wait(deadline)
 
-    def wait_for_outcome(self) -> None:
-        if self._device.type != "cuda":  # NCCL's watchdog reports its own
-            self.wait()
+    def has_outcome(self, seconds: float) -> bool:
+        return self.stream is not None or self.poll(seconds)  # NCCL's watchdog reports its own failures
 
     def source_rank(self) -> int:
         return int(self._works[0]._source_rank())
@@ -76,7 +75,7 @@ class FallbackCall(PostedCall):
                 except RuntimeError as error:
                     self._failure = error
                     raise
-                self._copying = copy_on_current_stream(self._copies, self._device, self._home)
+                self._copying = copy_on_current_stream(self._copies, self._device, self.stream)
                 self._copies = ()
             return self._copying
 

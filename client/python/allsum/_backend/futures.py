@@ -1,4 +1,4 @@
-"""Completes a group's futures on CPU tensors, one at a time and in order."""
+"""Completes a group's futures on CPU tensors, in order and on a few threads."""
 
 import threading
 import time
@@ -10,33 +10,44 @@ from allsum._backend.interrupts import interrupts
 from allsum._backend.sequencer import Sequencer, Turn, this_thread
 from allsum._backend.tasks import TaskQueue
 
-# A callback that neither computes nor waits for a call through these checks is waiting for a later future.
-_STALLED_CHECKS, _CHECK_SECONDS = 50, 0.02
+# A callback that does not compute may be waiting for a later future. After so many checks the next goes on.
+_CHECK_SECONDS, _FEW_CHECKS, _MANY_CHECKS = 0.02, 1, 50
+_FEW_THREADS = 4
+_MOST_STALLED_TURNS = 3
 
 
 class Futures:
-    def __init__(self, sequencer: Sequencer, abort: Callable[[str], None]) -> None:
-        self._sequencer, self._abort = sequencer, abort
-        self._waiter = TaskQueue("futures")
+    def __init__(self, sequencer: Sequencer, abort: Callable[[str], None], check: Callable[[], None]) -> None:
+        """`check` raises once the group has ended."""
+        self._sequencer, self._abort, self.check = sequencer, abort, check
+        # A callback's own futures take the other queue, since its queue is waiting for it.
+        self._waiters = TaskQueue("futures"), TaskQueue("futures")
         self._idle: list[TaskQueue] = []  # threads for callbacks
-        self._has_stalled = False
+        self._running: set[TaskQueue] = set()
+        self._stalled_turns = 0
         self.outcomes = TaskQueue("outcomes")  # for Work.get_future_result
         interrupts.watch_for_ctrl_c()
 
     def complete(self, wait: Callable[[], None], finish: Callable[[], object], is_collective: bool) -> None:
         """Calls `wait` and then `finish`, which runs the future's callbacks. Neither may raise."""
-        if not is_collective:
-            queue = TaskQueue("transfer")  # Gloo's sends and receives end only inside a wait, in any order
-        elif self._may_chain():
-            queue = self._sequencer.queue
+        turn, depth = this_thread.turn if is_collective else None, this_thread.depth
+        takes_turn = is_collective and depth == 0 and self._may_chain()
+        if takes_turn:
+            queue, turn = self._sequencer.queue, Turn(self._sequencer.queue)
+        elif is_collective:
+            queue = self._waiters[depth % 2]
         else:
-            queue = self._waiter
+            queue = TaskQueue(
+                "transfer", holds_up_exit=False
+            )  # Gloo ends these only inside a wait, in any order
 
         def task() -> None:
             wait()
             del interrupts.unfinished[finish]
-            self._run_callbacks(Turn(queue), finish)
+            self._run_callbacks(finish, turn, depth + 1, takes_turn)
 
+        if turn:
+            turn.futures.append(None)
         interrupts.unfinished[finish] = self._abort
         queue.submit(task)
 
@@ -46,44 +57,69 @@ class Futures:
         that has joined runs the same hooks outside a backward pass.
         """
         in_backward = torch._C._current_graph_task_id() != -1
-        return not self._has_stalled and (in_backward or self._sequencer.callbacks_make_calls)
+        return self._sequencer.callbacks_make_calls or (
+            in_backward and self._stalled_turns < _MOST_STALLED_TURNS
+        )
 
-    def _run_callbacks(self, turn: Turn, finish: Callable[[], object]) -> None:
+    def _run_callbacks(
+        self, finish: Callable[[], object], turn: Turn | None, depth: int, owns_turn: bool
+    ) -> None:
         """On another thread, so that this one can go on if they block."""
-        clock: list[int] = []
+        thread, has_returned, clock = self._take_thread(), threading.Event(), _CpuClock()
 
         def run() -> None:
-            clock.append(time.pthread_getcpuclockid(threading.get_ident()))
-            this_thread.turn = turn
+            clock.follow_this_thread()
+            this_thread.turn, this_thread.depth = turn, depth
             finish()
             this_thread.turn = None
+            self._running.discard(thread)
+            self._idle.append(thread)
             has_returned.set()
-            turn.is_over.set()
+            if turn:
+                turn.end_future()
 
-        has_returned = threading.Event()
-        callbacks = self._take_idle_thread()
-        callbacks.submit(run)
-        used, idle_checks = -1.0, 0
-        while idle_checks < (1 if self._has_stalled else _STALLED_CHECKS):
-            if turn.is_over.wait(_CHECK_SECONDS):
-                break
-            before, used = used, _cpu_seconds(clock)
-            idle_checks = idle_checks + 1 if clock and used == before and not turn.waits else 0
-        turn.is_over.set()
-        if has_returned.is_set():
-            self._idle.append(callbacks)
+        thread.submit(run)
+        if turn and owns_turn:
+
+            def has_calls_of_its_own() -> bool:
+                return bool(turn.waits) or len(turn.futures) > 1 or has_returned.is_set()
+
+            if not clock.wait(turn.is_over, _MANY_CHECKS, has_calls_of_its_own):
+                self._stalled_turns += 1
+                turn.is_over.set()
         else:
-            self._has_stalled = True
+            clock.wait(has_returned, _FEW_CHECKS if len(self._running) < _FEW_THREADS else _MANY_CHECKS)
 
-    def _take_idle_thread(self) -> TaskQueue:
+    def _take_thread(self) -> TaskQueue:
         try:
-            return self._idle.pop()
+            thread = self._idle.pop()
         except IndexError:
-            return TaskQueue("callbacks")
+            thread = TaskQueue("callbacks")
+        self._running.add(thread)
+        return thread
 
 
-def _cpu_seconds(clock: list[int]) -> float:
-    try:
-        return time.clock_gettime(clock[0])
-    except (IndexError, OSError):  # the thread has not begun, or has ended
-        return -1
+class _CpuClock:
+    """The CPU time of the thread that runs a future's callbacks."""
+
+    def __init__(self) -> None:
+        self._id: int | None = None
+
+    def follow_this_thread(self) -> None:
+        self._id = time.pthread_getcpuclockid(threading.get_ident())
+
+    def wait(self, event: threading.Event, checks: int, is_busy: Callable[[], bool] = lambda: False) -> bool:
+        """Gives False if the clock stands still through `checks` checks first."""
+        used, still = None, 0
+        while not event.wait(_CHECK_SECONDS):
+            before, used = used, self._read()
+            still = still + 1 if used is not None and used == before and not is_busy() else 0
+            if still == checks:
+                return False
+        return True
+
+    def _read(self) -> float | None:
+        try:
+            return None if self._id is None else time.clock_gettime(self._id)
+        except OSError:  # the thread has ended
+            return None

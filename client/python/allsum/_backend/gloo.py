@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch._C import _distributed_c10d as c10d
 
 from allsum._backend.calls import PostedCall
 from allsum._backend.communicators import Communicators
-from allsum._backend.errors import BadArgument
+from allsum._backend.errors import BadArgument, BadType, backend_error
 from allsum._backend.fallback import FallbackCall, call_inner_group, make_inner_group, with_temporaries
 from allsum._backend.sequencer import DeferredCall
 from allsum._backend.tasks import TaskQueue
@@ -52,21 +53,25 @@ class LazyGloo:
 
 
 class GlooRoute:
-    def __init__(self, gloo: Any, communicators: Communicators) -> None:
+    def __init__(self, gloo: Any, communicators: Communicators, timeout: timedelta) -> None:
         self.backend = gloo
         self.group = make_inner_group(gloo, dist.ProcessGroup.BackendType.GLOO, _CPU)
-        self._communicators = communicators
+        self._communicators, self._timeout = communicators, timeout
         self._rank, self._size = gloo.rank(), gloo.size()
         self._reached = {self._rank}
         self._has_met = self._size == 1
         # A first send or receive blocks until the peer makes one, so each peer and direction has a queue.
-        self._transfers: dict[tuple[int | None, str], TaskQueue] = defaultdict(lambda: TaskQueue("connect"))
+        self._transfers: dict[tuple[int | None, str], TaskQueue] = defaultdict(
+            lambda: TaskQueue("connect", holds_up_exit=False)
+        )
 
     def collective(self, torch_call: TorchCall, after: Sequence[PostedCall]) -> PostedCall:
         def start() -> PostedCall:
             self._communicators.raise_if_ended()  # a failed call may have left garbage in these tensors
             if torch_call.collective == "reduce_scatter" and torch_call.parts:
                 calls, copies = self._as_all_reduces(torch_call)
+            elif torch_call.method == "alltoall":
+                calls, copies = self._as_one_all_to_all(*torch_call.arguments)
             else:
                 arguments, copies = with_temporaries(torch_call, self._rank, allows_in_place=False)
                 calls = [(torch_call.method, arguments)]
@@ -81,6 +86,8 @@ class GlooRoute:
         peer = None if torch_call.method == "recv_anysource" else torch_call.arguments[1]
         if peer is not None and (peer == self._rank or not 0 <= peer < self._size):
             raise BadArgument(f"rank {peer} is not one of the group's other {self._size - 1} ranks")
+        if torch_call.arguments[-1] < 0:
+            raise BadArgument(f"the tag is {torch_call.arguments[-1]}, but must not be negative")
 
         def start() -> PostedCall:
             self._communicators.raise_if_ended()
@@ -92,13 +99,24 @@ class GlooRoute:
         queue = self._transfers[peer, torch_call.collective]
         if queue.is_idle() and not after and (peer is None or peer in self._reached):
             return start()
-        # Gloo would wait out the timeout for a peer that died before they had connected.
-        return DeferredCall(queue, start, after, lambda: self._communicators.raise_if_lost(peer))
+        return DeferredCall(queue, start, after, partial(self._check_on, peer))
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._timeout = timeout
+        self.group.set_timeout(timeout)
+
+    def _check_on(self, peer: int | None, waited: float) -> None:
+        """Gloo would wait five timeouts to connect, even for a peer that has died."""
+        self._communicators.raise_if_lost(peer)
+        if waited > (limit := self._timeout.total_seconds()) > 0:
+            raise backend_error(
+                f"Timed out waiting {limit:g} s for a send or receive of rank {peer} of this group"
+            )
 
     def _connect_to_all(self) -> None:
         """From here on Gloo notices any rank's death. The barrier names one that has died before."""
         self._communicators.post_barrier().wait()
-        exchange = [torch.empty(self._size), torch.empty(self._size), [], [], c10d.AllToAllOptions()]
+        exchange = [*torch.empty(2, self._size, device=_CPU), [], [], c10d.AllToAllOptions()]
         call_inner_group(self.group, "alltoall_base", exchange).wait()
         self._reached.update(range(self._size))
         self._has_met = True
@@ -117,6 +135,25 @@ class GlooRoute:
             )
             copies.append((output, own))
         return calls, copies
+
+    def _as_one_all_to_all(
+        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], options: Any
+    ) -> tuple[list[tuple[str, list[Any]]], list[Copy]]:
+        """Gloo's form for lists needs tensors of one size, and older versions lack it."""
+        if not len(outputs) == len(inputs) == self._size:
+            raise BadArgument(
+                f"{len(outputs)} outputs and {len(inputs)} inputs do not fit {self._size} ranks"
+            )
+        if len(dtypes := {tensor.dtype for tensor in (*outputs, *inputs)}) > 1:
+            raise BadType(f"one call has tensors of {' and '.join(sorted(map(str, dtypes)))}")
+        for output in outputs:
+            check_writable(output)
+        received, sent = ([tensor.numel() for tensor in side] for side in (outputs, inputs))
+        whole_input = torch.cat([tensor.detach().reshape(-1) for tensor in inputs])
+        whole_output = whole_input.new_empty(sum(received))
+        parts = zip(outputs, whole_output.split(received), strict=True)
+        copies = [(output, part.view(output.shape)) for output, part in parts]
+        return [("alltoall_base", [whole_output, whole_input, received, sent, options])], copies
 
     def _join(self, output: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Gives a copy of a reduce-scatter's whole input, and this rank's part of it."""

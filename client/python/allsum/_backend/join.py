@@ -79,5 +79,10 @@ def join(group: Membership, world_job: str, classes: Classes) -> tuple[str, Rout
     counter_set = CounterSet(process_counters)
     communicators = Communicators(job, own_reducers, rank, ranks, timeout, counter_set)
     return job, Router(
-        communicators, GlooRoute(gloo.backend, communicators), nccl, counter_set, strict, classes.work
+        communicators,
+        GlooRoute(gloo.backend, communicators, timeout),
+        nccl,
+        counter_set,
+        strict,
+        classes.work,
     )

@@ -46,13 +46,14 @@ class NcclRoute:
         self.everyone = tuple(range(len(global_ranks)))
         self.groups: dict[Members, Any] = {}
         self.has_connected_all = False  # when the group was made
+        self.device: torch.device | None = None
         self._last_collective: Any = None
         self._batch: _Batch | None = None
 
     def connect_all(self, device: torch.device) -> None:
         if not getattr(self._options, "lazy_init", False):
             self.group_of(self.everyone, device)._get_backend(device).eager_connect_single_device(device)
-            self.has_connected_all = True
+            self.has_connected_all, self.device = True, device
 
     def group_of(self, members: Members, device: torch.device) -> Any:
         if members not in self.groups:
@@ -75,7 +76,7 @@ class NcclRoute:
         call in a batch, nor for one that it ran on the caller's own stream.
         """
         arguments, copies = with_temporaries(torch_call, self._rank, allows_in_place=True)
-        members = self._members_of(torch_call)
+        members, self.device = self._members_of(torch_call), device
         if members != self.everyone:
             arguments[1] = members.index(arguments[1])
         is_pair = not torch_call.is_collective() and not self.has_connected_all
@@ -102,6 +103,11 @@ class NcclRoute:
         # Connecting blocks, so all ranks take their pairs in one order.
         works = [self._launch(members, batch) for members in sorted(batch.calls)]
         return FallbackCall([work for work in works if work is not None], batch.copies, batch.device)
+
+    def launch_batched_collectives(self) -> PostedCall | None:
+        """For a batch whose next call goes to the reducers, and must not overtake them."""
+        calls = self._batch.calls.get(self.everyone, ()) if self._batch else ()
+        return self.end_batch() if any(method not in ("send", "recv") for method, _ in calls) else None
 
     def order_after_last_collective(self) -> None:
         """A group's collectives run in order, whichever route they take."""

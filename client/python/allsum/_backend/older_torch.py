@@ -175,7 +175,7 @@ class Group(dist.ProcessGroup):
             super().__init__(rank, size)  # the only form that the oldest versions allow a subclass
         self._collectives = _Collectives(membership)
         self._inner = self._recorder = self._nccl = None
-        self._has_begun = False
+        self._has_begun, self._transfers_in_batch = False, 0
         self._attach_backends(self)
         if _HAS_BACKENDS:
             self.bound_device_id = device
@@ -208,6 +208,7 @@ class Group(dist.ProcessGroup):
     recv_anysource = _forwarded("recv_anysource", None, 1, others=1)
 
     def start_coalescing(self, device: torch.device) -> None:
+        self._transfers_in_batch = 0
         self._collectives.start_coalescing()
 
     def end_coalescing(self, device: torch.device) -> Any:
@@ -246,7 +247,9 @@ class Group(dist.ProcessGroup):
             return None
         parent, name = self._collectives._membership, group_name or f"{self.group_name}:split:{ranks}"
         store = dist.PrefixStore(f"{name}/", parent.store)
-        group = Group(parent.split(store, ranks, timeout or parent.timeout, name, opts))
+        group = Group(parent.split(store, ranks, timeout or parent.timeout, name, opts), self.bound_device_id)
+        if self.bound_device_id is not None:
+            group._collectives.eager_connect_single_device(self.bound_device_id)
         group._set_group_name(name)
         group._set_group_desc(group_desc or "split")
         return group
@@ -278,9 +281,13 @@ class Group(dist.ProcessGroup):
     def _call(self, method: str, *arguments: Any) -> Any:
         if not self._has_begun:
             self._begin()
-        if self._inner is None:
-            return self._take_latest(getattr(self._collectives, method)(*arguments))
-        return self._take_latest(call_inner_group(self._inner, method, arguments))
+        if self._inner is not None:
+            return self._take_latest(call_inner_group(self._inner, method, arguments))
+        work = self._take_latest(getattr(self._collectives, method)(*arguments))
+        if self._transfers_in_batch:
+            self._transfers_in_batch -= 1
+            return None if self._transfers_in_batch else self.end_coalescing(_CUDA)
+        return work
 
     def _take_latest(self, returned: Any) -> Any:
         """There is none if the call ended in the dispatcher, as one on fake tensors does."""
@@ -288,6 +295,22 @@ class Group(dist.ProcessGroup):
         if work is not None and c10d._allow_inflight_collective_as_graph_input():
             _register(work, torch_call)
         return work
+
+
+def _check_and_start_batch(transfers: list[Any]) -> None:
+    """Before 2.14, batch_isend_irecv makes one batch only on torch's own groups, and NCCL hangs without it.
+    The function by which it checks its list is the one place to learn of the batch.
+    """
+    _check_batch(transfers)
+    group = transfers[0].group or dist.group.WORLD
+    if isinstance(group, Group) and transfers[0].tensor.is_cuda:
+        group.start_coalescing(_CUDA)
+        group._transfers_in_batch = len(transfers)
+
+
+if not _HAS_BACKENDS:
+    _check_batch = dist.distributed_c10d._check_p2p_op_list
+    dist.distributed_c10d._check_p2p_op_list = _check_and_start_batch
 
 
 def make_group(membership: Membership, options: Any) -> Group:

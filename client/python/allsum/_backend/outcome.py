@@ -1,13 +1,14 @@
 """How the flight recorder and the profiler learn that a call has ended."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch._C._distributed_c10d import WorkResult
 
 from allsum._backend.calls import PostedCall
+from allsum._handle import POLL_SECONDS
 
 SUCCESS, COMM_ERROR = int(WorkResult.SUCCESS), int(WorkResult.COMM_ERROR)
 
@@ -25,10 +26,12 @@ class Outcome:
                 self._is_set = True
                 self.future.set_result(result)
 
-    def watch(self, calls: Sequence[PostedCall]) -> None:
+    def watch(self, calls: Sequence[PostedCall], check: Callable[[], None]) -> None:
+        """`check` raises once the group has ended."""
         try:
             for call in calls:
-                call.wait_for_outcome()
+                while not call.has_outcome(POLL_SECONDS):
+                    check()
         except Exception:
             self.set(COMM_ERROR)
         else:

@@ -54,7 +54,7 @@ class Router:
         self._communicators, self.gloo, self.nccl = communicators, gloo, nccl
         self.counter_set, self._strict, self._work_class = counter_set, strict, work_class
         self._rank, self._size = gloo.group.rank(), gloo.group.size()
-        self._futures = Futures(communicators.sequencer, communicators.fail)
+        self._futures = Futures(communicators.sequencer, communicators.fail, communicators.raise_if_ended)
         self._batch: _Batch | None = None
         self._is_aborted = False
         self.collectives = 0  # made so far
@@ -87,6 +87,8 @@ class Router:
         if torch_call.parts[0][0][0].is_cuda:
             for earlier in after:
                 earlier.order()
+            if self._batch and (on_nccl := self.nccl.launch_batched_collectives()):
+                on_nccl.order()
             self.nccl.order_after_last_collective()
             call, route = self._communicators.run_on_gpu(
                 make_steps, device, is_scatter, torch_call.is_async()
@@ -102,7 +104,8 @@ class Router:
         self.collectives += 1
         # As with Gloo and NCCL, a barrier also waits for every earlier call.
         earlier = self._communicators.in_flight.calls()
-        call = self._communicators.barrier()
+        self.nccl.order_after_last_collective()
+        call = self._communicators.barrier(self.nccl.device)
         self._communicators.in_flight.add(call)
         self.counter_set.add(self._communicators.host_route, "barrier", 0)
         work = self._work_class(
@@ -178,7 +181,9 @@ class Router:
 
     def _fall_back(self, torch_call: TorchCall, reason: str) -> Any:
         given = (*torch_call.inputs, *torch_call.outputs)
-        device = given[0].device if given else torch.device("cpu")
+        if not given:
+            raise BadArgument("the call has no tensors")
+        device = given[0].device
         if self._strict and self._size > 1 and device.type not in self.left_out:
             name = torch_call.collective
             raise backend_error(f"ALLSUM_STRICT refuses to give this {name} to Gloo or NCCL: {reason}")

@@ -7,23 +7,36 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 
+import torch
+
 from allsum._backend.calls import PostedCall
 from allsum._backend.tasks import TaskQueue
 
 Start = Callable[[], PostedCall]
+_GRACE_SECONDS = 0.5
 
 
 @dataclass
 class Turn:
-    """The time in which a future's callbacks run. `queue` starts no other task until it is over."""
+    """The time in which a future's callbacks run, and those of the futures that they ask for. `queue` starts
+    no other task until it is over.
+    """
 
     queue: TaskQueue
     is_over: threading.Event = field(default_factory=threading.Event)
-    waits: int = 0  # for calls, by the callbacks, at this moment
+    # Counts that need no lock: of futures whose callbacks have yet to return, and of their waits for calls.
+    futures: list[None] = field(default_factory=list)
+    waits: list[None] = field(default_factory=list)
+
+    def end_future(self) -> None:
+        self.futures.pop()
+        if not self.futures:
+            self.is_over.set()
 
 
 class _ThisThread(threading.local):
     turn: Turn | None = None
+    depth = 0  # 1 in a future's callback, 2 in that of a future which such a callback asked for, and so on
 
 
 this_thread = _ThisThread()
@@ -37,17 +50,19 @@ class DeferredCall(PostedCall):
         queue: TaskQueue,
         start: Start,
         after: Sequence[PostedCall],
-        check: Callable[[], None] = lambda: None,  # raises if the call can never start
+        check: Callable[[float], None] = lambda _: None,  # given how long a wait has lasted, raises to end it
     ) -> None:
         self._queue, self._check = queue, check
         self._started = threading.Event()
         self._call: PostedCall | Exception = PostedCall()
+        modes = torch.is_inference_mode_enabled(), torch.is_grad_enabled()  # each thread has its own
 
         def run() -> None:
             try:
                 for call in after:
                     call.wait()
-                self._call = start()
+                with torch.inference_mode(modes[0]), torch.set_grad_enabled(modes[1]):
+                    self._call = start()
             except Exception as error:
                 self._call = copy(error)
             self._started.set()
@@ -61,23 +76,31 @@ class DeferredCall(PostedCall):
         return self._wait_for_start(seconds) and self._started_call().poll(seconds)
 
     def wait(self, deadline: float = math.inf) -> bool:
-        self.abandoned = True
-        while not self._wait_for_start(self._slice_before(deadline)):
-            if time.monotonic() >= deadline:
-                return False
-        self.abandoned = not self._started_call().wait(deadline)
-        return not self.abandoned
+        began, finished = time.monotonic(), False
+        try:
+            while not self._wait_for_start(self._slice_before(deadline), time.monotonic() - began):
+                if time.monotonic() >= deadline:
+                    return False
+            finished = self._started_call().wait(deadline)
+        finally:
+            self.abandoned = not finished
+        return finished
 
     def source_rank(self) -> int:
         return self._started_call().source_rank()
 
-    def _wait_for_start(self, seconds: float) -> bool:
+    def _wait_for_start(self, seconds: float, waited: float = 0) -> bool:
         if self._started.is_set():
             return True
         if seconds > 0 and (turn := this_thread.turn) and turn.queue is self._queue:
             turn.is_over.set()  # the callback would wait for itself
         if not self._started.wait(seconds):
-            self._check()
+            try:
+                self._check(waited)
+            except RuntimeError:
+                # A peer may have done its part and left before this rank's thread has noticed.
+                if not self._started.wait(_GRACE_SECONDS):
+                    raise
         return self._started.is_set()
 
     def _started_call(self) -> PostedCall:
@@ -103,11 +126,11 @@ class Sequencer:
     def _run_in_turn(self, turn: Turn, start: Start, after: Sequence[PostedCall]) -> PostedCall:
         """A callback's call goes before those that are waiting for the turn to end."""
         self.callbacks_make_calls = True
-        turn.waits += 1
+        turn.waits.append(None)
         try:
             for call in after:
                 if call.has_started():
                     call.wait()
             return start()
         finally:
-            turn.waits -= 1
+            turn.waits.pop()

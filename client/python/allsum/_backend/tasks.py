@@ -12,8 +12,8 @@ _LINGER_SECONDS = 5
 class TaskQueue:
     """Runs tasks one at a time, in order. The standard executor would hold up the program's exit for them."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, holds_up_exit: bool = True) -> None:
+        self._name, self.holds_up_exit = name, holds_up_exit
         self._changed = threading.Condition()
         self._tasks: deque[Callable[[], object]] = deque()  # the first one is running
         self._has_thread = False
@@ -53,5 +53,8 @@ os.register_at_fork(after_in_child=_served.clear)
 
 def wait_until_all_are_idle(seconds: float) -> None:
     deadline = time.monotonic() + seconds
-    while not all(queue.is_idle() for queue in list(_served)) and time.monotonic() < deadline:
+    while (
+        not all(queue.is_idle() for queue in list(_served) if queue.holds_up_exit)
+        and time.monotonic() < deadline
+    ):
         time.sleep(0.001)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
@@ -66,8 +67,7 @@ class Work(dist.Work):
     def get_future_result(self) -> Any:
         if self._needs_watching:
             self._needs_watching = False
-            outcome, calls = self._outcome, self._calls
-            self._futures.outcomes.submit(lambda: outcome.watch(calls))
+            self._futures.outcomes.submit(partial(self._outcome.watch, self._calls, self._futures.check))
         return self._outcome.future
 
     def get_future(self) -> Any:
@@ -81,7 +81,7 @@ class Work(dist.Work):
         deadline = time.monotonic() + seconds if seconds > 0 else math.inf
         blocks_host = seconds > 0 or self._barrier_timeout is not None
         if turn := this_thread.turn:
-            turn.waits += 1
+            turn.waits.append(None)
         try:
             for call in self._calls:
                 if blocks_host and not call.wait(deadline):
@@ -96,7 +96,7 @@ class Work(dist.Work):
             raise
         finally:
             if turn:
-                turn.waits -= 1
+                turn.waits.pop()
         raise backend_error(f"the call timed out after {seconds:g} s, and is still in flight")
 
     def _value(self) -> list[Tensor]:
@@ -119,9 +119,8 @@ class Work(dist.Work):
             else:
                 future.set_result(self._value())
 
-        # A CUDA future is complete at once: it records the current stream, and its users wait for that. So
-        # is one that a callback asks for, since the thread that would complete it waits for that callback.
-        if self._on_gpu or self.is_completed() or (this_thread.turn and self._is_collective):
+        # A CUDA future is complete at once: it records the current stream, and its users wait for that.
+        if self._on_gpu or self.is_completed():
             with torch.cuda.stream(self._calls[-1].stream) if self._on_gpu and self._calls else nullcontext():
                 wait()
                 is_good = not errors
