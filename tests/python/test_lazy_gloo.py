@@ -129,8 +129,8 @@ def test_a_first_transfer_outlives_a_third_rank(rank, tmp_path):
 
 @pytest.mark.ranks(2)
 def test_a_first_receive_ends_at_the_groups_timeout(rank):
-    groups = [dist.new_group(timeout=timedelta(seconds=3)) for _ in range(2)]
-    with pytest.raises(RuntimeError, match=r"Timed out waiting (3 s|3000ms)"):
+    groups = [dist.new_group(timeout=timedelta(seconds=5)) for _ in range(2)]
+    with pytest.raises(RuntimeError, match=r"Timed out waiting (5 s|5000ms)"):
         dist.recv(torch.ones(1), 1 - rank, groups[rank])
 
 
