@@ -39,7 +39,7 @@ if(NOT ALLSUM_SANITIZE)
             test_sharding.py::test_fsdp2)
   list(TRANSFORM quick PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/python/)
   # These need a later torch, and say why.
-  allsum_pytest(oldest_torch torch ${quick} -k "not (zero_overlapped or quantizing or tools_see or flight_recorder)")
+  allsum_pytest(oldest_torch torch ${quick} -k "not (zero_overlapped or tools_see or flight_recorder)")
   set_tests_properties("pytest: oldest_torch" PROPERTIES ENVIRONMENT TORCH_VERSION=2.8.0)
 
   set_tests_properties("pytest: torch" "pytest: torch_suite" "pytest: oldest_torch"

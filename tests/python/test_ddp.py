@@ -137,12 +137,28 @@ def test_power_sgd_with_many_buckets():
     )
 
 
-@pytest.mark.skipif(torch.__version__ < "2.15", reason="these hooks then read a future as NCCL fills it")
+@pytest.mark.parametrize("options", [{}, {"find_unused_parameters": True}], ids=str)
+def test_power_sgd_with_a_rank_that_joins_before_it_starts(options):
+    def train(rank):
+        model = DDP(mlp(), **SMALL_BUCKETS, **options)
+        model.register_comm_hook(power_sgd_state(), powerSGD_hook.powerSGD_hook)
+        with model.join():
+            fit(model, rank, steps=(1, 5, 8)[rank])
+        return weights_of(model)
+
+    results = run(train, 3)
+    assert_equal(results, [results[0]] * 3)
+    assert not results[0][0].equal(weights_of(mlp())[0])
+
+
 @pytest.mark.ranks(2, ALLSUM_STRICT="1")
 @pytest.mark.parametrize(
     "hook", [quantization_hooks.quantization_pertensor_hook, quantization_hooks.quantization_perchannel_hook]
 )
-def test_quantizing_hooks(rank, hook):
+def test_quantizing_hooks(rank, hook, monkeypatch):
+    # Older versions of the hooks send their observers to a GPU.
+    monkeypatch.setattr(nn.Module, "cuda", lambda module, _: module)
+    monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor, _: tensor)
     model, alone = DDP(mlp()), mlp()
     model.register_comm_hook(None, hook)
     loss_of(model, rank, 0).backward()

@@ -33,9 +33,6 @@ class PostedCall:
         except Exception:
             return True
 
-    def has_started(self) -> bool:
-        return True
-
     def wait(self, deadline: float = math.inf) -> bool:
         finished = False
         try:

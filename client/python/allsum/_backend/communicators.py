@@ -171,12 +171,7 @@ class Communicators:
         deadline = math.inf if finish_calls and not self._failure else 0
         finished = False
         try:
-            # A future's callbacks may add calls meanwhile.
-            while calls := self.in_flight.calls():
-                if not all(not call.abandoned and call.wait(deadline) for call in calls):
-                    break
-            else:
-                finished = True
+            finished = all(not call.abandoned and call.wait(deadline) for call in self.in_flight.calls())
         except (RuntimeError, ValueError):
             pass  # whoever waits for that call gets the error
         finally:

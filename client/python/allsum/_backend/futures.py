@@ -1,125 +1,86 @@
-"""Completes a group's futures on CPU tensors, in order and on a few threads."""
+"""Completes a group's futures on CPU tensors, on a few threads."""
 
 import threading
-import time
 from collections.abc import Callable
 
-import torch
-
+from allsum._backend.hooks import this_thread, watch_for_hooks
 from allsum._backend.interrupts import interrupts
-from allsum._backend.sequencer import Sequencer, Turn, this_thread
 from allsum._backend.tasks import TaskQueue
 
-# A callback that does not compute may be waiting for a later future. After so many checks the next goes on.
-_CHECK_SECONDS, _FEW_CHECKS, _MANY_CHECKS = 0.02, 1, 50
-_FEW_THREADS = 4
-_MOST_STALLED_TURNS = 3
+# Callbacks that take long may be waiting for a later future, so the next ones start beside them: soon while
+# few are running, and otherwise slowly.
+_FEW_THREADS, _SOON_SECONDS, _SLOWLY_SECONDS = 4, 0.02, 1.0
+
+
+class _Nesting(threading.local):
+    depth = 0  # 1 in a future's callback, 2 in that of a future which such a callback asked for, and so on
+
+
+_nesting = _Nesting()
 
 
 class Futures:
-    def __init__(self, sequencer: Sequencer, abort: Callable[[str], None], check: Callable[[], None]) -> None:
+    def __init__(self, abort: Callable[[str], None], check: Callable[[], None]) -> None:
         """`check` raises once the group has ended."""
-        self._sequencer, self._abort, self.check = sequencer, abort, check
+        self._abort, self.check = abort, check
         # A callback's own futures take the other queue, since its queue is waiting for it.
         self._waiters = TaskQueue("futures"), TaskQueue("futures")
-        self._idle: list[TaskQueue] = []  # threads for callbacks
-        self._running: set[TaskQueue] = set()
-        self._stalled_turns = 0
+        self._callbacks, self._transfers = _Threads("callbacks", True), _Threads("transfer", False)
         self.outcomes = TaskQueue("outcomes")  # for Work.get_future_result
         interrupts.watch_for_ctrl_c()
+        watch_for_hooks()
 
     def complete(self, wait: Callable[[], None], finish: Callable[[], object], is_collective: bool) -> None:
         """Calls `wait` and then `finish`, which runs the future's callbacks. Neither may raise."""
-        turn, depth = this_thread.turn if is_collective else None, this_thread.depth
-        takes_turn = is_collective and depth == 0 and self._may_chain()
-        if takes_turn:
-            queue, turn = self._sequencer.queue, Turn(self._sequencer.queue)
-        elif is_collective:
-            queue = self._waiters[depth % 2]
-        else:
-            queue = TaskQueue(
-                "transfer", holds_up_exit=False
-            )  # Gloo ends these only inside a wait, in any order
+        hook, depth, has_returned = (
+            this_thread.hook if is_collective else None,
+            _nesting.depth,
+            threading.Event(),
+        )
+
+        def run_callbacks() -> None:
+            this_thread.hook, _nesting.depth = hook, depth + 1
+            finish()
+            this_thread.hook = None
+            if hook:
+                hook.count(-1)
 
         def task() -> None:
             wait()
             del interrupts.unfinished[finish]
-            self._run_callbacks(finish, turn, depth + 1, takes_turn)
+            running = self._callbacks.start(run_callbacks, has_returned.set)
+            has_returned.wait(_SOON_SECONDS if running < _FEW_THREADS else _SLOWLY_SECONDS)
 
-        if turn:
-            turn.futures.append(None)
+        if hook:
+            hook.count(1)
         interrupts.unfinished[finish] = self._abort
-        queue.submit(task)
-
-    def _may_chain(self) -> bool:
-        """A DDP hook such as PowerSGD makes calls from its futures' callbacks, while the backward pass goes
-        on to the next bucket. All ranks have one order only if that bucket waits for the callbacks. A rank
-        that has joined runs the same hooks outside a backward pass.
-        """
-        in_backward = torch._C._current_graph_task_id() != -1
-        return self._sequencer.callbacks_make_calls or (
-            in_backward and self._stalled_turns < _MOST_STALLED_TURNS
-        )
-
-    def _run_callbacks(
-        self, finish: Callable[[], object], turn: Turn | None, depth: int, owns_turn: bool
-    ) -> None:
-        """On another thread, so that this one can go on if they block."""
-        thread, has_returned, clock = self._take_thread(), threading.Event(), _CpuClock()
-
-        def run() -> None:
-            clock.follow_this_thread()
-            this_thread.turn, this_thread.depth = turn, depth
-            finish()
-            this_thread.turn = None
-            self._running.discard(thread)
-            self._idle.append(thread)
-            has_returned.set()
-            if turn:
-                turn.end_future()
-
-        thread.submit(run)
-        if turn and owns_turn:
-
-            def has_calls_of_its_own() -> bool:
-                return bool(turn.waits) or len(turn.futures) > 1 or has_returned.is_set()
-
-            if not clock.wait(turn.is_over, _MANY_CHECKS, has_calls_of_its_own):
-                self._stalled_turns += 1
-                turn.is_over.set()
+        if is_collective:
+            self._waiters[depth % 2].submit(task)
         else:
-            clock.wait(has_returned, _FEW_CHECKS if len(self._running) < _FEW_THREADS else _MANY_CHECKS)
+            self._transfers.start(task)  # Gloo ends these only inside a wait, and in any order
 
-    def _take_thread(self) -> TaskQueue:
+
+class _Threads:
+    """Starts each task at once, on an idle thread if there is one."""
+
+    def __init__(self, name: str, holds_up_exit: bool) -> None:
+        self._name, self._holds_up_exit = name, holds_up_exit
+        self._idle: list[TaskQueue] = []
+        self._busy: set[TaskQueue] = set()
+
+    def start(self, task: Callable[[], None], once_idle: Callable[[], None] = lambda: None) -> int:
+        """Gives the number of tasks that are running."""
         try:
             thread = self._idle.pop()
         except IndexError:
-            thread = TaskQueue("callbacks")
-        self._running.add(thread)
-        return thread
+            thread = TaskQueue(self._name, self._holds_up_exit)
 
+        def run() -> None:
+            task()
+            self._busy.discard(thread)
+            self._idle.append(thread)
+            once_idle()
 
-class _CpuClock:
-    """The CPU time of the thread that runs a future's callbacks."""
-
-    def __init__(self) -> None:
-        self._id: int | None = None
-
-    def follow_this_thread(self) -> None:
-        self._id = time.pthread_getcpuclockid(threading.get_ident())
-
-    def wait(self, event: threading.Event, checks: int, is_busy: Callable[[], bool] = lambda: False) -> bool:
-        """Gives False if the clock stands still through `checks` checks first."""
-        used, still = None, 0
-        while not event.wait(_CHECK_SECONDS):
-            before, used = used, self._read()
-            still = still + 1 if used is not None and used == before and not is_busy() else 0
-            if still == checks:
-                return False
-        return True
-
-    def _read(self) -> float | None:
-        try:
-            return None if self._id is None else time.clock_gettime(self._id)
-        except OSError:  # the thread has ended
-            return None
+        self._busy.add(thread)
+        thread.submit(run)
+        return len(self._busy)

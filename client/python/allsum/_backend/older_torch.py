@@ -20,6 +20,7 @@ from torch._C import _distributed_c10d as c10d
 from allsum._backend.backend import AllsumBackend, Collectives
 from allsum._backend.fallback import call_inner_group
 from allsum._backend.gloo import LazyGloo
+from allsum._backend.hooks import this_thread
 from allsum._backend.join import Classes, Membership
 from allsum._backend.nccl import NcclRoute
 from allsum._backend.tensors import is_dense
@@ -81,8 +82,9 @@ class _Work(Work):
         return self.source_rank()
 
     def _value(self) -> list[Tensor]:
-        # NCCL's backend gives a gathered list as one tensor, and the quantizing hooks rely on that.
-        stacks = self._is_gathered_list and self._on_gpu and len({each.shape for each in self._outputs}) == 1
+        # NCCL's backend gives a gathered list as one tensor, and the quantizing hooks rely on that anywhere.
+        as_nccl = self._on_gpu or (this_thread.hook and "quantization_hooks" in this_thread.hook.name)
+        stacks = self._is_gathered_list and as_nccl and len({each.shape for each in self._outputs}) == 1
         return [torch.stack(self.result())] if stacks else self.result()
 
     def _is_held_by_cpp(self) -> bool:

@@ -54,7 +54,7 @@ class Router:
         self._communicators, self.gloo, self.nccl = communicators, gloo, nccl
         self.counter_set, self._strict, self._work_class = counter_set, strict, work_class
         self._rank, self._size = gloo.group.rank(), gloo.group.size()
-        self._futures = Futures(communicators.sequencer, communicators.fail, communicators.raise_if_ended)
+        self._futures = Futures(communicators.fail, communicators.raise_if_ended)
         self._batch: _Batch | None = None
         self._is_aborted = False
         self.collectives = 0  # made so far

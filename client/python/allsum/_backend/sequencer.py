@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass, field
 
 import torch
 
@@ -14,32 +13,6 @@ from allsum._backend.tasks import TaskQueue
 
 Start = Callable[[], PostedCall]
 _GRACE_SECONDS = 0.5
-
-
-@dataclass
-class Turn:
-    """The time in which a future's callbacks run, and those of the futures that they ask for. `queue` starts
-    no other task until it is over.
-    """
-
-    queue: TaskQueue
-    is_over: threading.Event = field(default_factory=threading.Event)
-    # Counts that need no lock: of futures whose callbacks have yet to return, and of their waits for calls.
-    futures: list[None] = field(default_factory=list)
-    waits: list[None] = field(default_factory=list)
-
-    def end_future(self) -> None:
-        self.futures.pop()
-        if not self.futures:
-            self.is_over.set()
-
-
-class _ThisThread(threading.local):
-    turn: Turn | None = None
-    depth = 0  # 1 in a future's callback, 2 in that of a future which such a callback asked for, and so on
-
-
-this_thread = _ThisThread()
 
 
 class DeferredCall(PostedCall):
@@ -52,7 +25,7 @@ class DeferredCall(PostedCall):
         after: Sequence[PostedCall],
         check: Callable[[float], None] = lambda _: None,  # given how long a wait has lasted, raises to end it
     ) -> None:
-        self._queue, self._check = queue, check
+        self._check = check
         self._started = threading.Event()
         self._call: PostedCall | Exception = PostedCall()
         modes = torch.is_inference_mode_enabled(), torch.is_grad_enabled()  # each thread has its own
@@ -68,9 +41,6 @@ class DeferredCall(PostedCall):
             self._started.set()
 
         queue.submit(run)
-
-    def has_started(self) -> bool:
-        return self._started.is_set()
 
     def poll(self, seconds: float = 0) -> bool:
         return self._wait_for_start(seconds) and self._started_call().poll(seconds)
@@ -90,10 +60,6 @@ class DeferredCall(PostedCall):
         return self._started_call().source_rank()
 
     def _wait_for_start(self, seconds: float, waited: float = 0) -> bool:
-        if self._started.is_set():
-            return True
-        if seconds > 0 and (turn := this_thread.turn) and turn.queue is self._queue:
-            turn.is_over.set()  # the callback would wait for itself
         if not self._started.wait(seconds):
             try:
                 self._check(waited)
@@ -111,26 +77,10 @@ class DeferredCall(PostedCall):
 
 class Sequencer:
     def __init__(self) -> None:
-        self.queue = TaskQueue("order")
-        self.callbacks_make_calls = False
+        self._queue = TaskQueue("order")
 
     def run(self, start: Start, after: Sequence[PostedCall] = (), may_block: bool = False) -> PostedCall:
         """`may_block` says that `start` has to connect, and so waits for the other ranks."""
-        turn = this_thread.turn
-        if turn and turn.queue is self.queue and not turn.is_over.is_set():
-            return self._run_in_turn(turn, start, after)
-        if after or may_block or not self.queue.is_idle():
-            return DeferredCall(self.queue, start, after)
+        if after or may_block or not self._queue.is_idle():
+            return DeferredCall(self._queue, start, after)
         return start()
-
-    def _run_in_turn(self, turn: Turn, start: Start, after: Sequence[PostedCall]) -> PostedCall:
-        """A callback's call goes before those that are waiting for the turn to end."""
-        self.callbacks_make_calls = True
-        turn.waits.append(None)
-        try:
-            for call in after:
-                if call.has_started():
-                    call.wait()
-            return start()
-        finally:
-            turn.waits.pop()

@@ -16,7 +16,6 @@ from allsum._backend.calls import PostedCall
 from allsum._backend.errors import backend_error
 from allsum._backend.futures import Futures
 from allsum._backend.outcome import COMM_ERROR, SUCCESS, Outcome
-from allsum._backend.sequencer import this_thread
 from allsum._backend.uncompiled import uncompiled
 
 _NO_LIMIT = timedelta(0)
@@ -80,24 +79,18 @@ class Work(dist.Work):
         seconds = (timeout or self._barrier_timeout or _NO_LIMIT).total_seconds()
         deadline = time.monotonic() + seconds if seconds > 0 else math.inf
         blocks_host = seconds > 0 or self._barrier_timeout is not None
-        if turn := this_thread.turn:
-            turn.waits.append(None)
-        try:
-            for call in self._calls:
-                if blocks_host and not call.wait(deadline):
-                    break
-                call.order()
-            else:
-                if not self._on_gpu:
-                    self._outcome.set(SUCCESS)
-                return
-        except RuntimeError:
-            self._outcome.set(COMM_ERROR)
-            raise
-        finally:
-            if turn:
-                turn.waits.pop()
-        raise backend_error(f"the call timed out after {seconds:g} s, and is still in flight")
+        for call in self._calls:
+            try:
+                has_ended = not blocks_host or call.wait(deadline)
+                if has_ended:
+                    call.order()
+            except RuntimeError:
+                self._outcome.set(COMM_ERROR)
+                raise
+            if not has_ended:
+                raise backend_error(f"the call timed out after {seconds:g} s, and is still in flight")
+        if not self._on_gpu:
+            self._outcome.set(SUCCESS)
 
     def _value(self) -> list[Tensor]:
         """The future's."""
