@@ -218,7 +218,7 @@ def test_a_bad_argument_raises_what_it_does_on_gloo():
         return None
 
     ours, theirs = (run(lambda _: list(map(raised, BAD_CALLS)), 2, name)[0] for name in ("allsum", "gloo"))
-    assert None not in ours
+    assert None not in ours, ours.index(None)
     # An old Gloo lets one of them pass.
     assert all(issubclass(own, other or Exception) for own, other in zip(ours, theirs, strict=True))
 

@@ -50,6 +50,8 @@ def _adapt_suite(name, backend, folder):
     if name in GATED:
         gpu_as_cpu.install(backend)
         suite.init_multigpu_helper = lambda count, _: {rank: [rank] for rank in range(count)}
+    if name == "test_ddp_logging_data_cpu" and backend != "gloo":
+        dist.get_backend = lambda _: "custom"  # what DDP logs for every backend that is not built into torch
     if "compile" in name:
         torch.compile = functools.partial(torch.compile, backend="aot_eager")  # Inductor would compile C++
 

@@ -111,6 +111,10 @@ class Collectives:
     def all_to_all_single(
         self, output: Tensor, input: Tensor, output_sizes: list[int], input_sizes: list[int], opts: Any
     ) -> Any:
+        ranks = len(self._membership.global_ranks)
+        for tensor, sizes in ((output, output_sizes), (input, input_sizes)):
+            if not sizes and tensor.numel() % ranks:  # an old Gloo would cut an element in two
+                raise BadArgument(f"{tensor.numel()} elements cannot be shared equally by {ranks} ranks")
         return self._apart("all_to_all", "alltoall_base", [output, input, output_sizes, input_sizes, opts])
 
     def send(self, tensors: Tensors, peer: int, tag: int) -> Any:

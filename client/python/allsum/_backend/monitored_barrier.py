@@ -1,10 +1,13 @@
 """The monitored barrier. Gloo's own would wait out the group's timeout to connect to a rank that is late."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import torch
+from torch import Tensor
 
 from allsum._backend.calls import PostedCall
 from allsum._backend.errors import backend_error
@@ -17,31 +20,48 @@ _TAG = 2**31 - 1
 def monitored_barrier(
     gloo: GlooRoute, rank: int, global_ranks: Sequence[int], seconds: float, wait_all_ranks: bool
 ) -> None:
-    """The messages are Gloo's, for programs that read them."""
+    """Rank 0 hears from each rank, and tells it how many are late. Programs read Gloo's messages, so these
+    have the same words.
+    """
 
-    def exchange(method: str) -> dict[int, PostedCall]:
-        calls = {}
-        for peer in [0] if rank else range(1, len(global_ranks)):
-            note = [torch.zeros(1, device="cpu")]
-            calls[peer] = gloo.transfer(TorchCall(method, method, [note, peer, _TAG], note, note), after=[])
-        return calls
-
-    def arrives(call: PostedCall) -> bool:
-        with suppress(RuntimeError):
-            return call.wait(deadline)
-        return False
+    def transfer(method: str, peer: int, note: Tensor) -> PostedCall:
+        return gloo.transfer(TorchCall(method, method, [[note], peer, _TAG], [note], [note]), after=[])
 
     if rank != 0:
-        exchange("send")[0].wait()
-        exchange("recv")[0].wait()
+        verdict = _note(0)
+        if (
+            not (_ends(lambda: transfer("send", 0, _note(0))) and _ends(lambda: transfer("recv", 0, verdict)))
+            or verdict
+        ):
+            raise backend_error(
+                f"Rank {rank} successfully reached monitoredBarrier, but received errors while waiting for "
+                "send/recv from rank 0. The error on rank 0 names the rank at fault"
+            )
         return
     limit, deadline = f"{seconds * 1000:.0f} ms", time.monotonic() + seconds
     if seconds <= 0:
         raise backend_error(f"Rank 0 timed out in monitoredBarrier after {limit}")
-    late = [peer for peer, call in exchange("recv").items() if not arrives(call)]
+    peers, arrivals = range(1, len(global_ranks)), {}
+    for peer in peers:
+        with suppress(RuntimeError):  # its connection has closed
+            arrivals[peer] = transfer("recv", peer, _note(0))
+    late = [
+        peer for peer in peers if peer not in arrivals or not _ends(partial(arrivals.pop, peer), deadline)
+    ]
+    for peer in sorted(set(peers) - set(late)):
+        _ends(partial(transfer, "send", peer, _note(len(late))))
     if late:
         who = f"Ranks {', '.join(map(str, late))}" if wait_all_ranks else f"Rank {late[0]}"
-        blamed = [global_ranks[peer] for peer in late]
-        raise backend_error(f"{who} failed to pass monitoredBarrier in {limit}", blamed)
-    for call in exchange("send").values():
-        call.wait()
+        raise backend_error(
+            f"{who} failed to pass monitoredBarrier in {limit}", [global_ranks[peer] for peer in late]
+        )
+
+
+def _note(number: int) -> Tensor:
+    return torch.tensor([number], device="cpu")
+
+
+def _ends(start: Callable[[], PostedCall], deadline: float = math.inf) -> bool:
+    with suppress(RuntimeError):
+        return start().wait(deadline)
+    return False
