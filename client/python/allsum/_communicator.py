@@ -14,10 +14,10 @@ from ctypes import byref, c_uint64, sizeof
 from typing import TYPE_CHECKING, Any, Literal
 
 from allsum._buffers import DtypeName, Memory, memory_of
-from allsum._counters import Counters, CounterSet, Route, process_counters
+from allsum._counters import Counters, CounterSet, process_counters
 from allsum._elements import copied_element, reduced_element
 from allsum._errors import Error
-from allsum._handle import POLL_SECONDS, Handle
+from allsum._handle import Handle, slice_before
 from allsum._native import COLLECTIVES, OPS, Options, host_library
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Call:
     def wait(self, timeout: float | None = None) -> None:
         """Raises Error if the call fails. After a TimeoutError it is still in flight."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while not self._poll(max(0, min(POLL_SECONDS, deadline - time.monotonic()))):
+        while not self._poll(slice_before(deadline)):
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"allsum: the call is still in flight after {timeout:g} s")
 
@@ -108,7 +108,6 @@ class Communicator:
         with self._handle as pointer:
             self.rank: int = self._handle.function("comm_rank")(pointer)
             self.world_size: int = self._handle.function("comm_world_size")(pointer)
-        self._route: Route = "reducers" if self._handle.uses_reducers() else "local"
         self._counter_set = CounterSet(self._parent_counters)
         self._counter_set.add_wire(self._handle.counters)
         self._posting = threading.Lock()
@@ -251,7 +250,7 @@ class Communicator:
         return self._count_and_wait(call, _COUNTED_AS.get(kind, kind), max(given, wanted), async_op)
 
     def _count_and_wait(self, call: Call, collective: str, size: int, async_op: bool) -> Call:
-        self._counter_set.add(self._route, collective, size)
+        self._counter_set.add(self._handle.route, collective, size)
         if not async_op:
             call.wait()
         return call

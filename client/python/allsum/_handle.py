@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ctypes import byref, c_int, c_void_p, sizeof
 from typing import Any
 
-from allsum._counters import WIRE_COUNTERS
+from allsum._counters import WIRE_COUNTERS, Route
 from allsum._errors import Error
 from allsum._native import Failure, Status, WireCounters, host_library
 
@@ -17,6 +17,11 @@ POLL_SECONDS = 0.1
 _SPIN_SECONDS = 300e-6
 
 Explain = Callable[[Error], Exception]  # gives the exception to raise for a failure
+
+
+def slice_before(deadline: float) -> float:
+    """How long the next wait in C may last."""
+    return max(0, min(POLL_SECONDS, deadline - time.monotonic()))
 
 
 class Handle:
@@ -32,6 +37,8 @@ class Handle:
         self._users: list[None] = []  # a count that needs no lock
         self._last_counters: dict[str, int] = {}
         self._create(options)
+        counters = self._read_counters()
+        self.route: Route = "reducers" if counters and counters.hosts > 1 else "local"
 
     def __enter__(self) -> c_void_p:
         self._users.append(None)
@@ -78,11 +85,6 @@ class Handle:
             if not self._closed and (counters := self._read_counters()):
                 self._last_counters = {name: getattr(counters, name) for name in WIRE_COUNTERS}
             return self._last_counters
-
-    def uses_reducers(self) -> bool:
-        with self:
-            counters = self._read_counters()
-        return counters is not None and counters.hosts > 1
 
     def abort(self) -> None:
         self.call_if_open("comm_abort")

@@ -14,7 +14,7 @@ from allsum._backend.errors import backend_error
 from allsum._backend.steps import Steps
 from allsum._backend.tensors import Span, copy_all
 from allsum._communicator import Call
-from allsum._handle import POLL_SECONDS
+from allsum._handle import slice_before
 
 
 class PostedCall:
@@ -36,7 +36,7 @@ class PostedCall:
     def wait(self, deadline: float = math.inf) -> bool:
         finished = False
         try:
-            while not (finished := self.poll(self._slice_before(deadline))):
+            while not (finished := self.poll(slice_before(deadline))):
                 if time.monotonic() >= deadline:
                     break
         finally:
@@ -53,10 +53,6 @@ class PostedCall:
 
     def source_rank(self) -> int:
         raise backend_error("only a receive has a source rank")
-
-    @staticmethod
-    def _slice_before(deadline: float) -> float:
-        return max(0, min(POLL_SECONDS, deadline - time.monotonic()))
 
 
 def cause_of(error: Exception, marker: PostedCall | None) -> Exception:

@@ -77,7 +77,7 @@ class Communicators:
         self.host_route: Route = "local"
         if not self._is_alone:
             self._main = self._connect_host("main")
-            self.host_route = self._main._route
+            self.host_route = self._main._handle.route
 
     def run_on_host(self, steps: Steps, after: Sequence[PostedCall], is_scatter: bool) -> PostedCall:
         def start() -> PostedCall:
@@ -108,17 +108,14 @@ class Communicators:
             self._post_whole(lambda: self.sequencer.run(self.post_barrier).wait())
             self._post_whole(self._connect_gpu, "cuda", device)
         communicator = self._on_gpu["cuda"]
-        uses_reducers = communicator.uses_reducers()
-        if is_scatter and uses_reducers:
+        if is_scatter and communicator.route == "reducers":
             if "cuda-uplink" not in self._on_gpu:
                 make_steps()
                 if self._post_whole(self._all_may_block, not is_async):
                     self._post_whole(self._connect_gpu, "cuda-uplink", device)
             communicator = self._on_gpu.get("cuda-uplink", communicator)
         steps = communicator.prepare(make_steps)
-        return self._post_whole(
-            self._post_on_gpu, communicator, steps
-        ), "reducers" if uses_reducers else "local"
+        return self._post_whole(self._post_on_gpu, communicator, steps), communicator.route
 
     def barrier(self, nccl_gpu: torch.device | None) -> PostedCall:
         """This rank arrives once the GPU has done what its current stream holds."""

@@ -18,6 +18,7 @@ class BadArgument(ValueError, RuntimeError):
     """NCCL's backend raises the first of these and Gloo's mostly the second, so programs catch either."""
 
     def __init__(self, text: str) -> None:
+        # `copy` makes an exception anew from its message, which has the prefix by then.
         super().__init__(text if text.startswith("allsum: ") else f"allsum: {text}")
 
 

@@ -58,7 +58,7 @@ class GlooRoute:
         self.group = make_inner_group(gloo, dist.ProcessGroup.BackendType.GLOO, _CPU)
         self._communicators, self._timeout = communicators, timeout
         self._rank, self._size = gloo.rank(), gloo.size()
-        self._reached = {self._rank}
+        self._reached: set[int | None] = {None}  # a receive from any rank waits for no connection
         self._has_met = self._size == 1
         # A first send or receive blocks until the peer makes one, so each peer and direction has a queue.
         self._transfers: dict[tuple[int | None, str], TaskQueue] = defaultdict(
@@ -93,11 +93,11 @@ class GlooRoute:
             self._communicators.raise_if_ended()
             arguments, copies = with_temporaries(torch_call, self._rank, allows_in_place=False)
             work = call_inner_group(self.group, torch_call.method, arguments)
-            self._reached.add(self._rank if peer is None else peer)
+            self._reached.add(peer)
             return FallbackCall([work], copies, _CPU, is_point_to_point=True)
 
         queue = self._transfers[peer, torch_call.collective]
-        if queue.is_idle() and not after and (peer is None or peer in self._reached):
+        if queue.is_idle() and not after and peer in self._reached:
             return start()
         return DeferredCall(queue, start, after, partial(self._check_on, peer))
 

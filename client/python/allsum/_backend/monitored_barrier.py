@@ -2,9 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -24,15 +23,15 @@ def monitored_barrier(
     have the same words.
     """
 
-    def transfer(method: str, peer: int, note: Tensor) -> PostedCall:
-        return gloo.transfer(TorchCall(method, method, [[note], peer, _TAG], [note], [note]), after=[])
+    def transfer(method: str, peer: int, note: Tensor) -> PostedCall | None:
+        with suppress(RuntimeError):  # its connection has closed
+            return gloo.transfer(TorchCall(method, method, [[note], peer, _TAG], [note], [note]), after=[])
+        return None
 
     if rank != 0:
-        verdict = _note(0)
-        if (
-            not (_ends(lambda: transfer("send", 0, _note(0))) and _ends(lambda: transfer("recv", 0, verdict)))
-            or verdict
-        ):
+        late_count = _note(0)
+        has_heard = _ends(transfer("send", 0, _note(0))) and _ends(transfer("recv", 0, late_count))
+        if not has_heard or late_count:
             raise backend_error(
                 f"Rank {rank} successfully reached monitoredBarrier, but received errors while waiting for "
                 "send/recv from rank 0. The error on rank 0 names the rank at fault"
@@ -41,15 +40,10 @@ def monitored_barrier(
     limit, deadline = f"{seconds * 1000:.0f} ms", time.monotonic() + seconds
     if seconds <= 0:
         raise backend_error(f"Rank 0 timed out in monitoredBarrier after {limit}")
-    peers, arrivals = range(1, len(global_ranks)), {}
-    for peer in peers:
-        with suppress(RuntimeError):  # its connection has closed
-            arrivals[peer] = transfer("recv", peer, _note(0))
-    late = [
-        peer for peer in peers if peer not in arrivals or not _ends(partial(arrivals.pop, peer), deadline)
-    ]
-    for peer in sorted(set(peers) - set(late)):
-        _ends(partial(transfer, "send", peer, _note(len(late))))
+    arrivals = {peer: transfer("recv", peer, _note(0)) for peer in range(1, len(global_ranks))}
+    late = [peer for peer, call in arrivals.items() if not _ends(call, deadline)]
+    for peer in sorted(arrivals.keys() - late):
+        _ends(transfer("send", peer, _note(len(late))))
     if late:
         who = f"Ranks {', '.join(map(str, late))}" if wait_all_ranks else f"Rank {late[0]}"
         raise backend_error(
@@ -61,7 +55,7 @@ def _note(number: int) -> Tensor:
     return torch.tensor([number], device="cpu")
 
 
-def _ends(start: Callable[[], PostedCall], deadline: float = math.inf) -> bool:
+def _ends(call: PostedCall | None, deadline: float = math.inf) -> bool:
     with suppress(RuntimeError):
-        return start().wait(deadline)
+        return call is not None and call.wait(deadline)
     return False

@@ -76,7 +76,8 @@ class Router:
         if not elements:
             return self._fall_back(torch_call, reason)
 
-        device = torch_call.parts[0][0][0].device
+        first = torch_call.parts[0][0][0]
+        device = first.device
         for part, _ in torch_call.parts[1:]:
             if part[0].device != device:
                 raise BadArgument(f"one call has tensors on {device} and on {part[0].device}")
@@ -84,7 +85,7 @@ class Router:
         after = self._communicators.in_flight.conflicts(*spans)
         make_steps = partial(Steps, self._rank, self._size, torch_call.parts, elements)
         is_scatter = torch_call.collective == "reduce_scatter"
-        if torch_call.parts[0][0][0].is_cuda:
+        if first.is_cuda:
             for earlier in after:
                 earlier.order()
             if self._batch and (on_nccl := self.nccl.launch_batched_collectives()):

@@ -10,6 +10,7 @@ import torch
 
 from allsum._backend.calls import PostedCall
 from allsum._backend.tasks import TaskQueue
+from allsum._handle import slice_before
 
 Start = Callable[[], PostedCall]
 _GRACE_SECONDS = 0.5
@@ -48,7 +49,7 @@ class DeferredCall(PostedCall):
     def wait(self, deadline: float = math.inf) -> bool:
         began, finished = time.monotonic(), False
         try:
-            while not self._wait_for_start(self._slice_before(deadline), time.monotonic() - began):
+            while not self._wait_for_start(slice_before(deadline), time.monotonic() - began):
                 if time.monotonic() >= deadline:
                     return False
             finished = self._started_call().wait(deadline)
