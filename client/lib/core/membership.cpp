@@ -49,6 +49,7 @@ void Membership::tick() {
   directory_.look_up_if_due();
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) check_reducer(reducer);
   if (!has_admitted() && all_joined_at_) admit_first_reducers();
+  if (job_incarnation_ == 0 && phase_ == Phase::kGathering) open_lanes_if_ready();
   if (failure_detector_.is_stalled(now_)) on_stall(progress.awaited_reducer);
   if (settings_.rank == 0 && phase_ == Phase::kRunning)
     failure_detector_.has_peer_exited() ? call_queue_.hold_later_calls(false)
@@ -406,6 +407,7 @@ void Membership::open_lanes_if_ready() {
     ranks_on_a_host = std::max<size_t>(ranks_on_a_host, start->local_ranks);
   }
   if (first == nullptr) return;
+  if (job_incarnation_ == 0 && all_joined_at_ && directory_.expects_an_answer(now_ - *all_joined_at_)) return;
   if (std::exchange(job_incarnation_, first->job_incarnation) == 0) on_first_start();
   shares_hosts_ = first->shares_hosts;
   first_chunk_ = first->first_chunk;

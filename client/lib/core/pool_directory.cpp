@@ -164,6 +164,23 @@ bool PoolDirectory::is_awaited(const Source& source) const {
   });
 }
 
+Duration PoolDirectory::pool_wait() const {
+  return std::min({kPoolWait, settings_.silence, settings_.join_timeout / 4});
+}
+
+// The wait is brief, since the other ranks have begun to open their lanes.
+bool PoolDirectory::expects_an_answer(Duration waited) const {
+  const auto is_on_its_way = [](const ReducerPeer& peer) {
+    return !peer.address.empty() && peer.id == 0 && !peer.has_failed;
+  };
+  return waited < pool_wait() / 4 && std::ranges::any_of(
+                                         unused_entries(),
+                                         [&](size_t slot) {
+                                           const Source& source = sources_[peers_[slot].source];
+                                           return source.is_looking_up || any_slot(source, is_on_its_way);
+                                         });
+}
+
 std::vector<proto::ReducerId> PoolDirectory::first_reducers(Duration waited) const {
   std::vector<proto::ReducerId> ids;
   bool has_dedicated = false;
@@ -172,7 +189,7 @@ std::vector<proto::ReducerId> PoolDirectory::first_reducers(Duration waited) con
     ids.push_back(peer.id);
     has_dedicated = has_dedicated || !peer.is_own();
   }
-  const Duration limit = std::min({kPoolWait, settings_.silence, settings_.join_timeout / 4});
+  const Duration limit = pool_wait();
   for (const Source& source : sources_) {
     const bool is_extra = has_dedicated && !source.secret.empty();
     const auto is_same_and_ready = [&](const Source& other) {

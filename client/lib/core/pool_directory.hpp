@@ -39,6 +39,8 @@ class PoolDirectory {
   // The reducers to start with, once there is no more reason to wait. `waited` is the time since all ranks
   // met.
   std::vector<proto::ReducerId> first_reducers(Duration waited) const;
+  // Whether an entry that is not in use has yet to answer, and so may be another address of one that is.
+  bool expects_an_answer(Duration waited) const;
   // A slot of each entry of ALLSUM_SERVERS that has led to no reducer in use.
   std::vector<size_t> unused_entries() const;
   bool is_job_refused() const;
@@ -57,6 +59,7 @@ class PoolDirectory {
   std::optional<size_t> free_slot(size_t source);
   void reset_slot(size_t slot, size_t source);
   bool any_slot(const Source& source, const auto& holds) const;
+  Duration pool_wait() const;
   bool is_awaited(const Source& source) const;
 
   const CoreSettings& settings_;
