@@ -96,7 +96,7 @@ TEST_CASE("shares follow the weights over any stretch of chunks") {
 
 TEST_CASE("colocated and spare reducers fill all links alike") {
   const size_t workers = GENERATE(2, 3, 8, 32);
-  const uint16_t capacity = GENERATE(as<uint16_t>{}, kLinkCapacity, kLinkCapacity / 4, 2 * kLinkCapacity);
+  const uint16_t capacity = GENERATE(kLinkCapacity, kLinkCapacity / 4, 2 * kLinkCapacity);
   const double link = static_cast<double>(capacity) / kLinkCapacity;  // a spare reducer's
   for (size_t spares = 0; spares <= workers; ++spares) {
     std::vector<Schedule::Target> pool(workers, {.lanes = 1, .colocated = true});
