@@ -1,7 +1,7 @@
 #include "proto/schedule.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "common/base/divide_up.hpp"
@@ -24,8 +24,33 @@ size_t even_chunk_bytes(uint64_t call_bytes, size_t shares, size_t chunk_bytes) 
   return std::min<uint64_t>(chunk_bytes, std::max(even, kSmallestShare));
 }
 
-// Each reducer's share of the chunks, in lowest terms and at most kFullWeight. Only integers are used, so
-// that every rank gets the same.
+// The whole numbers, at most kFullWeight and in lowest terms, whose ratios are nearest to those of `ideal`.
+// On a fixed scale, the rounding of many small equal shares would add up on the few large ones.
+std::vector<uint64_t> nearest_small_shares(std::vector<uint64_t> ideal) {
+  const uint64_t largest = std::ranges::max(ideal);
+  const auto rounded = [&](uint64_t share, uint64_t scale) {
+    return share == 0 ? 0 : std::max<uint64_t>(1, (share * scale + largest / 2) / largest);
+  };
+  const auto error_at = [&](uint64_t scale) {
+    uint64_t error = 0;
+    for (const uint64_t share : ideal) {
+      const uint64_t got = rounded(share, scale) * largest;
+      error += std::max(got, share * scale) - std::min(got, share * scale);
+    }
+    return error;
+  };
+  // The smallest of equally good scales has no common factor.
+  uint64_t best = 1;
+  uint64_t least_error = error_at(best);
+  for (uint64_t scale = 2; scale <= kFullWeight && least_error > 0; ++scale) {
+    const uint64_t error = error_at(scale);
+    if (error * best < least_error * scale) std::tie(best, least_error) = std::pair(scale, error);
+  }
+  for (uint64_t& share : ideal) share = rounded(share, best);
+  return ideal;
+}
+
+// Each reducer's share of the chunks. Only integers are used, so that every rank gets the same.
 std::vector<uint64_t> shares_of(const std::vector<Schedule::Target>& pool, size_t worker_hosts,
                                 uint64_t capacity) {
   // A colocated reducer's traffic shares a worker's link. With N workers' hosts, m colocated reducers, and
@@ -45,14 +70,7 @@ std::vector<uint64_t> shares_of(const std::vector<Schedule::Target>& pool, size_
   shares.reserve(pool.size());
   for (const Schedule::Target& reducer : pool)
     shares.push_back(reducer.weight * (reducer.colocated ? for_colocated : for_spare));
-  const uint64_t largest = std::ranges::max(shares);
-  uint64_t common = 0;
-  for (uint64_t& share : shares) {
-    if (share > 0) share = std::max<uint64_t>(1, share * kFullWeight / largest);
-    common = std::gcd(common, share);
-  }
-  for (uint64_t& share : shares) share /= common;  // NOLINT(clang-analyzer-core.DivideZero): one is in use
-  return shares;
+  return nearest_small_shares(std::move(shares));
 }
 
 }  // namespace

@@ -96,7 +96,7 @@ TEST_CASE("shares follow the weights over any stretch of chunks") {
 
 TEST_CASE("colocated and spare reducers fill all links alike") {
   const size_t workers = GENERATE(2, 3, 8, 32);
-  const uint16_t capacity = GENERATE(kLinkCapacity, kLinkCapacity / 4, 2 * kLinkCapacity);
+  const uint16_t capacity = GENERATE(as<uint16_t>{}, kLinkCapacity, kLinkCapacity / 4, 2 * kLinkCapacity);
   const double link = static_cast<double>(capacity) / kLinkCapacity;  // a spare reducer's
   for (size_t spares = 0; spares <= workers; ++spares) {
     std::vector<Schedule::Target> pool(workers, {.lanes = 1, .colocated = true});
@@ -144,7 +144,7 @@ TEST_CASE("calls are cut and dealt as recorded, since all ranks must do it alike
       digest = mix(mix(mix(mix(mix(digest, root), offset), count), reducer), index);
     }
   }
-  CHECK(digest == 0xc22e3af0b588d34c);
+  CHECK(digest == 0x0d9819811f2ed274);
 }
 
 TEST_CASE("ranks deal to the same reducers whatever slots they have them in") {
