@@ -32,9 +32,14 @@ def generate(output: Path, sources: list[Path]) -> None:
     output.write_text("\n".join(["#include <cstdlib>", *lines, ""]))
 
 
-def first_complaint(build: Path, wait: str) -> str | None:
+def first_complaint(build: Path, wait: str, seconds_to_go_wrong: float = 0.1) -> str | None:
     """None if the tests pass."""
-    env = {**os.environ, "LD_PRELOAD": str(build / "fake_cuda/lib/libcuda_waits.so"), "REMOVED_WAIT": wait}
+    env = {
+        **os.environ,
+        "LD_PRELOAD": str(build / "fake_cuda/lib/libcuda_waits.so"),
+        "REMOVED_WAIT": wait,
+        "SECONDS_TO_GO_WRONG": str(seconds_to_go_wrong),
+    }
     command = [str(build / "bin/cuda_test"), "[waits]", "--abort"]
     result = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace", check=False)
     said = re.search(r".*(FAILED|fake CUDA:).*", result.stderr + result.stdout)
@@ -54,7 +59,8 @@ def run(build: Path, words: str) -> None:
         sys.exit(f"The tests fail with nothing removed: {complaint}")
     missed = 0
     for wait, comment in waits.items():
-        complaint = first_complaint(build, wait)
+        # A busy machine may not get as far as the fault in the usual time, so a miss is tried with more.
+        complaint = first_complaint(build, wait) or first_complaint(build, wait, seconds_to_go_wrong=5)
         print(f"{wait}: without the wait {comment}\n    {complaint or 'NO TEST FAILED':.200}", flush=True)
         missed += complaint is None
     sys.exit(f"{missed} of {len(waits)} waits are not tested" if missed else 0)

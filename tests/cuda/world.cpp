@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <thread>
 
 #include "common/base/text.hpp"
@@ -99,6 +100,9 @@ void expect_failure(allsum_status actual, allsum_status wanted, const std::strin
              message));
 }
 
-void give_time_to_go_wrong() { std::this_thread::sleep_for(std::chrono::milliseconds(100)); }
+void give_time_to_go_wrong() {
+  static const char* const seconds = std::getenv("SECONDS_TO_GO_WRONG");
+  std::this_thread::sleep_for(Seconds(seconds ? std::stod(seconds) : 0.1));
+}
 
 }  // namespace allsum::test

@@ -65,6 +65,7 @@ std::vector<std::string> creation_outcomes(const Shape& shape, const std::functi
 void expect_failure(allsum_status actual, allsum_status wanted, const std::string& words);
 
 // Sleeps before a check that something has not happened. Load can make that check miss a bug, but not fail.
+// The variable SECONDS_TO_GO_WRONG sets how long.
 void give_time_to_go_wrong();
 
 }  // namespace allsum::test
