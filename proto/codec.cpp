@@ -115,6 +115,7 @@ class Reader {
   bool get(std::string& text) { return get_list(text, kMaxText); }
   bool get(std::vector<View::Entry>& entries) { return get_list(entries, kMaxViewEntries); }
   bool get(std::vector<OwnReducer>& reducers) { return get_list(reducers, kMaxOwnReducers); }
+  bool get(std::vector<Joiner>& joiners) { return get_list(joiners, kMaxJoiners); }
   bool get(Weights& weights) { return get_list(weights, kMaxReducers); }
   bool get(std::vector<LongWait>& waits) { return get_list(waits, kMaxLongWaits); }
   bool get(std::vector<Disagreement::HeaderGroup>& groups) {

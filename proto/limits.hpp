@@ -12,6 +12,7 @@ inline constexpr size_t kMaxRanks = 4096;
 inline constexpr size_t kMaxReducers = 1024;
 inline constexpr size_t kMaxViewEntries = 1536;  // reducers in use, and those that have gone
 inline constexpr size_t kMaxOwnReducers = 256;
+inline constexpr size_t kMaxJoiners = 256;  // parties that are taken in at once
 inline constexpr size_t kMaxSecret = 32;
 inline constexpr size_t kMaxLanes = 16;  // of one job on one reducer
 inline constexpr size_t kMaxJobName = 256;

@@ -99,19 +99,34 @@ struct Join {
   uint64_t host = 0;
   bool combines = false;  // it would combine with the other ranks of its host
   OwnReducer own_reducer;
+  uint32_t generation = 0;  // how often the job's ranks have changed
+  uint64_t attempt = 0;     // tells this generation from others of its number that never started
+  std::string open_as;      // the name by which new processes ask to join; empty if they cannot
+  bool is_joiner = false;   // these ranks only wait to be taken into the job of that name
   int shown_rank() const { return rank_label >= 0 ? rank_label : rank; }
   static auto fields(auto& m) {
     return std::tie(m.job, m.rank_incarnation, m.job_incarnation, m.rank, m.world_size, m.chunk_bytes,
                     m.window, m.silence_ms, m.colocated, m.host_silence_ms, m.rank_label, m.host, m.combines,
-                    m.own_reducer);
+                    m.own_reducer, m.generation, m.attempt, m.open_as, m.is_joiner);
   }
+};
+
+// Why the first rank of a job departed, as users are told. The fields are as in Failure.
+struct Cause {
+  std::string text;  // empty if none has
+  Ranks ranks;
+  bool is_close = false;
+  bool operator==(const Cause&) const = default;
+  static auto fields(auto& m) { return std::tie(m.text, m.ranks, m.is_close); }
 };
 
 // The rank takes no more answers of earlier views, and is in this one.
 struct ViewAck {
   View view;
   uint64_t first_missing = 0;  // the first chunk whose result it does not hold
-  static auto fields(auto& m) { return std::tie(m.view, m.first_missing); }
+  uint64_t reach = kNoChunk;   // the first that it lacks and only a departed rank could help to make
+  Cause cause;
+  static auto fields(auto& m) { return std::tie(m.view, m.first_missing, m.reach, m.cause); }
 };
 
 struct Heartbeat {
@@ -137,8 +152,26 @@ struct Leave {
   Ranks ranks;  // these three as in Failure
   uint16_t reducer = kNoReducer;
   uint64_t call = 0;
+  bool goes_on = false;  // in another generation of the job
+  Ranks departed;        // by its view
+  uint16_t rank = 0;     // the one that leaves; set by the reducer
   static auto fields(auto& m) {
-    return std::tie(m.status, m.first_missing, m.reason, m.ranks, m.reducer, m.call);
+    return std::tie(m.status, m.first_missing, m.reason, m.ranks, m.reducer, m.call, m.goes_on, m.departed,
+                    m.rank);
+  }
+};
+
+// Where a party that waits to join is to meet the job. The reducer passes it on to the party's ranks.
+struct Invitation {
+  uint64_t joiner = 0;
+  std::string job;  // these three as in Join
+  uint32_t generation = 0;
+  uint64_t attempt = 0;
+  uint16_t members = 0;     // the ranks that come from the last generation, which are the first
+  uint16_t first_rank = 0;  // of this party
+  uint16_t world_size = 0;
+  static auto fields(auto& m) {
+    return std::tie(m.joiner, m.job, m.generation, m.attempt, m.members, m.first_rank, m.world_size);
   }
 };
 
@@ -146,10 +179,11 @@ struct Leave {
 
 struct NewView {
   View view;
-  static auto fields(auto& m) { return std::tie(m.view); }
+  Cause cause;
+  static auto fields(auto& m) { return std::tie(m.view, m.cause); }
 };
 
-// Every rank has acknowledged this view.
+// Every rank that has not departed has acknowledged this view.
 struct Start {
   View view;
   uint64_t job_incarnation = 0;
@@ -158,13 +192,22 @@ struct Start {
   uint16_t lanes = 0;
   uint16_t local_ranks = 0;   // those on this reducer's host
   bool shares_hosts = false;  // two ranks that would combine are on one host
+  uint64_t cut = 0;           // if ranks have departed: the others can all get the chunks before this one
   static auto fields(auto& m) {
     return std::tie(m.view, m.job_incarnation, m.session, m.first_chunk, m.lanes, m.local_ranks,
-                    m.shares_hosts);
+                    m.shares_hosts, m.cut);
   }
 };
 
-// What the reducer knows of all ranks. It is also the reducer's heartbeat.
+// A party of processes that waits to be taken into a job.
+struct Joiner {
+  uint64_t id = 0;  // the incarnation of the job in which it waits
+  uint16_t ranks = 0;
+  auto operator<=>(const Joiner&) const = default;
+  static auto fields(auto& m) { return std::tie(m.id, m.ranks); }
+};
+
+// What the reducer knows of the ranks that have not departed. It is also the reducer's heartbeat.
 struct Report {
   uint64_t min_first_missing = 0;
   uint64_t min_next_to_send = 0;
@@ -177,9 +220,12 @@ struct Report {
   Ranks unreachable;        // those of `silent` whose host does not acknowledge packets either
   Ranks stalled;            // send heartbeats, while their chunks or answers do not get through
   uint32_t attached = 0;    // lane connections of the session, from all ranks
+  Ranks left;               // have sent a Leave
+  Ranks ended;              // have left for good, or were heard until their host closed; departed ones too
+  std::vector<Joiner> joiners;
   static auto fields(auto& m) {
     return std::tie(m.min_first_missing, m.min_next_to_send, m.min_calls, m.closing_at, m.behind, m.absent,
-                    m.closed, m.silent, m.unreachable, m.stalled, m.attached);
+                    m.closed, m.silent, m.unreachable, m.stalled, m.attached, m.left, m.ended, m.joiners);
   }
 };
 
@@ -249,10 +295,15 @@ struct JobState {
   Ranks silent;
   NonFiniteEvent first_non_finite;
   NonFiniteEvent latest_non_finite;  // of those where some rank's input was finite
+  uint32_t generation = 0;           // these three as in Join
+  std::string open_as;
+  bool is_joiner = false;
+  Ranks departed;  // as in the view
   static auto fields(auto& m) {
     return std::tie(m.job, m.job_incarnation, m.world_size, m.pool_size, m.reducers_in_use, m.calls,
                     m.result_bytes, m.recent_ms, m.open_call, m.open_call_text, m.open_ms, m.awaited,
-                    m.absent, m.closed, m.silent, m.first_non_finite, m.latest_non_finite);
+                    m.absent, m.closed, m.silent, m.first_non_finite, m.latest_non_finite, m.generation,
+                    m.open_as, m.is_joiner, m.departed);
   }
 };
 
@@ -273,7 +324,7 @@ struct RankState {
 
 using Message =
     std::variant<Open, Challenge, Proof, Refusal, Attach, Join, ViewAck, Heartbeat, Leave, NewView, Start,
-                 Report, GoAway, StatusRequest, ReducerState, JobState, RankState, OwnReducers>;
+                 Report, GoAway, StatusRequest, ReducerState, JobState, RankState, OwnReducers, Invitation>;
 
 // Workers and reducers send a heartbeat this often, so that a few late ones raise no alarm.
 constexpr Duration heartbeat_interval(Duration silence) { return silence / 10; }

@@ -12,6 +12,11 @@ Ranks union_of(const Ranks& one, const Ranks& other) {
   return both;
 }
 
+Ranks without(Ranks ranks, const Ranks& left_out) {
+  std::erase_if(ranks, [&left_out](uint16_t rank) { return left_out.contains(rank); });
+  return ranks;
+}
+
 Ranks complement_of(const Ranks& ranks, size_t world_size) {
   return ranks_where(world_size, [&ranks](uint16_t rank) { return !ranks.contains(rank); });
 }

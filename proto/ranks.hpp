@@ -24,6 +24,7 @@ Ranks ranks_where(size_t world_size, const auto& holds) {
 }
 
 Ranks union_of(const Ranks& one, const Ranks& other);
+Ranks without(Ranks ranks, const Ranks& left_out);
 Ranks complement_of(const Ranks& ranks, size_t world_size);
 
 // The number that messages show for each rank (allsum_options.rank_labels). Without labels it is the rank.

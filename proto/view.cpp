@@ -22,8 +22,16 @@ bool View::has_generations_of(const View& earlier) const {
   return std::ranges::equal(entries, earlier.entries, {}, &Entry::generation, &Entry::generation);
 }
 
+bool View::has_quorum(size_t world_size) const {
+  const Ranks voters = complement_of(ended, world_size);
+  const Ranks here = without(voters, departed);
+  return 2 * here.size() > voters.size() ||
+         (2 * here.size() == voters.size() && !here.empty() && here.front() == voters.front());
+}
+
 uint64_t View::epoch() const {
-  uint64_t sum = (uint64_t{era} << 40) + lanes + window + resize.count + entries.size();
+  uint64_t sum =
+      (uint64_t{era} << 40) + lanes + window + resize.count + entries.size() + departed.size() + ended.size();
   for (const Entry& each : entries) sum += uint64_t{each.generation} + each.retries;
   return sum;
 }
@@ -39,8 +47,13 @@ View View::retried(ReducerId reducer) const {
 }
 
 View View::merged(const View& other) const {
-  View next{other.era > era ? other.entries : entries, std::max(lanes, other.lanes),
-            std::max(window, other.window), std::max(resize, other.resize), std::max(era, other.era)};
+  View next{other.era > era ? other.entries : entries,
+            std::max(lanes, other.lanes),
+            std::max(window, other.window),
+            std::max(resize, other.resize),
+            std::max(era, other.era),
+            union_of(departed, other.departed),
+            union_of(ended, other.ended)};
   if (era != other.era) return next;
   for (const Entry& theirs : other.entries) {
     auto ours = std::ranges::lower_bound(next.entries, theirs.reducer, {}, &Entry::reducer);

@@ -7,16 +7,18 @@
 #include <tuple>
 #include <vector>
 
+#include "proto/ranks.hpp"
+
 namespace allsum::proto {
 
 // A reducer draws it each time that it starts. Never 0.
 using ReducerId = uint64_t;
 
-// Which reducers a job uses, and what it sets aside for them. Every count only ever grows, and merging takes
-// the larger of each, so all sides end with the same view in whatever order they learn of changes. A job
-// starts with an empty one.
+// Which reducers a job uses, what it sets aside for them, and which ranks it has lost. Every count and set
+// only ever grows, and merging takes the larger of each, so all sides end with the same view in whatever
+// order they learn of changes. A job starts with an empty one.
 struct View {
-  // A reducer's lanes last for as long as its entry and the era are unchanged.
+  // A reducer's lanes last for as long as its entry, the era and the departed ranks are unchanged.
   struct Entry {
     ReducerId reducer = 0;
     uint32_t generation = 0;  // an even number while it is in use
@@ -41,7 +43,11 @@ struct View {
   uint32_t window = 1;         // in chunks
   Resize resize;               // the latest
   uint32_t era = 0;            // counts compactions; the entries of a later era replace those of an earlier
-  static auto fields(auto& m) { return std::tie(m.entries, m.lanes, m.window, m.resize, m.era); }
+  Ranks departed;              // the ranks that the others go on without
+  Ranks ended;                 // those of them that are known not to go on elsewhere
+  static auto fields(auto& m) {
+    return std::tie(m.entries, m.lanes, m.window, m.resize, m.era, m.departed, m.ended);
+  }
 
   // All of `reducers` in use.
   static View of(std::span<const ReducerId> reducers);
@@ -54,8 +60,10 @@ struct View {
   // False if a reducer has gone into use or out of it in between.
   bool has_generations_of(const View& earlier) const;
   bool keeps_lanes_of(const View& earlier, ReducerId reducer) const {
-    return era == earlier.era && entry(reducer) == earlier.entry(reducer);
+    return era == earlier.era && departed == earlier.departed && entry(reducer) == earlier.entry(reducer);
   }
+  // Whether the ranks that have not departed may go on. No two sides of a job both can.
+  bool has_quorum(size_t world_size) const;
   // Grows with every change, so it orders the views that any one rank passes through.
   uint64_t epoch() const;
 

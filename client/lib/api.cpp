@@ -6,12 +6,10 @@
 #include <stdexcept>
 
 #include "client/lib/boundary.hpp"
-#include "client/lib/exit_hook.hpp"
-#include "client/lib/group.hpp"
+#include "client/lib/generations.hpp"
 #include "client/lib/measure.hpp"
 #include "client/lib/runtime/call_arguments.hpp"
 #include "client/lib/runtime/log.hpp"
-#include "common/config/per_process.hpp"
 #include "common/host/host_id.hpp"
 #include "common/host/pool_use.hpp"
 
@@ -24,15 +22,6 @@ using proto::Kind;
 static_assert(ALLSUM_SYSTEM_ERROR == static_cast<int>(proto::Status::kSystemError));
 static_assert(ALLSUM_FLOAT8_E5M2 == static_cast<int>(proto::Dtype::kFloat8E5M2));
 static_assert(ALLSUM_AVG == static_cast<int>(proto::Op::kAvg));
-
-struct allsum_comm : client::Group {
-  using Group::Group;
-
-  bool is_inherited() const { return generation != allsum::config::fork_generation(); }
-
-  uint64_t generation = allsum::config::fork_generation();
-  client::ExitHook exit_hook{*this};
-};
 
 namespace {
 
@@ -60,10 +49,7 @@ void require_usable(const allsum_comm* comm) {
   require(!comm->is_inherited(), "the communicator belongs to the process that this one was forked from");
 }
 
-client::FailureRecord record_of(const allsum_comm* comm) {
-  if (!comm->outcomes().has_failed()) return {};
-  const proto::Failure& failure = comm->outcomes().failure();
-  const client::CoreSettings& settings = comm->settings();
+client::FailureRecord record_of(const proto::Failure& failure, const client::CoreSettings& settings) {
   auto record = client::FailureRecord::of(static_cast<allsum_status>(failure.status), failure.text);
   // A peer may name ranks and reducers that this rank lacks, as when they disagree on the job.
   for (const uint16_t rank : failure.ranks) record.ranks[rank] = rank < settings.world_size;
@@ -71,6 +57,27 @@ client::FailureRecord record_of(const allsum_comm* comm) {
     copy_text(settings.reducers[failure.reducer], record.reducer);
   record.call = failure.call;
   return record;
+}
+
+client::FailureRecord record_of(const allsum_comm* comm) {
+  return comm->outcomes().has_failed() ? record_of(comm->outcomes().failure(), comm->settings())
+                                       : client::FailureRecord();
+}
+
+allsum_status hand_over(client::Successor successor, const client::CoreSettings& settings,
+                        allsum_comm** next) {
+  *next = successor.comm.release();
+  if (successor.failure.status == proto::Status::kOk) return ALLSUM_OK;
+  return (last_failure = record_of(successor.failure, settings)).status;
+}
+
+allsum_status regroup(allsum_comm* comm, client::Ballot::Wish wish, allsum_comm** next) {
+  return guarded([&] {
+    require(next != nullptr, "`next` is NULL");
+    *next = nullptr;
+    require_usable(comm);
+    return hand_over(client::regroup(*comm, wish), comm->settings(), next);
+  });
 }
 
 allsum_status failure_of(const allsum_comm* comm) { return (last_failure = record_of(comm)).status; }
@@ -133,6 +140,56 @@ void allsum_comm_destroy(allsum_comm* comm) {
 
 void allsum_comm_abort(allsum_comm* comm) {
   if (comm != nullptr && !comm->is_inherited()) comm->abort();
+}
+
+allsum_status allsum_comm_shrink(allsum_comm* ended, allsum_comm** next) {
+  return regroup(ended, client::Ballot::kShrink, next);
+}
+
+allsum_status allsum_comm_regroup(allsum_comm* comm, allsum_comm** next) {
+  return regroup(comm, client::Ballot::kStay, next);
+}
+
+allsum_status allsum_comm_leave(allsum_comm* comm) {
+  allsum_comm* none = nullptr;
+  return regroup(comm, client::Ballot::kLeave, &none);
+}
+
+allsum_status allsum_comm_join(const allsum_options* options, allsum_comm** comm) {
+  return guarded([&] {
+    require(comm != nullptr, "`comm` is NULL");
+    *comm = nullptr;
+    const client::RuntimeSettings settings = client::read_joiners_settings(client::read_options(options));
+    return hand_over(client::join(settings), settings, comm);
+  });
+}
+
+allsum_status allsum_comm_exclude(allsum_comm* comm, const int* ranks, int count) {
+  return guarded([&] {
+    require_usable(comm);
+    require(count >= 0 && (count == 0 || ranks != nullptr), "`ranks` is NULL or `count` is negative");
+    proto::Ranks excluded;
+    for (const int rank : std::span(ranks, static_cast<size_t>(count))) {
+      if (rank < 0 || rank >= comm->settings().world_size || rank == comm->settings().rank)
+        throw std::invalid_argument(allsum::cat("cannot exclude ", rank, ": it is not another of the ",
+                                                comm->settings().world_size, " ranks"));
+      excluded = union_of(excluded, {static_cast<uint16_t>(rank)});
+    }
+    if (!excluded.empty()) comm->exclude(excluded);
+    return ALLSUM_OK;
+  });
+}
+
+allsum_status allsum_comm_change(const allsum_comm* comm, allsum_change* change, int* gone, int capacity) {
+  return guarded([&] {
+    require_usable(comm);
+    require(capacity >= 0 && (capacity == 0 || gone != nullptr), "`gone` is NULL or `capacity` is negative");
+    const auto& [ranks, joined, last_call] = comm->change;
+    const auto count = static_cast<int>(ranks.size());
+    std::copy_n(ranks.begin(), std::min(count, capacity), gone);
+    return copy_out<allsum_change>(
+        {0, static_cast<int>(comm->settings().generation), count, joined, last_call}, change);
+  });
 }
 
 int allsum_comm_rank(const allsum_comm* comm) { return comm != nullptr ? comm->settings().rank : -1; }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/base/random.hpp"
+
 namespace allsum::client {
 
 bool Group::start() {
@@ -15,16 +17,44 @@ bool Group::start() {
   return combiner_->has_started();
 }
 
+Roster& Group::door() {
+  if (uses_pool()) return world_.roster();
+  if (!door_) {
+    RuntimeSettings settings = world_.settings();
+    settings.rank_incarnation = random_id();
+    settings.attempt = combiner_->nonce();
+    settings.settles = false;
+    settings.join_timeout = std::chrono::years(10);  // the calls do not depend on it
+    door_.emplace(std::move(settings)).call_queue().carry_only_markers();
+    has_door_ = true;
+    door_->is_starting(std::chrono::milliseconds(200));  // so that a joiner that waits is seen at once
+  }
+  return door_->roster();
+}
+
+void Group::exclude(const proto::Ranks& ranks) {
+  uses_pool() ? world_.roster().report({excluded(ranks, settings()), true}) : combiner_->exclude(ranks);
+}
+
+void Group::close() {
+  combiner_ ? combiner_->close() : world_.close();
+  if (door_) door_->close();
+}
+
 void Group::begin_exit() {
   is_exiting_ = true;
+  if (has_door_) door_->begin_exit();
   has_combiner_ ? combiner_->begin_exit() : world_.begin_exit();
 }
 
 void Group::wait_until_stopped() const {
   has_combiner_ ? combiner_->wait_until_stopped() : world_.wait_until_stopped();
+  if (has_door_) door_->wait_until_stopped();
 }
 
-size_t Group::communicators() const { return 1 + (has_combiner_ ? combiner_->rails().size() : 0); }
+size_t Group::communicators() const {
+  return (has_door_ ? 2 : 1) + (has_combiner_ ? combiner_->rails().size() : 0);
+}
 
 const Outcomes& Group::outcomes() const {
   if (combiner_) return *combiner_;

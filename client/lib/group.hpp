@@ -21,7 +21,7 @@ class Group {
   // Waits for the other ranks. If false, outcomes() has the failure.
   bool start();
 
-  const CoreSettings& settings() const { return world_.settings(); }
+  const RuntimeSettings& settings() const { return world_.settings(); }
   const Outcomes& outcomes() const;
   uint64_t post(const proto::Call& call, const void* in, void* out) {
     return combiner_ ? combiner_->post(call, in, out) : world_.call_queue().post(call, in, out);
@@ -35,7 +35,18 @@ class Group {
   }
   bool has_pool_share() const { return std::ranges::all_of(carriers(), &Communicator::has_pool_share); }
   void abort() { combiner_ ? combiner_->abort() : world_.abort(); }
-  void close() { combiner_ ? combiner_->close() : world_.close(); }
+  void close();
+
+  // Before start() has returned, from another thread: makes it fail.
+  void interrupt_start() { world_.abort(); }
+
+  // ---- For a change of generation ----
+
+  Council& council() { return combiner_ ? combiner_->council() : world_.council(); }
+  Roster& roster() { return world_.roster(); }
+  // Where joiners show. A job on one host has closed its world, and connects to the pool again for this.
+  Roster& door();
+  void exclude(const proto::Ranks& ranks);
 
   // For the exit hook, which may run while another thread is in start().
   void begin_exit();
@@ -53,7 +64,9 @@ class Group {
 
   Communicator world_;
   std::optional<Combiner> combiner_;
+  std::optional<Communicator> door_;
   std::atomic<bool> has_combiner_ = false;
+  std::atomic<bool> has_door_ = false;
   std::atomic<bool> is_exiting_ = false;
 };
 

@@ -24,13 +24,13 @@ bool is_legal(const ChunkReader& part, size_t rank) {
   return (header.form != Form::kNone) == proto::contributes(header.call, rank);
 }
 
-ChunkHeader fault(std::span<const ChunkReader> parts, std::byte* out) {
+ChunkHeader fault(std::span<const ChunkReader> parts, const proto::Ranks& ranks, std::byte* out) {
   proto::Disagreement disagreement;
-  for (uint16_t rank = 0; const ChunkReader& part : parts) {
-    if (is_legal(part, rank)) {
-      disagreement.add(rank++, part.header());
+  for (const uint16_t rank : ranks) {
+    if (is_legal(parts[rank], rank)) {
+      disagreement.add(rank, parts[rank].header());
     } else {
-      disagreement.malformed.push_back(rank++);
+      disagreement.malformed.push_back(rank);
     }
   }
   const std::vector<std::byte> payload = proto::encode_fault(std::move(disagreement));
@@ -45,11 +45,11 @@ ChunkHeader Combiner::combine(std::span<const ChunkReader> parts, std::byte* out
   if (damaged != parts.end())
     return {.call = {.root = static_cast<uint16_t>(damaged - parts.begin())}, .form = Form::kDamage};
 
-  ChunkHeader result = parts[0].header();
+  ChunkHeader result = parts[ranks_[0]].header();
   const ChunkReader* finished = nullptr;
-  for (size_t rank = 0; rank < parts.size(); ++rank) {
+  for (const uint16_t rank : ranks_) {
     const ChunkReader& part = parts[rank];
-    if (!is_legal(part, rank) || !same_chunk(part.header(), result)) return fault(parts, out);
+    if (!is_legal(part, rank) || !same_chunk(part.header(), result)) return fault(parts, ranks_, out);
     // A sum that some rank holds is passed on and never computed again: that rank's input may be gone, and
     // all ranks must get the same bits.
     const Form form = part.header().form;
@@ -68,20 +68,21 @@ ChunkHeader Combiner::combine(std::span<const ChunkReader> parts, std::byte* out
 // Folds each run of blocks that the same ranks have sent; a dense chunk is one run. A block that no rank sent
 // is left out of the result, since every operator maps zeros to zero.
 uint32_t Combiner::fold(std::span<const ChunkReader> parts, std::byte* out) {
-  const ChunkHeader& header = parts[0].header();
+  const ChunkHeader& header = parts[ranks_[0]].header();
   uint32_t present = 0;
   uint32_t edges = 0;
-  for (size_t rank = 0; rank < parts.size(); ++rank) {
-    present |= parts[rank].header().blocks;
-    edges |= proto::edges_of(parts[rank].header().blocks);
-    cursors_[rank] = parts[rank].payload();
+  for (size_t i = 0; i < ranks_.size(); ++i) {
+    const ChunkReader& part = parts[ranks_[i]];
+    present |= part.header().blocks;
+    edges |= proto::edges_of(part.header().blocks);
+    cursors_[i] = part.payload();
   }
   proto::for_each_run(header.bytes, edges, [&](uint32_t block, size_t /*offset*/, size_t bytes) {
     if ((present & block) == 0) return;
-    for (size_t rank = 0; rank < parts.size(); ++rank) {
-      const bool sent = (parts[rank].header().blocks & block) != 0;
-      inputs_[rank] = sent ? cursors_[rank] : zeros.data();
-      if (sent) cursors_[rank] += bytes;
+    for (size_t i = 0; i < ranks_.size(); ++i) {
+      const bool sent = (parts[ranks_[i]].header().blocks & block) != 0;
+      inputs_[i] = sent ? cursors_[i] : zeros.data();
+      if (sent) cursors_[i] += bytes;
     }
     reduce::fold(header.call.wire, header.call.op, inputs_, out, bytes / size_of(header.call.wire));
     out += bytes;

@@ -27,10 +27,6 @@ uint64_t digest_of(const std::vector<Job::Member>& members, const std::vector<Jo
   return digest | 1;
 }
 
-uint64_t lowest(const std::vector<Job::Member>& members, const auto& value_of) {
-  return value_of(*std::ranges::min_element(members, {}, value_of));
-}
-
 }  // namespace
 
 Job::Job(ControlIo& io, Budget& budget, proto::ReducerId self, proto::Join first, const Grant& grant)
@@ -47,9 +43,32 @@ Job::~Job() {
   if (session_ != 0) io_.retire_session(session_);
 }
 
+proto::Ranks Job::staying_where(const auto& holds) const {
+  return without(proto::ranks_where(members_.size(), [&](size_t rank) { return holds(members_[rank]); }),
+                 view_.departed);
+}
+
+bool Job::have_all(const auto& holds) const {
+  for (uint16_t rank = 0; const Member& member : members_) {
+    if (!view_.departed.contains(rank++) && !holds(member)) return false;
+  }
+  return true;
+}
+
+uint64_t Job::lowest(const auto& value_of) const {
+  uint64_t least = UINT64_MAX;
+  for (uint16_t rank = 0; const Member& member : members_) {
+    if (!view_.departed.contains(rank++)) least = std::min<uint64_t>(least, value_of(member));
+  }
+  return least;
+}
+
 proto::Ranks Job::ranks_in(Presence presence) const {
-  return proto::ranks_where(members_.size(),
-                            [&](size_t rank) { return members_[rank].presence == presence; });
+  return staying_where([presence](const Member& member) { return member.presence == presence; });
+}
+
+proto::Ranks Job::ended_ranks() const {
+  return proto::ranks_where(members_.size(), [this](size_t rank) { return members_[rank].has_ended; });
 }
 
 std::optional<proto::Refusal> Job::conflict_with(const proto::Join& join, const Peer& peer) const {
@@ -129,13 +148,50 @@ void Job::remove_member(size_t rank) {
   Member& member = members_[rank];
   if (member.presence != Presence::kLeft) {
     if (!member.hung_up && !first_leave_) log(LogLevel::kWarning, rank, "lost its connection");
-    member.presence = member.peer->host_answers() ? Presence::kClosed : Presence::kUnreachable;
+    const bool is_closed = member.peer->host_answers();
+    // A rank that was out of reach may have closed only this generation, long after it went on in another.
+    member.has_ended = is_closed && !member.hung_up && member.presence != Presence::kUnreachable;
+    member.presence = is_closed ? Presence::kClosed : Presence::kUnreachable;
   }
   member.peer = nullptr;
   member.entered_at.reset();
   // Before the job starts, a restarted process may still join as this rank.
   if (job_incarnation_ == 0) member = {};
   report_soon();
+}
+
+std::optional<Job::Remains> Job::remains() const {
+  if (job_incarnation_ == 0 || !first_leave_) return std::nullopt;
+  Remains remains{job_incarnation_, *first_leave_, ranks_in(Presence::kLeft), ended_ranks()};
+  remains.first_leave.departed = view_.departed;
+  return remains;
+}
+
+void Job::restore(const Remains& remains) {
+  first_leave_ = remains.first_leave;
+  for (uint16_t rank = 0; Member& member : members_) {
+    if (remains.left.contains(rank)) member.presence = Presence::kLeft;
+    member.has_ended = remains.ended.contains(rank++);
+    if (member.has_ended) member.presence = Presence::kLeft;
+  }
+}
+
+void Job::set_joiners(const std::vector<const Job*>& parties) {
+  std::vector<proto::Joiner> joiners;
+  for (const Job* party : parties) {
+    // A party that has been taken in may not yet have left the job in which it waited.
+    const uint64_t first = party->members_[0].rank_incarnation;
+    if (joiners.size() < proto::kMaxJoiners &&
+        std::ranges::find(members_, first, &Member::rank_incarnation) == members_.end())
+      joiners.push_back({party->job_incarnation_, party->terms_.world_size});
+  }
+  if (std::exchange(joiners_, joiners) != joiners) report_soon();
+}
+
+bool Job::is_legal(const proto::View& view) const {
+  const proto::View merged = view_.merged(view);
+  return merged.entries.size() <= proto::kMaxViewEntries &&
+         (merged.departed.empty() || merged.departed.back() < members_.size());
 }
 
 bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
@@ -145,13 +201,15 @@ bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
     member.presence = Presence::kPresent;
     report_soon();
   }
-  if (const auto* view_ack = std::get_if<proto::ViewAck>(&message);
-      view_ack && view_.merged(view_ack->view).entries.size() <= proto::kMaxViewEntries) {
+  const auto* view_ack = std::get_if<proto::ViewAck>(&message);
+  if (view_ack != nullptr && view_.departed.contains(rank)) {
+    member.peer->send(proto::NewView{view_, cause_});  // it has no say any more
+  } else if (view_ack != nullptr && is_legal(view_ack->view) && !view_ack->view.departed.contains(rank)) {
     on_view_ack(member, *view_ack);
   } else if (const auto* heartbeat = std::get_if<proto::Heartbeat>(&message)) {
     on_heartbeat(member, *heartbeat, now);
   } else if (const auto* leave = std::get_if<proto::Leave>(&message)) {
-    on_leave(rank, *leave);
+    on_leave(rank, *leave, now);
   } else {
     return false;
   }
@@ -162,52 +220,67 @@ void Job::on_view_ack(Member& member, const proto::ViewAck& view_ack) {
   member.heartbeat = {.first_missing = view_ack.first_missing,
                       .calls = member.heartbeat.calls,
                       .pool_size = member.heartbeat.pool_size};
+  if (cause_.text.empty()) cause_ = view_ack.cause;
   if (const proto::View merged = view_.merged(view_ack.view); merged != view_) {
     adopt(merged);
   } else if (view_ack.view != view_) {
-    member.peer->send(proto::NewView{view_});
+    member.peer->send(proto::NewView{view_, cause_});
   }
   if (view_ack.view != view_) return;
   member.entered_at = view_ack.first_missing;
+  member.reach = view_ack.reach;
   if (start_) member.peer->send(*start_);  // it has dialled again, and may have missed it
   start_or_rejoin();
 }
 
 void Job::on_heartbeat(Member& member, const proto::Heartbeat& heartbeat, Time now) {
-  // A closing rank waits to hear that the others have caught up, so that is reported before the next tick.
-  const bool starts_closing = heartbeat.closing && heartbeat.first_missing > closing_at_;
   const bool catches_up =
       member.heartbeat.first_missing < closing_at_ && heartbeat.first_missing >= closing_at_;
   member.heartbeat = heartbeat;
-  if (starts_closing) closing_at_ = heartbeat.first_missing;
+  if (heartbeat.closing) raise_closing_at(heartbeat.first_missing, now);
   const auto has_caught_up = [this](const Member& other) {
     return other.heartbeat.first_missing >= closing_at_;
   };
-  if (starts_closing || (catches_up && std::ranges::all_of(members_, has_caught_up))) {
+  if (catches_up && have_all(has_caught_up)) {
     report_soon();
     send_due_reports(now);
   }
   start_or_rejoin();
 }
 
-void Job::on_leave(size_t rank, const proto::Leave& leave) {
+// Ranks wait to hear that the others have caught up with this, so it is reported before the next tick.
+void Job::raise_closing_at(uint64_t first_missing, Time now) {
+  if (first_missing <= closing_at_) return;
+  closing_at_ = first_missing;
+  report_soon();
+  send_due_reports(now);
+}
+
+void Job::on_leave(size_t rank, proto::Leave leave, Time now) {
   if (leave.status == proto::Status::kInProgress) {
     log(LogLevel::kInfo, rank, "hung up on this reducer: " + printable(leave.reason));
     members_[rank].hung_up = true;
     return;
   }
-  const bool failed = leave.status != proto::Status::kOk;
+  const bool failed = leave.status != proto::Status::kOk && !leave.goes_on;
   log(failed && !first_leave_ ? LogLevel::kWarning : LogLevel::kInfo, rank,
       failed ? "left: " + printable(leave.reason) : "left");
-  members_[rank].presence = Presence::kLeft;
+  Member& member = members_[rank];
+  member.presence = Presence::kLeft;
+  member.has_ended = !leave.goes_on;
+  member.heartbeat.first_missing = leave.first_missing;
   if (first_leave_) return;
+  leave.rank = static_cast<uint16_t>(rank);
   first_leave_ = leave;
   broadcast(leave);
+  report_soon();
+  if (view_.departed.empty()) raise_closing_at(leave.first_missing, now);
 }
 
 void Job::adopt(const proto::View& view) {
   if (session_ != 0 && !view.keeps_lanes_of(view_, self_)) io_.retire_session(std::exchange(session_, 0));
   if (start_ && !view.has_generations_of(view_)) ++view_changes_;
+  if (view.departed != view_.departed) closing_at_ = 0;  // the chunks after the cut are numbered anew
   view_ = view;
   start_.reset();
   for (Member& member : members_) {
@@ -215,28 +288,31 @@ void Job::adopt(const proto::View& view) {
     member.heartbeat.next_to_send = 0;
   }
   oldest_chunk_ = proto::kNoChunk;
-  broadcast(proto::NewView{view_});
+  broadcast(proto::NewView{view_, cause_});
 }
 
 void Job::start_or_rejoin() {
   const auto has_entered = [](const Member& member) { return member.entered_at.has_value(); };
-  if (start_ || first_leave_ || !std::ranges::all_of(members_, has_entered)) return;
+  if (start_ || (first_leave_ && view_.departed.empty()) || !have_all(has_entered)) return;
   if (job_incarnation_ == 0) job_incarnation_ = digest_of(members_, members_);
   if (view_.uses(self_)) {
     budget_.widen(grant_, view_.lanes);
+    grant_.shape.departed = view_.departed;
     if (session_ == 0) session_ = io_.open_session(grant_, stats_);
     io_.widen_session(session_, grant_);
-    const uint64_t first_chunk = lowest(members_, [](const Member& member) { return *member.entered_at; });
+    const uint64_t first_chunk = lowest([](const Member& member) { return *member.entered_at; });
+    const uint64_t held_by_one = ~lowest([](const Member& member) { return ~*member.entered_at; });
+    const uint64_t cut = std::min(held_by_one, lowest([](const Member& member) { return member.reach; }));
     start_ = proto::Start{view_,
                           job_incarnation_,
                           session_,
                           first_chunk,
                           static_cast<uint16_t>(grant_.lanes),
                           static_cast<uint16_t>(std::ranges::count_if(members_, &Member::colocated)),
-                          shares_hosts()};
+                          shares_hosts(),
+                          view_.departed.empty() ? 0 : cut};
     broadcast(*start_);
-  } else if (std::ranges::all_of(members_,
-                                 [](const Member& member) { return member.heartbeat.accepts_rejoin; })) {
+  } else if (have_all([](const Member& member) { return member.heartbeat.accepts_rejoin; })) {
     // Every rank can reach this reducer, so it puts itself into the view. This needs no state from before,
     // and so works for a reducer that is new to the job.
     adopt(view_.toggled(self_));
@@ -264,24 +340,25 @@ void Job::check_silence(size_t rank, Time now) {
 }
 
 uint64_t Job::min_next_to_send() const {
-  return lowest(members_,
-                [](const Member& member) { return member.entered_at ? member.heartbeat.next_to_send : 0; });
+  return lowest([](const Member& member) { return member.entered_at ? member.heartbeat.next_to_send : 0; });
 }
 
 void Job::check_progress(Time now) {
-  uint64_t oldest = lowest(members_, [](const Member& member) { return member.heartbeat.unanswered; });
+  uint64_t oldest = lowest([](const Member& member) { return member.heartbeat.unanswered; });
   if (oldest >= min_next_to_send()) oldest = proto::kNoChunk;
   if (std::exchange(oldest_chunk_, oldest) != oldest) oldest_since_ = now;
 }
 
-std::vector<Peer*> Job::abandoned_peers(Time now) const {
-  // A stopped rank stays in a running job for as long as its host answers.
-  const bool is_running = job_incarnation_ != 0 && !first_leave_;
+std::vector<Peer*> Job::abandon_peers(Time now) {
+  // A stopped rank stays for as long as its host answers and others may wait for it.
+  const bool is_running = job_incarnation_ != 0 && (!first_leave_ || !ranks_in(Presence::kPresent).empty());
   std::vector<Peer*> peers;
-  for (const Member& member : members_) {
-    const Time judged_at = is_running ? member.host_heard + member.host_silence : member.heard;
-    if (member.peer != nullptr && now > judged_at + kSilencesKept * member.silence)
-      peers.push_back(member.peer);
+  for (uint16_t rank = 0; Member& member : members_) {
+    const bool is_awaited = !view_.departed.contains(rank++) && is_running;
+    const Time judged_at = is_awaited ? member.host_heard + member.host_silence : member.heard;
+    if (member.peer == nullptr || now <= judged_at + kSilencesKept * member.silence) continue;
+    member.hung_up = true;  // the end of its connection then proves nothing
+    peers.push_back(member.peer);
   }
   return peers;
 }
@@ -322,19 +399,23 @@ void Job::send_due_reports(Time now) {
 }
 
 proto::Report Job::report(Time now) const {
-  const uint64_t min_calls = lowest(members_, [](const Member& member) { return member.heartbeat.calls; });
-  const auto has_fewest_calls = [&](size_t rank) { return members_[rank].heartbeat.calls == min_calls; };
-  proto::Report report{.min_first_missing = lowest(
-                           members_, [](const Member& member) { return member.heartbeat.first_missing; }),
-                       .min_next_to_send = min_next_to_send(),
-                       .min_calls = min_calls,
-                       .closing_at = closing_at_,
-                       .behind = proto::ranks_where(members_.size(), has_fewest_calls),
-                       .absent = ranks_in(Presence::kAbsent),
-                       .closed = ranks_in(Presence::kClosed),
-                       .silent = silent_ranks(),
-                       .unreachable = ranks_in(Presence::kUnreachable)};
-  if (report.behind.size() == members_.size()) report.behind.clear();  // none is ahead
+  const uint64_t min_calls = lowest([](const Member& member) { return member.heartbeat.calls; });
+  const auto has_fewest_calls = [&](const Member& member) { return member.heartbeat.calls == min_calls; };
+  proto::Report report{
+      .min_first_missing = lowest([](const Member& member) { return member.heartbeat.first_missing; }),
+      .min_next_to_send = min_next_to_send(),
+      .min_calls = min_calls,
+      .closing_at = closing_at_,
+      .behind = staying_where(has_fewest_calls),
+      .absent = ranks_in(Presence::kAbsent),
+      .closed = ranks_in(Presence::kClosed),
+      .silent = silent_ranks(),
+      .unreachable = ranks_in(Presence::kUnreachable),
+      .left = ranks_in(Presence::kLeft),
+      .ended = ended_ranks(),
+      .joiners = joiners_};
+  if (report.behind.size() + view_.departed.size() == members_.size())
+    report.behind.clear();  // none is ahead
   if (!start_) return report;
   report.stalled = stalled_ranks(now);
   report.attached = io_.attached(session_);
@@ -346,18 +427,18 @@ proto::Report Job::report(Time now) const {
 proto::Ranks Job::stalled_ranks(Time now) const {
   const Duration silence = std::chrono::milliseconds(terms_.silence_ms);
   if (oldest_chunk_ == proto::kNoChunk || now - oldest_since_ < silence / 2) return {};
-  const auto lacks_answer = [this](size_t rank) {
-    return members_[rank].heartbeat.unanswered == oldest_chunk_;
-  };
-  proto::Ranks ranks = proto::ranks_where(members_.size(), lacks_answer);
-  if (ranks.size() == members_.size()) ranks = io_.awaited(session_, oldest_chunk_);
+  proto::Ranks ranks =
+      staying_where([this](const Member& member) { return member.heartbeat.unanswered == oldest_chunk_; });
+  if (ranks.size() + view_.departed.size() == members_.size())
+    ranks = without(io_.awaited(session_, oldest_chunk_), view_.departed);
   // A rank that has just been stopped holds up chunks too, and its path is not to blame.
   std::erase_if(ranks, [&](uint16_t rank) { return now - members_[rank].heard > silence / 3; });
   return ranks;
 }
 
 void Job::log(LogLevel level, size_t rank, const std::string& event) {
-  io_.log(level, cat("job ", quote(terms_.job), ": rank ", rank, " of ", members_.size(), " at ",
+  const std::string generation = terms_.generation > 0 ? cat(", generation ", terms_.generation) : "";
+  io_.log(level, cat("job ", quote(terms_.job), generation, ": rank ", rank, " of ", members_.size(), " at ",
                      members_[rank].peer->address(), " ", event));
 }
 

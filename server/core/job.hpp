@@ -32,13 +32,23 @@ class Job {
     proto::OwnReducer own_reducer;
     Presence presence = Presence::kAbsent;
     std::optional<uint64_t> entered_at;  // its `first_missing` when it entered the current view
+    uint64_t reach = proto::kNoChunk;    // as in its ViewAck
     proto::Heartbeat heartbeat;
     Duration silence{};
     Duration host_silence{};
     Time heard{};
     Time host_heard{};
     Time report_due{};
-    bool hung_up = false;  // it has said that it will dial again
+    bool hung_up = false;    // it has said that it will dial again
+    bool has_ended = false;  // see Report::ended
+  };
+
+  // What a rank that comes back must still be told after the job's last connection has gone.
+  struct Remains {
+    uint64_t job_incarnation = 0;
+    proto::Leave first_leave;
+    proto::Ranks left;
+    proto::Ranks ended;
   };
 
   Job(ControlIo& io, Budget& budget, proto::ReducerId self, proto::Join first, const Grant& grant);
@@ -71,12 +81,19 @@ class Job {
   // Replaces any older connection of the same rank incarnation.
   void add_member(Peer& peer, const proto::Join& join, Time now);
   void remove_member(size_t rank);
+  // Only if a rank has left a job that had started.
+  std::optional<Remains> remains() const;
+  void restore(const Remains& remains);
+
+  // The parties that ask to join a job of this one's name.
+  void set_joiners(const std::vector<const Job*>& parties);
+  void broadcast(const proto::Message& message);
 
   // False if a worker may not send this message.
   bool on_message(size_t rank, const proto::Message& message, Time now);
   void tick(Time now);
   // The connections of silent ranks that nobody waits for any more.
-  std::vector<Peer*> abandoned_peers(Time now) const;
+  std::vector<Peer*> abandon_peers(Time now);
 
   // Whether the ranks of `forming` are the ones that this started job lacks, which happens when they missed
   // the Start that the others got. If so it records their incarnations, so that they join this job when they
@@ -86,14 +103,20 @@ class Job {
  private:
   void on_view_ack(Member& member, const proto::ViewAck& view_ack);
   void on_heartbeat(Member& member, const proto::Heartbeat& heartbeat, Time now);
-  void on_leave(size_t rank, const proto::Leave& leave);
+  void on_leave(size_t rank, proto::Leave leave, Time now);
   void check_silence(size_t rank, Time now);
   void check_progress(Time now);
   void adopt(const proto::View& view);
   void start_or_rejoin();
   bool shares_hosts() const;
   proto::OwnReducers own_reducers() const;
-  void broadcast(const proto::Message& message);
+  bool is_legal(const proto::View& view) const;
+  // These three leave out the ranks that have departed.
+  proto::Ranks staying_where(const auto& holds) const;
+  bool have_all(const auto& holds) const;
+  uint64_t lowest(const auto& value_of) const;
+  proto::Ranks ended_ranks() const;
+  void raise_closing_at(uint64_t first_missing, Time now);
   void report_soon();
   void send_due_reports(Time now);
   uint64_t min_next_to_send() const;
@@ -109,15 +132,17 @@ class Job {
   std::shared_ptr<JobStats> stats_;  // shared with the lanes of every view
   uint64_t job_incarnation_;
   proto::View view_;
+  proto::Cause cause_;
   std::vector<Member> members_;
   uint64_t session_ = 0;               // 0 while the job has no lanes here
   std::optional<proto::Start> start_;  // of this view
   uint64_t view_changes_ = 0;
-  uint64_t closing_at_ = 0;  // the highest `first_missing` of a rank that is closing
+  uint64_t closing_at_ = 0;  // the highest `first_missing` of a rank that is closing or has left
   // The first chunk that every rank has sent to this reducer and some rank has no answer for.
   uint64_t oldest_chunk_ = proto::kNoChunk;
   Time oldest_since_{};
   std::optional<proto::Leave> first_leave_;
+  std::vector<proto::Joiner> joiners_;
 };
 
 }  // namespace allsum::server

@@ -13,11 +13,12 @@ const proto::ChunkHeader& ReducerLane::ResultSlot::header_for(size_t rank) const
 
 ReducerLane::ReducerLane(const LaneShape& shape, TrafficCounters& traffic, LaneStats* stats)
     : traffic_(traffic),
-      stats_(stats),
-      combiner_(shape.world_size),
+      stats_(shape.departed.empty() ? stats : nullptr),
+      present_(complement_of(shape.departed, shape.world_size)),
       ranks_(shape.world_size),
-      missing_(shape.world_size),
-      listeners_(shape.world_size) {
+      missing_(present_.size()),
+      listeners_(present_.size()) {
+  for (const uint16_t rank : shape.departed) ranks_[rank] = {.has_departed = true, .next = kDropped};
   inputs_.reserve(shape.world_size);
   for (size_t rank = 0; rank < shape.world_size; ++rank) {
     inputs_.emplace_back(shape.world_size, shape.chunk_bytes, shape.buffer_bytes);
@@ -98,7 +99,7 @@ void ReducerLane::produce(ResultSlot& slot) {
   if (!faulted_) {
     ++chunks_;
     if (stats_ != nullptr) stats_->summed(inputs_, slot.header, slot.payload);
-    for (size_t rank = 0; rank < inputs_.size(); ++rank) {
+    for (const uint16_t rank : present_) {
       received_bytes_ += payload_bytes(inputs_[rank].header());
       sent_bytes_ += payload_bytes(slot.header_for(rank));
       inputs_[rank].pop();

@@ -21,6 +21,7 @@ struct LaneShape {
   size_t world_size = 0;
   size_t chunk_bytes = 0;
   size_t buffer_bytes = 0;  // for each rank's input, and once more for the results
+  proto::Ranks departed;    // the lane neither waits for these nor serves them
 };
 
 // Written by lanes, read by any thread. Bytes are payload.
@@ -44,7 +45,9 @@ class ReducerLane {
   ReducerLane(const LaneShape& shape, TrafficCounters& traffic, LaneStats* stats = nullptr);
 
   void trust_payloads_of(size_t rank) { inputs_[rank].trust_payloads(); }
-  std::span<std::byte> room(size_t rank) { return inputs_[rank].room(); }
+  std::span<std::byte> room(size_t rank) {
+    return !ranks_[rank].has_departed ? inputs_[rank].room() : std::span<std::byte>();
+  }
   void received(size_t rank, size_t bytes);
 
   // Sums the chunks that every rank has delivered. If true, any rank may have new results or new room.
@@ -72,7 +75,8 @@ class ReducerLane {
     const proto::ChunkHeader& header_for(size_t rank) const;
   };
   struct RankState {
-    uint64_t epoch = 0;                      // of its last fence
+    uint64_t epoch = 0;  // of its last fence
+    bool has_departed = false;
     bool is_ready = false;                   // its next frame is here, and is to be combined
     uint64_t next = 0;                       // the result to send it
     size_t offset = 0;                       // in the frame that it is being sent
@@ -88,7 +92,8 @@ class ReducerLane {
 
   TrafficCounters& traffic_;
   LaneStats* stats_;
-  Combiner combiner_;
+  proto::Ranks present_;
+  Combiner combiner_{present_};
   std::vector<proto::ChunkReader> inputs_;
   std::vector<RankState> ranks_;
   std::vector<ResultSlot> results_;

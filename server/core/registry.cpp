@@ -20,6 +20,7 @@ std::string problem_with(const proto::Join& join) {
   };
   for (const std::string& problem : {
            outside("the length of the job's name", join.job.size(), 1, proto::kMaxJobName),
+           outside("the length of the name that it is open as", join.open_as.size(), 0, proto::kMaxJobName),
            outside("the world size", join.world_size, 1, proto::kMaxRanks),
            outside("the rank", join.rank, 0, join.world_size - 1U),
            outside("the length of its own reducer's secret", join.own_reducer.secret.size(), 0,
@@ -49,22 +50,25 @@ void Registry::on_join(Peer& peer, const proto::Join& join, Time now) {
   const LogLevel level = join.job_incarnation == 0 ? LogLevel::kWarning : LogLevel::kDebug;
   auto entry = find(join);
   if (entry == entries_.end()) {
-    if (const auto ended = std::ranges::find(ended_jobs_, join.job_incarnation, &EndedJob::job_incarnation);
-        ended != ended_jobs_.end()) {
-      peer.send(ended->leave);
-      return peer.hang_up();
-    }
+    const auto ended = std::ranges::find(ended_jobs_, join.job_incarnation, &Job::Remains::job_incarnation);
     const auto grant = budget_.reserve(join, peer.encrypted());
-    if (const auto* reason = std::get_if<std::string>(&grant))
+    if (const auto* reason = std::get_if<std::string>(&grant)) {
+      if (ended != ended_jobs_.end()) peer.send(ended->first_leave);
       return refuse(peer, {.reason = *reason}, level);
+    }
     entry = entries_.emplace(std::piecewise_construct, std::tie(join.job),
                              std::tie(io_, budget_, self_, join, std::get<Grant>(grant), now));
+    list_joiners();
+    if (ended != ended_jobs_.end()) {
+      entry->second.job.restore(*ended);
+      ended_jobs_.erase(ended);
+    }
   } else if (peer.encrypted()) {
     if (const std::string reason = budget_.cover_tls(entry->second.job.grant()); !reason.empty())
       return refuse(peer, {.reason = reason}, level);
   }
   add_peer(peer, entry, join, now);
-  merge_forming_job(join.job);
+  merge_forming_job(join);
 }
 
 Registry::Entries::iterator Registry::find(const proto::Join& join) {
@@ -75,12 +79,13 @@ Registry::Entries::iterator Registry::find(const proto::Join& join) {
     if (job.job_incarnation() != 0 && (job.job_incarnation() == join.job_incarnation || knows_incarnation))
       return entry;
   }
-  return join.job_incarnation == 0 ? forming(join.job) : entries_.end();
+  return join.job_incarnation == 0 ? forming(join) : entries_.end();
 }
 
-Registry::Entries::iterator Registry::forming(const std::string& name) {
-  for (auto [entry, end] = entries_.equal_range(name); entry != end; ++entry) {
-    if (entry->second.job.job_incarnation() == 0 && !entry->second.job.first_leave()) return entry;
+Registry::Entries::iterator Registry::forming(const proto::Join& join) {
+  for (auto [entry, end] = entries_.equal_range(join.job); entry != end; ++entry) {
+    const Job& job = entry->second.job;
+    if (job.job_incarnation() == 0 && !job.first_leave() && job.terms().attempt == join.attempt) return entry;
   }
   return entries_.end();
 }
@@ -103,10 +108,10 @@ void Registry::add_peer(Peer& peer, Entries::iterator entry, const proto::Join& 
 }
 
 // If the forming job of this name is the missing part of a started one, makes its ranks dial again.
-void Registry::merge_forming_job(const std::string& name) {
-  const auto fresh = forming(name);
+void Registry::merge_forming_job(const proto::Join& join) {
+  const auto fresh = forming(join);
   if (fresh == entries_.end()) return;
-  for (auto [entry, end] = entries_.equal_range(name); entry != end; ++entry) {
+  for (auto [entry, end] = entries_.equal_range(join.job); entry != end; ++entry) {
     Job& job = entry->second.job;
     if (job.job_incarnation() == 0 || !job.claim_missing_ranks(fresh->second.job)) continue;
     for (Peer* peer : std::vector(fresh->second.peers)) disconnect(*peer);
@@ -126,6 +131,8 @@ void Registry::on_message(Peer& peer, const proto::Message& message, Time now) {
   if (entry->second.conflict) {
     // Another reducer's refusal has reached this rank, so ours need not be delayed any longer.
     if (leave != nullptr) refuse_all(entry, *entry->second.conflict);
+  } else if (const auto* invitation = std::get_if<proto::Invitation>(&message)) {
+    pass_on(*invitation, entry->second.job);
   } else if (!entry->second.job.on_message(rank, message, now)) {
     refuse(peer, {.reason = "the worker sent a message that has no place in the protocol"});
   } else if (is_leaving) {
@@ -133,8 +140,31 @@ void Registry::on_message(Peer& peer, const proto::Message& message, Time now) {
   }
 }
 
+void Registry::pass_on(const proto::Invitation& invitation, const Job& from) {
+  for (auto& [name, entry] : entries_) {
+    const proto::Join& terms = entry.job.terms();
+    if (terms.is_joiner && terms.open_as == from.terms().open_as &&
+        entry.job.job_incarnation() == invitation.joiner)
+      entry.job.broadcast(invitation);
+  }
+}
+
+void Registry::list_joiners() {
+  std::map<std::string_view, std::vector<const Job*>> parties;
+  for (const auto& [name, entry] : entries_) {
+    const Job& job = entry.job;
+    if (job.terms().is_joiner && job.job_incarnation() != 0 && job.has_all_ranks())
+      parties[job.terms().open_as].push_back(&job);
+  }
+  for (auto& [name, entry] : entries_) {
+    const proto::Join& terms = entry.job.terms();
+    if (!terms.is_joiner && !terms.open_as.empty()) entry.job.set_joiners(parties[terms.open_as]);
+  }
+}
+
 void Registry::tick(Time now) {
   thread_.check();
+  list_joiners();
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto entry = next++;
     if (const auto refusal = due_refusal(entry, now)) {
@@ -143,7 +173,7 @@ void Registry::tick(Time now) {
     }
     if (entry->second.conflict) continue;
     entry->second.job.tick(now);
-    for (Peer* peer : entry->second.job.abandoned_peers(now)) disconnect(*peer);
+    for (Peer* peer : entry->second.job.abandon_peers(now)) disconnect(*peer);
   }
 }
 
@@ -160,7 +190,7 @@ std::optional<proto::Refusal> Registry::due_refusal(Entries::iterator entry, Tim
     const Duration delay = state.peers.size() >= state.expected ? silence / 10 : silence * 3 / 4;
     return now - state.waiting_since >= delay ? state.conflict : std::nullopt;
   }
-  if (now - state.waiting_since < 2 * silence) return {};
+  if (terms.generation > 0 || now - state.waiting_since < 2 * silence) return {};
   for (auto [other, end] = entries_.equal_range(entry->first); other != end; ++other) {
     if (other->second.job.job_incarnation() != 0 && other->second.job.has_all_ranks()) {
       return mismatch(cat("two processes claim rank ", terms.shown_rank(), ": a job named ", quote(terms.job),
@@ -207,8 +237,8 @@ void Registry::on_closed(Peer& peer) {
   std::erase(entry->second.peers, &peer);
   if (!entry->second.peers.empty()) return;
 
-  if (job.job_incarnation() != 0 && job.first_leave()) {
-    ended_jobs_.push_back({job.job_incarnation(), *job.first_leave()});
+  if (const std::optional<Job::Remains> remains = job.remains()) {
+    ended_jobs_.push_back(*remains);
     if (ended_jobs_.size() > kEndedJobsKept) ended_jobs_.pop_front();
   }
   past_view_changes_ += job.view_changes();

@@ -58,15 +58,13 @@ class Registry {
     Entries::iterator entry;
     size_t rank;
   };
-  struct EndedJob {
-    uint64_t job_incarnation;
-    proto::Leave leave;
-  };
 
   Entries::iterator find(const proto::Join& join);
-  Entries::iterator forming(const std::string& name);
+  Entries::iterator forming(const proto::Join& join);
   void add_peer(Peer& peer, Entries::iterator entry, const proto::Join& join, Time now);
-  void merge_forming_job(const std::string& name);
+  void merge_forming_job(const proto::Join& join);
+  void list_joiners();
+  void pass_on(const proto::Invitation& invitation, const Job& from);
   std::optional<proto::Refusal> due_refusal(Entries::iterator entry, Time now);
   void refuse_all(Entries::iterator entry, proto::Refusal refusal);
   void disconnect(Peer& peer);
@@ -76,7 +74,7 @@ class Registry {
   proto::ReducerId self_;
   Entries entries_;
   std::unordered_map<const Peer*, PeerLocation> locations_;
-  std::deque<EndedJob> ended_jobs_;  // for a rank that comes back after the others have gone
+  std::deque<Job::Remains> ended_jobs_;  // for a rank that comes back after the others have gone
   uint64_t refusals_ = 0;
   uint64_t past_view_changes_ = 0;
   bool draining_ = false;

@@ -15,6 +15,10 @@ proto::JobSnapshot describe(const Job& job, const OpenChunk* open) {
   proto::JobState& state = result.state;
   state.job = job.terms().job;
   state.job_incarnation = job.job_incarnation();
+  state.generation = job.terms().generation;
+  state.open_as = job.terms().open_as;
+  state.is_joiner = job.terms().is_joiner;
+  state.departed = job.view().departed;
   state.world_size = job.terms().world_size;
   state.pool_size = static_cast<uint16_t>(job.pool_size());
   state.reducers_in_use = static_cast<uint16_t>(job.view().in_use());

@@ -30,6 +30,7 @@ void scramble(T& value, Random& random) {
     if constexpr (std::is_same_v<T, std::vector<LongWait>>) value.resize(random() % (kMaxLongWaits + 1));
     if constexpr (std::is_same_v<T, std::vector<View::Entry>>) value.resize(random() % 40);
     if constexpr (std::is_same_v<T, std::vector<OwnReducer>>) value.resize(random() % 9);
+    if constexpr (std::is_same_v<T, std::vector<Joiner>>) value.resize(random() % 9);
     for (auto& item : value) scramble(item, random);
   } else if constexpr (std::is_same_v<T, bool>) {
     value = random() % 2 == 0;
@@ -90,11 +91,13 @@ void check_bytes(const Bytes& bytes, std::string recorded) {
 // tests/release/test_wire.py has the bytes of Open, Challenge, Proof, Start and StatusRequest.
 TEST_CASE("messages have their recorded bytes, with a different value in each field") {
   const auto pin = [](const Message& message, const std::string& hex) { check_bytes(body_of(message), hex); };
-  const View view{{{1, 2, 3}, {4, 5, 6}}, 7, 8, {9, 10, 11, 12}, 13};
+  const View view{{{1, 2, 3}, {4, 5, 6}}, 7, 8, {9, 10, 11, 12}, 13, {1, 2}, {2}};
   const std::string view_hex =
-      " 4400 0200 1000 0100000000000000 02000000 03000000 1000 0400000000000000 05000000 06000000 0700 "
+      " 4a00 0200 1000 0100000000000000 02000000 03000000 1000 0400000000000000 05000000 06000000 0700 "
       "08000000"
-      " 1200 09000000 0a00000000000000 0b000000 0c00 0d000000 ";
+      " 1200 09000000 0a00000000000000 0b000000 0c00 0d000000 0100 06 0100 04 ";
+  const Cause cause{"c", {3}, true};
+  const std::string cause_hex = " 0700 0100 63 0100 08 01";
   pin(Refusal{.status = Status::kMismatch, .reason = "no", .is_damage = true, .ranks = {1}},
       "03 04 0200 6e6f 01 0100 02");
   pin(Attach{.session = 1, .lane = 2, .rank = 3}, "04 0100000000000000 0200 0300");
@@ -111,11 +114,18 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
            .rank_label = 13,
            .host = 5,
            .combines = false,
-           .own_reducer = {"h", 6, "s"}},
+           .own_reducer = {"h", 6, "s"},
+           .generation = 14,
+           .attempt = 15,
+           .open_as = "o",
+           .is_joiner = true},
       "05 0100 6a 0100000000000000 0200000000000000 0300 0400 08000000 09000000 0b000000 01 0c000000 0d000000"
-      "0500000000000000 00 0800 0100 68 0600 0100 73");
+      "0500000000000000 00 0800 0100 68 0600 0100 73 0e000000 0f00000000000000 0100 6f 01");
+  pin(Invitation{1, "j", 2, 3, 4, 5, 6},
+      "12 0100000000000000 0100 6a 02000000 0300000000000000 0400 0500 0600");
   pin(OwnReducers{{{"h", 6, "s"}}}, "11 0100 0800 0100 68 0600 0100 73");
-  pin(ViewAck{.view = view, .first_missing = 4}, "06" + view_hex + "0400000000000000");
+  pin(ViewAck{.view = view, .first_missing = 4, .reach = 5, .cause = cause},
+      "06" + view_hex + "0400000000000000 0500000000000000" + cause_hex);
   pin(Heartbeat{.first_missing = 1,
                 .next_to_send = 2,
                 .calls = 3,
@@ -129,9 +139,12 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
             .reason = "r",
             .ranks = {2},
             .reducer = 3,
-            .call = 4},
-      "08 05 0100000000000000 0100 72 0100 04 0300 0400000000000000");
-  pin(NewView{.view = view}, "09" + view_hex);
+            .call = 4,
+            .goes_on = true,
+            .departed = {0},
+            .rank = 5},
+      "08 05 0100000000000000 0100 72 0100 04 0300 0400000000000000 01 0100 01 0500");
+  pin(NewView{.view = view, .cause = cause}, "09" + view_hex + cause_hex);
   pin(Report{.min_first_missing = 1,
              .min_next_to_send = 2,
              .min_calls = 3,
@@ -142,9 +155,13 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
              .silent = {7},
              .unreachable = {6},
              .stalled = {5},
-             .attached = 5},
+             .attached = 5,
+             .left = {4},
+             .ended = {3},
+             .joiners = {{6, 7}}},
       "0b 0100000000000000 0200000000000000 0300000000000000 0400000000000000"
-      "0200 0102 0100 02 0100 04 0100 80 0100 40 0100 20 05000000");
+      "0200 0102 0100 02 0100 04 0100 80 0100 40 0100 20 05000000"
+      "0100 10 0100 08 0100 0a00 0600000000000000 0700");
   pin(GoAway{}, "0c");
   const Bytes plan = plan_frame(1, {2, {128, 0}, 3});
   check_bytes({plan.begin() + kHeaderBytes, plan.end()}, "02000000 0200 80 00 0300");
@@ -180,10 +197,14 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
                .closed = {2},
                .silent = {3},
                .first_non_finite = {10, {4}},
-               .latest_non_finite = {11, {5}}},
+               .latest_non_finite = {11, {5}},
+               .generation = 12,
+               .open_as = "o",
+               .is_joiner = true,
+               .departed = {6}},
       "0f 0100 6a 0100000000000000 0200 0300 0400 0500000000000000 0600000000000000 0700000000000000"
       "0800000000000000 0100 74 0900000000000000 0100 01 0100 02 0100 04 0100 08"
-      "0b00 0a00000000000000 0100 10 0b00 0b00000000000000 0100 20");
+      "0b00 0a00000000000000 0100 10 0b00 0b00000000000000 0100 20 0c000000 0100 6f 01 0100 40");
   pin(RankState{.address = "a",
                 .waited_us = 1,
                 .recently_waited_us = 2,
@@ -213,7 +234,7 @@ TEST_CASE("a newer peer's extra fields are skipped") {
 
 TEST_CASE("the fields that an older peer lacks keep their defaults, and half a field is malformed") {
   Bytes body = body_of(Join{.job = "j", .silence_ms = 7, .host_silence_ms = 9, .rank_label = 8});
-  constexpr size_t kAfterLabel = 17;
+  constexpr size_t kAfterLabel = 32;
   body.resize(body.size() - kAfterLabel - 2);
   CHECK_FALSE(read_body(body));
   body.resize(body.size() - 2);
@@ -224,13 +245,13 @@ TEST_CASE("a view can gain or lack fields in the middle of a message") {
   const View view = {{{1, 2, 3}}, 4, 5};
   const auto read_with_view_resized = [&](ptrdiff_t change) {
     Bytes body = body_of(ViewAck{view, 77});
-    const auto view_end = body.end() - sizeof(uint64_t);
+    const auto view_end = body.begin() + 3 + static_cast<ptrdiff_t>(body[1]);
     change > 0 ? body.insert(view_end, change, std::byte{0xab}) : body.erase(view_end + change, view_end);
     body[1] = static_cast<std::byte>(static_cast<ptrdiff_t>(body[1]) + change);
     return read_body(body).value();
   };
   CHECK(same(read_with_view_resized(5), ViewAck{view, 77}));
-  CHECK(same(read_with_view_resized(-28), ViewAck{{{{1, 2, 3}}, 4}, 77}));
+  CHECK(same(read_with_view_resized(-32), ViewAck{{{{1, 2, 3}}, 4}, 77}));
 }
 
 TEST_CASE("no flipped bit in a message goes unnoticed, or leaves the reader waiting") {

@@ -28,7 +28,7 @@ std::string fault_for(const std::vector<proto::ChunkHeader>& headers) {
     part.filled(sizeof header);
   }
   std::vector<std::byte> payload(proto::kMaxText);
-  const auto result = server::Combiner(parts.size()).combine(parts, payload.data());
+  const auto result = server::Combiner(proto::complement_of({}, parts.size())).combine(parts, payload.data());
   REQUIRE(result.form == proto::Form::kFault);
   return proto::explain_fault({payload.data(), result.bytes}, parts.size(), {}).text;
 }

@@ -15,7 +15,8 @@ extern "C" {
 #endif
 
 /* After any status from ALLSUM_REFUSED on, the communicator has ended: its unfinished and later calls give
- * that status, their outputs are not to be used, and it touches no buffer again. Destroy it. */
+ * that status, their outputs are not to be used, and it touches no buffer again. Destroy it, after
+ * allsum_comm_shrink if the status is ALLSUM_PEER_LOST and the others are to go on. */
 typedef enum allsum_status {
   ALLSUM_OK = 0,
   ALLSUM_IN_PROGRESS = 1,      /* the call has not finished yet */
@@ -80,10 +81,13 @@ typedef struct allsum_options {
    * none. */
   const char* own_reducers;
   double host_silence_seconds; /* ALLSUM_HOST_SILENCE */
+  /* For allsum_comm_join: processes with the same text are taken in together, and `rank` and `world_size`
+   * are their places among themselves. If left, this process joins alone and those two play no part. */
+  const char* party;
 } allsum_options;
 
 #define ALLSUM_OPTIONS_INIT \
-  {sizeof(allsum_options), -1, 0, NULL, NULL, NULL, NULL, 0.0, 0.0, NULL, NULL, NULL, 0.0}
+  {sizeof(allsum_options), -1, 0, NULL, NULL, NULL, NULL, 0.0, 0.0, NULL, NULL, NULL, 0.0, NULL}
 
 /* Both return once every rank has joined. `options` may be NULL. The n-th communicator that a process creates
  * with no job in its options meets the n-th of the other ranks. */
@@ -148,6 +152,46 @@ ALLSUM_API allsum_status allsum_ibarrier(allsum_comm* comm, allsum_ticket* ticke
 ALLSUM_API allsum_status allsum_test(allsum_comm* comm, allsum_ticket ticket);
 ALLSUM_API allsum_status allsum_wait(allsum_comm* comm, allsum_ticket ticket);
 ALLSUM_API allsum_status allsum_wait_for(allsum_comm* comm, allsum_ticket ticket, double seconds);
+
+/* ---- When ranks go and come ----
+ *
+ * docs/elastic.md is the guide. Each change gives a new communicator, the job's next generation, with the
+ * same settings. The ranks that stay come first, in their old order. The old one has then ended, and must
+ * still be destroyed. These functions touch no buffer, and wait for this rank's calls to finish or fail. No
+ * other thread may post a call meanwhile; allsum_comm_abort ends the wait. */
+
+/* For every survivor, after ALLSUM_PEER_LOST. It gives ALLSUM_PEER_LOST itself if this rank has been given
+ * up, or is on a side that is too small to go on. */
+ALLSUM_API allsum_status allsum_comm_shrink(allsum_comm* ended, allsum_comm** next);
+
+/* For every rank, between the same two calls: takes in the processes that wait in allsum_comm_join, and drops
+ * the ranks that call allsum_comm_leave here or are lost. If nothing changes, `*next` is NULL and `comm` goes
+ * on. That costs one small round trip. */
+ALLSUM_API allsum_status allsum_comm_regroup(allsum_comm* comm, allsum_comm** next);
+/* In place of allsum_comm_regroup, for a rank that is to go with no call failing. */
+ALLSUM_API allsum_status allsum_comm_leave(allsum_comm* comm);
+
+/* Asks to join the running job of this name, and returns once its ranks have called allsum_comm_regroup. It
+ * waits for up to `join_timeout_seconds`. `options` may be NULL. */
+ALLSUM_API allsum_status allsum_comm_join(const allsum_options* options, allsum_comm** comm);
+
+/* Has all ranks treat these as lost, without waiting for any limit. Your word is taken that they do not go on
+ * by themselves. It returns at once. */
+ALLSUM_API allsum_status allsum_comm_exclude(allsum_comm* comm, const int* ranks, int count);
+
+/* How a communicator differs from the one before it. Set `size` to the struct's size before asking. */
+typedef struct allsum_change {
+  size_t size;
+  int generation; /* 0 for one that was created, whose other fields are 0 too */
+  int gone_count; /* ranks of the one before that were lost or have left; 0 on a rank that has joined */
+  int joined;     /* this many ranks, the last ones, are new */
+  /* The last call of the one before that all who stay had finished; 0 on a new rank. */
+  allsum_ticket last_call;
+} allsum_change;
+
+/* The first `capacity` ranks that are gone go to `gone` in ascending order, as ranks of the one before. */
+ALLSUM_API allsum_status allsum_comm_change(const allsum_comm* comm, allsum_change* change, int* gone,
+                                            int capacity);
 
 /* ---- Seeing what happens ---- */
 

@@ -70,6 +70,14 @@ struct Options : allsum_options {
   Options() : allsum_options(ALLSUM_OPTIONS_INIT) {}
 };
 
+// allsum_change describes the fields.
+struct Change {
+  int generation = 0;
+  std::vector<int> gone;
+  int joined = 0;
+  allsum_ticket last_call = 0;
+};
+
 // A call in flight. Its buffers must stay alive until it has finished or the communicator has ended.
 class [[nodiscard]] Request {
  public:
@@ -94,6 +102,30 @@ class Communicator {
     allsum_comm* comm = nullptr;
     check(allsum_comm_create(&options, &comm));
     comm_.reset(comm);
+  }
+
+  // Asks to join a running job.
+  static Communicator join(const allsum_options& options = Options()) {
+    allsum_comm* comm = nullptr;
+    check(allsum_comm_join(&options, &comm));
+    return Communicator(comm);
+  }
+
+  // Both make this the job's next generation, after which the Requests of the one before must not be used.
+  // regroup() says whether there is one.
+  void shrink() { change_with(allsum_comm_shrink); }
+  bool regroup() { return change_with(allsum_comm_regroup); }
+  void leave() { check(allsum_comm_leave(get())); }
+  void exclude(const std::vector<int>& ranks) {
+    check(allsum_comm_exclude(get(), ranks.data(), static_cast<int>(ranks.size())));
+  }
+  Change change() const {
+    allsum_change change{};
+    change.size = sizeof change;
+    check(allsum_comm_change(get(), &change, nullptr, 0));
+    std::vector<int> gone(static_cast<size_t>(change.gone_count));
+    check(allsum_comm_change(get(), &change, gone.data(), change.gone_count));
+    return {change.generation, gone, change.joined, change.last_call};
   }
 
   allsum_comm* get() const { return comm_.get(); }
@@ -196,6 +228,15 @@ class Communicator {
   struct Destroy {
     void operator()(allsum_comm* comm) const { allsum_comm_destroy(comm); }
   };
+
+  explicit Communicator(allsum_comm* comm) : comm_(comm) {}
+
+  bool change_with(allsum_status (*function)(allsum_comm*, allsum_comm**)) {
+    allsum_comm* next = nullptr;
+    check(function(get(), &next));
+    if (next != nullptr) comm_.reset(next);
+    return next != nullptr;
+  }
 
   template <class Function, class... Arguments>
   Request post(Function function, Arguments... arguments) {

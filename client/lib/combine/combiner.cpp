@@ -119,16 +119,48 @@ Failure Combiner::serve() {
 
     const std::optional<Failure> failure = watch_.check(has_moved, awake.at(net::now()));
     const bool was_checked = !has_moved;
-    has_moved = pipeline_.advance();
+    has_moved = !loss_ && pipeline_.advance();
+    has_moved = council_.advance() || has_moved;
     if (pipeline_.finished_calls() != finished_calls_) {
       finished_calls_ = pipeline_.finished_calls();
       notify();
     }
+    if (!loss_ && council_.is_settling()) on_loss(council_.loss());
     if (has_moved) continue;
-    if (failure) return *failure;
-    const Duration sleep = pipeline_.oldest_call() != nullptr ? kBusySleep : kIdleSleep;
+    if (failure && !loss_) {
+      if (failure->status != Status::kPeerLost || !has_started_) return *failure;
+      on_loss(*failure);
+      has_moved = true;
+    }
+    // The world's account comes with its own failure, which may be a moment behind.
+    if (council_.has_settled() && !has_failed() && (markers_ == nullptr || markers_->has_failed()))
+      fail_calls(markers_ != nullptr ? markers_->failure() : *loss_);
+    if (const std::optional<Failure> ending = council_.why_over();
+        ending && (loss_ || council_.is_in_session()))
+      return *ending;
+    if (has_moved) continue;
+    const bool is_busy = (pipeline_.oldest_call() != nullptr && !has_failed()) || council_.is_in_session();
+    const Duration sleep = is_busy ? kBusySleep : kIdleSleep;
     if (was_checked) team_.mine().bell.wait(std::min(sleep, proto::heartbeat_interval(settings_.silence)));
   }
+}
+
+void Combiner::on_loss(const Failure& loss) {
+  loss_ = loss;
+  if (markers_ != nullptr && !markers_->has_failed() && !loss.is_close && !loss.ranks.empty())
+    world_.roster().report({loss, watch_.have_died(loss.ranks)});
+  rails_.begin_stopping(loss);
+  council_.begin_settling(loss);
+  // A rank closes only when the others hold its results, so there is nothing to settle first.
+  if (loss.is_close) fail_calls(loss);
+}
+
+void Combiner::fail_calls(const Failure& why) {
+  council_.let_go_of_buffers();
+  std::unique_lock lock(mutex_);
+  set_failure(why);
+  lock.unlock();
+  notify();
 }
 
 void Combiner::finish(const Failure& why) {
@@ -140,15 +172,18 @@ void Combiner::finish(const Failure& why) {
   closes || (has_started_ && markers_ == nullptr) ? world_.begin_close() : world_.begin_failing(for_others);
   if (markers_ != nullptr) markers_->wait_for_failure();
   Segment::RankState& mine = team_.mine();
-  if (!mine.has_left) mine.farewell = to_record(for_others);
+  if (!mine.has_left) {
+    mine.farewell = to_record(for_others);
+    mine.goes_on = world_.roster().goes_on();
+  }
   mine.has_left = true;
   for (Segment::RankState& state : team_.segment.states()) state.bell.ring();
 
-  std::unique_lock lock(mutex_);
-  set_failure(closes ? Failure{Status::kAborted, "the communicator is closed"} : why);
-  lock.unlock();
-  notify();
-  rails_.stop(for_others);
+  const Failure ending = closes ? Failure{Status::kAborted, "the communicator is closed"} : why;
+  fail_calls(ending);
+  council_.end(ending);
+  rails_.begin_stopping(for_others);
+  rails_.wait_until_stopped();
   world_.wait_until_stopped();
 }
 

@@ -5,12 +5,13 @@
 #include <thread>
 #include <vector>
 
+#include "client/lib/combine/team_council.hpp"
 #include "client/lib/combine/watch.hpp"
 
 namespace allsum::client {
 
 // Runs a communicator's calls through the memory of each host, so that a host's link carries them once. Only
-// its own thread touches the user's buffers.
+// its own thread touches the user's buffers. After the loss of a rank that thread stays, for the council.
 class Combiner : public Outcomes {
  public:
   // Returns once every rank has come this far, or `world` has failed.
@@ -19,7 +20,10 @@ class Combiner : public Outcomes {
 
   bool has_started() const { return has_started_; }
   int hosts() const { return team_.map.hosts(); }
+  uint64_t nonce() const { return team_.nonce; }
   std::vector<const Communicator*> rails() const { return rails_.communicators(); }
+  Council& council() { return council_; }
+  void exclude(const proto::Ranks& ranks) { council_.exclude(ranks); }
 
   // These are as in CallQueue and Communicator.
   uint64_t post(proto::Call call, const void* in, void* out);
@@ -39,6 +43,8 @@ class Combiner : public Outcomes {
   void request_stop(const proto::Failure& why);
   void run();
   proto::Failure serve();
+  void on_loss(const proto::Failure& loss);
+  void fail_calls(const proto::Failure& why);
   void finish(const proto::Failure& why);
 
   Communicator& world_;
@@ -48,6 +54,8 @@ class Combiner : public Outcomes {
   CallQueue* markers_;  // the world's; null if the job has one host
   PiecePipeline pipeline_{team_, rails_, markers_, settings_};
   TeamWatch watch_{team_, pipeline_, rails_, markers_, settings_};
+  TeamCouncil council_{team_, pipeline_, world_};
+  std::optional<proto::Failure> loss_;  // once it is set, no piece is staged or carried
 
   std::mutex mutex_;
   std::vector<Request> requests_;

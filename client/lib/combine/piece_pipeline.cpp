@@ -77,7 +77,7 @@ uint64_t PiecePipeline::least(std::atomic<uint64_t> State::* count) const {
 
 bool PiecePipeline::has_room(uint64_t number, bool needs_input) {
   const auto fits = [&] {
-    return number < least(&State::collected) + Segment::kResults &&
+    return number < least(&State::collected) + Segment::kInFlight &&
            (!needs_input || number < least(&State::carried) + segment_.inputs());
   };
   if (fits()) {
@@ -172,8 +172,27 @@ bool PiecePipeline::collect() {
   if (number == mine_.staged || !segment_.is_ready(number)) return false;
   const PostedCall& posted = calls_.front();
   if (number == posted.first_piece && !is_matched(posted.call)) return false;
+  take_result(segment_.result(number));
+  return true;
+}
+
+bool PiecePipeline::recover(const std::byte* theirs) {
+  const uint64_t number = mine_.collected;
+  if (number >= mine_.staged) return false;
   const Piece piece = piece_at(number);
-  const std::byte* result = segment_.result(number);
+  const std::byte* result = segment_.is_ready(number) ? segment_.result(number) : theirs;
+  // Only the root's host gets the result of a reduce.
+  const bool is_theirs_whole =
+      theirs != nullptr && (piece.call.kind == Kind::kAllReduce || !reduces(piece.call.kind));
+  if (piece.out != nullptr && !segment_.is_ready(number) && !is_theirs_whole) return false;
+  take_result(result);
+  return true;
+}
+
+void PiecePipeline::take_result(const std::byte* result) {
+  const uint64_t number = mine_.collected;
+  const Piece piece = piece_at(number);
+  collected_bytes_[number % collected_bytes_.size()] = piece.bytes();
   if (piece.out != nullptr && divides_late(piece.call) && world_ != nullptr) {
     reduce::divide_sum(piece.call.dtype, {&result, 1}, settings_.world_size, piece.out, piece.count);
   } else if (piece.out != nullptr && (reduces(piece.call.kind) || piece.out != piece.in)) {
@@ -182,10 +201,9 @@ bool PiecePipeline::collect() {
   }
   mine_.collected = number + 1;
   offer_room();
-  if (number + 1 < posted.end_piece) return true;
+  if (number + 1 < calls_.front().end_piece) return;
   calls_.pop_front();
   mine_.finished = ++finished_;
-  return true;
 }
 
 std::optional<proto::Failure> PiecePipeline::mismatch() const {

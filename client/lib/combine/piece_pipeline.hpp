@@ -32,6 +32,17 @@ class PiecePipeline {
   // On one host: how the ranks disagree on the oldest call, if they do.
   std::optional<proto::Failure> mismatch() const;
 
+  // ---- Once a rank is lost, in place of advance() ----
+
+  uint64_t collected() const { return mine_.collected; }
+  // The result of a piece that this rank has collected, and some survivor has not.
+  std::span<const std::byte> result_of(uint64_t piece) const {
+    return {segment_.result(piece), collected_bytes_[piece % collected_bytes_.size()]};
+  }
+  // Collects the next piece, which another rank has collected and has `theirs` for. False if neither that nor
+  // this host's segment has what this rank needs.
+  bool recover(const std::byte* theirs);
+
  private:
   using State = Segment::RankState;
 
@@ -56,6 +67,7 @@ class PiecePipeline {
   bool carry();
   bool take_returned();
   bool collect();
+  void take_result(const std::byte* result);
 
   Piece piece_at(uint64_t number) const;
   void announce(const proto::Call& call);
@@ -77,6 +89,7 @@ class PiecePipeline {
   uint64_t posted_ = 0;           // pieces
   uint64_t finished_ = 0;         // calls
   std::vector<const std::byte*> inputs_;
+  std::array<size_t, Segment::kInFlight> collected_bytes_{};  // of the latest pieces
 };
 
 }  // namespace allsum::client

@@ -14,6 +14,8 @@ RuntimeSettings settings_of_rail(RuntimeSettings settings, const Team& team, siz
   settings.rank = static_cast<uint16_t>(team.position.host);
   settings.world_size = static_cast<uint16_t>(team.map.hosts());
   settings.combines = false;
+  settings.settles = false;  // the world does, since a host outlives the carrier of a rail
+  settings.open_as.clear();
   settings.rail = {index, &team.segment.capacity()};
   return settings;
 }
@@ -76,7 +78,8 @@ proto::Failure Rails::failure_of(size_t index) const {
   return failure;
 }
 
-void Rails::stop(const proto::Failure& why) {
+void Rails::begin_stopping(const proto::Failure& why) {
+  if (std::exchange(is_stopping_, true)) return;
   for (auto& [index, rail] : rails_) {
     const Outcomes& calls = rail.communicator.call_queue();
     const bool closes =
@@ -84,6 +87,9 @@ void Rails::stop(const proto::Failure& why) {
     closes ? rail.communicator.begin_close()
            : rail.communicator.begin_failing({proto::Status::kPeerLost, why.text});
   }
+}
+
+void Rails::wait_until_stopped() const {
   for (const auto& [index, rail] : rails_) rail.communicator.wait_until_stopped();
 }
 

@@ -24,8 +24,9 @@ class Rails {
   std::optional<proto::Failure> failure_before(uint64_t end) const;
 
   // After a close, this rank's or another's, a rail with no call in flight waits until the other hosts have
-  // its last results.
-  void stop(const proto::Failure& why);
+  // its last results. Only the first cause counts.
+  void begin_stopping(const proto::Failure& why);
+  void wait_until_stopped() const;
   // These are for any thread.
   void abort();
   std::vector<const Communicator*> communicators() const;
@@ -43,6 +44,7 @@ class Rails {
 
   const Team& team_;
   std::map<size_t, Rail> rails_;
+  bool is_stopping_ = false;
 };
 
 }  // namespace allsum::client

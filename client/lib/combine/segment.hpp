@@ -5,6 +5,7 @@
 #include <span>
 
 #include "client/lib/boundary.hpp"
+#include "client/lib/core/council.hpp"
 #include "common/host/alive_flag.hpp"
 #include "common/host/bell.hpp"
 #include "common/host/shared_memory.hpp"
@@ -19,9 +20,12 @@ class Segment {
   // Large enough that a piece gives each of 20 reducers a chunk of good size.
   static constexpr size_t kPieceBytes = 512 << 10;
   // A result stays while the pool works on it, so this bounds what a host has in flight: 5 ms at 100 Gbit/s.
-  static constexpr size_t kResults = 128;
+  static constexpr size_t kInFlight = 128;
+  // A piece comes back only once every rank has collected the one kInFlight before it. So with twice as many
+  // slots, a host still has every result that a rank on another may lack when its carrier is lost.
+  static constexpr size_t kResults = 2 * kInFlight;
 
-  // Starts as zero bytes. Only its own rank writes it, apart from `alive` and `bell`.
+  // Starts as zero bytes. Only its own rank writes it, apart from `alive`, `bell` and the seal on `rounds`.
   struct alignas(64) RankState {
     host::AliveFlag alive;
     host::Bell bell;
@@ -34,19 +38,27 @@ class Segment {
     // Calls.
     std::atomic<uint64_t> announced;
     std::atomic<uint64_t> finished;
-    std::array<proto::Call, kResults> calls;  // the latest that it has announced
+    std::array<proto::Call, kInFlight> calls;  // the latest that it has announced
     std::atomic<bool> has_left;
     FailureRecord farewell;  // what the others fail with, once `has_left` is set
+    bool goes_on;            // as in Roster, by then
+    // For the HostCouncil.
+    std::atomic<uint64_t> rounds;   // in which it has cast a ballot
+    std::array<Ballot, 2> ballots;  // of the latest two
   };
+  // In `rounds`: the others have given the rank up, and it casts no more.
+  static constexpr uint64_t kSealed = uint64_t{1} << 63;
 
   static size_t bytes_for(size_t ranks, size_t rails) {
     return states_bytes(ranks) + (kResults + ranks * inputs_for(rails)) * kPieceBytes;
   }
 
-  Segment(const net::Fd& memory, size_t ranks, size_t rails)
+  // A job on one host has no carrier to lose, and leaves half of the results' slots untouched.
+  Segment(const net::Fd& memory, size_t ranks, size_t rails, bool is_whole_job)
       : memory_(host::map_memory(memory, bytes_for(ranks, rails))),
         states_(reinterpret_cast<RankState*>(memory_.get() + sizeof(Common)), ranks),
-        inputs_(inputs_for(rails)) {}
+        inputs_(inputs_for(rails)),
+        results_(is_whole_job ? kInFlight : kResults) {}
 
   // By local rank.
   std::span<RankState> states() const { return states_; }
@@ -55,10 +67,10 @@ class Segment {
   std::byte* input(size_t local_rank, uint64_t piece) const {
     return slot(kResults + local_rank * inputs_ + piece % inputs_);
   }
-  std::byte* result(uint64_t piece) const { return slot(piece % kResults); }
+  std::byte* result(uint64_t piece) const { return slot(piece % results_); }
 
-  bool is_ready(uint64_t piece) const { return common().ready[piece % kResults] == piece + 1; }
-  void mark_ready(uint64_t piece) const { common().ready[piece % kResults] = piece + 1; }
+  bool is_ready(uint64_t piece) const { return common().ready[piece % results_] == piece + 1; }
+  void mark_ready(uint64_t piece) const { common().ready[piece % results_] = piece + 1; }
   // See RailSettings.
   std::atomic<uint16_t>& capacity() const { return common().capacity; }
 
@@ -81,6 +93,7 @@ class Segment {
   host::Mapping memory_;
   std::span<RankState> states_;
   size_t inputs_;
+  size_t results_;
 };
 
 }  // namespace allsum::client

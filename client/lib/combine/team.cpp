@@ -41,7 +41,8 @@ class TeamBuilder {
     const size_t rails = std::min(map.most_ranks_on_a_host(), kMostRails);
     if (position.local_rank == 0) attempt([&] { hand_out_memory(ranks, rails); });
     if (!have_all_succeeded()) return std::nullopt;
-    if (position.local_rank != 0) attempt([&] { segment_.emplace(mailbox_->take(), ranks.size(), rails); });
+    if (position.local_rank != 0)
+      attempt([&] { segment_.emplace(mailbox_->take(), ranks.size(), rails, ranks.size() == all_.size()); });
     if (!have_all_succeeded()) return std::nullopt;
     return Team{std::move(map), position, rails, all_[0].mailbox, std::move(*segment_)};
   }
@@ -71,7 +72,8 @@ class TeamBuilder {
 
   void hand_out_memory(const std::vector<int>& ranks, size_t rails) {
     const net::Fd memory = host::create_memory(Segment::bytes_for(ranks.size(), rails));
-    for (Segment::RankState& state : segment_.emplace(memory, ranks.size(), rails).states())
+    for (Segment::RankState& state :
+         segment_.emplace(memory, ranks.size(), rails, ranks.size() == all_.size()).states())
       state.alive.initialise();
     for (const int rank : std::span(ranks).subspan(1)) mailbox_->send(memory, all_[rank].mailbox);
   }

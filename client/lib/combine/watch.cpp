@@ -1,5 +1,6 @@
 #include "client/lib/combine/watch.hpp"
 
+#include "client/lib/core/settlement.hpp"
 #include "client/lib/runtime/log.hpp"
 
 namespace allsum::client {
@@ -12,6 +13,8 @@ using proto::Status;
 constexpr Duration kPulseInterval = 50ms;
 // How long a rail's failure waits for the world communicator to name the cause.
 constexpr Duration kRailGrace = 1s;
+// How long results may still trickle in once the world has lost a rank. After that, settling fetches them.
+constexpr Duration kTrickleLimit = 500ms;
 
 Failure from_record(const FailureRecord& record, size_t world_size) {
   const auto status = static_cast<Status>(record.status);
@@ -48,12 +51,22 @@ std::optional<Failure> TeamWatch::check(bool has_moved, Time now) {
 
   const bool has_world_failed = world_ != nullptr && world_->has_failed();
   if (has_world_failed && world_->finished_calls() <= pipeline_.finished_calls()) return world_->failure();
+  if (has_world_failed && world_->failure().status == Status::kPeerLost && !world_->failure().is_close &&
+      now - progress_at_ > kTrickleLimit)
+    return world_->failure();
   if (auto mismatch = pipeline_.mismatch()) return mismatch;
   std::optional<Failure> failure = lost_neighbour();
   if (!failure) failure = lost_rail(now);
   if (!failure) failure = late_neighbour(now);
   // A rank that has closed had finished this call, and is not the cause.
   return failure && has_world_failed && !world_->failure().is_close ? world_->failure() : failure;
+}
+
+bool TeamWatch::have_died(const proto::Ranks& ranks) const {
+  return without(ranks, neighbours_where([](const Segment::RankState& state, const Pulse& pulse) {
+                   return pulse.is_gone && !state.has_left;
+                 }))
+      .empty();
 }
 
 void TeamWatch::take_pulses(Time now) {
@@ -84,10 +97,18 @@ std::optional<Failure> TeamWatch::lost_neighbour() const {
   const proto::Ranks dead = neighbours_where([&](const Segment::RankState& state, const Pulse& pulse) {
     return pulse.is_gone && !state.has_left && state.finished <= finished;
   });
-  if (dead.empty()) return std::nullopt;
+  if (dead.empty()) return excluded_neighbour();
   return Failure{.status = Status::kPeerLost,
                  .text = cat("lost ", settings_.labels.format(dead), ": the process has ended"),
                  .ranks = dead};
+}
+
+std::optional<Failure> TeamWatch::excluded_neighbour() const {
+  if ((team_.mine().rounds & Segment::kSealed) != 0) return given_up(settings_);
+  const proto::Ranks sealed = neighbours_where([](const Segment::RankState& state, const Pulse& /*pulse*/) {
+    return (state.rounds & Segment::kSealed) != 0;
+  });
+  return sealed.empty() ? std::nullopt : std::optional(excluded(sealed, settings_));
 }
 
 std::optional<Failure> TeamWatch::lost_rail(Time now) {

@@ -25,6 +25,8 @@ class TeamWatch {
   // `has_moved` says that the pipeline has, since the last check. The failure holds only if it does not move
   // again.
   std::optional<proto::Failure> check(bool has_moved, Time now);
+  // Whether all of `ranks` are on this host, and their processes have ended.
+  bool have_died(const proto::Ranks& ranks) const;
 
  private:
   struct Pulse {
@@ -36,6 +38,7 @@ class TeamWatch {
 
   void take_pulses(Time now);
   std::optional<proto::Failure> lost_neighbour() const;
+  std::optional<proto::Failure> excluded_neighbour() const;
   std::optional<proto::Failure> lost_rail(Time now);
   std::optional<proto::Failure> late_neighbour(Time now) const;
   proto::Ranks neighbours_where(const auto& holds) const;

@@ -34,11 +34,7 @@ Status CallQueue::run_setup(const proto::Call& call, const void* in, void* out) 
 
 void CallQueue::enqueue(std::unique_lock<std::mutex> lock, const proto::Call& call, const void* in,
                         void* out) {
-  const proto::CallLayout layout = layout_of(call);
-  calls_.push_back({call, layout, static_cast<const std::byte*>(in), static_cast<std::byte*>(out), posted_,
-                    posted_ + layout.chunks(), layout.elements() * size_of(call.wire)});
-  calls_bytes_ += calls_.back().bytes;
-  posted_ += layout.chunks();
+  if (cut_ == kNoChunk) append(call, in, out, Purpose::kUsers);  // otherwise it only waits to be failed
   posted_calls_ = call.number;
   const bool is_held = hold_from_ != kNoChunk;
   const Threads threads = dispatch();
@@ -47,14 +43,62 @@ void CallQueue::enqueue(std::unique_lock<std::mutex> lock, const proto::Call& ca
   wake(threads);
 }
 
+void CallQueue::append(const proto::Call& call, const void* in, void* out, Purpose purpose) {
+  const proto::CallLayout layout = layout_of(call);
+  calls_.push_back({call, layout, static_cast<const std::byte*>(in), static_cast<std::byte*>(out), posted_,
+                    posted_ + layout.chunks(), layout.elements() * size_of(call.wire), purpose});
+  calls_bytes_ += calls_.back().bytes;
+  posted_ += layout.chunks();
+}
+
+void CallQueue::begin_sum(std::vector<uint64_t> words) {
+  std::unique_lock lock(mutex_);
+  sum_.resize(words.size());
+  addends_ = std::move(words);
+  const Threads threads = dispatch();
+  lock.unlock();
+  wakers_.control();
+  wake(threads);
+}
+
+std::optional<std::vector<uint64_t>> CallQueue::take_sum() {
+  const std::lock_guard lock(mutex_);
+  return has_sum_.exchange(false) ? std::optional(std::exchange(sum_, {})) : std::nullopt;
+}
+
+void CallQueue::wait_for_sum(Duration limit) const {
+  wait_even_if_failed([this] { return has_sum_.load(); }, limit);
+}
+
+void CallQueue::drop_calls() {
+  calls_.clear();
+  calls_bytes_ = 0;
+  posted_ = cut_;
+}
+
+// The roll call or the sum, if it is due. Either is then the only call.
+void CallQueue::append_own_call() {
+  if (stage_ == Stage::kFetching && first_missing_ >= cut_) {
+    drop_calls();
+    append({.kind = proto::Kind::kBarrier}, nullptr, nullptr, Purpose::kRollCall);
+    stage_ = Stage::kRollCall;
+  } else if (stage_ == Stage::kWhole && calls_.empty() && !addends_.empty()) {
+    append({.count = addends_.size(), .dtype = proto::Dtype::kUint64, .wire = proto::Dtype::kUint64},
+           addends_.data(), sum_.data(), Purpose::kSum);
+  } else {
+    return;
+  }
+  dispatching_call_ = 0;
+}
+
 const proto::View::Resize& CallQueue::resize_of(const proto::Call& call) const {
   return *(std::ranges::upper_bound(resizes_, call.number, {}, &proto::View::Resize::from_call) - 1);
 }
 
 proto::CallLayout CallQueue::layout_of(const proto::Call& call) const {
   const proto::View::Resize& resize = resize_of(call);
-  return {carries_markers_ ? proto::Call{.root = call.root} : call, settings_.world_size, resize.shares,
-          resize.chunk_bytes};
+  return {carries_markers_ && call.number != 0 ? proto::Call{.root = call.root} : call, settings_.world_size,
+          resize.shares, resize.chunk_bytes};
 }
 
 // Rank 0 had sent nothing of these calls, so no rank has an answer that goes by their old numbers.
@@ -72,12 +116,12 @@ void CallQueue::exchange(size_t io_thread, std::span<const Answer> answers, std:
                          Time now) {
   std::unique_lock lock(mutex_);
   bool any_finished = false;
-  bool has_reached_fault = false;
+  bool needs_control = false;
   Threads threads;
   if (!answers.empty()) {
     take_answers(answers, now);
     any_finished = finish_calls();
-    has_reached_fault = first_missing_ == fault_chunk_;
+    needs_control = first_missing_ == fault_chunk_ || (any_finished && cut_ != kNoChunk);
     pacer_.measure(
         static_cast<uint64_t>(mean_chunk_bytes() * static_cast<double>(posted_ - first_unanswered_)), now);
     publish_allowance();
@@ -86,7 +130,7 @@ void CallQueue::exchange(size_t io_thread, std::span<const Answer> answers, std:
   tasks.swap(tasks_[io_thread]);
   lock.unlock();
   wake(threads);
-  if (has_reached_fault) wakers_.control();
+  if (needs_control) wakers_.control();
   if (!any_finished) return;
   notify();
   wakers_.settled();
@@ -135,8 +179,16 @@ bool CallQueue::finish_calls() {
   const size_t before = calls_.size();
   for (; !calls_.empty() && calls_.front().end_chunk <= first_missing_; calls_.pop_front()) {
     calls_bytes_ -= calls_.front().bytes;
-    finished_calls_ = calls_.front().call.number;
-    is_setting_up_ = false;
+    const Purpose purpose = calls_.front().purpose;
+    if (purpose == Purpose::kUsers) {
+      finished_calls_ = calls_.front().call.number;
+      is_setting_up_ = false;
+    } else if (purpose == Purpose::kRollCall) {
+      stage_ = Stage::kWhole;
+    } else {
+      addends_.clear();
+      has_sum_ = true;
+    }
   }
   return calls_.size() != before;
 }
@@ -150,6 +202,7 @@ double CallQueue::mean_chunk_bytes() const {
 CallQueue::Threads CallQueue::dispatch() {
   Threads threads;
   if (!dealer_) return threads;
+  append_own_call();
   if (settings_.rank == 0 && !calls_.empty()) {
     const auto lead = static_cast<uint64_t>(static_cast<double>(pacer_.lead()) / mean_chunk_bytes());
     // A lead that suits a call from before the chunks grew would last far too long in the next.
@@ -160,7 +213,7 @@ CallQueue::Threads CallQueue::dispatch() {
   // Lanes with small shares would run ahead, take the link from the others, and leave those to finish alone.
   const auto reach = static_cast<uint64_t>(2 * static_cast<double>(pacer_.in_flight()) / mean_chunk_bytes());
   const uint64_t end =
-      std::min({posted_, hold_from_,
+      std::min({posted_, hold_from_, stage_ == Stage::kFetching ? cut_ : kNoChunk,
                 std::max(pace_, first_unanswered_) + std::max<uint64_t>(reach, dealer_->least_lead())});
   for (; next_to_send_ < end && dealer_->may_deal(next_to_send_, first_unanswered_); ++next_to_send_) {
     ChunkTask task = task_for(next_to_send_);
@@ -230,7 +283,11 @@ bool CallQueue::on_announcement(uint64_t from, std::span<const std::byte> payloa
 
 CallQueue::Progress CallQueue::progress() const {
   const std::lock_guard lock(mutex_);
-  Progress progress{first_unanswered_, first_missing_, next_to_send_, posted_calls_, next_to_send_ < posted_};
+  // After a cut the user's calls no longer show which rank is behind.
+  Progress progress{first_unanswered_, first_missing_, next_to_send_,
+                    cut_ == kNoChunk ? posted_calls_.load() : posted_, next_to_send_ < posted_};
+  progress.is_whole = stage_ == Stage::kWhole;
+  progress.wants_sum = !addends_.empty();
   if (!calls_.empty()) progress.oldest_call = calls_.front().call;
   progress.calls_begun = calls_begun_;
   progress.awaited_reducer = slots_[first_unanswered_ % slots_.size()].reducer;
@@ -290,6 +347,40 @@ bool CallQueue::can_resume_from(uint64_t first_chunk) const {
   return true;
 }
 
+// Some survivor holds each result before the cut and passes it on, but only if all ranks receive it or its
+// sender has survived.
+uint64_t CallQueue::reach(const proto::Ranks& departed) const {
+  const std::lock_guard lock(mutex_);
+  // A rank that missed the last cut may still hold a user's chunk by the roll call's number.
+  const uint64_t bound = first_missing_ <= cut_ ? cut_ : kNoChunk;
+  if (departed.empty() || carries_markers_) return bound;
+  const uint64_t end = std::min(bound, first_missing_ + slots_.size());
+  for (const PostedCall& posted : calls_) {
+    if (posted.first_chunk >= end) break;
+    proto::Call call = posted.call;
+    if (call.kind == proto::Kind::kAllReduce || call.count == 0) continue;
+    for (uint64_t chunk = std::max(first_missing_, posted.first_chunk);
+         chunk < std::min(end, posted.end_chunk); ++chunk) {
+      call.root = posted.layout.extent(chunk - posted.first_chunk).root;
+      if (slots_[chunk % slots_.size()].held != chunk && proto::receives(call, settings_.rank) &&
+          (reduces(call.kind) || departed.contains(call.root)))
+        return chunk;
+    }
+  }
+  return bound;
+}
+
+void CallQueue::cut(uint64_t chunk) {
+  const std::lock_guard lock(mutex_);
+  cut_ = chunk;
+  stage_ = Stage::kFetching;
+  first_missing_ = std::min(first_missing_, chunk);
+  for (Slot& each : slots_) {
+    if (each.held >= chunk) each.held = kNoChunk;
+  }
+  if (first_missing_ == chunk) drop_calls();
+}
+
 void CallQueue::resume(uint64_t first_chunk, const Path& path) {
   control_thread_.check();
   // While the queue is halted and its lanes are drained, no other thread uses the slots or the ReplayBuffer.
@@ -307,6 +398,7 @@ void CallQueue::resume(uint64_t first_chunk, const Path& path) {
   first_unanswered_ = next_to_send_ = pace_ = first_chunk;
   dispatching_call_ = 0;
   hold_from_ = kNoChunk;
+  has_been_cut_ = cut_ != kNoChunk;
   dealer_.emplace(path.pool, path.worker_hosts, chunk_bytes(), path.window);
   dealer_->want_balance(balance_);
   round_trip_ = path.round_trip;
@@ -315,6 +407,7 @@ void CallQueue::resume(uint64_t first_chunk, const Path& path) {
   const Threads threads = dispatch();
   lock.unlock();
   wake(threads);
+  if (has_been_cut_) wakers_.settled();
 }
 
 void CallQueue::halt(const proto::View& next) {

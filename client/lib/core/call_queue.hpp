@@ -46,8 +46,12 @@ struct Answer {
 //   next_to_send       the first that no lane has been given; at most first_unanswered + the plan's lead
 //
 // After a failover `first_unanswered` and `next_to_send` go back to the slowest rank's `first_missing`;
-// `first_missing` never goes back. Users' threads, the I/O threads and the control thread all meet here,
-// under one lock taken once a batch.
+// `first_missing` goes back only at a cut. Users' threads, the I/O threads and the control thread all meet
+// here, under one lock taken once a batch.
+//
+// Once ranks have departed, each Start cuts the sequence. The survivors fetch the chunks before the cut from
+// one another and drop the calls after it. Then comes the roll call, an empty call whose answer shows that
+// all have got that far. Only sums follow.
 class CallQueue : public Outcomes {
  public:
   struct Wakers {
@@ -66,6 +70,8 @@ class CallQueue : public Outcomes {
     std::optional<proto::Failure> fault;     // a reducer's finding that the ranks disagree on that call
     uint64_t calls_begun = 0;                // that any lane has ever been given a chunk of
     size_t awaited_reducer = 0;              // the one that was sent `first_unanswered`
+    bool is_whole = true;                    // the roll call of the latest cut has been answered
+    bool wants_sum = false;
   };
 
   // What a view gives a rank to send on.
@@ -91,6 +97,12 @@ class CallQueue : public Outcomes {
   // other ranks'.
   void carry_only_markers() { carries_markers_ = true; }
   bool carries_markers() const { return carries_markers_; }
+  // Adds `words` up over the ranks that have not departed, once the calls before have finished or been cut.
+  // It is made again after each cut, until all survivors have the same result. One at a time.
+  void begin_sum(std::vector<uint64_t> words);
+  std::optional<std::vector<uint64_t>> take_sum();
+  void wait_for_sum(Duration limit) const;
+  bool has_been_cut() const { return has_been_cut_; }
 
   // ---- For I/O threads ----
 
@@ -122,14 +134,20 @@ class CallQueue : public Outcomes {
   void hold_later_calls(bool hold);
   // Whether this rank holds or can still send every chunk from `first_chunk` on.
   bool can_resume_from(uint64_t first_chunk) const;
+  // See ViewAck.
+  uint64_t reach(const proto::Ranks& departed) const;
+  // While halted. Only chunks before `chunk` are sent for the calls that are posted.
+  void cut(uint64_t chunk);
   void resume(uint64_t first_chunk, const Path& path);
   // Gives out no more tasks until resume(). Lanes may still report the answers that they have read. Calls
   // are cut anew if the view changes their cuts.
   void halt(const proto::View& next);
-  // To be called only once no lane is left that could touch a buffer.
+  // Fails the user's calls. To be called only once no lane could touch their buffers.
   void fail(proto::Failure failure);
 
  private:
+  enum class Purpose : uint8_t { kUsers, kRollCall, kSum };
+  enum class Stage : uint8_t { kWhole, kFetching, kRollCall };
   struct PostedCall {
     proto::Call call;
     proto::CallLayout layout;
@@ -138,6 +156,7 @@ class CallQueue : public Outcomes {
     uint64_t first_chunk;
     uint64_t end_chunk;
     uint64_t bytes;
+    Purpose purpose;
   };
   struct Slot {
     uint64_t held = kNoChunk;  // the chunk that the ReplayBuffer has in this slot
@@ -153,6 +172,9 @@ class CallQueue : public Outcomes {
   Slot& slot(uint64_t chunk) { return slots_[chunk % slots_.size()]; }
   size_t chunk_bytes() const { return resizes_.back().chunk_bytes; }
   void enqueue(std::unique_lock<std::mutex> lock, const proto::Call& call, const void* in, void* out);
+  void append(const proto::Call& call, const void* in, void* out, Purpose purpose);
+  void drop_calls();
+  void append_own_call();
   const proto::View::Resize& resize_of(const proto::Call& call) const;
   proto::CallLayout layout_of(const proto::Call& call) const;
   void resize_chunks(const proto::View::Resize& resize);
@@ -197,6 +219,10 @@ class CallQueue : public Outcomes {
   uint64_t hold_from_ = kNoChunk;
   uint64_t fault_chunk_ = kNoChunk;
   proto::Failure fault_;
+  uint64_t cut_ = kNoChunk;  // the latest
+  Stage stage_ = Stage::kWhole;
+  std::vector<uint64_t> addends_;  // of the sum that is wanted; empty if none is
+  std::vector<uint64_t> sum_;
 
   // Written under the lock, and read without it.
   std::atomic<size_t> lane_in_flight_ = 0;
@@ -205,6 +231,8 @@ class CallQueue : public Outcomes {
   std::atomic<uint64_t> epoch_ = 0;
   std::atomic<bool> is_setting_up_ = false;
   std::atomic<bool> carries_markers_ = false;
+  std::atomic<bool> has_been_cut_ = false;
+  std::atomic<bool> has_sum_ = false;
 };
 
 }  // namespace allsum::client

@@ -83,8 +83,10 @@ std::string describe_wait_for(const std::string& who, const CoreSettings& settin
 }
 
 std::string describe_timeout(const proto::Call& call, const CoreSettings& settings) {
-  return cat("call ", call.number, ", ", describe(call, settings.labels), ", made no progress for ",
-             format_seconds(settings.timeout), " (ALLSUM_TIMEOUT): ");
+  const std::string what = call.number == 0
+                               ? "an agreement with the other ranks"
+                               : cat("call ", call.number, ", ", describe(call, settings.labels), ",");
+  return cat(what, " made no progress for ", format_seconds(settings.timeout), " (ALLSUM_TIMEOUT): ");
 }
 
 bool Diagnosis::is_cut_off() const {
@@ -93,12 +95,17 @@ bool Diagnosis::is_cut_off() const {
          std::ranges::all_of(peers, [&](const ReducerPeer& peer) { return !peer.report || peer.colocated; });
 }
 
-Ranks Diagnosis::unheard_ranks(RankList list) const {
+Ranks Diagnosis::reported(RankList list) const {
   Ranks ranks;
-  if (list != &Report::closed && is_cut_off()) return ranks;
   for (const ReducerPeer& peer : peers) {
     if (peer.report) ranks = proto::union_of(ranks, (*peer.report).*list);
   }
+  return ranks;
+}
+
+Ranks Diagnosis::unheard_ranks(RankList list) const {
+  if (list != &Report::closed && is_cut_off()) return {};
+  Ranks ranks = reported(list);
   for (const ReducerPeer& peer : peers) {
     if (!peer.report || ranks.empty()) continue;
     std::erase_if(ranks,
@@ -187,8 +194,8 @@ proto::Failure Diagnosis::explain_late_start(Duration waited) const {
 proto::Failure Diagnosis::explain_call_timeout(const proto::Call& call) const {
   const auto knows_who_is_behind = [&call](const ReducerPeer& peer) {
     const auto& report = peer.report;
-    return report && missing_ranks(*report).empty() && report->min_calls < call.number &&
-           !report->behind.empty();
+    return report && missing_ranks(*report).empty() &&
+           (report->min_calls < call.number || call.number == 0) && !report->behind.empty();
   };
   proto::Failure failure = explain_lost_pool(settings, peers);
   if (const Ranks silent = unheard_ranks(&Report::silent); !silent.empty()) {

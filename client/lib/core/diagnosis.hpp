@@ -29,9 +29,11 @@ struct Diagnosis {
   // Whether only reducers on this host answer, of several. They then miss all other hosts, which proves
   // nothing.
   bool is_cut_off() const;
-  // The ranks on `list` of any report whose heartbeats reach no reducer.
+  // The ranks on `list` of any report.
+  proto::Ranks reported(RankList list) const;
+  // Those of them whose heartbeats reach no reducer.
   proto::Ranks unheard_ranks(RankList list) const;
-  // Those of them whose host does not answer any reducer either.
+  // Those of these whose host does not answer any reducer either.
   proto::Ranks ranks_shown_alive_nowhere(RankList list) const;
   // The ranks whose data gets through to none of the reducers that are connected.
   proto::Ranks ranks_stalled_everywhere() const;

@@ -19,25 +19,49 @@ constexpr Duration kLateStart = std::chrono::seconds(10);
 FailureDetector::FailureDetector(const Diagnosis& diagnosis, Time now)
     : settings_(diagnosis.settings), diagnosis_(diagnosis), liveness_(diagnosis), created_at_(now) {}
 
-std::optional<Failure> FailureDetector::check(const LocalState& state, Time now) {
+std::optional<FailureDetector::Verdict> FailureDetector::check(const LocalState& state, Time now) {
   if (state.reads != previous_.reads) last_read_at_ = now;
-  std::optional<Failure> loss = liveness_.check(state.has_job_incarnation, last_read_at_, now);
+  const std::optional<Failure> loss = liveness_.check(state.has_job_incarnation, last_read_at_, now);
   observe(state, now);
 
   const CallQueue::Progress& progress = state.progress;
-  if (progress.fault) return progress.fault;
-  if (peer_exit_) {
-    const bool more_may_come = state.running && progress.first_missing < peer_exit_->chunks_summed &&
-                               now - std::max(peer_exit_->since, last_read_at_) <= settings_.silence;
-    if (!more_may_come) return peer_exit_->failure;
-  } else if (loss) {
-    return loss;
-  }
+  if (progress.fault) return Verdict{*progress.fault};
+  if (auto verdict = check_ranks(state, loss, now)) return verdict;
   if (!state.started && now - join_progress_at_ > settings_.join_timeout)
-    return diagnosis_.explain_late_start(settings_.join_timeout);
+    return Verdict{diagnosis_.explain_late_start(settings_.join_timeout)};
   if (progress.oldest_call && now - call_progress_at_ > settings_.timeout)
-    return diagnosis_.explain_call_timeout(*progress.oldest_call);
+    return Verdict{diagnosis_.explain_call_timeout(*progress.oldest_call)};
   return std::nullopt;
+}
+
+std::optional<FailureDetector::Verdict> FailureDetector::check_ranks(const LocalState& state,
+                                                                     const std::optional<Failure>& loss,
+                                                                     Time now) const {
+  if (!peer_exit_) {
+    if (loss) return Verdict{*loss, loss->ranks};
+    // A reducer passes on only the first Leave.
+    const proto::Ranks left = has_departures_ ? diagnosis_.reported(&proto::Report::left) : proto::Ranks();
+    if (left.empty()) return std::nullopt;
+    return Verdict{
+        {.status = Status::kPeerLost, .text = settings_.labels.format(left) + " left", .ranks = left}, left};
+  }
+  Verdict verdict = peer_exit_->verdict;
+  const uint64_t summed = peer_exit_->chunks_summed;
+  const uint64_t held = state.progress.first_missing;
+  verdict.leaves_nothing_to_fetch = verdict.failure.is_close && held >= summed && !has_departures_;
+  // Settling closes every rank's lanes, with results in them that perhaps no survivor could pass on.
+  const bool settles_soon =
+      settings_.settles && !verdict.gone.empty() && !verdict.leaves_nothing_to_fetch && !loss;
+  const bool more_may_come = state.running && !has_departures_ &&
+                             (held < summed || (settles_soon && min_first_missing_ < summed)) &&
+                             now - std::max(peer_exit_->since, last_read_at_) <= settings_.silence;
+  return more_may_come ? std::nullopt : std::optional(verdict);
+}
+
+void FailureDetector::on_departed(const proto::Ranks& ranks) {
+  has_departures_ = true;
+  if (peer_exit_ && !peer_exit_->verdict.gone.empty() && without(peer_exit_->verdict.gone, ranks).empty())
+    peer_exit_.reset();
 }
 
 std::optional<std::string> FailureDetector::take_warning(Time now) {
@@ -118,7 +142,10 @@ void FailureDetector::on_leave(const proto::Leave& leave, Time now) {
   const Status status = proto::is_fatal(leave.status) ? leave.status : Status::kPeerLost;
   const Failure failure{status,     printable(leave.reason),    false, leave.ranks, leave.reducer,
                         leave.call, leave.status == Status::kOk};
-  if (!peer_exit_) peer_exit_ = PeerExit{failure, 0, now};
+  const proto::Ranks gone = status == Status::kPeerLost && leave.rank < settings_.world_size
+                                ? proto::Ranks{leave.rank}
+                                : proto::Ranks();
+  if (!peer_exit_) peer_exit_ = PeerExit{{failure, gone, leave.goes_on ? proto::Ranks() : gone}, 0, now};
   peer_exit_->chunks_summed = std::max(peer_exit_->chunks_summed, leave.first_missing);
 }
 

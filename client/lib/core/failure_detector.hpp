@@ -20,10 +20,17 @@ class FailureDetector {
     uint64_t opening_steps = 0;        // handshake steps that this view's lanes have made
   };
 
+  struct Verdict {
+    proto::Failure failure;
+    proto::Ranks gone;  // if it is about these ranks alone, so that the others might go on
+    proto::Ranks ended;
+    bool leaves_nothing_to_fetch = false;  // they closed once every rank held their results
+  };
+
   FailureDetector(const Diagnosis& diagnosis, Time now);
 
-  // Takes note of any progress, and says why the communicator must end, if it must.
-  std::optional<proto::Failure> check(const LocalState& state, Time now);
+  // Takes note of any progress, and says why the calls must fail, if they must.
+  std::optional<Verdict> check(const LocalState& state, Time now);
   // A warning that names what the communicator waits for, once that has taken unusually long.
   std::optional<std::string> take_warning(Time now);
 
@@ -41,17 +48,20 @@ class FailureDetector {
   void on_report(const ReducerPeer& peer, const proto::Report& report, Time now);
   void on_leave(const proto::Leave& leave, Time now);
   void on_lanes_changed(Time now) { stalled_since_ = now; }
+  void on_departed(const proto::Ranks& ranks);
   bool has_peer_exited() const { return peer_exit_.has_value(); }
-  bool has_peer_closed() const { return peer_exit_ && peer_exit_->failure.is_close; }
+  bool has_peer_closed() const { return peer_exit_ && peer_exit_->verdict.failure.is_close; }
 
  private:
   // Another rank has left. Calls whose results it already held may still finish here.
   struct PeerExit {
-    proto::Failure failure;
+    Verdict verdict;
     uint64_t chunks_summed;
     Time since;
   };
 
+  std::optional<Verdict> check_ranks(const LocalState& state, const std::optional<proto::Failure>& loss,
+                                     Time now) const;
   void observe(const LocalState& state, Time now);
   bool are_peers_blocked(Time now) const;
 
@@ -59,6 +69,7 @@ class FailureDetector {
   Diagnosis diagnosis_;
   Liveness liveness_;
   std::optional<PeerExit> peer_exit_;
+  bool has_departures_ = false;
   LocalState previous_{};  // at the last check
 
   // The timeout on joining.

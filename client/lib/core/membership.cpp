@@ -34,24 +34,17 @@ void Membership::tick() {
   if (const uint64_t reads = counters_.reads; std::exchange(reads_, reads) != reads)
     opening_progress_at_ = now_;
   resume_if_ready();
-  const CallQueue::Progress progress = call_queue_.progress();
-  const auto failure = failure_detector_.check(
-      {progress, reads_, started_, phase_ == Phase::kRunning, job_incarnation_ != 0, opening_steps_}, now_);
-  if (closing_ && (failure || failure_detector_.may_leave(progress.first_missing, now_))) {
-    const Failure closed{Status::kAborted, "the communicator is closed"};
-    // A rank that still waits for a result must learn the real failure, and not blame this one for leaving.
-    if (failure && !failure_detector_.has_peer_closed()) return end(closed, *failure);
-    return end(closed, closed_after(progress.calls, settings_));
-  }
-  if (failure) return end(*failure, *failure);
-  if (const auto warning = failure_detector_.take_warning(now_)) io_.log(LogLevel::kWarning, *warning);
+  const CallQueue::Progress progress = check_for_failure();
+  if (!is_active()) return;
+  if (const auto warning = failure_detector_.take_warning(now_); warning && !settlement_.is_quiet())
+    io_.log(LogLevel::kWarning, *warning);
 
   directory_.look_up_if_due();
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) check_reducer(reducer);
   if (!has_admitted() && all_joined_at_) admit_first_reducers();
   if (job_incarnation_ == 0 && phase_ == Phase::kGathering) open_lanes_if_ready();
   if (failure_detector_.is_stalled(now_)) on_stall(progress.awaited_reducer);
-  if (settings_.rank == 0 && phase_ == Phase::kRunning)
+  if (settings_.rank == 0 && phase_ == Phase::kRunning && view_.departed.empty())
     failure_detector_.has_peer_exited() ? call_queue_.hold_later_calls(false)
                                         : adopt(tuning_.tune(view_, path_, now_));
   if (now_ >= heartbeat_due_ ||
@@ -153,13 +146,14 @@ void Membership::on_message(size_t reducer, const proto::Message& message) {
   } else if (const auto* start = std::get_if<proto::Start>(&message)) {
     on_start(reducer, *start);
   } else if (const auto* new_view = std::get_if<proto::NewView>(&message)) {
-    on_new_view(reducer, new_view->view);
+    on_new_view(reducer, *new_view);
   } else if (const auto* own = std::get_if<proto::OwnReducers>(&message)) {
     directory_.add_own_reducers(own->reducers, reducer);
   } else if (const auto* leave = std::get_if<proto::Leave>(&message)) {
-    // A rank can only close a job that has started, even if our own lanes were not open yet.
-    started_ = started_ || leave->status == Status::kOk;
-    failure_detector_.on_leave(*leave, now_);
+    on_leave(*leave);
+  } else if (const auto* invitation = std::get_if<proto::Invitation>(&message);
+             invitation && is_legal(*invitation)) {
+    roster_.set_invitation(*invitation);
   } else if (const auto* refusal = std::get_if<proto::Refusal>(&message)) {
     const Status status = refusal->status == Status::kMismatch ? Status::kMismatch : Status::kRefused;
     on_disconnected(reducer, {.status = status, .text = printable(refusal->reason), .ranks = refusal->ranks});
@@ -230,17 +224,26 @@ bool Membership::is_legal(const proto::View::Resize& resize) const {
          resize.chunk_bytes <= settings_.chunk_bytes && resize.chunk_bytes % 8 == 0 && resize.shares > 0;
 }
 
-void Membership::on_new_view(size_t reducer, const proto::View& view) {
-  const proto::View merged = view_.merged(view);
+bool Membership::is_legal(const proto::Invitation& invitation) const {
+  return settings_.is_joiner && invitation.members > 0 && invitation.members <= invitation.first_rank &&
+         invitation.first_rank + settings_.world_size <= invitation.world_size &&
+         invitation.world_size <= proto::kMaxRanks;
+}
+
+void Membership::on_new_view(size_t reducer, const proto::NewView& message) {
+  const proto::View merged = view_.merged(message.view);
   if (merged.entries.size() > proto::kMaxViewEntries || merged.window > settings_.most_window ||
       (merged.resize != view_.resize && !is_legal(merged.resize)) ||
-      (merged.resize.count == 0 && !merged.entries.empty()))
+      (merged.resize.count == 0 && !merged.entries.empty()) || !settlement_.is_legal(merged))
     return disconnect(reducer, "it broke the protocol", Disposal::kClose);
+  if (message.view.departed.empty()) return adopt(merged);
+  settlement_.note_cause(message.cause, merged.departed);
+  if (settlement_.speak_up() && merged == view_) return send_view_acks();
   adopt(merged);
 }
 
 void Membership::adopt(proto::View view) {
-  if (view == view_) return;
+  if (view == view_ || !is_active() || !accept_departures(view)) return;
   // Every rank has joined a reducer before that goes into use, so one that has no slot here has gone since.
   for (proto::View::Entry& entry : view.entries) {
     if (entry.is_in_use() && !directory_.slot_of(entry.reducer)) ++entry.generation;
@@ -262,7 +265,7 @@ void Membership::adopt(proto::View view) {
     if (view_.entry(peer.id).generation != before.entry(peer.id).generation) on_toggled(reducer);
   }
   directory_.update_listing();
-  for (size_t reducer = 0; reducer < peers_.size(); ++reducer) send_view_ack(reducer);
+  send_view_acks();
 }
 
 void Membership::reset_lanes(const std::vector<bool>& closing) {
@@ -309,7 +312,7 @@ LogLevel Membership::level_for(const ReducerPeer& peer) const {
 }
 
 void Membership::log_out_of_use(size_t reducer, LogLevel level) {
-  if (failure_detector_.has_peer_exited()) return;
+  if (failure_detector_.has_peer_exited() || !view_.departed.empty()) return;
   const std::string sequel = view_.in_use() == 0
                                  ? "waiting for a reducer to come back"
                                  : cat("going on with ", view_.in_use(), " of ", directory_.size());
@@ -319,8 +322,14 @@ void Membership::log_out_of_use(size_t reducer, LogLevel level) {
 
 void Membership::send_view_ack(size_t reducer) {
   if (!peers_[reducer].is_up()) return;
-  io_.send(reducer, proto::ViewAck{view_, call_queue_.progress().first_missing});
+  if (!settlement_.is_quiet())
+    io_.send(reducer, proto::ViewAck{view_, call_queue_.progress().first_missing,
+                                     call_queue_.reach(view_.departed), settlement_.cause()});
   send_heartbeat(reducer);
+}
+
+void Membership::send_view_acks() {
+  for (size_t reducer = 0; reducer < peers_.size(); ++reducer) send_view_ack(reducer);
 }
 
 void Membership::send_heartbeat(size_t reducer) {
@@ -345,8 +354,9 @@ void Membership::send_heartbeats() {
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) send_heartbeat(reducer);
 }
 
-void Membership::on_report(size_t reducer, const proto::Report& report) {
+void Membership::on_report(size_t reducer, proto::Report report) {
   ReducerPeer& peer = peers_[reducer];
+  leave_out(view_.departed, report);
   // The reducer reports this rank as silent, so the path works in one direction only. The delay lets a rank
   // that was merely paused be heard again.
   if (!report.silent.contains(settings_.rank)) peer.hears_us_at = now_;
@@ -374,7 +384,9 @@ void Membership::on_report(size_t reducer, const proto::Report& report) {
 
 void Membership::on_start(size_t reducer, const proto::Start& start) {
   if (start.view != view_ || phase_ != Phase::kGathering) return;
-  if (start.lanes == 0 || start.lanes > proto::kMaxLanes || !call_queue_.can_resume_from(start.first_chunk)) {
+  if (start.lanes == 0 || start.lanes > proto::kMaxLanes || !call_queue_.can_resume_from(start.first_chunk) ||
+      (!view_.departed.empty() &&
+       (start.cut < start.first_chunk || start.cut > call_queue_.reach(view_.departed)))) {
     return disconnect(reducer, "it broke the protocol", Disposal::kClose);
   }
   // The reducer has dropped the job unseen, and has none of the lanes that this rank still holds.
@@ -411,6 +423,7 @@ void Membership::open_lanes_if_ready() {
   if (std::exchange(job_incarnation_, first->job_incarnation) == 0) on_first_start();
   shares_hosts_ = first->shares_hosts;
   first_chunk_ = first->first_chunk;
+  cut_ = first->cut;
   path_ = {.pool = pool,
            .worker_hosts = (settings_.world_size + ranks_on_a_host - 1) / ranks_on_a_host,
            .window = view_.window,
@@ -462,38 +475,9 @@ void Membership::resume_if_ready() {
   phase_ = Phase::kRunning;
   started_ = true;
   failure_detector_.on_lanes_changed(now_);
+  if (!view_.departed.empty()) call_queue_.cut(cut_);
   call_queue_.resume(first_chunk_, path_);
-}
-
-void Membership::close() {
-  if (!is_active() || closing_) return;
-  closing_ = true;
-  failure_detector_.on_closing(now_);
-  send_heartbeats();
-}
-
-void Membership::give_up(const Failure& why) { end(why, as_seen_by_others(why, settings_)); }
-
-void Membership::end(const Failure& why, const Failure& for_others) {
-  if (!is_active()) return;
-  reset_lanes(std::vector<bool>(peers_.size(), true));
-  failure_ = why;
-  ending_since_ = now_;
-  phase_ = Phase::kEnding;
-  const proto::Leave leave{for_others.status,  call_queue_.progress().first_missing,
-                           for_others.text,    for_others.ranks,
-                           for_others.reducer, for_others.call};
-  for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
-    if (peers_[reducer].is_up()) io_.send(reducer, leave);
-  }
-  fail_calls_if_ready();
-}
-
-void Membership::fail_calls_if_ready() {
-  // A longer queue would have held up the heartbeats too, and had this rank taken for dead.
-  if (!io_.are_buffers_free() && now_ - ending_since_ < settings_.silence) return;
-  phase_ = Phase::kEnded;
-  call_queue_.fail(failure_);
+  if (!view_.departed.empty()) send_heartbeats();  // `first_missing` may have gone back
 }
 
 }  // namespace allsum::client

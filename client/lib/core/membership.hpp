@@ -10,6 +10,8 @@
 #include "client/lib/core/failure_detector.hpp"
 #include "client/lib/core/pool_connections.hpp"
 #include "client/lib/core/pool_directory.hpp"
+#include "client/lib/core/roster.hpp"
+#include "client/lib/core/settlement.hpp"
 #include "client/lib/core/tuning.hpp"
 #include "common/base/thread_checker.hpp"
 
@@ -22,6 +24,9 @@ namespace allsum::client {
 //
 // The view is empty at first. Any rank fills it with the reducers that all ranks have joined, and later ones
 // put themselves in. A lane is ready once it is open, and has drained what it carried for the view before.
+//
+// A lost rank changes the view like a lost reducer, and Settlement has the rules for that. The job then
+// carries only the library's own sums, until it is closed.
 //
 // It does no I/O and belongs to the control thread.
 class Membership {
@@ -55,6 +60,9 @@ class Membership {
   // Ends it with a failure that is as true for the other ranks.
   void fail(const proto::Failure& why) { end(why, why); }
 
+  // For any thread.
+  Roster& roster() { return roster_; }
+
   bool has_started() const { return started_; }
   // Once it has started.
   bool shares_hosts() const { return shares_hosts_; }
@@ -73,13 +81,14 @@ class Membership {
   void admit_first_reducers();
   bool has_admitted() const { return view_.resize.count > 0; }
   bool is_legal(const proto::View::Resize& resize) const;
+  bool is_legal(const proto::Invitation& invitation) const;
   void check_opening(size_t reducer);
   void on_stall(size_t reducer);
   void on_dropped_data(size_t reducer, const std::string& why);
   void on_rejection(size_t reducer, const proto::Failure& why, Disposal disposal);
   void disconnect(size_t reducer, const std::string& why, Disposal disposal);
   void take_out(size_t reducer, const std::string& why);
-  void on_new_view(size_t reducer, const proto::View& view);
+  void on_new_view(size_t reducer, const proto::NewView& message);
   void adopt(proto::View view);
   void reset_lanes(const std::vector<bool>& closing);
   void on_toggled(size_t reducer);
@@ -87,16 +96,26 @@ class Membership {
   LogLevel level_for(const ReducerPeer& peer) const;
   void log_out_of_use(size_t reducer, LogLevel level);
   void send_view_ack(size_t reducer);
+  void send_view_acks();
   void send_heartbeat(size_t reducer);
   void send_heartbeats();
 
   void on_start(size_t reducer, const proto::Start& start);
-  void on_report(size_t reducer, const proto::Report& report);
+  void on_report(size_t reducer, proto::Report report);
   void open_lanes_if_ready();
   void open_lanes(size_t reducer);
   void resume_if_ready();
   void on_first_start();
 
+  // How ranks leave, this one included: in membership_leaving.cpp.
+  CallQueue::Progress check_for_failure();
+  void depart(const FailureDetector::Verdict& verdict, const CallQueue::Progress& progress);
+  void leave(const std::optional<FailureDetector::Verdict>& verdict);
+  void fail_calls(const proto::Failure& why);
+  bool can_settle() const { return settings_.settles && started_; }
+  void on_leave(const proto::Leave& leave);
+  bool accept_departures(proto::View& view);
+  void serve_roster();
   void end(const proto::Failure& why, const proto::Failure& for_others);
   void fail_calls_if_ready();
 
@@ -112,6 +131,8 @@ class Membership {
   Diagnosis diagnosis_{settings_, peers_};
   FailureDetector failure_detector_{diagnosis_, now_};
   Tuning tuning_{settings_, call_queue_, peers_, io_};
+  Settlement settlement_{diagnosis_, view_};
+  Roster roster_{call_queue_};
   ThreadChecker control_thread_;
 
   Phase phase_ = Phase::kGathering;
@@ -122,11 +143,13 @@ class Membership {
   std::optional<Time> all_joined_at_;
   Time opening_progress_at_{};
   uint64_t opening_steps_ = 0;
-  uint64_t first_chunk_ = 0;
+  uint64_t first_chunk_ = 0;  // these two as in the Start
+  uint64_t cut_ = 0;
   CallQueue::Path path_;
   uint64_t reads_ = 0;
-  proto::Failure failure_;  // while ending
-  Time ending_since_{};
+  proto::Failure ending_;
+  std::optional<proto::Failure> failure_;  // for the calls, once their buffers are free
+  Time failing_since_{};
 
   Time heartbeat_due_{};
   uint64_t closing_at_ = 0;  // the `first_missing` that a closing rank waits for this one to reach

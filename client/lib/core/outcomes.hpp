@@ -36,7 +36,9 @@ class Outcomes {
 
  protected:
   void wait_until(const auto& holds, std::optional<Duration> limit) const {
-    const auto is_settled = [&] { return failed_ || holds(); };
+    wait_even_if_failed([&] { return failed_ || holds(); }, limit);
+  }
+  void wait_even_if_failed(const auto& is_settled, std::optional<Duration> limit) const {
     if (is_settled()) return;
     std::unique_lock lock(waiting_);
     limit ? void(changed_.wait_for(lock, *limit, is_settled)) : changed_.wait(lock, is_settled);

@@ -36,6 +36,10 @@ proto::Join join_of(const CoreSettings& settings, const ReducerPeer& peer, uint6
       .host = settings.host,
       .combines = settings.combines,
       .own_reducer = peer.is_own() ? proto::OwnReducer() : settings.own_reducer,
+      .generation = settings.generation,
+      .attempt = settings.attempt,
+      .open_as = settings.open_as,
+      .is_joiner = settings.is_joiner,
   };
 }
 

@@ -17,6 +17,8 @@ constexpr Duration kLookupInterval = 8s;
 constexpr Duration kLookupRetry = 400ms;
 // Once all ranks have met, a job waits only briefly for the rest of a pool that may be starting too.
 constexpr Duration kPoolWait = 2s;
+// A later generation's pool was running, so what has not answered by then has gone with a lost host.
+constexpr Duration kPoolWaitAfterChange = 200ms;
 // Own reducers listen before their ranks join, so one that has not answered by then is probably out of reach.
 constexpr Duration kOwnReducerWait = 300ms;
 
@@ -165,7 +167,8 @@ bool PoolDirectory::is_awaited(const Source& source) const {
 }
 
 Duration PoolDirectory::pool_wait() const {
-  return std::min({kPoolWait, settings_.silence, settings_.join_timeout / 4});
+  return std::min({settings_.generation > 0 ? kPoolWaitAfterChange : kPoolWait, settings_.silence,
+                   settings_.join_timeout / 4});
 }
 
 // The wait is brief, since the other ranks have begun to open their lanes.

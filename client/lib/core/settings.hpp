@@ -35,6 +35,12 @@ struct CoreSettings {
   std::vector<std::string> reducers;  // the entries of ALLSUM_SERVERS, sorted
   uint64_t rank_incarnation = 1;      // random; tells this communicator from any other that claims its rank
 
+  uint32_t generation = 0;  // these four as in the Join
+  uint64_t attempt = 0;
+  std::string open_as;
+  bool is_joiner = false;
+  bool settles = true;  // with the others after it has lost a rank; if not, it ends at once
+
   uint64_t host = 0;
   bool combines = false;  // with the other ranks of its host
   std::optional<RailSettings> rail;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "client/lib/core/council.hpp"
 #include "client/lib/runtime/context.hpp"
 #include "client/lib/runtime/socket_control_io.hpp"
 #include "common/host/bell.hpp"
@@ -55,6 +56,8 @@ class Communicator {
   const RuntimeSettings& settings() const { return settings_; }
   CallQueue& call_queue() { return call_queue_; }
   const CallQueue& call_queue() const { return call_queue_; }
+  Roster& roster() { return membership_.roster(); }
+  Council& council() { return council_; }
   const CommCounters& counters() const { return counters_; }
 
  private:
@@ -84,6 +87,8 @@ class Communicator {
   AwakeTime awake_;
   SocketControlIo io_{settings_, call_queue_, lane_groups_};
   Membership membership_;
+
+  PoolCouncil council_{settings_, call_queue_, membership_.roster()};
 };
 
 }  // namespace allsum::client

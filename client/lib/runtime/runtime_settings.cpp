@@ -15,6 +15,7 @@
 #include "common/config/settings.hpp"
 #include "common/config/values.hpp"
 #include "common/host/host_id.hpp"
+#include "proto/checksum.hpp"
 
 namespace allsum::client {
 namespace {
@@ -156,7 +157,7 @@ uint64_t next_ordinal(const std::string& job, uint16_t rank) {
   return ordinal->next++;
 }
 
-std::string read_job(const allsum_options& options, uint16_t rank) {
+std::string read_job_name(const allsum_options& options) {
   if (options.job != nullptr) {
     std::string job = options.job;
     if (job.empty() || job.size() > proto::kMaxJobName)
@@ -168,7 +169,7 @@ std::string read_job(const allsum_options& options, uint16_t rank) {
     throw std::invalid_argument(
         "ALLSUM_JOB is not set and no launcher gave the job an id; set it to a name that all ranks share");
   if (job->size() > kMaxUsersJobName) config::reject(kSettings.job.name, *job, "a name of at most 200 bytes");
-  return cat(*job, "/", config::restarts_from_environment(), "/", next_ordinal(*job, rank));
+  return *job;
 }
 
 constinit config::PerProcess<std::set<std::string>> already_warned_of;
@@ -207,7 +208,25 @@ RuntimeSettings read_runtime_settings(const allsum_options& options) {
   read_times(options, settings);
   settings.rank_incarnation = random_id();
   // Last, so that a rejected setting does not use up an ordinal.
-  settings.job = read_job(options, settings.rank);
+  settings.job = settings.open_as = read_job_name(options);
+  if (options.job == nullptr)
+    settings.job +=
+        cat("/", config::restarts_from_environment(), "/", next_ordinal(settings.open_as, settings.rank));
+  return settings;
+}
+
+RuntimeSettings read_joiners_settings(allsum_options options) {
+  const std::string name = read_job_name(options);
+  options.job = name.c_str();
+  options.rank_labels = nullptr;
+  if (options.party == nullptr) {
+    options.rank = 0;
+    options.world_size = 1;
+  }
+  RuntimeSettings settings = read_runtime_settings(options);
+  const uint64_t party = options.party != nullptr ? proto::digest(options.party) : random_id();
+  settings.job = cat(name.substr(0, kMaxUsersJobName), "/joining/", party);
+  settings.is_joiner = true;
   return settings;
 }
 

@@ -24,6 +24,8 @@ struct RuntimeSettings : CoreSettings {
 
 // The environment fills what the options leave unset. Throws std::invalid_argument, naming the setting.
 RuntimeSettings read_runtime_settings(const allsum_options& options);
+// The same for allsum_comm_join: the settings of the job in which its party waits.
+RuntimeSettings read_joiners_settings(allsum_options options);
 
 // Once in a process for each name. A misspelt ALLSUM_ENCRYPT would otherwise leave the traffic in plain text.
 void warn_of_unknown_variables();
