@@ -170,6 +170,9 @@ def test_a_bad_argument_is_named_and_leaves_the_communicator_usable():
             (ValueError, "overlap", lambda: comm.all_reduce(good[:3], out=good[1:])),
             (ValueError, "align", lambda: comm.all_reduce(np.frombuffer(bytearray(9), "f4", offset=1))),
             (ValueError, "rank is -1", lambda: allsum.Communicator(rank=-1)),
+            (ValueError, "host_silence is -1", lambda: allsum.Communicator.join(host_silence=-1)),
+            (ValueError, "cannot exclude", lambda: comm.exclude([comm.rank])),
+            (ValueError, "cannot exclude 4294967296", lambda: comm.exclude([2**32])),
             (ValueError, "timeout is 0", lambda: allsum.Communicator(timeout=0)),
         ):
             with pytest.raises(kind, match=message):
@@ -195,6 +198,7 @@ def test_a_failure_names_its_rank(fate, status, tmp_path):
         with pytest.raises(allsum.Error, match="rank 1") as caught:
             comm.all_reduce(np.ones(1 + comm.rank))
         assert caught.value.status == status and 1 in caught.value.ranks
+        assert isinstance(caught.value, allsum.PeerLost) == (status == "peer lost")
 
     on_ranks(body, 2, doomed=[1] if fate == "dies" else [])
 

@@ -5,13 +5,25 @@ are public.
 """
 
 from _allsum_autoload import register
+from allsum._change import Change
 from allsum._communicator import Call, Communicator
 from allsum._counters import Counters, Traffic
 from allsum._counters import process_counters as _process_counters
-from allsum._errors import Error
+from allsum._errors import Error, PeerLost
 from allsum._native import prefix
 
-__all__ = ["Call", "Communicator", "Counters", "Error", "Traffic", "counters", "prefix", "register"]
+__all__ = [
+    "Call",
+    "Change",
+    "Communicator",
+    "Counters",
+    "Error",
+    "PeerLost",
+    "Traffic",
+    "counters",
+    "prefix",
+    "register",
+]
 
 
 def counters(group: object = None) -> Counters:

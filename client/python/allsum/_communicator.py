@@ -8,12 +8,14 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
-from ctypes import byref, c_uint64, sizeof
+from ctypes import byref, c_int, c_uint64, sizeof
 from typing import TYPE_CHECKING, Any, Literal
 
 from allsum._buffers import DtypeName, Memory, memory_of
+from allsum._change import Change
 from allsum._counters import Counters, CounterSet, process_counters
 from allsum._elements import copied_element, reduced_element
 from allsum._errors import Error
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer, Self
 
 Op = Literal["sum", "prod", "max", "min", "avg"]
+Wire = Literal["exact", "bf16", "fp16"]
 _SMALL_COUNT = 1024  # elements, for which a call takes little more than a round trip
 _COUNTED_AS = {"allreduce": "all_reduce", "allgather": "all_gather"}
 
@@ -36,6 +39,11 @@ class Call:
         self._ticket = 0
         self._is_good = False
         self._failure: Exception | None = None
+
+    @property
+    def number(self) -> int:
+        """Its place among the calls of its generation, from 1."""
+        return self._ticket
 
     def done(self) -> bool:
         """Whether the result is there. Raises Error if the call has failed."""
@@ -80,6 +88,9 @@ class Communicator:
     what the buffers' bytes are, for types that NumPy lacks.
     """
 
+    rank: int
+    world_size: int
+    change: Change  # how this generation came about
     _parent_counters = process_counters
 
     def __init__(
@@ -90,29 +101,60 @@ class Communicator:
         servers: str | None = None,
         job: str | None = None,
         token: str | None = None,
-        wire: Literal["exact", "bf16", "fp16"] | None = None,
+        wire: Wire | None = None,
         timeout: float | None = None,
         own_reducers: str | None = None,
+        host_silence: float | None = None,
     ) -> None:
         options = make_options(
             rank,
             world_size,
             timeout,
+            host_silence,
             servers=servers,
             job=job,
             token=token,
             wire=wire,
             own_reducers=own_reducers,
         )
-        self._handle = Handle(host_library(), "allsum_", self._explain, options)
-        with self._handle as pointer:
-            self.rank: int = self._handle.function("comm_rank")(pointer)
-            self.world_size: int = self._handle.function("comm_world_size")(pointer)
-        self._counter_set = CounterSet(self._parent_counters)
-        self._counter_set.add_wire(self._handle.counters)
-        self._posting = threading.Lock()
-        self._in_flight: deque[Call] = deque()
-        _open.add(self)
+        self._start("comm_create", options)
+
+    @classmethod
+    def join(
+        cls,
+        *,
+        servers: str | None = None,
+        job: str | None = None,
+        token: str | None = None,
+        wire: Wire | None = None,
+        timeout: float | None = None,
+        own_reducers: str | None = None,
+        host_silence: float | None = None,
+        join_timeout: float | None = None,
+        party: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> "Self":
+        """Joins a running job at its next `regroup`, waiting for up to `join_timeout` or else `timeout`.
+
+        Processes with the same `party` are taken in together; `rank` and `world_size` are their places in it.
+        """
+        options = make_options(
+            rank,
+            world_size,
+            timeout,
+            host_silence,
+            join_timeout,
+            servers=servers,
+            job=job,
+            token=token,
+            wire=wire,
+            own_reducers=own_reducers,
+            party=party,
+        )
+        communicator = cls.__new__(cls)
+        communicator._start("comm_join", options)
+        return communicator
 
     def all_reduce(
         self,
@@ -167,11 +209,37 @@ class Communicator:
         """Ends once every rank has made it, and after this rank's earlier calls."""
         return self._count_and_wait(self._post("barrier"), "barrier", 0, async_op)
 
+    def shrink(self) -> Change:
+        """For every survivor after PeerLost: goes on with the ranks that are left, in their old order."""
+        self._change_with("comm_shrink")
+        return self.change
+
+    def regroup(self) -> Change | None:
+        """For every rank, between the same two calls: takes in those that wait in `join`, and drops those
+        that call `leave` here or are lost. Gives None if nothing changes.
+        """
+        return self.change if self._change_with("comm_regroup") else None
+
+    def leave(self) -> None:
+        """In place of `regroup`, for a rank that is to go with no call failing. It closes this too."""
+        self._change_with("comm_leave")
+        self.close()
+
+    def exclude(self, ranks: Iterable[int]) -> None:
+        """Has all ranks treat these as lost, at once. They must not go on by themselves."""
+        excluded = [operator.index(rank) for rank in ranks]
+        for rank in excluded:
+            if not 0 <= rank < self.world_size:  # ctypes would cut a large number short
+                raise ValueError(f"allsum: cannot exclude {rank}: the job has {self.world_size} ranks")
+        with self._posting, self._handle as pointer:
+            self._handle.call("comm_exclude", pointer, (c_int * len(excluded))(*excluded), len(excluded))
+
     def counters(self) -> Counters:
         return self._counter_set.read()
 
     def abort(self) -> None:
         """Fails every unfinished call, here and on the other ranks. It must still be closed."""
+        self._is_aborted = True
         self._handle.abort()
 
     def close(self) -> None:
@@ -196,6 +264,37 @@ class Communicator:
         if kind is not None:
             self.abort()
         self.close()
+
+    def _start(self, maker: str, options: Options) -> None:
+        self._counter_set = CounterSet(self._parent_counters)
+        self._posting = threading.Lock()
+        self._in_flight: deque[Call] = deque()
+        self._is_aborted = False
+        handle = Handle(host_library(), "allsum_", self._explain)
+        handle.open(maker, options)
+        self._use(handle)
+        _open.add(self)
+
+    def _use(self, handle: Handle) -> None:
+        self._handle = handle
+        with handle as pointer:
+            self.rank = handle.function("comm_rank")(pointer)
+            self.world_size = handle.function("comm_world_size")(pointer)
+        self.change = handle.change()
+        self._counter_set.add_wire(handle.counters)
+        if self._is_aborted:  # by another thread, as the last generation was ending
+            handle.abort()
+
+    def _change_with(self, maker: str) -> bool:
+        """Whether there is a new generation."""
+        with self._posting:
+            last = self._handle
+            if (successor := last.next_generation(maker)) is None:
+                return False
+            self._use(successor)
+            self._forget_ended()  # each call stores its outcome before its handle is freed
+            last.close()
+        return True
 
     def _explain(self, error: Error) -> Exception:
         error.args = (f"allsum: {error}",)
@@ -262,19 +361,26 @@ def _read(data: "Buffer", out: "Buffer | None", dtype: str | None = None) -> tup
 
 
 def make_options(
-    rank: int | None, world_size: int | None, timeout: float | None, **texts: str | None
+    rank: int | None,
+    world_size: int | None,
+    timeout: float | None,
+    host_silence: float | None = None,
+    join_timeout: float | None = None,
+    **texts: str | None,
 ) -> Options:
     # To the library, -1 and 0 mean "from the environment", and ctypes would cut a large number short.
     for name, number, least in (("rank", rank, 0), ("world_size", world_size, 1)):
         if number is not None and not least <= number < 2**31:
             raise ValueError(f"allsum: {name} is {number}; expected a number from {least}")
-    if timeout is not None and not timeout > 0:
-        raise ValueError(f"allsum: timeout is {timeout}; expected a positive number of seconds")
+    limits = {"timeout": timeout, "host_silence": host_silence, "join_timeout": join_timeout}
+    for name, seconds in limits.items():
+        if seconds is not None and not seconds > 0:
+            raise ValueError(f"allsum: {name} is {seconds}; expected a positive number of seconds")
     return Options(
         sizeof(Options),
         -1 if rank is None else rank,
         world_size or 0,
-        timeout_seconds=timeout or 0,
+        **{f"{name}_seconds": seconds or 0 for name, seconds in limits.items()},
         **{name: str.encode(text) for name, text in texts.items() if text is not None},
     )
 

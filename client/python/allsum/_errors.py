@@ -1,4 +1,4 @@
-"""The exception for a communicator that has failed."""
+"""The exceptions for a communicator that has failed."""
 
 from collections.abc import Iterable
 
@@ -19,3 +19,7 @@ class Error(RuntimeError):
         self.ranks = tuple(ranks)  # those to blame
         self.reducer = reducer  # the address of the one that refused or failed
         self.call = call  # the number of the call that timed out, or that the ranks disagree on
+
+
+class PeerLost(Error):
+    """Another rank died, left or aborted. The others can go on after `Communicator.shrink`."""

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from ctypes import byref, c_int, c_void_p, sizeof
 from typing import Any
 
+from allsum._change import Change
 from allsum._counters import WIRE_COUNTERS, Route
-from allsum._errors import Error
-from allsum._native import Failure, Status, WireCounters, host_library
+from allsum._errors import Error, PeerLost
+from allsum._native import ChangeFields, Failure, Status, WireCounters, host_library
 
 # Python runs signal handlers only between calls into C, so no such call lasts longer than this.
 POLL_SECONDS = 0.1
@@ -27,18 +28,27 @@ def slice_before(deadline: float) -> float:
 class Handle:
     """Any thread may use it, even while another closes it. `with handle as pointer` keeps it open."""
 
-    def __init__(
-        self, library: ctypes.CDLL, symbol_prefix: str, explain: Explain, *options: ctypes.Structure
-    ) -> None:
+    route: Route
+
+    def __init__(self, library: ctypes.CDLL, symbol_prefix: str, explain: Explain) -> None:
         self._library, self._prefix, self._explain = library, symbol_prefix, explain
         self._pointer = c_void_p()
         self._closed = False
         self._closing = threading.Lock()
         self._users: list[None] = []  # a count that needs no lock
         self._last_counters: dict[str, int] = {}
-        self._create(options)
-        counters = self._read_counters()
-        self.route: Route = "reducers" if counters and counters.hosts > 1 else "local"
+
+    def open(self, maker: str, *options: ctypes.Structure) -> None:
+        """`maker` is "comm_create" or "comm_join"."""
+        self._adopt(self._make(maker, *map(byref, options)))
+
+    def next_generation(self, maker: str) -> "Handle | None":
+        """`maker` is "comm_shrink", "comm_regroup" or "comm_leave". This one must still be closed."""
+        if not (pointer := self._make(maker, self._pointer)):
+            return None
+        successor = Handle(self._library, self._prefix, self._explain)
+        successor._adopt(pointer)
+        return successor
 
     def __enter__(self) -> c_void_p:
         self._users.append(None)
@@ -80,6 +90,14 @@ class Handle:
             error = self._read_failure(pointer)
         return None if error.status == "ok" else error
 
+    def change(self) -> Change:
+        fields = ChangeFields(sizeof(ChangeFields))
+        with self as pointer:
+            self.call("comm_change", pointer, fields, None, 0)
+            gone = (c_int * fields.gone_count)()
+            self.call("comm_change", pointer, fields, gone, len(gone))
+        return Change(fields.generation, tuple(gone), fields.joined, fields.last_call)
+
     def counters(self) -> dict[str, int]:
         with self._closing:
             if not self._closed and (counters := self._read_counters()):
@@ -104,6 +122,11 @@ class Handle:
             time.sleep(0.001)
         self.function("comm_destroy")(self._pointer)
 
+    def _adopt(self, pointer: c_void_p) -> None:
+        self._pointer = pointer
+        counters = self._read_counters()
+        self.route = "reducers" if counters and counters.hosts > 1 else "local"
+
     def _network(self) -> Any:
         """The allsum_comm that talks to the reducers, if any does."""
         return self._pointer
@@ -122,7 +145,7 @@ class Handle:
         self.function("comm_failure")(pointer, failure, None, 0)
         ranks = (c_int * failure.rank_count)()
         self.function("comm_failure")(pointer, failure, ranks, len(ranks))
-        return Error(
+        return (PeerLost if failure.status == Status.PEER_LOST else Error)(
             (failure.message or b"").decode(errors="replace"),
             host_library().allsum_status_name(failure.status).decode(),
             ranks,
@@ -130,27 +153,36 @@ class Handle:
             failure.call or None,
         )
 
-    def _create(self, options: tuple[ctypes.Structure, ...]) -> None:
-        """Joins on another thread, since Ctrl-C cannot interrupt the library's wait for the other ranks."""
+    def _make(self, maker: str, *arguments: object) -> c_void_p:
+        """Calls a function that waits for other ranks and may give a communicator. It gets another thread,
+        since Ctrl-C cannot interrupt a wait in the library.
+        """
+        made = c_void_p()
         errors: list[Exception] = []
-        abandoned, joined = threading.Event(), threading.Event()
+        finished, settled, abandoned = threading.Event(), threading.Event(), threading.Event()
 
-        def join() -> None:
+        def make() -> None:
             try:
-                self.call("comm_create", *map(byref, options), byref(self._pointer))
+                with self:
+                    self.call(maker, *arguments, *[byref(made)] * (maker != "comm_leave"))
             except Exception as error:
                 errors.append(error)
-            joined.set()
-            if not errors and abandoned.is_set():
-                self.abort()
-                self.close()
+            finished.set()
+            settled.wait()
+            if abandoned.is_set():
+                self.function("comm_abort")(made)
+                self.function("comm_destroy")(made)
 
-        threading.Thread(target=join, name="allsum-join", daemon=True).start()
         try:
-            while not joined.wait(POLL_SECONDS):
+            threading.Thread(target=make, name="allsum-join", daemon=True).start()
+            while not finished.wait(POLL_SECONDS):
                 pass
         except BaseException:
             abandoned.set()
+            self.abort()  # ends a change; a creation is left to run out
             raise
+        finally:
+            settled.set()
         if errors:
-            raise errors[0]
+            raise errors.pop()
+        return made

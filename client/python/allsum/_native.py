@@ -15,6 +15,7 @@ class Status(enum.IntEnum):
     OK = 0
     IN_PROGRESS = 1
     INVALID_ARGUMENT = 2
+    PEER_LOST = 5
 
 
 class Dtype(NamedTuple):
@@ -54,6 +55,7 @@ class Options(ctypes.Structure):
         ("host_id", c_char_p),
         ("own_reducers", c_char_p),
         ("host_silence_seconds", c_double),
+        ("party", c_char_p),
     )
 
 
@@ -76,6 +78,16 @@ class Failure(ctypes.Structure):
         ("reducer", c_char_p),
         ("call", c_uint64),
         ("message", c_char_p),
+    )
+
+
+class ChangeFields(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("generation", c_int),
+        ("gone_count", c_int),
+        ("joined", c_int),
+        ("last_call", c_uint64),
     )
 
 
@@ -143,7 +155,11 @@ def host_library() -> ctypes.CDLL:
         f"i{name}": (c_int, c_void_p, *_collective_parameters(name), ticket) for name in COLLECTIVES
     }
     functions["ibarrier"] = (c_int, c_void_p, ticket)
-    functions["comm_create"] = (c_int, POINTER(Options), POINTER(c_void_p))
+    functions["comm_create"] = functions["comm_join"] = (c_int, POINTER(Options), POINTER(c_void_p))
+    functions["comm_shrink"] = functions["comm_regroup"] = (c_int, c_void_p, POINTER(c_void_p))
+    functions["comm_leave"] = (c_int, c_void_p)
+    functions["comm_exclude"] = (c_int, c_void_p, POINTER(c_int), c_int)
+    functions["comm_change"] = (c_int, c_void_p, POINTER(ChangeFields), POINTER(c_int), c_int)
     functions["comm_counters"] = (c_int, c_void_p, POINTER(WireCounters))
     functions["comm_rank"] = functions["comm_world_size"] = (c_int, c_void_p)
     functions["status_name"] = (c_char_p, c_int)

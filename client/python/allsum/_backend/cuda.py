@@ -99,7 +99,8 @@ class CudaCommunicator(Handle):
         # would share one with the program, whose work would queue behind a call that waits for the network.
         self.stream = torch.cuda.Stream(device, priority=-1)
         cuda_options = CudaOptions(sizeof(CudaOptions), device.index)
-        super().__init__(cuda_library(), "allsum_cuda_", explain, options, cuda_options)
+        super().__init__(cuda_library(), "allsum_cuda_", explain)
+        self.open("comm_create", options, cuda_options)
 
     def set_exit_on_failure(self, enabled: bool) -> None:
         self.call_if_open("comm_set_exit_on_failure", enabled)
