@@ -28,7 +28,8 @@ struct LoneRank : client::ControlIo {
   Time now{};
   std::vector<std::string> lines;
   proto::Message last_sent;
-  proto::View view;  // of the last ViewAck
+  proto::View view;  // these two of the last ViewAck
+  proto::Cause cause;
   std::vector<proto::LaneId> opened;
   std::vector<bool> closed;
 
@@ -39,7 +40,7 @@ struct LoneRank : client::ControlIo {
   void close_parked(size_t /*reducer*/) override {}
   void send(size_t /*reducer*/, const proto::Message& message) override {
     last_sent = message;
-    if (const auto* view_ack = std::get_if<proto::ViewAck>(&message)) view = view_ack->view;
+    if (const auto* view_ack = std::get_if<proto::ViewAck>(&message)) std::tie(view, cause) = std::tie(view_ack->view, view_ack->cause);
   }
   void open_lane(size_t reducer, const proto::Attach& attach) override {
     opened.push_back({static_cast<uint16_t>(reducer), attach.lane});
@@ -144,9 +145,9 @@ TEST_CASE("a connection that was reset long ago does not make a later outage loo
   rank.run_until(20s, [&] { hear({}); });
   CHECK(rank.lines.empty());  // nor does a job that has started warn of a late start
   rank.run_until(70s, [&] { hear({.silent = {2}, .unreachable = {2}}); });
-  CHECK_FALSE(rank.membership.has_ended());
+  CHECK(rank.view.departed.empty());
   rank.run_until(72s, [&] { hear({.closed = {2}}); });
-  CHECK_THAT(rank.call_queue.failure().text, Has("lost rank 2: the process has ended"));
+  CHECK_THAT(rank.cause.text, Has("lost rank 2: the process has ended"));
 }
 
 TEST_CASE("a new view closes only the lanes of the reducer that failed, and opens only those that it adds") {
@@ -172,8 +173,8 @@ TEST_CASE("only a host that has been silent for the whole limit is named as lost
   rank.finish_opening();
   rank.run_until(50s, proto::Report{.silent = {1}, .unreachable = {1}});
   rank.run_until(60s, proto::Report{.silent = {1, 2}, .unreachable = {1, 2}});
-  CHECK_THAT(rank.call_queue.failure().text, Has("lost rank 1: silent"));
-  CHECK(rank.call_queue.failure().ranks == proto::Ranks{1});
+  CHECK_THAT(rank.cause.text, Has("lost rank 1: silent"));
+  CHECK(rank.view.departed == proto::Ranks{1});
 }
 
 TEST_CASE("a rank that two reducers of many find stalled is named") {

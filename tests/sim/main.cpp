@@ -19,6 +19,7 @@ constexpr const char* kUsage =
     "       simulator replay SEED               one of those, with everything that happens in it\n"
     "       simulator cuts                      a small job, with a connection cut at each byte in turn\n"
     "       simulator flips                     the same, with a bit flipped in each byte\n"
+    "       simulator deaths                    a shrink and a join, with each worker killed at each of its bytes\n"
     "       simulator limits                    jobs just inside and just outside a time limit\n";
 constexpr size_t kMostShown = 10;
 // With this many runs, every path is taken many times.
@@ -102,7 +103,7 @@ int at_each_byte(Fault::Kind kind, const std::vector<size_t>& required) {
       for (size_t offset = 0; !batch.has_seen_enough(); ++offset) {
         scenario.faults = {
             {.kind = kind,
-             .trigger = ByteTrigger{.bytes = offset, .connection = pipe / 2, .direction = pipe % 2}}};
+             .trigger = ByteTrigger{.bytes = offset, .chunks = std::nullopt, .connection = pipe / 2, .direction = pipe % 2}}};
         const auto summary =
             batch.play(scenario, cat("pool of ", pool_size, ", pipe ", pipe, ", byte ", offset));
         if (summary && summary->faults == 0) break;
@@ -110,6 +111,24 @@ int at_each_byte(Fault::Kind kind, const std::vector<size_t>& required) {
     }
   }
   return batch.report(required);
+}
+
+// The count starts with the change, and has every byte to and from the victim.
+int deaths() {
+  Batch batch;
+  for (Scenario scenario : {small_shrink(), small_join()}) {
+    const Moment start = scenario.faults.empty() ? Moment::kChange : Moment::kAtOnce;
+    Fault& fault = scenario.faults.emplace_back(Fault{.kind = Fault::kKillWorker, .moment = start});
+    for (fault.worker = 0; fault.worker < scenario.workers.size(); ++fault.worker) {
+      for (size_t offset = 0; !batch.has_seen_enough(); ++offset) {
+        fault.trigger = {.bytes = offset, .chunks = std::nullopt, .worker = fault.worker};
+        const auto summary = batch.play(scenario, cat("worker ", fault.worker, ", byte ", offset));
+        if (summary && summary->faults < scenario.faults.size()) break;
+      }
+    }
+  }
+  return batch.report({path("chunks passed on by a survivor"), path("ranks lost while others settle"),
+                       path("generations abandoned"), path("invitations that came to nothing"), path("ranks that joined")});
 }
 
 }  // namespace
@@ -127,6 +146,7 @@ int main(int argc, char** argv) {
   if (command == "runs" && numbers.size() == 1) return random_runs(numbers[0], 1);
   if (command == "runs" && numbers.size() == 2) return random_runs(numbers[0], numbers[1]);
   if (command == "replay" && numbers.size() == 1) return replay(numbers[0]);
+  if (command == "deaths" && numbers.empty()) return deaths();
   if (command == "limits" && numbers.empty()) return limits();
   if (command == "cuts" && numbers.empty()) {
     return at_each_byte(Fault::kReset, {path("reducers taken out"), path("reducers taken back"),

@@ -66,10 +66,11 @@ struct Connection {
 // Counts down the watched bytes as they are read. At zero it fires, and stops all reading at that byte.
 struct ByteTrigger {
   size_t bytes = 0;
-  bool chunks = true;  // or all other bytes
+  std::optional<bool> chunks = true;  // or all other bytes; both if empty
   size_t reducer = kAny;
-  size_t connection = kAny;  // a serial; with it, bytes of every layer count
+  size_t connection = kAny;  // a serial
   size_t direction = kAny;
+  size_t worker = kAny;
 };
 
 // Where a trigger fired.

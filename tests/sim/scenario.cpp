@@ -487,7 +487,9 @@ class ScenarioGenerator : ScenarioBuilder {
 
 }  // namespace
 
-Scenario random_scenario(uint64_t seed) { return ScenarioGenerator(seed).random(); }
+Scenario random_scenario(uint64_t seed) {
+  return Random(seed).one_in(4) ? elastic_scenario(seed) : ScenarioGenerator(seed).random();
+}
 
 Scenario limit_scenario(uint64_t seed) { return ScenarioGenerator(seed).near_a_limit(); }
 

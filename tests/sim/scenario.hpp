@@ -28,10 +28,11 @@ struct WorkerSpec {
   Time starts_at{};
   bool zero_copy = false;  // its sends are zero-copy where they may be
   bool aborts = false;     // after its last call, in place of closing
+  size_t leaves_at = kAny;  // the first point from this step on
   bool is_judged = true;   // if not, its error may be any; its results must still be right
 };
 
-enum class Moment { kAtOnce, kRecovery, kClose };
+enum class Moment { kAtOnce, kRecovery, kClose, kChange };
 
 // Faults are injected in order. Each waits for its moment, then for its trigger, then for its delay.
 struct Fault {
@@ -91,6 +92,7 @@ struct Scenario {
   size_t slow_reducer = kAny;
   size_t loss_odds = 0;  // one write in this many loses a packet on a lane; 0 for none
   bool drifts = false;   // each sum gets other low bytes, as if no two processors rounded alike
+  size_t regroups_every = 0;  // steps; 0 if the job neither shrinks nor grows
   Expectation expected;
 
   const client::CoreSettings& settings() const { return workers[0].settings; }
@@ -105,5 +107,10 @@ Scenario random_scenario(uint64_t seed);
 Scenario limit_scenario(uint64_t seed);
 // Two ranks, three calls and no fault.
 Scenario small_scenario(size_t pool_size);
+
+Scenario elastic_scenario(uint64_t seed);
+// Both have a short job with one change: rank 0 is killed in mid-call, or a last worker joins.
+Scenario small_shrink();
+Scenario small_join();
 
 }  // namespace allsum::sim

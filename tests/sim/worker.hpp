@@ -1,119 +1,27 @@
 #pragma once
 
-#include <map>
-
-#include "client/lib/core/lane.hpp"
-#include "client/lib/core/membership.hpp"
-#include "tests/sim/buffers.hpp"
-#include "tests/sim/simulation.hpp"
+#include "tests/sim/process.hpp"
 
 namespace allsum::sim {
 
-// A worker's process: a user's program on the real Membership, CallQueue and WorkerLanes, which are driven as
-// client/lib/runtime drives them.
-class SimWorker final : client::ControlIo {
+// A program that makes its calls on one communicator, and ends at its first error.
+class SimWorker final : public SimProcess {
  public:
   struct Outcome {
     std::vector<uint64_t> digests;          // one for each call that returned
     std::optional<proto::Failure> failure;  // of the first that did not, or of joining
     Time closing_at = kNever;
-    Time ended_at = kNever;
+    Time ended_at = kNever;      // by its error, if it had one
     size_t reducers_in_use = 0;  // at `closing_at`
-    Duration longest_pause{};
-    std::vector<std::string> warnings;
-    bool is_over = false;
   };
 
-  SimWorker(Simulation& sim, size_t index, const WorkerSpec& spec);
-
-  void kill();
-  void freeze(Duration length);
-  void abort();
-  // Sets arbitrary weights, at a moment that the WeightTuner would seldom hit.
-  void change_weights();
-  // Starts a view with more lanes or a larger window, as rank 0 does at rates that a run does not reach.
-  void grow();
-
+  using SimProcess::SimProcess;
   const Outcome& outcome() const { return outcome_; }
-  bool is_recovering() const {
-    return membership_.has_started() && !membership_.has_ended() && !membership_.is_running();
-  }
-  // Adds its counters to the coverage, and checks that no buffer was written after its call had returned.
-  void finish();
 
  private:
-  enum class StopRequest { kNone, kClose, kAbort };
-  struct Control {
-    Socket socket;
-    proto::MessageReader reader;
-    bool is_up = false;
-    size_t machine = 0;  // the reducer that the slot's address leads to
-  };
-  struct OpeningLane {
-    Socket socket;
-    size_t reducer;
-    proto::Attach attach;
-  };
-  struct OpenLane {
-    OpenLane(SimWorker& worker, OpeningLane opening)
-        : lane(worker.settings_, worker.call_queue_, worker.counters_, opening.reducer),
-          socket(std::move(opening.socket)) {}
-    client::WorkerLane lane;
-    Socket socket;
-    std::optional<proto::Failure> failure;
-  };
+  void run_program() override;
+  void close();
 
-  void run_program();
-  void collect_calls();
-  void run_control();
-  void deliver_lookups();
-  std::vector<std::string> addresses_of(const std::string& name);
-  void note_view(const proto::View& view);
-  void deliver_control(size_t reducer);
-  void deliver_lanes();
-  void deliver_growth();
-  void run_io(size_t thread);
-  void note_replay(const client::ChunkTask& task);
-
-  void look_up(size_t source, const std::string& name, Duration max_age) override;
-  void dial(size_t reducer, const std::string& address, const std::string& secret) override;
-  void hang_up(size_t reducer) override;
-  void park(size_t reducer) override;
-  void close_parked(size_t reducer) override { parked_[reducer].clear(); }
-  void send(size_t reducer, const proto::Message& message) override;
-  void open_lane(size_t reducer, const proto::Attach& attach) override;
-  void reset_lanes(const std::vector<bool>& closing) override;
-  void log(LogLevel level, const std::string& line) override;
-
-  Simulation& sim_;
-  size_t index_;
-  const WorkerSpec& spec_;
-  const client::CoreSettings& settings_;
-  Actor program_;
-  Actor control_;
-  std::vector<std::unique_ptr<Actor>> io_threads_;
-  client::CommCounters counters_;
-  client::CallQueue call_queue_;
-  AwakeTime awake_;
-  client::Membership membership_;
-
-  std::map<size_t, std::string> lookups_;  // by source
-  std::map<size_t, Control> controls_;     // by slot
-  std::map<size_t, std::vector<Socket>> parked_;
-  std::vector<OpeningLane> openings_;
-  std::map<proto::LaneId, OpenLane> lanes_;
-  std::optional<std::pair<size_t, proto::Failure>> lost_lane_;
-  std::vector<client::Answer> answered_;
-  std::vector<client::ChunkTask> tasks_;
-  std::vector<std::byte> receive_buffer_;
-  proto::ViewAck last_view_ack_;
-  bool grows_ = false;
-  bool has_changed_weights_ = false;
-
-  StopRequest stop_request_ = StopRequest::kNone;
-  std::vector<Buffers> buffers_;
-  std::optional<Time> pause_ends_at_;
-  Time moved_at_{};
   Outcome outcome_;
 };
 

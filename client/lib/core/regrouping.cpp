@@ -93,12 +93,16 @@ std::optional<Regrouping::Result> Regrouping::on_proposals(const Ballots& ballot
   change_ = {complement_of(members, ballots.size()), static_cast<uint16_t>(shrinks ? 0 : leader.joining),
              UINT64_MAX};
   if (!shrinks && change_.gone.empty() && change_.joined == 0) return Result::kUnchanged;
-  for (const uint16_t member : members)
+  // A round that is made again after a loss has the same nonce, and must not give the same attempt.
+  uint64_t attempt = proto::mix(leader.nonce, change_.joined);
+  for (const uint16_t member : members) {
     change_.last_call = std::min(change_.last_call, ballots[member].finished_calls);
+    attempt = proto::mix(attempt, member);
+  }
 
   seat_ = {.job = settings_.job,
            .generation = settings_.generation + 1,
-           .attempt = leader.nonce,
+           .attempt = attempt,
            .rank = static_cast<uint16_t>(std::ranges::find(members, settings_.rank) - members.begin()),
            .world_size = static_cast<uint16_t>(members.size() + change_.joined),
            .members = members};

@@ -28,6 +28,7 @@ struct Change {
   proto::Ranks gone;       // by their ranks there
   uint16_t joined = 0;     // the last ranks of this one
   uint64_t last_call = 0;  // of those that every member finished there
+  bool operator==(const Change&) const = default;
 };
 
 // The generation that is forming, as the runtime and the simulator each make it.
@@ -65,7 +66,7 @@ class Regrouping {
   // The one whose round it waits for; null while it waits for the next generation to start.
   Council* awaited() const;
 
-  const Change& change() const { return change_; }            // after kMoved
+  const Change& change() const { return change_; }  // of the generation that forms
   const proto::Failure& failure() const { return failure_; }  // after kFailed
 
  private:
