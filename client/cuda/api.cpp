@@ -1,13 +1,10 @@
 // The C API: checks the arguments, and turns exceptions into statuses.
 #include <allsum/cuda.h>
 
+#include <algorithm>
 #include <limits>
 
-#include "client/cuda/communicator.hpp"
-
-struct allsum_cuda_comm : allsum::cuda::GpuCommunicator {
-  using GpuCommunicator::GpuCommunicator;
-};
+#include "client/cuda/generations.hpp"
 
 namespace allsum::cuda {
 namespace {
@@ -27,6 +24,16 @@ allsum_status guarded(const Body& body) noexcept {
 GpuCommunicator& checked(allsum_cuda_comm* comm) {
   require(comm != nullptr, "the communicator is null");
   return *comm;
+}
+
+template <class Make>
+allsum_status hand_over(allsum_cuda_comm** comm, const Make& make) {
+  return guarded([&] {
+    require(comm != nullptr, "the place for the communicator is null");
+    *comm = nullptr;
+    *comm = make().release();
+    return ALLSUM_OK;
+  });
 }
 
 allsum_status queue(Kind kind, const void* send, void* recv, size_t count, int dtype, int op, int root,
@@ -49,11 +56,10 @@ using namespace allsum::cuda;
 
 allsum_status allsum_cuda_comm_create(const allsum_options* options, const allsum_cuda_options* cuda_options,
                                       allsum_cuda_comm** comm) {
-  return guarded([&] {
-    require(comm != nullptr, "the place for the communicator is null");
-    *comm = nullptr;
-    *comm = std::make_unique<allsum_cuda_comm>(read_settings(options, cuda_options)).release();
-    return ALLSUM_OK;
+  return hand_over(comm, [&] {
+    auto created = std::make_unique<allsum_cuda_comm>(read_settings(options, cuda_options));
+    created->create();
+    return created;
   });
 }
 
@@ -67,7 +73,7 @@ void allsum_cuda_comm_abort(allsum_cuda_comm* comm) {
   if (!comm) return;
   guarded([&] {
     comm->outcomes().set_exit_on_failure(false);
-    comm->outcomes().fail(GpuFailure(ALLSUM_ABORTED, "the communicator was aborted"));
+    comm->abort(GpuFailure(ALLSUM_ABORTED, "the communicator was aborted"));
     return ALLSUM_OK;
   });
 }
@@ -138,6 +144,46 @@ allsum_status allsum_cuda_wait_for(allsum_cuda_comm* comm, allsum_ticket ticket,
   return guarded([&] {
     require(seconds >= 0, "the time to wait is negative or not a number");
     return checked(comm).outcomes().wait(ticket, allsum::Seconds(seconds)) ? ALLSUM_OK : ALLSUM_IN_PROGRESS;
+  });
+}
+
+allsum_status allsum_cuda_comm_shrink(allsum_cuda_comm* ended, allsum_cuda_comm** next) {
+  return hand_over(next, [&] { return shrink(checked(ended)); });
+}
+
+allsum_status allsum_cuda_comm_regroup(allsum_cuda_comm* comm, allsum_cuda_comm** next) {
+  return hand_over(next, [&] { return regroup(checked(comm)); });
+}
+
+allsum_status allsum_cuda_comm_leave(allsum_cuda_comm* comm) {
+  return guarded([&] {
+    leave(checked(comm));
+    return ALLSUM_OK;
+  });
+}
+
+allsum_status allsum_cuda_comm_join(const allsum_options* options, const allsum_cuda_options* cuda_options,
+                                    allsum_cuda_comm** comm) {
+  return hand_over(comm, [&] { return join(read_settings(options, cuda_options, /*is_joiner=*/true)); });
+}
+
+allsum_status allsum_cuda_comm_exclude(allsum_cuda_comm* comm, const int* ranks, int count) {
+  return guarded([&] {
+    require(count >= 0 && (count == 0 || ranks != nullptr), "`ranks` is NULL or `count` is negative");
+    exclude(checked(comm), {ranks, static_cast<size_t>(count)});
+    return ALLSUM_OK;
+  });
+}
+
+allsum_status allsum_cuda_comm_change(const allsum_cuda_comm* comm, allsum_change* change, int* gone,
+                                      int capacity) {
+  return guarded([&] {
+    require(comm != nullptr, "the communicator is null");
+    require(capacity >= 0 && (capacity == 0 || gone != nullptr), "`gone` is NULL or `capacity` is negative");
+    const auto& [generation, ranks, joined, last_call] = comm->change();
+    const auto count = static_cast<int>(ranks.size());
+    std::copy_n(ranks.begin(), std::min(count, capacity), gone);
+    return allsum::client::copy_out<allsum_change>({0, generation, count, joined, last_call}, change);
   });
 }
 

@@ -19,24 +19,11 @@ constexpr const char* kNoPool =
     "ALLSUM_SERVERS is not set, which works only if all ranks are on one machine (`allsum run` starts a "
     "pool)";
 
-class PoolBootstrap : public Bootstrap {
- public:
-  explicit PoolBootstrap(const allsum_options& options) : Bootstrap(options.world_size), comm_(options) {}
-
- private:
-  void gather(std::span<const std::byte> mine, std::span<std::byte> all) override {
-    if (allsum_allgather(comm_.get(), mine.data(), all.data(), mine.size(), ALLSUM_UINT8) != ALLSUM_OK)
-      throw GpuFailure(Error::of(), "while setting up the GPUs: ");
-  }
-
-  Communicator comm_;
-};
-
 // Every rank connects to rank 0. The socket has an abstract name, which a crash cannot leave behind.
 class LocalBootstrap : public Bootstrap {
  public:
   explicit LocalBootstrap(const CudaSettings& settings)
-      : Bootstrap(settings.network.world_size),
+      : world_size_(settings.network.world_size),
         rank_(settings.network.rank),
         limit_(settings.join_timeout),
         peers_(world_size_) {
@@ -54,6 +41,8 @@ class LocalBootstrap : public Bootstrap {
       join_rank_zero();
     }
   }
+
+  int world_size() const override { return world_size_; }
 
  private:
   struct BootstrapHello {
@@ -172,6 +161,7 @@ class LocalBootstrap : public Bootstrap {
     for (int rank = 1; rank < world_size_; ++rank) send_to(rank, all);
   }
 
+  int world_size_;
   int rank_;
   Seconds limit_;
   PollBackoff backoff_;
@@ -181,11 +171,8 @@ class LocalBootstrap : public Bootstrap {
 
 }  // namespace
 
-std::unique_ptr<Bootstrap> open_bootstrap(const CudaSettings& settings) {
-  allsum_options options = settings.network;
-  if (!settings.has_pool || options.world_size == 1) return std::make_unique<LocalBootstrap>(settings);
-  options.timeout_seconds = settings.join_timeout.count();
-  return std::make_unique<PoolBootstrap>(options);
+std::unique_ptr<Bootstrap> open_local_bootstrap(const CudaSettings& settings) {
+  return std::make_unique<LocalBootstrap>(settings);
 }
 
 }  // namespace allsum::cuda

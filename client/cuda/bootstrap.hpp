@@ -12,7 +12,7 @@ namespace allsum::cuda {
 
 class Bootstrap {
  public:
-  explicit Bootstrap(int world_size) : world_size_(world_size) {}
+  Bootstrap() = default;
   Bootstrap(const Bootstrap&) = delete;
   Bootstrap& operator=(const Bootstrap&) = delete;
   // A rank that leaves early makes the others' next exchange fail.
@@ -22,19 +22,18 @@ class Bootstrap {
   template <class Value>
     requires std::has_unique_object_representations_v<Value>
   std::vector<Value> exchange(const Value& mine) {
-    std::vector<Value> all(world_size_, mine);
+    std::vector<Value> all(world_size(), mine);
     gather(std::as_bytes(std::span(&mine, 1)), std::as_writable_bytes(std::span(all)));
     return all;
   }
 
- protected:
-  const int world_size_;
+  virtual int world_size() const = 0;
 
  private:
   virtual void gather(std::span<const std::byte> mine, std::span<std::byte> all) = 0;
 };
 
-// Exchanges go through the pool or, if there is none, through a Unix socket.
-std::unique_ptr<Bootstrap> open_bootstrap(const CudaSettings& settings);
+// Through a Unix socket, for a job with no pool. Others use their World.
+std::unique_ptr<Bootstrap> open_local_bootstrap(const CudaSettings& settings);
 
 }  // namespace allsum::cuda

@@ -39,13 +39,28 @@ class CallOutcomes {
     exit_if_asked();
   }
 
+  // Like fail(), but the neighbours are not told. It is for when none of them has a call unfinished.
+  void end(const GpuFailure& why) {
+    const std::lock_guard lock(mutex_);
+    if (!failure_) {
+      failure_ = why;
+      failure_->spares_node = true;
+    }
+    has_been_ended_ = true;
+    shared_.set_may_exit(false);
+  }
+  bool has_been_ended() const { return has_been_ended_; }
+
   bool failed() {
     const auto lock = refresh();
     return failure_.has_value();
   }
 
+  // Only after failed() has said so. It never changes once set, so no lock is needed.
+  const GpuFailure& failure() const { return *failure_; }
+
   void throw_if_failed() {
-    if (failed()) throw GpuFailure(*failure_);  // failure_ never changes once set, so no lock is needed
+    if (failed()) throw GpuFailure(failure());
   }
 
   // If enabled, a failure with a call unfinished ends the process before any other thread learns of it.
@@ -53,6 +68,11 @@ class CallOutcomes {
     const std::lock_guard lock(mutex_);
     exit_on_failure_ = enabled;
     shared_.set_may_exit(enabled && !failure_);
+  }
+
+  bool exits_on_failure() {
+    const std::lock_guard lock(mutex_);
+    return exit_on_failure_;
   }
 
   // Call this before aborting NCCL, which may let the neighbours' streams go on with garbage.
@@ -102,6 +122,7 @@ class CallOutcomes {
   NodeSharedState& shared_;
   const ProgressCounter& finished_;
   std::atomic<uint64_t> accepted_ = 0;
+  std::atomic<bool> has_been_ended_ = false;
   std::mutex mutex_;
   uint64_t good_ = 0;
   bool exit_on_failure_ = false;

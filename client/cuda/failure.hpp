@@ -30,7 +30,17 @@ struct GpuFailure : std::exception, client::FailureRecord {
   }
 
   const char* what() const noexcept override { return text.data(); }
+
+  // Another node is lost, and this one may go on without it. So it keeps its place in the rails and the
+  // world.
+  bool spares_node = false;
 };
+
+// For a rank that cannot be in the job's next generation.
+inline GpuFailure given_up(int rank, std::string_view reason) {
+  return GpuFailure(ALLSUM_PEER_LOST, "rank ", rank, " has been given up with its node: ", reason)
+      .blaming({rank});
+}
 
 // The exception being handled, as a GpuFailure. It allocates nothing.
 inline GpuFailure current_failure() {

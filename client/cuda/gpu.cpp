@@ -19,6 +19,7 @@ Gpu::Gpu(int ordinal) {
     ordinal = 0;  // the CUDA runtime's default for a thread with no context
     if (current) check(driver().cuCtxGetDevice(&ordinal), "find the current GPU");
   }
+  ordinal_ = ordinal;
   const CUresult found = driver().cuDeviceGet(&device_, ordinal);
   require(found == CUDA_SUCCESS, "there is no GPU ", ordinal, ": ", describe(found));
   check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "open the GPU");

@@ -19,6 +19,7 @@ class Gpu {
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu();
 
+  int ordinal() const { return ordinal_; }
   CUuuid uuid() const;
 
   // Makes the context current, and relaxes the capture mode so that our calls do not invalidate a CUDA graph
@@ -36,6 +37,7 @@ class Gpu {
   };
 
  private:
+  int ordinal_ = 0;
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
 };

@@ -89,6 +89,12 @@ uint64_t NodeSharedState::returned_to_all() const {
   return least;
 }
 
+uint64_t NodeSharedState::finished_by_all() const {
+  uint64_t least = mine().finished;
+  for (const LocalRankState& state : states_) least = std::min(least, state.finished.load());
+  return least;
+}
+
 std::optional<int> NodeSharedState::lost_before(uint64_t call) {
   for (LocalRankState& state : states_) {
     if (&state != &mine() && state.alive.is_gone() && state.finished < call) return rank_of(state);
@@ -98,6 +104,7 @@ std::optional<int> NodeSharedState::lost_before(uint64_t call) {
 
 void NodeSharedState::publish(const GpuFailure& failure) {
   mine().failure = failure;
+  mine().spares_node = failure.spares_node;
   mine().failed = true;
 }
 
@@ -111,7 +118,48 @@ std::optional<GpuFailure> NodeSharedState::neighbours_failure() const {
       return GpuFailure(ALLSUM_PEER_LOST, text).blaming({rank_of(state)});
     GpuFailure failure(state.failure);
     client::copy_text(text, failure.text);
+    failure.spares_node = state.spares_node;
     return failure;
+  }
+  return std::nullopt;
+}
+
+void NodeSharedState::exclude(int node) {
+  mine().excluded[node] = true;
+  ++mine().exclusions;
+}
+
+uint64_t NodeSharedState::exclusions() const {
+  uint64_t count = 0;
+  for (const LocalRankState& state : states_) count += state.exclusions;
+  return count;
+}
+
+bool NodeSharedState::is_excluded(int node) const {
+  return std::ranges::any_of(states_,
+                             [=](const LocalRankState& state) { return state.excluded[node].load(); });
+}
+
+void NodeSharedState::come_to_meeting(bool leaves) {
+  if (leaves) mine().leaves_at = mine().meetings + 1;
+  ++mine().meetings;
+}
+
+std::optional<int> NodeSharedState::absent_from_meeting() {
+  std::optional<int> absent;
+  for (LocalRankState& state : states_) {
+    if (state.meetings >= mine().meetings) continue;
+    absent = rank_of(state);
+    // Asked again, since it may have come and gone in between.
+    if (state.alive.is_gone() && state.meetings < mine().meetings)
+      throw given_up(topology_.rank(), cat("rank ", *absent, " died or left")).blaming({*absent});
+  }
+  return absent;
+}
+
+std::optional<int> NodeSharedState::leaver() const {
+  for (const LocalRankState& state : states_) {
+    if (state.leaves_at == mine().meetings) return rank_of(state);
   }
   return std::nullopt;
 }

@@ -41,12 +41,26 @@ class NodeSharedState {
   uint64_t returned_to_all() const;
 
   void set_finished(uint64_t calls) { mine().finished = calls; }
+  uint64_t finished_by_all() const;
   // A rank that died or left without finishing the call.
   std::optional<int> lost_before(uint64_t call);
 
   // Call this at most once, and before anything that could spoil a neighbour's result.
   void publish(const GpuFailure& failure);
   std::optional<GpuFailure> neighbours_failure() const;
+
+  // Asks every rank of this node to exclude another node from its rail.
+  void exclude(int node);
+  // The count grows with each such request.
+  uint64_t exclusions() const;
+  bool is_excluded(int node) const;
+
+  // A meeting is a barrier among the callers' threads, for a job that has no world.
+  void come_to_meeting(bool leaves);
+  // A rank that has yet to come. Throws a GpuFailure if it never will.
+  std::optional<int> absent_from_meeting();
+  // Once all have come: a rank that leaves the job there.
+  std::optional<int> leaver() const;
 
   // The flag is set while this rank has exit-on-failure enabled and has not yet seen a failure.
   void set_may_exit(bool may_exit) { mine().may_exit = may_exit; }
@@ -62,7 +76,12 @@ class NodeSharedState {
     std::atomic<uint64_t> returned;
     std::atomic<uint64_t> finished;
     std::atomic<bool> failed;
-    client::FailureRecord failure;  // valid once `failed` is set
+    client::FailureRecord failure;  // valid once `failed` is set, like the next
+    bool spares_node;
+    std::atomic<uint64_t> exclusions;
+    std::array<std::atomic<bool>, proto::kMaxRanks> excluded;  // by node
+    std::atomic<uint64_t> meetings;
+    std::atomic<uint64_t> leaves_at;  // a meeting, or 0
   };
 
   LocalRankState& mine() const { return states_[static_cast<size_t>(topology_.local_rank())]; }

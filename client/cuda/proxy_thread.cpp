@@ -1,6 +1,7 @@
 #include "client/cuda/proxy_thread.hpp"
 
 #include <cstring>
+#include <utility>
 
 namespace allsum::cuda {
 namespace {
@@ -9,6 +10,8 @@ namespace {
 constexpr Seconds kGraceForExit{0.5};
 // Added to the timeout, so that a neighbour that waits for the reducers fails first, with a better diagnosis.
 constexpr Seconds kGraceForReducers{2};
+// For a rail to find a lost node by itself, which gives the other nodes a better diagnosis than an exclusion.
+constexpr Seconds kGraceForRail{0.2};
 
 template <class Integer>
 void divide_as(std::byte* slot, size_t count, int divisor) {
@@ -46,12 +49,13 @@ GpuFailure lost(int rank, uint64_t call) {
 }  // namespace
 
 ProxyThread::ProxyThread(const Topology& topology, const Staging& staging, NodeSharedState& shared,
-                         CallOutcomes& outcomes, allsum_comm* rail, Seconds timeout)
+                         CallOutcomes& outcomes, allsum_comm* rail, World& world, Seconds timeout)
     : topology_(topology),
       staging_(staging),
       shared_(shared),
       outcomes_(outcomes),
       rail_(rail),
+      world_(world),
       timeout_(timeout),
       thread_("allsum-proxy", std::bind_front(&ProxyThread::serve, this)) {}
 
@@ -72,6 +76,7 @@ void ProxyThread::serve(const std::stop_token& stop) {
   for (bool more = true; more;) {
     try {
       more = take_new_work(stop);
+      pass_on_exclusions();
       if (outcomes_.failed()) {
         drain();
       } else if (finished_ < calls_) {
@@ -108,9 +113,10 @@ void ProxyThread::step() {
   begun_ = std::min(staging_.counters().begun.read(begun_), calls_);
   finished_ = std::min(outcomes_.good(), calls_);
   agree();
-  post();
-  collect();
+  if (!loss_) post();
+  if (!loss_) collect();
   release();
+  if (loss_) fail_once_settled();
   if (progress() != before) return backoff_.restart();
 
   check_for_stall();
@@ -138,11 +144,15 @@ void ProxyThread::post() {
     ProxyOp& op = ops_[posted_ - returned_];
     if (op.first) {
       op.packed = pack(op.signature, topology_.rank());
-      check_rail(op, allsum_iallreduce(rail_, op.packed.data(), op.packed.data(), op.packed.size(),
-                                       ALLSUM_INT64, ALLSUM_MAX, &op.packed_ticket));
+      const allsum_status status =
+          allsum_iallreduce(rail_, op.packed.data(), op.packed.data(), op.packed.size(), ALLSUM_INT64,
+                            ALLSUM_MAX, &op.packed_ticket);
+      if (!check_rail(op, status)) return;
+      last_ticket_ = op.packed_ticket;
     }
     if (op.transfer.count == 0) continue;
-    check_rail(op, start(rail_, op.transfer, op.dtype, staging_.slot(posted_), &op.ticket));
+    if (!check_rail(op, start(rail_, op.transfer, op.dtype, staging_.slot(posted_), &op.ticket))) return;
+    last_ticket_ = op.ticket;
   }
 }
 
@@ -170,26 +180,51 @@ void ProxyThread::release() {
 }
 
 allsum_ticket ProxyThread::awaited_ticket() const {
-  if (returned_ == posted_) return 0;
+  if (returned_ == posted_ || loss_) return 0;
   return ops_.front().first ? ops_.front().packed_ticket : ops_.front().ticket;
 }
 
 bool ProxyThread::has_finished(const ProxyOp& op, allsum_ticket ticket) {
   const allsum_status status = allsum_test(rail_, ticket);
-  if (status != ALLSUM_IN_PROGRESS) check_rail(op, status);
-  return status == ALLSUM_OK;
+  return status != ALLSUM_IN_PROGRESS && check_rail(op, status);
 }
 
-void ProxyThread::check_rail(const ProxyOp& op, allsum_status status) {
-  if (status == ALLSUM_OK) return;
-  // A neighbour's death makes the other nodes abort, and their abort may arrive first. Report the real cause.
+// False if another node is lost. Any other failure is thrown.
+bool ProxyThread::check_rail(const ProxyOp& op, allsum_status status) {
+  if (status == ALLSUM_OK) return true;
+  // After a neighbour's death the other nodes give this one up, which it may hear first. Report the real
+  // cause.
   if (const auto rank = shared_.lost_before(op.call)) throw lost(*rank, op.call);
   const Error error = Error::of();
   const std::string prefix = cat("call ", op.call, ", ", describe(op.signature), ", failed between nodes: ");
   GpuFailure failure(error, prefix.c_str(), topology_.rail());
   if (status == ALLSUM_INVALID_ARGUMENT) failure.status = ALLSUM_SYSTEM_ERROR;
   // The rail numbers its own calls, of which there are several for each of the user's.
-  throw std::move(failure).blaming({}, error.call() ? op.call : 0);
+  failure.call = error.call() ? op.call : 0;
+  if (status != ALLSUM_PEER_LOST || failure.ranks[topology_.rank()]) throw GpuFailure(failure);
+  failure.spares_node = true;
+  loss_ = failure;
+  doomed_call_ = op.call;
+  return false;
+}
+
+// A rail fails only once it has settled, so no node that goes on has finished this call if it is an
+// all-reduce. One may have finished the call before, which our failure would spoil for a slower neighbour.
+void ProxyThread::fail_once_settled() {
+  if (shared_.finished_by_all() + 1 < doomed_call_) return;  // wait: for the neighbours' earlier call
+  outcomes_.fail(*loss_);
+}
+
+void ProxyThread::pass_on_exclusions() {
+  const uint64_t exclusions = shared_.exclusions();
+  if (std::exchange(exclusions_, exclusions) == exclusions) return;
+  for (int node = 0; node < topology_.nodes(); ++node) {
+    if (shared_.is_excluded(node)) exclude_from_rail(node);
+  }
+}
+
+void ProxyThread::exclude_from_rail(int node) {
+  if (node != topology_.node()) allsum_comm_exclude(rail_, &node, 1);
 }
 
 void ProxyThread::check_for_stall() {
@@ -209,12 +244,30 @@ void ProxyThread::check_for_stall() {
       .blaming({}, call);
 }
 
+// A node that may go on stays in its rails, since other nodes may lack results that only it holds. A lost
+// node's rank on this rail may be alive but idle or hung, so it is excluded. That decides nothing: the world
+// does.
+void ProxyThread::let_go_of_rail() {
+  const GpuFailure& failure = outcomes_.failure();
+  if (!draining_) draining_.emplace();
+  if (!failure.spares_node || world_.is_aborted()) {
+    if (std::exchange(has_aborted_, true)) return;
+    allsum_comm_abort(rail_);
+    world_.abort(failure.status == ALLSUM_PEER_LOST ? given_up(topology_.rank(), failure.what()) : failure);
+  } else if (draining_->waited() > kGraceForRail && !std::exchange(has_excluded_lost_nodes_, true)) {
+    for (int rank = 0; rank < topology_.world_size(); ++rank) {
+      if (failure.ranks[rank]) exclude_from_rail(topology_.position_of(rank).host);
+    }
+  }
+}
+
 // After a failure, releases the streams. A missing result is filled with one bits, a NaN in every
 // floating-point type, so that a program that checks nothing does not take its own gradients for the sum.
 void ProxyThread::drain() {
   thread_checker_.check();
-  if (rail_ && !draining_) allsum_comm_abort(rail_);
-  draining_ = true;
+  let_go_of_rail();
+  // The slots are the rail's until its calls have ended.
+  if (last_ticket_ && allsum_wait_for(rail_, last_ticket_, 0.01) == ALLSUM_IN_PROGRESS) return;
   const ProgressCounters& counters = staging_.counters();
   const uint64_t slices = returned_ + ops_.size();
   counters.agreed.set(calls_);

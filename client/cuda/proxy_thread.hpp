@@ -11,6 +11,7 @@
 #include "client/cuda/call_outcomes.hpp"
 #include "client/cuda/scoped_thread.hpp"
 #include "client/cuda/slices.hpp"
+#include "client/cuda/world.hpp"
 #include "common/base/thread_checker.hpp"
 
 namespace allsum::cuda {
@@ -19,7 +20,7 @@ class ProxyThread {
  public:
   // `rail` is null on one node. The pipeline's streams must be idle before this is destroyed.
   ProxyThread(const Topology& topology, const Staging& staging, NodeSharedState& shared,
-              CallOutcomes& outcomes, allsum_comm* rail, Seconds timeout);
+              CallOutcomes& outcomes, allsum_comm* rail, World& world, Seconds timeout);
 
   // Call this before queueing the call's GPU work, since queueing blocks when CUDA's queue is full.
   void add(const GpuCall& call, std::span<const Slice> slices);
@@ -46,9 +47,13 @@ class ProxyThread {
   void collect();
   void release();
   void check_for_stall();
+  void fail_once_settled();
+  void pass_on_exclusions();
+  void exclude_from_rail(int node);
+  void let_go_of_rail();
   void drain();
   bool has_finished(const ProxyOp& op, allsum_ticket ticket);
-  void check_rail(const ProxyOp& op, allsum_status status);
+  bool check_rail(const ProxyOp& op, allsum_status status);
   allsum_ticket awaited_ticket() const;
 
   const Topology& topology_;
@@ -56,6 +61,7 @@ class ProxyThread {
   NodeSharedState& shared_;
   CallOutcomes& outcomes_;
   allsum_comm* rail_;
+  World& world_;
   Seconds timeout_;
   std::atomic<bool> release_all_ = false;
 
@@ -71,8 +77,15 @@ class ProxyThread {
   std::deque<ProxyOp> ops_;  // from slice `returned_` on
   uint64_t calls_ = 0, begun_ = 0, agreed_ = 0, finished_ = 0;
   uint64_t staged_ = 0, posted_ = 0, returned_ = 0, released_ = 0;
-  std::optional<int> absent_;  // a local rank that has yet to make call `agreed_` + 1
-  bool draining_ = false;
+  std::optional<int> absent_;      // a local rank that has yet to make call `agreed_` + 1
+  allsum_ticket last_ticket_ = 0;  // on the rail
+  uint64_t exclusions_ = 0;
+  // Set when the rail has lost another node, in call `doomed_call_`.
+  std::optional<GpuFailure> loss_;
+  uint64_t doomed_call_ = 0;
+  std::optional<PollBackoff> draining_;  // since the failure
+  bool has_excluded_lost_nodes_ = false;
+  bool has_aborted_ = false;
   PollBackoff backoff_;  // since the last progress
   ScopedThread thread_;
 };

@@ -20,11 +20,18 @@ constexpr size_t kSliceUnit = 256;
 constexpr size_t kFirstOptionsSize = 48;  // of allsum_cuda_options
 constexpr size_t kMostSlots = 256;
 
-void resolve_rank(allsum_options& network, ncclComm* users_nccl) {
+void resolve_rank(allsum_options& network, ncclComm* users_nccl, bool is_joiner) {
   std::optional<config::Placement> in_nccl;
   if (users_nccl) {
     check(nccl().ncclCommUserRank(users_nccl, &in_nccl.emplace().rank), "read the given communicator");
     check(nccl().ncclCommCount(users_nccl, &in_nccl->world_size), "read the given communicator");
+  }
+  if (is_joiner) {
+    const config::Placement in_node =
+        in_nccl ? *in_nccl
+                : config::Placement{config::local_rank(), static_cast<int>(config::ranks_on_this_host())};
+    if (network.rank == -1) network.rank = in_node.rank;
+    if (network.world_size == 0) network.world_size = in_node.world_size;
   }
   const auto placement = config::resolve_placement({network.rank, network.world_size}, in_nccl);
   network.rank = placement.rank;
@@ -44,12 +51,14 @@ void size_slots(CudaSettings& settings, const allsum_cuda_options& options) {
 
 }  // namespace
 
-CudaSettings read_settings(const allsum_options* options, const allsum_cuda_options* cuda_options) {
+CudaSettings read_settings(const allsum_options* options, const allsum_cuda_options* cuda_options,
+                           bool is_joiner) {
   allsum_warn_of_unknown_variables();  // a job on one node makes no communicator of liballsum's
   const auto own = client::read_options<allsum_cuda_options>(cuda_options, ALLSUM_CUDA_OPTIONS_INIT,
                                                              kFirstOptionsSize, "ALLSUM_CUDA_OPTIONS_INIT");
   CudaSettings settings;
   settings.network = client::read_options(options);
+  require(!settings.network.rank_labels, "options.rank_labels is not supported with GPU buffers");
   settings.job = settings.network.job ? settings.network.job : config::job_from_environment().value_or("");
   settings.network.host_id = "";  // NCCL has already combined a node's GPUs
   const char* own_reducers = settings.network.own_reducers;
@@ -68,12 +77,25 @@ CudaSettings read_settings(const allsum_options* options, const allsum_cuda_opti
     require(own.device == -1 || own.device == settings.device, "the given NCCL communicator is on GPU ",
             settings.device, ", not on GPU ", own.device);
   }
-  resolve_rank(settings.network, own.nccl);
+  resolve_rank(settings.network, own.nccl, is_joiner);
   size_slots(settings, own);
   const auto timeouts =
       config::resolve_timeouts(settings.network.timeout_seconds, settings.network.join_timeout_seconds);
   settings.timeout = timeouts.call;
   settings.join_timeout = timeouts.join;
+  settings.silence = kSettings.silence.read();
+  return settings;
+}
+
+CudaSettings for_later_generations(CudaSettings settings, int device) {
+  allsum_options& network = settings.network;
+  for (const char** text :
+       {&network.servers, &network.job, &network.token, &network.wire, &network.own_reducers}) {
+    if (*text) *text = settings.texts.emplace_back(std::make_shared<std::string>(*text))->c_str();
+  }
+  network.party = nullptr;
+  settings.users_nccl = nullptr;
+  settings.device = device;
   return settings;
 }
 

@@ -8,10 +8,6 @@
 namespace allsum::cuda {
 namespace {
 
-std::string host_of(const PeerInfo& rank) {
-  return quote({rank.host_name.data(), strnlen(rank.host_name.data(), rank.host_name.size())});
-}
-
 void check_settings(const PeerInfo& first, const PeerInfo& other, int rank) {
   if (other.slice_bytes != first.slice_bytes || other.slots != first.slots) {
     throw GpuFailure(ALLSUM_MISMATCH, "ALLSUM_CUDA_MEMORY and ALLSUM_CUDA_SLICE give rank 0 ", first.slots,
@@ -32,6 +28,10 @@ std::vector<uint64_t> host_ids(std::span<const PeerInfo> ranks) {
 }
 
 }  // namespace
+
+std::string host_of(const PeerInfo& rank) {
+  return quote({rank.host_name.data(), strnlen(rank.host_name.data(), rank.host_name.size())});
+}
 
 Topology::Topology(std::span<const PeerInfo> ranks, int rank)
     : rank_(rank), map_(host_ids(ranks)), rail_(map_.rail(static_cast<size_t>(local_rank()))) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "common/host/host_map.hpp"
@@ -21,6 +22,9 @@ struct PeerInfo {
   uint64_t gives_nccl = 0;
   uint64_t nonce = 0;
 };
+
+// The host's name, quoted for a message.
+std::string host_of(const PeerInfo& rank);
 
 class Topology {
  public:

@@ -145,6 +145,16 @@ void GpuRank::check_calls(const std::vector<CallSpec>& specs) const {
   for (const CheckedCall& call : calls) call.verify();
 }
 
+std::string GpuRank::change() const {
+  allsum_change change{sizeof change};
+  std::array<int, 16> gone{};
+  ok(allsum_cuda_comm_change(comm, &change, gone.data(), gone.size()));
+  std::string list;
+  for (int i = 0; i < change.gone_count; ++i) list += cat(i > 0 ? " " : "", gone.at(i));
+  return cat("generation ", change.generation, ", gone [", list, "], joined ", change.joined, ", last call ",
+             change.last_call);
+}
+
 std::vector<CallSpec> allreduce_specs(size_t slice_bytes, size_t slots, int gpus) {
   const size_t slice = slice_bytes / sizeof(float) * gpus;
   std::vector<CallSpec> specs;

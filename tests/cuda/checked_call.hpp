@@ -8,6 +8,7 @@
 #include <array>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "tests/support/reference.hpp"
 
@@ -51,11 +52,29 @@ struct GpuRank {
   }
 
   allsum_status join(const allsum_options* options, const allsum_cuda_options* cuda_options) {
-    const allsum_status status = allsum_cuda_comm_create(options, cuda_options, &comm);
+    allsum_cuda_comm* created = nullptr;
+    const allsum_status status = allsum_cuda_comm_create(options, cuda_options, &created);
+    return adopt(status, created);
+  }
+
+  allsum_status shrink() { return change_with(allsum_cuda_comm_shrink); }
+  allsum_status regroup() { return change_with(allsum_cuda_comm_regroup); }
+  allsum_status change_with(allsum_status (*function)(allsum_cuda_comm*, allsum_cuda_comm**)) {
+    allsum_cuda_comm* next = nullptr;
+    const allsum_status status = function(comm, &next);
+    return adopt(status, next);
+  }
+
+  // Goes on with `next`, if there is one.
+  allsum_status adopt(allsum_status status, allsum_cuda_comm* next) {
+    if (next) allsum_cuda_comm_destroy(std::exchange(comm, next));
     rank = allsum_cuda_comm_rank(comm);
     world_size = allsum_cuda_comm_world_size(comm);
     return status;
   }
+
+  // allsum_cuda_comm_change as "generation 1, gone [0 1], joined 0, last call 2".
+  std::string change() const;
 
   allsum_cuda_counters counters() const {
     allsum_cuda_counters result{sizeof result};

@@ -84,6 +84,19 @@ TEST_CASE("a failure ends the process before the stream goes on, if the program 
   CHECK_THAT(output(1, abort_own), Has("the stream went on") && Has("status 0"));
 }
 
+TEST_CASE("the next generation ends the process on a failure if the last one would have") {
+  const std::string said = run_in_child({3, 1}, [](Rank& rank) {
+    allsum_cuda_comm_set_exit_on_failure(rank.comm, rank.gpu == 0);
+    if (rank.gpu == 2) return ok(allsum_cuda_comm_leave(rank.comm));
+    ok(rank.regroup());
+    CheckedCall call({.count = 3}, rank);
+    if (rank.gpu == 0) call.queue();
+    if (rank.gpu == 1) abort_own(rank);
+    cudaStreamSynchronize(rank.streams[0]);
+  });
+  CHECK_THAT(said, Has("ending the process of rank 0") && Has("status 1"));
+}
+
 TEST_CASE("a failure with no call unfinished leaves the process alone") {
   const std::string said = run_in_child({1, 2}, [](Rank& rank) {
     allsum_cuda_comm_set_exit_on_failure(rank.comm, 1);

@@ -119,10 +119,16 @@ TEST_CASE("the program's NCCL communicator is taken, and outlives ours", "[waits
   run({.adjust = give}, [&](Rank& rank) {
     check_one_call(rank);
     rank.meet();
-    allsum_cuda_comm_abort(rank.comm);
+    if (rank.gpu >= 2) {  // a later generation does without it
+      ok(rank.shrink());
+      check_one_call(rank);
+    } else {
+      allsum_cuda_comm_abort(rank.comm);
+    }
+    rank.meet();
     allsum_cuda_comm_destroy(std::exchange(rank.comm, nullptr));
-    expect(fake_cuda::activity(rank.rank).objects == 3, "two streams and the program's communicator");
-    ncclCommDestroy(users[rank.rank]);
+    expect(fake_cuda::activity(rank.gpu).objects == 3, "two streams and the program's communicator");
+    ncclCommDestroy(users[rank.gpu]);
   });
 }
 
@@ -142,10 +148,9 @@ TEST_CASE("the reducers see S bytes a node, whatever its number of GPUs") {
     setup.cuda.pinned_bytes *= 16;
   };
   run({.nodes = nodes, .gpus = gpus, .adjust = larger_slices}, [&](Rank& rank) {
-    // Once the bootstrap's job has ended, all of its bytes are counted and only the rails are left.
-    const int rails = nodes == 1 ? 0 : gpus;
-    if (rank.rank == 0)
-      wait_until("only the rails", [&] { return pool().metric("allsum_jobs") == 2 * rails; });
+    // A job on one node closes its world. Any other keeps that beside its rails, and it carries nothing more.
+    const int jobs = nodes == 1 ? 0 : gpus + 1;
+    if (rank.rank == 0) wait_until("the jobs", [&] { return pool().metric("allsum_jobs") == 2 * jobs; });
     const auto before = rank.rank == 0 ? traffic() : std::array{0.0, 0.0};
     rank.meet();
     rank.check_calls({{.count = kLongCount}});

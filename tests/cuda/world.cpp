@@ -31,23 +31,30 @@ std::vector<std::string> creation_outcomes(const Shape& shape, const std::functi
   const std::string job = cat("cuda-test-", getpid(), "-", ++jobs);
   const char* servers = shape.servers.empty() ? nullptr : shape.servers.c_str();
   const int world_size = shape.nodes * shape.gpus;
+  const int gpus = world_size + shape.joiners;
   fake_cuda::reset(shape.behaviour);
-  std::barrier barrier(world_size);
-  std::vector<std::string> outcomes(world_size);
-  std::atomic<int> running = world_size;
+  std::barrier barrier(gpus);
+  std::vector<std::string> outcomes(gpus);
+  std::atomic<int> running = gpus;
 
   const auto be_rank = [&](int number) {
-    const std::string host = cat("node-", shape.interleaved ? number % shape.nodes : number / shape.gpus);
+    const bool is_joiner = number >= world_size;
+    const std::string host =
+        is_joiner ? "new" : cat("node-", shape.interleaved ? number % shape.nodes : number / shape.gpus);
     Setup setup{{sizeof(allsum_options), number, world_size, servers, job.c_str()},
                 {sizeof(allsum_cuda_options), -1, nullptr, host.c_str(), 4096 + kSlots * kSlice, kSlice}};
     setup.network.timeout_seconds = shape.timeout_seconds;
     setup.network.join_timeout_seconds = 60;
+    if (is_joiner) {
+      setup.network.rank -= world_size;
+      setup.network.world_size = shape.joiners;
+    }
     {
-      Rank rank(number, barrier);
+      Rank rank(number, barrier, setup);
       if (shape.adjust) shape.adjust(setup);
-      const allsum_status status = rank.join(&setup.network, &setup.cuda);
+      const allsum_status status = is_joiner ? ALLSUM_OK : rank.join(&setup.network, &setup.cuda);
       if (status != ALLSUM_OK) outcomes[number] = describe_failure(nullptr);
-      expect(status != ALLSUM_OK || (rank.rank == number && rank.world_size == world_size), "its rank");
+      expect(!rank.comm || (rank.rank == number && rank.world_size == world_size), "its rank");
       rank.meet();
       if (status == ALLSUM_OK && body) body(rank);
     }
@@ -59,8 +66,8 @@ std::vector<std::string> creation_outcomes(const Shape& shape, const std::functi
                      shape.gpus, " GPUs");
   std::set_terminate(report_and_exit);
   std::vector<std::jthread> threads;
-  threads.reserve(world_size + 1);
-  for (int number = 0; number < world_size; ++number) threads.emplace_back(be_rank, number);
+  threads.reserve(gpus + 1);
+  for (int number = 0; number < gpus; ++number) threads.emplace_back(be_rank, number);
   threads.emplace_back([&] { wait_until("the ranks to end", [&] { return running == 0; }, Seconds(120)); });
   threads.clear();
   return outcomes;

@@ -37,14 +37,24 @@ struct Shape {
   std::string servers = pool().servers();  // empty for no pool
   double timeout_seconds = 60;
   std::function<void(Setup&)> adjust = {};  // on each rank's thread
+  int joiners = 0;  // the GPUs of a further node, whose threads start with no communicator
 };
 
-// `rank` is also its GPU's ordinal.
+// In the first generation, `rank` is also its GPU's ordinal.
 struct Rank : GpuRank {
-  Rank(int gpu, std::barrier<>& all) : GpuRank(gpu), barrier(all) {}
+  Rank(int ordinal, std::barrier<>& all, Setup& own)
+      : GpuRank(ordinal), gpu(ordinal), barrier(all), setup(own) {}
   void meet() const { barrier.arrive_and_wait(); }
 
+  allsum_status join_running_job() {
+    allsum_cuda_comm* joined = nullptr;
+    const allsum_status status = allsum_cuda_comm_join(&setup.network, &setup.cuda, &joined);
+    return adopt(status, joined);
+  }
+
+  int gpu;
   std::barrier<>& barrier;
+  Setup& setup;
 };
 
 // Runs `body` on every rank. Fails the test if one throws, or if anything of CUDA's is left over.

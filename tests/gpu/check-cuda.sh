@@ -22,6 +22,9 @@ check_shape() { # NODES GPUS_EACH
   on_nodes "$1" "$2" "$check" lose-rank
   # The last rank's neighbour knows who died. Others may hear of it only from a rank that gave up.
   grep "released: .*rank $(($1 * $2 - 1))" "$scratch/rank-$(($1 * $2 - 2)).log" || fail "the lost rank was not named"
+  (($1 > 1)) || return 0
+  on_nodes "$1" "$2" "$check" shrink
+  grep "^shrunk: generation 1, gone \[0" "$scratch/rank-$2.log" || fail "the other nodes did not go on"
 }
 
 check_shape 1 1

@@ -4,6 +4,7 @@
 //   cuda-check results      check every collective, and the refusal of stream capture
 //   cuda-check threads N    the same, as a job of N threads on one node
 //   cuda-check lose-rank    the last rank exits in mid-call; the others must be released and told
+//   cuda-check shrink       rank 0 exits in mid-call; its node must be given up, and the others go on
 //   cuda-check time BYTES   time an all-reduce, and each of its stages alone; rank 0 prints JSON
 #include <algorithm>
 #include <allsum/allsum.hpp>
@@ -72,6 +73,29 @@ void lose_rank(const GpuRank& self) {
   status = allsum_cuda_comm_error(self.comm);
   expect(status == ALLSUM_PEER_LOST, cat("a lost peer, not ", allsum_status_name(status)));
   std::printf("released: %s\n", allsum_cuda_last_error());
+}
+
+// The ranks must be numbered node by node.
+void shrink(GpuRank& self) {
+  const int local_size = self.counters().gpus_per_node;
+  const int old_rank = self.rank;
+  self.check_calls({{.count = 1000}});
+  {
+    CheckedCall call({.count = 1 << 18}, self);
+    call.queue();
+    if (old_rank == 0) std::_Exit(0);
+    self.sum(nullptr, nullptr, 0);  // in case the first got through
+    ok(cudaStreamSynchronize(self.streams[0]));
+  }
+  expect(allsum_cuda_comm_error(self.comm) == ALLSUM_PEER_LOST, "a lost peer");
+  const uint64_t finished = self.counters().calls;
+  const allsum_status status = self.shrink();
+  if (old_rank < local_size) return expect(status == ALLSUM_PEER_LOST, "the lost rank's node to be given up");
+  ok(status);
+  expect(self.rank == old_rank - local_size, "the old order of the ranks");
+  expect(self.change().ends_with(cat("last call ", finished)), "all survivors to hold the same calls");
+  check_results(self);
+  std::printf("shrunk: %s\n", self.change().c_str());
 }
 
 // The median of three runs, each after `prepare`.
@@ -143,13 +167,14 @@ void run(const std::string& mode, size_t number) {
   }
   if (mode == "threads" && number > 0) return check_threads(static_cast<int>(number));
   const bool times = mode == "time" && number > 0 && std::getenv("ALLSUM_JOB");
-  expect(times || mode == "results" || mode == "lose-rank",
-         "gpus, results, threads N, lose-rank, or time BYTES with ALLSUM_JOB set");
+  expect(times || mode == "results" || mode == "lose-rank" || mode == "shrink",
+         "gpus, results, threads N, lose-rank, shrink, or time BYTES with ALLSUM_JOB set");
   GpuRank self(gpu);
   ok(self.join(nullptr, times ? nullptr : &kSmallSlices));
   if (times) time_stages(self, number);
   if (mode == "results") check_results(self);
   if (mode == "lose-rank") lose_rank(self);
+  if (mode == "shrink") shrink(self);
 }
 
 }  // namespace

@@ -149,6 +149,13 @@ TAKES(allsum_cuda_last_ticket, uint64_t, const allsum_cuda_comm*);
 TAKES(allsum_cuda_test, allsum_status, allsum_cuda_comm*, uint64_t);
 TAKES(allsum_cuda_wait, allsum_status, allsum_cuda_comm*, uint64_t);
 TAKES(allsum_cuda_wait_for, allsum_status, allsum_cuda_comm*, uint64_t, double);
+TAKES(allsum_cuda_comm_shrink, allsum_status, allsum_cuda_comm*, allsum_cuda_comm**);
+TAKES(allsum_cuda_comm_regroup, allsum_status, allsum_cuda_comm*, allsum_cuda_comm**);
+TAKES(allsum_cuda_comm_leave, allsum_status, allsum_cuda_comm*);
+TAKES(allsum_cuda_comm_join, allsum_status, const allsum_options*, const allsum_cuda_options*,
+      allsum_cuda_comm**);
+TAKES(allsum_cuda_comm_exclude, allsum_status, allsum_cuda_comm*, const int*, int);
+TAKES(allsum_cuda_comm_change, allsum_status, const allsum_cuda_comm*, allsum_change*, int*, int);
 TAKES(allsum_cuda_comm_counters, allsum_status, allsum_cuda_comm*, allsum_cuda_counters*);
 TAKES(allsum_cuda_comm_network, const allsum_comm*, const allsum_cuda_comm*);
 TAKES(allsum_cuda_last_error, const char*, void);

@@ -97,6 +97,31 @@ ALLSUM_API allsum_status allsum_cuda_test(allsum_cuda_comm* comm, allsum_ticket 
 ALLSUM_API allsum_status allsum_cuda_wait(allsum_cuda_comm* comm, allsum_ticket ticket);
 ALLSUM_API allsum_status allsum_cuda_wait_for(allsum_cuda_comm* comm, allsum_ticket ticket, double seconds);
 
+/* ---- When nodes go and come ----
+ *
+ * These are the functions of "When ranks go and come" in allsum.h, by whole nodes: if a rank is lost, is
+ * excluded or leaves, its node's other ranks are given up and get ALLSUM_PEER_LOST. The next generation has
+ * the same GPU and settings, that of allsum_cuda_comm_set_exit_on_failure too, and pinned memory of its own.
+ * A failed call owns its buffers until its stream has passed it, which these do not wait for. */
+
+ALLSUM_API allsum_status allsum_cuda_comm_shrink(allsum_cuda_comm* ended, allsum_cuda_comm** next);
+/* `*next` is NULL if nothing changes. */
+ALLSUM_API allsum_status allsum_cuda_comm_regroup(allsum_cuda_comm* comm, allsum_cuda_comm** next);
+ALLSUM_API allsum_status allsum_cuda_comm_leave(allsum_cuda_comm* comm);
+
+/* For every rank of a new node. In `options`, `rank` and `world_size` are places within the node, and if left
+ * come from `nccl`, or else from LOCAL_RANK and LOCAL_WORLD_SIZE or their like. `party` defaults to the host
+ * id. A node with another number of GPUs than the job's gets ALLSUM_MISMATCH, and the job goes on. */
+ALLSUM_API allsum_status allsum_cuda_comm_join(const allsum_options* options,
+                                               const allsum_cuda_options* cuda_options,
+                                               allsum_cuda_comm** comm);
+
+/* Excludes the whole nodes of these ranks. */
+ALLSUM_API allsum_status allsum_cuda_comm_exclude(allsum_cuda_comm* comm, const int* ranks, int count);
+
+ALLSUM_API allsum_status allsum_cuda_comm_change(const allsum_cuda_comm* comm, allsum_change* change,
+                                                 int* gone, int capacity);
+
 /* ---- Counters and errors ---- */
 
 /* Set `size` to the struct's size before asking. */

@@ -219,7 +219,7 @@ CUresult cuStreamWaitValue32_v2(CUstream given, CUdeviceptr address, cuuint32_t 
 CUresult cuStreamWriteValue32_v2(CUstream given, CUdeviceptr address, cuuint32_t value, unsigned flags) {
   if (flags != CU_STREAM_WRITE_VALUE_DEFAULT) misuse("a write with no fence could overtake a copy");
   return on_stream("cuStreamWriteValue32", given, [&](CUstream_st& stream) {
-    stream.queue(Work::kOther, [=, &device = stream.device] { word_at(device, address) = value; });
+    stream.queue(Work::kValueWrite, [=, &device = stream.device] { word_at(device, address) = value; });
   });
 }
 

@@ -33,7 +33,7 @@ struct Behaviour {
 // Sets the behaviour, and undoes every hold and fault. No stream may exist.
 void reset(const Behaviour& next = {});
 
-enum class Work { kToHost, kFromHost, kOnDevice, kCollective, kValueWait, kOther };
+enum class Work { kToHost, kFromHost, kOnDevice, kCollective, kValueWait, kValueWrite, kOther };
 
 // Work of this kind does not start on the GPU until it is resumed.
 void hold(int gpu, Work work);

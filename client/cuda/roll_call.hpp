@@ -1,0 +1,44 @@
+// Which ranks of a world that has changed can form the next generation: those that make whole nodes. Every
+// rank works this out from the same answers.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "client/cuda/failure.hpp"
+#include "client/cuda/topology.hpp"
+
+namespace allsum::cuda {
+
+// What each rank tells the others at a change. A joiner has only `peer`.
+struct Candidate {
+  bool is_member() const { return local_size > 0; }
+
+  PeerInfo peer;
+  // In the last generation:
+  int32_t generation = 0;
+  int32_t rank = 0;
+  int32_t world_size = 0;
+  int32_t local_size = 0;
+  uint64_t good_calls = 0;
+  uint64_t has_ended = 0;  // it shrinks, or its calls have failed
+  uint64_t join_timeout_ms = 0;
+};
+
+// allsum_change describes the fields.
+struct GpuChange {
+  int generation = 0;
+  std::vector<int> gone;
+  int joined = 0;
+  uint64_t last_call = 0;
+};
+
+// Both take the candidates by their ranks in the world, where members come first.
+
+// Why `rank` cannot be in the next generation, if it cannot.
+std::optional<GpuFailure> objection_to(std::span<const Candidate> all, int rank);
+// As `rank` sees it, once there is no objection to any.
+GpuChange change_of(std::span<const Candidate> all, int rank);
+
+}  // namespace allsum::cuda
