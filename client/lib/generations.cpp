@@ -23,13 +23,12 @@ constexpr int kMostBarrenAttempts = 2;
 // Starting blocks, so it gets a thread while the caller watches the last generation.
 class StartingGeneration final : public NextGeneration {
  public:
-  // `settings` have this rank's new incarnation if it is a joiner, since the reducers know it by that.
   explicit StartingGeneration(RuntimeSettings settings) : settings_(std::move(settings)) {}
   ~StartingGeneration() override { abandon(!settings_.is_joiner); }
 
   void form(const Seat& seat) override {
     RuntimeSettings settings = settings_;
-    if (!settings.is_joiner) settings.rank_incarnation = random_id();
+    settings.rank_incarnation = random_id();
     seat.apply_to(settings);
     comm_ = std::make_unique<allsum_comm>(std::move(settings));
     const auto start = std::make_shared<std::packaged_task<bool()>>([this] { return comm_->start(); });

@@ -179,10 +179,7 @@ void Job::restore(const Remains& remains) {
 void Job::set_joiners(const std::vector<const Job*>& parties) {
   std::vector<proto::Joiner> joiners;
   for (const Job* party : parties) {
-    // A party that has been taken in may not yet have left the job in which it waited.
-    const uint64_t first = party->members_[0].rank_incarnation;
-    if (joiners.size() < proto::kMaxJoiners &&
-        std::ranges::find(members_, first, &Member::rank_incarnation) == members_.end())
+    if (joiners.size() < proto::kMaxJoiners)
       joiners.push_back({party->job_incarnation_, party->terms_.world_size});
   }
   if (std::exchange(joiners_, joiners) != joiners) report_soon();

@@ -40,7 +40,8 @@ struct LoneRank : client::ControlIo {
   void close_parked(size_t /*reducer*/) override {}
   void send(size_t /*reducer*/, const proto::Message& message) override {
     last_sent = message;
-    if (const auto* view_ack = std::get_if<proto::ViewAck>(&message)) std::tie(view, cause) = std::tie(view_ack->view, view_ack->cause);
+    if (const auto* view_ack = std::get_if<proto::ViewAck>(&message))
+      std::tie(view, cause) = std::tie(view_ack->view, view_ack->cause);
   }
   void open_lane(size_t reducer, const proto::Attach& attach) override {
     opened.push_back({static_cast<uint16_t>(reducer), attach.lane});

@@ -100,7 +100,11 @@ void SimCommunicator::run_control() {
       last_view_ack_.view.epoch() == call_queue_.epoch())
     throw Violation(cat("rank ", settings_.rank, " took a result between entering a view and starting it"));
   membership_.tick();
-  if (membership_.has_started() != had_started) program_.wake();
+  if (membership_.has_started() != had_started) {
+    program_.wake();
+    if (!settings_.is_joiner && ++sim_.ranks_started == settings_.world_size)
+      sim_.on_moment(Moment::kAllStarted);
+  }
   if (call_queue_.has_failed()) failed_at_ = std::min(failed_at_, sim_.clock.now);
   if (!membership_.has_ended()) return control_.wake_at(sim_.clock.now + sim_.tick);
   sim_.trace("worker ", index_, " ends: ", roster().ending().value().text);
@@ -221,7 +225,8 @@ void SimCommunicator::send(size_t reducer, const proto::Message& message) {
         entries += cat(" ", entry.reducer % 1000, ":", entry.generation, ".", entry.retries);
       sim_.trace("worker ", index_, " tells reducer ", controls_[reducer].machine, ": view", entries,
                  ", era ", view.era, ", lanes ", view.lanes, ", window ", view.window, ", first missing ",
-                 view_ack->first_missing, ", generation ", settings_.generation, ", departed ", proto::RankLabels().format(view.departed), ", ended ", view.ended.size());
+                 view_ack->first_missing, ", generation ", settings_.generation, ", departed ",
+                 proto::RankLabels().format(view.departed), ", ended ", view.ended.size());
     }
   }
   controls_[reducer].socket.send(message);
@@ -230,7 +235,8 @@ void SimCommunicator::send(size_t reducer, const proto::Message& message) {
 void SimCommunicator::note_view(const proto::View& view) {
   const proto::View& before = last_view_ack_.view;
   if (view.window > before.window) ++sim_.coverage[path("windows grown")];
-  if (view.departed != before.departed && !before.departed.empty()) ++sim_.coverage[path("ranks lost while others settle")];
+  if (view.departed != before.departed && !before.departed.empty())
+    ++sim_.coverage[path("ranks lost while others settle")];
   if (view.era > before.era) ++sim_.coverage[path("views compacted")];
   if (view.resize != before.resize && view.resize.from_call <= call_queue_.posted_calls())
     ++sim_.coverage[path("calls cut anew")];

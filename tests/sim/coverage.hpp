@@ -40,8 +40,15 @@ inline constexpr auto kPathNames =
                                      "reads held back by a full buffer",
                                      "chunks replayed under drifting arithmetic",
                                      "errors that named their cause",
-"chunks passed on by a survivor", "ranks lost while others settle", "shrinks", "calls that not all survivors held",
-"ranks that left", "ranks that joined", "generations abandoned", "invitations that came to nothing", "ranks that could not go on"});
+                                     "chunks passed on by a survivor",
+                                     "ranks lost while others settle",
+                                     "shrinks",
+                                     "calls that not all survivors held",
+                                     "ranks that left",
+                                     "ranks that joined",
+                                     "generations abandoned",
+                                     "invitations that came to nothing",
+                                     "ranks that could not go on"});
 
 using Coverage = std::array<uint64_t, kPathNames.size()>;
 

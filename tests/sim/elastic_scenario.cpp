@@ -30,7 +30,8 @@ class ElasticGenerator : ScenarioBuilder {
 
   Scenario small(bool joins) {
     scenario_.family = joins ? "small join" : "small shrink";
-    settings_ = {.world_size = static_cast<uint16_t>(joins ? 2 : 3), .chunk_bytes = 16, .window = 3, .lanes = 1};
+    settings_ = {
+        .world_size = static_cast<uint16_t>(joins ? 2 : 3), .chunk_bytes = 16, .window = 3, .lanes = 1};
     settings_.open_as = "job";
     const CallSpec step{{0, 10, 0, Kind::kAllReduce, Dtype::kUint32, Dtype::kUint32}, 0, true};
     build_job(1, std::vector(joins ? 3 : 2, step));
@@ -41,19 +42,22 @@ class ElasticGenerator : ScenarioBuilder {
       add_joiner(0s).settings.join_timeout = 3s;
     } else {
       // Rank 2 lacks the sums that rank 1 has.
-      scenario_.faults = {
-          {.kind = Fault::kPartition, .worker = 2, .direction = kToWorker, .layer = kChunks, .length = 1s},
-          {.kind = Fault::kKillWorker, .worker = 0, .trigger = ByteTrigger{.bytes = 300, .direction = kToWorker, .worker = 1}}};
+      scenario_.faults = {{.kind = Fault::kPartition,
+                           .worker = 2,
+                           .direction = kToWorker,
+                           .layer = kChunks,
+                           .length = 1500ms},
+                          {.kind = Fault::kKillWorker, .worker = 0, .delay = 100ms}};
     }
     return std::move(scenario_);
   }
 
  private:
-  void draw(size_t least_ranks, size_t least_reducers, Duration silence = {}) {
+  void draw(size_t least_ranks, size_t least_reducers, Duration silence = {}, bool only_sums = false) {
     settings_.open_as = "job";
     draw_job(least_ranks, least_reducers, silence);
     const uint16_t world_size = random_.between(least_ranks, 5);
-    const bool only_sums = random_.one_in(2);
+    only_sums = random_.one_in(2) || only_sums;
     settings_.world_size = kMostRanks;  // for calls that suit every generation
     std::vector<CallSpec> steps(random_.between(4, 10));
     for (CallSpec& step : steps) {
@@ -71,9 +75,9 @@ class ElasticGenerator : ScenarioBuilder {
     build_job(pool_size, steps);
     // Two generations are there at once.
     for (server::Limits& limits : scenario_.limits) {
- limits.memory = 1 << 30;
- limits.jobs = 16;
-}
+      limits.memory = 1 << 30;
+      limits.jobs = 16;
+    }
     scenario_.regroups_every = random_.between(1, 5);
     set_timeouts(60s);
   }
@@ -105,10 +109,8 @@ class ElasticGenerator : ScenarioBuilder {
   // The first comes once the job has started, and later ones during a settlement or a change.
   Fault& add_timed(Fault fault) {
     if (scenario_.faults.empty() && (scenario_.workers.size() == settings_.world_size || random_.one_in(2))) {
+      fault.moment = Moment::kAllStarted;
       fault.trigger = amid_chunks();
-      fault.trigger->bytes += settings_.world_size * proto::kHeaderBytes;
-      fault.trigger->bytes /= 2;
-      fault.trigger->direction = kToWorker;
     } else {
       fault.moment = scenario_.faults.empty() || !random_.one_in(3) ? Moment::kChange : Moment::kRecovery;
       fault.trigger = {random_.below(settings_.world_size * scenario_.pool_size() * 1200), std::nullopt};
@@ -134,7 +136,8 @@ class ElasticGenerator : ScenarioBuilder {
         scenario_.faults.size() == first ? add_timed(cut) : scenario_.faults.emplace_back(cut);
       }
     }
-    return proto::ranks_where(scenario_.workers.size(), [&](size_t worker) { return (sides >> worker & 1) != 0; });
+    return proto::ranks_where(scenario_.workers.size(),
+                              [&](size_t worker) { return (sides >> worker & 1) != 0; });
   }
 
   void judge_none() {
@@ -176,6 +179,7 @@ class ElasticGenerator : ScenarioBuilder {
     if (random_.one_in(2)) scenario_.workers[culprit_].leaves_at = random_.below(6);
     add_joiners();
     add_deaths(random_.below(4));
+    if (scenario_.faults.empty()) scenario_.expected.longest_pause = 500ms;
   }
 
   // Reducer 0 stays sound, and so knows which ranks have ended.
@@ -190,13 +194,15 @@ class ElasticGenerator : ScenarioBuilder {
     }
   }
 
-  // The side with the quorum must go on.
+  // The side with the quorum must go on. After another kind of call, some of it could end the job alone.
   void split() {
-    draw(2, 2);
+    draw(2, 2, {}, true);
+    scenario_.colocated = 0;  // a rank that hears only its own host takes itself to be the one cut off
     const proto::Ranks side = add_split(random_.one_in(2) ? kNever : 3 * settings_.host_silence);
     const size_t size = settings_.world_size;
     const bool wins = 2 * side.size() > size || (2 * side.size() == size && side.contains(0));
-    for (uint16_t rank = 0; rank < size; ++rank) scenario_.workers[rank].is_judged = side.contains(rank) == wins;
+    for (uint16_t rank = 0; rank < size; ++rank)
+      scenario_.workers[rank].is_judged = side.contains(rank) == wins;
   }
 
   void split_during_a_change() {
@@ -213,10 +219,14 @@ class ElasticGenerator : ScenarioBuilder {
     for (size_t count = random_.between(2, 5); count > 0; --count) {
       const Duration length = random_.one_in(3) ? kNever : random_.up_to(3 * settings_.host_silence);
       const size_t worker = random_.below(scenario_.workers.size());
-      const Fault::Kind kind = random_.pick({Fault::kKillWorker, Fault::kFreezeWorker, Fault::kAbort, Fault::kKill,
-                                             Fault::kPartition, Fault::kPartition, Fault::kReset, Fault::kFlip});
+      const Fault::Kind kind =
+          random_.pick({Fault::kKillWorker, Fault::kFreezeWorker, Fault::kAbort, Fault::kKill,
+                        Fault::kPartition, Fault::kPartition, Fault::kReset, Fault::kFlip});
       const bool hits_all_paths = kind == Fault::kPartition && random_.one_in(2);
-      add_timed({.kind = kind, .reducer = hits_all_paths ? kAny : some_reducer(), .worker = worker, .length = length});
+      add_timed({.kind = kind,
+                 .reducer = hits_all_paths ? kAny : some_reducer(),
+                 .worker = worker,
+                 .length = length});
       if (random_.one_in(5)) add_split(length);
     }
     judge_none();

@@ -11,8 +11,8 @@ ElasticWorker::ElasticWorker(Simulation& sim, size_t index, Lineage& lineage)
 
 void ElasticWorker::run_program() {
   if (is_ending_) {
-    is_over_ =
-        std::ranges::all_of(comms_, [](const SimCommunicator& comm) { return comm.membership().has_ended(); });
+    is_over_ = std::ranges::all_of(comms_,
+                                   [](const SimCommunicator& comm) { return comm.membership().has_ended(); });
   } else if (is_member_ && !regrouping_) {
     run_steps();
   } else {
@@ -118,8 +118,9 @@ void ElasticWorker::enter(size_t first_step) {
   current_ = std::exchange(next_, nullptr);
   step_ = first_step_ = first_step;
   next_point_ = (step_ / sim_.scenario.regroups_every + 1) * sim_.scenario.regroups_every;
-  sim_.trace("worker ", index_, " is rank ", current().settings().rank, " of ", current().settings().world_size,
-             " in generation ", current().settings().generation, ", from step ", step_);
+  sim_.trace("worker ", index_, " is rank ", current().settings().rank, " of ",
+             current().settings().world_size, " in generation ", current().settings().generation,
+             ", from step ", step_);
 }
 
 void ElasticWorker::end(std::optional<proto::Failure> failure) {
@@ -132,7 +133,7 @@ void ElasticWorker::end(std::optional<proto::Failure> failure) {
 
 void ElasticWorker::form(const client::Seat& seat) {
   client::CoreSettings settings = current().settings();
-  if (is_member_) settings.rank_incarnation = sim_.clock.random.next() | 1;
+  settings.rank_incarnation = sim_.clock.random.next() | 1;
   seat.apply_to(settings);
   next_ = &open(settings);
   if (!is_member_) return;

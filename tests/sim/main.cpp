@@ -19,7 +19,8 @@ constexpr const char* kUsage =
     "       simulator replay SEED               one of those, with everything that happens in it\n"
     "       simulator cuts                      a small job, with a connection cut at each byte in turn\n"
     "       simulator flips                     the same, with a bit flipped in each byte\n"
-    "       simulator deaths                    a shrink and a join, with each worker killed at each of its bytes\n"
+    "       simulator deaths                    a shrink and a join, with each worker killed at each of its "
+    "bytes\n"
     "       simulator limits                    jobs just inside and just outside a time limit\n";
 constexpr size_t kMostShown = 10;
 // With this many runs, every path is taken many times.
@@ -103,7 +104,8 @@ int at_each_byte(Fault::Kind kind, const std::vector<size_t>& required) {
       for (size_t offset = 0; !batch.has_seen_enough(); ++offset) {
         scenario.faults = {
             {.kind = kind,
-             .trigger = ByteTrigger{.bytes = offset, .chunks = std::nullopt, .connection = pipe / 2, .direction = pipe % 2}}};
+             .trigger = ByteTrigger{
+                 .bytes = offset, .chunks = std::nullopt, .connection = pipe / 2, .direction = pipe % 2}}};
         const auto summary =
             batch.play(scenario, cat("pool of ", pool_size, ", pipe ", pipe, ", byte ", offset));
         if (summary && summary->faults == 0) break;
@@ -128,7 +130,8 @@ int deaths() {
     }
   }
   return batch.report({path("chunks passed on by a survivor"), path("ranks lost while others settle"),
-                       path("generations abandoned"), path("invitations that came to nothing"), path("ranks that joined")});
+                       path("generations abandoned"), path("invitations that came to nothing"),
+                       path("ranks that joined")});
 }
 
 }  // namespace

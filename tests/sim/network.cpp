@@ -213,9 +213,9 @@ size_t SimNetwork::count_down(const std::shared_ptr<Connection>& connection, Dir
   if (fired_at_.connection) return 0;
   if (!trigger_) return bytes;
   const auto matches = [](size_t wanted, size_t actual) { return wanted == kAny || wanted == actual; };
-  if (trigger_->chunks == (connection->layer != kChunks) || !matches(trigger_->connection, connection->serial) ||
-      !matches(trigger_->worker, connection->worker) || !matches(trigger_->reducer, connection->reducer) ||
-      !matches(trigger_->direction, direction)) {
+  if (trigger_->chunks == (connection->layer != kChunks) ||
+      !matches(trigger_->connection, connection->serial) || !matches(trigger_->worker, connection->worker) ||
+      !matches(trigger_->reducer, connection->reducer) || !matches(trigger_->direction, direction)) {
     return bytes;
   }
   bytes = std::min(bytes, trigger_->bytes);

@@ -13,9 +13,10 @@ class SimProcess {
       : sim_(sim),
         index_(index),
         spec_(sim.scenario.workers[index]),
-        program_(sim.clock, sim.some_lag(), [this] {
-          if (!is_over_) run_program();
-        }),
+        program_(sim.clock, sim.some_lag(),
+                 [this] {
+                   if (!is_over_) run_program();
+                 }),
         current_(&open(spec_.settings)) {}
   virtual ~SimProcess() = default;
 

@@ -135,7 +135,8 @@ Summary play_elastic(Stage& stage) {
     if (failure && scenario.workers[index].is_judged)
       throw Violation(cat("worker ", index, " did not go on: ", failure->text));
     if (failure) ++stage.sim().coverage[path("ranks that could not go on")];
-    if (scenario.workers[index].is_judged && workers[index]->longest_pause() > scenario.expected.longest_pause)
+    if (scenario.workers[index].is_judged &&
+        workers[index]->longest_pause() > scenario.expected.longest_pause)
       throw Violation(cat("worker ", index, " paused for ", format_seconds(workers[index]->longest_pause())));
   }
   return summary;

@@ -26,13 +26,13 @@ struct WorkerSpec {
   std::vector<CallSpec> steps;
   size_t calls_in_flight = 1;
   Time starts_at{};
-  bool zero_copy = false;  // its sends are zero-copy where they may be
-  bool aborts = false;     // after its last call, in place of closing
+  bool zero_copy = false;   // its sends are zero-copy where they may be
+  bool aborts = false;      // after its last call, in place of closing
   size_t leaves_at = kAny;  // the first point from this step on
-  bool is_judged = true;   // if not, its error may be any; its results must still be right
+  bool is_judged = true;    // if not, its error may be any; its results must still be right
 };
 
-enum class Moment { kAtOnce, kRecovery, kClose, kChange };
+enum class Moment { kAtOnce, kRecovery, kClose, kAllStarted, kChange };
 
 // Faults are injected in order. Each waits for its moment, then for its trigger, then for its delay.
 struct Fault {
@@ -90,8 +90,8 @@ struct Scenario {
   size_t own_reducers = 0;      // the last this many are the ranks' own
   std::vector<Time> starts_at;  // for each reducer; empty if all run from the start
   size_t slow_reducer = kAny;
-  size_t loss_odds = 0;  // one write in this many loses a packet on a lane; 0 for none
-  bool drifts = false;   // each sum gets other low bytes, as if no two processors rounded alike
+  size_t loss_odds = 0;       // one write in this many loses a packet on a lane; 0 for none
+  bool drifts = false;        // each sum gets other low bytes, as if no two processors rounded alike
   size_t regroups_every = 0;  // steps; 0 if the job neither shrinks nor grows
   Expectation expected;
 

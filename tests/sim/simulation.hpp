@@ -35,6 +35,7 @@ struct Simulation {
   Duration slowest;
   Coverage& coverage;
   bool verbose;
+  size_t ranks_started = 0;  // in the first generation
   std::function<void(Moment)> on_moment;
   std::function<bool(size_t reducer)> is_up;
 };

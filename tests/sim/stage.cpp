@@ -17,14 +17,14 @@ std::optional<uint8_t> drift;
 
 Stage::Stage(const Scenario& scenario, Coverage& coverage, bool verbose)
     : scenario_(scenario), sim_(scenario, coverage, verbose) {
-    drift = scenario.drifts ? std::optional<uint8_t>(0) : std::nullopt;
-    while (reducers_.size() < scenario.pool_size()) {
-      reducers_.push_back(std::make_unique<SimReducer>(sim_, reducers_.size()));
-    }
-    for (size_t reducer = 0; reducer < scenario.starts_at.size(); ++reducer) {
-      if (scenario.starts_at[reducer] > 0s) reducers_[reducer]->kill(scenario.starts_at[reducer]);
-    }
-    sim_.is_up = [this](size_t reducer) { return reducers_[reducer]->is_up(); };
+  drift = scenario.drifts ? std::optional<uint8_t>(0) : std::nullopt;
+  while (reducers_.size() < scenario.pool_size()) {
+    reducers_.push_back(std::make_unique<SimReducer>(sim_, reducers_.size()));
+  }
+  for (size_t reducer = 0; reducer < scenario.starts_at.size(); ++reducer) {
+    if (scenario.starts_at[reducer] > 0s) reducers_[reducer]->kill(scenario.starts_at[reducer]);
+  }
+  sim_.is_up = [this](size_t reducer) { return reducers_[reducer]->is_up(); };
   sim_.network.lose_packets(scenario.loss_odds);
   sim_.on_moment = [this](Moment moment) { arm(moment); };
 }
@@ -39,7 +39,8 @@ Summary Stage::play() {
   arm(Moment::kAtOnce);
   for (const auto& worker : workers_) {
     while (!worker->is_over()) {
-      if (!sim_.clock.step(kHang)) throw Violation("hang: a worker never ended");
+      if (!sim_.clock.step(kHang))
+        throw Violation(cat("hang: worker ", &worker - workers_.data(), " never ended"));
     }
   }
   for (const auto& worker : workers_) worker->finish();
@@ -48,8 +49,7 @@ Summary Stage::play() {
 }
 
 void Stage::arm(Moment moment) {
-  if (armed_ || injected_ == scenario_.faults.size() || scenario_.faults[injected_].moment != moment)
-    return;
+  if (armed_ || injected_ == scenario_.faults.size() || scenario_.faults[injected_].moment != moment) return;
   armed_ = true;
   const Fault& fault = scenario_.faults[injected_];
   if (fault.trigger) return sim_.network.set_trigger(*fault.trigger, injector_);

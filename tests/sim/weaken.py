@@ -125,6 +125,38 @@ WEAKENINGS = {
         "client/lib/core/pool_connections.cpp",
         ("peer.is_up() && disposal == Disposal::kPark", "false"),
     ),
+    "survivors fail their calls without settling": (
+        "server/core/job.cpp",
+        ("view_.departed.empty() ? 0 : cut}", "view_.departed.empty() ? 0 : std::min(cut, first_chunk)}"),
+    ),
+    "survivors wait for a part that none of them holds": (
+        "client/lib/core/call_queue.cpp",
+        ("if (departed.empty() || carries_markers_) return bound;", "return bound;"),
+    ),
+    "a survivor takes its own last call for that of all": (
+        "client/lib/core/regrouping.cpp",
+        ("ballots[member].finished_calls", "ballot_.finished_calls"),
+    ),
+    "half of a job may go on, whichever half": (
+        "proto/view.cpp",
+        (" && here.front() == voters.front()", ""),
+    ),
+    "a silent rank is taken to have ended": (
+        "client/lib/core/failure_detector.cpp",
+        ("Verdict{*loss, loss->ranks}", "Verdict{*loss, loss->ranks, loss->ranks}"),
+    ),
+    "a rank that goes on elsewhere is taken to have ended": (
+        "client/lib/core/membership_leaving.cpp",
+        ("roster_.goes_on(), view_.departed}", "false, view_.departed}"),
+    ),
+    "a member moves whatever the others vote": (
+        "client/lib/core/regrouping.cpp",
+        ("if (all_members(&Ballot::has_started))", "if (holds_next_)"),
+    ),
+    "a joiner counts before every member has moved": (
+        "client/lib/core/regrouping.cpp",
+        ("return (*ballots)[member].is_cast;", "return true;"),
+    ),
     "an earlier view's fence is taken for this one's": (
         "client/lib/core/lane.cpp",
         (" && frame.chunk == epoch_", ""),

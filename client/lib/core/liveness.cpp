@@ -34,7 +34,8 @@ std::optional<Liveness::Suspicion> Liveness::suspect(bool all_have_met) const {
   if (!ended.empty()) return Suspicion{ended, Evidence::kConnectionsClosed, kRedialGrace};
 
   // The margin gives a host that is back just within its limit the time to dial.
-  const Duration limit = std::max(settings_.host_silence, settings_.silence) + std::min(kRedialGrace, settings_.silence * 3 / 5);
+  const Duration limit =
+      std::max(settings_.host_silence, settings_.silence) + std::min(kRedialGrace, settings_.silence * 3 / 5);
   // A reducer has already waited one silence limit when it reports a rank as unreachable.
   const Ranks unreachable = diagnosis_.ranks_shown_alive_nowhere(&Report::unreachable);
   if (!unreachable.empty())

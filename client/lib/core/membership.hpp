@@ -132,7 +132,7 @@ class Membership {
   FailureDetector failure_detector_{diagnosis_, now_};
   Tuning tuning_{settings_, call_queue_, peers_, io_};
   Settlement settlement_{diagnosis_, view_};
-  Roster roster_{call_queue_};
+  Roster roster_{call_queue_, settings_.invited};
   ThreadChecker control_thread_;
 
   Phase phase_ = Phase::kGathering;

@@ -21,8 +21,9 @@ CallQueue::Progress Membership::check_for_failure() {
   const bool is_settling = !view_.departed.empty() && !settlement_.is_quiet();
   if (is_settling && is_running && progress.is_whole) fail_calls(settlement_.failure());
   fail_calls_if_ready();
-  // The wait for a view without the departed ranks is timed like a call.
-  if (is_settling && !is_running && !progress.oldest_call) progress.oldest_call.emplace();
+  // The wait for a view in which to settle or to vote is timed like a call.
+  if ((is_settling || progress.wants_sum) && !is_running && !progress.oldest_call)
+    progress.oldest_call.emplace();
 
   std::optional<Verdict> verdict = failure_detector_.check(
       {progress, reads_, started_, is_running, job_incarnation_ != 0, opening_steps_}, now_);
@@ -111,6 +112,7 @@ void Membership::close() {
 // Ends a close. A rank that still waits for a result must learn the real failure, and not blame this one.
 void Membership::leave(const std::optional<Verdict>& verdict) {
   Failure for_others = closed_after(call_queue_.finished_calls(), settings_);
+  if (failure_) std::tie(for_others.text, for_others.ranks) = std::tie(failure_->text, failure_->ranks);
   if (verdict && !verdict->failure.is_close) for_others = verdict->failure;
   end({Status::kAborted, "the communicator is closed"}, for_others);
 }

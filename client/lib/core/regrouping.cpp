@@ -28,6 +28,7 @@ void Seat::apply_to(CoreSettings& settings) const {
   settings.attempt = attempt;
   settings.rank = rank;
   settings.world_size = world_size;
+  settings.invited = invited;
   settings.is_joiner = false;
   settings.join_timeout = std::max(settings.silence, kLeastJoinTimeout);
 }
@@ -118,6 +119,7 @@ void Regrouping::invite() {
   for (uint16_t first_rank = members; const proto::Joiner& party : joiners_) {
     door_->invite(
         {party.id, seat_.job, seat_.generation, seat_.attempt, members, first_rank, seat_.world_size});
+    seat_.invited.push_back(party.id);
     first_rank += party.ranks;
   }
 }

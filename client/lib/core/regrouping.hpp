@@ -18,6 +18,7 @@ struct Seat {
   uint16_t rank = 0;
   uint16_t world_size = 0;
   proto::Ranks members;  // by their ranks in the last generation; a joiner knows only how many there are
+  std::vector<uint64_t> invited;  // as in CoreSettings
 
   // Turns the settings of the last generation, or of the job in which a joiner waits, into this one's.
   void apply_to(CoreSettings& settings) const;
@@ -66,7 +67,7 @@ class Regrouping {
   // The one whose round it waits for; null while it waits for the next generation to start.
   Council* awaited() const;
 
-  const Change& change() const { return change_; }  // of the generation that forms
+  const Change& change() const { return change_; }            // of the generation that forms
   const proto::Failure& failure() const { return failure_; }  // after kFailed
 
  private:

@@ -19,18 +19,28 @@ class Roster {
     bool have_ended = false;
   };
 
-  explicit Roster(const CallQueue& call_queue) : call_queue_(call_queue) {}
+  Roster(const CallQueue& call_queue, std::vector<uint64_t> invited)
+      : call_queue_(call_queue), invited_(std::move(invited)) {}
 
   // ---- For any thread ----
 
   void report(Loss loss) { push(losses_, std::move(loss)); }
-  void invite(proto::Invitation invitation) { push(to_invite_, std::move(invitation)); }
+  void invite(proto::Invitation invitation) {
+    push(invited_, invitation.joiner);
+    push(to_invite_, std::move(invitation));
+  }
   // Whether this rank may live on in another generation once it has left this one. If so, it still counts
   // against the quorum of those that stay.
   void set_goes_on(bool goes_on) { goes_on_ = goes_on; }
   bool goes_on() const { return goes_on_; }
   proto::Ranks departed() const { return read(departed_); }
-  std::vector<proto::Joiner> joiners() const { return read(joiners_); }
+  // A party answers one invitation only, and reducers may go on listing it for a moment after that.
+  std::vector<proto::Joiner> joiners() const {
+    std::vector<proto::Joiner> parties = read(joiners_);
+    for (const uint64_t id : read(invited_))
+      std::erase_if(parties, [id](const proto::Joiner& party) { return party.id == id; });
+    return parties;
+  }
   // For a party that waits to join.
   std::optional<proto::Invitation> invitation() const { return read(invitation_); }
   // Why this rank has left the job. A lost rank fails its calls long before that.
@@ -68,6 +78,7 @@ class Roster {
   std::atomic<bool> goes_on_ = false;
   mutable std::mutex mutex_;
   std::vector<Loss> losses_;
+  std::vector<uint64_t> invited_;
   std::vector<proto::Invitation> to_invite_;
   proto::Ranks departed_;
   std::vector<proto::Joiner> joiners_;
