@@ -41,7 +41,7 @@ void lose(Ranks& ranks, int rank) {
 }  // namespace
 
 TEST_CASE("an all-reduce that one survivor finished finishes on a survivor that lacked its answers") {
-  RelayedJob job(2, 3);
+  RelayedJob job(2, 3, kShortSilence);
   const InputTable table(3);
   job.pool.hold_answers(2);
   CallOnAllRanks first(job.ranks, table, {20'000});
@@ -65,7 +65,7 @@ TEST_CASE("an all-reduce that one survivor finished finishes on a survivor that 
 }
 
 TEST_CASE("the last call that all hold is lower if a part of a reduce-scatter is lost") {
-  RelayedJob job(2, 3);
+  RelayedJob job(2, 3, kShortSilence);
   const InputTable table(3);
   job.pool.hold_answers(2);
   CallOnAllRanks call(job.ranks, table, {2000, proto::Kind::kReduceScatter});
@@ -74,11 +74,30 @@ TEST_CASE("the last call that all hold is lower if a part of a reduce-scatter is
   lose(job.ranks, 0);
 
   CHECK(outcome_of([&] { call.finish(2); }).status == ALLSUM_PEER_LOST);
-  // The failed call is no longer pending, so nothing aborts the communicator.
   shrink(job.ranks);
   CHECK(job.ranks[1].change().last_call == 1);
   CHECK(job.ranks[2].change().last_call == 1);
   expect_sum(job.ranks, 2 + 4);
+}
+
+TEST_CASE("a host gets the pieces that were lost with its carrier from another host") {
+  const ScopedEnvironment environment(
+      CombiningJob::with_shared_memory({{"ALLSUM_SILENCE", "2"}, {"ALLSUM_LANES", "1"}}));
+  RelayedPool pool(1);
+  const Hosts hosts = hosts_of("abb");
+  Ranks ranks(pool.servers(), 3, [&](Options& options) { options.host_id = hosts[options.rank].c_str(); });
+  const InputTable table(3, proto::Dtype::kFloat32, GENERATE(proto::Op::kSum, proto::Op::kAvg), hosts);
+  pool.hold_answers(1);  // on each rail, that is the second host
+  CallOnAllRanks call(ranks, table, {100'000});
+  call.finish(0);
+  ranks[1].abort();
+
+  CHECK_NOTHROW(call.finish(2));
+  const std::vector<Outcome> outcomes =
+      ranks.attempt([](Communicator& comm, int /*rank*/) { comm.shrink(); });
+  CHECK(statuses_of(outcomes) == Statuses{ALLSUM_OK, ALLSUM_ABORTED, ALLSUM_OK});
+  CHECK(ranks[2].change().last_call == 1);
+  CHECK(ranks[2].world_size() == 2);
 }
 
 TEST_CASE("ranks that are excluded get an error, and the others go on") {
@@ -141,6 +160,32 @@ TEST_CASE("a party is taken in whole and in its own order, at the same call on e
     CHECK(all[rank]->change().joined == 2);
     CHECK(sums[rank] == 15);
   }
+}
+
+TEST_CASE("a joiner with other settings is told why, and the members go on") {
+  const Pool pool(1);
+  const std::string servers = pool.servers();
+  const std::string name = unique_job();
+  Ranks members(servers, 2, {}, name);
+  const ScopedEnvironment environment(Environment{{"ALLSUM_CHUNK", "24K"}});
+  std::atomic<int32_t> is_over = 0;
+  auto joining = std::async(std::launch::async, [&] {
+    const Outcome outcome = outcome_of([&] { Communicator::join(options_for(servers, name, 0, 1)); });
+    is_over = 1;
+    return outcome;
+  });
+  std::atomic<int> changes = 0;
+  members.run([&](Communicator& comm, int /*rank*/) {
+    for (int32_t stops = 0; stops == 0; comm.allreduce(&stops, &stops, 1, ALLSUM_MAX)) {
+      changes += comm.regroup() ? 1 : 0;
+      stops = is_over;
+    }
+  });
+  const Outcome outcome = joining.get();
+  CHECK(outcome.status == ALLSUM_MISMATCH);
+  CHECK_THAT(outcome.error, Has("ALLSUM_CHUNK"));
+  CHECK(changes == 0);
+  expect_sum(members, 1 + 2);
 }
 
 TEST_CASE("a joiner that no job takes in is told so") {
