@@ -18,8 +18,8 @@ View::Entry View::entry(ReducerId reducer) const {
 
 size_t View::in_use() const { return static_cast<size_t>(std::ranges::count_if(entries, &Entry::is_in_use)); }
 
-bool View::has_generations_of(const View& earlier) const {
-  return std::ranges::equal(entries, earlier.entries, {}, &Entry::generation, &Entry::generation);
+bool View::has_toggles_of(const View& earlier) const {
+  return std::ranges::equal(entries, earlier.entries, {}, &Entry::toggles, &Entry::toggles);
 }
 
 bool View::has_quorum(size_t world_size) const {
@@ -32,12 +32,12 @@ bool View::has_quorum(size_t world_size) const {
 uint64_t View::epoch() const {
   uint64_t sum =
       (uint64_t{era} << 40) + lanes + window + resize.count + entries.size() + departed.size() + ended.size();
-  for (const Entry& each : entries) sum += uint64_t{each.generation} + each.retries;
+  for (const Entry& each : entries) sum += uint64_t{each.toggles} + each.retries;
   return sum;
 }
 
 View View::toggled(ReducerId reducer) const {
-  return merged({.entries = {{reducer, entry(reducer).generation + 1}}, .era = era});
+  return merged({.entries = {{reducer, entry(reducer).toggles + 1}}, .era = era});
 }
 
 View View::retried(ReducerId reducer) const {
@@ -59,7 +59,7 @@ View View::merged(const View& other) const {
     auto ours = std::ranges::lower_bound(next.entries, theirs.reducer, {}, &Entry::reducer);
     if (ours == next.entries.end() || ours->reducer != theirs.reducer)
       ours = next.entries.insert(ours, theirs);
-    ours->generation = std::max(ours->generation, theirs.generation);
+    ours->toggles = std::max(ours->toggles, theirs.toggles);
     ours->retries = std::max(ours->retries, theirs.retries);
   }
   return next;

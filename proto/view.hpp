@@ -21,11 +21,11 @@ struct View {
   // A reducer's lanes last for as long as its entry, the era and the departed ranks are unchanged.
   struct Entry {
     ReducerId reducer = 0;
-    uint32_t generation = 0;  // an even number while it is in use
-    uint32_t retries = 0;     // times that its lanes were opened afresh while it stayed in use
-    bool is_in_use() const { return generation % 2 == 0; }
+    uint32_t toggles = 0;  // an even number while it is in use
+    uint32_t retries = 0;  // times that its lanes were opened afresh while it stayed in use
+    bool is_in_use() const { return toggles % 2 == 0; }
     bool operator==(const Entry&) const = default;
-    static auto fields(auto& m) { return std::tie(m.reducer, m.generation, m.retries); }
+    static auto fields(auto& m) { return std::tie(m.reducer, m.toggles, m.retries); }
   };
 
   // How the calls from some number on are cut. Earlier ones keep the cuts that they had.
@@ -58,7 +58,7 @@ struct View {
   bool uses(ReducerId reducer) const { return entry(reducer).is_in_use(); }
   size_t in_use() const;
   // False if a reducer has gone into use or out of it in between.
-  bool has_generations_of(const View& earlier) const;
+  bool has_toggles_of(const View& earlier) const;
   bool keeps_lanes_of(const View& earlier, ReducerId reducer) const {
     return era == earlier.era && departed == earlier.departed && entry(reducer) == earlier.entry(reducer);
   }

@@ -276,7 +276,7 @@ void Job::on_leave(size_t rank, proto::Leave leave, Time now) {
 
 void Job::adopt(const proto::View& view) {
   if (session_ != 0 && !view.keeps_lanes_of(view_, self_)) io_.retire_session(std::exchange(session_, 0));
-  if (start_ && !view.has_generations_of(view_)) ++view_changes_;
+  if (start_ && !view.has_toggles_of(view_)) ++view_changes_;
   if (view.departed != view_.departed) closing_at_ = 0;  // the chunks after the cut are numbered anew
   view_ = view;
   start_.reset();

@@ -222,7 +222,7 @@ void SimCommunicator::send(size_t reducer, const proto::Message& message) {
     if (sim_.verbose) {
       std::string entries;
       for (const proto::View::Entry& entry : view.entries)
-        entries += cat(" ", entry.reducer % 1000, ":", entry.generation, ".", entry.retries);
+        entries += cat(" ", entry.reducer % 1000, ":", entry.toggles, ".", entry.retries);
       sim_.trace("worker ", index_, " tells reducer ", controls_[reducer].machine, ": view", entries,
                  ", era ", view.era, ", lanes ", view.lanes, ", window ", view.window, ", first missing ",
                  view_ack->first_missing, ", generation ", settings_.generation, ", departed ",

@@ -15,6 +15,8 @@ class ElasticGenerator : ScenarioBuilder {
     using Family = std::pair<std::string_view, void (ElasticGenerator::*)()>;
     const auto [name, build] = random_.pick<Family>({
         {"a job outlives a rank", &ElasticGenerator::one_rank_dies},
+        {"a rank dies while another lags", &ElasticGenerator::one_survivor_lags},
+        {"a generation does not start on one member", &ElasticGenerator::one_member_opens_no_lane},
         {"a job outlives a silent host", &ElasticGenerator::one_host_falls_silent},
         {"a job outlives a host and its own reducer", &ElasticGenerator::own_reducer_goes_too},
         {"ranks die, leave and join", &ElasticGenerator::ranks_come_and_go},
@@ -150,6 +152,31 @@ class ElasticGenerator : ScenarioBuilder {
     draw(2, 1, kSilence);
     add_deaths(1);
     scenario_.expected.longest_pause = 2s;
+  }
+
+  // The others are as far ahead of it as they can get.
+  void one_survivor_lags() {
+    draw(3, 1, kSilence);
+    add_timed({.kind = Fault::kPartition,
+               .worker = culprit_,
+               .direction = kToWorker,
+               .layer = kChunks,
+               .length = 1500ms});
+    scenario_.faults.push_back({.kind = Fault::kKillWorker, .worker = some_worker(), .delay = 100ms});
+    add_deaths(random_.below(2));
+  }
+
+  // For longer than a generation may take to start.
+  void one_member_opens_no_lane() {
+    draw(3, 1, 2s);
+    scenario_.workers[(culprit_ + 1) % settings_.world_size].leaves_at = 0;
+    scenario_.faults = {
+        {.kind = Fault::kPartition,
+         .worker = culprit_,
+         .layer = kLaneHandshake,
+         .length = 5s,
+         .moment = Moment::kChange,
+         .trigger = ByteTrigger{.bytes = random_.between(1, 300), .chunks = false, .worker = culprit_}}};
   }
 
   void one_host_falls_silent() {

@@ -191,7 +191,11 @@ def build_simulator(build: Path, folder: Path, file: str, text: str) -> Path:
 
 
 def first_failure(simulator: Path) -> str | None:
-    command = ["timeout", "600", str(simulator), "runs", str(RUNS)]
+    return first_failure_in(simulator, "runs", str(RUNS)) or first_failure_in(simulator, "deaths")
+
+
+def first_failure_in(simulator: Path, *arguments: str) -> str | None:
+    command = ["timeout", "600", str(simulator), *arguments]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as run:
         failure = next((line[7:].strip() for line in run.stdout or () if line.startswith("FAILED ")), None)
         if failure:

@@ -246,7 +246,7 @@ void Membership::adopt(proto::View view) {
   if (view == view_ || !is_active() || !accept_departures(view)) return;
   // Every rank has joined a reducer before that goes into use, so one that has no slot here has gone since.
   for (proto::View::Entry& entry : view.entries) {
-    if (entry.is_in_use() && !directory_.slot_of(entry.reducer)) ++entry.generation;
+    if (entry.is_in_use() && !directory_.slot_of(entry.reducer)) ++entry.toggles;
   }
   if (view.entries.size() - view.in_use() > settings_.most_unused_entries) view = view.compacted();
   const proto::View before = std::exchange(view_, view);
@@ -257,12 +257,12 @@ void Membership::adopt(proto::View view) {
   failure_detector_.on_lanes_changed(now_);
   phase_ = Phase::kGathering;
 
-  if (!view_.has_generations_of(before) || view_.era != before.era) tuning_.on_pool_changed(now_);
+  if (!view_.has_toggles_of(before) || view_.era != before.era) tuning_.on_pool_changed(now_);
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
     ReducerPeer& peer = peers_[reducer];
     peer.start.reset();
     if (peer.report) peer.report->min_next_to_send = 0;
-    if (view_.entry(peer.id).generation != before.entry(peer.id).generation) on_toggled(reducer);
+    if (view_.entry(peer.id).toggles != before.entry(peer.id).toggles) on_toggled(reducer);
   }
   directory_.update_listing();
   send_view_acks();
