@@ -16,7 +16,7 @@ using proto::Failure;
 using proto::Status;
 
 // How soon a wait for one thing notices another.
-constexpr Duration kPoll = 10ms;
+constexpr Duration kLookInterval = 10ms;
 // A joiner gives up after this many attempts that no lost rank explains, since each holds the job up.
 constexpr int kMostBarrenAttempts = 2;
 
@@ -37,7 +37,7 @@ class StartingGeneration final : public NextGeneration {
   }
 
   Failure outcome() override {
-    if (has_started_.wait_for(kPoll) != std::future_status::ready) return {Status::kInProgress};
+    if (has_started_.wait_for(kLookInterval) != std::future_status::ready) return {Status::kInProgress};
     return has_started_.get() ? Failure() : comm_->outcomes().failure();
   }
 
@@ -76,7 +76,8 @@ Failure wait_for_invitation(const RuntimeSettings& settings, Time deadline, prot
   allsum_comm party(std::move(waiting));
   if (!party.start()) return party.outcomes().failure();
   // A rank of the party that has its invitation leaves, and this one may hear of that first.
-  for (std::optional<Time> failed_at; !party.roster().invitation(); std::this_thread::sleep_for(kPoll)) {
+  for (std::optional<Time> failed_at; !party.roster().invitation();
+       std::this_thread::sleep_for(kLookInterval)) {
     if (!failed_at && party.outcomes().has_failed()) failed_at = net::now();
     if (failed_at && (party.roster().ending() || net::now() - *failed_at > settings.silence) &&
         !party.roster().invitation())
@@ -105,7 +106,7 @@ Successor regroup(allsum_comm& comm, Ballot::Wish wish) {
     Regrouping regrouping(comm.settings(), comm.council(), wish == Ballot::kShrink ? nullptr : &comm.door(),
                           next, wish, calls.finished_calls(), random_id());
     while (!(result = regrouping.advance())) {
-      if (Council* council = regrouping.awaited()) council->wait(kPoll);
+      if (Council* council = regrouping.awaited()) council->wait(kLookInterval);
     }
     if (result == Regrouping::Result::kUnchanged) return {};
     if (result == Regrouping::Result::kFailed) {
@@ -130,7 +131,7 @@ Successor join(RuntimeSettings settings) {
     Joining joining(invitation, settings.rank, next);
     std::optional<Failure> outcome;
     while (!(outcome = joining.advance())) {
-      if (joining.waits_for_round()) next.council().wait(kPoll);
+      if (joining.waits_for_round()) next.council().wait(kLookInterval);
     }
     if (outcome->status == Status::kOk) return {next.release(joining.change()), {}};
     outcome->ranks.clear();  // they are those of a generation that this process does not know
