@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 
 import allsum
 from allsum._backend.backend import Collectives, collectives_of
-from allsum._backend.communicators import HostCommunicator
+from allsum._backend.host_communicator import HostCommunicator
 from allsum._handle import Handle
 from support.processes import wait_until
 

@@ -68,7 +68,7 @@ def test_a_restart_takes_nothing_from_what_earlier_attempts_left_in_the_store(tm
             if rank in members:
                 check_sum(rank, members, group)
             meet(tmp_path / f"done-{size}-{late}", size)
-            return collectives_of(dist.group.WORLD)._job
+            return collectives_of(dist.group.WORLD)._joined.job
 
         return set(fork_ranks(body, size))
 

@@ -117,7 +117,7 @@ class Communicator:
             wire=wire,
             own_reducers=own_reducers,
         )
-        self._start("comm_create", options)
+        self._connect("comm_create", options)
 
     @classmethod
     def join(
@@ -153,7 +153,7 @@ class Communicator:
             party=party,
         )
         communicator = cls.__new__(cls)
-        communicator._start("comm_join", options)
+        communicator._connect("comm_join", options)
         return communicator
 
     def all_reduce(
@@ -265,13 +265,16 @@ class Communicator:
             self.abort()
         self.close()
 
-    def _start(self, maker: str, options: Options) -> None:
+    def _connect(self, maker: str, options: Options) -> None:
+        handle = Handle(host_library(), "allsum_", self._explain)
+        handle.open(maker, options)
+        self._start(handle)
+
+    def _start(self, handle: Handle) -> None:
         self._counter_set = CounterSet(self._parent_counters)
         self._posting = threading.Lock()
         self._in_flight: deque[Call] = deque()
         self._is_aborted = False
-        handle = Handle(host_library(), "allsum_", self._explain)
-        handle.open(maker, options)
         self._use(handle)
         _open.add(self)
 
@@ -289,7 +292,7 @@ class Communicator:
         """Whether there is a new generation."""
         with self._posting:
             last = self._handle
-            if (successor := last.next_generation(maker)) is None:
+            if (successor := last.next_generation(maker, self._explain)) is None:
                 return False
             self._use(successor)
             self._forget_ended()  # each call stores its outcome before its handle is freed

@@ -40,13 +40,13 @@ class Handle:
 
     def open(self, maker: str, *options: ctypes.Structure) -> None:
         """`maker` is "comm_create" or "comm_join"."""
-        self._adopt(self._make(maker, *map(byref, options)))
+        self._adopt(self._make(maker, self._explain, *map(byref, options)))
 
-    def next_generation(self, maker: str) -> "Handle | None":
+    def next_generation(self, maker: str, explain: Explain) -> "Handle | None":
         """`maker` is "comm_shrink", "comm_regroup" or "comm_leave". This one must still be closed."""
-        if not (pointer := self._make(maker, self._pointer)):
+        if not (pointer := self._make(maker, explain, self._pointer)):
             return None
-        successor = Handle(self._library, self._prefix, self._explain)
+        successor = Handle(self._library, self._prefix, explain)
         successor._adopt(pointer)
         return successor
 
@@ -63,14 +63,14 @@ class Handle:
     def function(self, name: str) -> Any:
         return getattr(self._library, self._prefix + name)
 
-    def call(self, name: str, *arguments: object) -> int:
+    def call(self, name: str, *arguments: object, explain: Explain | None = None) -> int:
         """Calls a function that gives a status, and raises if that is a failure."""
         status: int = self.function(name)(*arguments)
         if status > Status.IN_PROGRESS:
             error = self._read_failure(None)
             if status == Status.INVALID_ARGUMENT:
                 raise ValueError(f"allsum: {error}")
-            raise self._explain(error)
+            raise (explain or self._explain)(error)
         return status
 
     def wait(self, ticket: int, seconds: float) -> bool:
@@ -153,7 +153,7 @@ class Handle:
             failure.call or None,
         )
 
-    def _make(self, maker: str, *arguments: object) -> c_void_p:
+    def _make(self, maker: str, explain: Explain, *arguments: object) -> c_void_p:
         """Calls a function that waits for other ranks and may give a communicator. It gets another thread,
         since Ctrl-C cannot interrupt a wait in the library.
         """
@@ -164,7 +164,7 @@ class Handle:
         def make() -> None:
             try:
                 with self:
-                    self.call(maker, *arguments, *[byref(made)] * (maker != "comm_leave"))
+                    self.call(maker, *arguments, *[byref(made)] * (maker != "comm_leave"), explain=explain)
             except Exception as error:
                 errors.append(error)
             finished.set()

@@ -11,14 +11,16 @@ from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
 from allsum._backend.errors import BadArgument
-from allsum._backend.join import Classes, Membership, join
+from allsum._backend.join import Classes, Joined, Membership, join, join_survivors
 from allsum._backend.monitored_barrier import monitored_barrier
+from allsum._backend.shrink_group import watch_for_shrinks
 from allsum._backend.steps import Part, Steps
 from allsum._backend.torch_call import TorchCall
 from allsum._backend.uncompiled import uncompiled
 from allsum._counters import Counters
 
 Tensors = list[Tensor]
+_SHRINK_ABORT = 1  # dist.SHRINK_ABORT, which an older torch lacks
 
 # Torch's wrapper for debugging holds only the C++ half of a backend, which has none of these methods.
 _alive: set["Collectives"] = set()
@@ -29,13 +31,15 @@ class Collectives:
     """All that a torch before 2.14 can use too, which allows no subclass of Backend."""
 
     _classes = Classes()
+    supports_shrinking = True
 
-    def __init__(self, membership: Membership) -> None:
+    def __init__(self, membership: Membership, joined: Joined | None = None) -> None:
         self._membership = membership
         world = collectives_of(dist.group.WORLD)
-        self._job: str
-        self._job, self._router = join(membership, world._job if world else "", self._classes)
+        self._joined: Joined = joined or join(membership, world._joined.job if world else "", self._classes)
+        self._router = self._joined.router
         _alive.add(self)
+        watch_for_shrinks()
 
     # ---- Through the reducers ----
 
@@ -142,6 +146,16 @@ class Collectives:
         self._router.gloo.set_timeout(timeout)
         self._router.nccl.set_timeout(timeout)
 
+    def failure(self) -> Exception | None:
+        return self._router.failure()
+
+    def shrink(self, excluded: list[int], flags: int = 0, options: object = None) -> "Collectives":
+        rest = self._membership.without(excluded, collectives_of(dist.group.WORLD) is self, options)
+        joined = join_survivors(rest, self._joined, excluded, not flags & _SHRINK_ABORT, self._classes)
+        # Every survivor is here by now. A call on the GPU may still be waiting for an excluded rank.
+        self._router.abort()
+        return type(self)(rest, joined)
+
     def abort(self) -> None:
         self._router.abort()
         for group in self._fallback_groups():
@@ -152,6 +166,16 @@ class Collectives:
         self._router.close()
         for group in self._fallback_groups():
             group.shutdown()
+
+    def _as_process_group(self, store: Any, device: torch.device | None) -> Any:
+        """For a backend that torch has not asked for by name. `device` is the group's `device_id`."""
+        group = dist.ProcessGroup(store, self._membership.rank, len(self._membership.global_ranks))
+        kind = dist.ProcessGroup.BackendType.CUSTOM
+        group.bound_device_id = device
+        group._set_default_backend(kind)
+        for device_type in ("cpu", "cuda"):
+            group._register_backend(torch.device(device_type), kind, self)
+        return group
 
     def _fallback_groups(self) -> list[Any]:
         return [self._router.gloo.group, *self._router.nccl.groups.values()]
@@ -180,13 +204,13 @@ class Collectives:
 class AllsumBackend(Collectives, c10d.Backend):
     supports_splitting = True  # torch also passes on `device_id` only to such a backend
 
-    def __init__(self, membership: Membership) -> None:
+    def __init__(self, membership: Membership, joined: Joined | None = None) -> None:
         c10d.Backend.__init__(self, membership.rank, len(membership.global_ranks))
         self._options = c10d.Backend.Options("allsum", membership.timeout)
         self._options.global_ranks_in_group = list(membership.global_ranks)
         self._options.group_name = membership.name
         self._device: torch.device | None = None
-        Collectives.__init__(self, membership)
+        Collectives.__init__(self, membership, joined)
 
     @property
     def options(self) -> Any:

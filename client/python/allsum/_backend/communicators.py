@@ -4,7 +4,9 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from datetime import timedelta
@@ -16,30 +18,19 @@ from torch.distributed import DistBackendError, default_pg_timeout
 from allsum._backend.calls import HostCall, InFlight, PostedCall, cause_of
 from allsum._backend.cuda import CudaCommunicator, StreamCall, copy_on_current_stream, read_exit_on_failure
 from allsum._backend.errors import BadArgument, backend_error
+from allsum._backend.host_communicator import HostCommunicator
 from allsum._backend.sequencer import Sequencer
 from allsum._backend.steps import Step, Steps
-from allsum._communicator import Call, Communicator, make_options
+from allsum._backend.survivors import Survivors
+from allsum._communicator import make_options
 from allsum._counters import CounterSet, Route
 from allsum._errors import Error
-from allsum._handle import Explain
 from allsum._native import DTYPES, OPS
 
 Result = TypeVar("Result")
 _MAX_RANKS_IN_MESSAGE = 8
-
-
-class HostCommunicator(Communicator):
-    """Its failures and its traffic are its group's."""
-
-    def __init__(self, explain: Explain, counter_set: CounterSet, **options: Any) -> None:
-        self._explain, self._parent_counters = explain, counter_set  # type: ignore[assignment,method-assign]
-        super().__init__(**options)
-
-    def post(self, steps: Sequence[Step]) -> Call:
-        """Gives the last step's call, which ends after the others and so holds the tensors of all."""
-        for step in steps[:-1]:
-            self._post(step.kind, *step.arguments())
-        return self._post(steps[-1].kind, *steps[-1].arguments(), buffers=steps)
+# How long a planned shrink lets slower ranks finish the last call, which excluding any rank could fail.
+_SHRINK_GRACE_SECONDS = 1.0
 
 
 class Communicators:
@@ -56,6 +47,8 @@ class Communicators:
         global_ranks: Sequence[int],
         timeout: timedelta,
         counter_set: CounterSet,
+        may_exit: bool,
+        main: HostCommunicator | None = None,  # given for a group that has shrunk
     ) -> None:
         self._job, self._global_ranks, self._counter_set = job, list(global_ranks), counter_set
         leaves_timeout = timeout == default_pg_timeout and os.environ.get("ALLSUM_TIMEOUT")
@@ -66,7 +59,7 @@ class Communicators:
             "own_reducers": own_reducers,
         }
         self._is_alone = len(global_ranks) == 1
-        self._exit_on_failure = read_exit_on_failure()
+        self._exit_on_failure = may_exit and read_exit_on_failure()
         self._posting = threading.Lock()
         self._failure: Exception | None = None  # why it takes no more calls
         self._has_failed = self._has_ended = False
@@ -75,9 +68,13 @@ class Communicators:
         self._gpu: torch.device | None = None
         self.in_flight, self.sequencer = InFlight(), Sequencer()
         self.host_route: Route = "local"
+        self._survivors: Survivors | None = None
+        if main:
+            main.explain, self._on_host["main"] = self._explain, main
         if not self._is_alone:
-            self._main = self._connect_host("main")
+            self._main = main or self._connect_host("main")
             self.host_route = self._main._handle.route
+            self._survivors = Survivors(self._main, self._global_ranks)
 
     def run_on_host(self, steps: Steps, after: Sequence[PostedCall], is_scatter: bool) -> PostedCall:
         def start() -> PostedCall:
@@ -142,6 +139,16 @@ class Communicators:
         if (error := self._main._handle.failure()) and rank in error.ranks:
             raise self._explain(error)
 
+    def failure(self) -> Exception | None:
+        """Why the group has ended, if it has. It first waits for the GPU's current stream, so that with None
+        every result that the stream has used is good.
+        """
+        if self._gpu is not None:
+            torch.cuda.current_stream(self._gpu).synchronize()
+        for call in self.in_flight.calls():
+            call.has_ended()  # a call that has failed tells the group
+        return copy(self._failure)
+
     def fail(self, reason: str) -> None:
         """Ends the group. With exit-on-failure, CUDA calls are left to finish or fail by themselves, since an
         abort would let their stream go on with a bad result.
@@ -155,10 +162,25 @@ class Communicators:
     def abort(self, reason: str) -> None:
         """Ends the group at the program's request, which never ends the process."""
         # Before any abort, since one communicator's abort can come back through a peer as another's failure.
-        self._exit_on_failure = False
-        for communicator in list(self._on_gpu.values()):
-            communicator.set_exit_on_failure(False)
+        self._keep_the_process()
         self.fail(reason)
+
+    def exclude(self, ranks: Collection[int], finish_calls: bool) -> Survivors:
+        """Ends the group on every rank, for a shrink. Nothing is aborted, since a rank that has yet to learn
+        who is lost would blame this one.
+        """
+        assert self._survivors
+        with suppress(RuntimeError, ValueError):  # whoever waits for that call gets the error
+            if finish_calls and not self._failure and self._finish_calls(math.inf):
+                deadline = time.monotonic() + _SHRINK_GRACE_SECONDS
+                while not self._main._handle.failure() and time.monotonic() < deadline:
+                    time.sleep(0.005)
+        self._keep_the_process()
+        self._failure = self._failure or backend_error("the process group has been replaced by a smaller one")
+        for on_host in list(self._on_host.values()):
+            if not on_host._is_aborted:
+                on_host.exclude(ranks)
+        return self._survivors
 
     def end(self, finish_calls: bool) -> None:
         """Lets calls in flight finish, unless the group has failed or a wait for one was given up."""
@@ -168,7 +190,7 @@ class Communicators:
         deadline = math.inf if finish_calls and not self._failure else 0
         finished = False
         try:
-            finished = all(not call.abandoned and call.wait(deadline) for call in self.in_flight.calls())
+            finished = self._finish_calls(deadline)
         except (RuntimeError, ValueError):
             pass  # whoever waits for that call gets the error
         finally:
@@ -182,10 +204,20 @@ class Communicators:
 
     def free(self) -> None:
         """This may wait for the whole GPU, and so for other groups' calls."""
+        if self._survivors:
+            self._survivors.close()
         for on_host in list(self._on_host.values()):
             on_host.close()
         for on_gpu in list(self._on_gpu.values()):
             on_gpu.close()
+
+    def _finish_calls(self, deadline: float) -> bool:
+        return all(not call.abandoned and call.wait(deadline) for call in self.in_flight.calls())
+
+    def _keep_the_process(self) -> None:
+        self._exit_on_failure = False
+        for communicator in list(self._on_gpu.values()):
+            communicator.set_exit_on_failure(False)
 
     def _post_whole(self, post: Callable[..., Result], *arguments: object) -> Result:
         """A call that is only partly posted, as after Ctrl-C, puts this rank out of step."""

@@ -27,7 +27,7 @@ _CPU = torch.device("cpu")
 class LazyGloo:
     """A Gloo that listens, and connects to each peer at the first call that involves it.
 
-    It reads addresses from a store of this process alone, which `share` and `learn` fill through the job's.
+    It reads addresses from a store of this process alone, which `learn` fills with every rank's `record`.
     The host of the job's store may have left by the time of a first call.
     """
 
@@ -38,13 +38,11 @@ class LazyGloo:
         options._timeout, options._threads = timeout, 2
         self.backend = dist.ProcessGroupGloo(self._addresses, rank, size, options)
 
-    def share(self, store: Any) -> None:
-        """`store` must be unique to this attempt, so that no address in it is an earlier attempt's."""
-        record = {key: self._addresses.get(key).hex() for key in self._own_keys()}
-        store.set(str(self.backend.rank()), json.dumps(record))
+    def record(self) -> str:
+        return json.dumps({key: self._addresses.get(key).hex() for key in self._own_keys()})
 
-    def learn(self, store: Any) -> None:
-        for record in store.multi_get([str(rank) for rank in range(self.backend.size())]):
+    def learn(self, records: Sequence[str | bytes]) -> None:
+        for record in records:
             for key, value in json.loads(record).items():
                 self._addresses.set(key, bytes.fromhex(value))
 

@@ -17,7 +17,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
-from allsum._backend.backend import AllsumBackend, Collectives
+from allsum._backend.backend import AllsumBackend, Collectives, collectives_of
 from allsum._backend.fallback import call_inner_group
 from allsum._backend.gloo import LazyGloo
 from allsum._backend.hooks import this_thread
@@ -112,6 +112,9 @@ class _Collectives(AllsumBackend if _HAS_BACKENDS else Collectives):  # type: ig
         _latest.work, _latest.call = work, torch_call
         return work
 
+    def _as_process_group(self, store: Any, device: torch.device | None) -> "Group":
+        return Group(self._membership, device, self)
+
 
 def _register(work: Any, torch_call: TorchCall | None) -> None:
     """For `wait_tensor`, as the methods that are overridden here would have done."""
@@ -169,13 +172,15 @@ def _forwarded(method: str, kind: Any, *depths: int, others: int = 0) -> Callabl
 
 @uncompiled
 class Group(dist.ProcessGroup):
-    def __init__(self, membership: Membership, device: torch.device | None = None) -> None:
+    def __init__(
+        self, membership: Membership, device: torch.device | None, collectives: _Collectives | None = None
+    ) -> None:
         store, rank, size = membership.store, membership.rank, len(membership.global_ranks)
         try:
             super().__init__(store, rank, size)  # split_group asks a group for its store
         except TypeError:
             super().__init__(rank, size)  # the only form that the oldest versions allow a subclass
-        self._collectives = _Collectives(membership)
+        self._collectives = collectives or _Collectives(membership)
         self._inner = self._recorder = self._nccl = None
         self._has_begun, self._transfers_in_batch = False, 0
         self._attach_backends(self)
@@ -310,9 +315,23 @@ def _check_and_start_batch(transfers: list[Any]) -> None:
         group._transfers_in_batch = len(transfers)
 
 
+def _find_backend_to_shrink(target: Any) -> Any:
+    """Before 2.14, torch would find Gloo's or NCCL's."""
+    return collectives_of(target["process_group"]) or _find_torchs_backend(target)
+
+
+if not _HAS_BACKENDS and hasattr(dist.distributed_c10d, "shrink_group"):
+    _find_torchs_backend = dist.distributed_c10d._validate_shrink_backend_requirements
+    dist.distributed_c10d._validate_shrink_backend_requirements = _find_backend_to_shrink
+
 if not _HAS_BACKENDS:
     _check_batch = dist.distributed_c10d._check_p2p_op_list
     dist.distributed_c10d._check_p2p_op_list = _check_and_start_batch
+
+
+def make_collectives(membership: Membership) -> Collectives:
+    """For any torch."""
+    return _Collectives(membership) if IS_NEEDED else AllsumBackend(membership)
 
 
 def make_group(membership: Membership, options: Any) -> Group:

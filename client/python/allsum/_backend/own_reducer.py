@@ -33,6 +33,7 @@ class _Reducer:
 
 # This host's, whichever rank started them. A job's later groups use the same.
 _known: dict[Scope, _Reducer] = {}
+_own: dict[Scope, _Reducer] = {}  # those that this process started
 # Each ends once its standard input has, and so outlives this process only while other ranks need it.
 _started: list["subprocess.Popen[str]"] = []
 
@@ -70,6 +71,12 @@ def list_offers(scope: Scope, offers: Mapping[str, dict[str, Any]], names: Mappi
     return ",".join(entry(host, reducer) for host, reducer in reducers.items())
 
 
+def forget_others() -> None:
+    """For a group that follows a loss: a dead rank's reducer may still answer, but ends with its last job."""
+    _known.clear()
+    _known.update(_own)
+
+
 def raise_limit_on_files() -> None:
     """As NCCL does. Each communicator has two connections to every host."""
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -92,11 +99,13 @@ def _start(scope: Scope) -> _Reducer:
     process.stdout.close()
     process.stderr.close()
     _started.append(process)
-    return _Reducer.parse(report)
+    _own[scope] = _Reducer.parse(report)
+    return _own[scope]
 
 
 def _leave_to_the_parent() -> None:
     """A forked data loader must not keep the reducer alive."""
+    _own.clear()
     while _started:
         process = _started.pop()
         if process.stdin:

@@ -22,6 +22,7 @@ from allsum._backend.gloo import GlooRoute
 from allsum._backend.nccl import NcclRoute
 from allsum._backend.outcome import record_in_profiler
 from allsum._backend.steps import Steps
+from allsum._backend.survivors import Survivors
 from allsum._backend.tasks import wait_until_all_are_idle
 from allsum._backend.tensors import Unsupported
 from allsum._backend.torch_call import TorchCall
@@ -123,6 +124,12 @@ class Router:
             batch.calls.append(on_nccl)
         # Only a wait ends a send or a receive of Gloo's, so the outcome is left to the caller's.
         return self._work_class(batch.calls, batch.outputs, self._futures, is_collective=False)
+
+    def failure(self) -> Exception | None:
+        return self._communicators.failure()
+
+    def exclude(self, ranks: Collection[int], finish_calls: bool) -> Survivors:
+        return self._communicators.exclude(ranks, finish_calls)
 
     def abort(self) -> None:
         """Does not free the communicators, which waits for a GPU that may be stuck in another group's call.
