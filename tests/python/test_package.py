@@ -73,9 +73,10 @@ def public(names):
 
 @pytest.mark.ranks(1)
 def test_the_public_names_are_the_released_ones():
-    released = ["Call", "Communicator", "Counters", "Error", "Traffic", "counters", "prefix", "register"]
-    assert allsum.__all__ == public(vars(allsum)) == released
-    assert not public(module.name for module in pkgutil.iter_modules(allsum.__path__))
+    released = ["Call", "Change", "Communicator", "Counters", "Error", "PeerLost", "Traffic"]
+    released += ["counters", "prefix", "register"]
+    assert allsum.__all__ == public(vars(allsum).keys() - {"torchft"}) == released
+    assert public(module.name for module in pkgutil.iter_modules(allsum.__path__)) == ["torchft"]
     fields = "reducers local fallback bytes_sent bytes_received zero_bytes_skipped failovers"
     assert [field.name for field in dataclasses.fields(allsum.Counters)] == fields.split()
     assert not public(vars(allsum.Counters))
@@ -86,7 +87,7 @@ def test_the_public_names_are_the_released_ones():
 
 def test_the_snippets_of_the_guide():
     guide, port = (REPOSITORY / "docs/pytorch.md").read_text(), reserve_port()
-    start, add_hook, read_counters = re.findall(r"```python\n(.*?)```", guide, re.S)
+    start, add_hook, read_counters = re.findall(r"```python\n(.*?)```", guide, re.S)[:3]
 
     def follow(rank):
         os.environ.update(RANK=str(rank), WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
@@ -107,6 +108,7 @@ def test_the_ctypes_structures_match_the_headers(processes, tmp_path):
     structures = {
         "allsum_options": _native.Options,
         "allsum_cuda_options": _native.CudaOptions,
+        "allsum_change": _native.ChangeFields,
         "allsum_failure": _native.Failure,
         "allsum_counters": _native.WireCounters,
     }
