@@ -117,6 +117,7 @@ def test_the_reducer_ends_after_sigkill_though_a_forked_child_lives_on(tmp_path)
             os.kill(os.getpid(), signal.SIGKILL)
         with pytest.raises(dist.DistBackendError, match="rank 0"):
             dist.barrier()
+        dist.destroy_process_group()  # until then it stays at the reducer, in case it is to shrink
         reducer = int((tmp_path / "reducer").read_text())
         wait_until("the reducer to end", lambda: not is_alive(reducer))
         (tmp_path / "over").touch()
