@@ -11,7 +11,7 @@
 #include "client/lib/runtime/call_arguments.hpp"
 #include "client/lib/runtime/log.hpp"
 #include "common/host/host_id.hpp"
-#include "common/host/pool_use.hpp"
+#include "common/host/run_socket.hpp"
 
 namespace client = allsum::client;
 namespace proto = allsum::proto;

@@ -7,7 +7,7 @@
 #include "common/config/launcher.hpp"
 #include "common/config/machine.hpp"
 #include "common/config/settings.hpp"
-#include "common/host/pool_use.hpp"
+#include "common/host/run_socket.hpp"
 #include "proto/limits.hpp"
 
 namespace allsum::cli {

@@ -5,7 +5,7 @@
 #include "client/nccl/collnet/causes.hpp"
 #include "client/nccl/collnet/channels.hpp"
 #include "common/base/divide_up.hpp"
-#include "common/host/pool_use.hpp"
+#include "common/host/run_socket.hpp"
 
 namespace allsum::nccl {
 namespace {

@@ -1,4 +1,4 @@
-#include "common/host/pool_use.hpp"
+#include "common/host/run_socket.hpp"
 
 #include <atomic>
 
