@@ -66,6 +66,7 @@ client::FailureRecord record_of(const allsum_comm* comm) {
 
 allsum_status hand_over(client::Successor successor, const client::CoreSettings& settings,
                         allsum_comm** next) {
+  if (successor.comm) allsum::host::report_generation(successor.comm->settings().generation);
   *next = successor.comm.release();
   if (successor.failure.status == proto::Status::kOk) return ALLSUM_OK;
   return (last_failure = record_of(successor.failure, settings)).status;
@@ -76,11 +77,16 @@ allsum_status regroup(allsum_comm* comm, client::Ballot::Wish wish, allsum_comm*
     require(next != nullptr, "`next` is NULL");
     *next = nullptr;
     require_usable(comm);
+    allsum::host::report_regrouping();
     return hand_over(client::regroup(*comm, wish), comm->settings(), next);
   });
 }
 
-allsum_status failure_of(const allsum_comm* comm) { return (last_failure = record_of(comm)).status; }
+allsum_status failure_of(const allsum_comm* comm) {
+  last_failure = record_of(comm);
+  if (last_failure.status == ALLSUM_PEER_LOST) allsum::host::note_lost_peer();
+  return last_failure.status;
+}
 
 allsum_status post(allsum_comm* comm, const client::CallArguments& arguments, allsum_ticket* ticket) {
   return guarded([&] {
@@ -125,6 +131,7 @@ allsum_status allsum_comm_create(const allsum_options* options, allsum_comm** co
     auto created =
         std::make_unique<allsum_comm>(client::read_runtime_settings(client::read_options(options)));
     if (!created->start()) return failure_of(created.get());
+    allsum::host::report_creation();
     *comm = created.release();
     return ALLSUM_OK;
   });
@@ -139,7 +146,9 @@ void allsum_comm_destroy(allsum_comm* comm) {
 }
 
 void allsum_comm_abort(allsum_comm* comm) {
-  if (comm != nullptr && !comm->is_inherited()) comm->abort();
+  if (comm == nullptr || comm->is_inherited()) return;
+  allsum::host::note_abort();
+  comm->abort();
 }
 
 allsum_status allsum_comm_shrink(allsum_comm* ended, allsum_comm** next) {
@@ -160,6 +169,7 @@ allsum_status allsum_comm_join(const allsum_options* options, allsum_comm** comm
     require(comm != nullptr, "`comm` is NULL");
     *comm = nullptr;
     const client::RuntimeSettings settings = client::read_joiners_settings(client::read_options(options));
+    allsum::host::report_regrouping();
     return hand_over(client::join(settings), settings, comm);
   });
 }

@@ -1,7 +1,8 @@
-// How `allsum run` learns whether its program used the pool. It names a socket in ALLSUM_RUN_SOCKET, and each
-// process that does sends one datagram there.
+// What `allsum run` hears from its program: whether it uses the pool, and whether it outlives a rank. The
+// command names a socket in ALLSUM_RUN_SOCKET, and processes send datagrams there.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -9,20 +10,43 @@
 
 namespace allsum::host {
 
-// Cheap after the first call, and does nothing outside `allsum run`.
+// These do nothing outside `allsum run`. The first two are cheap after their first call.
 void report_pool_use();
+void report_regrouping();  // this process shrinks, regroups or joins
+void report_generation(uint32_t generation);
+// Some programs go on by creating a new communicator, so its report says what became of the last one.
+void note_lost_peer();
+void note_abort();
+void report_creation();
 
-class PoolUseWatch {
+struct RunReport {
+  enum Kind : uint32_t {
+    kUsesPool,
+    kRegroups,
+    kNewGeneration,
+    kCreation,
+    kCreationAfterLoss,
+    kCreationAfterAbort,
+  };
+
+  uint64_t key = 0;
+  Kind kind = kUsesPool;
+  uint32_t generation = 0;  // for kNewGeneration
+};
+
+class RunSocket {
  public:
-  PoolUseWatch();
+  RunSocket();
 
-  // The value for ALLSUM_RUN_SOCKET; nothing if the kernel gave no socket.
-  const std::optional<std::string>& name() const { return name_; }
-  bool is_surely_unused() const;
+  // The value of ALLSUM_RUN_SOCKET for processes whose reports are to carry `key`; nothing if the kernel gave
+  // no socket. Any user can send to the socket, so a key must be hard to guess.
+  std::optional<std::string> variable(uint64_t key) const;
+  int descriptor() const { return socket_.get(); }  // -1 without a socket
+  std::optional<RunReport> receive() const;         // does not wait
 
  private:
   net::Fd socket_;
-  std::optional<std::string> name_;
+  std::string name_;
 };
 
 }  // namespace allsum::host

@@ -1,5 +1,7 @@
+allsum_program(survivor UNOPTIMISED SOURCES survivor.cpp LINKS allsum)
+
 allsum_test(cli SOURCES bench_test.cpp run_test.cpp LINKS allsum_commands)
-add_dependencies(cli_test allsum-cli nccl-net-allsum train)
+add_dependencies(cli_test allsum-cli elastic-worker nccl-net-allsum survivor train)
 
 if(NOT ALLSUM_SANITIZE)
   allsum_command_test(install env CXX=${CMAKE_CXX_COMPILER} CMAKE=${CMAKE_COMMAND}

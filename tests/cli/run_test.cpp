@@ -112,6 +112,57 @@ TEST_CASE("a failed rank's status is run's, and the other ranks are ended even i
   CHECK(processes.command_lines().empty());
 }
 
+TEST_CASE("run leaves the survivors that go on, and gives the status with which they end") {
+  const auto [how, status] =
+      GENERATE(table<std::string, int>({{"shrink", 0}, {"shrink", 7}, {"create", 0}, {"abort", 0}}));
+  CAPTURE(how);
+  Process run(allsum_with("run -n 3 --grace 2m --", {built("bin/survivor"), how, std::to_string(status)}));
+  CHECK(run.wait() == status);
+  CHECK(run.out() == "went on\nwent on\n");
+  CHECK_THAT(run.err(), Has("rank 2 was killed by signal 9"));
+}
+
+TEST_CASE("run ends a job whose survivors fail or do nothing, with the status of the first failure") {
+  const auto [how, grace] = GENERATE(table<std::string, std::string>({{"fail", "10m"}, {"idle", "100ms"}}));
+  const MarkedProcesses processes;
+  Process run(allsum_with("run -n 3 --grace " + grace + " --", {built("bin/survivor"), how, "0"}),
+              processes.mark());
+  CHECK(run.wait() == 137);
+  CHECK_THAT(run.err(), Has(how == "fail" ? "lost rank 2" : "--keep-going"));
+  CHECK(processes.command_lines().empty());
+}
+
+TEST_CASE("a job that regroups needs no grace, after a death or to act on SIGTERM") {
+  const bool is_on_vertex = GENERATE(false, true);
+  const Reducer reducer;
+  const Environment vertex = {
+      {"ALLSUM_SERVERS", reducer.address()},
+      {"CLUSTER_SPEC",
+       R"({"cluster": {"workerpool0": ["localhost:2222"]}, "task": {"type": "workerpool0", "index": 0}})"}};
+  Words command = run_script("-n 4 --grace 1ms", "echo rank$RANK $$; exec \"$0\" $((1 << RANK)) 100");
+  command.push_back(built("bin/elastic-worker"));
+  Process run(command, is_on_vertex ? vertex : Environment());
+  const auto signal_rank = [&](const std::string& label, int number) {
+    const std::string out = run.out();
+    kill(std::stoi(out.substr(out.find(label) + label.size())), number);
+  };
+  run.wait_for_output(" ids=15 ");
+  signal_rank("rank3", SIGTERM);
+  run.wait_for_output(" ids=7 ");
+  signal_rank("rank0", SIGKILL);
+  run.wait_for_output(" ids=6 ");
+  run.signal(SIGTERM);
+  CHECK(run.wait() == 0);
+}
+
+TEST_CASE("run --keep-going leaves the other ranks of any program") {
+  Process run(run_script("-n 2 --keep-going --grace 1ms",
+                         "[ $RANK = 0 ] || exit 7; until grep -q status /dev/stderr; do sleep 0.01; done; "
+                         "sleep 0.1; echo done"));
+  CHECK(run.wait() == 7);
+  CHECK(run.out() == "done\n");
+}
+
 TEST_CASE("run leaves no process behind after a success") {
   const MarkedProcesses processes;
   succeeds(run_script("-n 2 --grace 100ms", kLeaveDaemon), processes.mark());

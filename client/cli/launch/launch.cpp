@@ -131,7 +131,7 @@ int launch(const Launch& job) {
     if (config::local_rank() == 0) colocated.push_back(listening_address(entry));
   }
 
-  return Supervisor::run([&](Supervisor& supervisor) {
+  return Supervisor::run(job.after_failure, [&](Supervisor& supervisor) {
     Variables variables = job.variables;
     if (own_pool) variables.merge(start_pool(supervisor, job.reducers.value_or(kDefaultReducers)));
     for (const config::Endpoint& address : colocated)
@@ -147,7 +147,9 @@ int launch(const Launch& job) {
       if (own_pool && !kSettings.job.text()) variables[kSettings.job.name] = "run-" + random_hex<6>();
       supervisor.start_worker("", variables, job.body);
     }
-    return supervisor.finish(job.grace);
+    const int status = supervisor.finish(job.grace);
+    if (status == 0 && job.if_pool_unused && supervisor.is_pool_surely_unused()) job.if_pool_unused();
+    return status;
   });
 }
 

@@ -19,8 +19,10 @@ struct Launch {
   std::vector<config::Endpoint> colocated;  // entries of the named pool to start here
   bool may_span_hosts = false;              // so this one runs a reducer of its own
   Seconds grace{10};
+  AfterFailure after_failure = AfterFailure::kEnd;
   Variables variables;  // for the workers, besides those of the pool and the rank
   std::function<int()> body;
+  std::function<void()> if_pool_unused;  // called after a success; may be empty
 };
 
 // Whether ALLSUM_SERVERS is set. Throws std::invalid_argument if it or the token for it is bad.
@@ -29,7 +31,7 @@ bool pool_is_named();
 // The allsum-server beside this program. Throws CannotExecute.
 std::string server_program();
 
-// Gives the exit status of the first rank that fails, or 0.
+// Gives the exit status of the first failure that the job has not outlived, or 0.
 int launch(const Launch& job);
 
 // ---- colocate.cpp: the reducers of a shared pool that run on the workers' own machines ----

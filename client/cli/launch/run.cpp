@@ -6,8 +6,6 @@
 #include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/machine.hpp"
-#include "common/config/settings.hpp"
-#include "common/host/run_socket.hpp"
 #include "proto/limits.hpp"
 
 namespace allsum::cli {
@@ -59,21 +57,20 @@ int run(Launch job, bool colocate, const std::vector<std::string>& program) {
   // queues.
   if (!config::variable(kGpuQueues)) job.variables[kGpuQueues] = "32";
   config::raise_descriptor_limit();  // each communicator has two connections or more to every reducer
-  const host::PoolUseWatch pool_use;
-  job.variables[config::kSettings.run_socket.name] = pool_use.name();
-  const int status = launch(job);
-  const bool has_pool = !job.machine || pool_is_named();
-  if (status == 0 && has_pool && pool_use.is_surely_unused()) {
-    const std::string line = "the job's processes on this machine sent nothing to the reducers";
-    job.machine ? report("WARNING", line) : say(line);
+  if (!job.machine || pool_is_named()) {
+    job.if_pool_unused = [&job] {
+      const std::string line = "the job's processes on this machine sent nothing to the reducers";
+      job.machine ? report("WARNING", line) : say(line);
+    };
   }
-  return status;
+  return launch(job);
 }
 
 }  // namespace
 
 Command run_command() {
   const auto job = std::make_shared<Launch>();
+  job->after_failure = AfterFailure::kEndUnlessRegrouping;
   const auto colocate = std::make_shared<bool>();
   return {
       .name = "run",
@@ -91,8 +88,10 @@ Command run_command() {
            {"--colocate", "",
             "Run a reducer on each worker's machine: those of CLUSTER_SPEC, or that ALLSUM_SERVERS lists",
             turn_on(*colocate)},
-           {"--grace", "TIME", "From SIGTERM to SIGKILL for what still runs when the job ends (10s)",
-            take_with(job->grace, config::parse_duration)}},
+           {"--grace", "TIME", "For ranks to regroup after a failure, and then from SIGTERM to SIGKILL (10s)",
+            take_with(job->grace, config::parse_duration)},
+           {"--keep-going", "", "Never end the other ranks when one fails. A job that regroups needs no flag",
+            [job](std::string_view, std::string_view) { job->after_failure = AfterFailure::kKeepGoing; }}},
       .takes_program = true,
       .run = [job, colocate](const std::vector<std::string>& program) {
         return run(*job, *colocate, program);

@@ -14,6 +14,7 @@
 
 #include "client/cli/command.hpp"
 #include "common/base/text.hpp"
+#include "common/config/settings.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -93,7 +94,7 @@ void redirect_to_nothing(int fd) {
 
 }  // namespace
 
-int Supervisor::run(const std::function<int(Supervisor&)>& job) {
+int Supervisor::run(AfterFailure rule, const std::function<int(Supervisor&)>& job) {
   // Closed standard descriptors are filled, or one of our pipes could take their numbers.
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(fd, F_GETFD) < 0) redirect_to_nothing(fd);
@@ -110,7 +111,7 @@ int Supervisor::run(const std::function<int(Supervisor&)>& job) {
 
   int status = 1;
   try {
-    Supervisor supervisor(origin);
+    Supervisor supervisor(origin, rule);
     status = job(supervisor);
   } catch (const std::exception& error) {
     say(error.what());
@@ -120,7 +121,7 @@ int Supervisor::run(const std::function<int(Supervisor&)>& job) {
   std::exit(status);
 }
 
-Supervisor::Supervisor(const Origin& origin) : origin_(origin) {
+Supervisor::Supervisor(const Origin& origin, AfterFailure rule) : origin_(origin), verdict_(rule) {
   setpgid(0, 0);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   prctl(PR_SET_PDEATHSIG, SIGCHLD);  // only to wake handle_events
@@ -172,7 +173,7 @@ std::vector<std::string> Supervisor::start_reducers(int count, std::vector<std::
   }
   const auto deadline = Clock::now() + 60s;
   const auto starting = [](const auto& entry) { return entry.second.address.empty(); };
-  while (!failure_ && std::ranges::any_of(reducers_, starting)) {
+  while (!early_status_ && std::ranges::any_of(reducers_, starting)) {
     if (Clock::now() > deadline) throw std::runtime_error("allsum-server did not start listening in 60 s");
     handle_events(1s);
   }
@@ -183,32 +184,48 @@ std::vector<std::string> Supervisor::start_reducers(int count, std::vector<std::
   return addresses;
 }
 
-void Supervisor::start_worker(const std::string& name, const Variables& variables,
+void Supervisor::start_worker(const std::string& name, Variables variables,
                               const std::function<int()>& body) {
   if (!workers_started_) handle_events(0ms);
-  if (failure_) return;
+  if (early_status_) return;
+  const uint64_t key = verdict_.add_worker();
+  variables[config::kSettings.run_socket.name] = reports_.variable(key);
   const pid_t pid = spawn(variables, [&] {
     setpgid(0, origin_.group);
     if (workers_started_) redirect_to_nothing(STDIN_FILENO);
     return body();
   });
-  workers_[pid] = name;
+  workers_[pid] = {name, key};
   workers_started_ = true;
 }
 
 int Supervisor::finish(Seconds grace) {
-  while (!failure_ && !workers_.empty()) handle_events(1s);
+  while (!workers_.empty() && !verdict_.has_failure()) handle_events(1s);
+  wait_for_regrouping(grace);
+  while (!workers_.empty() && verdict_.outlives_failures()) handle_events(1s);
+  const int status = early_status_.value_or(verdict_.exit_status());
   ending_ = true;
   terminate(grace, true);
   terminate(5s, false);
-  return failure_.value_or(0);
+  hear_reports();
+  return status;
+}
+
+// The survivors of an ordinary job end by themselves meanwhile, once a call tells them of the loss.
+void Supervisor::wait_for_regrouping(Seconds grace) {
+  const auto deadline = Clock::now() + grace;
+  while (!workers_.empty() && !interrupted_ && verdict_.may_regroup() && !verdict_.outlives_failures()) {
+    if (Clock::now() > deadline)
+      return say("ending the other ranks, which have not gone on without it; --keep-going would leave them");
+    handle_events(50ms);
+  }
 }
 
 void Supervisor::terminate(Seconds grace, bool spare_reducers) {
   const auto deadline = Clock::now() + grace;
   // A worker that was given the user's signal is already on its way out, and a second could cut that short.
   std::set<pid_t> told;
-  for (const auto& [pid, name] : workers_) {
+  for (const auto& [pid, worker] : workers_) {
     if (interrupted_) told.insert(pid);
   }
   std::set<pid_t> spared;
@@ -230,7 +247,7 @@ void Supervisor::terminate(Seconds grace, bool spare_reducers) {
 }
 
 void Supervisor::handle_events(std::chrono::milliseconds limit) {
-  std::vector<pollfd> sources = {{signals_.get(), POLLIN, 0}};
+  std::vector<pollfd> sources = {{signals_.get(), POLLIN, 0}, {reports_.descriptor(), POLLIN, 0}};
   for (const auto& [pid, reducer] : reducers_)
     sources.insert(sources.end(), {{reducer.log.get(), POLLIN, 0}, {reducer.ready.get(), POLLIN, 0}});
   poll(sources.data(), sources.size(), static_cast<int>(limit.count()));
@@ -243,6 +260,11 @@ void Supervisor::handle_events(std::chrono::milliseconds limit) {
     if (info.ssi_signo != SIGCHLD) forward_signal(static_cast<int>(info.ssi_signo), info.ssi_int != 0);
   }
   reap();
+  hear_reports();  // last, so that all reports of a worker that has ended are in
+}
+
+void Supervisor::hear_reports() {
+  while (const auto report = reports_.receive()) verdict_.hear(*report);
 }
 
 void Supervisor::forward_signal(int signal, bool from_terminal) {
@@ -251,9 +273,9 @@ void Supervisor::forward_signal(int signal, bool from_terminal) {
   // A signal that we inherited as ignored, as under nohup, is not a request to end.
   if (signal != SIGUSR1 && signal != SIGUSR2 && inherited.sa_handler != SIG_IGN) {
     interrupted_ = true;
-    if (!workers_started_) failure_ = 128 + signal;
+    if (!workers_started_) early_status_ = 128 + signal;
   }
-  for (const auto& [pid, name] : workers_) {
+  for (const auto& [pid, worker] : workers_) {
     const bool has_it = from_terminal && getpgid(pid) == origin_.group;
     if (!has_it) kill(pid, signal);
   }
@@ -273,21 +295,24 @@ void Supervisor::reap() {
       say(cat("the reducer at ", reducer.address.substr(reducer.address.find('@') + 1), " ",
               describe_end(status)));
       std::fputs(reducer.log_tail.c_str(), stderr);
-    } else if (!failure_) {
+    } else if (!early_status_) {
       throw std::runtime_error(
           cat("allsum-server ", describe_end(status), ": ", config::trim(reducer.log_tail)));
     }
   }
 }
 
-void Supervisor::worker_ended(const std::string& name, int wait_status) {
-  if (failure_ || shell_status(wait_status) == 0) return;
-  failure_ = shell_status(wait_status);
-  if (interrupted_ || *failure_ == 128 + SIGPIPE) return;
+void Supervisor::worker_ended(const Worker& worker, int wait_status) {
+  const int status = shell_status(wait_status);
+  if (status == 0) return;
+  // In a job that ends with its first failure, the later ones are only its consequences.
+  const bool is_news = !verdict_.has_failure() || verdict_.outlives_failures();
+  verdict_.note_failure(worker.key, status);
+  if (!is_news || interrupted_ || status == 128 + SIGPIPE) return;
   if (const std::string thrown = read_available(errors_); !thrown.empty() && WIFEXITED(wait_status)) {
     say(thrown.substr(0, thrown.find('\n')));
-  } else if (!name.empty()) {
-    say(cat(name, " ", describe_end(wait_status)));
+  } else if (!worker.name.empty()) {
+    say(cat(worker.name, " ", describe_end(wait_status)));
   }
 }
 

@@ -18,6 +18,7 @@
 
 #include "client/cli/command.hpp"
 #include "client/cli/launch/children.hpp"
+#include "client/cli/launch/verdict.hpp"
 #include "common/net/fd.hpp"
 
 namespace allsum::cli {
@@ -28,7 +29,7 @@ using Variables = std::map<std::string, std::optional<std::string>>;
 class Supervisor {
  public:
   // Calls `job` in the supervisor, and gives what that returns. This process must have only one thread.
-  static int run(const std::function<int(Supervisor&)>& job);
+  static int run(AfterFailure rule, const std::function<int(Supervisor&)>& job);
 
   // Starts `count` times `command`, an allsum-server, and gives what they report once all listen.
   std::vector<std::string> start_reducers(int count, std::vector<std::string> command,
@@ -36,10 +37,13 @@ class Supervisor {
 
   // Calls `body` in a child. Only the first worker gets our standard input. A `name` is for reporting its
   // failure; of the exceptions that bodies throw, only the first is shown.
-  void start_worker(const std::string& name, const Variables& variables, const std::function<int()>& body);
+  void start_worker(const std::string& name, Variables variables, const std::function<int()>& body);
 
-  // Waits until all workers have ended or one has failed, ends everything else, and gives the exit status.
+  // Waits until all workers have ended or one has failed for good, ends everything else, and gives the exit
+  // status.
   int finish(Seconds grace);
+
+  bool is_pool_surely_unused() const { return reports_.descriptor() >= 0 && !verdict_.has_used_pool(); }
 
  private:
   struct ReducerProcess {
@@ -50,6 +54,10 @@ class Supervisor {
     std::string log_tail;  // shown only if it fails, since the workers report all that concerns them
     std::string address;   // empty until it listens
   };
+  struct Worker {
+    std::string name;
+    uint64_t key;  // in its reports
+  };
   // What a worker would have inherited had the user started it.
   struct Origin {
     pid_t pid;
@@ -57,13 +65,15 @@ class Supervisor {
     sigset_t mask;
   };
 
-  explicit Supervisor(const Origin& origin);
+  Supervisor(const Origin& origin, AfterFailure rule);
 
   pid_t spawn(const Variables& variables, const std::function<int()>& body);
   void handle_events(std::chrono::milliseconds limit);
   void forward_signal(int signal, bool from_terminal);
+  void hear_reports();
   void reap();
-  void worker_ended(const std::string& name, int wait_status);
+  void worker_ended(const Worker& worker, int wait_status);
+  void wait_for_regrouping(Seconds grace);
   void terminate(Seconds grace, bool spare_reducers);
 
   Origin origin_;
@@ -71,8 +81,10 @@ class Supervisor {
   net::Fd errors_;       // a pipe of the texts of children's exceptions
   int error_sink_ = -1;  // its other end, which children keep
   std::map<pid_t, ReducerProcess> reducers_;
-  std::map<pid_t, std::string> workers_;
-  std::optional<int> failure_;  // the exit status
+  std::map<pid_t, Worker> workers_;
+  host::RunSocket reports_;
+  Verdict verdict_;
+  std::optional<int> early_status_;  // of a signal that came before the workers had started
   bool workers_started_ = false;
   bool interrupted_ = false;
   bool ending_ = false;
