@@ -45,8 +45,13 @@ groups:
         annotations:
           summary: "Job {{ $labels.name }} is running without {{ $value }} of its reducers."
 
+      # Each new generation of a job takes its workers' own reducers in again, which is no trouble.
       - alert: AllsumFailoversRepeat
-        expr: increase(allsum_view_changes_total[15m]) > 6 * clamp_min(max_over_time(allsum_jobs[15m]), 1)
+        expr: |
+          increase(allsum_view_changes_total[15m]) > 6 * clamp_min(max_over_time(allsum_jobs[15m]), 1) + (
+            sum without (name) (2 * increase(allsum_job_generation[15m]) * max_over_time(allsum_job_world_size[15m]))
+              or 0 * allsum_jobs
+          )
         labels: {severity: warning}
         annotations:
           summary: "Jobs on {{ $labels.instance }} keep changing their reducers; a link or a reducer is unsteady."

@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 
 #include "common/base/text.hpp"
+#include "proto/current_jobs.hpp"
 
 namespace allsum::server {
 namespace {
@@ -38,6 +40,8 @@ std::string metric(std::string_view name, std::string_view help, uint64_t value)
 std::string job_metrics(const std::vector<proto::JobSnapshot>& jobs) {
   MetricFamily ranks("allsum_job_ranks", "Ranks that are connected, by communicator.");
   MetricFamily world_size("allsum_job_world_size", "Ranks that the job has.");
+  MetricFamily generation("allsum_job_generation", "How often the job's ranks have changed.");
+  MetricFamily joiners("allsum_job_joiners", "Processes that wait to join the job.");
   MetricFamily reducers_out("allsum_job_reducers_out",
                             "Reducers of its pool that the job is running without.");
   MetricFamily bytes("allsum_job_result_bytes_total", "The size of the job's results from this reducer.");
@@ -48,9 +52,15 @@ std::string job_metrics(const std::vector<proto::JobSnapshot>& jobs) {
   MetricFamily non_finite("allsum_rank_first_non_finite_call",
                           "For the ranks that sent the job's first NaN or Inf, the number of that call.");
 
+  std::vector<proto::JobState> states(jobs.size());
+  std::ranges::transform(jobs, states.begin(), &proto::JobSnapshot::state);
+  const std::vector<bool> hidden = proto::find_hidden(states);
   // A series must not appear twice, so of jobs with one name only the newest, which comes last, is shown.
   std::map<std::string, const proto::JobSnapshot*> newest;
-  for (const proto::JobSnapshot& job : jobs) newest["name=" + label(job.state.job)] = &job;
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    if (!hidden[index] && !states[index].is_joiner)
+      newest["name=" + label(proto::lasting_name(states[index]))] = &jobs[index];
+  }
   for (const auto& entry : newest) {
     const std::string& name = entry.first;
     const proto::JobSnapshot* job = entry.second;
@@ -58,11 +68,14 @@ std::string job_metrics(const std::vector<proto::JobSnapshot>& jobs) {
     const auto of_rank = [&name](size_t rank) { return cat(name, ",rank=\"", rank, "\""); };
     size_t connected = 0;
     for (uint16_t rank = 0; rank < state.world_size; ++rank) {
-      connected += !job->ranks[rank].address.empty() && !state.silent.contains(rank) ? 1 : 0;
+      const bool is_out = state.silent.contains(rank) || state.departed.contains(rank);
+      connected += job->ranks[rank].address.empty() || is_out ? 0 : 1;
       waits.add(of_rank(rank), seconds(job->ranks[rank].waited_us));
     }
     ranks.add(name, cat(connected));
     world_size.add(name, cat(state.world_size));
+    generation.add(name, cat(state.generation));
+    joiners.add(name, cat(proto::count_joiners(state, states)));
     reducers_out.add(name, cat(state.pool_size - state.reducers_in_use));
     bytes.add(name, cat(state.result_bytes));
     stalled.add(name, seconds(state.open_ms * 1000));
@@ -72,8 +85,8 @@ std::string job_metrics(const std::vector<proto::JobSnapshot>& jobs) {
     for (const uint16_t rank : state.first_non_finite.ranks)
       non_finite.add(of_rank(rank), cat(state.first_non_finite.call));
   }
-  return cat(ranks.text, world_size.text, reducers_out.text, bytes.text, stalled.text, waits.text,
-             awaited.text, non_finite.text);
+  return cat(ranks.text, world_size.text, generation.text, joiners.text, reducers_out.text, bytes.text,
+             stalled.text, waits.text, awaited.text, non_finite.text);
 }
 
 }  // namespace

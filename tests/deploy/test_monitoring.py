@@ -129,6 +129,17 @@ def test_each_alert_fires_on_its_trouble_and_on_nothing_else(processes, tmp_path
         "AllsumRefusals": {"allsum_refusals_total": "0+5x30"},
         "AllsumMemoryNearlyFull": {"allsum_memory_reserved_bytes": "90+0x30"},
     }
+    # A job that keeps changing its ranks is no trouble, and hides none.
+    elastic = {
+        'allsum_job_generation{name="j"}': "0+4x30",
+        'allsum_job_world_size{name="j"}': "5+0x30",
+        "allsum_view_changes_total": "0+20x30",
+    }
+    cases = [
+        *troubles.items(),
+        ("AllsumRefusals", elastic | troubles["AllsumRefusals"]),
+        ("AllsumFailoversRepeat", elastic | {"allsum_view_changes_total": "0+60x30"}),
+    ]
     assert set(troubles) == {rule["alert"] for rule in RULES}
     tests = [
         {
@@ -142,7 +153,7 @@ def test_each_alert_fires_on_its_trouble_and_on_nothing_else(processes, tmp_path
                 }
             ],
         }
-        for alert, change in troubles.items()
+        for alert, change in cases
     ]
     (tmp_path / "test.yml").write_text(
         json.dumps({"rule_files": [str(FOLDER / "alerts.yml")], "tests": tests})

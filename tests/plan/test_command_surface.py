@@ -10,7 +10,7 @@ from command import ALLSUM, bench, plan, run
 from support.processes import wait_until
 
 FLAGS = {
-    "run": "-n --ranks --reducers --colocate --grace",
+    "run": "-n --ranks --reducers --colocate --grace --keep-going",
     "status": "--servers --watch --interval --timeout --json",
     "plan": """--workers --worker-type --worker-gbps --worker-price --reducers --reducer-type --reducer-gbps
         --reducer-price --latency --bytes --params --model --dtype --step-time --compute-time --overlap --goal
@@ -91,7 +91,8 @@ def test_status(processes):
     has(
         job,
         "name state world_size reducers reducers_in_use calls calls_per_second bytes_per_second "
-        "straggler waiting first_non_finite latest_non_finite absent lost silent ranks",
+        "straggler waiting first_non_finite latest_non_finite absent lost silent ranks "
+        "generation departed joiners join_name is_joiner",
     )
     has(job["waiting"], "call description seconds ranks")
     has(job["ranks"][0], "host wait_seconds recent_wait_share")

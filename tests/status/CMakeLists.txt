@@ -1,1 +1,1 @@
-allsum_test(status SOURCES job_stats_test.cpp LINKS allsum_server_core)
+allsum_test(status SOURCES current_jobs_test.cpp job_stats_test.cpp LINKS allsum_server_core allsum_status_report)

@@ -59,7 +59,12 @@ Json describe(const JobSummary& job) {
           {"absent", state.absent},
           {"lost", state.closed},
           {"silent", state.silent},
-          {"ranks", ranks}};
+          {"ranks", ranks},
+          {"generation", state.generation},
+          {"departed", state.departed},
+          {"joiners", job.joiners},
+          {"join_name", state.open_as.empty() ? Json() : Json(printable(state.open_as))},
+          {"is_joiner", state.is_joiner}};
 }
 
 }  // namespace

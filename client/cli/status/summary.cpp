@@ -4,6 +4,8 @@
 #include <map>
 #include <tuple>
 
+#include "proto/current_jobs.hpp"
+
 namespace allsum::cli {
 namespace {
 
@@ -16,7 +18,9 @@ constexpr uint64_t kLeastOpenMs = 1000;
 constexpr double kLeastStragglerShare = 0.1;
 constexpr double kStragglerFactor = 3;
 
-auto key_of(const JobState& job) { return std::tuple(job.job, job.job_incarnation, job.world_size); }
+auto key_of(const JobState& job) {
+  return std::tuple(job.job, job.job_incarnation, job.world_size, job.generation);
+}
 
 void merge_open_call(JobState& known, const JobState& update) {
   if (update.open_ms < kLeastOpenMs || (known.open_call != 0 && known.open_call < update.open_call)) return;
@@ -37,7 +41,10 @@ void merge(JobSummary& summary, const JobSnapshot& job, Time taken) {
     known = {.job = update.job,
              .job_incarnation = update.job_incarnation,
              .world_size = update.world_size,
-             .pool_size = update.pool_size};
+             .pool_size = update.pool_size,
+             .generation = update.generation,
+             .open_as = update.open_as,
+             .is_joiner = update.is_joiner};
     known.reducers_in_use = update.reducers_in_use;
     summary.ranks.resize(update.world_size);
   }
@@ -47,6 +54,7 @@ void merge(JobSummary& summary, const JobSnapshot& job, Time taken) {
   known.absent = union_of(known.absent, update.absent);
   known.closed = union_of(known.closed, update.closed);
   known.silent = union_of(known.silent, update.silent);
+  known.departed = union_of(known.departed, update.departed);
   merge_open_call(known, update);
   keep_earlier(known.first_non_finite, update.first_non_finite);
   keep_later(known.latest_non_finite, update.latest_non_finite);
@@ -119,15 +127,26 @@ PoolSummary summarize(std::span<const StatusReply> before, std::span<const Statu
     for (const JobSnapshot& job : then->jobs) earlier[key_of(job.state)] = &job.state;
     for (const JobSnapshot& job : now.jobs) {
       const JobState* was = earlier[key_of(job.state)];
-      if (was == nullptr) continue;
       JobSummary& merged = jobs[key_of(job.state)];
+      if (was == nullptr && job.state.generation > 0) {
+        // It has begun since the first round. What the last generation did meanwhile has gone with it.
+        merged.bytes_per_second += rate(0, job.state.result_bytes);
+        merged.calls_per_second = std::max(merged.calls_per_second, rate(0, job.state.calls));
+      }
+      if (was == nullptr) continue;
       merged.bytes_per_second += rate(was->result_bytes, job.state.result_bytes);
       // A reducer that the job has only just begun to use had no call number in the first round.
       if (was->calls != 0)
         merged.calls_per_second = std::max(merged.calls_per_second, rate(was->calls, job.state.calls));
     }
   }
-  for (auto& [key, job] : jobs) {
+  std::vector<JobState> states;
+  states.reserve(jobs.size());
+  for (const auto& [key, job] : jobs) states.push_back(job.state);
+  const std::vector<bool> hidden = proto::find_hidden(states);
+  for (size_t index = 0; auto& [key, job] : jobs) {
+    if (hidden[index++]) continue;
+    job.joiners = proto::count_joiners(job.state, states);
     for (RankSummary& rank : job.ranks) join_long_waits(rank, job.state.recent_ms);
     job.straggler = straggler_of(job.ranks);
     summary.jobs.push_back(std::move(job));

@@ -28,6 +28,7 @@ struct JobSummary {
   proto::JobState state;
   std::vector<RankSummary> ranks;
   std::optional<uint16_t> straggler;
+  size_t joiners = 0;  // processes that wait to join it
   double bytes_per_second = 0;
   double calls_per_second = 0;
 
@@ -38,7 +39,7 @@ struct JobSummary {
 
 struct PoolSummary {
   std::vector<ReducerSummary> reducers;
-  std::vector<JobSummary> jobs;
+  std::vector<JobSummary> jobs;  // each in its current generation
 };
 
 // Takes two rounds of replies from the same pool. Rates come from their difference.

@@ -67,7 +67,13 @@ std::string format_event(const JobSummary& job, const proto::NonFiniteEvent& eve
 
 std::string format_job(const JobSummary& job) {
   const proto::JobState& state = job.state;
-  std::string text = cat("\njob ", quote(state.job), ": ", job.phase(), ", ", state.world_size, " ranks");
+  if (state.is_joiner) {
+    return cat("\njob ", quote(state.open_as),
+               ": not seen on this pool\n  waiting to join: ", state.world_size, "\n");
+  }
+  std::string text = cat("\njob ", quote(state.job), ": ", job.phase(), ", ");
+  if (state.generation > 0) text += cat("generation ", state.generation, ", ");
+  text += cat(state.world_size, " ranks");
   if (state.job_incarnation != 0) {
     text += fmt::format(" on {} of {} reducers, at call {}, {:.1f} calls/s, {} Gbit/s", state.reducers_in_use,
                         state.pool_size, state.calls, job.calls_per_second, gigabits(job.bytes_per_second));
@@ -80,6 +86,8 @@ std::string format_job(const JobSummary& job) {
   if (!state.absent.empty()) text += cat("  not joined: ", name_ranks(job, state.absent), "\n");
   if (!state.closed.empty()) text += cat("  connection lost: ", name_ranks(job, state.closed), "\n");
   if (!state.silent.empty()) text += cat("  silent: ", name_ranks(job, state.silent), "\n");
+  if (!state.departed.empty()) text += cat("  departed: ", name_ranks(job, state.departed), "\n");
+  if (job.joiners > 0) text += cat("  waiting to join: ", job.joiners, "\n");
   if (job.straggler) {
     text += fmt::format("  straggler: {}; the others waited for it for {:.0f}% of the last {}\n",
                         name_ranks(job, {*job.straggler}), 100 * job.ranks[*job.straggler].recent_share,
