@@ -1,2 +1,2 @@
 allsum_program(troubled-job UNOPTIMISED SOURCES troubled_job.cpp LINKS allsum)
-add_dependencies(troubled-job allsum-cli nccl-net-allsum)
+add_dependencies(troubled-job allsum-cli elastic-worker nccl-net-allsum)

@@ -7,6 +7,8 @@ import signal
 import pytest
 from deployment import ALLSUM, start_troubled_job
 
+from support.lab.elastic import ElasticJob
+from support.lab.harness import Loopback
 from support.processes import reserve_port, wait_until
 
 TOKEN = {"ALLSUM_TOKEN": "secret"}
@@ -57,6 +59,27 @@ def test_it_finds_a_straggler_whose_waits_are_spread_over_a_large_pool(processes
         return bool(found) and found[0]["calls"] >= 24 and found[0]["straggler"] == 1
 
     wait_until("the straggler to show", is_found, pause=0.2)
+
+
+def test_it_shows_one_job_through_its_generations():
+    with Loopback(6) as hosts:
+        pool = hosts.start_pool([4, 5])
+        job = ElasticJob(hosts, range(3), pool.env, under=[ALLSUM, "run", "--"])
+        watch = hosts.start(0, [*STATUS, "--interval", "10ms", "--watch", "--json"], pool.env)
+
+        def reports():
+            return [json.loads(line)["jobs"] for line in watch.out().split("\n")[:-1]]
+
+        def wait_for(**fields):
+            wait_until(
+                str(fields), lambda: any(fields.items() <= job.items() for [job] in reports()), pause=0.1
+            )
+
+        wait_for(generation=0, world_size=3, join_name=job.env["ALLSUM_JOB"])
+        job.drop([0])[0].kill()
+        wait_for(generation=1, world_size=2, departed=[])
+        job.add(3)
+        wait_for(generation=2, world_size=3, joiners=0)
 
 
 def test_it_says_who_does_not_answer(processes, pool):

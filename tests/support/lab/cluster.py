@@ -69,6 +69,10 @@ class Cluster:
         """Silently drops the host's packets, or only those to and from `other`."""
         self._lab("cut", host, *([] if other is None else [other]))
 
+    def split(self, side: Iterable[int]) -> None:
+        """Silently drops all packets between these hosts and the rest, until the first of them is mended."""
+        self._lab("split", *side)
+
     def mend(self, host: int) -> None:
         self._lab("mend", host)
 
