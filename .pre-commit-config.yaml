@@ -13,6 +13,8 @@ repos:
         types: [python]
         require_serial: true
       - {<<: *python, id: ruff, name: ruff check, entry: ruff check --quiet}
-      - {<<: *python, id: mypy, name: mypy, entry: mypy, exclude: "^tests/(?!support/)"}
+      - {<<: *python, id: mypy, name: mypy, entry: mypy, exclude: "^tests/(?!support/)|^client/examples/"}
+      # By themselves, since an example and its benchmark may share a name.
+      - {<<: *python, id: mypy-examples, name: mypy on the examples, entry: mypy, files: ^client/examples/}
       - {id: clang-tidy, name: clang-tidy, entry: python3 scripts/tidy.py build, language: system, types_or: [c, c++],
          require_serial: true, stages: [manual]}
