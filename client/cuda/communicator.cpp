@@ -1,5 +1,7 @@
 #include "client/cuda/communicator.hpp"
 
+#include <sys/mman.h>
+
 #include <bit>
 #include <future>
 
@@ -86,7 +88,12 @@ void GpuCommunicator::prepare(Bootstrap& bootstrap, std::span<const PeerInfo> ra
     shared_.emplace(topology, shared_name);
     if (needs_id) check(nccl().ncclGetUniqueId(&nccl_id_), "make an id");
   }
-  nccl_id_ = bootstrap.exchange(nccl_id_)[topology.neighbour(0)];
+  try {
+    nccl_id_ = bootstrap.exchange(nccl_id_)[topology.neighbour(0)];
+  } catch (const std::exception&) {
+    shm_unlink(shared_name.c_str());  // the rank that made it may be the one that died
+    throw;
+  }
   try {
     if (!shared_) shared_.emplace(topology, shared_name);
   } catch (const GpuFailure&) {

@@ -12,6 +12,7 @@
 #include <limits>
 
 #include "common/base/random.hpp"
+#include "common/config/settings.hpp"
 
 namespace allsum::cuda {
 namespace {
@@ -25,6 +26,13 @@ void require_own_nccl_ids(const CudaSettings& settings, int local_size) {
   require(!settings.nccl_id_is_fixed || local_size == 1,
           "NCCL_COMM_ID would make the GPUs of every node meet at one address: unset it in a job whose nodes "
           "go and come");
+}
+
+uint64_t wire_of(const CudaSettings& settings) {
+  const auto& wire = config::kSettings.wire;
+  const char* given = settings.network.wire;
+  return given ? static_cast<uint64_t>(wire.parse("options.wire", given))
+               : static_cast<uint64_t>(wire.read());
 }
 
 // One rank's way through the steps above.
@@ -129,6 +137,7 @@ class Succession {
 Candidate candidate_of(const GpuCommunicator& comm, bool has_ended) {
   const Topology& topology = comm.topology();
   return {.peer = own_info(comm.settings(), comm.gpu()),
+          .wire = wire_of(comm.settings()),
           .generation = comm.change().generation,
           .rank = topology.rank(),
           .world_size = topology.world_size(),
@@ -214,7 +223,8 @@ CommPointer join(const CudaSettings& given) {
   const Gpu gpu(given.device);
   if (given.network.world_size > 1) nccl();
   const CudaSettings settings = for_later_generations(given, gpu.ordinal());
-  const Candidate self{.peer = own_info(settings, gpu)};
+  const Candidate self{
+      .peer = own_info(settings, gpu), .wire = wire_of(settings), .party_size = given.network.world_size};
   World world;
   world.join(given);
   return Succession(world, settings, self, nullptr).run();

@@ -14,7 +14,7 @@ CommPointer shrink(GpuCommunicator& ended);
 // Null if nothing has changed.
 CommPointer regroup(GpuCommunicator& comm);
 void leave(GpuCommunicator& comm);
-CommPointer join(const CudaSettings& settings);
+CommPointer join(const CudaSettings& given);
 void exclude(GpuCommunicator& comm, std::span<const int> ranks);
 
 }  // namespace allsum::cuda

@@ -24,6 +24,9 @@ std::optional<GpuFailure> objection_to_joiner(std::span<const Candidate> all, co
   const Candidate& member = all.front();
   const std::string host = host_of(joiner.peer);
   if (node_size(all, joiner) != member.local_size) {
+    if (node_size(all, joiner) < member.local_size && joiner.party_size == member.local_size)
+      return GpuFailure(ALLSUM_PEER_LOST, "host ", host, " has only ", node_size(all, joiner), " of the ",
+                        joiner.party_size, " ranks that asked to join");
     return GpuFailure(ALLSUM_MISMATCH, "nodes must have equal numbers of GPUs, but the job's have ",
                       member.local_size, " and host ", host, " joins with ", node_size(all, joiner));
   }
@@ -40,6 +43,8 @@ std::optional<GpuFailure> objection_to_joiner(std::span<const Candidate> all, co
                         member.peer.slots, " slices of ", member.peer.slice_bytes, " bytes, and host ", host,
                         " ", peer.slots, " of ", peer.slice_bytes);
     }
+    if (other.wire != member.wire)
+      return GpuFailure(ALLSUM_MISMATCH, "host ", host, " joins with another ALLSUM_WIRE than the job's");
     if (std::ranges::count(gpus, peer.gpu) > 0)
       return GpuFailure(ALLSUM_MISMATCH, "two ranks that join use the same GPU of host ", host);
     gpus.push_back(peer.gpu);

@@ -11,12 +11,14 @@
 
 namespace allsum::cuda {
 
-// What each rank tells the others at a change. A joiner has only `peer`.
+// What each rank tells the others at a change.
 struct Candidate {
   bool is_member() const { return local_size > 0; }
 
   PeerInfo peer;
-  // In the last generation:
+  uint64_t wire = 0;
+  int64_t party_size = 0;  // of a joiner
+  // Of a member, in the last generation:
   int32_t generation = 0;
   int32_t rank = 0;
   int32_t world_size = 0;

@@ -261,6 +261,7 @@ TEST_CASE("a node that does not fit is refused, and the job goes on as it was") 
       Misfit{1, [](Rank&) {}, R"(the job's have 2 and host "new" joins with 1)"},
       Misfit{3, [](Rank&) {}, "joins with 3"},
       Misfit{2, [](Rank& rank) { rank.setup.cuda.slice_bytes /= 2; }, "ALLSUM_CUDA_SLICE"},
+      Misfit{2, [](Rank& rank) { rank.setup.network.wire = "bf16"; }, "ALLSUM_WIRE"},
       Misfit{2, [](Rank& rank) { rank.setup.cuda.host_id = "node-1"; }, "is a node of the job already"},
       Misfit{2, [](Rank& rank) { rank.setup.cuda.device = 9; }, "the same GPU"},
       Misfit{2, [](Rank& rank) { fake_cuda::break_nccl(rank.gpu); }, ""});
@@ -276,8 +277,30 @@ TEST_CASE("a node that does not fit is refused, and the job goes on as it was") 
       ++refused;
       return;
     }
-    for (; !is_over; round.arrive_and_wait()) ok(rank.regroup());
+    while (!is_over) {
+      ok(rank.regroup());
+      round.arrive_and_wait();
+    }
     expect_generation(rank, rank.gpu, 4, "generation 0, gone [], joined 0, last call 0");
+  });
+}
+
+TEST_CASE("a node that hangs while it is taken in does not cost the members their job") {
+  const auto short_limit = [](Setup& setup) { setup.network.join_timeout_seconds = 6; };
+  bool is_over = false;
+  std::barrier round(2, [&]() noexcept { is_over = fake_cuda::activity(2).held > 0; });
+  run({.nodes = 1, .adjust = short_limit, .joiners = 2}, [&](Rank& rank) {
+    if (!rank.comm) {
+      rank.setup.network.join_timeout_seconds = 60;
+      fake_cuda::hold(rank.gpu, Work::kCollective);
+      return expect_failure(rank.join_running_job(), ALLSUM_TIMED_OUT, "generation 1 did not start");
+    }
+    while (!is_over) {
+      ok(rank.regroup());
+      round.arrive_and_wait();
+    }
+    fake_cuda::resume(rank.gpu + 2, Work::kCollective);
+    expect_generation(rank, rank.gpu, 2, "generation 0, gone [], joined 0, last call 0");
   });
 }
 

@@ -70,8 +70,10 @@ TEST_CASE("a failure ends the process before the stream goes on, if the program 
       allsum_cuda_comm_set_exit_on_failure(rank.comm, rank.rank == guarded);
       CheckedCall call({.count = 5003}, rank);
       fail_midway(rank, call, inject);
-      if (cudaStreamSynchronize(rank.streams[0]) == cudaSuccess && rank.rank == guarded)
-        std::fputs("the stream went on\n", stderr);
+      if (cudaStreamSynchronize(rank.streams[0]) != cudaSuccess || rank.rank != guarded) return;
+      // On one node NCCL may finish the call well before rank 0 has looked at its neighbour.
+      if (shape.nodes == 1 && guarded == 0) return call.verify();
+      std::fputs("the stream went on\n", stderr);
     });
   };
   const auto check_ended = [&](int guarded, void (*inject)(Rank&), const std::string& cause) {
