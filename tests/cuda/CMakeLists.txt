@@ -17,8 +17,9 @@ target_precompile_headers(fake_cuda REUSE_FROM pch_optimised)
 set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 UNITY_BUILD OFF LIBRARY_OUTPUT_DIRECTORY ${fake_cuda}/lib)
 
 allsum_library(cuda_checked_call SOURCES checked_call.cpp LINKS allsum-cuda allsum_cuda_headers allsum_test_reference)
-allsum_test(cuda SOURCES ordering_test.cpp results_test.cpp failure_test.cpp elastic_test.cpp world.cpp
-            LINKS cuda_checked_call fake_cuda allsum_test_faults)
+# The relay is compiled here, since its library has another class named CheckedCall.
+allsum_test(cuda SOURCES ordering_test.cpp results_test.cpp failure_test.cpp elastic_test.cpp world.cpp ../faults/relay.cpp
+            LINKS cuda_checked_call fake_cuda)
 add_dependencies(cuda_test allsum-server)
 if(ALLSUM_SANITIZE STREQUAL "thread")
   return()  # each rank below is a process, and ThreadSanitizer sees only one at a time
