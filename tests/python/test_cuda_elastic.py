@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import fake_cuda
 import pytest
+import reference
 import torch
 import torch.distributed as dist
 from fake_cuda import to_gpu, use_gpu
@@ -15,7 +16,7 @@ from test_torchft import on_replicas
 from torch.cuda import current_stream
 
 import allsum
-from support.forked import RankFailed
+from support.forked import RankFailed, fork_ranks
 
 pytestmark = fake_cuda.required
 SHAPE = (5000,)
@@ -46,6 +47,22 @@ def test_a_program_that_handles_errors_itself_shrinks_after_a_failed_call(tmp_pa
         assert allsum.counters().reducers["all_reduce"].calls == 3
 
     run(body, 3, env={"TORCH_NCCL_ASYNC_ERROR_HANDLING": "2"}, doomed=[0])
+
+
+def test_a_group_with_a_device_id_keeps_it_and_both_devices(tmp_path):
+    def body(me):
+        os.environ.update(NCCL_HOSTID=f"node-{me}", RANK=str(me))
+        device, store = torch.device("cuda", 0), f"file://{tmp_path}/store"
+        dist.init_process_group("allsum", store, rank=me, world_size=3, device_id=device)
+        check_sum(me, [0, 1, 2])
+        if me == 1:
+            return dist.destroy_process_group()
+        assert dist.shrink_group([1]).bound_device_id == device
+        check_sum(me, [0, 2])
+        reference.check_sum(me, [0, 2])
+        return meet(tmp_path / "done", 2)
+
+    fork_ranks(body, 3)
 
 
 def test_a_shrink_spares_the_process_and_the_smaller_group_guards_it_again(tmp_path):
