@@ -24,7 +24,7 @@ constexpr int kMostBarrenAttempts = 2;
 class StartingGeneration final : public NextGeneration {
  public:
   explicit StartingGeneration(RuntimeSettings settings) : settings_(std::move(settings)) {}
-  ~StartingGeneration() override { abandon(!settings_.is_joiner); }
+  ~StartingGeneration() override { abandon(false); }
 
   void form(const Seat& seat) override {
     RuntimeSettings settings = settings_;

@@ -1,6 +1,7 @@
 #include "client/lib/group.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "common/base/random.hpp"
 
@@ -33,7 +34,12 @@ Roster& Group::door() {
 }
 
 void Group::exclude(const proto::Ranks& ranks) {
-  uses_pool() ? world_.roster().report({excluded(ranks, settings()), true}) : combiner_->exclude(ranks);
+  if (!uses_pool()) return combiner_->exclude(ranks);
+  Roster& roster = world_.roster();
+  roster.report({excluded(ranks, settings()), true});
+  // A ballot in the present view could meet a call that these ranks have sent, and count as a mismatch.
+  while (!without(ranks, roster.departed()).empty() && !roster.ending())
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
 }
 
 void Group::close() {

@@ -178,6 +178,26 @@ TEST_CASE("only a host that has been silent for the whole limit is named as lost
   CHECK(rank.view.departed == proto::Ranks{1});
 }
 
+TEST_CASE("giving one silent rank up gives the next no more time") {
+  LoneRank rank;
+  rank.settings.world_size = 5;
+  rank.start();
+  rank.finish_opening();
+  rank.run_until(500ms, proto::Report{.silent = {1}, .unreachable = {1}});
+  rank.run_until(57s, proto::Report{.silent = {1, 2}, .unreachable = {1, 2}});
+  CHECK(rank.view.departed == proto::Ranks{1, 2});
+}
+
+TEST_CASE("before the first call a silent joiner is given up, and a silent member is waited for") {
+  LoneRank rank;
+  rank.settings.first_joiner = 2;
+  rank.start();
+  rank.finish_opening();
+  rank.run_until(1s, proto::Report{.silent = {1, 2}});
+  CHECK(rank.view.departed == proto::Ranks{2});
+  CHECK_THAT(rank.cause.text, Has("while the job changes"));
+}
+
 TEST_CASE("a rank that two reducers of many find stalled is named") {
   LoneRank rank({"r0:29600", "r1:29600", "r2:29600"});
   for (const size_t reducer : {0, 1, 2}) rank.connect(reducer);

@@ -119,6 +119,24 @@ TEST_CASE("ranks that are excluded get an error, and the others go on") {
   expect_sum(job.ranks, 4 + 8);
 }
 
+TEST_CASE("a call that an excluded rank has sent is no mismatch with the ballots of the others") {
+  const std::string placement = GENERATE("abc", "aab");
+  for (int attempt = 0; attempt < 4; ++attempt) {
+    CAPTURE(placement);
+    CombiningJob job(placement, 1);
+    const InputTable table = job.table();
+    CheckedCall first(job.ranks[0], table, {1000});
+    CheckedCall last(job.ranks[2], table, {1000});
+    sleep_for(0.02);  // for both to reach the reducer, which only makes the case harder
+    const std::vector<Outcome> outcomes = job.ranks.attempt([&](Communicator& comm, int rank) {
+      if (rank == 1) comm.exclude({0});
+      if (rank == 2) outcome_of([&] { last.finish(); });
+      if (rank > 0) comm.shrink();
+    });
+    CHECK(outcomes[1].error + outcomes[2].error == "");
+  }
+}
+
 TEST_CASE("regrouping with nobody to drop or take in keeps the communicator and its call numbers") {
   const std::string placement = GENERATE("abc", "aab", "aaa");
   CombiningJob job(placement, 1);
@@ -167,7 +185,9 @@ TEST_CASE("a joiner with other settings is told why, and the members go on") {
   const std::string servers = pool.servers();
   const std::string name = unique_job();
   Ranks members(servers, 2, {}, name);
-  const ScopedEnvironment environment(Environment{{"ALLSUM_CHUNK", "24K"}});
+  const auto setting = GENERATE(Environment::value_type("ALLSUM_CHUNK", "24K"),
+                                Environment::value_type("ALLSUM_WIRE", "bf16"));
+  const ScopedEnvironment environment(Environment{setting});
   std::atomic<int32_t> is_over = 0;
   auto joining = std::async(std::launch::async, [&] {
     const Outcome outcome = outcome_of([&] { Communicator::join(options_for(servers, name, 0, 1)); });
@@ -183,7 +203,7 @@ TEST_CASE("a joiner with other settings is told why, and the members go on") {
   });
   const Outcome outcome = joining.get();
   CHECK(outcome.status == ALLSUM_MISMATCH);
-  CHECK_THAT(outcome.error, Has("ALLSUM_CHUNK"));
+  CHECK_THAT(outcome.error, Has(setting.first));
   CHECK(changes == 0);
   expect_sum(members, 1 + 2);
 }

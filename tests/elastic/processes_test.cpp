@@ -98,6 +98,19 @@ TEST_CASE("the survivors of rank 0 agree on their calls and sum again") {
   job.stop();
 }
 
+TEST_CASE("a stopped rank does not keep the others from settling, and gets an error when it returns") {
+  const std::string placement = GENERATE("abcd", "aabb", "aaaa");
+  CAPTURE(placement);
+  ElasticJob job(placement, 1000, kShortSilence);
+  job.remove(3, SIGSTOP);
+  job.remove(0);
+  job.wait_for_members();
+  job[3].signal(SIGCONT);
+  CHECK(job[3].wait() == 3);
+  CHECK_THAT(job[3].err(), Has("peer lost") && Has("have given rank 3 up"));
+  job.stop();
+}
+
 TEST_CASE("a job goes on down to one rank, and grows again") {
   const std::string placement = GENERATE("abc", "aab", "aaa");
   CAPTURE(placement);

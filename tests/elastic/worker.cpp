@@ -7,6 +7,7 @@
 #include <csignal>
 #include <iostream>
 #include <stdexcept>
+#include <thread>
 #include <utility>
 
 #include "common/base/text.hpp"
@@ -75,6 +76,8 @@ class Worker {
   }
 
   bool step() {
+    // One rank is late now and then, so that the others' calls wait at the reducers.
+    if (id_ == 2 && sums_ % 4 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(20));
     std::vector<Request> requests;
     for (uint64_t call = sums_; std::vector<uint64_t>& values : buffers_) {
       for (size_t index = 0; index < values.size(); ++index) values[index] = value_of(id_, call, index);

@@ -118,9 +118,10 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
            .generation = 14,
            .attempt = 15,
            .open_as = "o",
-           .is_joiner = true},
+           .is_joiner = true,
+           .fp32_wire = Dtype::kBfloat16},
       "05 0100 6a 0100000000000000 0200000000000000 0300 0400 08000000 09000000 0b000000 01 0c000000 0d000000"
-      "0500000000000000 00 0800 0100 68 0600 0100 73 0e000000 0f00000000000000 0100 6f 01");
+      "0500000000000000 00 0800 0100 68 0600 0100 73 0e000000 0f00000000000000 0100 6f 01 09");
   pin(Invitation{1, "j", 2, 3, 4, 5, 6},
       "12 0100000000000000 0100 6a 02000000 0300000000000000 0400 0500 0600");
   pin(OwnReducers{{{"h", 6, "s"}}}, "11 0100 0800 0100 68 0600 0100 73");
@@ -234,7 +235,7 @@ TEST_CASE("a newer peer's extra fields are skipped") {
 
 TEST_CASE("the fields that an older peer lacks keep their defaults, and half a field is malformed") {
   Bytes body = body_of(Join{.job = "j", .silence_ms = 7, .host_silence_ms = 9, .rank_label = 8});
-  constexpr size_t kAfterLabel = 32;
+  constexpr size_t kAfterLabel = 33;
   body.resize(body.size() - kAfterLabel - 2);
   CHECK_FALSE(read_body(body));
   body.resize(body.size() - 2);

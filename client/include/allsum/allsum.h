@@ -172,7 +172,7 @@ ALLSUM_API allsum_status allsum_comm_regroup(allsum_comm* comm, allsum_comm** ne
 ALLSUM_API allsum_status allsum_comm_leave(allsum_comm* comm);
 
 /* Asks to join the running job of this name, and returns once its ranks have called allsum_comm_regroup. It
- * waits for up to `join_timeout_seconds`. `options` may be NULL. */
+ * waits for up to `join_timeout_seconds`, and nothing ends that wait sooner. `options` may be NULL. */
 ALLSUM_API allsum_status allsum_comm_join(const allsum_options* options, allsum_comm** comm);
 
 /* Has all ranks treat these as lost, without waiting for any limit. Your word is taken that they do not go on

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -113,10 +114,12 @@ class Communicator {
 
   // Both make this the job's next generation, after which the Requests of the one before must not be used.
   // regroup() says whether there is one.
+  // Meanwhile other threads may call abort(), exclude() and counters().
   void shrink() { change_with(allsum_comm_shrink); }
   bool regroup() { return change_with(allsum_comm_regroup); }
   void leave() { check(allsum_comm_leave(get())); }
   void exclude(const std::vector<int>& ranks) {
+    const std::lock_guard<std::mutex> lock(guard_->mutex);
     check(allsum_comm_exclude(get(), ranks.data(), static_cast<int>(ranks.size())));
   }
   Change change() const {
@@ -131,11 +134,17 @@ class Communicator {
   allsum_comm* get() const { return comm_.get(); }
   int rank() const { return allsum_comm_rank(get()); }
   int world_size() const { return allsum_comm_world_size(get()); }
-  void abort() { allsum_comm_abort(get()); }
+  void abort() {
+    if (!guard_) return;  // it has been moved from
+    const std::lock_guard<std::mutex> lock(guard_->mutex);
+    guard_->is_aborted = true;
+    allsum_comm_abort(get());
+  }
 
   allsum_counters counters() const {
     allsum_counters result{};
     result.size = sizeof result;
+    const std::lock_guard<std::mutex> lock(guard_->mutex);
     check(allsum_comm_counters(get(), &result));
     return result;
   }
@@ -229,13 +238,23 @@ class Communicator {
     void operator()(allsum_comm* comm) const { allsum_comm_destroy(comm); }
   };
 
+  // Keeps other threads off a generation that is being replaced.
+  struct Guard {
+    std::mutex mutex;
+    bool is_aborted = false;
+  };
+
   explicit Communicator(allsum_comm* comm) : comm_(comm) {}
 
   bool change_with(allsum_status (*function)(allsum_comm*, allsum_comm**)) {
     allsum_comm* next = nullptr;
     check(function(get(), &next));
-    if (next != nullptr) comm_.reset(next);
-    return next != nullptr;
+    if (next == nullptr) return false;
+    std::unique_ptr<allsum_comm, Destroy> other(next);
+    const std::lock_guard<std::mutex> lock(guard_->mutex);
+    comm_.swap(other);
+    if (guard_->is_aborted) allsum_comm_abort(next);
+    return true;
   }
 
   template <class Function, class... Arguments>
@@ -245,6 +264,7 @@ class Communicator {
     return {get(), ticket};
   }
 
+  std::unique_ptr<Guard> guard_ = std::make_unique<Guard>();
   std::unique_ptr<allsum_comm, Destroy> comm_;
 };
 

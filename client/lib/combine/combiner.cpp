@@ -117,7 +117,9 @@ Failure Combiner::serve() {
     for (const Request& request : requests) pipeline_.add(request.call, request.in, request.out);
     requests.clear();
 
-    const std::optional<Failure> failure = watch_.check(has_moved, awake.at(net::now()));
+    const Time now = awake.at(net::now());
+    const std::optional<Failure> failure = watch_.check(has_moved, now);
+    if (markers_ == nullptr && council_.is_in_session()) give_up_stopped_ranks(now);
     const bool was_checked = !has_moved;
     has_moved = !loss_ && pipeline_.advance();
     has_moved = council_.advance() || has_moved;
@@ -153,6 +155,15 @@ void Combiner::on_loss(const Failure& loss) {
   council_.begin_settling(loss);
   // A rank closes only when the others hold its results, so there is nothing to settle first.
   if (loss.is_close) fail_calls(loss);
+}
+
+// On one host, by the rule of FailureDetector::check_silent_ranks.
+void Combiner::give_up_stopped_ranks(Time now) {
+  proto::Ranks ranks = without(watch_.stopped_neighbours(now), council_.departed());
+  std::erase_if(ranks, [this](uint16_t rank) {
+    return !loss_ && (rank < settings_.first_joiner || posted_calls() > 0);
+  });
+  if (!ranks.empty()) council_.exclude(ranks);
 }
 
 void Combiner::fail_calls(const Failure& why) {

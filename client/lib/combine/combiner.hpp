@@ -44,6 +44,7 @@ class Combiner : public Outcomes {
   void run();
   proto::Failure serve();
   void on_loss(const proto::Failure& loss);
+  void give_up_stopped_ranks(Time now);
   void fail_calls(const proto::Failure& why);
   void finish(const proto::Failure& why);
 

@@ -68,6 +68,8 @@ bool TeamCouncil::begin_round() {
     const bool is_convened =
         &rounds_ == &on_host_ ? on_host_.is_convened() : world_.call_queue().has_been_cut();
     if (loss_->is_close && !is_convened) return false;
+    // A ballot in the view that has the lost rank could meet a marker of its, and count as a mismatch.
+    if (&rounds_ != &on_host_ && rounds_.departed().empty()) return false;
   }
   ballot.is_stuck = is_stuck_;
   ballot.collected = pipeline_.collected();

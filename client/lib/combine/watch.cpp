@@ -69,6 +69,12 @@ bool TeamWatch::have_died(const proto::Ranks& ranks) const {
       .empty();
 }
 
+proto::Ranks TeamWatch::stopped_neighbours(Time now) const {
+  return neighbours_where([&](const Segment::RankState& /*state*/, const Pulse& pulse) {
+    return !pulse.is_gone && now - pulse.changed_at > settings_.silence;
+  });
+}
+
 void TeamWatch::take_pulses(Time now) {
   pulses_due_ = now + kPulseInterval;
   ++team_.mine().beats;
@@ -125,9 +131,7 @@ std::optional<Failure> TeamWatch::lost_rail(Time now) {
 std::optional<Failure> TeamWatch::late_neighbour(Time now) const {
   const proto::Call* call = pipeline_.oldest_call();
   if (call == nullptr || now - progress_at_ <= settings_.timeout) return std::nullopt;
-  proto::Ranks ranks = neighbours_where([&](const Segment::RankState& /*state*/, const Pulse& pulse) {
-    return !pulse.is_gone && now - pulse.changed_at > settings_.silence;
-  });
+  proto::Ranks ranks = stopped_neighbours(now);
   const bool are_stopped = !ranks.empty();
   if (!are_stopped && world_ == nullptr)
     ranks = neighbours_where([&](const Segment::RankState& state, const Pulse& /*pulse*/) {

@@ -27,6 +27,8 @@ class TeamWatch {
   std::optional<proto::Failure> check(bool has_moved, Time now);
   // Whether all of `ranks` are on this host, and their processes have ended.
   bool have_died(const proto::Ranks& ranks) const;
+  // For longer than the silence limit.
+  proto::Ranks stopped_neighbours(Time now) const;
 
  private:
   struct Pulse {

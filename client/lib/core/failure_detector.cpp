@@ -39,6 +39,7 @@ std::optional<FailureDetector::Verdict> FailureDetector::check_ranks(const Local
                                                                      Time now) const {
   if (!peer_exit_) {
     if (loss) return Verdict{*loss, loss->ranks};
+    if (auto verdict = check_silent_ranks(state.progress)) return verdict;
     // A reducer passes on only the first Leave.
     const proto::Ranks left = has_departures_ ? diagnosis_.reported(&proto::Report::left) : proto::Ranks();
     if (left.empty()) return std::nullopt;
@@ -58,8 +59,28 @@ std::optional<FailureDetector::Verdict> FailureDetector::check_ranks(const Local
   return more_may_come ? std::nullopt : std::optional(verdict);
 }
 
+// Two kinds get only the silence limit, since the program cannot bound the wait for them: a stopped rank for
+// which the others wait to settle, and a joiner before the first call.
+std::optional<FailureDetector::Verdict> FailureDetector::check_silent_ranks(
+    const CallQueue::Progress& progress) const {
+  if (!settings_.settles || !liveness_.has_silent_rank()) return std::nullopt;
+  const proto::Ranks cut_off = diagnosis_.ranks_shown_alive_nowhere(&proto::Report::silent);
+  proto::Ranks ranks = without(liveness_.silent_ranks(), {settings_.rank});
+  std::erase_if(ranks, [&](uint16_t rank) {
+    const bool holds_up_settling = has_departures_ && progress.oldest_call && !cut_off.contains(rank);
+    return !holds_up_settling && (rank < settings_.first_joiner || progress.calls_begun > 0);
+  });
+  if (ranks.empty()) return std::nullopt;
+  return Verdict{{.status = Status::kPeerLost,
+                  .text = cat("lost ", settings_.labels.format(ranks), ": silent for ",
+                              format_seconds(settings_.silence), " while the job changes"),
+                  .ranks = ranks},
+                 ranks};
+}
+
 void FailureDetector::on_departed(const proto::Ranks& ranks) {
   has_departures_ = true;
+  liveness_.on_departed(ranks);
   if (peer_exit_ && !peer_exit_->verdict.gone.empty() && without(peer_exit_->verdict.gone, ranks).empty())
     peer_exit_.reset();
 }

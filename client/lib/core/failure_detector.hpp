@@ -62,6 +62,7 @@ class FailureDetector {
 
   std::optional<Verdict> check_ranks(const LocalState& state, const std::optional<proto::Failure>& loss,
                                      Time now) const;
+  std::optional<Verdict> check_silent_ranks(const CallQueue::Progress& progress) const;
   void observe(const LocalState& state, Time now);
   bool are_peers_blocked(Time now) const;
 

@@ -27,6 +27,12 @@ void Liveness::on_report(const ReducerPeer& peer, const Report& report, Time now
   });
 }
 
+// Or they would seem to have come back, which gives the other suspects more time.
+void Liveness::on_departed(const Ranks& ranks) {
+  if (suspicion_) suspicion_->ranks = without(suspicion_->ranks, ranks);
+  if (suspicion_ && suspicion_->ranks.empty()) suspicion_.reset();
+}
+
 std::optional<Liveness::Suspicion> Liveness::suspect(bool all_have_met) const {
   const Ranks closed = diagnosis_.ranks_shown_alive_nowhere(&Report::closed);
   Ranks ended = closed;

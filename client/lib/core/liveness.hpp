@@ -22,10 +22,12 @@ class Liveness {
 
   // To be called before `report` replaces `peer.report`.
   void on_report(const ReducerPeer& peer, const proto::Report& report, Time now);
+  void on_departed(const proto::Ranks& ranks);
   // Why some rank counts as lost, if one does. Before `all_have_met`, an absent rank is only late.
   std::optional<proto::Failure> check(bool all_have_met, Time last_read_at, Time now);
 
-  // Both as of the last check.
+  // These three as of the last check.
+  const proto::Ranks& silent_ranks() const { return silent_; }
   bool has_silent_rank() const { return !silent_.empty(); }
   bool has_missing_rank() const { return has_silent_rank() || suspicion_; }
   // Once for each rank that falls silent.

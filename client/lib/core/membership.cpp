@@ -254,6 +254,7 @@ void Membership::adopt(proto::View view) {
   for (const ReducerPeer& peer : peers_) closing.push_back(!view_.keeps_lanes_of(before, peer.id));
   // `first_missing` stands still until the next Start, so every reducer works out the same place to resume.
   reset_lanes(closing);
+  roster_.set_departed(view_.departed);  // only now, so that whoever sees it sends nothing in the last view
   failure_detector_.on_lanes_changed(now_);
   phase_ = Phase::kGathering;
 

@@ -98,7 +98,6 @@ bool Membership::accept_departures(proto::View& view) {
   }
   failure_detector_.on_departed(view.departed);
   closing_at_ = 0;
-  roster_.set_departed(view.departed);
   return true;
 }
 
@@ -124,6 +123,7 @@ void Membership::end(const Failure& why, const Failure& for_others) {
   reset_lanes(std::vector<bool>(peers_.size(), true));
   ending_ = settlement_.failure_after(why);
   phase_ = Phase::kEnding;
+  roster_.set_joiners({});
   // The others on a side that cannot go on may hear of the lost ranks only from this one.
   const Failure& told =
       why.status == Status::kPeerLost && for_others.status == why.status ? ending_ : for_others;

@@ -29,6 +29,7 @@ void Seat::apply_to(CoreSettings& settings) const {
   settings.rank = rank;
   settings.world_size = world_size;
   settings.invited = invited;
+  settings.first_joiner = static_cast<uint16_t>(members.size());
   settings.is_joiner = false;
   settings.join_timeout = std::max(settings.silence, kLeastJoinTimeout);
 }
@@ -49,19 +50,18 @@ Council* Regrouping::awaited() const {
 }
 
 std::optional<Regrouping::Result> Regrouping::advance() {
-  // A failure from here on is the new generation's own, and its first call reports it.
-  if (phase_ == Phase::kWelcoming)
-    return next_.council().take_ballots() || next_.council().ending() ? std::optional(Result::kMoved)
-                                                                      : std::nullopt;
-
   const std::optional<Failure> ending = council_.ending();
-  if (phase_ == Phase::kForming) {
+  if (phase_ == Phase::kWelcoming) {
+    // Only an abort still counts. Any other failure is the new generation's, and its first call reports it.
+    if (next_.council().take_ballots() || next_.council().ending()) return Result::kMoved;
+    if (!ending || !is_local(ending->status)) return std::nullopt;
+  } else if (phase_ == Phase::kForming) {
     check_next();
   } else if (const std::optional<Ballots> ballots = council_.take_ballots()) {
     return phase_ == Phase::kProposing ? on_proposals(*ballots) : on_votes(*ballots);
   }
   if (!ending) return std::nullopt;
-  abandon();
+  if (holds_next_) next_.abandon(false);
   failure_ = *ending;
   return Result::kFailed;
 }

@@ -39,8 +39,9 @@ struct CoreSettings {
   uint64_t attempt = 0;
   std::string open_as;
   bool is_joiner = false;
-  std::vector<uint64_t> invited;  // the parties that this rank has invited to this generation
-  bool settles = true;            // with the others after it has lost a rank; if not, it ends at once
+  std::vector<uint64_t> invited;       // the parties that this rank has invited to this generation
+  uint16_t first_joiner = UINT16_MAX;  // the ranks from this one on are new in this generation
+  bool settles = true;                 // with the others after it has lost a rank; if not, it ends at once
 
   uint64_t host = 0;
   bool combines = false;  // with the other ranks of its host
