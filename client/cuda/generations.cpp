@@ -134,6 +134,13 @@ class Succession {
   bool has_left_ = false;
 };
 
+int64_t first_blamed(CallOutcomes& calls) {
+  for (size_t rank = 0; calls.failed() && rank < calls.failure().ranks.size(); ++rank) {
+    if (calls.failure().ranks[rank]) return static_cast<int64_t>(rank);
+  }
+  return -1;
+}
+
 Candidate candidate_of(const GpuCommunicator& comm, bool has_ended) {
   const Topology& topology = comm.topology();
   return {.peer = own_info(comm.settings(), comm.gpu()),
@@ -143,15 +150,21 @@ Candidate candidate_of(const GpuCommunicator& comm, bool has_ended) {
           .world_size = topology.world_size(),
           .local_size = topology.local_size(),
           .good_calls = comm.outcomes().good(),
+          .blamed = first_blamed(comm.outcomes()),
           .has_ended = has_ended,
           .join_timeout_ms = static_cast<uint64_t>(comm.settings().join_timeout.count() * 1000)};
+}
+
+void wait_for_calls(const GpuCommunicator& comm) {
+  CallOutcomes& calls = comm.outcomes();
+  if (calls.accepted() > 0) calls.wait(calls.accepted(), Seconds(std::numeric_limits<double>::infinity()));
 }
 
 // Waits for this rank's calls, and throws if its node cannot go on. Says whether they have all finished.
 bool finish_calls(const GpuCommunicator& comm) {
   CallOutcomes& calls = comm.outcomes();
   try {
-    if (calls.accepted() > 0) calls.wait(calls.accepted(), Seconds(std::numeric_limits<double>::infinity()));
+    wait_for_calls(comm);
     calls.throw_if_failed();
     return true;
   } catch (const GpuFailure& failure) {
@@ -214,7 +227,12 @@ CommPointer change_or_fail(GpuCommunicator& comm, Wish wish) {
 }  // namespace
 
 CommPointer shrink(GpuCommunicator& ended) { return change_or_fail(ended, Wish::kShrink); }
-CommPointer regroup(GpuCommunicator& comm) { return change_or_fail(comm, Wish::kStay); }
+
+CommPointer regroup(GpuCommunicator& comm) {
+  wait_for_calls(comm);  // a failed one must not pass unseen, and the caller can still shrink
+  return change_or_fail(comm, Wish::kStay);
+}
+
 void leave(GpuCommunicator& comm) { change_or_fail(comm, Wish::kLeave); }
 
 CommPointer join(const CudaSettings& given) {

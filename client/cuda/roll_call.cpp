@@ -14,8 +14,23 @@ int64_t node_size(std::span<const Candidate> all, const Candidate& of) {
   return std::ranges::count_if(all, [&](const Candidate& other) { return share_node(of, other); });
 }
 
+// Rails time out apart from the world, so one may have settled without a node that has come back since. That
+// node may hold an all-reduce which has failed on the others.
+bool was_settled_without(std::span<const Candidate> all, const Candidate& one) {
+  std::vector<int64_t> node;
+  uint64_t good_calls = 0;
+  for (const Candidate& other : all) {
+    if (!share_node(one, other)) continue;
+    node.push_back(other.rank);
+    good_calls = std::max(good_calls, other.good_calls);
+  }
+  return std::ranges::any_of(all, [&](const Candidate& other) {
+    return other.good_calls < good_calls && std::ranges::count(node, other.blamed) > 0;
+  });
+}
+
 bool stays(std::span<const Candidate> all, const Candidate& one) {
-  return one.is_member() && node_size(all, one) == one.local_size;
+  return one.is_member() && node_size(all, one) == one.local_size && !was_settled_without(all, one);
 }
 
 std::optional<GpuFailure> objection_to_joiner(std::span<const Candidate> all, const Candidate& joiner) {
@@ -58,7 +73,7 @@ std::optional<GpuFailure> objection_to(std::span<const Candidate> all, int rank)
   const Candidate& self = all[rank];
   if (!self.is_member()) return objection_to_joiner(all, self);
   if (stays(all, self)) return std::nullopt;
-  return given_up(self.rank, "its node has lost a rank");
+  return given_up(self.rank, "its node has lost a rank, or was silent for too long");
 }
 
 GpuChange change_of(std::span<const Candidate> all, int rank) {

@@ -24,6 +24,7 @@ struct Candidate {
   int32_t world_size = 0;
   int32_t local_size = 0;
   uint64_t good_calls = 0;
+  int64_t blamed = -1;     // the rank whose loss has failed its calls
   uint64_t has_ended = 0;  // it shrinks, or its calls have failed
   uint64_t join_timeout_ms = 0;
 };

@@ -12,6 +12,7 @@ import argparse
 import hashlib
 import io
 import signal
+import sys
 import threading
 from pydoc_data.topics import topics
 
@@ -23,6 +24,7 @@ import allsum
 
 CONTEXT = 16  # bytes that a prediction is made from
 BATCH = 240  # of all ranks together, so that a change of ranks does not change what is learnt
+NO_STATE = -1  # the step of a joiner until it has been given the model
 HOST_SILENCE = 10  # seconds; a pre-empted host may just fall silent, and the default waits a minute for it
 
 
@@ -72,6 +74,8 @@ def share_state(comm: allsum.Communicator, trainer: Trainer) -> None:
     """Brings joiners up to date. If the sender is lost meanwhile, the next generation finds another."""
     steps = np.zeros(comm.world_size, np.int64)
     comm.all_gather(np.array([trainer.step], np.int64), out=steps)
+    if steps.max() == NO_STATE:
+        sys.exit("every worker that had the model has gone")
     if steps.min() == steps.max():
         return
     root = int(steps.argmax())
@@ -87,7 +91,7 @@ def share_state(comm: allsum.Communicator, trainer: Trainer) -> None:
 def train(comm: allsum.Communicator, trainer: Trainer, steps: int) -> None:
     notice = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: notice.set())
-    has_changed = True
+    has_changed, is_leaving = True, False
     while True:
         try:
             if has_changed:
@@ -101,8 +105,10 @@ def train(comm: allsum.Communicator, trainer: Trainer, steps: int) -> None:
                 say(f"step {trainer.step}: {place}, loss {gradient[-1]:.3f}, weights {trainer.digest()}")
             if trainer.step >= steps:
                 return
-            if notice.is_set():
+            if is_leaving:
+                say(f"leaving after {trainer.step} of {steps} steps")
                 return comm.leave()
+            is_leaving = notice.is_set()  # one step later, so that a waiting joiner gets the model first
             has_changed = comm.regroup() is not None
         except allsum.PeerLost as error:
             say(str(error))
@@ -121,6 +127,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     trainer = Trainer()  # first, or the job would wait for a joiner to make its model
+    trainer.step = NO_STATE if arguments.join else 0
     say("waiting for the other workers")
     connect = allsum.Communicator.join if arguments.join else allsum.Communicator
     with connect(host_silence=HOST_SILENCE) as comm:

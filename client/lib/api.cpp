@@ -190,6 +190,14 @@ allsum_status allsum_comm_exclude(allsum_comm* comm, const int* ranks, int count
   });
 }
 
+void allsum_report_generation(void) {
+  guarded([] {
+    allsum::host::report_regrouping();
+    allsum::host::report_generation(0);
+    return ALLSUM_OK;
+  });
+}
+
 allsum_status allsum_comm_change(const allsum_comm* comm, allsum_change* change, int* gone, int capacity) {
   return guarded([&] {
     require_usable(comm);

@@ -98,7 +98,9 @@ Failure wait_for_invitation(const RuntimeSettings& settings, Time deadline, prot
 
 Successor regroup(allsum_comm& comm, Ballot::Wish wish) {
   const Outcomes& calls = comm.outcomes();
-  calls.wait(calls.posted_calls(), std::nullopt);
+  // A failed call that nobody has waited for must not pass unseen. The caller can still shrink.
+  if (calls.wait(calls.posted_calls(), std::nullopt) != Status::kOk && wish == Ballot::kStay)
+    return {nullptr, calls.failure()};
   if (const std::optional<Failure> ending = comm.council().ending()) return {nullptr, *ending};
   StartingGeneration next(comm.settings());
   std::optional<Regrouping::Result> result;

@@ -12,8 +12,8 @@ namespace allsum::host {
 
 // These do nothing outside `allsum run`. The first two are cheap after their first call.
 void report_pool_use();
-void report_regrouping();  // this process shrinks, regroups or joins
-void report_generation(uint32_t generation);
+void report_regrouping();                     // this process shrinks, regroups or joins
+void report_generation(uint32_t generation);  // 0 for one after this process's last
 // Some programs go on by creating a new communicator, so its report says what became of the last one.
 void note_lost_peer();
 void note_abort();

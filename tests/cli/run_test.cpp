@@ -122,6 +122,18 @@ TEST_CASE("run leaves the survivors that go on, and gives the status with which 
   CHECK_THAT(run.err(), Has("rank 2 was killed by signal 9"));
 }
 
+TEST_CASE("run gives the status of a rank that fails with an error, even if the others outlive it") {
+  Process run(run_script("-n 3 --grace 2m", "\"" + built("bin/survivor") + "\" shrink 0 || exit 5"));
+  CHECK(run.wait() == 5);
+  CHECK(run.out() == "went on\nwent on\n");
+}
+
+TEST_CASE("run leaves a survivor that goes on alone and says so") {
+  Process run(allsum_with("run -n 3 --grace 1ms --", {built("bin/survivor"), "alone", "0"}));
+  CHECK(run.wait() == 0);
+  CHECK(run.out() == "went on\nwent on\n");
+}
+
 TEST_CASE("run ends a job whose survivors fail or do nothing, with the status of the first failure") {
   const auto [how, grace] = GENERATE(table<std::string, std::string>({{"fail", "10m"}, {"idle", "100ms"}}));
   const MarkedProcesses processes;

@@ -31,8 +31,9 @@ allsum::Communicator create_for_two() {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 3) throw std::invalid_argument("usage: survivor shrink|create|abort|idle|fail STATUS");
+  if (argc != 3) throw std::invalid_argument("usage: survivor shrink|create|abort|alone|idle|fail STATUS");
   const std::string how = argv[1];
+  if (how == "alone") allsum_report_generation();
   allsum::Communicator comm;
   int32_t victim = getpid();
   comm.broadcast(&victim, &victim, 1, kVictim);
@@ -48,7 +49,7 @@ int main(int argc, char** argv) try {
   if (how == "shrink") comm.shrink();
   if (how == "abort") comm.abort();
   if (how == "create" || how == "abort") comm = create_for_two();
-  comm.barrier();
+  how == "alone" ? allsum_report_generation() : comm.barrier();
   std::cout << "went on\n" << std::flush;
   return comm.rank() == 1 ? std::stoi(argv[2]) : 0;
 } catch (const std::exception& error) {

@@ -21,6 +21,8 @@ allsum_library(cuda_checked_call SOURCES checked_call.cpp LINKS allsum-cuda alls
 allsum_test(cuda SOURCES ordering_test.cpp results_test.cpp failure_test.cpp elastic_test.cpp world.cpp ../faults/relay.cpp
             LINKS cuda_checked_call fake_cuda)
 add_dependencies(cuda_test allsum-server)
+allsum_test(cuda_roll_call
+  SOURCES roll_call_test.cpp ../../client/cuda/roll_call.cpp ../../client/cuda/topology.cpp LINKS allsum allsum_host)
 if(ALLSUM_SANITIZE STREQUAL "thread")
   return()  # each rank below is a process, and ThreadSanitizer sees only one at a time
 endif()

@@ -70,6 +70,18 @@ TEST_CASE("the other nodes go on without one that loses a rank in mid-call") {
   });
 }
 
+TEST_CASE("regrouping gives the failure of a call that nobody has asked about") {
+  run({2, 1}, [](Rank& rank) {
+    rank.check_calls({{.count = 3}});
+    CheckedCall call({.count = kCount}, rank);
+    fail_midway(rank, call, abort_own);
+    if (rank.gpu == 1) return;
+    expect_failure(rank.regroup(), ALLSUM_PEER_LOST, "rank 1");
+    ok(rank.shrink());
+    expect_generation(rank, 0, 1, "generation 1, gone [1], joined 0, last call 1");
+  });
+}
+
 TEST_CASE("an all-reduce that one node finished finishes on a node that lacked one rail's answers") {
   const auto chunks = fixed_chunks();
   Reducer reducer;

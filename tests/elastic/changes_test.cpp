@@ -150,6 +150,19 @@ TEST_CASE("regrouping with nobody to drop or take in keeps the communicator and 
   CHECK(job.ranks[0].change().generation == 0);
 }
 
+TEST_CASE("regrouping gives the failure of a call that nobody has waited for, and shrinking still works") {
+  DirectJob job(1, 3);
+  static_cast<void>(job.ranks[1].ibarrier());
+  lose(job.ranks, 0);
+  Statuses regrouped(3);
+  job.ranks.run([&](Communicator& comm, int rank) {
+    regrouped[rank] = outcome_of([&] { comm.regroup(); }).status;
+    if (regrouped[rank] == ALLSUM_PEER_LOST) comm.shrink();
+  });
+  CHECK(regrouped == Statuses{ALLSUM_OK, ALLSUM_PEER_LOST, ALLSUM_OK});
+  expect_sum(job.ranks, 2 + 4);
+}
+
 TEST_CASE("a party is taken in whole and in its own order, at the same call on every member") {
   Pool pool(2);
   const std::string name = unique_job();

@@ -16,6 +16,7 @@ def broadcast_and_die(comm, data, root):
 allsum.Communicator.broadcast = broadcast_and_die
 runpy.run_path({str(EXAMPLE)!r}, run_name="__main__")
 """
+DIES_BEFORE_SENDING_ITS_STATE = DIES_WHILE_SENDING_ITS_STATE.replace("len(data) > 1", "True")
 
 
 def test_it_ends_with_the_weights_of_a_replay(processes):
@@ -49,3 +50,12 @@ def test_it_ends_with_the_weights_of_a_replay(processes):
     [(first, other_weights)] = replay([min(lines)._replace(world_size=2)])
     assert first.weights != other_weights, "the replay must depend on the ranks"
     assert compared[-1][0].loss < 0.8 * compared[0][0].loss
+
+
+def test_a_joiner_does_not_start_afresh_when_the_model_is_lost(processes):
+    place = {"ALLSUM_JOB": "lost", "RANK": "0", "WORLD_SIZE": "1"}
+    doomed = processes.start([sys.executable, "-c", DIES_BEFORE_SENDING_ITS_STATE, "--steps", 10**9], place)
+    joiner = processes.start([sys.executable, EXAMPLE, "--join"], {"ALLSUM_JOB": "lost"})
+    assert (doomed.wait(), joiner.wait()) == (-9, 1)
+    assert "every worker that had the model has gone" in joiner.err()
+    assert not read_log(joiner.out())

@@ -70,6 +70,19 @@ def test_an_excluded_rank_cannot_go_on(tmp_path):
     on_ranks(body)
 
 
+def test_another_thread_excludes_a_rank_that_regrouping_waits_for(tmp_path):
+    def body(comm):
+        if (me := comm.rank) == 2:
+            return meet(tmp_path, 3)
+        if me == 0:
+            threading.Timer(0.2, comm.exclude, [[2]]).start()
+        assert comm.regroup().gone == (2,)
+        check_sum(comm, me, [0, 1])
+        return meet(tmp_path, 3)
+
+    on_ranks(body)
+
+
 def test_a_party_joins_and_a_rank_leaves(tmp_path):
     job = secrets.token_hex(8)
 

@@ -90,6 +90,7 @@ TAKES(allsum_comm_regroup, allsum_status, allsum_comm*, allsum_comm**);
 TAKES(allsum_comm_leave, allsum_status, allsum_comm*);
 TAKES(allsum_comm_join, allsum_status, const allsum_options*, allsum_comm**);
 TAKES(allsum_comm_exclude, allsum_status, allsum_comm*, const int*, int);
+TAKES(allsum_report_generation, void, void);
 TAKES(allsum_comm_change, allsum_status, const allsum_comm*, allsum_change*, int*, int);
 TAKES(allsum_comm_rank, int, const allsum_comm*);
 TAKES(allsum_comm_world_size, int, const allsum_comm*);

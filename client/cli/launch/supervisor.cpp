@@ -305,8 +305,9 @@ void Supervisor::reap() {
 void Supervisor::worker_ended(const Worker& worker, int wait_status) {
   const int status = shell_status(wait_status);
   if (status == 0) return;
-  // In a job that ends with its first failure, the later ones are only its consequences.
-  const bool is_news = !verdict_.has_failure() || verdict_.outlives_failures();
+  // In a job that ends with its first failure, later errors are only its consequences.
+  const bool is_news =
+      !verdict_.has_failure() || verdict_.outlives_failures() || (status == 128 + SIGKILL && !ending_);
   verdict_.note_failure(worker.key, status);
   if (!is_news || interrupted_ || status == 128 + SIGPIPE) return;
   if (const std::string thrown = read_available(errors_); !thrown.empty() && WIFEXITED(wait_status)) {

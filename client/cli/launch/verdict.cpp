@@ -1,6 +1,7 @@
 #include "client/cli/launch/verdict.hpp"
 
 #include <algorithm>
+#include <csignal>
 
 #include "common/base/random.hpp"
 
@@ -16,12 +17,13 @@ void Verdict::hear(const RunReport& report) {
   has_used_pool_ |= report.kind == RunReport::kUsesPool;
   has_communicator_ |= report.kind == RunReport::kCreation;
   regroups_ |= report.kind == RunReport::kRegroups;
-  // Ordinary programs abort too, as NCCL does when it closes a communicator.
-  const bool replaces = report.kind == RunReport::kCreationAfterLoss ||
-                        (report.kind == RunReport::kCreationAfterAbort && has_failure());
+  const bool replaces =
+      report.kind == RunReport::kCreationAfterLoss || report.kind == RunReport::kCreationAfterAbort;
   // A job that regroups may create further communicators in each generation, and not as many on each rank.
   if (report.kind != RunReport::kNewGeneration && (regroups_ || !replaces)) return;
-  worker->second = std::max(worker->second + 1, report.generation);
+  worker->second = std::max({worker->second + 1, report.generation, newest_generation_});
+  // Ordinary programs abort too, as NCCL does when it closes a communicator.
+  if (report.kind == RunReport::kCreationAfterAbort && !has_failure()) return;
   newest_generation_ = std::max(newest_generation_, worker->second);
 }
 
@@ -34,7 +36,8 @@ bool Verdict::outlives_failures() const {
 
 int Verdict::exit_status() const {
   for (const Failure& failure : failures_) {
-    if (generations_.at(failure.worker) == newest_generation_) return failure.status;
+    const bool was_preempted = failure.status == 128 + SIGKILL || failure.status == 128 + SIGTERM;
+    if (!was_preempted || generations_.at(failure.worker) >= newest_generation_) return failure.status;
   }
   return 0;
 }

@@ -29,7 +29,7 @@ class Verdict {
   bool outlives_failures() const;
   // Whether the workers could still learn of a failure, and regroup.
   bool may_regroup() const { return rule_ == AfterFailure::kEndUnlessRegrouping && has_communicator_; }
-  // That of the first failure in the newest generation, or 0. The job has outlived the earlier ones.
+  // That of the first failure, or 0. A worker that was killed does not count if the job has outlived it.
   int exit_status() const;
 
  private:

@@ -166,7 +166,7 @@ ALLSUM_API allsum_status allsum_comm_shrink(allsum_comm* ended, allsum_comm** ne
 
 /* For every rank, between the same two calls: takes in the processes that wait in allsum_comm_join, and drops
  * the ranks that call allsum_comm_leave here or are lost. If nothing changes, `*next` is NULL and `comm` goes
- * on. That costs one small round trip. */
+ * on. That costs one small round trip. If a call of this rank has failed, it gives that failure instead. */
 ALLSUM_API allsum_status allsum_comm_regroup(allsum_comm* comm, allsum_comm** next);
 /* In place of allsum_comm_regroup, for a rank that is to go with no call failing. */
 ALLSUM_API allsum_status allsum_comm_leave(allsum_comm* comm);
@@ -178,6 +178,10 @@ ALLSUM_API allsum_status allsum_comm_join(const allsum_options* options, allsum_
 /* Has all ranks treat these as lost, without waiting for any limit. Your word is taken that they do not go on
  * by themselves. It returns at once. */
 ALLSUM_API allsum_status allsum_comm_exclude(allsum_comm* comm, const int* ranks, int count);
+
+/* For a framework that replaces lost ranks by itself, each time that it forms a group: tells `allsum run`
+ * that this process outlives its peers. */
+ALLSUM_API void allsum_report_generation(void);
 
 /* How a communicator differs from the one before it. Set `size` to the struct's size before asking. */
 typedef struct allsum_change {

@@ -231,8 +231,9 @@ class Communicator:
         for rank in excluded:
             if not 0 <= rank < self.world_size:  # ctypes would cut a large number short
                 raise ValueError(f"allsum: cannot exclude {rank}: the job has {self.world_size} ranks")
-        with self._posting, self._handle as pointer:
-            self._handle.call("comm_exclude", pointer, (c_int * len(excluded))(*excluded), len(excluded))
+        # Without the lock, which another thread may hold while it waits for these ranks to regroup.
+        with (handle := self._handle) as pointer:
+            handle.call("comm_exclude", pointer, (c_int * len(excluded))(*excluded), len(excluded))
 
     def counters(self) -> Counters:
         return self._counter_set.read()

@@ -163,6 +163,7 @@ def host_library() -> ctypes.CDLL:
     functions["comm_counters"] = (c_int, c_void_p, POINTER(WireCounters))
     functions["comm_rank"] = functions["comm_world_size"] = (c_int, c_void_p)
     functions["status_name"] = (c_char_p, c_int)
+    functions["report_generation"] = (None,)
     functions["host_id"] = (c_char_p,)
     return _load(prefix() / "lib" / "liballsum.so.0", "allsum_", functions)
 

@@ -19,6 +19,7 @@ from allsum._backend.backend import Collectives
 from allsum._backend.errors import backend_error
 from allsum._backend.join import Membership
 from allsum._backend.quiet_work import QuietWork
+from allsum._native import host_library
 
 __all__ = ["ProcessGroupAllsum"]
 
@@ -69,6 +70,7 @@ class ProcessGroupAllsum(ProcessGroupWrapper):
     def _create_pg(self, store: Any, rank: int, world_size: int) -> Any:
         self.shutdown()
         self._error = None
+        host_library().allsum_report_generation()
         own_reducer.forget_others()
         # Torchft's global ranks come from digits in the replicas' names, and need not differ.
         ranks = range(world_size)
