@@ -129,7 +129,7 @@ FAULTS = [
     Fault(stop_worker, f"Worker stopped for {STOP_SECONDS} s", "longest step, less that", 1),
     Fault(interrupt_worker, f"Worker cut off for {OUTAGE_SECONDS} s", "longest step, less that", 4),
     Fault(kill_worker, "Worker killed", ERROR, 2),
-    Fault(cut_worker, "Worker cut off", ERROR, 65),
+    Fault(cut_worker, "Worker cut off", ERROR, 62),
     Fault(abort, "Abort, with the pool frozen", "until both return", 1),
 ]
 
