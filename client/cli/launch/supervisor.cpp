@@ -121,7 +121,7 @@ int Supervisor::run(AfterFailure rule, const std::function<int(Supervisor&)>& jo
   std::exit(status);
 }
 
-Supervisor::Supervisor(const Origin& origin, AfterFailure rule) : origin_(origin), verdict_(rule) {
+Supervisor::Supervisor(const Origin& origin, AfterFailure rule) : origin_(origin), job_outcome_(rule) {
   setpgid(0, 0);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   prctl(PR_SET_PDEATHSIG, SIGCHLD);  // only to wake handle_events
@@ -188,7 +188,7 @@ void Supervisor::start_worker(const std::string& name, Variables variables,
                               const std::function<int()>& body) {
   if (!workers_started_) handle_events(0ms);
   if (early_status_) return;
-  const uint64_t key = verdict_.add_worker();
+  const uint64_t key = job_outcome_.add_worker();
   variables[config::kSettings.run_socket.name] = reports_.variable(key);
   const pid_t pid = spawn(variables, [&] {
     setpgid(0, origin_.group);
@@ -200,10 +200,10 @@ void Supervisor::start_worker(const std::string& name, Variables variables,
 }
 
 int Supervisor::finish(Seconds grace) {
-  while (!workers_.empty() && !verdict_.has_failure()) handle_events(1s);
+  while (!workers_.empty() && !job_outcome_.has_failure()) handle_events(1s);
   wait_for_regrouping(grace);
-  while (!workers_.empty() && verdict_.outlives_failures()) handle_events(1s);
-  const int status = early_status_.value_or(verdict_.exit_status());
+  while (!workers_.empty() && job_outcome_.outlives_failures()) handle_events(1s);
+  const int status = early_status_.value_or(job_outcome_.exit_status());
   ending_ = true;
   terminate(grace, true);
   terminate(5s, false);
@@ -214,7 +214,8 @@ int Supervisor::finish(Seconds grace) {
 // The survivors of an ordinary job end by themselves meanwhile, once a call tells them of the loss.
 void Supervisor::wait_for_regrouping(Seconds grace) {
   const auto deadline = Clock::now() + grace;
-  while (!workers_.empty() && !interrupted_ && verdict_.may_regroup() && !verdict_.outlives_failures()) {
+  while (!workers_.empty() && !interrupted_ && job_outcome_.may_regroup() &&
+         !job_outcome_.outlives_failures()) {
     if (Clock::now() > deadline)
       return say("ending the other ranks, which have not gone on without it; --keep-going would leave them");
     handle_events(50ms);
@@ -264,7 +265,7 @@ void Supervisor::handle_events(std::chrono::milliseconds limit) {
 }
 
 void Supervisor::hear_reports() {
-  while (const auto report = reports_.receive()) verdict_.hear(*report);
+  while (const auto report = reports_.receive()) job_outcome_.hear(*report);
 }
 
 void Supervisor::forward_signal(int signal, bool from_terminal) {
@@ -306,9 +307,9 @@ void Supervisor::worker_ended(const Worker& worker, int wait_status) {
   const int status = shell_status(wait_status);
   if (status == 0) return;
   // In a job that ends with its first failure, later errors are only its consequences.
-  const bool is_news =
-      !verdict_.has_failure() || verdict_.outlives_failures() || (status == 128 + SIGKILL && !ending_);
-  verdict_.note_failure(worker.key, status);
+  const bool is_news = !job_outcome_.has_failure() || job_outcome_.outlives_failures() ||
+                       (status == 128 + SIGKILL && !ending_);
+  job_outcome_.note_failure(worker.key, status);
   if (!is_news || interrupted_ || status == 128 + SIGPIPE) return;
   if (const std::string thrown = read_available(errors_); !thrown.empty() && WIFEXITED(wait_status)) {
     say(thrown.substr(0, thrown.find('\n')));

@@ -18,7 +18,7 @@
 
 #include "client/cli/command.hpp"
 #include "client/cli/launch/children.hpp"
-#include "client/cli/launch/verdict.hpp"
+#include "client/cli/launch/job_outcome.hpp"
 #include "common/net/fd.hpp"
 
 namespace allsum::cli {
@@ -43,7 +43,7 @@ class Supervisor {
   // status.
   int finish(Seconds grace);
 
-  bool is_pool_surely_unused() const { return reports_.descriptor() >= 0 && !verdict_.has_used_pool(); }
+  bool is_pool_surely_unused() const { return reports_.descriptor() >= 0 && !job_outcome_.has_used_pool(); }
 
  private:
   struct ReducerProcess {
@@ -83,7 +83,7 @@ class Supervisor {
   std::map<pid_t, ReducerProcess> reducers_;
   std::map<pid_t, Worker> workers_;
   host::RunSocket reports_;
-  Verdict verdict_;
+  JobOutcome job_outcome_;
   std::optional<int> early_status_;  // of a signal that came before the workers had started
   bool workers_started_ = false;
   bool interrupted_ = false;

@@ -15,9 +15,9 @@ enum class AfterFailure {
   kKeepGoing,
 };
 
-class Verdict {
+class JobOutcome {
  public:
-  explicit Verdict(AfterFailure rule) : rule_(rule) {}
+  explicit JobOutcome(AfterFailure rule) : rule_(rule) {}
 
   // Gives the key for its reports.
   uint64_t add_worker();

@@ -1,4 +1,4 @@
-#include "client/cli/launch/verdict.hpp"
+#include "client/cli/launch/job_outcome.hpp"
 
 #include <algorithm>
 #include <csignal>
@@ -9,9 +9,9 @@ namespace allsum::cli {
 
 using host::RunReport;
 
-uint64_t Verdict::add_worker() { return generations_.emplace(random_id(), 0).first->first; }
+uint64_t JobOutcome::add_worker() { return generations_.emplace(random_id(), 0).first->first; }
 
-void Verdict::hear(const RunReport& report) {
+void JobOutcome::hear(const RunReport& report) {
   const auto worker = generations_.find(report.key);
   if (worker == generations_.end()) return;
   has_used_pool_ |= report.kind == RunReport::kUsesPool;
@@ -27,14 +27,14 @@ void Verdict::hear(const RunReport& report) {
   newest_generation_ = std::max(newest_generation_, worker->second);
 }
 
-void Verdict::note_failure(uint64_t worker, int status) { failures_.push_back({worker, status}); }
+void JobOutcome::note_failure(uint64_t worker, int status) { failures_.push_back({worker, status}); }
 
-bool Verdict::outlives_failures() const {
+bool JobOutcome::outlives_failures() const {
   if (rule_ == AfterFailure::kEndUnlessRegrouping) return regroups_ || newest_generation_ > 0;
   return rule_ == AfterFailure::kKeepGoing;
 }
 
-int Verdict::exit_status() const {
+int JobOutcome::exit_status() const {
   for (const Failure& failure : failures_) {
     const bool was_preempted = failure.status == 128 + SIGKILL || failure.status == 128 + SIGTERM;
     if (!was_preempted || generations_.at(failure.worker) >= newest_generation_) return failure.status;
