@@ -133,7 +133,8 @@ TEST_CASE("a call that an excluded rank has sent is no mismatch with the ballots
       if (rank == 2) outcome_of([&] { last.finish(); });
       if (rank > 0) comm.shrink();
     });
-    CHECK(outcomes[1].error + outcomes[2].error == "");
+    CAPTURE(outcomes[1].error, outcomes[2].error);
+    CHECK(statuses_of(outcomes) == Statuses(3, ALLSUM_OK));
   }
 }
 

@@ -87,7 +87,8 @@ class Worker {
       for (std::vector<uint64_t>& values : buffers_)
         requests.push_back(comm_.iallreduce(values.data(), values.data(), values.size()));
     } catch (const Error&) {
-      // The calls that were posted may have finished, and the next one gives the error again.
+      // A call that was posted may have finished, and the next one gives the error again.
+      if (requests.empty()) throw;
     }
     for (size_t index = 0; index < requests.size(); ++index) {
       requests[index].wait();

@@ -226,7 +226,7 @@ class ElasticGenerator : ScenarioBuilder {
     draw(2, 2, {}, true);
     scenario_.colocated = 0;  // a rank that hears only its own host takes itself to be the one cut off
     const proto::Ranks side = add_split(random_.one_in(2) ? kNever : 3 * settings_.host_silence);
-    const size_t size = settings_.world_size;
+    const uint16_t size = settings_.world_size;
     const bool wins = 2 * side.size() > size || (2 * side.size() == size && side.contains(0));
     for (uint16_t rank = 0; rank < size; ++rank)
       scenario_.workers[rank].is_judged = side.contains(rank) == wins;

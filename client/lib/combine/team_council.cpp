@@ -117,8 +117,9 @@ void TeamCouncil::ask_for_piece() {
 }
 
 bool TeamCouncil::take_piece() {
-  std::optional<std::vector<uint64_t>> words;
-  if (&rounds_ != &on_host_ && !(words = world_.call_queue().take_sum())) return false;
+  const bool travels = &rounds_ != &on_host_;
+  const std::optional<std::vector<uint64_t>> words = travels ? world_.call_queue().take_sum() : std::nullopt;
+  if (travels && !words) return false;
   const bool has_lost_holder = words && words->back() == 0;
   if (!has_lost_holder && !is_stuck_ && pipeline_.collected() == fetch_->piece)
     is_stuck_ = !pipeline_.recover(words ? reinterpret_cast<const std::byte*>(words->data()) : nullptr);

@@ -72,11 +72,12 @@ void Membership::on_leave(const proto::Leave& leave) {
 void Membership::depart(const Verdict& verdict, const CallQueue::Progress& progress) {
   const Failure& why = verdict.failure;
   settlement_.note_cause({why.text, why.ranks, why.is_close}, verdict.gone);
-  const bool is_first_close = verdict.leaves_nothing_to_fetch && view_.departed.empty();
+  const bool is_alone = verdict.gone.size() + 1 == settings_.world_size;
+  const bool has_nothing_to_fetch = (verdict.leaves_nothing_to_fetch || is_alone) && view_.departed.empty();
   const bool has_settled = failure_ && phase_ == Phase::kRunning && progress.is_whole;
-  if ((is_first_close || has_settled) && !progress.wants_sum && !closing_) settlement_.fall_quiet();
+  if ((has_nothing_to_fetch || has_settled) && !progress.wants_sum && !closing_) settlement_.fall_quiet();
   adopt(view_.merged({.departed = verdict.gone, .ended = verdict.ended}));
-  if (!is_first_close || !is_active() || !settlement_.is_quiet()) return;
+  if (!has_nothing_to_fetch || !is_active() || !settlement_.is_quiet()) return;
   call_queue_.cut(call_queue_.progress().first_missing);
   fail_calls(settlement_.failure());
 }
