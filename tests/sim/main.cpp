@@ -24,7 +24,7 @@ constexpr const char* kUsage =
     "       simulator limits                    jobs just inside and just outside a time limit\n";
 constexpr size_t kMostShown = 10;
 // With this many runs, every path is taken many times.
-constexpr uint64_t kRunsForAllPaths = 1000;
+constexpr uint64_t kRunsForAllPaths = 4000;
 
 std::string current;  // what to say if the code under test crashes
 
