@@ -22,12 +22,11 @@ bool is_well_formed(const ChunkHeader& header, size_t world_size, size_t chunk_b
   if (!is_chunk(header)) return header.form <= Form::kFence && header.bytes == 0;
   const Call& call = header.call;
   if (!is_valid(call.kind) || !is_valid(call.dtype) || !is_valid(call.wire) || !is_valid(call.op) ||
-      call.root >= world_size || call.reserved != 0) {
+      !carries(call.wire, call.kind, call.dtype, call.op) || call.root >= world_size || call.reserved != 0) {
     return false;
   }
-  const uint32_t possible_blocks = header.form == Form::kNone ? 0 : all_blocks(header.bytes);
-  return header.bytes <= chunk_bytes && header.bytes % size_of(call.wire) == 0 &&
-         (header.blocks & ~possible_blocks) == 0;
+  if (header.bytes > chunk_bytes || header.bytes % call.format().group_bytes() != 0) return false;
+  return (header.blocks & ~(header.form == Form::kNone ? 0 : blocks_of(header).all())) == 0;
 }
 
 std::string describe(const Call& call, const RankLabels& labels) {
@@ -35,7 +34,7 @@ std::string describe(const Call& call, const RankLabels& labels) {
   if (call.kind == Kind::kBarrier) return text;
   if (reduces(call.kind)) text += cat(" (", name_of(call.op), ")");
   text += cat(" of ", call.count, " ", name_of(call.dtype));
-  if (call.wire != call.dtype) text += cat(" sent as ", name_of(call.wire));
+  if (call.wire != Wire::kExact) text += cat(" sent as ", name_of(call.wire));
   if (has_root(call.kind)) text += cat(" with root ", labels.of(call.root));
   return text;
 }

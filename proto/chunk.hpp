@@ -9,7 +9,7 @@
 
 #include "proto/blocks.hpp"
 #include "proto/ranks.hpp"
-#include "proto/types.hpp"
+#include "proto/wire.hpp"
 
 namespace allsum::proto {
 
@@ -32,10 +32,11 @@ struct Call {
   uint16_t root = 0;  // in a chunk of a reduce-scatter or all-gather, the rank whose part it is
   Kind kind = Kind::kAllReduce;
   Dtype dtype = Dtype::kInt8;
-  Dtype wire = Dtype::kInt8;  // what the payload holds: `dtype`, or a half-width float in place of fp32
+  Wire wire = Wire::kExact;
   Op op = Op::kSum;
   uint16_t reserved = 0;
 
+  constexpr WireFormat format() const { return {wire, dtype}; }
   bool operator==(const Call&) const = default;
 };
 
@@ -59,8 +60,10 @@ static_assert(sizeof(ChunkHeader) == kHeaderBytes && std::is_trivially_copyable_
 // The other forms have no call, and go to every rank alike.
 constexpr bool is_chunk(const ChunkHeader& header) { return header.form <= Form::kResult; }
 
+constexpr Blocks blocks_of(const ChunkHeader& header) { return {header.call.format(), header.bytes}; }
+
 constexpr size_t payload_bytes(const ChunkHeader& header) {
-  return is_chunk(header) ? packed_bytes(header.bytes, header.blocks) : header.bytes;
+  return is_chunk(header) ? blocks_of(header).packed_bytes(header.blocks) : header.bytes;
 }
 
 constexpr bool same_chunk(const ChunkHeader& one, const ChunkHeader& other) {

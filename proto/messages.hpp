@@ -12,8 +12,8 @@
 
 #include "common/base/time.hpp"
 #include "proto/status.hpp"
-#include "proto/types.hpp"
 #include "proto/view.hpp"
+#include "proto/wire.hpp"
 
 namespace allsum::proto {
 
@@ -104,12 +104,12 @@ struct Join {
   uint64_t attempt = 0;     // tells this generation from others of its number that never started
   std::string open_as;      // the name by which new processes ask to join; empty if they cannot
   bool is_joiner = false;   // these ranks only wait to be taken into the job of that name
-  Dtype fp32_wire = Dtype::kFloat32;
+  Wire wire = Wire::kExact;
   int shown_rank() const { return rank_label >= 0 ? rank_label : rank; }
   static auto fields(auto& m) {
     return std::tie(m.job, m.rank_incarnation, m.job_incarnation, m.rank, m.world_size, m.chunk_bytes,
                     m.window, m.silence_ms, m.colocated, m.host_silence_ms, m.rank_label, m.host, m.combines,
-                    m.own_reducer, m.generation, m.attempt, m.open_as, m.is_joiner, m.fp32_wire);
+                    m.own_reducer, m.generation, m.attempt, m.open_as, m.is_joiner, m.wire);
   }
 };
 

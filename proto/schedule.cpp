@@ -12,16 +12,21 @@ namespace {
 // Below this many bytes, spreading a call over one more reducer costs more in packets than it saves.
 constexpr uint64_t kSmallestShare = 4096;
 constexpr uint64_t kCutAlignment = 512;
+static_assert(kCutAlignment % (kInt8GroupElements * sizeof(float)) == 0,
+              "hosts cut their pieces at full width");
 // A run fills the largest packet that a network card takes. Longer ones would leave lanes idle in short
 // calls.
 constexpr size_t kRunBytes = 64 << 10;
 constexpr size_t kLongestRun = 8;
 
-// The largest chunks that give every reducer the same number of them.
-size_t even_chunk_bytes(uint64_t call_bytes, size_t shares, size_t chunk_bytes) {
-  const uint64_t rounds = std::max<uint64_t>(1, divide_up(call_bytes, shares * chunk_bytes));
-  const uint64_t even = divide_up(call_bytes, rounds * shares * kCutAlignment) * kCutAlignment;
-  return std::min<uint64_t>(chunk_bytes, std::max(even, kSmallestShare));
+// The elements of the largest chunks that give every reducer the same number of them.
+size_t even_chunk_elements(WireFormat format, uint64_t groups, size_t shares, size_t chunk_bytes) {
+  const uint64_t most = std::max<uint64_t>(1, format.groups_in(chunk_bytes));
+  const uint64_t least = divide_up(kSmallestShare, format.group_bytes());
+  const uint64_t unit = divide_up(kCutAlignment, format.group_bytes());
+  const uint64_t rounds = std::max<uint64_t>(1, divide_up(groups, shares * most));
+  const uint64_t even = divide_up(groups, rounds * shares * unit) * unit;
+  return std::min(most, std::max(even, least)) * format.group_elements();
 }
 
 // The whole numbers, at most kFullWeight and in lowest terms, whose ratios are nearest to those of `ideal`.
@@ -79,7 +84,8 @@ CallLayout::CallLayout(const Call& call, size_t world_size, size_t shares, size_
     : count_(call.count),
       root_(call.root),
       parts_(call.kind == Kind::kReduceScatter || call.kind == Kind::kAllGather ? world_size : 1),
-      step_(even_chunk_bytes(count_ * parts_ * size_of(call.wire), shares, chunk_bytes) / size_of(call.wire)),
+      step_(
+          even_chunk_elements(call.format(), call.format().groups_for(count_) * parts_, shares, chunk_bytes)),
       chunks_(std::max<uint64_t>(1, divide_up(count_, step_) * parts_)) {}
 
 CallLayout::Extent CallLayout::extent(uint64_t index) const {

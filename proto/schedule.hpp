@@ -12,7 +12,8 @@
 namespace allsum::proto {
 
 // Cuts a call so that it divides evenly among `shares` reducers. The cuts never depend on which reducers are
-// in use, so a chunk can be replayed on any of them.
+// in use, so a chunk can be replayed on any of them. They fall between groups, and a chunk has at least
+// one even if that is more than `chunk_bytes`.
 class CallLayout {
  public:
   struct Extent {

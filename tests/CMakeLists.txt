@@ -25,7 +25,7 @@ function(allsum_command_test name)
 endfunction()
 
 # A sanitizer's build has only the suites in which it can find something.
-set(suites cli client cuda elastic faults hosts nccl server)
+set(suites cli client cuda elastic faults hosts nccl server wires)
 if(NOT ALLSUM_SANITIZE STREQUAL "thread")
   list(APPEND suites config fuzz proto reduce sim status)
 endif()

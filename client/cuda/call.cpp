@@ -22,9 +22,11 @@ std::string describe_form(uint64_t form) {
   const auto kind = static_cast<Kind>(form & 15);
   const auto dtype = static_cast<Dtype>(form >> 4 & 15);
   const auto op = static_cast<Op>(form >> 8 & 15);
-  if (!is_valid(kind) || !is_valid(dtype) || !is_valid(op)) return "an unknown call";
+  const auto wire = static_cast<proto::Wire>(form >> 12 & 15);
+  if (!is_valid(kind) || !is_valid(dtype) || !is_valid(op) || !is_valid(wire)) return "an unknown call";
   return cat(name_of(kind), " (", name_of(dtype), reduces(kind) ? cat(", ", name_of(op)) : "",
-             has_root(kind) ? cat(", root ", form >> 12) : "", ")");
+             wire != proto::Wire::kExact ? cat(", sent as ", name_of(wire)) : "",
+             has_root(kind) ? cat(", root ", form >> 16) : "", ")");
 }
 
 std::string describe_count(uint64_t count) { return cat(count, " elements"); }
@@ -45,7 +47,8 @@ void validate(const GpuCall& call, int rank, int world_size) {
 
 Signature signature_of(const GpuCall& call) {
   return {call.count, static_cast<uint64_t>(call.kind) | static_cast<uint64_t>(call.dtype) << 4 |
-                          static_cast<uint64_t>(call.op) << 8 | static_cast<uint64_t>(call.root) << 12};
+                          static_cast<uint64_t>(call.op) << 8 | static_cast<uint64_t>(call.wire) << 12 |
+                          static_cast<uint64_t>(call.root) << 16};
 }
 
 std::string describe(const Signature& signature) {

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "proto/types.hpp"
+#include "proto/wire.hpp"
 
 namespace allsum::cuda {
 
@@ -23,6 +23,7 @@ struct GpuCall {
   Dtype dtype = Dtype::kUint8;
   Op op = Op::kSum;
   int root = 0;
+  proto::Wire wire = proto::Wire::kExact;  // between nodes
 };
 
 // Throws a GpuFailure for a bad count, root or buffer.
@@ -31,7 +32,7 @@ void validate(const GpuCall& call, int rank, int world_size);
 // The part of a call that all ranks must agree on.
 struct Signature {
   uint64_t count = 0;
-  uint64_t form = 0;  // kind, type, operator and root
+  uint64_t form = 0;  // kind, type, operator, wire and root
 
   bool operator==(const Signature&) const = default;
 };

@@ -28,13 +28,6 @@ void require_own_nccl_ids(const CudaSettings& settings, int local_size) {
           "go and come");
 }
 
-uint64_t wire_of(const CudaSettings& settings) {
-  const auto& wire = config::kSettings.wire;
-  const char* given = settings.network.wire;
-  return given ? static_cast<uint64_t>(wire.parse("options.wire", given))
-               : static_cast<uint64_t>(wire.read());
-}
-
 // One rank's way through the steps above.
 class Succession {
  public:
@@ -144,7 +137,7 @@ int64_t first_blamed(CallOutcomes& calls) {
 Candidate candidate_of(const GpuCommunicator& comm, bool has_ended) {
   const Topology& topology = comm.topology();
   return {.peer = own_info(comm.settings(), comm.gpu()),
-          .wire = wire_of(comm.settings()),
+          .wire = static_cast<uint64_t>(comm.settings().wire),
           .generation = comm.change().generation,
           .rank = topology.rank(),
           .world_size = topology.world_size(),
@@ -241,8 +234,9 @@ CommPointer join(const CudaSettings& given) {
   const Gpu gpu(given.device);
   if (given.network.world_size > 1) nccl();
   const CudaSettings settings = for_later_generations(given, gpu.ordinal());
-  const Candidate self{
-      .peer = own_info(settings, gpu), .wire = wire_of(settings), .party_size = given.network.world_size};
+  const Candidate self{.peer = own_info(settings, gpu),
+                       .wire = static_cast<uint64_t>(settings.wire),
+                       .party_size = given.network.world_size};
   World world;
   world.join(given);
   return Succession(world, settings, self, nullptr).run();

@@ -3,6 +3,8 @@
 #include <cstring>
 #include <utility>
 
+#include "client/lib/wire_choice.hpp"
+
 namespace allsum::cuda {
 namespace {
 
@@ -30,7 +32,7 @@ void divide(Dtype integer, std::byte* slot, size_t count, int divisor) {
 allsum_status start(allsum_comm* rail, const RailTransfer& transfer, Dtype type, void* slot,
                     allsum_ticket* ticket) {
   const auto dtype = static_cast<allsum_dtype>(type);
-  const auto op = static_cast<allsum_op>(transfer.op);
+  const auto op = client::op_on_wire(transfer.op, transfer.wire);
   if (transfer.kind == Kind::kBroadcast) {
     return allsum_ibroadcast(rail, slot, slot, transfer.count, dtype, transfer.root_node, ticket);
   }

@@ -17,6 +17,7 @@ namespace {
 using config::kSettings;
 
 constexpr size_t kSliceUnit = 256;
+static_assert(kSliceUnit % (proto::kInt8GroupElements * sizeof(float)) == 0, "a slice must not cut a group");
 constexpr size_t kFirstOptionsSize = 48;  // of allsum_cuda_options
 constexpr size_t kMostSlots = 256;
 
@@ -79,6 +80,9 @@ CudaSettings read_settings(const allsum_options* options, const allsum_cuda_opti
   }
   resolve_rank(settings.network, own.nccl, is_joiner);
   size_slots(settings, own);
+  const char* wire = settings.network.wire;
+  settings.wire =
+      wire ? static_cast<proto::Wire>(kSettings.wire.parse("options.wire", wire)) : kSettings.wire.read();
   const auto timeouts =
       config::resolve_timeouts(settings.network.timeout_seconds, settings.network.join_timeout_seconds);
   settings.timeout = timeouts.call;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "client/cuda/poll_backoff.hpp"
+#include "proto/wire.hpp"
 
 namespace allsum::cuda {
 
@@ -19,6 +20,7 @@ struct CudaSettings {
   ncclComm* users_nccl = nullptr;
   bool nccl_id_is_fixed = false;  // by NCCL_COMM_ID
   std::string host_id;
+  proto::Wire wire = proto::Wire::kExact;
   size_t slice_bytes = 0;
   size_t slots = 0;  // slices in flight
   Seconds timeout{};

@@ -46,13 +46,15 @@ class Slicer {
   void set_transfer(Kind kind, size_t count, int root_node, CUdeviceptr from, CUdeviceptr to) {
     Slice& slice = slices_.back();
     slice.from = from;
-    slice.transfer = {kind, count, call_.op, root_node, to ? divisor_ : 1};
+    slice.transfer = {kind, count, call_.op, root_node, to ? divisor_ : 1, call_.wire};
     slice.to = to;
   }
 
   void all_reduce() {
     const auto local_size = static_cast<size_t>(topology_.local_size());
-    const size_t unit = alone() ? 1 : kShardAlignment / size_of(call_.dtype);
+    // Shards start where the wire's groups do, so the result does not depend on the slices.
+    const size_t group = proto::WireFormat{call_.wire, call_.dtype}.group_elements();
+    const size_t unit = alone() ? 1 : std::max(group, kShardAlignment / size_of(call_.dtype));
     size_t done = 0;
     while (const size_t shard = std::min(slot_elements_, (call_.count - done) / local_size / unit * unit)) {
       Slice& slice = slices_.emplace_back();

@@ -16,6 +16,7 @@ struct RailTransfer {
   Op op = Op::kSum;
   int root_node = 0;
   int divisor = 1;  // applied on the host, for an average of integers
+  proto::Wire wire = proto::Wire::kExact;
 };
 
 // A slice's stages, in order. An empty list or a null address skips that stage.

@@ -124,6 +124,11 @@ allsum_status post_and_wait(allsum_comm* comm, const client::CallArguments& argu
 
 }  // namespace
 
+allsum_op allsum_op_on_wire(allsum_op op, allsum_wire wire) {
+  return static_cast<allsum_op>(static_cast<unsigned>(op) | static_cast<unsigned>(wire)
+                                                                << client::OpOnWire::kOpBits);
+}
+
 allsum_status allsum_comm_create(const allsum_options* options, allsum_comm** comm) {
   return guarded([&] {
     require(comm != nullptr, "`comm` is NULL");

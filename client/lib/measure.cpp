@@ -53,7 +53,8 @@ class Probe {
 
  private:
   uint64_t post(const void* in, void* out, size_t count, allsum_dtype dtype, allsum_op op) {
-    const CallArguments arguments{proto::Kind::kAllReduce, in, out, count, dtype, op};
+    const CallArguments arguments{
+        proto::Kind::kAllReduce, in, out, count, dtype, allsum_op_on_wire(op, ALLSUM_ON_EXACT)};
     const uint64_t ticket = group_.post(to_call(arguments, group_.settings()), in, out);
     if (ticket == 0) throw Failed();
     return ticket;

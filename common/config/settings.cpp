@@ -31,10 +31,11 @@ int64_t Setting::parse(std::string_view source, std::string_view value) const {
              cat("from ", format_seconds(Duration(least)), " to ", format_seconds(Duration(most))));
     }
     case ValueKind::kWire:
-      if (word == "exact") return static_cast<int64_t>(proto::Dtype::kFloat32);
-      if (word == "bf16" || word == "bfloat16") return static_cast<int64_t>(proto::Dtype::kBfloat16);
-      if (word == "fp16" || word == "float16") return static_cast<int64_t>(proto::Dtype::kFloat16);
-      reject(source, value, "exact, bf16 or fp16");
+      if (word == "exact") return static_cast<int64_t>(proto::Wire::kExact);
+      if (word == "bf16" || word == "bfloat16") return static_cast<int64_t>(proto::Wire::kBf16);
+      if (word == "fp16" || word == "float16") return static_cast<int64_t>(proto::Wire::kFp16);
+      if (word == "int8") return static_cast<int64_t>(proto::Wire::kInt8);
+      reject(source, value, "exact, bf16, fp16 or int8");
     case ValueKind::kLogLevel:
       if (word == "warning") return static_cast<int64_t>(LogLevel::kWarning);
       if (word == "info") return static_cast<int64_t>(LogLevel::kInfo);

@@ -13,7 +13,7 @@
 #include "common/base/log_level.hpp"
 #include "common/base/time.hpp"
 #include "proto/limits.hpp"
-#include "proto/types.hpp"
+#include "proto/wire.hpp"
 
 namespace allsum::config {
 
@@ -84,7 +84,7 @@ struct SettingTable {
   TimeSpan timeout{last, "ALLSUM_TIMEOUT", s(600)};
   TimeSpan silence{last, "ALLSUM_SILENCE", s(5), ms(200), s(24 * 3600)};
   TimeSpan host_silence{last, "ALLSUM_HOST_SILENCE", s(60), ms(200), s(24 * 3600)};
-  TypedSetting<proto::Dtype, Setting::ValueKind::kWire> wire{last, "ALLSUM_WIRE", proto::Dtype::kFloat32};
+  TypedSetting<proto::Wire, Setting::ValueKind::kWire> wire{last, "ALLSUM_WIRE", proto::Wire::kExact};
   TypedSetting<LogLevel, Setting::ValueKind::kLogLevel> log_level{last, "ALLSUM_LOG_LEVEL",
                                                                   LogLevel::kWarning};
   Size chunk{last, "ALLSUM_CHUNK", 32 << 10, proto::kMinChunkBytes, proto::kMaxChunkBytes};

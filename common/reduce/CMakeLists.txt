@@ -1,7 +1,7 @@
 # Debian's CMake package for xsimd links a library, xtl, that does not exist. The headers are all there is.
 find_path(XSIMD_INCLUDE_DIR xsimd/xsimd.hpp REQUIRED)
 
-allsum_library(allsum_reduce SOURCES reduce.cpp scalar.cpp self_check.cpp LINKS allsum_proto)
+allsum_library(allsum_reduce SOURCES reduce.cpp scalar.cpp self_check.cpp wire_codec.cpp LINKS allsum_proto)
 target_include_directories(allsum_reduce SYSTEM PRIVATE ${XSIMD_INCLUDE_DIR})
 set_target_properties(allsum_reduce PROPERTIES UNITY_BUILD OFF)  # each set of kernels uses the same names
 

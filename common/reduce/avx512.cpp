@@ -14,6 +14,9 @@ struct Avx512 {
   static __m512i load_codes(const std::byte* at, uint8_t) {
     return _mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i_u*>(at)));
   }
+  static __m512i load_codes(const std::byte* at, int8_t) {
+    return _mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i_u*>(at)));
+  }
   static __m512 load_fp16(const std::byte* at) { return _mm512_cvtph_ps(load_half(at)); }
 
   static void store_codes(std::byte* at, __m512i codes, uint16_t) {
@@ -25,6 +28,8 @@ struct Avx512 {
   static void store_fp16(std::byte* at, __m512 values) {
     store_half(at, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
   }
+
+  static int32_t largest(__m512i integers) { return _mm512_reduce_max_epi32(integers); }
 
   static __m256i load_half(const std::byte* at) {
     return _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(at));

@@ -11,14 +11,6 @@
 namespace allsum::reduce {
 namespace {
 
-// An atomic, since the lock of a guarded static could be left held in a forked child. Threads that race here
-// make the same choice.
-const Kernels& chosen() {
-  static constinit std::atomic<const Kernels*> kernels = nullptr;
-  if (kernels == nullptr) kernels = &choose(candidates());
-  return *kernels;
-}
-
 #if defined(__x86_64__)
 // Older versions of Clang do not know F16C by name.
 bool has_f16c() {
@@ -57,6 +49,14 @@ const Kernels& choose(std::span<const Candidate> best_first) {
   return kScalar;
 }
 
+// An atomic, since the lock of a guarded static could be left held in a forked child. Threads that race here
+// make the same choice.
+const Kernels& chosen() {
+  static constinit std::atomic<const Kernels*> kernels = nullptr;
+  if (kernels == nullptr) kernels = &choose(candidates());
+  return *kernels;
+}
+
 void fold(proto::Dtype dtype, proto::Op op, std::span<const std::byte* const> inputs, std::byte* out,
           size_t count) {
   chosen().fold(dtype, op, inputs.data(), inputs.size(), out, count, inputs.size());
@@ -65,18 +65,6 @@ void fold(proto::Dtype dtype, proto::Op op, std::span<const std::byte* const> in
 void divide_sum(proto::Dtype dtype, std::span<const std::byte* const> inputs, size_t divisor, std::byte* out,
                 size_t count) {
   chosen().fold(dtype, proto::Op::kAvg, inputs.data(), inputs.size(), out, count, divisor);
-}
-
-void narrow(proto::Dtype half, const std::byte* in, std::byte* out, size_t count) {
-  chosen().narrow(half, in, out, count);
-}
-
-void widen(proto::Dtype half, const std::byte* in, std::byte* out, size_t count) {
-  chosen().widen(half, in, out, count);
-}
-
-bool has_non_finite(proto::Dtype dtype, const std::byte* values, size_t count) {
-  return chosen().has_non_finite(dtype, values, count);
 }
 
 std::string_view instruction_set() { return chosen().name; }

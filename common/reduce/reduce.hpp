@@ -19,13 +19,6 @@ void fold(proto::Dtype dtype, proto::Op op, std::span<const std::byte* const> in
 void divide_sum(proto::Dtype dtype, std::span<const std::byte* const> inputs, size_t divisor, std::byte* out,
                 size_t count);
 
-// Between fp32 and `half` (fp16 or bf16). Narrowing rounds to nearest even. `out` does not overlap `in`.
-void narrow(proto::Dtype half, const std::byte* in, std::byte* out, size_t count);
-void widen(proto::Dtype half, const std::byte* in, std::byte* out, size_t count);
-
-// Whether any of the values is NaN or Inf.
-bool has_non_finite(proto::Dtype dtype, const std::byte* values, size_t count);
-
 // The instruction set that these functions use in this process. The first call chooses it and checks it.
 std::string_view instruction_set();
 

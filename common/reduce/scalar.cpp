@@ -5,8 +5,10 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <type_traits>
 
+#include "common/reduce/int8_scale.hpp"
 #include "common/reduce/kernels.hpp"
 #include "common/reduce/minifloat.hpp"
 
@@ -14,6 +16,8 @@ namespace allsum::reduce {
 namespace {
 
 using proto::Dtype;
+using proto::kInt8GroupBytes;
+using proto::kInt8GroupElements;
 using proto::Op;
 
 template <class T>
@@ -142,6 +146,67 @@ void widen(Dtype half, const std::byte* in, std::byte* out, size_t count) {
   convert<Narrow<Bf16>, Plain<float>>(in, out, count);
 }
 
+using Group = std::array<float, kInt8GroupElements>;
+
+// In a group with Inf or NaN the scale is Inf. Codes of 1 and -1 then give back Inf, and 0 gives NaN.
+void quantize_group(const Group& values, std::byte* out) {
+  int32_t largest = 0;
+  for (const float value : values)
+    largest = std::max(largest, std::bit_cast<int32_t>(value) & kFp32Magnitude);
+  const auto scale = std::bit_cast<float>(int8_scale<Plain<float>>(largest));
+  Narrow<Bf16>::store(out, 0, scale);
+  for (size_t index = 0; index < values.size(); ++index) {
+    float code = 0;
+    if (std::isinf(values[index])) code = std::copysign(1.0F, values[index]);
+    if (std::isnormal(scale)) code = std::nearbyint(values[index] * (1 / scale));
+    Plain<int8_t>::store(out + proto::kInt8ScaleBytes, index, static_cast<int8_t>(code));
+  }
+}
+
+Group dequantize_group(const std::byte* in) {
+  const float scale = Narrow<Bf16>::load(in, 0);
+  Group values;
+  for (size_t index = 0; index < values.size(); ++index)
+    values[index] = static_cast<float>(Plain<int8_t>::load(in + proto::kInt8ScaleBytes, index)) * scale;
+  return values;
+}
+
+void quantize(Dtype dtype, const std::byte* in, std::byte* out, size_t groups) {
+  for (; groups > 0; --groups, in += kInt8GroupElements * size_of(dtype), out += kInt8GroupBytes) {
+    Group values;
+    auto* floats = reinterpret_cast<std::byte*>(values.data());
+    if (dtype == Dtype::kFloat32) {
+      std::memcpy(floats, in, sizeof values);
+    } else {
+      widen(dtype, in, floats, values.size());
+    }
+    quantize_group(values, out);
+  }
+}
+
+void dequantize(Dtype dtype, const std::byte* in, std::byte* out, size_t groups) {
+  for (; groups > 0; --groups, in += kInt8GroupBytes, out += kInt8GroupElements * size_of(dtype)) {
+    const Group values = dequantize_group(in);
+    const auto* floats = reinterpret_cast<const std::byte*>(values.data());
+    if (dtype == Dtype::kFloat32) {
+      std::memcpy(out, floats, sizeof values);
+    } else {
+      narrow(dtype, floats, out, values.size());
+    }
+  }
+}
+
+void sum_quantized(const std::byte* const* inputs, size_t input_count, std::byte* out, size_t groups,
+                   size_t divisor) {
+  for (size_t at = 0; at < groups * kInt8GroupBytes; at += kInt8GroupBytes) {
+    Group sums = dequantize_group(inputs[0] + at);
+    for (size_t rank = 1; rank < input_count; ++rank)
+      std::ranges::transform(sums, dequantize_group(inputs[rank] + at), sums.begin(), std::plus());
+    for (float& sum : sums) sum /= static_cast<float>(divisor);
+    quantize_group(sums, out + at);
+  }
+}
+
 template <class T>
 void divide(std::byte* sums, size_t count, size_t divisor) {
   // The divisor need not fit in T.
@@ -169,6 +234,7 @@ void divide_integers(Dtype dtype, std::byte* sums, size_t count, size_t divisor)
   if (dtype < Dtype::kFloat16) kByDtype[static_cast<size_t>(dtype)](sums, count, divisor);
 }
 
-constinit const Kernels kScalar = {"scalar", fold, narrow, widen, has_non_finite};
+constinit const Kernels kScalar = {"scalar",       fold,     narrow,     widen,
+                                   has_non_finite, quantize, dequantize, sum_quantized};
 
 }  // namespace allsum::reduce

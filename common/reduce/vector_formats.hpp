@@ -2,6 +2,8 @@
 //
 // `Isa` names an xsimd architecture as Arch and supplies what xsimd has no portable form of:
 //   load_codes(at, Stored{}), store_codes(at, codes, Stored{})   8 or 16 bits in memory, 32 in a vector
+//   load_codes(at, int8_t{})                                     the same with the sign extended
+//   largest(integers)                                            of a vector's, none being negative
 //   load_fp16(at), store_fp16(at, floats)                        if the processor converts fp16
 #pragma once
 
@@ -14,7 +16,23 @@
 
 #include "common/reduce/minifloat.hpp"
 
+// With a sanitizer's checks in every inlined copy, each file would take minutes to compile.
+#ifdef ALLSUM_SANITIZED
+#define ALLSUM_INLINE_CALLEES
+#else
+#define ALLSUM_INLINE_CALLEES [[gnu::flatten]]
+#endif
+
 namespace allsum::reduce::vector {
+
+// Accumulators that wait in memory take at most this much, which fits the L1 cache.
+inline constexpr size_t kTileBytes = 16384;
+
+// xsimd 8.1's own division on NEON multiplies by an estimate of the reciprocal.
+template <class Batch>
+Batch quotient(Batch dividend, Batch divisor) {
+  return dividend.data / divisor.data;
+}
 
 template <class Isa, class T>
 struct Plain {

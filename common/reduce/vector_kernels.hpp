@@ -13,13 +13,7 @@
 
 #include "common/reduce/kernels.hpp"
 #include "common/reduce/vector_formats.hpp"
-
-// With a sanitizer's checks in every inlined copy, each file would take minutes to compile.
-#ifdef ALLSUM_SANITIZED
-#define ALLSUM_INLINE_CALLEES
-#else
-#define ALLSUM_INLINE_CALLEES [[gnu::flatten]]
-#endif
+#include "common/reduce/vector_int8.hpp"
 
 namespace allsum::reduce::vector {
 
@@ -65,9 +59,8 @@ struct Max {
 // Vectors in a block. Their accumulators stay in registers while a group of inputs is folded into them.
 inline constexpr size_t kBlockVectors = 8;
 // Hardware prefetchers follow only a few streams, so more inputs than this are folded a group at a time.
-// Between groups the accumulators are kept, unrounded, in a tile that fits the L1 cache.
+// Between groups the accumulators are kept, unrounded, in a tile.
 inline constexpr size_t kGroupInputs = 8;
-inline constexpr size_t kTileBytes = 16384;
 // Without software prefetch, the narrow types' loops keep too few reads in flight. Much further is slower.
 inline constexpr size_t kPrefetchBytes = 256;
 inline constexpr size_t kCacheLineBytes = 64;
@@ -123,9 +116,8 @@ ALLSUM_INLINE_CALLEES void run(const Sweep sweep) {
     } else {
       prefetch(sweep.out);
       if constexpr (std::is_floating_point_v<Value> && std::is_same_v<Operator, Add>) {
-        // xsimd 8.1's own division on NEON multiplies by an estimate of the reciprocal.
         const Batch divisor(static_cast<Value>(sweep.divisor));
-        if (sweep.divisor != 1) each([&](Batch& value, size_t, size_t) { value.data /= divisor.data; });
+        if (sweep.divisor != 1) each([&](Batch& value, size_t, size_t) { value = quotient(value, divisor); });
       }
       each([&](Batch& value, size_t offset, size_t) { Format::store(sweep.out + at + offset, value); });
     }
@@ -154,7 +146,10 @@ inline constexpr ExponentMasks kExponentMasks[] = {{16, 5}, {32, 8}, {64, 11}, {
 template <class Isa>
 class KernelsFor {
  public:
-  static consteval Kernels named(const char* name) { return {name, fold, narrow, widen, has_non_finite}; }
+  static consteval Kernels named(const char* name) {
+    using Int8 = Int8Kernels<Isa>;
+    return {name, fold, narrow, widen, has_non_finite, Int8::quantize, Int8::dequantize, Int8::sum};
+  }
 
  private:
   using Dtype = proto::Dtype;

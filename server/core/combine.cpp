@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "common/reduce/reduce.hpp"
+#include "common/reduce/wire_codec.hpp"
 #include "proto/codec.hpp"
 #include "proto/limits.hpp"
 
@@ -77,14 +77,14 @@ uint32_t Combiner::fold(std::span<const ChunkReader> parts, std::byte* out) {
     edges |= proto::edges_of(part.header().blocks);
     cursors_[i] = part.payload();
   }
-  proto::for_each_run(header.bytes, edges, [&](uint32_t block, size_t /*offset*/, size_t bytes) {
+  blocks_of(header).for_each_run(edges, [&](uint32_t block, size_t /*offset*/, size_t bytes) {
     if ((present & block) == 0) return;
     for (size_t i = 0; i < ranks_.size(); ++i) {
       const bool sent = (parts[ranks_[i]].header().blocks & block) != 0;
       inputs_[i] = sent ? cursors_[i] : zeros.data();
       if (sent) cursors_[i] += bytes;
     }
-    reduce::fold(header.call.wire, header.call.op, inputs_, out, bytes / size_of(header.call.wire));
+    reduce::fold(header.call.format(), header.call.op, inputs_, out, bytes);
     out += bytes;
   });
   return present;

@@ -86,8 +86,8 @@ std::optional<proto::Refusal> Job::conflict_with(const proto::Join& join, const 
                   uint64_t{join.window} * join.chunk_bytes);
   }
   // Otherwise a joiner's first sum would end a job that was running.
-  if (join.generation > 0 && join.fp32_wire != terms_.fp32_wire)
-    return differ("ALLSUM_WIRE", name_of(terms_.fp32_wire), name_of(join.fp32_wire));
+  if (join.generation > 0 && join.wire != terms_.wire)
+    return differ("ALLSUM_WIRE", name_of(terms_.wire), name_of(join.wire));
   const Member& member = members_[join.rank];
   if (member.rank_incarnation != 0 && member.rank_incarnation != join.rank_incarnation) {
     return mismatch(cat("two processes claim rank ", join.shown_rank(), ": one at ", peer.address(),

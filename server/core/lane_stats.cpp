@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/reduce/reduce.hpp"
+#include "common/reduce/wire_codec.hpp"
 
 namespace allsum::server {
 namespace {
@@ -14,7 +14,7 @@ using proto::ChunkReader;
 constexpr std::chrono::milliseconds kLeastWait(1);
 
 bool has_non_finite(const proto::ChunkHeader& header, const std::byte* payload) {
-  return reduce::has_non_finite(header.call.wire, payload, payload_bytes(header) / size_of(header.call.wire));
+  return reduce::has_non_finite(header.call.format(), payload, payload_bytes(header));
 }
 
 }  // namespace

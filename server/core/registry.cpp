@@ -26,7 +26,7 @@ std::string problem_with(const proto::Join& join) {
            outside("the length of its own reducer's secret", join.own_reducer.secret.size(), 0,
                    proto::kMaxSecret),
            outside("the chunk size", join.chunk_bytes, proto::kMinChunkBytes, proto::kMaxChunkBytes),
-           outside("the wire's type", static_cast<uint8_t>(join.fp32_wire), 0, proto::kDtypeNames.size() - 1),
+           outside("the wire", static_cast<uint8_t>(join.wire), 0, proto::kWireNames.size() - 1),
            outside("the window", join.window, 1, UINT32_MAX),
            outside("the silence limit in ms", join.silence_ms, 1, UINT32_MAX),
            outside("the rank's incarnation", join.rank_incarnation, 1, UINT64_MAX),

@@ -231,29 +231,3 @@ TEST_CASE("zero blocks stay off the wire, and -0.0 stays on it") {
   CHECK(others[0].counters().bytes_sent == inputs[0].size());
   CHECK(others[0].counters().bytes_received == inputs[0].size());
 }
-
-TEST_CASE("a half-width wire rounds each input and the sum once, and leaves other calls alone") {
-  const auto [wire, half] =
-      GENERATE(table<const char*, Dtype>({{"bf16", Dtype::kBfloat16}, {"fp16", Dtype::kFloat16}}));
-  test::Pool pool(2);
-  test::Ranks ranks(pool.servers(), 3, [name = wire](Options& options) { options.wire = name; });
-  constexpr size_t kCount = 20'001;
-  auto inputs = reference::make_inputs(Dtype::kFloat32, 3, kCount);
-  std::vector<Bytes> narrowed;
-  for (Bytes& input : inputs) {
-    std::fill_n(&input[8192], 4096, std::byte{0});
-    narrowed.push_back(reference::convert(Dtype::kFloat32, half, input));
-  }
-  const Bytes expected = reference::convert(half, Dtype::kFloat32, reference::fold(half, Op::kSum, narrowed));
-  for (const Bytes& output : allreduce(ranks, inputs, Dtype::kFloat32, Op::kSum)) {
-    CHECK(reference::difference(Dtype::kFloat32, output, expected).empty());
-  }
-  CHECK(ranks[0].counters().bytes_sent + ranks[0].counters().zero_bytes_skipped == 2 * kCount);
-
-  check_allreduce(ranks, inputs, Dtype::kFloat32, Op::kMax);
-  const Bytes weights = inputs[1];
-  ranks.run([&](Communicator& comm, int rank) {
-    comm.broadcast(inputs[rank].data(), inputs[rank].data(), kCount, ALLSUM_FLOAT32, 1);
-  });
-  CHECK(std::ranges::count(inputs, weights) == 3);
-}

@@ -47,7 +47,7 @@ TEST_CASE("with encryption, zeros make as much traffic as other data unless the 
   const test::ScopedEnvironment scope({{"ALLSUM_TOKEN", "secret"},
                                        {"ALLSUM_ENCRYPT", "1"},
                                        {"ALLSUM_SKIP_ZEROS", skips},
-                                       {"ALLSUM_WIRE", GENERATE("exact", "bf16")}});
+                                       {"ALLSUM_WIRE", GENERATE("exact", "bf16", "int8")}});
   const test::Pool pool(2);
   test::Ranks ranks(pool.servers(), 2);
   for (const auto& [name, call] : kCollectives) {

@@ -5,6 +5,7 @@
 #include <deque>
 #include <stdexcept>
 
+#include "client/lib/wire_choice.hpp"
 #include "common/base/text.hpp"
 #include "tests/support/copy_bytes.hpp"
 
@@ -89,9 +90,9 @@ allsum_status CheckedCall::queue() {
 allsum_status CheckedCall::queue_collective() const {
   const std::byte* send = device_.get() + send_at_;
   std::byte* recv = device_.get() + recv_at_;
-  const auto [count, kind, type, operation, in_place, root, seed] = spec_;
+  const auto [count, kind, type, operation, in_place, root, seed, wire, names_wire] = spec_;
   const auto dtype = static_cast<int>(type);
-  const auto op = static_cast<int>(operation);
+  const int op = names_wire ? client::op_on_wire(operation, wire) : static_cast<allsum_op>(operation);
   switch (kind) {
     case Kind::kReduceScatter:
       return allsum_cuda_reduce_scatter(send, recv, count, dtype, op, owner_.comm, stream_);
@@ -123,7 +124,12 @@ Bytes CheckedCall::wanted() const {
       gathered.insert(gathered.end(), input.begin(), input.end());
     }
   }
-  return reduces(spec_.kind) ? reference::fold(spec_.dtype, spec_.op, inputs) : gathered;
+  if (!reduces(spec_.kind)) return gathered;
+  if (spec_.wire == proto::Wire::kExact) return reference::fold(spec_.dtype, spec_.op, inputs);
+  std::vector<std::string> nodes(inputs.size());
+  for (size_t rank = 0; rank < nodes.size(); ++rank)
+    nodes[rank] = cat(rank / owner_.counters().gpus_per_node);
+  return reference::fold_by_hosts(spec_.dtype, spec_.op, inputs, nodes, spec_.wire);
 }
 
 void CheckedCall::verify() const {
@@ -166,6 +172,18 @@ std::vector<CallSpec> allreduce_specs(size_t slice_bytes, size_t slots, int gpus
     }
   }
   specs.push_back({.count = slice + 3, .dtype = Dtype::kInt32, .op = Op::kAvg});
+  return specs;
+}
+
+std::vector<CallSpec> narrow_wire_specs(size_t slice_bytes, int world_size) {
+  std::vector<CallSpec> specs;
+  for (const Kind kind : {Kind::kAllReduce, Kind::kReduceScatter, Kind::kReduce}) {
+    for (const Dtype dtype : {Dtype::kFloat32, Dtype::kBfloat16}) {
+      specs.push_back({slice_bytes + 109, kind, dtype, dtype == Dtype::kFloat32 ? Op::kSum : Op::kAvg,
+                       specs.size() % 3 == 0, world_size - 1, specs.size(), proto::Wire::kInt8, true});
+    }
+  }
+  specs.push_back({.count = 1001, .wire = proto::Wire::kBf16, .names_wire = true});
   return specs;
 }
 

@@ -34,6 +34,8 @@ struct CallSpec {
   bool in_place = false;
   int root = 0;
   uint64_t seed = 0;
+  proto::Wire wire = proto::Wire::kExact;  // that it should take between nodes, whose ranks are in a row
+  bool names_wire = false;
 };
 
 // A rank's two streams on its GPU, and its communicator.
@@ -127,6 +129,7 @@ class CheckedCall {
 
 // Counts around the borders of shards, slices and the ring of slots; in place and not; sum and average.
 std::vector<CallSpec> allreduce_specs(size_t slice_bytes, size_t slots, int gpus);
+std::vector<CallSpec> narrow_wire_specs(size_t slice_bytes, int world_size);
 std::vector<CallSpec> other_collective_specs(size_t slice_bytes, int world_size);
 
 }  // namespace allsum::test

@@ -41,6 +41,29 @@ TEST_CASE("the other collectives are exact") {
   run({nodes, gpus}, check_other_collectives);
 }
 
+TEST_CASE("a narrow wire's groups follow the call, whatever its shards and slices") {
+  const auto [nodes, gpus] = GENERATE(table<int, int>({{2, 2}, {3, 1}, {2, 4}, {1, 2}}));
+  run({nodes, gpus}, [](Rank& rank) { rank.check_calls(narrow_wire_specs(kSlice, rank.world_size)); });
+}
+
+TEST_CASE("ALLSUM_WIRE applies by the size of the whole call, and ranks must agree on a call's wire") {
+  using proto::Wire;
+  run({.adjust = [](Setup& setup) { setup.network.wire = "int8"; }}, [](Rank& rank) {
+    rank.check_calls({{.count = 16'383},
+                      {.count = 16'385, .wire = Wire::kInt8},
+                      {.count = 16'385, .op = Op::kMax},
+                      {.count = 16'385, .names_wire = true}});
+    CheckedCall refused({.count = 5, .op = Op::kMax, .wire = Wire::kInt8, .names_wire = true}, rank);
+    expect(refused.queue() == ALLSUM_INVALID_ARGUMENT, "no maximum on the int8 wire");
+    CheckedCall call({.count = 5, .wire = rank.rank == 1 ? Wire::kInt8 : Wire::kExact, .names_wire = true},
+                     rank);
+    call.queue();
+    ok(cudaStreamSynchronize(rank.streams[0]));
+    const allsum_status status = allsum_cuda_comm_error(rank.comm);
+    if (rank.rank < 2) expect_failure(status, ALLSUM_MISMATCH, "sent as int8");
+  });
+}
+
 TEST_CASE("ranks need not be numbered node by node") {
   run({.nodes = 3, .gpus = 2, .interleaved = true}, [](Rank& rank) {
     check_one_call(rank);

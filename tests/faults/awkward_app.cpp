@@ -225,11 +225,10 @@ void flush_to_zero() {
 #elif defined(__aarch64__)
   __builtin_aarch64_set_fpcr(__builtin_aarch64_get_fpcr() | 1 << 24);
 #endif
-  Options options;
-  options.wire = "bf16";
-  Communicator comm(options);
+  Communicator comm;
   std::vector<uint32_t> bits(kCount, (comm.rank() + 1) << 16);
-  comm.allreduce(bits.data(), bits.data(), kCount, ALLSUM_FLOAT32, ALLSUM_SUM);
+  comm.allreduce(bits.data(), bits.data(), kCount, ALLSUM_FLOAT32,
+                 allsum_op_on_wire(ALLSUM_SUM, ALLSUM_ON_BF16));
   require(bits == std::vector<uint32_t>(kCount, 3 << 16), "subnormals are kept");
   const volatile float tiny = 1e-38F;
   require(tiny / 1024 == 0, "the application's mode is as it was");

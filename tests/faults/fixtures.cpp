@@ -60,7 +60,10 @@ std::vector<Outcome> CallOnAllRanks::outcomes() {
   return on_each_rank(static_cast<int>(calls_.size()), [this](int rank) { finish(rank); });
 }
 
-void check_allreduce(Ranks& ranks) { CallOnAllRanks(ranks, InputTable(ranks.size()), {100'000}).finish(); }
+// Of integers, which are exact on any wire.
+void check_allreduce(Ranks& ranks) {
+  CallOnAllRanks(ranks, InputTable(ranks.size(), proto::Dtype::kInt32), {100'000}).finish();
+}
 
 Ranks running_job(const std::string& servers, int size) {
   Ranks ranks(servers, size);

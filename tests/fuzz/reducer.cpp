@@ -201,17 +201,19 @@ void add_control_seeds(std::vector<Script>& scripts) {
 void add_lane_seeds(std::vector<Script>& scripts) {
   for (size_t type = 0; type < proto::kDtypeNames.size(); ++type) {
     const auto dtype = static_cast<proto::Dtype>(type);
-    const proto::Call call{1, 96 / size_of(dtype), 0, static_cast<proto::Kind>(type % 5), dtype, dtype};
+    const proto::Call call{1, 96 / size_of(dtype), 0, static_cast<proto::Kind>(type % 5), dtype};
     Script script{kLane, 1, 8, 1};
     for (size_t rank = 0; rank < 2; ++rank) {
       const bool gives = proto::contributes(call, rank);
       const proto::Form form = gives ? proto::Form::kInput : proto::Form::kNone;
       script.step(kBytes, rank, frame({0, call, 96, form, gives ? 7U >> rank : 0}));
     }
-    const proto::Call sum{2, call.count, 0, proto::Kind::kAllReduce, dtype, dtype};
+    proto::Call sum{2, call.count, 0, proto::Kind::kAllReduce, dtype};
+    if (carries(proto::Wire::kInt8, sum.kind, dtype, sum.op)) sum.wire = proto::Wire::kInt8;
+    const auto sum_bytes = static_cast<uint32_t>(sum.format().groups_in(102) * sum.format().group_bytes());
     script.step(kBytes, 128, frame({.chunk = 7, .form = proto::Form::kFence})).step(kFlush, 128);
     script.step(kBytes, 0, proto::plan_frame(9, {4, {1, 0}}));
-    script.step(kBytes, 128, frame({1, sum, 96, proto::Form::kInput, 5}));
+    script.step(kBytes, 128, frame({1, sum, sum_bytes, proto::Form::kInput, 5}));
     scripts.push_back(script.step(kFlush, 0).step(kClose, 1).step(kFlush, 128));
   }
 }

@@ -120,7 +120,7 @@ class Rank final : client::ControlIo {
     if (is_chunk(header)) {
       const bool receives = proto::receives(header.call, settings_.rank);
       header.form = receives ? proto::Form::kResult : proto::Form::kNone;
-      header.blocks = receives ? proto::all_blocks(header.bytes) : 0;
+      header.blocks = receives ? blocks_of(header).all() : 0;
     }
     Bytes bytes = frame(header);
     for (size_t i = 0; i < std::min(flips.size(), bytes.size()); ++i) bytes[i] ^= flips[i];
@@ -141,8 +141,10 @@ class Rank final : client::ControlIo {
   void post(Input input) {
     if (!membership_.has_started()) return;
     proto::Call call{.kind = static_cast<Kind>(input.number() % proto::kKindNames.size())};
-    call.dtype = call.wire = static_cast<proto::Dtype>(input.number() % proto::kDtypeNames.size());
-    if (call.dtype == proto::Dtype::kFloat32 && reduces(call.kind)) call.wire = proto::Dtype::kBfloat16;
+    call.dtype = static_cast<proto::Dtype>(input.number() % proto::kDtypeNames.size());
+    const proto::Wire wire =
+        settings_.chunk_bytes >= proto::kInt8GroupBytes ? proto::Wire::kInt8 : proto::Wire::kBf16;
+    if (carries(wire, call.kind, call.dtype, call.op)) call.wire = wire;
     call.count = call.kind == Kind::kBarrier ? 0 : input.number();
     const auto bytes = [&](Kind has_parts) {
       return call.count * size_of(call.dtype) * (call.kind == has_parts ? settings_.world_size : 1);

@@ -33,6 +33,7 @@ constexpr allsum_cuda_options kSmallSlices{sizeof(allsum_cuda_options), -1,    n
 void check_results(const GpuRank& self) {
   std::vector<CallSpec> specs = allreduce_specs(kSlice, kSlots, self.counters().gpus_per_node);
   std::ranges::copy(other_collective_specs(kSlice, self.world_size), std::back_inserter(specs));
+  std::ranges::copy(narrow_wire_specs(kSlice, self.world_size), std::back_inserter(specs));
   for (const Dtype dtype : {Dtype::kFloat16, Dtype::kBfloat16, Dtype::kFloat64, Dtype::kUint8}) {
     specs.push_back({.count = 10'001, .dtype = dtype});
   }

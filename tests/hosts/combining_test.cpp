@@ -53,12 +53,13 @@ TEST_CASE("every type and operator is folded by host, and then across hosts") {
 }
 
 TEST_CASE("an average of narrow floats does not overflow on the way") {
-  const auto [placement, wire] =
-      GENERATE(table<std::string, std::string>({{"aabb", "fp16"}, {"aaab", "fp16"}, {"aaab", "bf16"}}));
-  CombiningJob job(placement, 1, {{"ALLSUM_WIRE", wire}});
+  const auto [placement, wire] = GENERATE(table<std::string, allsum_wire>(
+      {{"aabb", ALLSUM_ON_FP16}, {"aaab", ALLSUM_ON_FP16}, {"aaab", ALLSUM_ON_BF16}}));
+  CombiningJob job(placement, 1);
   std::vector<float> values = {40960, 49152, 57344, 16384};
-  job.ranks.run(
-      [&](Communicator& comm, int rank) { comm.allreduce(&values[rank], &values[rank], 1, ALLSUM_AVG); });
+  job.ranks.run([&, op = allsum_op_on_wire(ALLSUM_AVG, wire)](Communicator& comm, int rank) {
+    comm.allreduce(&values[rank], &values[rank], 1, op);
+  });
   CHECK(values == std::vector<float>(4, 40960));
 }
 

@@ -38,7 +38,7 @@ TEST_CASE("chunks survive a lane however it is cut, and show only when whole") {
       header = {.chunk = random(),
                 .bytes = static_cast<uint32_t>(random() % (chunk_bytes + 1)),
                 .form = Form::kInput};
-      header.blocks = all_blocks(header.bytes) & (random() % 2 == 0 ? ~0U : random());
+      header.blocks = blocks_of(header).all() & (random() % 2 == 0 ? ~0U : random());
       payload.resize(payload_bytes(header));
       randomize(payload, random);
       seal(header, payload.data());
@@ -84,8 +84,7 @@ TEST_CASE("no flipped bit in a chunk goes unnoticed, or leaves the reader waitin
 }
 
 TEST_CASE("a header that could lead a reader astray is malformed") {
-  const ChunkHeader good{
-      1, {1, 100, 1, Kind::kReduce, Dtype::kFloat32, Dtype::kFloat32}, 400, Form::kInput, 1};
+  const ChunkHeader good{1, {1, 100, 1, Kind::kReduce, Dtype::kFloat32}, 400, Form::kInput, 1};
   REQUIRE(is_well_formed(good, 2, 400));
   const std::vector<void (*)(ChunkHeader&)> spoilers = {
       [](ChunkHeader& h) { h.bytes = 404; },
@@ -96,7 +95,10 @@ TEST_CASE("a header that could lead a reader astray is malformed") {
       [](ChunkHeader& h) { h.call.root = 2; },
       [](ChunkHeader& h) { h.call.kind = Kind{6}; },
       [](ChunkHeader& h) { h.call.dtype = Dtype{12}; },
-      [](ChunkHeader& h) { h.call.wire = Dtype{12}; },
+      [](ChunkHeader& h) { h.call.wire = Wire{4}; },
+      [](ChunkHeader& h) { h.call.wire = Wire::kInt8; },  // 400 bytes are not whole groups
+      [](ChunkHeader& h) { h.call = {.dtype = Dtype::kInt8, .wire = Wire::kFp16}; },
+      [](ChunkHeader& h) { h.call = {.dtype = Dtype::kFloat32, .wire = Wire::kFp16, .op = Op::kMax}; },
       [](ChunkHeader& h) { h.call.op = Op{5}; },
       [](ChunkHeader& h) { h = {.bytes = kMaxText + 1, .form = Form::kFault}; },
   };
@@ -111,25 +113,28 @@ TEST_CASE("a header that could lead a reader astray is malformed") {
 TEST_CASE("a mask names exactly the blocks with a set bit, and its runs cover the chunk") {
   Random random(4);
   for (int run = 0; run < 2000; ++run) {
-    Bytes chunk(1 + random() % 3000);
-    const size_t block = block_bytes(chunk.size());
+    const WireFormat format = run % 2 == 0 ? WireFormat{} : WireFormat{Wire::kInt8, Dtype::kFloat32};
+    Bytes chunk(format.bytes_for(1 + random() % 5000));
+    const Blocks blocks(format, chunk.size());
+    const size_t block = blocks.block_bytes();
+    REQUIRE((block % format.group_bytes() == 0 && 32 * block >= chunk.size()));
     uint32_t mask = 0;
     for (size_t marks = random() % 40; marks > 0; --marks) {
       const size_t at = random() % chunk.size();
       chunk[at] = std::byte{0x80};
       mask |= 1U << at / block;
     }
-    REQUIRE(nonzero_blocks(chunk.data(), chunk.size()) == mask);
+    REQUIRE(blocks.nonzero(chunk.data()) == mask);
 
     std::vector<bool> present;
-    for_each_run(chunk.size(), edges_of(mask), [&](uint32_t bit, size_t offset, size_t bytes) {
+    blocks.for_each_run(edges_of(mask), [&](uint32_t bit, size_t offset, size_t bytes) {
       present.resize(offset);
       present.resize(offset + bytes, (mask & bit) != 0);
     });
     std::vector<bool> expected(chunk.size());
     for (size_t at = 0; at < chunk.size(); ++at) expected[at] = (mask >> at / block & 1) != 0;
     REQUIRE((present == expected));
-    REQUIRE(packed_bytes(chunk.size(), mask) ==
+    REQUIRE(blocks.packed_bytes(mask) ==
             static_cast<size_t>(std::count(expected.begin(), expected.end(), true)));
   }
 }

@@ -119,9 +119,9 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
            .attempt = 15,
            .open_as = "o",
            .is_joiner = true,
-           .fp32_wire = Dtype::kBfloat16},
+           .wire = Wire::kInt8},
       "05 0100 6a 0100000000000000 0200000000000000 0300 0400 08000000 09000000 0b000000 01 0c000000 0d000000"
-      "0500000000000000 00 0800 0100 68 0600 0100 73 0e000000 0f00000000000000 0100 6f 01 09");
+      "0500000000000000 00 0800 0100 68 0600 0100 73 0e000000 0f00000000000000 0100 6f 01 03");
   pin(Invitation{1, "j", 2, 3, 4, 5, 6},
       "12 0100000000000000 0100 6a 02000000 0300000000000000 0400 0500 0600");
   pin(OwnReducers{{{"h", 6, "s"}}}, "11 0100 0800 0100 68 0600 0100 73");
@@ -280,10 +280,9 @@ TEST_CASE("an HTTP request is turned down after four bytes") {
 
 TEST_CASE("a fault, and the chunk header within it, have the documented bytes") {
   const ChunkHeader header{
-      1, {2, 3, 4, Kind::kReduce, Dtype::kFloat32, Dtype::kBfloat16, Op::kMax}, 0x123456, Form::kInput, 5, 6,
-      7};
+      1, {2, 3, 4, Kind::kReduce, Dtype::kFloat32, Wire::kInt8, Op::kMax}, 0x123456, Form::kInput, 5, 6, 7};
   const std::string header_hex =
-      "0100000000000000 0200000000000000 0300000000000000 0400 04070902 0000 563412 01 05000000 06000000 "
+      "0100000000000000 0200000000000000 0300000000000000 0400 04070302 0000 563412 01 05000000 06000000 "
       "07000000";
   check_bytes(encode_fault({.malformed = {1}, .groups = {{header, {0, 2}}}}),
               "0100 02 0100 3300" + header_hex + "0100 05");

@@ -20,10 +20,10 @@ TEST_CASE("the chunks of a call cover each element once") {
     const auto kind = static_cast<Kind>(random() % 5);
     const auto dtype = static_cast<Dtype>(random() % 12);
     const bool has_parts = kind == Kind::kReduceScatter || kind == Kind::kAllGather;
-    const Call call{.count = random() % (random() % 2 == 0 ? 3 : 9 * chunk_bytes),
-                    .kind = kind,
-                    .dtype = dtype,
-                    .wire = dtype};
+    Call call{.count = random() % (random() % 2 == 0 ? 3 : 9 * chunk_bytes), .kind = kind, .dtype = dtype};
+    if (const auto wire = static_cast<Wire>(random() % 4); carries(wire, kind, dtype, call.op))
+      call.wire = wire;
+    const WireFormat format = call.format();
     const CallLayout layout(call, world, 1 + random() % 9, chunk_bytes);
 
     std::vector<uint64_t> covered(has_parts ? world : 1);
@@ -31,7 +31,9 @@ TEST_CASE("the chunks of a call cover each element once") {
     for (uint64_t index = 0; index < layout.chunks(); ++index) {
       const CallLayout::Extent extent = layout.extent(index);
       sound = sound && extent.offset == covered.at(extent.root) &&
-              extent.count * size_of(dtype) <= chunk_bytes && (extent.count > 0 || call.count == 0);
+              extent.offset % format.group_elements() == 0 &&
+              format.bytes_for(extent.count) <= std::max(chunk_bytes, format.group_bytes()) &&
+              (extent.count > 0 || call.count == 0);
       covered[extent.root] += extent.count;
     }
     CAPTURE(run);
@@ -41,7 +43,7 @@ TEST_CASE("the chunks of a call cover each element once") {
 }
 
 TEST_CASE("a count past 2^32 is cut without overflow") {
-  const Call call{.count = (uint64_t{1} << 40) + 3, .dtype = Dtype::kFloat64, .wire = Dtype::kFloat64};
+  const Call call{.count = (uint64_t{1} << 40) + 3, .dtype = Dtype::kFloat64};
   const CallLayout layout(call, 8, 7, 16 << 10);
   const CallLayout::Extent last = layout.extent(layout.chunks() - 1);
   CHECK(last.offset + last.count == call.count);
@@ -136,7 +138,7 @@ TEST_CASE("calls are cut and dealt as recorded, since all ranks must do it alike
       reducer = {slot++, 1 + random() % 4, static_cast<uint8_t>(1 + random() % kFullWeight),
                  random() % 3 == 0};
     const Schedule schedule(pool, world_size, 16384, static_cast<uint16_t>(1 + random() % 200));
-    const Call call{.count = random() % 300'000, .kind = Kind(random() % 5), .wire = Dtype(random() % 12)};
+    const Call call{.count = random() % 300'000, .kind = Kind(random() % 5), .dtype = Dtype(random() % 12)};
     const CallLayout layout(call, world_size, pool.size(), 16384);
     for (uint64_t chunk = 0; chunk < layout.chunks(); ++chunk) {
       const auto [root, offset, count] = layout.extent(chunk);

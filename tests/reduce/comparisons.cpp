@@ -1,6 +1,7 @@
 #include "tests/reduce/comparisons.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -203,6 +204,69 @@ std::string compare_conversions(KernelSets sets) {
   return failures;
 }
 
+// Groups with magnitudes of every exponent up to the largest, the smallest and largest mantissas among them,
+// whose other values lie on and beside the borders between codes.
+Bytes int8_borders() {
+  std::vector<float> values;
+  for (uint32_t exponent = 0; exponent < 255; ++exponent) {
+    for (const uint32_t mantissa : {0x000001, 0x7dffff, 0x7e0000, 0x7e0001, 0x7fffff}) {
+      const auto largest = std::bit_cast<float>(exponent << 23 | mantissa);
+      const size_t first = values.size();
+      for (size_t i = 0; i < proto::kInt8GroupElements; ++i) {
+        const float border = largest / 127 * (static_cast<float>((first / 3 + 5 * i) % 254) - 126.5F);
+        values.push_back(i % 3 == 0 ? border : std::nextafter(border, i % 3 == 1 ? 0 : largest));
+      }
+      values[first + exponent % proto::kInt8GroupElements] = exponent % 3 == 0 ? -largest : largest;
+    }
+  }
+  const auto bytes = std::as_bytes(std::span(values));
+  return {bytes.begin(), bytes.end()};
+}
+
+// The way up, the sum and the way down. Each set's payloads must be the scalar ones, byte for byte.
+std::string compare_int8_sums(KernelSets sets, Dtype dtype, const std::vector<Bytes>& inputs) {
+  const size_t groups = inputs[0].size() / size_of(dtype) / proto::kInt8GroupElements;
+  const auto payload_by = [&](const std::string& title, auto write, std::string& failures) {
+    Bytes payload(groups * proto::kInt8GroupBytes);
+    write(reduce::kScalar, payload.data());
+    failures += compare_output(sets, title, Dtype::kUint8, payload, write);
+    return payload;
+  };
+  std::string failures;
+  std::vector<Bytes> copies(inputs.size());
+  std::vector<const std::byte*> payloads(inputs.size());
+  for (size_t rank = 0; rank < inputs.size(); ++rank) {
+    const std::byte* in = misalign(inputs[rank], inputs[rank].size(), 1, copies[rank]);
+    const auto quantize = [&](const Kernels& with, std::byte* out) { with.quantize(dtype, in, out, groups); };
+    const Bytes payload = payload_by(cat("quantizing ", name_of(dtype)), quantize, failures);
+    payloads[rank] = misalign(payload, payload.size(), rank % 64, copies[rank]);
+  }
+  for (const Op op : {Op::kSum, Op::kAvg}) {
+    const std::string title = cat("int8 ", name_of(op), " of ", inputs.size(), " x ", groups, " groups");
+    const auto sum = [&](const Kernels& with, std::byte* out) {
+      with.sum_quantized(payloads.data(), payloads.size(), out, groups, op == Op::kAvg ? payloads.size() : 1);
+    };
+    const Bytes result = payload_by(title, sum, failures);
+    failures += compare_output(
+        sets, title, dtype, reference::fold(dtype, op, inputs, proto::Wire::kInt8),
+        [&](const Kernels& with, std::byte* out) { with.dequantize(dtype, result.data(), out, groups); });
+  }
+  return failures;
+}
+
+// With groups around a tile's end, from 1 to 300 inputs, Inf and NaN in most groups, and all 16-bit values.
+std::string compare_int8_wire(KernelSets sets) {
+  std::string failures = compare_int8_sums(sets, Dtype::kFloat32, {int8_borders()});
+  for (const Dtype dtype : {Dtype::kFloat32, Dtype::kFloat16, Dtype::kBfloat16}) {
+    for (const auto& [ranks, groups] : {std::pair{1, 1}, {2, 127}, {3, 128}, {2, 129}, {9, 300}, {300, 5}})
+      failures += compare_int8_sums(
+          sets, dtype, reference::make_gradients(dtype, ranks, groups * proto::kInt8GroupElements, groups));
+    failures += compare_int8_sums(sets, dtype, reference::make_inputs(dtype, 2, 6400));
+    if (size_of(dtype) == 2) failures += compare_int8_sums(sets, dtype, {all_values(dtype)});
+  }
+  return failures;
+}
+
 // The search for NaN and Inf, with every pattern of a value's top 16 bits at some place among finite values.
 std::string compare_non_finite_scans(KernelSets sets, Dtype dtype) {
   const size_t size = size_of(dtype);
@@ -228,7 +292,7 @@ std::string compare_non_finite_scans(KernelSets sets, Dtype dtype) {
 }  // namespace
 
 std::string compare_with_reference(KernelSets sets) {
-  std::string failures = compare_conversions(sets);
+  std::string failures = compare_conversions(sets) + compare_int8_wire(sets);
   for (size_t dtype = 0; dtype < proto::kDtypeNames.size(); ++dtype) {
     for (const auto compare :
          {compare_counts, compare_input_counts, compare_values, compare_non_finite_scans})

@@ -16,7 +16,7 @@ done
 mkdir -p "$work/include"
 ln -sfn "$xsimd/xsimd" "$work/include/xsimd"
 objects=()
-for source in common/reduce/{reduce,scalar,self_check,neon}.cpp tests/support/reference.cpp \
+for source in common/reduce/{reduce,scalar,self_check,wire_codec,neon}.cpp tests/support/reference.cpp \
   tests/reduce/{comparisons,emulated_check}.cpp; do
   objects+=("$work/$(basename "$source").o")
   $(command -v ccache) aarch64-linux-gnu-g++ -std=c++20 -O2 -ffp-contract=off -Wall -Wextra -Wshadow \

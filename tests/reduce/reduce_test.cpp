@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "common/reduce/wire_codec.hpp"
 #include "tests/reduce/comparisons.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/reference.hpp"
@@ -92,6 +93,23 @@ TEST_CASE("an integer average is the wrapped sum divided toward zero") {
   check_fold(Dtype::kUint8, Op::kAvg, std::vector<uint64_t>(256, 1), 0);
 }
 
+TEST_CASE("a payload shows whether its values had Inf or NaN, on every wire") {
+  using proto::Wire;
+  const proto::WireFormat format{GENERATE(Wire::kExact, Wire::kFp16, Wire::kBf16, Wire::kInt8),
+                                 Dtype::kFloat32};
+  for (const float odd_one : {-60'000.0F, -std::numeric_limits<float>::infinity(), std::nanf("")}) {
+    for (const size_t place : {0, 40, 69}) {
+      std::vector<float> values(70, -1);  // their codes look like NaN where a scale would be
+      values[place] = odd_one;
+      values[33] = 127;
+      Bytes payload(format.bytes_for(values.size()));
+      reduce::encode(format, std::as_bytes(std::span(values)).data(), payload.data(), values.size());
+      CAPTURE(name_of(format.wire), odd_one, place);
+      CHECK(reduce::has_non_finite(format, payload.data(), payload.size()) == !std::isfinite(odd_one));
+    }
+  }
+}
+
 TEST_CASE("the comparison tells zeros apart but not NaNs") {
   const auto differ = [](Dtype dtype, uint8_t a, uint8_t b) {
     return !reference::difference(dtype, Bytes{std::byte{a}}, Bytes{std::byte{b}}).empty();
@@ -104,11 +122,10 @@ TEST_CASE("the comparison tells zeros apart but not NaNs") {
 
 TEST_CASE("the public functions use the best instruction set") {
   CHECK(reduce::instruction_set() == reduce::candidates().front().kernels->name);
-  const Kernels through_api = {
-      "public",
-      [](Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count, std::byte* out, size_t count,
-         size_t /*divisor*/) { reduce::fold(dtype, op, {inputs, input_count}, out, count); },
-      reduce::narrow, reduce::widen, reduce::has_non_finite};
+  Kernels through_api = reduce::chosen();
+  through_api.fold = [](Dtype dtype, Op op, const std::byte* const* inputs, size_t input_count,
+                        std::byte* out, size_t count,
+                        size_t /*divisor*/) { reduce::fold(dtype, op, {inputs, input_count}, out, count); };
   CHECK(reduce::passes_self_check(through_api));
 }
 
@@ -148,6 +165,21 @@ TEST_CASE("the self-check notices a lost NaN and a wrong conversion") {
     wrong.narrow = [](Dtype, const std::byte* in, std::byte* out, size_t count) {
       kScalar.narrow(Dtype::kFloat16, in, out, count);
     };
+  }
+  SECTION("quantizing") {
+    wrong.quantize = [](Dtype, const std::byte* in, std::byte* out, size_t groups) {
+      kScalar.quantize(Dtype::kFloat16, in, out, groups);
+    };
+  }
+  SECTION("dequantizing") {
+    wrong.dequantize = [](Dtype dtype, const std::byte* in, std::byte* out, size_t groups) {
+      kScalar.dequantize(dtype, in, out, groups - 1);
+    };
+  }
+  SECTION("the quantized average") {
+    wrong.sum_quantized = [](const std::byte* const* inputs, size_t input_count, std::byte* out,
+                             size_t groups,
+                             size_t) { kScalar.sum_quantized(inputs, input_count, out, groups, 1); };
   }
   SECTION("the scan") {
     wrong.has_non_finite = [](Dtype, const std::byte*, size_t) { return false; };

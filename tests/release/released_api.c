@@ -38,6 +38,11 @@ SAME(ALLSUM_AVG, 4);
 
 SAME(ALLSUM_LOG_WARNING, 0);
 SAME(ALLSUM_LOG_INFO, 1);
+SAME(ALLSUM_ON_DEFAULT, 0);
+SAME(ALLSUM_ON_EXACT, 1);
+SAME(ALLSUM_ON_FP16, 2);
+SAME(ALLSUM_ON_BF16, 3);
+SAME(ALLSUM_ON_INT8, 4);
 
 AT(allsum_options, rank, 8);
 AT(allsum_options, world_size, 12);
@@ -115,6 +120,7 @@ TAKES(allsum_comm_failure, allsum_status, const allsum_comm*, allsum_failure*, i
 TAKES(allsum_last_error, const char*, void);
 TAKES(allsum_status_name, const char*, allsum_status);
 TAKES(allsum_version, const char*, void);
+TAKES(allsum_op_on_wire, allsum_op, allsum_op, allsum_wire);
 TAKES(allsum_host_id, const char*, void);
 TAKES(allsum_comm_measure, allsum_status, allsum_comm*, double, size_t, double, double*);
 TAKES(allsum_warn_of_unknown_variables, void, void);

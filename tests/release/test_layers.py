@@ -17,7 +17,7 @@ LAYERS = {
     "server/": SHARED,
     "client/lib/core/": (*NO_IO, "common/config/settings.hpp"),
     "client/lib/": SHARED,
-    "client/cuda/": (*SHARED, "client/lib/boundary.hpp"),
+    "client/cuda/": (*SHARED, "client/lib/boundary.hpp", "client/lib/wire_choice.hpp"),
     "client/nccl/": SHARED,
     "client/cli/": (*SHARED, "client/cuda/gpu.hpp"),
     "tests/": (*SHARED, "client/", "server/"),

@@ -3,8 +3,8 @@ allsum_program(simulator
           reducer.cpp run.cpp scenario.cpp stage.cpp worker.cpp
   LINKS allsum_client_core allsum_server_core allsum_test_reference)
 
-# The linker's name for reduce::fold. If its signature changes, the link fails.
-set(fold _ZN6allsum6reduce4foldENS_5proto5DtypeENS1_2OpESt4spanIKPKSt4byteLm18446744073709551615EEPS5_m)
+# The linker's name for the reduce::fold of wire_codec.hpp. If its signature changes, the link fails.
+set(fold _ZN6allsum6reduce4foldENS_5proto10WireFormatENS1_2OpESt4spanIKPKSt4byteLm18446744073709551615EEPS5_m)
 set_source_files_properties(stage.cpp PROPERTIES COMPILE_DEFINITIONS FOLD_SYMBOL="${fold}")
 target_link_options(simulator PRIVATE LINKER:--wrap=${fold})
 

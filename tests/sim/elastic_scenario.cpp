@@ -35,7 +35,7 @@ class ElasticGenerator : ScenarioBuilder {
     settings_ = {
         .world_size = static_cast<uint16_t>(joins ? 2 : 3), .chunk_bytes = 16, .window = 3, .lanes = 1};
     settings_.open_as = "job";
-    const CallSpec step{{0, 10, 0, Kind::kAllReduce, Dtype::kUint32, Dtype::kUint32}, 0, true};
+    const CallSpec step{{0, 10, 0, Kind::kAllReduce, Dtype::kUint32}, 0, true};
     build_job(1, std::vector(joins ? 3 : 2, step));
     scenario_.drifts = true;
     scenario_.regroups_every = joins ? 1 : 2;

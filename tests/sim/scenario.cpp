@@ -59,9 +59,9 @@ class ScenarioGenerator : ScenarioBuilder {
   Scenario small(size_t pool_size) {
     scenario_.family = "small job";
     settings_ = {.world_size = 2, .chunk_bytes = 16, .window = 3, .lanes = 1};
-    build_job(pool_size, {{{0, 10, 0, Kind::kAllReduce, Dtype::kFloat32, Dtype::kFloat32}, 0, true},
-                          {{0, 3, 0, Kind::kReduceScatter, Dtype::kInt32, Dtype::kInt32}, 20, true},
-                          {{0, 9, 1, Kind::kBroadcast, Dtype::kFloat16, Dtype::kFloat16}, 40, true}});
+    build_job(pool_size, {{{0, 10, 0, Kind::kAllReduce, Dtype::kFloat32}, 0, true},
+                          {{0, 3, 0, Kind::kReduceScatter, Dtype::kInt32}, 20, true},
+                          {{0, 9, 1, Kind::kBroadcast, Dtype::kFloat16}, 40, true}});
     scenario_.expected.within = 1s;
     return std::move(scenario_);
   }
@@ -97,7 +97,7 @@ class ScenarioGenerator : ScenarioBuilder {
   void slow_reducer_is_named() {
     scenario_.family = "slow reducer is named";
     settings_ = {.world_size = 2, .chunk_bytes = 8, .window = 16, .lanes = 1};
-    build_job(3, std::vector<CallSpec>(8, {{0, 4000, 0, Kind::kAllReduce, Dtype::kInt64, Dtype::kInt64}}));
+    build_job(3, std::vector<CallSpec>(8, {{0, 4000, 0, Kind::kAllReduce, Dtype::kInt64}}));
     scenario_.slow_reducer = some_reducer();
     scenario_.expected.warning = cat("reducer r", scenario_.slow_reducer, " is slow");
   }
@@ -312,7 +312,7 @@ class ScenarioGenerator : ScenarioBuilder {
   // As with a wrong MTU among the workers only. However many hosts there are, the job pauses once.
   void data_is_dropped_between_hosts() {
     settings_ = {.world_size = 5, .chunk_bytes = 8, .window = 16};
-    build_job(1, std::vector<CallSpec>(3, {{0, 100, 0, Kind::kAllReduce, Dtype::kInt64, Dtype::kInt64}}));
+    build_job(1, std::vector<CallSpec>(3, {{0, 100, 0, Kind::kAllReduce, Dtype::kInt64}}));
     add_own_reducers(random_.one_in(2));
     part_hosts(random_.pick({kLaneHandshake, kChunks}));
     scenario_.expected = {.within = 5 * kSilence / 2};

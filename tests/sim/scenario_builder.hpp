@@ -49,17 +49,18 @@ class ScenarioBuilder {
     call.dtype =
         random_.one_in(4) ? Dtype::kFloat32 : static_cast<Dtype>(random_.below(proto::kDtypeNames.size()));
     if (scenario_.drifts) call.dtype = Dtype::kUint32;
-    call.wire = call.dtype;
     if (reduces(call.kind)) call.op = static_cast<proto::Op>(random_.below(proto::kOpNames.size()));
-    if (reduces(call.kind) && call.dtype == Dtype::kFloat32 &&
-        (call.op == proto::Op::kSum || call.op == proto::Op::kAvg)) {
-      call.wire = random_.pick({Dtype::kFloat32, Dtype::kFloat16, Dtype::kBfloat16});
+    using proto::Wire;
+    const Wire wire = random_.pick({Wire::kExact, Wire::kFp16, Wire::kBf16, Wire::kInt8, Wire::kInt8});
+    if (carries(wire, call.kind, call.dtype, call.op) &&
+        proto::WireFormat{wire, call.dtype}.group_bytes() <= settings_.chunk_bytes) {
+      call.wire = wire;
     }
     if (has_root(call.kind)) call.root = random_.below(settings_.world_size);
     // With room for different_call() to make it longer, or give it a part for each rank.
     const size_t most = kTableElements / settings_.world_size - 1;
     if (call.kind != Kind::kBarrier)
-      call.count = random_.between(0, std::min(most, most_bytes / size_of(call.wire)));
+      call.count = random_.between(0, std::min(most, call.format().elements_in(most_bytes)));
     return {call, random_.between(0, (most - call.count) * settings_.world_size), !random_.one_in(3)};
   }
 
@@ -85,7 +86,7 @@ class ScenarioBuilder {
       spec.zero_copy = random_.one_in(2);
     }
     for (const CallSpec& step : steps) {
-      const size_t bytes = step.call.count * size_of(step.call.wire);
+      const size_t bytes = step.call.format().bytes_for(step.call.count);
       traffic_ += settings_.world_size *
                   (2 * bytes + 2 * proto::kHeaderBytes * (1 + bytes / settings_.least_chunk_bytes));
     }

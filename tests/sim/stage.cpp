@@ -1,7 +1,5 @@
 #include "tests/sim/stage.hpp"
 
-#include "common/reduce/reduce.hpp"
-
 namespace allsum::sim {
 namespace {
 
@@ -130,15 +128,16 @@ void Stage::partition(const Fault& fault) {
 }
 
 // The simulator is linked so that the reducers' calls of reduce::fold come here first.
-decltype(reduce::fold) real_fold asm("__real_" FOLD_SYMBOL);
-decltype(reduce::fold) drifting_fold asm("__wrap_" FOLD_SYMBOL);
+using Fold = void(proto::WireFormat, proto::Op, std::span<const std::byte* const>, std::byte*, size_t);
+Fold real_fold asm("__real_" FOLD_SYMBOL);
+Fold drifting_fold asm("__wrap_" FOLD_SYMBOL);
 
-void drifting_fold(proto::Dtype dtype, proto::Op op, std::span<const std::byte* const> inputs, std::byte* out,
-                   size_t count) {
-  real_fold(dtype, op, inputs, out, count);
-  if (!drift || dtype == proto::Dtype::kUint64) return;  // that is the type of ballots
+void drifting_fold(proto::WireFormat format, proto::Op op, std::span<const std::byte* const> inputs,
+                   std::byte* out, size_t bytes) {
+  real_fold(format, op, inputs, out, bytes);
+  if (!drift || format.dtype == proto::Dtype::kUint64) return;  // that is the type of ballots
   const std::byte change{++*drift};
-  for (size_t i = 0; i < count; ++i) out[i * size_of(dtype)] ^= change;
+  for (size_t at = 0; at < bytes; at += format.group_bytes()) out[at] ^= change;
 }
 
 }  // namespace allsum::sim

@@ -32,8 +32,8 @@ WEAKENINGS = {
             """  if (answered_ < sent_ && reader_.holds_part_of_a_frame()) {
                    const ChunkTask& task = tasks_[answered_];
                    const auto held = reader_.room().data() - reader_.payload();
-                   const bool is_plain = task.header.call.wire == task.header.call.dtype &&
-                                         reader_.header().blocks == proto::all_blocks(task.header.bytes);
+                   const bool is_plain = task.header.call.format().is_exact() &&
+                                         reader_.header().blocks == blocks_of(task.header).all();
                    if (held > 0 && is_plain && task.output) std::copy_n(reader_.payload(), held, task.output);
                  }
                  reader_.give_back();""",
@@ -46,13 +46,17 @@ WEAKENINGS = {
             "ChunkHeader sum = answer; sum.form = Form::kInput; kept.keep_packed(sum,",
         ),
     ),
+    "a rounded sum is taken from the user's buffer again": (
+        "client/lib/core/call_queue.cpp",
+        ("is_lossless = call.format().is_exact()", "is_lossless = true"),
+    ),
     "the user's buffer serves for one chunk too many": (
         "client/lib/core/call_queue.cpp",
         ("chunk + slots_.size() < posted.end_chunk", "chunk + slots_.size() <= posted.end_chunk"),
     ),
     "a borrowed chunk is not copied for a replay": (
         "client/lib/core/replay_buffer.cpp",
-        ("if (slot.borrowed != nullptr) keep(slot.header, slot.borrowed);", ""),
+        ("if (slot.borrowed != nullptr) keep(slot.header, slot.borrowed, slot.count);", ""),
     ),
     "a rank deals past the lead": (
         "client/lib/core/dealer.cpp",

@@ -26,12 +26,11 @@ struct LaneWithStats {
   }
 
   void send(size_t rank, uint64_t call, float value = 1, proto::Form form = proto::Form::kInput) {
-    proto::ChunkHeader header{
-        .chunk = call,
-        .call = {.number = call, .count = 1, .dtype = Dtype::kFloat32, .wire = Dtype::kFloat32},
-        .bytes = sizeof value,
-        .form = form,
-        .blocks = 1};
+    proto::ChunkHeader header{.chunk = call,
+                              .call = {.number = call, .count = 1, .dtype = Dtype::kFloat32},
+                              .bytes = sizeof value,
+                              .form = form,
+                              .blocks = 1};
     seal(header, reinterpret_cast<const std::byte*>(&value));
     std::memcpy(lane.room(rank).data(), &header, sizeof header);
     std::memcpy(lane.room(rank).data() + sizeof header, &value, sizeof value);

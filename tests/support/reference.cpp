@@ -14,6 +14,7 @@ namespace {
 using proto::Dtype;
 using proto::Op;
 using proto::size_of;
+using proto::Wire;
 
 static_assert(std::endian::native == std::endian::little);
 
@@ -136,6 +137,30 @@ uint64_t fold_integers(Dtype dtype, Op op, std::span<const Bytes> inputs, size_t
   return (result & sign) != 0 ? -((-result & all_bits) / inputs.size()) : (result & all_bits) / inputs.size();
 }
 
+Bytes fold_exactly(Dtype dtype, Op op, std::span<const Bytes> inputs) {
+  auto fold_one = fold_integers;
+  if (is_float(dtype)) fold_one = dtype == Dtype::kFloat64 ? fold_floats<double> : fold_floats<float>;
+  Bytes out(inputs[0].size());
+  for (size_t index = 0; index < out.size() / size_of(dtype); ++index) {
+    put(dtype, out, index, fold_one(dtype, op, inputs, index));
+  }
+  return out;
+}
+
+// One block of the int8 wire, in place.
+void round_block(std::span<float> block) {
+  if (!std::ranges::all_of(block, [](float value) { return std::isfinite(value); })) {
+    for (float& value : block) value = std::isinf(value) ? value : static_cast<float>(kNan);
+    return;
+  }
+  float step = std::numeric_limits<float>::min();
+  for (const float value : block) step = std::max(step, std::fabs(value) / 127);
+  const uint64_t nearest = encode(Dtype::kBfloat16, step);
+  const bool is_below = decode(Dtype::kBfloat16, nearest) < step;
+  const auto scale = static_cast<float>(decode(Dtype::kBfloat16, nearest + (is_below ? 1 : 0)));
+  for (float& value : block) value = static_cast<float>(std::lrint(value * (1 / scale))) * scale;
+}
+
 uint64_t mix(uint64_t key, uint64_t value) {
   uint64_t bits = key + (value + 1) * 0x9e3779b97f4a7c15;
   for (int round = 0; round < 2; ++round) bits = (bits ^ (bits >> 32)) * 0xd6e8feb86659fd93;
@@ -206,17 +231,50 @@ std::vector<Bytes> make_inputs(Dtype dtype, size_t ranks, size_t count, uint64_t
   return inputs;
 }
 
-Bytes fold(Dtype dtype, Op op, std::span<const Bytes> inputs) {
-  auto fold_one = fold_integers;
-  if (is_float(dtype)) fold_one = dtype == Dtype::kFloat64 ? fold_floats<double> : fold_floats<float>;
-  Bytes out(inputs[0].size());
-  for (size_t index = 0; index < out.size() / size_of(dtype); ++index) {
-    put(dtype, out, index, fold_one(dtype, op, inputs, index));
+Bytes make_gradient(Dtype dtype, size_t rank, size_t count, uint64_t seed) {
+  Bytes input(count * size_of(dtype));
+  for (size_t index = 0; index < count; ++index) {
+    const uint64_t stretch = mix(mix(1, seed), index / 75);
+    const uint64_t random = mix(mix(mix(0, seed), index), rank);
+    if (stretch % 8 == 0 || mix(stretch, rank) % 8 == 0) continue;
+    double value =
+        std::ldexp(static_cast<double>(random >> 11) * 0x1p-52 - 1, static_cast<int>(stretch / 8 % 24) - 16);
+    if (random % 3000 == 0) value = random / 3000 % 3 == 0 ? kNan : std::copysign(kInfinity, value);
+    put(dtype, input, index, encode(dtype, value));
   }
-  return out;
+  return input;
 }
 
-Bytes fold_by_hosts(Dtype dtype, Op op, std::span<const Bytes> inputs, std::span<const std::string> hosts) {
+std::vector<Bytes> make_gradients(Dtype dtype, size_t ranks, size_t count, uint64_t seed) {
+  std::vector<Bytes> inputs(ranks);
+  for (size_t rank = 0; rank < ranks; ++rank) inputs[rank] = make_gradient(dtype, rank, count, seed);
+  return inputs;
+}
+
+Bytes round_to(Wire wire, Dtype dtype, std::span<const std::byte> values) {
+  if (wire != Wire::kInt8) {
+    const Dtype half = wire == Wire::kFp16 ? Dtype::kFloat16 : Dtype::kBfloat16;
+    return convert(half, Dtype::kFloat32, convert(dtype, half, values));
+  }
+  std::vector<float> floats(values.size() / size_of(dtype));
+  for (size_t index = 0; index < floats.size(); ++index)
+    floats[index] = static_cast<float>(decode(dtype, get(dtype, values, index)));
+  for (size_t first = 0; first < floats.size(); first += 32)
+    round_block(std::span(floats).subspan(first, std::min<size_t>(32, floats.size() - first)));
+  const auto bytes = std::as_bytes(std::span(floats));
+  return {bytes.begin(), bytes.end()};
+}
+
+Bytes fold(Dtype dtype, Op op, std::span<const Bytes> inputs, Wire wire) {
+  if (wire == Wire::kExact) return fold_exactly(dtype, op, inputs);
+  std::vector<Bytes> rounded;
+  for (const Bytes& input : inputs) rounded.push_back(round_to(wire, dtype, input));
+  const Bytes result = fold_exactly(Dtype::kFloat32, op, rounded);
+  return convert(Dtype::kFloat32, dtype, round_to(wire, Dtype::kFloat32, result));
+}
+
+Bytes fold_by_hosts(Dtype dtype, Op op, std::span<const Bytes> inputs, std::span<const std::string> hosts,
+                    Wire wire) {
   std::vector<std::string> names;
   std::vector<std::vector<Bytes>> groups;
   for (size_t rank = 0; rank < hosts.size(); ++rank) {
@@ -225,7 +283,8 @@ Bytes fold_by_hosts(Dtype dtype, Op op, std::span<const Bytes> inputs, std::span
     groups.resize(names.size());
     groups[place].push_back(inputs[rank]);
   }
-  if (groups.size() <= 1 || groups.size() == inputs.size()) return fold(dtype, op, inputs);
+  if (groups.size() == 1) return fold(dtype, op, inputs);
+  if (groups.empty() || groups.size() == inputs.size()) return fold(dtype, op, inputs, wire);
 
   // Adding -0.0 changes nothing.
   Bytes nothing(inputs[0].size());
@@ -235,7 +294,8 @@ Bytes fold_by_hosts(Dtype dtype, Op op, std::span<const Bytes> inputs, std::span
     parts.resize(inputs.size(), nothing);
     return fold(dtype, Op::kAvg, parts);
   };
-  const bool is_narrow_average = op == Op::kAvg && is_float(dtype) && size_of(dtype) <= 2;
+  const bool is_narrow_average =
+      op == Op::kAvg && is_float(dtype) && (size_of(dtype) <= 2 || wire != Wire::kExact);
   const bool are_equal =
       std::ranges::all_of(groups, [&](const auto& group) { return group.size() == groups[0].size(); });
   std::vector<Bytes> partial;
@@ -247,7 +307,7 @@ Bytes fold_by_hosts(Dtype dtype, Op op, std::span<const Bytes> inputs, std::span
     }
   }
   if (op == Op::kAvg && !is_narrow_average) return sum_over_all_ranks(partial);
-  return fold(dtype, is_narrow_average && !are_equal ? Op::kSum : op, partial);
+  return fold(dtype, is_narrow_average && !are_equal ? Op::kSum : op, partial, wire);
 }
 
 Bytes convert(Dtype from, Dtype to, std::span<const std::byte> in) {

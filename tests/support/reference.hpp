@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/types.hpp"
+#include "proto/wire.hpp"
 
 namespace allsum::reference {
 
@@ -19,15 +19,24 @@ using Bytes = std::vector<std::byte>;
 Bytes make_input(proto::Dtype dtype, size_t rank, size_t count, uint64_t seed = 0);
 std::vector<Bytes> make_inputs(proto::Dtype dtype, size_t ranks, size_t count, uint64_t seed = 0);
 
+// Values like a gradient's, for the int8 wire, on which those of make_input() would spoil nearly every group.
+// Their scale changes along the buffer. There are runs of zeros on one rank or on all, and a rare Inf or NaN.
+Bytes make_gradient(proto::Dtype dtype, size_t rank, size_t count, uint64_t seed = 0);
+std::vector<Bytes> make_gradients(proto::Dtype dtype, size_t ranks, size_t count, uint64_t seed = 0);
+
 // The fold of equally long inputs in their order.
-Bytes fold(proto::Dtype dtype, proto::Op op, std::span<const Bytes> inputs);
+Bytes fold(proto::Dtype dtype, proto::Op op, std::span<const Bytes> inputs,
+           proto::Wire wire = proto::Wire::kExact);
 
 // The same for ranks that combine, as docs/api.md defines it. `hosts` has each rank's; empty if none combine.
 Bytes fold_by_hosts(proto::Dtype dtype, proto::Op op, std::span<const Bytes> inputs,
-                    std::span<const std::string> hosts);
+                    std::span<const std::string> hosts, proto::Wire wire = proto::Wire::kExact);
 
 // Between floating-point types, rounding to nearest even.
 Bytes convert(proto::Dtype from, proto::Dtype to, std::span<const std::byte> in);
+
+// What is left of the values once they have crossed `wire`, as fp32.
+Bytes round_to(proto::Wire wire, proto::Dtype dtype, std::span<const std::byte> values);
 
 // Describes the first difference. Empty if the bits are the same, any NaN being equal to any other.
 std::string difference(proto::Dtype dtype, std::span<const std::byte> actual,

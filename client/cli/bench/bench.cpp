@@ -85,7 +85,7 @@ Communicator join_own_job(Options join_options, Communicator& all_ranks, int wor
 
 int bench(BenchOptions options) {
   if (options.servers) setenv(config::kSettings.servers.name, options.servers->c_str(), 1);
-  options.wire = config::kSettings.wire.read();
+  options.wire = proto::WireFormat{config::kSettings.wire.read(), proto::Dtype::kFloat32}.element();
   prepare_replay(options);
   require(!options.cuda || options.jobs == 1, "--jobs cannot be used with --cuda");
   const bool own_pool = !pool_is_named();

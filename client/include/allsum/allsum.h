@@ -46,13 +46,27 @@ typedef enum allsum_dtype {
   ALLSUM_FLOAT8_E5M2 = 11
 } allsum_dtype;
 
-typedef enum allsum_op {
-  ALLSUM_SUM = 0,
+typedef enum allsum_op
+#ifdef __cplusplus
+    : int /* so that it can hold a wire too */
+#endif
+{ ALLSUM_SUM = 0,
   ALLSUM_PROD = 1,
   ALLSUM_MAX = 2,
   ALLSUM_MIN = 3,
-  ALLSUM_AVG = 4
-} allsum_op;
+  ALLSUM_AVG = 4 } allsum_op;
+
+/* The number formats in which a sum or an average can cross the network. docs/api.md defines them. */
+typedef enum allsum_wire {
+  ALLSUM_ON_DEFAULT = 0, /* the communicator's, for a call of 64 KiB or more that it can carry; else exact */
+  ALLSUM_ON_EXACT = 1,
+  ALLSUM_ON_FP16 = 2, /* for fp32 */
+  ALLSUM_ON_BF16 = 3, /* for fp32 */
+  ALLSUM_ON_INT8 = 4  /* for fp32, bf16 and fp16 */
+} allsum_wire;
+
+/* Chooses the wire of one call, whatever its size: pass this as the call's `op`, on every rank. */
+ALLSUM_API allsum_op allsum_op_on_wire(allsum_op op, allsum_wire wire);
 
 /* ---- Communicators ---- */
 
@@ -66,7 +80,7 @@ typedef struct allsum_options {
   const char* servers;    /* ALLSUM_SERVERS */
   const char* job;        /* ALLSUM_JOB. A name given here must be unique to this communicator and launch */
   const char* token;      /* ALLSUM_TOKEN or ALLSUM_TOKEN_FILE */
-  const char* wire;       /* ALLSUM_WIRE: "exact", or "bf16" or "fp16" for fp32 sums and averages */
+  const char* wire;       /* ALLSUM_WIRE: "exact", "bf16", "fp16" or "int8". See allsum_wire */
   double timeout_seconds; /* ALLSUM_TIMEOUT: how long a call may go without progress */
   /* The same for creation. If left, it is timeout_seconds. */
   double join_timeout_seconds;
@@ -199,9 +213,9 @@ ALLSUM_API allsum_status allsum_comm_change(const allsum_comm* comm, allsum_chan
 
 /* ---- Seeing what happens ---- */
 
-/* Times all-reduces with `in_flight` bytes posted at once, in rounds of at least `seconds`, and gives their
- * rate in bytes a second. `link_rate` is what a rank's link carries each way, in the same unit. If the pool
- * alone falls short of that, it also finds how much the workers' own reducers should take, which a job
+/* Times exact all-reduces with `in_flight` bytes posted at once, in rounds of at least `seconds`, and gives
+ * their rate in bytes a second. `link_rate` is what a rank's link carries each way, in the same unit. If the
+ * pool alone falls short of that, it also finds how much the workers' own reducers should take, which a job
  * otherwise learns in its first seconds. All ranks call it with the same arguments and no other call under
  * way, and get the same rate. */
 ALLSUM_API allsum_status allsum_comm_measure(allsum_comm* comm, double link_rate, size_t in_flight,

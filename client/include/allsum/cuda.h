@@ -67,8 +67,9 @@ ALLSUM_API int allsum_cuda_comm_world_size(const allsum_cuda_comm* comm);
 /* ---- Collectives ----
  *
  * Arguments, their order and the in-place forms are NCCL's. `dtype` and `op` take allsum's constants or
- * NCCL's, which have the same numbers. Each call is ordered on `stream` and returns at once. Calls on one
- * communicator run in the order made, whatever their streams. A stream under capture is refused. */
+ * NCCL's, which have the same numbers; `op` also takes allsum_op_on_wire(). Each call is ordered on `stream`
+ * and returns at once. Calls on one communicator run in the order made, whatever their streams. A stream
+ * under capture is refused. */
 
 ALLSUM_API allsum_status allsum_cuda_allreduce(const void* send, void* recv, size_t count, int dtype, int op,
                                                allsum_cuda_comm* comm, struct CUstream_st* stream);

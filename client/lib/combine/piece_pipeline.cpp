@@ -16,7 +16,8 @@ using proto::Op;
 // An average is a sum that is divided once, at the end. But a narrow float's sum could overflow where its
 // average would not, so that is divided on each host before it travels.
 bool divides_early(const Call& call) {
-  return call.op == Op::kAvg && call.wire >= proto::Dtype::kFloat16 && size_of(call.wire) <= 2;
+  const bool is_narrow = call.dtype >= proto::Dtype::kFloat16 && size_of(call.dtype) <= 2;
+  return call.op == Op::kAvg && (is_narrow || call.wire != proto::Wire::kExact);
 }
 bool divides_late(const Call& call) { return call.op == Op::kAvg && !divides_early(call); }
 
@@ -45,7 +46,7 @@ PiecePipeline::PiecePipeline(const Team& team, Rails& rails, CallQueue* world, c
 
 void PiecePipeline::add(const Call& call, const void* in, void* out) {
   Call at_full_width = call;
-  at_full_width.wire = call.dtype;
+  at_full_width.wire = proto::Wire::kExact;
   const proto::CallLayout layout(at_full_width, settings_.world_size, team_.rails, Segment::kPieceBytes);
   calls_.push_back({call, layout, static_cast<const std::byte*>(in), static_cast<std::byte*>(out), posted_,
                     posted_ + layout.chunks()});

@@ -57,8 +57,7 @@ class TeamBuilder {
   }
 
   bool reduce(proto::Op op, void* words, size_t count) {
-    const proto::Call call{
-        .count = count, .dtype = proto::Dtype::kUint64, .wire = proto::Dtype::kUint64, .op = op};
+    const proto::Call call{.count = count, .dtype = proto::Dtype::kUint64, .op = op};
     return world_.call_queue().run_setup(call, words, words) == proto::Status::kOk;
   }
 

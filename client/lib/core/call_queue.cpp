@@ -46,7 +46,7 @@ void CallQueue::enqueue(std::unique_lock<std::mutex> lock, const proto::Call& ca
 void CallQueue::append(const proto::Call& call, const void* in, void* out, Purpose purpose) {
   const proto::CallLayout layout = layout_of(call);
   calls_.push_back({call, layout, static_cast<const std::byte*>(in), static_cast<std::byte*>(out), posted_,
-                    posted_ + layout.chunks(), layout.elements() * size_of(call.wire), purpose});
+                    posted_ + layout.chunks(), call.format().bytes_for(layout.elements()), purpose});
   calls_bytes_ += calls_.back().bytes;
   posted_ += layout.chunks();
 }
@@ -83,8 +83,8 @@ void CallQueue::append_own_call() {
     append({.kind = proto::Kind::kBarrier}, nullptr, nullptr, Purpose::kRollCall);
     stage_ = Stage::kRollCall;
   } else if (stage_ == Stage::kWhole && calls_.empty() && !addends_.empty()) {
-    append({.count = addends_.size(), .dtype = proto::Dtype::kUint64, .wire = proto::Dtype::kUint64},
-           addends_.data(), sum_.data(), Purpose::kSum);
+    append({.count = addends_.size(), .dtype = proto::Dtype::kUint64}, addends_.data(), sum_.data(),
+           Purpose::kSum);
   } else {
     return;
   }
@@ -252,11 +252,13 @@ ChunkTask CallQueue::task_for(uint64_t chunk) {
 
   ChunkTask task{{.chunk = chunk,
                   .call = posted.call,
-                  .bytes = static_cast<uint32_t>(extent.count * size_of(posted.call.wire))}};
-  // A result at half width is not borrowed, since narrowing it again need not give the same NaN.
-  task.may_borrow = chunk + slots_.size() < posted.end_chunk && posted.call.wire == posted.call.dtype;
+                  .bytes = static_cast<uint32_t>(posted.call.format().bytes_for(extent.count))},
+                 extent.count};
   proto::Call& call = task.header.call;
   call.root = extent.root;
+  // A result from a narrow wire is not borrowed, since encoding it again need not give the same bits.
+  const bool is_lossless = call.format().is_exact() || !proto::receives(call, settings_.rank);
+  task.may_borrow = chunk + slots_.size() < posted.end_chunk && is_lossless;
   if (proto::contributes(call, settings_.rank)) {
     task.header.form = proto::Form::kInput;
     task.input = posted.in + extent.input_byte(call);

@@ -26,6 +26,7 @@ namespace allsum::client {
 // One chunk for a lane to send, and where its answer goes.
 struct ChunkTask {
   proto::ChunkHeader header;
+  size_t count = 0;                         // of its values in the user's buffers
   const std::byte* input = nullptr;         // in the user's buffer, or for a replay in the ReplayBuffer
   std::byte* output = nullptr;              // null if this rank has no use for the answer
   std::span<const std::byte> announcement;  // a kPlan frame to send first

@@ -88,7 +88,7 @@ void WorkerLane::prepare_batch(Time now) {
     if (task.replay) {
       ++counters_.chunks_replayed;
     } else if (header.form == Form::kInput) {
-      payload = pack(header, task.input, &scratch_[bytes], settings_.skips_zeros);
+      payload = pack(header, task.input, task.count, &scratch_[bytes], settings_.skips_zeros);
       is_stable_ = is_stable_ && payload == task.input;
       if (payload_bytes(header) < header.bytes)
         counters_.zero_bytes_skipped += header.bytes - payload_bytes(header);
@@ -185,19 +185,19 @@ void WorkerLane::store_answer(const ChunkTask& task, const ChunkHeader& answer, 
   ReplayBuffer& kept = call_queue_.replay_buffer();
   const bool has_result = answer.form == Form::kResult;
   if (has_result) {
-    unpack(answer, payload, task.output);
+    unpack(answer, payload, task.output, task.count);
   } else if (task.header.form == Form::kInput && task.output != nullptr && task.output != task.input) {
     std::copy_n(task.input, task.header.bytes, task.output);
   }
 
   if (task.header.form != Form::kInput) {
-    kept.borrow(task.header, nullptr);
+    kept.borrow(task.header, nullptr, 0);
   } else if (task.may_borrow) {
-    kept.borrow(has_result ? answer : task.header, has_result ? task.output : task.input);
+    kept.borrow(has_result ? answer : task.header, has_result ? task.output : task.input, task.count);
   } else if (has_result) {
     kept.keep_packed(answer, payload);
   } else {
-    kept.keep(task.header, task.input);
+    kept.keep(task.header, task.input, task.count);
   }
 }
 

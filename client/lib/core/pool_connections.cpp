@@ -40,7 +40,7 @@ proto::Join join_of(const CoreSettings& settings, const ReducerPeer& peer, uint6
       .attempt = settings.attempt,
       .open_as = settings.open_as,
       .is_joiner = settings.is_joiner,
-      .fp32_wire = settings.fp32_wire,
+      .wire = settings.wire,
   };
 }
 

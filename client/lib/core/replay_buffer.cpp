@@ -7,27 +7,28 @@
 namespace allsum::client {
 
 void ReplayBuffer::keep_packed(const proto::ChunkHeader& header, const std::byte* payload) {
-  borrow(header, nullptr);
+  borrow(header, nullptr, 0);
   std::copy_n(payload, payload_bytes(header), this->payload(header.chunk));
 }
 
-void ReplayBuffer::keep(const proto::ChunkHeader& header, const std::byte* values) {
-  borrow(header, nullptr);
+void ReplayBuffer::keep(const proto::ChunkHeader& header, const std::byte* values, size_t count) {
+  borrow(header, nullptr, 0);
   std::byte* kept = payload(header.chunk);
-  if (pack(slots_[header.chunk % window()].header, values, kept, settings_.skips_zeros) != kept)
+  if (pack(slots_[header.chunk % window()].header, values, count, kept, settings_.skips_zeros) != kept)
     std::copy_n(values, header.bytes, kept);
 }
 
-void ReplayBuffer::borrow(const proto::ChunkHeader& header, const std::byte* values) {
+void ReplayBuffer::borrow(const proto::ChunkHeader& header, const std::byte* values, size_t count) {
   Slot& slot = slots_[header.chunk % window()];
   slot.header = header;
   slot.borrowed = values;
+  slot.count = count;
 }
 
 void ReplayBuffer::prepare_replay(const std::vector<uint64_t>& chunks, size_t window) {
   for (const uint64_t chunk : chunks) {
     const Slot slot = slots_[chunk % slots_.size()];
-    if (slot.borrowed != nullptr) keep(slot.header, slot.borrowed);
+    if (slot.borrowed != nullptr) keep(slot.header, slot.borrowed, slot.count);
   }
   if (window == slots_.size()) return;
   ReplayBuffer larger(settings_);

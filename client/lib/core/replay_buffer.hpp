@@ -23,10 +23,10 @@ class ReplayBuffer {
 
   // `payload` is as it crossed the wire.
   void keep_packed(const proto::ChunkHeader& header, const std::byte* payload);
-  // `values` is in the user's buffer.
-  void keep(const proto::ChunkHeader& header, const std::byte* values);
+  // The `count` values are in the user's buffer.
+  void keep(const proto::ChunkHeader& header, const std::byte* values, size_t count);
   // The same with no copy, for a chunk whose slot is used again before its call can finish.
-  void borrow(const proto::ChunkHeader& header, const std::byte* values);
+  void borrow(const proto::ChunkHeader& header, const std::byte* values, size_t count);
 
   // While no lane is at work: copies the borrowed ones of `chunks`, which are all that can still be needed.
   void prepare_replay(const std::vector<uint64_t>& chunks, size_t window);
@@ -40,6 +40,7 @@ class ReplayBuffer {
   struct Slot {
     proto::ChunkHeader header;
     const std::byte* borrowed = nullptr;
+    size_t count = 0;
     proto::ChunkHeader sent_header;
   };
 

@@ -62,7 +62,7 @@ struct CoreSettings {
   bool encrypts = false;
   bool balances = config::kSettings.balance.default_value();
   bool skips_zeros = config::kSettings.skip_zeros.default_value();
-  proto::Dtype fp32_wire = config::kSettings.wire.default_value();
+  proto::Wire wire = config::kSettings.wire.default_value();
 
   Duration timeout = config::kSettings.timeout.default_value();
   Duration join_timeout = config::kSettings.timeout.default_value();

@@ -4,6 +4,7 @@
 
 #include "client/lib/boundary.hpp"
 #include "client/lib/core/settings.hpp"
+#include "client/lib/wire_choice.hpp"
 #include "proto/chunk.hpp"
 
 namespace allsum::client {
@@ -26,13 +27,13 @@ inline proto::Call to_call(const CallArguments& arguments, const CoreSettings& s
     if (!condition) throw std::invalid_argument(cat(name_of(arguments.kind), ": ", problem...));
   };
   require(static_cast<size_t>(dtype_number) < proto::kDtypeNames.size(), dtype_number, " is no allsum_dtype");
-  require(static_cast<size_t>(op_number) < proto::kOpNames.size(), op_number, " is no allsum_op");
+  const std::optional<OpOnWire> op = OpOnWire::of(op_number);
+  require(op.has_value(), op_number, " is no allsum_op");
   require(root >= 0 && root < settings.world_size, "root ", root, " is not one of the ", settings.world_size,
           " ranks");
   require(count <= proto::kMaxCount, "a count of ", count, " is past the limit of ", proto::kMaxCount);
 
   const auto dtype = static_cast<proto::Dtype>(dtype_number);
-  const auto op = static_cast<proto::Op>(op_number);
   if (count > 0) {
     const BufferUse use{kind, root, settings.rank, settings.world_size};
     require(!use.reads_input() || in != nullptr, "`in` is NULL");
@@ -41,16 +42,16 @@ inline proto::Call to_call(const CallArguments& arguments, const CoreSettings& s
                                  count * size_of(dtype)),
             "`in` and `out` overlap without being in place");
   }
-  // Only fp32 sums and averages, which carry gradients, are narrowed. Weights that are broadcast or gathered
-  // keep every bit.
-  const bool is_gradient =
-      reduces(kind) && dtype == proto::Dtype::kFloat32 && (op == proto::Op::kSum || op == proto::Op::kAvg);
+  const proto::Wire wire = choose_wire(settings.wire, kind, dtype, *op, count, settings.world_size);
+  const size_t group_bytes = proto::WireFormat{wire, dtype}.group_bytes();
+  require(settings.chunk_bytes >= group_bytes, "the ", name_of(wire),
+          " wire needs an ALLSUM_CHUNK of at least ", group_bytes, " bytes");
   return {.count = count,
           .root = static_cast<uint16_t>(root),
           .kind = kind,
           .dtype = dtype,
-          .wire = is_gradient ? settings.fp32_wire : dtype,
-          .op = op};
+          .wire = wire,
+          .op = op->op};
 }
 
 }  // namespace allsum::client

@@ -202,9 +202,9 @@ RuntimeSettings read_runtime_settings(const allsum_options& options) {
   // TLS does not hide the amount of traffic, which would tell how much of the data is zero.
   settings.skips_zeros =
       settings.encrypts ? kSettings.skip_zeros.read_or(false) : kSettings.skip_zeros.read();
-  settings.fp32_wire = options.wire != nullptr
-                           ? static_cast<proto::Dtype>(kSettings.wire.parse("options.wire", options.wire))
-                           : kSettings.wire.read();
+  settings.wire = options.wire != nullptr
+                      ? static_cast<proto::Wire>(kSettings.wire.parse("options.wire", options.wire))
+                      : kSettings.wire.read();
   read_times(options, settings);
   settings.rank_incarnation = random_id();
   // Last, so that a rejected setting does not use up an ordinal.

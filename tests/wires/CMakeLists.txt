@@ -1,0 +1,2 @@
+allsum_test(wires SOURCES wires_test.cpp LINKS allsum_test_faults)
+add_dependencies(wires_test allsum-server)
