@@ -11,7 +11,7 @@ from lab_ranks import enter_torch_environment
 from support.lab.building import at_least, make_parser, prepare, run_main
 from support.lab.cluster import Cluster
 
-PARTS = ("ddp", "half", "kill", "duplex", "latency")
+PARTS = ("ddp", "narrow", "kill", "duplex", "latency")
 
 
 def parse_arguments() -> argparse.Namespace:

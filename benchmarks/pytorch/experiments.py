@@ -52,10 +52,12 @@ class Experiments:
         if gap > 1e-5:
             raise HarnessError("the losses differ by more than rounding")
 
-    def half(self) -> None:
-        print("\nDDP at half width")
+    def narrow(self) -> None:
+        print("\nDDP on narrow wires")
         rows = {"gloo, fp16 hook": self._train("gloo", hook=fp16_compress_hook)}
-        rows |= {f"allsum, {wire} wire": self._train("allsum", wire=wire) for wire in ("fp16", "bf16")}
+        rows |= {
+            f"allsum, {wire} wire": self._train("allsum", wire=wire) for wire in ("fp16", "bf16", "int8")
+        }
         self._print_table(rows)
 
     def kill(self) -> None:

@@ -12,13 +12,17 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "allreduce"))
 import fast_rows
 import link_rows
 import rough_rows
+import wire_rows
 from contenders import CONTENDERS
 from figures import Session, describe
 
 from support.lab.building import make_parser, prepare, run_main
 from support.paths import REPOSITORY
 
-ROWS = {row.__name__.replace("_", "-"): row for row in (*link_rows.ROWS, *fast_rows.ROWS, *rough_rows.ROWS)}
+ROWS = {
+    row.__name__.replace("_", "-"): row
+    for row in (*link_rows.ROWS, *fast_rows.ROWS, *rough_rows.ROWS, *wire_rows.ROWS)
+}
 
 
 def draw_charts(session: Session, folder: Path) -> None:
@@ -37,7 +41,11 @@ def main() -> int:
     arguments = parser.parse_args()
     for name in set(arguments.rows) - set(ROWS):
         parser.error(f"{name!r} is none of {', '.join(ROWS)}")
-    targets = {"speed_workload", *(target for each in CONTENDERS.values() for target in each.targets)}
+    targets = {
+        "speed_workload",
+        "wire_workload",
+        *(target for each in CONTENDERS.values() for target in each.targets),
+    }
     prepare(arguments, sorted(targets), ["gloo_packages", "mpi_packages"])
 
     session, missed = Session(), False

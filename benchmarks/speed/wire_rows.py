@@ -1,0 +1,61 @@
+"""The speed targets of the int8 wire."""
+
+import statistics
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fast_rows import TURNS
+from figures import MIB, Figure, Session
+from link_rows import percent_of_link
+
+from support.lab.cluster import Cluster
+from support.paths import build
+from support.processes import Pool, finish
+
+SIZE = 16 * MIB
+
+
+class WireRun(NamedTuple):
+    seconds: float  # for a call, like the CPU times
+    error: float
+    worker_cpu: float
+    reducer_cpu: float
+
+
+def run_on_wire(cluster: Cluster, workers: int, pool: Pool, wire: str, calls: int) -> WireRun:
+    before = sum(each.cpu_seconds() for each in pool.reducers)
+    command = [build.program("wire_workload"), f"{SIZE}x{calls}"]
+    printed = finish(cluster.start_ranks(command, range(workers), {**pool.env, "ALLSUM_WIRE": wire}))
+    seconds, cpu, errors = zip(*(map(float, line.split()) for line in printed), strict=True)
+    reducer_cpu = sum(each.cpu_seconds() for each in pool.reducers) - before
+    return WireRun(max(seconds), max(errors), sum(cpu), reducer_cpu / (calls + 1))
+
+
+def int8(session: Session) -> Iterator[Figure]:
+    """With a quarter of the pool, the exact wire's time would be four times the link's."""
+    for reducers, target in [(8, 3.4), (2, None)]:
+        with Cluster(8 + reducers, 100) as cluster:
+            pool = cluster.start_pool(range(8, cluster.hosts))
+            run = run_on_wire(cluster, 8, pool, "int8", 9)
+        speed = percent_of_link(SIZE, run.seconds, cluster.mbit) / 100
+        yield Figure(
+            f"16 MiB as int8, 8 workers, {reducers} reducers: speed over the link's", speed, "x", target
+        )
+        yield Figure("  the largest error at any scale", 100 * run.error, "%", at_most=1)
+
+
+def int8_cpu(session: Session) -> Iterator[Figure]:
+    with Cluster(8) as cluster:
+        pool = cluster.start_pool(range(4, 8))
+        turns = [
+            [run_on_wire(cluster, 4, pool, wire, 100) for wire in ("int8", "exact")] for _ in range(TURNS)
+        ]
+    for what, ratios in [
+        ("Unlimited links, int8 over exact: workers' CPU", [a.worker_cpu / b.worker_cpu for a, b in turns]),
+        ("  reducers' CPU", [a.reducer_cpu / b.reducer_cpu for a, b in turns]),
+        ("  time", [a.seconds / b.seconds for a, b in turns]),
+    ]:
+        yield Figure(what, statistics.median(ratios), "x", at_most=1)
+
+
+ROWS = (int8, int8_cpu)
