@@ -50,18 +50,23 @@ class ScenarioBuilder {
         random_.one_in(4) ? Dtype::kFloat32 : static_cast<Dtype>(random_.below(proto::kDtypeNames.size()));
     if (scenario_.drifts) call.dtype = Dtype::kUint32;
     if (reduces(call.kind)) call.op = static_cast<proto::Op>(random_.below(proto::kOpNames.size()));
-    using proto::Wire;
-    const Wire wire = random_.pick({Wire::kExact, Wire::kFp16, Wire::kBf16, Wire::kInt8, Wire::kInt8});
-    if (carries(wire, call.kind, call.dtype, call.op) &&
-        proto::WireFormat{wire, call.dtype}.group_bytes() <= settings_.chunk_bytes) {
-      call.wire = wire;
-    }
+    if (reduces(call.kind) && !scenario_.drifts && random_.one_in(3)) make_narrow(call);
     if (has_root(call.kind)) call.root = random_.below(settings_.world_size);
     // With room for different_call() to make it longer, or give it a part for each rank.
     const size_t most = kTableElements / settings_.world_size - 1;
     if (call.kind != Kind::kBarrier)
       call.count = random_.between(0, std::min(most, call.format().elements_in(most_bytes)));
     return {call, random_.between(0, (most - call.count) * settings_.world_size), !random_.one_in(3)};
+  }
+
+  void make_narrow(proto::Call& call) {
+    using proto::Wire;
+    const bool fits_a_group = settings_.chunk_bytes >= proto::kInt8GroupBytes;
+    call.wire = fits_a_group && !random_.one_in(4) ? Wire::kInt8 : random_.pick({Wire::kFp16, Wire::kBf16});
+    call.op = random_.pick({proto::Op::kSum, proto::Op::kAvg});
+    call.dtype = call.wire != Wire::kInt8
+                     ? Dtype::kFloat32
+                     : random_.pick({Dtype::kFloat32, Dtype::kFloat16, Dtype::kBfloat16});
   }
 
   void build_job(size_t pool_size, const std::vector<CallSpec>& steps) {
