@@ -1,7 +1,7 @@
 allsum_shared_library(nccl-net-allsum
   EXPORTS ncclNetPlugin_v* ncclCollNetPlugin_v* ncclTunerPlugin_v*
   SOURCES abi.cpp devices.cpp plugin.cpp collnet/advice.cpp collnet/causes.cpp collnet/decline.cpp
-          collnet/group.cpp collnet/race.cpp collnet/tables.cpp collnet/tuner.cpp
+          collnet/group.cpp collnet/narrowing.cpp collnet/race.cpp collnet/tables.cpp collnet/tuner.cpp
           fast_socket/tables.cpp fast_socket/helper_threads.cpp split/notices.cpp
   LINKS allsum allsum_host allsum_nccl_wire ${CMAKE_DL_LIBS})
 set_target_properties(nccl-net-allsum PROPERTIES UNITY_BUILD OFF)  # the tables' functions share NCCL's names

@@ -19,7 +19,7 @@ using Secret = std::array<uint8_t, 16>;
 // own state. The magic is no address family and the rest is zero, so that transport fails instead of hanging.
 struct Handle {
   static constexpr uint32_t kMagic = 0x4d55'5341;
-  static constexpr uint8_t kVersion = 2;  // covers every message between two plugins
+  static constexpr uint8_t kVersion = 3;  // covers every message between two plugins
 
   // Throws if the handle comes from another NCCL network or another version of the plugin.
   static Handle read(const void* bytes);

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "client/nccl/settings.hpp"
+#include "proto/wire.hpp"
 #include "tests/nccl/driver/fake_nccl.hpp"
 #include "tests/nccl/ranks.hpp"
 #include "tests/support/catch.hpp"
@@ -20,11 +21,64 @@ void require_all_say(DriverRanks& ranks, size_t count, const std::string& way,
   }
 }
 
-TEST_CASE("every type and operator is exact, whatever the environment says of job and wire") {
+TEST_CASE("every type and operator is exact in a short call, whatever the job's name and wire") {
   const Pool pool(2);
   DriverRanks(3, {"every-type"}, {{"ALLSUM_SERVERS", pool.servers()}, each_abi(), {"ALLSUM_WIRE", "bf16"}},
               {{"ALLSUM_JOB", "another"}})
       .succeed();
+}
+
+// Just over the longest slice of a short call.
+constexpr size_t kLongSlice = (256 << 10) + 512;
+
+std::vector<std::string> expecting_wire(proto::Wire wire) {
+  return {"wires", cat(static_cast<int>(wire)), cat(kLongSlice)};
+}
+
+TEST_CASE("long fp32 sums take a 16-bit wire at half the bytes, and padding spoils no value") {
+  using enum proto::Wire;
+  const auto [asked, taken, version] = GENERATE(table<std::string, proto::Wire, std::string>(
+      {{"", kExact, "11"}, {"fp16", kFp16, "7"}, {"bf16", kBf16, "11"}, {"int8", kBf16, "11"}}));
+  const Pool pool(2);
+  DriverRanks ranks(3, expecting_wire(taken),
+                    {{"ALLSUM_SERVERS", pool.servers()},
+                     {"ALLSUM_WIRE", asked},
+                     {"ALLSUM_SKIP_ZEROS", "0"},
+                     {"DRIVER_ABI", version}});
+  constexpr size_t kAlwaysExact = 5 * kLongSlice + (64 << 10) + (256 << 10);
+  const std::string log = ranks.succeed()[0].err();
+  CHECK(ranks.counter("bytes_received") == kAlwaysExact + (taken == kExact ? 2 : 1) * kLongSlice);
+  CHECK(ranks.counter("bytes_sent") == ranks.counter("bytes_received"));
+  CHECK((log.find("WARN") != std::string::npos) == (asked == "int8"));
+}
+
+TEST_CASE("a process says once that the 8-bit wire acts as bf16") {
+  const Pool pool(1);
+  DriverRanks ranks(3, {"either-way", "2"}, {{"ALLSUM_SERVERS", pool.servers()}, {"ALLSUM_WIRE", "int8"}});
+  const std::string log = ranks.succeed()[0].err();
+  const std::string warning = "WARN NET/allsum: ALLSUM_WIRE=int8 acts as bf16";
+  CHECK_THAT(log, Has(warning));
+  CHECK(log.find(warning) == log.rfind(warning));
+}
+
+TEST_CASE("under NCCL 2.30 all nodes stay exact if one may have another tuner") {
+  const auto [tuner, is_ours] = GENERATE(table<std::string, bool>(
+      {{"/opt/lib/libnccl-net-allsum.so", true}, {"libnccl-tuner.so", false}, {"", false}}));
+  std::vector<std::string> scenario = expecting_wire(is_ours ? proto::Wire::kBf16 : proto::Wire::kExact);
+  scenario.emplace_back("1");
+  const Pool pool(1);
+  DriverRanks ranks(3, scenario,
+                    {{"ALLSUM_SERVERS", pool.servers()},
+                     {"ALLSUM_WIRE", "bf16"},
+                     {"NCCL_TUNER_PLUGIN", "libnccl-net-allsum.so"}},
+                    {{"NCCL_TUNER_PLUGIN", tuner}});
+  CHECK((ranks.succeed()[0].err().find("all calls stay exact") == std::string::npos) == is_ours);
+}
+
+TEST_CASE("a bad wire is named, and leaves the job on the ring") {
+  DriverRanks ranks(3, {"either-way"}, {{"ALLSUM_SERVERS", "127.0.0.1:1"}, {"ALLSUM_WIRE", "fp8"}});
+  require_all_say(ranks, 3, "ring", "WARN NET/allsum: ALLSUM_WIRE");
+  CHECK_THAT(ranks[0].err(), Has("exact, bf16, fp16 or int8"));
 }
 
 TEST_CASE("64 calls can be outstanding, and their bytes go through the reducers") {
@@ -85,6 +139,10 @@ TEST_CASE("all nodes fall back to the ring together and say why") {
     DriverRanks ranks(3, {"either-way"}, good,
                       {{GENERATE("ALLSUM_NCCL_MIN_BYTES", "NCCL_MIN_NCHANNELS"), "1"}});
     require_all_say(ranks, 3, "ring", because + "nodes differ in");
+  }
+  SECTION("when one node has another wire") {
+    DriverRanks ranks(3, {"either-way"}, good, {{"ALLSUM_WIRE", "bf16"}});
+    require_all_say(ranks, 3, "ring", because + "nodes differ in ALLSUM_WIRE");
   }
 }
 

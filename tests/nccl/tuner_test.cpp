@@ -1,6 +1,7 @@
 // The tuner: by itself, and as NCCL plans with it (see driver/planner_scenarios.cpp).
 #include <algorithm>
 
+#include "client/nccl/collnet/narrowing.hpp"
 #include "client/nccl/collnet/pool_settings.hpp"
 #include "tests/nccl/driver/fake_nccl.hpp"
 #include "tests/nccl/ranks.hpp"
@@ -92,6 +93,13 @@ TEST_CASE("the tuner takes the reducers for long all-reduces wherever CollNet ha
   CHECK(Tuners(Environment{{"ALLSUM_NCCL_MIN_BYTES", "few"}}).v2(kLong) == kLeftToNccl);
 }
 
+TEST_CASE("with a narrow wire the tuner keeps long calls off NVLS, but not within a node") {
+  const Tuners tuners(Environment{{"ALLSUM_WIRE", "bf16"}});
+  CHECK(tuners.cheapest(kLong, {{abi::kRing, 1}, {abi::kCollNetChain, 3}, {abi::kNvls, 2}}) ==
+        abi::kCollNetChain);
+  CHECK(tuners.cheapest(kLong, {{abi::kRing, 2}, {abi::kNvls, 1}}) == abi::kNvls);
+}
+
 TEST_CASE("NCCL_ALGO is read as NCCL reads it") {
   using enum nccl::AlgoChoice;
   for (const char* text :
@@ -172,6 +180,17 @@ TEST_CASE("calls in one group are judged by the size of each") {
 TEST_CASE("under NCCL 2.30 a call of any size is hardly padded") {
   for (const size_t bytes : {65'540, 700'004, 1'048'580, 9'999'996, 1'073'741'828})
     CHECK(plan({"30", "4", "8", std::to_string(bytes), "1"}).first("sent") <= bytes + bytes / 50);
+}
+
+TEST_CASE("the size of a slice tells a bucket from a short call, even one of a large group") {
+  const std::string release = each_release();
+  for (const char* gpus : {"1", "8"})
+    CHECK(plan({release, "4", gpus, "25M", "1"}).first("slice") > nccl::kMostSmallSliceBytes);
+  for (const char* count : {"1", "1000"}) {
+    const Plan small = plan({release, "4", "1", "65532", count},
+                            {{"ALLSUM_NCCL_MIN_BYTES", "0"}, {"NCCL_MIN_NCHANNELS", "32"}});
+    CHECK(small.first("slice") <= nccl::kMostSmallSliceBytes);
+  }
 }
 
 TEST_CASE("where NCCL leaves the reducers off, one warning gives the cause") {

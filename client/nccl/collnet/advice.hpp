@@ -29,6 +29,9 @@ class Adviser {
   Route route(const Calls& calls);
   // For calls that do not take the reducers; 0 leaves it to NCCL.
   int channels(const Calls& calls) const;
+  // For calls that take the reducers. On links as slow as TCP's, NVLS cuts even the longest into slices that
+  // look like a short call's, and would stay exact (see narrowing.hpp).
+  bool avoids_nvls() const { return tuning_.wire != proto::Wire::kExact; }
   // For one all-reduce through CollNetChain, where NCCL would take `plain`.
   size_t chunk_bytes(size_t bytes, size_t channels, size_t plain) const;
 

@@ -6,6 +6,7 @@
 
 #include "client/nccl/collnet/causes.hpp"
 #include "client/nccl/collnet/channels.hpp"
+#include "client/nccl/collnet/narrowing.hpp"
 #include "client/nccl/plugin.hpp"
 #include "client/nccl/split/notices.hpp"
 #include "common/base/random.hpp"
@@ -48,7 +49,8 @@ MemberHandle describe_member(const PoolSettings& pool) {
               static_cast<float>((is_doubtful ? std::min(pool.wait, kBriefWait) : pool.wait).count()),
           .mib_in_flight = static_cast<uint8_t>(bytes_in_flight() >> 20),
           .cards = count_cards(Plugin::get().devices),
-          .splits_twice = find_split_notices() != nullptr};
+          .splits_twice = find_split_notices() != nullptr,
+          .may_have_foreign_chunks = may_have_foreign_chunks()};
 }
 
 Objection find_reason_to_decline(std::span<const MemberHandle> members) {
@@ -63,6 +65,7 @@ Objection find_reason_to_decline(std::span<const MemberHandle> members) {
     }
     if (first.loopback_mark != 0 && member.loopback_mark != 0 && member.loopback_mark != first.loopback_mark)
       return "each node has a pool of its own; name a shared one in ALLSUM_SERVERS";
+    if (member.tuning.wire != first.tuning.wire) return "nodes differ in ALLSUM_WIRE";
     if (member.tuning != first.tuning)
       return "nodes differ in ALLSUM_NCCL_MIN_BYTES, NCCL_MIN_NCHANNELS or NCCL_ALGO";
   }

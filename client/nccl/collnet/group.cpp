@@ -3,6 +3,7 @@
 #include <future>
 
 #include "client/nccl/collnet/decline.hpp"
+#include "client/nccl/collnet/narrowing.hpp"
 #include "client/nccl/collnet/race.hpp"
 #include "client/nccl/plugin.hpp"
 #include "common/base/text.hpp"
@@ -49,6 +50,12 @@ allsum_counters counters_of(const allsum_comm* comm) {
   return counters;
 }
 
+allsum_wire in_api(proto::Wire wire) {
+  constexpr std::array kWires = {ALLSUM_ON_EXACT, ALLSUM_ON_FP16, ALLSUM_ON_BF16, ALLSUM_ON_INT8};
+  static_assert(kWires.size() == proto::kWireNames.size());
+  return kWires.at(static_cast<size_t>(wire));
+}
+
 // A pool on 127.0.0.1 shares no link with the nodes, and is there to be tried.
 bool needs_race(std::span<const MemberHandle> members) {
   return members.front().tuning.algo != AlgoChoice::kForces &&
@@ -82,9 +89,10 @@ Group::Group(GroupMember& self, std::span<const MemberHandle> members, int rank)
     allsum_comm_abort(comm_.get());
     throw Declined(*objection);
   }
+  wire_ = wire_of_group(members);
   const allsum_counters counters = counters_of(comm_.get());
   log_info(cat("node ", rank, " of ", members.size(), " joined ", job, " on ", counters.reducers_in_use,
-               " of ", counters.reducers, " reducers"));
+               " of ", counters.reducers, " reducers, with the ", name_of(wire_), " wire"));
 }
 
 Objection Group::join(const std::string& job, int rank, size_t nodes, Seconds wait) {
@@ -93,7 +101,7 @@ Objection Group::join(const std::string& job, int rank, size_t nodes, Seconds wa
   options.rank = rank;
   options.world_size = static_cast<int>(nodes);
   options.job = job.c_str();
-  options.wire = "exact";  // a caller of NCCL has not agreed to any rounding
+  options.wire = "exact";  // each slice names its own, since its size is not that of the user's call
   options.host_id = "";    // NCCL has already combined a node's GPUs
   options.join_timeout_seconds = wait.count();
   options.timeout_seconds = limits.late_timeout.count();
@@ -109,13 +117,14 @@ Group::CollRequest* Group::post(const void* in, void* out, size_t count, int dty
   if (!is_supported(dtype, op)) {
     throw std::invalid_argument(cat("the reducers do not know type ", dtype, " with operator ", op));
   }
+  const auto type = static_cast<proto::Dtype>(dtype);
+  const proto::Wire wire = wire_of_slice(wire_, count, type, static_cast<proto::Op>(op));
   const std::lock_guard lock(mutex_);
   allsum_ticket ticket = 0;
   check(allsum_iallreduce(comm_.get(), in, out, count, static_cast<allsum_dtype>(dtype),
-                          static_cast<allsum_op>(op), &ticket));
+                          allsum_op_on_wire(static_cast<allsum_op>(op), in_api(wire)), &ticket));
   last_ticket_ = ticket;
-  return &requests_.emplace_back(
-      CollRequest{this, ticket, count * proto::size_of(static_cast<proto::Dtype>(dtype))});
+  return &requests_.emplace_back(CollRequest{this, ticket, count * size_of(type)});
 }
 
 bool Group::test(CollRequest& pending) {

@@ -41,6 +41,7 @@ class Group {
   void check_pool_is_left();
 
   std::unique_ptr<allsum_comm, void (*)(allsum_comm*)> comm_;
+  proto::Wire wire_ = proto::Wire::kExact;  // of long slices
 
   std::mutex mutex_;
   std::list<CollRequest> requests_;

@@ -20,7 +20,8 @@ struct MemberHandle {
   float pool_wait_seconds;
   uint8_t mib_in_flight;
   uint8_t cards;
-  uint8_t splits_twice;  // see split/notices.hpp
+  uint8_t splits_twice;             // see split/notices.hpp
+  uint8_t may_have_foreign_chunks;  // see narrowing.hpp
 };
 
 struct GroupMember {

@@ -33,10 +33,10 @@ PoolSettings read_pool_settings() {
   const auto algo = config::variable("NCCL_ALGO");
   const auto least_bytes =
       static_cast<uint32_t>(std::min<uint64_t>(kSettings.nccl_min_bytes.read(), UINT32_MAX));
-  PoolSettings settings{
-      .has_pool = !pool.empty(),
-      .tuning = {least_bytes, algo ? parse_algo(*algo) : AlgoChoice::kUnset, least_channels()},
-      .wait = kSettings.nccl_pool_wait.read()};
+  PoolSettings settings{.has_pool = !pool.empty(),
+                        .tuning = {least_bytes, algo ? parse_algo(*algo) : AlgoChoice::kUnset,
+                                   least_channels(), kSettings.wire.read()},
+                        .wait = kSettings.nccl_pool_wait.read()};
   if (std::ranges::all_of(pool, [](const config::Endpoint& e) { return e.host == "127.0.0.1"; })) {
     for (const config::Endpoint& reducer : pool) settings.loopback_mark += reducer.port;
   }

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "client/nccl/settings.hpp"
+#include "proto/wire.hpp"
 
 namespace allsum::nccl {
 
@@ -22,6 +23,7 @@ struct TunerSettings {
   uint32_t least_bytes = 0;
   AlgoChoice algo = AlgoChoice::kUnset;
   uint8_t least_channels = 0;
+  proto::Wire wire = proto::Wire::kExact;
 
   bool operator==(const TunerSettings&) const = default;
 };

@@ -5,6 +5,7 @@
 #include "client/nccl/collnet/channels.hpp"
 #include "client/nccl/collnet/decline.hpp"
 #include "client/nccl/collnet/group.hpp"
+#include "client/nccl/collnet/narrowing.hpp"
 #include "client/nccl/fast_socket/wire.hpp"
 #include "client/nccl/plugin.hpp"
 #include "client/nccl/split/notices.hpp"
@@ -22,6 +23,7 @@ Result init(abi::Logger logger) {
   set_logger(logger);
   return guarded([] {
     if (kAddsChannels) add_channels();  // first, since a bad setting on one node must not change them
+    if (!kAddsChannels) note_tunable_chunks();
     Plugin::get();
     if (!read_pool_settings().has_pool) log_info("ALLSUM_SERVERS is not set, so only Fast Socket is on");
   });

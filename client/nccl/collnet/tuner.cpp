@@ -73,7 +73,8 @@ Result choose(void* context, int function, size_t bytes, int pipelined, float* c
     float* cheapest = nullptr;
     for (const int algorithm : {abi::kCollNetChain, abi::kCollNetDirect, abi::kNvls}) {
       if (cost(algorithm) < 0) continue;
-      if (route != Route::kReducers) cost(algorithm) = kLastResort;
+      if (route != Route::kReducers || (algorithm == abi::kNvls && adviser.avoids_nvls()))
+        cost(algorithm) = kLastResort;
       if (cheapest == nullptr || cost(algorithm) < *cheapest) cheapest = &cost(algorithm);
     }
     if (route == Route::kReducers && cheapest != nullptr) *cheapest = 0;

@@ -31,7 +31,7 @@ struct Chain : Comm {
   void allreduce(std::span<std::byte> values, proto::Dtype dtype = proto::Dtype::kFloat32,
                  proto::Op op = proto::Op::kSum);
 
-  const ChainShape shape;
+  ChainShape shape;  // its calls may be made shorter
 };
 
 }  // namespace allsum::driver

@@ -43,6 +43,39 @@ DRIVER_SCENARIO("every-type") {
   }
 }
 
+// WIRE CALL_BYTES [TUNABLE]: fp32 sums in slices of that size must take WIRE, and all else must stay exact.
+// With TUNABLE, CollNet is also started as NCCL 2.30 does.
+DRIVER_SCENARIO("wires") {
+  using proto::Dtype, proto::Op, proto::Wire;
+  const auto wire = static_cast<Wire>(arguments.at(0));
+  const size_t call_bytes = arguments.at(1);
+  FakeNccl fake;
+  if (void* unused = nullptr; arguments.size() > 2)
+    check(fake.library.table<abi::CollNetV12>("ncclCollNetPlugin_v12").init(&unused, 1, print_log));
+  Chain group(fake, world, {.call_bytes = call_bytes});
+  const auto expect_fold = [&](Dtype dtype, Op op, size_t count, Wire taken) {
+    // What earlier calls may have left, right up to the last real value.
+    constexpr std::array kStale = {0x7f7f'ffffU, 0xffff'ffffU, 0x7f80'0000U, 0xff7f'0000U};
+    const std::span words(reinterpret_cast<uint32_t*>(group.memory().data()), 2 * call_bytes / 4);
+    for (size_t i = 0; i < words.size(); ++i) words[i] = kStale[(i + world.rank()) % kStale.size()];
+    const auto inputs = reference::make_inputs(dtype, world.size(), count, count);
+    reference::Bytes values = inputs[member_of(world)];
+    group.allreduce(values, dtype, op);
+    const std::string difference =
+        reference::difference(dtype, values, reference::fold(dtype, op, inputs, taken));
+    expect(difference.empty(), difference.c_str());
+  };
+  expect_fold(Dtype::kFloat32, Op::kSum, call_bytes / sizeof(float) + 1001, wire);
+  expect_fold(Dtype::kFloat32, Op::kMax, 1001, Wire::kExact);
+  for (const Dtype dtype : {Dtype::kBfloat16, Dtype::kFloat16, Dtype::kFloat64, Dtype::kInt32})
+    expect_fold(dtype, Op::kSum, 1001, Wire::kExact);
+  // A short call on one channel, and on the eight that a group of calls can give it.
+  for (const size_t channels : {1, 8}) {
+    group.shape.call_bytes = channels * (32 << 10);
+    expect_fold(Dtype::kFloat32, Op::kSum, (64 << 10) / sizeof(float) - 1, Wire::kExact);
+  }
+}
+
 // COUNT CALL_BYTES QUEUES: two groups at once, as for two network cards, and a sum through each.
 DRIVER_SCENARIO("chain") {
   const ChainShape shape{.call_bytes = arguments.at(1), .queues = arguments.at(2)};

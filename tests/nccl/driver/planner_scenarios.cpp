@@ -14,6 +14,7 @@ constexpr int kAllGather = 2;
 constexpr int kAlgorithms = 7;
 constexpr int kProtocols = 3;
 constexpr size_t kSteps = 8;
+constexpr size_t kChannelsInSlice = 8;
 
 // A communicator of NCCL 2.`release`, which is 21, 28 or 30. DRIVER_NO_COLLNET makes it one without CollNet.
 class Planner {
@@ -49,8 +50,8 @@ class Planner {
     }
     const size_t step = blocks * chunk_bytes(bytes, blocks);
     const size_t steps = divide_up(bytes, step);
-    printf("reducers blocks=%zu in_flight=%zu sent=%zu\n", blocks, std::min(steps, kSteps) * step,
-           count * steps * step);
+    printf("reducers blocks=%zu in_flight=%zu sent=%zu slice=%zu\n", blocks, std::min(steps, kSteps) * step,
+           count * steps * step, step / blocks * std::min(blocks, kChannelsInSlice));
   }
 
  private:
