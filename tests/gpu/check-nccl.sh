@@ -15,7 +15,7 @@ every_rank_logged() { # PATTERN
 }
 
 # The programs check their own values. This checks which route their bytes took.
-expect_route() { # reducers|ring|unpadded TITLE COMMAND...
+expect_route() { # reducers|ring|unpadded|halved TITLE COMMAND...
   local received sent bytes
   received=$(reducer_metric allsum_received_bytes_total)
   sent=$(reducer_metric allsum_sent_bytes_total)
@@ -32,6 +32,9 @@ expect_route() { # reducers|ring|unpadded TITLE COMMAND...
       fail "$2: the ranks all-reduced $bytes bytes, but the reducers received $received and sent $sent"
   elif [[ $1 == unpadded ]]; then
     ((received <= 2 * bytes)) || fail "$2: the reducers received $received bytes for $bytes"
+  elif [[ $1 == halved ]]; then
+    ((received >= bytes * 49 / 100 && received <= bytes * 55 / 100)) ||
+      fail "$2: the reducers received $received bytes for $bytes"
   else
     ((received == 0)) || fail "$2: the reducers received $received bytes"
     every_rank_logged '(spread|direct)_messages=[1-9]'
@@ -40,7 +43,7 @@ expect_route() { # reducers|ring|unpadded TITLE COMMAND...
 }
 
 start_reducers "$ranks"
-unset NCCL_ALGO NCCL_PROTO
+unset NCCL_ALGO NCCL_PROTO ALLSUM_WIRE
 export NCCL_NET_PLUGIN=allsum NCCL_NET=allsum NCCL_NET_PLUGIN_REF_COUNT=1
 export NCCL_TUNER_PLUGIN=libnccl-net-allsum.so NCCL_COLLNET_ENABLE=1
 export LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD:}libnccl-split-allsum.so
@@ -60,6 +63,10 @@ in_flight=$(awk -F '[= ]' '/left the reducers/ { for (i = 1; i < NF; i++) n[$i] 
   END { printf "%.0f", 8 * n["bytes_sent"] / n["calls"] }' "$scratch/rank-0.log")
 ((in_flight >= 5000000)) || fail "NCCL has only $in_flight bytes in flight through the reducers"
 echo "ok: $in_flight bytes in flight"
+
+expect_route halved 'buckets on the bf16 wire' env ALLSUM_WIRE=bf16 "$program" rounded-buckets
+expect_route reducers 'short calls, exact despite the bf16 wire' \
+  env ALLSUM_WIRE=bf16 ALLSUM_NCCL_MIN_BYTES=0 NCCL_MIN_NCHANNELS=16 "$program" just-under-64k
 
 expect_route ring 'a pool that turns the job away' \
   env ALLSUM_TOKEN=not-the-token-of-this-pool ALLSUM_NCCL_POOL_WAIT=2 "$program"

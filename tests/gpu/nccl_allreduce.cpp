@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -72,6 +73,8 @@ class Rank {
     members_.resize(static_cast<size_t>(count));
   }
 
+  void allow_error(double relative) { error_ = relative; }
+
   // `calls` of them in one group, each on `each` elements.
   template <class T>
   void check_allreduce(size_t each, ncclDataType_t dtype, ncclRedOp_t op, size_t calls = 1) {
@@ -97,7 +100,7 @@ class Rank {
       for (const int rank : members_) {
         expected = op == ncclSum ? expected + value_at(rank, i) : std::max(expected, value_at(rank, i));
       }
-      if (values[i] != static_cast<T>(expected))
+      if (!(std::abs(static_cast<double>(values[i]) - expected) <= error_ * expected))
         fail("element " + std::to_string(i) + " of " + std::to_string(count) + " is wrong");
     }
     bytes_ += bytes;
@@ -141,6 +144,7 @@ class Rank {
   std::vector<ncclComm_t> parents_;
   std::vector<int> members_;
   size_t bytes_ = 0;
+  double error_ = 0;
 };
 
 }  // namespace
@@ -163,7 +167,10 @@ int main(int argc, char** argv) {
   } else if (task == "groups") {
     // Enough of them that the first, which NCCL 2.21 pads, does not count.
     for (int i = 0; i < 20; ++i) rank.check_allreduce<float>(256, ncclFloat32, ncclSum, 200);
-  } else if (task == "buckets") {
+  } else if (task == "just-under-64k") {
+    for (const size_t calls : {1, 8, 200}) rank.check_allreduce<float>(16'383, ncclFloat32, ncclSum, calls);
+  } else if (task == "buckets" || task == "rounded-buckets") {
+    if (task != "buckets") rank.allow_error(0.01);  // two roundings to bf16
     for (int i = 0; i < 2; ++i) rank.check_allreduce<float>((25 << 20) / sizeof(float), ncclFloat32, ncclSum);
   } else {
     fail("there is no task " + task);
