@@ -161,7 +161,10 @@ DRIVER_SCENARIO("endless-chain") {
   sum_through(group, world, 300'000);
   world.barrier();
   puts("summing");
-  while (arguments.empty() || arguments[0] != world.rank()) sum_through(group, world, 1'000'000);
+  while (arguments.empty()) sum_through(group, world, 1'000'000);
+  // The aborter's calls carry stale bytes, and may all finish before it tears down.
+  for (std::vector<std::byte> unchecked(4'000'000, std::byte{1}); arguments[0] != world.rank();)
+    group.allreduce(unchecked);
   for (size_t call = 0; call < 64; ++call) {
     std::byte* in = &group.memory()[call * shape.call_bytes];
     group.post_allreduce(call % shape.queues, in, in + shape.buffer_bytes() / 2,
