@@ -78,6 +78,7 @@ Json describe(const ResultRow& row) {
           {"type", type_name(row.call)},
           {"redop", op_name(row.call)},
           {"root", shown_root(row.call)},
+          {"wire", name_of(row.wire)},
           {"out_of_place", row.out_of_place ? describe(*row.out_of_place) : Json()},
           {"in_place", describe(row.in_place)},
           {"step", row.step ? describe(*row.step) : Json()}};
@@ -143,6 +144,7 @@ std::string to_json(const BenchOptions& options, const BenchReport& report) {
       {"machines", report.machines},
       {"gpus_per_node", report.gpus_per_node},
       {"own_pool", report.own_pool},
+      {"wire", name_of(options.wire)},
       {"iters", options.iterations},
       {"warmup_iters", options.warmups},
       {"agg_iters", options.calls_per_iteration},

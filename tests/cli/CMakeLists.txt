@@ -1,6 +1,6 @@
 allsum_program(survivor UNOPTIMISED SOURCES survivor.cpp LINKS allsum)
 
-allsum_test(cli SOURCES bench_test.cpp run_test.cpp LINKS allsum_commands)
+allsum_test(cli SOURCES bench_test.cpp run_test.cpp LINKS allsum_commands allsum_test_reference)
 add_dependencies(cli_test allsum-cli elastic-worker nccl-net-allsum survivor train)
 
 if(NOT ALLSUM_SANITIZE)

@@ -21,11 +21,50 @@ def test_every_collective_type_and_operator():
     assert (report["wrong"], len(rows)) == (0, 3 * 12 * 5 + 2 * 12 + 1)
 
 
-@pytest.mark.parametrize("wire", ["bf16", "fp16"])
-def test_the_check_expects_a_half_width_wires_rounding(wire):
-    assert (
-        bench("--workers 3 --collective all -o sum,avg,max --sizes 5000 -n 1", ALLSUM_WIRE=wire)["wrong"] == 0
+@pytest.mark.parametrize("wire", ["bf16", "fp16", "int8"])
+def test_sums_and_averages_from_64_kib_up_are_checked_on_a_narrow_wire(wire):
+    flags = "--workers 3 --collective all -d float,half,bfloat16 -o sum,avg,max -r 1 -n 1 -w 0 -m 2"
+    report = bench(f"{flags} --sizes 65535,65536,65580", ALLSUM_WIRE=wire)
+    assert (report["wrong"], report["wire"]) == (0, wire)
+    for row in report["results"]:
+        is_sum = row["redop"] in ("sum", "avg")
+        narrowed = is_sum and row["size"] >= 65536 and (row["type"] == "float" or wire == "int8")
+        assert row["wire"] == (wire if narrowed else "exact")
+
+
+def test_a_replays_small_buckets_stay_exact_and_the_rates_count_bytes_as_sent():
+    flags = "--wire int8 --workers 2 --jobs 2 -n 3 --buckets 100,65540,65532,300000"
+    report = bench(flags, ALLSUM_WIRE="bf16", **FIXED_CHUNKS)
+    (row,) = report["results"]
+    assert (report["wrong"], report["wire"], row["wire"]) == (0, "int8", "int8")
+    figures, sent = row["in_place"], 100 + 513 * 34 + 65532 + 2344 * 34
+    assert figures["wire_bytes"] == sent
+    assert figures["pool_gbps"] == approx(
+        sum(2 * sent * 8e-9 / job["mean_seconds"] for job in figures["jobs"])
     )
+
+
+def test_the_table_and_the_page_name_the_wire(tmp_path):
+    flags = "bench --wire int8 --workers 1 --sizes 1K,64K -n 1 --link-gbps 10 --html"
+    table = run(flags, tmp_path / "a.html").stdout
+    page = HtmlReport(tmp_path / "a.html", charts=2).text
+    for text in (table, page):
+        assert "Wire: int8" in text and text.count("sent as int8") == 1
+    assert "part of the link, float as int8" in page
+
+
+@pytest.mark.parametrize(("workers", "gpus"), [(4, 2), (2, 2)])
+def test_gpu_nodes_combine_before_the_wire_rounds(workers, gpus):
+    fake = ALLSUM.parents[1] / "fake_cuda" / "lib"
+    if not (fake / "libcuda.so.1").exists():
+        pytest.skip("this build has no fake CUDA")
+    flags = f"--cuda --workers {workers} --collective all-reduce,reduce-scatter,reduce -o sum,avg -n 1 -w 0"
+    for more in ("--wire int8 -d float,half,bfloat16", "--wire fp16"):
+        report = bench(
+            f"{flags} {more} --in-place --sizes 65580", LD_LIBRARY_PATH=str(fake), FAKE_CUDA_GPUS=str(gpus)
+        )
+        assert report["wrong"] == 0
+        assert {row["wire"] for row in report["results"]} == {report["wire"] if workers > gpus else "exact"}
 
 
 @pytest.mark.parametrize("kind", ["all-reduce", "reduce-scatter", "all-gather", "broadcast", "reduce"])
@@ -86,6 +125,7 @@ def test_a_mistake_is_named_in_one_line():
     refused("/nonexistent/a.html", "bench -b 1K --html /nonexistent/a.html", status=1)
     refused("ALLSUM_CHUNK", "bench -b 1K", ALLSUM_CHUNK="lots")  # which only the ranks read
     refused("ALLSUM_WIRE", "bench", ALLSUM_WIRE="fp4")
+    refused("--wire", "bench --wire fp4")
     refused("RANK", "bench", RANK="2", WORLD_SIZE="2")
     refused("ALLSUM_SERVERS", "bench", RANK="1", WORLD_SIZE="2")
 

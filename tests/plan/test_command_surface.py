@@ -16,7 +16,7 @@ FLAGS = {
         --reducer-price --latency --bytes --params --model --dtype --step-time --compute-time --overlap --goal
         --calibrate --machines --list-machines --json --emit --html""",
     "bench": """--workers --reducers --servers --cuda --collective --sizes --in-place --seed --json --model
-        --bucket-size --buckets --compute-time --duration --jobs --link-gbps --no-probe --html
+        --bucket-size --buckets --compute-time --duration --jobs --link-gbps --no-probe --html --wire
         -b --minbytes -e --maxbytes -i --stepbytes -f --stepfactor -d --datatype -o --op -r --root -n --iters
         -w --warmup_iters -m --agg_iters -N --run_cycles -c --check -z --blocking -a --average -T --timeout
         -J --output_file -t --nthreads -g --ngpus -p --parallel_init -G --cudagraph -R --local_register
@@ -39,14 +39,14 @@ def test_bench():
     has(
         report,
         "version workers jobs machines gpus_per_node own_pool iters warmup_iters agg_iters wrong "
-        "avg_busbw reducers generator replay results",
+        "avg_busbw reducers generator replay results wire",
     )
     has(report["reducers"][0], "address bytes_sent bytes_received share")
     has(report["generator"], "is_bottleneck limit cpu_share gbps reducers_alone")
     has(report["replay"], "name compute_seconds buckets")
     has(report["replay"]["buckets"][0], "size gap_seconds")
     row = report["results"][0]
-    has(row, "collective size count type redop root out_of_place in_place step")
+    has(row, "collective size count type redop root out_of_place in_place step wire")
     times = "mean_seconds p50_seconds p99_seconds iterations"
     has(row["in_place"], f"{times} algbw busbw wire_bytes pool_gbps wrong reducers jobs")
     has(row["in_place"]["jobs"][0], times)

@@ -51,6 +51,8 @@ class BenchBackend {
   virtual std::vector<ReducerTraffic> traffic() const = 0;
   // 0 for host memory.
   virtual int gpus_per_node() const { return 0; }
+  // For GPU memory: the place of this rank's node in the reducers' order of addition.
+  virtual int node() const { return 0; }
 };
 
 std::vector<ReducerTraffic> traffic_of(const allsum_comm* comm);

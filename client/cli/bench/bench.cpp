@@ -36,6 +36,17 @@ void add_row(BenchReport& report, const ResultRow& row) {
   }
 }
 
+std::vector<std::vector<int>> ranks_by_node(Communicator& comm, const BenchBackend& backend) {
+  if (backend.gpus_per_node() == 0) return {};
+  const int own = backend.node();
+  std::vector<int> node_of(static_cast<size_t>(comm.world_size()));
+  comm.allgather(&own, node_of.data(), 1);
+  std::vector<std::vector<int>> nodes(static_cast<size_t>(std::ranges::max(node_of)) + 1);
+  for (size_t rank = 0; rank < node_of.size(); ++rank)
+    nodes[static_cast<size_t>(node_of[rank])].push_back(static_cast<int>(rank));
+  return nodes;
+}
+
 void run_rank(RunContext run, const std::vector<Collective>& calls, bool own_pool) {
   const BenchOptions& options = run.options;
   const bool reports = run.all_ranks.rank() == 0;
@@ -51,6 +62,7 @@ void run_rank(RunContext run, const std::vector<Collective>& calls, bool own_poo
                      .machines = count_machines(run.all_ranks),
                      .gpus_per_node = run.backend.gpus_per_node(),
                      .own_pool = own_pool};
+  run.nodes = ranks_by_node(run.comm, run.backend);
   const std::vector<ReducerTraffic> at_start = run.backend.traffic();
   report.reducers = sum_traffic(run.all_ranks, at_start, at_start);
   if (options.duration) {
@@ -85,7 +97,8 @@ Communicator join_own_job(Options join_options, Communicator& all_ranks, int wor
 
 int bench(BenchOptions options) {
   if (options.servers) setenv(config::kSettings.servers.name, options.servers->c_str(), 1);
-  options.wire = proto::WireFormat{config::kSettings.wire.read(), proto::Dtype::kFloat32}.element();
+  if (options.wire_flag) setenv(config::kSettings.wire.name, cat(name_of(*options.wire_flag)).c_str(), 1);
+  options.wire = config::kSettings.wire.read();
   prepare_replay(options);
   require(!options.cuda || options.jobs == 1, "--jobs cannot be used with --cuda");
   const bool own_pool = !pool_is_named();

@@ -13,25 +13,31 @@ using Look = Series::Look;
 constexpr size_t kMostLines = 6;
 
 // Draws one worker's share of its machine's link. Without --link-gbps, it uses the highest rate seen.
+// The charts count the buffer's bytes, so each type on a narrow wire has a limit of its own.
 void add_limit(const BenchOptions& options, const BenchReport& report, Chart& bandwidth, Chart& latency) {
   const double gbps =
       options.link_gbps.value_or(report.generator.gbps) * report.machines / (report.workers * report.jobs);
   const std::string name =
       options.link_gbps ? "a worker's part of the link" : "highest rate seen (--link-gbps draws the link's)";
-  Series rate{name, {}, 0, Look::kLimit}, time = rate;
-  std::vector<double> sizes;
+  std::map<std::string, std::map<size_t, double>> wire_shares;  // by the limit's name, then by size
   for (const ResultRow& row : report.rows) {
-    if (row.bytes > 0) sizes.push_back(static_cast<double>(row.bytes));
+    const bool is_exact = row.wire == proto::Wire::kExact;
+    const std::string limit =
+        is_exact ? name : cat(name, ", ", type_name(row.call), " as ", name_of(row.wire));
+    if (row.bytes > 0) wire_shares[limit][row.bytes] = row.wire_share;
   }
-  if (sizes.empty()) return;
-  const auto [least, most] = std::ranges::minmax(sizes);
-  const double margin = least == most ? 2 : 1;
-  for (const double bytes : {least / margin, most * margin}) {
-    rate.points.push_back({bytes, gbps});
-    time.points.push_back({bytes, bytes * 8e-9 / gbps});
+  for (const auto& [limit, by_size] : wire_shares) {
+    const auto least = static_cast<double>(by_size.begin()->first);
+    const auto most = static_cast<double>(by_size.rbegin()->first);
+    const double margin = least == most ? 2 : 1, buffer_gbps = gbps / by_size.rbegin()->second;
+    Series rate{limit, {}, 0, Look::kLimit}, time = rate;
+    for (const double bytes : {least / margin, most * margin}) {
+      rate.points.push_back({bytes, buffer_gbps});
+      time.points.push_back({bytes, bytes * 8e-9 / buffer_gbps});
+    }
+    bandwidth.series.push_back(rate);
+    latency.series.push_back(time);
   }
-  bandwidth.series.push_back(rate);
-  latency.series.push_back(time);
 }
 
 }  // namespace
@@ -66,6 +72,7 @@ std::string to_html(const BenchOptions& options, const BenchReport& report) {
   HtmlReport page(cat("allsum bench: ", report.jobs > 1 ? cat(report.jobs, " jobs of ") : "",
                       show_count(report.workers, "worker"), ", ",
                       show_count(report.reducers.size(), "reducer")));
+  page.paragraph(describe_wire(options, report));
   if (options.replay) page.paragraph(describe_replay(options));
   page.paragraph(options.checks == 0 ? "Results were not checked." : cat("Wrong values: ", report.wrong));
   page.verdict(describe_generator(report));

@@ -61,6 +61,11 @@ class CudaBackend final : public BenchBackend {
 
   int gpus_per_node() const override { return shape_.gpus_per_node; }
 
+  int node() const override {
+    const allsum_comm* network = allsum_cuda_comm_network(comm_.get());
+    return network ? allsum_comm_rank(network) : 0;
+  }
+
  private:
   void* at(size_t offset) const { return static_cast<std::byte*>(memory_.get()) + offset; }
 

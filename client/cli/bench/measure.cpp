@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
+#include <climits>
 #include <cstring>
+#include <set>
 #include <thread>
 
 #include "client/cli/bench/pattern.hpp"
 #include "client/cli/bench/times.hpp"
 #include "client/cli/bench/traffic.hpp"
+#include "client/cli/input/wire.hpp"
 #include "client/cli/report/display.hpp"
 #include "common/base/text.hpp"
 
@@ -17,6 +20,7 @@ namespace {
 
 using proto::Kind;
 using proto::Op;
+using proto::Wire;
 
 size_t round_up_to_cache_line(size_t bytes) { return (bytes + 63) / 64 * 64; }
 
@@ -29,10 +33,44 @@ double bus_factor(Kind kind, int world_size) {
   return is_sharded(kind) ? share : 1;
 }
 
+// A stretch of the input whose groups count from its own start: a call's input, a rank's part of that in a
+// reduce-scatter, or a bucket.
+struct Stretch {
+  size_t offset;  // in bytes
+  size_t count;
+  Wire wire;
+  uint64_t first;  // its position in the pattern
+
+  uint64_t next_first() const { return first + divide_up(count, TestPattern::kGroup) * TestPattern::kGroup; }
+};
+
+std::vector<Stretch> stretches_of(const Collective& call, const RunContext& run) {
+  const size_t element = proto::size_of(call.dtype);
+  const bool is_sum = proto::reduces(call.kind) && (call.op == Op::kSum || call.op == Op::kAvg);
+  const Wire named = is_sum && run.nodes.size() != 1 ? run.options.wire : Wire::kExact;
+  std::vector<Stretch> all;
+  size_t offset = 0;
+  const auto add = [&](size_t count, size_t call_bytes) {
+    all.push_back({offset, count, wire_of_sum(named, call.dtype, static_cast<double>(call_bytes)),
+                   all.empty() ? 0 : all.back().next_first()});
+    offset += count * element;
+  };
+  if (run.options.replay) {
+    for (const Bucket& bucket : run.options.replay->buckets) add(bucket.count, bucket.count * element);
+  } else {
+    const int parts = call.kind == Kind::kReduceScatter ? run.comm.world_size() : 1;
+    for (int part = 0; part < parts; ++part) add(call.count, whole_bytes(call, parts));
+  }
+  return all;
+}
+
 // Times and checks one collective in one mode. Each call in flight has its own slot of buffers.
 class TimedCollective {
  public:
-  TimedCollective(const Collective& call, Mode mode, RunContext& run) : call_(call), mode_(mode), run_(run) {}
+  TimedCollective(const Collective& call, Mode mode, RunContext& run) : call_(call), mode_(mode), run_(run) {
+    for (const Stretch& stretch : stretches_) wires_.insert(stretch.wire);
+    for (const Wire wire : wires_) safe_repeats_ = std::min(safe_repeats_, safe_repeats(spec(0, wire)));
+  }
 
   Measurement run() {
     show("warming up");
@@ -62,7 +100,7 @@ class TimedCollective {
   struct BufferRange {
     size_t offset;
     size_t bytes;
-    TestPattern pattern;
+    const TestPattern& pattern;
     uint64_t first;
   };
 
@@ -87,29 +125,34 @@ class TimedCollective {
     return call_.op != Op::kAvg || call_.dtype <= proto::Dtype::kUint64 || std::popcount(gpus) <= 1;
   }
 
-  TestPattern::Spec spec(int round) const {
-    // This repeats the library's rule on purpose: sharing it would hide a call that is wrongly narrowed.
-    const bool narrowed = proto::reduces(call_.kind) && call_.dtype == proto::Dtype::kFloat32 &&
-                          (call_.op == Op::kSum || call_.op == Op::kAvg);
+  TestPattern::Spec spec(int round, Wire wire) const {
     const auto job = static_cast<uint64_t>(run_.all_ranks.rank() / comm_.world_size());
     const uint64_t seed = (static_cast<uint64_t>(options_.seed) + job) << 32 | static_cast<uint64_t>(round);
-    return {call_.dtype,  call_.op, comm_.world_size(), seed, narrowed ? options_.wire : call_.dtype,
-            options_.cuda};
+    return {call_.dtype, call_.op, comm_.world_size(), seed, wire, run_.nodes};
   }
 
   // Each slot has its own range of positions, so that no two calls in flight carry the same values.
+  BufferRange range_of(const Stretch& stretch, size_t slot, size_t offset, const TestPattern& pattern) const {
+    return {offset, stretch.count * proto::size_of(call_.dtype), pattern,
+            slot * stretches_.back().next_first() + stretch.first};
+  }
+
   void for_each_output(int round, const std::function<void(const BufferRange&)>& visit) const {
     if (call_.kind == Kind::kReduce && comm_.rank() != call_.root) return;
     const int parts = call_.kind == Kind::kAllGather ? comm_.world_size() : 1;
-    for (int part = 0; part < parts; ++part) {
-      const TestPattern pattern =
-          proto::reduces(call_.kind)
-              ? TestPattern::reduction(spec(round))
-              : TestPattern::input(spec(round), has_root(call_.kind) ? call_.root : part);
-      const size_t skipped = call_.kind == Kind::kReduceScatter ? rank() * call_.count : 0;
-      for (size_t slot = 0; slot < slots(); ++slot) {
-        visit({out(slot) + static_cast<size_t>(part) * part_bytes(), part_bytes(), pattern,
-               slot * stride() + skipped});
+    const auto ours =
+        call_.kind == Kind::kReduceScatter ? std::span(stretches_).subspan(rank(), 1) : std::span(stretches_);
+    for (const Wire wire : wires_) {
+      for (int part = 0; part < parts; ++part) {
+        const TestPattern pattern =
+            proto::reduces(call_.kind)
+                ? TestPattern::reduction(spec(round, wire))
+                : TestPattern::input(spec(round, wire), has_root(call_.kind) ? call_.root : part);
+        for (const Stretch& stretch : ours) {
+          const size_t offset = static_cast<size_t>(part) * part_bytes() + stretch.offset - ours[0].offset;
+          for (size_t slot = 0; slot < slots() && stretch.wire == wire; ++slot)
+            visit(range_of(stretch, slot, out(slot) + offset, pattern));
+        }
       }
     }
   }
@@ -124,22 +167,26 @@ class TimedCollective {
     }
   }
 
-  void write(const BufferRange& range) {
-    for_each_block(range,
-                   [this](size_t offset, std::span<std::byte> block) { run_.backend.write(offset, block); });
-  }
-
   // Writes the inputs. Other outputs are set to wrong values, so that a call that does nothing cannot pass.
   void fill(int round) {
     iterations_since_fill_ = 0;
     if (!in_place_ || call_.kind == Kind::kAllGather) {
       for_each_output(round, [this](const BufferRange& right) {
-        write({right.offset, right.bytes, right.pattern.inverted(), right.first});
+        for_each_block(right, [this](size_t offset, std::span<std::byte> block) {
+          for (std::byte& byte : block) byte = ~byte;
+          run_.backend.write(offset, block);
+        });
       });
     }
-    const TestPattern pattern = TestPattern::input(spec(round), comm_.rank());
-    for (size_t slot = 0; slot < slots(); ++slot) {
-      write({in(slot), call_.kind == Kind::kAllGather ? part_bytes() : bytes(), pattern, slot * stride()});
+    for (const Wire wire : wires_) {
+      const TestPattern pattern = TestPattern::input(spec(round, wire), comm_.rank());
+      for (const Stretch& stretch : stretches_) {
+        for (size_t slot = 0; slot < slots() && stretch.wire == wire; ++slot) {
+          for_each_block(
+              range_of(stretch, slot, in(slot) + stretch.offset, pattern),
+              [this](size_t offset, std::span<std::byte> block) { run_.backend.write(offset, block); });
+        }
+      }
     }
   }
 
@@ -186,8 +233,7 @@ class TimedCollective {
   // Repeated in place, sums and products run to Inf, or to zeros, which would stay off the wire and flatter
   // the figures. So the inputs are written afresh, between timings, as seldom as that allows.
   bool refill_if_due() {
-    if (!in_place_ || !proto::reduces(call_.kind) || iterations_since_fill_ < safe_repeats(spec(0)))
-      return false;
+    if (!in_place_ || !proto::reduces(call_.kind) || iterations_since_fill_ < safe_repeats_) return false;
     fill(0);
     return true;
   }
@@ -281,6 +327,9 @@ class TimedCollective {
   RunContext& run_;
   const BenchOptions& options_ = run_.options;
   Communicator& comm_ = run_.comm;
+  const std::vector<Stretch> stretches_ = stretches_of(call_, run_);
+  std::set<Wire> wires_;  // of the stretches. Each has a pattern, which is slow to make
+  int safe_repeats_ = INT_MAX;
   int iterations_since_fill_ = 0;
 };
 
@@ -295,6 +344,12 @@ size_t memory_needed(const BenchOptions& options, std::span<const Collective> ca
 
 ResultRow measure(const Collective& call, RunContext& run) {
   ResultRow row{call, whole_bytes(call, run.comm.world_size())};
+  uint64_t sent = 0;
+  for (const Stretch& stretch : stretches_of(call, run)) {
+    if (stretch.wire != Wire::kExact) row.wire = stretch.wire;
+    sent += proto::WireFormat{stretch.wire, call.dtype}.bytes_for(stretch.count);
+  }
+  if (row.wire != Wire::kExact) row.wire_share = static_cast<double>(sent) / static_cast<double>(row.bytes);
   if (!run.options.in_place_only) row.out_of_place = TimedCollective(call, Mode::kOutOfPlace, run).run();
   row.in_place = TimedCollective(call, Mode::kInPlace, run).run();
   if (run.options.replay) row.step = TimedCollective(call, Mode::kWithGaps, run).run();

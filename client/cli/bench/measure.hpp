@@ -32,6 +32,8 @@ struct Measurement : Timing {
 struct ResultRow {
   Collective call;
   size_t bytes = 0;
+  proto::Wire wire = proto::Wire::kExact;  // in a replay, that of its large buckets
+  double wire_share = 1;                   // the bytes that cross the network for one of the buffer's
   std::optional<Measurement> out_of_place;
   Measurement in_place;
   std::optional<Measurement> step;  // a replay with its gaps; `in_place` has it without
@@ -45,7 +47,8 @@ struct RunContext {
   Communicator& comm;       // this rank's job
   Communicator& all_ranks;  // of all jobs, job after job
   ProgressLine progress{all_ranks.rank() == 0};
-  std::optional<double> seconds_each;  // how long to time each mode, in place of a number of iterations
+  std::optional<double> seconds_each;   // how long to time each mode, in place of a number of iterations
+  std::vector<std::vector<int>> nodes;  // the ranks of each, for GPU memory only
 };
 
 // The bytes that a BenchBackend needs for the largest of `calls`.

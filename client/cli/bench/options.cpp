@@ -4,6 +4,7 @@
 
 #include "client/cli/input/names.hpp"
 #include "client/cli/input/quantity.hpp"
+#include "client/cli/input/wire.hpp"
 #include "common/config/endpoint.hpp"
 #include "proto/limits.hpp"
 
@@ -129,6 +130,8 @@ std::vector<Flag> bench_flags(BenchOptions& o) {
          config::parse_pool(name, text);
          o.servers = text;
        }},
+      {"--wire", "NAME", "exact, bf16, fp16 or int8, in place of ALLSUM_WIRE",
+       take_with(o.wire_flag, parse_wire)},
       {"--cuda", "", "Keep the buffers on GPUs, one for each rank", turn_on(o.cuda)},
       {"--collective", "NAMES",
        "all-reduce (default), reduce-scatter, all-gather, broadcast, reduce, barrier, all",

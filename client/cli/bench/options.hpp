@@ -8,6 +8,7 @@
 #include "client/cli/bench/backend.hpp"
 #include "client/cli/bench/replay.hpp"
 #include "client/cli/command.hpp"
+#include "proto/wire.hpp"
 
 namespace allsum::cli {
 
@@ -40,7 +41,8 @@ struct BenchOptions {
   int seed = 0;
   bool blocking = false;
   std::optional<allsum_op> across_ranks = ALLSUM_AVG;  // combines the ranks' times; nothing takes rank 0's
-  proto::Dtype wire = proto::Dtype::kFloat32;          // ALLSUM_WIRE, which applies to fp32 sums and averages
+  proto::Wire wire = proto::Wire::kExact;  // of the communicator; small calls and others stay exact
+  std::optional<proto::Wire> wire_flag;
 
   std::optional<int> workers;
   int jobs = 1;

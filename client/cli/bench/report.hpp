@@ -34,6 +34,7 @@ inline int shown_root(const Collective& call) { return has_root(call.kind) ? cal
 
 // What the text and the HTML report both say.
 std::string describe_call(const Collective& call);
+std::string describe_wire(const BenchOptions& options, const BenchReport& report);
 std::string describe_replay(const BenchOptions& options);
 std::string describe_generator(const BenchReport& report);
 Table percentile_table(const BenchReport& report);

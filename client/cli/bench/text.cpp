@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/cli/bench/report.hpp"
+#include "client/cli/input/wire.hpp"
 #include "common/base/text.hpp"
 
 namespace allsum::cli {
@@ -34,6 +35,15 @@ std::string describe_call(const Collective& call) {
   if (call.kind != proto::Kind::kBarrier) text += cat(" ", type_name(call));
   if (proto::reduces(call.kind)) text += cat(" ", op_name(call));
   return has_root(call.kind) ? cat(text, " root ", call.root) : text;
+}
+
+std::string describe_wire(const BenchOptions& options, const BenchReport& report) {
+  std::string text = cat("Wire: ", name_of(options.wire));
+  if (options.wire == proto::Wire::kExact) return text;
+  if (report.gpus_per_node == report.workers) return text + ", which one node does not use";
+  return cat(text, " for sums and averages of ",
+             options.wire == proto::Wire::kInt8 ? "float, half and bfloat16" : "float", " from ",
+             format_bytes(kLeastBytesOnNarrowWire), " up. algbw and busbw count the buffer's bytes");
 }
 
 std::string describe_replay(const BenchOptions& options) {
@@ -84,8 +94,9 @@ Table percentile_table(const BenchReport& report) {
       add_line(cat("- job ", job), figures.jobs[job], "");
   };
   for (const ResultRow& row : report.rows) {
-    add(row.step ? "all buckets at once" : describe_call(row.call), row.bytes, row.in_place);
-    if (row.step) add("a step, with compute", row.bytes, *row.step);
+    const std::string wire = row.wire == proto::Wire::kExact ? "" : cat(", sent as ", name_of(row.wire));
+    add((row.step ? "all buckets at once" : describe_call(row.call)) + wire, row.bytes, row.in_place);
+    if (row.step) add("a step, with compute" + wire, row.bytes, *row.step);
   }
   return table;
 }
@@ -115,6 +126,7 @@ std::string table_preamble(const BenchOptions& options, const BenchReport& repor
       "# allsum {} workers: {} reducers: {} warmup iters: {} iters: {} agg iters: {} validation: {}\n",
       allsum_version(), report.workers, report.reducers.size(), options.warmups, options.iterations,
       options.calls_per_iteration, options.checks);
+  text += cat("# ", describe_wire(options, report), "\n");
   if (const int gpus = report.gpus_per_node; gpus > 0)
     text += cat("# GPU buffers, nodes: ", report.workers / gpus, " GPUs in each: ", gpus, "\n");
   if (report.jobs > 1) text += cat("# ", report.jobs, " such jobs at once\n");
