@@ -14,6 +14,7 @@ from contenders import Race
 from support.lab.building import make_parser, prepare, run_main
 from support.lab.cluster import Cluster
 from support.paths import build
+from support.processes import finish
 
 TOLERANCE = 0.10
 CALLS = 9  # enough for an uneven pool to find its shares
@@ -27,6 +28,7 @@ class Shape:
     colocated: bool = False
     delay_us: int = 0
     size: int = 16 << 20
+    wire: str = "exact"
 
 
 SHAPES = [
@@ -43,6 +45,8 @@ SHAPES = [
     Shape("Colocated", [200] * 4, [], colocated=True),
     Shape("Mixed", [200] * 4, [200] * 2, colocated=True),
     Shape("2 ms apart", [200] * 4, [200] * 4, delay_us=2000),
+    Shape("Full pool, int8", [200] * 4, [200] * 4, wire="int8"),
+    Shape("Quarter pool, int8", [200] * 4, [200], wire="int8"),
 ]
 
 
@@ -50,6 +54,7 @@ def predict(shape: Shape) -> tuple[float, float]:
     """Seconds for allsum and for the ring, from nominal rates alone."""
     command = [str(build.program("allsum")), "plan", "--json", "--bytes", str(shape.size)]
     command += ["--workers", str(len(shape.workers)), "--worker-gbps", f"{min(shape.workers)}M"]
+    command += ["--wire", shape.wire]
     if shape.reducers:
         command += ["--reducer-gbps", "+".join(f"{mbit}M" for mbit in shape.reducers)]
         command += ["--reducers", str(len(shape.reducers))]
@@ -58,6 +63,16 @@ def predict(shape: Shape) -> tuple[float, float]:
     plan = json.loads(subprocess.check_output(command))
     kind = "dedicated" if not shape.colocated else "mixed" if shape.reducers else "colocated"
     return plan["pools"][kind]["allreduce_seconds"], plan["ring_seconds"]
+
+
+def time_on_wire(race: Race, shape: Shape) -> float:
+    """By `allsum bench`, since the contenders' check allows for no rounding."""
+    pool = race.cluster.start_pool(race.reducers)
+    command = [str(build.program("allsum")), "bench", "--json", "--in-place", "--no-probe", "-a", "3"]
+    command += ["--wire", shape.wire, "--sizes", str(shape.size), "-n", str(CALLS)]
+    report = json.loads(finish(race.cluster.start_ranks(command, race.workers, pool.env))[0])
+    pool.kill()
+    return float(report["results"][0]["in_place"]["p50_seconds"])
 
 
 def measure(shape: Shape) -> tuple[float, float]:
@@ -70,7 +85,8 @@ def measure(shape: Shape) -> tuple[float, float]:
             if mbit != links[0]:
                 cluster.set_rate(host, mbit)
         race = Race(cluster, workers, reducers, f"{shape.size}x{CALLS}")
-        return race.time("allsum")[shape.size], race.time("gloo-ring")[shape.size]
+        pool = race.time("allsum")[shape.size] if shape.wire == "exact" else time_on_wire(race, shape)
+        return pool, race.time("gloo-ring")[shape.size]
 
 
 def describe(links: list[int]) -> str:

@@ -122,11 +122,15 @@ BenchResults bench_results_in(const Json& report) {
     for (const Json& reducer : alone) sum += positive(reducer, "gbps");
     measured.reducer_alone_gbps = sum / static_cast<double>(alone.size());
   }
+  double most_bytes = 0;
   for (const Json& row : report.at("results")) {
     const Json& figures = row.at("in_place");
     if (row.at("collective") != "all-reduce" || figures.at("wire_bytes") == 0 || measured.reducers == 0)
       continue;
     measured.calls.push_back({positive(figures, "wire_bytes"), positive(figures, "p50_seconds")});
+    if (measured.calls.back().bytes <= most_bytes) continue;
+    most_bytes = measured.calls.back().bytes;
+    measured.wire = find_name<proto::Wire>(proto::kWireNames, row.value("wire", ""));
   }
   std::ranges::sort(measured.calls, {}, &BenchResults::AllReduceTime::bytes);
   return measured;
@@ -172,6 +176,7 @@ std::string to_json(const Plan& plan) {
                     {"advice", describe_advice(plan)},
                     {"bottleneck", name_of(plan.dedicated.bottleneck)},
                     {"reducers_for_full_links", plan.full},
+                    {"reducers_for_exact_time", plan.size_for_exact_time},
                     {"workers", hardware.workers},
                     {"worker_type", or_null(plan.worker.name)},
                     {"worker_gbps", hardware.worker_gbps},
@@ -181,6 +186,8 @@ std::string to_json(const Plan& plan) {
                     {"reducer_price", or_null(hardware.reducer_price)},
                     {"latency_seconds", hardware.latency},
                     {"bytes", static_cast<uint64_t>(plan.workload.bytes)},
+                    {"wire", name_of(plan.workload.wire_taken())},
+                    {"wire_bytes", static_cast<uint64_t>(plan.workload.wire_bytes())},
                     {"compute_seconds", or_null(plan.workload.compute)},
                     {"overlap", plan.workload.overlap},
                     {"pools", pools},

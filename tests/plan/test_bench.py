@@ -170,16 +170,21 @@ def test_a_launchers_ranks_are_split_into_jobs():
         assert words in text
 
 
-def test_a_plan_gives_back_the_run_that_calibrated_it(tmp_path):
-    run("bench --workers 3 --reducers 2 --sizes 1K,2M -n 3 -J", tmp_path / "bench.json")
+@pytest.mark.parametrize(("wire", "share"), [("exact", 1), ("int8", 34 / 128)])
+def test_a_plan_gives_back_the_run_that_calibrated_it(tmp_path, wire, share):
+    run(f"bench --wire {wire} --workers 3 --reducers 2 --sizes 1K,2M -n 3 -J", tmp_path / "bench.json")
     report = json.loads((tmp_path / "bench.json").read_text())
     # On a busy machine the small call may take the longer, which no link can explain.
     for row, seconds in zip(report["results"], (0.001, 0.05), strict=True):
         row["in_place"]["p50_seconds"] = seconds
     as_powershell_saves_it = saved(tmp_path, json.dumps(report).encode("utf-16"))
-    found = plan("--bytes 2M --reducers 2 --worker-gbps 10000 --calibrate", as_powershell_saves_it)
+    flags = f"--bytes 2M --reducers 2 --worker-gbps 10000 --calibrate {as_powershell_saves_it}"
+    found = plan(f"{flags} --wire {wire}")
     assert found["allreduce_seconds"] == approx(0.05)
-    assert "no network" in " ".join(found["notes"])
+    assert "no network" in " ".join(found["notes"]) and "That run took" not in " ".join(found["notes"])
+    found = plan(f"{flags} --wire bf16 --html", tmp_path / "a.html")
+    assert found["allreduce_seconds"] == approx(0.001 + 0.049 / share / 2)
+    assert f"That run took the {wire} wire" in HtmlReport(tmp_path / "a.html", charts=4).text
 
 
 def test_the_page(tmp_path):

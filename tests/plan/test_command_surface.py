@@ -14,7 +14,7 @@ FLAGS = {
     "status": "--servers --watch --interval --timeout --json",
     "plan": """--workers --worker-type --worker-gbps --worker-price --reducers --reducer-type --reducer-gbps
         --reducer-price --latency --bytes --params --model --dtype --step-time --compute-time --overlap --goal
-        --calibrate --machines --list-machines --json --emit --html""",
+        --wire --calibrate --machines --list-machines --json --emit --html""",
     "bench": """--workers --reducers --servers --cuda --collective --sizes --in-place --seed --json --model
         --bucket-size --buckets --compute-time --duration --jobs --link-gbps --no-probe --html --wire
         -b --minbytes -e --maxbytes -i --stepbytes -f --stepfactor -d --datatype -o --op -r --root -n --iters
@@ -58,7 +58,8 @@ def test_plan():
         found,
         "reducers allreduce_seconds ring_seconds use_pool advice bottleneck reducers_for_full_links "
         "workers worker_type worker_gbps worker_price reducer_type reducer_gbps reducer_price "
-        "latency_seconds bytes compute_seconds overlap pools cheapest notes",
+        "latency_seconds bytes compute_seconds overlap pools cheapest notes wire wire_bytes "
+        "reducers_for_exact_time",
     )
     has(found["pools"], "ring dedicated colocated mixed")
     for pool in (*found["pools"].values(), found["cheapest"]):

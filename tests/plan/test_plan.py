@@ -1,6 +1,7 @@
 """allsum plan's figures and advice, against limits that are worked out here in other ways."""
 
 import json
+import math
 import random
 import re
 
@@ -140,6 +141,48 @@ def test_costs_are_equal_at_break_even():
         assert pools["dedicated"]["cost_per_step"] == approx(pools["ring"]["cost_per_step"])
 
 
+@pytest.mark.parametrize(
+    ("wire", "dtype", "share"),
+    [
+        ("int8", "fp32", 34 / 128),
+        ("int8", "bf16", 34 / 64),
+        ("int8", "fp16", 34 / 64),
+        ("bf16", "fp32", 1 / 2),
+        ("fp16", "fp32", 1 / 2),
+        ("fp16", "bf16", 1),
+        ("int8", "fp8", 1),
+        ("int8", "fp64", 1),
+    ],
+)
+def test_a_wire_narrows_what_the_pools_carry_and_not_the_ring(wire, dtype, share):
+    flags = f"{TEN_GBIT} --workers 32 --dtype {dtype} --step-time 2s"
+    exact, found = plan(flags), plan(f"{flags} --wire {wire}")
+    assert (found["bytes"], found["wire_bytes"], found["reducers"]) == (1e9, 1e9 * share, 32)
+    assert found["wire"] == (wire if share < 1 else "exact")
+    assert found["pools"]["ring"] == exact["pools"]["ring"]
+    for kind in ("dedicated", "colocated", "mixed"):
+        for key, compute in (("allreduce_seconds", 0), ("step_seconds_one_lost", found["compute_seconds"])):
+            assert found["pools"][kind][key] - compute == approx(
+                share * (exact["pools"][kind][key] - compute)
+            )
+    assert found["reducers_for_exact_time"] == math.ceil(32 * share)
+
+
+def test_what_a_plan_says_of_its_wire():
+    def text(flags, **variables):
+        return " ".join(run(f"plan --workers 8 {A100} {flags}", **variables).stdout.split())
+
+    assert "a pool of 7 is as fast" in text("--params 340M --wire int8")
+    assert "leaves bfloat16 exact" in text("--params 340M --dtype bf16 --wire fp16")
+    assert "leaves calls under 64 KiB exact" in text("--bytes 65535 --wire int8")
+    assert "NCCL" in text("--bytes 64K --wire int8") and "NCCL" not in text("--bytes 64K --wire bf16")
+    assert (
+        text("--bytes 1G", ALLSUM_WIRE="int8").replace(text("--bytes 1G"), "").endswith("only with --wire.")
+    )
+    assert "colocated" in plan(f"{TEN_GBIT} --workers 2 --wire int8")["advice"]
+    refused("--wire", f"plan --workers 4 {TEN_GBIT} --wire fp8")
+
+
 def test_questions_that_have_no_answer():
     refused("--workers", "plan")
     refused("needs no pool", f"plan --workers 1 {A100} --bytes 1G")
@@ -228,6 +271,16 @@ def test_kubernetes():
     assert {"--nnodes=5", "--nproc-per-node=2"} <= set(trainer["args"])
     servers = {variable["name"]: variable.get("value") for variable in trainer["env"]}["ALLSUM_SERVERS"]
     assert servers == "allsum"
+
+
+def test_a_job_file_sets_the_wire_and_says_what_nccl_makes_of_it():
+    setting = {"name": "ALLSUM_WIRE", "value": "int8"}
+    pools = vertex(f"{V100} --wire int8")
+    assert [pool["containerSpec"].get("env") for pool in pools] == [[setting], [setting], None]
+    assert setting in kubernetes(f"{V100} --wire int8")[1]["template"]["spec"]["containers"][0]["env"]
+    for dtype, words in (("fp32", "as bf16, and an all-reduce then takes 404 ms"), ("bf16", "takes 808 ms")):
+        result = run(f"plan --emit kubernetes --workers 4 {TEN_GBIT} --wire int8 --dtype {dtype}")
+        assert words in result.stdout and words in result.stderr
 
 
 def test_plain_figures_leave_the_types_open():

@@ -63,8 +63,9 @@ void calibrate(PlanInput& input) {
   const BenchResults& measured = *input.measured;
   const bool has_small = !measured.calls.empty() && measured.calls.front().bytes <= kSmallBytes;
   const bool has_large = !measured.calls.empty() && measured.calls.back().bytes >= kLargeBytes;
-  require(has_small || has_large, "--calibrate: ", measured.file,
-          " has no all-reduce of 256K or more, nor of 4K or less; try `allsum bench --sizes 1K,64M -J FILE`");
+  require(
+      has_small || has_large, "--calibrate: ", measured.file,
+      " has no all-reduce that sent 256K or more, nor 4K or less; try `allsum bench --sizes 1K,64M -J FILE`");
   if (has_small) {
     input.hardware.latency = measured.calls.front().seconds / 2;
     input.calibration.push_back(
@@ -74,8 +75,16 @@ void calibrate(PlanInput& input) {
     take_rates(input.hardware, measured, input.calibration);
   } else {
     input.calibration.emplace_back(
-        "That run had no all-reduce of 256K or more, so the rates are still nominal.");
+        "That run had no all-reduce that sent 256K or more, so the rates are still nominal.");
   }
+}
+
+void compare_wires(PlanInput& input) {
+  const proto::Wire planned = input.workload.wire_taken(), ran = input.measured->wire.value_or(planned);
+  if (ran == planned || input.measured->calls.back().bytes < kLargeBytes) return;
+  input.calibration.push_back(cat("That run took the ", name_of(ran),
+                                  " wire. Its rates count bytes as sent, so they hold for the ",
+                                  name_of(planned), " wire unless a CPU was the limit."));
 }
 
 }  // namespace allsum::cli

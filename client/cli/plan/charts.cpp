@@ -64,14 +64,16 @@ std::vector<Chart> size_charts(const Plan& plan) {
     for (Point& point : bandwidth.series.emplace_back(times).points) point.y = point.x * 8e-9 / point.y;
   };
   const int reducers = plan.dedicated.pool.dedicated;
-  Series pool{show_count(reducers, "reducer"), {}, kDedicated}, ring{"ring", {}, kRing};
-  Series limit{"a worker's link", {}, 0, Look::kLimit};
+  const std::string wire = plan.workload.is_narrowed() ? cat(" on ", name_of(plan.workload.wire)) : "";
+  Series pool{show_count(reducers, "reducer") + wire, {}, kDedicated}, ring{"ring", {}, kRing};
+  Series limit{"a worker's link" + wire, {}, 0, Look::kLimit};
   for (uint64_t size = 1 << 10;
        size <= std::max(uint64_t{1} << 30, 2 * static_cast<uint64_t>(plan.workload.bytes)); size *= 2) {
     const auto bytes = static_cast<double>(size);
-    pool.points.push_back({bytes, estimate(plan.hardware, {bytes}, {reducers}).allreduce_seconds});
-    ring.points.push_back({bytes, estimate(plan.hardware, {bytes}, {}).allreduce_seconds});
-    limit.points.push_back({bytes, bytes * 8e-9 / plan.hardware.worker_gbps});
+    const Workload call = plan.workload.of_size(bytes);
+    pool.points.push_back({bytes, estimate(plan.hardware, call, {reducers}).allreduce_seconds});
+    ring.points.push_back({bytes, estimate(plan.hardware, call, {}).allreduce_seconds});
+    limit.points.push_back({bytes, call.wire_bytes() * 8e-9 / plan.hardware.worker_gbps});
   }
   for (const Series& series : {limit, ring, pool}) add(series);
   if (plan.measured) {
@@ -80,8 +82,11 @@ std::vector<Chart> size_charts(const Plan& plan) {
                 {},
                 kMeasured,
                 Look::kDots};
-    for (const BenchResults::AllReduceTime& call : plan.measured->calls)
-      dots.points.push_back({call.bytes, call.seconds});
+    // A dot stands at the size that sends as many bytes on the plan's wire, whichever wire the run took.
+    for (const BenchResults::AllReduceTime& call : plan.measured->calls) {
+      const double sent = plan.workload.of_size(call.bytes).wire_bytes();
+      dots.points.push_back({call.bytes * call.bytes / sent, call.seconds});
+    }
     add(dots);
   }
   return {bandwidth, latency};

@@ -8,6 +8,7 @@
 #include "client/cli/input/models.hpp"
 #include "client/cli/input/names.hpp"
 #include "client/cli/input/quantity.hpp"
+#include "client/cli/input/wire.hpp"
 #include "client/cli/plan/report.hpp"
 #include "proto/limits.hpp"
 
@@ -31,15 +32,17 @@ struct PlanOptions {
   std::optional<std::string> machines_file, calibration_file, html_file;
   std::optional<uint64_t> bytes;
   std::optional<Model> model;
-  std::optional<double> parameters, element_bytes, step_seconds, compute_seconds, overlap;
+  std::optional<double> parameters, step_seconds, compute_seconds, overlap;
+  std::optional<proto::Dtype> dtype;
+  std::optional<proto::Wire> wire;
   bool wants_cheapest = false, json = false, list_machines = false;
   std::string (*emit)(const Plan&) = nullptr;
 };
 
 std::string as_typed(Text, Text text) { return std::string(text); }
 
-double parse_element_bytes(Text name, Text text) {
-  if (const auto dtype = find_dtype(text)) return static_cast<double>(proto::size_of(*dtype));
+proto::Dtype parse_gradient_type(Text name, Text text) {
+  if (const auto dtype = find_dtype(text)) return *dtype;
   config::reject(name, text, "fp32, bf16, fp16, fp8 or fp64");
 }
 
@@ -126,7 +129,7 @@ void fill_hardware(const PlanOptions& options, PlanInput& input) {
   }
 }
 
-void fill_workload(const PlanOptions& options, PlanInput& input) {
+void fill_gradients(const PlanOptions& options, PlanInput& input) {
   Workload& work = input.workload;
   require(!options.parameters || !options.model, "give --params or --model, not both");
   const std::optional<double> parameters =
@@ -134,12 +137,21 @@ void fill_workload(const PlanOptions& options, PlanInput& input) {
   require(!options.bytes || !parameters, "give --bytes, or --params or --model, not both");
   require(options.bytes || parameters,
           "give the gradients' size: --bytes 16M, --params 340M or --model bert-large");
-  if (options.bytes && options.element_bytes)
-    input.notes.emplace_back("--dtype changes nothing here, since --bytes is the size as it is sent.");
   require(options.bytes != 0U, "--bytes must be above zero");
-  work.bytes =
-      options.bytes ? static_cast<double>(*options.bytes) : *parameters * options.element_bytes.value_or(4);
+  work.dtype = options.dtype.value_or(proto::Dtype::kFloat32);
+  work.wire = options.wire.value_or(proto::Wire::kExact);
+  work.bytes = options.bytes ? static_cast<double>(*options.bytes)
+                             : *parameters * static_cast<double>(size_of(work.dtype));
+  if (options.bytes && options.dtype && work.wire == proto::Wire::kExact)
+    input.notes.emplace_back("--dtype changes nothing here, since --bytes is the size as it is sent.");
+  // ALLSUM_WIRE is no default, since --bytes or --dtype may already allow for it.
+  if (const auto named = config::kSettings.wire.text();
+      named && !options.wire && plain_name(*named) != "exact")
+    input.notes.emplace_back("ALLSUM_WIRE is set here, but a plan allows for a wire only with --wire.");
+}
 
+void fill_step(const PlanOptions& options, PlanInput& input) {
+  Workload& work = input.workload;
   require(!options.step_seconds || !options.compute_seconds, "give --step-time or --compute-time, not both");
   require(!options.overlap || options.step_seconds || options.compute_seconds,
           "--overlap needs --step-time or --compute-time");
@@ -165,7 +177,9 @@ int plan(const PlanOptions& options) {
   PlanInput input{.wants_cheapest = options.wants_cheapest};
   choose_machines(options, input);
   fill_hardware(options, input);
-  fill_workload(options, input);
+  fill_gradients(options, input);
+  fill_step(options, input);
+  if (input.measured) compare_wires(input);
   require(!input.reducers || !options.wants_cheapest,
           "--goal cheapest chooses the pool, so it cannot judge a given one");
 
@@ -176,6 +190,8 @@ int plan(const PlanOptions& options) {
   if (options.html_file) write_file("--html", *options.html_file, to_html(result));
   if (options.emit != nullptr && !result.advises_pool())
     say(describe_advice(result) + " The file has that pool all the same.");
+  if (const std::string limit = describe_nccl_limit(result); options.emit != nullptr && !limit.empty())
+    say(limit);
   print(output);
   return 0;
 }
@@ -200,8 +216,10 @@ std::vector<Flag> plan_flags(PlanOptions& o) {
       {"--bytes", "SIZE", "The gradients of one step", take_with(o.bytes, parse_size)},
       {"--params", "COUNT", "Or the model's parameters, such as 340M", take_with(o.parameters, parse_count)},
       {"--model", "NAME", cat("Or ", kModelNames), take_with(o.model, parse_model)},
-      {"--dtype", "TYPE", "As gradients are sent: fp32 (default), bf16, fp16, fp8 or fp64",
-       take_with(o.element_bytes, parse_element_bytes)},
+      {"--dtype", "TYPE", "As gradients are all-reduced: fp32 (default), bf16, fp16, fp8 or fp64",
+       take_with(o.dtype, parse_gradient_type)},
+      {"--wire", "NAME", "The job's ALLSUM_WIRE: exact (default), bf16, fp16 or int8",
+       take_with(o.wire, parse_wire)},
       {"--step-time", "TIME", "A step today, with a ring", take_with(o.step_seconds, parse_seconds)},
       {"--compute-time", "TIME", "Or a step on one machine", take_with(o.compute_seconds, parse_seconds)},
       {"--overlap", "SHARE", "Of the compute time, how much can hide an all-reduce (0)",

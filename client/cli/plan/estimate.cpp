@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "client/cli/input/wire.hpp"
 #include "common/base/link_model.hpp"
 
 namespace allsum::cli {
@@ -51,11 +52,21 @@ double step_around(const Workload& workload, double allreduce_seconds) {
 
 }  // namespace
 
+proto::Wire Workload::wire_taken() const { return wire_of_sum(wire, dtype, bytes); }
+
+double Workload::wire_bytes() const {
+  if (!is_narrowed()) return bytes;
+  const proto::WireFormat format{wire, dtype};
+  const double groups = std::ceil(bytes / static_cast<double>(format.group_elements() * size_of(dtype)));
+  return groups * static_cast<double>(format.group_bytes());
+}
+
 Estimate estimate(const Hardware& hardware, const Workload& workload, PoolShape pool) {
   const double pool_gbps = pool.dedicated * hardware.reducer_gbps;
   const int colocated = pool.colocated ? hardware.workers : 0;
-  const Transfer transfer = pool.is_ring() ? around_ring(hardware, workload.bytes)
-                                           : through_pool(hardware, workload.bytes, pool_gbps, colocated);
+  const Transfer transfer = pool.is_ring()
+                                ? around_ring(hardware, workload.bytes)
+                                : through_pool(hardware, workload.wire_bytes(), pool_gbps, colocated);
   Estimate result = {pool, transfer.seconds, step_around(workload, transfer.seconds), transfer.bottleneck};
   if (result.step_seconds == workload.compute) result.bottleneck = Bottleneck::kCompute;
 
@@ -63,7 +74,7 @@ Estimate estimate(const Hardware& hardware, const Workload& workload, PoolShape 
     const double left =
         pool.dedicated > 1 ? std::max(pool_gbps - hardware.fastest_reducer_gbps, pool_gbps / 100) : 0;
     const Transfer degraded =
-        through_pool(hardware, workload.bytes, left, colocated - (pool.dedicated == 0 ? 1 : 0));
+        through_pool(hardware, workload.wire_bytes(), left, colocated - (pool.dedicated == 0 ? 1 : 0));
     result.step_seconds_one_lost = step_around(workload, degraded.seconds);
   }
   if (hardware.has_prices()) {

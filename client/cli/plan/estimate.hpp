@@ -3,6 +3,8 @@
 
 #include <optional>
 
+#include "proto/wire.hpp"
+
 namespace allsum::cli {
 
 // What is left of a link's rate after Ethernet, IP and TCP headers, with Google Cloud's MTU of 8,896.
@@ -24,6 +26,16 @@ struct Workload {
   double bytes = 0;
   std::optional<double> compute;  // seconds a step; if unknown, a step is taken to be all network
   double overlap = 0;             // the share of `compute` behind which an all-reduce can hide
+  proto::Dtype dtype = proto::Dtype::kFloat32;
+  proto::Wire wire = proto::Wire::kExact;  // as ALLSUM_WIRE names it. A ring never takes it
+
+  // Exact if `wire` does not narrow this type or size.
+  proto::Wire wire_taken() const;
+  bool is_narrowed() const { return wire_taken() != proto::Wire::kExact; }
+  // What a worker sends to a pool.
+  double wire_bytes() const;
+  Workload on(proto::Wire other) const { return {bytes, compute, overlap, dtype, other}; }
+  Workload of_size(double other) const { return {other, compute, overlap, dtype, wire}; }
 };
 
 struct PoolShape {

@@ -53,6 +53,7 @@ std::string fill(std::string_view example, const Plan& plan) {
   const auto values = values_of(plan);
   std::string text = cat("# From allsum plan: ", printable(describe_advice(plan)), "\n");
   if (plan.worker.name.empty()) text += "# It has one GPU a worker, since no --worker-type was given.\n";
+  if (const std::string limit = describe_nccl_limit(plan); !limit.empty()) text += cat("# ", limit, "\n");
   for (const std::string_view line : split_at('\n', config::trim(example))) {
     const size_t marker = line.find(kMarker);
     if (marker == line.npos) {
@@ -66,13 +67,23 @@ std::string fill(std::string_view example, const Plan& plan) {
   return text;
 }
 
+// Puts `setting`, a format for the wire's name, before the line that starts with `next`. The examples name no
+// wire, so that one which the image sets still holds.
+std::string with_wire(std::string_view example, std::string_view next, std::string_view setting,
+                      const Plan& plan) {
+  std::string text(example);
+  if (!plan.workload.is_narrowed()) return text;
+  return text.insert(text.find(next), fmt::format(fmt::runtime(setting), name_of(plan.workload.wire)));
+}
+
 }  // namespace
 
 std::string to_vertex_job(const Plan& plan) {
   constexpr std::string_view kExample =
 #include "deploy/vertex/job.yaml.inc"
       ;
-  return fill(kExample, plan);
+  constexpr std::string_view kSetting = "      env:\n        - name: ALLSUM_WIRE\n          value: {}\n";
+  return fill(with_wire(kExample, "      command: [allsum, run", kSetting, plan), plan);
 }
 
 std::string to_kubernetes(const Plan& plan) {
@@ -81,7 +92,8 @@ std::string to_kubernetes(const Plan& plan) {
       "---\n"
 #include "deploy/kubernetes/job.yaml.inc"
       ;
-  return fill(kExamples, plan);
+  constexpr std::string_view kSetting = "            - name: ALLSUM_WIRE\n              value: {}\n";
+  return fill(with_wire(kExamples, "            - name: ALLSUM_SERVERS", kSetting, plan), plan);
 }
 
 }  // namespace allsum::cli

@@ -45,6 +45,12 @@ Plan make_plan(const PlanInput& input) {
   plan.colocated = with({0, true});
   // Beside a full pool, the workers' own reducers would sit idle.
   plan.mixed = with({size < plan.full ? size : (plan.full + 1) / 2, true});
+  plan.on_exact_wire =
+      estimate(input.hardware, input.workload.on(proto::Wire::kExact), {input.reducers.value_or(largest)});
+  plan.size_for_exact_time = 1;
+  while (with({plan.size_for_exact_time}).allreduce_seconds >
+         plan.on_exact_wire.allreduce_seconds * (1 + 1e-9))
+    ++plan.size_for_exact_time;
   if (input.hardware.has_prices()) {
     plan.cheapest = plan.ring;
     for (const Estimate& option : {cheapest_dedicated, cheapest_up_to(input, largest, true)}) {

@@ -13,7 +13,7 @@ namespace allsum::cli {
 // What a run of allsum bench measured.
 struct BenchResults {
   struct AllReduceTime {
-    double bytes;  // what one rank sent
+    double bytes;  // what one rank sent, so that rates are those of the links on any wire
     double seconds;
   };
   std::string file;  // for messages
@@ -25,6 +25,7 @@ struct BenchResults {
   bool generator_was_limit = false;
   std::optional<double> reducer_alone_gbps;  // payload, the mean of the reducers that were probed
   std::vector<AllReduceTime> calls;          // all-reduces, by rising size
+  std::optional<proto::Wire> wire;           // of the largest of them; older files do not say
 
   // The payload rate, in each direction, on one machine's link.
   double machine_gbps(const AllReduceTime& call) const {
@@ -46,6 +47,8 @@ struct PlanInput {
 
 // Puts the measured rates and latency into `input.hardware`, where a rate of 0 is unknown.
 void calibrate(PlanInput& input);
+// After that, notes if the run took another wire than the workload does.
+void compare_wires(PlanInput& input);
 
 enum class Verdict { kPays, kFaster, kTwoWorkers, kNoFaster, kHidden, kCostsMore };
 
@@ -59,6 +62,8 @@ struct Plan : PlanInput {
   Estimate dedicated;  // the pool recommended or judged
   Estimate colocated;
   Estimate mixed;
+  Estimate on_exact_wire;            // the pool that is judged, or else a full one
+  int size_for_exact_time = 0;       // the smallest dedicated pool that is as fast as that on the plan's wire
   std::optional<Estimate> cheapest;  // the pool of any kind, or the ring, with the cheapest step
   std::optional<int> better_size;    // a dedicated pool that pays where `dedicated` does not
   Verdict verdict = Verdict::kPays;

@@ -14,6 +14,8 @@ namespace allsum::cli {
 std::vector<std::string> describe_input(const Plan& plan);
 std::string describe_advice(const Plan& plan);
 std::vector<std::string> describe_reasons(const Plan& plan);
+// What is left of the plan under the NCCL plugin. Empty if all is.
+std::string describe_nccl_limit(const Plan& plan);
 Table comparison(const Plan& plan);
 
 std::string_view name_of(PoolShape pool);

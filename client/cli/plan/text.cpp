@@ -3,6 +3,7 @@
 #include <sstream>
 #include <utility>
 
+#include "client/cli/input/wire.hpp"
 #include "client/cli/plan/report.hpp"
 #include "common/base/text.hpp"
 #include "proto/limits.hpp"
@@ -62,6 +63,29 @@ std::string bottleneck(const Plan& plan) {
   }
 }
 
+std::string wire_saving(const Workload& work) {
+  const std::string wire = cat("Wire: ", name_of(work.wire));
+  if (work.is_narrowed()) {
+    return cat(wire, ", so a pool gets ", format_bytes(static_cast<uint64_t>(work.wire_bytes())), " (",
+               show_percent(work.wire_bytes() / work.bytes), ") from each worker. The ring sends ",
+               name_of(work.dtype), ".");
+  }
+  return cat(wire, ", which changes nothing, since it leaves ",
+             work.of_size(kLeastBytesOnNarrowWire).is_narrowed()
+                 ? cat("calls under ", format_bytes(kLeastBytesOnNarrowWire))
+                 : cat(name_of(work.dtype)),
+             " exact.");
+}
+
+std::string against_exact_wire(const Plan& plan) {
+  const Estimate& exact = plan.on_exact_wire;
+  return cat("On the exact wire, an all-reduce through ", show_count(exact.pool.dedicated, "reducer"),
+             " takes ", show_seconds(exact.allreduce_seconds), ". On ", name_of(plan.workload.wire),
+             ", a pool of ", plan.size_for_exact_time,
+             " is as fast as that, and colocated reducers alone take ",
+             show_seconds(plan.colocated.allreduce_seconds), ".");
+}
+
 std::string one_lost(const Estimate& pool) {
   if (!pool.step_seconds_one_lost) return "Losing the only reducer stops the job.";
   const bool same = *pool.step_seconds_one_lost <= pool.step_seconds;
@@ -102,6 +126,7 @@ std::vector<std::string> describe_input(const Plan& plan) {
           work.compute ? cat(", ", show_seconds(*work.compute), " of compute, ", show_percent(work.overlap),
                              " overlap")
                        : "")};
+  if (work.wire != proto::Wire::kExact) lines.push_back(wire_saving(work));
   lines.insert(lines.end(), plan.calibration.begin(), plan.calibration.end());
   return lines;
 }
@@ -127,6 +152,9 @@ std::string describe_advice(const Plan& plan) {
     case Verdict::kFaster:
       return cat(use, ", and a step is ", step, ".");
     case Verdict::kTwoWorkers:
+      if (plan.workload.is_narrowed())
+        return against +
+               "With two workers, colocated reducers take this wire and already send each byte once.";
       return against +
              "A ring of two workers already sends each byte once, so reducers cannot make it faster.";
     case Verdict::kNoFaster:
@@ -141,8 +169,22 @@ std::string describe_advice(const Plan& plan) {
              change(*ring.cost_per_step, *pool.cost_per_step, "cheaper", "dearer"), ".");
 }
 
+std::string describe_nccl_limit(const Plan& plan) {
+  if (plan.workload.wire_taken() != proto::Wire::kInt8) return "";
+  const Workload under_nccl = plan.workload.on(proto::Wire::kBf16);
+  return cat(
+      "int8 needs the PyTorch backend, init_process_group(\"allsum\"), or the library. The NCCL plugin "
+      "sends ",
+      name_of(under_nccl.dtype), under_nccl.is_narrowed() ? " as bf16" : " as it is",
+      ", and an all-reduce then takes ",
+      show_seconds(estimate(plan.hardware, under_nccl, plan.dedicated.pool).allreduce_seconds), ".");
+}
+
 std::vector<std::string> describe_reasons(const Plan& plan) {
-  std::vector<std::string> reasons = {bottleneck(plan)};
+  std::vector<std::string> reasons;
+  if (plan.workload.is_narrowed()) reasons.push_back(against_exact_wire(plan));
+  if (const std::string limit = describe_nccl_limit(plan); !limit.empty()) reasons.push_back(limit);
+  reasons.push_back(bottleneck(plan));
   if (plan.cheapest) reasons.push_back(break_even(plan));
   reasons.push_back(one_lost(plan.dedicated));
   if (plan.cheapest && !plan.cheapest->pool.is_ring() &&
