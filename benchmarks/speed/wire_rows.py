@@ -10,7 +10,7 @@ from link_rows import percent_of_link
 
 from support.lab.cluster import Cluster
 from support.paths import build
-from support.processes import Pool, finish
+from support.processes import Command, Pool, finish
 
 SIZE = 16 * MIB
 
@@ -24,7 +24,7 @@ class WireRun(NamedTuple):
 
 def run_on_wire(cluster: Cluster, workers: int, pool: Pool, wire: str, calls: int) -> WireRun:
     before = sum(each.cpu_seconds() for each in pool.reducers)
-    command = [build.program("wire_workload"), f"{SIZE}x{calls}"]
+    command: Command = [build.program("wire_workload"), f"{SIZE}x{calls}"]
     printed = finish(cluster.start_ranks(command, range(workers), {**pool.env, "ALLSUM_WIRE": wire}))
     seconds, cpu, errors = zip(*(map(float, line.split()) for line in printed), strict=True)
     reducer_cpu = sum(each.cpu_seconds() for each in pool.reducers) - before
