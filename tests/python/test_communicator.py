@@ -12,6 +12,7 @@ from functools import reduce
 
 import numpy as np
 import pytest
+from int8_reference import int8_sum
 from ranks import meet, wait_for
 
 import allsum
@@ -149,6 +150,26 @@ def test_an_async_call_holds_its_buffers_until_it_has_ended(tmp_path):
     on_ranks(body)
 
 
+@pytest.mark.parametrize(("usual", "named", "count"), [("exact", "int8", 45), ("int8", "exact", 20_000)])
+def test_a_call_names_its_wire_at_any_size(usual, named, count):
+    def body(comm):
+        inputs = [
+            np.random.default_rng(rank).normal(size=(RANKS, count)).astype("f4") for rank in range(RANKS)
+        ]
+        fold, mine = int8_sum if named == "int8" else sum, inputs[comm.rank]
+        summed, at_root, part = mine.copy(), mine.copy(), np.empty(count, np.float32)
+        comm.all_reduce(summed, wire=named)
+        comm.reduce(at_root, root=1, wire=named)
+        comm.reduce_scatter(mine, out=part, wire=named)
+        assert_equal(summed, fold(inputs))
+        assert_equal(at_root, summed if comm.rank == 1 else mine)
+        assert_equal(part, fold([each[comm.rank] for each in inputs]))
+        comm.all_reduce(mine.copy(), out=at_root)
+        assert_equal(at_root, sum(inputs) if usual == "exact" else int8_sum(inputs))
+
+    on_ranks(body, ALLSUM_WIRE=usual)
+
+
 def test_a_bad_argument_is_named_and_leaves_the_communicator_usable():
     def body(comm):
         good = np.ones(4, np.float32)
@@ -165,6 +186,10 @@ def test_a_bad_argument_is_named_and_leaves_the_communicator_usable():
             (ValueError, "out has 16", lambda: comm.all_gather(good, out=good.copy())),
             (ValueError, "op is 'mean'", lambda: comm.all_reduce(good, op="mean")),
             (ValueError, "dtype is 'half'", lambda: comm.all_reduce(good, dtype="half")),
+            (ValueError, "wire is 'int4'; expected one of", lambda: comm.all_reduce(good, wire="int4")),
+            (ValueError, r"wire is \[8\]", lambda: comm.reduce(good, root=0, wire=[8])),
+            (ValueError, "int8 wire .* max of float32", lambda: comm.all_reduce(good, op="max", wire="int8")),
+            (ValueError, "bf16 wire .* sum of float64", lambda: comm.all_reduce(np.ones(2), wire="bf16")),
             (ValueError, "3 bytes", lambda: comm.all_reduce(bytearray(3), dtype="bfloat16")),
             (ValueError, "root 2", lambda: comm.broadcast(good, root=2)),
             (ValueError, "overlap", lambda: comm.all_reduce(good[:3], out=good[1:])),

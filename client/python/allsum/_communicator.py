@@ -20,13 +20,13 @@ from allsum._counters import Counters, CounterSet, process_counters
 from allsum._elements import copied_element, reduced_element
 from allsum._errors import Error
 from allsum._handle import Handle, slice_before
-from allsum._native import COLLECTIVES, OPS, Options, host_library
+from allsum._native import COLLECTIVES, OPS, Options, host_library, op_on_wire
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer, Self
 
 Op = Literal["sum", "prod", "max", "min", "avg"]
-Wire = Literal["exact", "bf16", "fp16"]
+Wire = Literal["exact", "bf16", "fp16", "int8"]
 _SMALL_COUNT = 1024  # elements, for which a call takes little more than a round trip
 _COUNTED_AS = {"allreduce": "all_reduce", "allgather": "all_gather"}
 
@@ -85,7 +85,7 @@ class Communicator:
 
     Making one waits for every rank. An argument that is left out comes from the environment, as in C.
     A collective blocks unless `async_op` is set, and writes to `data` unless it is given `out`. `dtype` says
-    what the buffers' bytes are, for types that NumPy lacks.
+    what the buffers' bytes are, for types that NumPy lacks. A reduction's own `wire` holds whatever its size.
     """
 
     rank: int
@@ -163,10 +163,11 @@ class Communicator:
         out: "Buffer | None" = None,
         op: Op = "sum",
         dtype: DtypeName | None = None,
+        wire: Wire | None = None,
         async_op: bool = False,
     ) -> Call:
         """Every rank gets the reduction of all ranks' `data`."""
-        return self._run("allreduce", *_read(data, out, dtype), async_op, op)
+        return self._run("allreduce", *_read(data, out, dtype), async_op, op, wire=wire)
 
     def reduce_scatter(
         self,
@@ -175,10 +176,11 @@ class Communicator:
         out: "Buffer",
         op: Op = "sum",
         dtype: DtypeName | None = None,
+        wire: Wire | None = None,
         async_op: bool = False,
     ) -> Call:
         """Rank r gets the reduction of the r-th of world_size equal parts of `data`."""
-        return self._run("reduce_scatter", *_read(data, out, dtype), async_op, op)
+        return self._run("reduce_scatter", *_read(data, out, dtype), async_op, op, wire=wire)
 
     def all_gather(self, data: "Buffer", *, out: "Buffer", async_op: bool = False) -> Call:
         """`out` gets all ranks' `data`, in rank order."""
@@ -197,13 +199,14 @@ class Communicator:
         out: "Buffer | None" = None,
         op: Op = "sum",
         dtype: DtypeName | None = None,
+        wire: Wire | None = None,
         async_op: bool = False,
     ) -> Call:
         """The root gets the reduction of all ranks' `data`. No other rank writes anything."""
         if root == self.rank:
-            return self._run("reduce", *_read(data, out, dtype), async_op, op, root)
+            return self._run("reduce", *_read(data, out, dtype), async_op, op, root, wire)
         memory = memory_of(data, "data", is_written=False, dtype=dtype)
-        return self._run("reduce", memory, memory._replace(address=None), async_op, op, root)
+        return self._run("reduce", memory, memory._replace(address=None), async_op, op, root, wire)
 
     def barrier(self, *, async_op: bool = False) -> Call:
         """Ends once every rank has made it, and after this rank's earlier calls."""
@@ -325,7 +328,14 @@ class Communicator:
             self._in_flight.popleft()
 
     def _run(
-        self, kind: str, source: Memory, target: Memory, async_op: bool, op: str = "sum", root: int = 0
+        self,
+        kind: str,
+        source: Memory,
+        target: Memory,
+        async_op: bool,
+        op: str = "sum",
+        root: int = 0,
+        wire: Wire | None = None,
     ) -> Call:
         if op not in OPS:
             raise ValueError(f"allsum: op is {op!r}; expected one of {', '.join(OPS)}")
@@ -346,7 +356,7 @@ class Communicator:
                 f"allsum: data has {given} bytes and out has {wanted}, "
                 f"but among {self.world_size} ranks this call needs them to be as {parts[0]} to {parts[1]}"
             )
-        named = {"dtype": element.dtype, "op": element.op, "root": root}
+        named = {"dtype": element.dtype, "op": op_on_wire(element.op, wire), "root": root}
         count = min(given, wanted) // element.size
         arguments = [source.address, target.address, count, *(named[name] for name in COLLECTIVES[kind])]
         call = self._post(kind, *arguments, buffers=(source, target))

@@ -38,6 +38,7 @@ DTYPES = {
     "float8_e5m2": Dtype(11, 1),
 }
 OPS = {"sum": 0, "prod": 1, "max": 2, "min": 3, "avg": 4}
+WIRES = {"exact": 1, "fp16": 2, "bf16": 3, "int8": 4}
 
 
 class Options(ctypes.Structure):
@@ -163,6 +164,7 @@ def host_library() -> ctypes.CDLL:
     functions["comm_counters"] = (c_int, c_void_p, POINTER(WireCounters))
     functions["comm_rank"] = functions["comm_world_size"] = (c_int, c_void_p)
     functions["status_name"] = (c_char_p, c_int)
+    functions["op_on_wire"] = (c_int, c_int, c_int)
     functions["report_generation"] = (None,)
     functions["host_id"] = (c_char_p,)
     return _load(prefix() / "lib" / "liballsum.so.0", "allsum_", functions)
@@ -170,6 +172,15 @@ def host_library() -> ctypes.CDLL:
 
 def host_id() -> str:
     return str(host_library().allsum_host_id().decode())
+
+
+def op_on_wire(op: int, wire: str | None) -> int:
+    """What a call passes as its operator. None leaves the wire to the communicator."""
+    if wire is None:
+        return op
+    if not isinstance(wire, str) or wire not in WIRES:
+        raise ValueError(f"allsum: wire is {wire!r}; expected one of {', '.join(WIRES)}")
+    return int(host_library().allsum_op_on_wire(op, WIRES[wire]))
 
 
 def _cuda_path() -> Path:
