@@ -29,6 +29,7 @@ class Handle:
     """Any thread may use it, even while another closes it. `with handle as pointer` keeps it open."""
 
     route: Route
+    hosts: int  # that send data to the reducers
 
     def __init__(self, library: ctypes.CDLL, symbol_prefix: str, explain: Explain) -> None:
         self._library, self._prefix, self._explain = library, symbol_prefix, explain
@@ -125,7 +126,8 @@ class Handle:
     def _adopt(self, pointer: c_void_p) -> None:
         self._pointer = pointer
         counters = self._read_counters()
-        self.route = "reducers" if counters and counters.hosts > 1 else "local"
+        self.hosts = counters.hosts if counters else 1
+        self.route = "reducers" if self.hosts > 1 else "local"
 
     def _network(self) -> Any:
         """The allsum_comm that talks to the reducers, if any does."""

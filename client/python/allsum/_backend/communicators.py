@@ -68,12 +68,13 @@ class Communicators:
         self._gpu: torch.device | None = None
         self.in_flight, self.sequencer = InFlight(), Sequencer()
         self.host_route: Route = "local"
+        self.hosts = 1  # that send CPU tensors. Ranks that cannot share memory count as a host each
         self._survivors: Survivors | None = None
         if main:
             main.explain, self._on_host["main"] = self._explain, main
         if not self._is_alone:
             self._main = main or self._connect_host("main")
-            self.host_route = self._main._handle.route
+            self.host_route, self.hosts = self._main._handle.route, self._main._handle.hosts
             self._survivors = Survivors(self._main, self._global_ranks)
 
     def run_on_host(self, steps: Steps, after: Sequence[PostedCall], is_scatter: bool) -> PostedCall:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from allsum._backend import tensors
+from allsum._backend import tensors, wires
 from allsum._backend.calls import PostedCall
 from allsum._backend.communicators import Communicators
 from allsum._backend.errors import BadArgument, BadType, backend_error
@@ -55,6 +55,7 @@ class Router:
         self._communicators, self.gloo, self.nccl = communicators, gloo, nccl
         self.counter_set, self._strict, self._work_class = counter_set, strict, work_class
         self._rank, self._size = gloo.group.rank(), gloo.group.size()
+        self._usual_wire = wires.read_usual_wire()
         self._futures = Futures(communicators.fail, communicators.raise_if_ended)
         self._batch: _Batch | None = None
         self._is_aborted = False
@@ -84,7 +85,9 @@ class Router:
                 raise BadArgument(f"one call has tensors on {device} and on {part[0].device}")
         spans = torch_call.spans()
         after = self._communicators.in_flight.conflicts(*spans)
-        make_steps = partial(Steps, self._rank, self._size, torch_call.parts, elements)
+        make_steps = partial(
+            Steps, self._rank, self._size, torch_call.parts, elements, self._usual_wire, wires.named_wire()
+        )
         is_scatter = torch_call.collective == "reduce_scatter"
         if first.is_cuda:
             for earlier in after:
@@ -124,6 +127,9 @@ class Router:
             batch.calls.append(on_nccl)
         # Only a wait ends a send or a receive of Gloo's, so the outcome is left to the caller's.
         return self._work_class(batch.calls, batch.outputs, self._futures, is_collective=False)
+
+    def hosts(self) -> int:
+        return self._communicators.hosts
 
     def failure(self) -> Exception | None:
         return self._communicators.failure()
@@ -192,6 +198,8 @@ class Router:
         if not given:
             raise BadArgument("the call has no tensors")
         device = given[0].device
+        if wire := wires.named_wire():
+            raise BadArgument(f"this {torch_call.collective} cannot take the {wire} wire: {reason}")
         if self._strict and self._size > 1 and device.type not in self.left_out:
             name = torch_call.collective
             raise backend_error(f"ALLSUM_STRICT refuses to give this {name} to Gloo or NCCL: {reason}")

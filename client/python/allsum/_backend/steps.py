@@ -17,8 +17,9 @@ from allsum._backend.tensors import (
     plain_like,
     span_of,
 )
+from allsum._backend.wires import wire_of_whole
 from allsum._elements import Element
-from allsum._native import COLLECTIVES
+from allsum._native import COLLECTIVES, op_on_wire
 
 # A list of tensors normally takes a call for each rank. Up to this size, one call and a copy cost less.
 MAX_JOINED_BYTES = 16 << 10
@@ -61,10 +62,17 @@ class Steps(list[Step]):
     """
 
     def __init__(
-        self, rank: int, size: int, parts: Sequence[Part], elements: Sequence[tuple[Element, Any]]
+        self,
+        rank: int,
+        size: int,
+        parts: Sequence[Part],
+        elements: Sequence[tuple[Element, Any]],
+        usual_wire: str,
+        named_wire: str | None,
     ) -> None:
         super().__init__()
         self._rank, self._size = rank, size
+        self._usual_wire, self._named_wire = usual_wire, named_wire
         self._input_copies: list[Copy] = []
         self._scalings: list[tuple[Tensor, Any]] = []
         self.copies: list[Copy] = []  # due once the steps are done
@@ -126,15 +134,23 @@ class Steps(list[Step]):
             ]
             self.reduce_scatter(own, whole)
             return
+        wire = wire_of_whole(self._usual_wire, self._element, sum(part.nbytes for part in parts))
         for root, part in enumerate(parts):
             target = self._target(own) if root == self._rank else None
-            self._add("reduce", self._source(part), target, part, root)
+            self._add("reduce", self._source(part), target, part, root, wire)
 
     def _add(
-        self, kind: str, source: Tensor | None, target: Tensor | None, counted: Tensor, root: int = 0
+        self,
+        kind: str,
+        source: Tensor | None,
+        target: Tensor | None,
+        counted: Tensor,
+        root: int = 0,
+        wire: str | None = None,
     ) -> None:
         count = counted.nbytes // self._element.size
-        self.append(Step(kind, source, target, count, self._element.dtype, self._element.op, root))
+        op = op_on_wire(self._element.op, self._named_wire or wire)
+        self.append(Step(kind, source, target, count, self._element.dtype, op, root))
         self._copy_positions.append(len(self.copies))
 
     def _source(self, tensor: Tensor) -> Tensor:
