@@ -75,8 +75,8 @@ def public(names):
 def test_the_public_names_are_the_released_ones():
     released = ["Call", "Change", "Communicator", "Counters", "Error", "PeerLost", "Traffic"]
     released += ["counters", "prefix", "register"]
-    assert allsum.__all__ == public(vars(allsum).keys() - {"torchft"}) == released
-    assert public(module.name for module in pkgutil.iter_modules(allsum.__path__)) == ["torchft"]
+    assert allsum.__all__ == public(vars(allsum).keys() - {"hooks", "torchft"}) == released
+    assert public(module.name for module in pkgutil.iter_modules(allsum.__path__)) == ["hooks", "torchft"]
     fields = "reducers local fallback bytes_sent bytes_received zero_bytes_skipped failovers"
     assert [field.name for field in dataclasses.fields(allsum.Counters)] == fields.split()
     assert not public(vars(allsum.Counters))

@@ -38,6 +38,7 @@ class Collectives:
         world = collectives_of(dist.group.WORLD)
         self._joined: Joined = joined or join(membership, world._joined.job if world else "", self._classes)
         self._router = self._joined.router
+        self._subgroups: dict[tuple[int, ...], Collectives] = {}
         _alive.add(self)
         watch_for_shrinks()
 
@@ -154,18 +155,28 @@ class Collectives:
         joined = join_survivors(rest, self._joined, excluded, not flags & _SHRINK_ABORT, self._classes)
         # Every survivor is here by now. A call on the GPU may still be waiting for an excluded rank.
         self._router.abort()
+        for subgroup in self._subgroups.values():
+            subgroup.abort()
         return type(self)(rest, joined)
 
     def abort(self) -> None:
         self._router.abort()
-        for group in self._fallback_groups():
+        for group in (*self._subgroups.values(), *self._fallback_groups()):
             group.abort()
 
     def shutdown(self) -> None:
         _alive.discard(self)
         self._router.close()
-        for group in self._fallback_groups():
+        for group in (*self._subgroups.values(), *self._fallback_groups()):
             group.shutdown()
+
+    def subgroup(self, ranks: tuple[int, ...]) -> "Collectives":
+        """One that torch does not know of, and that ends with this group. Only `ranks` ask for it."""
+        if ranks not in self._subgroups:
+            whole = self._membership
+            store = dist.PrefixStore(f"{self._joined.job}/subgroup-{hash(ranks)}", whole.store)
+            self._subgroups[ranks] = type(self)(whole.split(store, ranks, whole.timeout, whole.name, None))
+        return self._subgroups[ranks]
 
     def _as_process_group(self, store: Any, device: torch.device | None) -> Any:
         """For a backend that torch has not asked for by name. `device` is the group's `device_id`."""
@@ -247,8 +258,9 @@ class AllsumBackend(Collectives, c10d.Backend):
         pass
 
 
-def collectives_of(group: Any) -> Collectives | None:
-    backends = [group._get_backend(device) for device in getattr(group, "_device_types", ())]
+def collectives_of(group: Any, device_type: str | None = None) -> Collectives | None:
+    devices = [device for device in getattr(group, "_device_types", ()) if device_type in (None, device.type)]
+    backends = [group._get_backend(device) for device in devices]
     for backend in (getattr(group, "_collectives", None), *backends):
         # TORCH_DISTRIBUTED_DEBUG=DETAIL puts a wrapper around each backend.
         if isinstance(found := getattr(backend, "wrapped_pg", backend), Collectives):

@@ -13,10 +13,10 @@ from typing import Any
 
 import torch.distributed as dist
 
-_MAKE_ONE_CALL = {
+_MAKE_NO_CALL_FROM_CALLBACKS = {
     f"torch.distributed.algorithms.ddp_comm_hooks.default_hooks.{name}"
     for name in ("allreduce_hook", "fp16_compress_hook", "bf16_compress_hook")
-}
+} | {"allsum.hooks.error_feedback_hook"}
 
 
 class Hook:
@@ -63,6 +63,6 @@ def watch_for_hooks() -> None:
 
     def register_in_order(reducer: object, state: object, function: Callable[..., Any]) -> None:
         hook = Hook(function)
-        register(reducer, state, function if hook.name in _MAKE_ONE_CALL else hook)
+        register(reducer, state, function if hook.name in _MAKE_NO_CALL_FROM_CALLBACKS else hook)
 
     dist._register_comm_hook = register_in_order
