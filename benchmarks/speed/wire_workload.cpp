@@ -1,11 +1,13 @@
 // All-reduces of normal values whose scale runs from 1e-6 to 10 along the buffer, on ALLSUM_WIRE's wire.
-// Each rank prints a call's median time, its own CPU time a call, and the largest error of any stretch.
+// Each rank prints a call's median and mean time, its own CPU time a call, and on rank 0 the largest
+// error of any stretch.
 #include <algorithm>
 #include <allsum/allsum.hpp>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <ctime>
+#include <numeric>
 #include <random>
 
 #include "benchmarks/allreduce/timing.hpp"
@@ -61,7 +63,9 @@ void run(const std::vector<std::string>& arguments) {
   const double cpu = static_cast<double>(std::clock() - cpu_before) / CLOCKS_PER_SEC / calls;
   comm.barrier();
   std::ranges::sort(seconds);
-  std::printf("%.9f %.9f %.9f\n", seconds[seconds.size() / 2], cpu, largest_error(result, comm.world_size()));
+  const double error = comm.rank() == 0 ? largest_error(result, comm.world_size()) : 0;
+  std::printf("%.9f %.9f %.9f %.9f\n", seconds[seconds.size() / 2],
+              std::reduce(seconds.begin(), seconds.end()) / calls, cpu, error);
 }
 
 }  // namespace allsum::lab
