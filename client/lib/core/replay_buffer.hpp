@@ -29,7 +29,8 @@ class ReplayBuffer {
   void borrow(const proto::ChunkHeader& header, const std::byte* values, size_t count);
 
   // While no lane is at work: copies the borrowed ones of `chunks`, which are all that can still be needed.
-  void prepare_replay(const std::vector<uint64_t>& chunks, size_t window);
+  // The last two are the next view's.
+  void prepare_replay(const std::vector<uint64_t>& chunks, size_t window, size_t chunk_bytes);
   const proto::ChunkHeader& header(uint64_t chunk) const { return slots_[chunk % window()].header; }
   std::byte* payload(uint64_t chunk) { return &payloads_[chunk % window() * settings_.chunk_bytes]; }
 
