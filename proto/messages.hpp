@@ -93,6 +93,7 @@ struct Join {
   uint16_t world_size = 0;
   uint32_t chunk_bytes = 0;
   uint32_t window = 0;  // the most that a view's may be, in chunks
+  Wire wire = Wire::kExact;
   uint32_t silence_ms = 0;
   bool colocated = false;  // this rank is on the receiver's host
   uint32_t host_silence_ms = 60'000;
@@ -104,12 +105,11 @@ struct Join {
   uint64_t attempt = 0;     // tells this generation from others of its number that never started
   std::string open_as;      // the name by which new processes ask to join; empty if they cannot
   bool is_joiner = false;   // these ranks only wait to be taken into the job of that name
-  Wire wire = Wire::kExact;
   int shown_rank() const { return rank_label >= 0 ? rank_label : rank; }
   static auto fields(auto& m) {
     return std::tie(m.job, m.rank_incarnation, m.job_incarnation, m.rank, m.world_size, m.chunk_bytes,
-                    m.window, m.silence_ms, m.colocated, m.host_silence_ms, m.rank_label, m.host, m.combines,
-                    m.own_reducer, m.generation, m.attempt, m.open_as, m.is_joiner, m.wire);
+                    m.window, m.wire, m.silence_ms, m.colocated, m.host_silence_ms, m.rank_label, m.host,
+                    m.combines, m.own_reducer, m.generation, m.attempt, m.open_as, m.is_joiner);
   }
 };
 

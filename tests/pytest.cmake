@@ -36,7 +36,8 @@ if(NOT ALLSUM_SANITIZE)
 
   # A quick part of tests/python on the oldest torch that the package serves.
   set(quick test_behaviour.py test_collectives.py test_ddp.py test_fallbacks.py test_lazy_gloo.py test_work.py
-            test_sharding.py::test_fsdp2 test_torchft.py::test_a_failure_or_an_abort_is_told_until_the_next_quorum)
+            test_error_feedback.py::test_no_sync_unused_parameters_and_join test_sharding.py::test_fsdp2
+            test_torchft.py::test_a_failure_or_an_abort_is_told_until_the_next_quorum)
   list(TRANSFORM quick PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/python/)
   # These need a later torch, and say why.
   allsum_pytest(oldest_torch torch ${quick} -k "not (zero_overlapped or tools_see or flight_recorder)")

@@ -41,12 +41,11 @@ allsum_status queue(Kind kind, const void* send, void* recv, size_t count, int d
                     allsum_cuda_comm* comm, CUstream stream) {
   return guarded([&] {
     require(dtype >= 0 && dtype < std::ssize(proto::kDtypeNames), "there is no element type ", dtype);
-    const std::optional<client::OpOnWire> asked = client::OpOnWire::of(op);
-    require(asked.has_value(), "operator ", op, " is not sum, prod, max, min or avg");
-    GpuCall call{kind, address_of(send), address_of(recv), count, static_cast<Dtype>(dtype), asked->op, root};
+    const auto asked = client::OpOnWire::of(op);
+    GpuCall call{kind, address_of(send), address_of(recv), count, static_cast<Dtype>(dtype), asked.op, root};
     GpuCommunicator& owner = checked(comm);
     call.wire =
-        choose_wire(owner.settings().wire, kind, call.dtype, *asked, count, owner.topology().world_size());
+        choose_wire(owner.settings().wire, kind, call.dtype, asked, count, owner.topology().world_size());
     owner.queue(call, stream);
     return ALLSUM_OK;
   });

@@ -125,8 +125,8 @@ allsum_status post_and_wait(allsum_comm* comm, const client::CallArguments& argu
 }  // namespace
 
 allsum_op allsum_op_on_wire(allsum_op op, allsum_wire wire) {
-  return static_cast<allsum_op>(static_cast<unsigned>(op) | static_cast<unsigned>(wire)
-                                                                << client::OpOnWire::kOpBits);
+  const unsigned without_wire = static_cast<unsigned>(op) % (1U << client::OpOnWire::kOpBits);
+  return static_cast<allsum_op>(without_wire | static_cast<unsigned>(wire) << client::OpOnWire::kOpBits);
 }
 
 allsum_status allsum_comm_create(const allsum_options* options, allsum_comm** comm) {

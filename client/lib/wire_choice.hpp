@@ -22,13 +22,15 @@ struct OpOnWire {
   proto::Op op;
   std::optional<proto::Wire> wire;
 
-  // Empty if C has passed some other number.
-  static std::optional<OpOnWire> of(int number) {
-    const auto op = static_cast<unsigned>(number) % (1U << kOpBits);
-    const auto wire = static_cast<unsigned>(number) >> kOpBits;
-    if (op >= proto::kOpNames.size() || wire > proto::kWireNames.size()) return std::nullopt;
-    return OpOnWire{static_cast<proto::Op>(op),
-                    wire == 0 ? std::nullopt : std::optional(static_cast<proto::Wire>(wire - 1))};
+  // Throws std::invalid_argument, since C may pass any number.
+  static OpOnWire of(int number) {
+    const int op = number < 0 ? number : number % (1 << kOpBits);
+    const int wire = number >> kOpBits;
+    if (op < 0 || op >= std::ssize(proto::kOpNames))
+      throw std::invalid_argument(cat(op, " is no allsum_op: not sum, prod, max, min or avg"));
+    if (wire > std::ssize(proto::kWireNames)) throw std::invalid_argument(cat(wire, " is no allsum_wire"));
+    return {static_cast<proto::Op>(op),
+            wire == 0 ? std::nullopt : std::optional(static_cast<proto::Wire>(wire - 1))};
   }
 };
 
@@ -44,18 +46,18 @@ inline allsum_op op_on_wire(proto::Op op, proto::Wire wire) {
 // it.
 inline proto::Wire choose_wire(proto::Wire usual, proto::Kind kind, proto::Dtype dtype, OpOnWire asked,
                                uint64_t count, int world_size) {
-  if (!asked.wire) {
-    const uint64_t parts = kind == proto::Kind::kReduceScatter ? static_cast<uint64_t>(world_size) : 1;
-    const bool is_large = count * size_of(dtype) * parts >= kLeastNarrowedBytes;
-    return is_large && carries(usual, kind, dtype, asked.op) ? usual : proto::Wire::kExact;
+  const proto::Wire wire = asked.wire.value_or(usual);
+  if (!carries(wire, kind, dtype, asked.op)) {
+    const bool is_own_type = wire != proto::Wire::kInt8 && proto::WireFormat{wire, dtype}.element() == dtype;
+    if (!asked.wire || is_own_type) return proto::Wire::kExact;
+    throw std::invalid_argument(cat(name_of(kind), ": the ", name_of(wire),
+                                    " wire is for sums and averages of ",
+                                    wire == proto::Wire::kInt8 ? "float32, bfloat16 or float16" : "float32",
+                                    ", and this is the ", name_of(asked.op), " of ", name_of(dtype)));
   }
-  const proto::WireFormat format{*asked.wire, dtype};
-  if (format.group_elements() == 1 && format.element() == dtype) return proto::Wire::kExact;
-  if (carries(*asked.wire, kind, dtype, asked.op)) return *asked.wire;
-  throw std::invalid_argument(
-      cat(name_of(kind), ": the ", name_of(*asked.wire), " wire is for sums and averages of ",
-          asked.wire == proto::Wire::kInt8 ? "float32, bfloat16 or float16" : "float32", ", and this is the ",
-          name_of(asked.op), " of ", name_of(dtype)));
+  const uint64_t parts = kind == proto::Kind::kReduceScatter ? static_cast<uint64_t>(world_size) : 1;
+  const bool is_small = !asked.wire && count * size_of(dtype) * parts < kLeastNarrowedBytes;
+  return is_small || world_size == 1 ? proto::Wire::kExact : wire;
 }
 
 }  // namespace allsum::client

@@ -4,6 +4,9 @@
 
 namespace allsum {
 
+// The plugin takes a pool only if it is at least this many times as fast as the ring.
+inline constexpr double kGainForVote = 1.05;
+
 constexpr double ring_link_times(double workers) { return 2 * (workers - 1) / workers; }
 
 }  // namespace allsum

@@ -60,9 +60,8 @@ std::vector<Outcome> CallOnAllRanks::outcomes() {
   return on_each_rank(static_cast<int>(calls_.size()), [this](int rank) { finish(rank); });
 }
 
-// Of integers, which are exact on any wire.
 void check_allreduce(Ranks& ranks) {
-  CallOnAllRanks(ranks, InputTable(ranks.size(), proto::Dtype::kInt32), {100'000}).finish();
+  CallOnAllRanks(ranks, InputTable(ranks.size()), {.count = 100'000, .wire = ALLSUM_ON_EXACT}).finish();
 }
 
 Ranks running_job(const std::string& servers, int size) {

@@ -35,9 +35,9 @@ InputTable::InputTable(size_t world_size, Dtype type, Op operation, const Hosts&
 
 CheckedCall::CheckedCall(Communicator& comm, const InputTable& table, const Shape& shape)
     : comm_(comm), dtype_(table.dtype) {
-  const auto [count, kind, offset, root] = shape;
+  const auto [count, kind, offset, root, wire] = shape;
   const auto dtype = static_cast<allsum_dtype>(table.dtype);
-  const auto op = static_cast<allsum_op>(table.op);
+  const allsum_op op = allsum_op_on_wire(static_cast<allsum_op>(table.op), wire);
   const size_t rank = comm.rank();
   const size_t own_part = rank * count * size_of(table.dtype);
   const bool has_parts = kind == Kind::kReduceScatter || kind == Kind::kAllGather;

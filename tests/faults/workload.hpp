@@ -32,6 +32,7 @@ struct Shape {
   proto::Kind kind = proto::Kind::kAllReduce;
   size_t offset = 0;
   int root = 0;
+  allsum_wire wire = ALLSUM_ON_DEFAULT;
 };
 
 // One rank's part in a call, posted when it is made.

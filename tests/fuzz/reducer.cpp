@@ -16,7 +16,7 @@ enum Part : size_t { kHandshake, kControl, kLane, kParts };
 enum Action : size_t { kBytes, kFlush, kClose, kDrain, kActions };
 
 proto::Join join_of(uint16_t rank, uint16_t world_size, uint64_t job_incarnation = 0) {
-  return {"job", rank + 1U, job_incarnation, rank, world_size, 64,   4,
+  return {"job", rank + 1U, job_incarnation, rank, world_size, 64,   4,           {},
           1000,  false,     60'000,          -1,   rank,       true, {"", 7, "s"}};
 }
 

@@ -141,10 +141,13 @@ class Rank final : client::ControlIo {
   void post(Input input) {
     if (!membership_.has_started()) return;
     proto::Call call{.kind = static_cast<Kind>(input.number() % proto::kKindNames.size())};
-    call.dtype = static_cast<proto::Dtype>(input.number() % proto::kDtypeNames.size());
-    const proto::Wire wire =
-        settings_.chunk_bytes >= proto::kInt8GroupBytes ? proto::Wire::kInt8 : proto::Wire::kBf16;
-    if (carries(wire, call.kind, call.dtype, call.op)) call.wire = wire;
+    const size_t type = input.number();
+    call.dtype = static_cast<proto::Dtype>(type % proto::kDtypeNames.size());
+    const auto wire = static_cast<proto::Wire>(type / proto::kDtypeNames.size() % proto::kWireNames.size());
+    if (carries(wire, call.kind, call.dtype, call.op) &&
+        proto::WireFormat{wire, call.dtype}.group_bytes() <= settings_.chunk_bytes) {
+      call.wire = wire;
+    }
     call.count = call.kind == Kind::kBarrier ? 0 : input.number();
     const auto bytes = [&](Kind has_parts) {
       return call.count * size_of(call.dtype) * (call.kind == has_parts ? settings_.world_size : 1);
@@ -236,7 +239,7 @@ Script job(size_t kind, size_t rank) {
   for (size_t reducer = 0; reducer < kPoolSize; ++reducer)
     script.step(kControlBytes, reducer, encoded(proto::Start{first, 9, 5, 0, 1}));
   script.step(kControlBytes, 0, encoded(proto::OwnReducers{{{"", 1, "s"}, {"h", 2, "t"}}})).step(kConnect, 2);
-  script.step(kOpen, 0).step(kPost, 0, Script{kind, 7, 40}.bytes);
+  script.step(kOpen, 0).step(kPost, 0, Script{kind, 7 + 12 * (kind % 4), 40}.bytes);
   script.step(kAnswer, 0).step(kAnswer, 1);  // the fences
   script.step(kLaneBytes, 0, proto::plan_frame(4, {3, {0, 64}}));
   script.step(kAnswer, 0, Bytes(proto::kHeaderBytes)).step(kAnswer, 1).step(kWait, 20);

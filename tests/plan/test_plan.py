@@ -278,9 +278,25 @@ def test_a_job_file_sets_the_wire_and_says_what_nccl_makes_of_it():
     pools = vertex(f"{V100} --wire int8")
     assert [pool["containerSpec"].get("env") for pool in pools] == [[setting], [setting], None]
     assert setting in kubernetes(f"{V100} --wire int8")[1]["template"]["spec"]["containers"][0]["env"]
-    for dtype, words in (("fp32", "as bf16, and an all-reduce then takes 404 ms"), ("bf16", "takes 808 ms")):
+    for dtype, words in (
+        ("fp32", "a few MiB, and an all-reduce then takes 404 ms"),
+        ("bf16", "takes 808 ms"),
+    ):
         result = run(f"plan --emit kubernetes --workers 4 {TEN_GBIT} --wire int8 --dtype {dtype}")
         assert words in result.stdout and words in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--workers 2", "leaves two nodes on the ring"),
+        ("--workers 8 --reducers 4", "only with the workers' own reducers"),
+        ("--workers 8 --reducers 5", None),
+    ],
+)
+def test_the_plan_says_where_the_plugins_vote_would_not_take_a_pool(flags, words):
+    said = run(f"plan --emit kubernetes {flags} {TEN_GBIT} --wire bf16").stderr
+    assert words in said if words else "as bf16" in said and "votes" not in said
 
 
 def test_plain_figures_leave_the_types_open():

@@ -108,6 +108,7 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
            .world_size = 4,
            .chunk_bytes = 8,
            .window = 9,
+           .wire = Wire::kInt8,
            .silence_ms = 11,
            .colocated = true,
            .host_silence_ms = 12,
@@ -118,10 +119,10 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
            .generation = 14,
            .attempt = 15,
            .open_as = "o",
-           .is_joiner = true,
-           .wire = Wire::kInt8},
-      "05 0100 6a 0100000000000000 0200000000000000 0300 0400 08000000 09000000 0b000000 01 0c000000 0d000000"
-      "0500000000000000 00 0800 0100 68 0600 0100 73 0e000000 0f00000000000000 0100 6f 01 03");
+           .is_joiner = true},
+      "05 0100 6a 0100000000000000 0200000000000000 0300 0400 08000000 09000000 03 0b000000 01 0c000000 "
+      "0d000000"
+      "0500000000000000 00 0800 0100 68 0600 0100 73 0e000000 0f00000000000000 0100 6f 01");
   pin(Invitation{1, "j", 2, 3, 4, 5, 6},
       "12 0100000000000000 0100 6a 02000000 0300000000000000 0400 0500 0600");
   pin(OwnReducers{{{"h", 6, "s"}}}, "11 0100 0800 0100 68 0600 0100 73");

@@ -136,6 +136,18 @@ TEST_CASE("a call that names its wire takes it, at any size") {
   });
 }
 
+TEST_CASE("the last wire that an operator is given holds") {
+  const allsum_op on_fp16 = allsum_op_on_wire(ALLSUM_AVG, ALLSUM_ON_FP16);
+  CHECK(allsum_op_on_wire(on_fp16, ALLSUM_ON_EXACT) == allsum_op_on_wire(ALLSUM_AVG, ALLSUM_ON_EXACT));
+  CHECK(allsum_op_on_wire(on_fp16, ALLSUM_ON_DEFAULT) == ALLSUM_AVG);
+}
+
+TEST_CASE("a job of one rank rounds nothing") {
+  DirectJob job(1, 1, {{"ALLSUM_WIRE", "int8"}});
+  PostedSum(job.ranks, {20'000}).check(Wire::kExact);
+  PostedSum(job.ranks, {.count = 99, .named = Wire::kBf16}).check(Wire::kExact);
+}
+
 TEST_CASE("a wire that cannot carry a call is refused, and ranks that name different ones are told") {
   DirectJob job(1, 2);
   std::array<double, 2> values{};
@@ -149,7 +161,7 @@ TEST_CASE("a wire that cannot carry a call is refused, and ranks that name diffe
              Has("int8 wire") && Has("the max of float32"));
   CHECK_THAT(refusal(ALLSUM_INT8, ALLSUM_SUM, ALLSUM_ON_INT8), Has("the sum of int8"));
   CHECK_THAT(refusal(ALLSUM_BFLOAT16, ALLSUM_SUM, ALLSUM_ON_FP16), Has("fp16 wire") && Has("of bfloat16"));
-  CHECK_THAT(refusal(ALLSUM_FLOAT32, ALLSUM_SUM, 5), Has("is no allsum_op"));
+  CHECK_THAT(refusal(ALLSUM_FLOAT32, ALLSUM_SUM, 5), Has("5 is no allsum_wire"));
 
   const auto outcomes = job.ranks.attempt([&](Communicator& comm, int rank) {
     const allsum_op op = allsum_op_on_wire(ALLSUM_SUM, rank == 0 ? ALLSUM_ON_DEFAULT : ALLSUM_ON_INT8);

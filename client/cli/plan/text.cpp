@@ -5,6 +5,7 @@
 
 #include "client/cli/input/wire.hpp"
 #include "client/cli/plan/report.hpp"
+#include "common/base/link_model.hpp"
 #include "common/base/text.hpp"
 #include "proto/limits.hpp"
 
@@ -170,14 +171,26 @@ std::string describe_advice(const Plan& plan) {
 }
 
 std::string describe_nccl_limit(const Plan& plan) {
-  if (plan.workload.wire_taken() != proto::Wire::kInt8) return "";
-  const Workload under_nccl = plan.workload.on(proto::Wire::kBf16);
-  return cat(
-      "int8 needs the PyTorch backend, init_process_group(\"allsum\"), or the library. The NCCL plugin "
-      "sends ",
-      name_of(under_nccl.dtype), under_nccl.is_narrowed() ? " as bf16" : " as it is",
-      ", and an all-reduce then takes ",
-      show_seconds(estimate(plan.hardware, under_nccl, plan.dedicated.pool).allreduce_seconds), ".");
+  if (!plan.workload.is_narrowed()) return "";
+  const bool is_int8 = plan.workload.wire_taken() == proto::Wire::kInt8;
+  const std::string needs =
+      cat(name_of(plan.workload.wire_taken()),
+          " needs the PyTorch backend, init_process_group(\"allsum\"), or the library. The NCCL plugin ");
+  if (plan.hardware.workers == 2) return needs + "leaves two nodes on the ring.";
+  const auto seconds_on = [&](proto::Wire wire) {
+    return estimate(plan.hardware, plan.workload.on(wire), plan.dedicated.pool).allreduce_seconds;
+  };
+  const std::string small_pool =
+      seconds_on(proto::Wire::kExact) * kGainForVote <= plan.ring.allreduce_seconds
+          ? ""
+          : " It votes on the exact wire, so it takes a pool this small only with the workers' own reducers.";
+  const std::string sends =
+      plan.workload.on(proto::Wire::kBf16).is_narrowed()
+          ? cat(" as ", is_int8 ? "bf16" : name_of(plan.workload.wire_taken()), " in calls from a few MiB")
+          : " as it is";
+  return cat(is_int8 ? needs : "The NCCL plugin ", "sends ", name_of(plan.workload.dtype), sends,
+             ", and an all-reduce then takes ", show_seconds(seconds_on(proto::Wire::kBf16)), ".",
+             small_pool);
 }
 
 std::vector<std::string> describe_reasons(const Plan& plan) {

@@ -47,7 +47,7 @@ typedef enum allsum_dtype {
 } allsum_dtype;
 
 typedef enum allsum_op
-#ifdef __cplusplus
+#if defined(__cplusplus) && __cplusplus >= 201103L
     : int /* so that it can hold a wire too */
 #endif
 { ALLSUM_SUM = 0,

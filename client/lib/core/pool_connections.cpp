@@ -29,6 +29,7 @@ proto::Join join_of(const CoreSettings& settings, const ReducerPeer& peer, uint6
       .world_size = settings.world_size,
       .chunk_bytes = static_cast<uint32_t>(settings.chunk_bytes),
       .window = static_cast<uint32_t>(settings.most_window),
+      .wire = settings.wire,
       .silence_ms = milliseconds_of(settings.silence),
       .colocated = peer.colocated,
       .host_silence_ms = milliseconds_of(settings.host_silence),
@@ -40,7 +41,6 @@ proto::Join join_of(const CoreSettings& settings, const ReducerPeer& peer, uint6
       .attempt = settings.attempt,
       .open_as = settings.open_as,
       .is_joiner = settings.is_joiner,
-      .wire = settings.wire,
   };
 }
 

@@ -27,8 +27,7 @@ inline proto::Call to_call(const CallArguments& arguments, const CoreSettings& s
     if (!condition) throw std::invalid_argument(cat(name_of(arguments.kind), ": ", problem...));
   };
   require(static_cast<size_t>(dtype_number) < proto::kDtypeNames.size(), dtype_number, " is no allsum_dtype");
-  const std::optional<OpOnWire> op = OpOnWire::of(op_number);
-  require(op.has_value(), op_number, " is no allsum_op");
+  const OpOnWire op = OpOnWire::of(op_number);
   require(root >= 0 && root < settings.world_size, "root ", root, " is not one of the ", settings.world_size,
           " ranks");
   require(count <= proto::kMaxCount, "a count of ", count, " is past the limit of ", proto::kMaxCount);
@@ -42,7 +41,7 @@ inline proto::Call to_call(const CallArguments& arguments, const CoreSettings& s
                                  count * size_of(dtype)),
             "`in` and `out` overlap without being in place");
   }
-  const proto::Wire wire = choose_wire(settings.wire, kind, dtype, *op, count, settings.world_size);
+  const proto::Wire wire = choose_wire(settings.wire, kind, dtype, op, count, settings.world_size);
   const size_t group_bytes = proto::WireFormat{wire, dtype}.group_bytes();
   require(settings.chunk_bytes >= group_bytes, "the ", name_of(wire),
           " wire needs an ALLSUM_CHUNK of at least ", group_bytes, " bytes");
@@ -51,7 +50,7 @@ inline proto::Call to_call(const CallArguments& arguments, const CoreSettings& s
           .kind = kind,
           .dtype = dtype,
           .wire = wire,
-          .op = op->op};
+          .op = op.op};
 }
 
 }  // namespace allsum::client

@@ -20,7 +20,7 @@ struct Race {
   double least_gain;  // more than such rounds may be off
 };
 // A close result gets a longer race, which also gives liballsum time to fit itself to the pool.
-constexpr std::array kRaces = {Race{Seconds(0.1), 1.25}, Race{Seconds(0.4), 1.05}};
+constexpr std::array kRaces = {Race{Seconds(0.1), 1.25}, Race{Seconds(0.4), kGainForVote}};
 
 void require_in_time(bool done, const char* what) {
   if (!done) throw std::runtime_error(cat("gave up waiting for ", what));
