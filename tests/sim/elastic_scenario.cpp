@@ -23,6 +23,7 @@ class ElasticGenerator : ScenarioBuilder {
         {"ranks die while reducers fail", &ElasticGenerator::reducers_fail_too},
         {"a job is split in two", &ElasticGenerator::split},
         {"a job is split during a change", &ElasticGenerator::split_during_a_change},
+        {"a rank is cut off during a change", &ElasticGenerator::cut_off_during_a_change},
         {"anything happens to a job that changes", &ElasticGenerator::anything},
     });
     scenario_.family = name;
@@ -236,6 +237,20 @@ class ElasticGenerator : ScenarioBuilder {
     draw(3, 2);
     random_.one_in(2) ? add_joiners() : add_deaths(1);
     add_split(random_.one_in(2) ? kNever : random_.up_to(3 * settings_.host_silence));
+    judge_none();
+  }
+
+  // It comes back to find that the others have left this generation, and must not take them for dead.
+  // Reducers pass on only the first Leave, which here is that of a rank that aborts.
+  void cut_off_during_a_change() {
+    draw(3, 1, 2s);
+    add_timed({.kind = Fault::kAbort, .worker = (culprit_ + 1U) % settings_.world_size});
+    scenario_.faults.push_back(
+        {.kind = Fault::kPartition,
+         .worker = culprit_,
+         .length = 2 * settings_.host_silence + random_.up_to(settings_.host_silence),
+         .moment = Moment::kChange,
+         .trigger = ByteTrigger{.bytes = random_.between(1, 600), .chunks = false, .worker = culprit_}});
     judge_none();
   }
 
