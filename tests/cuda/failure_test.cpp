@@ -212,7 +212,7 @@ TEST_CASE("a bad call is refused by name, and the communicator goes on") {
     refused(rank.sum(gpu, gpu + 4, 2), "overlap");
     refused(rank.sum(gpu, gpu, SIZE_MAX), "above the limit");
     refused(allsum_cuda_allreduce(gpu, gpu, 1, 12, ALLSUM_SUM, rank.comm, stream), "no element type 12");
-    refused(allsum_cuda_allreduce(gpu, gpu, 1, ALLSUM_INT8, 5, rank.comm, stream), "operator 5");
+    refused(allsum_cuda_allreduce(gpu, gpu, 1, ALLSUM_INT8, 5, rank.comm, stream), "5 is no allsum_op");
     refused(allsum_cuda_allreduce(gpu, gpu, 1, ALLSUM_INT8, ALLSUM_SUM, nullptr, stream),
             "communicator is null");
     refused(allsum_cuda_broadcast(gpu, gpu, 1, ALLSUM_INT8, 2, rank.comm, stream), "root 2");

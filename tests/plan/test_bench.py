@@ -44,8 +44,12 @@ def test_a_replays_small_buckets_stay_exact_and_the_rates_count_bytes_as_sent():
     )
 
 
+def test_one_worker_is_expected_to_round_nothing():
+    assert bench("--wire int8 --workers 1 --sizes 64K -n 1")["wrong"] == 0
+
+
 def test_the_table_and_the_page_name_the_wire(tmp_path):
-    flags = "bench --wire int8 --workers 1 --sizes 1K,64K -n 1 --link-gbps 10 --html"
+    flags = "bench --wire int8 --workers 2 --sizes 1K,64K -n 1 --link-gbps 10 --html"
     table = run(flags, tmp_path / "a.html").stdout
     page = HtmlReport(tmp_path / "a.html", charts=2).text
     for text in (table, page):

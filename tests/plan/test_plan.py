@@ -175,7 +175,8 @@ def test_what_a_plan_says_of_its_wire():
     assert "a pool of 7 is as fast" in text("--params 340M --wire int8")
     assert "leaves bfloat16 exact" in text("--params 340M --dtype bf16 --wire fp16")
     assert "leaves calls under 64 KiB exact" in text("--bytes 65535 --wire int8")
-    assert "NCCL" in text("--bytes 64K --wire int8") and "NCCL" not in text("--bytes 64K --wire bf16")
+    assert "int8 needs" in text("--bytes 64K --wire int8")
+    assert "as bf16 in calls from a few MiB" in text("--bytes 64K --wire bf16")
     assert (
         text("--bytes 1G", ALLSUM_WIRE="int8").replace(text("--bytes 1G"), "").endswith("only with --wire.")
     )

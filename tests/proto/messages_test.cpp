@@ -236,7 +236,7 @@ TEST_CASE("a newer peer's extra fields are skipped") {
 
 TEST_CASE("the fields that an older peer lacks keep their defaults, and half a field is malformed") {
   Bytes body = body_of(Join{.job = "j", .silence_ms = 7, .host_silence_ms = 9, .rank_label = 8});
-  constexpr size_t kAfterLabel = 33;
+  constexpr size_t kAfterLabel = 32;
   body.resize(body.size() - kAfterLabel - 2);
   CHECK_FALSE(read_body(body));
   body.resize(body.size() - 2);

@@ -168,12 +168,17 @@ def test_no_sync_unused_parameters_and_join(tmp_path):
     on_hosts(body, "aab", tmp_path)
 
 
+def before_third_backward(rank):
+    """By then DDP has laid out its buckets for good."""
+    model = hooked()
+    for step in range(2):
+        averaged(model, inputs_of(rank, step))
+    return model, model(inputs_of(rank, 2))
+
+
 def test_the_backward_pass_does_not_wait_for_other_hosts(tmp_path):
     def body(rank):
-        model = hooked()
-        for step in range(2):
-            averaged(model, inputs_of(rank, step))
-        loss = model(inputs_of(rank, 2))
+        model, loss = before_third_backward(rank)
         if rank == 2:
             wait_for(tmp_path / "last bucket")
         else:
@@ -196,10 +201,7 @@ def test_a_lost_host_is_named_on_all_ranks_and_they_go_on(tmp_path):
         return late
 
     def body(rank):
-        model = hooked()
-        for step in range(2):
-            averaged(model, inputs_of(rank, step))
-        loss = model(inputs_of(rank, 2))
+        model, loss = before_third_backward(rank)
         if rank == 0:
             model.module.weights[1].register_hook(lambda _: (tmp_path / "second bucket").touch())
         if rank == 1:

@@ -18,7 +18,7 @@ LAYERS = {
     "client/lib/core/": (*NO_IO, "common/config/settings.hpp"),
     "client/lib/": SHARED,
     "client/cuda/": (*SHARED, "client/lib/boundary.hpp", "client/lib/wire_choice.hpp"),
-    "client/nccl/": SHARED,
+    "client/nccl/": (*SHARED, "client/lib/wire_choice.hpp"),
     "client/cli/": (*SHARED, "client/cuda/gpu.hpp"),
     "tests/": (*SHARED, "client/", "server/"),
 }

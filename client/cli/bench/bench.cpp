@@ -63,6 +63,7 @@ void run_rank(RunContext run, const std::vector<Collective>& calls, bool own_poo
                      .gpus_per_node = run.backend.gpus_per_node(),
                      .own_pool = own_pool};
   run.nodes = ranks_by_node(run.comm, run.backend);
+  run.crosses_wire = run.nodes.size() != 1 && run.comm.world_size() > 1;
   const std::vector<ReducerTraffic> at_start = run.backend.traffic();
   report.reducers = sum_traffic(run.all_ranks, at_start, at_start);
   if (options.duration) {

@@ -47,8 +47,7 @@ struct Stretch {
 std::vector<Stretch> stretches_of(const Collective& call, const RunContext& run) {
   const size_t element = proto::size_of(call.dtype);
   const bool is_sum = proto::reduces(call.kind) && (call.op == Op::kSum || call.op == Op::kAvg);
-  const bool is_on_one_host = run.nodes.size() == 1 || run.comm.world_size() == 1;
-  const Wire named = is_sum && !is_on_one_host ? run.options.wire : Wire::kExact;
+  const Wire named = is_sum && run.crosses_wire ? run.options.wire : Wire::kExact;
   std::vector<Stretch> all;
   size_t offset = 0;
   const auto add = [&](size_t count, size_t call_bytes) {

@@ -49,6 +49,7 @@ struct RunContext {
   ProgressLine progress{all_ranks.rank() == 0};
   std::optional<double> seconds_each;   // how long to time each mode, in place of a number of iterations
   std::vector<std::vector<int>> nodes;  // the ranks of each, for GPU memory only
+  bool crosses_wire = true;             // one rank, or one node, rounds nothing
 };
 
 // The bytes that a BenchBackend needs for the largest of `calls`.

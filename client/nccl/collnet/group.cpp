@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "client/lib/wire_choice.hpp"
 #include "client/nccl/collnet/decline.hpp"
 #include "client/nccl/collnet/narrowing.hpp"
 #include "client/nccl/collnet/race.hpp"
@@ -48,12 +49,6 @@ allsum_counters counters_of(const allsum_comm* comm) {
   allsum_counters counters{.size = sizeof counters};
   allsum_comm_counters(comm, &counters);
   return counters;
-}
-
-allsum_wire in_api(proto::Wire wire) {
-  constexpr std::array kWires = {ALLSUM_ON_EXACT, ALLSUM_ON_FP16, ALLSUM_ON_BF16, ALLSUM_ON_INT8};
-  static_assert(kWires.size() == proto::kWireNames.size());
-  return kWires.at(static_cast<size_t>(wire));
 }
 
 // A pool on 127.0.0.1 shares no link with the nodes, and is there to be tried.
@@ -122,7 +117,7 @@ Group::CollRequest* Group::post(const void* in, void* out, size_t count, int dty
   const std::lock_guard lock(mutex_);
   allsum_ticket ticket = 0;
   check(allsum_iallreduce(comm_.get(), in, out, count, static_cast<allsum_dtype>(dtype),
-                          allsum_op_on_wire(static_cast<allsum_op>(op), in_api(wire)), &ticket));
+                          client::op_on_wire(static_cast<proto::Op>(op), wire), &ticket));
   last_ticket_ = ticket;
   return &requests_.emplace_back(CollRequest{this, ticket, count * size_of(type)});
 }
