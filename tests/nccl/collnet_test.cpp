@@ -39,6 +39,7 @@ TEST_CASE("long fp32 sums take a 16-bit wire at half the bytes, and padding spoi
   using enum proto::Wire;
   const auto [asked, taken, version] = GENERATE(table<std::string, proto::Wire, std::string>(
       {{"", kExact, "11"}, {"fp16", kFp16, "7"}, {"bf16", kBf16, "11"}, {"int8", kBf16, "11"}}));
+  const auto chunks = fixed_chunks();
   const Pool pool(2);
   DriverRanks ranks(3, expecting_wire(taken),
                     {{"ALLSUM_SERVERS", pool.servers()},
