@@ -6,6 +6,7 @@
 #include "client/cuda/failure.hpp"
 #include "client/cuda/libraries.hpp"
 #include "client/lib/boundary.hpp"
+#include "client/lib/wire_choice.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/settings.hpp"
@@ -80,9 +81,7 @@ CudaSettings read_settings(const allsum_options* options, const allsum_cuda_opti
   }
   resolve_rank(settings.network, own.nccl, is_joiner);
   size_slots(settings, own);
-  const char* wire = settings.network.wire;
-  settings.wire =
-      wire ? static_cast<proto::Wire>(kSettings.wire.parse("options.wire", wire)) : kSettings.wire.read();
+  settings.wire = client::read_wire(settings.network);
   const auto timeouts =
       config::resolve_timeouts(settings.network.timeout_seconds, settings.network.join_timeout_seconds);
   settings.timeout = timeouts.call;

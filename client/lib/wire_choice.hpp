@@ -8,12 +8,20 @@
 #include <stdexcept>
 
 #include "common/base/text.hpp"
+#include "common/config/settings.hpp"
 #include "proto/wire.hpp"
 
 namespace allsum::client {
 
 // Smaller calls are mostly losses and norms, and their time is a round trip's on any wire.
 inline constexpr uint64_t kLeastNarrowedBytes = 64 << 10;
+
+// The communicator's wire.
+inline proto::Wire read_wire(const allsum_options& options) {
+  const auto& setting = config::kSettings.wire;
+  if (options.wire == nullptr) return setting.read();
+  return static_cast<proto::Wire>(setting.parse("options.wire", options.wire));
+}
 
 // The two parts of what allsum_op_on_wire() gives.
 struct OpOnWire {

@@ -46,15 +46,18 @@ typedef enum allsum_dtype {
   ALLSUM_FLOAT8_E5M2 = 11
 } allsum_dtype;
 
-typedef enum allsum_op
+/* In C++ its type is fixed, so that it can hold a wire too. */
 #if defined(__cplusplus) && __cplusplus >= 201103L
-    : int /* so that it can hold a wire too */
+typedef enum allsum_op : int {
+#else
+typedef enum allsum_op {
 #endif
-{ ALLSUM_SUM = 0,
+  ALLSUM_SUM = 0,
   ALLSUM_PROD = 1,
   ALLSUM_MAX = 2,
   ALLSUM_MIN = 3,
-  ALLSUM_AVG = 4 } allsum_op;
+  ALLSUM_AVG = 4
+} allsum_op;
 
 /* The number formats in which a sum or an average can cross the network. docs/api.md defines them. */
 typedef enum allsum_wire {

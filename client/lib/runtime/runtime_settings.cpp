@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "client/lib/runtime/log.hpp"
+#include "client/lib/wire_choice.hpp"
 #include "common/base/random.hpp"
 #include "common/base/text.hpp"
 #include "common/config/environment.hpp"
@@ -202,9 +203,7 @@ RuntimeSettings read_runtime_settings(const allsum_options& options) {
   // TLS does not hide the amount of traffic, which would tell how much of the data is zero.
   settings.skips_zeros =
       settings.encrypts ? kSettings.skip_zeros.read_or(false) : kSettings.skip_zeros.read();
-  settings.wire = options.wire != nullptr
-                      ? static_cast<proto::Wire>(kSettings.wire.parse("options.wire", options.wire))
-                      : kSettings.wire.read();
+  settings.wire = read_wire(options);
   read_times(options, settings);
   settings.rank_incarnation = random_id();
   // Last, so that a rejected setting does not use up an ordinal.
