@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(allsum VERSION 0.1.0 LANGUAGES C CXX
+project(allsum VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "All-reduce through a pool of CPU reducers")
 
 option(BUILD_TESTING "Build the tests and benchmarks" ON)

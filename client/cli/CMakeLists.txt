@@ -5,9 +5,7 @@ find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
 find_library(CSV_LIBRARY NAMES libcsv.a csv REQUIRED)
 find_path(RAPIDJSON_INCLUDE_DIR rapidjson/encodedstream.h REQUIRED) # only for its decoder of UTF-8 and UTF-16
 
-# A library of its own, so that a fuzz target can link it.
-allsum_library(allsum_status_report UNOPTIMISED SOURCES status/json.cpp status/summary.cpp status/text.cpp
-               LINKS allsum_net fmt::fmt nlohmann_json::nlohmann_json)
+add_subdirectory(status)
 
 # The part of `allsum bench` that runs while calls are timed, and so is optimised.
 allsum_library(allsum_bench_timed SOURCES bench/host_backend.cpp bench/measure.cpp bench/pattern.cpp LINKS allsum allsum_net)

@@ -26,7 +26,7 @@ spec:
       nodeSelector: {}  # plan: {worker_selector}
       containers:
         - name: trainer
-          image: REGISTRY/trainer:0.1.0
+          image: REGISTRY/trainer:0.2.0
           command: [allsum, run, --]
           args:
             - torchrun

@@ -52,7 +52,7 @@ spec:
                 matchLabels: {app.kubernetes.io/name: allsum}
       containers:
         - name: allsum-server
-          image: REGISTRY/allsum-server:0.1.0
+          image: REGISTRY/allsum-server:0.2.0
           # In an IPv6 cluster, write [::] for 0.0.0.0.
           args:
             - --listen=0.0.0.0:29600

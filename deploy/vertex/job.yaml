@@ -8,7 +8,7 @@ workerPoolSpecs:
       acceleratorType: NVIDIA_TESLA_A100  # plan: {accelerator}
       acceleratorCount: 8  # plan: {gpus}
     containerSpec: &trainer
-      imageUri: REGION-docker.pkg.dev/PROJECT/allsum/trainer:0.1.0
+      imageUri: REGION-docker.pkg.dev/PROJECT/allsum/trainer:0.2.0
       command: [allsum, run, --]
       args: [torchrun, --nproc-per-node=8, train.py]  # plan: [torchrun, --nproc-per-node={ranks}, train.py]
   # Pool 1: the other workers.
@@ -20,7 +20,7 @@ workerPoolSpecs:
     machineSpec:
       machineType: n1-highcpu-16  # plan: {reducer_type}
     containerSpec:
-      imageUri: REGION-docker.pkg.dev/PROJECT/allsum/allsum-server:0.1.0
+      imageUri: REGION-docker.pkg.dev/PROJECT/allsum/allsum-server:0.2.0
 
 # An account that can reach the job's bucket and nothing else.
 serviceAccount: allsum-training@PROJECT.iam.gserviceaccount.com

@@ -16,7 +16,7 @@ try:
 except ImportError:
     sys.exit("submit.py needs Google's SDK: pip install google-cloud-aiplatform")
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 
 def parse(words: Sequence[str] | None = None) -> argparse.Namespace:
