@@ -135,6 +135,7 @@ void GpuCommunicator::join_rail() {
   const std::string job = cat(settings_.job.substr(0, 200), "/", nonce_, "/gpu-", topology_->local_rank());
   allsum_options options = settings_.network;
   options.job = job.c_str();
+  if (!options.launch) options.launch = settings_.job.c_str();
   options.rank = topology_->node();
   options.world_size = topology_->nodes();
   options.rank_labels = topology_->rail().data();

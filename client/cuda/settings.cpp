@@ -92,11 +92,12 @@ CudaSettings read_settings(const allsum_options* options, const allsum_cuda_opti
 
 CudaSettings for_later_generations(CudaSettings settings, int device) {
   allsum_options& network = settings.network;
-  for (const char** text :
-       {&network.servers, &network.job, &network.token, &network.wire, &network.own_reducers}) {
+  for (const char** text : {&network.servers, &network.job, &network.launch, &network.token, &network.wire,
+                            &network.own_reducers}) {
     if (*text) *text = settings.texts.emplace_back(std::make_shared<std::string>(*text))->c_str();
   }
   network.party = nullptr;
+  network.global_rank = nullptr;  // the ranks are numbered anew
   settings.users_nccl = nullptr;
   settings.device = device;
   return settings;

@@ -10,8 +10,10 @@
 #include "client/lib/measure.hpp"
 #include "client/lib/runtime/call_arguments.hpp"
 #include "client/lib/runtime/log.hpp"
+#include "common/config/launcher.hpp"
 #include "common/host/host_id.hpp"
 #include "common/host/run_socket.hpp"
+#include "proto/limits.hpp"
 
 namespace client = allsum::client;
 namespace proto = allsum::proto;
@@ -333,6 +335,15 @@ const char* allsum_host_id(void) {
   static constinit thread_local std::array<char, 32> name{};
   guarded([] {
     copy_text(allsum::host::name_of_this_place(), name);
+    return ALLSUM_OK;
+  });
+  return name.data();
+}
+
+const char* allsum_launch_id(void) {
+  static constinit thread_local std::array<char, proto::kMaxJobName + 1> name{};
+  guarded([] {
+    copy_text(allsum::config::job_from_environment().value_or(""), name);
     return ALLSUM_OK;
   });
   return name.data();

@@ -122,6 +122,7 @@ TAKES(allsum_status_name, const char*, allsum_status);
 TAKES(allsum_version, const char*, void);
 TAKES(allsum_op_on_wire, allsum_op, allsum_op, allsum_wire);
 TAKES(allsum_host_id, const char*, void);
+TAKES(allsum_launch_id, const char*, void);
 TAKES(allsum_comm_measure, allsum_status, allsum_comm*, double, size_t, double, double*);
 TAKES(allsum_warn_of_unknown_variables, void, void);
 TAKES(allsum_set_log_callback, void, void (*)(allsum_log_level, const char*, void*), void*);

@@ -101,10 +101,15 @@ typedef struct allsum_options {
   /* For allsum_comm_join: processes with the same text are taken in together, and `rank` and `world_size`
    * are their places among themselves. If left, this process joins alone and those two play no part. */
   const char* party;
+  /* For one of several communicators that have a `job` of their own: the name under which `allsum status`
+   * and the metrics show them together, such as allsum_launch_id(), and this rank's number there. If left,
+   * they are this communicator's name and the rank's label. */
+  const char* launch;
+  const int* global_rank;
 } allsum_options;
 
 #define ALLSUM_OPTIONS_INIT \
-  {sizeof(allsum_options), -1, 0, NULL, NULL, NULL, NULL, 0.0, 0.0, NULL, NULL, NULL, 0.0, NULL}
+  {sizeof(allsum_options), -1, 0, NULL, NULL, NULL, NULL, 0.0, 0.0, NULL, NULL, NULL, 0.0, NULL, NULL, NULL}
 
 /* Both return once every rank has joined. `options` may be NULL. The n-th communicator that a process creates
  * with no job in its options meets the n-th of the other ranks. */
@@ -283,6 +288,8 @@ ALLSUM_API const char* allsum_version(void);
 /* A word that is equal in the processes of one host and network namespace. Valid until this thread's next
  * call of it. */
 ALLSUM_API const char* allsum_host_id(void);
+/* ALLSUM_JOB, or else the launcher's id of this job, or else "". Valid in the same way. */
+ALLSUM_API const char* allsum_launch_id(void);
 
 typedef enum allsum_log_level { ALLSUM_LOG_WARNING = 0, ALLSUM_LOG_INFO = 1 } allsum_log_level;
 typedef void (*allsum_log_callback)(allsum_log_level level, const char* line, void* user);

@@ -8,6 +8,7 @@
 #include "client/nccl/collnet/race.hpp"
 #include "client/nccl/plugin.hpp"
 #include "common/base/text.hpp"
+#include "common/config/launcher.hpp"
 #include "common/net/thread.hpp"
 #include "proto/types.hpp"
 
@@ -16,6 +17,15 @@ namespace {
 
 // For each step of connecting. NCCL cannot interrupt that, and a node that is later only costs the reducers.
 constexpr Seconds kLongestStep(60);
+
+// NCCL gives the plugin only the node's number in one communicator. The launcher's is merely shown to users,
+// so a bad one is no error.
+std::optional<int> launchers_rank() try {
+  const auto placement = config::placement_from_environment();
+  return placement ? std::optional(placement->rank) : std::nullopt;
+} catch (const std::invalid_argument&) {
+  return std::nullopt;
+}
 
 // allsum_comm_destroy waits until the other nodes have their results, which is quick unless one is frozen.
 // NCCL's teardown must not wait for a peer, so after five seconds it is left to finish in the background.
@@ -96,6 +106,9 @@ Objection Group::join(const std::string& job, int rank, size_t nodes, Seconds wa
   options.rank = rank;
   options.world_size = static_cast<int>(nodes);
   options.job = job.c_str();
+  options.launch = allsum_launch_id();
+  const std::optional<int> global_rank = launchers_rank();
+  if (global_rank) options.global_rank = &*global_rank;
   options.wire = "exact";  // each slice names its own, since its size is not that of the user's call
   options.host_id = "";    // NCCL has already combined a node's GPUs
   options.join_timeout_seconds = wait.count();

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
-from ctypes import byref, c_int, c_uint64, sizeof
+from ctypes import byref, c_int, c_uint64, pointer, sizeof
 from typing import TYPE_CHECKING, Any, Literal
 
 from allsum._buffers import DtypeName, Memory, memory_of
@@ -380,6 +380,7 @@ def make_options(
     timeout: float | None,
     host_silence: float | None = None,
     join_timeout: float | None = None,
+    global_rank: int | None = None,
     **texts: str | None,
 ) -> Options:
     # To the library, -1 and 0 mean "from the environment", and ctypes would cut a large number short.
@@ -394,6 +395,7 @@ def make_options(
         sizeof(Options),
         -1 if rank is None else rank,
         world_size or 0,
+        global_rank=None if global_rank is None else pointer(c_int(global_rank)),
         **{f"{name}_seconds": seconds or 0 for name, seconds in limits.items()},
         **{name: str.encode(text) for name, text in texts.items() if text is not None},
     )

@@ -57,6 +57,8 @@ class Options(ctypes.Structure):
         ("own_reducers", c_char_p),
         ("host_silence_seconds", c_double),
         ("party", c_char_p),
+        ("launch", c_char_p),
+        ("global_rank", POINTER(c_int)),
     )
 
 
@@ -166,12 +168,16 @@ def host_library() -> ctypes.CDLL:
     functions["status_name"] = (c_char_p, c_int)
     functions["op_on_wire"] = (c_int, c_int, c_int)
     functions["report_generation"] = (None,)
-    functions["host_id"] = (c_char_p,)
+    functions["host_id"] = functions["launch_id"] = (c_char_p,)
     return _load(prefix() / "lib" / "liballsum.so.0", "allsum_", functions)
 
 
 def host_id() -> str:
     return str(host_library().allsum_host_id().decode())
+
+
+def launch_id() -> bytes:
+    return bytes(host_library().allsum_launch_id())
 
 
 def op_on_wire(op: int, wire: str | None) -> int:

@@ -19,6 +19,7 @@ from allsum._backend.calls import HostCall, InFlight, PostedCall, cause_of
 from allsum._backend.cuda import CudaCommunicator, StreamCall, copy_on_current_stream, read_exit_on_failure
 from allsum._backend.errors import BadArgument, backend_error
 from allsum._backend.host_communicator import HostCommunicator
+from allsum._backend.rendezvous import launch_of
 from allsum._backend.sequencer import Sequencer
 from allsum._backend.steps import Step, Steps
 from allsum._backend.survivors import Survivors
@@ -57,7 +58,11 @@ class Communicators:
             "world_size": len(global_ranks),
             "timeout": None if leaves_timeout else timeout.total_seconds() or None,
             "own_reducers": own_reducers,
+            "launch": launch_of(job),
         }
+        # Otherwise the library's own numbers are right, and stay so when the default group shrinks.
+        if self._global_ranks != list(range(len(global_ranks))):
+            self._options["global_rank"] = global_ranks[rank]
         self._is_alone = len(global_ranks) == 1
         self._exit_on_failure = may_exit and read_exit_on_failure()
         self._posting = threading.Lock()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from allsum._backend.steps import Step
-from allsum._communicator import Call, Communicator
+from allsum._communicator import Call, Communicator, make_options
 from allsum._counters import CounterSet
 from allsum._errors import Error
 from allsum._handle import Explain
@@ -17,7 +17,7 @@ class HostCommunicator(Communicator):
 
     def __init__(self, explain: Explain, counter_set: CounterSet, **options: Any) -> None:
         self.explain, self._parent_counters = explain, counter_set
-        super().__init__(**options)
+        self._connect("comm_create", make_options(**options))
 
     def post(self, steps: Sequence[Step]) -> Call:
         """Gives the last step's call, which ends after the others and so holds the tensors of all."""

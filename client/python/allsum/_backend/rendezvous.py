@@ -6,7 +6,6 @@ under a key made of the member's nonce. The leader's nonce then names the job.
 """
 
 import json
-import os
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -16,10 +15,12 @@ from itertools import groupby
 from typing import Any, NoReturn, TypeVar
 
 from allsum._backend.errors import backend_error
-from allsum._native import host_id
+from allsum._native import host_id, launch_id
 
 Decision = TypeVar("Decision")
 _LONGEST_SLEEP_SECONDS = 0.1
+# With this, a communicator's name still fits whole into those of its rails.
+_MAX_LAUNCH_BYTES = 140
 
 
 @dataclass
@@ -31,6 +32,11 @@ class _Announcement:
     echo: str = ""  # set by a member: the leader's nonce
     missing: list[list[int]] = field(default_factory=list)  # set by the leader: the runs that it waits for
     failure: dict[str, Any] = field(default_factory=dict)  # for ranks that come after this one gave up
+
+
+def launch_of(name: str) -> str:
+    """The part of a group's name that all groups of a launch share."""
+    return name.rpartition("/")[0]
 
 
 def _runs(ranks: Sequence[int]) -> list[list[int]]:
@@ -52,8 +58,9 @@ class Rendezvous:
     ) -> None:
         self._store, self._rank, self._ranks, self._timeout = store, rank, ranks, timeout.total_seconds()
         # The random part makes the name unique. The rest helps whoever reads the reducers' logs.
-        launch = os.environ.get("ALLSUM_JOB") or "torch"
-        nonce = f"{launch[:40]}/{group_name[:16]}-{secrets.token_hex(8)}"
+        launch = launch_of(world) or launch_id()[:_MAX_LAUNCH_BYTES].decode(errors="ignore")
+        launch = launch or f"torch-{secrets.token_hex(4)}"
+        nonce = f"{launch}/{group_name[:16].replace('/', '-')}-{secrets.token_hex(8)}"
         self._own = _Announcement(nonce, _format(_runs(ranks)), world, host_id())
         self._seen: dict[int, _Announcement] = {}
         self._last_progress = time.monotonic()
