@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""Times a job's way through lost and added workers in the lab. Fails on a wrong bit or a missed target."""
+"""Times a job's way through lost and added workers in the lab. Fails on a wrong bit or a missed target.
+
+A time runs from the fault until every rank has summed in the new generation. Then client/examples/elastic.py
+trains while workers are killed and added, and one process must get the same weights from their logs.
+"""
 
 import itertools
 import os

@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Times each fault in the lab, under checked calls. Fails on a wrong bit, a wrong error or a missed limit."""
+"""Times each fault in the lab, under checked calls. Fails on a wrong bit, a wrong error or a missed limit.
+
+A step is one to three calls in place, and a small one that follows them.
+"""
 
 import sys
 import time

@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Runs checked calls under a fault every few seconds. Fails on a wrong bit, a hang or a leak."""
+"""Runs checked calls under a fault every few seconds. Fails on a wrong bit, a hang or a leak.
+
+All six collectives run in place, on five ranks of three hosts with their own reducers and a pool of four.
+"""
 
 import argparse
 import random

@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
 """Times the NCCL plugin's tables, driven as NCCL drives them, and judges them against their targets.
 
-Needs root, for the lab. docs/performance.md has the method.
+Needs root, for the lab. The peer in docs/performance.md is NCCL's socket transport, exported as a plugin.
+In the rings both have four data sockets, and tc holds each socket to its rate. On loopback the two take turns
+in the same processes, each with its defaults.
 """
 
 import re

@@ -74,7 +74,10 @@ def fast_ring(session: Session) -> Iterator[Figure]:
 
 
 def cores(session: Session) -> Iterator[Figure]:
-    """A core's Gbit/s counts the bytes that come in; as many go out."""
+    """A core's Gbit/s counts the bytes that come in; as many go out.
+
+    To time another OpenSSL, put it in LD_LIBRARY_PATH.
+    """
     size, calls, workers = 96 * MIB, 40, range(4)
     gbit = len(workers) * size * calls * 8e-9
     for reducers in (4, 24):

@@ -43,7 +43,10 @@ def link(session: Session) -> Iterator[Figure]:
 
 
 def sizes(session: Session) -> Iterator[Figure]:
-    """Algorithms that send the whole buffer several times over are left out of the sizes where they trail."""
+    """Algorithms that send the whole buffer several times over are left out of the sizes where they trail.
+
+    The links are slow because at 400 Mbit/s the process that delays the packets needs over two cores.
+    """
     small, large = [4 << 2 * step for step in range(10)], [4 * MIB, 16 * MIB, 64 * MIB]
     rivals = [name for name in CONTENDERS if name.startswith(("gloo", "mpi"))]
     wasteful = ("gloo-ring-whole", "mpi-linear", "mpi-nonoverlapping", "mpi-recursive-doubling")

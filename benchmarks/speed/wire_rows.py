@@ -1,4 +1,8 @@
-"""The speed targets of the int8 wire."""
+"""The speed targets of the int8 wire.
+
+An error is the distance from the fp64 sum over that sum's norm, in the worst stretch of the buffer. A job's
+first calls are slower, until its chunks fit the link.
+"""
 
 import statistics
 from collections.abc import Iterator, Sequence
