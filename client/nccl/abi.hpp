@@ -1,4 +1,5 @@
 // What NCCL 2.19 to 2.30 expects to find in a plugin, declared here so that the build needs no CUDA.
+// The plugin exports net v7 and v11, CollNet v7, v11 and v12, and tuner v2, v3 and v6.
 #pragma once
 
 #include <cstddef>

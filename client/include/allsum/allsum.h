@@ -1,7 +1,10 @@
 /* allsum: collectives through a pool of CPU reducers. docs/api.md is the guide.
  *
  * Every function may be called from any thread. All ranks must make the same calls on a communicator in
- * the same order. Buffers are host memory, aligned to their element. */
+ * the same order. Buffers are host memory, aligned to their element, with any count up to 2^47.
+ *
+ * The structs that start with `size` can grow, so a program keeps working with a later library. An earlier
+ * one refuses options that set a field which it lacks. */
 #ifndef ALLSUM_ALLSUM_H
 #define ALLSUM_ALLSUM_H
 
@@ -68,7 +71,8 @@ typedef enum allsum_wire {
   ALLSUM_ON_INT8 = 4  /* for fp32, bf16 and fp16 */
 } allsum_wire;
 
-/* Chooses the wire of one call, whatever its size: pass this as the call's `op`, on every rank. */
+/* Chooses the wire of one call, whatever its size: pass this as the call's `op`, on every rank. The call
+ * gives ALLSUM_INVALID_ARGUMENT if that wire cannot carry its type or operator. */
 ALLSUM_API allsum_op allsum_op_on_wire(allsum_op op, allsum_wire wire);
 
 /* ---- Communicators ---- */
@@ -88,14 +92,15 @@ typedef struct allsum_options {
   /* The same for creation. If left, it is timeout_seconds. */
   double join_timeout_seconds;
   /* For a communicator over part of a larger job: world_size numbers, which are copied. Messages and log
-   * lines then call rank r "rank rank_labels[r]". All ranks should give the same. */
+   * lines then call rank r "rank rank_labels[r]". All ranks should give the same. They follow the ranks
+   * through a shrink, and are dropped when a rank joins. */
   const int* rank_labels;
   /* Ranks with the same text combine through shared memory. If left, it is NCCL_HOSTID, or the host's name
    * and boot id. With "" this rank sends its own data, as with ALLSUM_SHARED_MEMORY=0. */
   const char* host_id;
-  /* The reducers that the job's hosts run for it, as "SECRET@HOST:PORT,...", for a program that starts them
-   * itself. It then needs no `servers`. If left, those of `allsum run` are found through the pool. "" for
-   * none. */
+  /* The reducers that the job's hosts run for it, as "SECRET@HOST:PORT,...", for a program that starts
+   * `allsum-server --own` on each itself. It then needs no `servers`. If left, those of `allsum run` are
+   * found through the pool. "" for none. */
   const char* own_reducers;
   double host_silence_seconds; /* ALLSUM_HOST_SILENCE */
   /* For allsum_comm_join: processes with the same text are taken in together, and `rank` and `world_size`
@@ -194,7 +199,9 @@ ALLSUM_API allsum_status allsum_comm_regroup(allsum_comm* comm, allsum_comm** ne
 ALLSUM_API allsum_status allsum_comm_leave(allsum_comm* comm);
 
 /* Asks to join the running job of this name, and returns once its ranks have called allsum_comm_regroup. It
- * waits for up to `join_timeout_seconds`, and nothing ends that wait sooner. `options` may be NULL. */
+ * waits for up to `join_timeout_seconds`, and nothing ends that wait sooner. `options` may be NULL.
+ * A joiner whose ALLSUM_CHUNK, ALLSUM_WINDOW or ALLSUM_WIRE is not the job's gets ALLSUM_MISMATCH, and the
+ * job goes on. One that vanishes while it is taken in delays the job by ALLSUM_SILENCE, at least 2 s. */
 ALLSUM_API allsum_status allsum_comm_join(const allsum_options* options, allsum_comm** comm);
 
 /* Has all ranks treat these as lost, without waiting for any limit. Your word is taken that they do not go on
@@ -254,8 +261,8 @@ typedef struct allsum_reducer_counters {
   uint64_t bytes_sent;
   uint64_t bytes_received;
   int in_use;
-  uint64_t
-      id; /* the same on every rank, and new each time that the reducer starts; 0 until it has answered */
+  /* The same on every rank, and new each time that the reducer starts; 0 until it has answered. */
+  uint64_t id;
 } allsum_reducer_counters;
 
 ALLSUM_API allsum_status allsum_comm_counters(const allsum_comm* comm, allsum_counters* counters);
@@ -277,7 +284,15 @@ typedef struct allsum_failure {
 
 /* Why `comm` has ended. If `comm` is NULL, as after a creation that failed, it gives this thread's last
  * failure. The first `capacity` ranks to blame go to `ranks` in ascending order, as ranks of the communicator
- * and not as labels. */
+ * and not as labels. They are:
+ *
+ *   ALLSUM_PEER_LOST  those that died, left or aborted
+ *   ALLSUM_TIMED_OUT  those that did not join or make the call, or whose data does not get through
+ *   ALLSUM_POOL_LOST  those that some reducer does not hear
+ *   ALLSUM_MISMATCH   on a call, those outside the largest group that agrees, in a tie the one with the
+ *                     lowest rank; on the job, two whose settings differ, or the one claimed twice
+ *
+ * After ALLSUM_POOL_LOST and ALLSUM_REFUSED, `reducer` is the pool's first. */
 ALLSUM_API allsum_status allsum_comm_failure(const allsum_comm* comm, allsum_failure* failure, int* ranks,
                                              int capacity);
 
@@ -295,7 +310,8 @@ typedef enum allsum_log_level { ALLSUM_LOG_WARNING = 0, ALLSUM_LOG_INFO = 1 } al
 typedef void (*allsum_log_callback)(allsum_log_level level, const char* line, void* user);
 
 /* Sends the library's log lines to `callback` in place of standard error; NULL undoes that. It is called on
- * the library's threads, one line at a time, and must return soon and not call this library. */
+ * the threads that all of a process's communicators share, one line at a time, and must return soon and not
+ * call this library. */
 ALLSUM_API void allsum_set_log_callback(allsum_log_callback callback, void* user);
 
 /* Logs a warning for each ALLSUM_ variable that is not a setting, once in a process. Creating a communicator

@@ -23,7 +23,9 @@ typedef struct allsum_cuda_options {
   size_t size; /* sizeof(allsum_cuda_options), so that the struct can grow */
   int device;  /* the GPU of `nccl`, or else the calling thread's current one */
   /* Your communicator, of all ranks or of this node's. The library splits its own off it, and never aborts
-   * or destroys yours. It also gives the rank and world size, if neither the options nor a launcher do. */
+   * or destroys yours. It also gives the rank and world size, if neither the options nor a launcher do.
+   * It must not have splitShare, with which aborting the child would abort it too. If it is blocking, NCCL
+   * gives the split no time limit. */
   struct ncclComm* nccl;
   const char* host_id; /* NCCL_HOSTID, or the host's name and boot id. Ranks with the same one share a node */
   size_t pinned_bytes; /* ALLSUM_CUDA_MEMORY: the most pinned memory for this GPU */
@@ -33,7 +35,7 @@ typedef struct allsum_cuda_options {
 #define ALLSUM_CUDA_OPTIONS_INIT {sizeof(allsum_cuda_options), -1, NULL, NULL, 0, 0}
 
 /* Both return once every rank has joined. Either options pointer may be NULL. Nodes with unequal numbers of
- * ranks are refused on every rank, with ALLSUM_MISMATCH. */
+ * ranks are refused on every rank, with ALLSUM_MISMATCH. `rank_labels` is not supported. */
 ALLSUM_API allsum_status allsum_cuda_comm_create(const allsum_options* options,
                                                  const allsum_cuda_options* cuda_options,
                                                  allsum_cuda_comm** comm);
@@ -103,21 +105,27 @@ ALLSUM_API allsum_status allsum_cuda_wait_for(allsum_cuda_comm* comm, allsum_tic
  * These are the functions of "When ranks go and come" in allsum.h, by whole nodes: if a rank is lost, is
  * excluded or leaves, its node's other ranks are given up and get ALLSUM_PEER_LOST. The next generation has
  * the same GPU and settings, that of allsum_cuda_comm_set_exit_on_failure too, and pinned memory of its own.
- * A failed call owns its buffers until its stream has passed it, which these do not wait for. */
+ * A failed call owns its buffers until its stream has passed it, which these do not wait for.
+ *
+ * A job on one node holds no connection until it first regroups, and from then on needs the pool for that.
+ * Joiners find a job by its name alone, so a communicator on host memory that regroups needs another. */
 
 ALLSUM_API allsum_status allsum_cuda_comm_shrink(allsum_cuda_comm* ended, allsum_cuda_comm** next);
-/* `*next` is NULL if nothing changes. */
+/* It waits for this rank's calls, so the GPU must reach them. `*next` is NULL if nothing changes. */
 ALLSUM_API allsum_status allsum_cuda_comm_regroup(allsum_cuda_comm* comm, allsum_cuda_comm** next);
+/* For every rank of a node. One that regroups instead gets ALLSUM_PEER_LOST. */
 ALLSUM_API allsum_status allsum_cuda_comm_leave(allsum_cuda_comm* comm);
 
 /* For every rank of a new node. In `options`, `rank` and `world_size` are places within the node, and if left
  * come from `nccl`, or else from LOCAL_RANK and LOCAL_WORLD_SIZE or their like. `party` defaults to the host
- * id. A node with another number of GPUs than the job's gets ALLSUM_MISMATCH, and the job goes on. */
+ * id. A node gets ALLSUM_MISMATCH if it has a member's host id, or differs from the job in its number of
+ * GPUs, ALLSUM_CUDA_MEMORY, ALLSUM_CUDA_SLICE or ALLSUM_WIRE. The job then goes on, as it does if the
+ * joiner's NCCL fails or has not started within half of the limit on joining. */
 ALLSUM_API allsum_status allsum_cuda_comm_join(const allsum_options* options,
                                                const allsum_cuda_options* cuda_options,
                                                allsum_cuda_comm** comm);
 
-/* Excludes the whole nodes of these ranks. */
+/* Excludes the whole nodes of these ranks, which may include this rank's own. */
 ALLSUM_API allsum_status allsum_cuda_comm_exclude(allsum_cuda_comm* comm, const int* ranks, int count);
 
 ALLSUM_API allsum_status allsum_cuda_comm_change(const allsum_cuda_comm* comm, allsum_change* change,

@@ -11,7 +11,7 @@ namespace allsum::nccl {
 
 // The longest slice that an all-reduce under 64 KiB can become, and those must stay exact. NCCL sizes the
 // chunks by each call alone, even in a group, and gives such a call at most 32 KiB a channel unless it fills
-// them. The Adviser's chunks are no larger.
+// them. The Adviser's chunks are no larger. This is derived from the source of NCCL 2.19.1 to 2.30.7.
 constexpr size_t kMostSmallSliceBytes = 8 * (32 << 10);
 
 // This process has NCCL 2.30 or later, where a tuner may set any chunk size.

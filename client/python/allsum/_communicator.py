@@ -83,9 +83,20 @@ class Call:
 class Communicator:
     """One rank of a job. All ranks make the same calls in the same order.
 
-    Making one waits for every rank. An argument that is left out comes from the environment, as in C.
-    A collective blocks unless `async_op` is set, and writes to `data` unless it is given `out`. `dtype` says
-    what the buffers' bytes are, for types that NumPy lacks. A reduction's own `wire` holds whatever its size.
+    Making one waits for every rank. Its arguments are those of allsum_options in allsum.h, with times in
+    seconds, and one that is left out comes from the environment. The end of a `with` block or of the program
+    closes it, after an abort if an exception caused that.
+
+    A collective blocks unless `async_op` is set, and writes to `data` unless it is given `out`, which must
+    have the same type. Shapes do not matter. Waiting releases the GIL, and Ctrl-C ends it.
+
+    A reduction takes integers of 8, 32 and 64 bits and floats of 16, 32 and 64, bools but for an average, and
+    complex numbers for a sum or an average. For a type that NumPy lacks, pass the bits in any array, with
+    `dtype` "bfloat16", "float8_e4m3fn" or "float8_e5m2". A reduction's own `wire` holds whatever its size,
+    and must be the same on all ranks.
+
+    `shrink` and `regroup` change it in place, `rank` and `world_size` too. Calls are then numbered from 1
+    again, while earlier ones keep their outcomes. Meanwhile other threads may only `exclude` and `abort`.
     """
 
     rank: int

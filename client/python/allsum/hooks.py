@@ -23,6 +23,14 @@ _Layout = tuple[int, ...]  # the ids of a bucket's parameters
 class ErrorFeedback:
     """The state of `error_feedback_hook` for one DDP model. `process_group` must be allsum's, and None
     stands for the default group.
+
+    The hook takes the int8 wire whatever ALLSUM_WIRE says, and at any size. fp64 and sparse gradients are
+    averaged exactly, and so is a job on one host. Only what a host sends is fed back, not the reducer's
+    rounding of the sum, nor a host's rounding of its own to bf16 or fp16. To know what it sends, a host's
+    ranks first all-reduce each bucket among themselves.
+
+    Checkpoints do not hold the residuals. Those of the first step are dropped, and so are those of a step
+    with Inf or NaN. The hook cannot be captured in a CUDA graph, and has not run on a GPU.
     """
 
     def __init__(self, process_group: dist.ProcessGroup | None = None) -> None:

@@ -27,7 +27,8 @@ __all__ = ["ProcessGroupAllsum"]
 class ProcessGroupAllsum(ProcessGroupWrapper):
     """Goes where torchft's ProcessGroupNCCL or ProcessGroupGloo would. Each quorum is a new allsum group.
 
-    `timeout` is how long configuring or a call may go without progress.
+    `timeout` is how long configuring or a call may go without progress. `allsum.counters` of this group
+    gives the current quorum's traffic. For a call that falls back to NCCL, torch's own watchdog applies.
     """
 
     def __init__(self, timeout: timedelta = timedelta(seconds=60)) -> None:

@@ -151,6 +151,7 @@ class Collectives:
         return self._router.failure()
 
     def shrink(self, excluded: list[int], flags: int = 0, options: object = None) -> "Collectives":
+        """Unless it is to abort, it lets this rank's calls finish. The smaller group keeps the counters."""
         rest = self._membership.without(excluded, collectives_of(dist.group.WORLD) is self, options)
         joined = join_survivors(rest, self._joined, excluded, not flags & _SHRINK_ABORT, self._classes)
         # Every survivor is here by now. A call on the GPU may still be waiting for an excluded rank.
