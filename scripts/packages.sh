@@ -10,6 +10,8 @@ else
   build_packages+=(libboost-fiber-dev)
 fi
 test_packages=(catch2 ccache mold python3 python3-venv python3-yaml iproute2 nftables openmpi-bin)
+# Debian's Slurm must not get in the way of a cluster's own.
+command -v sbatch >/dev/null || test_packages+=(slurm-wlm)
 # For the kernels of other processors than this one.
 [[ $(uname -m) != x86_64 ]] || test_packages+=(g++-aarch64-linux-gnu qemu-user)
 lint_packages=(clang-format-22 clang-tidy-22 shellcheck pre-commit)

@@ -31,6 +31,7 @@ foreach(file ${files})
 endforeach()
 
 if(NOT ALLSUM_SANITIZE)
+  set_property(TEST "pytest: slurm_lab" APPEND PROPERTY LABELS torch)
   allsum_pytest(torch torch ${CMAKE_CURRENT_SOURCE_DIR}/python)
   allsum_pytest(torch_suite torch ${CMAKE_CURRENT_SOURCE_DIR}/torch_suite)
 

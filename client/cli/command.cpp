@@ -1,13 +1,20 @@
 #include "client/cli/command.hpp"
 
 #include <allsum/allsum.hpp>
+#include <array>
 #include <cstdio>
 #include <fstream>
 
 #include "client/cli/launch/children.hpp"
+#include "common/config/json_log.hpp"
 #include "common/net/socket.hpp"
 
 namespace allsum::cli {
+namespace {
+
+bool says_json = false;
+
+}  // namespace
 
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
@@ -21,7 +28,14 @@ void write_file(std::string_view flag, const std::string& path, std::string_view
   throw std::runtime_error(cat(flag, ": cannot write ", quote(path), ": ", net::error_text(errno)));
 }
 
-void say(std::string_view line) { std::fputs(cat("allsum: ", printable(line), "\n").c_str(), stderr); }
+void say(std::string_view line, Severity severity) {
+  constexpr std::array kNames = {"INFO", "WARNING", "ERROR"};
+  std::string text = "allsum: " + printable(line);
+  if (says_json) text = config::json_log_line(kNames[static_cast<size_t>(severity)], text);
+  std::fputs((text + "\n").c_str(), stderr);
+}
+
+void say_in_json() { says_json = true; }
 
 int exit_status_of(const std::exception& error) {
   if (const auto* cannot = dynamic_cast<const CannotExecute*>(&error)) return cannot->status;

@@ -62,8 +62,12 @@ auto take_with(Target& target, Parser parse) {
 void print(std::string_view text);
 void write_file(std::string_view flag, const std::string& path, std::string_view text,
                 std::ios::openmode mode = std::ios::trunc);
-// One line on standard error, after "allsum: ".
-void say(std::string_view line);
+
+enum class Severity { kInfo, kWarning, kError };
+// One line on standard error, after "allsum: ". The severity shows only in JSON.
+void say(std::string_view line, Severity severity = Severity::kWarning);
+// Makes `say` write JSON from now on. Cloud Logging would show every plain line as an error.
+void say_in_json();
 
 // Refuses a flag or an input: throws std::invalid_argument unless `condition` holds.
 template <class... Parts>

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "client/cli/command.hpp"
+#include "common/config/cluster_spec.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -46,6 +47,7 @@ int dispatch(std::span<char*> words) {
   for (const Command& command : commands) declare(app, command);
 
   const std::string_view first = words.size() > 1 ? words[1] : "";
+  if (first == "run" && config::cluster_is_described()) say_in_json();
   const auto command = std::ranges::find(commands, first, &Command::name);
   const bool takes_program = command != commands.end() && command->takes_program;
   // CLI11's versions differ in how they treat "--", so it is given only the words before a program's.
@@ -74,7 +76,7 @@ int main(int argc, char** argv) {
   try {
     return allsum::cli::dispatch({argv, argv + argc});
   } catch (const std::exception& error) {
-    allsum::cli::say(error.what());
+    allsum::cli::say(error.what(), allsum::cli::Severity::kError);
     return allsum::cli::exit_status_of(error);
   }
 }

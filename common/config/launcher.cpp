@@ -1,8 +1,11 @@
 #include "common/config/launcher.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <sstream>
 #include <stdexcept>
 #include <utility>
 
@@ -99,6 +102,18 @@ std::optional<JobName> name_by_slurm_step(const fs::path& root) {
   return name;
 }
 
+// SLURM_STEP_TASKS_PER_NODE reads like "8(x4),2": eight tasks on each of four nodes, and then two on one.
+std::optional<std::string> slurm_tasks_on_this_node() {
+  long node = std::strtol(variable("SLURM_NODEID").value_or("0").c_str(), nullptr, 10);
+  std::istringstream list(variable("SLURM_STEP_TASKS_PER_NODE").value_or(""));
+  for (std::string entry; std::getline(list, entry, ',');) {
+    const size_t repeat = entry.find("(x");
+    node -= repeat == std::string::npos ? 1 : std::strtol(&entry[repeat + 2], nullptr, 10);
+    if (node < 0) return entry.substr(0, repeat);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Placement> placement_from_environment() {
@@ -138,6 +153,26 @@ Placement resolve_placement(Placement given, std::optional<Placement> last_resor
   if (given.rank < 0 || given.rank >= given.world_size)
     throw std::invalid_argument(cat("rank ", given.rank, " is not in a world of ", given.world_size));
   return given;
+}
+
+std::map<std::string, std::string> missing_rank_variables() {
+  const bool is_mpi = variable("OMPI_COMM_WORLD_RANK").has_value();
+  const auto rank = variable(is_mpi ? "OMPI_COMM_WORLD_RANK" : "SLURM_PROCID");
+  const auto size = variable(is_mpi ? "OMPI_COMM_WORLD_SIZE" : "SLURM_STEP_NUM_TASKS");
+  // A RANK would mislead the ranks of an srun or mpirun further in. So a batch script, which has no step, and
+  // a shell under `srun --pty` get none, and a lone task gets one only if a master shows that it is wanted.
+  if (!rank || !size || isatty(STDIN_FILENO) != 0 || (size == "1" && !variable("MASTER_ADDR"))) return {};
+  if (variable("RANK").value_or(*rank) != rank || variable("WORLD_SIZE").value_or(*size) != size) return {};
+
+  std::map<std::string, std::string> missing;
+  const auto offer = [&missing](const char* name, const std::optional<std::string>& value) {
+    if (value && !variable(name)) missing[name] = *value;
+  };
+  offer("RANK", rank);
+  offer("WORLD_SIZE", size);
+  offer("LOCAL_RANK", variable(is_mpi ? "OMPI_COMM_WORLD_LOCAL_RANK" : "SLURM_LOCALID"));
+  offer("LOCAL_WORLD_SIZE", is_mpi ? variable("OMPI_COMM_WORLD_LOCAL_SIZE") : slurm_tasks_on_this_node());
+  return missing;
 }
 
 std::optional<std::string> job_from_environment(const fs::path& root) {

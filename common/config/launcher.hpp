@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -24,6 +25,10 @@ int local_rank();
 
 // How many ranks the launcher has started on this host; 1 if it does not say.
 size_t ranks_on_this_host();
+
+// Those of RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE that are unset, if srun or mpirun has started
+// this process as a rank. PyTorch reads only these. Empty if the user has numbered the ranks in another way.
+std::map<std::string, std::string> missing_rank_variables();
 
 // ALLSUM_JOB, or else a name made of what tells this launch from others. `root` is as for JobName.
 std::optional<std::string> job_from_environment(const std::filesystem::path& root = "/");

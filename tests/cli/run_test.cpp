@@ -85,6 +85,41 @@ TEST_CASE("run without -n runs once with no rank, and leaves a named pool as it 
         Words{"none", "none", reducer.address()});
 }
 
+TEST_CASE("run gives a task of srun or mpirun the variables that PyTorch reads") {
+  const auto place = [](const std::string& variables, const std::string& flags = "") {
+    Words command = split("env " + variables);
+    const std::string script = "echo $RANK/$WORLD_SIZE/$LOCAL_RANK/$LOCAL_WORLD_SIZE";
+    std::ranges::copy(run_script("--reducers 0 " + flags, script), std::back_inserter(command));
+    return split(succeeds(command)).at(0);
+  };
+  const std::string step = "SLURM_STEP_NUM_TASKS=37 SLURM_STEP_TASKS_PER_NODE=8(x4),3,1(x2) ";
+  const std::string task = step + "SLURM_PROCID=34 SLURM_NODEID=4 SLURM_LOCALID=2 ";
+  CHECK(place(task) == "34/37/2/3");
+  CHECK(place(step + "SLURM_PROCID=31 SLURM_NODEID=3 SLURM_LOCALID=7") == "31/37/7/8");
+  CHECK(place(step + "SLURM_PROCID=36 SLURM_NODEID=6 SLURM_LOCALID=0") == "36/37/0/1");
+  CHECK(place(task + "WORLD_SIZE=37 LOCAL_RANK=0") == "34/37/0/3");
+  CHECK(place(task + "WORLD_SIZE=74") == "/74//");
+  CHECK(place(task + "RANK=1 WORLD_SIZE=37") == "1/37//");
+  CHECK(place(task, "-n 1") == "0/1/0/1");
+  CHECK(place(task + "OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=6 OMPI_COMM_WORLD_LOCAL_RANK=1 "
+                     "OMPI_COMM_WORLD_LOCAL_SIZE=2") == "5/6/1/2");
+
+  const std::string first = "SLURM_PROCID=0 SLURM_LOCALID=0 ";
+  CHECK(place(first + "SLURM_NTASKS=8 MASTER_ADDR=localhost") == "///");  // a batch script
+  const std::string alone = first + "SLURM_STEP_NUM_TASKS=1 SLURM_STEP_TASKS_PER_NODE=1 ";
+  CHECK(place(alone) == "///");
+  CHECK(place(alone + "MASTER_ADDR=localhost") == "0/1/0/1");
+}
+
+TEST_CASE("run --reducers 0 starts no pool, and does not miss one") {
+  Process run(run_script("--reducers 0", "echo ${ALLSUM_SERVERS-none}"),
+              {{"RANK", "1"}, {"WORLD_SIZE", "2"}});
+  CHECK(run.wait() == 0);
+  CHECK(run.out() == "none\n");
+  CHECK(run.err().empty());
+  fails_naming("--colocate", "run --colocate --reducers 0 -- true");
+}
+
 TEST_CASE("run hands the program its arguments untouched, and only rank 0 the input") {
   CHECK(succeeds(allsum_with("run -- printf [%s]", {"-n", "", "a b", "--", "--help"})) ==
         "[-n][][a b][--][--help]");

@@ -154,11 +154,28 @@ def test_a_given_token_replaces_the_derived_one(processes, pools):
 def test_the_wait_for_reducers_is_bounded(processes, pools):
     pools[2].append(f"127.0.0.1:{reserve_port()}")
     spec = cluster_spec(pools, 0, 0)
-    failed = processes.run([*RUN, "true"], {"CLUSTER_SPEC": spec, "ALLSUM_TIMEOUT": "200ms"}, status=1)
-    assert f"(ALLSUM_TIMEOUT) for reducer {pools[2][0]}" in failed.err()
+    env, log = environment_under_run(processes, CLUSTER_SPEC=spec, ALLSUM_TIMEOUT="200ms")
+    assert f"WARNING allsum: starting without reducer {pools[2][0]}" in log
+    assert env["ALLSUM_SERVERS"] == ",".join(pools[2])
     start_replica(processes, pools)
     _, log = environment_under_run(processes, CLUSTER_SPEC=spec, ALLSUM_TIMEOUT="10")
     assert f"WARNING allsum: starting without reducer {pools[2][1]}" in log
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "line"),
+    [
+        (["--frobnicate", "--", "true"], 2, "ERROR allsum: unknown argument"),
+        (["-n", 0, "--", "true"], 2, "ERROR allsum: -n/--ranks"),
+        ([], 2, "ERROR allsum: no program"),
+        (["--", 'no"such\nprogram'], 127, "ERROR allsum: cannot run"),
+        (["-n", 1, "--", "false"], 1, "ERROR allsum: rank 0 exited with status 1"),
+        (["--reducers", 1, "--", "true"], 0, "WARNING allsum: --reducers has no effect"),
+    ],
+)
+def test_every_line_of_run_is_json_with_its_severity(processes, words, status, line):
+    env = {"CLUSTER_SPEC": cluster_spec(WORKERS, 0, 0)}
+    assert line in log_of(processes.run([ALLSUM, "run", *words], env, status))
 
 
 def spec_with(cluster=None, **task):
@@ -192,7 +209,7 @@ def test_a_broken_spec_gets_one_line_that_names_the_key(processes, text, cause):
     server = processes.run([SERVER], {"CLUSTER_SPEC": text}, status=2)
     run = processes.run([*RUN, "true"], {"CLUSTER_SPEC": text}, status=2)
     assert log_of(server).startswith("ERROR ")
-    for said in (log_of(server), run.err().rstrip()):
+    for said in (log_of(server), log_of(run)):
         assert cause in said and "\n" not in said
 
 

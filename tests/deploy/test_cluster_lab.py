@@ -1,7 +1,7 @@
 """Jobs across the lab's hosts, with names that resolve only once their replica has started."""
 
 import pytest
-from deployment import ALLSUM, BENCH, SERVER, VertexJob, reducers_used
+from deployment import ALLSUM, BENCH, SERVER, VertexJob, log_of, reducers_used
 
 from support.lab.cluster import Cluster
 
@@ -21,6 +21,13 @@ def test_workers_wait_for_names_and_colocate(lab):
     middle = job.start(1, command)
     assert len(reducers_used([job.start(0, command), middle, last], ranks=3)) == 4
     assert reducer.running()
+
+
+def test_a_worker_does_not_start_without_the_primary(lab, monkeypatch):
+    monkeypatch.setenv("ALLSUM_TIMEOUT", "200ms")
+    worker = VertexJob(lab, workers=2, reducers=1).start(1, [ALLSUM, "run", "--", "true"])
+    assert worker.wait() == 1
+    assert "ERROR allsum: waited" in log_of(worker) and "for the primary" in log_of(worker)
 
 
 def test_each_machine_finds_itself_in_the_pool(lab):

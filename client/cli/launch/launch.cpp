@@ -73,7 +73,8 @@ std::optional<std::string> start_own_reducer(Supervisor& supervisor) {
 }
 
 // Without a pool nothing could announce it. The PyTorch backend then starts its own, and has torch's store
-// for that.
+// for that. If a launcher runs this command once for each rank, each starts one: a single one for the host
+// would end with its rank, and no communicator without that rank would learn of it.
 bool needs_own_reducer(const Launch& job) {
   const std::optional<std::string> servers = kSettings.servers.text();
   return kSettings.own_reducer.read() && job.may_span_hosts && job.colocated.empty() && servers &&
@@ -118,10 +119,10 @@ bool pool_is_named() {
 
 int launch(const Launch& job) {
   // Checked here, so that a mistake is reported once and not by every rank.
-  const bool own_pool = !pool_is_named() && !job.machine;
+  const bool own_pool = !pool_is_named() && !job.machine && job.reducers != 0;
   const bool has_own_reducer = needs_own_reducer(job);
   kSettings.timeout.read();
-  if (!own_pool && job.reducers) {
+  if (!own_pool && job.reducers > 0) {
     say(job.machine ? "--reducers has no effect, since the job's description gives its pool"
                     : "--reducers has no effect, since a pool is named already");
   }

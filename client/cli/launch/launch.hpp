@@ -13,7 +13,7 @@ namespace allsum::cli {
 
 struct Launch {
   std::optional<int> ranks;     // without it the body runs once, with no rank
-  std::optional<int> reducers;  // to start, unless ALLSUM_SERVERS names a pool
+  std::optional<int> reducers;  // to start, unless ALLSUM_SERVERS names a pool; may be 0
   // This machine's place, if the job has several. Its name, master and any pool are then in the environment.
   std::optional<config::Placement> machine;
   std::vector<config::Endpoint> colocated;  // entries of the named pool to start here
@@ -49,9 +49,6 @@ config::Endpoint listening_address(const config::Endpoint& entry);
 Variables nccl_variables();
 
 // ---- replica.cpp: `allsum run` on a replica of a Vertex AI job ----
-
-// Logs a line as JSON. Cloud Logging would show a plain one on standard error as an error.
-void report(const char* severity, const std::string& line);
 
 // Sets the pool's variables in this process's environment, and corrects the ranks that Vertex AI has put
 // there. A reducer's replica executes allsum-server and an evaluator's executes `program`, so this returns

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
 #include <stdexcept>
 #include <thread>
@@ -8,7 +7,6 @@
 #include "client/cli/launch/launch.hpp"
 #include "client/cli/status/query.hpp"
 #include "common/config/environment.hpp"
-#include "common/config/json_log.hpp"
 #include "common/config/settings.hpp"
 #include "common/net/address.hpp"
 #include "common/net/clock.hpp"
@@ -107,17 +105,18 @@ void wait_for_replicas(const ClusterSpec& cluster, const std::vector<config::End
 
     const Time now = net::now();
     if (missing.size() < were_missing) last_arrival = now;
-    const bool has_pool = pool.empty() || missing.size() < pool.size();
-    if (now - start >= limit && !(has_pool && primary.empty())) {
+    if (now - start >= limit && !primary.empty()) {
       throw std::runtime_error(cat("waited ", format_seconds(limit), " (ALLSUM_TIMEOUT) for ", awaited));
     }
-    if (has_pool && primary.empty() && now - last_arrival >= std::min(limit / 10, kLateReducerWait)) {
-      if (logs)
-        report("WARNING", cat("starting without ", awaited, "; reducers that come later are taken in"));
+    // PyTorch and NCCL can run with no reducer at all, but NCCL may then keep to its ring, so the first
+    // reducer is worth a longer wait.
+    const Duration patience = missing.size() < pool.size() ? std::min(limit / 10, kLateReducerWait) : limit;
+    if (primary.empty() && now - last_arrival >= patience) {
+      if (logs) say(cat("starting without ", awaited, "; reducers that come later are taken in"));
       return;
     }
     if (logs && now >= next_log) {
-      report("INFO", "waiting for " + awaited);
+      say("waiting for " + awaited, Severity::kInfo);
       next_log = now + 30s;
     }
   }
@@ -125,16 +124,12 @@ void wait_for_replicas(const ClusterSpec& cluster, const std::vector<config::End
 
 }  // namespace
 
-void report(const char* severity, const std::string& line) {
-  (void)std::fputs((config::json_log_line(severity, "allsum: " + line) + "\n").c_str(), stderr);
-}
-
 void set_up_replica(const ClusterSpec& cluster, bool colocate, const std::vector<std::string>& program,
                     Launch& job) {
   if (cluster.role == ClusterSpec::Role::kReducer) execute({server_program()});
   if (const auto tf_config = variable("TF_CONFIG")) set("TF_CONFIG", config::without_reducers(*tf_config));
   if (cluster.role == ClusterSpec::Role::kEvaluator) {
-    report("INFO", "this replica is an evaluator, and takes no part in the all-reduce");
+    say("this replica is an evaluator, and takes no part in the all-reduce", Severity::kInfo);
     execute(program);
   }
   require(job.ranks.value_or(0) * cluster.workers.size() <= proto::kMaxRanks, cluster.workers.size(),
@@ -155,9 +150,9 @@ void set_up_replica(const ClusterSpec& cluster, bool colocate, const std::vector
 
   const std::string place =
       cat("worker ", cluster.index, " of ", cluster.workers.size(), ", by ", cluster.source);
-  report("INFO", pool.empty()
-                     ? place + "; the job has no reducers (worker pool 2), so it runs with Fast Socket alone"
-                     : cat(place, "; the reducers are ", kSettings.servers.text()->substr(0, 1000)));
+  say(pool.empty() ? place + "; the job has no reducers (worker pool 2), so it runs with Fast Socket alone"
+                   : cat(place, "; the reducers are ", kSettings.servers.text()->substr(0, 1000)),
+      Severity::kInfo);
   job.body = [cluster, dedicated, program]() -> int {
     wait_for_replicas(cluster, dedicated);
     execute(program);

@@ -45,24 +45,24 @@ int run(Launch job, bool colocate, const std::vector<std::string>& program) {
   if (const auto cluster = config::cluster_from_environment()) {
     set_up_replica(*cluster, colocate, program, job);
   } else if (!pool_is_named()) {
-    if (!job.ranks) check_for_other_ranks(colocate);
+    require(!colocate || job.reducers != 0, "--colocate needs a reducer, but --reducers is 0");
+    if (!job.ranks && job.reducers != 0) check_for_other_ranks(colocate);
     if (colocate && !job.reducers) job.reducers = 1;
   } else if (colocate) {
     job.colocated = entries_on_this_machine();
   }
   if (job.ranks && !job.machine) check_for_other_jobs();
+  if (!job.ranks && !job.machine) {
+    for (const auto& [name, value] : config::missing_rank_variables()) job.variables[name] = value;
+  }
   job.may_span_hosts = job.machine ? job.machine->world_size > 1 : !job.ranks;
   job.variables.merge(nccl_variables());
   // A stream that waits for the network holds up all that share its hardware queue, and the default is 8
   // queues.
   if (!config::variable(kGpuQueues)) job.variables[kGpuQueues] = "32";
   config::raise_descriptor_limit();  // each communicator has two connections or more to every reducer
-  if (!job.machine || pool_is_named()) {
-    job.if_pool_unused = [&job] {
-      const std::string line = "the job's processes on this machine sent nothing to the reducers";
-      job.machine ? report("WARNING", line) : say(line);
-    };
-  }
+  if (pool_is_named() || (!job.machine && job.reducers != 0))
+    job.if_pool_unused = [] { say("the job's processes on this machine sent nothing to the reducers"); };
   return launch(job);
 }
 
@@ -79,12 +79,15 @@ Command run_command() {
           "Examples:\n"
           "  allsum run -n 4 -- ./train\n"
           "  allsum run -- torchrun --nproc-per-node 4 train.py\n"
+          "  srun allsum run -- python train.py\n"
           "If ALLSUM_SERVERS is set, that pool is used and none is started.\n"
+          "Under srun or mpirun it sets RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE, if you have not.\n"
           "On Vertex AI it finds the pool, and this machine's place in the job, in CLUSTER_SPEC.",
       .flags =
-          {{"-n,--ranks", "N", "Start N ranks. Without it the program runs once, with no rank",
+          {{"-n,--ranks", "N", "Start N ranks. Without it the program runs once",
             take_integer(job->ranks, 1, proto::kMaxRanks)},
-           {"--reducers", "K", "Reducers to start (2)", take_integer(job->reducers, 1, proto::kMaxReducers)},
+           {"--reducers", "K", "Reducers to start (2). With 0 the job has no pool",
+            take_integer(job->reducers, 0, proto::kMaxReducers)},
            {"--colocate", "",
             "Run a reducer on each worker's machine: those of CLUSTER_SPEC, or that ALLSUM_SERVERS lists",
             turn_on(*colocate)},

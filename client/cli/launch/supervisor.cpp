@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <sstream>
 #include <system_error>
 
 #include "client/cli/command.hpp"
@@ -56,7 +57,7 @@ int relay(pid_t supervisor, const std::set<pid_t>& inherited_children) {
       if (pid != supervisor) continue;
       if (WIFSIGNALED(status)) {
         kill_descendants(inherited_children);
-        say("the supervising process " + describe_end(status));
+        say("the supervising process " + describe_end(status), Severity::kError);
       }
       if (interrupted && shell_status(status) == 128 + SIGINT) die_of_interrupt();
       return shell_status(status);
@@ -114,7 +115,7 @@ int Supervisor::run(AfterFailure rule, const std::function<int(Supervisor&)>& jo
     Supervisor supervisor(origin, rule);
     status = job(supervisor);
   } catch (const std::exception& error) {
-    say(error.what());
+    say(error.what(), Severity::kError);
     status = exit_status_of(error);
   }
   kill_descendants();
@@ -295,7 +296,8 @@ void Supervisor::reap() {
       // An own reducer's report starts with its secret.
       say(cat("the reducer at ", reducer.address.substr(reducer.address.find('@') + 1), " ",
               describe_end(status)));
-      std::fputs(reducer.log_tail.c_str(), stderr);
+      std::istringstream log(reducer.log_tail);
+      for (std::string line; std::getline(log, line);) say(line);
     } else if (!early_status_) {
       throw std::runtime_error(
           cat("allsum-server ", describe_end(status), ": ", config::trim(reducer.log_tail)));
@@ -312,9 +314,9 @@ void Supervisor::worker_ended(const Worker& worker, int wait_status) {
   job_outcome_.note_failure(worker.key, status);
   if (!is_news || interrupted_ || status == 128 + SIGPIPE) return;
   if (const std::string thrown = read_available(errors_); !thrown.empty() && WIFEXITED(wait_status)) {
-    say(thrown.substr(0, thrown.find('\n')));
+    say(thrown.substr(0, thrown.find('\n')), Severity::kError);
   } else if (!worker.name.empty()) {
-    say(cat(worker.name, " ", describe_end(wait_status)));
+    say(cat(worker.name, " ", describe_end(wait_status)), Severity::kError);
   }
 }
 
