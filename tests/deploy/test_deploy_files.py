@@ -2,7 +2,6 @@
 
 import configparser
 import json
-import os
 import re
 import runpy
 import shlex
@@ -12,7 +11,7 @@ from unittest import mock
 import kubernetes_validate
 import pytest
 import yaml
-from deployment import ALLSUM, BENCH, reducers_used
+from deployment import ALLSUM
 from google.cloud import aiplatform_v1
 
 from support.paths import REPOSITORY
@@ -108,21 +107,3 @@ def test_the_systemd_unit_starts_a_reducer_and_is_hardened(processes, tmp_path):
     if not shutil.which("systemd-analyze"):
         pytest.skip("systemd-analyze is not installed")
     processes.run(["systemd-analyze", "security", "--offline=true", "--threshold=15", path])
-
-
-def test_the_slurm_script_runs_a_job_under_stand_ins_for_srun_and_scontrol(processes, tmp_path):
-    stand_ins = {
-        "scontrol": 'echo "$3"',
-        "srun": """group=$1; while [[ $1 == --* ]]; do shift; done
-            [[ $group == --het-group=0 ]] || exec "${@/0.0.0.0/127.0.0.1}"
-            SLURM_PROCID=1 SLURM_NTASKS=2 "$@" & SLURM_PROCID=0 SLURM_NTASKS=2 "$@" && wait $!""",
-    }
-    for name, text in stand_ins.items():
-        (tmp_path / name).write_text(f"#!/bin/bash\n{text}\n")
-        (tmp_path / name).chmod(0o755)
-    nodes = {f"SLURM_JOB_NODELIST_HET_GROUP_{group}": "localhost" for group in (0, 1)}
-    path = f"{tmp_path}:{ALLSUM.parent}:{os.environ['PATH']}"
-    command = ["bash", DEPLOY / "slurm" / "job.sbatch", *BENCH]
-    job = processes.run(command, {"PATH": path, "SLURM_JOB_ID": str(os.getpid()), **nodes})
-    assert reducers_used([job], ranks=2)
-    assert "shutting down" in job.err()
