@@ -26,6 +26,7 @@ bool serve_once(ReducerLane& lane, size_t rank, net::Stream& stream, Waiter& wai
   if (waiter.writable && lane.has_outgoing(rank)) {
     std::array<iovec, 128> storage;
     const std::span<iovec> parts = lane.outgoing(rank, storage);
+    // Not zero-copy: one small buffer goes to every rank while it is in cache, and is used again at once.
     const size_t bytes = stream.write(parts);
     waiter.writable =
         bytes == std::accumulate(parts.begin(), parts.end(), size_t{0},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/lib/core/failure_detector.hpp"
 #include "common/net/clock.hpp"
 #include "common/net/thread.hpp"
 
@@ -157,11 +158,11 @@ void Combiner::on_loss(const Failure& loss) {
   if (loss.is_close) fail_calls(loss);
 }
 
-// On one host, by the rule of FailureDetector::check_silent_ranks.
+// On one host, where the world has closed and so has no FailureDetector.
 void Combiner::give_up_stopped_ranks(Time now) {
   proto::Ranks ranks = without(watch_.stopped_neighbours(now), council_.departed());
   std::erase_if(ranks, [this](uint16_t rank) {
-    return !loss_ && (rank < settings_.first_joiner || posted_calls() > 0);
+    return is_waited_for(rank, loss_.has_value(), posted_calls(), settings_);
   });
   if (!ranks.empty()) council_.exclude(ranks);
 }

@@ -59,8 +59,6 @@ std::optional<FailureDetector::Verdict> FailureDetector::check_ranks(const Local
   return more_may_come ? std::nullopt : std::optional(verdict);
 }
 
-// Two kinds get only the silence limit, since the program cannot bound the wait for them: a stopped rank for
-// which the others wait to settle, and a joiner before the first call.
 std::optional<FailureDetector::Verdict> FailureDetector::check_silent_ranks(
     const CallQueue::Progress& progress) const {
   if (!settings_.settles || !liveness_.has_silent_rank()) return std::nullopt;
@@ -68,7 +66,7 @@ std::optional<FailureDetector::Verdict> FailureDetector::check_silent_ranks(
   proto::Ranks ranks = without(liveness_.silent_ranks(), {settings_.rank});
   std::erase_if(ranks, [&](uint16_t rank) {
     const bool holds_up_settling = has_departures_ && progress.oldest_call && !cut_off.contains(rank);
-    return !holds_up_settling && (rank < settings_.first_joiner || progress.calls_begun > 0);
+    return is_waited_for(rank, holds_up_settling, progress.calls_begun, settings_);
   });
   if (ranks.empty()) return std::nullopt;
   return Verdict{{.status = Status::kPeerLost,

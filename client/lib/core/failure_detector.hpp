@@ -7,6 +7,13 @@
 
 namespace allsum::client {
 
+// Whether a silent rank is waited for beyond the silence limit. Two kinds are not, since the program cannot
+// bound the wait for them: one for which the others wait to settle, and a joiner before the first call.
+inline bool is_waited_for(uint16_t rank, bool holds_up_settling, uint64_t calls,
+                          const CoreSettings& settings) {
+  return !holds_up_settling && (rank < settings.first_joiner || calls > 0);
+}
+
 // Puts a time limit on every wait of a communicator: for the job to start, for a call, for a rank that may be
 // lost, and for the other ranks when this one closes. It belongs to Membership.
 class FailureDetector {
@@ -50,7 +57,6 @@ class FailureDetector {
   void on_lanes_changed(Time now) { stalled_since_ = now; }
   void on_departed(const proto::Ranks& ranks);
   bool has_peer_exited() const { return peer_exit_.has_value(); }
-  bool has_peer_closed() const { return peer_exit_ && peer_exit_->verdict.failure.is_close; }
 
  private:
   // Another rank has left. Calls whose results it already held may still finish here.

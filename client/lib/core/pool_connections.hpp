@@ -31,7 +31,7 @@ class PoolConnections {
   // Warns of a bad checksum. False if there have been too many to keep the reducer in use.
   bool tolerate_damage(size_t reducer, const std::string& what);
 
-  // The reducer's generation has changed. `went_out` says that it was in use before, and is not now.
+  // The reducer's toggles have changed. `went_out` says that it was in use before, and is not now.
   void on_toggled(size_t reducer, bool went_out);
   bool is_on_probation(size_t reducer, bool is_any_in_use) const;
 

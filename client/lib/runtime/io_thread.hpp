@@ -16,7 +16,8 @@ namespace allsum::client {
 
 class LaneGroup;
 
-// Serves one LaneGroup of each communicator. No other kind of thread touches users' buffers.
+// Serves one LaneGroup of each communicator. Unless ranks combine, no other kind of thread touches users'
+// buffers.
 class IoThread {
  public:
   explicit IoThread(uint32_t busy_poll_microseconds);
