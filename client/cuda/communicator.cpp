@@ -63,7 +63,7 @@ std::optional<GpuFailure> GpuCommunicator::form(World& world, std::span<const Pe
   return connect();
 }
 
-void GpuCommunicator::succeed(World& world, const CudaSettings& settings, GpuChange change) {
+void GpuCommunicator::succeed(World& world, const CudaSettings& settings, Change change) {
   world_.take_over(world);
   settings_ = settings;
   change_ = std::move(change);

@@ -25,7 +25,7 @@ class GpuCommunicator {
   // returned, and any other is thrown.
   std::optional<GpuFailure> form(World& world, std::span<const PeerInfo> ranks);
   // Once it has formed on all ranks. `settings` are those that every generation starts from.
-  void succeed(World& world, const CudaSettings& settings, GpuChange change);
+  void succeed(World& world, const CudaSettings& settings, Change change);
 
   void queue(const GpuCall& call, CUstream stream);
   // Fails the calls, and leaves the rail and the world.
@@ -37,7 +37,7 @@ class GpuCommunicator {
   const CudaSettings& settings() const { return settings_; }
   const Gpu& gpu() const { return gpu_; }
   World& world() { return world_; }
-  const GpuChange& change() const { return change_; }
+  const Change& change() const { return change_; }
   CallOutcomes& outcomes() const { return *outcomes_; }
   const Topology& topology() const { return *topology_; }
   allsum_comm* rail() const { return rail_ ? rail_->get() : nullptr; }
@@ -51,7 +51,7 @@ class GpuCommunicator {
 
   CudaSettings settings_;
   Gpu gpu_;
-  GpuChange change_;
+  Change change_;
   uint64_t nonce_ = 0;  // in the names of this generation's rails and shared state
   ncclUniqueId nccl_id_{};
   std::mutex queueing_;

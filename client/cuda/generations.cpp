@@ -55,7 +55,7 @@ class Succession {
     for (int rank = 0; rank < std::ssize(all); ++rank) {
       if (objection_to(all, rank)) return std::nullopt;
     }
-    GpuChange change = change_of(all, world_.rank());
+    Change change = change_of(all, world_.rank());
     if (change.joined == 0 && change.gone.empty() && std::ranges::none_of(all, &Candidate::has_ended))
       return CommPointer();
 
@@ -101,7 +101,7 @@ class Succession {
   }
 
   // A joiner may be the cause, and must not cost the members their job.
-  void on_barren_forming(const std::optional<GpuFailure>& own, const GpuChange& change) {
+  void on_barren_forming(const std::optional<GpuFailure>& own, const Change& change) {
     if (change.joined > 0 ? self_.is_member() : ++barren_formings_ < kMostBarrenFormings) return;
     drop_out(GpuFailure(own && own->status != ALLSUM_PEER_LOST ? own->status : ALLSUM_TIMED_OUT,
                         "generation ", change.generation, " did not start",
@@ -137,7 +137,6 @@ int64_t first_blamed(CallOutcomes& calls) {
 Candidate candidate_of(const GpuCommunicator& comm, bool has_ended) {
   const Topology& topology = comm.topology();
   return {.peer = own_info(comm.settings(), comm.gpu()),
-          .wire = static_cast<uint64_t>(comm.settings().wire),
           .generation = comm.change().generation,
           .rank = topology.rank(),
           .world_size = topology.world_size(),
@@ -234,9 +233,7 @@ CommPointer join(const CudaSettings& given) {
   const Gpu gpu(given.device);
   if (given.network.world_size > 1) nccl();
   const CudaSettings settings = for_later_generations(given, gpu.ordinal());
-  const Candidate self{.peer = own_info(settings, gpu),
-                       .wire = static_cast<uint64_t>(settings.wire),
-                       .party_size = given.network.world_size};
+  const Candidate self{.peer = own_info(settings, gpu), .party_size = given.network.world_size};
   World world;
   world.join(given);
   return Succession(world, settings, self, nullptr).run();

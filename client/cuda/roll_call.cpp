@@ -1,6 +1,7 @@
 #include "client/cuda/roll_call.hpp"
 
 #include <algorithm>
+#include <vector>
 
 namespace allsum::cuda {
 namespace {
@@ -58,8 +59,6 @@ std::optional<GpuFailure> objection_to_joiner(std::span<const Candidate> all, co
                         member.peer.slots, " slices of ", member.peer.slice_bytes, " bytes, and host ", host,
                         " ", peer.slots, " of ", peer.slice_bytes);
     }
-    if (other.wire != member.wire)
-      return GpuFailure(ALLSUM_MISMATCH, "host ", host, " joins with another ALLSUM_WIRE than the job's");
     if (std::ranges::count(gpus, peer.gpu) > 0)
       return GpuFailure(ALLSUM_MISMATCH, "two ranks that join use the same GPU of host ", host);
     gpus.push_back(peer.gpu);
@@ -76,10 +75,9 @@ std::optional<GpuFailure> objection_to(std::span<const Candidate> all, int rank)
   return given_up(self.rank, "its node has lost a rank, or was silent for too long");
 }
 
-GpuChange change_of(std::span<const Candidate> all, int rank) {
-  GpuChange change{
-      .generation = all.front().generation + 1,
-      .joined = static_cast<int>(all.size() - std::ranges::count_if(all, &Candidate::is_member))};
+Change change_of(std::span<const Candidate> all, int rank) {
+  Change change{.generation = all.front().generation + 1,
+                .joined = static_cast<int>(all.size() - std::ranges::count_if(all, &Candidate::is_member))};
   if (!all[rank].is_member()) return change;
   const auto members = all.first(all.size() - change.joined);
   change.last_call = std::ranges::min(members, {}, &Candidate::good_calls).good_calls;

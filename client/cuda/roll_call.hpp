@@ -4,7 +4,6 @@
 
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "client/cuda/failure.hpp"
 #include "client/cuda/topology.hpp"
@@ -16,7 +15,6 @@ struct Candidate {
   bool is_member() const { return local_size > 0; }
 
   PeerInfo peer;
-  uint64_t wire = 0;
   int64_t party_size = 0;  // of a joiner
   // Of a member, in the last generation:
   int32_t generation = 0;
@@ -29,19 +27,11 @@ struct Candidate {
   uint64_t join_timeout_ms = 0;
 };
 
-// allsum_change describes the fields.
-struct GpuChange {
-  int generation = 0;
-  std::vector<int> gone;
-  int joined = 0;
-  uint64_t last_call = 0;
-};
-
 // Both take the candidates by their ranks in the world, where members come first.
 
 // Why `rank` cannot be in the next generation, if it cannot.
 std::optional<GpuFailure> objection_to(std::span<const Candidate> all, int rank);
 // As `rank` sees it, once there is no objection to any.
-GpuChange change_of(std::span<const Candidate> all, int rank);
+Change change_of(std::span<const Candidate> all, int rank);
 
 }  // namespace allsum::cuda
