@@ -5,8 +5,9 @@ are public.
 """
 
 from _allsum_autoload import register
+from allsum._call import Call
 from allsum._change import Change
-from allsum._communicator import Call, Communicator
+from allsum._communicator import Communicator
 from allsum._counters import Counters, Traffic
 from allsum._counters import process_counters as _process_counters
 from allsum._errors import Error, PeerLost

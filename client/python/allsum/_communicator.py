@@ -1,25 +1,23 @@
 """The collectives on host memory, without torch. docs/python.md is the guide."""
 
 import atexit
-import math
 import operator
 import os
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
-from copy import copy
 from ctypes import byref, c_int, c_uint64, pointer, sizeof
 from typing import TYPE_CHECKING, Any, Literal
 
 from allsum._buffers import DtypeName, Memory, memory_of
+from allsum._call import Call
 from allsum._change import Change
 from allsum._counters import Counters, CounterSet, process_counters
 from allsum._elements import copied_element, reduced_element
 from allsum._errors import Error
-from allsum._handle import Handle, slice_before
+from allsum._handle import Handle
 from allsum._native import COLLECTIVES, OPS, Options, host_library, op_on_wire
 
 if TYPE_CHECKING:
@@ -29,55 +27,6 @@ Op = Literal["sum", "prod", "max", "min", "avg"]
 Wire = Literal["exact", "bf16", "fp16", "int8"]
 _SMALL_COUNT = 1024  # elements, for which a call takes little more than a round trip
 _COUNTED_AS = {"allreduce": "all_reduce", "allgather": "all_gather"}
-
-
-class Call:
-    """A collective that has been posted. Its buffers are the library's until it has ended."""
-
-    def __init__(self, handle: Handle, buffers: object, is_small: bool) -> None:
-        self._handle, self._buffers, self._is_small = handle, buffers, is_small
-        self._ticket = 0
-        self._is_good = False
-        self._failure: Exception | None = None
-
-    @property
-    def number(self) -> int:
-        """Its place among the calls of its generation, from 1."""
-        return self._ticket
-
-    def done(self) -> bool:
-        """Whether the result is there. Raises Error if the call has failed."""
-        return self._poll(0)
-
-    def wait(self, timeout: float | None = None) -> None:
-        """Raises Error if the call fails. After a TimeoutError it is still in flight."""
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while not self._poll(slice_before(deadline)):
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"allsum: the call is still in flight after {timeout:g} s")
-
-    def _poll(self, seconds: float) -> bool:
-        if not self._is_good and not self._failure:
-            try:
-                if self._is_small and seconds:
-                    self._is_small = False
-                    self._handle.spin(self._ticket)
-                if not self._handle.wait(self._ticket, seconds):
-                    return False
-                self._is_good = True
-            except RuntimeError as error:
-                # Another thread may have stored the outcome and then closed the communicator.
-                self._failure = self._failure or copy(error)
-            self._buffers = None
-        if self._failure and not self._is_good:
-            raise copy(self._failure)
-        return True
-
-    def _has_ended(self) -> bool:
-        try:
-            return self._is_good or self._poll(0)
-        except RuntimeError:
-            return True
 
 
 class Communicator:

@@ -13,7 +13,7 @@ from torch.distributed import DistBackendError
 from allsum._backend.errors import backend_error
 from allsum._backend.steps import Steps
 from allsum._backend.tensors import Span, copy_all
-from allsum._communicator import Call
+from allsum._call import Call
 from allsum._handle import slice_before
 
 

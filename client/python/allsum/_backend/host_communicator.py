@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from allsum._backend.steps import Step
-from allsum._communicator import Call, Communicator, make_options
+from allsum._call import Call
+from allsum._communicator import Communicator, make_options
 from allsum._counters import CounterSet
 from allsum._errors import Error
 from allsum._handle import Explain
