@@ -28,6 +28,7 @@ std::optional<ClusterSpec> cluster_from_environment();
 // A TF_CONFIG without its `ps` tasks, for which TensorFlow would wait.
 std::string without_reducers(std::string_view tf_config);
 
+// "vertex-" and CLOUD_ML_JOB_ID, or without one the primary's name and a digest of the workers' addresses.
 std::string job_name(const ClusterSpec& cluster);
 // The token of a pool that was given none, a digest of the job's description. Anyone who can read that
 // description can compute it too.

@@ -1,7 +1,9 @@
 """allsum-server and `allsum run`, told nothing but what Vertex AI tells them; and --colocate."""
 
+import contextlib
 import json
 import os
+import pty
 import random
 import re
 import signal
@@ -251,6 +253,20 @@ def test_of_a_launchers_ranks_on_one_machine_only_the_first_starts_the_colocated
     command = [ALLSUM, "run", "--colocate", "--", *BENCH]
     ranks = [processes.start(command, {"SLURM_PROCID": rank, "SLURM_LOCALID": rank, **job}) for rank in "012"]
     assert len(reducers_used(ranks, ranks=3)) == 1
+
+
+def test_a_rank_is_kept_from_where_further_ranks_would_inherit_it(tmp_path):
+    def rank_for(name, stdin=subprocess.DEVNULL):
+        (tmp_path / name).write_text("#!/bin/sh\nprintf %s $RANK")
+        (tmp_path / name).chmod(0o755)
+        env = {**os.environ, "SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}
+        command = [ALLSUM, "run", "--reducers", "0", "--", tmp_path / name]
+        return subprocess.check_output(command, stdin=stdin, env=env, text=True)
+
+    assert [rank_for(name) for name in ("train", "srun", "mpirun.openmpi")] == ["1", "", ""]
+    with contextlib.ExitStack() as cleanup:
+        _, terminal = (cleanup.enter_context(open(end, "rb")) for end in pty.openpty())
+        assert rank_for("train", terminal) == ""
 
 
 def test_a_mistake_with_colocate_is_named(processes):

@@ -12,6 +12,7 @@ from slurm import NODES, Slurm
 
 from support.lab.cluster import Cluster
 from support.paths import REPOSITORY, build
+from support.processes import wait_until
 
 SCRIPT = (REPOSITORY / "deploy" / "slurm" / "job.sbatch").read_text()
 CPU_HOSTS = [NODES.index("cpu0"), NODES.index("cpu1")]
@@ -30,17 +31,23 @@ def slurm():
         yield Slurm(lab)
 
 
+@pytest.fixture(autouse=True)
+def _free_the_nodes(slurm):
+    yield
+    slurm.ask(["scancel", "--user=root"])
+
+
 def script_for(*requests):
     """The script with other #SBATCH lines, which are all that a user should have to edit."""
     return re.sub(r"(?m)(^#SBATCH .*\n)+", "".join(f"#SBATCH {line}\n" for line in requests), SCRIPT)
 
 
-def submit_torch(slurm, script, stop, launcher=()):
+def submit_torch(slurm, script, stop):
     venv = subprocess.check_output([REPOSITORY / "scripts" / "python-env", "torch"], text=True).strip()
     env = {"PYTHONPATH": str(REPOSITORY / "client" / "python"), "ALLSUM_PREFIX": str(build.folder)}
     # With no trials of the own reducers, a full pool takes every byte.
     env |= {"OMP_NUM_THREADS": "1", "ALLSUM_BALANCE": "0"}
-    program = [f"{venv}/bin/python", *launcher, Path(__file__).with_name("plain_torch.py"), stop]
+    program = [f"{venv}/bin/python", Path(__file__).with_name("plain_torch.py"), stop]
     return slurm.submit(script, program, env)
 
 
@@ -67,9 +74,8 @@ def test_pytorch_sums_on_the_pool_and_outlives_a_reducer(slurm, tmp_path):
     assert received() - before > 50 * STEP_BYTES, job.log()  # of the twice as much that two hosts send
 
     kill_reducer(slurm.lab, CPU_HOSTS[0])
-    before, later = received(), int(re.findall(r"step (\d+)\n", job.log())[-1]) + 100
-    job.wait_for_output(f"step {later}\n")
-    assert received() - before > 10 * STEP_BYTES, job.log()
+    enough = received() + 20 * STEP_BYTES
+    wait_until("sums on the other reducer", lambda: received() > enough or job.status(), pause=0.3)
     (tmp_path / "stop").touch()
 
     results = results_of(job)

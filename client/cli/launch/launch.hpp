@@ -43,7 +43,7 @@ std::vector<config::Endpoint> entries_on_this_machine();
 // Where the reducer that the pool lists as `entry` must listen.
 config::Endpoint listening_address(const config::Endpoint& entry);
 
-// ---- nccl.cpp: what makes NCCL load the plugin. docs/nccl.md has the list ----
+// ---- nccl.cpp: what makes NCCL load the plugin. ----
 
 // Leaves out what the user has set. Empty if the user has chosen another network or the plugin is missing.
 Variables nccl_variables();

@@ -34,6 +34,7 @@ void set_rank_variables(const ClusterSpec& cluster) {
   // Under torchrun these are already right, and count processes instead of replicas.
   if (variable("TORCHELASTIC_RUN_ID")) return;
   const config::Endpoint& primary = cluster.workers.front();
+  // Google does not say whether its own values count the reducers' replicas.
   set("WORLD_SIZE", cat(cluster.workers.size()));
   set("RANK", cat(cluster.index));
   set_default("MASTER_ADDR", cluster.workers.size() > 1 ? primary.host : "127.0.0.1");
@@ -150,7 +151,7 @@ void set_up_replica(const ClusterSpec& cluster, bool colocate, const std::vector
 
   const std::string place =
       cat("worker ", cluster.index, " of ", cluster.workers.size(), ", by ", cluster.source);
-  say(pool.empty() ? place + "; the job has no reducers (worker pool 2), so it runs with Fast Socket alone"
+  say(pool.empty() ? place + "; the job has no reducers (worker pool 2), so NCCL runs with Fast Socket alone"
                    : cat(place, "; the reducers are ", kSettings.servers.text()->substr(0, 1000)),
       Severity::kInfo);
   job.body = [cluster, dedicated, program]() -> int {

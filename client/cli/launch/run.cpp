@@ -1,3 +1,4 @@
+#include <filesystem>
 #include <memory>
 #include <stdexcept>
 
@@ -39,6 +40,12 @@ void check_for_other_jobs() {
           ", but -n starts a separate job on each; for one job, leave the ranks to the launcher"));
 }
 
+// These pass our environment on, so all their ranks would have one RANK. It is not enough that a batch script
+// has no step, since it inherits the variables of a step that submitted it.
+bool is_srun_or_mpirun(const std::filesystem::path& program) {
+  return program.stem() == "srun" || program.stem() == "mpirun" || program.stem() == "mpiexec";
+}
+
 int run(Launch job, bool colocate, const std::vector<std::string>& program) {
   require(!program.empty(), "no program to run; try: allsum run -n 4 -- PROGRAM");
   job.body = [&program]() -> int { execute(program); };
@@ -52,7 +59,7 @@ int run(Launch job, bool colocate, const std::vector<std::string>& program) {
     job.colocated = entries_on_this_machine();
   }
   if (job.ranks && !job.machine) check_for_other_jobs();
-  if (!job.ranks && !job.machine) {
+  if (!job.ranks && !job.machine && !is_srun_or_mpirun(program[0])) {
     for (const auto& [name, value] : config::missing_rank_variables()) job.variables[name] = value;
   }
   job.may_span_hosts = job.machine ? job.machine->world_size > 1 : !job.ranks;
@@ -82,6 +89,8 @@ Command run_command() {
           "  srun allsum run -- python train.py\n"
           "If ALLSUM_SERVERS is set, that pool is used and none is started.\n"
           "Under srun or mpirun it sets RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE, if you have not.\n"
+          "All ranks share its output, and the first reads its input. Only they can join a pool that it "
+          "starts.\n"
           "On Vertex AI it finds the pool, and this machine's place in the job, in CLUSTER_SPEC.",
       .flags =
           {{"-n,--ranks", "N", "Start N ranks. Without it the program runs once",

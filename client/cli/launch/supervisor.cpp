@@ -291,7 +291,8 @@ void Supervisor::reap() {
     if (!entry) continue;
     ReducerProcess& reducer = entry.mapped();
     reducer.read_pipes();
-    if (ending_ && shell_status(status) == 0) continue;
+    // Slurm sends its SIGTERM to the reducers too.
+    if ((ending_ || interrupted_) && shell_status(status) == 0) continue;
     if (!reducer.address.empty()) {
       // An own reducer's report starts with its secret.
       say(cat("the reducer at ", reducer.address.substr(reducer.address.find('@') + 1), " ",

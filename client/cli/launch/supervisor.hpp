@@ -2,10 +2,12 @@
 //
 // A process cannot clean up after its own SIGKILL, so there are two. The one that the user started only
 // relays signals and the exit status. Its child, the supervisor, does the work from a process group of its
-// own. Both are subreapers, and whichever survives the other kills all that is left.
+// own. Both are subreapers, and whichever survives the other kills all that is left. If both get SIGKILL
+// at once, the kernel ends the workers and reducers, but not the workers' children.
 //
 // Workers stay in the user's process group, so the terminal treats them as if they had been started directly.
-// Reducers do not, so that they go on serving a job that saves its state on Ctrl-C.
+// Reducers do not, so that they go on serving a job that saves its state on Ctrl-C. A worker gets a signal
+// twice if `kill` sends it to the whole group.
 #pragma once
 
 #include <chrono>
