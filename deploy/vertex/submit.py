@@ -8,6 +8,7 @@ It needs google-cloud-aiplatform. Example:
 """
 
 import argparse
+import secrets
 import sys
 from collections.abc import Sequence
 
@@ -30,12 +31,13 @@ def parse(words: Sequence[str] | None = None) -> argparse.Namespace:
     add("--worker-type", default="a2-highgpu-8g", help="(%(default)s)")
     add("--gpu", default="NVIDIA_TESLA_A100", help="(%(default)s)")
     add("--gpus", type=int, default=8, help="in each worker (%(default)s)")
-    add("--reducers", type=int, required=True, help="0 runs with Fast Socket alone")
+    add("--reducers", type=int, required=True, help="0 leaves the pool out")
     add("--reducer-type", default="n1-highcpu-16", help="(%(default)s)")
     add("--trainer-image", help=f"(REGION-docker.pkg.dev/PROJECT/allsum/trainer:{VERSION})")
     add("--reducer-image", help=f"(REGION-docker.pkg.dev/PROJECT/allsum/allsum-server:{VERSION})")
     add("--service-account", help="(allsum-training@PROJECT.iam.gserviceaccount.com)")
     add("--network", help="projects/PROJECT_NUMBER/global/networks/NAME, peered with Vertex AI")
+    add("--token-file", help="as the replicas see it, such as /gcs/BUCKET/token (a random token in the job)")
     add("--spot", action="store_true", help="use spot machines for all pools")
     add("--dry-run", action="store_true", help="print the job as JSON and submit nothing")
     add("command", nargs="+", help="the training command, after --")
@@ -49,6 +51,10 @@ def parse(words: Sequence[str] | None = None) -> argparse.Namespace:
 
 def describe_job(options: argparse.Namespace) -> vertex.CustomJob:
     images = f"{options.region}-docker.pkg.dev/{options.project}/allsum"
+    if options.token_file:
+        token = vertex.EnvVar(name="ALLSUM_TOKEN_FILE", value=options.token_file)
+    else:
+        token = vertex.EnvVar(name="ALLSUM_TOKEN", value=secrets.token_hex(32))
 
     def workers(count: int) -> vertex.WorkerPoolSpec:
         # A pool's position gives its role, so an unused one keeps its place.
@@ -63,6 +69,7 @@ def describe_job(options: argparse.Namespace) -> vertex.CustomJob:
                 image_uri=options.trainer_image or f"{images}/trainer:{VERSION}",
                 command=["allsum", "run", "--"],
                 args=options.command,
+                env=[token],
             ),
         )
 
@@ -70,7 +77,7 @@ def describe_job(options: argparse.Namespace) -> vertex.CustomJob:
         replica_count=options.reducers,
         machine_spec=vertex.MachineSpec(machine_type=options.reducer_type),
         container_spec=vertex.ContainerSpec(
-            image_uri=options.reducer_image or f"{images}/allsum-server:{VERSION}"
+            image_uri=options.reducer_image or f"{images}/allsum-server:{VERSION}", env=[token]
         ),
     )
     spec = vertex.CustomJobSpec(
