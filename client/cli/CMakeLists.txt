@@ -14,7 +14,7 @@ allsum_library(allsum_commands UNOPTIMISED
   SOURCES command.cpp json.cpp report/chart.cpp report/display.cpp report/html_report.cpp
           bench/bench.cpp bench/charts.cpp bench/generator.cpp bench/options.cpp bench/replay.cpp
           bench/text.cpp bench/traffic.cpp input/csv.cpp input/models.cpp input/names.cpp input/quantity.cpp input/text_file.cpp
-          plan/calibration.cpp plan/charts.cpp plan/command.cpp plan/job_files.cpp plan/machines.cpp plan/estimate.cpp
+          plan/advice.cpp plan/calibration.cpp plan/charts.cpp plan/command.cpp plan/job_files.cpp plan/machines.cpp plan/estimate.cpp
           plan/plan.cpp plan/text.cpp status/query.cpp status/status.cpp
   LINKS allsum_bench_timed allsum_launch allsum_status_report ${CSV_LIBRARY})
 target_include_directories(allsum_commands SYSTEM PRIVATE ${CSV_INCLUDE_DIR} ${RAPIDJSON_INCLUDE_DIR})
@@ -34,7 +34,8 @@ set_target_properties(allsum-cli PROPERTIES OUTPUT_NAME allsum)
 add_dependencies(allsum-cli allsum-server)
 
 # Turns each of these files into a string literal, which a source gets by #include "FILE.inc".
-foreach(file client/cli/plan/machine-types.csv deploy/kubernetes/job.yaml deploy/kubernetes/pool.yaml deploy/vertex/job.yaml)
+foreach(file client/cli/plan/machine-types.csv deploy/kubernetes/job.yaml deploy/kubernetes/pool.yaml
+             deploy/slurm/job.sbatch deploy/vertex/job.yaml)
   file(READ ${PROJECT_SOURCE_DIR}/${file} text)
   file(CONFIGURE OUTPUT embedded/${file}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})

@@ -92,6 +92,9 @@ Json describe(const Plan& plan, const Estimate& option) {
           {"step_seconds", option.step_seconds},
           {"step_seconds_one_lost", or_null(option.step_seconds_one_lost)},
           {"bottleneck", name_of(option.bottleneck)},
+          {"is_usable", would_take(plan, option.pool)},
+          {"worker_cores", option.worker_cores},
+          {"reducer_cores", option.reducer_cores},
           {"cost_per_hour", or_null(option.cost_per_hour)},
           {"cost_per_step", or_null(option.cost_per_step)},
           {"break_even_speedup", priced ? Json(*option.cost_per_hour / *plan.ring.cost_per_hour) : Json()},
@@ -167,6 +170,9 @@ std::string to_json(const Plan& plan) {
   for (const Estimate& option : {plan.ring, plan.dedicated, plan.colocated, plan.mixed}) {
     pools[std::string(name_of(option.pool))] = describe(plan, option);
   }
+  Json job = describe(plan, plan.job);
+  job.update({{"reducers", plan.job_reducers},
+              {"backend", kBackendNames.at(static_cast<size_t>(plan.job_backend()))}});
   std::vector<std::string> notes = plan.calibration;
   for (const std::string& reason : describe_reasons(plan)) notes.push_back(reason);
   const Json all = {{"reducers", plan.dedicated.pool.dedicated},
@@ -184,6 +190,12 @@ std::string to_json(const Plan& plan) {
                     {"reducer_type", or_null(plan.reducer.name)},
                     {"reducer_gbps", hardware.reducer_gbps},
                     {"reducer_price", or_null(hardware.reducer_price)},
+                    {"ring_gbps", hardware.ring_gbps},
+                    {"worker_spot", plan.worker.is_spot},
+                    {"reducer_spot", plan.reducer.is_spot},
+                    {"currency", or_null(std::string(currency_of(plan)))},
+                    {"parallelism", kParallelismNames.at(static_cast<size_t>(plan.workload.parallelism))},
+                    {"weight_bytes", static_cast<uint64_t>(plan.workload.weight_bytes)},
                     {"latency_seconds", hardware.latency},
                     {"bytes", static_cast<uint64_t>(plan.workload.bytes)},
                     {"wire", name_of(plan.workload.wire_taken())},
@@ -191,6 +203,7 @@ std::string to_json(const Plan& plan) {
                     {"compute_seconds", or_null(plan.workload.compute)},
                     {"overlap", plan.workload.overlap},
                     {"pools", pools},
+                    {"job", job},
                     {"cheapest", plan.cheapest ? describe(plan, *plan.cheapest) : Json()},
                     {"notes", notes}};
   return dump(all);

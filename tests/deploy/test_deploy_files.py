@@ -39,13 +39,44 @@ def dry_run(monkeypatch, capsys):
     return run
 
 
-def test_the_yaml_and_the_script_describe_the_same_job(dry_run):
-    job = aiplatform_v1.CustomJobSpec.from_json(json.dumps(documents("vertex/job.yaml")[0]))
-    flags = f"--workers 8 --reducers 25 --spot --network {job.network}"
-    assert job == dry_run(f"{flags} -- torchrun --nproc-per-node=8 train.py")
+def filled_in(processes, folder):
+    """The Vertex AI job, after the command in its own header."""
+    shutil.copy(DEPLOY / "vertex/job.yaml", folder)
+    (command,) = re.findall(r"^# +(token=.*)", (folder / "job.yaml").read_text(), re.M)
+    processes.run(["sh", "-c", f'cd "$0" && {command}', folder])
+    return aiplatform_v1.CustomJobSpec.from_json(
+        json.dumps(yaml.safe_load((folder / "my-job.yaml").read_text()))
+    )
+
+
+def take_token(job):
+    """Removes it from all pools, which must have the same."""
+    ((name, token),) = {
+        (each.name, each.value) for pool in job.worker_pool_specs for each in pool.container_spec.env
+    }
+    assert name == "ALLSUM_TOKEN" and re.fullmatch("[0-9a-f]{64}", token)
+    for pool in job.worker_pool_specs:
+        pool.container_spec.env.pop()
+    return token
+
+
+def test_the_vertex_yaml_does_not_load_until_it_has_a_random_token(processes, tmp_path):
+    with pytest.raises(yaml.YAMLError, match="RANDOM_TOKEN"):
+        documents("vertex/job.yaml")
+    assert take_token(filled_in(processes, tmp_path)) != take_token(filled_in(processes, tmp_path))
+
+
+def test_the_yaml_and_the_script_describe_the_same_job(dry_run, processes, tmp_path):
+    job = filled_in(processes, tmp_path)
+    flags = (
+        f"--workers 8 --reducers 25 --spot --network {job.network} -- torchrun --nproc-per-node=8 train.py"
+    )
+    scripted, again = dry_run(flags), dry_run(flags)
+    assert len({take_token(each) for each in (job, scripted, again)}) == 3
+    assert job == scripted
     primary, _, reducers = (pool.container_spec for pool in job.worker_pool_specs)
     assert list(primary.command) == ["allsum", "run", "--"]
-    assert not (reducers.command or reducers.args or reducers.env)
+    assert not (reducers.command or reducers.args)
 
 
 def test_with_one_worker_the_reducers_are_still_pool_2(dry_run):

@@ -14,7 +14,8 @@ FLAGS = {
     "status": "--servers --watch --interval --timeout --json",
     "plan": """--workers --worker-type --worker-gbps --worker-price --reducers --reducer-type --reducer-gbps
         --reducer-price --latency --bytes --params --model --dtype --step-time --compute-time --overlap --goal
-        --wire --calibrate --machines --list-machines --json --emit --html""",
+        --wire --calibrate --machines --list-machines --json --emit --html --parallelism --param-dtype --backend
+        --spot --spot-reducers --no-own-reducers --ring-gbps --worker-cpus --worker-gpus --reducer-cpus""",
     "bench": """--workers --reducers --servers --cuda --collective --sizes --in-place --seed --json --model
         --bucket-size --buckets --compute-time --duration --jobs --link-gbps --no-probe --html --wire
         -b --minbytes -e --maxbytes -i --stepbytes -f --stepfactor -d --datatype -o --op -r --root -n --iters
@@ -59,14 +60,15 @@ def test_plan():
         "reducers allreduce_seconds ring_seconds use_pool advice bottleneck reducers_for_full_links "
         "workers worker_type worker_gbps worker_price reducer_type reducer_gbps reducer_price "
         "latency_seconds bytes compute_seconds overlap pools cheapest notes wire wire_bytes "
-        "reducers_for_exact_time",
+        "reducers_for_exact_time ring_gbps worker_spot reducer_spot currency parallelism weight_bytes job",
     )
+    assert found["job"].pop("backend") == "nccl"
     has(found["pools"], "ring dedicated colocated mixed")
-    for pool in (*found["pools"].values(), found["cheapest"]):
+    for pool in (*found["pools"].values(), found["cheapest"], found["job"]):
         has(
             pool,
             "kind reducers allreduce_seconds step_seconds step_seconds_one_lost bottleneck cost_per_hour "
-            "cost_per_step break_even_speedup break_even_compute_seconds",
+            "cost_per_step break_even_speedup break_even_compute_seconds is_usable worker_cores reducer_cores",
         )
 
 

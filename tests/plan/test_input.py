@@ -59,6 +59,12 @@ def test_doubtful_or_wrong_figures():
         ("--latency 50", "a unit"),
         ("--overlap 65", "100%"),
         ("--dtype bf17", "bf16"),
+        ("--parallelism tp", "ddp, fsdp or hybrid"),
+        ("--backend gloo", "nccl or allsum"),
+        ("--emit pbs", "slurm"),
+        ("--ring-gbps 5", "below the workers' link"),
+        ("--param-dtype bf16", "needs --parallelism fsdp"),
+        ("--worker-type g5.48xlarge --reducer-type n1-highcpu-16", "is on aws and --reducer-type on gcp"),
         ("--worker-price £3 --reducer-price 1usd", "--worker-price is in GBP and --reducer-price is in USD"),
         ("--worker-type a2-highgpu-8g --worker-price 30€", "is in EUR and the built-in machine types"),
     ):
@@ -66,10 +72,9 @@ def test_doubtful_or_wrong_figures():
 
 
 def test_models_have_their_published_sizes():
-    found = [
-        plan(f"{PLAN} --dtype fp8 --model {name}") for name in ("BERT-base", "bert_large", "ResNet50", "gpt2")
-    ]
-    assert [each["bytes"] for each in found] == [109_482_240, 335_141_888, 25_557_032, 124_439_808]
+    sizes = {"BERT-base": 109_482_240, "bert_large": 335_141_888, "ResNet50": 25_557_032, "gpt2": 124_439_808}
+    sizes |= {"llama-1b": 1_100_048_384, "7B": 6_738_415_616, "Llama-70B": 68_976_648_192}
+    assert {name: plan(f"{PLAN} --dtype fp8 --model {name}")["bytes"] for name in sizes} == sizes
 
 
 @pytest.mark.parametrize("how", SAVED)
@@ -77,6 +82,15 @@ def test_machines_however_saved(tmp_path, how):
     found = plan(MACHINES, saved(tmp_path, SAVED[how]))
     keys = ("worker_gbps", "worker_price", "reducer_gbps", "reducer_price")
     assert [found[key] for key in keys] == [1600, 1088.5, 32, 0.567]
+
+
+def test_the_columns_that_a_list_may_add(tmp_path):
+    rows = (
+        "name;gbps;price (EUR);Spot price;ring_gbps;cloud\nbig;50;8,5;2,5;0,2 Tbit/s;AWS\nsmall;32;1;n/a;;aws"
+    )
+    found = plan(f"--spot {MACHINES}", saved(tmp_path, rows))
+    keys = ("worker_price", "reducer_price", "currency", "ring_gbps")
+    assert [found[key] for key in keys] == [2.5, None, "EUR", 200]
 
 
 def test_a_bad_machine_list_gets_its_line_and_cause(tmp_path):

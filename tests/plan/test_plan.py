@@ -1,16 +1,14 @@
 """allsum plan's figures and advice, against limits that are worked out here in other ways."""
 
+import collections
+import itertools
 import json
 import math
 import random
-import re
 
 import pytest
-import yaml
-from command import MARKUP, HtmlReport, plan, refused, run, saved
+from command import HtmlReport, plan, refused, run, saved
 from pytest import approx
-
-from support.paths import REPOSITORY
 
 A100 = "--worker-type a2-highgpu-8g --reducer-type n1-highcpu-16"
 LINK = 1e9 * 8 / (10e9 * 0.99)  # seconds for 1e9 bytes at 10 Gbit/s, less TCP's headers
@@ -31,7 +29,7 @@ def best_split(workers, colocated, pool_links):
 
 def test_googles_published_sizes():
     for workers, reducers in ((5, 16), (8, 25)):
-        for cluster in (A100, "--worker-gbps 100 --reducer-gbps 32", "--worker-type a2-megagpu-16g"):
+        for cluster in (A100, "--worker-gbps 100 --reducer-gbps 32", "--worker-type a2-ultragpu-8g"):
             found = plan(f"--workers {workers} {cluster} --params 340M --dtype bf16")
             assert (found["reducers"], found["bytes"]) == (reducers, 680_000_000)
             assert found["use_pool"]
@@ -83,7 +81,7 @@ def test_small_calls_count_hops():
 
 
 def test_no_pool_is_larger_than_a_job_can_use():
-    found = plan("--workers 64 --worker-type a3-highgpu-8g --params 7B")
+    found = plan("--workers 512 --worker-type a2-highgpu-8g --params 7B")
     assert (found["reducers"], found["reducers_for_full_links"]) == (1024, 1600)
 
 
@@ -91,8 +89,14 @@ def test_no_pool_is_larger_than_a_job_can_use():
     ("cause", "reducers", "flags"),
     [
         ("two workers", 7, f"--workers 2 {A100} --bytes 1G"),
-        ("but one of 8. With 4 reducers", 4, f"{TEN_GBIT} --workers 8 --reducers 4"),
-        ("but one of 6.", 8, HIDDEN_BY_SIX),
+        ("but one of 8. With 4 reducers", 4, f"{TEN_GBIT} --workers 8 --reducers 4 --no-own-reducers"),
+        ("but one of 6.", 8, f"{HIDDEN_BY_SIX} --no-own-reducers"),
+        ("on all the cards 477 ms", 50, "--workers 8 --worker-type a3-highgpu-8g --model 7b"),
+        ("no CollNet for over 8 GPUs", 25, "--workers 8 --worker-type a2-megagpu-16g --bytes 1G"),
+        ("only all-reduce", 8, f"{TEN_GBIT} --workers 8 --parallelism fsdp --backend nccl"),
+        ("several cards", 8, f"{TEN_GBIT} --workers 8 --ring-gbps 11"),
+        ("under 64 KiB", 8, "--workers 8 --worker-gbps 10 --bytes 63K"),
+        ("but one of 8. A program on NCCL", 1, f"{TEN_GBIT} --workers 8 --reducers 1"),
         ("costs more", 25, f"--workers 8 {A100} --params 340M --step-time 3s"),
         ("costs more", 8, f"{TEN_GBIT} --workers 8 --worker-price 1 --reducer-price 0.76"),
         ("Compute", 8, f"{TEN_GBIT} --workers 8 --compute-time 3 --overlap 60%"),
@@ -107,8 +111,110 @@ def test_advice_against_a_pool(cause, reducers, flags):
 
 def test_a_pool_that_only_just_pays():
     assert plan(f"{TEN_GBIT} --workers 8 --worker-price 1 --reducer-price 0.74")["use_pool"]
-    found = plan(HIDDEN_BY_SIX + " --goal cheapest")
+    found = plan(HIDDEN_BY_SIX + " --goal cheapest --no-own-reducers")
     assert (found["use_pool"], found["reducers"]) == (True, 6)
+
+
+def test_the_advice_counts_the_own_reducers_and_the_headline_keys_do_not():
+    found = plan(f"{TEN_GBIT} --workers 8 --reducers 4")
+    assert (found["use_pool"], found["reducers"], found["allreduce_seconds"]) == (True, 4, approx(2 * LINK))
+    assert found["job"]["kind"] == "mixed" and "beside the workers' own" in found["advice"]
+    assert found["job"]["allreduce_seconds"] == approx(LINK * best_split(8, 8, 4), 1e-3)
+    cheapest = min(range(1, 9), key=lambda k: (8 + 0.3 * k) * max(1.1, LINK * best_split(8, 8, k)))
+    assert plan(f"{HIDDEN_BY_SIX} --goal cheapest")["reducers"] == cheapest < 6
+    free = plan(f"{HIDDEN_BY_SIX} --goal cheapest --wire int8")
+    assert (free["use_pool"], free["job"]["kind"], free["job"]["reducers"]) == (False, "colocated", 0)
+
+
+def test_no_saving_is_shown_that_the_backend_cannot_give():
+    flags = "--workers 8 --worker-type a2-megagpu-16g --bytes 1G"
+    found, text = plan(flags), run(f"plan {flags}").stdout
+    assert found["cheapest"]["kind"] == found["job"]["kind"] == "ring"
+    assert not found["pools"]["dedicated"]["is_usable"]
+    assert "not on NCCL" in text and "Break-even" not in text and "cheaper" not in text
+    for way_out in ("--backend allsum", "--parallelism hybrid"):
+        assert plan(f"{flags} {way_out}")["use_pool"]
+
+
+def fsdp_by_counting(n, pool_links, own_share, weights):
+    """A step's time over S/B, by following each part of each call from sender to receiver."""
+    shares = {"pool": 1 - n * own_share, **dict.fromkeys(range(n), own_share)}
+
+    def time(roots, gathers, scatters):
+        load = collections.Counter()
+        for root, (reducer, share) in itertools.product(roots, shares.items()):
+            hops = [(root, reducer, gathers), (reducer, root, scatters)]
+            hops += [(reducer, other, gathers) for other in range(n) if other != root]
+            hops += [(other, reducer, scatters) for other in range(n)]
+            for sender, receiver, size in hops:
+                for end in (
+                    ((sender, "up"), (receiver, "down")) if sender != receiver and share > 1e-9 else ()
+                ):
+                    load[end] += size * share / n / (pool_links if end[0] == "pool" else 1)
+        return max(load.values())
+
+    # Hosts take turns to gather in the forward pass.
+    return sum(time([root], weights, 0) for root in range(n)) + time(range(n), weights, 1)
+
+
+@pytest.mark.parametrize(("n", "k"), [(3, 1), (4, 4), (8, 3), (16, 15)])
+@pytest.mark.parametrize(
+    ("dtypes", "weights"), [("", 1), ("--param-dtype bf16", 0.5), ("--dtype fp8 --param-dtype fp32", 4)]
+)
+def test_fsdp(n, k, dtypes, weights):
+    found = plan(f"{TEN_GBIT} --workers {n} --reducers {k} --parallelism fsdp {dtypes}")
+    # The share that makes a worker's link as busy in an all-reduce as its best split.
+    share = (best_split(n, n, k) - 1) / (n - 2)
+    assert found["ring_seconds"] == approx(LINK * (2 * weights + 1) * (n - 1) / n)
+    assert found["allreduce_seconds"] == approx(LINK * fsdp_by_counting(n, k, 0, weights))
+    assert found["job"]["allreduce_seconds"] == approx(LINK * fsdp_by_counting(n, k, share, weights), 1e-3)
+    assert found["pools"]["colocated"]["allreduce_seconds"] == approx(
+        LINK * fsdp_by_counting(n, 0, 1 / n, weights)
+    )
+
+
+def test_what_each_kind_of_sharding_needs():
+    ddp, hybrid, fsdp = (
+        plan(f"{TEN_GBIT} --workers 8 --parallelism {kind}") for kind in ("ddp", "HSDP", "fsdp")
+    )
+    assert (hybrid["pools"], hybrid["job"]["backend"]) == (ddp["pools"], "nccl")
+    assert fsdp["use_pool"] and "needs the PyTorch backend" in fsdp["notes"][0]
+    few = plan(f"{TEN_GBIT} --workers 3 --parallelism fsdp")
+    assert not few["use_pool"] and "Keep the program on NCCL" in few["notes"][0]
+
+
+def test_cores_bound_the_rate():
+    flags = "--workers 8 --worker-gbps 100 --bytes 1000000000 --latency 0"
+    job = plan(f"{flags} --reducer-gbps 32")["job"]
+    assert (job["worker_cores"], job["reducer_cores"]) == (11, 4)  # as docs/performance.md extrapolates
+    slow = plan(f"{flags} --reducer-cpus 2 --reducers 8")
+    assert (slow["allreduce_seconds"], slow["bottleneck"]) == (approx(8 / 20.8), "reducer cores")
+    assert slow["reducers_for_full_links"] == math.ceil(8 * 99 / 20.8)
+    for wire in ("exact", "int8"):
+        slow = plan(f"{flags} --worker-cpus 4 --wire {wire}")
+        assert (slow["allreduce_seconds"], slow["bottleneck"]) == (approx(8 / 36.8), "worker cores")
+    assert slow["pools"]["colocated"]["allreduce_seconds"] == approx(8 / 10.4)  # on a quarter of four cores
+
+
+def test_spot_prices():
+    def prices(flags):
+        found = plan(f"--workers 8 --bytes 1G {flags}")
+        return found["worker_price"], found["reducer_price"]
+
+    assert prices(f"{A100} --spot") == approx((15.42, 0.2), 1e-3)
+    assert prices(f"{A100} --spot-reducers") == approx((29.39, 0.2), 1e-3)
+    assert prices("--worker-type a3-highgpu-1g") == approx((6.326, 0.2), 1e-3)
+    assert prices("--worker-type g5.48xlarge --spot --worker-price 7") == (7, None)
+    text = run("plan --workers 8 --bytes 1G --worker-type g5.48xlarge --spot").stdout
+    assert "No spot price is known for g5.48xlarge" in text and "Reducers: c6in" in text
+
+
+def test_prices_show_their_currency(tmp_path):
+    flags = f"{TEN_GBIT} --workers 8 --worker-price 30 --reducer-price"
+    text = run(f"plan {flags} 1€ --html", tmp_path / "a.html").stdout
+    assert all(words in text for words in ("30 EUR an hour", "1 EUR an hour", "EUR/hour", "EUR/1000 steps"))
+    assert "EUR for 1000 steps" in HtmlReport(tmp_path / "a.html", charts=4).text
+    assert [plan(f"{flags} {price}")["currency"] for price in ("£1", "1")] == ["GBP", None]
 
 
 def test_costs():
@@ -237,100 +343,6 @@ def test_a_generator_says_nothing_about_workers(tmp_path):
 def test_other_files(tmp_path):
     refused("line 2", "plan --bytes 1G --calibrate", saved(tmp_path, '{"workers": 4,\n oops'))
     refused('"workers"', "plan --bytes 1G --calibrate", saved(tmp_path, "[]"))
-
-
-V100 = "--workers 5 --worker-type n1-standard-16+2xv100 --reducer-type n1-highcpu-8 --bytes 1G"
-
-
-def vertex(flags, *rest):
-    return yaml.safe_load(run("plan --emit vertex " + flags, *rest).stdout)["workerPoolSpecs"]
-
-
-def kubernetes(flags, *rest):
-    documents = yaml.safe_load_all(run("plan --emit kubernetes " + flags, *rest).stdout)
-    specs = {document["kind"]: document["spec"] for document in documents}
-    return specs["Deployment"], specs["Job"]
-
-
-def test_vertex():
-    pools = vertex(V100)
-    assert [pool["replicaCount"] for pool in pools] == [1, 4, 10]
-    gpus = {"machineType": "n1-standard-16", "acceleratorType": "NVIDIA_TESLA_V100", "acceleratorCount": 2}
-    assert [pool["machineSpec"] for pool in pools] == [gpus, gpus, {"machineType": "n1-highcpu-8"}]
-    assert "--nproc-per-node=2" in pools[1]["containerSpec"]["args"]
-    assert "allsum-server" in pools[2]["containerSpec"]["imageUri"]
-
-
-def test_kubernetes():
-    pool, job = kubernetes(V100)
-    assert (pool["replicas"], job["completions"], job["parallelism"]) == (10, 5, 5)
-    pods = [spec["template"]["spec"] for spec in (pool, job)]
-    assert [[*pod["nodeSelector"].values()] for pod in pods] == [["n1-highcpu-8"], ["n1-standard-16"]]
-    reducer, trainer = (pod["containers"][0] for pod in pods)
-    assert reducer["resources"]["requests"] == {"cpu": "7", "memory": "4Gi"}
-    assert trainer["resources"]["limits"] == {"nvidia.com/gpu": 2}
-    assert {"--nnodes=5", "--nproc-per-node=2"} <= set(trainer["args"])
-    servers = {variable["name"]: variable.get("value") for variable in trainer["env"]}["ALLSUM_SERVERS"]
-    assert servers == "allsum"
-
-
-def test_a_job_file_sets_the_wire_and_says_what_nccl_makes_of_it():
-    setting = {"name": "ALLSUM_WIRE", "value": "int8"}
-    pools = vertex(f"{V100} --wire int8")
-    assert [pool["containerSpec"].get("env") for pool in pools] == [[setting], [setting], None]
-    assert setting in kubernetes(f"{V100} --wire int8")[1]["template"]["spec"]["containers"][0]["env"]
-    for dtype, words in (
-        ("fp32", "a few MiB, and an all-reduce then takes 404 ms"),
-        ("bf16", "takes 808 ms"),
-    ):
-        result = run(f"plan --emit kubernetes --workers 4 {TEN_GBIT} --wire int8 --dtype {dtype}")
-        assert words in result.stdout and words in result.stderr
-
-
-@pytest.mark.parametrize(
-    ("flags", "words"),
-    [
-        ("--workers 2", "leaves two nodes on the ring"),
-        ("--workers 8 --reducers 4", "only with the workers' own reducers"),
-        ("--workers 8 --reducers 5", None),
-    ],
-)
-def test_the_plan_says_where_the_plugins_vote_would_not_take_a_pool(flags, words):
-    said = run(f"plan --emit kubernetes {flags} {TEN_GBIT} --wire bf16").stderr
-    assert words in said if words else "as bf16" in said and "votes" not in said
-
-
-def test_plain_figures_leave_the_types_open():
-    assert vertex(f"--workers 3 {TEN_GBIT}")[2]["machineSpec"]["machineType"] == "REDUCER_MACHINE_TYPE"
-    assert "nodeSelector" not in kubernetes(f"--workers 3 {TEN_GBIT}")[0]["template"]["spec"]
-
-
-def test_advice_against_is_not_lost():
-    result = run(f"plan --emit vertex --workers 2 {TEN_GBIT}")
-    assert "Do not use" in result.stderr
-    assert "Do not use" in result.stdout
-
-
-@pytest.mark.parametrize(
-    ("platform", "flags", "names"),
-    [("vertex", "--workers 8", ["job"]), ("kubernetes", "--workers 4 --reducers 4", ["pool", "job"])],
-)
-def test_an_examples_own_plan_gives_it_back(platform, flags, names):
-    emitted = run(f"plan --emit {platform} {flags} {A100} --bytes 1G").stdout
-    assert "# plan:" not in emitted
-    emitted = re.sub("nodeSelector: .*", "nodeSelector: {}", emitted).replace("STANDARD", "SPOT")
-    example = "---\n".join((REPOSITORY / f"deploy/{platform}/{name}.yaml").read_text() for name in names)
-    assert list(yaml.safe_load_all(emitted)) == list(yaml.safe_load_all(example))
-
-
-@pytest.mark.parametrize("name", [MARKUP, "no", "12", "{gpus}", "a: [b # \\ replicaCount: 3"])
-def test_a_name_stays_text(tmp_path, name):
-    types = saved(tmp_path, 'name,gbps,price\n"{}",10,1'.format(name.replace('"', '""')))
-    flags = ("--workers 4 --bytes 1G --machines", types, "--worker-type", name, "--html", tmp_path / "a.html")
-    assert [pool["machineSpec"]["machineType"] for pool in vertex(*flags)] == [name] * 3
-    for spec in kubernetes(*flags):
-        assert [*spec["template"]["spec"]["nodeSelector"].values()] == [name]
-    assert name in HtmlReport(tmp_path / "a.html", charts=4).text
 
 
 def test_the_charts_mark_the_advice(tmp_path):

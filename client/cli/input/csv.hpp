@@ -1,5 +1,11 @@
-// Reads tables as spreadsheets and editors save them; docs/planning.md has the rules. Every failure is a
-// std::invalid_argument that names the file, and the line if there is one.
+// Reads tables as spreadsheets and editors save them. Every failure is a std::invalid_argument that names the
+// file, and the line if there is one.
+//
+// - Cells are split by commas, semicolons or tabs. Titles, empty rows and other columns are skipped.
+// - A heading may give its column's unit, as in "rate (Mbit/s)" or "gap_ms".
+// - A number such as 1.600 between semicolons is an error, unless another in the file shows the decimal mark.
+// - A line that starts with # is a comment, but for a label such as #1 in a first column that is not read.
+// - A row called Total, Sum or the like is left out if its figure is empty or is the sum of the others.
 #pragma once
 
 #include <optional>

@@ -45,6 +45,23 @@ Model gpt2() {
   return model;
 }
 
+// Llama's layout: no biases, a gated MLP of `hidden` units, keys and values of `kv_width`, and an untied
+// head.
+Model llama(const char* name, int blocks, uint64_t width, uint64_t kv_width, uint64_t hidden) {
+  constexpr uint64_t kWords = 32000, kTokens = 4096;
+  constexpr int kRmsNorm = 1;
+  Model model{name};
+  add_layer(model, kWords, width, 0, kRmsNorm);
+  for (int block = 0; block < blocks; ++block) {
+    for (const uint64_t outputs : {width, kv_width, kv_width}) add_layer(model, width, outputs, kTokens, 0);
+    add_layer(model, width, width, kTokens, kRmsNorm);
+    for (int i = 0; i < 2; ++i) add_layer(model, width, hidden, kTokens, 0);
+    add_layer(model, hidden, width, kTokens, kRmsNorm);
+  }
+  add_layer(model, width, kWords, kTokens, 0);
+  return model;
+}
+
 Model resnet50() {
   constexpr uint64_t kImages = 128;
   Model model{"resnet-50"};
@@ -76,6 +93,9 @@ Model parse_model(std::string_view name, std::string_view text) {
   if (word == "bertlarge") return bert("bert-large", 24, 1024);
   if (word == "resnet50") return resnet50();
   if (word == "gpt2") return gpt2();
+  if (word == "llama1b" || word == "1b") return llama("llama-1b", 22, 2048, 256, 5632);    // TinyLlama
+  if (word == "llama7b" || word == "7b") return llama("llama-7b", 32, 4096, 4096, 11008);  // Llama 2
+  if (word == "llama70b" || word == "70b") return llama("llama-70b", 80, 8192, 1024, 28672);
   config::reject(name, text, kModelNames);
 }
 

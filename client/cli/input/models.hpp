@@ -18,7 +18,8 @@ struct Model {
   uint64_t parameters = 0;      // of all tensors
 };
 
-inline constexpr std::string_view kModelNames = "bert-base, bert-large, resnet-50 or gpt-2";
+inline constexpr std::string_view kModelNames =
+    "bert-base, bert-large, resnet-50, gpt-2, llama-1b, llama-7b or llama-70b";
 
 Model parse_model(std::string_view name, std::string_view text);
 

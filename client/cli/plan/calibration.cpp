@@ -72,7 +72,11 @@ void calibrate(PlanInput& input) {
         cat("Measured: the latency is ", show_seconds(input.hardware.latency), " one way."));
   }
   if (has_large) {
+    const Hardware nominal = input.hardware;
     take_rates(input.hardware, measured, input.calibration);
+    // A measured rate has the machine's own cores in it, which outranks the rule for a core.
+    if (input.hardware.worker_gbps != nominal.worker_gbps) input.hardware.worker_cpus = 0;
+    if (input.hardware.reducer_gbps != nominal.reducer_gbps) input.hardware.reducer_cpus = 0;
   } else {
     input.calibration.emplace_back(
         "That run had no all-reduce that sent 256K or more, so the rates are still nominal.");

@@ -28,13 +28,9 @@ Chart against_pool_size(const Plan& plan, std::string title, Axis y,
   }
   const Series ring{
       "ring", {{0, figure(plan.ring)}, {mixed.points.back().x, figure(plan.ring)}}, kRing, Look::kDashes};
-  Chart::Annotation mark = {{static_cast<double>(chosen), figure(plan.dedicated)},
-                            cat(plan.reducers ? "yours: " : "recommended: ", chosen)};
-  if (!plan.advises_pool() && !plan.reducers) {
-    const int better = plan.better_size.value_or(0);
-    mark = {{static_cast<double>(better), figure(estimate(plan.hardware, plan.workload, {better}))},
-            cat("recommended: ", better == 0 ? "no pool" : cat(better))};
-  }
+  const Chart::Annotation mark = {{static_cast<double>(plan.job_reducers), figure(plan.job)},
+                                  cat(plan.reducers ? "yours: " : "recommended: ",
+                                      plan.job_reducers == 0 ? "no pool" : cat(plan.job_reducers))};
   return {std::move(title),
           {"dedicated reducers", Axis::Scale::kCount, show_number},
           std::move(y),
@@ -49,8 +45,8 @@ std::vector<Chart> pool_charts(const Plan& plan) {
                                 : (plan.hardware.workers + option.pool.dedicated) * option.step_seconds;
   };
   const auto times = [](double value) { return show_number(value) + "x"; };
-  const char* unit =
-      plan.hardware.has_prices() ? "cost of 1000 steps" : "machine-seconds a step (no prices given)";
+  const std::string unit = plan.hardware.has_prices() ? cat(cost_unit(plan), " for 1000 steps")
+                                                      : "machine-seconds a step (no prices given)";
   return {against_pool_size(plan, "Speed", {"steps a second, over a ring's", Axis::Scale::kFromZero, times},
                             speed),
           against_pool_size(plan, "Cost a step", {unit, Axis::Scale::kFromZero, show_number}, cost)};
@@ -70,7 +66,7 @@ std::vector<Chart> size_charts(const Plan& plan) {
   for (uint64_t size = 1 << 10;
        size <= std::max(uint64_t{1} << 30, 2 * static_cast<uint64_t>(plan.workload.bytes)); size *= 2) {
     const auto bytes = static_cast<double>(size);
-    const Workload call = plan.workload.of_size(bytes);
+    const Workload call = plan.workload.one_allreduce(bytes);
     pool.points.push_back({bytes, estimate(plan.hardware, call, {reducers}).allreduce_seconds});
     ring.points.push_back({bytes, estimate(plan.hardware, call, {}).allreduce_seconds});
     limit.points.push_back({bytes, call.wire_bytes() * 8e-9 / plan.hardware.worker_gbps});
@@ -84,7 +80,7 @@ std::vector<Chart> size_charts(const Plan& plan) {
                 Look::kDots};
     // A dot stands at the size that sends as many bytes on the plan's wire, whichever wire the run took.
     for (const BenchResults::AllReduceTime& call : plan.measured->calls) {
-      const double sent = plan.workload.of_size(call.bytes).wire_bytes();
+      const double sent = plan.workload.one_allreduce(call.bytes).wire_bytes();
       dots.points.push_back({call.bytes * call.bytes / sent, call.seconds});
     }
     add(dots);

@@ -23,6 +23,8 @@ struct MachineFlags {
   std::optional<std::string> type;
   std::vector<double> gbps;  // one for all machines, or one for each
   std::optional<Price> price;
+  std::optional<int> cpus, gpus;
+  bool spot = false;
 };
 
 struct PlanOptions {
@@ -32,10 +34,12 @@ struct PlanOptions {
   std::optional<std::string> machines_file, calibration_file, html_file;
   std::optional<uint64_t> bytes;
   std::optional<Model> model;
-  std::optional<double> parameters, step_seconds, compute_seconds, overlap;
-  std::optional<proto::Dtype> dtype;
+  std::optional<double> parameters, step_seconds, compute_seconds, overlap, ring_gbps;
+  std::optional<proto::Dtype> dtype, param_dtype;
+  Parallelism parallelism = Parallelism::kDdp;
+  std::optional<Backend> backend;
   std::optional<proto::Wire> wire;
-  bool wants_cheapest = false, json = false, list_machines = false;
+  bool no_own_reducers = false, wants_cheapest = false, json = false, list_machines = false;
   std::string (*emit)(const Plan&) = nullptr;
 };
 
@@ -44,6 +48,24 @@ std::string as_typed(Text, Text text) { return std::string(text); }
 proto::Dtype parse_gradient_type(Text name, Text text) {
   if (const auto dtype = find_dtype(text)) return *dtype;
   config::reject(name, text, "fp32, bf16, fp16, fp8 or fp64");
+}
+
+Parallelism parse_parallelism(Text name, Text text) {
+  if (plain_name(text) == "hsdp") return Parallelism::kHybrid;
+  if (const auto found = find_name<Parallelism>(kParallelismNames, text)) return *found;
+  config::reject(name, text, "ddp, fsdp or hybrid");
+}
+
+Backend parse_backend(Text name, Text text) {
+  if (const auto found = find_name<Backend>(kBackendNames, text)) return *found;
+  config::reject(name, text, "nccl or allsum");
+}
+
+auto parse_platform(Text name, Text text) {
+  if (text == "vertex") return to_vertex_job;
+  if (text == "kubernetes") return to_kubernetes;
+  if (text == "slurm") return to_slurm_job;
+  config::reject(name, text, "vertex, kubernetes or slurm");
 }
 
 // "32", or "4x32+16" for five machines. A comma is refused, since "32,16" could be one rate or two.
@@ -62,8 +84,11 @@ std::vector<double> parse_rates(Text name, Text text) {
   return rates;
 }
 
-// A rate or a price from the flags replaces the machine type's own.
+// A figure from the flags replaces the machine type's own.
 MachineType overridden(MachineType machine, const MachineFlags& flags) {
+  if (flags.spot) machine = machine.on_spot();
+  machine.cpus = flags.cpus.value_or(machine.cpus);
+  machine.gpus = flags.gpus.value_or(machine.gpus);
   if (!flags.gbps.empty())
     machine.gbps = std::reduce(flags.gbps.begin(), flags.gbps.end()) / static_cast<double>(flags.gbps.size());
   if (flags.price) {
@@ -77,18 +102,30 @@ TextFile machines_file(const PlanOptions& options) {
   return options.machines_file ? read_text_file("--machines", *options.machines_file) : built_in_machines();
 }
 
-void choose_machines(const PlanOptions& options, PlanInput& input) {
+void choose_machines(PlanOptions options, PlanInput& input) {
   const std::vector<MachineType> machines = read_machines(machines_file(options));
   if (options.worker.type) input.worker = find_machine(machines, "--worker-type", *options.worker.type);
+  if (input.worker.spot_price && !input.worker.price && !options.worker.price && !options.worker.spot) {
+    options.worker.spot = true;
+    input.notes.push_back(cat(input.worker.name, " has only a spot price, so this plan is as with --spot."));
+  }
+  options.reducer.spot |= options.worker.spot;
   if (options.reducer.type) {
     input.reducer = find_machine(machines, "--reducer-type", *options.reducer.type);
+    require(may_share_cloud(input.worker, input.reducer), "--worker-type is on ", input.worker.cloud,
+            " and --reducer-type on ", input.reducer.cloud, "; a pool must be on its workers' network");
   } else if (options.worker.type && options.reducer.gbps.empty()) {
-    input.reducer = best_reducer(machines);
+    input.reducer = best_reducer(machines, input.worker, options.reducer.spot);
     input.notes.push_back(
         cat("Of the known types, ", input.reducer.name, " gives the most bandwidth for its price."));
   }
   input.worker = overridden(input.worker, options.worker);
   input.reducer = overridden(input.reducer, options.reducer);
+  for (const MachineType* machine : {&input.worker, &input.reducer}) {
+    if (!machine->name.empty() && !machine->price)
+      input.notes.push_back(
+          cat("No ", machine->is_spot ? "spot " : "", "price is known for ", machine->name, "."));
+  }
   require(input.worker.hourly_price() != 0.0, "a worker's price must be above zero");
   require_same_currency(input.worker, input.reducer,
                         "give --worker-price and --reducer-price in one currency");
@@ -99,6 +136,8 @@ void fill_hardware(const PlanOptions& options, PlanInput& input) {
   hardware = {.worker_gbps = input.worker.gbps,
               .reducer_gbps = input.reducer.gbps,
               .latency = options.latency,
+              .worker_cpus = input.worker.cpus,
+              .reducer_cpus = input.reducer.cpus,
               .worker_price = input.worker.hourly_price(),
               .reducer_price = input.reducer.hourly_price()};
   if (options.calibration_file) {
@@ -111,6 +150,10 @@ void fill_hardware(const PlanOptions& options, PlanInput& input) {
           "give --workers, the number of machines that train; `allsum plan --help` has examples");
   require(hardware.workers > 1, "one worker machine sends nothing over the network, so it needs no pool");
   require(hardware.worker_gbps > 0, "give --worker-type or --worker-gbps");
+  hardware.ring_gbps = std::max(hardware.worker_gbps, options.ring_gbps.value_or(input.worker.ring_gbps));
+  require(hardware.ring_gbps == options.ring_gbps.value_or(hardware.ring_gbps),
+          "--ring-gbps is below the workers' link of ", show_gbps(hardware.worker_gbps),
+          "; lower --worker-gbps too");
   if (hardware.reducer_gbps == 0) {
     hardware.reducer_gbps = hardware.worker_gbps;
     input.notes.emplace_back("Reducers are taken to have the workers' links. Give --reducer-gbps if not.");
@@ -142,12 +185,30 @@ void fill_gradients(const PlanOptions& options, PlanInput& input) {
   work.wire = options.wire.value_or(proto::Wire::kExact);
   work.bytes = options.bytes ? static_cast<double>(*options.bytes)
                              : *parameters * static_cast<double>(size_of(work.dtype));
-  if (options.bytes && options.dtype && work.wire == proto::Wire::kExact)
+  work.parallelism = options.parallelism;
+  require(!options.param_dtype || work.is_fsdp(),
+          "--param-dtype needs --parallelism fsdp, since only that sends weights between machines");
+  if (work.is_fsdp()) {
+    work.weight_bytes = work.bytes * static_cast<double>(size_of(options.param_dtype.value_or(work.dtype))) /
+                        static_cast<double>(size_of(work.dtype));
+  }
+  if (options.bytes && options.dtype && !options.param_dtype && work.wire == proto::Wire::kExact)
     input.notes.emplace_back("--dtype changes nothing here, since --bytes is the size as it is sent.");
   // ALLSUM_WIRE is no default, since --bytes or --dtype may already allow for it.
   if (const auto named = config::kSettings.wire.text();
       named && !options.wire && plain_name(*named) != "exact")
     input.notes.emplace_back("ALLSUM_WIRE is set here, but a plan allows for a wire only with --wire.");
+}
+
+// A program on NCCL needs no change, so that is the default wherever the plugin can do the work.
+void choose_backend(const PlanOptions& options, PlanInput& input) {
+  Workload& work = input.workload;
+  const bool is_int8 = work.wire_taken() == proto::Wire::kInt8;
+  input.backend = options.backend.value_or(work.is_fsdp() || is_int8 ? Backend::kAllsum : Backend::kNccl);
+  if (is_int8 && input.backend == Backend::kNccl) {
+    work.wire = proto::Wire::kBf16;
+    input.notes.emplace_back("The NCCL plugin takes the int8 wire for bf16, so this plan does too.");
+  }
 }
 
 void fill_step(const PlanOptions& options, PlanInput& input) {
@@ -160,7 +221,7 @@ void fill_step(const PlanOptions& options, PlanInput& input) {
   if (options.step_seconds) {
     const double ring = estimate(input.hardware, work, {}).allreduce_seconds;
     require(*options.step_seconds >= ring, "--step-time is ", show_seconds(*options.step_seconds),
-            ", but a ring's all-reduce alone takes ", show_seconds(ring),
+            ", but a ring's traffic alone takes ", show_seconds(ring),
             " here; check the size, --dtype and the workers' rate");
     work.compute = compute_within(*options.step_seconds, ring, work.overlap);
   }
@@ -174,10 +235,11 @@ int plan(const PlanOptions& options) {
     return 0;
   }
   require(!options.json || options.emit == nullptr, "give --json or --emit, not both");
-  PlanInput input{.wants_cheapest = options.wants_cheapest};
+  PlanInput input{.has_own_reducers = !options.no_own_reducers, .wants_cheapest = options.wants_cheapest};
   choose_machines(options, input);
   fill_hardware(options, input);
   fill_gradients(options, input);
+  choose_backend(options, input);
   fill_step(options, input);
   if (input.measured) compare_wires(input);
   require(!input.reducers || !options.wants_cheapest,
@@ -188,10 +250,9 @@ int plan(const PlanOptions& options) {
                              : options.json          ? to_json(result)
                                                      : to_text(result);
   if (options.html_file) write_file("--html", *options.html_file, to_html(result));
-  if (options.emit != nullptr && !result.advises_pool())
-    say(describe_advice(result) + " The file has that pool all the same.");
-  if (const std::string limit = describe_nccl_limit(result); options.emit != nullptr && !limit.empty())
-    say(limit);
+  if (options.emit != nullptr) {
+    for (const std::string& line : describe_caveats(result)) say(line);
+  }
   print(output);
   return 0;
 }
@@ -202,27 +263,46 @@ std::vector<Flag> plan_flags(PlanOptions& o) {
        take_integer(o.workers, 1, proto::kMaxRanks)},
       {"--worker-type", "TYPE", "Their machine type, such as a2-highgpu-8g",
        take_with(o.worker.type, as_typed)},
-      {"--worker-gbps", "RATE", "Their link, or the slowest one's",
+      {"--worker-gbps", "RATE",
+       "Their link over TCP, or the slowest one's: 100 (Gbit/s), 200 Mbit/s, 12.5 GB/s",
        [&o](Text name, Text text) { o.worker.gbps = {parse_gbps(name, text)}; }},
-      {"--worker-price", "PRICE", "Of one for an hour", take_with(o.worker.price, parse_price)},
+      {"--ring-gbps", "RATE", "All the cards that NCCL's ring uses, if that is more",
+       take_with(o.ring_gbps, parse_gbps)},
+      {"--worker-cpus", "N", "Their cores, which bound the rate",
+       take_integer(o.worker.cpus, 1, kMostDevices)},
+      {"--worker-gpus", "N", "Their GPUs", take_integer(o.worker.gpus, 1, kMostDevices)},
+      {"--worker-price", "PRICE", "Of one for an hour: 29.4, $29.4, 27 EUR",
+       take_with(o.worker.price, parse_price)},
       {"--reducers", "K", "Judge this pool, in place of recommending one",
        take_integer(o.reducers, 1, proto::kMaxReducers)},
       {"--reducer-type", "TYPE", "Their machine type (the most bandwidth for its price)",
        take_with(o.reducer.type, as_typed)},
       {"--reducer-gbps", "RATE", "Their link, or 4x32+16 to judge a pool of unequal ones",
        take_with(o.reducer.gbps, parse_rates)},
+      {"--reducer-cpus", "N", "Their cores, which bound the rate",
+       take_integer(o.reducer.cpus, 1, kMostDevices)},
       {"--reducer-price", "PRICE", "Of one for an hour", take_with(o.reducer.price, parse_price)},
+      {"--spot", "", "Rent all machines at their spot prices", turn_on(o.worker.spot)},
+      {"--spot-reducers", "", "Or only the reducers, which a job outlives", turn_on(o.reducer.spot)},
+      {"--no-own-reducers", "", "The workers run no reducers, or a firewall keeps them apart",
+       turn_on(o.no_own_reducers)},
       {"--latency", "TIME", "One way between machines (50us)", take_with(o.latency, parse_seconds_with_unit)},
       {"--bytes", "SIZE", "The gradients of one step", take_with(o.bytes, parse_size)},
       {"--params", "COUNT", "Or the model's parameters, such as 340M", take_with(o.parameters, parse_count)},
       {"--model", "NAME", cat("Or ", kModelNames), take_with(o.model, parse_model)},
-      {"--dtype", "TYPE", "As gradients are all-reduced: fp32 (default), bf16, fp16, fp8 or fp64",
+      {"--dtype", "TYPE", "As gradients are summed: fp32 (default), bf16, fp16, fp8 or fp64",
        take_with(o.dtype, parse_gradient_type)},
+      {"--parallelism", "NAME", "ddp (default), fsdp, or hybrid with the shards inside each machine",
+       take_with(o.parallelism, parse_parallelism)},
+      {"--param-dtype", "TYPE", "As FSDP gathers the weights (--dtype)",
+       take_with(o.param_dtype, parse_gradient_type)},
+      {"--backend", "nccl|allsum", "As init_process_group names it (nccl, or allsum for fsdp and int8)",
+       take_with(o.backend, parse_backend)},
       {"--wire", "NAME", "The job's ALLSUM_WIRE: exact (default), bf16, fp16 or int8",
        take_with(o.wire, parse_wire)},
       {"--step-time", "TIME", "A step today, with a ring", take_with(o.step_seconds, parse_seconds)},
       {"--compute-time", "TIME", "Or a step on one machine", take_with(o.compute_seconds, parse_seconds)},
-      {"--overlap", "SHARE", "Of the compute time, how much can hide an all-reduce (0)",
+      {"--overlap", "SHARE", "Of the compute time, how much can hide the network's (0): 0.65 or 65%",
        take_with(o.overlap, parse_share)},
       {"--goal", "full|cheapest",
        "The smallest pool that fills the workers' links (default), or the cheapest step",
@@ -236,11 +316,8 @@ std::vector<Flag> plan_flags(PlanOptions& o) {
       {"--list-machines", "", "Print the machine types, in the form that --machines reads",
        turn_on(o.list_machines)},
       {"--json", "", "Print JSON in place of the text", turn_on(o.json)},
-      {"--emit", "vertex|kubernetes", "Print the job file in place of the text",
-       [&o](Text name, Text text) {
-         if (text != "vertex" && text != "kubernetes") config::reject(name, text, "vertex or kubernetes");
-         o.emit = text == "vertex" ? to_vertex_job : to_kubernetes;
-       }},
+      {"--emit", "PLATFORM", "Print the job file for vertex, kubernetes or slurm in place of the text",
+       take_with(o.emit, parse_platform)},
       {"--html", "FILE", "Write a page with charts as well", take_with(o.html_file, parse_path)},
   };
 }
@@ -255,6 +332,7 @@ Command plan_command() {
               "Examples:\n"
               "  allsum plan --workers 8 --worker-type a2-highgpu-8g --params 340M --dtype bf16 --step-time "
               "0.3s\n"
+              "  allsum plan --workers 16 --worker-type g5.48xlarge --model llama-7b --parallelism fsdp\n"
               "  allsum plan --workers 16 --worker-gbps 25 --reducer-gbps 10 --reducers 24 --bytes 500M",
           .flags = plan_flags(*options),
           .run = [options](const std::vector<std::string>&) { return plan(*options); }};

@@ -7,6 +7,7 @@
 
 #include "client/cli/command.hpp"
 #include "client/cli/input/csv.hpp"
+#include "client/cli/plan/estimate.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -35,10 +36,24 @@ int parse_device_count(const CsvCell& cell) {
   // A spreadsheet may show 8 as 8.00.
   if (const size_t last = text.find_last_not_of('0'); last != text.npos && text[last] == '.')
     text = text.substr(0, last);
-  return text.empty() ? 0 : static_cast<int>(config::parse_integer(cell.place, text, 0, 4096));
+  return text.empty() ? 0 : static_cast<int>(config::parse_integer(cell.place, text, 0, kMostDevices));
+}
+
+std::optional<Price> price_in(const CsvCell& cell) {
+  if (cell.text.empty()) return std::nullopt;
+  Price price = parse_price(cell.place, cell.text);
+  if (price.currency.empty()) price.currency = currency_in(cell.heading);
+  return price;
 }
 
 }  // namespace
+
+MachineType MachineType::on_spot() const {
+  MachineType spot = *this;
+  spot.price = spot_price;
+  spot.is_spot = true;
+  return spot;
+}
 
 TextFile built_in_machines() {
   return {
@@ -48,7 +63,7 @@ TextFile built_in_machines() {
 }
 
 std::vector<MachineType> read_machines(const TextFile& file) {
-  enum { kName, kRate, kPrice, kCpus, kGpus, kAccelerator, kDate };
+  enum { kName, kRate, kPrice, kCpus, kGpus, kAccelerator, kDate, kSpotPrice, kRingRate, kFabric, kCloud };
   const auto rows =
       read_csv(file, {{.names = {"name", "machine", "machine_type", "type"}, .required = true},
                       {.names = {"gbps", "gbit/s", "rate", "bandwidth"},
@@ -59,7 +74,11 @@ std::vector<MachineType> read_machines(const TextFile& file) {
                       {.names = {"cpus", "vcpus"}, .numeric = true},
                       {.names = {"gpus"}, .numeric = true},
                       {.names = {"accelerator"}},
-                      {.names = {"date"}}});
+                      {.names = {"date"}},
+                      {.names = {"spot_price"}, .numeric = true},
+                      {.names = {"ring_gbps"}, .numeric = true},
+                      {.names = {"fabric"}},
+                      {.names = {"cloud"}}});
   require(
       rows.has_value(), file.name,
       " has no line with the headings name, gbps and price; `allsum plan --list-machines` prints an example");
@@ -71,10 +90,17 @@ std::vector<MachineType> read_machines(const TextFile& file) {
     }
     MachineType& machine =
         machines.emplace_back(MachineType{row[kName].text, parse_gbps(row[kRate].place, row[kRate].text)});
-    if (const CsvCell& price = row[kPrice]; !price.text.empty()) {
-      machine.price = parse_price(price.place, price.text);
-      if (machine.price->currency.empty()) machine.price->currency = currency_in(price.heading);
-    }
+    machine.price = price_in(row[kPrice]);
+    // Price lists mark a type that has no spot price with a dash or "n/a".
+    if (row[kSpotPrice].text.find_first_of(kDigits) != std::string::npos)
+      machine.spot_price = price_in(row[kSpotPrice]);
+    if (machine.spot_price && machine.spot_price->currency.empty())
+      machine.spot_price->currency =
+          machine.price ? machine.price->currency : currency_in(row[kPrice].heading);
+    if (const CsvCell& rate = row[kRingRate]; !rate.text.empty())
+      machine.ring_gbps = parse_gbps(rate.place, rate.text);
+    machine.fabric = row[kFabric].text;
+    machine.cloud = config::lower_case(row[kCloud].text);
     machine.cpus = parse_device_count(row[kCpus]);
     machine.gpus = parse_device_count(row[kGpus]);
     machine.accelerator = row[kAccelerator].text;
@@ -109,11 +135,22 @@ void require_same_currency(const MachineType& one, const MachineType& other, std
           " and ", other.price->source, " is in ", other.price->currency, "; ", remedy);
 }
 
-MachineType best_reducer(const std::vector<MachineType>& machines) {
-  std::vector<MachineType> candidates = machines;
-  std::erase_if(candidates, [](const MachineType& machine) { return !machine.price || machine.gpus > 0; });
+bool may_share_cloud(const MachineType& one, const MachineType& other) {
+  return one.cloud.empty() || other.cloud.empty() || one.cloud == other.cloud;
+}
+
+MachineType best_reducer(const std::vector<MachineType>& machines, const MachineType& worker, bool spot) {
+  std::vector<MachineType> candidates;
+  for (const MachineType& machine : machines) {
+    if (machine.gpus == 0 && may_share_cloud(machine, worker) && (spot ? machine.spot_price : machine.price))
+      candidates.push_back(spot ? machine.on_spot() : machine);
+  }
+  if (candidates.empty() && spot) return best_reducer(machines, worker, false).on_spot();
   require(!candidates.empty(), "no machine type has a price and no GPU; give --reducer-type");
-  const auto cost = [](const MachineType& machine) { return machine.price->per_hour / machine.gbps; };
+  const auto cost = [](const MachineType& machine) {
+    return machine.price->per_hour /
+           std::min(machine.gbps, machine.cpus > 0 ? machine.cpus * kReducerCoreGbps : machine.gbps);
+  };
   const MachineType with_currency =
       std::ranges::max(candidates, {}, [](const auto& machine) { return machine.price->currency; });
   MachineType best = std::ranges::min(candidates, {}, cost);

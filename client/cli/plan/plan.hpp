@@ -1,4 +1,4 @@
-// allsum plan: compares a ring with three kinds of pool, and decides on the advice.
+// allsum plan: compares a ring with three kinds of pool, and decides on the advice and on the job to emit.
 #pragma once
 
 #include <optional>
@@ -33,11 +33,16 @@ struct BenchResults {
   }
 };
 
+// As a program names it to init_process_group: NCCL under the plugin, or allsum's backend or library.
+enum class Backend { kNccl, kAllsum };
+
 struct PlanInput {
   MachineType worker;  // as named or described, before any calibration
   MachineType reducer;
   Hardware hardware;
   Workload workload;
+  Backend backend = Backend::kNccl;
+  bool has_own_reducers = true;
   std::optional<int> reducers;  // a pool to judge
   bool wants_cheapest = false;
   std::optional<BenchResults> measured;
@@ -50,25 +55,38 @@ void calibrate(PlanInput& input);
 // After that, notes if the run took another wire than the workload does.
 void compare_wires(PlanInput& input);
 
-enum class Verdict { kPays, kFaster, kTwoWorkers, kNoFaster, kHidden, kCostsMore };
+// Why the NCCL plugin would leave this job on the ring beside `pool`. Empty if it would take the pool.
+// tests/plan/test_routes_lab.py holds this to the plugin's own decisions.
+std::string plugins_objection(const PlanInput& input, PoolShape pool);
+// Whether the job, on its backend, would send its gradients that way.
+bool would_take(const PlanInput& input, PoolShape pool);
+
+// By a margin that is worth running a pool for.
+bool is_faster(const Estimate& one, const Estimate& other);
+
+enum class Verdict { kPays, kFaster, kTwoWorkers, kNoFaster, kDeclined, kHidden, kCostsMore, kOwnAreCheaper };
 
 constexpr bool is_for_pool(Verdict verdict) {
   return verdict == Verdict::kPays || verdict == Verdict::kFaster;
 }
 
 struct Plan : PlanInput {
-  int full = 0;  // the smallest dedicated pool that fills the workers' links; it may exceed kMaxReducers
+  int full = 0;  // the smallest dedicated pool that keeps up with the workers; it may exceed kMaxReducers
   Estimate ring;
-  Estimate dedicated;  // the pool recommended or judged
+  Estimate dedicated;  // the pool that is recommended or judged, alone
   Estimate colocated;
   Estimate mixed;
-  Estimate on_exact_wire;            // the pool that is judged, or else a full one
+  Estimate judged;                   // that pool with the own reducers that the job has
+  Estimate on_exact_wire;            // the pool that was given, or else a full one
   int size_for_exact_time = 0;       // the smallest dedicated pool that is as fast as that on the plan's wire
-  std::optional<Estimate> cheapest;  // the pool of any kind, or the ring, with the cheapest step
-  std::optional<int> better_size;    // a dedicated pool that pays where `dedicated` does not
+  std::optional<Estimate> cheapest;  // of the ring and the pools that the job would take
+  std::optional<int> better_size;    // a dedicated pool that pays where `judged` does not
   Verdict verdict = Verdict::kPays;
+  int job_reducers = 0;  // what a job file asks for: the pool that was given, or else the advice
+  Estimate job;          // the route that this job takes
 
   bool advises_pool() const { return is_for_pool(verdict); }
+  Backend job_backend() const { return job.pool.is_ring() ? Backend::kNccl : backend; }
 };
 
 Plan make_plan(const PlanInput& input);
