@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from deployment import ALLSUM
 from slurm import NODES, Slurm
 
 from support.lab.cluster import Cluster
@@ -112,3 +113,13 @@ def test_a_job_has_the_cpus_that_it_asked_for_and_the_programs_status(slurm, red
     cpus = {name: int(count) for count, name in re.findall(r" CPUs=(\d+) .* Name=(allsum\S*)", job.log())}
     assert cpus == {"allsum": 5} | ({"allsum-server": 2 * 3} if reducers else {})
     assert "Killed" not in job.log()
+
+
+# Equal links need a reducer for each worker, and two workers need none.
+@pytest.mark.parametrize(("workers", "reducers"), [(3, 3), (2, 0)])
+def test_the_planners_script_runs(slurm, processes, workers, reducers):
+    plan = f"plan --workers {workers} --worker-gbps 10 --reducer-gbps 10 --bytes 500M --emit slurm"
+    job = slurm.submit(processes.run([ALLSUM, *plan.split()]).out(), ["sh", "-c", "echo rank=$RANK"])
+    assert job.wait() == "0:0", job.log()
+    assert sorted(re.findall(r"rank=(\d+)", job.log())) == [str(rank) for rank in range(workers)]
+    assert job.log().count("shutting down") == reducers
