@@ -14,8 +14,9 @@ FLAGS = {
     "status": "--servers --watch --interval --timeout --json",
     "plan": """--workers --worker-type --worker-gbps --worker-price --reducers --reducer-type --reducer-gbps
         --reducer-price --latency --bytes --params --model --dtype --step-time --compute-time --overlap --goal
-        --wire --calibrate --machines --list-machines --json --emit --html --parallelism --param-dtype --backend
-        --spot --spot-reducers --no-own-reducers --ring-gbps --worker-cpus --worker-gpus --reducer-cpus""",
+        --wire --calibrate --machines --list-machines --json --emit --html --parallelism
+        --param-dtype --backend --spot --spot-reducers --no-own-reducers --ring-gbps --worker-cpus
+        --worker-gpus --reducer-cpus""",
     "bench": """--workers --reducers --servers --cuda --collective --sizes --in-place --seed --json --model
         --bucket-size --buckets --compute-time --duration --jobs --link-gbps --no-probe --html --wire
         -b --minbytes -e --maxbytes -i --stepbytes -f --stepfactor -d --datatype -o --op -r --root -n --iters
@@ -68,7 +69,8 @@ def test_plan():
         has(
             pool,
             "kind reducers allreduce_seconds step_seconds step_seconds_one_lost bottleneck cost_per_hour "
-            "cost_per_step break_even_speedup break_even_compute_seconds is_usable worker_cores reducer_cores",
+            "cost_per_step break_even_speedup break_even_compute_seconds is_usable "
+            "worker_cores reducer_cores",
         )
 
 

@@ -75,7 +75,7 @@ def test_slurm():
 
 def as_planned_job(workers, container, reducers):
     (ranks,) = re.findall(r"--nproc-per-node=(\d+)", " ".join(container["args"]))
-    usual = "ALLSUM_TOKEN ALLSUM_SERVERS ALLSUM_JOB JOB_NAME JOB_UID NODE_RANK".split()
+    usual = ("ALLSUM_TOKEN", "ALLSUM_SERVERS", "ALLSUM_JOB", "JOB_NAME", "JOB_UID", "NODE_RANK")
     settings = tuple(item for item in variables(container).items() if item[0] not in usual)
     assert container["command"][:2] == ["allsum", "run"]
     return PlannedJob(workers, int(ranks), reducers, settings)

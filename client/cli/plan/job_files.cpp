@@ -120,10 +120,9 @@ std::string sbatch_lines(const Plan& plan) {
     return machine.cpus > 0 ? std::max(1, machine.cpus / tasks) : (needed + tasks - 1) / tasks + 1;
   };
   const int ranks = ranks_of(plan.worker), gpus = gpus_of(plan.worker);
-  const std::string workers =
-      cat("#SBATCH --job-name=train --partition=gpu --nodes=", plan.hardware.workers,
-          " --ntasks-per-node=", ranks, gpus > 0 ? cat(" --gpus-per-node=", gpus) : "",
-          " --cpus-per-task=", cpus_each(plan.worker, plan.job.worker_cores, ranks), "\n");
+  std::string workers = cat("#SBATCH --job-name=train --partition=gpu --nodes=", plan.hardware.workers,
+                            " --ntasks-per-node=", ranks, gpus > 0 ? cat(" --gpus-per-node=", gpus) : "",
+                            " --cpus-per-task=", cpus_each(plan.worker, plan.job.worker_cores, ranks), "\n");
   if (plan.job_reducers == 0) return workers;
   return cat(workers, "#SBATCH hetjob\n#SBATCH --partition=cpu --nodes=", plan.job_reducers,
              " --ntasks-per-node=1 --cpus-per-task=", cpus_each(plan.reducer, plan.job.reducer_cores, 1),
