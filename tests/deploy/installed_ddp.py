@@ -1,4 +1,4 @@
-"""A user's DDP job, for check-packages: it must match one process on the whole batch, through the reducers."""
+"""A DDP job for check-packages. It must use the reducers, and match one process on the whole batch."""
 
 import copy
 import sys
