@@ -1,6 +1,6 @@
 allsum_library(allsum_proto
-  SOURCES checksum.cpp chunk.cpp chunk_reader.cpp codec.cpp current_jobs.cpp disagreement.cpp ranks.cpp schedule.cpp
-          view.cpp
+  SOURCES checksum.cpp chunk.cpp chunk_reader.cpp codec.cpp current_jobs.cpp disagreement.cpp launches.cpp
+          ranks.cpp schedule.cpp usage.cpp view.cpp
   LINKS allsum_base)
 
 # xxHash is used as a header, with every function static, so it cannot meet a host program's own copy.

@@ -46,6 +46,10 @@ std::string lasting_name(const JobState& job) {
   return std::string(name).append(rail);
 }
 
+bool is_rail(const JobState& job) { return !split_name(job).second.empty(); }
+
+std::string name_without_rail(const JobState& job) { return std::string(split_name(job).first); }
+
 std::vector<bool> find_hidden(std::span<const JobState> jobs) {
   const auto family_of = [](const JobState& job) { return split_name(job).first.substr(0, kJobInRailsName); };
   std::map<std::string_view, std::vector<const JobState*>> families;

@@ -12,6 +12,7 @@
 
 #include "common/base/time.hpp"
 #include "proto/status.hpp"
+#include "proto/usage.hpp"
 #include "proto/view.hpp"
 #include "proto/wire.hpp"
 
@@ -101,15 +102,18 @@ struct Join {
   uint64_t host = 0;
   bool combines = false;  // it would combine with the other ranks of its host
   OwnReducer own_reducer;
-  uint32_t generation = 0;  // how often the job's ranks have changed
-  uint64_t attempt = 0;     // tells this generation from others of its number that never started
-  std::string open_as;      // the name by which new processes ask to join; empty if they cannot
-  bool is_joiner = false;   // these ranks only wait to be taken into the job of that name
+  uint32_t generation = 0;   // how often the job's ranks have changed
+  uint64_t attempt = 0;      // tells this generation from others of its number that never started
+  std::string open_as;       // the name by which new processes ask to join; empty if they cannot
+  bool is_joiner = false;    // these ranks only wait to be taken into the job of that name
+  std::string launch;        // the name under which users see it, with their other communicators
+  int32_t global_rank = -1;  // this rank's number there; -1 if each rank's is its `rank`
   int shown_rank() const { return rank_label >= 0 ? rank_label : rank; }
   static auto fields(auto& m) {
     return std::tie(m.job, m.rank_incarnation, m.job_incarnation, m.rank, m.world_size, m.chunk_bytes,
                     m.window, m.wire, m.silence_ms, m.colocated, m.host_silence_ms, m.rank_label, m.host,
-                    m.combines, m.own_reducer, m.generation, m.attempt, m.open_as, m.is_joiner);
+                    m.combines, m.own_reducer, m.generation, m.attempt, m.open_as, m.is_joiner, m.launch,
+                    m.global_rank);
   }
 };
 
@@ -177,6 +181,22 @@ struct Invitation {
   }
 };
 
+// What a rank's process has seen of all its communicators. The reducer only shows it to users.
+struct Observations {
+  uint64_t process = 0;  // random
+  Usage recent;
+  // The rest is about calls within the host, which no reducer sees.
+  uint64_t held_up_us = 0;  // how long the others there have waited for it, since this communicator was made
+  bool has_call_on_host = false;
+  uint64_t first_non_finite_us = 0;  // when its input held NaN or Inf, as in JobState; 0 if it never has
+  uint64_t latest_non_finite_us = 0;
+  bool operator==(const Observations&) const = default;
+  static auto fields(auto& m) {
+    return std::tie(m.process, m.recent, m.held_up_us, m.has_call_on_host, m.first_non_finite_us,
+                    m.latest_non_finite_us);
+  }
+};
+
 // ---- From a reducer ----
 
 struct NewView {
@@ -195,9 +215,10 @@ struct Start {
   uint16_t local_ranks = 0;   // those on this reducer's host
   bool shares_hosts = false;  // two ranks that would combine are on one host
   uint64_t cut = 0;           // if ranks have departed: the others can all get the chunks before this one
+  uint16_t hosts = 1;
   static auto fields(auto& m) {
     return std::tie(m.view, m.job_incarnation, m.session, m.first_chunk, m.lanes, m.local_ranks,
-                    m.shares_hosts, m.cut);
+                    m.shares_hosts, m.cut, m.hosts);
   }
 };
 
@@ -225,9 +246,11 @@ struct Report {
   Ranks left;               // have sent a Leave
   Ranks ended;              // have left for good, or were heard until their host closed; departed ones too
   std::vector<Joiner> joiners;
+  uint32_t cpu_ns_per_mib = 0;  // what the bytes of all jobs, in and out, have lately cost its threads
   static auto fields(auto& m) {
     return std::tie(m.min_first_missing, m.min_next_to_send, m.min_calls, m.closing_at, m.behind, m.absent,
-                    m.closed, m.silent, m.unreachable, m.stalled, m.attached, m.left, m.ended, m.joiners);
+                    m.closed, m.silent, m.unreachable, m.stalled, m.attached, m.left, m.ended, m.joiners,
+                    m.cpu_ns_per_mib);
   }
 };
 
@@ -272,10 +295,11 @@ struct ReducerState {
 
 // Where a sum held NaN or Inf.
 struct NonFiniteEvent {
-  uint64_t call = 0;  // 0 if there has been none
-  Ranks ranks;        // whose inputs held one; none if the sum overflowed
+  uint64_t call = 0;   // 0 if there has been none
+  Ranks ranks;         // whose inputs held one; none if the sum overflowed
+  uint64_t at_us = 0;  // by the wall clock, which orders the events of several communicators
   bool operator==(const NonFiniteEvent&) const = default;
-  static auto fields(auto& m) { return std::tie(m.call, m.ranks); }
+  static auto fields(auto& m) { return std::tie(m.call, m.ranks, m.at_us); }
 };
 
 struct JobState {
@@ -300,12 +324,13 @@ struct JobState {
   uint32_t generation = 0;           // these three as in Join
   std::string open_as;
   bool is_joiner = false;
-  Ranks departed;  // as in the view
+  Ranks departed;      // as in the view
+  std::string launch;  // as in Join
   static auto fields(auto& m) {
     return std::tie(m.job, m.job_incarnation, m.world_size, m.pool_size, m.reducers_in_use, m.calls,
                     m.result_bytes, m.recent_ms, m.open_call, m.open_call_text, m.open_ms, m.awaited,
                     m.absent, m.closed, m.silent, m.first_non_finite, m.latest_non_finite, m.generation,
-                    m.open_as, m.is_joiner, m.departed);
+                    m.open_as, m.is_joiner, m.departed, m.launch);
   }
 };
 
@@ -321,12 +346,19 @@ struct RankState {
   uint64_t waited_us = 0;  // how long the others have waited for it
   uint64_t recently_waited_us = 0;
   std::vector<LongWait> long_waits;  // recent ones, with times so that several reducers' can be matched
-  static auto fields(auto& m) { return std::tie(m.address, m.waited_us, m.recently_waited_us, m.long_waits); }
+  int32_t global_rank = -1;          // -1 if only the rank knows it, and has not joined
+  uint64_t host = 0;
+  Observations observations;  // its latest
+  uint64_t recently_held_up_us = 0;
+  static auto fields(auto& m) {
+    return std::tie(m.address, m.waited_us, m.recently_waited_us, m.long_waits, m.global_rank, m.host,
+                    m.observations, m.recently_held_up_us);
+  }
 };
 
-using Message =
-    std::variant<Open, Challenge, Proof, Refusal, Attach, Join, ViewAck, Heartbeat, Leave, NewView, Start,
-                 Report, GoAway, StatusRequest, ReducerState, JobState, RankState, OwnReducers, Invitation>;
+using Message = std::variant<Open, Challenge, Proof, Refusal, Attach, Join, ViewAck, Heartbeat, Leave,
+                             NewView, Start, Report, GoAway, StatusRequest, ReducerState, JobState, RankState,
+                             OwnReducers, Invitation, Observations>;
 
 // Workers and reducers send a heartbeat this often, so that a few late ones raise no alarm.
 constexpr Duration heartbeat_interval(Duration silence) { return silence / 10; }

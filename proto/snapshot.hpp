@@ -17,15 +17,16 @@ struct Snapshot {
   std::vector<JobSnapshot> jobs;
 };
 
-// Both replace `known` if `news` is of an earlier, or a later, call, and join the ranks of the same call.
-inline void keep_earlier(NonFiniteEvent& known, const NonFiniteEvent& news) {
-  if (news.call == known.call) known.ranks = union_of(known.ranks, news.ranks);
-  if (news.call != 0 && (known.call == 0 || news.call < known.call)) known = news;
+// Both replace `known` if `news` is of a later, or an earlier, call, and join the ranks of the same call.
+inline void keep_later(NonFiniteEvent& known, const NonFiniteEvent& news) {
+  if (news.call == known.call)
+    known = {known.call, union_of(known.ranks, news.ranks), std::min(known.at_us, news.at_us)};
+  if (news.call > known.call) known = news;
 }
 
-inline void keep_later(NonFiniteEvent& known, const NonFiniteEvent& news) {
-  if (news.call == known.call) known.ranks = union_of(known.ranks, news.ranks);
-  if (news.call > known.call) known = news;
+inline void keep_earlier(NonFiniteEvent& known, const NonFiniteEvent& news) {
+  if (news.call == known.call || known.call == 0) keep_later(known, news);
+  if (news.call != 0 && news.call < known.call) known = news;
 }
 
 }  // namespace allsum::proto

@@ -1,8 +1,8 @@
 allsum_library(allsum_client_core
-  SOURCES core/call_queue.cpp core/capacity_tuner.cpp core/dealer.cpp core/diagnosis.cpp core/failure_detector.cpp
-          core/lane.cpp core/liveness.cpp core/membership.cpp core/membership_leaving.cpp
+  SOURCES core/call_meter.cpp core/call_queue.cpp core/capacity_tuner.cpp core/dealer.cpp core/diagnosis.cpp
+          core/failure_detector.cpp core/lane.cpp core/liveness.cpp core/membership.cpp core/membership_leaving.cpp
           core/council.cpp core/regrouping.cpp core/settlement.cpp
-          core/pacer.cpp core/pool_connections.cpp
+          core/pace.cpp core/pacer.cpp core/pool_connections.cpp
           core/pool_directory.cpp core/rate_sampler.cpp core/replay_buffer.cpp core/sizing.cpp core/tuning.cpp
           core/weight_tuner.cpp
   LINKS allsum_proto allsum_reduce)
@@ -14,9 +14,10 @@ target_include_directories(allsum_client_config PUBLIC ../include)
 
 allsum_shared_library(allsum EXPORTS "allsum_*"
   SOURCES api.cpp generations.cpp group.cpp measure.cpp combine/combiner.cpp combine/host_council.cpp
-          combine/team_council.cpp combine/piece_pipeline.cpp combine/rails.cpp
+          combine/host_observer.cpp combine/team_council.cpp combine/piece_pipeline.cpp combine/rails.cpp
           combine/team.cpp combine/watch.cpp runtime/communicator.cpp runtime/context.cpp
-          runtime/io_thread.cpp runtime/lane_group.cpp runtime/socket_control_io.cpp
+          runtime/io_thread.cpp runtime/lane_group.cpp runtime/observations.cpp runtime/socket_control_io.cpp
+          runtime/usage_meter.cpp
   LINKS allsum_client_config allsum_client_core)
 target_include_directories(allsum PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -3,12 +3,18 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 
 namespace allsum {
 
 using Duration = std::chrono::nanoseconds;
 using Time = Duration;
 using Seconds = std::chrono::duration<double>;
+
+// Only for what users are shown of several machines.
+inline uint64_t wall_clock_us() {
+  return std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
+}
 
 // A clock that counts only the time in which this process was running. After a SIGSTOP or a paused VM, its
 // peers' messages are still unread, and the peers must not be judged silent for that.

@@ -23,22 +23,22 @@ constinit std::atomic<bool> has_reported_regrouping = false;
 constinit std::atomic<bool> has_lost_peer = false;
 constinit std::atomic<bool> has_aborted = false;
 
-void send_report(RunReport::Kind kind, uint32_t generation = 0) {
+void send_report(RunReport report, int most_tries = kMostTries) {
   const std::string text = config::kSettings.run_socket.text().value_or("");
   const size_t colon = text.find(':');
   if (colon == std::string::npos) return;
-  const RunReport report{std::strtoull(&text[colon + 1], nullptr, 10), kind, generation};
+  report.key = std::strtoull(&text[colon + 1], nullptr, 10);
   const sockaddr_un address = abstract_address(text.substr(0, colon));
   const net::Fd socket = datagram_socket();
-  for (int tries = 0; tries < kMostTries; ++tries, poll(nullptr, 0, kPauseMs)) {
+  for (int tries = 1;; ++tries, poll(nullptr, 0, kPauseMs)) {
     const ssize_t sent = sendto(socket.get(), &report, sizeof report, MSG_NOSIGNAL,
                                 reinterpret_cast<const sockaddr*>(&address), sizeof address);
-    if (sent >= 0 || errno != EAGAIN) return;
+    if (sent >= 0 || errno != EAGAIN || tries == most_tries) return;
   }
 }
 
 void send_once(std::atomic<bool>& has_sent, RunReport::Kind kind) {
-  if (!has_sent && !has_sent.exchange(true)) send_report(kind);
+  if (!has_sent && !has_sent.exchange(true)) send_report({.kind = kind});
 }
 
 }  // namespace
@@ -47,7 +47,9 @@ void report_pool_use() { send_once(has_reported_use, RunReport::kUsesPool); }
 
 void report_regrouping() { send_once(has_reported_regrouping, RunReport::kRegroups); }
 
-void report_generation(uint32_t generation) { send_report(RunReport::kNewGeneration, generation); }
+void report_generation(uint32_t generation) {
+  send_report({.kind = RunReport::kNewGeneration, .generation = generation});
+}
 
 void note_lost_peer() { has_lost_peer = true; }
 
@@ -55,8 +57,12 @@ void note_abort() { has_aborted = true; }
 
 void report_creation() {
   const bool follows_abort = has_aborted.exchange(false);
-  if (has_lost_peer.exchange(false)) return send_report(RunReport::kCreationAfterLoss);
-  send_report(follows_abort ? RunReport::kCreationAfterAbort : RunReport::kCreation);
+  if (has_lost_peer.exchange(false)) return send_report({.kind = RunReport::kCreationAfterLoss});
+  send_report({.kind = follows_abort ? RunReport::kCreationAfterAbort : RunReport::kCreation});
+}
+
+void report_usage(uint64_t process, const proto::Usage& total, bool waits) {
+  send_report({.kind = RunReport::kUsage, .process = process, .usage = total}, waits ? kMostTries : 1);
 }
 
 RunSocket::RunSocket() : socket_(datagram_socket()), name_(cat("allsum-run-", random_id())) {

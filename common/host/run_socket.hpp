@@ -1,5 +1,5 @@
-// What `allsum run` hears from its program: whether it uses the pool, and whether it outlives a rank. The
-// command names a socket in ALLSUM_RUN_SOCKET, and processes send datagrams there.
+// What `allsum run` hears from its program: whether and how fast it uses the pool, and whether it outlives a
+// rank. The command names a socket in ALLSUM_RUN_SOCKET, and processes send datagrams there.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,7 @@
 #include <string>
 
 #include "common/net/fd.hpp"
+#include "proto/usage.hpp"
 
 namespace allsum::host {
 
@@ -18,6 +19,8 @@ void report_generation(uint32_t generation);  // 0 for one after this process's 
 void note_lost_peer();
 void note_abort();
 void report_creation();
+// Each report replaces the process's last. Unless it `waits`, it is dropped if the socket has no room.
+void report_usage(uint64_t process, const proto::Usage& total, bool waits);
 
 struct RunReport {
   enum Kind : uint32_t {
@@ -27,11 +30,14 @@ struct RunReport {
     kCreation,
     kCreationAfterLoss,
     kCreationAfterAbort,
+    kUsage,
   };
 
   uint64_t key = 0;
   Kind kind = kUsesPool;
   uint32_t generation = 0;  // for kNewGeneration
+  uint64_t process = 0;     // these two for kUsage
+  proto::Usage usage;
 };
 
 class RunSocket {

@@ -15,14 +15,17 @@ groups:
         annotations:
           summary: "Job {{ $labels.name }} has waited {{ $value | humanizeDuration }} on one call; `allsum status` says for whom."
 
-      # The rank costs a fifth of the job's time, and three times as much as all other ranks together.
+      # In one group, the rank costs a fifth of the time, and three times as much as all other ranks together.
+      # Those that wait for it come late to their other groups, so it must also be the latest over all groups.
       - alert: AllsumStraggler
         expr: |
-          max by (name, rank) (rate(allsum_rank_wait_seconds_total[5m])) > 0.2
+          max by (name, rank) (
+            max by (name, group, rank) (rate(allsum_rank_wait_seconds_total[5m]))
+              > on (name, group) group_left
+            0.75 * sum by (name, group) (max by (name, group, rank) (rate(allsum_rank_wait_seconds_total[5m])))
+          ) > 0.2
             and
-          max by (name, rank) (rate(allsum_rank_wait_seconds_total[5m]))
-            > on (name) group_left
-          0.75 * sum by (name) (max by (name, rank) (rate(allsum_rank_wait_seconds_total[5m])))
+          topk by (name) (1, sum by (name, rank) (max by (name, group, rank) (rate(allsum_rank_wait_seconds_total[5m]))))
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -31,9 +34,13 @@ groups:
       # Loss scaling causes this on purpose, so it is only for information.
       - alert: AllsumNonFinite
         expr: |
-          min by (name, rank) (allsum_rank_first_non_finite_call)
-            == on (name) group_left
-          min by (name) (allsum_rank_first_non_finite_call)
+          min by (name, rank) (
+            allsum_rank_first_non_finite_call
+              and
+            allsum_rank_first_non_finite_time_seconds
+              == on (name) group_left
+            min by (name) (allsum_rank_first_non_finite_time_seconds)
+          )
         labels: {severity: info}
         annotations:
           summary: 'Rank {{ $labels.rank }} of job {{ $labels.name }} was the first to send NaN or Inf, in call {{ printf "%.0f" $value }}.'
@@ -49,7 +56,7 @@ groups:
       - alert: AllsumFailoversRepeat
         expr: |
           increase(allsum_view_changes_total[15m]) > 6 * clamp_min(max_over_time(allsum_jobs[15m]), 1) + (
-            sum without (name) (2 * increase(allsum_job_generation[15m]) * max_over_time(allsum_job_world_size[15m]))
+            sum without (name, group) (2 * increase(allsum_job_generation[15m]) * max_over_time(allsum_job_world_size[15m]))
               or 0 * allsum_jobs
           )
         labels: {severity: warning}

@@ -43,6 +43,8 @@ class ControlIo {
   // The ranks that have not sent `chunk` to its lane, if another rank has. The answer may date from the
   // previous call of this function.
   virtual proto::Ranks awaited(uint64_t session, uint64_t chunk) = 0;
+  // See Report.
+  virtual uint32_t cpu_ns_per_mib() const { return 0; }
   virtual void log(LogLevel level, const std::string& line) = 0;
 };
 

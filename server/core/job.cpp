@@ -106,6 +106,8 @@ void Job::add_member(Peer& peer, const proto::Join& join, Time now) {
             .host = join.host,
             .combines = join.combines,
             .own_reducer = join.own_reducer,
+            .launch = join.launch,
+            .global_rank = join.global_rank,
             .presence = Presence::kPresent,
             .heartbeat = {.first_missing = member.heartbeat.first_missing, .calls = member.heartbeat.calls},
             .silence = std::chrono::milliseconds(join.silence_ms),
@@ -139,6 +141,12 @@ bool Job::shares_hosts() const {
   std::set<uint64_t> hosts;
   return std::ranges::any_of(
       members_, [&](const Member& member) { return member.combines && !hosts.insert(member.host).second; });
+}
+
+uint16_t Job::hosts() const {
+  std::set<uint64_t> hosts;
+  for (const Member& member : members_) hosts.insert(member.host);
+  return static_cast<uint16_t>(hosts.size());
 }
 
 size_t Job::pool_size() const {
@@ -210,6 +218,10 @@ bool Job::on_message(size_t rank, const proto::Message& message, Time now) {
     on_heartbeat(member, *heartbeat, now);
   } else if (const auto* leave = std::get_if<proto::Leave>(&message)) {
     on_leave(rank, *leave, now);
+  } else if (const auto* observations = std::get_if<proto::Observations>(&message)) {
+    member.observations = *observations;
+    const uint64_t held_up_us = std::min<uint64_t>(observations->held_up_us, INT64_MAX / 1000);
+    stats_->note_held_up(rank, std::chrono::microseconds(held_up_us));
   } else {
     return false;
   }
@@ -310,7 +322,8 @@ void Job::start_or_rejoin() {
                           static_cast<uint16_t>(grant_.lanes),
                           static_cast<uint16_t>(std::ranges::count_if(members_, &Member::colocated)),
                           shares_hosts(),
-                          view_.departed.empty() ? 0 : cut};
+                          view_.departed.empty() ? 0 : cut,
+                          hosts()};
     broadcast(*start_);
   } else if (have_all([](const Member& member) { return member.heartbeat.accepts_rejoin; })) {
     // Every rank can reach this reducer, so it puts itself into the view. This needs no state from before,
@@ -413,7 +426,8 @@ proto::Report Job::report(Time now) const {
       .unreachable = ranks_in(Presence::kUnreachable),
       .left = ranks_in(Presence::kLeft),
       .ended = ended_ranks(),
-      .joiners = joiners_};
+      .joiners = joiners_,
+      .cpu_ns_per_mib = io_.cpu_ns_per_mib()};
   if (report.behind.size() + view_.departed.size() == members_.size())
     report.behind.clear();  // none is ahead
   if (!start_) return report;
@@ -438,8 +452,11 @@ proto::Ranks Job::stalled_ranks(Time now) const {
 
 void Job::log(LogLevel level, size_t rank, const std::string& event) {
   const std::string generation = terms_.generation > 0 ? cat(", generation ", terms_.generation) : "";
-  io_.log(level, cat("job ", quote(terms_.job), generation, ": rank ", rank, " of ", members_.size(), " at ",
-                     members_[rank].peer->address(), " ", event));
+  const int global = members_[rank].global_rank;
+  const std::string known_as =
+      global < 0 || std::cmp_equal(global, rank) ? "" : cat(" (global rank ", global, ")");
+  io_.log(level, cat("job ", quote(terms_.job), generation, ": rank ", rank, " of ", members_.size(),
+                     known_as, " at ", members_[rank].peer->address(), " ", event));
 }
 
 }  // namespace allsum::server

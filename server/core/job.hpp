@@ -30,6 +30,9 @@ class Job {
     uint64_t host = 0;  // these three as in its Join
     bool combines = false;
     proto::OwnReducer own_reducer;
+    std::string launch;  // these two likewise
+    int32_t global_rank = -1;
+    proto::Observations observations;
     Presence presence = Presence::kAbsent;
     std::optional<uint64_t> entered_at;  // its `first_missing` when it entered the current view
     uint64_t reach = proto::kNoChunk;    // as in its ViewAck
@@ -109,6 +112,7 @@ class Job {
   void adopt(const proto::View& view);
   void start_or_rejoin();
   bool shares_hosts() const;
+  uint16_t hosts() const;
   proto::OwnReducers own_reducers() const;
   bool is_legal(const proto::View& view) const;
   // These three leave out the ranks that have departed.

@@ -28,6 +28,11 @@ void JobStats::note_wait(size_t rank, Time from, Time until) {
   long_waits_.push_back({rank, from, until});
 }
 
+void JobStats::note_held_up(size_t rank, Duration total) {
+  const std::lock_guard lock(mutex_);
+  held_up_[rank] = std::max(held_up_[rank], total);
+}
+
 void JobStats::note_non_finite(const proto::NonFiniteEvent& event) {
   const std::lock_guard lock(mutex_);
   // Lanes are not in step, so an earlier call may be reported later.
@@ -49,13 +54,13 @@ uint64_t JobStats::note_progress(uint64_t first_call, uint64_t last_call, uint64
 void JobStats::age(Time now) {
   const std::lock_guard lock(mutex_);
   if (!samples_.empty() && now - samples_.back().time < kSampleInterval) return;
-  samples_.push_back({now, waited_});
+  samples_.push_back({now, waited_, held_up_});
   if (samples_.size() > kSamplesKept) samples_.pop_front();
 }
 
 proto::JobSnapshot JobStats::read(Time now) const {
   const std::lock_guard lock(mutex_);
-  const WaitSample oldest = samples_.empty() ? WaitSample{now, waited_} : samples_.front();
+  const WaitSample oldest = samples_.empty() ? WaitSample{now, waited_, held_up_} : samples_.front();
   proto::JobSnapshot job{{.calls = last_call_,
                           .result_bytes = result_bytes_,
                           .recent_ms = static_cast<uint64_t>((now - oldest.time) / 1ms),
@@ -63,9 +68,12 @@ proto::JobSnapshot JobStats::read(Time now) const {
                           .latest_non_finite = latest_}};
   for (size_t rank = 0; rank < waited_.size(); ++rank) {
     // A wait counts when it ends, and may have begun before the oldest sample.
-    const Duration recently = std::min(waited_[rank] - oldest.waited[rank], now - oldest.time);
+    const auto recently = [&](Duration waits) {
+      return static_cast<uint64_t>(std::min(waits, now - oldest.time) / 1us);
+    };
     job.ranks.push_back({.waited_us = static_cast<uint64_t>(waited_[rank] / 1us),
-                         .recently_waited_us = static_cast<uint64_t>(recently / 1us)});
+                         .recently_waited_us = recently(waited_[rank] - oldest.waited[rank]),
+                         .recently_held_up_us = recently(held_up_[rank] - oldest.held_up[rank])});
   }
   for (const Wait& wait : long_waits_) {
     if (wait.until <= oldest.time) continue;

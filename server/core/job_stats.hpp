@@ -14,12 +14,14 @@ namespace allsum::server {
 // chunk, so an ordinary chunk takes no lock.
 class JobStats {
  public:
-  explicit JobStats(size_t world_size) : waited_(world_size) {}
+  explicit JobStats(size_t world_size) : waited_(world_size), held_up_(world_size) {}
 
   size_t world_size() const { return waited_.size(); }
 
   // Several lanes wait for a rank at once, so an interval that one has reported is not counted again.
   void note_wait(size_t rank, Time from, Time until);
+  // For how long the ranks of its host have waited for `rank` so far.
+  void note_held_up(size_t rank, Duration total);
   void note_non_finite(const proto::NonFiniteEvent& event);
   // Returns how many of these calls no lane had reported before.
   uint64_t note_progress(uint64_t first_call, uint64_t last_call, uint64_t result_bytes);
@@ -33,6 +35,7 @@ class JobStats {
   struct WaitSample {
     Time time;
     std::vector<Duration> waited;
+    std::vector<Duration> held_up;
   };
 
   struct Wait {
@@ -43,6 +46,7 @@ class JobStats {
 
   mutable std::mutex mutex_;
   std::vector<Duration> waited_;  // for each rank
+  std::vector<Duration> held_up_;
   Time counted_until_{};
   std::deque<WaitSample> samples_;
   std::deque<Wait> long_waits_;

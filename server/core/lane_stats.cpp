@@ -53,7 +53,7 @@ void LaneStats::summed(std::span<const ChunkReader> parts, const proto::ChunkHea
   result_bytes_ += result.bytes;
   if (!reduces(call.kind) || !has_non_finite(result, payload)) return;
 
-  proto::NonFiniteEvent event{call.number};
+  proto::NonFiniteEvent event{call.number, {}, wall_clock_us()};
   for (size_t rank = 0; rank < parts.size(); ++rank) {
     const ChunkReader& part = parts[rank];
     // A sum that is replayed after a failover no longer shows whose values went into it.

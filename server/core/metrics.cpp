@@ -7,6 +7,7 @@
 
 #include "common/base/text.hpp"
 #include "proto/current_jobs.hpp"
+#include "proto/launches.hpp"
 
 namespace allsum::server {
 namespace {
@@ -37,56 +38,97 @@ std::string metric(std::string_view name, std::string_view help, uint64_t value)
   return cat(MetricFamily(name, help).text, name, " ", value, "\n");
 }
 
-std::string job_metrics(const std::vector<proto::JobSnapshot>& jobs) {
-  MetricFamily ranks("allsum_job_ranks", "Ranks that are connected, by communicator.");
-  MetricFamily world_size("allsum_job_world_size", "Ranks that the job has.");
-  MetricFamily generation("allsum_job_generation", "How often the job's ranks have changed.");
-  MetricFamily joiners("allsum_job_joiners", "Processes that wait to join the job.");
-  MetricFamily reducers_out("allsum_job_reducers_out",
-                            "Reducers of its pool that the job is running without.");
-  MetricFamily bytes("allsum_job_result_bytes_total", "The size of the job's results from this reducer.");
-  MetricFamily stalled("allsum_job_stalled_seconds",
-                       "The age of the oldest chunk that only some ranks have sent.");
-  MetricFamily waits("allsum_rank_wait_seconds_total", "How long the other ranks have waited for this one.");
-  MetricFamily awaited("allsum_rank_awaited", "1 for a rank that has held up a chunk for a second or more.");
-  MetricFamily non_finite("allsum_rank_first_non_finite_call",
-                          "For the ranks that sent the job's first NaN or Inf, the number of that call.");
+std::string of_rank(const std::string& labels, int rank) { return cat(labels, ",rank=\"", rank, "\""); }
 
+std::string labels_of(const proto::JobState& group) {
+  return cat("name=", label(group.launch), ",group=", label(proto::lasting_name(group)));
+}
+
+struct JobMetrics {
+  void add_group(const proto::JobSnapshot& group, size_t waiting_to_join);
+  void add_launch(const std::string& launch, proto::Groups groups);
+  std::string text() const {
+    return cat(ranks.text, world_size.text, generation.text, joiners.text, reducers_out.text, bytes.text,
+               stalled.text, waits.text, awaited.text, non_finite.text, non_finite_time.text);
+  }
+
+  MetricFamily ranks{"allsum_job_ranks", "Ranks that are connected, by communicator."};
+  MetricFamily world_size{"allsum_job_world_size", "Ranks that the group has."};
+  MetricFamily generation{"allsum_job_generation", "How often the group's ranks have changed."};
+  MetricFamily joiners{"allsum_job_joiners", "Processes that wait to join the group."};
+  MetricFamily reducers_out{"allsum_job_reducers_out",
+                            "Reducers of its pool that the group is running without."};
+  MetricFamily bytes{"allsum_job_result_bytes_total", "The size of the group's results from this reducer."};
+  MetricFamily stalled{"allsum_job_stalled_seconds",
+                       "The age of the oldest chunk that only some ranks have sent."};
+  MetricFamily waits{"allsum_rank_wait_seconds_total", "How long the other ranks have waited for this one."};
+  MetricFamily awaited{"allsum_rank_awaited", "1 for a rank that has held up a chunk for a second or more."};
+  MetricFamily non_finite{"allsum_rank_first_non_finite_call",
+                          "For the ranks that sent the job's first NaN or Inf, the number of that call."};
+  MetricFamily non_finite_time{"allsum_rank_first_non_finite_time_seconds", "The Unix time of that call."};
+};
+
+void JobMetrics::add_group(const proto::JobSnapshot& group, size_t waiting_to_join) {
+  const proto::JobState& state = group.state;
+  const std::string labels = labels_of(state);
+  size_t connected = 0;
+  std::map<int, uint64_t> waited_us;  // a program may give two ranks one number
+  for (uint16_t index = 0; const proto::RankState& rank : group.ranks) {
+    const bool is_out = state.silent.contains(index) || state.departed.contains(index);
+    connected += rank.address.empty() || is_out ? 0 : 1;
+    if (rank.global_rank >= 0) waited_us[rank.global_rank] += rank.waited_us;
+    ++index;
+  }
+  for (const auto& [rank, us] : waited_us) waits.add(of_rank(labels, rank), seconds(us));
+  ranks.add(labels, cat(connected));
+  world_size.add(labels, cat(state.world_size));
+  generation.add(labels, cat(state.generation));
+  joiners.add(labels, cat(waiting_to_join));
+  reducers_out.add(labels, cat(state.pool_size - state.reducers_in_use));
+  bytes.add(labels, cat(state.result_bytes));
+  stalled.add(labels, seconds(state.open_ms * 1000));
+  if (state.open_ms < 1000) return;
+  for (const int rank : global_ranks(group, state.awaited)) awaited.add(of_rank(labels, rank), "1");
+}
+
+void JobMetrics::add_launch(const std::string& launch, proto::Groups groups) {
+  std::map<int, uint64_t> held_up_us;
+  for (const proto::JobSnapshot* group : groups) {
+    for (const proto::RankState& rank : group->ranks) {
+      const uint64_t us = rank.observations.held_up_us;
+      if (us > 0) held_up_us[rank.global_rank] = std::max(held_up_us[rank.global_rank], us);
+    }
+  }
+  // No group has an empty name, so that one stands for the calls within hosts.
+  for (const auto& [rank, us] : held_up_us)
+    waits.add(of_rank(cat("name=", launch, ",group=\"\""), rank), seconds(us));
+
+  const std::optional<proto::Origin> origin = first_origin(groups);
+  if (!origin) return;
+  for (const int rank : origin->ranks) {
+    const std::string labels = of_rank(labels_of(origin->group->state), rank);
+    non_finite.add(labels, cat(origin->event.call));
+    non_finite_time.add(labels, seconds(origin->event.at_us));
+  }
+}
+
+std::string job_metrics(const std::vector<proto::JobSnapshot>& jobs) {
   std::vector<proto::JobState> states(jobs.size());
   std::ranges::transform(jobs, states.begin(), &proto::JobSnapshot::state);
   const std::vector<bool> hidden = proto::find_hidden(states);
   // A series must not appear twice, so of jobs with one name only the newest, which comes last, is shown.
   std::map<std::string, const proto::JobSnapshot*> newest;
   for (size_t index = 0; index < jobs.size(); ++index) {
-    if (!hidden[index] && !states[index].is_joiner)
-      newest["name=" + label(proto::lasting_name(states[index]))] = &jobs[index];
+    if (!hidden[index] && !states[index].is_joiner) newest[labels_of(states[index])] = &jobs[index];
   }
-  for (const auto& entry : newest) {
-    const std::string& name = entry.first;
-    const proto::JobSnapshot* job = entry.second;
-    const proto::JobState& state = job->state;
-    const auto of_rank = [&name](size_t rank) { return cat(name, ",rank=\"", rank, "\""); };
-    size_t connected = 0;
-    for (uint16_t rank = 0; rank < state.world_size; ++rank) {
-      const bool is_out = state.silent.contains(rank) || state.departed.contains(rank);
-      connected += job->ranks[rank].address.empty() || is_out ? 0 : 1;
-      waits.add(of_rank(rank), seconds(job->ranks[rank].waited_us));
-    }
-    ranks.add(name, cat(connected));
-    world_size.add(name, cat(state.world_size));
-    generation.add(name, cat(state.generation));
-    joiners.add(name, cat(proto::count_joiners(state, states)));
-    reducers_out.add(name, cat(state.pool_size - state.reducers_in_use));
-    bytes.add(name, cat(state.result_bytes));
-    stalled.add(name, seconds(state.open_ms * 1000));
-    if (state.open_ms >= 1000) {
-      for (const uint16_t rank : state.awaited) awaited.add(of_rank(rank), "1");
-    }
-    for (const uint16_t rank : state.first_non_finite.ranks)
-      non_finite.add(of_rank(rank), cat(state.first_non_finite.call));
+  JobMetrics metrics;
+  std::map<std::string, std::vector<const proto::JobSnapshot*>> launches;
+  for (const auto& [labels, group] : newest) {
+    metrics.add_group(*group, proto::count_joiners(group->state, states));
+    launches[label(group->state.launch)].push_back(group);
   }
-  return cat(ranks.text, world_size.text, generation.text, joiners.text, reducers_out.text, bytes.text,
-             stalled.text, waits.text, awaited.text, non_finite.text);
+  for (const auto& [launch, groups] : launches) metrics.add_launch(launch, groups);
+  return metrics.text();
 }
 
 }  // namespace

@@ -21,6 +21,7 @@ std::string problem_with(const proto::Join& join) {
   for (const std::string& problem : {
            outside("the length of the job's name", join.job.size(), 1, proto::kMaxJobName),
            outside("the length of the name that it is open as", join.open_as.size(), 0, proto::kMaxJobName),
+           outside("the length of its launch's name", join.launch.size(), 0, proto::kMaxJobName),
            outside("the world size", join.world_size, 1, proto::kMaxRanks),
            outside("the rank", join.rank, 0, join.world_size - 1U),
            outside("the length of its own reducer's secret", join.own_reducer.secret.size(), 0,

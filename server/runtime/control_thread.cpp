@@ -249,6 +249,7 @@ void ControlThread::run_ticks() {
   Waiter waiter(loop_);
   ticker_ = &waiter;
   while (is_idle_ ? waiter.wait() : waiter.sleep(kTick)) {
+    cpu_cost_.tick(lane_threads_, net::now());
     registry_.tick(now());
     is_idle_ = registry_.jobs() == 0;
     registry_.for_each_job([time = net::now()](const Job& job) { job.stats()->age(time); });

@@ -13,6 +13,7 @@
 #include "proto/snapshot.hpp"
 #include "server/core/registry.hpp"
 #include "server/runtime/acceptor.hpp"
+#include "server/runtime/cpu_cost.hpp"
 #include "server/runtime/lane_thread.hpp"
 
 namespace allsum::server {
@@ -55,6 +56,7 @@ class ControlThread final : private ControlIo {
   void retire_session(uint64_t session) override;
   uint32_t attached(uint64_t session) const override;
   proto::Ranks awaited(uint64_t session, uint64_t chunk) override;
+  uint32_t cpu_ns_per_mib() const override { return cpu_cost_.ns_per_mib(); }
   void log(LogLevel level, const std::string& line) override;
   LaneThread& thread_of(const Session& session, size_t lane);
 
@@ -75,6 +77,7 @@ class ControlThread final : private ControlIo {
   std::vector<std::unique_ptr<LaneThread>> lane_threads_;
   std::map<uint64_t, Session> sessions_;
   size_t next_thread_ = 0;
+  CpuCost cpu_cost_;
   Registry registry_;
   AwakeTime awake_;
   Waiter* ticker_ = nullptr;

@@ -47,6 +47,7 @@ void LaneThread::ServedLane::wake_all() {
 
 void LaneThread::open(uint64_t session, const LaneShape& shape, const std::shared_ptr<JobStats>& stats) {
   loop_.spawn([this, session, shape, stats] {
+    times_.follow_this_thread();
     auto served = std::make_shared<ServedLane>();
     served->stats.emplace(stats, traffic_.calls, net::now);
     served->lane.emplace(shape, traffic_, &*served->stats);

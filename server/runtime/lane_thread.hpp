@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/net/stream.hpp"
+#include "common/net/thread_times.hpp"
 #include "server/core/lane.hpp"
 #include "server/core/lane_stats.hpp"
 #include "server/runtime/event_loop.hpp"
@@ -27,6 +28,7 @@ class LaneThread {
   std::future<std::vector<OpenChunk>> query_open_chunks();
 
   const TrafficCounters& traffic() const { return traffic_; }
+  const net::ThreadTimes& times() const { return times_; }
 
  private:
   struct ServedLane {
@@ -41,6 +43,7 @@ class LaneThread {
   void serve(ServedLane& served, size_t rank, net::Stream& stream);
 
   TrafficCounters traffic_;
+  net::ThreadTimes times_;
   std::map<uint64_t, std::shared_ptr<ServedLane>> lanes_;
   EventLoop loop_{"allsum-lane"};
 };

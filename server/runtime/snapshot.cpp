@@ -18,6 +18,8 @@ proto::JobSnapshot describe(const Job& job, const OpenChunk* open) {
   state.generation = job.terms().generation;
   state.open_as = job.terms().open_as;
   state.is_joiner = job.terms().is_joiner;
+  // Ranks can derive different names, and all reducers must show the same.
+  state.launch = job.members()[0].launch.empty() ? job.terms().launch : job.members()[0].launch;
   state.departed = job.view().departed;
   state.world_size = job.terms().world_size;
   state.pool_size = static_cast<uint16_t>(job.pool_size());
@@ -26,7 +28,12 @@ proto::JobSnapshot describe(const Job& job, const OpenChunk* open) {
   state.closed = job.ranks_in(Job::Presence::kClosed);
   state.silent = job.silent_ranks();
   for (uint16_t rank = 0; rank < state.world_size; ++rank) {
-    if (const Peer* peer = job.members()[rank].peer) result.ranks[rank].address = peer->address();
+    const Job::Member& member = job.members()[rank];
+    proto::RankState& shown = result.ranks[rank];
+    if (member.peer != nullptr) shown.address = member.peer->address();
+    shown.global_rank = member.global_rank < 0 && job.terms().global_rank < 0 ? rank : member.global_rank;
+    shown.host = member.host;
+    shown.observations = member.observations;
   }
   if (open != nullptr) {
     state.open_call = open->header.call.number;

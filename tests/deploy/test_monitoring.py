@@ -76,7 +76,7 @@ def test_prometheus_sees_each_jobs_trouble(processes, tmp_path):
     for text in QUERIES:
         wait_until(text, lambda text=text: query(text.replace("$__rate_interval", "1m")), pause=0.2)
     (event,) = query("allsum_rank_first_non_finite_call == 5")
-    assert event["metric"]["name"].startswith(ODD_NAME.replace("\n", "\\x0a")), event
+    assert event["metric"]["name"] == ODD_NAME.replace("\n", "\\x0a"), event
     assert query("allsum_refusals_total")[0]["value"][1] == "1"
     assert query("allsum_received_bytes_total >= 3 * 4000 * allsum_calls_total > 0")
 
@@ -123,7 +123,10 @@ def test_each_alert_fires_on_its_trouble_and_on_nothing_else(processes, tmp_path
         "AllsumReducerDown": {'up{job="allsum"}': "0+0x30"},
         "AllsumJobStuck": {'allsum_job_stalled_seconds{name="j"}': "0+60x30"},
         "AllsumStraggler": {'allsum_rank_wait_seconds_total{name="j",rank="2"}': "0+1x30"},
-        "AllsumNonFinite": {'allsum_rank_first_non_finite_call{name="j",rank="1"}': "5+0x30"},
+        "AllsumNonFinite": {
+            'allsum_rank_first_non_finite_call{name="j",rank="1"}': "5+0x30",
+            'allsum_rank_first_non_finite_time_seconds{name="j",rank="1"}': "900+0x30",
+        },
         "AllsumPoolDegraded": {'allsum_job_reducers_out{name="j"}': "1+0x30"},
         "AllsumFailoversRepeat": {"allsum_view_changes_total": "0+1x30"},
         "AllsumRefusals": {"allsum_refusals_total": "0+5x30"},
@@ -155,6 +158,24 @@ def test_each_alert_fires_on_its_trouble_and_on_nothing_else(processes, tmp_path
         }
         for alert, change in cases
     ]
+    # Rank 5 is slow and sends NaN, and rank 4, which waits for it on their host, passes both on to its group.
+    sharded = {
+        'allsum_rank_wait_seconds_total{name="j",rank="5"}': "0+20x30",
+        'allsum_rank_wait_seconds_total{name="j",group="a",rank="4"}': "0+25x30",
+        'allsum_rank_wait_seconds_total{name="j",group="b",rank="5"}': "0+24x30",
+        'allsum_rank_first_non_finite_call{name="j",group="a",rank="4"}': "3+0x30",
+        'allsum_rank_first_non_finite_time_seconds{name="j",group="a",rank="4"}': "901+0x30",
+        'allsum_rank_first_non_finite_call{name="j",group="b",rank="5"}': "7+0x30",
+        'allsum_rank_first_non_finite_time_seconds{name="j",group="b",rank="5"}': "900+0x30",
+    }
+    blamed = {"expr": 'count by (rank) (ALERTS{alertstate="firing"})', "eval_time": "25m"}
+    tests.append(
+        {
+            "interval": "1m",
+            "input_series": [{"series": name, "values": row} for name, row in sharded.items()],
+            "promql_expr_test": [blamed | {"exp_samples": [{"labels": '{rank="5"}', "value": 2}]}],
+        }
+    )
     (tmp_path / "test.yml").write_text(
         json.dumps({"rule_files": [str(FOLDER / "alerts.yml")], "tests": tests})
     )

@@ -36,7 +36,8 @@ def test_it_finds_each_jobs_trouble(processes, pool):
         return running and stuck["calls"] >= 6 and stuck["waiting"] and len(forming["absent"]) == 1 and jobs
 
     nan, slow, stuck, forming = wait_until("every job's trouble to show", settled_jobs, pause=0.2)
-    assert nan["first_non_finite"] == {"call": 5, "ranks": [1]}
+    assert nan["first_non_finite"].items() >= {"call": 5, "ranks": [1]}.items()
+    assert (slow["name"], [group["name"] for group in slow["groups"]]) == ("slow", ["slow/0.0/0"])
     assert (slow["straggler"], slow["first_non_finite"]) == (2, None)
     assert (stuck["waiting"]["call"], stuck["waiting"]["ranks"]) == (7, [0])
     assert (forming["state"], forming["absent"]) == ("forming", [1])
@@ -94,7 +95,13 @@ def test_it_says_who_does_not_answer(processes, pool):
     assert seen[well.address]["version"] in processes.run([ALLSUM, "--version"]).out().split()
 
 
-def test_it_needs_the_token(processes, pool):
+def test_it_needs_the_token(processes, pool, tmp_path):
+    (tmp_path / "token").write_text(TOKEN["ALLSUM_TOKEN"] + "\r\n")
+    processes.run([*STATUS, "--token-file", tmp_path / "token"], pool.env | {"ALLSUM_TOKEN": "wrong"})
+    assert (
+        "--token-file names"
+        in processes.run([*STATUS, "--token-file", tmp_path / "no"], pool.env, status=2).err()
+    )
     for token in ("", "wrong"):
         page = processes.run(STATUS, pool.env | {"ALLSUM_TOKEN": token}, status=1).out()
         assert sum("REFUSED" in line and "token" in line for line in page.splitlines()) == 2, page

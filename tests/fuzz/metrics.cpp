@@ -8,7 +8,8 @@ namespace {
 
 std::string reply_to(std::string_view request, std::string_view job, bool draining) {
   const auto snapshot = [job] {
-    return proto::Snapshot{.jobs = {{{.job = std::string(job), .world_size = 1}, {proto::RankState{}}}}};
+    return proto::Snapshot{.jobs = {{{.job = std::string(job), .world_size = 1, .launch = std::string(job)},
+                                     {{.global_rank = 0, .observations = {.held_up_us = 1}}}}}};
   };
   return server::answer_http(request, {snapshot, draining});
 }

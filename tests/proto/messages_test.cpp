@@ -119,10 +119,12 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
            .generation = 14,
            .attempt = 15,
            .open_as = "o",
-           .is_joiner = true},
+           .is_joiner = true,
+           .launch = "l",
+           .global_rank = 16},
       "05 0100 6a 0100000000000000 0200000000000000 0300 0400 08000000 09000000 03 0b000000 01 0c000000 "
       "0d000000"
-      "0500000000000000 00 0800 0100 68 0600 0100 73 0e000000 0f00000000000000 0100 6f 01");
+      "0500000000000000 00 0800 0100 68 0600 0100 73 0e000000 0f00000000000000 0100 6f 01 0100 6c 10000000");
   pin(Invitation{1, "j", 2, 3, 4, 5, 6},
       "12 0100000000000000 0100 6a 02000000 0300000000000000 0400 0500 0600");
   pin(OwnReducers{{{"h", 6, "s"}}}, "11 0100 0800 0100 68 0600 0100 73");
@@ -160,10 +162,11 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
              .attached = 5,
              .left = {4},
              .ended = {3},
-             .joiners = {{6, 7}}},
+             .joiners = {{6, 7}},
+             .cpu_ns_per_mib = 8},
       "0b 0100000000000000 0200000000000000 0300000000000000 0400000000000000"
       "0200 0102 0100 02 0100 04 0100 80 0100 40 0100 20 05000000"
-      "0100 10 0100 08 0100 0a00 0600000000000000 0700");
+      "0100 10 0100 08 0100 0a00 0600000000000000 0700 08000000");
   pin(GoAway{}, "0c");
   const Bytes plan = plan_frame(1, {2, {128, 0}, 3});
   check_bytes({plan.begin() + kHeaderBytes, plan.end()}, "02000000 0200 80 00 0300");
@@ -198,20 +201,35 @@ TEST_CASE("messages have their recorded bytes, with a different value in each fi
                .absent = {1},
                .closed = {2},
                .silent = {3},
-               .first_non_finite = {10, {4}},
-               .latest_non_finite = {11, {5}},
+               .first_non_finite = {10, {4}, 13},
+               .latest_non_finite = {11, {5}, 14},
                .generation = 12,
                .open_as = "o",
                .is_joiner = true,
-               .departed = {6}},
+               .departed = {6},
+               .launch = "l"},
       "0f 0100 6a 0100000000000000 0200 0300 0400 0500000000000000 0600000000000000 0700000000000000"
       "0800000000000000 0100 74 0900000000000000 0100 01 0100 02 0100 04 0100 08"
-      "0b00 0a00000000000000 0100 10 0b00 0b00000000000000 0100 20 0c000000 0100 6f 01 0100 40");
+      "1300 0a00000000000000 0100 10 0d00000000000000 1300 0b00000000000000 0100 20 0e00000000000000"
+      "0c000000 0100 6f 01 0100 40 0100 6c");
+  const Observations seen{1, {2, 3, 4, 5, 6, {7, 8, 9, 10, 11, 12, 13}, {'r'}}, 14, true, 15, 16};
+  const std::string seen_hex =
+      "0100000000000000 c000 0200000000000000 0300000000000000 0400000000000000 0500000000000000"
+      "0600000000000000 0700000000000000 0800000000000000 0900000000000000 0a00000000000000"
+      "0b00000000000000 0c00000000000000 0d00000000000000 72" +
+      std::string(190, '0') + "0e00000000000000 01 0f00000000000000 1000000000000000";
+  pin(seen, "13" + seen_hex);
   pin(RankState{.address = "a",
                 .waited_us = 1,
                 .recently_waited_us = 2,
-                .long_waits = {{.ended_ms_ago = 3, .ms = 4}}},
-      "10 0100 61 0100000000000000 0200000000000000 0100 0800 03000000 04000000");
+                .long_waits = {{.ended_ms_ago = 3, .ms = 4}},
+                .global_rank = 5,
+                .host = 6,
+                .observations = seen,
+                .recently_held_up_us = 7},
+      "10 0100 61 0100000000000000 0200000000000000 0100 0800 03000000 04000000"
+      "05000000 0600000000000000 e300" +
+          seen_hex + "0700000000000000");
 }
 
 TEST_CASE("messages survive the wire however it is cut") {
@@ -236,7 +254,7 @@ TEST_CASE("a newer peer's extra fields are skipped") {
 
 TEST_CASE("the fields that an older peer lacks keep their defaults, and half a field is malformed") {
   Bytes body = body_of(Join{.job = "j", .silence_ms = 7, .host_silence_ms = 9, .rank_label = 8});
-  constexpr size_t kAfterLabel = 32;
+  constexpr size_t kAfterLabel = 38;
   body.resize(body.size() - kAfterLabel - 2);
   CHECK_FALSE(read_body(body));
   body.resize(body.size() - 2);

@@ -56,6 +56,9 @@ AT(allsum_options, rank_labels, 64);
 AT(allsum_options, host_id, 72);
 AT(allsum_options, own_reducers, 80);
 AT(allsum_options, host_silence_seconds, 88);
+AT(allsum_options, party, 96);
+AT(allsum_options, launch, 104);
+AT(allsum_options, global_rank, 112);
 
 AT(allsum_failure, status, 8);
 AT(allsum_failure, rank_count, 12);

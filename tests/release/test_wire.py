@@ -28,7 +28,7 @@ PROOF = "02 {mac}"
 ATTACH, JOIN, VIEW_ACK = "04 {session}", "05 0300 6a6f62", "06"
 CLOSING_HEARTBEAT = "07 0200000000000000 0200000000000000 0200000000000000 01"
 LEAVE = "08 00 0200000000000000"
-START = f"0a {VIEW} {{job_incarnation}} {{session}} 0000000000000000 0100 0200 00 0000000000000000"
+START = f"0a {VIEW} {{job_incarnation}} {{session}} 0000000000000000 0100 0200 00 0000000000000000 0200"
 FIRST_REPORT = "0b 0000000000000000 0000000000000000 0000000000000000 0000000000000000 0000 0000 0000 0000"
 ALL_DONE_REPORT = "0b 0200000000000000 0200000000000000 0200000000000000 0200000000000000 0000 0000 0000 0000"
 
@@ -85,7 +85,7 @@ class Peer:
         return message
 
     def hear(self, recorded, **values):
-        """Skips heartbeats. A later release may add fields at a message's end."""
+        """Skips heartbeats and observations. A later release may add fields at a message's end."""
         pattern = recorded.format(
             **{"nonce": ".{64}", "reducer": ".{16}"} | {name: value.hex() for name, value in values.items()}
         )
@@ -95,7 +95,7 @@ class Peer:
             assert message == framed(body)
             if re.match(pattern.replace(" ", ""), body.hex()):
                 return message
-            assert body[0] in (7, 11), f"expected {pattern}, got {body.hex()}"
+            assert body[0] in (7, 11, 19), f"expected {pattern}, got {body.hex()}"
         raise AssertionError(f"only heartbeats in place of {pattern}")
 
 

@@ -3,6 +3,7 @@
 
 #include "client/cli/status/summary.hpp"
 #include "common/base/text.hpp"
+#include "proto/current_jobs.hpp"
 #include "server/core/metrics.hpp"
 #include "tests/support/catch.hpp"
 
@@ -42,8 +43,12 @@ JobState party(int id, uint16_t ranks, const std::string& job = "j") {
 
 proto::Snapshot snapshot_of(const std::vector<JobState>& jobs, uint64_t uptime_ms = 0) {
   proto::Snapshot snapshot{{.uptime_ms = uptime_ms}};
-  for (const JobState& job : jobs)
-    snapshot.jobs.push_back({job, std::vector<proto::RankState>(job.world_size)});
+  for (JobState job : jobs) {
+    job.launch = "j";
+    snapshot.jobs.push_back({job});
+    for (int rank = 0; rank < job.world_size; ++rank)
+      snapshot.jobs.back().ranks.push_back({.global_rank = rank});
+  }
   return snapshot;
 }
 
@@ -55,8 +60,11 @@ cli::PoolSummary summary_of(const std::vector<JobState>& jobs) {
 
 Names shown(const std::vector<JobState>& jobs) {
   Names names;
-  for (const cli::JobSummary& job : summary_of(jobs).jobs)
-    names.push_back(cat(job.state.job, "@", job.state.generation));
+  const std::vector<bool> hidden = proto::find_hidden(jobs);
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    if (!hidden[index]) names.push_back(cat(jobs[index].job, "@", jobs[index].generation));
+  }
+  std::ranges::sort(names, {}, [](const std::string& name) { return std::pair(name.size(), name); });
   return names;
 }
 
@@ -79,7 +87,7 @@ TEST_CASE("the status names who has departed, and counts who waits to join") {
   const cli::PoolSummary summary =
       summary_of({started(3, 5, {2}), party(1, 1), party(2, 2), party(3, 1, "typo")});
   const std::string text = to_text(summary);
-  CHECK_THAT(text, Has("job \"j/0.0/0\": running, generation 3, 5 ranks"));
+  CHECK_THAT(text, Has("job \"j\": running, generation 3, 5 ranks"));
   CHECK_THAT(text, Has("\n  departed: rank 2\n  waiting to join: 3\n"));
   CHECK_THAT(text, Has("job \"typo\": not seen on this pool\n  waiting to join: 1\n"));
   const nlohmann::json jobs = nlohmann::json::parse(to_json(summary))["jobs"];
@@ -102,10 +110,10 @@ TEST_CASE("a new generation has a rate in its first report") {
 TEST_CASE("the metrics keep one series for a job and each rail through its generations") {
   const std::string page = server::prometheus_text(
       snapshot_of({started(4, 4), started(3, 5, {2}), forming(5, 6), rail(4, 22), rail(3, 11), party(1, 2)}));
-  CHECK_THAT(page, Has("gauge\nallsum_job_generation{name=\"j/0.0/0\"} 4\n"
-                       "allsum_job_generation{name=\"j/0.0/0/rail-0\"} 4\n#"));
-  CHECK_THAT(page, Has("allsum_job_world_size{name=\"j/0.0/0\"} 4\n"));
-  CHECK_THAT(page, Has("allsum_job_joiners{name=\"j/0.0/0\"} 2\n"));
+  CHECK_THAT(page, Has("gauge\nallsum_job_generation{name=\"j\",group=\"j/0.0/0\"} 4\n"
+                       "allsum_job_generation{name=\"j\",group=\"j/0.0/0/rail-0\"} 4\n#"));
+  CHECK_THAT(page, Has("allsum_job_world_size{name=\"j\",group=\"j/0.0/0\"} 4\n"));
+  CHECK_THAT(page, Has("allsum_job_joiners{name=\"j\",group=\"j/0.0/0\"} 2\n"));
 }
 
 }  // namespace

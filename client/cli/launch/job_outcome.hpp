@@ -26,6 +26,8 @@ class JobOutcome {
 
   bool has_failure() const { return !failures_.empty(); }
   bool has_used_pool() const { return has_used_pool_; }
+  // Of each process that has reported any.
+  std::vector<proto::Usage> usages() const;
   bool outlives_failures() const;
   // Whether the workers could still learn of a failure, and regroup.
   bool may_regroup() const { return rule_ == AfterFailure::kEndUnlessRegrouping && has_communicator_; }
@@ -42,6 +44,7 @@ class JobOutcome {
   std::map<uint64_t, uint32_t> generations_;  // by worker
   uint32_t newest_generation_ = 0;
   std::vector<Failure> failures_;
+  std::map<uint64_t, proto::Usage> usages_;  // by process
   bool has_used_pool_ = false;
   bool has_communicator_ = false;
   bool regroups_ = false;

@@ -149,7 +149,7 @@ int launch(const Launch& job) {
       supervisor.start_worker("", variables, job.body);
     }
     const int status = supervisor.finish(job.grace);
-    if (status == 0 && job.if_pool_unused && supervisor.is_pool_surely_unused()) job.if_pool_unused();
+    if (status == 0 && job.after_success) job.after_success(supervisor);
     return status;
   });
 }

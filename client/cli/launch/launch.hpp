@@ -22,7 +22,7 @@ struct Launch {
   AfterFailure after_failure = AfterFailure::kEnd;
   Variables variables;  // for the workers, besides those of the pool and the rank
   std::function<int()> body;
-  std::function<void()> if_pool_unused;  // called after a success; may be empty
+  std::function<void(const Supervisor&)> after_success;  // may be empty
 };
 
 // Whether ALLSUM_SERVERS is set. Throws std::invalid_argument if it or the token for it is bad.

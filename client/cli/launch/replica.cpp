@@ -69,7 +69,7 @@ std::string lookup_error(const config::Endpoint& endpoint) {
 
 // Removes the reducers that answer from `missing`, and describes the error of the first one that is left.
 std::string drop_answering_reducers(std::vector<config::Endpoint>& missing, Duration limit) {
-  const std::vector<StatusReply> answers = query_status(missing, credentials_from_environment(), limit);
+  const std::vector<StatusReply> answers = query_status(missing, read_credentials(), limit);
   std::vector<config::Endpoint> rest;
   std::string trouble;
   for (const StatusReply& answer : answers) {

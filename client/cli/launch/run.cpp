@@ -4,6 +4,7 @@
 
 #include "client/cli/command.hpp"
 #include "client/cli/launch/launch.hpp"
+#include "client/cli/status/gain.hpp"
 #include "common/config/environment.hpp"
 #include "common/config/launcher.hpp"
 #include "common/config/machine.hpp"
@@ -46,6 +47,16 @@ bool is_srun_or_mpirun(const std::filesystem::path& program) {
   return program.stem() == "srun" || program.stem() == "mpirun" || program.stem() == "mpiexec";
 }
 
+void say_gain(const Launch& job, std::span<const proto::Usage> processes) {
+  // Where a launcher starts this command for each rank, the first speaks for the host's.
+  const size_t commands = job.ranks || job.machine ? 1 : config::ranks_on_this_host();
+  if (commands > 1 && config::local_rank() != 0) return;
+  std::optional<Gain> gain = estimate_gain(usage_of_host(processes));
+  if (!gain) return;
+  gain->bytes_per_second *= static_cast<double>(commands);
+  say(describe(*gain), Severity::kInfo);
+}
+
 int run(Launch job, bool colocate, const std::vector<std::string>& program) {
   require(!program.empty(), "no program to run; try: allsum run -n 4 -- PROGRAM");
   job.body = [&program]() -> int { execute(program); };
@@ -68,8 +79,11 @@ int run(Launch job, bool colocate, const std::vector<std::string>& program) {
   // queues.
   if (!config::variable(kGpuQueues)) job.variables[kGpuQueues] = "32";
   config::raise_descriptor_limit();  // each communicator has two connections or more to every reducer
-  if (pool_is_named() || (!job.machine && job.reducers != 0))
-    job.if_pool_unused = [] { say("the job's processes on this machine sent nothing to the reducers"); };
+  const bool has_pool = pool_is_named() || (!job.machine && job.reducers != 0);
+  job.after_success = [&](const Supervisor& supervisor) {
+    if (!supervisor.is_pool_surely_unused()) return say_gain(job, supervisor.usages());
+    if (has_pool) say("the job's processes on this machine sent nothing to the reducers");
+  };
   return launch(job);
 }
 

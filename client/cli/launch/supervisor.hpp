@@ -46,6 +46,7 @@ class Supervisor {
   int finish(Seconds grace);
 
   bool is_pool_surely_unused() const { return reports_.descriptor() >= 0 && !job_outcome_.has_used_pool(); }
+  std::vector<proto::Usage> usages() const { return job_outcome_.usages(); }
 
  private:
   struct ReducerProcess {

@@ -28,43 +28,67 @@ Json describe(const ReducerSummary& reducer) {
           {"refusals", state.refusals}};
 }
 
-Json describe(const proto::NonFiniteEvent& event) {
-  return event.call == 0 ? Json() : Json{{"call", event.call}, {"ranks", event.ranks}};
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(printable(text)); }
+
+Json describe(const std::optional<Findings::NonFinite>& event) {
+  return event ? Json{{"call", event->call}, {"ranks", event->ranks}, {"group", printable(event->group)}}
+               : Json();
 }
 
-Json describe(const JobSummary& job) {
-  const proto::JobState& state = job.state;
+Json describe(const std::optional<Findings::OpenCall>& open) {
+  if (!open) return {};
+  return {{"call", open->call},
+          {"description", printable(open->text)},
+          {"seconds", seconds(open->ms)},
+          {"ranks", open->ranks},
+          {"group", printable(open->group)}};
+}
+
+Json describe(const std::optional<Gain>& gain) {
+  if (!gain) return {};
+  return {{"bytes_per_second", gain->bytes_per_second},
+          {"pace", gain->pace_name()},
+          {"reducer", text_or_null(gain->reducer)},
+          {"estimate_over_ring", gain->over_ring ? Json(*gain->over_ring) : Json()},
+          {"is_upper_bound", gain->is_upper_bound}};
+}
+
+Json describe(const Findings& found) {
   Json ranks = Json::array();
-  for (const RankSummary& rank : job.ranks) {
-    ranks.push_back({{"host", rank.host.empty() ? Json() : Json(printable(rank.host))},
+  for (const auto& [number, rank] : found.ranks) {
+    ranks.push_back({{"rank", number},
+                     {"host", text_or_null(rank.host)},
                      {"wait_seconds", rank.waited_seconds},
                      {"recent_wait_share", rank.recent_share}});
   }
-  const Json waiting = {{"call", state.open_call},
-                        {"description", printable(state.open_call_text)},
-                        {"seconds", seconds(state.open_ms)},
-                        {"ranks", state.awaited}};
-  return {{"name", printable(state.job)},
-          {"state", job.phase()},
-          {"world_size", state.world_size},
-          {"reducers", state.pool_size},
-          {"reducers_in_use", state.reducers_in_use},
-          {"calls", state.calls},
-          {"calls_per_second", job.calls_per_second},
-          {"bytes_per_second", job.bytes_per_second},
-          {"straggler", job.straggler ? Json(*job.straggler) : Json()},
-          {"waiting", state.open_call != 0 ? waiting : Json()},
-          {"first_non_finite", describe(state.first_non_finite)},
-          {"latest_non_finite", describe(state.latest_non_finite)},
-          {"absent", state.absent},
-          {"lost", state.closed},
-          {"silent", state.silent},
+  return {{"name", printable(found.name)},
+          {"state", found.phase()},
+          {"world_size", found.world_size},
+          {"reducers", found.pool_size},
+          {"reducers_in_use", found.reducers_in_use},
+          {"calls", found.calls},
+          {"calls_per_second", found.calls_per_second},
+          {"bytes_per_second", found.bytes_per_second},
+          {"straggler", found.straggler ? Json(*found.straggler) : Json()},
+          {"waiting", describe(found.open_call)},
+          {"first_non_finite", describe(found.first_non_finite)},
+          {"latest_non_finite", describe(found.latest_non_finite)},
+          {"absent", found.absent},
+          {"lost", found.closed},
+          {"silent", found.silent},
           {"ranks", ranks},
-          {"generation", state.generation},
-          {"departed", state.departed},
-          {"joiners", job.joiners},
-          {"join_name", state.open_as.empty() ? Json() : Json(printable(state.open_as))},
-          {"is_joiner", state.is_joiner}};
+          {"generation", found.generation},
+          {"departed", found.departed},
+          {"joiners", found.joiners},
+          {"join_name", text_or_null(found.open_as)},
+          {"is_joiner", found.is_joiner}};
+}
+
+Json describe_job(const JobSummary& job) {
+  Json entry = describe(job);
+  entry["gain"] = describe(job.gain);
+  for (const Findings& group : job.groups) entry["groups"].push_back(describe(group));
+  return entry;
 }
 
 }  // namespace
@@ -72,7 +96,7 @@ Json describe(const JobSummary& job) {
 std::string to_json(const PoolSummary& summary) {
   Json report = {{"reducers", Json::array()}, {"jobs", Json::array()}};
   for (const ReducerSummary& reducer : summary.reducers) report["reducers"].push_back(describe(reducer));
-  for (const JobSummary& job : summary.jobs) report["jobs"].push_back(describe(job));
+  for (const JobSummary& job : summary.jobs) report["jobs"].push_back(describe_job(job));
   return report.dump() + "\n";
 }
 

@@ -111,8 +111,10 @@ std::vector<StatusReply> collect_replies(std::span<const config::Endpoint> pool,
 
 }  // namespace
 
-net::Credentials credentials_from_environment() {
-  return {config::token_from_environment(), config::kSettings.encrypt.read()};
+net::Credentials read_credentials(const std::optional<std::string>& token_file) {
+  return {
+      token_file ? config::read_token_file("--token-file", *token_file) : config::token_from_environment(),
+      config::kSettings.encrypt.read()};
 }
 
 std::vector<StatusReply> query_status(std::span<const config::Endpoint> pool,

@@ -53,7 +53,7 @@ class SnapshotReader {
 };
 
 // Reads the token and ALLSUM_ENCRYPT. Throws std::invalid_argument.
-net::Credentials credentials_from_environment();
+net::Credentials read_credentials(const std::optional<std::string>& token_file = {});
 
 // Asks the reducers at all addresses of all entries at once, and gives each `limit` to answer.
 std::vector<StatusReply> query_status(std::span<const config::Endpoint> pool,

@@ -17,6 +17,7 @@ struct StatusOptions {
   std::vector<config::Endpoint> pool;
   Seconds interval{1};
   Seconds timeout{5};
+  std::optional<std::string> token_file;
   bool watch = false;
   bool json = false;
 };
@@ -34,7 +35,7 @@ void find_pool(std::vector<config::Endpoint>& pool, net::Credentials& credential
 }
 
 int show_status(StatusOptions options) {
-  net::Credentials credentials = credentials_from_environment();
+  net::Credentials credentials = read_credentials(options.token_file);
   find_pool(options.pool, credentials);
   const auto ask = [&] {
     return query_status(options.pool, credentials, std::chrono::ceil<Duration>(options.timeout));
@@ -61,21 +62,24 @@ int show_status(StatusOptions options) {
 
 Command status_command() {
   const auto options = std::make_shared<StatusOptions>();
-  return {.name = "status",
-          .summary = "Show a pool: its reducers, its jobs, and the ranks that hold them up.",
-          .footer =
-              "It needs the pool's token, in ALLSUM_TOKEN or ALLSUM_TOKEN_FILE.\n"
-              "The exit status is 1 if a reducer does not answer.",
-          .flags = {{"--servers", "LIST", "The pool, in place of ALLSUM_SERVERS",
-                     take_with(options->pool, config::parse_pool)},
-                    {"--watch", "", "Refresh until interrupted", turn_on(options->watch)},
-                    {"--interval", "TIME", "Rates are measured, and --watch refreshes, over this time (1s)",
-                     take_with(options->interval, config::parse_duration)},
-                    {"--timeout", "TIME", "For a reducer to answer (5s)",
-                     take_with(options->timeout, config::parse_duration)},
-                    {"--json", "", "Print JSON in place of the text, a line for each report",
-                     turn_on(options->json)}},
-          .run = [options](const std::vector<std::string>&) { return show_status(*options); }};
+  return {
+      .name = "status",
+      .summary = "Show a pool: its reducers, its jobs, what they gain, and the ranks that hold them up.",
+      .footer =
+          "It needs the pool's token, from --token-file, ALLSUM_TOKEN or ALLSUM_TOKEN_FILE.\n"
+          "The exit status is 1 if a reducer does not answer.",
+      .flags = {{"--servers", "LIST", "The pool, in place of ALLSUM_SERVERS",
+                 take_with(options->pool, config::parse_pool)},
+                {"--token-file", "PATH", "The pool's secret, in place of ALLSUM_TOKEN or ALLSUM_TOKEN_FILE",
+                 [options](std::string_view, std::string_view path) { options->token_file = path; }},
+                {"--watch", "", "Refresh until interrupted", turn_on(options->watch)},
+                {"--interval", "TIME", "Rates are measured, and --watch refreshes, over this time (1s)",
+                 take_with(options->interval, config::parse_duration)},
+                {"--timeout", "TIME", "For a reducer to answer (5s)",
+                 take_with(options->timeout, config::parse_duration)},
+                {"--json", "", "Print JSON in place of the text, a line for each report",
+                 turn_on(options->json)}},
+      .run = [options](const std::vector<std::string>&) { return show_status(*options); }};
 }
 
 }  // namespace allsum::cli

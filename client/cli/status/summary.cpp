@@ -14,9 +14,12 @@ using proto::JobState;
 
 // Every call waits briefly for its last rank, so only a longer wait is reported.
 constexpr uint64_t kLeastOpenMs = 1000;
-// Some rank is always last, so a straggler must cost real time and stand out from the rest.
-constexpr double kLeastStragglerShare = 0.1;
-constexpr double kStragglerFactor = 3;
+
+using Intervals = std::vector<std::pair<Time, Time>>;
+
+struct MergedGroup : GroupSummary {
+  std::vector<Intervals> long_waits;  // by rank: from all reducers, on this machine's clock
+};
 
 auto key_of(const JobState& job) {
   return std::tuple(job.job, job.job_incarnation, job.world_size, job.generation);
@@ -34,7 +37,7 @@ void merge_open_call(JobState& known, const JobState& update) {
   known.awaited = union_of(known.awaited, update.awaited);
 }
 
-void merge(JobSummary& summary, const JobSnapshot& job, Time taken) {
+void merge(MergedGroup& summary, const JobSnapshot& job, Time taken) {
   JobState& known = summary.state;
   const JobState& update = job.state;
   if (summary.ranks.empty()) {
@@ -44,9 +47,12 @@ void merge(JobSummary& summary, const JobSnapshot& job, Time taken) {
              .pool_size = update.pool_size,
              .generation = update.generation,
              .open_as = update.open_as,
-             .is_joiner = update.is_joiner};
+             .is_joiner = update.is_joiner,
+             .launch = update.launch};
     known.reducers_in_use = update.reducers_in_use;
     summary.ranks.resize(update.world_size);
+    summary.recent_shares.resize(update.world_size);
+    summary.long_waits.resize(update.world_size);
   }
   known.reducers_in_use = std::min(known.reducers_in_use, update.reducers_in_use);
   known.calls = std::max(known.calls, update.calls);
@@ -61,50 +67,57 @@ void merge(JobSummary& summary, const JobSnapshot& job, Time taken) {
 
   // Reducers wait for a rank at the same time, so take the longest wait and not the sum.
   for (size_t index = 0; index < summary.ranks.size(); ++index) {
-    RankSummary& rank = summary.ranks[index];
+    proto::RankState& rank = summary.ranks[index];
     const proto::RankState& seen = job.ranks[index];
-    if (rank.host.empty()) rank.host = seen.address.substr(0, seen.address.rfind(':'));
-    rank.waited_seconds = std::max(rank.waited_seconds, static_cast<double>(seen.waited_us) / 1e6);
+    if (rank.address.empty()) rank.address = seen.address;
+    if (rank.observations.process == 0) rank.observations = seen.observations;
+    rank.global_rank = std::max(rank.global_rank, seen.global_rank);
+    rank.host = std::max(rank.host, seen.host);
+    rank.waited_us = std::max(rank.waited_us, seen.waited_us);
+    rank.recently_held_up_us = std::max(rank.recently_held_up_us, seen.recently_held_up_us);
     for (const proto::LongWait& wait : seen.long_waits) {
       const Time end = taken - std::chrono::milliseconds(wait.ended_ms_ago);
-      rank.long_waits.emplace_back(end - std::chrono::milliseconds(wait.ms), end);
+      summary.long_waits[index].emplace_back(end - std::chrono::milliseconds(wait.ms), end);
     }
     if (update.recent_ms == 0) continue;
     const double share =
         static_cast<double>(seen.recently_waited_us) / 1e3 / static_cast<double>(update.recent_ms);
-    rank.recent_share = std::max(rank.recent_share, std::min(share, 1.0));
+    summary.recent_shares[index] = std::max(summary.recent_shares[index], std::min(share, 1.0));
   }
 }
 
 // A small call goes to one reducer, so each may have seen only a part of the waits for a rank.
-void join_long_waits(RankSummary& rank, uint64_t recent_ms) {
-  if (rank.long_waits.empty() || recent_ms == 0) return;
-  std::ranges::sort(rank.long_waits);
+void join_long_waits(Intervals& waits, uint64_t recent_ms, double& share) {
+  if (waits.empty() || recent_ms == 0) return;
+  std::ranges::sort(waits);
   std::chrono::duration<double, std::milli> total{};
-  Time counted_until = rank.long_waits.front().first;
-  for (const auto& [from, until] : rank.long_waits) {
+  Time counted_until = waits.front().first;
+  for (const auto& [from, until] : waits) {
     if (until <= counted_until) continue;
     total += until - std::max(from, counted_until);
     counted_until = until;
   }
-  rank.recent_share = std::clamp(total.count() / static_cast<double>(recent_ms), rank.recent_share, 1.0);
+  share = std::clamp(total.count() / static_cast<double>(recent_ms), share, 1.0);
 }
 
-std::optional<uint16_t> straggler_of(const std::vector<RankSummary>& ranks) {
-  if (ranks.size() < 2) return std::nullopt;
-  const auto worst = std::ranges::max_element(ranks, {}, &RankSummary::recent_share);
-  double others = -worst->recent_share;
-  for (const RankSummary& rank : ranks) others += rank.recent_share;
-  const double usual = others / static_cast<double>(ranks.size() - 1);
-  if (worst->recent_share < std::max(kLeastStragglerShare, kStragglerFactor * usual)) return std::nullopt;
-  return static_cast<uint16_t>(worst - ranks.begin());
+JobSummary summarize_launch(const std::string& name, std::span<const GroupSummary* const> groups) {
+  JobSummary job{find_in(name, groups), gain_of(groups)};
+  if (job.gain && job.straggler && job.gain->pace == proto::Pace::kFirstAnswers)
+    job.gain->has_straggler = true;
+  std::map<std::string, std::vector<const GroupSummary*>> with_rails;
+  for (const GroupSummary* group : groups)
+    with_rails[proto::name_without_rail(group->state)].push_back(group);
+  for (const auto& [group, parts] : with_rails) job.groups.push_back(find_in(group, parts));
+  // The widest first, since the others are parts of it.
+  std::ranges::stable_sort(job.groups, std::greater(), &Findings::world_size);
+  return job;
 }
 
 }  // namespace
 
 PoolSummary summarize(std::span<const StatusReply> before, std::span<const StatusReply> after) {
   PoolSummary summary;
-  std::map<decltype(key_of({})), JobSummary> jobs;
+  std::map<decltype(key_of({})), MergedGroup> jobs;
   for (const StatusReply& latest : after) {
     ReducerSummary& reducer = summary.reducers.emplace_back(ReducerSummary{latest});
     if (!reducer.snapshot) continue;
@@ -127,7 +140,7 @@ PoolSummary summarize(std::span<const StatusReply> before, std::span<const Statu
     for (const JobSnapshot& job : then->jobs) earlier[key_of(job.state)] = &job.state;
     for (const JobSnapshot& job : now.jobs) {
       const JobState* was = earlier[key_of(job.state)];
-      JobSummary& merged = jobs[key_of(job.state)];
+      MergedGroup& merged = jobs[key_of(job.state)];
       if (was == nullptr && job.state.generation > 0) {
         // It has begun since the first round. What the last generation did meanwhile has gone with it.
         merged.bytes_per_second += rate(0, job.state.result_bytes);
@@ -144,13 +157,15 @@ PoolSummary summarize(std::span<const StatusReply> before, std::span<const Statu
   states.reserve(jobs.size());
   for (const auto& [key, job] : jobs) states.push_back(job.state);
   const std::vector<bool> hidden = proto::find_hidden(states);
+  std::map<std::pair<std::string, bool>, std::vector<const GroupSummary*>> launches;
   for (size_t index = 0; auto& [key, job] : jobs) {
     if (hidden[index++]) continue;
     job.joiners = proto::count_joiners(job.state, states);
-    for (RankSummary& rank : job.ranks) join_long_waits(rank, job.state.recent_ms);
-    job.straggler = straggler_of(job.ranks);
-    summary.jobs.push_back(std::move(job));
+    for (size_t rank = 0; rank < job.ranks.size(); ++rank)
+      join_long_waits(job.long_waits[rank], job.state.recent_ms, job.recent_shares[rank]);
+    launches[{job.state.is_joiner ? job.state.job : job.state.launch, job.state.is_joiner}].push_back(&job);
   }
+  for (const auto& [key, groups] : launches) summary.jobs.push_back(summarize_launch(key.first, groups));
   return summary;
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cli/status/findings.hpp"
 #include "client/cli/status/query.hpp"
 
 namespace allsum::cli {
@@ -16,30 +17,15 @@ struct ReducerSummary : StatusReply {
   double sent_per_second = 0;
 };
 
-struct RankSummary {
-  std::string host;  // empty unless it is connected
-  double waited_seconds = 0;
-  double recent_share = 0;                        // the share of the recent time that others waited for it
-  std::vector<std::pair<Time, Time>> long_waits;  // from all reducers, on this machine's clock
-};
-
-struct JobSummary {
-  // Merged from all reducers. It names an open call only once that call has waited for a second.
-  proto::JobState state;
-  std::vector<RankSummary> ranks;
-  std::optional<uint16_t> straggler;
-  size_t joiners = 0;  // processes that wait to join it
-  double bytes_per_second = 0;
-  double calls_per_second = 0;
-
-  const char* phase() const {
-    return state.job_incarnation == 0 ? "forming" : state.open_call != 0 ? "waiting" : "running";
-  }
+// A launch, or processes that ask to join a job which the pool does not have.
+struct JobSummary : Findings {
+  std::optional<Gain> gain;
+  std::vector<Findings> groups;  // each communicator in its current generation, with its rails
 };
 
 struct PoolSummary {
   std::vector<ReducerSummary> reducers;
-  std::vector<JobSummary> jobs;  // each in its current generation
+  std::vector<JobSummary> jobs;
 };
 
 // Takes two rounds of replies from the same pool. Rates come from their difference.

@@ -51,6 +51,7 @@ void PiecePipeline::add(const Call& call, const void* in, void* out) {
   calls_.push_back({call, layout, static_cast<const std::byte*>(in), static_cast<std::byte*>(out), posted_,
                     posted_ + layout.chunks()});
   posted_ += layout.chunks();
+  if (world_ == nullptr && !call_on_host_) call_on_host_.emplace();
 }
 
 bool PiecePipeline::advance() {
@@ -115,6 +116,7 @@ bool PiecePipeline::stage() {
 // A call has at least one piece, so there is room for it among `calls` if there is for that piece.
 void PiecePipeline::announce(const Call& call) {
   mine_.calls[call.number % mine_.calls.size()] = call;
+  observe_arrival(team_, call.number);
   mine_.announced = call.number;
   if (world_ != nullptr) world_->post(call, nullptr, nullptr);
 }
@@ -144,10 +146,13 @@ void PiecePipeline::fold(uint64_t number, const Piece& piece) {
   inputs_[team_.local_rank()] = piece.in;
   const Call& call = piece.call;
   std::byte* result = segment_.result(number);
-  if (divides_early(call) && !team_.map.has_equal_hosts())
-    return reduce::divide_sum(call.dtype, inputs_, settings_.world_size, result, piece.count);
-  reduce::fold(call.dtype, divides_late(call) && world_ != nullptr ? Op::kSum : call.op, inputs_, result,
-               piece.count);
+  if (divides_early(call) && !team_.map.has_equal_hosts()) {
+    reduce::divide_sum(call.dtype, inputs_, settings_.world_size, result, piece.count);
+  } else {
+    reduce::fold(call.dtype, divides_late(call) && world_ != nullptr ? Op::kSum : call.op, inputs_, result,
+                 piece.count);
+  }
+  observe_fold(team_, call.dtype, inputs_, result, piece.bytes());
 }
 
 void PiecePipeline::mark_ready(uint64_t number) {
@@ -204,6 +209,8 @@ void PiecePipeline::take_result(const std::byte* result) {
   offer_room();
   if (number + 1 < calls_.front().end_piece) return;
   calls_.pop_front();
+  if (calls_.empty()) call_on_host_.reset();
+  collect_observations(team_);
   mine_.finished = ++finished_;
 }
 

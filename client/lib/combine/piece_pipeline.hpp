@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "client/lib/combine/host_observer.hpp"
 #include "client/lib/combine/rails.hpp"
 #include "proto/schedule.hpp"
 
@@ -88,6 +89,7 @@ class PiecePipeline {
   std::deque<PostedCall> calls_;  // not finished
   uint64_t posted_ = 0;           // pieces
   uint64_t finished_ = 0;         // calls
+  std::optional<CallOnHost> call_on_host_;
   std::vector<const std::byte*> inputs_;
   std::array<size_t, Segment::kInFlight> collected_bytes_{};  // of the latest pieces
 };

@@ -147,6 +147,7 @@ void CallQueue::take_answers(std::span<const Answer> answers, Time now) {
       pacer_.on_timeout(now);
     if (answered.sets_the_pace) pace_ = std::max(pace_, chunk);
     pacer_.on_answered(answered.bytes);
+    meter_.on_answered(answered.metered, answered.reducer, answered.call_end, sent_at, now);
     if (samples) sampler_.on_answered(answered.reducer, sent_at, answered.call_end, now);
   }
   for (; first_unanswered_ < next_to_send_ && slot(first_unanswered_).answered; ++first_unanswered_) {
@@ -223,6 +224,11 @@ CallQueue::Threads CallQueue::dispatch() {
     Slot& dealt = slot(next_to_send_);
     dealt = {dealt.held, task.replay ? 0 : calls_[dispatching_call_ - calls_.front().call.number].end_chunk,
              task.header.bytes, task.lane.reducer, dealer_->schedule().has_large_share(next_to_send_)};
+    const proto::Call& call = task.header.call;
+    // The library's own calls have the number 0.
+    if (call.number != 0)
+      dealt.metered = {static_cast<uint32_t>(task.count * size_of(call.dtype)),
+                       static_cast<uint8_t>(call.kind == proto::Kind::kAllReduce ? 2 : 1)};
 
     const size_t thread = thread_of(task.lane);
     if (tasks_[thread].empty()) threads.set(thread);
@@ -304,6 +310,11 @@ uint64_t CallQueue::first_unanswered_by(size_t reducer) const {
     if (dealt.reducer == reducer && !dealt.answered) return chunk;
   }
   return kNoChunk;
+}
+
+CallMeter::Reading CallQueue::take_reading() {
+  const std::lock_guard lock(mutex_);
+  return meter_.take();
 }
 
 void CallQueue::set_balance(const Balance& balance) {

@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "client/lib/core/call_meter.hpp"
 #include "client/lib/core/dealer.hpp"
 #include "client/lib/core/outcomes.hpp"
 #include "client/lib/core/pacer.hpp"
@@ -126,6 +127,7 @@ class CallQueue : public Outcomes {
   Progress progress() const;
   // The first chunk that went to `reducer` in this view and has not come back, or kNoChunk.
   uint64_t first_unanswered_by(size_t reducer) const;
+  CallMeter::Reading take_reading();
   // These four are for rank 0. A sample covers only chunks that were dealt by the latest balance.
   void set_balance(const Balance& balance);
   bool has_latest_balance() const;
@@ -165,6 +167,7 @@ class CallQueue : public Outcomes {
     uint32_t bytes = 0;
     uint16_t reducer = 0;
     bool sets_the_pace = false;
+    CallMeter::Chunk metered;
     bool answered = false;
   };
   using Threads = std::bitset<config::kSettings.threads.most>;
@@ -212,6 +215,7 @@ class CallQueue : public Outcomes {
   std::optional<uint64_t> sampling_since_;  // the Dealer's balance_since() when the sampler was restarted
   Pacer pacer_;
   RateSampler sampler_;
+  CallMeter meter_;
   uint64_t first_unanswered_ = 0;
   uint64_t first_missing_ = 0;
   uint64_t next_to_send_ = 0;

@@ -355,6 +355,13 @@ void Membership::send_heartbeats() {
   for (size_t reducer = 0; reducer < peers_.size(); ++reducer) send_heartbeat(reducer);
 }
 
+void Membership::tell_reducers(const proto::Observations& observations) {
+  for (size_t reducer = 0; reducer < peers_.size(); ++reducer) {
+    // `allsum status` asks only the pool.
+    if (peers_[reducer].is_up() && !peers_[reducer].is_own()) io_.send(reducer, observations);
+  }
+}
+
 void Membership::on_report(size_t reducer, proto::Report report) {
   ReducerPeer& peer = peers_[reducer];
   leave_out(view_.departed, report);
@@ -423,6 +430,7 @@ void Membership::open_lanes_if_ready() {
   if (job_incarnation_ == 0 && all_joined_at_ && directory_.expects_an_answer(now_ - *all_joined_at_)) return;
   if (std::exchange(job_incarnation_, first->job_incarnation) == 0) on_first_start();
   shares_hosts_ = first->shares_hosts;
+  hosts_ = std::clamp<size_t>(first->hosts, 1, settings_.world_size);
   first_chunk_ = first->first_chunk;
   cut_ = first->cut;
   path_ = {.pool = pool,

@@ -60,6 +60,12 @@ class Membership {
   // Ends it with a failure that is as true for the other ranks.
   void fail(const proto::Failure& why) { end(why, why); }
 
+  // For the UsageMeter.
+  void tell_reducers(const proto::Observations& observations);
+  const ReducerPeers& peers() const { return peers_; }
+  const CallQueue::Path& path() const { return path_; }
+  size_t hosts() const { return hosts_; }
+
   // For any thread.
   Roster& roster() { return roster_; }
 
@@ -138,6 +144,7 @@ class Membership {
   Phase phase_ = Phase::kGathering;
   bool started_ = false;
   bool shares_hosts_ = false;
+  size_t hosts_ = 1;
   bool closing_ = false;
   uint64_t job_incarnation_ = 0;
   std::optional<Time> all_joined_at_;

@@ -41,6 +41,9 @@ proto::Join join_of(const CoreSettings& settings, const ReducerPeer& peer, uint6
       .attempt = settings.attempt,
       .open_as = settings.open_as,
       .is_joiner = settings.is_joiner,
+      .launch = settings.launch,
+      .global_rank = settings.global_rank.value_or(
+          settings.labels.labels.empty() ? -1 : settings.labels.of(settings.rank)),
   };
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/lib/core/call_meter.hpp"
+
 namespace allsum::client {
 namespace {
 
@@ -13,8 +15,6 @@ constexpr int kLeastRoundTrips = 8;
 constexpr uint64_t kSampleChunksPerReducer = 16;
 // With a round trip, this stands for the wait for a call's first answer.
 constexpr Duration kFirstAnswer = 100us;
-// A longer wait for it is one for another rank.
-constexpr Duration kLongestLeadIn = 20ms;
 
 }  // namespace
 

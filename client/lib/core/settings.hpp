@@ -32,6 +32,8 @@ struct CoreSettings {
   uint16_t rank = 0;
   uint16_t world_size = 1;
   proto::RankLabels labels;
+  std::string launch;  // these two as in allsum_options
+  std::optional<int> global_rank;
   std::vector<std::string> reducers;  // the entries of ALLSUM_SERVERS, sorted
   uint64_t rank_incarnation = 1;      // random; tells this communicator from any other that claims its rank
 

@@ -25,6 +25,7 @@ Communicator::Communicator(RuntimeSettings settings)
        context_->io_threads(settings_.io_threads, settings_.reducers.size() + settings_.own_reducers.size(),
                             settings_.socket_tuning.busy_poll_microseconds)) {
     lane_groups_.emplace_back(lane_groups_.size(), *thread, settings_, call_queue_, counters_);
+    usage_meter_.add_thread(*thread);
   }
   has_stopped_ = context_->serve({[this](std::vector<pollfd>& entries) { watch(entries); },
                                   [this](std::span<const pollfd> entries) { return step(entries); }});
@@ -83,7 +84,9 @@ std::optional<Duration> Communicator::step(std::span<const pollfd> entries) {
     std::exchange(started_, std::nullopt)->set_value(membership_.has_started());
   }
   if (!membership_.is_ending()) return io_.needs_polling() ? kPoll : kTick;
-  return io_.flush_and_close() && membership_.has_ended() ? std::nullopt : std::optional(kPoll);
+  if (!io_.flush_and_close() || !membership_.has_ended()) return kPoll;
+  usage_meter_.finish();
+  return std::nullopt;
 }
 
 void Communicator::run_membership() {
@@ -99,6 +102,7 @@ void Communicator::run_membership() {
     requested_pool_share_.compare_exchange_strong(share, 0);
   }
   membership_.tick();
+  usage_meter_.tick(net::now());
 }
 
 }  // namespace allsum::client

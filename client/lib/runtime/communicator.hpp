@@ -9,6 +9,7 @@
 #include "client/lib/core/council.hpp"
 #include "client/lib/runtime/context.hpp"
 #include "client/lib/runtime/socket_control_io.hpp"
+#include "client/lib/runtime/usage_meter.hpp"
 #include "common/host/bell.hpp"
 
 namespace allsum::client {
@@ -87,6 +88,7 @@ class Communicator {
   AwakeTime awake_;
   SocketControlIo io_{settings_, call_queue_, lane_groups_};
   Membership membership_;
+  UsageMeter usage_meter_{settings_, call_queue_, membership_};
 
   PoolCouncil council_{settings_, call_queue_, membership_.roster()};
 };

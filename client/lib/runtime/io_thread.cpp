@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "client/lib/runtime/lane_group.hpp"
+#include "common/net/clock.hpp"
 #include "common/net/socket_tuning.hpp"
 #include "common/net/thread.hpp"
 
@@ -29,6 +30,11 @@ void IoThread::run_task(const std::function<void()>& task) {
   if (task_error_) std::rethrow_exception(std::exchange(task_error_, nullptr));
 }
 
+Duration IoThread::busy_time() const {
+  const auto [running, waiting] = times_.read();
+  return std::min(running, outside_waits_.load()) + waiting;
+}
+
 void IoThread::finish_task() {
   try {
     (*task_)();
@@ -43,13 +49,16 @@ void IoThread::finish_task() {
 
 void IoThread::run() {
   std::array<epoll_event, 256> events{};
+  times_.follow_this_thread();
   for (bool more = false; !stopping_;) {
     for (const epoll_event& event : epoll_.wait(events, more ? 0 : -1)) {
       if (event.data.ptr != nullptr) *static_cast<uint32_t*>(event.data.ptr) |= event.events;
     }
+    const Time woken = net::now();
     if (task_ != nullptr) finish_task();
     more = false;
     for (LaneGroup* group : groups_) more = group->move_bytes() || more;
+    outside_waits_.store(outside_waits_.load() + net::now() - woken, std::memory_order_relaxed);
   }
 }
 

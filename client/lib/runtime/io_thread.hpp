@@ -11,6 +11,7 @@
 
 #include "common/net/doorbell.hpp"
 #include "common/net/epoll.hpp"
+#include "common/net/thread_times.hpp"
 
 namespace allsum::client {
 
@@ -27,6 +28,8 @@ class IoThread {
   // For the control thread: runs `task` on this one, between two rounds of I/O, and waits for it.
   void run_task(const std::function<void()>& task);
   void stop();
+  // How long it has had work to do. Busy polling does not count.
+  Duration busy_time() const;
 
   // For tasks. A socket's tag is the uint32_t in which its events gather.
   std::vector<LaneGroup*>& groups() { return groups_; }
@@ -47,6 +50,8 @@ class IoThread {
   std::atomic<const std::function<void()>*> task_ = nullptr;
   std::exception_ptr task_error_;
   std::atomic<bool> stopping_ = false;
+  net::ThreadTimes times_;
+  std::atomic<Duration> outside_waits_{};
   std::thread thread_;
 };
 

@@ -107,6 +107,9 @@ void read_times(const allsum_options& options, CoreSettings& settings) {
 }
 
 void read_rank_labels(const allsum_options& options, CoreSettings& settings) {
+  if (options.global_rank != nullptr) settings.global_rank = *options.global_rank;
+  if (settings.global_rank.value_or(0) < 0)
+    config::reject("options.global_rank", cat(*options.global_rank), "a number of 0 or more");
   if (options.rank_labels == nullptr) return;
   settings.labels = {{options.rank_labels, options.rank_labels + settings.world_size}};
   if (const int least = std::ranges::min(settings.labels.labels); least < 0)
@@ -208,6 +211,8 @@ RuntimeSettings read_runtime_settings(const allsum_options& options) {
   settings.rank_incarnation = random_id();
   // Last, so that a rejected setting does not use up an ordinal.
   settings.job = settings.open_as = read_job_name(options);
+  const bool has_launch = options.launch != nullptr && *options.launch != '\0';
+  settings.launch = has_launch ? std::string(options.launch).substr(0, proto::kMaxJobName) : settings.job;
   if (options.job == nullptr)
     settings.job +=
         cat("/", config::restarts_from_environment(), "/", next_ordinal(settings.open_as, settings.rank));
@@ -217,7 +222,7 @@ RuntimeSettings read_runtime_settings(const allsum_options& options) {
 RuntimeSettings read_joiners_settings(allsum_options options) {
   const std::string name = read_job_name(options);
   options.job = name.c_str();
-  options.rank_labels = nullptr;
+  options.rank_labels = options.global_rank = nullptr;
   if (options.party == nullptr) {
     options.rank = 0;
     options.world_size = 1;
