@@ -38,7 +38,7 @@ double lag_threshold(const RateSample& sample) {
   if (waits.empty()) return 0;
   std::ranges::sort(waits);
   const double quick = waits[(waits.size() - 1) / 4];
-  return std::max({waits.back() / 3, 1.5 * quick, 3 * quick - 2 * Seconds(sample.round_trip).count(),
+  return std::max({waits.back() / 3, 1.5 * quick, 1.75 * quick - 0.75 * Seconds(sample.round_trip).count(),
                    quick + Seconds(1ms).count()});
 }
 
