@@ -11,7 +11,7 @@ from support.processes import wait_until
 
 FLAGS = {
     "run": "-n --ranks --reducers --colocate --grace --keep-going",
-    "status": "--servers --watch --interval --timeout --json",
+    "status": "--servers --token-file --watch --interval --timeout --json",
     "plan": """--workers --worker-type --worker-gbps --worker-price --reducers --reducer-type --reducer-gbps
         --reducer-price --latency --bytes --params --model --dtype --step-time --compute-time --overlap --goal
         --wire --calibrate --machines --list-machines --json --emit --html --parallelism
@@ -93,14 +93,31 @@ def test_status(processes):
         "sent_bytes_per_second memory_reserved_bytes memory_limit_bytes view_changes refusals",
     )
     (job,) = report["jobs"]
+    assert job.pop("gain") is None
+    (group,) = job.pop("groups")
+    assert group.keys() == job.keys()
     has(
         job,
         "name state world_size reducers reducers_in_use calls calls_per_second bytes_per_second "
         "straggler waiting first_non_finite latest_non_finite absent lost silent ranks "
         "generation departed joiners join_name is_joiner",
     )
-    has(job["waiting"], "call description seconds ranks")
-    has(job["ranks"][0], "host wait_seconds recent_wait_share")
+    has(job["waiting"], "call description seconds ranks group")
+    has(job["ranks"][0], "rank host wait_seconds recent_wait_share")
+
+
+def test_the_gain_in_the_status_and_at_the_end_of_a_run(processes):
+    pool = processes.start_pool(1).env
+    command = [ALLSUM, "run", "-n", 2, "--", ALLSUM, "bench", "--sizes", "1M"]
+    last_line = processes.run([*command, "-n", 2], pool).err().splitlines()[-1]
+    assert re.fullmatch(r"allsum: calls reached [\d.]+ [MG]bit/s, paced by .*; no estimate.*", last_line)
+    processes.start([*command, "--duration", "5m"], pool)
+
+    def gain():
+        status = processes.run([ALLSUM, "status", "--json", "--interval", "200ms", "--timeout", 60], pool)
+        return next((job["gain"] for job in json.loads(status.out())["jobs"] if job["gain"]), None)
+
+    has(wait_until("a gain", gain), "bytes_per_second pace reducer estimate_over_ring is_upper_bound")
 
 
 def test_status_of_a_reducer_that_is_not_there():
