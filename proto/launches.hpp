@@ -18,6 +18,7 @@ std::vector<int> global_ranks(const JobSnapshot& group, const Ranks& ranks);
 // Where NaN or Inf came from, before it spread to other groups.
 struct Origin {
   const JobSnapshot* group;
+  std::string group_name;  // of the communicator that counts `event.call`
   NonFiniteEvent event;
   std::vector<int> ranks;  // global
 };

@@ -181,6 +181,15 @@ struct Invitation {
   }
 };
 
+// Where a sum held NaN or Inf.
+struct NonFiniteEvent {
+  uint64_t call = 0;   // 0 if there has been none
+  Ranks ranks;         // whose inputs held one; none if the sum overflowed
+  uint64_t at_us = 0;  // by the wall clock, which orders the events of several communicators
+  bool operator==(const NonFiniteEvent&) const = default;
+  static auto fields(auto& m) { return std::tie(m.call, m.ranks, m.at_us); }
+};
+
 // What a rank's process has seen of all its communicators. The reducer only shows it to users.
 struct Observations {
   uint64_t process = 0;  // random
@@ -188,12 +197,12 @@ struct Observations {
   // The rest is about calls within the host, which no reducer sees.
   uint64_t held_up_us = 0;  // how long the others there have waited for it, since this communicator was made
   bool has_call_on_host = false;
-  uint64_t first_non_finite_us = 0;  // when its input held NaN or Inf, as in JobState; 0 if it never has
-  uint64_t latest_non_finite_us = 0;
+  NonFiniteEvent first_non_finite;  // as in JobState, but of its own input and with no ranks
+  NonFiniteEvent latest_non_finite;
   bool operator==(const Observations&) const = default;
   static auto fields(auto& m) {
-    return std::tie(m.process, m.recent, m.held_up_us, m.has_call_on_host, m.first_non_finite_us,
-                    m.latest_non_finite_us);
+    return std::tie(m.process, m.recent, m.held_up_us, m.has_call_on_host, m.first_non_finite,
+                    m.latest_non_finite);
   }
 };
 
@@ -291,15 +300,6 @@ struct ReducerState {
     return std::tie(m.version, m.instance, m.uptime_ms, m.threads, m.memory_limit, m.memory_reserved,
                     m.received_bytes, m.sent_bytes, m.chunks, m.calls, m.view_changes, m.refusals, m.jobs);
   }
-};
-
-// Where a sum held NaN or Inf.
-struct NonFiniteEvent {
-  uint64_t call = 0;   // 0 if there has been none
-  Ranks ranks;         // whose inputs held one; none if the sum overflowed
-  uint64_t at_us = 0;  // by the wall clock, which orders the events of several communicators
-  bool operator==(const NonFiniteEvent&) const = default;
-  static auto fields(auto& m) { return std::tie(m.call, m.ranks, m.at_us); }
 };
 
 struct JobState {

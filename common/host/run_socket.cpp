@@ -23,8 +23,7 @@ constinit std::atomic<bool> has_reported_regrouping = false;
 constinit std::atomic<bool> has_lost_peer = false;
 constinit std::atomic<bool> has_aborted = false;
 
-void send_report(RunReport report, int most_tries = kMostTries) {
-  const std::string text = config::kSettings.run_socket.text().value_or("");
+void send_to(const std::string& text, RunReport report, int most_tries) {
   const size_t colon = text.find(':');
   if (colon == std::string::npos) return;
   report.key = std::strtoull(&text[colon + 1], nullptr, 10);
@@ -35,6 +34,10 @@ void send_report(RunReport report, int most_tries = kMostTries) {
                                 reinterpret_cast<const sockaddr*>(&address), sizeof address);
     if (sent >= 0 || errno != EAGAIN || tries == most_tries) return;
   }
+}
+
+void send_report(const RunReport& report) {
+  send_to(config::kSettings.run_socket.text().value_or(""), report, kMostTries);
 }
 
 void send_once(std::atomic<bool>& has_sent, RunReport::Kind kind) {
@@ -61,8 +64,8 @@ void report_creation() {
   send_report({.kind = follows_abort ? RunReport::kCreationAfterAbort : RunReport::kCreation});
 }
 
-void report_usage(uint64_t process, const proto::Usage& total, bool waits) {
-  send_report({.kind = RunReport::kUsage, .process = process, .usage = total}, waits ? kMostTries : 1);
+void report_usage(const std::string& socket, uint64_t process, const proto::Usage& total) {
+  send_to(socket, {.kind = RunReport::kUsage, .process = process, .usage = total}, 1);
 }
 
 RunSocket::RunSocket() : socket_(datagram_socket()), name_(cat("allsum-run-", random_id())) {

@@ -19,8 +19,9 @@ void report_generation(uint32_t generation);  // 0 for one after this process's 
 void note_lost_peer();
 void note_abort();
 void report_creation();
-// Each report replaces the process's last. Unless it `waits`, it is dropped if the socket has no room.
-void report_usage(uint64_t process, const proto::Usage& total, bool waits);
+// For the library's own threads, which must neither wait nor read the environment. `socket` is the value of
+// ALLSUM_RUN_SOCKET. Each report replaces the process's last, and is dropped if there is no room.
+void report_usage(const std::string& socket, uint64_t process, const proto::Usage& total);
 
 struct RunReport {
   enum Kind : uint32_t {

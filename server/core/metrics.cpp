@@ -87,7 +87,8 @@ void JobMetrics::add_group(const proto::JobSnapshot& group, size_t waiting_to_jo
   reducers_out.add(labels, cat(state.pool_size - state.reducers_in_use));
   bytes.add(labels, cat(state.result_bytes));
   stalled.add(labels, seconds(state.open_ms * 1000));
-  if (state.open_ms < 1000) return;
+  // A rail's rank only carries for its host, and the rail's world knows which rank there is late.
+  if (state.open_ms < 1000 || proto::is_rail(state)) return;
   for (const int rank : global_ranks(group, state.awaited)) awaited.add(of_rank(labels, rank), "1");
 }
 
@@ -106,7 +107,7 @@ void JobMetrics::add_launch(const std::string& launch, proto::Groups groups) {
   const std::optional<proto::Origin> origin = first_origin(groups);
   if (!origin) return;
   for (const int rank : origin->ranks) {
-    const std::string labels = of_rank(labels_of(origin->group->state), rank);
+    const std::string labels = of_rank(cat("name=", launch, ",group=", label(origin->group_name)), rank);
     non_finite.add(labels, cat(origin->event.call));
     non_finite_time.add(labels, seconds(origin->event.at_us));
   }

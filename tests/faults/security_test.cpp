@@ -306,8 +306,9 @@ TEST_CASE("a job's name stays text in logs, metrics and errors") {
   Reducer reducer;
   const Ranks ranks(reducer.address(), 1, {}, name);
   reducer.process().wait_for_output(R"(job "a\"} 1\x0aforged_metric 7\x0d\x1b[2J{}%s%n\\\xff": rank 0)");
-  CHECK_THAT(reducer.get("/metrics"),
-             Has(R"(allsum_job_ranks{name="a\"} 1\\x0aforged_metric 7\\x0d\\x1b[2J{}%s%n\\\\xff"} 1)"));
+  CHECK_THAT(
+      reducer.get("/metrics"),
+      Has(R"(allsum_job_ranks{name="a\"} 1\\x0aforged_metric 7\\x0d\\x1b[2J{}%s%n\\\\xff",group="a\"} 1\\x0a)"));
 
   Options options = options_for(reducer.address(), name, 0, 2);
   options.join_timeout_seconds = 0.3;

@@ -46,8 +46,14 @@ std::vector<Script> seeds() {
     add(proto::ReducerState{.version = "0\x1b", .uptime_ms = time, .sent_bytes = time, .jobs = 1});
     add(proto::JobState{
         "j\xc3\xa9\n", 9, 2, 2, 2, time, time, time, 4, "sum", time, {1}, {0}, {1}, {7}, {1, {0}}, {2, {}}});
-    add(proto::RankState{
-        "a:1", 0, 0, {}, 0, 1, {1, {9, 9, 9, 9, 9, {0, 0, 0, 9}, {'\n'}}, 5, true, 1, 1}, 5});
+    add(proto::RankState{"a:1",
+                         0,
+                         0,
+                         {},
+                         0,
+                         1,
+                         {1, {9, 9, 9, 9, 9, {0, 0, 0, 9}, {'\n'}}, 5, true, {1, {}, 1}, {1, {}, 1}},
+                         5});
     add(proto::RankState{"b:1", 5, 900 * time, {{10, 200}, {100, 200}}, 5});
     script.numbers({0});
   }

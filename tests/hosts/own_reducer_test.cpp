@@ -139,7 +139,7 @@ TEST_CASE("under allsum run a job outlives its whole pool, and takes that back")
   for (Process& host : hosts) {
     CHECK(host.wait() == 0);
     const std::string said = host.err();
-    CHECK(std::ranges::count(said, '\n') == 2);
+    CHECK(std::ranges::count(said, '\n') == 3);  // the last is the gain
   }
 }
 

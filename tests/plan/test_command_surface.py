@@ -93,7 +93,7 @@ def test_status(processes):
         "sent_bytes_per_second memory_reserved_bytes memory_limit_bytes view_changes refusals",
     )
     (job,) = report["jobs"]
-    assert job.pop("gain") is None
+    del job["gain"]
     (group,) = job.pop("groups")
     assert group.keys() == job.keys()
     has(

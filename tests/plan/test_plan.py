@@ -353,3 +353,18 @@ def test_the_charts_mark_the_advice(tmp_path):
         run(f"plan {flags} --latency 0 --html", tmp_path / "a.html")
         text = HtmlReport(tmp_path / "a.html", charts=4).text
         assert f"recommended: {mark}" in text and "a worker's link" in text
+
+
+def test_no_plan_passes_the_limits_on_ranks_and_own_reducers():
+    job = "--worker-type a2-highgpu-8g --params 340M --backend allsum"
+    assert "4800 ranks" in run(f"plan --workers 600 {job}", status=2).stderr
+    # Only 256 of the workers sum, so each of those takes more than a ring's share.
+    pools = plan(f"--workers 400 {job} --latency 1ns")["pools"]
+    wanted = (1 + 398 / 256) / (2 * 399 / 400)
+    assert pools["colocated"]["allreduce_seconds"] == pytest.approx(
+        wanted * pools["ring"]["allreduce_seconds"], 0.01
+    )
+
+
+def test_two_workers_get_a_pool_where_their_own_cores_hold_a_narrow_wire_back():
+    assert plan("--workers 2 --worker-type a2-highgpu-8g --params 340M --wire int8")["use_pool"]

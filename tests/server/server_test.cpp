@@ -149,7 +149,8 @@ allsum_rank_first_non_finite_call gauge)");
   const test::Ranks ranks(reducer.address(), 1, {}, "j");
   const std::string page = reducer.get("/metrics");
   for (std::string line; std::getline(released, line);) CHECK_THAT(page, Has("# TYPE " + line + "\n"));
-  CHECK_THAT(page, Has("allsum_build_info{version=") && Has(R"(wait_seconds_total{name="j",rank="0"})"));
+  CHECK_THAT(page,
+             Has("allsum_build_info{version=") && Has(R"(wait_seconds_total{name="j",group="j",rank="0"})"));
 }
 
 TEST_CASE("it serves several jobs at once, and sleeps when they have gone") {

@@ -131,7 +131,7 @@ WEAKENINGS = {
     ),
     "survivors fail their calls without settling": (
         "server/core/job.cpp",
-        ("view_.departed.empty() ? 0 : cut}", "view_.departed.empty() ? 0 : std::min(cut, first_chunk)}"),
+        ("view_.departed.empty() ? 0 : cut,", "view_.departed.empty() ? 0 : std::min(cut, first_chunk),"),
     ),
     "survivors wait for a part that none of them holds": (
         "client/lib/core/call_queue.cpp",

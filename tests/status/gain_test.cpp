@@ -1,6 +1,7 @@
 // From one rank's measurements to the sentence that users read.
 #include "client/cli/status/gain.hpp"
 
+#include "client/cli/launch/run_usage.hpp"
 #include "client/lib/core/pace.hpp"
 #include "common/base/text.hpp"
 #include "tests/support/catch.hpp"
@@ -38,7 +39,9 @@ TEST_CASE("the pace and the gain follow the size of the pool") {
         "such links (an estimate)");
   CHECK_THAT(sentence_for(second_of(0, 0, 100)), Has("the workers' links; about 1.00 times"));
   CHECK_THAT(sentence_for(second_of(4, 140, 40)), Has("the pool; about 1.38 times"));
-  CHECK_THAT(sentence_for(second_of(2, 100, {})), Has("the pool; about 0.44 times"));
+  PaceEvidence without_trials = second_of(8, 100, 0);
+  without_trials.balances = false;
+  CHECK_THAT(sentence_for(without_trials), Has("the workers' links or the pool; at most"));
   CHECK_THAT(sentence_for(second_of(8, 100, {})), Has("the workers' links or the pool; at most 1.75 times"));
 }
 
@@ -74,6 +77,8 @@ TEST_CASE("a straggler lowers the rate, and a ring would wait for it too") {
   PaceEvidence evidence = second_of(8, 100, 0);
   evidence.calls.late = 3s;
   CHECK_THAT(sentence_for(evidence), Has("250 Mbit/s, paced by a straggler; about 1.19 times"));
+  evidence.round_trip = 50ms;
+  CHECK_THAT(sentence_for(evidence), Has("250 Mbit/s, paced by the waits for"));
 }
 
 TEST_CASE("small calls and jobs on one host get no estimate") {
@@ -87,6 +92,13 @@ TEST_CASE("a host's rails add up to its rate") {
   const std::vector<proto::Usage> rails(8, client::judge_pace(second_of(8, 100, 0)));
   CHECK_THAT(describe(cli::estimate_gain(cli::usage_of_host(rails)).value()),
              Has("8.0 Gbit/s, paced by the workers' links; about 1.75 times"));
+}
+
+TEST_CASE("the processes of a restart do not add to the rate") {
+  cli::RunUsage run;
+  for (uint64_t process = 0; process < 6; ++process)
+    run.hear(process, client::judge_pace(second_of(8, 100, 0)), process / 2 * 10s + process * 1ms);
+  CHECK_THAT(describe(cli::estimate_gain(run.total()).value()), Has("2.0 Gbit/s"));
 }
 
 TEST_CASE("the meter tells a late rank from a transfer, and counts a shared moment once") {

@@ -61,9 +61,10 @@ TEST_CASE("the ranks that wait for the straggler, and pass its NaN on, are not b
   SECTION("where the shards meet on their host") {
     launch.in_world(5).recently_held_up_us = 3 * kSecond;
     launch.in_world(5).observations = {
-        .process = 1, .held_up_us = 3 * kSecond, .first_non_finite_us = 50 * kSecond};
-    launch.in_world(6).observations = {.process = 2, .first_non_finite_us = 51 * kSecond};
-    launch.in_world(0).observations = {.process = 3, .first_non_finite_us = 49 * kSecond};  // by a slow clock
+        .process = 1, .held_up_us = 3 * kSecond, .first_non_finite = {7, {}, 50 * kSecond}};
+    launch.in_world(6).observations = {.process = 2, .first_non_finite = {7, {}, 51 * kSecond}};
+    launch.in_world(0).observations = {.process = 3,
+                                       .first_non_finite = {7, {}, 49 * kSecond}};  // by a slow clock
   }
   SECTION("where they meet at the reducers") {
     proto::JobSnapshot& shards = launch.add(where = "shards-1", {4, 5, 6, 7});
@@ -77,6 +78,17 @@ TEST_CASE("the ranks that wait for the straggler, and pass its NaN on, are not b
   CHECK_THAT(page, Has("gauge\nallsum_rank_first_non_finite_time_seconds{name=\"run\",group=\"run/" + where +
                        "\",rank=\"5\"} 50.00"));
   CHECK_THAT(page, Has("rank=\"5\"} 3.000000\n"));
+}
+
+TEST_CASE("a rail's carrier is not blamed for its host, and its pieces are not taken for calls") {
+  ShardedLaunch launch;
+  proto::JobSnapshot& rail = launch.add("world/77/rail-2", {2, 6});
+  rail.state.first_non_finite = {2, {1}, 50 * kSecond};
+  rail.state.open_ms = 2000;
+  rail.state.awaited = {1};
+  launch.in_world(5).observations = {.process = 1, .first_non_finite = {9, {}, 50 * kSecond}};
+  CHECK_THAT(to_text(launch.summary()), Has("first NaN or Inf: call 9 of world, from rank 5 (h1)"));
+  CHECK_THAT(server::prometheus_text(launch.snapshot), !Has("allsum_rank_awaited{"));
 }
 
 TEST_CASE("a call waits for the rank that is in no call itself") {

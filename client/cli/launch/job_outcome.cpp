@@ -14,7 +14,6 @@ uint64_t JobOutcome::add_worker() { return generations_.emplace(random_id(), 0).
 void JobOutcome::hear(const RunReport& report) {
   const auto worker = generations_.find(report.key);
   if (worker == generations_.end()) return;
-  if (report.kind == RunReport::kUsage) usages_[report.process] = report.usage;
   has_used_pool_ |= report.kind == RunReport::kUsesPool;
   has_communicator_ |= report.kind == RunReport::kCreation;
   regroups_ |= report.kind == RunReport::kRegroups;
@@ -29,13 +28,6 @@ void JobOutcome::hear(const RunReport& report) {
 }
 
 void JobOutcome::note_failure(uint64_t worker, int status) { failures_.push_back({worker, status}); }
-
-std::vector<proto::Usage> JobOutcome::usages() const {
-  std::vector<proto::Usage> all;
-  all.reserve(usages_.size());
-  for (const auto& [process, usage] : usages_) all.push_back(usage);
-  return all;
-}
 
 bool JobOutcome::outlives_failures() const {
   if (rule_ == AfterFailure::kEndUnlessRegrouping) return regroups_ || newest_generation_ > 0;

@@ -21,13 +21,12 @@ class JobOutcome {
 
   // Gives the key for its reports.
   uint64_t add_worker();
+  bool knows(uint64_t key) const { return generations_.contains(key); }
   void hear(const host::RunReport& report);
   void note_failure(uint64_t worker, int status);
 
   bool has_failure() const { return !failures_.empty(); }
   bool has_used_pool() const { return has_used_pool_; }
-  // Of each process that has reported any.
-  std::vector<proto::Usage> usages() const;
   bool outlives_failures() const;
   // Whether the workers could still learn of a failure, and regroup.
   bool may_regroup() const { return rule_ == AfterFailure::kEndUnlessRegrouping && has_communicator_; }
@@ -44,7 +43,6 @@ class JobOutcome {
   std::map<uint64_t, uint32_t> generations_;  // by worker
   uint32_t newest_generation_ = 0;
   std::vector<Failure> failures_;
-  std::map<uint64_t, proto::Usage> usages_;  // by process
   bool has_used_pool_ = false;
   bool has_communicator_ = false;
   bool regroups_ = false;

@@ -1,6 +1,7 @@
 #include <filesystem>
 #include <memory>
 #include <stdexcept>
+#include <utility>
 
 #include "client/cli/command.hpp"
 #include "client/cli/launch/launch.hpp"
@@ -47,14 +48,16 @@ bool is_srun_or_mpirun(const std::filesystem::path& program) {
   return program.stem() == "srun" || program.stem() == "mpirun" || program.stem() == "mpiexec";
 }
 
-void say_gain(const Launch& job, std::span<const proto::Usage> processes) {
-  // Where a launcher starts this command for each rank, the first speaks for the host's.
+void say_gain(const Launch& job, const proto::Usage& usage) {
+  const std::optional<Gain> gain = estimate_gain(usage);
+  // Where a launcher starts this command for each rank, it sees only a share, and one host's ranks are
+  // enough.
   const size_t commands = job.ranks || job.machine ? 1 : config::ranks_on_this_host();
-  if (commands > 1 && config::local_rank() != 0) return;
-  std::optional<Gain> gain = estimate_gain(usage_of_host(processes));
-  if (!gain) return;
-  gain->bytes_per_second *= static_cast<double>(commands);
-  say(describe(*gain), Severity::kInfo);
+  if (!gain || (commands > 1 &&
+                std::cmp_greater_equal(
+                    config::placement_from_environment().value_or(config::Placement()).rank, commands)))
+    return;
+  say(cat(commands > 1 ? "this rank's share of the " : "", describe(*gain)), Severity::kInfo);
 }
 
 int run(Launch job, bool colocate, const std::vector<std::string>& program) {
@@ -81,7 +84,7 @@ int run(Launch job, bool colocate, const std::vector<std::string>& program) {
   config::raise_descriptor_limit();  // each communicator has two connections or more to every reducer
   const bool has_pool = pool_is_named() || (!job.machine && job.reducers != 0);
   job.after_success = [&](const Supervisor& supervisor) {
-    if (!supervisor.is_pool_surely_unused()) return say_gain(job, supervisor.usages());
+    if (!supervisor.is_pool_surely_unused()) return say_gain(job, supervisor.usage());
     if (has_pool) say("the job's processes on this machine sent nothing to the reducers");
   };
   return launch(job);

@@ -16,6 +16,7 @@
 #include "client/cli/command.hpp"
 #include "common/base/text.hpp"
 #include "common/config/settings.hpp"
+#include "common/net/clock.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -266,7 +267,11 @@ void Supervisor::handle_events(std::chrono::milliseconds limit) {
 }
 
 void Supervisor::hear_reports() {
-  while (const auto report = reports_.receive()) job_outcome_.hear(*report);
+  while (const auto report = reports_.receive()) {
+    job_outcome_.hear(*report);
+    if (report->kind == host::RunReport::kUsage && job_outcome_.knows(report->key))
+      usage_.hear(report->process, report->usage, net::now());
+  }
 }
 
 void Supervisor::forward_signal(int signal, bool from_terminal) {

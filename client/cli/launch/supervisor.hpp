@@ -21,6 +21,7 @@
 #include "client/cli/command.hpp"
 #include "client/cli/launch/children.hpp"
 #include "client/cli/launch/job_outcome.hpp"
+#include "client/cli/launch/run_usage.hpp"
 #include "common/net/fd.hpp"
 
 namespace allsum::cli {
@@ -46,7 +47,7 @@ class Supervisor {
   int finish(Seconds grace);
 
   bool is_pool_surely_unused() const { return reports_.descriptor() >= 0 && !job_outcome_.has_used_pool(); }
-  std::vector<proto::Usage> usages() const { return job_outcome_.usages(); }
+  proto::Usage usage() const { return usage_.total(); }
 
  private:
   struct ReducerProcess {
@@ -87,6 +88,7 @@ class Supervisor {
   std::map<pid_t, Worker> workers_;
   host::RunSocket reports_;
   JobOutcome job_outcome_;
+  RunUsage usage_;
   std::optional<int> early_status_;  // of a signal that came before the workers had started
   bool workers_started_ = false;
   bool interrupted_ = false;

@@ -240,6 +240,10 @@ int plan(const PlanOptions& options) {
   fill_hardware(options, input);
   fill_gradients(options, input);
   choose_backend(options, input);
+  const int ranks = input.hardware.workers * std::max(1, input.worker.gpus);
+  require(input.backend != Backend::kAllsum || ranks <= static_cast<int>(proto::kMaxRanks), "this job has ",
+          ranks, " ranks, and allsum's own backend takes ", proto::kMaxRanks,
+          "; the NCCL plugin counts only machines");
   fill_step(options, input);
   if (input.measured) compare_wires(input);
   require(!input.reducers || !options.wants_cheapest,

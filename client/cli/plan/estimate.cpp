@@ -6,6 +6,7 @@
 
 #include "client/cli/input/wire.hpp"
 #include "common/base/link_model.hpp"
+#include "proto/limits.hpp"
 
 namespace allsum::cli {
 namespace {
@@ -145,7 +146,7 @@ Estimate estimate(const Hardware& hardware, const Workload& workload, PoolShape 
   const auto step_with = [&workload](const Transfer& transfer) {
     return step_around(workload.compute.value_or(0), transfer.seconds, workload.overlap);
   };
-  const int colocated = pool.colocated ? hardware.workers : 0;
+  const int colocated = pool.colocated ? std::min<int>(hardware.workers, proto::kMaxOwnReducers) : 0;
   const Transfer transfer = pool.is_ring() ? around_ring(hardware, workload)
                                            : through_pool(hardware, workload, pool.dedicated, colocated);
   Estimate result = {pool,

@@ -44,7 +44,7 @@ Estimate without_pool(const Plan& plan) {
 
 Verdict judge(const Plan& plan, const Estimate& pool) {
   const Estimate& ring = plan.ring;
-  if (plan.hardware.workers == 2) return Verdict::kTwoWorkers;
+  if (plan.hardware.workers == 2 && !is_faster(pool, without_pool(plan))) return Verdict::kTwoWorkers;
   if (!is_faster(pool, ring)) return Verdict::kNoFaster;
   if (!would_take(plan, pool.pool)) return Verdict::kDeclined;
   if (ring.step_seconds < kLeastGain * pool.step_seconds) return Verdict::kHidden;

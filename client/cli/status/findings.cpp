@@ -88,8 +88,7 @@ std::optional<Findings::OpenCall> find_open_call(Summaries groups) {
 
 std::optional<Findings::NonFinite> non_finite_of(const std::optional<proto::Origin>& origin) {
   if (!origin) return std::nullopt;
-  return {{proto::lasting_name(origin->group->state), origin->event.call, origin->ranks,
-           origin->event.ranks.empty()}};
+  return {{origin->group_name, origin->event.call, origin->ranks, origin->event.ranks.empty()}};
 }
 
 std::vector<int> ranks_in(Summaries groups, proto::Ranks JobState::* kind) {

@@ -25,23 +25,26 @@ void observe_arrival(const Team& team, uint64_t call) {
     note_held_up(half, now);
 }
 
-void observe_fold(const Team& team, proto::Dtype dtype, std::span<const std::byte* const> inputs,
+void observe_fold(const Team& team, const proto::Call& call, std::span<const std::byte* const> inputs,
                   const std::byte* result, size_t bytes) {
-  const proto::WireFormat format = proto::Call{.dtype = dtype}.format();
+  const proto::WireFormat format = proto::Call{.dtype = call.dtype}.format();
   if (!reduce::has_non_finite(format, result, bytes)) return;
   const proto::Ranks senders = proto::ranks_where(
       inputs.size(), [&](size_t rank) { return reduce::has_non_finite(format, inputs[rank], bytes); });
   const uint64_t stamp = wall_clock_us() << 1 | (senders.size() == inputs.size() ? 1 : 0);
   for (const uint16_t rank : senders) {
-    uint64_t none = 0;
-    team.segment.states()[rank].non_finite_us.compare_exchange_strong(none, stamp);
+    Segment::RankState& state = team.segment.states()[rank];
+    if (state.non_finite_us != 0) continue;
+    state.non_finite_call = call.number;
+    state.non_finite_us = stamp;
   }
 }
 
 void collect_observations(const Team& team) {
   if (team.mine().non_finite_us == 0) return;
+  const uint64_t call = team.mine().non_finite_call;
   const uint64_t stamp = team.mine().non_finite_us.exchange(0);
-  note_non_finite(stamp >> 1, stamp % 2 == 1);
+  note_non_finite({call, {}, stamp >> 1}, stamp % 2 == 1);
 }
 
 CallOnHost::CallOnHost() { count_calls_on_host(1); }

@@ -11,7 +11,7 @@ namespace allsum::client {
 // Before this rank announces that call.
 void observe_arrival(const Team& team, uint64_t call);
 // On a carrier. `inputs` are by local rank.
-void observe_fold(const Team& team, proto::Dtype dtype, std::span<const std::byte* const> inputs,
+void observe_fold(const Team& team, const proto::Call& call, std::span<const std::byte* const> inputs,
                   const std::byte* result, size_t bytes);
 // Takes note of what carriers have found in this rank's input.
 void collect_observations(const Team& team);

@@ -152,7 +152,7 @@ void PiecePipeline::fold(uint64_t number, const Piece& piece) {
     reduce::fold(call.dtype, divides_late(call) && world_ != nullptr ? Op::kSum : call.op, inputs_, result,
                  piece.count);
   }
-  observe_fold(team_, call.dtype, inputs_, result, piece.bytes());
+  observe_fold(team_, call, inputs_, result, piece.bytes());
 }
 
 void PiecePipeline::mark_ready(uint64_t number) {

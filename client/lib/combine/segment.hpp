@@ -25,7 +25,7 @@ class Segment {
   // slots, a host still has every result that a rank on another may lack when its carrier is lost.
   static constexpr size_t kResults = 2 * kInFlight;
 
-  // Starts as zero bytes. Only its own rank writes it, apart from `alive`, `bell`, `non_finite_us` and the
+  // Starts as zero bytes. Only its own rank writes it, apart from `alive`, `bell`, `non_finite_*` and the
   // seal on `rounds`.
   struct alignas(64) RankState {
     host::AliveFlag alive;
@@ -43,6 +43,7 @@ class Segment {
     std::array<std::atomic<Time>, kInFlight> announced_at;
     // When a carrier found NaN or Inf in its input, until it has taken note. The lowest bit: in all inputs.
     std::atomic<uint64_t> non_finite_us;
+    std::atomic<uint64_t> non_finite_call;
     std::atomic<bool> has_left;
     FailureRecord farewell;  // what the others fail with, once `has_left` is set
     bool goes_on;            // as in Roster, by then

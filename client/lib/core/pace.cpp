@@ -47,7 +47,6 @@ const PacedBy* find_relieved(const std::vector<const PacedBy*>& pool) {
 struct PaceVerdict {
   Pace pace;
   const PacedBy* reducer = nullptr;
-  double link_factor = 1;  // how much more the workers' links are taken to be able to carry
 };
 
 PaceVerdict find_pace(const PaceEvidence& evidence) {
@@ -71,19 +70,22 @@ PaceVerdict find_pace(const PaceEvidence& evidence) {
   if (const PacedBy* lagging = find_lagging(pool)) return {Pace::kReducer, lagging};
 
   // The workers' hosts take what the pool cannot, and trials keep that split right.
-  const bool has_trials = pool.size() < all.size();
+  const bool has_trials = evidence.balances && pool.size() < all.size();
   if (pool.empty() || (has_trials && real(colocated_chunks) < kMostColocatedShare * real(chunks)))
     return {Pace::kLinks};
   if (const PacedBy* relieved = find_relieved(pool)) return {Pace::kReducer, relieved};
-  if (has_trials) return {Pace::kPool};
-  if (pool.size() >= evidence.hosts) return {Pace::kLinksOrPool};
-  return {Pace::kPool, nullptr, real(evidence.hosts) / real(pool.size())};
+  return {has_trials ? Pace::kPool : Pace::kLinksOrPool};
 }
 
 }  // namespace
 
-proto::Usage judge_pace(const PaceEvidence& evidence) {
-  const CallMeter::Reading& calls = evidence.calls;
+proto::Usage judge_pace(PaceEvidence evidence) {
+  CallMeter::Reading& calls = evidence.calls;
+  // On a long path a first answer is slow with no rank late.
+  if (2 * evidence.round_trip > kLongestLeadIn) {
+    for (Duration* time : {&calls.in_flight, &calls.moving, &calls.lead_in}) *time += calls.late;
+    calls.late = {};
+  }
   proto::Usage usage{.moving_us = static_cast<uint64_t>(calls.moving / 1us),
                      .late_us = static_cast<uint64_t>(calls.late / 1us)};
   if (calls.bytes == 0 || evidence.reducers.empty()) return usage;
@@ -103,8 +105,7 @@ proto::Usage judge_pace(const PaceEvidence& evidence) {
   // While calls overlap, one communicator's uplink works beside another's downlink, as under FSDP.
   const double alone = std::min(1.0, Seconds(calls.moving) / std::max(calls.in_flight, 1ns));
   const double both = std::min(up, down);
-  usage.link_bytes =
-      static_cast<uint64_t>(verdict.link_factor * (both + alone * (std::max(up, down) - both)));
+  usage.link_bytes = static_cast<uint64_t>(both + alone * (std::max(up, down) - both));
   usage.bytes = static_cast<uint64_t>(part_of_host * real(calls.bytes));
   usage.ring_bytes =
       static_cast<uint64_t>(part_of_host * ring_link_times(hosts) / 2 * real(calls.ring_passes_bytes));

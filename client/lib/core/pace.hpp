@@ -25,8 +25,10 @@ struct PaceEvidence {
   size_t world_size = 1;
   size_t hosts = 1;
   double cpu_load = 0;  // the share of the time in calls for which the busiest I/O thread had work
+  bool balances = true;
+  Duration round_trip{};
 };
 
-proto::Usage judge_pace(const PaceEvidence& evidence);
+proto::Usage judge_pace(PaceEvidence evidence);
 
 }  // namespace allsum::client

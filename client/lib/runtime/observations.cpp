@@ -45,10 +45,10 @@ void note_held_up(Time from, Time until) {
   if (wait > kLongestLeadIn) own->add({.late_us = static_cast<uint64_t>((wait - kLongestLeadIn) / 1us)});
 }
 
-void note_non_finite(uint64_t at_us, bool with_all_of_its_host) {
+void note_non_finite(const proto::NonFiniteEvent& event, bool with_all_of_its_host) {
   const auto own = ledger.lock();
-  if (own->seen.first_non_finite_us == 0) own->seen.first_non_finite_us = at_us;
-  if (!with_all_of_its_host) own->seen.latest_non_finite_us = at_us;
+  if (own->seen.first_non_finite.call == 0) own->seen.first_non_finite = event;
+  if (!with_all_of_its_host) own->seen.latest_non_finite = event;
 }
 
 void count_calls_on_host(int change) {
@@ -59,9 +59,10 @@ void count_calls_on_host(int change) {
 
 proto::Observations observations() { return ledger.lock()->seen; }
 
-void report_usage(bool is_last) {
+void report_usage(const std::string& run_socket) {
   const Ledger copy = *ledger.lock();
-  if (copy.total.bytes + copy.total.late_us > 0) host::report_usage(copy.seen.process, copy.total, is_last);
+  if (copy.total.bytes + copy.total.late_us > 0)
+    host::report_usage(run_socket, copy.seen.process, copy.total);
 }
 
 }  // namespace allsum::client

@@ -19,22 +19,16 @@ UsageMeter::UsageMeter(const CoreSettings& settings, CallQueue& call_queue, Memb
 void UsageMeter::tick(Time now) {
   if (now < due_ || !membership_.is_running()) return;
   due_ = now + 1s;
-  if (measure()) report_usage(false);
+  measure();
   proto::Observations seen = observations();
   seen.held_up_us -= held_up_before_us_;
   membership_.tell_reducers(seen);
 }
 
-void UsageMeter::finish() {
-  measure();
-  report_usage(true);
-}
-
-// False if no chunk has come back since.
-bool UsageMeter::measure() {
+void UsageMeter::measure() {
   PaceEvidence evidence{call_queue_.take_reading(), {}, settings_.world_size, membership_.hosts()};
   std::vector<CallMeter::PerReducer>& answers = evidence.calls.reducers;
-  if (answers.empty()) return false;
+  if (answers.empty()) return;
   const ReducerPeers& peers = membership_.peers();
   answers.resize(peers.size());
   bytes_.resize(peers.size());
@@ -49,8 +43,10 @@ bool UsageMeter::measure() {
                                  Duration(lanes_mib * (peer.report ? peer.report->cpu_ns_per_mib : 0))});
   }
   if (evidence.calls.bytes > 0) evidence.cpu_load = take_cpu_load();
-  note_usage(judge_pace(evidence));
-  return true;
+  evidence.balances = settings_.balances;
+  evidence.round_trip = membership_.path().round_trip;
+  note_usage(judge_pace(std::move(evidence)));
+  report_usage(run_socket_);
 }
 
 // The threads also serve the process's other communicators, so their time is compared with that of all calls.

@@ -16,7 +16,7 @@ class UsageMeter {
   void add_thread(const IoThread& thread) { threads_.push_back({&thread, thread.busy_time()}); }
   void tick(Time now);
   // Once the communicator has ended.
-  void finish();
+  void finish() { measure(); }
 
  private:
   struct Thread {
@@ -28,12 +28,13 @@ class UsageMeter {
     uint64_t received = 0;
   };
 
-  bool measure();
+  void measure();
   double take_cpu_load();
 
   const CoreSettings& settings_;
   CallQueue& call_queue_;
   Membership& membership_;
+  std::string run_socket_ = config::kSettings.run_socket.text().value_or("");
   Time due_{};
   uint64_t held_up_before_us_;  // this communicator was made
   // As at the last measurement.
