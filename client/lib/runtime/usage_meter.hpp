@@ -36,6 +36,8 @@ class UsageMeter {
   Membership& membership_;
   std::string run_socket_ = config::kSettings.run_socket.text().value_or("");
   Time due_{};
+  proto::Observations told_;
+  Time told_at_{};
   uint64_t held_up_before_us_;  // this communicator was made
   // As at the last measurement.
   std::vector<Thread> threads_;
