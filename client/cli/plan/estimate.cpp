@@ -11,7 +11,7 @@
 namespace allsum::cli {
 namespace {
 
-constexpr double kRounding = 1e-9;
+constexpr double kRoundOff = 1e-9;
 
 struct Transfer {
   double seconds = 0;
@@ -53,7 +53,7 @@ double own_reducer_rate(const Hardware& hardware) {
 double own_share(const Hardware& hardware, const Workload& workload, double dedicated, int colocated) {
   const double n = hardware.workers, link = worker_rate(hardware, workload);
   const double pool = dedicated * reducer_rate(hardware, workload), shortfall = n * link - pool;
-  if (colocated == 0 || shortfall <= kRounding * pool) return 0;
+  if (colocated == 0 || shortfall <= kRoundOff * pool) return 0;
   const double by_cores = 1 / (pool / own_reducer_rate(hardware) + colocated);
   return std::min(shortfall / ((n - 2) * pool + n * colocated * link), by_cores);
 }
@@ -99,7 +99,7 @@ Transfer through_pool(const Hardware& hardware, const Workload& workload, double
   for (size_t i = 0; i < sent.size(); ++i) {
     Transfer slowest;
     const auto bound = [&slowest](double bytes, double gbps, Bottleneck bottleneck) {
-      if (const double seconds = seconds_at(bytes, gbps); seconds > slowest.seconds * (1 + kRounding))
+      if (const double seconds = seconds_at(bytes, gbps); seconds > slowest.seconds * (1 + kRoundOff))
         slowest = {seconds, bottleneck};
     };
     bound(sent[i].worker, hardware.worker_gbps * kPayloadShare,
@@ -117,7 +117,7 @@ Transfer through_pool(const Hardware& hardware, const Workload& workload, double
   return with_latency(total, 2 * static_cast<double>(sent.size()) * hardware.latency);
 }
 
-int round_up(double count) { return static_cast<int>(std::min(std::ceil(count * (1 - kRounding)), 1e9)); }
+int round_up(double count) { return static_cast<int>(std::min(std::ceil(count * (1 - kRoundOff)), 1e9)); }
 
 void add_costs(const Hardware& hardware, int reducers, Estimate& result) {
   if (!hardware.has_prices()) return;
@@ -189,7 +189,7 @@ double compute_within(double step_seconds, double ring_seconds, double overlap) 
 std::optional<double> break_even_compute(const Estimate& ring, const Estimate& pool, double overlap) {
   const double cost_ratio = *pool.cost_per_hour / *ring.cost_per_hour;
   const double margin = ring.allreduce_seconds - cost_ratio * pool.allreduce_seconds;
-  if (margin <= kRounding * ring.allreduce_seconds) return std::nullopt;
+  if (margin <= kRoundOff * ring.allreduce_seconds) return std::nullopt;
   if (cost_ratio == 1) return INFINITY;
   // The first bound holds once the pool's all-reduce is hidden, and the second while it still shows.
   const double once_hidden = ring.allreduce_seconds / (cost_ratio - 1 + overlap);
