@@ -22,7 +22,8 @@ void UsageMeter::tick(Time now) {
   measure();
   proto::Observations seen = observations();
   seen.held_up_us -= held_up_before_us_;
-  // A process may hold hundreds of idle communicators. These repeat themselves only for reducers that are new.
+  // A process may hold hundreds of idle communicators. These repeat themselves only for reducers that are
+  // new.
   if (seen == told_ && now - told_at_ < 30s) return;
   membership_.tell_reducers(told_ = seen);
   told_at_ = now;
