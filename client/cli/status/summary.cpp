@@ -109,7 +109,9 @@ JobSummary summarize_launch(const std::string& name, std::span<const GroupSummar
     with_rails[proto::name_without_rail(group->state)].push_back(group);
   for (const auto& [group, parts] : with_rails) job.groups.push_back(find_in(group, parts));
   // The widest first, since the others are parts of it.
-  std::ranges::stable_sort(job.groups, std::greater(), &Findings::world_size);
+  std::ranges::sort(job.groups, [](const Findings& one, const Findings& other) {
+    return std::tie(other.world_size, one.name) < std::tie(one.world_size, other.name);
+  });
   return job;
 }
 
