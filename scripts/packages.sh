@@ -9,7 +9,7 @@ if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then
 else
   build_packages+=(libboost-fiber-dev)
 fi
-test_packages=(catch2 ccache mold python3 python3-venv python3-yaml iproute2 nftables openmpi-bin)
+test_packages=(catch2 ccache mold python3 python3-venv iproute2 nftables openmpi-bin)
 # Debian's Slurm must not get in the way of a cluster's own.
 command -v sbatch >/dev/null || test_packages+=(slurm-wlm)
 # For the kernels of other processors than this one.
