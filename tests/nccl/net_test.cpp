@@ -63,7 +63,7 @@ TEST_CASE("the counters show each mechanism") {
   CHECK(ranks.counter("busy_polls") > 0);
 }
 
-TEST_CASE("each mechanism can be switched off") {
+TEST_CASE("zero-copy, direct messages and busy polling can be switched off") {
   DriverRanks ranks(
       1, {"messages", "4", "1M", "100", "200", "64K"},
       {{"ALLSUM_NET_ZERO_COPY_BYTES", "0"}, {"ALLSUM_NET_DIRECT_BYTES", "0"}, {"ALLSUM_NET_BUSY_POLL", "0"}});
