@@ -60,6 +60,11 @@ AT(allsum_options, party, 96);
 AT(allsum_options, launch, 104);
 AT(allsum_options, global_rank, 112);
 
+AT(allsum_change, generation, 8);
+AT(allsum_change, gone_count, 12);
+AT(allsum_change, joined, 16);
+AT(allsum_change, last_call, 24);
+
 AT(allsum_failure, status, 8);
 AT(allsum_failure, rank_count, 12);
 AT(allsum_failure, reducer, 16);
