@@ -15,8 +15,6 @@ using reference::Bytes;
 
 namespace {
 
-constexpr size_t kChunk = 16 << 10;
-
 allsum_dtype api(Dtype dtype) { return static_cast<allsum_dtype>(dtype); }
 allsum_op api(Op op) { return static_cast<allsum_op>(op); }
 
@@ -47,6 +45,8 @@ void check_allreduce(test::Ranks& ranks, const std::vector<Bytes>& inputs, Dtype
 }  // namespace
 
 TEST_CASE("every type and operator is exact around the size of a chunk") {
+  constexpr size_t kChunk = 16 << 10;
+  const test::ScopedEnvironment scope(test::Environment{{"ALLSUM_CHUNK", std::to_string(kChunk)}});
   test::Pool pool(1);
   test::Ranks ranks(pool.servers(), 3);
   for (size_t type = 0; type < proto::kDtypeNames.size(); ++type) {

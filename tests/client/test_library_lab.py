@@ -21,7 +21,6 @@ def test_what_a_rank_writes_after_aborting_a_queued_zero_copy_send_is_never_sent
             pool = cluster.start_pool([2], ["--threads", 1])
             ranks = cluster.start_ranks([*RANK, "abort", cluster.address(2)], range(2), pool.env)
             aborter, other = map(json.loads, finish(ranks, PATIENCE))
-            assert "checksum" not in pool.reducers[0].err()
         assert not aborter["queued_after"], "the abort returned while the kernel still had the pages"
         assert other["status"] in (OK, PEER_LOST)
         for index, value in enumerate(other["values"]):

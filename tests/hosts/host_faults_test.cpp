@@ -88,7 +88,7 @@ TEST_CASE("a rank that closes at once leaves the others their last call") {
     job.ranks.destroy(rank);
   });
   for (size_t rank = 0; rank < placement.size(); ++rank)
-    CHECK_THAT(outcomes[rank].error + differences[rank], Catch::Equals(""));
+    CHECK_THAT(outcomes[rank].error + differences[rank], Catch::Matchers::Equals(""));
   job.pool[0].wait_for_metric("allsum_jobs", 0);
 }
 

@@ -62,7 +62,7 @@ class PostedSum {
       if (rank == 0 || sum_.kind == Kind::kReduceScatter)
         expected = reference::fold_by_hosts(sum_.dtype, sum_.op, part(rank), hosts, wire);
       if (sum_.kind == Kind::kReduce && rank != kRoot) continue;
-      REQUIRE_THAT(reference::difference(sum_.dtype, result(rank), expected), Catch::Equals(""));
+      REQUIRE_THAT(reference::difference(sum_.dtype, result(rank), expected), Catch::Matchers::Equals(""));
       REQUIRE(std::ranges::equal(std::span(outputs_[rank]).subspan(bytes_), kGuard));
     }
   }
@@ -242,7 +242,7 @@ TEST_CASE("the int8 wire gives the values worked out by hand") {
   expected[128] = second[128];
   for (const size_t rank : {0, 1})
     CHECK_THAT(reference::difference(Dtype::kFloat32, sum.result(rank), bytes_of(expected)),
-               Catch::Equals(""));
+               Catch::Matchers::Equals(""));
 }
 
 TEST_CASE("on the int8 wire a value takes 34/32 bytes, and zeros take none") {
