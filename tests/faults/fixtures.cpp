@@ -11,18 +11,12 @@ void require_same(const std::string& difference, size_t rank) {
   if (!difference.empty()) throw std::runtime_error(cat("rank ", rank, " has a wrong value: ", difference));
 }
 
-// One lane for each rank, so that a rank and a direction name one stream of a relay.
-std::vector<std::string> with_one_thread(std::vector<std::string> flags) {
-  flags.insert(flags.end(), {"--threads", "1"});
-  return flags;
-}
-
 }  // namespace
 
 void sleep_for(double seconds) { std::this_thread::sleep_for(Seconds(seconds)); }
 
-RelayedPool::RelayedPool(int size, std::vector<std::string> flags, const Environment& environment)
-    : Pool(size, with_one_thread(std::move(flags)), environment) {
+// One lane for each rank, so that a rank and a direction name one stream of a relay.
+RelayedPool::RelayedPool(int size) : Pool(size, {"--threads", "1"}) {
   for (int index = 0; index < size; ++index) relays_.emplace_back((*this)[index].address());
 }
 

@@ -21,7 +21,7 @@ void sleep_for(double seconds);
 
 class RelayedPool : private Pool {
  public:
-  explicit RelayedPool(int size, std::vector<std::string> flags = {}, const Environment& environment = {});
+  explicit RelayedPool(int size);
 
   using Pool::operator[];
   Relay& relay(size_t index) { return relays_[index]; }

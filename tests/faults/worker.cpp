@@ -42,10 +42,9 @@ void obey_signal(Communicator& comm, std::atomic<bool>& asked_to_stop) {
 
 void report(const Communicator& comm, uint64_t wrong, double longest_step) {
   const allsum_counters counters = comm.counters();
-  std::cout << cat("time=", std::to_string(now()), " longest_step=", std::to_string(longest_step),
-                   " wrong=", wrong, " calls=", counters.calls, " bytes=", counters.bytes_received,
-                   " failovers=", counters.failovers, " rejoins=", counters.rejoins,
-                   " chunks_replayed=", counters.chunks_replayed,
+  std::cout << cat("longest_step=", std::to_string(longest_step), " wrong=", wrong, " calls=", counters.calls,
+                   " bytes=", counters.bytes_received, " failovers=", counters.failovers,
+                   " rejoins=", counters.rejoins, " chunks_replayed=", counters.chunks_replayed,
                    " partial_chunks_dropped=", counters.partial_chunks_dropped,
                    " reducers_in_use=", counters.reducers_in_use, " reducers=", counters.reducers,
                    " hosts=", counters.hosts, "\n")

@@ -89,9 +89,9 @@ bool Process::running() {
   return !status_;
 }
 
-int Process::wait(Seconds limit) {
+int Process::wait() {
   try {
-    wait_until("a process to end", [this] { return !running(); }, limit);
+    wait_until("a process to end", [this] { return !running(); }, Seconds(120));
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(error.what() + ("; it printed:\n" + out() + err()));
   }
@@ -101,9 +101,9 @@ int Process::wait(Seconds limit) {
 std::string Process::out() const { return contents(out_); }
 std::string Process::err() const { return contents(err_); }
 
-void Process::wait_for_output(const std::string& text, Seconds limit) {
+void Process::wait_for_output(const std::string& text) {
   const auto shown = [&] { return (out() + err()).find(text) != std::string::npos; };
-  wait_until("the output " + text, [&] { return shown() || !running(); }, limit);
+  wait_until("the output " + text, [&] { return shown() || !running(); });
   if (!shown()) throw std::runtime_error("a process ended without printing " + text + ":\n" + out() + err());
 }
 

@@ -38,12 +38,12 @@ class Process {
   void signal(int number) const;
   bool running();
   // The exit status, or 128 plus the signal that ended it.
-  int wait(Seconds limit = Seconds(120));
+  int wait();
 
   std::string out() const;
   std::string err() const;
   // Until `text` shows in either stream.
-  void wait_for_output(const std::string& text, Seconds limit = Seconds(60));
+  void wait_for_output(const std::string& text);
 
  private:
   net::Fd out_;

@@ -96,10 +96,10 @@ class Process:
         if not shown():
             raise self.failure()
 
-    def memory_mib(self, field: str = "VmHWM") -> float:
-        """A line of /proc/PID/status: the peak of its resident memory, unless another is named."""
+    def memory_mib(self) -> float:
+        """The peak of its resident memory."""
         status = Path(f"/proc/{self.popen.pid}/status").read_text()
-        return int(status.split(f"{field}:")[1].split()[0]) / 1024
+        return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
     def cpu_seconds(self) -> float:
         """Of the threads that it has now, the kernel's work included."""

@@ -161,6 +161,21 @@ void round_block(std::span<float> block) {
   for (float& value : block) value = static_cast<float>(std::lrint(value * (1 / scale))) * scale;
 }
 
+// What is left of the values once they have crossed `wire`, as fp32.
+Bytes round_to(Wire wire, Dtype dtype, std::span<const std::byte> values) {
+  if (wire != Wire::kInt8) {
+    const Dtype half = wire == Wire::kFp16 ? Dtype::kFloat16 : Dtype::kBfloat16;
+    return convert(half, Dtype::kFloat32, convert(dtype, half, values));
+  }
+  std::vector<float> floats(values.size() / size_of(dtype));
+  for (size_t index = 0; index < floats.size(); ++index)
+    floats[index] = static_cast<float>(decode(dtype, get(dtype, values, index)));
+  for (size_t first = 0; first < floats.size(); first += 32)
+    round_block(std::span(floats).subspan(first, std::min<size_t>(32, floats.size() - first)));
+  const auto bytes = std::as_bytes(std::span(floats));
+  return {bytes.begin(), bytes.end()};
+}
+
 uint64_t mix(uint64_t key, uint64_t value) {
   uint64_t bits = key + (value + 1) * 0x9e3779b97f4a7c15;
   for (int round = 0; round < 2; ++round) bits = (bits ^ (bits >> 32)) * 0xd6e8feb86659fd93;
@@ -249,20 +264,6 @@ std::vector<Bytes> make_gradients(Dtype dtype, size_t ranks, size_t count, uint6
   std::vector<Bytes> inputs(ranks);
   for (size_t rank = 0; rank < ranks; ++rank) inputs[rank] = make_gradient(dtype, rank, count, seed);
   return inputs;
-}
-
-Bytes round_to(Wire wire, Dtype dtype, std::span<const std::byte> values) {
-  if (wire != Wire::kInt8) {
-    const Dtype half = wire == Wire::kFp16 ? Dtype::kFloat16 : Dtype::kBfloat16;
-    return convert(half, Dtype::kFloat32, convert(dtype, half, values));
-  }
-  std::vector<float> floats(values.size() / size_of(dtype));
-  for (size_t index = 0; index < floats.size(); ++index)
-    floats[index] = static_cast<float>(decode(dtype, get(dtype, values, index)));
-  for (size_t first = 0; first < floats.size(); first += 32)
-    round_block(std::span(floats).subspan(first, std::min<size_t>(32, floats.size() - first)));
-  const auto bytes = std::as_bytes(std::span(floats));
-  return {bytes.begin(), bytes.end()};
 }
 
 Bytes fold(Dtype dtype, Op op, std::span<const Bytes> inputs, Wire wire) {

@@ -35,9 +35,6 @@ Bytes fold_by_hosts(proto::Dtype dtype, proto::Op op, std::span<const Bytes> inp
 // Between floating-point types, rounding to nearest even.
 Bytes convert(proto::Dtype from, proto::Dtype to, std::span<const std::byte> in);
 
-// What is left of the values once they have crossed `wire`, as fp32.
-Bytes round_to(proto::Wire wire, proto::Dtype dtype, std::span<const std::byte> values);
-
 // Describes the first difference. Empty if the bits are the same, any NaN being equal to any other.
 std::string difference(proto::Dtype dtype, std::span<const std::byte> actual,
                        std::span<const std::byte> expected);

@@ -97,8 +97,8 @@ class Job:
 
             wait_until(f"{worker.name} to use {count} reducers", arrived, timeout)
 
-    def longest_step(self, since: float = 0) -> float:
-        return max(r["longest_step"] for worker in self.workers for r in reports(worker) if r["time"] > since)
+    def longest_step(self) -> float:
+        return max(r["longest_step"] for worker in self.workers for r in reports(worker))
 
     def stop(self) -> list[Report]:
         """Raises unless every rank exits with 0, which a rank does only if all its results were right."""
