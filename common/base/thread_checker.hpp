@@ -15,7 +15,7 @@ class ThreadChecker {
   // A copied or moved object starts with no owner.
   ThreadChecker(const ThreadChecker& /*other*/) noexcept {}
   ThreadChecker& operator=(const ThreadChecker& /*other*/) noexcept {
-    detach();
+    owner_.store({}, std::memory_order_relaxed);
     return *this;
   }
 
@@ -31,9 +31,6 @@ class ThreadChecker {
     std::abort();
 #endif
   }
-
-  // Hands the object over: the next thread to call check() becomes the owner.
-  void detach() { owner_.store({}, std::memory_order_relaxed); }
 
  private:
   mutable std::atomic<std::thread::id> owner_;

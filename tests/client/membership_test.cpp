@@ -231,12 +231,7 @@ TEST_CASE(
 }
 
 #ifndef NDEBUG
-TEST_CASE("a debug build aborts when a second thread uses an object that was not handed over") {
-  ThreadChecker checker;
-  checker.check();
-  checker.detach();
-  std::thread([&] { checker.check(); }).join();
-
+TEST_CASE("a debug build aborts when a second thread uses an object") {
   LoneRank rank;
   rank.membership.tick();
   const pid_t child = fork();

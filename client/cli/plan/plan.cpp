@@ -50,7 +50,7 @@ Verdict judge(const Plan& plan, const Estimate& pool) {
   if (ring.step_seconds < kLeastGain * pool.step_seconds) return Verdict::kHidden;
   if (pool.cost_per_step && *pool.cost_per_step >= *ring.cost_per_step) return Verdict::kCostsMore;
   if (plan.wants_cheapest && cost_of(without_pool(plan)) <= cost_of(pool)) return Verdict::kOwnAreCheaper;
-  return pool.cost_per_step ? Verdict::kPays : Verdict::kFaster;
+  return Verdict::kPays;
 }
 
 void compare_with_exact_wire(Plan& plan) {
@@ -126,7 +126,7 @@ Plan make_plan(const PlanInput& input) {
     }
   }
   plan.verdict = judge(plan, plan.judged);
-  if (!plan.advises_pool() && cheapest_pool && is_for_pool(judge(plan, *cheapest_pool)))
+  if (!plan.advises_pool() && cheapest_pool && judge(plan, *cheapest_pool) == Verdict::kPays)
     plan.better_size = cheapest_pool->pool.dedicated;
   choose_job(plan);
   return plan;

@@ -64,11 +64,8 @@ bool would_take(const PlanInput& input, PoolShape pool);
 // By a margin that is worth running a pool for.
 bool is_faster(const Estimate& one, const Estimate& other);
 
-enum class Verdict { kPays, kFaster, kTwoWorkers, kNoFaster, kDeclined, kHidden, kCostsMore, kOwnAreCheaper };
-
-constexpr bool is_for_pool(Verdict verdict) {
-  return verdict == Verdict::kPays || verdict == Verdict::kFaster;
-}
+// Without prices, a pool pays if it shortens the step.
+enum class Verdict { kPays, kTwoWorkers, kNoFaster, kDeclined, kHidden, kCostsMore, kOwnAreCheaper };
 
 struct Plan : PlanInput {
   int full = 0;  // the smallest dedicated pool that keeps up with the workers; it may exceed kMaxReducers
@@ -85,7 +82,7 @@ struct Plan : PlanInput {
   int job_reducers = 0;  // what a job file asks for: the pool that was given, or else the advice
   Estimate job;          // the route that this job takes
 
-  bool advises_pool() const { return is_for_pool(verdict); }
+  bool advises_pool() const { return verdict == Verdict::kPays; }
   Backend job_backend() const { return job.pool.is_ring() ? Backend::kNccl : backend; }
 };
 

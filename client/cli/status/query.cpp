@@ -124,7 +124,7 @@ std::vector<StatusReply> query_status(std::span<const config::Endpoint> pool,
   std::vector<EntryQuery> entries(pool.size());
   for (size_t index = 0; index < pool.size(); ++index) entries[index].lookup = net::look_up(pool[index]);
 
-  const auto on_broken_pipe = std::signal(SIGPIPE, SIG_IGN);  // TLS writes without MSG_NOSIGNAL
+  const auto on_broken_pipe = std::signal(SIGPIPE, SIG_IGN);  // TLS's handshake lacks MSG_NOSIGNAL
   while (net::now() < deadline) {
     std::vector<StatusQuery*> open;
     for (size_t index = 0; index < entries.size(); ++index) {
