@@ -194,9 +194,9 @@ int local_rank() {
 }
 
 size_t ranks_on_this_host() {
-  // Slurm's reads like "8(x4),2". Its first number serves, since this only sizes a pool of threads.
-  for (const char* name : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"}) {
-    if (const auto text = variable(name)) return std::max(1L, std::strtol(text->c_str(), nullptr, 10));
+  for (const auto& text :
+       {variable("LOCAL_WORLD_SIZE"), variable("OMPI_COMM_WORLD_LOCAL_SIZE"), slurm_tasks_on_this_node()}) {
+    if (text) return std::max(1L, std::strtol(text->c_str(), nullptr, 10));
   }
   return 1;
 }

@@ -42,6 +42,16 @@ TEST_CASE("a rank takes its share of the host's cores") {
   CHECK(config::share_of_cpus(2 * online, "/nowhere") == 1);
 }
 
+TEST_CASE("under srun a host has the ranks of its own node, and not those of the first") {
+  const auto ranks_on = [](const char* node) {
+    const test::ScopedEnvironment scope(
+        test::Environment{{"SLURM_STEP_TASKS_PER_NODE", "8(x4),2"}, {"SLURM_NODEID", node}});
+    return config::ranks_on_this_host();
+  };
+  CHECK(ranks_on("3") == 8);
+  CHECK(ranks_on("4") == 2);
+}
+
 TEST_CASE("a process's further lanes stay within a quarter of its descriptors") {
   rlimit before{};
   getrlimit(RLIMIT_NOFILE, &before);
