@@ -17,9 +17,10 @@ class Epoll {
   Epoll() : fd_(epoll_create1(EPOLL_CLOEXEC)) { check(static_cast<bool>(fd_)); }
 
   const Fd& fd() const { return fd_; }
-  void add(int fd, uint32_t events, void* tag) const {
+  void add(int fd, uint32_t events, void* tag) const { check(try_add(fd, events, tag)); }
+  bool try_add(int fd, uint32_t events, void* tag) const {
     epoll_event event{events | EPOLLET, {.ptr = tag}};
-    check(epoll_ctl(fd_.get(), EPOLL_CTL_ADD, fd, &event) == 0);
+    return epoll_ctl(fd_.get(), EPOLL_CTL_ADD, fd, &event) == 0;
   }
   // Closing is not enough while a child that is about to exec holds a copy.
   void remove(int fd) const { epoll_ctl(fd_.get(), EPOLL_CTL_DEL, fd, nullptr); }

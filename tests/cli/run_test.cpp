@@ -237,7 +237,7 @@ TEST_CASE("run leaves no process behind when it is killed") {
 TEST_CASE("the example's loss falls and its weights stay equal, with only the gain on standard error") {
   Process run(allsum_with("run -n 4 --", {built("bin/train")}));
   CHECK(run.wait() == 0);
-  CHECK_THAT(run.err(), Catch::Matches("allsum: calls reached .*\n"));
+  CHECK_THAT(run.err(), Catch::Matchers::Matches("allsum: calls reached .*\n"));
   const std::string out = run.out();
   REQUIRE_THAT(out, Has("weights are equal on all 4 ranks"));
   CHECK(std::stod(out.substr(out.rfind("loss") + 4)) < std::stod(out.substr(out.find("loss") + 4)) / 3);

@@ -1,6 +1,8 @@
 #include "client/lib/runtime/context.hpp"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "common/config/per_process.hpp"
 #include "common/net/clock.hpp"
@@ -27,7 +29,10 @@ void Context::stop_current(size_t closed_communicators) {
   if (context && static_cast<size_t>(context.use_count()) <= closed_communicators + 1) context->stop();
 }
 
-Context::Context() : control_thread_(net::start_thread("allsum-control", [this] { run(); })) {}
+Context::Context() {
+  epoll_.add(doorbell_.fd(), EPOLLIN, this);
+  control_thread_ = net::start_thread("allsum-control", [this] { run(); });
+}
 
 void Context::stop() {
   stopping_ = true;
@@ -55,34 +60,56 @@ std::future<void> Context::serve(Client client) {
   return finished;
 }
 
+// With hundreds of reducers and several communicators, heartbeats arrive thousands of times a second. So epoll
+// says which client to wake, and only that one's descriptors are polled.
 void Context::run() {
   std::list<Served> served;
-  std::vector<pollfd> entries;
+  std::array<epoll_event, 256> room{};
   while (!stopping_) {
-    entries = {{doorbell_.fd(), POLLIN, 0}};
     Time due = net::now() + 1h;
-    for (Served& each : served) {
-      each.first_entry = entries.size();
-      each.client.watch(entries);
-      each.entries = entries.size() - each.first_entry;
-      due = std::min(due, each.due);
-    }
+    for (const Served& each : served) due = std::min(due, each.due);
     const auto limit = std::chrono::ceil<std::chrono::milliseconds>(std::max<Duration>(due - net::now(), 0s));
-    poll(entries.data(), entries.size(), static_cast<int>(limit.count()));
+    const std::span<epoll_event> events = epoll_.wait(room, static_cast<int>(limit.count()));
 
-    if (entries[0].revents != 0) {
-      doorbell_.clear();
+    // Tags are only compared, since a socket can outlive its client in a child that is about to exec.
+    const auto has_event = [&](const void* tag) {
+      return std::ranges::any_of(events, [tag](const epoll_event& event) { return event.data.ptr == tag; });
+    };
+    if (has_event(this)) {
       const std::lock_guard lock(mutex_);
       served.splice(served.end(), arrivals_);
     }
-    std::erase_if(served, [&](Served& each) {
-      const auto own = std::span(entries).subspan(each.first_entry, each.entries);
-      if (net::now() < each.due && std::ranges::none_of(own, &pollfd::revents)) return false;
-      const std::optional<Duration> pause = each.client.step(own);
-      // All clients fall due at the same moments, since each round polls every descriptor.
-      pause ? void(each.due = (net::now() / *pause + 1) * *pause) : each.finished.set_value();
-      return !pause;
-    });
+    const Time now = net::now();
+    std::erase_if(served, [&](Served& each) { return (now >= each.due || has_event(&each)) && !step(each); });
+  }
+}
+
+bool Context::step(Served& served) {
+  poll(served.entries.data(), served.entries.size(), 0);
+  const std::optional<Duration> pause = served.client.step(served.entries);
+  std::vector<pollfd> entries;
+  if (pause) served.client.watch(entries);
+  rewatch(served, std::move(entries));
+  // All clients fall due at the same moments, so that an idle process seldom wakes.
+  pause ? void(served.due = (net::now() / *pause + 1) * *pause) : served.finished.set_value();
+  return pause.has_value();
+}
+
+// A descriptor that was ready is added again, since epoll would not repeat that it still is. One that epoll
+// misses or has no room for is still polled when its client is due.
+void Context::rewatch(Served& served, std::vector<pollfd> entries) {
+  const std::vector<pollfd> before = std::exchange(served.entries, std::move(entries));
+  const std::vector<pollfd>& after = served.entries;
+  const auto is_kept = [&](size_t i) {
+    return i < before.size() && i < after.size() && before[i].fd == after[i].fd &&
+           before[i].events == after[i].events && before[i].revents == 0;
+  };
+  for (size_t i = 0; i < before.size(); ++i) {
+    if (!is_kept(i)) epoll_.remove(before[i].fd);
+  }
+  static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT);
+  for (size_t i = 0; i < after.size(); ++i) {
+    if (!is_kept(i)) epoll_.try_add(after[i].fd, after[i].events, &served);
   }
 }
 

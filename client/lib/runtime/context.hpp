@@ -15,6 +15,7 @@
 
 #include "client/lib/runtime/io_thread.hpp"
 #include "common/base/time.hpp"
+#include "common/net/epoll.hpp"
 
 namespace allsum::client {
 
@@ -49,11 +50,13 @@ class Context {
     Client client;
     std::promise<void> finished;
     Time due{};
-    size_t first_entry = 0;
-    size_t entries = 0;
+    std::vector<pollfd> entries;
   };
 
   void run();
+  // False once the client has finished.
+  bool step(Served& served);
+  void rewatch(Served& served, std::vector<pollfd> entries);
   void stop();
 
   std::mutex mutex_;
@@ -61,6 +64,7 @@ class Context {
   size_t next_io_thread_ = 0;
   std::list<Served> arrivals_;
   net::Doorbell doorbell_;
+  net::Epoll epoll_;
   std::atomic<bool> stopping_ = false;
   std::thread control_thread_;
 };
