@@ -23,7 +23,7 @@ WEAKENINGS = {
     "a replay buffer one slot short": (
         "client/lib/core/call_queue.cpp client/lib/core/lane.cpp",
         OWN_SENT_HEADERS,
-        ("prepare_replay(held, path.window,", "prepare_replay(held, std::max<size_t>(1, path.window - 1),"),
+        ("prepare_replay(held, path.window)", "prepare_replay(held, std::max<size_t>(1, path.window - 1))"),
     ),
     "part of a sum reaches the user's buffer": (
         "client/lib/core/lane.cpp",

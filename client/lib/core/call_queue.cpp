@@ -404,7 +404,7 @@ void CallQueue::resume(uint64_t first_chunk, const Path& path) {
     slots[each.held % slots.size()].held = each.held;
     held.push_back(each.held);
   }
-  replay_buffer_.prepare_replay(held, path.window, chunk_bytes());
+  replay_buffer_.prepare_replay(held, path.window);
 
   std::unique_lock lock(mutex_);
   slots_.swap(slots);

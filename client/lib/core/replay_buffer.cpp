@@ -25,20 +25,15 @@ void ReplayBuffer::borrow(const proto::ChunkHeader& header, const std::byte* val
   slot.count = count;
 }
 
-void ReplayBuffer::prepare_replay(const std::vector<uint64_t>& chunks, size_t window, size_t chunk_bytes) {
+void ReplayBuffer::prepare_replay(const std::vector<uint64_t>& chunks, size_t window) {
   for (const uint64_t chunk : chunks) {
     const Slot slot = slots_[chunk % slots_.size()];
     if (slot.borrowed != nullptr) keep(slot.header, slot.borrowed, slot.count);
   }
-  // Slots have room for the largest chunk. With small ones, huge pages would take up to eight times the
-  // memory.
-  const bool fills_slots = 2 * chunk_bytes >= settings_.chunk_bytes;
-  const size_t bytes = window * settings_.chunk_bytes;
-  if (window == slots_.size()) return use_huge_pages(payloads_, bytes, fills_slots);
+  if (window == slots_.size()) return;
   ReplayBuffer larger(settings_);
   larger.slots_.resize(window);
-  larger.payloads_ = allocate_for_huge_pages(bytes);
-  use_huge_pages(larger.payloads_, bytes, fills_slots);
+  larger.payloads_ = allocate_small_pages(window * settings_.chunk_bytes);
   for (const uint64_t chunk : chunks) larger.keep_packed(header(chunk), payload(chunk));
   slots_ = std::move(larger.slots_);
   payloads_ = std::move(larger.payloads_);

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "client/lib/core/settings.hpp"
-#include "common/base/huge_pages.hpp"
+#include "common/base/small_pages.hpp"
 #include "proto/chunk.hpp"
 #include "proto/messages.hpp"
 
@@ -29,8 +29,8 @@ class ReplayBuffer {
   void borrow(const proto::ChunkHeader& header, const std::byte* values, size_t count);
 
   // While no lane is at work: copies the borrowed ones of `chunks`, which are all that can still be needed.
-  // The last two are the next view's.
-  void prepare_replay(const std::vector<uint64_t>& chunks, size_t window, size_t chunk_bytes);
+  // `window` is the next view's.
+  void prepare_replay(const std::vector<uint64_t>& chunks, size_t window);
   const proto::ChunkHeader& header(uint64_t chunk) const { return slots_[chunk % window()].header; }
   std::byte* payload(uint64_t chunk) { return &payloads_[chunk % window() * settings_.chunk_bytes]; }
 
@@ -47,7 +47,7 @@ class ReplayBuffer {
 
   const CoreSettings& settings_;
   std::vector<Slot> slots_;
-  HugePages payloads_;
+  SmallPages payloads_;  // each slot has room for the largest chunk, which small ones leave unwritten
 };
 
 }  // namespace allsum::client

@@ -60,8 +60,8 @@ std::future<void> Context::serve(Client client) {
   return finished;
 }
 
-// With hundreds of reducers and several communicators, heartbeats arrive thousands of times a second. So epoll
-// says which client to wake, and only that one's descriptors are polled.
+// With hundreds of reducers and several communicators, heartbeats arrive thousands of times a second. So
+// epoll says which client to wake, and only that one's descriptors are polled.
 void Context::run() {
   std::list<Served> served;
   std::array<epoll_event, 256> room{};
