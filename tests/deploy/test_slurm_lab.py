@@ -92,7 +92,8 @@ def test_with_no_reducers_component_pytorch_sums_on_the_workers(slurm, tmp_path)
     results = results_of(job)
     assert [result["place"] for result in results] == [[0, 3, 0, 2], [1, 3, 1, 2], [2, 3, 0, 1]]
     assert all(result["bytes_summed"] >= 10 * STEP_BYTES for result in results)
-    assert job.log().count("allsum:") == job.log().count("calls reached") > 0
+    assert job.log().count("allsum:") == job.log().count("calls reached") == 2, job.log()
+    assert job.log().count("this rank's share") == 1  # the other line is from the host with one rank
 
 
 def test_the_script_as_it_is_ends_cleanly(slurm):

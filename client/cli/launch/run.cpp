@@ -1,7 +1,6 @@
 #include <filesystem>
 #include <memory>
 #include <stdexcept>
-#include <utility>
 
 #include "client/cli/command.hpp"
 #include "client/cli/launch/launch.hpp"
@@ -50,14 +49,11 @@ bool is_srun_or_mpirun(const std::filesystem::path& program) {
 
 void say_gain(const Launch& job, const proto::Usage& usage) {
   const std::optional<Gain> gain = estimate_gain(usage);
-  // Where a launcher starts this command for each rank, it sees only a share, and one host's ranks are
-  // enough.
-  const size_t commands = job.ranks || job.machine ? 1 : config::ranks_on_this_host();
-  if (!gain || (commands > 1 &&
-                std::cmp_greater_equal(
-                    config::placement_from_environment().value_or(config::Placement()).rank, commands)))
+  // Where a launcher starts this command for each rank, it sees only a share, and rank 0's is enough.
+  const bool is_share = !job.ranks && !job.machine && config::ranks_on_this_host() > 1;
+  if (!gain || (is_share && config::placement_from_environment().value_or(config::Placement()).rank != 0))
     return;
-  say(cat(commands > 1 ? "this rank's share of the " : "", describe(*gain)), Severity::kInfo);
+  say(cat(is_share ? "this rank's share of the " : "", describe(*gain)), Severity::kInfo);
 }
 
 int run(Launch job, bool colocate, const std::vector<std::string>& program) {
