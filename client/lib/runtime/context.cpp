@@ -71,7 +71,7 @@ void Context::run() {
     const auto limit = std::chrono::ceil<std::chrono::milliseconds>(std::max<Duration>(due - net::now(), 0s));
     const std::span<epoll_event> events = epoll_.wait(room, static_cast<int>(limit.count()));
 
-    // Tags are only compared, since a socket can outlive its client in a child that is about to exec.
+    // Tags are only compared, since a socket can stay in epoll after its client has finished.
     const auto has_event = [&](const void* tag) {
       return std::ranges::any_of(events, [tag](const epoll_event& event) { return event.data.ptr == tag; });
     };
@@ -86,6 +86,10 @@ void Context::run() {
 
 bool Context::step(Served& served) {
   poll(served.entries.data(), served.entries.size(), 0);
+  // Ready sockets leave epoll now, since the step may close them or give them to an I/O thread.
+  for (const pollfd& entry : served.entries) {
+    if (entry.revents != 0) epoll_.remove(entry.fd);
+  }
   const std::optional<Duration> pause = served.client.step(served.entries);
   std::vector<pollfd> entries;
   if (pause) served.client.watch(entries);
@@ -95,21 +99,19 @@ bool Context::step(Served& served) {
   return pause.has_value();
 }
 
-// A descriptor that was ready is added again, since epoll would not repeat that it still is. One that epoll
-// misses or has no room for is still polled when its client is due.
+// A descriptor that the client has dropped is left alone, since its number may be another thread's by now.
+// If still open, it wakes this thread once at most. One that epoll misses or has no room for is still polled
+// when its client is due.
 void Context::rewatch(Served& served, std::vector<pollfd> entries) {
   const std::vector<pollfd> before = std::exchange(served.entries, std::move(entries));
   const std::vector<pollfd>& after = served.entries;
-  const auto is_kept = [&](size_t i) {
-    return i < before.size() && i < after.size() && before[i].fd == after[i].fd &&
-           before[i].events == after[i].events && before[i].revents == 0;
-  };
-  for (size_t i = 0; i < before.size(); ++i) {
-    if (!is_kept(i)) epoll_.remove(before[i].fd);
-  }
   static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT);
   for (size_t i = 0; i < after.size(); ++i) {
-    if (!is_kept(i)) epoll_.try_add(after[i].fd, after[i].events, &served);
+    const bool is_armed = i < before.size() && before[i].fd == after[i].fd &&
+                          before[i].events == after[i].events && before[i].revents == 0;
+    if (is_armed) continue;
+    epoll_.remove(after[i].fd);
+    epoll_.try_add(after[i].fd, after[i].events | EPOLLONESHOT, &served);
   }
 }
 
