@@ -3,7 +3,7 @@
 
 Needs root, for the lab. The peer in docs/performance.md is NCCL's socket transport, exported as a plugin.
 In the rings both have four data sockets, and tc holds each socket to its rate. On loopback the two take turns
-in the same processes, each with its defaults.
+in the same processes, each with its defaults. A peer's regMr must give a handle, which NCCL's own does not.
 """
 
 import re
