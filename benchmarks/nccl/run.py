@@ -21,7 +21,7 @@ from support.processes import Command, Process, finish
 MIB = 1 << 20
 RING_RANKS = 3
 FLOW_MBIT = 300
-SIZES = ["8", "1K", "8K", "32K", "64K", "128K", "256K", "512K", "1M"]
+SIZES = ["8", "1K", "8K", "32K", "64K", "128K", "256K", "512K", "1M", "4M"]
 # For allsum, and for NCCL's own sockets.
 FOUR_FLOWS = {
     "ALLSUM_NET_SOCKETS": "4",
